@@ -1,0 +1,175 @@
+//! Requests, replies and notices, encoded with `postcard`.
+//!
+//! Variants are numbered by position, so they are only ever appended. A guest answers a request
+//! that it cannot decode with [`Failure::UnknownRequest`].
+
+use alloc::vec::Vec;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// The longest request: room for the arguments and environment that Linux allows a program.
+pub const MAX_REQUEST: usize = 4 * 1024 * 1024;
+
+/// The longest reply or notice.
+pub const MAX_REPLY: usize = 16 * 1024;
+
+/// The number of a byte stream, picked by the host.
+pub type StreamId = u32;
+
+/// What the host asks of the guest.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    /// Starts a job: a program in a session of its own. The reply comes once the program is
+    /// loaded. When it exits, what it wrote is sent, its streams end, and [`Notice::Exited`]
+    /// follows, whatever it left in the background.
+    Spawn(Spawn),
+    /// Signals a job's process group.
+    Signal {
+        /// The number of the request that spawned the job.
+        job: u32,
+        /// A Linux signal number.
+        signal: u8,
+    },
+    /// Changes the size of a job's terminal.
+    Resize {
+        /// The number of the request that spawned the job.
+        job: u32,
+        /// The new size.
+        size: TerminalSize,
+    },
+    /// Unpacks an [archive](crate::archive) at `path`, making the folders above it. The reply
+    /// comes after the stream has ended, or at the first failure.
+    Import {
+        /// Where the archive's root goes.
+        path: Vec<u8>,
+        /// The stream, from the host, that carries the archive.
+        stream: StreamId,
+    },
+    /// Sends the file or folder at `path` as an [archive](crate::archive), following a final
+    /// symbolic link and staying on one file system. The reply comes after the stream has ended.
+    Export {
+        /// What to send.
+        path: Vec<u8>,
+        /// Leaves out what is unchanged from the image, and reports what was removed from it.
+        changes_only: bool,
+        /// The stream, to the host, that carries the archive.
+        stream: StreamId,
+    },
+    /// Closes every stream and replies. At its next idle call the guest can be snapshotted.
+    Quiesce,
+}
+
+/// A program to start.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spawn {
+    /// The program and its arguments. A name without a slash is looked up in `env`'s `PATH`.
+    pub argv: Vec<Vec<u8>>,
+    /// The whole environment, as `NAME=value`.
+    pub env: Vec<Vec<u8>>,
+    /// The working directory, which is made if it is missing.
+    pub workdir: Vec<u8>,
+    /// The user to run as.
+    pub uid: u32,
+    /// The group to run as.
+    pub gid: u32,
+    /// Standard input, from the host.
+    pub stdin: StreamId,
+    /// Standard output, to the host.
+    pub stdout: StreamId,
+    /// Standard error, to the host. With a terminal it stays empty.
+    pub stderr: StreamId,
+    /// Gives the job a terminal instead of pipes.
+    pub terminal: Option<TerminalSize>,
+    /// A stream, to the host, for one line of text per system call of the job.
+    pub trace: Option<StreamId>,
+}
+
+/// The size of a terminal, in characters.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TerminalSize {
+    /// The height.
+    pub rows: u16,
+    /// The width.
+    pub columns: u16,
+}
+
+/// The guest's answer to a request.
+pub type Reply = Result<(), Failure>;
+
+/// Why a request failed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Failure {
+    /// The guest's kernel does not know the request.
+    UnknownRequest,
+    /// The job has exited, or never was.
+    UnknownJob,
+    /// The program could not be loaded.
+    Program {
+        /// A Linux error number.
+        errno: u16,
+    },
+    /// The program is there, but the interpreter that it names is not.
+    Interpreter {
+        /// The path after `#!`, or the dynamic loader's.
+        path: Vec<u8>,
+    },
+    /// The program is an ELF file for another kind of CPU.
+    ForeignCpu {
+        /// The file's `e_machine`.
+        machine: u16,
+    },
+    /// A file or folder could not be used: the working directory, or one being copied.
+    File {
+        /// Its path in the guest.
+        path: Vec<u8>,
+        /// A Linux error number.
+        errno: u16,
+    },
+}
+
+/// What the guest tells the host unasked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Notice {
+    /// The job's first process has ended.
+    Exited {
+        /// How it ended.
+        status: Status,
+        /// The most RAM that the guest had in use so far, in bytes.
+        peak_memory: u64,
+    },
+    /// Memory ran out and the kernel killed a process.
+    OutOfMemory {
+        /// The process's name.
+        name: Vec<u8>,
+        /// Its process id in the guest.
+        pid: u32,
+    },
+    /// A system call that the kernel lacks was made for the first time.
+    UnknownSyscall {
+        /// Its x86-64 number.
+        number: u32,
+    },
+}
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
+    /// It exited with this code.
+    Code(u8),
+    /// This signal ended it.
+    Signal(u8),
+    /// The kernel killed it because memory ran out.
+    OutOfMemory,
+}
+
+/// Encodes a message.
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    postcard::to_allocvec(message).expect("messages are plain data, and a vector grows to fit")
+}
+
+/// Decodes a message that fills `bytes` exactly.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    let (message, rest) = postcard::take_from_bytes(bytes).ok()?;
+    rest.is_empty().then_some(message)
+}

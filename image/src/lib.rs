@@ -1,0 +1,1 @@
+//! Turns host programs and folders into read-only EROFS root file systems.

@@ -1,0 +1,1 @@
+//! Stores memory snapshots and puts them back into a mapping.
