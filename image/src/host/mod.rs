@@ -1,0 +1,20 @@
+//! Fills a tree with this machine's programs.
+//!
+//! A host file keeps its path in the image, along with every symbolic link on the way to it, so
+//! programs find their libraries and data where they were built to look. It becomes root's, and
+//! loses its setuid and setgid bits.
+
+mod collector;
+mod default_set;
+mod elf;
+mod etc;
+mod libraries;
+mod loader_cache;
+mod python;
+
+pub use collector::Collector;
+pub use default_set::{Summary, default_tree};
+pub use python::Python;
+
+/// The `PATH` under which an image's programs are found.
+pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
