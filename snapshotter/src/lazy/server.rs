@@ -1,0 +1,112 @@
+//! The process's one userfaultfd, and the thread that serves it.
+//!
+//! Both last as long as the process. That spares each restore a thread, and the descriptor never
+//! closes under a live mapping, whose missing pages would then read as zeros.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
+
+use userfaultfd::{Event, RegisterMode, Uffd};
+
+use super::region::os_error;
+use super::{Region, lock, open_userfaultfd};
+use crate::{Error, PAGE_SIZE, Result};
+
+static CURRENT: Mutex<Option<Arc<Server>>> = Mutex::new(None);
+
+pub struct Server {
+    uffd: Uffd,
+    /// A forked child inherits the descriptor but not the thread, and must start its own.
+    process: u32,
+    /// By start address, or the error that stopped the thread. Holding a region keeps its addresses
+    /// from being reused, so a late answer cannot land in another snapshot's mapping.
+    regions: Mutex<Result<BTreeMap<usize, Arc<Region>>>>,
+}
+
+impl Server {
+    pub fn get() -> Result<Arc<Self>> {
+        let mut current = lock(&CURRENT);
+        let process = std::process::id();
+        let usable =
+            |server: &&Arc<Self>| server.process == process && lock(&server.regions).is_ok();
+        if let Some(server) = current.as_ref().filter(usable) {
+            return Ok(server.clone());
+        }
+        let regions = Mutex::new(Ok(BTreeMap::new()));
+        let server = Arc::new(Self { uffd: open_userfaultfd()?, process, regions });
+        let served = server.clone();
+        (std::thread::Builder::new().name("thawbox-faults".into()))
+            .spawn(move || served.run())
+            .map_err(Error::system("start the page-fault thread"))?;
+        Ok(current.insert(server).clone())
+    }
+
+    pub fn register(self: Arc<Self>, region: Region) -> Result<Registration> {
+        let (start, len) = region.mapping.span(0..region.mapping.pages());
+        // MINOR too, or the kernel would map a cached page that is still being written.
+        (self.uffd.register_with_mode(start, len, RegisterMode::MISSING | RegisterMode::MINOR))
+            .map_err(os_error)
+            .map_err(Error::system("register memory with userfaultfd"))?;
+        let region = Arc::new(region);
+        lock(&self.regions).as_mut().map_err(|e| e.clone())?.insert(start.addr(), region.clone());
+        Ok(Registration { server: self, region })
+    }
+
+    fn run(&self) {
+        let error = loop {
+            match self.uffd.read_event().map_err(os_error) {
+                Ok(Some(Event::Pagefault { addr, .. })) => {
+                    if let Some((region, page)) = self.find(addr.addr()) {
+                        region.serve(&self.uffd, page);
+                    }
+                    // Fails only for an address outside user space, which the kernel never reports.
+                    let _ = self.uffd.wake(addr, PAGE_SIZE);
+                }
+                Ok(_) => {}
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => break Error::system("wait for page faults")(error),
+            }
+        };
+        let regions = std::mem::replace(&mut *lock(&self.regions), Err(error.clone()));
+        for region in regions.unwrap_or_default().values() {
+            region.abandon(&self.uffd, &error);
+        }
+    }
+
+    fn find(&self, address: usize) -> Option<(Arc<Region>, u32)> {
+        let regions = lock(&self.regions);
+        let (_, region) = regions.as_ref().ok()?.range(..=address).next_back()?;
+        Some((region.clone(), region.mapping.page_at(address)?))
+    }
+}
+
+/// A region whose faults are served until this is dropped.
+pub struct Registration {
+    server: Arc<Server>,
+    region: Arc<Region>,
+}
+
+impl Registration {
+    pub(super) fn map_working_set(&self) -> Result<()> {
+        self.region.map_working_set(&self.server.uffd)
+    }
+}
+
+impl Deref for Registration {
+    type Target = Region;
+
+    fn deref(&self) -> &Region {
+        &self.region
+    }
+}
+
+impl Drop for Registration {
+    /// Unmapping ends the kernel's registration, so there is nothing else to undo.
+    fn drop(&mut self) {
+        if let Ok(regions) = &mut *lock(&self.server.regions) {
+            regions.remove(&self.region.mapping.as_ptr().addr());
+        }
+    }
+}

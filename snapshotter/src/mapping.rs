@@ -1,0 +1,118 @@
+//! A private, writable range of addresses, aligned for huge pages.
+//!
+//! Its pages may change at any time once its address is handed out, so a Rust reference into it
+//! is only ever made through `&mut self`, before that.
+#![allow(unsafe_code, reason = "maps files over, and gives advice on, a range that it owns")]
+
+use std::ffi::c_void;
+use std::fs::File;
+use std::io;
+
+use memmap2::{MmapMut, MmapOptions, MmapRaw};
+use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
+
+use crate::{Error, PAGE_SIZE, Pages, Result, bytes};
+
+/// KVM uses a huge page only where the host and guest addresses agree modulo its size.
+const ALIGNMENT: usize = 2 << 20;
+
+pub struct Mapping {
+    /// Longer than needed, so that an aligned range fits. Dropping it unmaps everything.
+    reservation: MmapRaw,
+    offset: usize,
+    pages: u32,
+}
+
+impl Mapping {
+    /// Zeroed memory, in huge pages where the host has them.
+    pub fn anonymous(pages: u32) -> Result<Self> {
+        let mapping = Self::reserve(pages)?;
+        // Without huge pages the memory is only slower.
+        let _ = mapping.advise(0..pages, Advice::LinuxHugepage);
+        mapping.keep_from_children()
+    }
+
+    /// A copy-on-write view of the start of `file`, which must be that long and stay so.
+    pub fn private(file: &File, pages: u32) -> Result<Self> {
+        let mapping = Self::reserve(pages)?;
+        let (start, len) = mapping.span(0..pages);
+        let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
+        // SAFETY: this replaces part of the reservation, to which nothing refers yet.
+        unsafe { mm::mmap(start, len, ProtFlags::READ | ProtFlags::WRITE, flags, file, 0) }
+            .map_err(Error::system("map a snapshot"))?;
+        mapping.keep_from_children()
+    }
+
+    fn reserve(pages: u32) -> Result<Self> {
+        let reservation: MmapMut = (MmapOptions::new().len(bytes(pages) + ALIGNMENT))
+            .no_reserve_swap()
+            .map_anon()
+            .map_err(Error::system("reserve memory for a snapshot"))?;
+        let base = reservation.as_ptr().addr();
+        let offset = base.next_multiple_of(ALIGNMENT) - base;
+        Ok(Self { reservation: reservation.into(), offset, pages })
+    }
+
+    /// A forked child would lose the userfaultfd registration and read holes as zeros. It would
+    /// also make the parent copy each page again.
+    fn keep_from_children(self) -> Result<Self> {
+        self.advise(0..self.pages, Advice::LinuxDontFork)
+            .map_err(Error::system("keep memory from child processes"))?;
+        Ok(self)
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.reservation.as_mut_ptr().wrapping_add(self.offset)
+    }
+
+    pub fn pages(&self) -> u32 {
+        self.pages
+    }
+
+    /// The address and length of `pages`.
+    pub fn span(&self, pages: Pages) -> (*mut c_void, usize) {
+        assert!(pages.start <= pages.end && pages.end <= self.pages, "pages outside the mapping");
+        (self.as_ptr().wrapping_add(bytes(pages.start)).cast(), bytes(pages.end - pages.start))
+    }
+
+    /// The number of the page at `address`, if that is inside.
+    pub fn page_at(&self, address: usize) -> Option<u32> {
+        let page = address.checked_sub(self.as_ptr().addr())? / PAGE_SIZE;
+        u32::try_from(page).ok().filter(|&page| page < self.pages)
+    }
+
+    pub fn as_mut_slice(&mut self) -> &mut [u8] {
+        // SAFETY: the range is mapped and writable. Its address leaves the crate only through a
+        // `Memory`, which never lends the mapping mutably, so this borrow is the only access.
+        unsafe { std::slice::from_raw_parts_mut(self.as_ptr(), bytes(self.pages)) }
+    }
+
+    /// Makes `pages` a kernel mapping apart from their neighbours, with the same contents.
+    pub fn set_apart(&self, pages: Pages) -> io::Result<()> {
+        self.advise(pages, Advice::LinuxDontDump)
+    }
+
+    /// Makes every access to `pages` fail.
+    pub fn poison(&self, pages: Pages) -> io::Result<()> {
+        let (start, len) = self.span(pages);
+        // SAFETY: the range is ours, and no reference into it exists while `self` is shared.
+        Ok(unsafe { mm::mprotect(start, len, MprotectFlags::empty()) }?)
+    }
+
+    /// Whether each page of the mapped file is in the page cache.
+    pub fn residency(&self) -> io::Result<Vec<bool>> {
+        let (start, len) = self.span(0..self.pages);
+        let mut flags = vec![0_u8; self.pages as usize];
+        // SAFETY: the kernel writes one byte for each page of the range.
+        if unsafe { libc::mincore(start, len, flags.as_mut_ptr()) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(flags.into_iter().map(|flag| flag & 1 != 0).collect())
+    }
+
+    fn advise(&self, pages: Pages, advice: Advice) -> io::Result<()> {
+        let (start, len) = self.span(pages);
+        // SAFETY: the range is ours, and no advice given in this module changes its contents.
+        Ok(unsafe { mm::madvise(start, len, advice) }?)
+    }
+}

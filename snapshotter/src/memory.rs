@@ -1,0 +1,123 @@
+//! A restored snapshot, as its user sees it.
+
+use std::fmt;
+use std::sync::OnceLock;
+
+use crate::lazy::Registration;
+use crate::mapping::Mapping;
+use crate::record::Recording;
+use crate::{Error, Mode, PAGE_SIZE, Result, bytes};
+
+/// A private, writable mapping of a snapshot's memory, aligned to 2 MiB and unmapped on drop.
+///
+/// Writes reach neither the snapshot nor any other restore. A forked child does not inherit it.
+///
+/// # When a lazy read fails
+///
+/// In [`Mode::Uffd`] and [`Mode::Prefetch`], a page that cannot be read or fails its check is never
+/// filled with anything. [`failure`](Self::failure) is set and the page is made inaccessible:
+/// `KVM_RUN` or any other system call that touches it fails with `EFAULT`, and a direct access
+/// raises `SIGSEGV`. So call [`ensure`](Self::ensure) before each direct access, and ask `failure`
+/// whenever a guest stops.
+pub struct Memory {
+    pub(crate) backing: Backing,
+    pub(crate) mode: Mode,
+}
+
+pub(crate) enum Backing {
+    Plain(Mapping),
+    Lazy(Registration),
+    Recording(Recording, OnceLock<Error>),
+}
+
+/// What a lazy restore has done so far. Both counts are zero in the other modes.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Faults served through userfaultfd.
+    pub faults: u64,
+    /// Pages of the working set that were mapped before the restore returned.
+    pub pages_prefetched: u64,
+}
+
+impl Memory {
+    /// The first byte. It is valid for [`len`](Self::len) bytes until `self` is dropped.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.mapping().as_ptr()
+    }
+
+    /// The size in bytes.
+    #[expect(clippy::len_without_is_empty, reason = "it holds at least one page")]
+    pub fn len(&self) -> usize {
+        bytes(self.mapping().pages())
+    }
+
+    /// The mode that really ran, never [`Mode::Auto`].
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// The counts so far.
+    pub fn stats(&self) -> Stats {
+        match &self.backing {
+            Backing::Lazy(region) => region.stats(),
+            Backing::Plain(_) | Backing::Recording(..) => Stats::default(),
+        }
+    }
+
+    /// The first thing that went wrong after the restore returned. Discard the memory if any did.
+    pub fn failure(&self) -> Option<&Error> {
+        match &self.backing {
+            Backing::Plain(_) => None,
+            Backing::Lazy(region) => region.failure.get(),
+            Backing::Recording(_, failure) => failure.get(),
+        }
+    }
+
+    /// Makes sure that `len` bytes at `offset` have been read and checked, so that a direct access
+    /// cannot meet a damaged page. It makes no system call once they have.
+    pub fn ensure(&self, offset: usize, len: usize) -> Result<()> {
+        let Some(end) = offset.checked_add(len).filter(|&end| end <= self.len()) else {
+            let size = self.len();
+            let what = format!("{len} bytes at {offset} are outside a memory of {size} bytes");
+            return Err(Error::InvalidInput(what));
+        };
+        match &self.backing {
+            Backing::Lazy(region) => {
+                region.load((offset / PAGE_SIZE) as u32..end.div_ceil(PAGE_SIZE) as u32)
+            }
+            Backing::Plain(_) | Backing::Recording(..) => Ok(()),
+        }
+    }
+
+    /// The pages read or written since [`Snapshot::record`](crate::Snapshot::record), each once.
+    /// It is empty for an ordinary restore.
+    ///
+    /// With userfaultfd the list is exact and in first-touch order. Without, it is in address
+    /// order, and in a memory over 64 MiB it may include neighbours of the touched pages.
+    pub fn touched(&self) -> Vec<u32> {
+        match &self.backing {
+            Backing::Plain(_) => Vec::new(),
+            Backing::Lazy(region) => region.touched(),
+            Backing::Recording(recording, failure) => recording.touched().unwrap_or_else(|error| {
+                failure.get_or_init(|| error);
+                Vec::new()
+            }),
+        }
+    }
+
+    fn mapping(&self) -> &Mapping {
+        match &self.backing {
+            Backing::Plain(mapping) => mapping,
+            Backing::Lazy(region) => &region.mapping,
+            Backing::Recording(recording, _) => &recording.mapping,
+        }
+    }
+}
+
+impl fmt::Debug for Memory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Memory").field("mode", &self.mode).field("len", &self.len()))
+            .finish_non_exhaustive()
+    }
+}

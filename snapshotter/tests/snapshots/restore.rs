@@ -1,0 +1,116 @@
+//! What every mode promises.
+
+use std::{fs, thread};
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use thawbox_snapshotter::{Mode, PAGE_SIZE, Snapshot};
+
+use crate::fixture::{Fixture, LARGE, STATE, contents, pattern, peek, poke, read_in_kernel};
+
+pub fn random_memory_reads_back(mode: Mode) {
+    let config = Config {
+        cases: 32,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    // Runs of zero pages, of full pages, and of pages with a single byte set.
+    let layout = vec((0..3, 1..40_usize, 0..PAGE_SIZE), 1..12);
+    let inputs = (layout, vec(any::<u32>(), 0..200), vec(any::<(u32, u8)>(), 0..20));
+    let outcome = TestRunner::new(config).run(&inputs, |(layout, working_set, writes)| {
+        let kinds: Vec<_> = layout.iter().flat_map(|&(kind, n, at)| vec![(kind, at); n]).collect();
+        let pages = kinds.len() as u32;
+        let mut expected = pattern(pages);
+        for (page, (kind, at)) in expected.chunks_mut(PAGE_SIZE).zip(kinds) {
+            if kind < 2 {
+                page.fill(0);
+                page[at] = kind as u8;
+            }
+        }
+        let working_set: Vec<_> = working_set.iter().map(|page| page % pages).collect();
+        let snapshot = Fixture::of(expected.clone(), &working_set);
+        let memory = snapshot.open().restore(mode)?;
+        for (page, value) in writes {
+            poke(&memory, page % pages, value);
+            expected[(page % pages) as usize * PAGE_SIZE] = value;
+        }
+        prop_assert!(contents(&memory) == expected);
+        prop_assert!(memory.as_ptr().addr().is_multiple_of(2 << 20));
+        prop_assert!(memory.mode() != Mode::Auto && [Mode::Auto, memory.mode()].contains(&mode));
+        prop_assert!(memory.failure().is_none());
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+pub fn restores_are_isolated(mode: Mode) {
+    let fixture = Fixture::new(40, &[1, 2, 4]);
+    let (snapshot, file) = (fixture.open(), fs::read(&fixture.path).unwrap());
+    let (written, beside) = (snapshot.restore(mode).unwrap(), snapshot.restore(mode).unwrap());
+    (0..40).for_each(|page| poke(&written, page, 0xEE));
+
+    assert!((0..40).all(|page| peek(&written, page) == 0xEE));
+    assert!(contents(&beside) == fixture.memory);
+    drop(written);
+    assert!(contents(&snapshot.restore(mode).unwrap()) == fixture.memory);
+    assert!(fs::read(&fixture.path).unwrap() == file);
+}
+
+pub fn concurrent_restores_agree(mode: Mode) {
+    let fixture = Fixture::new(300, &Vec::from_iter((0..300).step_by(2)));
+    for _ in 0..4 {
+        let snapshot = fixture.open();
+        thread::scope(|scope| {
+            for mark in 0..8 {
+                let (snapshot, mut expected) = (&snapshot, fixture.memory.clone());
+                scope.spawn(move || {
+                    let memory = snapshot.restore(mode).unwrap();
+                    for page in (0..300).step_by(7) {
+                        poke(&memory, page, mark);
+                        expected[page as usize * PAGE_SIZE] = mark;
+                    }
+                    assert!(contents(&memory) == expected);
+                });
+            }
+        });
+    }
+}
+
+pub fn memory_outlives_its_snapshot_and_file(mode: Mode) {
+    let fixture = Fixture::new(40, &[3]);
+    let memory = fixture.open().restore(mode).unwrap();
+    Snapshot::create(&fixture.path, &[1; PAGE_SIZE], STATE, &[]).unwrap();
+    fixture.folder.close().unwrap();
+    assert!(contents(&memory) == fixture.memory);
+}
+
+pub fn the_kernel_can_touch_it_first(mode: Mode) {
+    let fixture = Fixture::new(40, &[3]);
+    let memory = fixture.open().restore(mode).unwrap();
+    for page in 0..40 {
+        assert!(read_in_kernel(&memory, page).unwrap() == fixture.page(page));
+    }
+    memory.ensure(0, memory.len()).unwrap();
+    assert!(memory.ensure(1, memory.len()).is_err() && memory.ensure(usize::MAX, 2).is_err());
+}
+
+pub fn auto_copies_small_snapshots_and_maps_cached_large_ones() {
+    let chosen = |pages| Fixture::new(pages, &[1, 2]).open().restore(Mode::Auto).unwrap().mode();
+    assert_eq!((chosen(100), chosen(LARGE)), (Mode::Eager, Mode::Mmap));
+}
+
+pub fn recording_finds_the_touched_pages() {
+    let fixture = Fixture::new(LARGE, &[1, 2]);
+    let memory = fixture.open().record().unwrap();
+    assert_eq!(memory.touched(), []);
+    assert_eq!(peek(&memory, 700), fixture.page(700)[0]);
+    assert_eq!(peek(&memory, 9), 0);
+    poke(&memory, 33, 1);
+    assert!(read_in_kernel(&memory, LARGE - 1).unwrap() == fixture.page(LARGE - 1));
+
+    let mut touched = memory.touched();
+    touched.sort_unstable();
+    assert_eq!(touched, [9, 33, 700, LARGE - 1]);
+}
