@@ -1,0 +1,186 @@
+//! A thread's user-mode state.
+//!
+//! Kernel code touches only the integer and XMM registers. The rest of a thread's state stays in
+//! the CPU until another thread runs, so a system call does not pay for saving it.
+
+use alloc::rc::{Rc, Weak};
+use alloc::vec::Vec;
+use core::cell::RefCell;
+
+use super::{Exception, Registers, Saved, Stop, Vectors};
+use crate::space::tlb::TLB;
+use crate::space::{AddressSpace, USER_END};
+use crate::{host, machine};
+
+/// The flags that a program may set: arithmetic, trap, direction, alignment check and ID.
+const USER_FLAGS: u64 = 0x24_0dd5;
+/// The interrupt flag, and the bit that is always set.
+const FIXED_FLAGS: u64 = 0x202;
+
+crate::global! {
+    /// Whose lazy state is in the CPU. The copy in memory is then out of date.
+    static IN_CPU: RefCell<Weak<RefCell<Lazy>>> = RefCell::default();
+}
+
+/// The state that is switched only when another thread runs.
+#[derive(Clone)]
+struct Lazy {
+    vectors: Vectors,
+    /// The FS and GS bases.
+    pointers: [u64; 2],
+}
+
+impl Lazy {
+    fn save(&mut self) {
+        self.vectors.save();
+        self.pointers = machine::segment_bases();
+    }
+}
+
+fn is_canonical(address: u64) -> bool {
+    ((address << 16) as i64 >> 16) as u64 == address
+}
+
+/// Everything in the CPU that belongs to one thread of a program.
+pub struct UserContext {
+    saved: Saved,
+    lazy: Rc<RefCell<Lazy>>,
+}
+
+impl UserContext {
+    /// A thread about to run its first instruction.
+    pub fn new(entry: usize, stack: usize) -> Self {
+        let (rip, rsp) = (entry as u64, stack as u64);
+        let registers = Registers { rip, rsp, rflags: FIXED_FLAGS, ..Registers::default() };
+        Self {
+            saved: Saved { registers, ..Saved::default() },
+            lazy: Rc::new(RefCell::new(Lazy { vectors: Vectors::clean(), pointers: [0; 2] })),
+        }
+    }
+
+    /// A thread with the same state.
+    pub fn duplicate(&mut self) -> Self {
+        self.refresh();
+        Self { saved: self.saved.clone(), lazy: Rc::new(RefCell::clone(&self.lazy)) }
+    }
+
+    /// The integer registers.
+    #[inline]
+    pub fn registers(&self) -> &Registers {
+        &self.saved.registers
+    }
+
+    /// The integer registers. No value in them can harm the kernel.
+    #[inline]
+    pub fn registers_mut(&mut self) -> &mut Registers {
+        &mut self.saved.registers
+    }
+
+    /// The base of thread-local storage (FS).
+    pub fn thread_pointer(&mut self) -> u64 {
+        self.pointers()[0]
+    }
+
+    /// Sets the base of thread-local storage. A value that is no address becomes 0.
+    pub fn set_thread_pointer(&mut self, value: u64) {
+        self.set_pointer(0, value);
+    }
+
+    /// The other segment base (GS).
+    pub fn second_pointer(&mut self) -> u64 {
+        self.pointers()[1]
+    }
+
+    /// Sets the other segment base. A value that is no address becomes 0.
+    pub fn set_second_pointer(&mut self, value: u64) {
+        self.set_pointer(1, value);
+    }
+
+    /// The floating-point and vector registers, as a standard-format XSAVE image of
+    /// [`vector_state_size`](super::vector_state_size) bytes.
+    pub fn save_vector_state(&mut self) -> Vec<u8> {
+        self.refresh();
+        self.lazy.borrow().vectors.export(&self.saved.xmm)
+    }
+
+    /// Loads an image that the program may have written: a whole one, or the 512 bytes of the
+    /// legacy area alone. Returns false, and changes nothing, if the CPU would refuse it.
+    pub fn restore_vector_state(&mut self, image: &[u8]) -> bool {
+        let Some(vectors) = Vectors::import(image) else { return false };
+        self.set_vectors(vectors);
+        true
+    }
+
+    /// Gives the floating-point and vector registers the values that a new program sees.
+    pub fn reset_vector_state(&mut self) {
+        self.set_vectors(Vectors::clean());
+    }
+
+    /// Runs the thread in `space` until something needs the kernel.
+    #[inline]
+    pub fn run(&mut self, space: &mut AddressSpace) -> Stop {
+        if host::needs_attention() {
+            return Stop::Interrupted;
+        }
+        let registers = &mut self.saved.registers;
+        if registers.rip >= USER_END as u64 {
+            return match is_canonical(registers.rip) {
+                true => {
+                    Stop::PageFault { address: registers.rip as _, write: false, execute: true }
+                }
+                false => Stop::Exception(Exception::Protection),
+            };
+        }
+        registers.rflags = registers.rflags & USER_FLAGS | FIXED_FLAGS;
+        TLB.before_entry(space.root(), registers);
+        if cfg!(not(feature = "hosted")) && !self.is_in_cpu() {
+            self.take_cpu();
+        }
+        let stop = machine::enter(&mut self.saved);
+        self.saved.registers.rflags = self.saved.registers.rflags & USER_FLAGS | FIXED_FLAGS;
+        TLB.after_exit(&stop, &self.saved.registers);
+        stop
+    }
+
+    #[inline]
+    fn is_in_cpu(&self) -> bool {
+        IN_CPU.borrow().as_ptr() == Rc::as_ptr(&self.lazy)
+    }
+
+    fn take_cpu(&self) {
+        if let Some(previous) = IN_CPU.replace(Rc::downgrade(&self.lazy)).upgrade() {
+            previous.borrow_mut().save();
+        }
+        let lazy = self.lazy.borrow();
+        lazy.vectors.load();
+        machine::set_segment_bases(lazy.pointers);
+    }
+
+    /// Brings the copy in memory up to date.
+    fn refresh(&self) {
+        if self.is_in_cpu() {
+            self.lazy.borrow_mut().save();
+        }
+    }
+
+    fn set_vectors(&mut self, vectors: Vectors) {
+        self.saved.xmm = vectors.xmm();
+        if self.is_in_cpu() {
+            vectors.load();
+        }
+        self.lazy.borrow_mut().vectors = vectors;
+    }
+
+    fn pointers(&self) -> [u64; 2] {
+        if self.is_in_cpu() { machine::segment_bases() } else { self.lazy.borrow().pointers }
+    }
+
+    fn set_pointer(&self, index: usize, value: u64) {
+        let mut pointers = self.pointers();
+        pointers[index] = if is_canonical(value) { value } else { 0 };
+        self.lazy.borrow_mut().pointers = pointers;
+        if self.is_in_cpu() {
+            machine::set_segment_bases(pointers);
+        }
+    }
+}

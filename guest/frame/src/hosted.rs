@@ -1,0 +1,113 @@
+//! A stand-in for the machine, in an ordinary process: RAM is a large allocation, the host drops
+//! every packet, and user code is interrupted before it starts.
+
+use alloc::vec;
+use core::cell::Cell;
+use core::time::Duration;
+
+use abi::control;
+use abi::control::NEVER;
+use abi::doorbell::Call;
+use abi::layout::{BLOCK, IMAGE, PAGE, RAM};
+use abi::ring::TO_HOST;
+
+use crate::clock::Base;
+use crate::cpu::{Saved, Stop};
+use crate::memory::PAGE_SIZE;
+use crate::physical::Physical;
+
+const RAM_SIZE: u64 = 256 << 20;
+
+/// A tick is a nanosecond since the machine started, and it started in September 2020.
+pub(crate) const FIRST_CLOCK: Base = Base {
+    generation: 0,
+    scale: 1 << 32,
+    monotonic: 1_000_000_000,
+    realtime: 1_600_000_000_000_000_000,
+};
+
+pub(crate) const FIRST_ENTROPY: Option<[u8; 32]> = Some([0; 32]);
+
+crate::global! {
+    static MEMORY: *mut u8 = boot();
+    static INSTALLED: Cell<(&'static [u8], usize)> = Cell::new((&[], 0));
+    static STARTED: std::time::Instant = std::time::Instant::now();
+}
+
+/// Gives a kernel's binary a `main` that fails, since a hosted kernel cannot run.
+#[macro_export]
+macro_rules! main {
+    ($main:path) => {
+        const _: () = {
+            #[unsafe(export_name = "main")]
+            extern "C" fn refuse() -> i32 {
+                let _: fn() -> ! = $main;
+                1
+            }
+        };
+    };
+}
+
+fn boot() -> *mut u8 {
+    let words = vec![0_u64; RAM_SIZE as usize / 8].leak();
+    for (field, value) in [
+        (control!(armed), NEVER),
+        (control!(ram_size), RAM_SIZE),
+        (control!(ram_limit), RAM_SIZE),
+        (control!(boot_root), RAM + BLOCK + PAGE),
+        (control!(boot_tables), 1),
+        (control!(ticks_per_millisecond), 1_000_000),
+    ] {
+        words[(field - RAM) as usize / 8] = value;
+    }
+    words.as_mut_ptr().cast()
+}
+
+/// The read-only image.
+pub fn image() -> &'static [u8] {
+    let (pages, len) = INSTALLED.get();
+    &pages[..len]
+}
+
+/// Makes `image` this thread's image.
+///
+/// # Panics
+/// If the thread has a longer one already, whose pages may still be in use.
+pub fn install_image(image: &'static [u8]) {
+    let mut pages = image.to_vec();
+    pages.resize(image.len().next_multiple_of(PAGE_SIZE), 0);
+    assert!(pages.len() >= INSTALLED.get().0.len(), "an image cannot shrink");
+    INSTALLED.set((pages.leak(), image.len()));
+}
+
+pub(crate) fn pointer(address: u64) -> *mut u8 {
+    match address.checked_sub(RAM) {
+        Some(offset) => MEMORY.wrapping_add(offset as usize),
+        None => INSTALLED.get().0.as_ptr().wrapping_add((address - IMAGE) as usize).cast_mut(),
+    }
+}
+
+pub(crate) fn ring(call: Call, argument: u64) {
+    while let Ok(Some(_)) = TO_HOST.pop(&Physical, &mut vec![]) {}
+    if call == Call::Idle && argument != NEVER {
+        std::thread::sleep(Duration::from_nanos(argument));
+    }
+}
+
+pub(crate) fn ticks() -> u64 {
+    STARTED.elapsed().as_nanos() as u64
+}
+
+pub(crate) fn enter(_: &mut Saved) -> Stop {
+    Stop::Interrupted
+}
+
+pub(crate) fn load_root(_: u64) {}
+
+pub(crate) fn segment_bases() -> [u64; 2] {
+    unreachable!("no thread's state is ever in the CPU")
+}
+
+pub(crate) fn set_segment_bases(_: [u64; 2]) {
+    unreachable!("no thread's state is ever in the CPU")
+}

@@ -1,0 +1,124 @@
+//! The way into user code and back: the Rust half of `entry.s`.
+
+use core::arch::{asm, global_asm};
+use core::mem::offset_of;
+
+use abi::control;
+use abi::layout::{ATTENTION_VECTOR, DIRECT_MAP, selector};
+
+use super::crash;
+use super::descriptors::{Stack, install_gate, install_segments};
+use crate::cpu::{Exception, Registers, Saved, Stop};
+
+const BREAKPOINT: u8 = 3;
+const PAGE_FAULT: u8 = 14;
+/// Not a vector: what `frame_enter` returns for a system call.
+const SYSCALL: u8 = 255;
+/// The distance between the stubs of consecutive exceptions.
+const STUB_SIZE: u64 = 16;
+
+/// What the CPU and the stubs leave behind at an exception. The exception stack ends with it.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Trap {
+    vector: u64,
+    address: u64,
+    error: u64,
+    rip: u64,
+    cs: u64,
+    rflags: u64,
+    rsp: u64,
+    ss: u64,
+}
+
+global_asm!(
+    include_str!("entry.s"),
+    attention = const DIRECT_MAP + control!(attention),
+    code = const selector::CODE,
+    data = const selector::DATA,
+    interrupt = const ATTENTION_VECTOR,
+    syscall = const SYSCALL,
+    stub_size = const STUB_SIZE,
+    saved_rax = const offset_of!(Registers, rax),
+    saved_rsp = const offset_of!(Registers, rsp),
+    saved_rip = const offset_of!(Registers, rip),
+    saved_rflags = const offset_of!(Registers, rflags),
+    saved_xmm = const offset_of!(Saved, xmm),
+    trap_size = const size_of::<Trap>(),
+    trap_vector = const offset_of!(Trap, vector),
+    trap_address = const offset_of!(Trap, address),
+    trap_rip = const offset_of!(Trap, rip),
+    trap_cs = const offset_of!(Trap, cs),
+    trap_rflags = const offset_of!(Trap, rflags),
+    trap_rsp = const offset_of!(Trap, rsp),
+    kernel_fault = sym kernel_fault,
+);
+
+unsafe extern "C" {
+    static mut frame_trap: Trap;
+    static frame_interrupt_stack: u8;
+    static frame_exception_stubs: u8;
+    static frame_breakpoint: u8;
+    static frame_page_fault: u8;
+    static frame_interrupt: u8;
+    fn frame_enter(saved: *mut Saved) -> u8;
+}
+
+pub fn install() {
+    let trap_end = (&raw const frame_trap).wrapping_add(1);
+    install_segments(trap_end as u64, &raw const frame_interrupt_stack as u64);
+    for vector in 0..ATTENTION_VECTOR {
+        let stub = &raw const frame_exception_stubs as u64 + STUB_SIZE * u64::from(vector);
+        install_gate(vector, stub, Stack::Exception, 0);
+    }
+    install_gate(BREAKPOINT, &raw const frame_breakpoint as u64, Stack::Exception, 3);
+    install_gate(PAGE_FAULT, &raw const frame_page_fault as u64, Stack::Exception, 0);
+    install_gate(ATTENTION_VECTOR, &raw const frame_interrupt as u64, Stack::Interrupt, 0);
+}
+
+/// Switches to the page tables at `root`, which map the kernel, and flushes all translations.
+pub fn load_root(root: u64) {
+    // SAFETY: in the kernel a breakpoint is this request, and the stub changes no register.
+    unsafe { asm!("int3", in("rax") root) }
+}
+
+/// Runs user code. Its instruction pointer and flags must have been checked.
+#[inline]
+pub(crate) fn enter(saved: &mut Saved) -> Stop {
+    // SAFETY: to its caller this is a C function that writes only to `saved`. A program could
+    // overwrite the kernel, as they share a ring; it would harm only its own sandbox.
+    let vector = unsafe { frame_enter(saved) };
+    Stop::Exception(match vector {
+        SYSCALL => return Stop::Syscall,
+        ATTENTION_VECTOR => return Stop::Interrupted,
+        PAGE_FAULT => {
+            let Trap { address, error, .. } = last_trap();
+            let (write, execute) = (error & 2 != 0, error & 16 != 0);
+            return Stop::PageFault { address: address as usize, write, execute };
+        }
+        0 => Exception::Divide,
+        1 => Exception::Debug,
+        BREAKPOINT => Exception::Breakpoint,
+        6 => Exception::InvalidInstruction,
+        16 | 19 => Exception::FloatingPoint,
+        17 => Exception::Alignment,
+        _ => Exception::Protection,
+    })
+}
+
+fn last_trap() -> Trap {
+    // SAFETY: only the next exception writes to it.
+    unsafe { (&raw const frame_trap).read_volatile() }
+}
+
+/// Runs on a stack of its own, since the kernel's may be what ran out.
+extern "C" fn kernel_fault(frame_pointer: u64) -> ! {
+    let Trap { vector, address, error, rip, .. } = last_trap();
+    let below_stack = (DIRECT_MAP + abi::layout::RAM).wrapping_sub(address);
+    let reason = match vector as u8 {
+        PAGE_FAULT if (1..1 << 20).contains(&below_stack) => format_args!("its stack overflowed"),
+        PAGE_FAULT => format_args!("page fault at {address:#x}, code {error:#x}"),
+        _ => format_args!("exception {vector}"),
+    };
+    crash::report(reason, Some(rip), frame_pointer)
+}

@@ -1,0 +1,251 @@
+//! The allocator of 4 KiB frames.
+//!
+//! RAM is taken into use a 2 MiB block at a time, and a block's first frame describes the others,
+//! so the bookkeeping grows with the RAM in use. The lowest free frame is always handed out first.
+//! That keeps the guest on memory that the host has already backed, and keeps snapshots small.
+
+#![allow(unsafe_code, reason = "block headers live in physical memory")]
+
+use core::cell::Cell;
+
+use abi::control;
+use abi::doorbell::Call;
+use abi::layout::{BLOCK, MAX_RAM, PAGE, RAM};
+use abi::ring::Shared;
+
+use super::{OutOfMemory, Usage};
+use crate::machine;
+use crate::physical::Physical;
+use crate::space::table::Table;
+
+const FRAMES_PER_BLOCK: usize = (BLOCK / PAGE) as usize;
+
+/// The RAM that one table of the direct map covers.
+const DIRECTORY_SPAN: u64 = 512 * BLOCK;
+
+crate::global! {
+    pub static FRAMES: Frames = Frames::at_boot();
+}
+
+/// What a block's frames are for. Under shadow paging one page table in a block stops the host
+/// from mapping the block as a huge page, so tables keep to blocks of their own.
+#[derive(Clone, Copy)]
+pub enum Pool {
+    Data,
+    Tables,
+}
+
+/// Whether an allocation may use the reserve.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Priority {
+    Program,
+    Heap,
+}
+
+/// A frame that was just allocated, with a reference count of one.
+pub struct Frame {
+    pub address: u64,
+    /// It has never been used, so it still holds the host's zeros.
+    pub is_fresh: bool,
+}
+
+/// The first frame of a block. Any bytes are a valid header.
+#[repr(C)]
+struct Header {
+    free: [Cell<u64>; FRAMES_PER_BLOCK / 64],
+    free_count: Cell<usize>,
+    /// Frames from this index on have never been used.
+    fresh_from: Cell<usize>,
+    pool: Cell<usize>,
+    references: [Cell<u32>; FRAMES_PER_BLOCK],
+}
+
+fn header(address: u64) -> &'static Header {
+    // SAFETY: this frame of a block is never handed out, so only this module reaches it. A block
+    // that the heap takes whole is in no pool and has no live frames, so it is not looked at.
+    unsafe { &*machine::pointer(address & !(BLOCK - 1)).cast() }
+}
+
+fn index_in_block(address: u64) -> usize {
+    (address % BLOCK / PAGE) as usize
+}
+
+/// The reference count of an allocated frame.
+#[inline]
+pub fn references(frame: u64) -> &'static Cell<u32> {
+    &header(frame).references[index_in_block(frame)]
+}
+
+/// The blocks of one pool that have a free frame.
+struct OpenBlocks {
+    bits: [Cell<u64>; (MAX_RAM / BLOCK / 64) as usize],
+    /// No word before this one has a bit set.
+    first_word: Cell<usize>,
+}
+
+impl OpenBlocks {
+    fn new() -> Self {
+        Self { bits: [const { Cell::new(0) }; _], first_word: Cell::new(0) }
+    }
+
+    fn set(&self, block: u64, open: bool) {
+        let index = ((block - RAM) / BLOCK) as usize;
+        let bit = 1 << (index % 64);
+        self.bits[index / 64].update(|word| if open { word | bit } else { word & !bit });
+        self.first_word.update(|first| first.min(index / 64));
+    }
+
+    /// The lowest open block in the first `extent` bytes of RAM.
+    fn lowest(&self, extent: u64) -> Option<u64> {
+        let words = (extent / BLOCK).div_ceil(64) as usize;
+        let word = (self.first_word.get()..words).find(|&word| self.bits[word].get() != 0)?;
+        self.first_word.set(word);
+        Some(RAM + (word as u64 * 64 + u64::from(self.bits[word].get().trailing_zeros())) * BLOCK)
+    }
+}
+
+/// The allocator's state.
+pub struct Frames {
+    pools: [OpenBlocks; 2],
+    /// The bytes of RAM that have been taken into use.
+    extent: Cell<u64>,
+    used: Cell<u64>,
+    peak: Cell<u64>,
+}
+
+impl Frames {
+    fn at_boot() -> Self {
+        let block = Physical.load(control!(boot_root)) - PAGE;
+        let frames = Self {
+            pools: [OpenBlocks::new(), OpenBlocks::new()],
+            extent: Cell::new(block + BLOCK - RAM),
+            used: Cell::new(block + BLOCK - RAM),
+            peak: Cell::new(0),
+        };
+        Physical.store(control!(ram_extent), frames.extent.get());
+        frames.open(block, Pool::Tables, false);
+        for _ in 0..Physical.load(control!(boot_tables)) {
+            frames.take_from(block);
+        }
+        frames
+    }
+
+    pub fn usage(&self) -> Usage {
+        let limit = Physical.load(control!(ram_limit));
+        Usage { used: self.used.get(), peak: self.peak.get(), limit }
+    }
+
+    pub fn reset_peak(&self) {
+        self.peak.set(self.used.get());
+    }
+
+    /// Whether the reserve would still be whole after `bytes` more were taken.
+    #[inline]
+    pub fn can_spare(&self, bytes: u64) -> bool {
+        let limit = Physical.load(control!(ram_limit));
+        self.used.get() + bytes + (limit / 32).clamp(4 << 20, 16 << 20) <= limit
+    }
+
+    pub fn allocate(&self, pool: Pool, priority: Priority) -> Result<Frame, OutOfMemory> {
+        // The second page is for the header of a new block.
+        if priority == Priority::Program && !self.can_spare(2 * PAGE) {
+            return Err(OutOfMemory);
+        }
+        let lowest = |pool: usize| self.pools[pool].lowest(self.extent.get());
+        let block = lowest(pool as usize)
+            .or_else(|| self.extend().inspect(|&block| self.open(block, pool, true)))
+            .or_else(|| lowest(1 - pool as usize))
+            .ok_or(OutOfMemory)?;
+        Ok(self.take_from(block))
+    }
+
+    pub fn free(&self, frame: u64) {
+        let (header, index) = (header(frame), index_in_block(frame));
+        header.free[index / 64].update(|word| word | 1 << (index % 64));
+        if header.free_count.replace(header.free_count.get() + 1) == 0 {
+            self.pools[header.pool.get()].set(frame & !(BLOCK - 1), true);
+        }
+        self.used.update(|used| used - PAGE);
+    }
+
+    /// Takes a whole block out of the allocator, if one is free and the reserve can do without it.
+    #[cfg(not(feature = "hosted"))]
+    pub fn allocate_block(&self) -> Option<u64> {
+        if !self.can_spare(BLOCK) {
+            return None;
+        }
+        let pool = &self.pools[Pool::Data as usize];
+        let is_unused = |&index: &u64| {
+            pool.bits[index as usize / 64].get() & 1 << (index % 64) != 0
+                && header(RAM + index * BLOCK).free_count.get() == FRAMES_PER_BLOCK - 1
+        };
+        let Some(index) = (0..self.extent.get() / BLOCK).find(is_unused) else {
+            return self.extend();
+        };
+        pool.set(RAM + index * BLOCK, false);
+        self.charge(BLOCK - PAGE);
+        Some(RAM + index * BLOCK)
+    }
+
+    #[cfg(not(feature = "hosted"))]
+    pub fn free_block(&self, block: u64) {
+        self.open(block, Pool::Data, false);
+    }
+
+    /// Takes the next block of RAM into use, wholly charged, and has the host back it if need be.
+    #[cold]
+    fn extend(&self) -> Option<u64> {
+        let extent = self.extent.get() + BLOCK;
+        let is_backed = || extent <= Physical.load(control!(ram_size));
+        if !is_backed() && extent <= Physical.load(control!(ram_limit)) {
+            machine::ring(Call::Grow, 0);
+        }
+        if !is_backed() {
+            return None;
+        }
+        let block = RAM + self.extent.replace(extent);
+        Physical.store(control!(ram_extent), extent);
+        self.used.update(|used| used + BLOCK);
+        if !extent.is_multiple_of(DIRECTORY_SPAN) {
+            return Some(block);
+        }
+        // The direct map ends with this block, so it holds the table for the next GiB.
+        self.open(block, Pool::Tables, true);
+        Table::extend_direct_map(self.take_from(block).address, RAM + extent);
+        self.extend()
+    }
+
+    /// Gives a wholly charged block a header, and its other frames to a pool.
+    fn open(&self, block: u64, pool: Pool, is_fresh: bool) {
+        let header = header(block);
+        header.free.iter().for_each(|word| word.set(!0));
+        header.free[0].set(!1);
+        header.free_count.set(FRAMES_PER_BLOCK - 1);
+        header.fresh_from.set(if is_fresh { 1 } else { FRAMES_PER_BLOCK });
+        header.pool.set(pool as usize);
+        self.pools[pool as usize].set(block, true);
+        self.used.update(|used| used - (BLOCK - PAGE));
+    }
+
+    fn take_from(&self, block: u64) -> Frame {
+        let header = header(block);
+        let word = header.free.iter().position(|word| word.get() != 0);
+        let word = word.expect("an open block has a free frame");
+        let bits = header.free[word].get();
+        let index = word * 64 + bits.trailing_zeros() as usize;
+        header.free[word].set(bits & (bits - 1));
+        header.references[index].set(1);
+        if header.free_count.replace(header.free_count.get() - 1) == 1 {
+            self.pools[header.pool.get()].set(block, false);
+        }
+        let is_fresh = index >= header.fresh_from.get();
+        header.fresh_from.update(|from| from.max(index + 1));
+        self.charge(PAGE);
+        Frame { address: block + index as u64 * PAGE, is_fresh }
+    }
+
+    fn charge(&self, bytes: u64) {
+        self.used.update(|used| used + bytes);
+        self.peak.update(|peak| peak.max(self.used.get()));
+    }
+}

@@ -1,0 +1,40 @@
+//! Pages of RAM and of the image, and how much RAM is left.
+
+pub(crate) mod frames;
+mod page;
+
+pub use page::Page;
+
+pub use crate::machine::image;
+#[cfg(feature = "hosted")]
+pub use crate::machine::install_image;
+
+/// The size of a [`Page`].
+pub const PAGE_SIZE: usize = 4096;
+
+/// No RAM is left but the reserve that keeps the kernel's heap going.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OutOfMemory;
+
+/// Amounts of RAM, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    /// Pages, page tables, the heap and the kernel itself.
+    pub used: u64,
+    /// The most that was in use since the guest last resumed.
+    pub peak: u64,
+    /// The most that the host allows.
+    pub limit: u64,
+}
+
+/// How much RAM is in use.
+pub fn usage() -> Usage {
+    frames::FRAMES.usage()
+}
+
+/// Whether the heap has eaten into the reserve. The kernel should then free some memory, because
+/// it panics when the reserve is gone too.
+#[inline]
+pub fn is_low() -> bool {
+    !frames::FRAMES.can_spare(0)
+}
