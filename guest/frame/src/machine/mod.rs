@@ -43,6 +43,8 @@ macro_rules! main {
             #[global_allocator]
             static HEAP: $crate::machine::Heap = $crate::machine::Heap;
 
+            // Clippy checks a binary as a test too, and then the standard library has the handler.
+            #[cfg(not(test))]
             #[panic_handler]
             fn panic(info: &::core::panic::PanicInfo) -> ! {
                 $crate::machine::panic(info)
