@@ -32,6 +32,9 @@ pub enum Error {
     #[error("the program {0:?} is not installed on this host; install it, or give its path")]
     NoProgram(PathBuf),
 
+    #[error("{} is a version manager's shim; give the real program's path", .0.display())]
+    Shim(PathBuf),
+
     #[error("{} needs {needs}, which this host lacks; install it", program.display())]
     Dependency { program: PathBuf, needs: String },
 

@@ -20,9 +20,11 @@ mod erofs;
 mod error;
 pub mod host;
 mod node;
+mod spool;
 mod tree;
 
 pub use content::Content;
 pub use error::{Error, Result};
 pub use node::{Device, Kind, Metadata, Node, Timestamp};
+pub use spool::Spool;
 pub use tree::Tree;

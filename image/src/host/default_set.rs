@@ -1,10 +1,9 @@
 //! The programs of the `default` template.
 
-use std::ffi::OsStr;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::collector::{find_system_program, is_readable};
+use super::search::{find_system_program, is_readable};
 use super::{Collector, Python, etc};
 use crate::{Error, Node, Result, Tree};
 
@@ -63,7 +62,7 @@ pub fn default_tree() -> Result<(Tree, Summary)> {
 
 impl Collector {
     /// Starts from the default set without its Python.
-    pub fn with_shell_tools() -> Result<Self> {
+    fn with_shell_tools() -> Result<Self> {
         let mut collector = Self::new(etc::skeleton()?);
         find_system_program("sh").ok_or_else(|| Error::NoProgram("sh".into()))?;
         for program in PROGRAMS.split_whitespace().filter_map(find_system_program) {
@@ -78,7 +77,7 @@ impl Collector {
             }
         }
         for path in FIXED_PATHS.map(Path::new) {
-            let program = find_system_program(path.file_name().unwrap_or(OsStr::new("sh")));
+            let program = find_system_program(path.file_name().unwrap_or_default());
             if let (None, Some(program)) = (collector.tree.get(path), program) {
                 collector.tree.insert(path, Node::symlink(program))?;
             }

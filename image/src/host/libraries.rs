@@ -54,8 +54,14 @@ impl Libraries {
 
     /// Everything that the loader maps for the ELF file at `path`.
     pub fn closure(&mut self, path: &Path, linkage: Linkage) -> Closure {
-        let mut closure =
-            Closure { found: Vec::from_iter(linkage.loader.clone()), missing: vec![] };
+        let mut closure = Closure::default();
+        match linkage.loader.clone() {
+            Some(loader) if loader.is_absolute() && read_library(&loader).is_some() => {
+                closure.found.push(loader)
+            }
+            Some(loader) => closure.missing.push(loader.into()),
+            None => {}
+        }
         let mut names = HashSet::new();
         let mut pending = VecDeque::from([(path.to_owned(), Rc::new(linkage), Vec::new())]);
         while let Some((path, linkage, inherited)) = pending.pop_front() {

@@ -4,17 +4,24 @@
 //! programs find their libraries and data where they were built to look. It becomes root's, and
 //! loses its setuid and setgid bits.
 
+mod alternatives;
 mod collector;
+mod companions;
 mod default_set;
+mod dpkg;
 mod elf;
 mod etc;
 mod libraries;
 mod loader_cache;
+mod needs;
+mod package;
+mod program;
 mod python;
+mod search;
 
 pub use collector::Collector;
 pub use default_set::{Summary, default_tree};
-pub use python::Python;
+pub use python::{Python, Wheels};
 
 /// The `PATH` under which an image's programs are found.
 pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
