@@ -10,6 +10,8 @@ const ALWAYS_COPIED_PAGES: usize = 1024;
 const MOST_COPIED_PAGES: usize = 8192;
 /// A guest's first touch of a mapped page costs about as much as copying and checking this many.
 const COPIES_PER_FAULT: usize = 10;
+/// Asking about every page would cost more than the rest of the restore.
+const SAMPLED_PAGES: usize = 32;
 
 /// Whether copying every stored page is cheaper than faulting the working set in.
 pub fn prefers_copy(reader: &Reader) -> bool {
@@ -20,11 +22,10 @@ pub fn prefers_copy(reader: &Reader) -> bool {
 /// A mapping of the flat copy, unless touching the working set would mostly wait for the disk.
 pub fn map_if_cached(reader: &Reader) -> Option<Mapping> {
     let mapping = Mapping::private(&flat::existing(reader)?, reader.manifest.pages).ok()?;
-    let resident = mapping.residency().ok()?;
-    let (mut stored, mut cached) = (0, 0);
-    for &page in reader.manifest.working_set.iter().filter(|&&p| reader.extent_of(p).is_some()) {
-        stored += 1;
-        cached += usize::from(resident[page as usize]);
-    }
-    (2 * cached >= stored).then_some(mapping)
+    let working_set = &reader.manifest.working_set;
+    let sample = working_set.iter().step_by(working_set.len().div_ceil(SAMPLED_PAGES).max(1));
+    let (cached, cold): (Vec<u32>, Vec<u32>) = sample
+        .filter(|&&page| reader.extent_of(page).is_some())
+        .partition(|&&page| mapping.is_cached(page));
+    (cached.len() >= cold.len()).then_some(mapping)
 }

@@ -99,15 +99,13 @@ impl Mapping {
         Ok(unsafe { mm::mprotect(start, len, MprotectFlags::empty()) }?)
     }
 
-    /// Whether each page of the mapped file is in the page cache.
-    pub fn residency(&self) -> io::Result<Vec<bool>> {
-        let (start, len) = self.span(0..self.pages);
-        let mut flags = vec![0_u8; self.pages as usize];
-        // SAFETY: the kernel writes one byte for each page of the range.
-        if unsafe { libc::mincore(start, len, flags.as_mut_ptr()) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
-        Ok(flags.into_iter().map(|flag| flag & 1 != 0).collect())
+    /// Whether this page of the mapped file is known to be in the page cache.
+    pub fn is_cached(&self, page: u32) -> bool {
+        let (start, len) = self.span(page..page + 1);
+        let mut flags = 0_u8;
+        // SAFETY: the kernel writes one byte for the one page.
+        let known = unsafe { libc::mincore(start, len, &raw mut flags) } == 0;
+        known && flags & 1 != 0
     }
 
     fn advise(&self, pages: Pages, advice: Advice) -> io::Result<()> {
