@@ -1,0 +1,128 @@
+//! What can go wrong. How a command itself ended is no error, but an [`Outcome`](crate::Outcome).
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// The result of this crate's operations.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure. Its message names the cause and, where there is one, the remedy.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message describes its variant and fields")]
+pub enum Error {
+    #[error("KVM is unavailable: {reason}; {remedy}")]
+    NoKvm { reason: String, remedy: &'static str },
+
+    #[error("cannot {action}: {cause}{}", remedy_for(cause))]
+    System { action: &'static str, cause: io::Error },
+
+    #[error("cannot {action} {}: {cause}{}", path.display(), remedy_for(cause))]
+    File { action: &'static str, path: PathBuf, cause: io::Error },
+
+    #[error("there is no folder for templates; set THAWBOX_HOME or HOME")]
+    NoHome,
+
+    #[error(
+        "{0:?} cannot name a template; use up to 64 letters, digits, `.`, `_` and `-`, \
+         beginning with a letter or digit"
+    )]
+    InvalidName(String),
+
+    #[error("there is no template {0:?}; see `thawbox ls`, or make it with `thawbox build {0}`")]
+    UnknownTemplate(String),
+
+    #[error("the template {name:?} is damaged: {reason}; {}", remedy_for_template(name))]
+    DamagedTemplate { name: String, reason: String },
+
+    #[error("the template {0:?} comes from a newer release; upgrade Thawbox, or build it again")]
+    NewerTemplate(String),
+
+    #[error(transparent)]
+    Image(#[from] thawbox_image::Error),
+
+    #[error(transparent)]
+    Snapshot(#[from] thawbox_snapshotter::Error),
+
+    /// A setting or a command that cannot be honoured.
+    #[error("{0}")]
+    InvalidInput(String),
+
+    #[error("{program}: {reason}; add it to a template with `thawbox build NAME --with PROGRAM`")]
+    ProgramNotFound { program: String, reason: String },
+
+    #[error("{program}: {reason}")]
+    ProgramNotRunnable { program: String, reason: String },
+
+    #[error("cannot use {path} in the sandbox: {cause}")]
+    GuestFile { path: String, cause: io::Error },
+
+    #[error("cannot write the command's output: {0}")]
+    Output(io::Error),
+
+    /// The caller's side of a copy failed.
+    #[error(transparent)]
+    Archive(io::Error),
+
+    #[error("the sandbox did not finish within {0:?}")]
+    TimedOut(Duration),
+
+    #[error("cancelled")]
+    Cancelled,
+
+    /// The guest's kernel failed or broke the protocol. A backtrace may follow, on further lines.
+    #[error("the sandbox crashed: {0}")]
+    Crashed(String),
+}
+
+impl Error {
+    /// The exit status for a command line: 127 and 126 as in a shell, 124 for a timeout, else 125.
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::ProgramNotFound { .. } => 127,
+            Self::ProgramNotRunnable { .. } => 126,
+            Self::TimedOut(_) => 124,
+            _ => 125,
+        }
+    }
+
+    pub(crate) fn system<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
+        move |cause| Self::System { action, cause: cause.into() }
+    }
+
+    pub(crate) fn file<E: Into<io::Error>>(
+        action: &'static str,
+        path: &Path,
+    ) -> impl FnOnce(E) -> Self {
+        move |cause| Self::File { action, path: path.into(), cause: cause.into() }
+    }
+
+    /// The guest did what no sound kernel does.
+    pub(crate) fn protocol(what: &str) -> Self {
+        Self::Crashed(format!("the guest {what}"))
+    }
+}
+
+fn remedy_for(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
+        Some(libc::EMFILE) => "; raise the limit on open files (`ulimit -n`)",
+        Some(libc::ENOMEM) => "; free some memory, or give the sandbox less",
+        Some(libc::ENOSPC | libc::EDQUOT) => "; free some space, or set THAWBOX_HOME elsewhere",
+        Some(libc::EACCES | libc::EROFS) => "; set THAWBOX_HOME to a folder that you can write",
+        _ => "",
+    }
+}
+
+fn remedy_for_template(name: &str) -> String {
+    match name {
+        crate::Template::DEFAULT => "run `thawbox rm default`, and the next run rebuilds it".into(),
+        _ => format!("make it again with `thawbox build {name}`"),
+    }
+}
+
+/// Text from a guest, made safe for a terminal and a one-line message.
+pub(crate) fn printable(bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(bytes);
+    text.chars().map(|letter| if letter.is_control() { ' ' } else { letter }).collect()
+}

@@ -1,0 +1,41 @@
+//! Runs untrusted programs in fresh KVM micro-VMs, restored from a snapshot.
+//!
+//! A [`Template`] is a root file system and a snapshot of the guest's kernel. A [`Sandbox`] is one
+//! VM made from it, which runs [`Command`]s and is then thrown away.
+//!
+//! ```no_run
+//! use thawbox::{Command, Outcome, Sandbox, Template};
+//!
+//! let template = Template::open("default")?;
+//! let mut sandbox = Sandbox::start(&template)?;
+//! let report = sandbox.run(Command::new("python3").args(["-c", "print(1 + 1)"]))?;
+//! assert_eq!(report.outcome, Outcome::Exited(0));
+//! assert_eq!(report.stdout, b"2\n");
+//! # Ok::<(), thawbox::Error>(())
+//! ```
+//!
+//! A guest runs only inside calls to its sandbox, on the caller's thread. No signal handler is
+//! installed: during such a call the thread blocks `SIGURG` and uses it to stop the guest.
+//!
+//! With `THAWBOX_TRACE=1`, the time of each phase and the guest kernel's log go to standard error.
+
+pub mod doctor;
+mod error;
+mod kernel;
+mod link;
+mod sandbox;
+mod template;
+#[cfg(test)]
+mod tests;
+mod trace;
+mod vm;
+
+pub use abi::archive::{Entry, Kind as EntryKind};
+pub use abi::message::TerminalSize;
+pub use error::{Error, Result};
+pub use sandbox::{
+    ArchiveWriter, Command, Handle, Input, InputWriter, Killed, Options, Outcome, Output, Report,
+    Restore, RestoreMode, Sandbox, Stdio, Transfer, UnknownRestoreMode,
+};
+pub use template::{Info, Progress, Settings, Store, Template};
+pub use thawbox_image as image;

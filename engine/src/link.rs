@@ -1,0 +1,65 @@
+//! The one interface through which a sandbox drives its VM.
+//!
+//! Only packets and plain data cross it, so the VM can as well be in another process.
+
+use std::collections::VecDeque;
+use std::os::fd::BorrowedFd;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use abi::packet::Kind;
+
+use crate::{Restore, Result};
+
+/// One packet of the channel.
+#[derive(Debug)]
+pub struct Packet {
+    pub kind: Kind,
+    pub id: u32,
+    pub payload: Vec<u8>,
+}
+
+/// What, besides the guest, ends an [`exchange`](Link::exchange).
+#[derive(Clone, Copy, Default)]
+pub struct Wait<'a> {
+    pub until: Option<Instant>,
+    /// Descriptors that the caller is waiting to write to.
+    pub writable: &'a [BorrowedFd<'a>],
+}
+
+/// An idle guest, as plain data.
+pub struct Frozen {
+    pub memory: Vec<u8>,
+    pub state: Vec<u8>,
+}
+
+/// A VM. Dropping it gives everything back.
+pub trait Link: Send {
+    /// Queues a packet for the guest.
+    fn send(&mut self, packet: Packet);
+
+    /// The bytes queued that the guest has had no room for.
+    fn backlog(&self) -> usize;
+
+    /// Runs the guest until it has sent packets, the backlog has cleared, the waker is used or
+    /// `wait` is over. It may return sooner. After an error the guest never runs again.
+    fn exchange(&mut self, wait: Wait, received: &mut VecDeque<Packet>) -> Result<()>;
+
+    /// Ends the current or the next exchange, from any thread.
+    fn waker(&self) -> Waker;
+
+    /// The host's CPU time spent on the guest so far.
+    fn cpu_time(&self) -> Duration;
+
+    /// The most RAM that the guest can have had in use, in bytes.
+    fn memory_extent(&self) -> u64;
+
+    /// How the guest's memory was restored.
+    fn restore(&self) -> Restore;
+
+    /// The guest's state, if it is idle.
+    fn freeze(&mut self) -> Result<Option<Frozen>>;
+
+    /// The snapshot's pages used so far, if the VM was started to record them.
+    fn working_set(&self) -> Vec<u32>;
+}

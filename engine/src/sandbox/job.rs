@@ -1,0 +1,236 @@
+//! One command, from its request to its report.
+
+use std::time::{Duration, Instant};
+
+use abi::message::{Notice, Request, Status};
+
+use super::handle::Wishes;
+use super::output::Sink;
+use super::stream::{Inbound, Outbound};
+use super::wire::{Event, Wire};
+use super::{Command, Handle, Input, Killed, Outcome, Output, Report, Stdio};
+use crate::error::printable;
+use crate::link::Wait;
+use crate::{Error, Result, Settings};
+
+/// How long a guest gets to hand over the last output of a command that has been killed.
+const GRACE: Duration = Duration::from_millis(50);
+
+/// The least time between two looks at the CPU time, so that an idle guest near its limit is cheap.
+const CPU_CHECK: Duration = Duration::from_millis(10);
+
+/// The most notices of each kind that are kept.
+const MAX_NOTICES: usize = 64;
+
+const STDOUT: usize = 0;
+const STDERR: usize = 1;
+const TRACE: usize = 2;
+
+pub struct Job<'a, 'io> {
+    wire: &'a mut Wire,
+    handle: &'a Handle,
+    command: &'a Command,
+    id: u32,
+    input: Input<'io>,
+    stdin: Outbound,
+    sinks: [Sink<'io>; 3],
+    /// How much output has counted towards the cap.
+    output_len: u64,
+    started: Instant,
+    cpu_before: Duration,
+    has_spawned: bool,
+    status: Option<Status>,
+    /// Why the host has killed it, and when its grace is over.
+    killed: Option<(Outcome, Instant)>,
+    report: Report,
+}
+
+impl<'a, 'io> Job<'a, 'io> {
+    pub fn spawn(
+        wire: &'a mut Wire,
+        handle: &'a Handle,
+        settings: &Settings,
+        command: &'a Command,
+        Stdio { stdin: input, stdout, stderr, trace }: Stdio<'io>,
+    ) -> Result<Self> {
+        let started = Instant::now();
+        let is_traced = trace.is_some();
+        let stdin = Outbound::new(wire);
+        let mut sinks = [stdout, stderr, trace.unwrap_or(Output::Discard)]
+            .map(|output| Sink::new(Inbound::new(wire), output));
+        if !is_traced {
+            sinks[TRACE].stream.ended();
+        }
+        let streams = [stdin.id, sinks[STDOUT].stream.id, sinks[STDERR].stream.id];
+        let trace = is_traced.then_some(sinks[TRACE].stream.id);
+        let id = wire.request(&Request::Spawn(command.to_spawn(settings, streams, trace)?))?;
+        let report = Report {
+            outcome: Outcome::Crashed,
+            stdout: Vec::new(),
+            stderr: Vec::new(),
+            truncated: false,
+            wall_time: Duration::ZERO,
+            cpu_time: Duration::ZERO,
+            peak_memory: u64::MAX,
+            out_of_memory: Vec::new(),
+            unknown_syscalls: Vec::new(),
+            crash: None,
+        };
+        Ok(Self {
+            cpu_before: wire.link.cpu_time(),
+            wire,
+            handle,
+            command,
+            id,
+            input,
+            stdin,
+            sinks,
+            output_len: 0,
+            started,
+            has_spawned: false,
+            status: None,
+            killed: None,
+            report,
+        })
+    }
+
+    pub fn finish(mut self) -> Result<Report> {
+        let outcome = self.supervise();
+        if self.status.is_none() && self.killed.is_none() && self.has_spawned {
+            self.signal(libc::SIGKILL as u8)?;
+        }
+        self.stdin.end(self.wire);
+        self.sinks.iter_mut().for_each(|sink| sink.stream.close(self.wire));
+        match outcome {
+            Ok(outcome) => self.report.outcome = outcome,
+            Err(Error::Crashed(reason)) => self.report.crash = Some(reason),
+            Err(error) => return Err(error),
+        }
+        let truncated = self.report.truncated || self.is_stalled();
+        let cpu_time = self.cpu_time();
+        let [stdout, mut stderr, trace] = self.sinks.map(|sink| sink.captured);
+        stderr.extend(trace);
+        Ok(Report {
+            stdout,
+            stderr,
+            truncated,
+            wall_time: self.started.elapsed(),
+            cpu_time,
+            peak_memory: self.report.peak_memory.min(self.wire.link.memory_extent()),
+            ..self.report
+        })
+    }
+
+    fn supervise(&mut self) -> Result<Outcome> {
+        loop {
+            while let Some((id, event)) = self.wire.event()? {
+                self.on_event(id, event)?;
+            }
+            self.sinks.iter_mut().try_for_each(|sink| sink.flush(self.wire))?;
+            let now = Instant::now();
+            let status = self.status.filter(|_| !self.is_stalled());
+            match (self.killed, status) {
+                (Some((why, grace)), _) if status.is_some() || grace <= now => return Ok(why),
+                (_, Some(Status::Code(code))) => return Ok(Outcome::Exited(code)),
+                (_, Some(Status::Signal(signal))) => return Ok(Outcome::Signaled(signal)),
+                (_, Some(Status::OutOfMemory)) => return Ok(Outcome::OutOfMemory),
+                (_, None) => {}
+            }
+            let until = self.enforce(now)?;
+            self.input.pump(&mut self.stdin, self.wire);
+            let writable: Vec<_> = self.sinks.iter().filter_map(Sink::stalled).collect();
+            self.wire.wait(Wait { until, writable: &writable })?;
+        }
+    }
+
+    /// Acts on the limits and the handle, and returns when they need another look.
+    fn enforce(&mut self, now: Instant) -> Result<Option<Instant>> {
+        let wishes = if self.has_spawned { self.handle.take_wishes() } else { Wishes::default() };
+        // With only its reader to wait for, a signal can have no effect but to end the wait.
+        let is_cancelled =
+            self.handle.take_cancel() || self.status.is_some() && !wishes.signals.is_empty();
+        wishes.signals.into_iter().try_for_each(|signal| self.signal(signal))?;
+        if let Some(size) = wishes.size {
+            self.wire.request(&Request::Resize { job: self.id, size })?;
+        }
+
+        let deadline = self.command.timeout.and_then(|limit| self.started.checked_add(limit));
+        let cpu_left = self.command.cpu_time.map(|limit| limit.saturating_sub(self.cpu_time()));
+        let reasons = [
+            (is_cancelled, Outcome::Cancelled),
+            (deadline.is_some_and(|deadline| deadline <= now), Outcome::Timeout),
+            (cpu_left == Some(Duration::ZERO), Outcome::CpuTimeout),
+        ];
+        if self.killed.is_none()
+            && let Some((_, why)) = reasons.into_iter().find(|(applies, _)| *applies)
+        {
+            self.killed = Some((why, now + GRACE));
+            self.signal(libc::SIGKILL as u8)?;
+        }
+        // One vCPU cannot use CPU time faster than the wall clock runs.
+        let cpu_check = cpu_left.and_then(|left| now.checked_add(left.max(CPU_CHECK)));
+        Ok(self.killed.map(|(_, grace)| grace).or(deadline.into_iter().chain(cpu_check).min()))
+    }
+
+    fn on_event(&mut self, id: u32, event: Event) -> Result<()> {
+        let sink = self.sinks.iter().position(|sink| sink.stream.is(id));
+        match (event, sink) {
+            (Event::Data(bytes), Some(sink)) => self.on_output(sink, &bytes)?,
+            (Event::End, Some(sink)) => self.sinks[sink].stream.ended(),
+            (Event::Credit(len), _) if id == self.stdin.id => self.stdin.grant(len),
+            (Event::Reset, _) if id == self.stdin.id => self.stdin.reset(),
+            (Event::Reply(reply), _) if id == self.id => {
+                reply.map_err(|failure| self.command.explain(failure))?;
+                self.has_spawned = true;
+            }
+            (Event::Notice(notice), _) => self.on_notice(id, notice),
+            // It is about something that is over.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn on_output(&mut self, index: usize, bytes: &[u8]) -> Result<()> {
+        let sink = &mut self.sinks[index];
+        sink.stream.accept(bytes.len())?;
+        let default_cap = sink.is_capturing().then_some(Command::DEFAULT_MAX_CAPTURED);
+        let counts = sink.is_capturing() || index != TRACE && !sink.is_discarding();
+        let mut kept = bytes.len();
+        if let Some(cap) = self.command.max_output.or(default_cap).filter(|_| counts) {
+            kept = (kept as u64).min(cap - self.output_len) as usize;
+            self.output_len += kept as u64;
+            self.report.truncated |= kept < bytes.len();
+        }
+        sink.stream.release(self.wire, bytes.len() - kept);
+        sink.write(&bytes[..kept], self.wire)
+    }
+
+    fn on_notice(&mut self, id: u32, notice: Notice) {
+        let Report { out_of_memory, unknown_syscalls, .. } = &mut self.report;
+        match notice {
+            Notice::Exited { status, peak_memory } if id == self.id => {
+                self.status = Some(status);
+                self.report.peak_memory = peak_memory;
+            }
+            Notice::OutOfMemory { name, pid } if out_of_memory.len() < MAX_NOTICES => {
+                out_of_memory.push(Killed { name: printable(&name[..name.len().min(255)]), pid });
+            }
+            Notice::UnknownSyscall { number } if unknown_syscalls.len() < MAX_NOTICES => {
+                unknown_syscalls.push(number);
+            }
+            _ => {}
+        }
+    }
+
+    fn signal(&mut self, signal: u8) -> Result<()> {
+        self.wire.request(&Request::Signal { job: self.id, signal }).map(drop)
+    }
+
+    fn is_stalled(&self) -> bool {
+        self.sinks.iter().any(|sink| sink.stalled().is_some())
+    }
+
+    fn cpu_time(&self) -> Duration {
+        self.wire.link.cpu_time() - self.cpu_before
+    }
+}

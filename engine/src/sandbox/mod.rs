@@ -1,0 +1,204 @@
+//! A running guest, as its user sees it.
+
+mod command;
+mod handle;
+mod input;
+mod job;
+mod options;
+mod output;
+mod report;
+mod stream;
+mod transfer;
+mod wire;
+
+use std::fmt;
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use abi::message::Request;
+
+pub use self::command::Command;
+pub use self::handle::Handle;
+pub use self::input::{Input, InputWriter};
+use self::job::Job;
+pub use self::options::{Options, RestoreMode, UnknownRestoreMode};
+pub use self::output::{Output, Stdio};
+pub use self::report::{Killed, Outcome, Report, Restore};
+use self::transfer::Copy;
+pub use self::transfer::{ArchiveWriter, Transfer};
+use self::wire::{Event, Wire};
+use crate::link::{Frozen, Link, Wait};
+use crate::{Entry, Error, Result, Settings, Template, trace};
+
+/// One fresh VM. Its commands share its files and background processes, which run only during a
+/// call to it. Dropping it destroys all of that.
+pub struct Sandbox {
+    wire: Wire,
+    handle: Handle,
+    template: String,
+    settings: Settings,
+    start_time: Duration,
+    /// Why the guest must not run again.
+    crash: Option<String>,
+}
+
+impl Sandbox {
+    /// Starts a sandbox with the template's defaults.
+    pub fn start(template: &Template) -> Result<Self> {
+        Self::start_with(template, Options::default())
+    }
+
+    /// Starts a sandbox.
+    pub fn start_with(template: &Template, options: Options) -> Result<Self> {
+        let started = Instant::now();
+        let memory = options.memory.unwrap_or(template.settings().memory);
+        let vm = trace::phase("start", || template.start_vm(options.restore, memory))?;
+        let sandbox = Self::around(vm, template.name(), template.settings());
+        Ok(Self { start_time: started.elapsed(), ..sandbox })
+    }
+
+    pub(crate) fn around(link: impl Link + 'static, template: &str, settings: &Settings) -> Self {
+        Self {
+            handle: Handle::new(link.waker()),
+            wire: Wire::new(Box::new(link)),
+            template: template.into(),
+            settings: settings.clone(),
+            start_time: Duration::ZERO,
+            crash: None,
+        }
+    }
+
+    /// Runs a command with no input, and captures its output.
+    pub fn run(&mut self, command: &Command) -> Result<Report> {
+        self.run_with(command, Stdio::default())
+    }
+
+    /// Runs a command until it ends, whatever it leaves in the background.
+    ///
+    /// ```no_run
+    /// use std::os::fd::AsFd;
+    /// # use thawbox::{Command, Input, Output, Sandbox, Stdio, Template};
+    /// # let mut sandbox = Sandbox::start(&Template::open("default")?)?;
+    ///
+    /// let stdout = std::io::stdout();
+    /// let stdio = Stdio::default().stdin(Input::bytes(b"b\na\n")).stdout(Output::Fd(stdout.as_fd()));
+    /// let report = sandbox.run_with(&Command::new("sort"), stdio)?;
+    /// std::process::exit(report.outcome.exit_code().into());
+    /// # Ok::<(), thawbox::Error>(())
+    /// ```
+    pub fn run_with(&mut self, command: &Command, stdio: Stdio) -> Result<Report> {
+        let report = self.operate("run", |wire, handle, settings| {
+            Job::spawn(wire, handle, settings, command, stdio)?.finish()
+        })?;
+        self.crash.clone_from(&report.crash);
+        Ok(report)
+    }
+
+    /// Copies in the entries that `fill` appends, with their root at `path`. A relative path starts
+    /// at the template's working directory. After a failure, a part may have been copied.
+    ///
+    /// ```no_run
+    /// # use thawbox::{Entry, EntryKind, Sandbox, Template, Transfer};
+    /// # let mut sandbox = Sandbox::start(&Template::open("default")?)?;
+    /// let kind = EntryKind::File { size: 3 };
+    /// let file = Entry { path: vec![], kind, mode: 0o644, uid: 0, gid: 0, modified: 0 };
+    /// sandbox.import("hi.txt", Transfer::default(), |archive| archive.append(&file, &b"hi\n"[..]))?;
+    /// # Ok::<(), thawbox::Error>(())
+    /// ```
+    pub fn import(
+        &mut self,
+        path: impl AsRef<Path>,
+        options: Transfer,
+        fill: impl FnOnce(&mut ArchiveWriter) -> io::Result<()>,
+    ) -> Result<()> {
+        self.operate("import", |wire, handle, settings| {
+            let path = command::resolve(settings, Some(path.as_ref()))?;
+            Copy::new(wire, handle, options).import(path, fill)
+        })
+    }
+
+    /// Calls `visit` with the file or folder at `path`, and then with all that it holds. A file
+    /// comes with its content. This also works after a command was killed.
+    ///
+    /// No path is absolute or has `..` in it. All else is the guest's word: the entries' number,
+    /// order and sizes, and links that point anywhere.
+    pub fn export(
+        &mut self,
+        path: impl AsRef<Path>,
+        options: Transfer,
+        visit: impl FnMut(&Entry, &mut dyn Read) -> io::Result<()>,
+    ) -> Result<()> {
+        self.operate("export", |wire, handle, settings| {
+            let path = command::resolve(settings, Some(path.as_ref()))?;
+            Copy::new(wire, handle, options).export(path, visit)
+        })
+    }
+
+    /// A handle by which other threads can act on this sandbox's commands.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// How its memory was restored, with the counts so far.
+    pub fn restore(&self) -> Restore {
+        self.wire.link.restore()
+    }
+
+    /// How long it took to start. Pages that are restored on demand count towards its commands.
+    pub fn start_time(&self) -> Duration {
+        self.start_time
+    }
+
+    /// Destroys the sandbox, as dropping it does, and says how long that took.
+    pub fn teardown(self) -> Duration {
+        let started = Instant::now();
+        trace::phase("teardown", || drop(self));
+        started.elapsed()
+    }
+
+    /// Has the guest close its streams and go idle, and saves it.
+    pub(crate) fn freeze(mut self, patience: Duration) -> Result<Frozen> {
+        let (started, wire) = (Instant::now(), &mut self.wire);
+        let request = wire.request(&Request::Quiesce)?;
+        let mut has_replied = false;
+        while started.elapsed() < patience {
+            wire.wait(Wait {
+                until: Some(Instant::now() + Duration::from_millis(1)),
+                writable: &[],
+            })?;
+            while let Some(event) = wire.event()? {
+                has_replied |= matches!(event, (id, Event::Reply(Ok(()))) if id == request);
+            }
+            if has_replied && let Some(frozen) = wire.link.freeze()? {
+                return Ok(frozen);
+            }
+        }
+        Err(Error::TimedOut(patience))
+    }
+
+    pub(crate) fn working_set(&self) -> Vec<u32> {
+        self.wire.link.working_set()
+    }
+
+    fn operate<T>(
+        &mut self,
+        name: &str,
+        operation: impl FnOnce(&mut Wire, &Handle, &Settings) -> Result<T>,
+    ) -> Result<T> {
+        if let Some(reason) = &self.crash {
+            return Err(Error::Crashed(reason.clone()));
+        }
+        let result = trace::phase(name, || operation(&mut self.wire, &self.handle, &self.settings));
+        if let Err(Error::Crashed(reason)) = &result {
+            self.crash = Some(reason.clone());
+        }
+        result.map_err(|error| crate::template::blame(&self.template, error))
+    }
+}
+
+impl fmt::Debug for Sandbox {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sandbox").field("template", &self.template).finish_non_exhaustive()
+    }
+}

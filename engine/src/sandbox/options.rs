@@ -1,0 +1,99 @@
+//! How a sandbox is started.
+
+use std::fmt;
+use std::str::FromStr;
+
+use thawbox_snapshotter::Mode;
+
+/// Choices for [`Sandbox::start_with`](crate::Sandbox::start_with).
+///
+/// ```
+/// use thawbox::{Options, RestoreMode};
+///
+/// let options = Options::default().memory(128 << 20).restore(RestoreMode::Prefetch);
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    pub(super) memory: Option<u64>,
+    pub(super) restore: RestoreMode,
+}
+
+impl Options {
+    /// Limits RAM, files written included, to this many bytes, rounded down to 2 MiB. The default
+    /// is the template's. Only what the guest uses costs anything.
+    #[must_use]
+    pub fn memory(self, bytes: u64) -> Self {
+        Self { memory: Some(bytes), ..self }
+    }
+
+    /// Chooses how memory is restored.
+    #[must_use]
+    pub fn restore(self, restore: RestoreMode) -> Self {
+        Self { restore, ..self }
+    }
+}
+
+/// How a guest's memory comes to be. Only `Auto` falls back: any other mode runs or fails.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RestoreMode {
+    /// The quickest way for this snapshot that the host allows.
+    #[default]
+    Auto,
+    /// Boots the kernel, and uses no snapshot.
+    Boot,
+    /// Copies the whole snapshot.
+    Eager,
+    /// Maps a flat copy of the snapshot.
+    Mmap,
+    /// Serves each page on demand, through userfaultfd.
+    Uffd,
+    /// Reads the working set through io_uring, and serves the rest as `Uffd` does.
+    Prefetch,
+}
+
+impl RestoreMode {
+    /// Every mode.
+    pub const ALL: &[Self] =
+        &[Self::Auto, Self::Boot, Self::Eager, Self::Mmap, Self::Uffd, Self::Prefetch];
+
+    /// The name that [`Display`](fmt::Display) and [`FromStr`] use.
+    pub fn name(self) -> &'static str {
+        self.to_snapshotter().map_or("boot", Mode::name)
+    }
+
+    pub(crate) fn to_snapshotter(self) -> Option<Mode> {
+        match self {
+            Self::Auto => Some(Mode::Auto),
+            Self::Boot => None,
+            Self::Eager => Some(Mode::Eager),
+            Self::Mmap => Some(Mode::Mmap),
+            Self::Uffd => Some(Mode::Uffd),
+            Self::Prefetch => Some(Mode::Prefetch),
+        }
+    }
+
+    pub(crate) fn from_snapshotter(mode: Option<Mode>) -> Self {
+        Self::ALL.iter().copied().find(|ours| ours.to_snapshotter() == mode).unwrap_or_default()
+    }
+}
+
+impl fmt::Display for RestoreMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A name that is not a [`RestoreMode`].
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("unknown restore mode {0:?}; use auto, boot, eager, mmap, uffd or prefetch")]
+pub struct UnknownRestoreMode(String);
+
+impl FromStr for RestoreMode {
+    type Err = UnknownRestoreMode;
+
+    fn from_str(name: &str) -> Result<Self, UnknownRestoreMode> {
+        let known = Self::ALL.iter().copied().find(|mode| mode.name() == name);
+        known.ok_or_else(|| UnknownRestoreMode(name.into()))
+    }
+}

@@ -1,0 +1,197 @@
+//! Where a command's output goes.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::io::{self, IoSlice, IsTerminal, Write};
+use std::os::fd::BorrowedFd;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::FileType;
+use rustix::io::{Errno, ReadWriteFlags};
+
+use super::Input;
+use super::stream::Inbound;
+use super::wire::Wire;
+use crate::{Error, Result};
+
+/// Where one stream of output goes. A reader that is slow makes the guest's writer wait, and one
+/// that has gone gives it `SIGPIPE`.
+#[derive(Default)]
+#[non_exhaustive]
+pub enum Output<'a> {
+    /// Into the [`Report`](crate::Report).
+    #[default]
+    Capture,
+    /// Nowhere.
+    Discard,
+    /// To a descriptor, as it comes. Limits are kept even if nothing reads from it.
+    Fd(BorrowedFd<'a>),
+    /// To a writer, as it comes. While it blocks, the guest stands still and no limit can end it.
+    Writer(&'a mut dyn Write),
+}
+
+impl fmt::Debug for Output<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Capture => f.write_str("Capture"),
+            Self::Discard => f.write_str("Discard"),
+            Self::Fd(fd) => f.debug_tuple("Fd").field(fd).finish(),
+            Self::Writer(_) => f.write_str("Writer(..)"),
+        }
+    }
+}
+
+/// A command's streams. By default its input is empty and its output is captured.
+#[derive(Debug, Default)]
+pub struct Stdio<'a> {
+    pub(super) stdin: Input<'a>,
+    pub(super) stdout: Output<'a>,
+    pub(super) stderr: Output<'a>,
+    pub(super) trace: Option<Output<'a>>,
+}
+
+impl<'a> Stdio<'a> {
+    /// Sets standard input.
+    #[must_use]
+    pub fn stdin(self, stdin: Input<'a>) -> Self {
+        Self { stdin, ..self }
+    }
+
+    /// Sets standard output.
+    #[must_use]
+    pub fn stdout(self, stdout: Output<'a>) -> Self {
+        Self { stdout, ..self }
+    }
+
+    /// Sets standard error.
+    #[must_use]
+    pub fn stderr(self, stderr: Output<'a>) -> Self {
+        Self { stderr, ..self }
+    }
+
+    /// Asks for a line of text for each system call. If captured, it follows standard error.
+    #[must_use]
+    pub fn trace(self, trace: Output<'a>) -> Self {
+        Self { trace: Some(trace), ..self }
+    }
+}
+
+/// An [`Output`] in use.
+pub(super) struct Sink<'a> {
+    pub stream: Inbound,
+    output: Output<'a>,
+    pub captured: Vec<u8>,
+    /// What a descriptor has not taken yet. The stream's credit bounds it.
+    waiting: VecDeque<u8>,
+    style: Option<Style>,
+}
+
+/// How to write to a descriptor without blocking. Its flags are shared with other processes, so
+/// it cannot simply be made non-blocking.
+#[derive(Clone, Copy)]
+enum Style {
+    /// A file never waits for a reader.
+    Plain,
+    NoWait,
+    /// Once it polls as writable, it takes this many bytes.
+    Polled(usize),
+}
+
+impl<'a> Sink<'a> {
+    pub fn new(stream: Inbound, output: Output<'a>) -> Self {
+        Self { stream, output, captured: Vec::new(), waiting: VecDeque::new(), style: None }
+    }
+
+    pub fn is_capturing(&self) -> bool {
+        matches!(self.output, Output::Capture)
+    }
+
+    pub fn is_discarding(&self) -> bool {
+        matches!(self.output, Output::Discard)
+    }
+
+    /// The descriptor that this is waiting for.
+    pub fn stalled(&self) -> Option<BorrowedFd<'a>> {
+        match self.output {
+            Output::Fd(fd) if !self.waiting.is_empty() => Some(fd),
+            _ => None,
+        }
+    }
+
+    pub fn write(&mut self, bytes: &[u8], wire: &mut Wire) -> Result<()> {
+        match &mut self.output {
+            Output::Capture => self.captured.extend(bytes),
+            Output::Discard => {}
+            Output::Fd(_) => {
+                self.waiting.extend(bytes);
+                return self.flush(wire);
+            }
+            Output::Writer(writer) => {
+                if let Err(cause) = writer.write_all(bytes).and_then(|()| writer.flush()) {
+                    return self.fail(cause, wire);
+                }
+            }
+        }
+        self.stream.release(wire, bytes.len());
+        Ok(())
+    }
+
+    /// Writes as much as the descriptor takes at once.
+    pub fn flush(&mut self, wire: &mut Wire) -> Result<()> {
+        while let Some(fd) = self.stalled() {
+            let style = self.style.get_or_insert_with(|| Style::of(fd));
+            match style.write(fd, self.waiting.as_slices().0) {
+                Ok(0) | Err(Errno::AGAIN) => break,
+                Ok(len) => {
+                    self.waiting.drain(..len);
+                    self.stream.release(wire, len);
+                }
+                Err(Errno::INTR) => {}
+                Err(cause) => return self.fail(cause.into(), wire),
+            }
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, cause: io::Error, wire: &mut Wire) -> Result<()> {
+        self.waiting.clear();
+        self.stream.close(wire);
+        match cause.kind() {
+            io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => Ok(()),
+            _ => Err(Error::Output(cause)),
+        }
+    }
+}
+
+impl Style {
+    fn of(fd: BorrowedFd) -> Self {
+        match rustix::fs::fstat(fd).map(|status| FileType::from_raw_mode(status.st_mode)) {
+            Ok(FileType::Fifo | FileType::Socket) => Self::NoWait,
+            _ if fd.is_terminal() => Self::Polled(256),
+            _ => Self::Plain,
+        }
+    }
+
+    fn write(&mut self, fd: BorrowedFd, bytes: &[u8]) -> Result<usize, Errno> {
+        match *self {
+            Self::Plain => rustix::io::write(fd, bytes),
+            Self::NoWait => {
+                let (slices, here) = ([IoSlice::new(bytes)], u64::MAX);
+                match rustix::io::pwritev2(fd, &slices, here, ReadWriteFlags::NOWAIT) {
+                    Err(Errno::OPNOTSUPP | Errno::NOSYS) => {
+                        *self = Self::Polled(libc::PIPE_BUF);
+                        self.write(fd, bytes)
+                    }
+                    result => result,
+                }
+            }
+            Self::Polled(most) => {
+                let mut watched = [PollFd::from_borrowed_fd(fd, PollFlags::OUT)];
+                match rustix::event::poll(&mut watched, Some(&Timespec::default()))? {
+                    0 => Err(Errno::AGAIN),
+                    _ => rustix::io::write(fd, &bytes[..bytes.len().min(most)]),
+                }
+            }
+        }
+    }
+}

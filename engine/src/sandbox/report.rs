@@ -1,0 +1,89 @@
+//! What a command did.
+
+use std::time::Duration;
+
+use crate::RestoreMode;
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It exited with this code.
+    Exited(u8),
+    /// This signal ended it.
+    Signaled(u8),
+    /// It was killed at its [`timeout`](crate::Command::timeout).
+    Timeout,
+    /// It was killed at its limit on [CPU time](crate::Command::cpu_time).
+    CpuTimeout,
+    /// It was killed because the sandbox's memory ran out.
+    OutOfMemory,
+    /// It was killed by [`Handle::cancel`](crate::Handle::cancel).
+    Cancelled,
+    /// The guest's kernel failed, and the sandbox can do no more. See [`Report::crash`].
+    Crashed,
+}
+
+impl Outcome {
+    /// The exit status for a command line: the command's own, 128 plus a signal's number, 124 for
+    /// a time limit, and 125 for a crash.
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Exited(code) => code,
+            Self::Signaled(signal) => 128_u8.saturating_add(signal),
+            Self::OutOfMemory | Self::Cancelled => 128 + libc::SIGKILL as u8,
+            Self::Timeout | Self::CpuTimeout => 124,
+            Self::Crashed => 125,
+        }
+    }
+}
+
+/// The result of [`Sandbox::run`](crate::Sandbox::run).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// How the command ended.
+    pub outcome: Outcome,
+    /// Its standard output, if that was captured.
+    pub stdout: Vec<u8>,
+    /// Its standard error, if that was captured.
+    pub stderr: Vec<u8>,
+    /// Output was dropped: it passed [`max_output`](crate::Command::max_output), or its reader had
+    /// not taken it when the command was killed.
+    pub truncated: bool,
+    /// The time from the call until its return.
+    pub wall_time: Duration,
+    /// The host's CPU time that the guest used meanwhile, its kernel and all processes included.
+    pub cpu_time: Duration,
+    /// The most RAM in use since the sandbox started, in bytes. The guest reports it, and the host
+    /// bounds it.
+    pub peak_memory: u64,
+    /// The first processes that were killed for want of memory.
+    pub out_of_memory: Vec<Killed>,
+    /// The numbers of the first system calls met that the guest's kernel lacks.
+    pub unknown_syscalls: Vec<u32>,
+    /// Why the guest crashed: one line, and then perhaps a backtrace.
+    pub crash: Option<String>,
+}
+
+/// A process that the guest's kernel killed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Killed {
+    /// Its name, made printable.
+    pub name: String,
+    /// Its process id in the guest.
+    pub pid: u32,
+}
+
+/// How a sandbox's memory was restored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Restore {
+    /// The mode that really ran, never [`RestoreMode::Auto`].
+    pub mode: RestoreMode,
+    /// The faults served through userfaultfd so far.
+    pub faults: u64,
+    /// The pages of the working set that were mapped ahead.
+    pub pages_prefetched: u64,
+}

@@ -1,0 +1,93 @@
+//! Turns requests into packets, and the guest's packets into checked events.
+
+use std::collections::VecDeque;
+
+use abi::message::{self, MAX_REPLY, MAX_REQUEST, Notice, Reply, Request};
+use abi::packet::{Kind, MAX_PAYLOAD};
+
+use crate::link::{Link, Packet, Wait};
+use crate::{Error, Result};
+
+/// What the guest has said about a stream or a request.
+pub enum Event {
+    Data(Vec<u8>),
+    Credit(u32),
+    End,
+    Reset,
+    Reply(Reply),
+    Notice(Notice),
+}
+
+/// A conversation with one guest.
+pub struct Wire {
+    pub link: Box<dyn Link>,
+    received: VecDeque<Packet>,
+    /// The first parts of a long message.
+    partial: Vec<u8>,
+    last_id: u32,
+}
+
+impl Wire {
+    pub fn new(link: Box<dyn Link>) -> Self {
+        Self { link, received: VecDeque::new(), partial: Vec::new(), last_id: 0 }
+    }
+
+    /// A number for a stream or a request, so that what comes late for an old one is not mistaken.
+    pub fn new_id(&mut self) -> u32 {
+        self.last_id = self.last_id.checked_add(1).unwrap_or(1);
+        self.last_id
+    }
+
+    pub fn send(&mut self, kind: Kind, id: u32, payload: &[u8]) {
+        self.link.send(Packet { kind, id, payload: payload.into() });
+    }
+
+    /// Sends a request, and returns the number that its reply will have.
+    pub fn request(&mut self, request: &Request) -> Result<u32> {
+        let bytes = message::encode(request);
+        if bytes.len() > MAX_REQUEST {
+            return Err(Error::InvalidInput(format!(
+                "the arguments and environment exceed {} MiB; \
+                 pass long text through standard input or a file",
+                MAX_REQUEST >> 20
+            )));
+        }
+        let id = self.new_id();
+        let mut parts = bytes.chunks(MAX_PAYLOAD).peekable();
+        while let Some(part) = parts.next() {
+            self.send(if parts.peek().is_some() { Kind::Part } else { Kind::Request }, id, part);
+        }
+        Ok(id)
+    }
+
+    /// Runs the guest for a while, unless there are events still to be taken.
+    pub fn wait(&mut self, wait: Wait) -> Result<()> {
+        if self.received.is_empty() { self.link.exchange(wait, &mut self.received) } else { Ok(()) }
+    }
+
+    /// The next event that has arrived, with the number of its stream or request.
+    pub fn event(&mut self) -> Result<Option<(u32, Event)>> {
+        let malformed = || Error::protocol("sent a malformed message");
+        while let Some(Packet { kind, id, payload }) = self.received.pop_front() {
+            if matches!(kind, Kind::Part | Kind::Reply | Kind::Notice) {
+                if self.partial.len() + payload.len() > MAX_REPLY {
+                    return Err(Error::protocol("sent a message that is too long"));
+                }
+                self.partial.extend(&payload);
+            }
+            let mut whole = || std::mem::take(&mut self.partial);
+            let event = match kind {
+                Kind::Part => continue,
+                Kind::Data => Some(Event::Data(payload)),
+                Kind::Credit => payload.try_into().ok().map(u32::from_le_bytes).map(Event::Credit),
+                Kind::End => Some(Event::End),
+                Kind::Reset => Some(Event::Reset),
+                Kind::Reply => message::decode(&whole()).map(Event::Reply),
+                Kind::Notice => message::decode(&whole()).map(Event::Notice),
+                Kind::Request => None,
+            };
+            return Ok(Some((id, event.ok_or_else(malformed)?)));
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,130 @@
+//! The small file that describes a template.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{ErrorKind, Read, Write};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+const FILE_NAME: &str = "manifest.json";
+const VERSION: u32 = 1;
+const MAX_SIZE: u64 = 1 << 20;
+
+/// What a template's sandboxes have unless they are told otherwise.
+///
+/// ```
+/// let mut settings = thawbox::Settings::default();
+/// settings.env.insert("TZ".into(), "UTC".into());
+/// settings.memory = 256 << 20;
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The environment. It starts with `PATH`, `HOME` and `LANG`.
+    pub env: BTreeMap<String, String>,
+    /// The working directory: `/sandbox`.
+    pub workdir: String,
+    /// The limit on RAM, in bytes: 1 GiB.
+    pub memory: u64,
+    /// The user: root.
+    pub uid: u32,
+    /// The group: root.
+    pub gid: u32,
+    /// The command for a front end to run when it is given none: empty.
+    pub command: Vec<String>,
+    /// A line about what the template holds: empty.
+    pub description: String,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+        let env = [("PATH", path), ("HOME", "/root"), ("LANG", "C.UTF-8")];
+        Self {
+            env: env.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            workdir: "/sandbox".into(),
+            memory: 1 << 30,
+            uid: 0,
+            gid: 0,
+            command: Vec::new(),
+            description: String::new(),
+        }
+    }
+}
+
+/// What is known of a stored template without opening it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Info {
+    /// Its defaults.
+    pub settings: Settings,
+    /// The size of its image, in bytes.
+    pub image_size: u64,
+    /// When it was built.
+    pub created: SystemTime,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    version: u32,
+    /// Differs for every build, and is part of the other files' names. So a reader that races with
+    /// a replacement finds a file missing, and never mixes two builds.
+    pub build: u64,
+    pub image_size: u64,
+    pub settings: Settings,
+}
+
+impl Manifest {
+    pub fn new(settings: Settings) -> Self {
+        let build = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        Self { version: VERSION, build, image_size: 0, settings }
+    }
+
+    pub fn image_name(&self) -> String {
+        format!("image-{:016x}.erofs", self.build)
+    }
+
+    pub fn into_info(self) -> Info {
+        let created = SystemTime::UNIX_EPOCH + Duration::from_nanos(self.build);
+        Info { settings: self.settings, image_size: self.image_size, created }
+    }
+
+    pub fn read(name: &str, folder: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+
+        let damaged = |reason| Error::DamagedTemplate { name: name.into(), reason };
+        let path = folder.join(FILE_NAME);
+        let mut text = Vec::with_capacity(4096);
+        File::open(&path).and_then(|file| file.take(MAX_SIZE).read_to_end(&mut text)).map_err(
+            |cause| match cause.kind() {
+                ErrorKind::NotFound if folder.exists() => damaged("it has no manifest".into()),
+                ErrorKind::NotFound => Error::UnknownTemplate(name.into()),
+                _ => Error::file("read", &path)(cause),
+            },
+        )?;
+        let malformed = |cause| damaged(format!("its manifest is malformed ({cause})"));
+        if serde_json::from_slice::<Versioned>(&text).map_err(malformed)?.version > VERSION {
+            return Err(Error::NewerTemplate(name.into()));
+        }
+        serde_json::from_slice(&text).map_err(malformed)
+    }
+
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        let path = folder.join(FILE_NAME);
+        let text = serde_json::to_string_pretty(self).map_err(Error::file("write", &path))? + "\n";
+        if text.len() as u64 > MAX_SIZE {
+            return Err(Error::InvalidInput("a template's settings must fit in 1 MiB".into()));
+        }
+        let mut file = File::create(&path).map_err(Error::file("create", &path))?;
+        (file.write_all(text.as_bytes()).and_then(|()| file.sync_all()))
+            .map_err(Error::file("write", &path))
+    }
+}

@@ -1,0 +1,111 @@
+//! The host's end of the rings.
+
+use std::collections::VecDeque;
+
+use abi::control;
+use abi::packet::Header;
+use abi::ring::{Corrupt, Shared, TO_GUEST, TO_HOST};
+
+use crate::link::Packet;
+use crate::{Error, Result};
+
+/// More than the longest request and all streams' credit. Only a guest that goes on sending while
+/// it reads nothing gets here.
+const MAX_BACKLOG: usize = 4 * abi::message::MAX_REQUEST;
+
+/// The packets for which the guest's ring has had no room.
+#[derive(Default)]
+pub struct Outbox {
+    packets: VecDeque<Packet>,
+    bytes: usize,
+}
+
+fn corrupt(_: Corrupt) -> Error {
+    Error::protocol("corrupted the channel")
+}
+
+impl Outbox {
+    pub fn push(&mut self, packet: Packet) {
+        self.bytes += Header::SIZE + packet.payload.len();
+        self.packets.push_back(packet);
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Moves as many packets as fit into the ring, and says whether any did.
+    pub fn post(&mut self, memory: &impl Shared) -> Result<bool> {
+        let before = self.bytes;
+        while let Some(Packet { kind, id, payload }) = self.packets.front()
+            && TO_GUEST.push(memory, *kind, *id, payload).map_err(corrupt)?
+        {
+            self.bytes -= Header::SIZE + payload.len();
+            self.packets.pop_front();
+        }
+        if self.bytes > MAX_BACKLOG {
+            return Err(Error::protocol("stopped reading the channel"));
+        }
+        memory.store(control!(backlog), (self.bytes > 0).into());
+        Ok(self.bytes < before)
+    }
+}
+
+/// Empties the guest's ring. The guest is stopped, so this takes at most one ring's worth.
+pub fn drain(memory: &impl Shared, received: &mut VecDeque<Packet>) -> Result<()> {
+    let mut payload = Vec::new();
+    while let Some(Header { kind, id, .. }) = TO_HOST.pop(memory, &mut payload).map_err(corrupt)? {
+        received.push_back(Packet { kind, id, payload: std::mem::take(&mut payload) });
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use abi::layout::{BLOCK, RINGS};
+    use abi::packet::{Kind, MAX_PAYLOAD};
+    use abi::ring::SIZE;
+
+    use super::*;
+    use crate::vm::ram::Ram;
+
+    #[test]
+    fn packets_arrive_whole_and_in_order_across_every_wrap() {
+        let ram = Ram::new(None, BLOCK).unwrap();
+        let mut random = fastrand::Rng::with_seed(1);
+        ram.store(control!(to_guest.read), u64::MAX - 5000);
+        ram.store(control!(to_guest.written), u64::MAX - 5000);
+        let mut outbox = Outbox::default();
+        let sent: Vec<_> =
+            (0..200).map(|_| vec![random.u8(..); random.usize(..=MAX_PAYLOAD)]).collect();
+        for (id, payload) in (0..).zip(&sent) {
+            outbox.push(Packet { kind: Kind::Data, id, payload: payload.clone() });
+        }
+        let mut payload = Vec::new();
+        for (id, expected) in (0..).zip(&sent) {
+            outbox.post(&ram).unwrap();
+            assert_eq!(TO_GUEST.pop(&ram, &mut payload).unwrap().unwrap().id, id);
+            assert!(payload == *expected);
+        }
+        assert_eq!((outbox.bytes(), ram.load(control!(backlog))), (0, 0));
+    }
+
+    #[test]
+    fn garbage_yields_no_more_than_a_ring_holds() {
+        let ram = Ram::new(None, BLOCK).unwrap();
+        let mut random = fastrand::Rng::with_seed(2);
+        let words = (0..SIZE / 4).flat_map(|_| (random.u32(1..9) & !3 | 4).to_le_bytes());
+        ram.write(RINGS + SIZE as u64, &words.collect::<Vec<_>>());
+        let mut refused = 0;
+        for _ in 0..300 {
+            let start = random.u64(..) << random.u32(..3);
+            ram.store(control!(to_host.read), start);
+            ram.store(control!(to_host.written), start.wrapping_add(random.u64(..2 * SIZE as u64)));
+            let mut received = VecDeque::new();
+            refused += usize::from(drain(&ram, &mut received).is_err());
+            let bytes = received.iter().map(|packet| Header::SIZE + packet.payload.len());
+            assert!(bytes.sum::<usize>() <= SIZE);
+        }
+        assert!(refused > 150);
+    }
+}

@@ -1,0 +1,141 @@
+//! This host's KVM and CPU.
+
+#![allow(unsafe_code, reason = "reading XCR0 has no safe form")]
+
+use std::arch::x86_64::{__cpuid_count, _xgetbv};
+use std::io;
+use std::sync::OnceLock;
+
+use kvm_bindings::{KVM_MAX_CPUID_ENTRIES, kvm_cpuid_entry2};
+use kvm_ioctls::{Cap, Kvm, VmFd};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+/// An open `/dev/kvm`, shared by the whole process.
+pub struct Hypervisor {
+    kvm: Kvm,
+    pub features: Features,
+}
+
+/// What programs can learn of the CPU. Some kinds of KVM show a guest the host's CPU whatever they
+/// are told, so a snapshot is good only where all of this is the same.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Features {
+    words: Vec<u32>,
+    /// KVM hides the features that its own version does not know.
+    host_release: Vec<u8>,
+}
+
+/// A line of the table from which KVM answers the CPUID instruction.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Leaf {
+    pub function: u32,
+    pub index: u32,
+    pub flags: u32,
+    pub registers: [u32; 4],
+}
+
+impl Hypervisor {
+    pub fn get() -> Result<&'static Self> {
+        static SHARED: OnceLock<Hypervisor> = OnceLock::new();
+        if let Some(hypervisor) = SHARED.get() {
+            return Ok(hypervisor);
+        }
+        let kvm = Kvm::new().map_err(|cause| refused("cannot open /dev/kvm", cause.into()))?;
+        if kvm.get_api_version() != kvm_bindings::KVM_API_VERSION as i32 {
+            let remedy = "in Docker add `--device /dev/kvm`";
+            return Err(Error::NoKvm { reason: "/dev/kvm is not KVM's device".into(), remedy });
+        }
+        let needed = [Cap::ReadonlyMem, Cap::ImmediateExit, Cap::Xcrs, Cap::X86MsrFilter];
+        if let Some(missing) = needed.into_iter().find(|&cap| !kvm.check_extension(cap)) {
+            let reason = format!("it lacks the capability {missing:?}");
+            return Err(Error::NoKvm { reason, remedy: "use Linux 5.10 or later" });
+        }
+        let features = Features::of_host()?;
+        Ok(SHARED.get_or_init(|| Self { kvm, features }))
+    }
+
+    pub fn create_vm(&self) -> Result<VmFd> {
+        loop {
+            match self.kvm.create_vm().map_err(io::Error::from) {
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                result => return result.map_err(|cause| refused("cannot create a VM", cause)),
+            }
+        }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.create_vm().map(drop)
+    }
+
+    /// The CPU that a new guest sees: this one, alone, without nested virtualisation, KVM's
+    /// paravirtual features, or any state that the guest's kernel does not switch.
+    pub fn guest_cpu(&self) -> Result<Vec<Leaf>> {
+        let supported = self.kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES);
+        let supported = supported.map_err(Error::system("ask KVM about the CPU"))?;
+        let is_paravirtual = |entry: &&kvm_cpuid_entry2| entry.function >> 28 == 4;
+        Ok(supported.as_slice().iter().filter(|entry| !is_paravirtual(entry)).map(hide).collect())
+    }
+}
+
+fn hide(entry: &kvm_cpuid_entry2) -> Leaf {
+    let &kvm_cpuid_entry2 { function, index, flags, mut eax, mut ebx, mut ecx, mut edx, .. } =
+        entry;
+    let without = |bits: &[u32]| !bits.iter().fold(0, |mask, bit| mask | 1 << bit);
+    match (function, index) {
+        (1, _) => {
+            ebx = ebx & 0xffff | 1 << 16;
+            // MONITOR, VMX, SMX, x2APIC and its timer; and this is a hypervisor.
+            ecx = ecx & without(&[3, 5, 6, 21, 24]) | 1 << 31;
+        }
+        (7, 0) => {
+            // MPX; protection keys, UMWAIT, shadow stacks and five-level paging; IBT and AMX.
+            ebx &= without(&[14]);
+            ecx &= without(&[3, 4, 5, 7, 16]);
+            edx &= without(&[20, 22, 24, 25]);
+        }
+        (0xd, 0) => (eax, edx) = (eax & abi::layout::VECTOR_FEATURES as u32, 0),
+        (0xd, 1) => (ecx, edx) = (0, 0),
+        // SVM.
+        (0x8000_0001, _) => ecx &= without(&[2]),
+        _ => {}
+    }
+    Leaf { function, index, flags, registers: [eax, ebx, ecx, edx] }
+}
+
+impl Features {
+    fn of_host() -> Result<Self> {
+        let [basic, extended, more, amd] =
+            [(1, 0), (7, 0), (7, 1), (0x8000_0001, 0)].map(|(leaf, sub)| __cpuid_count(leaf, sub));
+        let (has_xsave, has_base_registers) = (basic.ecx >> 27 & 1 != 0, extended.ebx & 1 != 0);
+        if !has_xsave || !has_base_registers {
+            let reason = "the CPU lacks XSAVE or FSGSBASE".into();
+            let remedy = "use a CPU from 2014 or later; in a VM, pass the host's CPU model through";
+            return Err(Error::NoKvm { reason, remedy });
+        }
+        // SAFETY: OSXSAVE, checked above, says that the instruction is enabled.
+        let enabled = unsafe { _xgetbv(0) } as u32;
+        let mut words = vec![basic.eax, basic.ecx, basic.edx, enabled, more.eax];
+        words.extend([extended.ebx, extended.ecx, extended.edx, amd.ecx, amd.edx]);
+        Ok(Self { words, host_release: rustix::system::uname().release().to_bytes().into() })
+    }
+}
+
+fn refused(what: &'static str, cause: io::Error) -> Error {
+    let remedy = match cause.raw_os_error() {
+        Some(libc::EACCES) => {
+            "join its group (`sudo usermod -aG kvm $USER`) and log in again; \
+             in Docker add `--group-add $(stat -c %g /dev/kvm)`"
+        }
+        Some(libc::EPERM) => "in Docker add `--device /dev/kvm`",
+        Some(libc::EBUSY) => "stop the other hypervisor, such as VirtualBox, that holds the CPU",
+        Some(libc::EMFILE | libc::ENFILE) => "raise the limit on open files (`ulimit -n`)",
+        Some(libc::ENOMEM) => "free some memory",
+        _ => {
+            "enable virtualisation in the firmware (in a cloud VM, nested virtualisation) and run \
+             `sudo modprobe kvm_intel` or `kvm_amd`; in Docker add `--device /dev/kvm`"
+        }
+    };
+    Error::NoKvm { reason: format!("{what}: {cause}"), remedy }
+}

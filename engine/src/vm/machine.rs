@@ -1,0 +1,189 @@
+//! A VM and its one vCPU: every call to KVM that does not load or save registers.
+
+#![allow(unsafe_code, reason = "KVM is given raw mappings, and kvm-ioctls lacks two calls")]
+
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+
+use abi::control;
+use abi::doorbell::Call;
+use abi::layout::{ATTENTION_VECTOR, IMAGE, PAGE, RAM};
+use abi::ring::Shared;
+use kvm_bindings::{KVM_MEM_READONLY, KVMIO, kvm_interrupt, kvm_userspace_memory_region};
+use kvm_ioctls::{
+    MsrFilterDefaultAction, MsrFilterRange, MsrFilterRangeFlags, VcpuExit, VcpuFd, VmFd,
+};
+use memmap2::MmapRaw;
+
+use super::hypervisor::Hypervisor;
+use super::ram::Ram;
+use super::state::State;
+use crate::{Error, Result, trace};
+
+/// The RAM that a guest has before it first asks. A slot costs time by its size, used or not.
+const FIRST_RAM: u64 = 64 << 20;
+
+const KVM_INTERRUPT: libc::Ioctl = libc::_IOW::<kvm_interrupt>(KVMIO, 0x86);
+const KVM_SET_SIGNAL_MASK: libc::Ioctl = libc::_IOW::<u32>(KVMIO, 0x8b);
+
+/// Why the vCPU stopped.
+pub enum Exit {
+    Doorbell(Call, u64),
+    /// A signal arrived for this thread.
+    Signal,
+}
+
+/// The fields are dropped in this order, so KVM lets go of the memory before it is unmapped.
+pub struct Machine {
+    vcpu: VcpuFd,
+    vm: VmFd,
+    pub ram: Ram,
+    image: Arc<MmapRaw>,
+    /// The bytes of RAM that have a slot.
+    ram_size: u64,
+    slots: u32,
+    signal_mask: Option<u64>,
+}
+
+impl Machine {
+    /// There is no interrupt controller: it takes milliseconds to make, and one vector is enough.
+    pub fn new(
+        hypervisor: &Hypervisor,
+        image: Arc<MmapRaw>,
+        ram: Ram,
+        state: &State,
+    ) -> Result<Self> {
+        let vm = trace::phase("create VM", || hypervisor.create_vm())?;
+        trace::phase("deny MSRs", || deny_msrs(&vm))?;
+        let vcpu = trace::phase("create vCPU", || vm.create_vcpu(0));
+        let vcpu = vcpu.map_err(Error::system("create a vCPU"))?;
+        let mut machine = Self { vcpu, vm, ram, image, ram_size: 0, slots: 0, signal_mask: None };
+        trace::phase("add memory", || {
+            let len = (machine.image.len() as u64).next_multiple_of(PAGE);
+            machine.add_slot(IMAGE, machine.image.as_ptr(), len, KVM_MEM_READONLY)?;
+            machine.back_ram(machine.ram.restored_len())?;
+            machine.grow()
+        })?;
+        trace::phase("load vCPU", || state.load(&machine.vcpu))?;
+        Ok(machine)
+    }
+
+    pub fn ram_size(&self) -> u64 {
+        self.ram_size
+    }
+
+    /// Doubles the guest's RAM, as far as its limit allows.
+    pub fn grow(&mut self) -> Result<()> {
+        self.back_ram((2 * self.ram_size).max(FIRST_RAM).min(self.ram.limit()))
+    }
+
+    fn back_ram(&mut self, size: u64) -> Result<()> {
+        if size > self.ram_size {
+            let start = self.ram.host_address(self.ram_size);
+            self.add_slot(RAM + self.ram_size, start, size - self.ram_size, 0)?;
+            self.ram_size = size;
+            self.ram.store(control!(ram_size), size);
+        }
+        Ok(())
+    }
+
+    fn add_slot(&mut self, address: u64, start: *const u8, len: u64, flags: u32) -> Result<()> {
+        let region = kvm_userspace_memory_region {
+            slot: self.slots,
+            flags,
+            guest_phys_addr: address,
+            memory_size: len,
+            userspace_addr: start as u64,
+        };
+        self.slots += 1;
+        // SAFETY: the range is within `ram` or `image`, which outlive the VM and hold no Rust value.
+        unsafe { self.vm.set_user_memory_region(region) }
+            .map_err(Error::system("give the guest memory"))
+    }
+
+    pub fn ticks_per_millisecond(&self) -> Result<u32> {
+        self.vcpu.get_tsc_khz().ok().filter(|&rate| rate > 0).ok_or(Error::NoKvm {
+            reason: "the CPU's time-stamp counter is not stable".into(),
+            remedy: "boot the host with `tsc=reliable`, or use another host",
+        })
+    }
+
+    /// Sets the signals that stay blocked while the guest runs.
+    pub fn set_signal_mask(&mut self, mask: u64) -> Result<()> {
+        if self.signal_mask.replace(mask) == Some(mask) {
+            return Ok(());
+        }
+        let argument = [size_of::<u64>() as u32, mask as u32, (mask >> 32) as u32];
+        // SAFETY: the argument is a length and then a mask of that many bytes, and is only read.
+        let result = unsafe { libc::ioctl(self.vcpu.as_raw_fd(), KVM_SET_SIGNAL_MASK, &argument) };
+        succeeded(result, "set the vCPU's signal mask")
+    }
+
+    /// Interrupts the guest as it next runs. Returns false if it cannot take an interrupt now.
+    pub fn interrupt(&mut self) -> Result<bool> {
+        if self.vcpu.get_kvm_run().ready_for_interrupt_injection == 0 {
+            return Ok(false);
+        }
+        let argument = kvm_interrupt { irq: ATTENTION_VECTOR.into() };
+        // SAFETY: the argument has the type that the request names, and is only read.
+        let result = unsafe { libc::ioctl(self.vcpu.as_raw_fd(), KVM_INTERRUPT, &argument) };
+        succeeded(result, "interrupt the guest").map(|()| true)
+    }
+
+    pub fn run(&mut self) -> Result<Exit> {
+        let what = match self.vcpu.run() {
+            Ok(VcpuExit::MmioWrite(address, bytes)) => {
+                match (Call::at(address), <[u8; 8]>::try_from(bytes)) {
+                    (Some(call), Ok(word)) => {
+                        return Ok(Exit::Doorbell(call, u64::from_le_bytes(word)));
+                    }
+                    _ => format!("wrote to {address:#x}, where it has no RAM"),
+                }
+            }
+            Ok(VcpuExit::Intr) => return Ok(Exit::Signal),
+            Ok(VcpuExit::MmioRead(address, _)) => format!("read {address:#x}, where it has no RAM"),
+            Ok(VcpuExit::Shutdown) => "triple-faulted".into(),
+            Ok(VcpuExit::Hlt) => "halted".into(),
+            Ok(VcpuExit::IoIn(port, _) | VcpuExit::IoOut(port, _)) => {
+                format!("used port {port:#x}")
+            }
+            Ok(VcpuExit::InternalError) => "did something that KVM cannot emulate".into(),
+            Ok(other) => format!("stopped with {other:?}"),
+            Err(cause) if matches!(cause.errno(), libc::EINTR | libc::EAGAIN) => {
+                return Ok(Exit::Signal);
+            }
+            Err(cause) => {
+                self.ram.check()?;
+                return Err(Error::system("run the guest")(cause));
+            }
+        };
+        self.ram.check()?;
+        let rip = self.vcpu.get_regs().map_or(0, |registers| registers.rip);
+        Err(Error::protocol(&format!("{what} (at {rip:#x})")))
+    }
+
+    /// The vCPU's state, once the doorbell write at which it stopped has been completed.
+    pub fn save(&mut self, initial: &State) -> Result<State> {
+        self.vcpu.set_kvm_immediate_exit(1);
+        let exit = self.run();
+        self.vcpu.set_kvm_immediate_exit(0);
+        match exit? {
+            Exit::Signal => initial.advanced(&self.vcpu),
+            Exit::Doorbell(..) => Err(Error::protocol("rang twice in one instruction")),
+        }
+    }
+}
+
+/// The host sets all that the guest needs, and each further register would be state to reset.
+fn deny_msrs(vm: &VmFd) -> Result<()> {
+    // KVM refuses a filter without a range, so this one allows nothing in its own words.
+    let flags = MsrFilterRangeFlags::READ | MsrFilterRangeFlags::WRITE;
+    let range = MsrFilterRange { flags, base: 0, msr_count: 1, bitmap: &[0; 8] };
+    vm.set_msr_filter(MsrFilterDefaultAction::DENY, &[range])
+        .map_err(Error::system("hide the model-specific registers"))
+}
+
+fn succeeded(result: libc::c_int, action: &'static str) -> Result<()> {
+    if result < 0 { Err(Error::system(action)(io::Error::last_os_error())) } else { Ok(()) }
+}

@@ -1,0 +1,185 @@
+//! The run loop: enter the guest, serve its doorbell, keep its time.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use abi::control;
+use abi::control::{MAX_BACKTRACE, MAX_TEXT, NEVER};
+use abi::doorbell::Call;
+use abi::ring::Shared;
+
+use super::kick::Kickable;
+use super::machine::Exit;
+use super::{Vm, boot, channel};
+use crate::error::printable;
+use crate::link::{Packet, Wait};
+use crate::{Error, Result, trace};
+
+/// How long a busy guest's packets, or a descriptor that has become writable, wait at most.
+const POLL: Duration = Duration::from_millis(2);
+
+/// How soon an interrupt is tried again, when the guest was in a stub and could not take it.
+const RETRY: Duration = Duration::from_micros(100);
+
+const MAX_LOG_LINES: u32 = 10_000;
+
+/// Where the guest stopped.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Place {
+    #[default]
+    NotStarted,
+    /// At its idle call, from which only attention returns.
+    Idle,
+    /// At another call. It looks at the attention flag before it runs user code again.
+    Doorbell,
+    Anywhere,
+}
+
+/// What the guest is waiting for.
+#[derive(Default)]
+pub struct Schedule {
+    place: Place,
+    deadline: Option<Instant>,
+    /// When to look for packets next. While there is such a time, the guest does not ring for them.
+    poll: Option<Instant>,
+    owes_interrupt: bool,
+    log_lines: u32,
+}
+
+impl Schedule {
+    pub fn is_idle(&self) -> bool {
+        self.place == Place::Idle
+    }
+}
+
+fn earliest<const N: usize>(times: [Option<Instant>; N]) -> Option<Instant> {
+    times.into_iter().flatten().min()
+}
+
+fn has_passed(time: Option<Instant>, now: Instant) -> bool {
+    time.is_some_and(|time| time <= now)
+}
+
+impl Vm {
+    pub(super) fn run(&mut self, wait: Wait, received: &mut VecDeque<Packet>) -> Result<()> {
+        let mut thread = Kickable::new(&self.kicker);
+        self.machine.set_signal_mask(thread.guest_mask())?;
+        if self.schedule.place == Place::NotStarted {
+            // Not before now, since the guest's clock starts with its first instruction.
+            boot::announce_resume(&self.machine.ram, self.machine.ticks_per_millisecond()?)?;
+            self.schedule.place = Place::Doorbell;
+        }
+        let look_at_output = (!wait.writable.is_empty()).then(|| Instant::now() + POLL);
+        let mut has_run = false;
+        loop {
+            let now = Instant::now();
+            let had_backlog = has_run && self.outbox.bytes() > 0;
+            if self.outbox.post(&self.machine.ram)? {
+                self.ask_attention();
+            }
+            if has_passed(self.schedule.deadline, now) {
+                self.schedule.deadline = None;
+                self.machine.ram.store(control!(armed), NEVER);
+                self.ask_attention();
+            }
+            self.machine.ram.check()?;
+            let has_room = had_backlog && self.outbox.bytes() == 0;
+            if !received.is_empty() || has_room || has_passed(wait.until, now) || thread.take_wake()
+            {
+                return Ok(());
+            }
+
+            if self.schedule.is_idle() {
+                thread.set_alarm(None)?;
+                if thread.sleep(earliest([wait.until, self.schedule.deadline]), wait.writable)? {
+                    return Ok(());
+                }
+            } else if has_run && has_passed(look_at_output, now) {
+                return Ok(());
+            } else {
+                let retry = self.deliver_interrupt()?.then(|| now + RETRY);
+                let Schedule { deadline, poll, .. } = self.schedule;
+                thread.set_alarm(earliest([wait.until, look_at_output, deadline, poll, retry]))?;
+                self.enter(&thread, received)?;
+                has_run = true;
+            }
+        }
+    }
+
+    fn ask_attention(&mut self) {
+        self.machine.ram.store(control!(attention), 1);
+        match self.schedule.place {
+            Place::Idle => self.schedule.place = Place::Doorbell,
+            Place::Anywhere => self.schedule.owes_interrupt = true,
+            Place::NotStarted | Place::Doorbell => {}
+        }
+    }
+
+    /// Interrupts the guest if it may not have seen the attention flag. Says if that is still owed.
+    fn deliver_interrupt(&mut self) -> Result<bool> {
+        self.schedule.owes_interrupt = self.schedule.owes_interrupt
+            && self.machine.ram.load(control!(attention)) != 0
+            && !self.machine.interrupt()?;
+        Ok(self.schedule.owes_interrupt)
+    }
+
+    fn enter(&mut self, thread: &Kickable, received: &mut VecDeque<Packet>) -> Result<()> {
+        let exit = self.machine.run();
+        // What the guest wrote before a crash is often the best clue to it.
+        let drained = channel::drain(&self.machine.ram, received);
+        let now = Instant::now();
+        match exit? {
+            Exit::Signal => {
+                thread.collect();
+                self.schedule.place = Place::Anywhere;
+            }
+            Exit::Doorbell(call, argument) => self.answer(call, argument, now)?,
+        }
+        drained?;
+
+        if self.schedule.is_idle() || received.is_empty() && has_passed(self.schedule.poll, now) {
+            self.schedule.poll = None;
+        } else if !received.is_empty() {
+            self.schedule.poll = Some(now + POLL);
+        }
+        self.machine.ram.store(control!(polling), self.schedule.poll.is_some().into());
+        Ok(())
+    }
+
+    fn answer(&mut self, call: Call, argument: u64, now: Instant) -> Result<()> {
+        self.schedule.place = Place::Doorbell;
+        self.schedule.owes_interrupt = false;
+        match call {
+            Call::Exchange => {}
+            Call::Arm | Call::Idle => {
+                let wait = (argument != NEVER).then(|| Duration::from_nanos(argument));
+                self.schedule.deadline = wait.and_then(|wait| now.checked_add(wait));
+                if call == Call::Idle && self.machine.ram.load(control!(attention)) == 0 {
+                    self.schedule.place = Place::Idle;
+                }
+            }
+            Call::Grow => self.machine.grow()?,
+            Call::Log if self.schedule.log_lines < MAX_LOG_LINES => {
+                self.schedule.log_lines += 1;
+                trace::line(format_args!("guest: {}", self.text(argument)));
+            }
+            Call::Log => {}
+            Call::Crash => {
+                self.machine.ram.check()?;
+                let callers = (0..MAX_BACKTRACE as u64)
+                    .map(|index| self.machine.ram.load(control!(backtrace) + 8 * index))
+                    .take_while(|&address| address != 0)
+                    .map(|address| format!("\n    at {}", self.kernel.describe(address)));
+                let (reason, callers) = (self.text(argument), callers.collect::<String>());
+                return Err(Error::Crashed(format!("its kernel failed: {reason}{callers}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn text(&self, len: u64) -> String {
+        let mut text = vec![0; len.min(MAX_TEXT as u64) as usize];
+        self.machine.ram.read(control!(text), &mut text);
+        printable(&text)
+    }
+}
