@@ -1,1 +1,39 @@
-//! x
+//! Tests on real KVM with the probe, a tiny kernel that checks the frame and misbehaves on request.
+
+mod frame;
+mod hostile;
+mod store;
+
+use std::sync::LazyLock;
+
+use thawbox_image::{Node, Tree};
+
+use crate::{Command, Options, Outcome, Report, Sandbox, Settings, Store, Template, kernel};
+
+fn new_store() -> (tempfile::TempDir, Store) {
+    let folder = tempfile::tempdir().unwrap();
+    let mut store = Store::at(folder.path().join("home"));
+    store.kernel = &kernel::PROBE;
+    (folder, store)
+}
+
+fn create(store: &Store, name: &str) -> Template {
+    let mut tree = Tree::new();
+    tree.insert("/name", Node::file(name)).unwrap();
+    let settings = Settings { memory: 64 << 20, ..Settings::default() };
+    store.create(name, &tree, settings, &mut |_| {}).unwrap_or_else(|error| panic!("{error}"))
+}
+
+fn start(options: Options) -> Sandbox {
+    // An open template outlives its files.
+    static TEMPLATE: LazyLock<Template> = LazyLock::new(|| create(&new_store().1, "probe"));
+    Sandbox::start_with(&TEMPLATE, options).unwrap()
+}
+
+/// Runs one of the probe's checks, which must hold.
+#[track_caller]
+fn check(sandbox: &mut Sandbox, name: &str) -> Report {
+    let report = sandbox.run(&Command::new(name)).unwrap();
+    assert_eq!(report.outcome, Outcome::Exited(0), "{}", report.crash.unwrap_or_default());
+    report
+}
