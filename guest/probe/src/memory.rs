@@ -119,7 +119,8 @@ pub fn strings() {
             for index in [0, len / 2, len.wrapping_sub(1)].into_iter().filter(|&index| index < len)
             {
                 copy[index] += 1;
-                assert!(copy[..] > bytes[to..to + len] && bytes[to..to + len] < copy[..]);
+                let (greater, less) = (&copy[..], &bytes[to..to + len]);
+                assert!(greater.cmp(less).is_gt() && less.cmp(greater).is_lt());
                 copy[index] -= 1;
             }
 
