@@ -26,7 +26,8 @@ const MIN_MEMORY: u64 = 16 << 20;
 
 /// A read-only root file system, default [`Settings`], and a snapshot of the idle guest kernel.
 ///
-/// Clones are cheap. An open template stays whole if it is replaced or removed in its [`Store`].
+/// Clones are cheap. An open template stays whole if it is replaced or removed in its [`Store`];
+/// only [`RestoreMode::Mmap`] needs its folder, for a cache.
 #[derive(Clone)]
 pub struct Template {
     base: Arc<Base>,

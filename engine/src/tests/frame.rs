@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{check, start};
-use crate::{Options, RestoreMode};
+use super::{check, create, new_store, start};
+use crate::{Options, RestoreMode, Sandbox};
 
 #[test]
 fn system_calls_keep_registers() {
@@ -69,8 +69,22 @@ fn every_start_has_the_time_and_its_own_entropy() {
 }
 
 #[test]
-#[ignore = "prints what the frame's operations cost; run it with --nocapture"]
+#[ignore = "prints what the basic operations cost; run it with --nocapture"]
 fn costs() {
     let report = check(&mut start(Options::default()), "costs");
     println!("{}", String::from_utf8_lossy(&report.stdout));
+    let (_folder, store) = new_store();
+    let template = create(&store, "costs");
+    for &mode in RestoreMode::ALL {
+        let mut times = [(); 3].map(|()| Vec::new());
+        for _ in 0..101 {
+            let mut sandbox =
+                Sandbox::start_with(&template, Options::default().restore(mode)).unwrap();
+            times[0].push(sandbox.start_time());
+            times[1].push(check(&mut sandbox, "sh").wall_time);
+            times[2].push(sandbox.teardown());
+        }
+        let [start, run, teardown] = times.map(|mut times| *times.select_nth_unstable(50).1);
+        println!("{mode}: start {start:?}, empty run {run:?}, teardown {teardown:?}");
+    }
 }

@@ -3,6 +3,7 @@
 mod frame;
 mod hostile;
 mod store;
+mod streams;
 
 use std::sync::LazyLock;
 

@@ -2,8 +2,10 @@
 
 #![allow(unsafe_code, reason = "breaking the rules is the point")]
 
+use alloc::vec::Vec;
 use core::hint::black_box;
 
+use abi::archive::{self, Entry};
 use abi::control;
 use abi::doorbell::Call;
 use abi::layout::{DIRECT_MAP, IDT, IDT_SIZE, IMAGE, MAX_RAM, RAM};
@@ -47,4 +49,19 @@ pub fn misbehave(how: &[u8], stdout: u32) -> ! {
             _ => panic!("on \x1b[1mrequest"),
         }
     }
+}
+
+/// The bad archive that the last part of `path` names.
+pub fn archive(path: &[u8]) -> Option<Vec<u8>> {
+    let record = |path: &[u8], kind| {
+        Entry { path: path.into(), kind, mode: 0, uid: 0, gid: 0, modified: 0 }.to_record()
+    };
+    Some(match path.rsplit(|&byte| byte == b'/').next()? {
+        b"parent" => record(b"a/../../b", archive::Kind::Folder),
+        b"absolute" => record(b"/etc", archive::Kind::Folder),
+        b"link" => record(b"a", archive::Kind::HardLink { target: b"../b".into() }),
+        b"short" => record(b"a", archive::Kind::File { size: u64::MAX }),
+        b"huge" => alloc::vec![0xff; 100_000],
+        _ => return None,
+    })
 }

@@ -12,36 +12,65 @@ mod hostile;
 mod memory;
 mod programs;
 mod running;
+mod streams;
 
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
 use abi::message::{self, Notice, Reply, Request, Spawn, Status};
-use abi::packet::Kind;
+use abi::packet::{Header, Kind};
 use frame::{clock, host};
 
 frame::main!(serve);
 
 fn serve() -> ! {
-    let (mut payload, mut entropy) = (Vec::new(), [0; 32]);
+    let (mut payload, mut request, mut archive) = (Vec::new(), Vec::new(), Vec::new());
+    let mut entropy = [0; 32];
     loop {
         entropy = host::take_resume().unwrap_or(entropy);
         host::take_attention();
-        while let Some(header) = host::receive(&mut payload) {
-            if header.kind != Kind::Request {
+        while let Some(Header { kind, id, .. }) = host::receive(&mut payload) {
+            if matches!(kind, Kind::Part | Kind::Request) {
+                request.extend(&payload);
+            }
+            if kind != Kind::Request {
                 continue;
             }
-            host::send(Kind::Reply, header.id, &message::encode(&Reply::Ok(())));
-            if let Some(Request::Spawn(spawn)) = message::decode(&payload) {
-                host::send(Kind::Data, spawn.stdout, check(&spawn, entropy).as_bytes());
-                let peak_memory = frame::memory::usage().peak;
-                let notice = Notice::Exited { status: Status::Code(0), peak_memory };
-                host::send(Kind::Notice, header.id, &message::encode(&notice));
+            match message::decode(&core::mem::take(&mut request)) {
+                Some(Request::Spawn(spawn)) => {
+                    run(id, &spawn, entropy);
+                    continue;
+                }
+                // An export gives back the last import, unless its path names a bad archive.
+                Some(Request::Import { stream, .. }) => archive = streams::read_all(stream),
+                Some(Request::Export { path, stream, .. }) => {
+                    _ = streams::write_all(
+                        stream,
+                        hostile::archive(&path).as_ref().unwrap_or(&archive),
+                    );
+                }
+                _ => {}
             }
+            succeed(id);
         }
         host::idle(None);
     }
+}
+
+fn succeed(request: u32) {
+    host::send(Kind::Reply, request, &message::encode(&Reply::Ok(())));
+}
+
+fn run(job: u32, spawn: &Spawn, entropy: [u8; 32]) {
+    succeed(job);
+    let result = match &*spawn.argv[0] {
+        b"echo" => streams::echo(spawn),
+        _ => streams::write_all(spawn.stdout, check(spawn, entropy).as_bytes()),
+    };
+    let status = result.map_or_else(Status::Signal, |()| Status::Code(0));
+    let notice = Notice::Exited { status, peak_memory: frame::memory::usage().peak };
+    host::send(Kind::Notice, job, &message::encode(&notice));
 }
 
 fn check(spawn: &Spawn, entropy: [u8; 32]) -> String {
