@@ -1,0 +1,61 @@
+//! Linux's error numbers.
+
+use core::fmt;
+
+/// Why a system call failed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Errno(pub u16);
+
+/// The outcome of anything that a system call does.
+pub type Result<T = (), E = Errno> = core::result::Result<T, E>;
+
+/// A signal interrupted the call: it starts again if the handler has `SA_RESTART`, and otherwise
+/// fails with `EINTR`. Programs never see this number.
+pub const ERESTART_IF_ASKED: Errno = Errno(512);
+
+/// The same, but the call starts again whatever the handler's flags.
+pub const ERESTART_ALWAYS: Errno = Errno(513);
+
+macro_rules! errnos {
+    ($($name:ident)*) => {
+        $(pub const $name: Errno = Errno(linux_raw_sys::errno::$name as u16);)*
+
+        impl fmt::Debug for Errno {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                match *self {
+                    $($name => f.write_str(stringify!($name)),)*
+                    ERESTART_IF_ASKED => f.write_str("ERESTARTSYS"),
+                    ERESTART_ALWAYS => f.write_str("ERESTARTNOINTR"),
+                    Errno(number) => write!(f, "errno {number}"),
+                }
+            }
+        }
+    };
+}
+
+errnos! {
+    EPERM ENOENT ESRCH EINTR EIO ENXIO E2BIG ENOEXEC EBADF ECHILD EAGAIN ENOMEM EACCES EFAULT EBUSY
+    EEXIST EXDEV ENODEV ENOTDIR EISDIR EINVAL EMFILE ENOTTY ETXTBSY EFBIG ENOSPC ESPIPE EPIPE ERANGE
+    EDEADLK ENAMETOOLONG ENOSYS ENOTEMPTY ELOOP ENODATA EOVERFLOW ELIBBAD EOPNOTSUPP ETIMEDOUT
+}
+
+/// Fails with `errno` unless `condition` holds.
+pub fn ensure(condition: bool, errno: Errno) -> Result {
+    if condition { Ok(()) } else { Err(errno) }
+}
+
+/// For calls that a handler always interrupts, whatever its flags.
+pub fn never_restart(errno: Errno) -> Errno {
+    if errno == ERESTART_IF_ASKED { EINTR } else { errno }
+}
+
+/// Fails with `EINVAL` if `flags` has a bit outside `known`.
+pub fn only_flags(flags: u32, known: u32) -> Result {
+    ensure(flags & !known == 0, EINVAL)
+}
+
+impl From<frame::memory::OutOfMemory> for Errno {
+    fn from(_: frame::memory::OutOfMemory) -> Self {
+        ENOMEM
+    }
+}

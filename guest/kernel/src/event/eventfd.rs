@@ -1,0 +1,53 @@
+//! eventfd: a counter that can be waited for.
+
+use crate::io::{Object, Sink, Source};
+use crate::prelude::*;
+use crate::sched::{Events, WaitQueue};
+
+const MAX_COUNT: u64 = u64::MAX - 1;
+
+/// An eventfd's object.
+pub struct EventFd {
+    count: Cell<u64>,
+    /// Whether a read takes one, rather than all.
+    is_semaphore: bool,
+    queue: WaitQueue,
+}
+
+impl EventFd {
+    pub fn new(count: u64, is_semaphore: bool) -> Self {
+        Self { count: Cell::new(count), is_semaphore, queue: WaitQueue::default() }
+    }
+}
+
+impl Object for EventFd {
+    fn read(&self, _: u64, sink: &mut dyn Sink) -> Result<usize> {
+        ensure(sink.room() >= size_of::<u64>(), EINVAL)?;
+        ensure(self.count.get() > 0, EAGAIN)?;
+        let taken = if self.is_semaphore { 1 } else { self.count.get() };
+        self.count.update(|count| count - taken);
+        self.queue.notify(Events::WRITABLE);
+        sink.put_some(taken.as_bytes())
+    }
+
+    fn write(&self, _: u64, source: &mut dyn Source) -> Result<usize> {
+        ensure(source.remaining() >= size_of::<u64>(), EINVAL)?;
+        let mut added = 0u64;
+        source.peek(added.as_mut_bytes())?;
+        ensure(added <= MAX_COUNT, EINVAL)?;
+        ensure(added <= MAX_COUNT - self.count.get(), EAGAIN)?;
+        source.take(added.as_mut_bytes())?;
+        self.count.update(|count| count + added);
+        self.queue.notify(Events::READABLE);
+        Ok(size_of::<u64>())
+    }
+
+    fn poll(&self) -> Events {
+        Events::READABLE.when(self.count.get() > 0)
+            | Events::WRITABLE.when(self.count.get() < MAX_COUNT)
+    }
+
+    fn queue(&self) -> Option<&WaitQueue> {
+        Some(&self.queue)
+    }
+}

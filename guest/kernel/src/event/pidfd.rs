@@ -1,0 +1,25 @@
+//! pidfd: a descriptor for a process, readable once that has ended.
+
+use crate::io::{File, Object};
+use crate::prelude::*;
+use crate::process::Process;
+use crate::sched::{Events, WaitQueue};
+
+/// A pidfd's object.
+pub struct PidFd(pub Rc<Process>);
+
+impl PidFd {
+    pub fn open(process: &Rc<Process>, flags: u32) -> Rc<File> {
+        File::anonymous("[pidfd]", Self(process.clone()), flags)
+    }
+}
+
+impl Object for PidFd {
+    fn poll(&self) -> Events {
+        Events::READABLE.when(self.0.status().is_some())
+    }
+
+    fn queue(&self) -> Option<&WaitQueue> {
+        Some(&self.0.queue)
+    }
+}

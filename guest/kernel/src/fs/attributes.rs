@@ -1,0 +1,147 @@
+//! Who may do what to an inode, and changing its mode, owner, times and extended attributes.
+
+use super::{Inode, Volume};
+use crate::prelude::*;
+use crate::process::Credentials;
+use crate::time::Timespec;
+
+impl Inode {
+    /// Checks for the `R_OK`, `W_OK` and `X_OK` bits in `wanted`.
+    pub fn ensure_permitted(&self, credentials: &Credentials, wanted: u32) -> Result {
+        let metadata = self.metadata();
+        let granted = if credentials.is_root() {
+            R_OK | W_OK | if self.is_directory() || metadata.mode & 0o111 != 0 { X_OK } else { 0 }
+        } else if metadata.uid == credentials.user.effective {
+            metadata.mode >> 6
+        } else if credentials.is_in_group(metadata.gid) {
+            metadata.mode >> 3
+        } else {
+            metadata.mode
+        };
+        ensure(wanted & !granted == 0, EACCES)
+    }
+
+    /// Whether the caller is the owner, or root.
+    pub fn is_owned_by(&self, credentials: &Credentials) -> bool {
+        credentials.is_root() || self.metadata().uid == credentials.user.effective
+    }
+
+    pub fn set_mode(&self, credentials: &Credentials, mode: u32) -> Result {
+        ensure(self.kind() != S_IFLNK, EOPNOTSUPP)?;
+        ensure(self.is_owned_by(credentials), EPERM)?;
+        let keeps_setgid = credentials.is_root() || credentials.is_in_group(self.metadata().gid);
+        let mode = mode & 0o7777 & !if keeps_setgid { 0 } else { S_ISGID };
+        self.change(|metadata| metadata.mode = metadata.mode & S_IFMT | mode);
+        self.announce(IN_ATTRIB);
+        Ok(())
+    }
+
+    pub fn set_owner(
+        &self,
+        credentials: &Credentials,
+        uid: Option<u32>,
+        gid: Option<u32>,
+    ) -> Result {
+        let old = self.metadata();
+        let is_modest = uid.is_none_or(|uid| uid == old.uid)
+            && gid.is_none_or(|gid| gid == old.gid || credentials.is_in_group(gid));
+        let is_idle = uid.is_none() && gid.is_none();
+        ensure(
+            credentials.is_root() || is_idle || self.is_owned_by(credentials) && is_modest,
+            EPERM,
+        )?;
+        // Without group execution, the setgid bit is no privilege and stays.
+        let privileges = S_ISUID | if old.mode & S_IXGRP != 0 { S_ISGID } else { 0 };
+        let dropped = if self.is_directory() { 0 } else { privileges };
+        self.change(|metadata| {
+            (metadata.uid, metadata.gid) = (uid.unwrap_or(old.uid), gid.unwrap_or(old.gid));
+            metadata.mode &= !dropped;
+        });
+        self.announce(IN_ATTRIB);
+        Ok(())
+    }
+
+    /// Sets the times of access and modification, either of which may be `UTIME_NOW` or `UTIME_OMIT`.
+    pub fn set_times(&self, credentials: &Credentials, times: [Timespec; 2]) -> Result {
+        let is = |time: &Timespec, special: u32| time.fraction == i64::from(special);
+        ensure(
+            times
+                .iter()
+                .all(|time| time.is_normal() || is(time, UTIME_NOW) || is(time, UTIME_OMIT)),
+            EINVAL,
+        )?;
+        if times.iter().all(|time| is(time, UTIME_OMIT)) {
+            return Ok(());
+        }
+        if !self.is_owned_by(credentials) {
+            ensure(times.iter().all(|time| is(time, UTIME_NOW)), EPERM)?;
+            self.ensure_permitted(credentials, W_OK)?;
+        }
+        self.change(|metadata| {
+            for (field, time) in
+                [&mut metadata.accessed, &mut metadata.modified].into_iter().zip(times)
+            {
+                if !is(&time, UTIME_OMIT) {
+                    *field = if is(&time, UTIME_NOW) { metadata.changed } else { time };
+                }
+            }
+        });
+        self.announce(IN_ATTRIB);
+        Ok(())
+    }
+
+    pub fn attribute(&self, credentials: &Credentials, name: &[u8]) -> Result<Vec<u8>> {
+        self.ensure_attribute_permitted(credentials, name, R_OK)?;
+        self.extras_if_any()
+            .and_then(|extras| extras.attributes.borrow().get(name).cloned())
+            .ok_or(ENODATA)
+    }
+
+    /// The names of the extended attributes, each ended by a zero.
+    pub fn attribute_names(&self) -> Vec<u8> {
+        let Some(extras) = self.extras_if_any() else { return Vec::new() };
+        extras.attributes.borrow().keys().flat_map(|name| name.iter().copied().chain([0])).collect()
+    }
+
+    /// Sets or removes an extended attribute, under the `XATTR_` conditions in `flags`.
+    pub fn set_attribute(
+        &self,
+        credentials: &Credentials,
+        name: &[u8],
+        value: Option<Vec<u8>>,
+        flags: u32,
+    ) -> Result {
+        self.ensure_attribute_permitted(credentials, name, W_OK)?;
+        let mut attributes = self.extras().attributes.borrow_mut();
+        let exists = attributes.contains_key(name);
+        ensure(!exists || flags & XATTR_CREATE == 0, EEXIST)?;
+        ensure(exists || flags & XATTR_REPLACE == 0, ENODATA)?;
+        match value {
+            Some(value) => attributes.insert(name.to_vec(), value),
+            None => attributes.remove(name),
+        };
+        self.change(|_| {});
+        self.announce(IN_ATTRIB);
+        Ok(())
+    }
+
+    fn ensure_attribute_permitted(
+        &self,
+        credentials: &Credentials,
+        name: &[u8],
+        wanted: u32,
+    ) -> Result {
+        let refusal = if wanted == W_OK { EPERM } else { ENODATA };
+        ensure((1..=XATTR_NAME_MAX as usize).contains(&name.len()), ERANGE)?;
+        ensure(
+            matches!(self.volume, Volume::Root | Volume::SharedMemory | Volume::Devices),
+            EOPNOTSUPP,
+        )?;
+        if name.starts_with(b"user.") {
+            ensure(matches!(self.kind(), S_IFREG | S_IFDIR), refusal)?;
+            return self.ensure_permitted(credentials, wanted);
+        }
+        ensure(name.starts_with(b"trusted.") || name.starts_with(b"security."), EOPNOTSUPP)?;
+        ensure(credentials.is_root(), refusal)
+    }
+}

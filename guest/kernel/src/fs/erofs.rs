@@ -1,0 +1,236 @@
+//! Reads the image: uncompressed EROFS with 4 KiB blocks. Damage gives `EIO`, never a panic.
+
+use frame::memory::image;
+use zerocopy::KnownLayout;
+use zerocopy::little_endian::{U16, U32, U64};
+
+use super::Metadata;
+use crate::prelude::*;
+use crate::time::Timespec;
+
+const SUPERBLOCK_OFFSET: usize = 1024;
+const MAGIC: u32 = 0xE0F5_E1E2;
+/// Inodes are numbered by their offset in units of this size.
+const SLOT: u64 = 32;
+/// All data is in consecutive blocks.
+const LAYOUT_PLAIN: u16 = 0;
+/// The last, partial block follows the inode instead.
+const LAYOUT_INLINE: u16 = 2;
+/// More entries than any block can hold, so that block and index make one position.
+const POSITIONS_PER_BLOCK: u64 = 512;
+
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+struct Superblock {
+    magic: U32,
+    _checksum_and_features: [u8; 8],
+    block_bits: u8,
+    _extension_slots: u8,
+    root: U16,
+    _inodes: U64,
+    built_seconds: U64,
+    built_nanoseconds: U32,
+    _blocks: U32,
+    metadata_block: U32,
+}
+
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+struct CompactInode {
+    format: U16,
+    xattr_words: U16,
+    mode: U16,
+    links: U16,
+    size: U32,
+    _reserved: U32,
+    block_or_device: U32,
+    _number: U32,
+    uid: U16,
+    gid: U16,
+    _padding: U32,
+}
+
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+struct ExtendedInode {
+    _as_in_compact: [u8; 8],
+    size: U64,
+    _also_as_in_compact: [u8; 8],
+    uid: U32,
+    gid: U32,
+    modified_seconds: U64,
+    modified_nanoseconds: U32,
+    links: U32,
+    _padding: [u8; 16],
+}
+
+#[derive(FromBytes, KnownLayout, Immutable)]
+#[repr(C)]
+struct RawEntry {
+    id: U64,
+    name_offset: U16,
+    kind: u8,
+    _reserved: u8,
+}
+
+/// An inode of the image.
+pub struct Node {
+    pub id: u64,
+    pub metadata: Metadata,
+    pub device: u32,
+    pub data: Data,
+}
+
+/// The bytes of a file, directory or symbolic link.
+#[derive(Clone, Copy, Default)]
+pub struct Data {
+    /// The index in the image of the first page of `blocks`.
+    pub first_page: usize,
+    pub blocks: &'static [u8],
+    pub tail: &'static [u8],
+}
+
+/// A name in a directory of the image.
+pub struct Entry {
+    pub name: &'static [u8],
+    pub id: u64,
+    /// A `DT_` value.
+    pub kind: u8,
+    /// Rises from each entry to the next, and stays below [`Data::end_position`].
+    pub position: u64,
+}
+
+fn bytes(offset: usize, length: usize) -> Result<&'static [u8]> {
+    image().get(offset..).and_then(|rest| rest.get(..length)).ok_or(EIO)
+}
+
+fn at<T: FromBytes + KnownLayout + Immutable>(offset: usize) -> Result<&'static T> {
+    T::ref_from_bytes(bytes(offset, size_of::<T>())?).map_err(|_| EIO)
+}
+
+fn superblock() -> Result<&'static Superblock> {
+    let superblock = at::<Superblock>(SUPERBLOCK_OFFSET)?;
+    let is_ours =
+        superblock.magic == MAGIC && u32::from(superblock.block_bits) == PAGE_SIZE.ilog2();
+    ensure(is_ours, EIO).map(|()| superblock)
+}
+
+pub fn root() -> Result<Node> {
+    node(superblock()?.root.get().into())
+}
+
+pub fn node(id: u64) -> Result<Node> {
+    let superblock = superblock()?;
+    let base = u64::from(superblock.metadata_block.get()) * PAGE_SIZE as u64;
+    let offset = id.saturating_mul(SLOT).saturating_add(base) as usize;
+    let compact = at::<CompactInode>(offset)?;
+    let time = |seconds: U64, nanoseconds: U32| Timespec {
+        seconds: seconds.get() as i64,
+        fraction: nanoseconds.get().into(),
+    };
+    let mut metadata = Metadata::new(
+        compact.mode.get().into(),
+        time(superblock.built_seconds, superblock.built_nanoseconds),
+    );
+    (metadata.uid, metadata.gid) = (compact.uid.get().into(), compact.gid.get().into());
+    metadata.links = compact.links.get().into();
+    let (mut size, mut end) = (compact.size.get() as usize, offset + size_of::<CompactInode>());
+    if compact.format.get() & 1 != 0 {
+        let extended = at::<ExtendedInode>(offset)?;
+        metadata = Metadata::new(
+            metadata.mode,
+            time(extended.modified_seconds, extended.modified_nanoseconds),
+        );
+        (metadata.uid, metadata.gid, metadata.links) =
+            (extended.uid.get(), extended.gid.get(), extended.links.get());
+        (size, end) = (extended.size.get() as usize, offset + size_of::<ExtendedInode>());
+    }
+    ensure(compact.xattr_words == 0, EIO)?;
+
+    let tail_length = match compact.format.get() >> 1 {
+        LAYOUT_PLAIN => 0,
+        // A regular file's pages are mapped as they stand, so each must be a page of the image.
+        LAYOUT_INLINE if metadata.mode & S_IFMT != S_IFREG => size % PAGE_SIZE,
+        _ => return Err(EIO),
+    };
+    let first_page = compact.block_or_device.get() as usize;
+    let blocks =
+        if size > tail_length { bytes(first_page * PAGE_SIZE, size - tail_length)? } else { &[] };
+    let data = Data { first_page, blocks, tail: bytes(end, tail_length)? };
+    Ok(Node { id, metadata, device: compact.block_or_device.get(), data })
+}
+
+/// One block of a directory: fixed-size entries, then their names, all sorted by name.
+struct Block {
+    index: usize,
+    entries: &'static [RawEntry],
+    bytes: &'static [u8],
+}
+
+impl Block {
+    fn entry(&self, index: usize) -> Option<Entry> {
+        const KINDS: [u32; 8] =
+            [DT_UNKNOWN, DT_REG, DT_DIR, DT_CHR, DT_BLK, DT_FIFO, DT_SOCK, DT_LNK];
+        let raw = self.entries.get(index)?;
+        let end = self
+            .entries
+            .get(index + 1)
+            .map_or(self.bytes.len(), |next| next.name_offset.get().into());
+        let padded = self.bytes.get(raw.name_offset.get().into()..end)?;
+        Some(Entry {
+            name: padded.split(|&byte| byte == 0).next()?,
+            id: raw.id.get(),
+            kind: KINDS.get(usize::from(raw.kind)).map_or(0, |&kind| kind as u8),
+            position: self.index as u64 * POSITIONS_PER_BLOCK + index as u64,
+        })
+    }
+}
+
+impl Data {
+    /// The entry called `name`, if this is a directory that has one.
+    pub fn find(&self, name: &[u8]) -> Option<Entry> {
+        let reaches = |entry: Option<Entry>| entry.is_some_and(|entry| entry.name <= name);
+        let block = last_where(self.block_count(), |index| {
+            reaches(self.block(index).and_then(|it| it.entry(0)))
+        });
+        let block = self.block(block)?;
+        let index = last_where(block.entries.len(), |index| reaches(block.entry(index)));
+        block.entry(index).filter(|entry| entry.name == name)
+    }
+
+    /// The entries from `position` on, without `.` and `..`.
+    pub fn entries(self, position: u64) -> impl Iterator<Item = Entry> {
+        let blocks = ((position / POSITIONS_PER_BLOCK) as usize..self.block_count())
+            .filter_map(move |index| self.block(index));
+        blocks
+            .flat_map(|block| (0..block.entries.len()).filter_map(move |index| block.entry(index)))
+            .filter(move |entry| entry.position >= position && !matches!(entry.name, b"." | b".."))
+    }
+
+    /// A position past that of every entry.
+    pub fn end_position(&self) -> u64 {
+        self.block_count() as u64 * POSITIONS_PER_BLOCK
+    }
+
+    fn block_count(&self) -> usize {
+        (self.blocks.len() + self.tail.len()).div_ceil(PAGE_SIZE)
+    }
+
+    fn block(&self, index: usize) -> Option<Block> {
+        let bytes = self.blocks.chunks(PAGE_SIZE).nth(index).unwrap_or(self.tail);
+        let names = RawEntry::ref_from_prefix(bytes).ok()?.0.name_offset.get();
+        let count = usize::from(names) / size_of::<RawEntry>();
+        let (entries, _) = <[RawEntry]>::ref_from_prefix_with_elems(bytes, count).ok()?;
+        Some(Block { index, entries, bytes })
+    }
+}
+
+/// The last index below `count` for which `holds`, or zero. It holds up to a point and not after.
+fn last_where(count: usize, holds: impl Fn(usize) -> bool) -> usize {
+    let (mut low, mut high) = (0, count);
+    while high - low > 1 {
+        let middle = low.midpoint(high);
+        if holds(middle) { low = middle } else { high = middle }
+    }
+    low
+}

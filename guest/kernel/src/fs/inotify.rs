@@ -1,0 +1,170 @@
+//! inotify: telling programs about changes to the files that they watch.
+
+use super::Inode;
+use crate::io::{Object, Sink, pour};
+use crate::prelude::*;
+use crate::sched::{Events, WaitQueue};
+
+/// The most events that wait to be read, as in Linux.
+const MAX_QUEUED: usize = 16384;
+const HEADER_SIZE: usize = 16;
+
+frame::global! {
+    /// While there is no instance, no change needs announcing.
+    static INSTANCES: Cell<usize> = Cell::new(0);
+    static COOKIE: Cell<u32> = Cell::new(0);
+}
+
+/// A number that ties the two events of a rename together.
+pub(super) fn new_cookie() -> u32 {
+    COOKIE.update(|cookie| cookie.wrapping_add(1).max(1));
+    COOKIE.get()
+}
+
+#[derive(Clone)]
+struct Watch {
+    instance: Rc<Instance>,
+    id: i32,
+    mask: u32,
+}
+
+/// The watches on one inode.
+#[derive(Default)]
+pub struct Watches(RefCell<Vec<Watch>>);
+
+#[derive(Default)]
+struct Instance {
+    watched: RefCell<BTreeMap<i32, Rc<Inode>>>,
+    last_id: Cell<i32>,
+    /// Each event as it is read.
+    events: RefCell<VecDeque<Vec<u8>>>,
+    queue: WaitQueue,
+}
+
+impl Instance {
+    fn post(&self, id: i32, mask: u32, cookie: u32, name: &[u8]) {
+        let mut events = self.events.borrow_mut();
+        let (id, mask, cookie, name) = if events.len() < MAX_QUEUED {
+            (id, mask, cookie, name)
+        } else {
+            (-1, IN_Q_OVERFLOW, 0, &[][..])
+        };
+        let padded =
+            if name.is_empty() { 0 } else { (name.len() + 1).next_multiple_of(HEADER_SIZE) };
+        let mut event = [[id as u32, mask, cookie, padded as u32].as_bytes(), name].concat();
+        event.resize(HEADER_SIZE + padded, 0);
+        if events.back() != Some(&event) {
+            events.push_back(event);
+            self.queue.notify(Events::READABLE);
+        }
+    }
+
+    fn unwatch(self: &Rc<Self>, id: i32) -> Result {
+        let inode = self.watched.borrow_mut().remove(&id).ok_or(EINVAL)?;
+        inode.extras().watches.0.borrow_mut().retain(|watch| !Rc::ptr_eq(&watch.instance, self));
+        self.post(id, IN_IGNORED, 0, b"");
+        Ok(())
+    }
+}
+
+/// An inotify descriptor's object.
+pub struct Inotify(Rc<Instance>);
+
+impl Inotify {
+    pub fn new() -> Self {
+        INSTANCES.update(|count| count + 1);
+        Self(Rc::default())
+    }
+
+    /// Watches `inode`, or changes the watch on it, and returns the watch's number.
+    pub fn watch(&self, inode: &Rc<Inode>, mask: u32) -> Result<i32> {
+        let mut watches = inode.extras().watches.0.borrow_mut();
+        if let Some(watch) = watches.iter_mut().find(|watch| Rc::ptr_eq(&watch.instance, &self.0)) {
+            ensure(mask & IN_MASK_CREATE == 0, EEXIST)?;
+            watch.mask = mask | if mask & IN_MASK_ADD != 0 { watch.mask } else { 0 };
+            return Ok(watch.id);
+        }
+        let id = self.0.last_id.get().checked_add(1).ok_or(ENOSPC)?;
+        self.0.last_id.set(id);
+        self.0.watched.borrow_mut().insert(id, inode.clone());
+        watches.push(Watch { instance: self.0.clone(), id, mask });
+        Ok(id)
+    }
+
+    pub fn unwatch(&self, id: i32) -> Result {
+        self.0.unwatch(id)
+    }
+}
+
+impl Object for Inotify {
+    fn read(&self, _: u64, sink: &mut dyn Sink) -> Result<usize> {
+        pour(usize::MAX, |_| {
+            let event = self.0.events.borrow().front().cloned().ok_or(EAGAIN)?;
+            ensure(event.len() <= sink.room(), EINVAL)?;
+            self.0.events.borrow_mut().pop_front();
+            sink.put_some(&event)
+        })
+    }
+
+    fn poll(&self) -> Events {
+        Events::READABLE.when(!self.0.events.borrow().is_empty())
+    }
+
+    fn queue(&self) -> Option<&WaitQueue> {
+        Some(&self.0.queue)
+    }
+
+    fn readable_bytes(&self) -> Result<usize> {
+        Ok(self.0.events.borrow().iter().map(Vec::len).sum())
+    }
+}
+
+impl Drop for Inotify {
+    fn drop(&mut self) {
+        INSTANCES.update(|count| count - 1);
+        let ids: Vec<_> = self.0.watched.borrow().keys().copied().collect();
+        let _ = ids.into_iter().try_for_each(|id| self.0.unwatch(id));
+    }
+}
+
+impl Inode {
+    /// Tells those who watch this inode, and those who watch its directory.
+    pub fn announce(&self, event: u32) {
+        if INSTANCES.get() == 0 {
+            return;
+        }
+        if let Some((parent, name)) = self.place() {
+            parent.announce_entry(event, 0, &name, self);
+        }
+        self.deliver(event | self.directory_flag(), 0, b"");
+    }
+
+    /// Tells those who watch this directory about its entry `name`.
+    pub(super) fn announce_entry(&self, event: u32, cookie: u32, name: &[u8], subject: &Inode) {
+        self.deliver(event | subject.directory_flag(), cookie, name);
+    }
+
+    pub(super) fn announce_to_own_watches(&self, event: u32) {
+        self.deliver(event, 0, b"");
+    }
+
+    fn directory_flag(&self) -> u32 {
+        if self.is_directory() { IN_ISDIR } else { 0 }
+    }
+
+    fn deliver(&self, event: u32, cookie: u32, name: &[u8]) {
+        let Some(watches) = self.extras_if_any().map(|extras| extras.watches.0.borrow().clone())
+        else {
+            return;
+        };
+        for Watch { instance, id, mask } in watches {
+            let is_wanted = mask & event & IN_ALL_EVENTS != 0;
+            if is_wanted {
+                instance.post(id, event, cookie, name);
+            }
+            if event == IN_DELETE_SELF || is_wanted && mask & IN_ONESHOT != 0 {
+                let _ = instance.unwatch(id);
+            }
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Making, removing and moving names, with Linux's checks in Linux's order.
+
+use super::{Body, Caller, Directory, Follow, Inode, Location, inotify};
+use crate::prelude::*;
+
+impl Caller {
+    /// Makes a file of any kind. `mode` holds the kind, and permissions that the umask reduces.
+    pub fn create(&self, at: &Location, mode: u32, body: Body) -> Result<Rc<Inode>> {
+        self.ensure_vacant(at, mode & S_IFMT == S_IFDIR)?;
+        let inode = self.new_inode(&at.parent, mode, body);
+        attach(at, &inode);
+        at.parent.announce_entry(IN_CREATE, 0, &at.name, &inode);
+        Ok(inode)
+    }
+
+    /// The directory at `path`, made along with those above it where they are missing.
+    pub fn make_directories(&self, path: &[u8]) -> Result<Rc<Inode>> {
+        let mut caller = self.clone();
+        for (_, part) in path
+            .split_inclusive(|&byte| byte == b'/')
+            .enumerate()
+            .filter(|&(index, part)| index == 0 || part != b"/")
+        {
+            caller.start = match caller.resolve(part, Follow::Yes) {
+                Err(ENOENT) => caller.create(
+                    &caller.locate(part)?,
+                    S_IFDIR | 0o777,
+                    Body::Directory(Directory::default()),
+                ),
+                found => found,
+            }?;
+        }
+        ensure(caller.start.is_directory(), ENOTDIR).map(|()| caller.start)
+    }
+
+    /// Gives `inode` a further name.
+    pub fn link(&self, inode: &Rc<Inode>, at: &Location) -> Result {
+        self.ensure_vacant(at, false)?;
+        ensure(inode.volume == at.parent.volume, EXDEV)?;
+        ensure(!inode.is_directory(), EPERM)?;
+        inode.change(|metadata| metadata.links += 1);
+        attach(at, inode);
+        inode.announce_to_own_watches(IN_ATTRIB);
+        at.parent.announce_entry(IN_CREATE, 0, &at.name, inode);
+        Ok(())
+    }
+
+    /// Removes a name, which must be of an empty directory or must not be of a directory.
+    pub fn remove(&self, at: &Location, is_directory: bool) -> Result {
+        match (&*at.name, is_directory) {
+            (b"", true) => return Err(EBUSY),
+            (b".", true) => return Err(EINVAL),
+            (b"..", true) => return Err(ENOTEMPTY),
+            _ => ensure(at.is_ordinary(), EISDIR)?,
+        }
+        let inode = self.find(at)?;
+        ensure(inode.is_directory() || !at.names_directory, ENOTDIR)?;
+        self.ensure_replaceable(at, &inode, is_directory)?;
+        detach(at, &inode);
+        forget(&inode);
+        at.parent.announce_entry(IN_DELETE, 0, &at.name, &inode);
+        Ok(())
+    }
+
+    /// Moves a name, as `renameat2` does with these flags.
+    pub fn rename(&self, from: &Location, to: &Location, flags: u32) -> Result {
+        let exchanges = flags & RENAME_EXCHANGE != 0;
+        ensure(from.parent.volume == to.parent.volume, EXDEV)?;
+        ensure(from.is_ordinary() && to.is_ordinary(), EBUSY)?;
+        let moved = self.find(from)?;
+        let displaced = match self.find(to) {
+            Err(ENOENT) if !exchanges => None,
+            found => Some(found?),
+        };
+        ensure(displaced.is_none() || flags & RENAME_NOREPLACE == 0, EEXIST)?;
+        ensure(
+            moved.is_directory() || !from.names_directory && (exchanges || !to.names_directory),
+            ENOTDIR,
+        )?;
+        ensure(!holds(&moved, &to.parent), EINVAL)?;
+        if let Some(displaced) = &displaced {
+            ensure(!holds(displaced, &from.parent), if exchanges { EINVAL } else { ENOTEMPTY })?;
+            if Rc::ptr_eq(displaced, &moved) {
+                return Ok(());
+            }
+        }
+        self.ensure_removable(from, &moved)?;
+        match &displaced {
+            Some(displaced) if exchanges => self.ensure_removable(to, displaced)?,
+            Some(displaced) => self.ensure_replaceable(to, displaced, moved.is_directory())?,
+            None => self.ensure_writable(&to.parent)?,
+        }
+
+        detach(from, &moved);
+        if let Some(displaced) = &displaced {
+            count_subdirectory(&to.parent, displaced, -1);
+        }
+        arrive(&moved, from, to);
+        match displaced {
+            Some(displaced) if exchanges => arrive(&displaced, to, from),
+            Some(displaced) => forget(&displaced),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// An inode as it would be made in `parent`, without a name yet.
+    pub(super) fn new_inode(&self, parent: &Inode, mode: u32, body: Body) -> Rc<Inode> {
+        let umask = if mode & S_IFMT == S_IFLNK { 0 } else { self.umask };
+        let (inode, above) = (Inode::new(parent.volume, mode & !umask, body), parent.metadata());
+        inode.change(|metadata| {
+            (metadata.uid, metadata.gid) =
+                (self.credentials.user.effective, self.credentials.group.effective);
+            if above.mode & S_ISGID != 0 {
+                metadata.gid = above.gid;
+                metadata.mode |= if mode & S_IFMT == S_IFDIR { S_ISGID } else { 0 };
+            }
+        });
+        inode
+    }
+
+    pub(super) fn ensure_writable(&self, directory: &Inode) -> Result {
+        ensure(directory.metadata().links > 0, ENOENT)?;
+        ensure(matches!(directory.body, Body::Directory(_)), EPERM)?;
+        directory.ensure_permitted(&self.credentials, W_OK | X_OK)
+    }
+
+    fn ensure_vacant(&self, at: &Location, for_directory: bool) -> Result {
+        match self.find(at) {
+            Ok(_) => Err(EEXIST),
+            Err(ENOENT) if for_directory || !at.names_directory => {
+                ensure(!matches!(at.parent.body, Body::Listing(_)), ENOENT)?;
+                self.ensure_writable(&at.parent)
+            }
+            Err(errno) => Err(errno),
+        }
+    }
+
+    fn ensure_removable(&self, at: &Location, inode: &Inode) -> Result {
+        self.ensure_writable(&at.parent)?;
+        let is_sticky = at.parent.metadata().mode & S_ISVTX != 0;
+        ensure(
+            !is_sticky
+                || inode.is_owned_by(&self.credentials)
+                || at.parent.is_owned_by(&self.credentials),
+            EPERM,
+        )?;
+        ensure(inode.volume == at.parent.volume, EBUSY)
+    }
+
+    /// Checks that `inode` can go for good, where a directory or something else is expected.
+    fn ensure_replaceable(&self, at: &Location, inode: &Inode, as_directory: bool) -> Result {
+        ensure(inode.is_directory() == as_directory, if as_directory { ENOTDIR } else { EISDIR })?;
+        self.ensure_removable(at, inode)?;
+        if as_directory { inode.ensure_empty() } else { Ok(()) }
+    }
+}
+
+/// Whether `directory` is `inode` or lies below it.
+fn holds(inode: &Rc<Inode>, directory: &Rc<Inode>) -> bool {
+    inode.is_directory()
+        && (Rc::ptr_eq(inode, directory) || directory.ancestors().any(|it| Rc::ptr_eq(&it, inode)))
+}
+
+fn attach(at: &Location, inode: &Rc<Inode>) {
+    at.parent.set_entry(&at.name, Some(inode.clone()));
+    count_subdirectory(&at.parent, inode, 1);
+}
+
+fn detach(at: &Location, inode: &Inode) {
+    at.parent.set_entry(&at.name, None);
+    count_subdirectory(&at.parent, inode, -1);
+}
+
+/// Records a change to `parent`, whose link count includes the `..` of each subdirectory.
+fn count_subdirectory(parent: &Inode, inode: &Inode, change: i32) {
+    let change = if inode.is_directory() { change } else { 0 };
+    parent.change(|metadata| {
+        metadata.modified = metadata.changed;
+        metadata.links = metadata.links.saturating_add_signed(change).max(1);
+    });
+}
+
+fn arrive(inode: &Rc<Inode>, from: &Location, to: &Location) {
+    attach(to, inode);
+    inode.change(|_| {});
+    let cookie = inotify::new_cookie();
+    from.parent.announce_entry(IN_MOVED_FROM, cookie, &from.name, inode);
+    to.parent.announce_entry(IN_MOVED_TO, cookie, &to.name, inode);
+    inode.announce_to_own_watches(IN_MOVE_SELF);
+}
+
+/// Counts a name that is gone for good.
+fn forget(inode: &Inode) {
+    let is_directory = inode.is_directory();
+    inode.change(|metadata| {
+        metadata.links = if is_directory { 0 } else { metadata.links.saturating_sub(1) }
+    });
+    if !is_directory {
+        inode.announce_to_own_watches(IN_ATTRIB);
+    }
+    if inode.metadata().links == 0 {
+        inode.announce_to_own_watches(IN_DELETE_SELF);
+    }
+}

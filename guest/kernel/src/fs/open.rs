@@ -1,0 +1,182 @@
+//! Opening inodes, and the objects through which regular and generated files are read.
+
+use super::{Body, Caller, Content, Follow, Inode, dev, locks};
+use crate::io::{Direction, File, Object, Sink, Source, pipe};
+use crate::prelude::*;
+use crate::process::{self, Resource};
+use crate::signal::Info;
+
+impl Caller {
+    /// Opens `path` as `open` does, except that a named pipe does not wait for its other end.
+    pub fn open(&self, path: &[u8], flags: u32, permissions: u32) -> Result<Rc<File>> {
+        let has = |flag| flags & flag != 0;
+        let (follow, mode) = (Follow::unless(has(O_NOFOLLOW)), S_IFREG | permissions & 0o7777);
+        let empty = || Body::Regular(Content::default());
+        if has(O_CREAT) && !has(O_PATH) {
+            ensure(!has(O_DIRECTORY), EINVAL)?;
+            let at = if has(O_EXCL | O_NOFOLLOW) {
+                self.locate(path)
+            } else {
+                self.locate_target(path)
+            }?;
+            ensure(at.is_ordinary() && !at.names_directory, EISDIR)?;
+            match self.create(&at, mode, empty()) {
+                Err(EEXIST) if !has(O_EXCL) => {}
+                created => return instantiate(created?, flags),
+            }
+        }
+
+        let inode = self.resolve(path, follow)?;
+        ensure(inode.is_directory() || !has(O_DIRECTORY), ENOTDIR)?;
+        if has(O_PATH) {
+            return Ok(File::new(
+                inode,
+                Box::new(Name),
+                flags & (O_PATH | O_DIRECTORY | O_NOFOLLOW),
+            ));
+        }
+        if has(__O_TMPFILE) {
+            ensure(has(O_DIRECTORY) && flags & O_ACCMODE != O_RDONLY, EINVAL)?;
+            self.ensure_writable(&inode)?;
+            let unnamed = self.new_inode(&inode, mode, empty());
+            unnamed.change(|metadata| metadata.links = 0);
+            unnamed.set_place(&inode, format!("#{}", unnamed.number).as_bytes().into());
+            return instantiate(unnamed, flags);
+        }
+        ensure(inode.kind() != S_IFLNK, ELOOP)?;
+        let (reads, writes) =
+            (flags & O_ACCMODE != O_WRONLY, flags & O_ACCMODE != O_RDONLY || has(O_TRUNC));
+        ensure(!inode.is_directory() || !writes && !has(O_CREAT), EISDIR)?;
+        inode.ensure_permitted(
+            &self.credentials,
+            if reads { R_OK } else { 0 } | if writes { W_OK } else { 0 },
+        )?;
+        if writes && let Some(content) = inode.content() {
+            let is_running = || process::all().iter().any(|process| process.runs(&inode));
+            ensure(!content.was_mapped() || !is_running(), ETXTBSY)?;
+            if has(O_TRUNC) {
+                inode.truncate(0)?;
+            }
+        }
+        instantiate(inode, flags)
+    }
+}
+
+impl Inode {
+    /// Opens the inode with no checks.
+    pub fn open(self: Rc<Self>, flags: u32) -> Result<Rc<File>> {
+        instantiate(self, flags)
+    }
+}
+
+fn instantiate(inode: Rc<Inode>, flags: u32) -> Result<Rc<File>> {
+    let object: Box<dyn Object> = match &inode.body {
+        Body::Regular(_) => Box::new(Regular(inode.clone())),
+        Body::Directory(_) | Body::Listing(_) => Box::new(Name),
+        Body::Fifo(_) => Box::new(pipe::End::open(&inode, flags)),
+        &Body::Device(number) if inode.kind() == S_IFCHR => dev::open(number, flags)?,
+        Body::Generated(_) => {
+            ensure(flags & O_ACCMODE == O_RDONLY, EACCES)?;
+            Box::new(Generated { inode: inode.clone(), text: RefCell::default() })
+        }
+        _ => return Err(ENXIO),
+    };
+    inode.announce(IN_OPEN);
+    Ok(File::new(inode, object, flags | O_LARGEFILE))
+}
+
+/// Called when the last descriptor of `file` has been closed.
+pub fn closed(file: &File) {
+    if !file.has_flag(O_PATH) {
+        locks::release(&file.inode, locks::Owner::description(file));
+        locks::release(&file.inode, locks::Owner::flock(file));
+        file.inode.announce(if file.allows(Direction::Write) {
+            IN_CLOSE_WRITE
+        } else {
+            IN_CLOSE_NOWRITE
+        });
+    }
+}
+
+/// A directory, or anything opened with `O_PATH`: there are no bytes to read.
+struct Name;
+
+impl Object for Name {
+    fn read(&self, _: u64, _: &mut dyn Sink) -> Result<usize> {
+        Err(EISDIR)
+    }
+
+    fn is_seekable(&self) -> bool {
+        true
+    }
+}
+
+struct Regular(Rc<Inode>);
+
+impl Object for Regular {
+    fn read(&self, position: u64, sink: &mut dyn Sink) -> Result<usize> {
+        let count = self.0.content().ok_or(EINVAL)?.read(position, sink)?;
+        if count > 0 {
+            self.0.announce(IN_ACCESS);
+        }
+        Ok(count)
+    }
+
+    fn write(&self, position: u64, source: &mut dyn Source) -> Result<usize> {
+        let Some(thread) = process::current() else { return self.0.write(position, source) };
+        let room = thread.process.limit(Resource::FileSize).saturating_sub(position);
+        if room == 0 && source.remaining() > 0 {
+            thread.signal(Info::from_kernel(SIGXFSZ));
+            return Err(EFBIG);
+        }
+        self.0.write(position, &mut Limited { source, room: room as usize })
+    }
+
+    fn is_seekable(&self) -> bool {
+        true
+    }
+}
+
+/// The first bytes of a source.
+struct Limited<'a> {
+    source: &'a mut dyn Source,
+    room: usize,
+}
+
+impl Source for Limited<'_> {
+    fn remaining(&self) -> usize {
+        self.room.min(self.source.remaining())
+    }
+
+    fn take(&mut self, bytes: &mut [u8]) -> Result {
+        self.source.take(bytes).map(|()| self.room -= bytes.len())
+    }
+
+    fn peek(&self, bytes: &mut [u8]) -> Result {
+        self.source.peek(bytes)
+    }
+}
+
+struct Generated {
+    inode: Rc<Inode>,
+    /// Kept so that a file read in pieces is read as it was at one moment.
+    text: RefCell<Option<Vec<u8>>>,
+}
+
+impl Object for Generated {
+    fn read(&self, position: u64, sink: &mut dyn Sink) -> Result<usize> {
+        let mut text = self.text.borrow_mut();
+        if let Body::Generated(generate) = &self.inode.body
+            && (position == 0 || text.is_none())
+        {
+            *text = Some(generate()?);
+        }
+        sink.put_some(
+            text.as_ref().and_then(|text| text.get(position as usize..)).unwrap_or_default(),
+        )
+    }
+
+    fn is_seekable(&self) -> bool {
+        true
+    }
+}

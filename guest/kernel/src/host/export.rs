@@ -1,0 +1,134 @@
+//! Sending the guest's files to the host as an archive.
+
+use abi::archive::{Entry, Kind};
+use abi::message::Reply;
+use abi::packet::MAX_PAYLOAD;
+
+use super::file_failure;
+use super::import::below;
+use super::stream::Outgoing;
+use crate::fs::{Body, Caller, Follow, Inode, Origin};
+use crate::prelude::*;
+use crate::time::SECOND;
+
+/// A name that is still to be sent.
+struct Item {
+    path: Vec<u8>,
+    /// None if the name has been removed.
+    inode: Option<Rc<Inode>>,
+    /// Whether the host knows what the image has here, and wants only the difference.
+    changes_only: bool,
+}
+
+struct Exporter {
+    stream: Outgoing,
+    /// A stack, so that a deep tree needs no deep recursion.
+    items: Vec<Item>,
+    /// The path under which each file with several names was first sent.
+    sent: BTreeMap<u64, Vec<u8>>,
+}
+
+pub async fn export(root: Vec<u8>, changes_only: bool, stream: Outgoing) -> Reply {
+    let inode =
+        Caller::kernel().resolve(&root, Follow::Yes).map_err(|errno| file_failure(&root, errno))?;
+    if !matches!(inode.body, Body::Regular(_) | Body::Directory(_) | Body::Fifo(_)) {
+        return Err(file_failure(&root, EOPNOTSUPP));
+    }
+    let items = vec![Item { path: Vec::new(), inode: Some(inode), changes_only }];
+    let mut exporter = Exporter { stream, items, sent: BTreeMap::new() };
+    while let Some(item) = exporter.items.pop() {
+        exporter
+            .send(&item)
+            .await
+            .map_err(|errno| file_failure(&below(&root, &item.path), errno))?;
+    }
+    Ok(())
+}
+
+impl Exporter {
+    async fn send(&mut self, item: &Item) -> Result {
+        ensure(item.path.len() < PATH_MAX as usize, ENAMETOOLONG)?;
+        let mut entry = Entry {
+            path: item.path.clone(),
+            kind: Kind::Removed,
+            mode: 0,
+            uid: 0,
+            gid: 0,
+            modified: 0,
+        };
+        let Some(inode) = &item.inode else {
+            return self.stream.send_all(&entry.to_record()).await;
+        };
+        if inode.is_directory() {
+            self.descend(item, inode)?;
+        }
+        let Some(kind) = self.kind(item, inode) else { return Ok(()) };
+        let metadata = inode.metadata();
+        (entry.kind, entry.mode, entry.uid, entry.gid) =
+            (kind, (metadata.mode & 0o7777) as u16, metadata.uid, metadata.gid);
+        entry.modified = metadata
+            .modified
+            .seconds
+            .saturating_mul(SECOND as i64)
+            .saturating_add(metadata.modified.fraction);
+        self.stream.send_all(&entry.to_record()).await?;
+
+        if let (Kind::File { size }, Some(content)) = (entry.kind, inode.content()) {
+            for position in (0..size).step_by(MAX_PAYLOAD) {
+                let length = (size - position).min(MAX_PAYLOAD as u64) as usize;
+                let mut bytes = content.read_vec(position, length);
+                // A process may have shortened the file since its size was sent.
+                bytes.resize(length, 0);
+                self.stream.send_all(&bytes).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What to send for `inode`, if anything. Devices and sockets mean nothing outside.
+    fn kind(&mut self, item: &Item, inode: &Inode) -> Option<Kind> {
+        let kind = match &inode.body {
+            Body::Directory(_) => return Some(Kind::Folder),
+            _ if item.changes_only && inode.is_pristine() => return None,
+            Body::Regular(content) => Kind::File { size: content.size() },
+            Body::Symlink(target) => Kind::Symlink { target: target.to_vec() },
+            Body::Fifo(_) => Kind::Fifo,
+            _ => return None,
+        };
+        if inode.metadata().links > 1 {
+            let first = self.sent.entry(inode.number).or_insert_with(|| item.path.clone());
+            if *first != item.path {
+                return Some(Kind::HardLink { target: first.clone() });
+            }
+        }
+        Some(kind)
+    }
+
+    fn descend(&mut self, item: &Item, inode: &Rc<Inode>) -> Result {
+        let entries = match &inode.body {
+            Body::Directory(directory) if item.changes_only => directory.touched(),
+            _ => {
+                let found = |name: Vec<u8>| {
+                    Ok((name.as_slice().into(), Origin::Image, Some(inode.child(&name)?)))
+                };
+                inode.names()?.into_iter().map(found).collect::<Result<_>>()?
+            }
+        };
+        for (name, origin, child) in entries.into_iter().rev() {
+            if child.as_ref().is_some_and(|child| child.volume != inode.volume) {
+                continue;
+            }
+            let (path, changes_only) =
+                (below(&item.path, &name), item.changes_only && origin == Origin::Image);
+            self.items.extend(child.map(|child| Item {
+                path: path.clone(),
+                inode: Some(child),
+                changes_only,
+            }));
+            if origin == Origin::Replaced {
+                self.items.push(Item { path, inode: None, changes_only });
+            }
+        }
+        Ok(())
+    }
+}

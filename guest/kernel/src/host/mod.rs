@@ -1,0 +1,91 @@
+//! The guest's end of the channel: the host's requests, and the streams that they open.
+
+mod export;
+mod import;
+mod job;
+mod stream;
+mod tracer;
+
+use abi::message::{self, Failure, MAX_REQUEST, Notice, Reply, Request};
+use abi::packet::{Header, Kind};
+pub use tracer::Tracer;
+
+use crate::prelude::*;
+use crate::process::Process;
+use crate::sched;
+
+frame::global! {
+    /// The parts so far of a request that takes several packets.
+    static PARTIAL: RefCell<Vec<u8>> = RefCell::default();
+    static PAYLOAD: RefCell<Vec<u8>> = RefCell::default();
+    static UNKNOWN_SYSCALLS: RefCell<BTreeSet<u32>> = RefCell::default();
+}
+
+/// Takes every packet that the host has posted.
+pub fn receive() {
+    let mut payload = PAYLOAD.borrow_mut();
+    while let Some(Header { kind, id, .. }) = frame::host::receive(&mut payload) {
+        if !matches!(kind, Kind::Part | Kind::Request) {
+            stream::receive(kind, id, &payload);
+            continue;
+        }
+        if PARTIAL.borrow().len() <= MAX_REQUEST {
+            PARTIAL.borrow_mut().extend_from_slice(&payload);
+        }
+        if kind == Kind::Request {
+            serve(id, message::decode(&PARTIAL.take()));
+        }
+    }
+}
+
+/// Starts on a request. Its streams are open on return, since their data may be the next packet.
+fn serve(id: u32, request: Option<Request>) {
+    match request {
+        Some(Request::Spawn(spawn)) => reply(id, job::spawn(id, spawn)),
+        Some(Request::Signal { job, signal }) => reply(id, job::signal(job, signal.into())),
+        Some(Request::Resize { job, size }) => reply(id, job::resize(job, size)),
+        Some(Request::Import { path, stream }) => {
+            reply_later(id, import::import(path, stream::Incoming::open(stream)))
+        }
+        Some(Request::Export { path, changes_only, stream }) => {
+            reply_later(id, export::export(path, changes_only, stream::Outgoing::open(stream)));
+        }
+        Some(Request::Quiesce) => {
+            stream::close_all();
+            UNKNOWN_SYSCALLS.take();
+            reply(id, Ok(()));
+        }
+        None => reply(id, Err(Failure::UnknownRequest)),
+    }
+}
+
+fn reply(id: u32, reply: Reply) {
+    frame::host::send(Kind::Reply, id, &message::encode(&reply));
+}
+
+fn reply_later(id: u32, work: impl Future<Output = Reply> + 'static) {
+    sched::spawn_service(async move { reply(id, work.await) });
+}
+
+fn notify(id: u32, notice: &Notice) {
+    frame::host::send(Kind::Notice, id, &message::encode(notice));
+}
+
+/// The failure of a file operation on `path`, cut to a length that fits any reply.
+fn file_failure(path: &[u8], Errno(errno): Errno) -> Failure {
+    Failure::File { path: path[..path.len().min(PATH_MAX as usize)].to_vec(), errno }
+}
+
+/// Tells the host that `process` is being killed for lack of RAM.
+pub fn report_out_of_memory(process: &Process) {
+    notify(0, &Notice::OutOfMemory { name: process.name.borrow().clone(), pid: process.pid });
+}
+
+/// Tells the host of a system call that the kernel lacks, the first time that it is made.
+pub fn report_unknown_syscall(number: u32) {
+    const MOST_REPORTED: usize = 512;
+    let mut reported = UNKNOWN_SYSCALLS.borrow_mut();
+    if reported.len() < MOST_REPORTED && reported.insert(number) {
+        notify(0, &Notice::UnknownSyscall { number });
+    }
+}

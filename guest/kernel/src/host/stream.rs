@@ -1,0 +1,166 @@
+//! Byte streams to and from the host, with credit so that neither side buffers without bound.
+
+use abi::message::StreamId;
+use abi::packet::{INITIAL_CREDIT, Kind, MAX_PAYLOAD};
+
+use crate::io::ByteQueue;
+use crate::prelude::*;
+use crate::sched::WaitQueue;
+
+/// Credit goes back in amounts this large, to keep packets few.
+const GRANT: usize = INITIAL_CREDIT as usize / 4;
+
+struct Stream {
+    id: StreamId,
+    /// Received and not yet used.
+    bytes: RefCell<ByteQueue>,
+    /// Outgoing: what may still be sent. Incoming: what has been used and not yet granted again.
+    credit: Cell<usize>,
+    queue: WaitQueue,
+}
+
+frame::global! {
+    static OPEN: RefCell<BTreeMap<StreamId, Rc<Stream>>> = RefCell::default();
+}
+
+impl Stream {
+    fn open(id: StreamId, credit: usize) -> Rc<Self> {
+        let stream = Rc::new(Self {
+            id,
+            bytes: RefCell::default(),
+            credit: Cell::new(credit),
+            queue: WaitQueue::default(),
+        });
+        OPEN.borrow_mut().insert(id, stream.clone());
+        stream
+    }
+
+    fn is_open(self: &Rc<Self>) -> bool {
+        OPEN.borrow().get(&self.id).is_some_and(|open| Rc::ptr_eq(open, self))
+    }
+
+    /// Closes the stream from this side, with a last packet, unless the host has closed it.
+    fn close(self: &Rc<Self>, farewell: Kind) {
+        if self.is_open() {
+            OPEN.borrow_mut().remove(&self.id);
+            frame::host::send(farewell, self.id, &[]);
+            self.queue.wake();
+        }
+    }
+}
+
+/// Takes a packet that belongs to a stream.
+pub fn receive(kind: Kind, id: StreamId, payload: &[u8]) {
+    let Some(stream) = OPEN.borrow().get(&id).cloned() else { return };
+    match kind {
+        Kind::Data => stream.bytes.borrow_mut().push(payload),
+        Kind::Credit => stream
+            .credit
+            .update(|credit| credit + u32::read_from_bytes(payload).unwrap_or(0) as usize),
+        Kind::End | Kind::Reset => drop(OPEN.borrow_mut().remove(&id)),
+        _ => return,
+    }
+    stream.queue.wake();
+}
+
+/// Closes every stream without a word to the host, which has asked for it.
+pub fn close_all() {
+    OPEN.take().values().for_each(|stream| stream.queue.wake());
+}
+
+/// A stream from the host. Dropping it tells the host to stop.
+pub struct Incoming(Rc<Stream>);
+
+impl Incoming {
+    pub fn open(id: StreamId) -> Self {
+        Self(Stream::open(id, 0))
+    }
+
+    pub fn queue(&self) -> &WaitQueue {
+        &self.0.queue
+    }
+
+    /// Shows the received bytes to `consumer`, and drops as many as it says that it has used.
+    /// Fails with `EAGAIN` if there are none yet, and with `ENODATA` if there will be no more.
+    pub fn lend(&self, consumer: impl FnOnce(&[u8]) -> Result<usize>) -> Result<usize> {
+        let Self(stream) = self;
+        let mut bytes = stream.bytes.borrow_mut();
+        ensure(!bytes.is_empty(), if stream.is_open() { EAGAIN } else { ENODATA })?;
+        let used = consumer(bytes.as_slice())?;
+        bytes.consume(used);
+        stream.credit.update(|owed| owed + used);
+        if stream.credit.get() >= GRANT && stream.is_open() {
+            frame::host::send(Kind::Credit, stream.id, (stream.credit.take() as u32).as_bytes());
+        }
+        Ok(used)
+    }
+
+    /// Gives the next `length` bytes to `consumer`, in pieces, as they arrive.
+    pub async fn feed(
+        &self,
+        mut length: u64,
+        mut consumer: impl FnMut(&[u8]) -> Result<usize>,
+    ) -> Result {
+        while length > 0 {
+            match self.lend(|bytes| consumer(&bytes[..bytes.len().min(length as usize)])) {
+                Err(EAGAIN) => self.queue().wait().await,
+                used => length -= used? as u64,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Incoming {
+    fn drop(&mut self) {
+        self.0.close(Kind::Reset);
+    }
+}
+
+/// A stream to the host. Dropping it ends it.
+pub struct Outgoing(Rc<Stream>);
+
+impl Outgoing {
+    pub fn open(id: StreamId) -> Self {
+        Self(Stream::open(id, INITIAL_CREDIT as usize))
+    }
+
+    pub fn queue(&self) -> &WaitQueue {
+        &self.0.queue
+    }
+
+    /// How many bytes one packet may carry now. Fails with `EPIPE` once the stream is closed.
+    pub fn room(&self) -> Result<usize> {
+        ensure(self.0.is_open(), EPIPE).map(|()| self.0.credit.get().min(MAX_PAYLOAD))
+    }
+
+    /// Sends as much of `bytes` as there is room for, and returns how much that was.
+    pub fn send(&self, bytes: &[u8]) -> Result<usize> {
+        let count = bytes.len().min(self.room()?);
+        if count > 0 {
+            self.0.credit.update(|credit| credit - count);
+            frame::host::send(Kind::Data, self.0.id, &bytes[..count]);
+        }
+        Ok(count)
+    }
+
+    pub async fn send_all(&self, mut bytes: &[u8]) -> Result {
+        while !bytes.is_empty() {
+            match self.send(bytes)? {
+                0 => self.queue().wait().await,
+                sent => bytes = &bytes[sent..],
+            }
+        }
+        Ok(())
+    }
+
+    pub fn end(&self) {
+        self.0.close(Kind::End);
+    }
+}
+
+impl Drop for Outgoing {
+    fn drop(&mut self) {
+        self.end();
+    }
+}

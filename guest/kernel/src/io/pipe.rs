@@ -1,0 +1,197 @@
+//! Pipes, named and not.
+
+use super::{ByteQueue, File, Object, Sink, Source};
+use crate::fs::{Body, Inode, Volume};
+use crate::prelude::*;
+use crate::process::Thread;
+use crate::sched::{Events, WaitQueue};
+
+const DEFAULT_CAPACITY: usize = 64 * 1024;
+const MAX_CAPACITY: usize = 1024 * 1024;
+
+/// The buffer between a pipe's ends. It lasts while either is open.
+pub struct Pipe {
+    bytes: RefCell<ByteQueue>,
+    capacity: Cell<usize>,
+    readers: Side,
+    writers: Side,
+    queue: WaitQueue,
+}
+
+#[derive(Default)]
+struct Side {
+    open: Cell<usize>,
+    /// Counts up only, so that whoever waits in `open` notices a peer that came and went.
+    ever_opened: Cell<usize>,
+}
+
+/// One open end of a pipe, or both.
+pub struct End {
+    pipe: Rc<Pipe>,
+    reads: bool,
+    writes: bool,
+}
+
+/// Makes a pipe, and returns its reading and its writing end.
+pub fn pair(flags: u32) -> (Rc<File>, Rc<File>) {
+    let inode = Inode::new(Volume::Pipes, S_IFIFO | 0o600, Body::Fifo(RefCell::default()));
+    inode.set_label(format!("pipe:[{}]", inode.number).as_bytes());
+    let open = |mode| File::new(inode.clone(), Box::new(End::open(&inode, mode)), flags | mode);
+    (open(O_RDONLY), open(O_WRONLY))
+}
+
+/// Finishes opening a named pipe: one end waits for the other.
+pub async fn meet_peer(thread: &Thread, file: &File) -> Result {
+    let Some(end) = file.downcast::<End>() else { return Ok(()) };
+    let peers = if end.reads { &end.pipe.writers } else { &end.pipe.readers };
+    if peers.open.get() > 0 || file.inode.volume == Volume::Pipes {
+        return Ok(());
+    }
+    if file.has_flag(O_NONBLOCK) {
+        return ensure(end.reads, ENXIO);
+    }
+    let before = peers.ever_opened.get();
+    thread.block(&end.pipe.queue, None, || ensure(peers.ever_opened.get() != before, EAGAIN)).await
+}
+
+impl End {
+    /// Opens the pipe of `inode` with the access mode of `flags`.
+    pub fn open(inode: &Inode, flags: u32) -> Self {
+        let Body::Fifo(shared) = &inode.body else {
+            unreachable!("only FIFOs are opened as pipes")
+        };
+        let pipe = shared.borrow().upgrade().unwrap_or_else(|| {
+            Rc::new(Pipe {
+                bytes: RefCell::default(),
+                capacity: Cell::new(DEFAULT_CAPACITY),
+                readers: Side::default(),
+                writers: Side::default(),
+                queue: WaitQueue::default(),
+            })
+        });
+        shared.replace(Rc::downgrade(&pipe));
+        let end = Self {
+            pipe,
+            reads: flags & O_ACCMODE != O_WRONLY,
+            writes: flags & O_ACCMODE != O_RDONLY,
+        };
+        for side in end.sides() {
+            side.open.update(|count| count + 1);
+            side.ever_opened.update(|count| count + 1);
+        }
+        end.pipe.queue.notify(Events::empty());
+        end
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.pipe.capacity.get()
+    }
+
+    /// Changes the capacity to at least `wanted`, and returns what it has become.
+    pub fn set_capacity(&self, wanted: usize) -> Result<usize> {
+        ensure(wanted <= MAX_CAPACITY, EPERM)?;
+        let capacity = wanted.max(PAGE_SIZE).next_power_of_two();
+        ensure(capacity >= self.pipe.bytes.borrow().len(), EBUSY)?;
+        self.pipe.capacity.set(capacity);
+        self.pipe.queue.notify(Events::WRITABLE);
+        Ok(capacity)
+    }
+
+    /// How many more bytes fit.
+    pub fn room(&self) -> usize {
+        self.capacity() - self.pipe.bytes.borrow().len()
+    }
+
+    /// Shows the buffered bytes to `consumer`, and drops as many as it says that it has used.
+    pub fn lend(&self, consumer: impl FnOnce(&[u8]) -> Result<usize>) -> Result<usize> {
+        let mut bytes = self.pipe.bytes.borrow_mut();
+        if bytes.is_empty() {
+            return ensure(self.pipe.writers.open.get() == 0, EAGAIN).map(|()| 0);
+        }
+        let count = consumer(bytes.as_slice())?;
+        bytes.consume(count);
+        self.pipe.queue.notify(Events::WRITABLE);
+        Ok(count)
+    }
+
+    fn sides(&self) -> impl Iterator<Item = &Side> {
+        self.reads
+            .then_some(&self.pipe.readers)
+            .into_iter()
+            .chain(self.writes.then_some(&self.pipe.writers))
+    }
+}
+
+impl Object for End {
+    fn read(&self, _: u64, sink: &mut dyn Sink) -> Result<usize> {
+        if sink.room() == 0 { Ok(0) } else { self.lend(|bytes| sink.put_some(bytes)) }
+    }
+
+    fn write(&self, _: u64, source: &mut dyn Source) -> Result<usize> {
+        let wanted = source.remaining();
+        if wanted == 0 {
+            return Ok(0);
+        }
+        ensure(self.pipe.readers.open.get() > 0, EPIPE)?;
+        // A write of at most PIPE_BUF bytes is never split.
+        let room = self.room();
+        ensure(room >= if wanted <= PIPE_BUF as usize { wanted } else { 1 }, EAGAIN)?;
+        let count = self.pipe.bytes.borrow_mut().fill_from(source, room)?;
+        self.pipe.queue.notify(Events::READABLE);
+        Ok(count)
+    }
+
+    fn poll(&self) -> Events {
+        let Pipe { bytes, readers, writers, .. } = &*self.pipe;
+        Events::READABLE.when(self.reads && !bytes.borrow().is_empty())
+            | Events::HUNG_UP
+                .when(self.reads && writers.open.get() == 0 && writers.ever_opened.get() > 0)
+            | Events::WRITABLE.when(self.writes && self.room() >= PIPE_BUF as usize)
+            | Events::ERROR.when(self.writes && readers.open.get() == 0)
+    }
+
+    fn queue(&self) -> Option<&WaitQueue> {
+        Some(&self.pipe.queue)
+    }
+
+    fn readable_bytes(&self) -> Result<usize> {
+        Ok(self.pipe.bytes.borrow().len())
+    }
+}
+
+impl Drop for End {
+    fn drop(&mut self) {
+        self.sides().for_each(|side| side.open.update(|count| count - 1));
+        if self.sides().any(|side| side.open.get() == 0) {
+            self.pipe.queue.wake();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::io::VecSink;
+
+    #[test]
+    fn small_writes_are_whole_and_large_ones_fill_the_pipe() {
+        let (_reader, writer) = pair(0);
+        assert_eq!(
+            writer.try_write(None, &mut &[0; DEFAULT_CAPACITY - 10][..]),
+            Ok(DEFAULT_CAPACITY - 10)
+        );
+        assert_eq!(writer.try_write(None, &mut &[0; 11][..]), Err(EAGAIN));
+        assert_eq!(writer.try_write(None, &mut &[0; 5000][..]), Ok(10));
+    }
+
+    #[test]
+    fn closing_one_end_shows_at_the_other() {
+        let (reader, writer) = pair(0);
+        assert_eq!(reader.try_read(None, &mut VecSink::new(1)), Err(EAGAIN));
+        drop(writer);
+        assert_eq!(reader.try_read(None, &mut VecSink::new(1)), Ok(0));
+        assert_eq!(reader.object().poll(), Events::HUNG_UP);
+        let (_, writer) = pair(0);
+        assert_eq!(writer.try_write(None, &mut &b"x"[..]), Err(EPIPE));
+    }
+}

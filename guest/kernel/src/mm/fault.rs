@@ -1,0 +1,181 @@
+//! Giving an address its page: after a fault, before a copy, or ahead of either.
+
+use frame::memory::{OutOfMemory, Page};
+use frame::space::Access;
+
+use super::{Area, Backing, Memory, is_plentiful, oom, page_floor};
+use crate::prelude::*;
+
+/// The most of a file that is mapped at once. Its pages exist already, so this costs no RAM.
+const FILE_WINDOW: usize = 16 << 20;
+/// How far ahead pages are made for a program that is walking through its memory.
+const RUN_WINDOW: usize = 64 * PAGE_SIZE;
+/// How many bytes are made around a touch that is part of no such walk.
+const SPOT_WINDOW: usize = 8 * PAGE_SIZE;
+/// An area larger than this is taken to be used sparsely until it is seen otherwise.
+const SPARSE: usize = 16 << 20;
+
+frame::global! {
+    /// Stands in for the pages of a sparse area that have only been read.
+    static ZEROS: RefCell<Option<Page>> = RefCell::new(None);
+}
+
+/// What a program is about to do at an address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Intent {
+    Read,
+    Write,
+    Execute,
+}
+
+impl Intent {
+    fn is_met_by(self, access: Access) -> bool {
+        match self {
+            Self::Read => access.read,
+            Self::Write => access.write,
+            Self::Execute => access.execute,
+        }
+    }
+}
+
+/// Why an address cannot have a page.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Unmapped,
+    Forbidden,
+    /// The address maps a part of a file that lies past its end.
+    BeyondFile,
+    /// There is no RAM, and the process that needs it has been killed for that.
+    OutOfMemory,
+}
+
+impl From<OutOfMemory> for Fault {
+    fn from(_: OutOfMemory) -> Self {
+        Self::OutOfMemory
+    }
+}
+
+impl Memory {
+    /// Makes `address` usable for `intent`, and its neighbours too where that is likely to pay.
+    pub fn resolve(&self, address: usize, intent: Intent) -> Result<(), Fault> {
+        let at = page_floor(address);
+        let area = self.area_at(at).ok_or(Fault::Unmapped)?;
+        if !intent.is_met_by(area.access()) {
+            return Err(Fault::Forbidden);
+        }
+        let window = self.window(&area, at, intent);
+        while let Err(fault) = self.provide(&area, at, intent) {
+            if fault != Fault::OutOfMemory || !oom::make_room() {
+                return Err(fault);
+            }
+        }
+        self.fill(&area, window, intent);
+        Ok(())
+    }
+
+    /// Provides the pages of `range` for `intent`, as far as RAM and the file last.
+    pub fn populate(&self, range: Range<usize>, intent: Intent) {
+        let areas: Vec<_> = self.areas.borrow().overlapping(range.clone()).cloned().collect();
+        for area in areas.iter().filter(|area| intent.is_met_by(area.access())) {
+            self.fill(area, range.clone(), intent);
+        }
+    }
+
+    /// Provides the pages of a new area that its owner is likely to touch.
+    pub(super) fn anticipate(&self, area: &Area) {
+        let (range, access) = (area.range.clone(), area.access());
+        let is_file = matches!(area.backing, Backing::File { .. });
+        let worth_making = if is_file { 8 * RUN_WINDOW } else { RUN_WINDOW };
+        if access.write && !area.is_shared && range.len() <= worth_making && is_plentiful() {
+            self.fill(area, range, Intent::Write);
+        } else if access.read && is_file {
+            self.fill(area, range.start..range.start + FILE_WINDOW, Intent::Read);
+        }
+    }
+
+    /// The pages to provide along with the one at `at`.
+    fn window(&self, area: &Area, at: usize, intent: Intent) -> Range<usize> {
+        let around = |size: usize| at / size * size..at / size * size + size;
+        let is_ready = |at: usize| {
+            area.range.contains(&at)
+                && self.space.borrow().access(at).is_some_and(|it| intent.is_met_by(it))
+        };
+        let usage = frame::memory::usage();
+        if matches!(area.backing, Backing::File { .. }) && intent != Intent::Write {
+            // Without the neighbour, this part of the file has not been mapped before.
+            around(if is_ready(at.wrapping_sub(PAGE_SIZE)) { RUN_WINDOW } else { FILE_WINDOW })
+        } else if usage.used > usage.limit / 8 * 7 {
+            at..at
+        } else if is_ready(at.wrapping_sub(PAGE_SIZE)) {
+            at..at + RUN_WINDOW
+        } else if is_ready(at + PAGE_SIZE) {
+            at.saturating_sub(2 * SPOT_WINDOW)..at
+        } else if area.range.len() <= SPARSE && is_plentiful() {
+            around(SPOT_WINDOW)
+        } else {
+            at..at
+        }
+    }
+
+    /// Provides pages that nobody has asked for yet, so a failure is no error.
+    fn fill(&self, area: &Area, range: Range<usize>, intent: Intent) {
+        let range = area.clamp(range);
+        match area.file_page(range.start) {
+            Some((inode, first)) if intent != Intent::Write || area.is_shared => {
+                // Only pages that the file has: reading near a hole should not fill it.
+                let (mut space, Some(content)) = (self.space.borrow_mut(), inode.content()) else {
+                    return;
+                };
+                content.visit_pages(
+                    first..first + (range.len() / PAGE_SIZE) as u64,
+                    |index, page| {
+                        let at = range.start + (index - first) as usize * PAGE_SIZE;
+                        if space.access(at).is_none() {
+                            let access = allowed(area, &page);
+                            let _ = space.map(at, page, access);
+                        }
+                    },
+                );
+            }
+            _ => drop(range.step_by(PAGE_SIZE).try_for_each(|at| self.provide(area, at, intent))),
+        }
+    }
+
+    fn provide(&self, area: &Area, at: usize, intent: Intent) -> Result<(), Fault> {
+        if self.space.borrow().access(at).is_some_and(|access| intent.is_met_by(access)) {
+            return Ok(());
+        }
+        let writes = intent == Intent::Write;
+        let was_exclusive = self.space.borrow().is_exclusive(at);
+        let present = self.space.borrow().get(at).map(|(page, _)| page);
+        let page = match (present, area.file_page(at)) {
+            (Some(page), _) if was_exclusive => {
+                return Ok(self.space.borrow_mut().map(at, page, area.access())?);
+            }
+            (Some(page), _) if !area.is_shared => page,
+            // The address space is not borrowed here, since the file may revoke pages from it.
+            (_, Some((inode, index))) => inode.page_to_map(index, writes && area.is_shared)?,
+            _ if !writes && area.range.len() > SPARSE => zeros()?,
+            _ => Page::zeroed()?,
+        };
+        let page = if writes && !area.is_shared && !page.is_exclusive() {
+            page.duplicate()?
+        } else {
+            page
+        };
+        let access = allowed(area, &page);
+        Ok(self.space.borrow_mut().map(at, page, access)?)
+    }
+}
+
+/// What `area` may do with `page` without a fault. A private area writes only to its own pages.
+pub(super) fn allowed(area: &Area, page: &Page) -> Access {
+    let is_own = if area.is_shared { !page.is_image() } else { page.is_exclusive() };
+    Access { write: area.access().write && is_own, ..area.access() }
+}
+
+fn zeros() -> Result<Page, OutOfMemory> {
+    let mut zeros = ZEROS.borrow_mut();
+    let page = zeros.take().map_or_else(Page::zeroed, Ok)?;
+    Ok(zeros.insert(page).clone())
+}

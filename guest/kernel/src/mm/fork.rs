@@ -1,0 +1,59 @@
+//! Copying an address space for a child.
+
+use frame::memory::OutOfMemory;
+
+use super::{Area, Memory, is_plentiful, oom};
+use crate::prelude::*;
+
+/// Up to this many written pages are copied at once. Sharing them would cost both processes a
+/// fault for each one that they write again, and the parent all its cached translations.
+const COPIED_AT_ONCE: usize = 4096;
+
+impl Memory {
+    /// An address space with the same content, whose private pages change apart from these.
+    pub fn fork(&self) -> Result<Rc<Self>> {
+        let child = Self::new()?;
+        child.areas.replace(self.areas.borrow().clone());
+        child.heap.replace(self.heap.borrow().clone());
+        child.layout.replace(self.layout.borrow().clone());
+        let areas = self.areas();
+        let copies = is_plentiful() && self.written_pages(&areas) <= COPIED_AT_ONCE;
+        for area in &areas {
+            match area.fork_advice {
+                Some(MADV_DONTFORK) => child.unmap(area.range.clone()),
+                Some(_) => {}
+                None => oom::insist(|| self.bequeath(area, &child, copies))?,
+            }
+        }
+        Ok(child)
+    }
+
+    fn written_pages(&self, areas: &[Area]) -> usize {
+        let mut count = 0;
+        for area in areas.iter().filter(|area| !area.is_shared && area.access().write) {
+            self.space.borrow_mut().update(area.range.clone(), |_, _, access| {
+                count += usize::from(access.write);
+                access
+            });
+        }
+        count
+    }
+
+    fn bequeath(&self, area: &Area, child: &Self, copies: bool) -> Result<(), OutOfMemory> {
+        let (mut theirs, mut outcome) = (child.space.borrow_mut(), Ok(()));
+        self.space.borrow_mut().update(area.range.clone(), |at, page, mut access| {
+            let is_private_and_written = access.write && !area.is_shared;
+            access.write &= copies || area.is_shared;
+            if outcome.is_ok() {
+                let page = if is_private_and_written && copies {
+                    page.duplicate()
+                } else {
+                    Ok(page.clone())
+                };
+                outcome = page.and_then(|page| theirs.map(at, page, access));
+            }
+            access
+        });
+        outcome
+    }
+}

@@ -1,0 +1,152 @@
+//! Adding, removing and protecting areas.
+
+use frame::space::USER_END;
+
+use super::fault::allowed;
+use super::{Area, Backing, LOWEST_ADDRESS, Memory, STACK_TOP, page_floor, page_range};
+use crate::prelude::*;
+
+/// The most areas in one address space, as Linux's `vm.max_map_count` has it on most systems.
+const MAX_AREAS: usize = 1 << 20;
+
+/// The size of a stack that has no limit. It stays clear of where new mappings go.
+const MAX_STACK: u64 = 511 << 20;
+
+/// Where a new area may go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Placement {
+    /// At this address if it is free and not zero, and otherwise anywhere.
+    Near(usize),
+    /// Anywhere in the second gibibyte.
+    Low,
+    /// At this address, replacing what is there.
+    Replacing(usize),
+    /// At this address, which must be free.
+    Exactly(usize),
+}
+
+impl Memory {
+    /// Chooses the addresses for `length` bytes.
+    pub fn place(&self, placement: Placement, length: usize) -> Result<Range<usize>> {
+        let areas = self.areas.borrow();
+        ensure(areas.len() < MAX_AREAS, ENOMEM)?;
+        let length = page_range(0, length)?.len();
+        let start = match placement {
+            Placement::Near(hint) => page_range(page_floor(hint), length)
+                .ok()
+                .filter(|range| range.start >= LOWEST_ADDRESS && areas.is_free(range.clone()))
+                .map(|range| range.start)
+                .or_else(|| areas.find_room(length)),
+            Placement::Low => areas.find_room_in(1 << 30..2 << 30, length),
+            Placement::Replacing(start) | Placement::Exactly(start) => Some(start),
+        };
+        let range = page_range(start.ok_or(ENOMEM)?, length)?;
+        ensure(range.start >= LOWEST_ADDRESS, EPERM)?;
+        ensure(
+            placement != Placement::Exactly(range.start) || areas.is_free(range.clone()),
+            EEXIST,
+        )?;
+        Ok(range)
+    }
+
+    /// Adds `area` in place of whatever is there, and provides the pages likely to be touched.
+    pub fn map(&self, area: Area) {
+        self.reserve(area.clone());
+        self.anticipate(&area);
+    }
+
+    /// Adds `area` in place of whatever is there, without any pages.
+    pub fn reserve(&self, area: Area) {
+        self.unmap(area.range.clone());
+        if let Backing::File { inode, .. } = &area.backing {
+            inode.note_mapped();
+        }
+        self.areas.borrow_mut().insert(area);
+    }
+
+    /// Provides the likely pages of an area that was only [reserved](Self::reserve).
+    pub fn anticipate_at(&self, address: usize) {
+        let area = self
+            .area_at(address)
+            .filter(|area| self.space.borrow().access(area.range.start).is_none());
+        area.inspect(|area| self.anticipate(area));
+    }
+
+    pub fn unmap(&self, range: Range<usize>) {
+        if !self.areas.borrow_mut().remove(range.clone()).is_empty() {
+            self.space.borrow_mut().unmap(range);
+        }
+    }
+
+    /// Unmaps everything.
+    pub fn clear(&self) {
+        self.unmap(0..USER_END);
+    }
+
+    /// Fails unless all of `range` is mapped.
+    pub fn ensure_mapped(&self, range: Range<usize>) -> Result {
+        ensure(self.areas.borrow().covers(range), ENOMEM)
+    }
+
+    pub fn protect(&self, range: Range<usize>, protection: u32) -> Result {
+        let may_write = self.areas.borrow().overlapping(range.clone()).all(|area| area.may_write);
+        ensure(may_write || protection & PROT_WRITE == 0, EACCES)?;
+        self.alter(range, |area| {
+            area.protection = protection;
+            self.space.borrow_mut().update(area.range.clone(), |_, page, _| allowed(area, page));
+        })
+    }
+
+    /// Applies `change` to each part of an area in `range`, all of which must be mapped.
+    pub fn alter(&self, range: Range<usize>, change: impl Fn(&mut Area)) -> Result {
+        self.ensure_mapped(range.clone())?;
+        let mut areas = self.areas.borrow_mut();
+        ensure(areas.len() < MAX_AREAS, ENOMEM)?;
+        for mut area in areas.remove(range) {
+            change(&mut area);
+            areas.insert(area);
+        }
+        Ok(())
+    }
+
+    /// Gives up the pages of `range`: private ones come back as zeros or as the file has them.
+    pub fn discard(&self, range: Range<usize>) -> Result {
+        for area in self.areas.borrow().overlapping(range.clone()) {
+            if !matches!(area.backing, Backing::Kernel(_)) {
+                self.space.borrow_mut().unmap(area.clamp(range.clone()));
+            }
+        }
+        self.ensure_mapped(range)
+    }
+
+    /// Makes the first thread's stack `size` bytes long if it is shorter, as far as there is room.
+    pub fn grow_stack(&self, size: u64) {
+        const GUARD: usize = 1 << 20;
+        let mut areas = self.areas.borrow_mut();
+        let start = page_floor(STACK_TOP - size.min(MAX_STACK) as usize);
+        let (stack, others): (Vec<_>, Vec<_>) = areas
+            .overlapping(start - GUARD..STACK_TOP)
+            .partition(|area| matches!(area.backing, Backing::Stack));
+        let end = stack.first().map_or(STACK_TOP, |area| area.range.start);
+        let below = others.iter().map(|area| area.range.end).filter(|&it| it <= end).max();
+        let range = below.map_or(start, |below| start.max(below + GUARD))..end;
+        if !range.is_empty() && areas.is_free(range.clone()) {
+            areas.insert(Area::new(range, PROT_READ | PROT_WRITE, Backing::Stack));
+        }
+    }
+
+    /// Moves the break to `wanted`.
+    pub fn set_break(&self, wanted: usize) -> Result {
+        let heap = self.heap.borrow().clone();
+        ensure(wanted >= heap.start, ENOMEM)?;
+        let (old, new) = (page_range(0, heap.end)?.end, page_range(0, wanted)?.end);
+        if new > old {
+            let range = self.place(Placement::Exactly(old), new - old)?;
+            self.map(Area::new(range, PROT_READ | PROT_WRITE, Backing::Anonymous));
+        } else if new < old {
+            self.unmap(new..old);
+        }
+        self.heap.borrow_mut().end = wanted;
+        Ok(())
+    }
+}

@@ -1,0 +1,146 @@
+//! Virtual memory: what a process has mapped, and the pages behind it.
+//!
+//! A fault into the kernel costs as much as copying fifty pages, and far more under shadow paging.
+//! So pages are mapped ahead of use wherever that is cheap, and while RAM is plentiful they are
+//! copied early rather than on write.
+
+mod areas;
+mod fault;
+mod fork;
+mod map;
+pub mod oom;
+mod remap;
+mod user;
+
+pub use areas::{Area, Backing};
+pub use fault::{Fault, Intent};
+use frame::space::{AddressSpace, USER_END};
+pub use map::Placement;
+pub use user::UserBuffer;
+
+use crate::fs::Inode;
+use crate::prelude::*;
+
+/// The lowest address that can be mapped, so that null pointers fault.
+pub const LOWEST_ADDRESS: usize = 0x1_0000;
+
+/// Where the first thread's stack ends.
+pub const STACK_TOP: usize = USER_END;
+
+/// An address space, shared by the threads of a process.
+pub struct Memory {
+    pub space: RefCell<AddressSpace>,
+    areas: RefCell<areas::Areas>,
+    /// From the end of the program's data to the break.
+    pub heap: RefCell<Range<usize>>,
+    /// Where `execve` put things, for `/proc`.
+    pub layout: RefCell<Layout>,
+}
+
+/// What a program found on its stack.
+#[derive(Clone, Default)]
+pub struct Layout {
+    pub arguments: Range<usize>,
+    pub environment: Range<usize>,
+    pub auxiliary: Range<usize>,
+}
+
+/// How many bytes of an address space are of each sort.
+#[derive(Clone, Copy, Default)]
+pub struct Footprint {
+    /// Mapped, whether or not it was ever touched.
+    pub mapped: usize,
+    /// Present in RAM, or in the image.
+    pub resident: usize,
+    /// Present in RAM.
+    pub in_ram: usize,
+}
+
+impl Memory {
+    /// An address space with nothing in it.
+    pub fn new() -> Result<Rc<Self>> {
+        let space = RefCell::new(oom::insist(AddressSpace::new)?);
+        Ok(Rc::new(Self {
+            space,
+            areas: RefCell::default(),
+            heap: RefCell::default(),
+            layout: RefCell::default(),
+        }))
+    }
+
+    /// The area that holds `address`.
+    pub fn area_at(&self, address: usize) -> Option<Area> {
+        self.areas.borrow().at(address).cloned()
+    }
+
+    /// Every area, from the lowest up.
+    pub fn areas(&self) -> Vec<Area> {
+        self.areas.borrow().overlapping(0..USER_END).cloned().collect()
+    }
+
+    /// The bytes that are mapped.
+    pub fn mapped_bytes(&self) -> usize {
+        self.areas.borrow().total()
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        let mut space = self.space.borrow_mut();
+        let mut in_ram = 0;
+        space.update(0..USER_END, |_, page, access| {
+            in_ram += if page.is_image() { 0 } else { PAGE_SIZE };
+            access
+        });
+        Footprint { mapped: self.mapped_bytes(), resident: space.resident() * PAGE_SIZE, in_ram }
+    }
+}
+
+/// Rounds down to the start of a page.
+pub const fn page_floor(address: usize) -> usize {
+    address & !(PAGE_SIZE - 1)
+}
+
+/// The whole pages from `start`, which must begin one, that hold `length` bytes.
+pub fn page_range(start: usize, length: usize) -> Result<Range<usize>> {
+    ensure(start.is_multiple_of(PAGE_SIZE), EINVAL)?;
+    let end =
+        length.checked_next_multiple_of(PAGE_SIZE).and_then(|length| start.checked_add(length));
+    Ok(start..end.filter(|&end| end <= USER_END).ok_or(ENOMEM)?)
+}
+
+/// Whether RAM is so plentiful that it may be spent on pages that nobody has asked for yet.
+fn is_plentiful() -> bool {
+    let usage = frame::memory::usage();
+    usage.used < usage.limit / 4
+}
+
+/// Takes pages of a file out of every address space, because the file no longer has them. With
+/// `only_image`, only pages of the image go: the file has copied them, and private copies stand.
+pub fn revoke(inode: &Inode, pages: Range<u64>, only_image: bool) {
+    for memory in crate::process::all().iter().filter_map(|process| process.memory()) {
+        let mut space = memory.space.borrow_mut();
+        for area in memory.areas.borrow().overlapping(0..USER_END) {
+            let Some(range) = area.addresses_of(inode, pages.clone()) else { continue };
+            if !only_image {
+                space.unmap(range);
+                continue;
+            }
+            for at in range.step_by(PAGE_SIZE) {
+                if space.get(at).is_some_and(|(page, _)| page.is_image()) {
+                    space.unmap(at..at + PAGE_SIZE);
+                }
+            }
+        }
+    }
+}
+
+/// Whether any process could write to the file through a shared mapping.
+pub fn is_mapped_for_writing(inode: &Inode) -> bool {
+    let memories = crate::process::all().into_iter().filter_map(|process| process.memory());
+    let mut areas = memories.flat_map(|memory| memory.areas());
+    areas.any(|area| {
+        area.is_shared && area.may_write && area.addresses_of(inode, 0..u64::MAX).is_some()
+    })
+}
+
+#[cfg(test)]
+mod tests;

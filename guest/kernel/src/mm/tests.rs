@@ -1,0 +1,123 @@
+//! Address spaces, checked against a plain model.
+
+use super::*;
+use crate::testing::Dice;
+
+const READ_WRITE: u32 = PROT_READ | PROT_WRITE;
+const BASE: usize = 0x7000_0000_0000;
+const PAGES: usize = 96;
+
+/// For each page: whether it is writable and its first byte, if it is mapped.
+type Model = [Option<(bool, u8)>; PAGES];
+
+fn first_byte(memory: &Memory, address: usize) -> Result<u8> {
+    let mut byte = [0];
+    memory.read_bytes(address, &mut byte).map(|()| byte[0])
+}
+
+fn anonymous(memory: &Memory, placement: Placement, length: usize) -> Range<usize> {
+    let range = memory.place(placement, length).unwrap();
+    memory.map(Area::new(range.clone(), READ_WRITE, Backing::Anonymous));
+    range
+}
+
+fn change_at_random(dice: &mut Dice, memory: &Memory, model: &mut Model) {
+    let first = dice.below(PAGES);
+    let pages = first..PAGES.min(first + 1 + dice.below(20));
+    let range = BASE + pages.start * PAGE_SIZE..BASE + pages.end * PAGE_SIZE;
+    let pages = &mut model[pages];
+    match dice.below(7) {
+        0 | 1 => {
+            anonymous(memory, Placement::Replacing(range.start), range.len());
+            pages.fill(Some((true, 0)));
+        }
+        2 => {
+            memory.unmap(range);
+            pages.fill(None);
+        }
+        3 => {
+            let writable = dice.below(2) == 0;
+            let outcome = memory.protect(range, if writable { READ_WRITE } else { PROT_READ });
+            assert_eq!(outcome.is_ok(), pages.iter().all(Option::is_some));
+            pages
+                .iter_mut()
+                .flatten()
+                .filter(|_| outcome.is_ok())
+                .for_each(|page| page.0 = writable);
+        }
+        4 => {
+            let _ = memory.discard(range);
+            pages.iter_mut().flatten().for_each(|page| page.1 = 0);
+        }
+        _ => {
+            for (at, page) in range.step_by(PAGE_SIZE).zip(pages) {
+                let (byte, page) = (dice.below(256) as u8, page.as_mut().filter(|page| page.0));
+                assert_eq!(memory.write_bytes(at, &[byte]).is_ok(), page.is_some());
+                page.into_iter().for_each(|page| page.1 = byte);
+            }
+        }
+    }
+}
+
+#[test]
+fn random_changes_and_forks_match_the_model() {
+    for seed in 0..20 {
+        let mut dice = Dice::new(seed);
+        let mut family = vec![(Memory::new().unwrap(), [None; PAGES])];
+        for step in 1..200 {
+            let chosen = dice.below(family.len());
+            let (memory, model) = &mut family[chosen];
+            change_at_random(&mut dice, memory, model);
+            if step % 50 == 0 {
+                let child = (memory.fork().unwrap(), *model);
+                family.push(child);
+            }
+        }
+        for (memory, model) in &family {
+            for (index, page) in model.iter().enumerate() {
+                assert_eq!(
+                    first_byte(memory, BASE + index * PAGE_SIZE).ok(),
+                    page.map(|page| page.1),
+                    "seed {seed}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_large_fork_shares_pages_until_they_are_written() {
+    let parent = Memory::new().unwrap();
+    let range = anonymous(&parent, Placement::Near(0), 20 << 20);
+    parent.write_bytes(range.start, &vec![1; range.len()]).unwrap();
+    let child = parent.fork().unwrap();
+    assert!(!parent.space.borrow().is_exclusive(range.start));
+    child.write_bytes(range.start, &[2]).unwrap();
+    parent.write_bytes(range.end - 1, &[3]).unwrap();
+    assert_eq!([first_byte(&parent, range.start), first_byte(&child, range.start)], [Ok(1), Ok(2)]);
+    assert_eq!(
+        [first_byte(&parent, range.end - 1), first_byte(&child, range.end - 1)],
+        [Ok(3), Ok(1)]
+    );
+}
+
+#[test]
+fn a_moved_area_keeps_its_content_and_frees_its_place() {
+    let memory = Memory::new().unwrap();
+    let above = anonymous(&memory, Placement::Near(0), PAGE_SIZE);
+    memory.protect(above, PROT_NONE).unwrap();
+    let old = anonymous(&memory, Placement::Near(0), 2 * PAGE_SIZE);
+    memory.write_bytes(old.start, &[7]).unwrap();
+    assert_eq!(memory.remap(old.clone(), 9 * PAGE_SIZE, None, false), Err(ENOMEM));
+    let new = memory.remap(old.clone(), 9 * PAGE_SIZE, Some(Placement::Near(0)), false).unwrap();
+    assert_eq!([first_byte(&memory, new), first_byte(&memory, old.start)], [Ok(7), Err(EFAULT)]);
+    assert_eq!(memory.place(Placement::Near(0), 2 * PAGE_SIZE), Ok(old));
+}
+
+#[test]
+fn a_sparse_reservation_costs_only_what_is_touched() {
+    let memory = Memory::new().unwrap();
+    let range = anonymous(&memory, Placement::Near(0), 1 << 40);
+    range.step_by(1 << 35).for_each(|at| memory.write_bytes(at, &[1]).unwrap());
+    assert_eq!(memory.footprint().in_ram, 32 * PAGE_SIZE);
+}

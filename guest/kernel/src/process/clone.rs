@@ -1,0 +1,172 @@
+//! Making processes and threads, and putting a new program into one.
+
+use frame::cpu::UserContext;
+
+use super::{Process, Resource, Thread, table};
+use crate::event::PidFd;
+use crate::exec::Program;
+use crate::fs::Caller;
+use crate::prelude::*;
+use crate::sched;
+
+/// What threads must share, and separate processes do not.
+const THREAD_FLAGS: u32 = CLONE_THREAD | CLONE_SIGHAND | CLONE_FS;
+const NAMESPACE_FLAGS: u32 = CLONE_NEWNS
+    | CLONE_NEWCGROUP
+    | CLONE_NEWUTS
+    | CLONE_NEWIPC
+    | CLONE_NEWUSER
+    | CLONE_NEWPID
+    | CLONE_NEWNET;
+
+/// The arguments of `clone` and `clone3`.
+#[derive(Default)]
+pub struct CloneRequest {
+    pub flags: u32,
+    pub exit_signal: u32,
+    pub resets_handlers: bool,
+    /// The child's stack pointer, or zero for the same as the parent's.
+    pub stack: usize,
+    pub thread_pointer: u64,
+    pub parent_tid: usize,
+    pub child_tid: usize,
+    pub pidfd: usize,
+}
+
+impl Process {
+    /// Makes a child of process 1 that leads its own session, and its thread, ready to run `program`.
+    pub fn for_job(caller: Caller, program: Program) -> Rc<Thread> {
+        let process = Process::alone(table::new_id(), caller).enrol(&table::init());
+        let thread =
+            Thread::new(&process, process.pid, program.memory.clone(), UserContext::new(0, 0));
+        thread.exec(program);
+        thread
+    }
+
+    fn enrol(self, parent: &Rc<Process>) -> Rc<Self> {
+        let process = Rc::new(self);
+        parent.adopt(&process);
+        table::PROCESSES.borrow_mut().insert(process.pid, process.clone());
+        process
+    }
+
+    pub(super) fn adopt(self: &Rc<Self>, child: &Rc<Process>) {
+        child.parent.replace(Rc::downgrade(self));
+        self.children.borrow_mut().insert(child.pid, child.clone());
+    }
+
+    fn fork(self: &Rc<Self>, pid: u32, request: &CloneRequest) -> Rc<Self> {
+        let has = |flag| request.flags & flag != 0;
+        let descriptors =
+            if has(CLONE_FILES) { self.descriptors() } else { self.descriptors().duplicate() };
+        let child = Process {
+            exit_signal: Cell::new(request.exit_signal),
+            group: self.group.clone(),
+            session: self.session.clone(),
+            descriptors: RefCell::new(descriptors),
+            signals: self.signals.inherit(),
+            limits: self.limits.clone(),
+            executable: self.executable.clone(),
+            name: self.name.clone(),
+            niceness: self.niceness.clone(),
+            tracer: self.tracer.clone(),
+            ..Process::alone(pid, self.caller.borrow().clone())
+        };
+        if request.resets_handlers {
+            child.signals.reset_handlers();
+        }
+        let child =
+            child.enrol(self.parent().filter(|_| has(CLONE_PARENT)).as_ref().unwrap_or(self));
+        child.enforce_cpu_limit();
+        child
+    }
+}
+
+impl Thread {
+    /// Makes a thread or a process, and returns its id.
+    pub async fn clone_as(&self, request: CloneRequest) -> Result<u32> {
+        let has = |flags| request.flags & flags == flags;
+        let is_thread = has(THREAD_FLAGS | CLONE_VM | CLONE_FILES);
+        ensure(request.flags & NAMESPACE_FLAGS == 0, EPERM)?;
+        ensure(is_thread || request.flags & THREAD_FLAGS == 0, EINVAL)?;
+        ensure(
+            request.exit_signal <= crate::signal::LAST && !(is_thread && has(CLONE_PIDFD)),
+            EINVAL,
+        )?;
+        let is_within_limit =
+            (table::thread_count() as u64) < self.process.limit(Resource::Threads);
+        ensure(is_within_limit || self.process.credentials().is_root(), EAGAIN)?;
+
+        let memory = if has(CLONE_VM) { self.memory() } else { self.memory().fork()? };
+        let mut context = self.context.borrow_mut().duplicate();
+        context.registers_mut().rax = 0;
+        if request.stack != 0 {
+            context.registers_mut().rsp = request.stack as u64;
+        }
+        if has(CLONE_SETTLS) {
+            ensure(request.thread_pointer < frame::space::USER_END as u64, EPERM)?;
+            context.set_thread_pointer(request.thread_pointer);
+        }
+
+        let id = table::new_id();
+        let process =
+            if is_thread { self.process.clone() } else { self.process.fork(id, &request) };
+        let child = Thread::new(&process, id, memory, context);
+        child.signals.inherit(&self.signals, !has(CLONE_VM) || has(CLONE_VFORK));
+        child.name.replace(self.name.borrow().clone());
+        if has(CLONE_CHILD_CLEARTID) {
+            child.clear_on_exit.set(request.child_tid);
+        }
+        // Linux ignores a bad address here.
+        if has(CLONE_CHILD_SETTID) {
+            let _ = child.write(request.child_tid, &id);
+        }
+        if has(CLONE_PARENT_SETTID) {
+            let _ = self.write(request.parent_tid, &id);
+        }
+        child.start();
+        if has(CLONE_PIDFD) {
+            let handed_over = self
+                .install(PidFd::open(&process, 0), O_CLOEXEC)
+                .and_then(|fd| self.write(request.pidfd, &fd));
+            handed_over.inspect_err(|_| process.abandon())?;
+        }
+        while has(CLONE_VFORK)
+            && !(process.has_execed.get() || process.status().is_some() || self.is_dying())
+        {
+            process.queue.enlist();
+            sched::park().await;
+        }
+        Ok(id)
+    }
+
+    /// Replaces the process's program with one that has been loaded. This cannot fail.
+    pub fn exec(self: &Rc<Self>, program: Program) {
+        let process = &self.process;
+        for other in process.threads().iter().filter(|other| !Rc::ptr_eq(other, self)) {
+            other.kill();
+            other.unregister();
+        }
+        self.release_memory();
+        if self.tid() != process.pid {
+            self.remove_from_tables();
+            self.tid.set(process.pid);
+            self.register();
+        }
+        self.memory.replace(program.memory);
+        self.context.replace(UserContext::new(program.entry, program.stack_pointer));
+        self.signals.clear_alternate_stack();
+        self.name.replace(program.name.clone());
+
+        process.unshare_descriptors();
+        process.descriptors().close_for_exec();
+        process.signals.reset_handlers();
+        process.timers.delete_created();
+        process.caller.borrow_mut().credentials = program.credentials;
+        process.executable.replace(Some(program.executable));
+        process.name.replace(program.name);
+        process.exit_signal.set(SIGCHLD);
+        process.has_execed.set(true);
+        process.queue.notify(sched::Events::empty());
+    }
+}

@@ -1,0 +1,90 @@
+//! Users and groups. They make programs behave as on Linux; the VM is the only real boundary.
+
+use crate::prelude::*;
+
+/// The three user ids of a process, or its three group ids.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ids {
+    pub real: u32,
+    pub effective: u32,
+    pub saved: u32,
+}
+
+impl Ids {
+    pub fn all(id: u32) -> Self {
+        Self { real: id, effective: id, saved: id }
+    }
+
+    /// As `setuid`.
+    pub fn set(&mut self, id: u32, is_privileged: bool) -> Result {
+        ensure(is_privileged || id == self.real || id == self.saved, EPERM)?;
+        *self = if is_privileged { Self::all(id) } else { Self { effective: id, ..*self } };
+        Ok(())
+    }
+
+    /// As `setreuid`.
+    pub fn set_two(
+        &mut self,
+        real: Option<u32>,
+        effective: Option<u32>,
+        is_privileged: bool,
+    ) -> Result {
+        ensure(
+            is_privileged || real.is_none_or(|id| id == self.real || id == self.effective),
+            EPERM,
+        )?;
+        let saves = real.is_some() || effective.is_some_and(|id| id != self.real);
+        let saved = saves.then(|| effective.unwrap_or(self.effective));
+        self.set_three([real, effective, saved], is_privileged)
+    }
+
+    /// As `setresuid`.
+    pub fn set_three(&mut self, ids: [Option<u32>; 3], is_privileged: bool) -> Result {
+        let held = [self.real, self.effective, self.saved];
+        ensure(is_privileged || ids.iter().flatten().all(|id| held.contains(id)), EPERM)?;
+        let [real, effective, saved] =
+            core::array::from_fn(|index| ids[index].unwrap_or(held[index]));
+        *self = Self { real, effective, saved };
+        Ok(())
+    }
+}
+
+/// Who a process is. The default is root, who may do anything.
+#[derive(Clone, Default)]
+pub struct Credentials {
+    pub user: Ids,
+    pub group: Ids,
+    pub supplementary: Vec<u32>,
+    /// Set by `PR_SET_NO_NEW_PRIVS`: setuid and setgid bits are ignored from then on.
+    pub gains_nothing: bool,
+}
+
+impl Credentials {
+    pub fn is_root(&self) -> bool {
+        self.user.effective == 0
+    }
+
+    pub fn is_in_group(&self, gid: u32) -> bool {
+        self.group.effective == gid || self.supplementary.contains(&gid)
+    }
+
+    pub fn may_signal(&self, target: &Self) -> bool {
+        let is_theirs = |uid| uid == target.user.real || uid == target.user.saved;
+        self.is_root() || is_theirs(self.user.real) || is_theirs(self.user.effective)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_saved_id_leads_back_to_root() {
+        let mut ids = Ids::default();
+        ids.set_three([None, Some(1000), None], true).unwrap();
+        assert_eq!(ids.set(0, false), Ok(()));
+        ids.set_two(Some(1000), Some(1000), true).unwrap();
+        assert_eq!(ids, Ids::all(1000));
+        assert_eq!(ids.set(0, false), Err(EPERM));
+    }
+}

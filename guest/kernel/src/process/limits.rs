@@ -1,0 +1,112 @@
+//! What a process may use, and what it has used.
+
+use core::ops::Add;
+
+use super::Process;
+use crate::prelude::*;
+
+/// The most descriptors that a process can be allowed, as Linux's `fs.nr_open`.
+const MAX_OPEN_FILES: u64 = 1 << 20;
+
+/// The limits that the kernel enforces. The others are only stored.
+#[derive(Clone, Copy)]
+pub enum Resource {
+    CpuTime = RLIMIT_CPU as isize,
+    FileSize = RLIMIT_FSIZE as isize,
+    Stack = RLIMIT_STACK as isize,
+    Threads = RLIMIT_NPROC as isize,
+    OpenFiles = RLIMIT_NOFILE as isize,
+    AddressSpace = RLIMIT_AS as isize,
+    PendingSignals = RLIMIT_SIGPENDING as isize,
+}
+
+/// `struct rlimit`.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Limit {
+    pub soft: u64,
+    pub hard: u64,
+}
+
+impl Limit {
+    pub const NONE: u64 = u64::MAX;
+
+    /// The stack that a job starts with.
+    pub const DEFAULT_STACK: u64 = 8 << 20;
+}
+
+#[derive(Clone)]
+pub(super) struct Limits([Limit; RLIM_NLIMITS as usize]);
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self(core::array::from_fn(|resource| {
+            let (soft, hard) = match resource as u32 {
+                RLIMIT_STACK => (Limit::DEFAULT_STACK, Limit::NONE),
+                RLIMIT_CORE => (0, Limit::NONE),
+                RLIMIT_NOFILE => (65536, MAX_OPEN_FILES),
+                RLIMIT_SIGPENDING => (65536, 65536),
+                RLIMIT_NICE | RLIMIT_RTPRIO => (0, 0),
+                _ => (Limit::NONE, Limit::NONE),
+            };
+            Limit { soft, hard }
+        }))
+    }
+}
+
+/// CPU time in nanoseconds, and memory in bytes.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub user: u64,
+    pub system: u64,
+    pub peak_resident: usize,
+}
+
+impl Usage {
+    pub fn total(self) -> u64 {
+        self.user + self.system
+    }
+}
+
+impl Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        let peak_resident = self.peak_resident.max(other.peak_resident);
+        Self { user: self.user + other.user, system: self.system + other.system, peak_resident }
+    }
+}
+
+impl Process {
+    /// The soft limit.
+    pub fn limit(&self, resource: Resource) -> u64 {
+        self.limits.borrow().0[resource as usize].soft
+    }
+
+    /// Both limits of the resource with this `RLIMIT_` number.
+    pub fn limits(&self, resource: u32) -> Result<Limit> {
+        self.limits.borrow().0.get(resource as usize).copied().ok_or(EINVAL)
+    }
+
+    pub fn set_limits(self: &Rc<Self>, resource: u32, new: Limit, is_privileged: bool) -> Result {
+        let old = self.limits(resource)?;
+        ensure(new.soft <= new.hard, EINVAL)?;
+        ensure(is_privileged || new.hard <= old.hard, EPERM)?;
+        ensure(resource != RLIMIT_NOFILE || new.hard <= MAX_OPEN_FILES, EPERM)?;
+        self.limits.borrow_mut().0[resource as usize] = new;
+        match (resource, self.memory()) {
+            (RLIMIT_CPU, _) => self.enforce_cpu_limit(),
+            (RLIMIT_STACK, Some(memory)) => memory.grow_stack(new.soft),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// What the process's threads have used, living and dead.
+    pub fn usage(&self) -> Usage {
+        let peak_resident =
+            self.memory().map_or(0, |memory| memory.space.borrow().resident() * PAGE_SIZE);
+        self.spent.update(|spent| spent + Usage { peak_resident, ..Usage::default() });
+        self.threads.borrow().values().fold(self.spent.get(), |sum, thread| sum + thread.usage())
+    }
+}

@@ -1,0 +1,55 @@
+//! Finding processes and threads by their ids.
+
+use super::{Process, Thread};
+use crate::fs::Caller;
+use crate::prelude::*;
+
+/// Ids run up to this and then start again, as with Linux's largest `pid_max`.
+const ID_LIMIT: u32 = 1 << 22;
+
+frame::global! {
+    static INIT: Rc<Process> = Rc::new(Process { name: RefCell::new(b"init".into()), ..Process::alone(1, Caller::kernel()) });
+    pub(super) static PROCESSES: RefCell<BTreeMap<u32, Rc<Process>>> = RefCell::default();
+    pub(super) static THREADS: RefCell<BTreeMap<u32, Rc<Thread>>> = RefCell::default();
+    static LAST_ID: Cell<u32> = Cell::new(1);
+}
+
+/// Process 1.
+pub fn init() -> Rc<Process> {
+    let init = INIT.clone();
+    PROCESSES.borrow_mut().entry(init.pid).or_insert(init).clone()
+}
+
+/// Every process, zombies included, by pid.
+pub fn all() -> Vec<Rc<Process>> {
+    PROCESSES.borrow().values().cloned().collect()
+}
+
+pub fn find(pid: u32) -> Option<Rc<Process>> {
+    PROCESSES.borrow().get(&pid).cloned()
+}
+
+pub fn find_thread(tid: u32) -> Option<Rc<Thread>> {
+    THREADS.borrow().get(&tid).cloned()
+}
+
+/// The id that was given out last.
+pub fn last_id() -> u32 {
+    LAST_ID.get()
+}
+
+/// An id that no process or thread has. RAM runs out long before the ids do.
+pub(super) fn new_id() -> u32 {
+    loop {
+        LAST_ID.update(|id| (id + 1) % ID_LIMIT);
+        let id = LAST_ID.get();
+        if id != 0 && find(id).is_none() && find_thread(id).is_none() {
+            return id;
+        }
+    }
+}
+
+/// How many threads there are.
+pub(super) fn thread_count() -> usize {
+    THREADS.borrow().len()
+}

@@ -1,0 +1,176 @@
+//! A thread, as its system calls see it: its memory, its descriptors, and how it waits.
+
+use frame::cpu::UserContext;
+
+use super::{Process, Resource, State, Usage, table};
+use crate::fs::Caller;
+use crate::io::File;
+use crate::mm::{Memory, UserBuffer};
+use crate::prelude::*;
+use crate::sched::{self, Alarm, Task, WaitQueue};
+use crate::signal::ThreadSignals;
+
+/// One flow of control in a process.
+pub struct Thread {
+    pub(super) tid: Cell<u32>,
+    pub process: Rc<Process>,
+    pub context: RefCell<UserContext>,
+    pub(super) memory: RefCell<Rc<Memory>>,
+    pub task: Rc<Task>,
+    pub signals: ThreadSignals,
+    pub name: RefCell<Vec<u8>>,
+    /// A word to clear, and a futex to wake, when the thread ends.
+    pub clear_on_exit: Cell<usize>,
+    /// The head of the list of robust futexes that it holds.
+    pub robust_list: Cell<usize>,
+    /// Set once the thread is never to return to its program.
+    pub(super) is_dying: Cell<bool>,
+    pub(super) user_time: Cell<u64>,
+}
+
+impl Thread {
+    /// Adds a thread to `process`. It does not run until it is [started](Self::start).
+    pub(super) fn new(
+        process: &Rc<Process>,
+        tid: u32,
+        memory: Rc<Memory>,
+        context: UserContext,
+    ) -> Rc<Self> {
+        let thread = Rc::new(Self {
+            tid: Cell::new(tid),
+            process: process.clone(),
+            context: RefCell::new(context),
+            memory: RefCell::new(memory),
+            task: Rc::default(),
+            signals: ThreadSignals::default(),
+            name: process.name.clone(),
+            clear_on_exit: Cell::new(0),
+            robust_list: Cell::new(0),
+            is_dying: Cell::new(false),
+            user_time: Cell::new(0),
+        });
+        thread.register();
+        thread
+    }
+
+    pub(super) fn register(self: &Rc<Self>) {
+        self.process.threads.borrow_mut().insert(self.tid(), self.clone());
+        table::THREADS.borrow_mut().insert(self.tid(), self.clone());
+    }
+
+    pub fn tid(&self) -> u32 {
+        self.tid.get()
+    }
+
+    pub fn is_dying(&self) -> bool {
+        self.is_dying.get()
+    }
+
+    pub fn usage(&self) -> Usage {
+        let user = self.user_time.get();
+        Usage { user, system: self.task.runtime().saturating_sub(user), peak_resident: 0 }
+    }
+
+    pub fn memory(&self) -> Rc<Memory> {
+        self.memory.borrow().clone()
+    }
+
+    /// Copies a value out of the program's memory.
+    pub fn read<T: FromBytes + IntoBytes>(&self, address: usize) -> Result<T> {
+        let mut value = T::new_zeroed();
+        self.memory.borrow().read_bytes(address, value.as_mut_bytes()).map(|()| value)
+    }
+
+    /// The same, unless `address` is null.
+    pub fn read_optional<T: FromBytes + IntoBytes>(&self, address: usize) -> Result<Option<T>> {
+        (address != 0).then(|| self.read(address)).transpose()
+    }
+
+    /// Copies a value into the program's memory.
+    pub fn write<T: IntoBytes + Immutable + ?Sized>(&self, address: usize, value: &T) -> Result {
+        self.memory.borrow().write_bytes(address, value.as_bytes())
+    }
+
+    /// The same, unless `address` is null.
+    pub fn write_optional<T: IntoBytes + Immutable + ?Sized>(
+        &self,
+        address: usize,
+        value: &T,
+    ) -> Result {
+        if address == 0 { Ok(()) } else { self.write(address, value) }
+    }
+
+    pub fn read_path(&self, address: usize) -> Result<Vec<u8>> {
+        let path = self.memory.borrow().read_string(address, PATH_MAX as usize)?;
+        ensure(path.len() < PATH_MAX as usize, ENAMETOOLONG).map(|()| path)
+    }
+
+    pub fn buffer(&self, address: usize, length: usize) -> Result<UserBuffer> {
+        UserBuffer::new(self.memory(), address, length)
+    }
+
+    /// The file that `fd` names, which must be open for more than its name.
+    pub fn file(&self, fd: i32) -> Result<Rc<File>> {
+        let file = self.process.descriptors.borrow().get(fd)?;
+        ensure(!file.has_flag(O_PATH), EBADF).map(|()| file)
+    }
+
+    /// Gives `file` the lowest free descriptor, which closes on exec if `flags` has `O_CLOEXEC`.
+    pub fn install(&self, file: Rc<File>, flags: u32) -> Result<i32> {
+        let limit = self.process.limit(Resource::OpenFiles) as usize;
+        self.process.descriptors.borrow().insert(file, flags & O_CLOEXEC != 0, 0..limit)
+    }
+
+    /// Installs two files and stores their descriptors at `address`, or does neither.
+    pub fn install_pair(&self, files: (Rc<File>, Rc<File>), flags: u32, address: usize) -> Result {
+        let undo = |fd| self.process.descriptors().close(fd).unwrap_or(());
+        let first = self.install(files.0, flags)?;
+        let second = self.install(files.1, flags).inspect_err(|_| undo(first))?;
+        self.write(address, &[first, second])
+            .inspect_err(|_| [first, second].into_iter().for_each(undo))
+    }
+
+    /// The thread as a user of the file system.
+    pub fn caller(&self) -> Caller {
+        self.process.caller.borrow().clone()
+    }
+
+    /// Repeats `attempt` each time that `queue` is notified, for as long as it fails with `EAGAIN`.
+    /// Fails as [`pause`](Self::pause) does.
+    pub async fn block<T>(
+        &self,
+        queue: &WaitQueue,
+        deadline: Option<u64>,
+        mut attempt: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
+        loop {
+            match attempt() {
+                Err(EAGAIN) => queue.enlist(),
+                outcome => return outcome,
+            }
+            self.pause(deadline).await?;
+        }
+    }
+
+    /// Sleeps until the thread is woken, after which the caller looks again at what it waits for.
+    /// Fails with `ERESTART_IF_ASKED` if a handler is to run or the thread is dying, and with
+    /// `ETIMEDOUT` if the monotonic `deadline` has passed.
+    ///
+    /// A stop and a continue pass inside this call, so no system call is restarted for them.
+    pub async fn pause(&self, deadline: Option<u64>) -> Result {
+        ensure(!self.is_interrupted(), ERESTART_IF_ASKED)?;
+        ensure(deadline.is_none_or(|deadline| frame::clock::monotonic() < deadline), ETIMEDOUT)?;
+        let task = Rc::downgrade(&self.task);
+        let _alarm = deadline.map(|deadline| Alarm::set(deadline, task));
+        sched::park().await;
+        self.sit_out_stop().await;
+        ensure(!self.is_dying(), ERESTART_IF_ASKED)
+    }
+
+    /// Returns once the process is not stopped.
+    pub async fn sit_out_stop(&self) {
+        while self.process.state.get() == State::Stopped && !self.is_dying() {
+            self.process.queue.wait().await;
+        }
+    }
+}

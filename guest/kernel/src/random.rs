@@ -1,0 +1,23 @@
+//! The kernel's random numbers: ChaCha20, keyed anew by the host at every resume.
+//!
+//! The old key plays no part in the new one, so a snapshot tells nothing about any run.
+
+use rand_chacha::ChaCha20Rng;
+use rand_chacha::rand_core::{RngCore, SeedableRng};
+
+use crate::prelude::*;
+
+frame::global! {
+    static GENERATOR: RefCell<Option<ChaCha20Rng>> = RefCell::new(None);
+}
+
+/// Replaces the generator's key.
+pub fn reseed(seed: [u8; 32]) {
+    GENERATOR.replace(Some(ChaCha20Rng::from_seed(seed)));
+}
+
+/// Fills `bytes` with random ones.
+pub fn fill(bytes: &mut [u8]) {
+    let mut generator = GENERATOR.borrow_mut();
+    generator.as_mut().expect("the kernel is seeded before it runs anything").fill_bytes(bytes);
+}

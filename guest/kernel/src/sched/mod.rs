@@ -1,0 +1,241 @@
+//! The executor. Every thread, and every service of the kernel, is a future that runs here.
+//!
+//! The kernel has one stack and is never preempted, so a `RefCell` is all the locking that anything
+//! needs, provided that no borrow is held across an `await`. Services run before threads. Among
+//! threads, the one that has had the least of the CPU runs next, for at most a slice.
+
+mod alarm;
+mod wait;
+
+use core::future::poll_fn;
+use core::pin::Pin;
+use core::task::{Context, Poll, Waker};
+
+pub use alarm::{Alarm, Ring};
+use frame::clock::monotonic;
+pub use wait::{Events, WaitQueue, Watcher};
+
+use crate::prelude::*;
+
+/// How long a thread runs while another waits, in nanoseconds.
+pub const SLICE: u64 = 4_000_000;
+
+/// A future and its place in the executor.
+#[derive(Default)]
+pub struct Task {
+    future: Cell<Option<Pin<Box<dyn Future<Output = ()>>>>>,
+    /// Keeps a sleeping task alive: wait queues hold it weakly.
+    unfinished: Cell<Option<Rc<Task>>>,
+    is_service: bool,
+    is_woken: Cell<bool>,
+    runtime: Cell<u64>,
+    /// The runtime that counts towards fairness. Time asleep earns at most one slice.
+    standing: Cell<u64>,
+}
+
+#[derive(Default)]
+struct Executor {
+    services: VecDeque<Rc<Task>>,
+    /// Runnable threads by standing, and among equals by arrival.
+    threads: BTreeMap<(u64, u64), Rc<Task>>,
+    arrivals: u64,
+    /// The greatest standing at which a thread has been picked.
+    floor: u64,
+    /// The thread being polled, and since when.
+    thread: Option<(Rc<Task>, u64)>,
+    service: Option<Rc<Task>>,
+}
+
+frame::global! {
+    static EXECUTOR: RefCell<Executor> = RefCell::default();
+}
+
+impl Task {
+    /// Gives the task its future and makes it runnable.
+    pub fn start(self: &Rc<Self>, future: impl Future<Output = ()> + 'static) {
+        self.future.set(Some(Box::pin(future)));
+        self.unfinished.set(Some(self.clone()));
+        self.standing.set(EXECUTOR.borrow().floor);
+        self.wake();
+    }
+
+    /// Has the task polled again. Tasks expect to be woken for no reason now and then.
+    pub fn wake(self: &Rc<Self>) {
+        if self.is_woken.replace(true) {
+            return;
+        }
+        let mut executor = EXECUTOR.borrow_mut();
+        if self.is_service {
+            executor.services.push_back(self.clone());
+        } else if executor.running_since(self).is_none() {
+            executor.enqueue(self.clone());
+        }
+    }
+
+    /// Whether the task has the CPU or waits only for that.
+    pub fn is_runnable(&self) -> bool {
+        self.is_woken.get() || EXECUTOR.borrow().running_since(self).is_some()
+    }
+
+    /// The nanoseconds for which the task has had the CPU.
+    pub fn runtime(&self) -> u64 {
+        let current = EXECUTOR.borrow().running_since(self).map(|since| monotonic() - since);
+        self.runtime.get() + current.unwrap_or(0)
+    }
+
+    fn poll(&self) {
+        self.is_woken.set(false);
+        let Some(mut future) = self.future.take() else { return };
+        match future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Pending => self.future.set(Some(future)),
+            Poll::Ready(()) => self.unfinished.set(None),
+        }
+    }
+}
+
+impl Executor {
+    fn running_since(&self, task: &Task) -> Option<u64> {
+        let (running, since) = self.thread.as_ref()?;
+        core::ptr::eq(&**running, task).then_some(*since)
+    }
+
+    fn enqueue(&mut self, task: Rc<Task>) {
+        let standing = task.standing.get().max(self.floor.saturating_sub(SLICE));
+        task.standing.set(standing);
+        self.arrivals += 1;
+        self.threads.insert((standing, self.arrivals), task);
+    }
+}
+
+/// Starts a service: a task of the kernel's own, which runs whenever it can.
+pub fn spawn_service(future: impl Future<Output = ()> + 'static) {
+    Rc::new(Task { is_service: true, ..Task::default() }).start(future);
+}
+
+/// The task that is being polled.
+pub fn current() -> Rc<Task> {
+    let executor = EXECUTOR.borrow();
+    let thread = executor.thread.as_ref().map(|(task, _)| task);
+    executor.service.as_ref().or(thread).expect("only tasks wait").clone()
+}
+
+/// Whether a service is being polled, which may be in the midst of a thread's [`checkpoint`].
+pub fn is_serving() -> bool {
+    EXECUTOR.borrow().service.is_some()
+}
+
+/// Suspends the current task until something wakes it.
+pub fn park() -> impl Future<Output = ()> {
+    let mut parked = false;
+    poll_fn(
+        move |_| {
+            if core::mem::replace(&mut parked, true) { Poll::Ready(()) } else { Poll::Pending }
+        },
+    )
+}
+
+/// Lets the threads that have had less of the CPU run first.
+pub async fn take_turns() {
+    current().wake();
+    park().await;
+}
+
+/// Lets every runnable thread run first.
+pub async fn go_last() {
+    let task = current();
+    if let Some((&(last, _), _)) = EXECUTOR.borrow().threads.last_key_value() {
+        task.standing.set(task.standing.get().max(last));
+    }
+    take_turns().await;
+}
+
+/// Does the work that cannot wait for a slice to end, and says whether the running thread must now
+/// [take turns](take_turns). Threads call it before each return to their program.
+pub fn checkpoint() -> bool {
+    let was_interrupted = attend();
+    let executor = EXECUTOR.borrow();
+    let (Some((task, since)), Some((&(next, _), _))) =
+        (&executor.thread, executor.threads.first_key_value())
+    else {
+        return false;
+    };
+    // A thread that the running one woke waits its turn, since a switch is dear. One that a timer
+    // or the host woke may cut in.
+    let elapsed = monotonic() - since;
+    elapsed >= SLICE || was_interrupted && next < task.standing.get() + elapsed
+}
+
+/// When the kernel next needs the CPU back. There is no tick while only one thread can run.
+pub fn deadline() -> Option<u64> {
+    let executor = EXECUTOR.borrow();
+    let contested = executor.thread.as_ref().filter(|_| !executor.threads.is_empty());
+    contested.map(|(_, since)| since + SLICE).into_iter().chain(alarm::earliest()).min()
+}
+
+/// The number of threads that have the CPU or wait for it.
+pub fn runnable_threads() -> usize {
+    let executor = EXECUTOR.borrow();
+    executor.threads.len() + usize::from(executor.thread.is_some())
+}
+
+/// Runs one thread until it waits or takes turns. Returns false if there was nothing to do.
+pub fn step() -> bool {
+    attend();
+    let mut executor = EXECUTOR.borrow_mut();
+    let Some(((standing, _), task)) = executor.threads.pop_first() else { return false };
+    let since = monotonic();
+    executor.floor = executor.floor.max(standing);
+    executor.thread = Some((task.clone(), since));
+    drop(executor);
+
+    task.poll();
+
+    let elapsed = monotonic() - since;
+    task.runtime.update(|runtime| runtime + elapsed);
+    task.standing.update(|standing| standing + elapsed);
+    let mut executor = EXECUTOR.borrow_mut();
+    executor.thread = None;
+    if task.is_woken.get() {
+        executor.enqueue(task);
+    }
+    true
+}
+
+/// Hears the host, rings due alarms and runs services. Returns whether the host had called.
+fn attend() -> bool {
+    let was_interrupted = frame::host::take_attention();
+    if was_interrupted {
+        crate::host::receive();
+        alarm::ring_due();
+    }
+    loop {
+        let mut executor = EXECUTOR.borrow_mut();
+        executor.service = executor.services.pop_front();
+        let Some(service) = executor.service.clone() else { return was_interrupted };
+        drop(executor);
+        service.poll();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn services_run_before_threads_and_a_parked_task_waits_for_its_queue() {
+        let (log, queue) = (Rc::new(RefCell::new(Vec::new())), Rc::new(WaitQueue::default()));
+        let (thread_log, service_log, awaited) = (log.clone(), log.clone(), queue.clone());
+        Rc::new(Task::default()).start(async move {
+            thread_log.borrow_mut().push("thread");
+            awaited.wait().await;
+            thread_log.borrow_mut().push("woken");
+        });
+        spawn_service(async move { service_log.borrow_mut().push("service") });
+
+        while step() {}
+        assert_eq!(*log.borrow(), ["service", "thread"]);
+        queue.wake();
+        while step() {}
+        assert_eq!(*log.borrow(), ["service", "thread", "woken"]);
+    }
+}

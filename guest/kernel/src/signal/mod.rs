@@ -1,0 +1,21 @@
+//! Signals.
+//!
+//! With one CPU no thread runs while a signal is sent, so one that stops or ends a process does so
+//! there and then. Only signals that are blocked or have a handler are ever pending.
+
+mod action;
+mod handler;
+mod info;
+mod pending;
+mod receive;
+mod send;
+
+pub use action::Action;
+pub use handler::AlternateStack;
+pub use info::Info;
+pub use pending::{Pending, SignalSet};
+pub use receive::{Interruption, ThreadSignals};
+pub use send::{ARRIVALS, ProcessSignals};
+
+/// The highest signal number.
+pub const LAST: u32 = 64;

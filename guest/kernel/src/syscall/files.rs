@@ -1,0 +1,122 @@
+//! Opening files, changing their size, and listing directories.
+
+use super::transfer::offset;
+use crate::fs::Inode;
+use crate::io::{Direction, Sink, pipe};
+use crate::prelude::*;
+use crate::process::{Resource, Thread};
+use crate::signal::Info;
+
+/// The most of a directory that one call lists.
+const MAX_LISTING: usize = 64 * 1024;
+const MAX_MEMFD_NAME: usize = 249;
+
+pub async fn open(thread: &Thread, dirfd: i32, path: usize, flags: u32, mode: u32) -> Result<i32> {
+    let (caller, path) = thread.path_at(dirfd, path)?;
+    let file = caller.open(&path, flags, mode)?;
+    pipe::meet_peer(thread, &file).await?;
+    thread.install(file, flags)
+}
+
+pub fn memfd_create(thread: &Thread, name: usize, flags: u32) -> Result<i32> {
+    only_flags(flags, MFD_CLOEXEC | MFD_ALLOW_SEALING)?;
+    let name = thread.memory().read_string(name, MAX_MEMFD_NAME + 1)?;
+    ensure(name.len() <= MAX_MEMFD_NAME, EINVAL)?;
+    let inode = Inode::unnamed_file(&[b"memfd:", &name[..]].concat());
+    inode
+        .content()
+        .filter(|_| flags & MFD_ALLOW_SEALING != 0)
+        .inspect(|content| content.seals.set(0));
+    thread.install(inode.open(O_RDWR)?, if flags & MFD_CLOEXEC != 0 { O_CLOEXEC } else { 0 })
+}
+
+pub fn truncate(thread: &Thread, path: usize, length: i64) -> Result {
+    let (length, inode) = (offset(length)?, thread.resolve_at(AT_FDCWD, path, 0)?);
+    inode.ensure_permitted(&thread.process.credentials(), W_OK)?;
+    resize(thread, &inode, length)
+}
+
+pub fn ftruncate(thread: &Thread, fd: i32, length: i64) -> Result {
+    let (length, file) = (offset(length)?, thread.file(fd)?);
+    ensure(file.allows(Direction::Write), EINVAL)?;
+    resize(thread, &file.inode, length)
+}
+
+fn resize(thread: &Thread, inode: &Inode, length: u64) -> Result {
+    if length > inode.size().max(thread.process.limit(Resource::FileSize)) {
+        thread.signal(Info::from_kernel(SIGXFSZ));
+        return Err(EFBIG);
+    }
+    inode.truncate(length)
+}
+
+pub fn fallocate(thread: &Thread, fd: i32, mode: u32, start: i64, length: i64) -> Result {
+    const PUNCH: u32 = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
+    let file = thread.file(fd)?;
+    ensure(length > 0, EINVAL)?;
+    let range = offset(start)?..start.checked_add(length).ok_or(EFBIG)? as u64;
+    ensure(file.allows(Direction::Write), EBADF)?;
+    ensure(
+        file.inode.content().is_some(),
+        if file.inode.kind() == S_IFIFO { ESPIPE } else { ENODEV },
+    )?;
+    match mode {
+        PUNCH => file.inode.punch_hole(range),
+        FALLOC_FL_KEEP_SIZE => file.inode.allocate(range),
+        0 if range.end <= file.inode.size() => file.inode.allocate(range),
+        0 => {
+            file.inode.allocate(range.clone()).and_then(|()| resize(thread, &file.inode, range.end))
+        }
+        _ => Err(EOPNOTSUPP),
+    }
+}
+
+/// Files live in RAM, so there is nowhere to write them to.
+pub fn fsync(thread: &Thread, fd: i32) -> Result {
+    ensure(matches!(thread.file(fd)?.inode.kind(), S_IFREG | S_IFDIR), EINVAL)
+}
+
+pub fn sync(thread: &Thread, fd: Option<i32>) -> Result {
+    fd.map_or(Ok(()), |fd| thread.file(fd).map(drop))
+}
+
+/// Files live in RAM, so there is nothing to read ahead or to drop.
+pub fn fadvise(thread: &Thread, fd: i32, _start: i64, length: i64, advice: u32) -> Result {
+    const LAST_ADVICE: u32 = 5;
+    ensure(thread.file(fd)?.inode.kind() != S_IFIFO, ESPIPE)?;
+    ensure(length >= 0 && advice <= LAST_ADVICE, EINVAL)
+}
+
+/// Lists a directory as `linux_dirent64`, or as the older record that has the type last.
+pub fn getdents(
+    thread: &Thread,
+    fd: i32,
+    address: usize,
+    size: u32,
+    is_old: bool,
+) -> Result<usize> {
+    const FIXED_PART: usize = 19;
+    let file = thread.file(fd)?;
+    ensure(file.inode.is_directory(), ENOTDIR)?;
+    ensure(file.inode.metadata().links > 0, ENOENT)?;
+    let (mut records, mut position, mut is_full) = (Vec::new(), file.position.get(), false);
+    file.inode.list(position, |entry| {
+        let length = (FIXED_PART + entry.name.len() + 1).next_multiple_of(8);
+        let end = records.len() + length;
+        is_full = end > MAX_LISTING.min(size as usize);
+        if !is_full {
+            records.extend_from_slice([entry.number, entry.next].as_bytes());
+            records.extend_from_slice((length as u16).as_bytes());
+            records.extend((!is_old).then_some(entry.kind));
+            records.extend_from_slice(entry.name);
+            records.resize(end - 1, 0);
+            records.push(if is_old { entry.kind } else { 0 });
+            position = entry.next;
+        }
+        !is_full
+    })?;
+    ensure(!is_full || !records.is_empty(), EINVAL)?;
+    let count = thread.buffer(address, records.len())?.put_some(&records)?;
+    file.position.set(position);
+    Ok(count)
+}

@@ -1,0 +1,89 @@
+//! Decoding `futex`, which is a dozen calls in one.
+
+use crate::prelude::*;
+use crate::process::{self, Thread, futex};
+use crate::time::{self, Clock, Timespec};
+
+const ANY: u32 = u32::MAX;
+const ROBUST_HEAD_SIZE: usize = 24;
+
+/// The fourth argument is a timeout's address for the calls that wait, and a count for the others.
+pub async fn futex(
+    thread: &Thread,
+    address: usize,
+    operation: u32,
+    value: u32,
+    fourth: usize,
+    other: usize,
+    last: u32,
+) -> Result<usize> {
+    let timeout = || thread.read_optional(fourth)?.map(Timespec::to_nanoseconds).transpose();
+    let clock =
+        if operation & FUTEX_CLOCK_REALTIME != 0 { Clock::Realtime } else { Clock::Monotonic };
+    let deadline = |clock: Clock| timeout().map(|time| time.map(|time| clock.deadline(time)));
+    // Linux wakes one waiter even when asked for none.
+    let count = |count: u32| (count as i32).max(1) as usize;
+    let command = operation & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME);
+    match command {
+        FUTEX_WAIT_BITSET | FUTEX_WAKE_BITSET if last == 0 => return Err(EINVAL),
+        FUTEX_WAIT => futex::wait(thread, address, value, ANY, timeout()?.map(time::after)).await?,
+        FUTEX_WAIT_BITSET => futex::wait(thread, address, value, last, deadline(clock)?).await?,
+        FUTEX_WAKE => return futex::wake(thread, address, count(value), ANY),
+        FUTEX_WAKE_BITSET => return futex::wake(thread, address, count(value), last),
+        FUTEX_REQUEUE | FUTEX_CMP_REQUEUE => {
+            ensure(value as i32 >= 0 && fourth as i32 >= 0, EINVAL)?;
+            ensure(command == FUTEX_REQUEUE || thread.read::<u32>(address)? == last, EAGAIN)?;
+            return Ok(futex::wake(thread, address, value as usize, ANY)?
+                + futex::requeue(thread, address, other, fourth as u32 as usize)?);
+        }
+        FUTEX_WAKE_OP => {
+            let second = if operate(thread, other, last)? { count(fourth as u32) } else { 0 };
+            return Ok(futex::wake(thread, address, count(value), ANY)?
+                + futex::wake(thread, other, second, ANY)?);
+        }
+        FUTEX_LOCK_PI => futex::lock(thread, address, deadline(Clock::Realtime)?).await?,
+        FUTEX_LOCK_PI2 => futex::lock(thread, address, deadline(clock)?).await?,
+        FUTEX_TRYLOCK_PI => futex::try_lock(thread, address)?.map_err(|_| EAGAIN)?,
+        FUTEX_UNLOCK_PI => futex::unlock(thread, address)?,
+        _ => return Err(ENOSYS),
+    }
+    Ok(0)
+}
+
+/// Changes the word at `address` as `encoded` says, and returns how its old value compared.
+fn operate(thread: &Thread, address: usize, encoded: u32) -> Result<bool> {
+    let (mut operand, bound) = ((encoded << 8) as i32 >> 20, (encoded << 20) as i32 >> 20);
+    if encoded >> 28 & FUTEX_OP_OPARG_SHIFT != 0 {
+        operand = 1 << (operand & 31);
+    }
+    let old = thread.read::<i32>(address)?;
+    let new = match encoded >> 28 & 7 {
+        FUTEX_OP_SET => operand,
+        FUTEX_OP_ADD => old.wrapping_add(operand),
+        FUTEX_OP_OR => old | operand,
+        FUTEX_OP_ANDN => old & !operand,
+        FUTEX_OP_XOR => old ^ operand,
+        _ => return Err(ENOSYS),
+    };
+    thread.write(address, &new)?;
+    match encoded >> 24 & 15 {
+        FUTEX_OP_CMP_EQ => Ok(old == bound),
+        FUTEX_OP_CMP_NE => Ok(old != bound),
+        FUTEX_OP_CMP_LT => Ok(old < bound),
+        FUTEX_OP_CMP_LE => Ok(old <= bound),
+        FUTEX_OP_CMP_GT => Ok(old > bound),
+        FUTEX_OP_CMP_GE => Ok(old >= bound),
+        _ => Err(ENOSYS),
+    }
+}
+
+pub fn set_robust_list(thread: &Thread, head: usize, size: usize) -> Result {
+    ensure(size == ROBUST_HEAD_SIZE, EINVAL).map(|()| thread.robust_list.set(head))
+}
+
+pub fn get_robust_list(thread: &Thread, tid: u32, head: usize, size: usize) -> Result {
+    let target = process::find_thread(if tid == 0 { thread.tid() } else { tid }).ok_or(ESRCH)?;
+    thread
+        .write(head, &target.robust_list.get())
+        .and_then(|()| thread.write(size, &ROBUST_HEAD_SIZE))
+}

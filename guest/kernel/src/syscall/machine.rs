@@ -1,0 +1,131 @@
+//! Calls about the machine, and the odd settings of a thread.
+
+use linux_raw_sys::prctl::*;
+
+use super::identity::change_credentials;
+use crate::exec::MAX_NAME;
+use crate::fs::dev;
+use crate::prelude::*;
+use crate::process::{self, Thread};
+use crate::system::{DOMAIN_NAME, HOST_NAME, RELEASE, VERSION};
+use crate::time::SECOND;
+
+const NAME_FIELD: usize = 65;
+const ARCH_SET_GS: u32 = 0x1001;
+const ARCH_SET_FS: u32 = 0x1002;
+const ARCH_GET_FS: u32 = 0x1003;
+const ARCH_GET_GS: u32 = 0x1004;
+
+/// `struct sysinfo`.
+#[derive(Default, IntoBytes, Immutable)]
+#[repr(C)]
+struct Summary {
+    uptime: u64,
+    loads: [u64; 3],
+    total: u64,
+    free: u64,
+    shared: u64,
+    buffers_and_swap: [u64; 3],
+    processes: u64,
+    high_memory: [u64; 2],
+    unit: u64,
+}
+
+fn padded<const SIZE: usize>(text: &[u8]) -> [u8; SIZE] {
+    core::array::from_fn(|index| text.get(index).copied().unwrap_or(0))
+}
+
+pub fn uname(thread: &Thread, address: usize) -> Result {
+    let (host, domain) = (HOST_NAME.borrow().clone(), DOMAIN_NAME.borrow().clone());
+    thread.write(
+        address,
+        &[b"Linux", &host[..], RELEASE.as_bytes(), VERSION.as_bytes(), b"x86_64", &domain]
+            .map(padded::<NAME_FIELD>),
+    )
+}
+
+pub fn set_name(thread: &Thread, name: &RefCell<Vec<u8>>, address: usize, length: u32) -> Result {
+    ensure(thread.process.credentials().is_root(), EPERM)?;
+    ensure((length as usize) < NAME_FIELD, EINVAL)?;
+    thread.memory().read_array(address, length as usize).map(|new| drop(name.replace(new)))
+}
+
+pub fn sysinfo(thread: &Thread, address: usize) -> Result {
+    let usage = frame::memory::usage();
+    let summary = Summary {
+        uptime: frame::clock::monotonic().div_ceil(SECOND),
+        total: usage.limit,
+        free: usage.limit.saturating_sub(usage.used),
+        shared: crate::fs::stored_bytes(),
+        processes: process::all().len().min(u16::MAX.into()) as u64,
+        unit: 1,
+        ..Summary::default()
+    };
+    thread.write(address, &summary)
+}
+
+pub fn getrandom(thread: &Thread, address: usize, length: usize, flags: u32) -> Result<usize> {
+    only_flags(flags, GRND_NONBLOCK | GRND_RANDOM | GRND_INSECURE)?;
+    dev::read_random(&mut thread.buffer(address, length)?)
+}
+
+pub fn arch_prctl(thread: &Thread, code: u32, address: usize) -> Result {
+    let mut context = thread.context.borrow_mut();
+    let is_valid = ensure(address < frame::space::USER_END, EPERM);
+    match code {
+        ARCH_SET_FS => is_valid.map(|()| context.set_thread_pointer(address as u64)),
+        ARCH_SET_GS => is_valid.map(|()| context.set_second_pointer(address as u64)),
+        ARCH_GET_FS => thread.write(address, &context.thread_pointer()),
+        ARCH_GET_GS => thread.write(address, &context.second_pointer()),
+        _ => Err(EINVAL),
+    }
+}
+
+/// There is one personality, and addresses are never randomised, so asking for that is granted.
+pub fn personality(_: &Thread, persona: u32) -> Result<u32> {
+    const ADDR_NO_RANDOMIZE: u32 = 0x4_0000;
+    ensure(matches!(persona, 0 | ADDR_NO_RANDOMIZE | u32::MAX), EINVAL).map(|()| ADDR_NO_RANDOMIZE)
+}
+
+pub fn prctl(thread: &Thread, option: u32, argument: usize) -> Result<u32> {
+    let process = &thread.process;
+    match option {
+        PR_SET_NAME => {
+            let name = thread.memory().read_string(argument, MAX_NAME)?;
+            if thread.tid() == process.pid {
+                process.name.replace(name.clone());
+            }
+            thread.name.replace(name);
+        }
+        PR_GET_NAME => {
+            thread.write(argument, &padded::<{ MAX_NAME + 1 }>(&thread.name.borrow()))?
+        }
+        PR_SET_PDEATHSIG if argument <= crate::signal::LAST as usize => {
+            process.parent_death_signal.set(argument as u32)
+        }
+        PR_GET_PDEATHSIG => thread.write(argument, &process.parent_death_signal.get())?,
+        PR_SET_CHILD_SUBREAPER => process.is_subreaper.set(argument != 0),
+        PR_GET_CHILD_SUBREAPER => thread.write(argument, &u32::from(process.is_subreaper.get()))?,
+        PR_SET_NO_NEW_PRIVS => change_credentials(thread, |it| {
+            ensure(argument == 1, EINVAL).map(|()| it.gains_nothing = true)
+        })?,
+        PR_GET_NO_NEW_PRIVS => return Ok(process.credentials().gains_nothing.into()),
+        PR_GET_TID_ADDRESS => thread.write(argument, &thread.clear_on_exit.get())?,
+        PR_CAPBSET_READ if argument <= CAP_CHECKPOINT_RESTORE as usize => return Ok(1),
+        // No process dumps core or can be traced, whatever it would allow.
+        PR_SET_DUMPABLE if argument <= 1 => {}
+        PR_GET_DUMPABLE | PR_GET_SECCOMP | PR_GET_KEEPCAPS | PR_GET_SECUREBITS => {}
+        _ => return Err(EINVAL),
+    }
+    Ok(0)
+}
+
+/// For calls that ask for what already holds.
+pub fn nothing_to_do(_: &Thread) -> Result {
+    Ok(())
+}
+
+/// For calls that Linux refuses to a container's root in the same way.
+pub fn refuse(_: &Thread) -> Result {
+    Err(EPERM)
+}

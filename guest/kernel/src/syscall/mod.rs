@@ -1,0 +1,97 @@
+//! System calls: the [table](table) of them, and handlers that only decode and encode.
+
+mod at;
+mod attributes;
+mod clocks;
+#[cfg(test)]
+mod compatibility;
+mod control;
+mod descriptors;
+mod events;
+mod files;
+mod futex;
+mod identity;
+mod machine;
+mod memory;
+mod names;
+mod processes;
+mod relay;
+mod resources;
+mod signals;
+mod status;
+mod table;
+mod trace;
+mod transfer;
+mod waiting;
+
+use crate::prelude::*;
+use crate::process::Thread;
+use crate::signal::Interruption;
+
+/// A system call as a program made it.
+#[derive(Clone, Copy)]
+struct Call {
+    number: u64,
+    arguments: [u64; 6],
+}
+
+/// A type that a handler can take from a register.
+trait Argument {
+    fn from_register(value: u64) -> Self;
+}
+
+/// A type that a handler can return.
+trait Outcome {
+    fn to_register(self) -> u64;
+}
+
+macro_rules! integers {
+    ($($type:ty)*) => {$(
+        impl Argument for $type {
+            fn from_register(value: u64) -> Self {
+                value as Self
+            }
+        }
+
+        impl Outcome for $type {
+            fn to_register(self) -> u64 {
+                self as u64
+            }
+        }
+    )*};
+}
+
+integers!(i32 u32 i64 u64 usize);
+
+impl Outcome for () {
+    fn to_register(self) -> u64 {
+        0
+    }
+}
+
+/// Serves the system call that `thread` has just made. Returns it if it may have to start again.
+pub async fn serve(thread: &Rc<Thread>) -> Option<Interruption> {
+    let call = {
+        let context = thread.context.borrow();
+        let it = context.registers();
+        Call { number: it.rax, arguments: [it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9] }
+    };
+    // The arguments are described first, since `execve` takes them away.
+    let traced = thread
+        .process
+        .tracer
+        .borrow()
+        .clone()
+        .map(|tracer| (tracer, trace::describe(thread, call)));
+    let outcome = table::dispatch(thread, call).await;
+    if let Some((tracer, description)) = traced {
+        tracer.send(thread, &trace::conclude(thread, call, description, outcome)).await;
+    }
+    let restarts = matches!(outcome, Err(ERESTART_IF_ASKED | ERESTART_ALWAYS));
+    let failure = |errno: Errno| u64::from(if restarts { EINTR.0 } else { errno.0 }).wrapping_neg();
+    thread.context.borrow_mut().registers_mut().rax = outcome.unwrap_or_else(failure);
+    restarts.then_some(Interruption {
+        number: call.number,
+        restarts_always: outcome == Err(ERESTART_ALWAYS),
+    })
+}

@@ -1,0 +1,115 @@
+//! Making, removing and moving names, and choosing where paths start.
+
+use super::at::Subject;
+use crate::fs::{Body, Content, Directory, Inode};
+use crate::io::Sink;
+use crate::prelude::*;
+use crate::process::Thread;
+
+fn create(thread: &Thread, dirfd: i32, path: usize, mode: u32, body: Body) -> Result {
+    let (caller, at) = thread.locate_at(dirfd, path)?;
+    caller.create(&at, mode, body).map(drop)
+}
+
+pub fn mkdir(thread: &Thread, dirfd: i32, path: usize, mode: u32) -> Result {
+    create(thread, dirfd, path, S_IFDIR | mode & 0o1777, Body::Directory(Directory::default()))
+}
+
+pub fn mknod(thread: &Thread, dirfd: i32, path: usize, mode: u32, device: u32) -> Result {
+    let kind = if mode & S_IFMT == 0 { S_IFREG } else { mode & S_IFMT };
+    let body = match kind {
+        S_IFREG => Body::Regular(Content::default()),
+        S_IFIFO => Body::Fifo(RefCell::default()),
+        S_IFSOCK => Body::Socket(RefCell::default()),
+        S_IFCHR | S_IFBLK if thread.process.credentials().is_root() => Body::Device(device),
+        S_IFCHR | S_IFBLK | S_IFDIR => return Err(EPERM),
+        _ => return Err(EINVAL),
+    };
+    create(thread, dirfd, path, kind | mode & 0o7777, body)
+}
+
+pub fn symlink(thread: &Thread, target: usize, dirfd: i32, path: usize) -> Result {
+    let target = thread.read_path(target)?;
+    ensure(!target.is_empty(), ENOENT)?;
+    create(thread, dirfd, path, S_IFLNK | 0o777, Body::Symlink(target.into()))
+}
+
+pub fn link(
+    thread: &Thread,
+    old_dirfd: i32,
+    old: usize,
+    new_dirfd: i32,
+    new: usize,
+    flags: u32,
+) -> Result {
+    only_flags(flags, AT_SYMLINK_FOLLOW | AT_EMPTY_PATH)?;
+    let follow = if flags & AT_SYMLINK_FOLLOW == 0 { AT_SYMLINK_NOFOLLOW } else { 0 };
+    let inode = thread.resolve_at(old_dirfd, old, flags | follow)?;
+    let (caller, at) = thread.locate_at(new_dirfd, new)?;
+    caller.link(&inode, &at)
+}
+
+pub fn unlink(thread: &Thread, dirfd: i32, path: usize, flags: u32) -> Result {
+    only_flags(flags, AT_REMOVEDIR)?;
+    let (caller, at) = thread.locate_at(dirfd, path)?;
+    caller.remove(&at, flags != 0)
+}
+
+pub fn rename(
+    thread: &Thread,
+    old_dirfd: i32,
+    old: usize,
+    new_dirfd: i32,
+    new: usize,
+    flags: u32,
+) -> Result {
+    ensure(matches!(flags, 0 | RENAME_NOREPLACE | RENAME_EXCHANGE), EINVAL)?;
+    let (caller, from) = thread.locate_at(old_dirfd, old)?;
+    caller.rename(&from, &thread.locate_at(new_dirfd, new)?.1, flags)
+}
+
+pub fn readlink(
+    thread: &Thread,
+    dirfd: i32,
+    path: usize,
+    address: usize,
+    size: i32,
+) -> Result<usize> {
+    ensure(size > 0, EINVAL)?;
+    let is_empty = thread.read::<u8>(path)? == 0;
+    let target = thread.resolve_at(dirfd, path, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH)?.link_target();
+    thread
+        .buffer(address, size as usize)?
+        .put_some(&target.map_err(|errno| if is_empty { ENOENT } else { errno })?)
+}
+
+fn searchable_directory(thread: &Thread, subject: Subject) -> Result<Rc<Inode>> {
+    let inode = subject.inode(thread)?;
+    ensure(inode.is_directory(), ENOTDIR)?;
+    inode.ensure_permitted(&thread.process.credentials(), X_OK).map(|()| inode)
+}
+
+pub fn chdir(thread: &Thread, subject: Subject) -> Result {
+    searchable_directory(thread, subject)
+        .map(|inode| thread.process.caller.borrow_mut().start = inode)
+}
+
+pub fn chroot(thread: &Thread, path: usize) -> Result {
+    let inode = searchable_directory(thread, Subject::Path(path))?;
+    ensure(thread.process.credentials().is_root(), EPERM)
+        .map(|()| thread.process.caller.borrow_mut().root = inode)
+}
+
+pub fn getcwd(thread: &Thread, address: usize, size: usize) -> Result<usize> {
+    let caller = thread.caller();
+    ensure(caller.start.metadata().links > 0, ENOENT)?;
+    let mut path = caller.start.path_below(&caller.root);
+    path.push(0);
+    ensure(path.len() <= PATH_MAX as usize, ENAMETOOLONG)?;
+    ensure(path.len() <= size, ERANGE)?;
+    thread.write(address, &path[..]).map(|()| path.len())
+}
+
+pub fn umask(thread: &Thread, mask: u32) -> Result<u32> {
+    Ok(core::mem::replace(&mut thread.process.caller.borrow_mut().umask, mask & 0o777))
+}

@@ -1,0 +1,207 @@
+//! Starting, replacing, ending and waiting for processes and threads.
+
+use abi::message::Status;
+
+use super::resources::Rusage;
+use crate::event::PidFd;
+use crate::exec::{Invocation, Program};
+use crate::prelude::*;
+use crate::process::{self, CloneRequest, Process, Report, Resource, Selector, Thread};
+use crate::signal::Info;
+
+/// The options that every kind of wait takes.
+const WAIT_OPTIONS: u32 = WNOHANG | WSTOPPED | WCONTINUED | __WNOTHREAD | __WCLONE | __WALL;
+
+pub async fn clone(
+    thread: &Thread,
+    flags: u32,
+    stack: usize,
+    parent_tid: usize,
+    child_tid: usize,
+    thread_pointer: u64,
+) -> Result<u32> {
+    let request = CloneRequest {
+        flags: flags & !CSIGNAL,
+        exit_signal: flags & CSIGNAL,
+        resets_handlers: false,
+        stack,
+        thread_pointer,
+        parent_tid,
+        child_tid,
+        pidfd: parent_tid,
+    };
+    thread.clone_as(request).await
+}
+
+pub async fn clone3(thread: &Thread, address: usize, size: usize) -> Result<u32> {
+    ensure(size >= CLONE_ARGS_SIZE_VER0 as usize, EINVAL)?;
+    let [flags, pidfd, child_tid, parent_tid, exit_signal, stack, stack_size, thread_pointer] =
+        thread.read::<[usize; 8]>(address)?;
+    let resets_handlers = flags as u64 & CLONE_CLEAR_SIGHAND != 0;
+    let flags = u32::try_from(flags as u64 & !CLONE_CLEAR_SIGHAND).map_err(|_| EINVAL)?;
+    ensure(flags & CSIGNAL == 0 && (stack == 0) == (stack_size == 0), EINVAL)?;
+    let request = CloneRequest {
+        flags,
+        exit_signal: exit_signal.try_into().map_err(|_| EINVAL)?,
+        resets_handlers,
+        stack: stack.wrapping_add(stack_size),
+        thread_pointer: thread_pointer as u64,
+        parent_tid,
+        child_tid,
+        pidfd,
+    };
+    thread.clone_as(request).await
+}
+
+pub fn unshare(thread: &Thread, flags: u32) -> Result {
+    let is_alone = thread.process.threads().len() == 1;
+    only_flags(flags, CLONE_FILES | CLONE_FS | CLONE_SYSVSEM).map_err(|_| EPERM)?;
+    ensure(is_alone || flags & (CLONE_FILES | CLONE_FS) == 0, EINVAL)?;
+    if flags & CLONE_FILES != 0 {
+        thread.process.unshare_descriptors();
+    }
+    Ok(())
+}
+
+pub fn execve(
+    thread: &Rc<Thread>,
+    dirfd: i32,
+    address: usize,
+    arguments: usize,
+    environment: usize,
+    flags: u32,
+) -> Result {
+    only_flags(flags, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW)?;
+    let (mut path, inode) = (thread.read_path(address)?, thread.resolve_at(dirfd, address, flags)?);
+    ensure(inode.kind() != S_IFLNK, ELOOP)?;
+    if dirfd != AT_FDCWD && !path.starts_with(b"/") {
+        path.splice(
+            ..0,
+            format!("/dev/fd/{dirfd}{}", if path.is_empty() { "" } else { "/" }).into_bytes(),
+        );
+    }
+    let stack_limit = thread.process.limit(Resource::Stack);
+    let mut room = Invocation::room(stack_limit);
+    let (arguments, environment) =
+        (strings(thread, arguments, &mut room)?, strings(thread, environment, &mut room)?);
+    thread.exec(Program::load(
+        &thread.caller(),
+        inode,
+        Invocation { path, arguments, environment, stack_limit },
+    )?);
+    Ok(())
+}
+
+/// Reads a null-ended array of strings, taking what it needs from `room`.
+fn strings(thread: &Thread, address: usize, room: &mut usize) -> Result<Vec<Vec<u8>>> {
+    let (memory, mut strings) = (thread.memory(), Vec::new());
+    while address != 0
+        && let pointer @ 1.. = thread.read::<usize>(address + strings.len() * size_of::<usize>())?
+    {
+        let string = memory.read_string(pointer, Invocation::MAX_STRING)?;
+        ensure(string.len() < Invocation::MAX_STRING, E2BIG)?;
+        *room = room.checked_sub(string.len() + 1 + size_of::<usize>()).ok_or(E2BIG)?;
+        strings.push(string);
+    }
+    Ok(strings)
+}
+
+pub fn exit(thread: &Thread, code: u32) -> Result {
+    thread.exit(code as u8);
+    Ok(())
+}
+
+pub fn exit_group(thread: &Thread, code: u32) -> Result {
+    thread.process.exit(Status::Code(code as u8));
+    Ok(())
+}
+
+pub fn set_tid_address(thread: &Thread, address: usize) -> Result<u32> {
+    thread.clear_on_exit.set(address);
+    Ok(thread.tid())
+}
+
+async fn collect(
+    thread: &Thread,
+    selector: Selector,
+    options: u32,
+    usage: usize,
+) -> Result<Option<(Rc<Process>, Report)>> {
+    let attempt = || thread.process.collect(selector, options);
+    let outcome = if options & WNOHANG != 0 {
+        attempt()
+    } else {
+        thread.block(&thread.process.queue, None, attempt).await
+    };
+    if matches!(outcome, Err(EAGAIN)) {
+        return Ok(None);
+    }
+    let (child, report) = outcome?;
+    thread.write_optional(usage, &Rusage::from(child.usage() + child.spent_by_children.get()))?;
+    Ok(Some((child, report)))
+}
+
+pub async fn wait4(
+    thread: &Thread,
+    pid: i32,
+    status: usize,
+    options: u32,
+    usage: usize,
+) -> Result<u32> {
+    only_flags(options, WAIT_OPTIONS)?;
+    let selector = match pid {
+        -1 => Selector::Any,
+        0 => Selector::Group(thread.process.group.get()),
+        1.. => Selector::Process(pid as u32),
+        _ => Selector::Group(pid.unsigned_abs()),
+    };
+    let Some((child, report)) = collect(thread, selector, options | WEXITED, usage).await? else {
+        return Ok(0);
+    };
+    thread.write_optional(status, &report.to_word()).map(|()| child.pid)
+}
+
+pub async fn waitid(
+    thread: &Thread,
+    kind: u32,
+    id: i32,
+    address: usize,
+    options: u32,
+    usage: usize,
+) -> Result {
+    only_flags(options, WAIT_OPTIONS | WEXITED | WNOWAIT)?;
+    ensure(options & (WEXITED | WSTOPPED | WCONTINUED) != 0, EINVAL)?;
+    let (selector, never_waits) = match (kind, id) {
+        (P_ALL, _) => (Selector::Any, false),
+        (P_PID, 1..) => (Selector::Process(id as u32), false),
+        (P_PGID, 0) => (Selector::Group(thread.process.group.get()), false),
+        (P_PGID, 1..) => (Selector::Group(id as u32), false),
+        (P_PIDFD, 0..) => {
+            (Selector::Process(of_pidfd(thread, id)?.pid), thread.file(id)?.has_flag(O_NONBLOCK))
+        }
+        _ => return Err(EINVAL),
+    };
+    let found =
+        collect(thread, selector, options | if never_waits { WNOHANG } else { 0 }, usage).await?;
+    ensure(found.is_some() || options & WNOHANG != 0, EAGAIN)?;
+    let info =
+        found.map_or(Info::default(), |(child, report)| Info::from_child(SIGCHLD, &child, report));
+    thread.write_optional(address, &info)
+}
+
+pub(super) fn of_pidfd(thread: &Thread, fd: i32) -> Result<Rc<Process>> {
+    thread.file(fd)?.downcast::<PidFd>().map(|pidfd| pidfd.0.clone()).ok_or(EBADF)
+}
+
+pub fn pidfd_open(thread: &Thread, pid: i32, flags: u32) -> Result<i32> {
+    only_flags(flags, O_NONBLOCK)?;
+    ensure(pid > 0, EINVAL)?;
+    thread.install(PidFd::open(&process::find(pid as u32).ok_or(ESRCH)?, flags), O_CLOEXEC)
+}
+
+pub fn pidfd_getfd(thread: &Thread, pidfd: i32, fd: i32, flags: u32) -> Result<i32> {
+    only_flags(flags, 0)?;
+    let process = of_pidfd(thread, pidfd)?;
+    ensure(thread.process.credentials().may_signal(&process.credentials()), EPERM)?;
+    thread.install(process.descriptors().get(fd)?, O_CLOEXEC)
+}

@@ -1,0 +1,190 @@
+//! Moving bytes from one file to another: `sendfile`, `copy_file_range`, `splice` and `tee`.
+
+use super::transfer::offset;
+use crate::event::{self, Probe};
+use crate::io::{Direction, File, VecSink, pipe, pour};
+use crate::prelude::*;
+use crate::process::Thread;
+use crate::sched::Events;
+use crate::signal::Info;
+
+const CHUNK: usize = 64 * 1024;
+/// The most that one call moves, since nothing else runs meanwhile.
+const MAX_COUNT: usize = 16 << 20;
+
+/// A file, and the offset that the program keeps for it, if it does.
+struct Side {
+    file: Rc<File>,
+    address: usize,
+    at: Cell<Option<u64>>,
+}
+
+impl Side {
+    fn new(thread: &Thread, fd: i32, address: usize, direction: Direction) -> Result<Self> {
+        let file = thread.file(fd)?;
+        ensure(file.allows(direction), EBADF)?;
+        ensure(address == 0 || file.object().is_seekable(), ESPIPE)?;
+        Ok(Self {
+            file,
+            address,
+            at: Cell::new(thread.read_optional(address)?.map(offset).transpose()?),
+        })
+    }
+
+    fn position(&self) -> u64 {
+        self.at.get().unwrap_or(self.file.position.get())
+    }
+
+    fn pipe(&self) -> Option<&pipe::End> {
+        self.file.downcast()
+    }
+
+    fn write(&self, mut bytes: &[u8]) -> Result<usize> {
+        let count = self.file.try_write(self.at.get(), &mut bytes)?;
+        self.at.update(|at| at.map(|at| at + count as u64));
+        Ok(count)
+    }
+
+    /// Offers up to `most` bytes to `output`, and uses up only those that it takes.
+    fn give(&self, output: &Self, most: usize) -> Result<usize> {
+        if let Some(pipe) = self.pipe() {
+            return pipe.lend(|bytes| output.write(&bytes[..bytes.len().min(most)]));
+        }
+        if !self.file.object().is_seekable() {
+            // What a socket has given cannot be put back, so it gives only what the pipe has room for.
+            let mut sink = VecSink::new(output.pipe().ok_or(EINVAL)?.room().min(most));
+            ensure(output.file.object().poll().contains(Events::WRITABLE), EAGAIN)?;
+            return self.file.try_read(None, &mut sink).and_then(|_| output.write(&sink.bytes));
+        }
+        let mut sink = VecSink::new(most.min(CHUNK));
+        self.file.try_read(Some(self.position()), &mut sink)?;
+        let count = if sink.bytes.is_empty() { 0 } else { output.write(&sink.bytes)? };
+        let end = self.position() + count as u64;
+        if self.at.get().is_some() {
+            self.at.set(Some(end))
+        } else {
+            self.file.position.set(end)
+        }
+        Ok(count)
+    }
+}
+
+/// Repeats `attempt` until it moves something, waiting for whichever side holds it up.
+async fn relay(
+    thread: &Thread,
+    sides: [&Side; 2],
+    may_wait: bool,
+    attempt: impl Fn() -> Result<usize>,
+) -> Result<usize> {
+    let [input, output] = sides;
+    loop {
+        let outcome = attempt();
+        if outcome == Err(EPIPE) {
+            thread.signal(Info::from_process(SIGPIPE, SI_USER as i32, &thread.process));
+        }
+        let is_starved = !input.file.object().poll().intersects(Events::READABLE | Events::HUNG_UP);
+        let (side, wanted) =
+            if is_starved { (input, Events::READABLE) } else { (output, Events::WRITABLE) };
+        if outcome != Err(EAGAIN) || !may_wait || side.file.has_flag(O_NONBLOCK) {
+            sides
+                .iter()
+                .try_for_each(|side| thread.write_optional(side.address, &side.position()))?;
+            return outcome;
+        }
+        let probe = Probe::new(side.file.clone(), wanted | Events::ERROR | Events::HUNG_UP);
+        event::poll(thread, &mut [probe], None).await.map_err(|_| ERESTART_IF_ASKED)?;
+    }
+}
+
+async fn transfer(
+    thread: &Thread,
+    input: Side,
+    output: Side,
+    count: usize,
+    may_wait: bool,
+) -> Result<usize> {
+    let count = count.min(MAX_COUNT);
+    relay(thread, [&input, &output], may_wait, || {
+        pour(count, |done| input.give(&output, count - done))
+    })
+    .await
+}
+
+fn sides(thread: &Thread, input: (i32, usize), output: (i32, usize)) -> Result<(Side, Side)> {
+    Ok((
+        Side::new(thread, input.0, input.1, Direction::Read)?,
+        Side::new(thread, output.0, output.1, Direction::Write)?,
+    ))
+}
+
+pub async fn sendfile(
+    thread: &Thread,
+    output: i32,
+    input: i32,
+    at: usize,
+    count: usize,
+) -> Result<usize> {
+    let (input, output) = sides(thread, (input, at), (output, 0))?;
+    ensure(
+        input.pipe().is_none()
+            && !input.file.inode.is_directory()
+            && !output.file.has_flag(O_APPEND),
+        EINVAL,
+    )?;
+    transfer(thread, input, output, count, true).await
+}
+
+pub async fn copy_file_range(
+    thread: &Thread,
+    input: (i32, usize),
+    output: (i32, usize),
+    count: usize,
+    flags: u32,
+) -> Result<usize> {
+    only_flags(flags, 0)?;
+    let (input, output) = sides(thread, input, output)?;
+    let (from, to) = (&input.file.inode, &output.file.inode);
+    ensure(!from.is_directory(), EISDIR)?;
+    ensure(from.kind() == S_IFREG && to.kind() == S_IFREG, EINVAL)?;
+    ensure(!output.file.has_flag(O_APPEND), EBADF)?;
+    ensure(from.volume == to.volume, EXDEV)?;
+    let count = from.size().saturating_sub(input.position()).min(count as u64);
+    ensure(!Rc::ptr_eq(from, to) || input.position().abs_diff(output.position()) >= count, EINVAL)?;
+    transfer(thread, input, output, count as usize, false).await
+}
+
+pub async fn splice(
+    thread: &Thread,
+    input: (i32, usize),
+    output: (i32, usize),
+    count: usize,
+    flags: u32,
+) -> Result<usize> {
+    let (input, output) = sides(thread, input, output)?;
+    ensure(input.pipe().or(output.pipe()).is_some() && !output.file.has_flag(O_APPEND), EINVAL)?;
+    ensure(!Rc::ptr_eq(&input.file.inode, &output.file.inode), EINVAL)?;
+    transfer(thread, input, output, count, flags & SPLICE_F_NONBLOCK == 0).await
+}
+
+pub async fn tee(
+    thread: &Thread,
+    input: i32,
+    output: i32,
+    count: usize,
+    flags: u32,
+) -> Result<usize> {
+    let (input, output) = sides(thread, (input, 0), (output, 0))?;
+    let from = output
+        .pipe()
+        .and(input.pipe())
+        .filter(|_| !Rc::ptr_eq(&input.file.inode, &output.file.inode))
+        .ok_or(EINVAL)?;
+    let attempt = || {
+        let mut copied = 0;
+        from.lend(|bytes| {
+            output.write(&bytes[..bytes.len().min(count)]).map(|count| copied = count).map(|()| 0)
+        })?;
+        Ok(copied)
+    };
+    relay(thread, [&input, &output], flags & SPLICE_F_NONBLOCK == 0, attempt).await
+}

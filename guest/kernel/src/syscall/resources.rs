@@ -1,0 +1,141 @@
+//! Limits, usage and scheduling.
+
+use super::identity::process;
+use crate::prelude::*;
+use crate::process::{self, Limit, Process, Thread, Usage};
+use crate::sched;
+use crate::time::{TICK, Timespec, Timeval};
+
+/// `struct rusage`.
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Rusage {
+    times: [Timeval; 2],
+    peak_kibibytes: usize,
+    uncounted: [u64; 13],
+}
+
+impl From<Usage> for Rusage {
+    fn from(usage: Usage) -> Self {
+        let times = [usage.user, usage.system].map(Timeval::from_nanoseconds);
+        Self { times, peak_kibibytes: usage.peak_resident / 1024, uncounted: [0; 13] }
+    }
+}
+
+pub fn getrusage(thread: &Thread, who: i32, address: usize) -> Result {
+    let own = thread.process.usage();
+    let usage = match who {
+        RUSAGE_CHILDREN => thread.process.spent_by_children.get(),
+        _ if who as u32 == RUSAGE_SELF => own,
+        _ if who as u32 == RUSAGE_THREAD => {
+            Usage { peak_resident: own.peak_resident, ..thread.usage() }
+        }
+        _ => return Err(EINVAL),
+    };
+    thread.write(address, &Rusage::from(usage))
+}
+
+pub fn times(thread: &Thread, address: usize) -> Result<u64> {
+    let usages = [thread.process.usage(), thread.process.spent_by_children.get()];
+    thread
+        .write_optional(address, &usages.map(|usage| [usage.user / TICK, usage.system / TICK]))?;
+    Ok(frame::clock::monotonic() / TICK)
+}
+
+pub fn prlimit(thread: &Thread, pid: i32, resource: u32, new: usize, old: usize) -> Result {
+    let (target, credentials) = (process(thread, pid)?, thread.process.credentials());
+    ensure(credentials.may_signal(&target.credentials()), EPERM)?;
+    let before = target.limits(resource)?;
+    if let Some(new) = thread.read_optional::<Limit>(new)? {
+        target.set_limits(resource, new, credentials.is_root())?;
+    }
+    thread.write_optional(old, &before)
+}
+
+fn prioritised(thread: &Thread, kind: u32, id: i32) -> Result<Vec<Rc<Process>>> {
+    let or = |own| if id == 0 { own } else { id as u32 };
+    let processes = match kind {
+        PRIO_PROCESS => vec![process(thread, id)?],
+        PRIO_PGRP => process::group_members(or(thread.process.group.get())),
+        PRIO_USER => {
+            let uid = or(thread.process.credentials().user.real);
+            process::all()
+                .into_iter()
+                .filter(|process| process.credentials().user.real == uid)
+                .collect()
+        }
+        _ => return Err(EINVAL),
+    };
+    ensure(!processes.is_empty(), ESRCH).map(|()| processes)
+}
+
+pub fn getpriority(thread: &Thread, kind: u32, id: i32) -> Result<i32> {
+    prioritised(thread, kind, id)?
+        .iter()
+        .map(|process| 20 - process.niceness.get())
+        .max()
+        .ok_or(ESRCH)
+}
+
+pub fn setpriority(thread: &Thread, kind: u32, id: i32, niceness: i32) -> Result {
+    let (credentials, niceness) = (thread.process.credentials(), niceness.clamp(-20, 19));
+    prioritised(thread, kind, id)?.iter().try_for_each(|process| {
+        ensure(credentials.may_signal(&process.credentials()), EPERM)?;
+        ensure(credentials.is_root() || niceness >= process.niceness.get(), EACCES)
+            .map(|()| process.niceness.set(niceness))
+    })
+}
+
+pub async fn sched_yield(_: &Thread) -> Result {
+    sched::go_last().await;
+    Ok(())
+}
+
+fn scheduled(thread: &Thread, pid: i32) -> Result {
+    ensure(pid >= 0, EINVAL).and_then(|()| process(thread, pid)).map(drop)
+}
+
+pub fn sched_getscheduler(thread: &Thread, pid: i32) -> Result<u32> {
+    scheduled(thread, pid).map(|()| SCHED_NORMAL)
+}
+
+/// Every thread has the normal policy, and no other is granted.
+pub fn sched_setscheduler(thread: &Thread, pid: i32, policy: u32, parameters: usize) -> Result {
+    scheduled(thread, pid)?;
+    let priority = thread.read_optional::<u32>(parameters)?.ok_or(EINVAL)?;
+    let allowed = priority_bound(thread, policy, false)?..=priority_bound(thread, policy, true)?;
+    ensure(allowed.contains(&priority), EINVAL).and(ensure(policy == SCHED_NORMAL, EPERM))
+}
+
+pub fn sched_getparam(thread: &Thread, pid: i32, address: usize) -> Result {
+    ensure(address != 0, EINVAL)
+        .and_then(|()| scheduled(thread, pid))
+        .and_then(|()| thread.write(address, &0u32))
+}
+
+pub fn priority_bound(_: &Thread, policy: u32, is_upper: bool) -> Result<u32> {
+    match policy {
+        SCHED_FIFO | SCHED_RR => Ok(if is_upper { 99 } else { 1 }),
+        SCHED_NORMAL | SCHED_BATCH | SCHED_IDLE | SCHED_DEADLINE => Ok(0),
+        _ => Err(EINVAL),
+    }
+}
+
+pub fn sched_rr_get_interval(thread: &Thread, pid: i32, address: usize) -> Result {
+    scheduled(thread, pid)
+        .and_then(|()| thread.write(address, &Timespec::from_nanoseconds(sched::SLICE)))
+}
+
+pub fn sched_getaffinity(thread: &Thread, pid: i32, size: u32, address: usize) -> Result<usize> {
+    ensure(size > 0 && size.is_multiple_of(8), EINVAL)?;
+    process(thread, pid).and_then(|_| thread.write(address, &1u64)).map(|()| size_of::<u64>())
+}
+
+pub fn sched_setaffinity(thread: &Thread, pid: i32, size: u32, address: usize) -> Result {
+    process(thread, pid)?;
+    ensure(size > 0 && thread.read::<u8>(address)? & 1 != 0, EINVAL)
+}
+
+pub fn getcpu(thread: &Thread, cpu: usize, node: usize) -> Result {
+    thread.write_optional(cpu, &0u32).and_then(|()| thread.write_optional(node, &0u32))
+}

@@ -1,0 +1,180 @@
+//! Asking about files and file systems.
+
+use super::at::Subject;
+use crate::fs::{Body, Caller, Inode, Volume, dev};
+use crate::prelude::*;
+use crate::process::Thread;
+use crate::time::Timespec;
+
+const SECTOR: u64 = 512;
+
+/// `struct stat`.
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct Stat {
+    volume: u64,
+    number: u64,
+    links: u64,
+    mode: u32,
+    uid: u32,
+    gid: u32,
+    padding: u32,
+    device: u64,
+    size: u64,
+    block_size: u64,
+    sectors: u64,
+    times: [Timespec; 3],
+    reserved: [u64; 3],
+}
+
+/// `struct statx`. Its times have a 32-bit fraction and 32 bits of padding, which comes to the same.
+#[derive(Default, IntoBytes, Immutable)]
+#[repr(C)]
+struct Statx {
+    mask: u32,
+    block_size: u32,
+    attributes: u64,
+    links: u32,
+    uid: u32,
+    gid: u32,
+    mode: u32,
+    number: u64,
+    size: u64,
+    sectors: u64,
+    attributes_mask: u64,
+    accessed: Timespec,
+    born: Timespec,
+    changed: Timespec,
+    modified: Timespec,
+    device: [u32; 2],
+    volume: [u32; 2],
+    mount: u64,
+    reserved: [u64; 13],
+}
+
+/// `struct statfs`.
+#[derive(Default, IntoBytes, Immutable)]
+#[repr(C)]
+struct Statfs {
+    magic: u64,
+    block_size: u64,
+    blocks: u64,
+    free_blocks: u64,
+    available_blocks: u64,
+    files: u64,
+    free_files: u64,
+    id: u64,
+    max_name: u64,
+    fragment_size: u64,
+    flags: u64,
+    reserved: [u64; 4],
+}
+
+impl From<&Inode> for Stat {
+    fn from(inode: &Inode) -> Self {
+        let metadata = inode.metadata();
+        Self {
+            volume: inode.volume as u64,
+            number: inode.number,
+            links: metadata.links.into(),
+            mode: metadata.mode,
+            uid: metadata.uid,
+            gid: metadata.gid,
+            padding: 0,
+            device: if let Body::Device(number) = inode.body { number.into() } else { 0 },
+            size: inode.size(),
+            block_size: PAGE_SIZE as u64,
+            sectors: inode.content().map_or(inode.size(), |content| content.allocated()) / SECTOR,
+            times: [metadata.accessed, metadata.modified, metadata.changed],
+            reserved: [0; 3],
+        }
+    }
+}
+
+pub fn stat(thread: &Thread, subject: Subject, address: usize) -> Result {
+    thread.write(address, &Stat::from(&*subject.inode(thread)?))
+}
+
+pub fn statx(thread: &Thread, subject: Subject, wanted: u32, address: usize) -> Result {
+    only_flags(wanted, !STATX__RESERVED)?;
+    let Stat {
+        volume,
+        number,
+        links,
+        mode,
+        uid,
+        gid,
+        device,
+        size,
+        block_size,
+        sectors,
+        times,
+        ..
+    } = Stat::from(&*subject.inode(thread)?);
+    let [accessed, modified, changed] = times;
+    let status = Statx {
+        mask: STATX_BASIC_STATS | STATX_MNT_ID,
+        block_size: block_size as u32,
+        links: links as u32,
+        uid,
+        gid,
+        mode,
+        number,
+        size,
+        sectors,
+        accessed,
+        changed,
+        modified,
+        device: dev::parts(device as u32).into(),
+        volume: dev::parts(volume as u32).into(),
+        mount: volume,
+        ..Statx::default()
+    };
+    thread.write(address, &status)
+}
+
+pub fn statfs(thread: &Thread, subject: Subject, address: usize) -> Result {
+    /// Says that the flags are filled in.
+    const ST_VALID: u64 = 0x20;
+    let (volume, page) = (subject.inode(thread)?.volume, PAGE_SIZE as u64);
+    let (magic, holds_files) = match volume {
+        Volume::Root => (OVERLAYFS_SUPER_MAGIC, true),
+        Volume::Devices | Volume::SharedMemory => (TMPFS_MAGIC, true),
+        Volume::Terminals => (DEVPTS_SUPER_MAGIC, false),
+        Volume::Processes => (PROC_SUPER_MAGIC, false),
+        Volume::System => (SYSFS_MAGIC, false),
+        Volume::Pipes => (PIPEFS_MAGIC, false),
+        Volume::Sockets => (SOCKFS_MAGIC, false),
+        Volume::Anonymous => (ANON_INODE_FS_MAGIC, false),
+    };
+    let pages = |bytes: u64| if holds_files { bytes / page } else { 0 };
+    let free = pages(crate::mm::oom::room_for_files());
+    let blocks = free + pages(crate::fs::stored_bytes());
+    let status = Statfs {
+        magic: magic.into(),
+        block_size: page,
+        blocks,
+        free_blocks: free,
+        available_blocks: free,
+        files: blocks,
+        free_files: free,
+        id: volume as u64,
+        max_name: NAME_MAX.into(),
+        fragment_size: page,
+        flags: ST_VALID,
+        ..Statfs::default()
+    };
+    thread.write(address, &status)
+}
+
+pub fn access(thread: &Thread, dirfd: i32, path: usize, wanted: u32, flags: u32) -> Result {
+    only_flags(wanted, R_OK | W_OK | X_OK)?;
+    only_flags(flags, AT_EACCESS | AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH)?;
+    let mut credentials = thread.process.credentials();
+    if flags & AT_EACCESS == 0 {
+        let real = Rc::make_mut(&mut credentials);
+        (real.user.effective, real.group.effective) = (real.user.real, real.group.real);
+    }
+    let impersonate = |caller: &mut Caller| caller.credentials = credentials.clone();
+    thread.resolve_as(dirfd, path, flags, impersonate)?.ensure_permitted(&credentials, wanted)
+}

@@ -1,0 +1,344 @@
+//! Every system call of Linux on x86-64: its handler and its caveat, or why it is missing.
+//!
+//! Dispatch, the trace and `docs/compatibility.md` all come from here.
+
+use super::at::Subject::{At, Held, Link, Open, Path};
+use super::identity::Whose::{Group, User};
+use super::transfer::CURRENT;
+use super::waiting::Timeout::{Coarse, Fine, Milliseconds};
+use super::*;
+use crate::system::{DOMAIN_NAME, HOST_NAME};
+
+/// A system call that has a handler.
+pub struct Served {
+    pub number: u64,
+    pub name: &'static str,
+    pub arguments: &'static [&'static str],
+    /// How it differs from Linux's, if it does.
+    #[cfg(test)]
+    pub caveat: Option<&'static str>,
+}
+
+/// A line is `number name(arguments) => handler(what it is given), "caveat";`. The handler also
+/// gets the thread first, and its types decide how the registers are read. `(..)` gives it the
+/// arguments as they are.
+macro_rules! served {
+    ($($number:literal $name:ident($($argument:ident),*) => $module:ident::$handler:ident $given:tt $(.$wait:tt)? $(, $caveat:literal)?;)*) => {
+        pub const SERVED: &[Served] = &[$(Served {
+            number: $number,
+            name: stringify!($name),
+            arguments: &[$(stringify!($argument)),*],
+            #[cfg(test)]
+            caveat: [$(Some($caveat),)? None][0],
+        }),*];
+
+        pub async fn dispatch(thread: &Rc<Thread>, call: Call) -> Result<u64> {
+            match call.number {
+                $($number => {
+                    let [$($argument,)* ..] = call.arguments;
+                    $(let $argument = Argument::from_register($argument);)*
+                    served!(@call $module::$handler, thread, ($($argument),*), $given)$(.$wait)?.map(Outcome::to_register)
+                })*
+                number => {
+                    if !OPTIONAL.contains(&number) {
+                        crate::host::report_unknown_syscall(number as u32);
+                    }
+                    Err(ENOSYS)
+                }
+            }
+        }
+    };
+    (@call $handler:path, $thread:ident, ($($argument:ident),*), (..)) => { $handler($thread, $($argument),*) };
+    (@call $handler:path, $thread:ident, $arguments:tt, ($($given:expr),*)) => { $handler($thread, $($given),*) };
+}
+
+served! {
+    0 read(fd, buffer, count) => transfer::read(..).await;
+    1 write(fd, buffer, count) => transfer::write(..).await;
+    2 open(path, flags, mode) => files::open(AT_FDCWD, path, flags, mode).await;
+    3 close(fd) => descriptors::close(..);
+    4 stat(path, buffer) => status::stat(Path(path), buffer);
+    5 fstat(fd, buffer) => status::stat(Held(fd), buffer);
+    6 lstat(path, buffer) => status::stat(Link(path), buffer);
+    7 poll(fds, count, milliseconds) => waiting::poll(fds, count, Milliseconds(milliseconds), 0, 0).await;
+    8 lseek(fd, offset, whence) => transfer::lseek(..);
+    9 mmap(address, length, protection, flags, fd, offset) => memory::mmap(..), "no huge pages; `MAP_GROWSDOWN` areas do not grow";
+    10 mprotect(address, length, protection) => memory::mprotect(..);
+    11 munmap(address, length) => memory::munmap(..);
+    12 brk(address) => memory::brk(..);
+    13 rt_sigaction(signal, new, old, size) => signals::sigaction(..);
+    14 rt_sigprocmask(how, new, old, size) => signals::sigprocmask(..);
+    15 rt_sigreturn() => signals::sigreturn(..);
+    16 ioctl(fd, request, argument) => control::ioctl(..), "only the requests of files, pipes, sockets and terminals";
+    17 pread64(fd, buffer, count, offset) => transfer::pread(..).await;
+    18 pwrite64(fd, buffer, count, offset) => transfer::pwrite(..).await;
+    19 readv(fd, vectors, count) => transfer::preadv(fd, vectors, count, CURRENT, 0).await;
+    20 writev(fd, vectors, count) => transfer::pwritev(fd, vectors, count, CURRENT, 0).await;
+    21 access(path, mode) => status::access(AT_FDCWD, path, mode, 0);
+    22 pipe(fds) => descriptors::pipe(fds, 0);
+    23 select(count, reads, writes, errors, timeout) => waiting::select(count, [reads, writes, errors], Coarse(timeout), 0).await;
+    24 sched_yield() => resources::sched_yield(..).await;
+    25 mremap(address, old_length, new_length, flags, target) => memory::mremap(..);
+    26 msync(address, length, flags) => memory::msync(..);
+    27 mincore(address, length, vector) => memory::mincore(..);
+    28 madvise(address, length, advice) => memory::madvise(..);
+    32 dup(fd) => descriptors::dup(..);
+    33 dup2(old_fd, new_fd) => descriptors::dup2(..);
+    34 pause() => signals::pause(..).await;
+    35 nanosleep(request, left) => clocks::sleep(CLOCK_MONOTONIC as i32, 0, request, left).await;
+    36 getitimer(which, setting) => clocks::getitimer(..);
+    37 alarm(seconds) => clocks::alarm(..);
+    38 setitimer(which, new, old) => clocks::setitimer(..);
+    39 getpid() => identity::getpid(..);
+    40 sendfile(out_fd, in_fd, position, count) => relay::sendfile(..).await;
+    56 clone(flags, stack, parent_word, child_word, tls) => processes::clone(..).await, "no namespaces; threads must share descriptors and the working directory, and processes can share only memory and descriptors";
+    57 fork() => processes::clone(SIGCHLD, 0, 0, 0, 0).await;
+    58 vfork() => processes::clone(CLONE_VM | CLONE_VFORK | SIGCHLD, 0, 0, 0, 0).await;
+    59 execve(path, argv, environment) => processes::execve(AT_FDCWD, path, argv, environment, 0), "64-bit programs only";
+    60 exit(code) => processes::exit(..);
+    61 wait4(pid, status, options, usage) => processes::wait4(..).await;
+    62 kill(pid, signal) => signals::kill(..);
+    63 uname(buffer) => machine::uname(..);
+    72 fcntl(fd, command, argument) => control::fcntl(..).await, "no leases and no `F_NOTIFY`; `O_ASYNC` raises no signal";
+    73 flock(fd, operation) => control::flock(..).await;
+    74 fsync(fd) => files::fsync(..);
+    75 fdatasync(fd) => files::fsync(..);
+    76 truncate(path, length) => files::truncate(..);
+    77 ftruncate(fd, length) => files::ftruncate(..);
+    78 getdents(fd, buffer, size) => files::getdents(fd, buffer, size, true);
+    79 getcwd(buffer, size) => names::getcwd(..);
+    80 chdir(path) => names::chdir(Path(path));
+    81 fchdir(fd) => names::chdir(Held(fd));
+    82 rename(old_path, new_path) => names::rename(AT_FDCWD, old_path, AT_FDCWD, new_path, 0);
+    83 mkdir(path, mode) => names::mkdir(AT_FDCWD, path, mode);
+    84 rmdir(path) => names::unlink(AT_FDCWD, path, AT_REMOVEDIR);
+    85 creat(path, mode) => files::open(AT_FDCWD, path, O_CREAT | O_WRONLY | O_TRUNC, mode).await;
+    86 link(old_path, new_path) => names::link(AT_FDCWD, old_path, AT_FDCWD, new_path, 0);
+    87 unlink(path) => names::unlink(AT_FDCWD, path, 0);
+    88 symlink(target_path, path) => names::symlink(target_path, AT_FDCWD, path);
+    89 readlink(path, buffer, size) => names::readlink(AT_FDCWD, path, buffer, size);
+    90 chmod(path, mode) => attributes::chmod(Path(path), mode);
+    91 fchmod(fd, mode) => attributes::chmod(Open(fd), mode);
+    92 chown(path, uid, gid) => attributes::chown(Path(path), uid, gid);
+    93 fchown(fd, uid, gid) => attributes::chown(Open(fd), uid, gid);
+    94 lchown(path, uid, gid) => attributes::chown(Link(path), uid, gid);
+    95 umask(mode) => names::umask(..);
+    96 gettimeofday(time, zone) => clocks::gettimeofday(..);
+    97 getrlimit(resource, old) => resources::prlimit(0, resource, 0, old);
+    98 getrusage(who, usage) => resources::getrusage(..), "only times and peak memory are counted";
+    99 sysinfo(buffer) => machine::sysinfo(..), "load averages read zero";
+    100 times(buffer) => resources::times(..);
+    102 getuid() => identity::real(User);
+    104 getgid() => identity::real(Group);
+    105 setuid(uid) => identity::set(User, uid);
+    106 setgid(gid) => identity::set(Group, gid);
+    107 geteuid() => identity::effective(User);
+    108 getegid() => identity::effective(Group);
+    109 setpgid(pid, group_id) => identity::setpgid(..);
+    110 getppid() => identity::getppid(..);
+    111 getpgrp() => identity::getpgid(0);
+    112 setsid() => identity::setsid(..);
+    113 setreuid(real_uid, effective_uid) => identity::set_two(User, real_uid, effective_uid);
+    114 setregid(real_gid, effective_gid) => identity::set_two(Group, real_gid, effective_gid);
+    115 getgroups(count, list) => identity::getgroups(..);
+    116 setgroups(count, list) => identity::setgroups(..);
+    117 setresuid(real_uid, effective_uid, saved_uid) => identity::set_three(User, [real_uid, effective_uid, saved_uid]);
+    118 getresuid(real, effective, saved) => identity::get_three(User, [real, effective, saved]);
+    119 setresgid(real_gid, effective_gid, saved_gid) => identity::set_three(Group, [real_gid, effective_gid, saved_gid]);
+    120 getresgid(real, effective, saved) => identity::get_three(Group, [real, effective, saved]);
+    121 getpgid(pid) => identity::getpgid(..);
+    122 setfsuid() => identity::effective(User), "never changes the id: files are used with the effective one";
+    123 setfsgid() => identity::effective(Group), "never changes the id: files are used with the effective one";
+    124 getsid(pid) => identity::getsid(..);
+    125 capget(header, sets) => identity::capget(..);
+    126 capset(header, sets) => identity::capset(..), "refuses any change: root has every capability and others have none";
+    127 rt_sigpending(set, size) => signals::sigpending(..);
+    128 rt_sigtimedwait(set, info, timeout, size) => signals::sigtimedwait(..).await;
+    129 rt_sigqueueinfo(pid, signal, info) => signals::sigqueueinfo(..);
+    130 rt_sigsuspend(mask, size) => signals::sigsuspend(..).await;
+    131 sigaltstack(new, old) => signals::sigaltstack(..);
+    132 utime(path, times) => attributes::utime(..);
+    133 mknod(path, mode, device) => names::mknod(AT_FDCWD, path, mode, device);
+    135 personality(persona) => machine::personality(..), "only the default personality";
+    137 statfs(path, buffer) => status::statfs(Path(path), buffer);
+    138 fstatfs(fd, buffer) => status::statfs(Held(fd), buffer);
+    140 getpriority(which, id) => resources::getpriority(..);
+    141 setpriority(which, id, niceness) => resources::setpriority(..), "niceness is kept, and does not affect scheduling";
+    142 sched_setparam(pid, parameters) => resources::sched_setscheduler(pid, SCHED_NORMAL, parameters);
+    143 sched_getparam(pid, parameters) => resources::sched_getparam(..);
+    144 sched_setscheduler(pid, policy, parameters) => resources::sched_setscheduler(..), "only `SCHED_OTHER` is granted";
+    145 sched_getscheduler(pid) => resources::sched_getscheduler(..);
+    146 sched_get_priority_max(policy) => resources::priority_bound(policy, true);
+    147 sched_get_priority_min(policy) => resources::priority_bound(policy, false);
+    148 sched_rr_get_interval(pid, interval) => resources::sched_rr_get_interval(..);
+    149 mlock(address, length) => memory::mlock(..);
+    150 munlock(address, length) => memory::mlock(..);
+    151 mlockall(flags) => memory::mlockall(..);
+    152 munlockall() => machine::nothing_to_do(..);
+    157 prctl(option, argument) => machine::prctl(..), "only names, the parent-death signal, subreapers and no-new-privileges can be set";
+    158 arch_prctl(option, address) => machine::arch_prctl(..), "only the FS and GS bases; no AMX";
+    160 setrlimit(resource, new) => resources::prlimit(0, resource, new, 0);
+    161 chroot(path) => names::chroot(..);
+    162 sync() => files::sync(None);
+    164 settimeofday() => machine::refuse(..), "always `EPERM`: the time is the host's";
+    165 mount() => machine::refuse(..), "always `EPERM`";
+    166 umount2() => machine::refuse(..), "always `EPERM`";
+    170 sethostname(buffer, length) => machine::set_name(&HOST_NAME, buffer, length);
+    171 setdomainname(buffer, length) => machine::set_name(&DOMAIN_NAME, buffer, length);
+    186 gettid() => identity::gettid(..);
+    187 readahead(fd, offset, count) => files::fadvise(fd, offset, count, 0);
+    188 setxattr(path, name, value, size, flags) => attributes::setxattr(Path(path), name, value, size, flags), "no access control lists; attributes are not kept in images or copies";
+    189 lsetxattr(path, name, value, size, flags) => attributes::setxattr(Link(path), name, value, size, flags);
+    190 fsetxattr(fd, name, value, size, flags) => attributes::setxattr(Open(fd), name, value, size, flags);
+    191 getxattr(path, name, value, size) => attributes::getxattr(Path(path), name, value, size);
+    192 lgetxattr(path, name, value, size) => attributes::getxattr(Link(path), name, value, size);
+    193 fgetxattr(fd, name, value, size) => attributes::getxattr(Open(fd), name, value, size);
+    194 listxattr(path, list, size) => attributes::listxattr(Path(path), list, size);
+    195 llistxattr(path, list, size) => attributes::listxattr(Link(path), list, size);
+    196 flistxattr(fd, list, size) => attributes::listxattr(Open(fd), list, size);
+    197 removexattr(path, name) => attributes::removexattr(Path(path), name);
+    198 lremovexattr(path, name) => attributes::removexattr(Link(path), name);
+    199 fremovexattr(fd, name) => attributes::removexattr(Open(fd), name);
+    200 tkill(tid, signal) => signals::tgkill(None, tid, signal);
+    201 time(address) => clocks::time(..);
+    202 futex(address, operation, value, timeout, other, last) => futex::futex(..).await, "no requeueing to priority-inheriting locks";
+    203 sched_setaffinity(pid, size, mask) => resources::sched_setaffinity(..);
+    204 sched_getaffinity(pid, size, mask) => resources::sched_getaffinity(..);
+    213 epoll_create(size) => events::epoll_create(size, 0);
+    217 getdents64(fd, buffer, size) => files::getdents(fd, buffer, size, false);
+    218 set_tid_address(address) => processes::set_tid_address(..);
+    221 fadvise64(fd, offset, length, advice) => files::fadvise(..);
+    222 timer_create(clock, event, address) => clocks::timer_create(..);
+    223 timer_settime(id, flags, new, old) => clocks::timer_settime(..);
+    224 timer_gettime(id, setting) => clocks::timer_gettime(..);
+    225 timer_getoverrun(id) => clocks::timer_getoverrun(..);
+    226 timer_delete(id) => clocks::timer_delete(..);
+    227 clock_settime(clock) => clocks::clock_settime(..), "always fails: the time is the host's";
+    228 clock_gettime(clock, time) => clocks::clock_gettime(..);
+    229 clock_getres(clock, resolution) => clocks::clock_getres(..);
+    230 clock_nanosleep(clock, flags, request, left) => clocks::sleep(..).await;
+    231 exit_group(code) => processes::exit_group(..);
+    232 epoll_wait(fd, list, count, milliseconds) => waiting::epoll_wait(fd, list, count, Milliseconds(milliseconds), 0, 0).await;
+    233 epoll_ctl(epoll_fd, operation, fd, event) => events::epoll_ctl(..);
+    234 tgkill(pid, tid, signal) => signals::tgkill(Some(pid), tid, signal);
+    235 utimes(path, times) => attributes::utimes(AT_FDCWD, path, times);
+    247 waitid(kind, id, info, options, usage) => processes::waitid(..).await;
+    253 inotify_init() => events::inotify_init(0);
+    254 inotify_add_watch(fd, path, mask) => events::inotify_add_watch(..);
+    255 inotify_rm_watch(fd, id) => events::inotify_rm_watch(..);
+    257 openat(dirfd, path, flags, mode) => files::open(..).await;
+    258 mkdirat(dirfd, path, mode) => names::mkdir(..);
+    259 mknodat(dirfd, path, mode, device) => names::mknod(..);
+    260 fchownat(dirfd, path, uid, gid, flags) => attributes::chown(At(dirfd, path, flags), uid, gid);
+    261 futimesat(dirfd, path, times) => attributes::utimes(..);
+    262 newfstatat(dirfd, path, buffer, flags) => status::stat(At(dirfd, path, flags), buffer);
+    263 unlinkat(dirfd, path, flags) => names::unlink(..);
+    264 renameat(old_dirfd, old_path, new_dirfd, new_path) => names::rename(old_dirfd, old_path, new_dirfd, new_path, 0);
+    265 linkat(old_dirfd, old_path, new_dirfd, new_path, flags) => names::link(..);
+    266 symlinkat(target_path, dirfd, path) => names::symlink(..);
+    267 readlinkat(dirfd, path, buffer, size) => names::readlink(..);
+    268 fchmodat(dirfd, path, mode) => attributes::chmod(At(dirfd, path, 0), mode);
+    269 faccessat(dirfd, path, mode) => status::access(dirfd, path, mode, 0);
+    270 pselect6(count, reads, writes, errors, timeout, mask) => waiting::select(count, [reads, writes, errors], Fine(timeout), mask).await;
+    271 ppoll(fds, count, timeout, mask, size) => waiting::poll(fds, count, Fine(timeout), mask, size).await;
+    272 unshare(flags) => processes::unshare(..), "no namespaces";
+    273 set_robust_list(head, size) => futex::set_robust_list(..);
+    274 get_robust_list(tid, head, extent) => futex::get_robust_list(..);
+    275 splice(in_fd, from, out_fd, to, count, flags) => relay::splice((in_fd, from), (out_fd, to), count, flags).await;
+    276 tee(in_fd, out_fd, count, flags) => relay::tee(..).await;
+    277 sync_file_range(fd) => files::fsync(..);
+    280 utimensat(dirfd, path, times, flags) => attributes::utimensat(..);
+    281 epoll_pwait(fd, list, count, milliseconds, mask, size) => waiting::epoll_wait(fd, list, count, Milliseconds(milliseconds), mask, size).await;
+    282 signalfd(fd, set, size) => events::signalfd(fd, set, size, 0);
+    283 timerfd_create(clock, flags) => events::timerfd_create(..);
+    284 eventfd(count) => events::eventfd(count, 0);
+    285 fallocate(fd, flags, offset, length) => files::fallocate(..), "only allocating and punching holes";
+    286 timerfd_settime(fd, flags, new, old) => events::timerfd_settime(..);
+    287 timerfd_gettime(fd, setting) => events::timerfd_gettime(..);
+    289 signalfd4(fd, set, size, flags) => events::signalfd(..);
+    290 eventfd2(count, flags) => events::eventfd(..);
+    291 epoll_create1(flags) => events::epoll_create(1, flags);
+    292 dup3(old_fd, new_fd, flags) => descriptors::dup3(..);
+    293 pipe2(fds, flags) => descriptors::pipe(..), "no packet mode";
+    294 inotify_init1(flags) => events::inotify_init(..);
+    295 preadv(fd, vectors, count, offset) => transfer::preadv(fd, vectors, count, offset, 0).await;
+    296 pwritev(fd, vectors, count, offset) => transfer::pwritev(fd, vectors, count, offset, 0).await;
+    297 rt_tgsigqueueinfo(pid, tid, signal, info) => signals::tgsigqueueinfo(..);
+    302 prlimit64(pid, resource, new, old) => resources::prlimit(..), "the limits on data size, resident and locked memory are kept and not enforced; no core is ever dumped";
+    306 syncfs(fd) => files::sync(Some(fd));
+    309 getcpu(cpu, node) => resources::getcpu(..);
+    316 renameat2(old_dirfd, old_path, new_dirfd, new_path, flags) => names::rename(..), "no `RENAME_WHITEOUT`";
+    318 getrandom(buffer, length, flags) => machine::getrandom(..);
+    319 memfd_create(name, flags) => files::memfd_create(..), "no huge pages";
+    322 execveat(dirfd, path, argv, environment, flags) => processes::execve(..);
+    324 membarrier(command) => memory::membarrier(..);
+    325 mlock2(address, length) => memory::mlock(..);
+    326 copy_file_range(in_fd, from, out_fd, to, count, flags) => relay::copy_file_range((in_fd, from), (out_fd, to), count, flags).await;
+    327 preadv2(fd, vectors, count, offset, high, flags) => transfer::preadv(fd, vectors, count, unsplit(offset, high), flags).await;
+    328 pwritev2(fd, vectors, count, offset, high, flags) => transfer::pwritev(fd, vectors, count, unsplit(offset, high), flags).await;
+    332 statx(dirfd, path, flags, mask, buffer) => status::statx(At(dirfd, path, flags), mask, buffer), "no time of birth";
+    424 pidfd_send_signal(fd, signal, info, flags) => signals::pidfd_send_signal(..);
+    434 pidfd_open(pid, flags) => processes::pidfd_open(..);
+    435 clone3(request, size) => processes::clone3(..).await, "as `clone`; no chosen ids and no control groups";
+    436 close_range(first_fd, last_fd, flags) => descriptors::close_range(..);
+    438 pidfd_getfd(pid_fd, fd, flags) => processes::pidfd_getfd(..);
+    439 faccessat2(dirfd, path, mode, flags) => status::access(..);
+    441 epoll_pwait2(fd, list, count, timeout, mask, size) => waiting::epoll_wait(fd, list, count, Fine(timeout), mask, size).await;
+    452 fchmodat2(dirfd, path, mode, flags) => attributes::chmod(At(dirfd, path, flags), mode);
+}
+
+/// An offset that 32-bit machines pass in two halves fits the first register here.
+fn unsplit(offset: i64, _high: u64) -> i64 {
+    offset
+}
+
+/// `rseq`, `io_uring_setup` and `pkey_alloc`: C libraries and runtimes try them at every start and
+/// do as well without, so the host is not told.
+const OPTIONAL: [u64; 3] = [334, 425, 330];
+
+macro_rules! missing {
+    ($($what:literal: $($number:literal $name:ident),*;)*) => {
+        /// The calls that fail with `ENOSYS`, by what they are for.
+        pub const MISSING: &[(&str, &[(u64, &str)])] = &[$(($what, &[$(($number, stringify!($name))),*])),*];
+    };
+}
+
+missing! {
+    "System V shared memory, semaphores and message queues (the POSIX kinds of the first two work)":
+        29 shmget, 30 shmat, 31 shmctl, 64 semget, 65 semop, 66 semctl, 67 shmdt, 68 msgget, 69 msgsnd,
+        70 msgrcv, 71 msgctl, 220 semtimedop;
+    "POSIX message queues":
+        240 mq_open, 241 mq_unlink, 242 mq_timedsend, 243 mq_timedreceive, 244 mq_notify, 245 mq_getsetattr;
+    "Debugging and profiling other processes, so no gdb, strace or perf (use `--strace`)":
+        101 ptrace, 298 perf_event_open, 310 process_vm_readv, 311 process_vm_writev, 312 kcmp,
+        440 process_madvise, 448 process_mrelease;
+    "Asynchronous I/O (runtimes fall back to epoll and threads)":
+        206 io_setup, 207 io_destroy, 208 io_getevents, 209 io_submit, 210 io_cancel, 333 io_pgetevents,
+        425 io_uring_setup, 426 io_uring_enter, 427 io_uring_register;
+    "Mounts, namespaces and sandboxes within the sandbox, so no containers":
+        155 pivot_root, 308 setns, 317 seccomp, 321 bpf, 428 open_tree, 429 move_mount, 430 fsopen,
+        431 fsconfig, 432 fsmount, 433 fspick, 442 mount_setattr, 444 landlock_create_ruleset,
+        445 landlock_add_rule, 446 landlock_restrict_self;
+    "Newer or rarer ways to do what other calls do":
+        219 restart_syscall, 278 vmsplice, 300 fanotify_init, 301 fanotify_mark, 303 name_to_handle_at,
+        304 open_by_handle_at, 334 rseq, 437 openat2, 449 futex_waitv, 451 cachestat;
+    "NUMA, protection keys and special memory":
+        216 remap_file_pages, 237 mbind, 238 set_mempolicy, 239 get_mempolicy, 256 migrate_pages,
+        279 move_pages, 323 userfaultfd, 329 pkey_mprotect, 330 pkey_alloc, 331 pkey_free, 447 memfd_secret,
+        450 set_mempolicy_home_node;
+    "Scheduling and I/O priorities": 251 ioprio_set, 252 ioprio_get, 314 sched_setattr, 315 sched_getattr;
+    "The kernel's key rings": 248 add_key, 249 request_key, 250 keyctl;
+    "Running a machine":
+        103 syslog, 153 vhangup, 159 adjtimex, 163 acct, 167 swapon, 168 swapoff, 169 reboot, 172 iopl,
+        173 ioperm, 175 init_module, 176 delete_module, 179 quotactl, 246 kexec_load, 305 clock_adjtime,
+        313 finit_module, 320 kexec_file_load, 443 quotactl_fd;
+    "Obsolete, or for 32-bit code":
+        134 uselib, 136 ustat, 139 sysfs, 154 modify_ldt, 156 _sysctl, 174 create_module,
+        177 get_kernel_syms, 178 query_module, 180 nfsservctl, 181 getpmsg, 182 putpmsg, 183 afs_syscall,
+        184 tuxcall, 185 security, 205 set_thread_area, 211 get_thread_area, 212 lookup_dcookie,
+        214 epoll_ctl_old, 215 epoll_wait_old, 236 vserver;
+}
+
+pub fn missing_name(number: u64) -> Option<&'static str> {
+    MISSING.iter().flat_map(|&(_, calls)| calls).find(|call| call.0 == number).map(|call| call.1)
+}
