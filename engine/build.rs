@@ -22,11 +22,10 @@ fn main() {
     // OUT_DIR is `target/PROFILE/build/PACKAGE/out`. All profiles share one build of the guest.
     let is_usual = out.ancestors().nth(2).is_some_and(|build| build.ends_with("build"));
     let target = out.ancestors().nth(4).filter(|_| is_usual).unwrap_or(&out).join("guest");
-    let kernel = if guest.join("kernel/Cargo.toml").exists() { "kernel" } else { "probe" };
-    build(&guest, &target, kernel);
+    build(&guest, &target);
 
-    for (name, binary) in [("kernel", kernel), ("probe", "probe")] {
-        let built = target.join(TARGET).join(format!("release/thawbox-{binary}"));
+    for name in ["kernel", "probe"] {
+        let built = target.join(TARGET).join(format!("release/thawbox-{name}"));
         let elf = fs::read(built).expect("Cargo has built it");
         let mut hasher = DefaultHasher::new();
         elf.hash(&mut hasher);
@@ -35,7 +34,7 @@ fn main() {
     }
 }
 
-fn build(guest: &Path, target: &Path, kernel: &str) {
+fn build(guest: &Path, target: &Path) {
     let mut cargo = Command::new(env::var_os("CARGO").expect("Cargo names itself"));
     // Whatever was asked of the host's build (Clippy, sanitizers, a profile) is not for the guest.
     for (name, _) in env::vars_os() {
@@ -57,7 +56,7 @@ fn build(guest: &Path, target: &Path, kernel: &str) {
         .current_dir(guest)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .args(["build", "--release", "--locked", "--bins", "--target", TARGET])
-        .args(["-p", &format!("thawbox-{kernel}"), "-p", "thawbox-probe", "--target-dir"])
+        .args(["-p", "thawbox-kernel", "-p", "thawbox-probe", "--target-dir"])
         .arg(target)
         .status()
         .expect("cannot run Cargo");
