@@ -18,6 +18,7 @@ mod fs;
 mod host;
 mod io;
 mod mm;
+mod net;
 mod prelude;
 mod process;
 mod random;

@@ -35,11 +35,15 @@ impl Descriptors {
         (0..).zip(&*slots).filter_map(|(fd, slot)| slot.as_ref().map(|_| fd)).collect()
     }
 
+    /// The lowest free number in `range`.
+    pub fn lowest_free(&self, range: Range<usize>) -> Result<usize> {
+        let is_free = |&fd: &usize| self.slots.borrow().get(fd).is_none_or(Option::is_none);
+        (range.start.max(self.first_free.get())..range.end).find(is_free).ok_or(EMFILE)
+    }
+
     /// Gives `file` the lowest free number in `range`.
     pub fn insert(&self, file: Rc<File>, closes_on_exec: bool, range: Range<usize>) -> Result<i32> {
-        let start = range.start.max(self.first_free.get());
-        let is_free = |&fd: &usize| self.slots.borrow().get(fd).is_none_or(Option::is_none);
-        let fd = (start..range.end).find(is_free).ok_or(EMFILE)?;
+        let fd = self.lowest_free(range.clone())?;
         if range.start <= self.first_free.get() {
             self.first_free.set(fd + 1);
         }

@@ -18,6 +18,8 @@ mod processes;
 mod relay;
 mod resources;
 mod signals;
+mod socket_messages;
+mod sockets;
 mod status;
 mod table;
 mod trace;

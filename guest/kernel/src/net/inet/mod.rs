@@ -1,0 +1,14 @@
+//! TCP and UDP over IPv4 and IPv6, on loopback alone.
+//!
+//! An IPv4 address is always held as one, even by an IPv6 socket, whose program sees it mapped.
+
+mod address;
+mod connection;
+mod listener;
+mod ports;
+mod tcp;
+mod udp;
+
+pub use address::{as_v6, encode};
+pub use tcp::Tcp;
+pub use udp::Udp;

@@ -1,0 +1,82 @@
+//! The one network interface, `lo`, and the `ioctl` requests that describe it.
+
+use core::ffi::CStr;
+use core::net::{Ipv4Addr, SocketAddr};
+
+use linux_raw_sys::ioctl::*;
+use linux_raw_sys::net::{AF_INET, IFNAMSIZ, net_device_flags};
+
+use super::inet;
+use crate::prelude::*;
+use crate::process::Thread;
+
+pub const NAME: &CStr = c"lo";
+pub const INDEX: u32 = 1;
+pub const MTU: u32 = 65_536;
+pub const QUEUE_LENGTH: u32 = 1000;
+/// `ARPHRD_LOOPBACK`.
+pub const HARDWARE: u16 = 772;
+pub const FLAGS: u32 = {
+    use net_device_flags::*;
+    IFF_UP as u32 | IFF_LOOPBACK as u32 | IFF_RUNNING as u32 | IFF_LOWER_UP as u32
+};
+
+/// `struct ifreq`.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Request {
+    name: [u8; IFNAMSIZ as usize],
+    value: [u8; 24],
+}
+
+impl Request {
+    fn answer(value: &[u8]) -> Self {
+        let mut answer = Self::new_zeroed();
+        answer.name[..NAME.count_bytes()].copy_from_slice(NAME.to_bytes());
+        answer.value[..value.len()].copy_from_slice(value);
+        answer
+    }
+}
+
+/// Answers a request about interfaces, which any socket takes.
+pub fn ioctl(thread: &Thread, request: u32, argument: usize) -> Result {
+    let value = match request {
+        SIOCGIFCONF => return list(thread, argument),
+        SIOCGIFNAME | SIOCGIFINDEX => INDEX.as_bytes().to_vec(),
+        SIOCGIFFLAGS => (FLAGS as u16).as_bytes().to_vec(),
+        SIOCGIFMTU => MTU.as_bytes().to_vec(),
+        SIOCGIFTXQLEN => QUEUE_LENGTH.as_bytes().to_vec(),
+        SIOCGIFHWADDR => HARDWARE.as_bytes().to_vec(),
+        SIOCGIFMETRIC | SIOCGIFMAP => Vec::new(),
+        SIOCGIFADDR | SIOCGIFDSTADDR => address(Ipv4Addr::LOCALHOST),
+        SIOCGIFNETMASK => address(Ipv4Addr::new(255, 0, 0, 0)),
+        SIOCGIFBRDADDR => address(Ipv4Addr::UNSPECIFIED),
+        SIOCSIFFLAGS | SIOCSIFADDR | SIOCSIFNETMASK | SIOCSIFMTU | SIOCADDRT | SIOCDELRT => {
+            return Err(EPERM);
+        }
+        _ => return Err(ENOTTY),
+    };
+    let asked: Request = thread.read(argument)?;
+    let exists = if request == SIOCGIFNAME {
+        asked.value.starts_with(INDEX.as_bytes())
+    } else {
+        asked.name.starts_with(NAME.to_bytes_with_nul())
+    };
+    ensure(exists, ENODEV)?;
+    thread.write(argument, &Request::answer(&value))
+}
+
+/// Fills in a `struct ifconf`. Without a buffer, it only says how large one must be.
+fn list(thread: &Thread, argument: usize) -> Result {
+    const SIZE: i32 = size_of::<Request>() as i32;
+    let [room, buffer]: [usize; 2] = thread.read(argument)?;
+    if buffer != 0 && (room as i32) < SIZE {
+        return thread.write(argument, &0i32);
+    }
+    thread.write_optional(buffer, &Request::answer(&address(Ipv4Addr::LOCALHOST)))?;
+    thread.write(argument, &SIZE)
+}
+
+fn address(ip: Ipv4Addr) -> Vec<u8> {
+    inet::encode(AF_INET, SocketAddr::new(ip.into(), 0))
+}

@@ -1,0 +1,166 @@
+//! A socket as an open file, and what each protocol must supply to be one.
+
+use linux_raw_sys::ioctl::{SIOCATMARK, TIOCOUTQ};
+use linux_raw_sys::net::*;
+
+use super::endpoint::{Endpoint, Sides};
+use super::{Envelope, Received, interface};
+use crate::fs::{Inode, Volume};
+use crate::io::{Direction, File, Object, Sink, Source};
+use crate::prelude::*;
+use crate::process::Thread;
+use crate::sched::{Events, WaitQueue};
+
+/// The rules of one kind of socket. Addresses are the bytes of a `struct sockaddr`. As with any
+/// [`Object`], a method that would have to wait fails with `EAGAIN`.
+pub trait Protocol {
+    fn endpoint(&self) -> &Rc<Endpoint>;
+
+    fn bind(&self, address: &[u8]) -> Result;
+
+    fn connect(&self, address: &[u8]) -> Result;
+
+    /// Starts to take connections, of which one more than `backlog` may wait to be accepted.
+    fn listen(&self, _backlog: usize) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    fn is_listening(&self) -> bool {
+        false
+    }
+
+    /// The oldest waiting connection, and the address that it came from.
+    fn accept(&self) -> Result<(Rc<dyn Protocol>, Vec<u8>)> {
+        Err(EOPNOTSUPP)
+    }
+
+    fn name(&self) -> Vec<u8>;
+
+    fn peer_name(&self) -> Result<Vec<u8>>;
+
+    /// Sends one message, or as much of a stream as fits. The files of `envelope` are taken out
+    /// once they are sent.
+    fn send(&self, source: &mut dyn Source, envelope: &mut Envelope, flags: u32) -> Result<usize>;
+
+    fn receive(&self, sink: &mut dyn Sink, flags: u32) -> Result<Received> {
+        self.endpoint().receive(sink, flags)
+    }
+
+    fn shutdown(&self, sides: Sides) -> Result;
+
+    fn poll(&self) -> Events {
+        self.endpoint().poll() | Events::WRITABLE
+    }
+
+    /// How many of the bytes that were sent still take up the send buffer.
+    fn unsent_bytes(&self) -> usize {
+        0
+    }
+
+    /// The value of an option that reports the protocol's own state.
+    fn report(&self, _level: u32, _name: u32) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// The socket's last descriptor is gone.
+    fn close(&self) {}
+}
+
+/// A socket's object.
+pub struct Socket(Rc<dyn Protocol>);
+
+impl Socket {
+    /// Makes the one file of `protocol`, with the status flags of `flags`.
+    pub fn file(protocol: Rc<dyn Protocol>, flags: u32) -> Rc<File> {
+        let inode = Inode::anonymous(Volume::Sockets, S_IFSOCK | 0o777);
+        inode.set_label(format!("socket:[{}]", inode.number).as_bytes());
+        let file = File::new(inode, Box::new(Self(protocol.clone())), flags | O_RDWR);
+        protocol.endpoint().file.replace(Rc::downgrade(&file));
+        file
+    }
+
+    /// The socket that `file` is.
+    pub fn of(file: &File) -> Result<&Self> {
+        file.downcast().ok_or(ENOTSOCK)
+    }
+
+    pub fn option(&self, level: u32, name: u32) -> Result<Vec<u8>> {
+        let endpoint = self.endpoint();
+        let number = match (level, name) {
+            (SOL_SOCKET, SO_DOMAIN) => endpoint.class.family,
+            (SOL_SOCKET, SO_TYPE) => endpoint.class.kind,
+            (SOL_SOCKET, SO_PROTOCOL) => endpoint.class.protocol,
+            (SOL_SOCKET, SO_ACCEPTCONN) => self.is_listening().into(),
+            (SOL_SOCKET, SO_ERROR) => endpoint.error.take().map_or(0, |errno| errno.0.into()),
+            _ => {
+                return self
+                    .report(level, name)
+                    .map_or_else(|| endpoint.options.get(level, name), Ok);
+            }
+        };
+        Ok(number.as_bytes().to_vec())
+    }
+
+    pub fn set_option(&self, level: u32, name: u32, value: &[u8]) -> Result {
+        // A larger buffer or a lower mark may have made the socket ready.
+        self.endpoint()
+            .options
+            .set(level, name, value)
+            .map(|()| self.endpoint().queue.notify(self.0.poll()))
+    }
+}
+
+impl core::ops::Deref for Socket {
+    type Target = dyn Protocol;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+impl Object for Socket {
+    fn read(&self, _: u64, sink: &mut dyn Sink) -> Result<usize> {
+        if sink.room() == 0 {
+            Ok(0)
+        } else {
+            self.0.receive(sink, 0).map(|received| received.length)
+        }
+    }
+
+    fn write(&self, _: u64, source: &mut dyn Source) -> Result<usize> {
+        self.0.send(source, &mut Envelope::default(), 0)
+    }
+
+    fn poll(&self) -> Events {
+        self.0.poll()
+    }
+
+    fn queue(&self) -> Option<&WaitQueue> {
+        Some(&self.endpoint().queue)
+    }
+
+    fn patience(&self, direction: Direction) -> Option<u64> {
+        self.endpoint().options.timeout(direction).get()
+    }
+
+    fn readable_bytes(&self) -> Result<usize> {
+        ensure(!self.is_listening(), EINVAL).map(|()| self.endpoint().readable_bytes())
+    }
+
+    fn ioctl(&self, thread: &Thread, request: u32, argument: usize) -> Result<usize> {
+        let answer = |number: usize| thread.write(argument, &(number as u32));
+        match request {
+            TIOCOUTQ => answer(self.unsent_bytes()),
+            SIOCATMARK => answer(self.endpoint().inbox.borrow().is_at_mark().into()),
+            _ => interface::ioctl(thread, request, argument),
+        }
+        .map(|()| 0)
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.0.close();
+        self.endpoint().close();
+    }
+}
