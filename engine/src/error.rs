@@ -65,6 +65,13 @@ pub enum Error {
     #[error(transparent)]
     Archive(io::Error),
 
+    /// A copy between the host's files and a sandbox's failed.
+    #[error("{0}")]
+    Copy(String),
+
+    #[error("the build's command {command:?} {reason}")]
+    Step { command: String, outcome: crate::Outcome, reason: String },
+
     #[error("the sandbox did not finish within {0:?}")]
     TimedOut(Duration),
 
@@ -82,7 +89,7 @@ impl Error {
         match self {
             Self::ProgramNotFound { .. } => 127,
             Self::ProgramNotRunnable { .. } => 126,
-            Self::TimedOut(_) => 124,
+            Self::TimedOut(_) | Self::Step { outcome: crate::Outcome::Timeout, .. } => 124,
             _ => 125,
         }
     }

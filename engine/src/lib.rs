@@ -19,10 +19,12 @@
 //!
 //! With `THAWBOX_TRACE=1`, the time of each phase and the guest kernel's log go to standard error.
 
+pub mod copy;
 pub mod doctor;
 mod error;
 mod kernel;
 mod link;
+mod recipe;
 mod sandbox;
 mod template;
 #[cfg(test)]
@@ -33,6 +35,7 @@ mod vm;
 pub use abi::archive::{Entry, Kind as EntryKind};
 pub use abi::message::TerminalSize;
 pub use error::{Error, Result};
+pub use recipe::Recipe;
 pub use sandbox::{
     ArchiveWriter, Command, Handle, Input, InputWriter, Killed, Options, Outcome, Output, Report,
     Restore, RestoreMode, Sandbox, Stdio, Transfer, UnknownRestoreMode,

@@ -31,6 +31,10 @@ pub enum Progress<'a> {
     Collecting,
     /// What was found, in a few words.
     Collected(&'a str),
+    /// Adding something from the host, for a [`Recipe`](crate::Recipe).
+    Adding(&'a str),
+    /// Running one of a recipe's commands.
+    Running(&'a str),
     /// Writing the image.
     Image {
         /// The bytes written.
@@ -119,11 +123,34 @@ impl Store {
         settings: Settings,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Template> {
-        self.folder(name)?;
-        check_memory(settings.memory, 0)?;
-        Hypervisor::get()?;
+        self.check_new(name, settings.memory)?;
         let _lock = self.lock(name, progress)?;
         self.build(name, tree, settings, progress)
+    }
+
+    /// Refuses a template that could not be made, whatever its files.
+    pub(crate) fn check_new(&self, name: &str, memory: u64) -> Result<()> {
+        self.folder(name)?;
+        check_memory(memory, 0)?;
+        Hypervisor::get().map(drop)
+    }
+
+    /// A template whose files have no names, so it is gone once dropped. Its sandboxes must boot.
+    pub(crate) fn draft(
+        &self,
+        name: &str,
+        tree: &Tree,
+        settings: Settings,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Template> {
+        let _lock = self.lock(name, progress)?;
+        let staging = self.clear_staging(name)?;
+        let draft = write_files(&staging, tree, settings, progress).and_then(|()| {
+            idle::make(&Arc::new(Base::open(name, &staging, self.kernel)?), &staging)
+        });
+        // If this fails, the next writer tries again.
+        let _ = fs::remove_dir_all(&staging);
+        draft
     }
 
     /// The names of the templates, in order.

@@ -1,0 +1,212 @@
+//! From the host into a sandbox or an image.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use thawbox_image::{Content, Tree};
+
+use super::{Exclude, place_file};
+use crate::recipe::apply_entry;
+use crate::{ArchiveWriter, Entry, EntryKind, Error, Result, Sandbox, Settings, Transfer};
+
+const PAGE: u64 = 4096;
+
+/// About what the guest's kernel keeps for each name.
+const ENTRY_COST: u64 = 512;
+
+/// About what the guest's kernel and a small program need for themselves.
+const RESERVE: u64 = 8 << 20;
+
+/// Host files and folders that are known to fit in a sandbox. They will belong to its user.
+///
+/// Links inside a folder stay links. Sockets and devices are left out.
+#[derive(Clone, Debug)]
+pub struct CopyIn {
+    uid: u32,
+    gid: u32,
+    memory: u64,
+    used: u64,
+    items: Vec<Item>,
+}
+
+#[derive(Clone, Debug)]
+struct Item {
+    /// As the caller named it, and without links.
+    named: PathBuf,
+    real: PathBuf,
+    guest: PathBuf,
+    /// The root comes first.
+    entries: Vec<Entry>,
+}
+
+impl CopyIn {
+    /// An empty list, for sandboxes with these settings and `memory` bytes of RAM.
+    pub fn new(settings: &Settings, memory: u64) -> Self {
+        Self { uid: settings.uid, gid: settings.gid, memory, used: RESERVE, items: Vec::new() }
+    }
+
+    /// Lists the file or folder `host`, to be copied to `guest`. It fails as soon as the list has
+    /// outgrown the sandbox's memory, and reads no file's content.
+    pub fn add(
+        &mut self,
+        host: impl AsRef<Path>,
+        guest: impl AsRef<Path>,
+        exclude: &Exclude,
+    ) -> Result<()> {
+        let named = host.as_ref();
+        let real = named.canonicalize().map_err(unreadable(named))?;
+        let mut item =
+            Item { named: named.into(), real, guest: guest.as_ref().into(), entries: Vec::new() };
+        let mut used = self.used;
+        let mut first_names = HashMap::new();
+        let mut pending = vec![PathBuf::new()];
+        while let Some(below) = pending.pop() {
+            let path = below.as_os_str().as_bytes().to_vec();
+            if exclude.covers(&path) {
+                continue;
+            }
+            let source = item.source(&path);
+            let status = fs::symlink_metadata(&source).map_err(unreadable(&source))?;
+            let Some(mut kind) = kind_of(&source, &status).map_err(unreadable(&source))? else {
+                continue;
+            };
+            if status.is_dir() {
+                pending.extend(
+                    names_in(&source)
+                        .map_err(unreadable(&source))?
+                        .iter()
+                        .rev()
+                        .map(|name| below.join(name)),
+                );
+            } else if status.is_file() && status.nlink() > 1 {
+                let first =
+                    first_names.entry((status.dev(), status.ino())).or_insert_with(|| path.clone());
+                if *first != path {
+                    kind = EntryKind::HardLink { target: first.clone() };
+                }
+            }
+            let size = if let EntryKind::File { size } = kind { size } else { 0 };
+            used = used.saturating_add(size.next_multiple_of(PAGE) + ENTRY_COST);
+            if used > self.memory {
+                return Err(Error::Copy(format!(
+                    "cannot copy {} in: it does not fit in the sandbox's {}M of memory; \
+                     give it more (--memory), or leave files out (--exclude)",
+                    named.display(),
+                    self.memory >> 20
+                )));
+            }
+            let modified =
+                status.mtime().saturating_mul(1_000_000_000).saturating_add(status.mtime_nsec());
+            let mode = status.mode() as u16 & 0o777;
+            item.entries.push(Entry { path, kind, mode, uid: self.uid, gid: self.gid, modified });
+        }
+        if !matches!(item.root(), Some(EntryKind::Folder | EntryKind::File { .. })) {
+            return Err(unreadable(named)(io::Error::other(
+                "it is not a regular file or a folder",
+            )));
+        }
+        self.used = used;
+        self.items.push(item);
+        Ok(())
+    }
+
+    /// Copies everything, in the order that it was added. `options` applies to each copy.
+    pub fn apply(&self, sandbox: &mut Sandbox, options: Transfer) -> Result<()> {
+        for item in &self.items {
+            let mut guest = item.guest.clone();
+            if item.root() != Some(&EntryKind::Folder) {
+                guest = place_file(&item.named, &guest, is_folder(sandbox, &guest, options)?);
+            }
+            sandbox.import(guest, options, |archive| item.write(archive))?;
+        }
+        Ok(())
+    }
+
+    /// Puts everything in an image instead, with relative paths taken from `workdir`.
+    pub(crate) fn add_to(&self, tree: &mut Tree, workdir: &Path) -> Result<()> {
+        for item in &self.items {
+            let mut root = workdir.join(&item.guest);
+            let is_folder = tree.follow(&root).is_some_and(|node| node.is_folder());
+            let mut entries = &item.entries[..];
+            if item.root() != Some(&EntryKind::Folder) {
+                root = place_file(&item.named, &root, is_folder);
+            } else if is_folder {
+                // It may be a link such as /bin, or have a mode that matters, such as /tmp's.
+                entries = &entries[1..];
+            }
+            for entry in entries {
+                apply_entry(tree, &root, entry, || Ok(Content::host(item.source(&entry.path))?))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Item {
+    fn root(&self) -> Option<&EntryKind> {
+        self.entries.first().map(|entry| &entry.kind)
+    }
+
+    fn source(&self, below: &[u8]) -> PathBuf {
+        if below.is_empty() { self.real.clone() } else { self.real.join(OsStr::from_bytes(below)) }
+    }
+
+    fn write(&self, archive: &mut ArchiveWriter) -> io::Result<()> {
+        for entry in &self.entries {
+            if !matches!(entry.kind, EntryKind::File { .. }) {
+                archive.append(entry, io::empty())?;
+                continue;
+            }
+            // Since it was listed, the file may have become a link or a pipe.
+            let source = self.source(&entry.path);
+            let file = File::options()
+                .read(true)
+                .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+                .open(&source);
+            let appended = file.and_then(|file| archive.append(entry, file));
+            appended.map_err(|cause| io::Error::other(unreadable(&source)(cause)))?;
+        }
+        Ok(())
+    }
+}
+
+fn kind_of(path: &Path, status: &fs::Metadata) -> io::Result<Option<EntryKind>> {
+    Ok(match status.file_type() {
+        kind if kind.is_dir() => Some(EntryKind::Folder),
+        kind if kind.is_file() => Some(EntryKind::File { size: status.len() }),
+        kind if kind.is_fifo() => Some(EntryKind::Fifo),
+        kind if kind.is_symlink() => {
+            Some(EntryKind::Symlink { target: fs::read_link(path)?.into_os_string().into_vec() })
+        }
+        _ => None,
+    })
+}
+
+fn names_in(folder: &Path) -> io::Result<Vec<std::ffi::OsString>> {
+    let names = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name()));
+    let mut names = names.collect::<io::Result<Vec<_>>>()?;
+    names.sort_unstable();
+    Ok(names)
+}
+
+/// Asks the guest by starting an export and stopping at its first entry.
+fn is_folder(sandbox: &mut Sandbox, path: &Path, options: Transfer) -> Result<bool> {
+    let mut is_folder = false;
+    let exported = sandbox.export(path, options, |entry, _| {
+        is_folder = entry.kind == EntryKind::Folder;
+        Err(io::ErrorKind::Interrupted.into())
+    });
+    match exported {
+        Ok(()) | Err(Error::Archive(_) | Error::GuestFile { .. }) => Ok(is_folder),
+        Err(error) => Err(error),
+    }
+}
+
+fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::Copy(format!("cannot copy {} in: {cause}", path.display()))
+}

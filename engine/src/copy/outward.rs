@@ -1,0 +1,250 @@
+//! From a sandbox to the host. The guest chooses the entries, and may choose them to do harm.
+
+use std::fmt;
+use std::fs;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use super::target::Target;
+use super::{Exclude, place_file};
+use crate::error::printable;
+use crate::{Entry, EntryKind, Error, Result, Sandbox, Transfer};
+
+/// How many of the entries that were left out are named.
+const MAX_NAMED: usize = 100;
+
+/// A copy of a sandbox's file or folder to the host.
+///
+/// Whatever the guest offers, nothing is written outside the target or through a link below it.
+/// Files belong to this process's user and have no setuid bits. Links that lead out of the copy are
+/// left out, as are pipes, and so is any `.git` below the top, whose hooks would run on the host.
+#[derive(Clone, Debug)]
+pub struct CopyOut {
+    guest: PathBuf,
+    host: PathBuf,
+    exclude: Exclude,
+    overwrite: bool,
+    max_bytes: u64,
+    max_entries: u64,
+}
+
+/// What a [`CopyOut`] did.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Copied {
+    /// The first entries that were left out, other than by a pattern.
+    pub skipped: Vec<Skipped>,
+    /// How many were left out in all.
+    pub skipped_count: u64,
+    /// How many of those found their name taken.
+    pub conflicts: u64,
+}
+
+/// An entry that was not copied.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Skipped {
+    /// Where it would have gone, made printable.
+    pub path: String,
+    /// Why it did not.
+    pub reason: Reason,
+}
+
+/// Why an entry was not copied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The host has something of that name, and overwriting is off.
+    Exists,
+    /// The host has a folder where the guest has a file, or the reverse. Neither is ever replaced.
+    InTheWay,
+    /// It is a `.git`.
+    Repository,
+    /// It is a link to something that is not in the copy.
+    LeadsOutside,
+    /// It is not a file, a folder or a link.
+    Special,
+}
+
+impl Copied {
+    /// Whether nothing is missing but what is left out by rule.
+    pub fn is_complete(&self) -> bool {
+        self.conflicts == 0
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Exists => "it exists",
+            Self::InTheWay => "something of another kind has its name",
+            Self::Repository => "a .git is copied only when it is named",
+            Self::LeadsOutside => "it is a link that leads out of the copy",
+            Self::Special => "it is not a file, a folder or a link",
+        })
+    }
+}
+
+impl CopyOut {
+    /// The limit on content unless another is set.
+    pub const DEFAULT_MAX_BYTES: u64 = 4 << 30;
+
+    /// The limit on files, folders and links unless another is set.
+    pub const DEFAULT_MAX_ENTRIES: u64 = 200_000;
+
+    /// A copy of `guest` to `host`, whose missing folders are made.
+    pub fn new(guest: impl Into<PathBuf>, host: impl Into<PathBuf>) -> Self {
+        Self {
+            guest: guest.into(),
+            host: host.into(),
+            exclude: Exclude::default(),
+            overwrite: false,
+            max_bytes: Self::DEFAULT_MAX_BYTES,
+            max_entries: Self::DEFAULT_MAX_ENTRIES,
+        }
+    }
+
+    /// Leaves out what the patterns match.
+    #[must_use]
+    pub fn exclude(self, exclude: Exclude) -> Self {
+        Self { exclude, ..self }
+    }
+
+    /// Replaces the host's files and links, each only once its successor is whole.
+    #[must_use]
+    pub fn overwrite(self, overwrite: bool) -> Self {
+        Self { overwrite, ..self }
+    }
+
+    /// Fails the copy before the first entry that would pass either limit.
+    #[must_use]
+    pub fn limits(self, max_bytes: u64, max_entries: u64) -> Self {
+        Self { max_bytes, max_entries, ..self }
+    }
+
+    /// Refuses a target that is sure to fail, so that no run is wasted on it.
+    pub fn check(&self) -> Result<()> {
+        if self.host.exists() && !self.host.is_dir() && !self.host.is_file() {
+            return Err(self.failure("it is not a regular file or a folder"));
+        }
+        let is_taken = !self.host.is_dir() && fs::symlink_metadata(&self.host).is_ok();
+        if is_taken && !self.overwrite {
+            return Err(self.failure("it exists; remove it, or overwrite it (--force)"));
+        }
+        let mut above = self.host.ancestors().skip(usize::from(is_taken));
+        let folder = above.find(|path| path.exists()).unwrap_or(Path::new("."));
+        // The dot makes this fail for a file too.
+        rustix::fs::access(folder.join("."), rustix::fs::Access::WRITE_OK)
+            .map_err(|cause| self.failure(format_args!("{}: {cause}", folder.display())))
+    }
+
+    /// Makes the copy. After a failure, the files that came before it are there, each whole.
+    pub fn apply(&self, sandbox: &mut Sandbox, options: Transfer) -> Result<Copied> {
+        self.check()?;
+        let mut receiver = Receiver::new(self);
+        match sandbox.export(&self.guest, options, |entry, content| receiver.take(entry, content)) {
+            Ok(()) => Ok(receiver.copied),
+            Err(cause @ (Error::Archive(_) | Error::TimedOut(_))) => Err(self.failure(cause)),
+            Err(Error::GuestFile { path, cause }) => {
+                Err(self.failure(format_args!("{path} in the sandbox: {cause}")))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn failure(&self, reason: impl fmt::Display) -> Error {
+        let (guest, host) = (self.guest.display(), self.host.display());
+        Error::Copy(format!("cannot copy {guest} out to {host}: {reason}"))
+    }
+}
+
+/// Decides what becomes of each entry.
+pub(super) struct Receiver<'a> {
+    copy: &'a CopyOut,
+    /// The folder being filled, once the root has proved to be one.
+    target: Option<Target>,
+    bytes: u64,
+    entries: u64,
+    has_root: bool,
+    pub copied: Copied,
+}
+
+impl<'a> Receiver<'a> {
+    pub fn new(copy: &'a CopyOut) -> Self {
+        Self {
+            copy,
+            target: None,
+            bytes: 0,
+            entries: 0,
+            has_root: false,
+            copied: Copied::default(),
+        }
+    }
+
+    pub fn take(&mut self, entry: &Entry, content: &mut dyn Read) -> io::Result<()> {
+        if self.copy.exclude.covers(&entry.path) {
+            return Ok(());
+        }
+        let mut shown = self.copy.host.join(printable(&entry.path));
+        // The host's file system may ignore case.
+        let mut names = entry.path.split(|&byte| byte == b'/');
+        if names.any(|name| name.eq_ignore_ascii_case(b".git")) {
+            if names.next().is_none() {
+                self.skip(&shown, Reason::Repository);
+            }
+            return Ok(());
+        }
+        self.count(entry)?;
+
+        let is_root = !std::mem::replace(&mut self.has_root, true);
+        let written = match (&mut self.target, &entry.kind) {
+            (Some(target), _) if !entry.path.is_empty() => {
+                target.write(&entry.path, entry, content)
+            }
+            (None, EntryKind::Folder) if is_root && entry.path.is_empty() => {
+                self.target = Some(Target::open(&self.copy.host, self.copy.overwrite)?);
+                Ok(None)
+            }
+            (None, EntryKind::File { .. }) if is_root && entry.path.is_empty() => {
+                // A link that the user names is followed, not replaced.
+                let host = &self.copy.host;
+                let host = if host.is_file() { host.canonicalize()? } else { host.clone() };
+                shown = place_file(&self.copy.guest, &host, host.is_dir());
+                let name = shown.file_name().ok_or(io::ErrorKind::IsADirectory)?;
+                let mut target =
+                    Target::open(shown.parent().unwrap_or(&shown), self.copy.overwrite)?;
+                target.write(name.as_encoded_bytes(), entry, content)
+            }
+            _ => return Err(io::Error::other("it is not one regular file or folder")),
+        };
+        match written {
+            Ok(skipped) => skipped.into_iter().for_each(|reason| self.skip(&shown, reason)),
+            Err(cause) => return Err(io::Error::other(format!("{}: {cause}", shown.display()))),
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, entry: &Entry) -> io::Result<()> {
+        let CopyOut { max_bytes, max_entries, .. } = *self.copy;
+        if let EntryKind::File { size } = entry.kind {
+            self.bytes = self.bytes.saturating_add(size);
+        }
+        self.entries += 1;
+        let excess = if self.bytes > max_bytes {
+            format!("{max_bytes} bytes; raise the limit (--max-copy-size)")
+        } else if self.entries > max_entries {
+            format!("{max_entries} files; raise the limit (--max-copy-files)")
+        } else {
+            return Ok(());
+        };
+        Err(io::Error::other(format!("it has more than {excess}, or leave files out (--exclude)")))
+    }
+
+    fn skip(&mut self, path: &Path, reason: Reason) {
+        self.copied.skipped_count += 1;
+        self.copied.conflicts += u64::from(matches!(reason, Reason::Exists | Reason::InTheWay));
+        if self.copied.skipped.len() < MAX_NAMED {
+            self.copied.skipped.push(Skipped { path: path.display().to_string(), reason });
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Writes a hostile guest's entries below one host folder.
+//!
+//! Every path is walked from the folder's descriptor, one name at a time and never through a link,
+//! and no existing file is opened. So neither the guest's links nor the host's can steer a write.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::Reason;
+use crate::{Entry, EntryKind};
+
+const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+
+/// Why an entry was left out, if it was.
+type Written = io::Result<Option<Reason>>;
+
+pub struct Target {
+    root: OwnedFd,
+    overwrite: bool,
+    /// The device and inode of each file made here: all that a hard link may name.
+    own_files: HashSet<(u64, u64)>,
+}
+
+impl Target {
+    /// The path is the user's own, so links in it are followed.
+    pub fn open(folder: &Path, overwrite: bool) -> io::Result<Self> {
+        fs::create_dir_all(folder)?;
+        let root = rustix::fs::open(Path::new(".").join(folder), FOLDER, Mode::empty())?;
+        Ok(Self { root, overwrite, own_files: HashSet::new() })
+    }
+
+    /// Writes `entry` at `path`.
+    pub fn write(&mut self, path: &[u8], entry: &Entry, content: &mut dyn Read) -> Written {
+        let Some((folder, name)) = self.walk(path)? else { return Ok(Some(Reason::InTheWay)) };
+        let existing = match rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => None,
+            status => Some(FileType::from_raw_mode(status?.st_mode)),
+        };
+        match (&entry.kind, existing) {
+            (EntryKind::Fifo | EntryKind::Removed, _) => return Ok(Some(Reason::Special)),
+            (EntryKind::Folder, Some(FileType::Directory)) => return Ok(None),
+            (EntryKind::Folder, Some(_)) | (_, Some(FileType::Directory)) => {
+                return Ok(Some(Reason::InTheWay));
+            }
+            (_, Some(_)) if !self.overwrite => return Ok(Some(Reason::Exists)),
+            (_, None) => return self.create(&folder, name, path, entry, content),
+            (_, Some(_)) => {}
+        }
+        let draft = format!(
+            ".thawbox-{:016x}",
+            std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), name)
+        );
+        let skipped = self.create(&folder, draft.as_bytes(), path, entry, content)?;
+        if skipped.is_none() {
+            let renamed = rustix::fs::renameat(&folder, &draft, &folder, name);
+            // It is still there after a failure, and if both names were of one file.
+            let _ = rustix::fs::unlinkat(&folder, &draft, AtFlags::empty());
+            renamed?;
+        }
+        Ok(skipped)
+    }
+
+    /// Makes `name`, which must be vacant, and leaves nothing if it fails.
+    fn create(
+        &mut self,
+        folder: &OwnedFd,
+        name: &[u8],
+        path: &[u8],
+        entry: &Entry,
+        content: &mut dyn Read,
+    ) -> Written {
+        let mode = |least: u16| Mode::from_raw_mode((entry.mode & 0o777 | least).into());
+        match &entry.kind {
+            EntryKind::Folder => rustix::fs::mkdirat(folder, name, mode(0o700))?,
+            EntryKind::File { .. } => {
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                let mut file = File::from(rustix::fs::openat(folder, name, flags, mode(0o400))?);
+                if let Err(cause) = io::copy(content, &mut file) {
+                    let _ = rustix::fs::unlinkat(folder, name, AtFlags::empty());
+                    return Err(cause);
+                }
+                // Not every file system keeps times, and the content is what matters.
+                let since_1970 = Duration::from_nanos(entry.modified.max(0).unsigned_abs());
+                let _ = file.set_modified(SystemTime::UNIX_EPOCH + since_1970);
+                let status = rustix::fs::fstat(&file)?;
+                self.own_files.insert((status.st_dev, status.st_ino));
+            }
+            EntryKind::Symlink { target } if stays_inside(path, target) => {
+                rustix::fs::symlinkat(&target[..], folder, name)?;
+            }
+            EntryKind::Symlink { .. } => return Ok(Some(Reason::LeadsOutside)),
+            EntryKind::HardLink { target } => {
+                let Some((from, old)) =
+                    self.walk(target)?.filter(|(from, old)| self.is_own(from, old))
+                else {
+                    return Ok(Some(Reason::LeadsOutside));
+                };
+                rustix::fs::linkat(from, old, folder, name, AtFlags::empty())?;
+            }
+            EntryKind::Fifo | EntryKind::Removed => return Ok(Some(Reason::Special)),
+        }
+        Ok(None)
+    }
+
+    fn is_own(&self, folder: &OwnedFd, name: &[u8]) -> bool {
+        rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|status| {
+            // An inode's number is used again once its file has been overwritten.
+            FileType::from_raw_mode(status.st_mode) == FileType::RegularFile
+                && self.own_files.contains(&(status.st_dev, status.st_ino))
+        })
+    }
+
+    /// The folder that holds `path`, and its last name, if only real folders lead there.
+    fn walk<'p>(&self, path: &'p [u8]) -> io::Result<Option<(OwnedFd, &'p [u8])>> {
+        let mut names = path.split(|&byte| byte == b'/');
+        if names.clone().any(|name| matches!(name, b"" | b"." | b"..")) {
+            return Ok(None);
+        }
+        let last = names.next_back().unwrap_or(path);
+        let mut folder = self.root.try_clone()?;
+        for name in names {
+            folder =
+                match rustix::fs::openat(&folder, name, FOLDER | OFlags::NOFOLLOW, Mode::empty()) {
+                    Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(None),
+                    opened => opened?,
+                };
+        }
+        Ok(Some((folder, last)))
+    }
+}
+
+/// Whether the link at `path` cannot lead out. `..` is allowed only at the start of its target,
+/// where it climbs real folders; after a name, it could climb from wherever another link leads.
+fn stays_inside(path: &[u8], target: &[u8]) -> bool {
+    let depth = path.iter().filter(|&&byte| byte == b'/').count();
+    let names = target.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."));
+    let climbs = names.clone().take_while(|&name| name == b"..").count();
+    !target.is_empty()
+        && target[0] != b'/'
+        && climbs <= depth
+        && names.skip(climbs).all(|name| name != b"..")
+}

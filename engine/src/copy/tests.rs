@@ -1,0 +1,130 @@
+//! Copy-out against archives that no sound guest would send.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use super::outward::Receiver;
+use super::{Copied, CopyOut, Exclude, Reason};
+use crate::{Entry, EntryKind};
+
+const FILE: EntryKind = EntryKind::File { size: 5 };
+
+fn entry(path: &str, kind: EntryKind) -> Entry {
+    Entry { path: path.into(), kind, mode: 0o6777, uid: 7, gid: 7, modified: -1 }
+}
+
+fn receive(copy: &CopyOut, entries: &[Entry]) -> io::Result<Copied> {
+    let mut receiver = Receiver::new(copy);
+    receiver.take(&entry("", EntryKind::Folder), &mut io::empty())?;
+    entries.iter().try_for_each(|entry| receiver.take(entry, &mut &b"guest"[..]))?;
+    Ok(receiver.copied)
+}
+
+fn all_below(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let below =
+        |path: &Path| if path.is_symlink() || path.is_file() { vec![] } else { all_below(path) };
+    paths.flat_map(|path| [below(&path), vec![path]].concat()).collect()
+}
+
+#[test]
+fn random_archives_change_nothing_outside_the_target() {
+    for seed in 0..300 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let scratch = TempDir::new().unwrap();
+        let base = scratch.path().canonicalize().unwrap();
+        let (target, outside) = (base.join("deep/er/target"), base.join("outside"));
+        fs::create_dir_all(&target).and_then(|()| fs::create_dir(&outside)).unwrap();
+        fs::write(outside.join("a"), "host").unwrap();
+        symlink(&outside, target.join("old")).unwrap();
+        fs::hard_link(outside.join("a"), target.join("shared")).unwrap();
+
+        let entries = Vec::from_iter((0..60).map(|_| {
+            let names = ["a", "a", "b", "b", "..", ".", "old", "shared", ".GIT"];
+            let mut path = || {
+                Vec::from_iter((0..rng.usize(1..4)).map(|_| rng.choice(names).unwrap())).join("/")
+            };
+            let (path, other) = (path(), path());
+            let kind = match rng.u8(..7) {
+                0 | 1 => EntryKind::Folder,
+                2 => EntryKind::Symlink { target: other.replace("old", "b").into() },
+                3 => EntryKind::Symlink { target: outside.to_str().unwrap().into() },
+                4 => EntryKind::HardLink { target: other.into() },
+                _ => FILE,
+            };
+            entry(&path, kind)
+        }));
+        receive(&CopyOut::new("/out", &target).overwrite(rng.bool()), &entries).unwrap();
+
+        assert_eq!(fs::read(outside.join("a")).unwrap(), b"host");
+        let (inside, others): (Vec<_>, Vec<_>) =
+            all_below(&base).into_iter().partition(|path| path.starts_with(&target));
+        assert_eq!(others.len(), 4, "seed {seed}: {others:?}");
+        for path in inside.iter().filter(|&path| *path != target.join("old")) {
+            let Ok(real) = path.canonicalize() else { continue };
+            assert!(real.starts_with(&target) && !path.ends_with(".GIT"), "seed {seed}: {path:?}");
+            assert_eq!(fs::metadata(path).unwrap().permissions().mode() & 0o7000, 0);
+            assert!(
+                real.ends_with("shared") || fs::read(path).ok().is_none_or(|text| text == b"guest")
+            );
+        }
+    }
+}
+
+#[test]
+fn a_file_is_replaced_only_on_request_and_only_whole() {
+    let target = TempDir::new().unwrap();
+    let file = target.path().join("file");
+    fs::write(&file, "host").unwrap();
+    let copy = CopyOut::new("/out", target.path());
+    let copied = receive(&copy, &[entry("file", FILE), entry("new", FILE)]).unwrap();
+    assert_eq!((copied.conflicts, copied.skipped[0].reason), (1, Reason::Exists));
+
+    let copy = copy.overwrite(true);
+    let mut receiver = Receiver::new(&copy);
+    receiver.take(&entry("", EntryKind::Folder), &mut io::empty()).unwrap();
+    let mut unreadable = fs::File::open(target.path()).unwrap();
+    assert!(receiver.take(&entry("file", FILE), &mut unreadable).is_err());
+    assert_eq!((fs::read(&file).unwrap(), all_below(target.path()).len()), (b"host".into(), 2));
+
+    assert!(receive(&copy, &[entry("file", FILE)]).unwrap().is_complete());
+    assert_eq!(fs::read(&file).unwrap(), b"guest");
+}
+
+#[test]
+fn limits_stop_a_copy_before_the_entry_that_passes_them() {
+    for (bytes, entries, flag) in [(9, 100, "--max-copy-size"), (100, 2, "--max-copy-files")] {
+        let target = TempDir::new().unwrap();
+        let copy = CopyOut::new("/out", target.path()).limits(bytes, entries);
+        let error = receive(&copy, &[entry("a", FILE), entry("b", FILE)]).unwrap_err();
+        assert!(error.to_string().contains(flag), "{error}");
+        assert_eq!(all_below(target.path()), [target.path().join("a")]);
+    }
+}
+
+#[test]
+fn a_root_that_is_a_link_or_comes_twice_is_refused() {
+    let target = TempDir::new().unwrap();
+    let copy = CopyOut::new("/out", target.path().join("out"));
+    let link = entry("", EntryKind::Symlink { target: "x".into() });
+    assert!(Receiver::new(&copy).take(&link, &mut io::empty()).is_err());
+    assert!(Receiver::new(&copy).take(&entry("a", FILE), &mut io::empty()).is_err());
+    assert!(all_below(target.path()).is_empty());
+    assert!(receive(&copy, &[entry("", FILE)]).is_err());
+}
+
+#[test]
+fn patterns_read_as_in_gitignore() {
+    let exclude = Exclude::new(["*.log", "node_modules/", "./build", "docs/*.md"]).unwrap();
+    for path in ["a.log", "x/y/.a.log", "x/node_modules/y", "build/x", "docs/a.md"] {
+        assert!(exclude.covers(path.as_bytes()), "{path}");
+    }
+    for path in ["", "a.logs", "x/build", "docs/x/a.md"] {
+        assert!(!exclude.covers(path.as_bytes()), "{path}");
+    }
+    assert!(Exclude::new(["[a"]).is_err());
+}

@@ -1,0 +1,193 @@
+//! Building a template in steps.
+
+mod seal;
+
+use std::collections::BTreeMap;
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use thawbox_image::Tree;
+use thawbox_image::host::{self, Collector, Python, Wheels};
+
+pub(crate) use self::seal::apply_entry;
+use crate::copy::{CopyIn, Exclude};
+use crate::{Command, Progress, Result, Settings, Store, Template};
+
+/// What goes into a template. The steps are taken in the order of the fields.
+///
+/// ```no_run
+/// let mut recipe = thawbox::Recipe::default();
+/// recipe.programs.push("git".into());
+/// recipe.wheels.requirements.push("pandas".into());
+/// recipe.commands.push("git config --global user.name Agent".into());
+/// let template = recipe.build(&thawbox::Store::from_env()?, "data", None, &mut |_| {})?;
+/// # Ok::<(), thawbox::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Recipe {
+    /// The template to start from, with its settings. Without one, the host's default set.
+    pub base: Option<String>,
+    /// Installed Debian packages.
+    pub packages: Vec<String>,
+    /// Host programs, files and folders, which keep their paths.
+    pub programs: Vec<PathBuf>,
+    /// A host interpreter or virtual environment, which becomes the template's `python`.
+    pub python: Option<PathBuf>,
+    /// Wheels for the template's `python`.
+    pub wheels: Wheels,
+    /// The template's memory, in bytes.
+    pub memory: Option<u64>,
+    /// Variables for the template's environment.
+    pub env: BTreeMap<String, String>,
+    /// The template's working directory.
+    pub workdir: Option<String>,
+    /// Host files and folders, each with its place in the image.
+    pub copies: Vec<(PathBuf, PathBuf)>,
+    /// What the copies leave out.
+    pub exclude: Exclude,
+    /// Shell commands, run in one sandbox. Their changes to files become part of the image.
+    pub commands: Vec<String>,
+    /// The limit on each command's wall time.
+    pub timeout: Option<Duration>,
+}
+
+impl Default for Recipe {
+    fn default() -> Self {
+        Self {
+            base: None,
+            packages: Vec::new(),
+            programs: Vec::new(),
+            python: None,
+            wheels: Wheels::default(),
+            memory: None,
+            env: BTreeMap::new(),
+            workdir: None,
+            copies: Vec::new(),
+            exclude: Exclude::default(),
+            commands: Vec::new(),
+            timeout: Some(Command::DEFAULT_TIMEOUT),
+        }
+    }
+}
+
+impl Recipe {
+    /// Builds the template `name`. One of that name is replaced only if every step succeeds.
+    ///
+    /// What the commands print goes to `output`, or else is quoted briefly if one fails.
+    pub fn build(
+        &self,
+        store: &Store,
+        name: &str,
+        output: Option<BorrowedFd>,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Template> {
+        store.check_new(name, self.memory.unwrap_or(Settings::default().memory))?;
+        let (tree, mut settings) = self.start(store, progress)?;
+        let mut copies = CopyIn::new(&settings, u64::MAX);
+        for (host, guest) in &self.copies {
+            copies.add(host, guest, &self.exclude)?;
+        }
+        let mut tree = self.add_from_host(tree, &mut settings, progress)?;
+
+        settings.memory = self.memory.unwrap_or(settings.memory);
+        settings.env.extend(self.env.clone());
+        if let Some(workdir) = &self.workdir {
+            settings.workdir = Path::new(&settings.workdir).join(workdir).display().to_string();
+        }
+        copies.add_to(&mut tree, Path::new(&settings.workdir))?;
+
+        if !self.commands.is_empty() {
+            let draft = store.draft(name, &tree, settings.clone(), progress)?;
+            tree = seal::run_and_seal(self, &draft, store.path(), output, progress)?;
+        }
+        store.create(name, &tree, settings, progress)
+    }
+
+    fn start(&self, store: &Store, progress: &mut dyn FnMut(Progress)) -> Result<(Tree, Settings)> {
+        if let Some(base) = &self.base {
+            let template = store.open(base, progress)?;
+            return Ok((template.tree()?, template.settings().clone()));
+        }
+        progress(Progress::Collecting);
+        let (tree, summary) = host::default_tree()?;
+        let settings = Settings { description: summary.to_string(), ..Settings::default() };
+        progress(Progress::Collected(&settings.description));
+        Ok((tree, settings))
+    }
+
+    fn add_from_host(
+        &self,
+        tree: Tree,
+        settings: &mut Settings,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Tree> {
+        let mut collector = Collector::new(tree);
+        let mut added = Vec::new();
+        let mut announce = |what: String| {
+            progress(Progress::Adding(&what));
+            added.push(what);
+        };
+        for package in &self.packages {
+            announce(package.clone());
+            collector.add_package(package)?;
+        }
+        for program in &self.programs {
+            announce(program.display().to_string());
+            collector.add(program)?;
+        }
+        let mut python = None;
+        if let Some(path) = &self.python {
+            announce(path.display().to_string());
+            python = Some(collector.add_python(path)?);
+        }
+        if !self.wheels.is_empty() {
+            let files = self.wheels.files.iter().map(|file| file.as_os_str());
+            let names = self.wheels.requirements.iter().map(AsRef::as_ref).chain(files);
+            announce(Vec::from_iter(names.map(without_credentials)).join(", "));
+            let python = match &python {
+                Some(python) => python.clone(),
+                None => {
+                    collector.find_python(search_path(settings).as_ref())?.ok_or_else(no_python)?
+                }
+            };
+            collector.add_wheels(&python, &self.wheels)?;
+        }
+        if let Some(python) = python {
+            activate(&python, settings);
+        }
+        if !added.is_empty() {
+            settings.description = format!("{}; {}", settings.description, added.join(", "));
+        }
+        Ok(collector.finish()?)
+    }
+}
+
+fn search_path(settings: &Settings) -> &str {
+    settings.env.get("PATH").map_or(host::SEARCH_PATH, String::as_str)
+}
+
+/// Does to the settings what an `activate` script does to a shell.
+fn activate(python: &Python, settings: &mut Settings) {
+    let scripts = python.scripts().display().to_string();
+    let others = search_path(settings).split(':').filter(|&folder| folder != scripts);
+    let path = Vec::from_iter([scripts.as_str()].into_iter().chain(others)).join(":");
+    settings.env.insert("PATH".into(), path);
+    match python.virtual_environment() {
+        Some(folder) => settings.env.insert("VIRTUAL_ENV".into(), folder.display().to_string()),
+        None => settings.env.remove("VIRTUAL_ENV"),
+    };
+}
+
+/// A requirement's last name: a URL may hold a password or a token before or after it.
+fn without_credentials(requirement: &std::ffi::OsStr) -> String {
+    let text = requirement.to_string_lossy();
+    let address = text.split(['?', '#']).next().unwrap_or_default();
+    address.rsplit(['/', '@']).next().unwrap_or_default().to_owned()
+}
+
+fn no_python() -> crate::Error {
+    let what = "the template has no python3 to install wheels for; add one (--python)";
+    crate::Error::InvalidInput(what.into())
+}
