@@ -1,0 +1,104 @@
+//! `thawbox build`.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use thawbox::copy::Exclude;
+use thawbox::{Recipe, Result, Store};
+
+use crate::console::say;
+use crate::progress::Meter;
+use crate::values::{self, Ends, Limit};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The template to make or replace
+    name: String,
+    /// What to start from: `host` (shell tools and the system's Python) or `template:NAME`
+    #[arg(long, value_name = "SOURCE", default_value = "host", value_parser = source)]
+    from: Source,
+    /// Add an installed Debian package with its dependencies
+    #[arg(long, value_name = "NAME")]
+    with_package: Vec<String>,
+    /// Add a host program with what it needs, or a host file or folder
+    #[arg(long, value_name = "PROGRAM_OR_PATH")]
+    with: Vec<PathBuf>,
+    /// Use this interpreter or virtual environment, with its packages
+    #[arg(long, value_name = "PATH")]
+    python: Option<PathBuf>,
+    /// Add a wheel that fits the template's interpreter, by requirement or by path
+    #[arg(long, value_name = "REQUIREMENT")]
+    pip: Vec<OsString>,
+    /// Add the wheels that a requirements file lists
+    #[arg(long, value_name = "FILE")]
+    requirements: Vec<PathBuf>,
+    /// Put a host file or folder in the image
+    #[arg(long, value_name = "HOST:GUEST", value_parser = values::inward())]
+    copy_in: Vec<Ends>,
+    /// Leave what matches out of the copies
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// Run a shell command in a sandbox, and keep its changes to files
+    #[arg(long, value_name = "COMMAND")]
+    run: Vec<String>,
+    /// The limit on each --run; 0 for none
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::limit)]
+    timeout: Limit,
+    /// The template's memory [default: 1G]
+    #[arg(short, long, value_name = "SIZE", value_parser = values::size)]
+    memory: Option<u64>,
+    /// Set a variable in the template's environment
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = values::text_variable)]
+    env: Vec<(String, String)>,
+    /// The template's working directory [default: /sandbox]
+    #[arg(short, long, value_name = "DIR")]
+    workdir: Option<String>,
+}
+
+#[derive(Clone)]
+enum Source {
+    Host,
+    Template(String),
+}
+
+fn source(text: &str) -> Result<Source, &'static str> {
+    match text.strip_prefix("template:") {
+        Some(name) => Ok(Source::Template(name.into())),
+        None if text == "host" => Ok(Source::Host),
+        None => Err("use `host` or `template:NAME`"),
+    }
+}
+
+pub fn build(arguments: Arguments) -> Result<u8> {
+    let mut recipe = Recipe::default();
+    recipe.base = match arguments.from {
+        Source::Host => None,
+        Source::Template(name) => Some(name),
+    };
+    recipe.packages = arguments.with_package;
+    recipe.programs = arguments.with;
+    recipe.python = arguments.python;
+    recipe.wheels.requirements = arguments.pip;
+    recipe.wheels.files = arguments.requirements;
+    recipe.memory = arguments.memory;
+    recipe.env = arguments.env.into_iter().collect();
+    recipe.workdir = arguments.workdir;
+    recipe.copies = arguments.copy_in.into_iter().map(|ends| (ends.host, ends.guest)).collect();
+    recipe.exclude = Exclude::new(arguments.exclude)?;
+    recipe.commands = arguments.run;
+    recipe.timeout = arguments.timeout.0;
+
+    let (name, started, store) = (&arguments.name, Instant::now(), Store::from_env()?);
+    let mut meter = Meter::new(name);
+    recipe.build(&store, name, Some(io::stderr().as_fd()), &mut |progress| meter.show(progress))?;
+    drop(meter);
+    let size = values::show_size(store.info(name)?.image_size);
+    say(format_args!(
+        "built {name:?} ({size}) in {:.1?}; use it with `thawbox run -T {name}`",
+        started.elapsed()
+    ));
+    Ok(0)
+}

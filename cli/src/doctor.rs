@@ -1,0 +1,57 @@
+//! `thawbox doctor`.
+
+use std::path::Path;
+
+use rustix::fs::Access;
+use thawbox::doctor::{self, Unavailable};
+use thawbox::{Error, Result, Store};
+
+use crate::FAILURE;
+use crate::console::print;
+
+/// What was found, or what is wrong and how to mend it.
+type Finding = Result<String, (String, String)>;
+
+/// Fails only if no sandbox could run.
+pub fn report() -> Result<u8> {
+    let kvm = doctor::kvm().map(|kind| kind.to_string()).map_err(|error| match error {
+        Error::NoKvm { reason, remedy } => (reason, remedy.into()),
+        other => (other.to_string(), "check the host's limits and its kernel log".into()),
+    });
+    let optional = |found: Result<(), Unavailable>, serves: &str| match found {
+        Ok(()) => Ok(format!("serves --restore {serves}")),
+        Err(why) => {
+            Err((format!("{} (only --restore {serves} needs it)", why.reason), why.remedy.into()))
+        }
+    };
+    let store = store();
+    let is_usable = kvm.is_ok() && store.is_ok();
+
+    let mut text = String::new();
+    for (name, finding) in [
+        ("KVM", kvm),
+        ("userfaultfd", optional(doctor::userfaultfd(), "uffd or prefetch")),
+        ("io_uring", optional(doctor::io_uring(), "prefetch")),
+        ("templates", store),
+    ] {
+        text += &match finding {
+            Ok(detail) => format!("{name:12} ok       {detail}\n"),
+            Err((reason, remedy)) => {
+                format!("{name:12} missing  {reason}\n{:21} to mend: {remedy}\n", "")
+            }
+        };
+    }
+    text +=
+        if is_usable { "Sandboxes can run here.\n" } else { "Sandboxes cannot run here yet.\n" };
+    print(&text)?;
+    Ok(if is_usable { 0 } else { FAILURE })
+}
+
+fn store() -> Finding {
+    let problem = |reason| (reason, "set THAWBOX_HOME to a folder that you can write".into());
+    let store = Store::from_env().map_err(|_| problem("there is no home folder".into()))?;
+    let nearest = store.path().ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+    rustix::fs::access(nearest.join("."), Access::WRITE_OK)
+        .map_err(|cause| problem(format!("cannot write in {}: {cause}", nearest.display())))?;
+    Ok(format!("in {}", store.path().display()))
+}

@@ -1,0 +1,51 @@
+//! The `thawbox` command. It parses, prints and handles the terminal; the engine does the rest.
+
+mod build;
+mod console;
+mod doctor;
+mod progress;
+mod run;
+mod templates;
+mod values;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// The exit status when Thawbox itself fails.
+const FAILURE: u8 = 125;
+
+/// Runs untrusted programs in fresh KVM micro-VMs
+#[derive(Parser)]
+#[command(name = "thawbox", version, after_help = AFTER_HELP)]
+enum Action {
+    /// Run a command in a fresh sandbox
+    Run(run::Arguments),
+    /// Make a template: the files and defaults that sandboxes start with
+    Build(build::Arguments),
+    /// List the templates
+    Ls(templates::ListArguments),
+    /// Remove templates
+    Rm(templates::RemoveArguments),
+    /// Show what this host can do, and how to mend the rest
+    Doctor,
+}
+
+const AFTER_HELP: &str = "\
+Examples:
+  thawbox run -- python3 -c 'print(1 + 1)'
+  thawbox build data --pip pandas --with git
+  thawbox run -T data --copy-in .:/sandbox --copy-out plot.png:. -- python3 plot.py
+
+Templates live in $THAWBOX_HOME, else in ~/.local/share/thawbox.";
+
+fn main() -> ExitCode {
+    let status = match Action::parse() {
+        Action::Run(arguments) => Ok(run::run(&arguments)),
+        Action::Build(arguments) => build::build(arguments),
+        Action::Ls(arguments) => templates::list(&arguments),
+        Action::Rm(arguments) => templates::remove(&arguments),
+        Action::Doctor => doctor::report(),
+    };
+    ExitCode::from(status.unwrap_or_else(|error| console::complain(&error)))
+}

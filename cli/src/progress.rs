@@ -1,0 +1,76 @@
+//! Shows a build: a bar on a terminal, and elsewhere only the lines worth keeping.
+
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use thawbox::Progress;
+
+use crate::console::say;
+
+/// Costs nothing until something is reported, and leaves no bar behind.
+pub struct Meter<'a> {
+    template: &'a str,
+    bar: Option<ProgressBar>,
+}
+
+impl<'a> Meter<'a> {
+    pub fn new(template: &'a str) -> Self {
+        Self { template, bar: None }
+    }
+
+    pub fn show(&mut self, progress: Progress) {
+        let name = self.template;
+        match progress {
+            Progress::Waiting => {
+                self.line(format!("waiting for another process to build {name:?}"))
+            }
+            Progress::Collecting => self.spin("finding the host's programs"),
+            Progress::Collected(summary) => {
+                self.line(format!("building the template {name:?} with {summary}"))
+            }
+            Progress::Adding(what) => {
+                self.line(format!("adding {what}"));
+                self.spin("working");
+            }
+            Progress::Running(command) => self.line(format!("running {command:?}")),
+            Progress::Image { done, total } => self.fill(done, total),
+            Progress::Snapshot => self.spin("taking the snapshot"),
+            _ => {}
+        }
+    }
+
+    fn fill(&mut self, done: u64, total: u64) {
+        if self.bar.as_ref().and_then(ProgressBar::length) != Some(total) {
+            self.clear();
+        }
+        let bar = self.bar.get_or_insert_with(|| {
+            let layout = "writing the image [{bar:30}] {bytes} of {total_bytes}";
+            let style = ProgressStyle::with_template(layout).expect("the layout is valid");
+            ProgressBar::new(total).with_style(style.progress_chars("=> "))
+        });
+        bar.set_position(done);
+    }
+
+    fn spin(&mut self, message: &'static str) {
+        self.clear();
+        let spinner = self.bar.insert(ProgressBar::new_spinner().with_message(message));
+        if !spinner.is_hidden() {
+            spinner.enable_steady_tick(Duration::from_millis(100));
+        }
+    }
+
+    fn line(&mut self, message: String) {
+        self.clear();
+        say(message);
+    }
+
+    fn clear(&mut self) {
+        self.bar.take().inspect(ProgressBar::finish_and_clear);
+    }
+}
+
+impl Drop for Meter<'_> {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}

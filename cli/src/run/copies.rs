@@ -1,0 +1,66 @@
+//! `--copy-in` and `--copy-out`.
+
+use thawbox::copy::{Copied, CopyIn, CopyOut, Exclude};
+use thawbox::{Error, Result, Sandbox, Settings, Transfer};
+
+use super::{Arguments, Run};
+
+/// How many of the entries that a copy left out are named.
+const MAX_NAMED: usize = 10;
+
+/// A run's copies, checked as far as they can be before it starts.
+pub struct Copies {
+    inward: CopyIn,
+    outward: Vec<CopyOut>,
+}
+
+impl Copies {
+    pub fn plan(arguments: &Arguments, settings: &Settings, memory: u64) -> Result<Self> {
+        let exclude = Exclude::new(&arguments.exclude)?;
+        let mut inward = CopyIn::new(settings, memory);
+        for ends in &arguments.copy_in {
+            inward.add(&ends.host, arguments.in_workdir(&ends.guest), &exclude)?;
+        }
+        let max_bytes = arguments.max_copy_size.unwrap_or(CopyOut::DEFAULT_MAX_BYTES);
+        let outward = Vec::from_iter(arguments.copy_out.iter().map(|ends| {
+            CopyOut::new(arguments.in_workdir(&ends.guest), &ends.host)
+                .exclude(exclude.clone())
+                .overwrite(arguments.force)
+                .limits(max_bytes, arguments.max_copy_files)
+        }));
+        outward.iter().try_for_each(CopyOut::check)?;
+        Ok(Self { inward, outward })
+    }
+
+    pub fn bring_in(&self, sandbox: &mut Sandbox) -> Result<()> {
+        self.inward.apply(sandbox, Transfer::default())
+    }
+
+    /// One copy's failure does not keep the others from saving what they can.
+    pub fn take_out(&self, sandbox: &mut Sandbox, run: &mut Run) {
+        for copy in &self.outward {
+            match copy.apply(sandbox, Transfer::default()) {
+                Ok(copied) => note(&copied, run),
+                Err(error @ (Error::Cancelled | Error::Crashed(_))) => {
+                    return run.errors.push(error);
+                }
+                Err(error) => run.errors.push(error),
+            }
+        }
+    }
+}
+
+fn note(copied: &Copied, run: &mut Run) {
+    let named = copied.skipped.iter().take(MAX_NAMED);
+    run.notes.extend(named.map(|skipped| format!("left out {}: {}", skipped.path, skipped.reason)));
+    if let more @ 1.. = copied.skipped_count.saturating_sub(MAX_NAMED as u64) {
+        run.notes.push(format!("left out {more} more"));
+    }
+    if !copied.is_complete() {
+        run.errors.push(Error::Copy(format!(
+            "--copy-out found {} of its names taken on the host; \
+             copy to another folder, or overwrite files with --force",
+            copied.conflicts
+        )));
+    }
+}

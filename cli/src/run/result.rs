@@ -1,0 +1,176 @@
+//! How a run is reported: its exit status, Thawbox's own remarks, and the result object.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Serialize;
+use thawbox::{Command, Error, Outcome, Report, Restore};
+
+use super::Arguments;
+use crate::FAILURE;
+use crate::values::show_size;
+
+/// All that is known of a run, however far it got.
+#[derive(Default)]
+pub struct Run {
+    pub memory: u64,
+    pub start_time: Duration,
+    pub teardown_time: Duration,
+    pub restore: Option<Restore>,
+    pub report: Option<Report>,
+    /// The first signal that asked Thawbox to stop.
+    pub signal: Option<u8>,
+    pub notes: Vec<String>,
+    pub errors: Vec<Error>,
+}
+
+#[derive(Serialize)]
+struct Object<'a> {
+    outcome: &'static str,
+    exit_code: u8,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+    stdout: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stdout_base64: Option<String>,
+    stderr: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stderr_base64: Option<String>,
+    truncated: bool,
+    cpu_us: u128,
+    peak_memory_bytes: u64,
+    timings_us: Timings,
+    restore: Option<Counts>,
+}
+
+#[derive(Serialize)]
+struct Timings {
+    restore: u128,
+    exec: u128,
+    teardown: u128,
+}
+
+#[derive(Serialize)]
+struct Counts {
+    mode: &'static str,
+    faults: u64,
+    pages_prefetched: u64,
+}
+
+impl Run {
+    pub fn exit_code(&self) -> u8 {
+        self.verdict().1
+    }
+
+    /// The outcome's name and the exit status. A command's own failure outranks a later one of a
+    /// copy, which it has usually caused.
+    fn verdict(&self) -> (&'static str, u8) {
+        let interrupted = ("signaled", 128 + self.signal.unwrap_or(libc::SIGKILL as u8));
+        match (self.report.as_ref().map(|report| report.outcome), self.errors.first()) {
+            (None | Some(Outcome::Exited(0)), Some(error)) => match error {
+                Error::Cancelled => interrupted,
+                Error::Crashed(_) => ("crashed", error.exit_code()),
+                _ => ("error", error.exit_code()),
+            },
+            (Some(outcome), _) => match outcome {
+                Outcome::Cancelled => interrupted,
+                Outcome::Exited(_) => ("exited", outcome.exit_code()),
+                Outcome::Signaled(_) => ("signaled", outcome.exit_code()),
+                Outcome::Timeout | Outcome::CpuTimeout => ("timeout", outcome.exit_code()),
+                Outcome::OutOfMemory => ("out_of_memory", outcome.exit_code()),
+                _ => ("crashed", outcome.exit_code()),
+            },
+            (None, None) => ("error", FAILURE),
+        }
+    }
+
+    /// What the command's own output does not tell.
+    pub fn remarks(&self, arguments: &Arguments) -> Vec<String> {
+        let mut remarks =
+            self.report.as_ref().map_or_else(Vec::new, |report| self.explain(report, arguments));
+        remarks.extend(self.notes.iter().cloned());
+        remarks.extend(self.errors.iter().map(Error::to_string));
+        remarks
+    }
+
+    fn explain(&self, report: &Report, arguments: &Arguments) -> Vec<String> {
+        let mut remarks = Vec::new();
+        if !report.out_of_memory.is_empty() || report.outcome == Outcome::OutOfMemory {
+            let victim = report.out_of_memory.first().map_or("the command", |killed| &killed.name);
+            remarks.push(format!(
+                "the sandbox ran out of its {} of memory, and {victim} was killed; \
+                 raise the limit with --memory",
+                show_size(self.memory)
+            ));
+        }
+        let cap = arguments.max_output.or(arguments.json.then_some(Command::DEFAULT_MAX_CAPTURED));
+        remarks.extend(report.truncated.then(|| match cap {
+            Some(cap) => format!(
+                "output past {} was dropped; raise the limit with --max-output",
+                show_size(cap)
+            ),
+            None => "output that had not been read yet was dropped".into(),
+        }));
+        remarks.extend(match report.outcome {
+            Outcome::Timeout => arguments.timeout.0.map(|limit| {
+                format!("timed out after {limit:?}; raise the limit with --timeout (0 for none)")
+            }),
+            Outcome::CpuTimeout => arguments.cpu_time.0.map(|limit| {
+                format!(
+                    "used up {limit:?} of CPU time; raise the limit with --cpu-time (0 for none)"
+                )
+            }),
+            Outcome::Cancelled => Some("interrupted; the command was killed".into()),
+            _ => report.crash.as_ref().map(|reason| format!("the sandbox crashed: {reason}")),
+        });
+        if arguments.strace && !report.unknown_syscalls.is_empty() {
+            remarks.push(format!(
+                "system calls that the sandbox lacks: {:?}",
+                report.unknown_syscalls
+            ));
+        }
+        remarks
+    }
+
+    /// One line.
+    pub fn to_json(&self) -> String {
+        let report = self.report.as_ref();
+        let (outcome, exit_code) = self.verdict();
+        let (stdout, stdout_base64) = text(report.map_or(&[], |report| &report.stdout));
+        let (stderr, stderr_base64) = text(report.map_or(&[], |report| &report.stderr));
+        let crash = report.and_then(|report| report.crash.clone());
+        let errors =
+            Vec::from_iter(crash.into_iter().chain(self.errors.iter().map(Error::to_string)));
+        let object = Object {
+            outcome,
+            exit_code,
+            error: (!errors.is_empty()).then(|| errors.join("\n")),
+            stdout,
+            stdout_base64,
+            stderr,
+            stderr_base64,
+            truncated: report.is_some_and(|report| report.truncated),
+            cpu_us: report.map_or(0, |report| report.cpu_time.as_micros()),
+            peak_memory_bytes: report.map_or(0, |report| report.peak_memory),
+            timings_us: Timings {
+                restore: self.start_time.as_micros(),
+                exec: report.map_or(0, |report| report.wall_time.as_micros()),
+                teardown: self.teardown_time.as_micros(),
+            },
+            restore: self.restore.map(|restore| Counts {
+                mode: restore.mode.name(),
+                faults: restore.faults,
+                pages_prefetched: restore.pages_prefetched,
+            }),
+        };
+        serde_json::to_string(&object).expect("the object is plain data") + "\n"
+    }
+}
+
+/// Output as text, and in Base64 too if the text loses something.
+fn text(bytes: &[u8]) -> (Cow<'_, str>, Option<String>) {
+    let text = String::from_utf8_lossy(bytes);
+    let exact = matches!(text, Cow::Owned(_)).then(|| BASE64_STANDARD.encode(bytes));
+    (text, exact)
+}

@@ -1,0 +1,38 @@
+//! Passes standard input to the command, as bytes.
+
+use std::io::{self, Write};
+use std::thread;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use thawbox::{Input, InputWriter};
+
+use super::terminal;
+use crate::console::say;
+
+/// The reading thread is never joined: the run ends with its command, not with its input.
+pub fn forward() -> io::Result<Input<'static>> {
+    if terminal::is_background_job() {
+        return Ok(Input::default());
+    }
+    let (input, writer) = Input::pipe();
+    thread::Builder::new().spawn(|| copy(writer))?;
+    Ok(input)
+}
+
+fn copy(mut writer: InputWriter) {
+    let stdin = io::stdin();
+    let mut buffer = vec![0; 64 * 1024];
+    loop {
+        match rustix::io::read(&stdin, &mut buffer[..]) {
+            Ok(len) if len > 0 && writer.write_all(&buffer[..len]).is_ok() => {}
+            // `nohup` leaves a descriptor that cannot be read, and a terminal that hung up fails.
+            Ok(_) | Err(Errno::BADF | Errno::IO) => return,
+            // Whoever shares the descriptor may have made it non-blocking.
+            Err(Errno::AGAIN | Errno::INTR) => {
+                let _ = rustix::event::poll(&mut [PollFd::new(&stdin, PollFlags::IN)], None);
+            }
+            Err(cause) => return say(format_args!("cannot read standard input: {cause}")),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! `thawbox ls` and `thawbox rm`.
+
+use std::time::Duration;
+
+use thawbox::{Result, Store};
+
+use crate::console::{complain, print};
+use crate::values::show_size;
+
+#[derive(clap::Args)]
+pub struct ListArguments {
+    /// Print only the names
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+#[derive(clap::Args)]
+pub struct RemoveArguments {
+    /// The templates to remove; sandboxes that use them go on
+    #[arg(required = true, value_name = "NAME")]
+    names: Vec<String>,
+}
+
+pub fn list(arguments: &ListArguments) -> Result<u8> {
+    let store = Store::from_env()?;
+    let names = store.list()?;
+    if arguments.quiet {
+        return print(&String::from_iter(names.iter().map(|name| format!("{name}\n")))).map(|()| 0);
+    }
+    let width = names.iter().map(String::len).fold("NAME".len(), usize::max);
+    let row = |name: &str, image: &str, memory: &str, built: &str, content: &str| {
+        format!("{name:width$}  {image:>7}  {memory:>7}  {built:>8}  {content}\n")
+    };
+    let mut table = row("NAME", "IMAGE", "MEMORY", "BUILT", "CONTENT");
+    for name in &names {
+        table += &match store.info(name) {
+            Ok(info) => {
+                let (image, memory) = (show_size(info.image_size), show_size(info.settings.memory));
+                let built = show_age(info.created.elapsed().unwrap_or_default());
+                row(name, &image, &memory, &built, &info.settings.description)
+            }
+            Err(error) => row(name, "-", "-", "-", &error.to_string()),
+        };
+    }
+    print(&table).map(|()| 0)
+}
+
+/// Goes on after a failure, as `rm` does.
+pub fn remove(arguments: &RemoveArguments) -> Result<u8> {
+    let store = Store::from_env()?;
+    let errors = arguments.names.iter().filter_map(|name| store.remove(name).err());
+    Ok(errors.map(|error| complain(&error)).max().unwrap_or(0))
+}
+
+fn show_age(age: Duration) -> String {
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let (seconds, unit) =
+        units.into_iter().find(|&(seconds, _)| age.as_secs() >= seconds).unwrap_or((1, 's'));
+    format!("{}{unit} ago", age.as_secs() / seconds)
+}

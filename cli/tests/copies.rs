@@ -1,0 +1,120 @@
+//! `--copy-in` and `--copy-out`.
+
+mod support;
+
+use support::{Finished, Home, prepare};
+use tempfile::TempDir;
+
+fn folder_with(script: &str) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    prepare(&folder, script);
+    folder
+}
+
+/// `options` has no spaces within an argument.
+fn bash_in(folder: &TempDir, options: &str, script: &str) -> Finished {
+    let options = Vec::from_iter(options.split(' '));
+    Home::shared().thawbox_in(folder, &[&["run"], &options[..], &["bash", "-ec", script]].concat())
+}
+
+#[test]
+fn a_folder_survives_the_round_trip() {
+    let folder = folder_with(
+        r#"mkdir -p in/deep/empty; cd in; seq 200000 > deep/big; : > 'no bytes'; echo x > "$(printf '\377')"
+        echo 'echo ran' > tool; chmod 700 tool; touch -d @1000000000.5 tool; ln tool twin; ln -s ../tool deep/link"#,
+    );
+    let finished = bash_in(
+        &folder,
+        "--copy-in in:/work --copy-out /work:made/out",
+        "/work/tool; stat -c %U /work/tool",
+    );
+    assert_eq!((finished.stdout(), finished.stderr()), ("ran\nroot\n".into(), String::new()));
+    let check = "diff -r --no-dereference in made/out; stat -c '%a %h %.1Y' made/out/tool";
+    assert_eq!(prepare(&folder, check), "700 2 1000000000.5\n");
+}
+
+#[test]
+fn a_file_goes_into_a_folder_or_takes_the_name_given() {
+    let folder = folder_with("echo data > a:b; mkdir old");
+    let options = "-w /work --copy-in a:b:/tmp --copy-in a:b:new/ --copy-in a:b:renamed \
+                   --copy-out renamed:old --copy-out renamed:new/ --copy-out renamed:c:d";
+    assert_eq!(
+        bash_in(&folder, options, "cat /tmp/a:b new/a:b renamed").stdout(),
+        "data\n".repeat(3)
+    );
+    assert_eq!(prepare(&folder, "cat old/renamed new/renamed c:d"), "data\n".repeat(3));
+}
+
+#[test]
+fn excluded_names_travel_in_neither_direction() {
+    let folder = folder_with("mkdir -p in/cache; touch in/cache/a in/b.log in/kept");
+    let options = "--copy-in in:. --copy-out .:out --exclude cache --exclude *.log";
+    assert_eq!(
+        bash_in(&folder, options, "ls; mkdir cache; touch cache/c d.log new").stdout(),
+        "kept\n"
+    );
+    assert_eq!(prepare(&folder, "ls out"), "kept\nnew\n");
+}
+
+#[test]
+fn a_copy_that_is_sure_to_fail_stops_the_run_before_it_starts() {
+    let folder = folder_with("truncate -s 100G huge; touch taken; mkfifo pipe");
+    for (options, words) in [
+        ("--copy-in huge:/x", ["huge", "--memory"]),
+        ("--copy-in absent:/x", ["absent", "No such file"]),
+        ("--copy-in pipe:/x", ["pipe", "not a regular file"]),
+        ("--copy-out /x:taken", ["taken", "--force"]),
+        ("--copy-out /x:taken/below", ["taken", "Not a directory"]),
+        ("--force --copy-out /x:pipe", ["pipe", "not a regular file"]),
+        ("--exclude [", ["[", "not a pattern"]),
+    ] {
+        let finished = bash_in(&folder, options, "echo ran");
+        finished.complains(125, &words);
+        assert_eq!(finished.text(), "");
+    }
+}
+
+#[test]
+fn only_force_overwrites() {
+    let folder = folder_with("mkdir out; echo host > out/a");
+    let script = "echo guest | tee a > b";
+    bash_in(&folder, "--copy-out .:out", script).ends_with_complaint(125, "--force");
+    assert_eq!(prepare(&folder, "cat out/a out/b"), "host\nguest\n");
+    bash_in(&folder, "--force --copy-out .:out", script).stdout();
+    assert_eq!(prepare(&folder, "cat out/a; ls -A out"), "guest\na\nb\n");
+}
+
+#[test]
+fn nothing_dangerous_comes_out() {
+    let folder = folder_with("mkdir out elsewhere; ln -s ../elsewhere out/door");
+    let script =
+        "mkdir -p door sub/.git/hooks; touch door/x sub/.git/hooks/y setuid; chmod 6755 setuid
+        ln -s /etc absolute; ln -s ../elsewhere above; mkfifo pipe";
+    let finished = bash_in(&folder, "--force --copy-out .:out --copy-out sub/.git:named", script);
+    let remarks = finished.status(125).stderr();
+    for name in ["door", "sub/.git", "absolute", "above", "pipe"] {
+        assert!(remarks.contains(&format!("left out out/{name}: ")), "{remarks}");
+    }
+    let check = "find elsewhere named out -mindepth 1 ! -perm /6000 | sort";
+    assert_eq!(
+        prepare(&folder, check),
+        "named/hooks\nnamed/hooks/y\nout/door\nout/setuid\nout/sub\n"
+    );
+}
+
+#[test]
+fn a_sparse_file_cannot_fill_the_hosts_disk() {
+    let folder = folder_with(":");
+    bash_in(&folder, "--copy-out hole:.", "truncate -s 1T hole")
+        .complains(125, &["--max-copy-size"]);
+    assert_eq!(prepare(&folder, "ls -A"), "");
+}
+
+#[test]
+fn work_is_saved_after_a_failure_and_what_is_missing_is_named() {
+    let folder = folder_with(":");
+    let options = "--timeout 2s --copy-out absent:. --copy-out work:.";
+    bash_in(&folder, options, "echo saved > work; sleep 600")
+        .ends_with_complaint(124, "/sandbox/absent");
+    assert_eq!(prepare(&folder, "cat work"), "saved\n");
+}
