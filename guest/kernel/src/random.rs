@@ -21,3 +21,11 @@ pub fn fill(bytes: &mut [u8]) {
     let mut generator = GENERATOR.borrow_mut();
     generator.as_mut().expect("the kernel is seeded before it runs anything").fill_bytes(bytes);
 }
+
+/// Fills `bytes` with ones that stay the same until the next resume: another stream of the same key.
+pub fn fill_with_boot_id(bytes: &mut [u8]) {
+    let key = GENERATOR.borrow().as_ref().map(ChaCha20Rng::get_seed).unwrap_or_default();
+    let mut generator = ChaCha20Rng::from_seed(key);
+    generator.set_stream(1);
+    generator.fill_bytes(bytes);
+}

@@ -4,6 +4,7 @@ use core::any::Any;
 use core::cell::OnceCell;
 
 use super::erofs::{self, Node};
+use super::synthetic::Generator;
 use super::{Content, Directory, Listing, inotify, locks};
 use crate::io::pipe::Pipe;
 use crate::prelude::*;
@@ -63,8 +64,8 @@ pub enum Body {
     Socket(RefCell<Option<Weak<dyn Any>>>),
     /// A read-only directory whose entries are made when asked for.
     Listing(Box<dyn Listing>),
-    /// A read-only file whose content is made when it is read from its start.
-    Generated(Box<dyn Fn() -> Result<Vec<u8>>>),
+    /// A file whose content is made when it is read from its start.
+    Generated(Box<dyn Generator>),
     /// A symbolic link that leads straight to an inode, which need have no name.
     Shortcut(Box<dyn Fn() -> Result<Rc<Inode>>>),
     /// Nothing that could be opened by name.

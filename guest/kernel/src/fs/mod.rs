@@ -15,6 +15,9 @@ pub mod locks;
 mod names;
 mod open;
 mod path;
+mod proc;
+pub mod synthetic;
+mod sys;
 
 pub use content::{Content, stored_bytes};
 pub use directory::{Directory, DirectoryEntry, Listing, Origin};
@@ -37,6 +40,8 @@ fn mount_root() -> Rc<Inode> {
     let root =
         erofs::root().and_then(Inode::from_image).expect("the image is an EROFS file system");
     root.mount(b"dev", dev::directory());
+    root.mount(b"proc", proc::directory());
+    root.mount(b"sys", sys::directory());
     root
 }
 

@@ -76,7 +76,7 @@ fn instantiate(inode: Rc<Inode>, flags: u32) -> Result<Rc<File>> {
         Body::Fifo(_) => Box::new(pipe::End::open(&inode, flags)),
         &Body::Device(number) if inode.kind() == S_IFCHR => dev::open(number, flags)?,
         Body::Generated(_) => {
-            ensure(flags & O_ACCMODE == O_RDONLY, EACCES)?;
+            ensure(flags & O_ACCMODE == O_RDONLY || inode.metadata().mode & S_IWUSR != 0, EACCES)?;
             Box::new(Generated { inode: inode.clone(), text: RefCell::default() })
         }
         _ => return Err(ENXIO),
@@ -166,14 +166,21 @@ struct Generated {
 impl Object for Generated {
     fn read(&self, position: u64, sink: &mut dyn Sink) -> Result<usize> {
         let mut text = self.text.borrow_mut();
-        if let Body::Generated(generate) = &self.inode.body
+        if let Body::Generated(generator) = &self.inode.body
             && (position == 0 || text.is_none())
         {
-            *text = Some(generate()?);
+            *text = Some(generator.read()?);
         }
         sink.put_some(
             text.as_ref().and_then(|text| text.get(position as usize..)).unwrap_or_default(),
         )
+    }
+
+    fn write(&self, _: u64, source: &mut dyn Source) -> Result<usize> {
+        let Body::Generated(generator) = &self.inode.body else { return Err(EINVAL) };
+        let mut value = vec![0; source.remaining().min(PAGE_SIZE)];
+        source.take(&mut value)?;
+        generator.write(value.strip_suffix(b"\n").unwrap_or(&value)).map(|()| value.len())
     }
 
     fn is_seekable(&self) -> bool {

@@ -7,7 +7,7 @@ use crate::process::Thread;
 use crate::sched::{Events, WaitQueue};
 
 const DEFAULT_CAPACITY: usize = 64 * 1024;
-const MAX_CAPACITY: usize = 1024 * 1024;
+pub const MAX_CAPACITY: usize = 1024 * 1024;
 
 /// The buffer between a pipe's ends. It lasts while either is open.
 pub struct Pipe {

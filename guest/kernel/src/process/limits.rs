@@ -6,7 +6,7 @@ use super::Process;
 use crate::prelude::*;
 
 /// The most descriptors that a process can be allowed, as Linux's `fs.nr_open`.
-const MAX_OPEN_FILES: u64 = 1 << 20;
+pub const MAX_OPEN_FILES: u64 = 1 << 20;
 
 /// The limits that the kernel enforces. The others are only stored.
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use crate::fs::Caller;
 use crate::prelude::*;
 
 /// Ids run up to this and then start again, as with Linux's largest `pid_max`.
-const ID_LIMIT: u32 = 1 << 22;
+pub const ID_LIMIT: u32 = 1 << 22;
 
 frame::global! {
     static INIT: Rc<Process> = Rc::new(Process { name: RefCell::new(b"init".into()), ..Process::alone(1, Caller::kernel()) });
@@ -50,6 +50,6 @@ pub(super) fn new_id() -> u32 {
 }
 
 /// How many threads there are.
-pub(super) fn thread_count() -> usize {
+pub fn thread_count() -> usize {
     THREADS.borrow().len()
 }

@@ -66,6 +66,14 @@ impl Thread {
         self.is_dying.get()
     }
 
+    /// Gives the thread a new name, and its process too if it is the main one.
+    pub fn rename(&self, name: Vec<u8>) {
+        if self.tid() == self.process.pid {
+            self.process.name.replace(name.clone());
+        }
+        self.name.replace(name);
+    }
+
     pub fn usage(&self) -> Usage {
         let user = self.user_time.get();
         Usage { user, system: self.task.runtime().saturating_sub(user), peak_resident: 0 }

@@ -90,13 +90,7 @@ pub fn personality(_: &Thread, persona: u32) -> Result<u32> {
 pub fn prctl(thread: &Thread, option: u32, argument: usize) -> Result<u32> {
     let process = &thread.process;
     match option {
-        PR_SET_NAME => {
-            let name = thread.memory().read_string(argument, MAX_NAME)?;
-            if thread.tid() == process.pid {
-                process.name.replace(name.clone());
-            }
-            thread.name.replace(name);
-        }
+        PR_SET_NAME => thread.rename(thread.memory().read_string(argument, MAX_NAME)?),
         PR_GET_NAME => {
             thread.write(argument, &padded::<{ MAX_NAME + 1 }>(&thread.name.borrow()))?
         }

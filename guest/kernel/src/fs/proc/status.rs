@@ -1,0 +1,196 @@
+//! `stat`, `statm`, `status` and `limits`: the state of a process or a thread.
+
+use super::task::Task;
+use crate::mm::{Backing, Footprint};
+use crate::prelude::*;
+use crate::process::{Ids, Limit, Report, State};
+use crate::signal::{Action, SignalSet};
+use crate::time::TICK;
+
+/// What the sizes of an address space come to, in bytes.
+#[derive(Default)]
+struct Sizes {
+    footprint: Footprint,
+    data: usize,
+    stack: usize,
+    code: usize,
+}
+
+impl Task {
+    /// The letter that `ps` shows, and the word for it.
+    fn state(&self) -> (char, &'static str) {
+        match (self.process.state.get(), &self.thread) {
+            (State::Stopped, _) => ('T', "stopped"),
+            (_, Some(thread)) if thread.task.is_runnable() => ('R', "running"),
+            (_, None) if self.process.pid != 1 => ('Z', "zombie"),
+            _ => ('S', "sleeping"),
+        }
+    }
+
+    fn parent_id(&self) -> u32 {
+        self.process.parent().map_or(0, |parent| parent.pid)
+    }
+
+    fn thread_count(&self) -> usize {
+        self.process.threads().len().max(1)
+    }
+
+    /// The signals that wait for the thread, those that it blocks, ignores and catches.
+    fn signal_sets(&self) -> [u64; 4] {
+        let having = |suits: fn(&Action) -> bool| {
+            let signals = (!SignalSet(0)).iter();
+            let chosen = signals.filter(|&signal| suits(&self.process.signals.action(signal)));
+            chosen.map(|signal| SignalSet::of(&[signal]).0).sum()
+        };
+        let own = self.thread.as_ref().map(|it| (it.signals.pending.set(), it.signals.mask()));
+        let (pending, blocked) = own.unwrap_or_default();
+        [pending.0, blocked.0, having(Action::is_ignore), having(Action::is_handler)]
+    }
+
+    fn sizes(&self) -> Option<Sizes> {
+        let memory = self.process.memory()?;
+        let mut sizes = Sizes { footprint: memory.footprint(), ..Sizes::default() };
+        for area in memory.areas() {
+            *match &area.backing {
+                Backing::Stack => &mut sizes.stack,
+                _ if area.access().write && !area.is_shared => &mut sizes.data,
+                Backing::File { inode, .. }
+                    if area.access().execute && self.process.runs(inode) =>
+                {
+                    &mut sizes.code
+                }
+                _ => continue,
+            } += area.range.len();
+        }
+        Some(sizes)
+    }
+}
+
+pub fn stat(task: &Task) -> Vec<u8> {
+    let process = &task.process;
+    let thread = task.thread.as_ref().filter(|_| !task.is_whole);
+    let own = thread.map_or_else(|| process.usage(), |thread| thread.usage());
+    let children = process.spent_by_children.get();
+    let (memory, niceness) = (process.memory(), i64::from(process.niceness.get()));
+    let (mapped, resident, layout, heap) = memory.map_or_else(Default::default, |it| {
+        let resident = it.space.borrow().resident();
+        (it.mapped_bytes(), resident, it.layout.borrow().clone(), it.heap.borrow().start)
+    });
+    let (terminal, foreground) = (0, -1);
+    let exit = process.status().map_or(0, |status| Report::Ended(status).to_word());
+
+    let mut text = format!("{} (", task.id).into_bytes();
+    text.extend(task.name());
+    let (state, parent, group, session) =
+        (task.state().0, task.parent_id(), process.group.get(), process.session_id());
+    let [user, system, their_user, their_system, started] =
+        [own.user, own.system, children.user, children.system, process.started].map(|it| it / TICK);
+    let [pending, blocked, ignored, caught] = task.signal_sets().map(|set| set & 0x7fff_ffff);
+    let (priority, threads, unlimited) = (20 + niceness, task.thread_count(), Limit::NONE);
+    let (stack, arguments, environment) =
+        (layout.auxiliary.start, layout.arguments, layout.environment);
+    let rest = format!(
+        ") {state} {parent} {group} {session} {terminal} {foreground} 0 0 0 0 0 \
+         {user} {system} {their_user} {their_system} {priority} {niceness} {threads} 0 {started} \
+         {mapped} {resident} {unlimited} 0 0 {stack} 0 0 {pending} {blocked} {ignored} {caught} \
+         0 0 0 {SIGCHLD} 0 0 0 0 0 0 0 0 {heap} {} {} {} {} {exit}\n",
+        arguments.start, arguments.end, environment.start, environment.end
+    );
+    [text, rest.into()].concat()
+}
+
+pub fn statm(task: &Task) -> Vec<u8> {
+    let Sizes { footprint, data, stack, code } = task.sizes().unwrap_or_default();
+    let Footprint { mapped, resident, in_ram } = footprint;
+    let [mapped, resident, shared, code, data] =
+        [mapped, resident, resident - in_ram, code, data + stack].map(|bytes| bytes / PAGE_SIZE);
+    format!("{mapped} {resident} {shared} {code} 0 {data} 0\n").into()
+}
+
+pub fn status(task: &Task) -> Vec<u8> {
+    let (process, credentials) = (&task.process, task.process.credentials());
+    let mut name = b"Name:\t".to_vec();
+    for byte in task.name() {
+        match byte {
+            b'\n' | b'\\' => name.extend(byte.escape_ascii()),
+            _ => name.push(byte),
+        }
+    }
+    let [users, groups] = [credentials.user, credentials.group]
+        .map(|Ids { real, effective, saved }| format!("{real}\t{effective}\t{saved}\t{effective}"));
+    let others: String = credentials.supplementary.iter().map(|gid| format!("{gid} ")).collect();
+    let ((letter, word), umask) = (task.state(), process.caller.borrow().umask);
+    let (pid, id, parent) = (process.pid, task.id, task.parent_id());
+    let last_fd = process.descriptors().numbers().pop().unwrap_or(0) as usize;
+    let slots = (last_fd + 1).next_power_of_two().max(64);
+    let memory = task.sizes().map(|sizes| memory_lines(task, sizes)).unwrap_or_default();
+    let (threads, shared) = (task.thread_count(), process.signals.pending.set().0);
+    let [pending, blocked, ignored, caught] = task.signal_sets();
+    let all = (2u64 << CAP_CHECKPOINT_RESTORE) - 1;
+    let (held, restricted) =
+        (if credentials.is_root() { all } else { 0 }, u8::from(credentials.gains_nothing));
+    let rest = format!(
+        "\nUmask:\t{umask:04o}\nState:\t{letter} ({word})\nTgid:\t{pid}\nNgid:\t0\nPid:\t{id}\n\
+         PPid:\t{parent}\nTracerPid:\t0\nUid:\t{users}\nGid:\t{groups}\nFDSize:\t{slots}\n\
+         Groups:\t{others}\n{memory}Threads:\t{threads}\nSigPnd:\t{pending:016x}\n\
+         ShdPnd:\t{shared:016x}\nSigBlk:\t{blocked:016x}\nSigIgn:\t{ignored:016x}\n\
+         SigCgt:\t{caught:016x}\nCapInh:\t0000000000000000\nCapPrm:\t{held:016x}\n\
+         CapEff:\t{held:016x}\nCapBnd:\t{all:016x}\nNoNewPrivs:\t{restricted}\nSeccomp:\t0\n\
+         Cpus_allowed:\t1\nCpus_allowed_list:\t0\nMems_allowed:\t1\nMems_allowed_list:\t0\n\
+         voluntary_ctxt_switches:\t0\nnonvoluntary_ctxt_switches:\t0\n"
+    );
+    [name, rest.into()].concat()
+}
+
+fn memory_lines(task: &Task, Sizes { footprint, data, stack, code }: Sizes) -> String {
+    let Footprint { mapped, resident, in_ram } = footprint;
+    let amounts = [
+        ("VmPeak", mapped),
+        ("VmSize", mapped),
+        ("VmLck", 0),
+        ("VmHWM", task.process.usage().peak_resident),
+        ("VmRSS", resident),
+        ("RssAnon", in_ram),
+        ("RssFile", resident - in_ram),
+        ("RssShmem", 0),
+        ("VmData", data),
+        ("VmStk", stack),
+        ("VmExe", code),
+        ("VmSwap", 0),
+    ];
+    amounts.iter().map(|(label, bytes)| format!("{label}:\t{:8} kB\n", bytes / 1024)).collect()
+}
+
+pub fn limits(task: &Task) -> Vec<u8> {
+    /// The name and unit of each resource, by its `RLIMIT_` number.
+    const RESOURCES: [(&str, &str); RLIM_NLIMITS as usize] = [
+        ("cpu time", "seconds"),
+        ("file size", "bytes"),
+        ("data size", "bytes"),
+        ("stack size", "bytes"),
+        ("core file size", "bytes"),
+        ("resident set", "bytes"),
+        ("processes", "processes"),
+        ("open files", "files"),
+        ("locked memory", "bytes"),
+        ("address space", "bytes"),
+        ("file locks", "locks"),
+        ("pending signals", "signals"),
+        ("msgqueue size", "bytes"),
+        ("nice priority", ""),
+        ("realtime priority", ""),
+        ("realtime timeout", "us"),
+    ];
+    let row = |name: &str, soft: &str, hard: &str, unit: &str| {
+        let width = if unit.is_empty() { 0 } else { 10 };
+        format!("{name:25} {soft:20} {hard:20} {unit:width$}\n")
+    };
+    let amount = |limit| if limit == Limit::NONE { "unlimited".into() } else { format!("{limit}") };
+    let mut text = row("Limit", "Soft Limit", "Hard Limit", "Units");
+    for (resource, (name, unit)) in (0..).zip(&RESOURCES) {
+        if let Ok(Limit { soft, hard }) = task.process.limits(resource) {
+            text += &row(&format!("Max {name}"), &amount(soft), &amount(hard), unit);
+        }
+    }
+    text.into()
+}
