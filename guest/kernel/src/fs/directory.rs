@@ -38,6 +38,9 @@ pub enum Origin {
     Added(u64),
 }
 
+/// A name that may differ from the image, and what it stands for unless it was removed.
+type Touched = (Rc<[u8]>, Origin, Option<Rc<Inode>>);
+
 struct Slot {
     /// None hides a name of the image.
     inode: Option<Rc<Inode>>,
@@ -59,8 +62,8 @@ impl Directory {
         Self { image, ..Self::default() }
     }
 
-    /// The names that may differ from the image, in order. A removed name has no inode.
-    pub fn touched(&self) -> Vec<(Rc<[u8]>, Origin, Option<Rc<Inode>>)> {
+    /// The names that may differ from the image, in order.
+    pub fn touched(&self) -> Vec<Touched> {
         self.slots
             .borrow()
             .iter()

@@ -20,7 +20,7 @@ pub mod synthetic;
 mod sys;
 
 pub use content::{Content, stored_bytes};
-pub use directory::{Directory, DirectoryEntry, Listing, Origin};
+pub use directory::{Directory, Listing, Origin};
 pub use inode::{Body, Inode, Metadata, Volume};
 pub use open::closed;
 pub use path::{Caller, Follow, Location};

@@ -59,7 +59,7 @@ impl Caller {
 
     /// Resolves all of `path` but its last part.
     pub fn locate(&self, path: &[u8]) -> Result<Location> {
-        let (parent, name) = Walk::new(self).to_parent(&self.start, path)?;
+        let (parent, name) = Walk::new(self).reach_parent(&self.start, path)?;
         Ok(Location { parent, name: name.to_vec(), names_directory: path.ends_with(b"/") })
     }
 
@@ -104,7 +104,7 @@ impl<'a> Walk<'a> {
     }
 
     fn resolve(&mut self, start: &Rc<Inode>, path: &[u8], follow: Follow) -> Result<Rc<Inode>> {
-        let (parent, name) = self.to_parent(start, path)?;
+        let (parent, name) = self.reach_parent(start, path)?;
         let mut inode = self.caller.step(&parent, name)?;
         let names_directory = path.ends_with(b"/");
         if follow == Follow::Yes || names_directory {
@@ -113,7 +113,7 @@ impl<'a> Walk<'a> {
         ensure(inode.is_directory() || !names_directory, ENOTDIR).map(|()| inode)
     }
 
-    fn to_parent<'p>(
+    fn reach_parent<'p>(
         &mut self,
         start: &Rc<Inode>,
         path: &'p [u8],

@@ -1,5 +1,6 @@
 //! The tree and the contents of files, checked against plain models.
 
+use super::directory::DirectoryEntry;
 use super::*;
 use crate::testing::Dice;
 
@@ -59,13 +60,13 @@ fn removing_entries_while_listing_skips_none() {
     (0..100).for_each(|index| drop(file(&caller, &format!("{index}"))));
     let (mut position, mut removed) = (2, 0);
     loop {
-        let mut batch = Vec::new();
+        let (mut batch, from) = (Vec::new(), position);
         let collect = |entry: DirectoryEntry| {
             batch.push(entry.name.to_vec());
             position = entry.next;
             batch.len() < 7
         };
-        caller.root.list(position, collect).unwrap();
+        caller.root.list(from, collect).unwrap();
         if batch.is_empty() {
             break;
         }

@@ -110,11 +110,6 @@ impl UserBuffer {
         Ok(Self { memory, current: 0..0, later, remaining })
     }
 
-    /// Leaves out all but the next `length` bytes.
-    pub fn truncate(&mut self, length: usize) {
-        self.remaining = self.remaining.min(length);
-    }
-
     /// Passes over `length` bytes, giving `copy` each piece's address and its place among them.
     fn advance(
         &mut self,
