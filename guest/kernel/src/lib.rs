@@ -29,6 +29,7 @@ mod system;
 #[cfg(test)]
 mod testing;
 mod time;
+mod tty;
 
 /// Mounts the root, then works and idles for ever. Snapshots are taken while it idles.
 pub fn main() -> ! {

@@ -3,6 +3,7 @@
 use super::{Body, Inode, Volume};
 use crate::io::{Object, Sink, Source, pour};
 use crate::prelude::*;
+use crate::tty::devices as terminals;
 
 /// A device's number, as `st_rdev` has it.
 pub const fn number(major: u32, minor: u32) -> u32 {
@@ -27,23 +28,30 @@ pub(super) fn directory() -> Rc<Inode> {
     let add = |name: &str, mode, body| {
         dev.mount(name.as_bytes(), Inode::new(Volume::Devices, mode, body))
     };
-    for (name, number) in
-        [("null", NULL), ("zero", ZERO), ("full", FULL), ("random", RANDOM), ("urandom", URANDOM)]
-    {
+    for (name, number) in [
+        ("null", NULL),
+        ("zero", ZERO),
+        ("full", FULL),
+        ("random", RANDOM),
+        ("urandom", URANDOM),
+        ("tty", terminals::CONTROLLING),
+        ("ptmx", terminals::MULTIPLEXER),
+    ] {
         add(name, S_IFCHR | 0o666, Body::Device(number));
     }
     for (name, rest) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
         add(name, S_IFLNK | 0o777, Body::Symlink(format!("/proc/self/fd{rest}").as_bytes().into()));
     }
+    dev.mount(b"pts", terminals::directory());
     dev.mount(b"shm", Inode::directory(Volume::SharedMemory, 0o1777));
     dev
 }
 
 /// Opens a character device.
-pub(super) fn open(number: u32, _flags: u32) -> Result<Box<dyn Object>> {
+pub(super) fn open(inode: &Inode, number: u32, flags: u32) -> Result<Box<dyn Object>> {
     match number {
         NULL | ZERO | FULL | RANDOM | URANDOM => Ok(Box::new(Endless(number))),
-        _ => Err(ENXIO),
+        _ => Ok(Box::new(terminals::open(inode, number, flags)?)),
     }
 }
 

@@ -74,7 +74,7 @@ fn instantiate(inode: Rc<Inode>, flags: u32) -> Result<Rc<File>> {
         Body::Regular(_) => Box::new(Regular(inode.clone())),
         Body::Directory(_) | Body::Listing(_) => Box::new(Name),
         Body::Fifo(_) => Box::new(pipe::End::open(&inode, flags)),
-        &Body::Device(number) if inode.kind() == S_IFCHR => dev::open(number, flags)?,
+        &Body::Device(number) if inode.kind() == S_IFCHR => dev::open(&inode, number, flags)?,
         Body::Generated(_) => {
             ensure(flags & O_ACCMODE == O_RDONLY || inode.metadata().mode & S_IWUSR != 0, EACCES)?;
             Box::new(Generated { inode: inode.clone(), text: RefCell::default() })

@@ -10,10 +10,17 @@ use crate::io::{File, VecSink, pipe};
 use crate::prelude::*;
 use crate::process::{self, Credentials, Ids, Limit, Process};
 use crate::sched;
+use crate::tty::{Console, Terminal, WindowSize};
 
 frame::global! {
-    /// The first process of each running job, by the number of the request that started it.
-    static JOBS: RefCell<BTreeMap<u32, Rc<Process>>> = RefCell::default();
+    /// Each running job, by the number of the request that started it.
+    static JOBS: RefCell<BTreeMap<u32, Job>> = RefCell::default();
+}
+
+struct Job {
+    /// Its first process.
+    process: Rc<Process>,
+    terminal: Option<Rc<Terminal>>,
 }
 
 /// Carries what a job writes to the host.
@@ -47,27 +54,36 @@ pub fn spawn(id: u32, request: Spawn) -> Reply {
         .make_directories(&request.workdir)
         .map_err(|errno| file_failure(&request.workdir, errno))?;
     let program = load(&caller, request.argv, request.env)?;
+    let console = request.terminal.map(|size| Console::open(request.uid, window(size)));
+    let console = console.transpose().map_err(|errno| file_failure(b"/dev/ptmx", errno))?;
 
     let thread = Process::for_job(caller, program);
     let process = thread.process.clone();
-    let [(their_stdin, feed), (from_stdout, their_stdout), (from_stderr, their_stderr)] =
-        [(); 3].map(|()| pipe::pair(0));
-    for (fd, file) in [their_stdin, their_stdout, their_stderr].into_iter().enumerate() {
-        file.inode.change(|metadata| (metadata.uid, metadata.gid) = (request.uid, request.gid));
-        process.descriptors().replace(fd, file, false);
-    }
+    let (terminal, feed, sources) = match console {
+        Some(Console { terminal, slave, keyboard, screen }) => {
+            terminal.adopt(&process);
+            (0..3).for_each(|fd| process.descriptors().replace(fd, slave.clone(), false));
+            (Some(terminal), keyboard, vec![screen])
+        }
+        None => {
+            let [(their_stdin, feed), (from_stdout, their_stdout), (from_stderr, their_stderr)] =
+                [(); 3].map(|()| pipe::pair(0));
+            for (fd, file) in [their_stdin, their_stdout, their_stderr].into_iter().enumerate() {
+                file.inode.change(|it| (it.uid, it.gid) = (request.uid, request.gid));
+                process.descriptors().replace(fd, file, false);
+            }
+            (None, feed, vec![from_stdout, from_stderr])
+        }
+    };
     process.tracer.replace(tracer.clone());
-    let outputs = [(from_stdout, stdout), (from_stderr, stderr)].map(|(file, stream)| Output {
-        file,
-        stream,
-        left: usize::MAX,
-    });
-    JOBS.borrow_mut().insert(id, process.clone());
+    let outputs = sources.into_iter().zip([stdout, stderr]);
+    let outputs = outputs.map(|(file, stream)| Output { file, stream, left: usize::MAX });
+    JOBS.borrow_mut().insert(id, Job { process: process.clone(), terminal });
     sched::spawn_service(attend(
         id,
         process,
         Input { stream: stdin, file: feed },
-        outputs.into(),
+        outputs.collect(),
         tracer,
     ));
     thread.start();
@@ -75,7 +91,8 @@ pub fn spawn(id: u32, request: Spawn) -> Reply {
 }
 
 pub fn signal(job: u32, signal: u32) -> Reply {
-    let process = JOBS.borrow().get(&job).cloned().ok_or(Failure::UnknownJob)?;
+    let process =
+        JOBS.borrow().get(&job).map(|job| job.process.clone()).ok_or(Failure::UnknownJob)?;
     if !(1..=crate::signal::LAST).contains(&signal) {
         return Err(Failure::UnknownRequest);
     }
@@ -83,8 +100,14 @@ pub fn signal(job: u32, signal: u32) -> Reply {
     Ok(())
 }
 
-pub fn resize(job: u32, _size: TerminalSize) -> Reply {
-    JOBS.borrow().get(&job).map(drop).ok_or(Failure::UnknownJob)
+pub fn resize(job: u32, size: TerminalSize) -> Reply {
+    let terminal = JOBS.borrow().get(&job).ok_or(Failure::UnknownJob)?.terminal.clone();
+    terminal.inspect(|terminal| terminal.resize(window(size)));
+    Ok(())
+}
+
+fn window(size: TerminalSize) -> WindowSize {
+    [size.rows, size.columns, 0, 0]
 }
 
 /// Finds the program as `execvp` would, and loads it.

@@ -125,6 +125,9 @@ impl File {
         at: Option<u64>,
         sink: &mut dyn Sink,
     ) -> Result<usize> {
+        if let Some(timing) = crate::tty::Timing::of(self).filter(|_| at.is_none()) {
+            return timing.read(thread, sink).await;
+        }
         self.block(thread, Direction::Read, || self.try_read(at, sink)).await
     }
 

@@ -4,21 +4,24 @@ use super::{Process, Report, State, table};
 use crate::prelude::*;
 use crate::sched::Events;
 use crate::signal::Info;
+use crate::tty::Attachment;
 
 frame::global! {
     /// While no process is stopped, an exit need not look for groups that it leaves orphaned.
     static STOPPED: Cell<usize> = Cell::new(0);
 }
 
-/// Process groups that share a controlling terminal, or the lack of one.
+/// Process groups that share a controlling terminal, or the lack of one. A process that gives up
+/// the terminal by itself gets a copy without it, so sessions are compared by their ids.
 pub struct Session {
     /// The pid of its leader.
     pub id: u32,
+    pub attachment: RefCell<Attachment>,
 }
 
 impl Session {
-    pub(super) fn new(id: u32) -> Rc<Self> {
-        Rc::new(Self { id })
+    pub fn new(id: u32) -> Rc<Self> {
+        Rc::new(Self { id, attachment: RefCell::default() })
     }
 }
 
@@ -45,6 +48,9 @@ pub fn is_orphaned(group: u32) -> bool {
 
 /// Sees to what `process` leaves behind. A stopped group that nobody can continue is hung up.
 pub(super) fn departed<'a>(process: &Process, children: impl Iterator<Item = &'a Rc<Process>>) {
+    if process.session_id() == process.pid {
+        process.session.borrow().lose_leader();
+    }
     if STOPPED.get() == 0 {
         return;
     }

@@ -76,7 +76,9 @@ pub fn stat(task: &Task) -> Vec<u8> {
         let resident = it.space.borrow().resident();
         (it.mapped_bytes(), resident, it.layout.borrow().clone(), it.heap.borrow().start)
     });
-    let (terminal, foreground) = (0, -1);
+    let terminal = process.session.borrow().terminal();
+    let foreground = terminal.as_ref().and_then(|it| it.foreground()).map_or(-1, i64::from);
+    let terminal = terminal.map_or(0, |terminal| terminal.device());
     let exit = process.status().map_or(0, |status| Report::Ended(status).to_word());
 
     let mut text = format!("{} (", task.id).into_bytes();

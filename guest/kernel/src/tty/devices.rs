@@ -1,0 +1,103 @@
+//! The names of terminals: `/dev/ptmx`, `/dev/tty` and `/dev/pts`.
+
+use super::end::End;
+use super::terminal::{Side, Terminal};
+use crate::fs::synthetic::{Site, number_named, numbered_names};
+use crate::fs::{Body, Inode, Listing, Volume, dev};
+use crate::prelude::*;
+use crate::process;
+
+/// The device that stands for the controlling terminal.
+pub const CONTROLLING: u32 = dev::number(5, 0);
+/// The device that makes a terminal, and opens as its master.
+pub const MULTIPLEXER: u32 = dev::number(5, 2);
+/// How many terminals there can be.
+pub const LIMIT: u32 = 4096;
+
+const SLAVE_MAJOR: u32 = 136;
+/// The group `tty`.
+const GROUP: u32 = 5;
+
+frame::global! {
+    static DIRECTORY: Rc<Inode> = Site::top(Volume::Terminals).directory(0o755, Slaves);
+    /// An index is taken until both sides are closed, so that an old slave never gets a new master.
+    static TERMINALS: RefCell<BTreeMap<u32, Weak<Terminal>>> = RefCell::default();
+}
+
+/// `/dev/pts`.
+pub fn directory() -> Rc<Inode> {
+    DIRECTORY.clone()
+}
+
+/// Opens the device `number`, whose node is `inode`, if it is a terminal.
+pub fn open(inode: &Inode, number: u32, flags: u32) -> Result<End> {
+    let process = process::current().map(|thread| thread.process.clone());
+    let terminal = match (number, dev::parts(number)) {
+        (MULTIPLEXER, _) => return create(),
+        (CONTROLLING, _) => {
+            process.as_ref().and_then(|process| process.session.borrow().terminal()).ok_or(ENXIO)?
+        }
+        (_, (SLAVE_MAJOR, index)) => {
+            find(index).filter(|terminal| core::ptr::eq(&*terminal.inode, inode)).ok_or(EIO)?
+        }
+        _ => return Err(ENXIO),
+    };
+    ensure(!terminal.is_locked.get(), EIO)?;
+    if let Some(process) = process {
+        ensure(!terminal.is_exclusive.get() || process.credentials().is_root(), EBUSY)?;
+        if flags & O_NOCTTY == 0 && flags & O_ACCMODE != O_WRONLY {
+            // Only a leader with no terminal takes one, and for the others that is no failure.
+            let _ = terminal.attach(&process, false);
+        }
+    }
+    Ok(End::new(terminal, Side::Slave))
+}
+
+/// Makes a terminal with the lowest free index, and returns its master.
+pub(super) fn create() -> Result<End> {
+    let mut terminals = TERMINALS.borrow_mut();
+    let gap = (0..).zip(terminals.keys()).find(|(index, taken)| index != *taken);
+    let index = gap.map_or(terminals.len() as u32, |(index, _)| index);
+    ensure(index < LIMIT, ENOSPC)?;
+    let body = Body::Device(dev::number(SLAVE_MAJOR, index));
+    let inode = Inode::numbered(u64::from(index) + 3, Volume::Terminals, S_IFCHR | 0o620, body);
+    inode.change(|metadata| metadata.gid = GROUP);
+    inode.set_place(&DIRECTORY, format!("{index}").as_bytes().into());
+    let terminal = Rc::new(Terminal::new(index, inode));
+    terminals.insert(index, Rc::downgrade(&terminal));
+    Ok(End::new(terminal, Side::Master))
+}
+
+fn find(index: u32) -> Option<Rc<Terminal>> {
+    TERMINALS.borrow().get(&index)?.upgrade().filter(|terminal| !terminal.is_hung_up.get())
+}
+
+impl Terminal {
+    /// The slave's device number.
+    pub fn device(&self) -> u32 {
+        dev::number(SLAVE_MAJOR, self.index)
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        TERMINALS.borrow_mut().remove(&self.index);
+    }
+}
+
+struct Slaves;
+
+impl Listing for Slaves {
+    fn find(&self, name: &[u8]) -> Option<Rc<Inode>> {
+        if name == b"ptmx" {
+            let site = Site::top(Volume::Terminals).below(name);
+            return Some(site.inode(S_IFCHR | 0o666, Body::Device(MULTIPLEXER)));
+        }
+        find(number_named(name)?).map(|terminal| terminal.inode.clone())
+    }
+
+    fn names(&self) -> Vec<(u64, Vec<u8>)> {
+        let slaves = numbered_names(1, TERMINALS.borrow().keys().copied().collect());
+        [vec![(0, b"ptmx".into())], slaves].concat()
+    }
+}
