@@ -96,6 +96,27 @@ pub fn only_in_guest(marker: &Path, script: &str) -> String {
     format!("[[ $(uname -r) == *thawbox* && ! -e '{marker}' ]] || exit 99\n{script}")
 }
 
+/// The start of a command that runs on the host's Linux, in a world shaped like a sandbox's: the
+/// system's programs on a read-only root, loopback only, and empty `/sandbox` and `/tmp` folders.
+/// `options` are more of bubblewrap's.
+pub fn on_linux(options: &[&str]) -> Command {
+    let mut command = Command::new("bwrap");
+    command.args(["--unshare-all", "--die-with-parent", "--new-session"]);
+    command.args(["--uid", "0", "--gid", "0", "--cap-add", "ALL", "--hostname", "thawbox"]);
+    for folder in ["/bin", "/etc", "/lib", "/lib64", "/sbin", "/sys", "/usr"] {
+        command.args(["--ro-bind-try", folder, folder]);
+    }
+    for folder in ["/root", "/sandbox", "/tmp", "/var/tmp"] {
+        command.args(["--perms", "1777", "--tmpfs", folder]);
+    }
+    command.args(["--proc", "/proc", "--dev", "/dev", "--chdir", "/sandbox", "--clearenv"]);
+    for (name, value) in [("PATH", "/usr/bin:/bin"), ("HOME", "/root"), ("LANG", "C.UTF-8")] {
+        command.args(["--setenv", name, value]);
+    }
+    command.args(options).args(["--remount-ro", "/", "--"]).stdin(Stdio::null());
+    command
+}
+
 /// Runs a shell script on the host, in a folder of the test's.
 pub fn prepare(folder: impl AsRef<Path>, script: &str) -> String {
     finish(Command::new("sh").args(["-ec", script]).current_dir(folder)).stdout()
