@@ -89,8 +89,8 @@ impl Discipline {
 
     /// Echoes a byte, as `^X` if it is a control character and those are to be shown.
     pub(super) fn echo_visibly(&mut self, byte: u8) {
-        if byte.is_ascii_control() && byte != b'\t' && self.settings.has(ECHOCTL) {
-            self.echo(&[b'^', byte ^ 0x40]);
+        if byte.is_ascii_control() && byte != b'\t' && self.settings.has(ECHO | ECHOCTL) {
+            self.output.echo_measured(&self.settings, &[b'^', byte ^ 0x40]);
         } else {
             self.echo(&[byte]);
         }
@@ -149,7 +149,8 @@ impl Discipline {
             let run = runs.next().unwrap_or_default();
             let start = if runs.next().is_some() { 0 } else { self.output.cursor.line_start };
             let column = start + run.iter().map(|&byte| self.width(byte)).sum::<usize>();
-            self.echo(&[BACKSPACE; TAB_WIDTH][column % TAB_WIDTH..]);
+            self.output
+                .echo_measured(&self.settings, &[BACKSPACE; TAB_WIDTH][column % TAB_WIDTH..]);
         } else {
             (0..self.width(character[0])).for_each(|_| self.echo(&[BACKSPACE, b' ', BACKSPACE]));
         }

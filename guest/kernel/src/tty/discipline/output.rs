@@ -79,6 +79,14 @@ impl Output {
         }
     }
 
+    /// Echoes `bytes` and follows the cursor even with output processing off, as Linux does for
+    /// the echoes whose width it knows.
+    pub fn echo_measured(&mut self, settings: &Settings, bytes: &[u8]) {
+        let mut settings = *settings;
+        settings.output = OPOST;
+        self.echo(&settings, bytes);
+    }
+
     pub fn release_echo(&mut self) {
         if self.flow == Flow::Running {
             self.bytes.push(&core::mem::take(&mut self.echo));
