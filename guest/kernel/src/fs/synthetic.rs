@@ -112,8 +112,8 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn new(volume: Volume, leaves: &'static [(&'static str, Leaf)]) -> Self {
-        Self { site: Site::top(volume), leaves, prefix: 0 }
+    pub fn new(site: Site, leaves: &'static [(&'static str, Leaf)]) -> Self {
+        Self { site, leaves, prefix: 0 }
     }
 
     /// Each entry's name, and the leaves at or below it.

@@ -1,7 +1,7 @@
 //! `/sys`: the parts from which runtimes learn that there is one CPU and one network interface.
 
 use super::synthetic::Leaf::{self, Line, Number, Symlink};
-use super::synthetic::Tree;
+use super::synthetic::{Site, Tree};
 use super::{Inode, Volume};
 use crate::prelude::*;
 
@@ -32,6 +32,6 @@ const LEAVES: &[(&str, Leaf)] = &[
 
 /// Makes `/sys`.
 pub(super) fn directory() -> Rc<Inode> {
-    let tree = Tree::new(Volume::System, LEAVES);
+    let tree = Tree::new(Site::top(Volume::System), LEAVES);
     tree.site.directory(0o555, tree)
 }

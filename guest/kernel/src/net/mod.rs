@@ -20,6 +20,7 @@ mod unix;
 pub use control::Envelope;
 pub use endpoint::Sides;
 pub use inbox::Received;
+pub use inet::{EPHEMERAL, as_v6, parse as parse_inet_address};
 use linux_raw_sys::net::*;
 pub use socket::{Protocol, Socket};
 
@@ -27,7 +28,7 @@ use crate::io::File;
 use crate::prelude::*;
 
 /// The longest queue of connections that `listen` grants.
-const MAX_BACKLOG: usize = 4096;
+pub const MAX_BACKLOG: usize = 4096;
 
 /// What `socket` was asked for.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use crate::prelude::*;
 use crate::process::{self, ID_LIMIT, MAX_OPEN_FILES};
 use crate::system::{DOMAIN_NAME, HOST_NAME, RELEASE, VERSION};
 use crate::time::{SECOND, TICK};
-use crate::{random, sched};
+use crate::{net, random, sched};
 
 pub const LEAVES: &[(&str, Leaf)] = &[
     ("cmdline", Line("")),
@@ -19,6 +19,7 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("loadavg", Text(loadavg)),
     ("meminfo", Text(meminfo)),
     ("mounts", Symlink("self/mounts")),
+    ("net", Symlink("self/net")),
     ("partitions", Line("major minor  #blocks  name\n")),
     ("stat", Text(stat)),
     ("swaps", Line("Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority")),
@@ -35,6 +36,7 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("sys/kernel/overflowgid", Number(65534)),
     ("sys/kernel/overflowuid", Number(65534)),
     ("sys/kernel/pid_max", Number(ID_LIMIT as u64)),
+    ("sys/kernel/pty/max", Number(crate::tty::devices::LIMIT as u64)),
     ("sys/kernel/random/boot_id", Text(|| uuid(random::fill_with_boot_id))),
     ("sys/kernel/random/entropy_avail", Number(256)),
     ("sys/kernel/random/poolsize", Number(256)),
@@ -42,14 +44,27 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("sys/kernel/randomize_va_space", Number(0)),
     ("sys/kernel/threads-max", Number(ID_LIMIT as u64)),
     ("sys/kernel/version", Line(VERSION)),
-    ("sys/net/core/somaxconn", Number(4096)),
+    ("sys/net/core/somaxconn", Number(net::MAX_BACKLOG as u64)),
+    ("sys/net/ipv4/ip_local_port_range", Text(port_range)),
+    ("sys/net/ipv6/bindv6only", Number(0)),
     ("sys/vm/mmap_min_addr", Number(crate::mm::LOWEST_ADDRESS as u64)),
     ("sys/vm/overcommit_memory", Number(1)),
     ("sys/vm/swappiness", Number(0)),
+    ("tty/drivers", Line(TERMINAL_DRIVERS)),
     ("uptime", Text(uptime)),
     ("version", Text(|| format!("Linux version {RELEASE} (thawbox) {VERSION}\n").into())),
     ("vmstat", Text(vmstat)),
 ];
+
+/// `ps` finds the name of a terminal by its number here.
+const TERMINAL_DRIVERS: &str = "\
+/dev/tty             /dev/tty        5       0 system:/dev/tty
+/dev/ptmx            /dev/ptmx       5       2 system
+pty_slave            /dev/pts      136 0-1048575 pty:slave";
+
+fn port_range() -> Vec<u8> {
+    format!("{}\t{}\n", net::EPHEMERAL.start(), net::EPHEMERAL.end()).into()
+}
 
 fn cpuinfo() -> Vec<u8> {
     let hardware = frame::cpu::describe();

@@ -6,10 +6,11 @@ mod descriptors;
 mod machine;
 mod maps;
 mod mounts;
+mod network;
 mod status;
 mod task;
 
-use super::synthetic::{Tree, number_named, numbered_names};
+use super::synthetic::{Site, Tree, number_named, numbered_names};
 use super::{Inode, Listing, Volume};
 use crate::prelude::*;
 use crate::process;
@@ -19,7 +20,7 @@ const FIRST_PROCESS: u64 = 256;
 
 /// Makes `/proc`.
 pub(super) fn directory() -> Rc<Inode> {
-    let tree = Tree::new(Volume::Processes, machine::LEAVES);
+    let tree = Tree::new(Site::top(Volume::Processes), machine::LEAVES);
     tree.site.directory(0o555, Top(tree))
 }
 

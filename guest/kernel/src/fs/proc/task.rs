@@ -1,9 +1,9 @@
 //! The directory of a process, and those of its threads.
 
 use super::descriptors::{Descriptors, View};
-use super::{maps, mounts, status};
+use super::{maps, mounts, network, status};
 use crate::exec::MAX_NAME;
-use crate::fs::synthetic::{Generator, Site, line, number_named, numbered_names};
+use crate::fs::synthetic::{Generator, Site, Tree, line, number_named, numbered_names};
 use crate::fs::{Body, Inode, Listing};
 use crate::mm::Layout;
 use crate::prelude::*;
@@ -56,6 +56,7 @@ enum Entry {
     Shortcut(fn(&Process) -> Option<Rc<Inode>>),
     Descriptors(View),
     Name,
+    Network,
     Threads,
 }
 
@@ -74,6 +75,7 @@ const ENTRIES: &[(&str, Entry)] = &[
     ("maps", Entry::File(0o444, maps::maps)),
     ("mountinfo", Entry::File(0o444, |_| mounts::mountinfo())),
     ("mounts", Entry::File(0o444, |_| mounts::mounts())),
+    ("net", Entry::Network),
     ("root", Entry::Shortcut(|process| Some(process.caller.borrow().root.clone()))),
     ("smaps", Entry::File(0o444, maps::smaps)),
     ("smaps_rollup", Entry::File(0o444, maps::rollup)),
@@ -112,6 +114,7 @@ impl Listing for Directory {
                 site.inode(S_IFLNK | 0o777, Body::Shortcut(Box::new(target)))
             }
             (Entry::Descriptors(view), _) => site.directory(0o500, Descriptors { site, id, view }),
+            (Entry::Network, _) => site.directory(0o555, Tree::new(site, network::LEAVES)),
             (Entry::Name, _) => site.file(0o644, Name(id)),
         })
     }

@@ -9,6 +9,7 @@ mod ports;
 mod tcp;
 mod udp;
 
-pub use address::{as_v6, encode};
+pub use address::{as_v6, encode, parse};
+pub use ports::EPHEMERAL;
 pub use tcp::Tcp;
 pub use udp::Udp;

@@ -11,7 +11,7 @@ use crate::net::endpoint::Endpoint;
 use crate::prelude::*;
 
 /// The ports that the kernel picks from, as in Linux.
-const EPHEMERAL: RangeInclusive<u16> = 32_768..=60_999;
+pub const EPHEMERAL: RangeInclusive<u16> = 32_768..=60_999;
 
 /// A protocol and a port.
 type Key = (u32, u16);

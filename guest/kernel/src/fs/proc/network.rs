@@ -1,0 +1,117 @@
+//! `net`: the one interface, and the sockets that processes hold.
+
+use core::net::{IpAddr, SocketAddr};
+
+use linux_raw_sys::net::*;
+
+use crate::fs::synthetic::Leaf::{self, Line, Text};
+use crate::io::{File, Object};
+use crate::net::{Socket, parse_inet_address};
+use crate::prelude::*;
+use crate::process;
+
+pub const LEAVES: &[(&str, Leaf)] = &[
+    ("dev", Line(DEVICES)),
+    ("if_inet6", Line("00000000000000000000000000000001 01 80 10 80       lo")),
+    ("route", Line(ROUTES)),
+    ("tcp", Text(|| inet(AF_INET, SOCK_STREAM))),
+    ("tcp6", Text(|| inet(AF_INET6, SOCK_STREAM))),
+    ("udp", Text(|| inet(AF_INET, SOCK_DGRAM))),
+    ("udp6", Text(|| inet(AF_INET6, SOCK_DGRAM))),
+    ("unix", Text(unix)),
+];
+
+const DEVICES: &str = "\
+Inter-|   Receive                                                |  Transmit
+ face |bytes    packets errs drop fifo frame compressed multicast|\
+bytes    packets errs drop fifo colls carrier compressed
+    lo: 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0";
+
+const ROUTES: &str =
+    "Iface\tDestination\tGateway \tFlags\tRefCnt\tUse\tMetric\tMask\t\tMTU\tWindow\tIRTT";
+
+/// TCP's numbers for two states, which UDP borrows.
+const ESTABLISHED: u8 = 1;
+const CLOSED: u8 = 7;
+
+/// `heading`, and a numbered row for each socket of `family` that `describe` has one for.
+fn table(
+    family: u32,
+    heading: &str,
+    describe: impl Fn(usize, &File, &Socket) -> Option<Vec<u8>>,
+) -> Vec<u8> {
+    let mut files = BTreeMap::new();
+    for descriptors in process::all().iter().map(|process| process.descriptors()) {
+        let open = descriptors.numbers().into_iter().filter_map(|fd| descriptors.get(fd).ok());
+        files.extend(open.map(|file| (file.inode.number, file)));
+    }
+    let mut lines = vec![heading.as_bytes().to_vec()];
+    for file in files.values() {
+        let socket = Socket::of(file).ok().filter(|it| it.endpoint().class.family == family);
+        lines.extend(socket.and_then(|socket| describe(lines.len() - 1, file, socket)));
+    }
+    lines.iter().flat_map(|line| line.iter().chain(b"\n")).copied().collect()
+}
+
+fn inet(family: u32, kind: u32) -> Vec<u8> {
+    let addresses = match family {
+        AF_INET => "local_address rem_address  ",
+        _ => "local_address                         remote_address                       ",
+    };
+    let heading =
+        format!("  sl  {addresses} st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode");
+    table(family, &heading, |slot, file, socket| {
+        let local = parse_inet_address(family, &socket.name()).ok()?;
+        let remote = socket.peer_name().and_then(|name| parse_inet_address(family, &name)).ok();
+        let state = match socket.report(SOL_TCP, TCP_INFO) {
+            Some(info) => info[0],
+            None if remote.is_some() => ESTABLISHED,
+            None => CLOSED,
+        };
+        let is_active = if kind == SOCK_STREAM { state != CLOSED } else { local.port() != 0 };
+        (socket.endpoint().class.kind == kind && is_active).then(|| {
+            let [local, remote] = [Some(local), remote].map(|it| in_hexadecimal(family, it));
+            let (unsent, unread) = (socket.unsent_bytes(), socket.readable_bytes().unwrap_or(0));
+            let (uid, number) = (file.inode.metadata().uid, file.inode.number);
+            format!(
+                "{slot:4}: {local} {remote} {state:02X} {unsent:08X}:{unread:08X} 00:00000000 \
+                 00000000 {uid:5}        0 {number} 1 0000000000000000 0"
+            )
+            .into()
+        })
+    })
+}
+
+/// An address as 32-bit words in the CPU's byte order, and its port.
+fn in_hexadecimal(family: u32, address: Option<SocketAddr>) -> String {
+    let (ip, port) = address.map_or((IpAddr::from([0; 16]), 0), |it| (it.ip(), it.port()));
+    let octets = crate::net::as_v6(ip).octets();
+    let (words, _) = octets[if family == AF_INET { 12 } else { 0 }..].as_chunks();
+    let words = words.iter().map(|&word| format!("{:08X}", u32::from_ne_bytes(word)));
+    format!("{}:{port:04X}", words.collect::<String>())
+}
+
+fn unix() -> Vec<u8> {
+    const LISTENS: u32 = 1 << 16;
+    const UNCONNECTED: u8 = 1;
+    const CONNECTED: u8 = 3;
+    let heading = "Num       RefCount Protocol Flags    Type St Inode Path";
+    table(AF_UNIX, heading, |_, file, socket| {
+        let flags = if socket.is_listening() { LISTENS } else { 0 };
+        let state = if socket.peer_name().is_ok() { CONNECTED } else { UNCONNECTED };
+        let (kind, number) = (socket.endpoint().class.kind, file.inode.number);
+        let mut row = format!(
+            "0000000000000000: 00000002 00000000 {flags:08X} {kind:04X} {state:02X} {number:5}"
+        )
+        .into_bytes();
+        // A path ends with a zero, and an abstract name starts with one.
+        if let [_, _, name @ ..] = &socket.name()[..]
+            && let [first, ..] = name
+        {
+            let name = &name[..name.len() - usize::from(*first != 0)];
+            row.push(b' ');
+            row.extend(name.iter().map(|&byte| if byte == 0 { b'@' } else { byte }));
+        }
+        Some(row)
+    })
+}
