@@ -1,15 +1,12 @@
-//! Ctrl-C, other signals, and terminals.
+//! Ctrl-C and other signals.
 
 mod support;
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::process::Child;
 
 use rustix::process::{Pid, Signal, kill_process};
-use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{self, Winsize};
-use support::{Home, THAWBOX, expect, wait};
+use support::{Home, expect, wait};
 use tempfile::TempDir;
 
 /// Starts a script, and waits until it has printed `ready`.
@@ -55,58 +52,4 @@ fn a_second_signal_is_not_passed_on() {
     expect(child.stdout.as_mut().unwrap(), "caught\n");
     send(&child, Signal::INT);
     assert_eq!(wait(child).status(130).text(), "");
-}
-
-/// `thawbox run -it` with a new terminal, whose other end is returned.
-fn start_on_terminal(arguments: &[&str]) -> (Child, File) {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let keyboard = File::from(pty::openpt(flags).unwrap());
-    pty::unlockpt(&keyboard).unwrap();
-    resize(&keyboard, 30, 100);
-    let side = || pty::ioctl_tiocgptpeer(&keyboard, flags).unwrap();
-    let mut command = Home::shared().program("setsid");
-    command.args(["--ctty", THAWBOX, "run", "-it"]).args(arguments);
-    (command.stdin(side()).stdout(side()).spawn().unwrap(), keyboard)
-}
-
-fn resize(terminal: &File, ws_row: u16, ws_col: u16) {
-    termios::tcsetwinsize(terminal, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 })
-        .unwrap();
-}
-
-fn is_cooked(terminal: &File) -> bool {
-    termios::tcgetattr(terminal).unwrap().local_modes.contains(termios::LocalModes::ICANON)
-}
-
-#[test]
-fn an_interactive_shell_has_job_control_and_a_size() {
-    let (child, terminal) = start_on_terminal(&["--timeout", "60s"]);
-    let prompt = "root@thawbox:/sandbox# ";
-    let press = |keys: &str, reply: &str| {
-        (&terminal).write_all(keys.as_bytes()).unwrap();
-        expect(&mut &terminal, reply);
-    };
-    press("", prompt);
-    assert!(!is_cooked(&terminal));
-    press("stty size\r", "30 100");
-    press("sh -c 'echo $((6 * 7)); exec sleep 600'\r", "42");
-    press("\x1a", "Stopped");
-    press("kill -9 %1; wait\r", prompt);
-    press("sh -c 'echo $((6 * 8)); exec sleep 600'\r", "48");
-    press("\x03", prompt);
-    press("echo status $?\r", "status 130");
-    resize(&terminal, 40, 120);
-    press("until [ \"$(stty size)\" != '30 100' ]; do :; done; stty size\r", "40 120");
-    press("exit 5\r", "exit");
-    wait(child).status(5);
-    assert!(is_cooked(&terminal));
-}
-
-#[test]
-fn the_terminal_is_restored_when_thawbox_is_told_to_stop() {
-    let (child, mut terminal) = start_on_terminal(&["sh", "-c", "echo ready; exec sleep 600"]);
-    expect(&mut terminal, "ready");
-    send(&child, Signal::TERM);
-    wait(child).status(143);
-    assert!(is_cooked(&terminal));
 }

@@ -14,6 +14,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const THAWBOX: &str = env!("CARGO_BIN_EXE_thawbox");
+/// A sandbox's `PATH`, less `/usr/local`, whose programs are not the distribution's.
+pub const SYSTEM_PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// A store of templates.
 pub struct Home {
@@ -110,7 +112,7 @@ pub fn on_linux(options: &[&str]) -> Command {
         command.args(["--perms", "1777", "--tmpfs", folder]);
     }
     command.args(["--proc", "/proc", "--dev", "/dev", "--chdir", "/sandbox", "--clearenv"]);
-    for (name, value) in [("PATH", "/usr/bin:/bin"), ("HOME", "/root"), ("LANG", "C.UTF-8")] {
+    for (name, value) in [("PATH", SYSTEM_PATH), ("HOME", "/root"), ("LANG", "C.UTF-8")] {
         command.args(["--setenv", name, value]);
     }
     command.args(options).args(["--remount-ro", "/", "--"]).stdin(Stdio::null());

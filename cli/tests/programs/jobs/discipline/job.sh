@@ -1,0 +1,4 @@
+#!/bin/sh
+set -eu
+
+python3 keys.py 1500
