@@ -1,6 +1,7 @@
 //! Who may do what to an inode, and changing its mode, owner, times and extended attributes.
 
 use super::{Inode, Volume};
+use crate::mm::oom;
 use crate::prelude::*;
 use crate::process::Credentials;
 use crate::time::Timespec;
@@ -112,6 +113,9 @@ impl Inode {
         flags: u32,
     ) -> Result {
         self.ensure_attribute_permitted(credentials, name, W_OK)?;
+        if value.is_some() {
+            oom::make_room_for_file()?;
+        }
         let mut attributes = self.extras().attributes.borrow_mut();
         let exists = attributes.contains_key(name);
         ensure(!exists || flags & XATTR_CREATE == 0, EEXIST)?;

@@ -201,6 +201,9 @@ impl Inode {
     /// Gives `range` pages of its own, so that writing there cannot run out of room.
     pub fn allocate(&self, range: Range<u64>) -> Result {
         let (content, pages) = (self.regular()?, range.start / PAGE..range.end.div_ceil(PAGE));
+        if range.end > content.size() {
+            content.ensure_unsealed(F_SEAL_GROW)?;
+        }
         let owned = content.pages.borrow().range(pages.clone()).count() as u64;
         ensure((pages.end - pages.start - owned) * PAGE <= oom::room_for_files(), ENOSPC)?;
         pages

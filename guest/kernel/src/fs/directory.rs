@@ -9,6 +9,18 @@ use crate::prelude::*;
 /// The positions of `.` and `..` come before all others.
 const DOTS: u64 = 2;
 
+/// Roughly what a name and its inode take of the kernel's heap.
+const NAME_COST: u64 = 512;
+
+frame::global! {
+    static ADDED_NAMES: Cell<u64> = Cell::new(0);
+}
+
+/// The RAM that the names which the image lacks take.
+pub(super) fn name_bytes() -> u64 {
+    ADDED_NAMES.get() * NAME_COST
+}
+
 /// A directory whose entries are made when asked for.
 pub trait Listing {
     fn find(&self, name: &[u8]) -> Option<Rc<Inode>>;
@@ -80,6 +92,7 @@ impl Directory {
             (Some(Origin::Added(position)), None) => {
                 self.added.borrow_mut().remove(&position);
                 slots.remove(&name);
+                ADDED_NAMES.update(|count| count - 1);
                 return;
             }
             (None, None) => return,
@@ -87,6 +100,7 @@ impl Directory {
                 let position =
                     self.image.end_position() + self.ever_added.replace(self.ever_added.get() + 1);
                 self.added.borrow_mut().insert(position, name.clone());
+                ADDED_NAMES.update(|count| count + 1);
                 Origin::Added(position)
             }
         };

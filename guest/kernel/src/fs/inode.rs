@@ -85,6 +85,8 @@ pub struct Extras {
     pub locks: locks::Locks,
     pub watches: inotify::Watches,
     pub attributes: RefCell<BTreeMap<Vec<u8>, Vec<u8>>>,
+    /// Whether `O_TMPFILE` made the file, and it may still be given its first name.
+    pub awaits_name: Cell<bool>,
 }
 
 /// A file of any kind.
@@ -147,6 +149,11 @@ impl Inode {
             LINKED.borrow_mut().insert(id, inode.clone());
         }
         Ok(inode)
+    }
+
+    /// Lets go of an inode that has lost its last name.
+    pub(super) fn unload(&self) {
+        LINKED.borrow_mut().remove(&self.number.wrapping_sub(1));
     }
 
     pub(super) fn from_image(Node { id, metadata, device, data }: Node) -> Result<Rc<Self>> {
@@ -285,5 +292,15 @@ impl Inode {
             core::iter::successors(step(self), |(parent, _)| step(parent)).collect();
         let parts: Vec<&[u8]> = names.iter().rev().map(|(_, name)| &**name).collect();
         [&b"/"[..], &parts.join(&b'/')].concat()
+    }
+}
+
+impl Drop for Inode {
+    /// An inode can be all that holds a chain of removed directories, too long to drop by recursion.
+    fn drop(&mut self) {
+        let mut place = self.place.take();
+        while let Some(Place::Entry { parent, .. }) = place {
+            place = Rc::into_inner(parent).and_then(|parent| parent.place.take());
+        }
     }
 }

@@ -36,6 +36,11 @@ pub fn root() -> Rc<Inode> {
     ROOT.clone()
 }
 
+/// The RAM that files take, with their names. Killing a process frees none of it.
+pub fn footprint() -> u64 {
+    stored_bytes() + directory::name_bytes()
+}
+
 fn mount_root() -> Rc<Inode> {
     let root =
         erofs::root().and_then(Inode::from_image).expect("the image is an EROFS file system");

@@ -1,6 +1,7 @@
 //! Making, removing and moving names, with Linux's checks in Linux's order.
 
 use super::{Body, Caller, Directory, Follow, Inode, Location, inotify};
+use crate::mm::oom;
 use crate::prelude::*;
 
 impl Caller {
@@ -38,6 +39,7 @@ impl Caller {
         self.ensure_vacant(at, false)?;
         ensure(inode.volume == at.parent.volume, EXDEV)?;
         ensure(!inode.is_directory(), EPERM)?;
+        ensure(inode.metadata().links > 0 || inode.extras().awaits_name.take(), ENOENT)?;
         inode.change(|metadata| metadata.links += 1);
         attach(at, inode);
         inode.announce_to_own_watches(IN_ATTRIB);
@@ -130,7 +132,8 @@ impl Caller {
             Ok(_) => Err(EEXIST),
             Err(ENOENT) if for_directory || !at.names_directory => {
                 ensure(!matches!(at.parent.body, Body::Listing(_)), ENOENT)?;
-                self.ensure_writable(&at.parent)
+                self.ensure_writable(&at.parent)?;
+                oom::make_room_for_file()
             }
             Err(errno) => Err(errno),
         }
@@ -201,5 +204,6 @@ fn forget(inode: &Inode) {
     }
     if inode.metadata().links == 0 {
         inode.announce_to_own_watches(IN_DELETE_SELF);
+        inode.unload();
     }
 }

@@ -40,6 +40,7 @@ impl Caller {
             self.ensure_writable(&inode)?;
             let unnamed = self.new_inode(&inode, mode, empty());
             unnamed.change(|metadata| metadata.links = 0);
+            unnamed.extras().awaits_name.set(!has(O_EXCL));
             unnamed.set_place(&inode, format!("#{}", unnamed.number).as_bytes().into());
             return instantiate(unnamed, flags);
         }
@@ -51,9 +52,8 @@ impl Caller {
             &self.credentials,
             if reads { R_OK } else { 0 } | if writes { W_OK } else { 0 },
         )?;
-        if writes && let Some(content) = inode.content() {
-            let is_running = || process::all().iter().any(|process| process.runs(&inode));
-            ensure(!content.was_mapped() || !is_running(), ETXTBSY)?;
+        if writes && inode.content().is_some() {
+            inode.ensure_not_running()?;
             if has(O_TRUNC) {
                 inode.truncate(0)?;
             }
@@ -66,6 +66,12 @@ impl Inode {
     /// Opens the inode with no checks.
     pub fn open(self: Rc<Self>, flags: u32) -> Result<Rc<File>> {
         instantiate(self, flags)
+    }
+
+    /// Fails if the file is some process's program.
+    pub fn ensure_not_running(self: &Rc<Self>) -> Result {
+        let is_running = || process::all().iter().any(|process| process.runs(self));
+        ensure(!(self.content().is_some_and(Content::was_mapped) && is_running()), ETXTBSY)
     }
 }
 

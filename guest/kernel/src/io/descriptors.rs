@@ -2,6 +2,7 @@
 
 use super::File;
 use crate::fs::locks;
+use crate::mm::oom;
 use crate::prelude::*;
 
 #[derive(Clone)]
@@ -10,10 +11,15 @@ struct Descriptor {
     closes_on_exec: bool,
 }
 
+/// The descriptors in one word of the map of those in use.
+const WORD: usize = u64::BITS as usize;
+
 /// Open files by number.
 #[derive(Default)]
 pub struct Descriptors {
     slots: RefCell<Vec<Option<Descriptor>>>,
+    /// A bit for each slot in use, so that a search passes over many at a time.
+    used: RefCell<Vec<u64>>,
     /// Every slot below this one is in use.
     first_free: Cell<usize>,
 }
@@ -21,7 +27,18 @@ pub struct Descriptors {
 impl Descriptors {
     /// A table with the same files, for a forked child.
     pub fn duplicate(&self) -> Rc<Self> {
-        Rc::new(Self { slots: self.slots.clone(), first_free: self.first_free.clone() })
+        let Self { slots, used, first_free } = self;
+        Rc::new(Self { slots: slots.clone(), used: used.clone(), first_free: first_free.clone() })
+    }
+
+    /// How many slots there are. As in Linux, the number is a power of two and never shrinks.
+    pub fn size(&self) -> usize {
+        self.slots.borrow().len().max(WORD)
+    }
+
+    /// Finds the RAM for a table that reaches `fd`.
+    pub fn make_room_for(fd: usize) -> Result {
+        oom::make_room_in_heap((fd + 1).next_power_of_two() * size_of::<Descriptor>())
     }
 
     /// The file that `fd` names, even one opened with `O_PATH`.
@@ -37,13 +54,21 @@ impl Descriptors {
 
     /// The lowest free number in `range`.
     pub fn lowest_free(&self, range: Range<usize>) -> Result<usize> {
-        let is_free = |&fd: &usize| self.slots.borrow().get(fd).is_none_or(Option::is_none);
-        (range.start.max(self.first_free.get())..range.end).find(is_free).ok_or(EMFILE)
+        let (used, start) = (self.used.borrow(), range.start.max(self.first_free.get()));
+        let free_in = |word: usize| {
+            let wanted = if word == start / WORD { u64::MAX << (start % WORD) } else { u64::MAX };
+            let free = !used.get(word).unwrap_or(&0) & wanted;
+            (free != 0).then(|| word * WORD + free.trailing_zeros() as usize)
+        };
+        (start / WORD..).find_map(free_in).filter(|&fd| fd < range.end).ok_or(EMFILE)
     }
 
     /// Gives `file` the lowest free number in `range`.
     pub fn insert(&self, file: Rc<File>, closes_on_exec: bool, range: Range<usize>) -> Result<i32> {
         let fd = self.lowest_free(range.clone())?;
+        if fd >= self.size() {
+            Self::make_room_for(fd)?;
+        }
         if range.start <= self.first_free.get() {
             self.first_free.set(fd + 1);
         }
@@ -53,18 +78,21 @@ impl Descriptors {
 
     /// Gives `file` the number `fd`, closing what had it.
     pub fn replace(&self, fd: usize, file: Rc<File>, closes_on_exec: bool) {
-        let mut slots = self.slots.borrow_mut();
+        let (mut slots, mut used) = (self.slots.borrow_mut(), self.used.borrow_mut());
         if slots.len() <= fd {
-            slots.resize(fd + 1, None);
+            slots.resize((fd + 1).next_power_of_two().max(WORD), None);
+            used.resize(slots.len() / WORD, 0);
         }
+        used[fd / WORD] |= 1 << (fd % WORD);
         let old = slots[fd].replace(Descriptor { file, closes_on_exec });
-        drop(slots);
+        drop((slots, used));
         old.into_iter().for_each(|old| self.release(old));
     }
 
     pub fn close(&self, fd: i32) -> Result {
         let old =
             self.slots.borrow_mut().get_mut(fd as usize).and_then(Option::take).ok_or(EBADF)?;
+        self.used.borrow_mut()[fd as usize / WORD] &= !(1 << (fd as usize % WORD));
         self.first_free.update(|first| first.min(fd as usize));
         self.release(old);
         Ok(())
@@ -80,7 +108,7 @@ impl Descriptors {
 
     /// Closes the descriptors that do not outlive an `execve`.
     pub fn close_for_exec(&self) {
-        for fd in self.numbers().into_iter().filter(|&fd| self.closes_on_exec(fd) == Ok(true)) {
+        for fd in (0..self.size() as i32).filter(|&fd| self.closes_on_exec(fd) == Ok(true)) {
             let _ = self.close(fd);
         }
     }

@@ -30,6 +30,8 @@ pub struct End {
     pipe: Rc<Pipe>,
     reads: bool,
     writes: bool,
+    /// The writers that had come and gone before a named pipe was opened are no hang-up.
+    past_writers: usize,
 }
 
 /// Makes a pipe, and returns its reading and its writing end.
@@ -70,7 +72,9 @@ impl End {
             })
         });
         shared.replace(Rc::downgrade(&pipe));
+        let is_deserted = inode.volume != Volume::Pipes && pipe.writers.open.get() == 0;
         let end = Self {
+            past_writers: if is_deserted { pipe.writers.ever_opened.get() } else { 0 },
             pipe,
             reads: flags & O_ACCMODE != O_WRONLY,
             writes: flags & O_ACCMODE != O_RDONLY,
@@ -143,9 +147,9 @@ impl Object for End {
 
     fn poll(&self) -> Events {
         let Pipe { bytes, readers, writers, .. } = &*self.pipe;
+        let has_hung_up = writers.open.get() == 0 && writers.ever_opened.get() > self.past_writers;
         Events::READABLE.when(self.reads && !bytes.borrow().is_empty())
-            | Events::HUNG_UP
-                .when(self.reads && writers.open.get() == 0 && writers.ever_opened.get() > 0)
+            | Events::HUNG_UP.when(self.reads && has_hung_up)
             | Events::WRITABLE.when(self.writes && self.room() >= PIPE_BUF as usize)
             | Events::ERROR.when(self.writes && readers.open.get() == 0)
     }

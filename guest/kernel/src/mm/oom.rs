@@ -22,6 +22,18 @@ pub fn insist<T>(mut allocate: impl FnMut() -> Result<T, OutOfMemory>) -> Result
     }
 }
 
+/// Makes sure that the heap can grow by `bytes`, where a program chose the number: the kernel's
+/// reserve covers only small allocations.
+pub fn make_room_in_heap(bytes: usize) -> Result {
+    const SMALL: usize = 256 << 10;
+    const LEFT_OVER: u64 = 2 << 20;
+    let fits = || {
+        let usage = frame::memory::usage();
+        bytes <= SMALL || usage.used + bytes as u64 + LEFT_OVER <= usage.limit
+    };
+    insist(|| fits().then_some(()).ok_or(OutOfMemory))
+}
+
 /// The bytes by which files may still grow. They stop short of the limit, since no kill frees
 /// them: what is left lets a shell start `rm`.
 pub fn room_for_files() -> u64 {
@@ -34,7 +46,7 @@ pub fn room_for_files() -> u64 {
 pub fn make_room_for_file() -> Result {
     while room_for_files() < PAGE_SIZE as u64 {
         let writer = process::current().ok_or(ENOSPC)?.process.clone();
-        let hog = largest().filter(|&(bytes, _)| bytes as u64 > crate::fs::stored_bytes());
+        let hog = largest().filter(|&(bytes, _)| bytes as u64 > crate::fs::footprint());
         ensure(!writer.is_exiting() && kill(&hog.map_or(writer, |(_, hog)| hog)), ENOSPC)?;
     }
     Ok(())

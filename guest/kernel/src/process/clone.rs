@@ -6,6 +6,7 @@ use super::{Process, Resource, Thread, table};
 use crate::event::PidFd;
 use crate::exec::Program;
 use crate::fs::Caller;
+use crate::io::Descriptors;
 use crate::prelude::*;
 use crate::sched;
 
@@ -46,7 +47,7 @@ impl Process {
     fn enrol(self, parent: &Rc<Process>) -> Rc<Self> {
         let process = Rc::new(self);
         parent.adopt(&process);
-        table::PROCESSES.borrow_mut().insert(process.pid, process.clone());
+        table::add(&process);
         process
     }
 
@@ -69,6 +70,7 @@ impl Process {
             executable: self.executable.clone(),
             name: self.name.clone(),
             niceness: self.niceness.clone(),
+            is_dumpable: self.is_dumpable.clone(),
             tracer: self.tracer.clone(),
             ..Process::alone(pid, self.caller.borrow().clone())
         };
@@ -98,6 +100,9 @@ impl Thread {
         ensure(is_within_limit || self.process.credentials().is_root(), EAGAIN)?;
 
         let memory = if has(CLONE_VM) { self.memory() } else { self.memory().fork()? };
+        if !has(CLONE_FILES) {
+            Descriptors::make_room_for(self.process.descriptors().size() - 1)?;
+        }
         let mut context = self.context.borrow_mut().duplicate();
         context.registers_mut().rax = 0;
         if request.stack != 0 {
@@ -114,6 +119,7 @@ impl Thread {
         let child = Thread::new(&process, id, memory, context);
         child.signals.inherit(&self.signals, !has(CLONE_VM) || has(CLONE_VFORK));
         child.name.replace(self.name.borrow().clone());
+        child.hints.set(self.hints.get());
         if has(CLONE_CHILD_CLEARTID) {
             child.clear_on_exit.set(request.child_tid);
         }
@@ -167,6 +173,7 @@ impl Thread {
         process.name.replace(program.name);
         process.exit_signal.set(SIGCHLD);
         process.has_execed.set(true);
+        process.is_dumpable.set(true);
         process.queue.notify(sched::Events::empty());
     }
 }

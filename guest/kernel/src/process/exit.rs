@@ -97,9 +97,7 @@ impl Thread {
     }
 
     pub(super) fn unregister(&self) {
-        let mut usage = self.usage();
-        usage.peak_resident = self.memory().space.borrow().resident() * PAGE_SIZE;
-        self.process.spent.update(|spent| spent + usage);
+        self.process.spent.update(|spent| spent + self.usage());
         self.remove_from_tables();
     }
 

@@ -3,12 +3,11 @@
 use core::future::poll_fn;
 
 use frame::clock::monotonic;
-use frame::cpu::{Exception, Stop};
+use frame::cpu::Stop;
 
 use super::Thread;
-use crate::mm::{Fault, Intent, oom};
+use crate::mm::{Intent, oom};
 use crate::prelude::*;
-use crate::signal::Info;
 use crate::{sched, syscall};
 
 frame::global! {
@@ -49,7 +48,7 @@ impl Thread {
                 Stop::PageFault { address, write, execute } => {
                     self.page_fault(address, write, execute)
                 }
-                Stop::Exception(exception) => self.exception(exception),
+                Stop::Exception(exception) => self.raise_exception(exception),
                 Stop::Interrupted => {}
             }
             oom::guard_reserve(&self.process);
@@ -59,8 +58,11 @@ impl Thread {
 
     fn run_program(&self) -> Stop {
         frame::host::prepare_to_run(sched::deadline());
+        let memory = self.memory.borrow();
+        let mut space = memory.space.borrow_mut();
+        self.peak_pages.update(|peak| peak.max(space.resident()));
         let start = monotonic();
-        let stop = self.context.borrow_mut().run(&mut self.memory.borrow().space.borrow_mut());
+        let stop = self.context.borrow_mut().run(&mut space);
         self.user_time.update(|time| time + (monotonic() - start));
         stop
     }
@@ -71,25 +73,8 @@ impl Thread {
             (_, true) => Intent::Execute,
             _ => Intent::Read,
         };
-        let (signal, code) = match self.memory().resolve(address, intent) {
-            Ok(()) => return,
-            Err(Fault::Unmapped) => (SIGSEGV, SEGV_MAPERR),
-            Err(Fault::Forbidden) => (SIGSEGV, SEGV_ACCERR),
-            Err(Fault::BeyondFile | Fault::OutOfMemory) => (SIGBUS, BUS_ADRERR),
-        };
-        self.force(Info::from_fault(signal, code, address));
-    }
-
-    fn exception(&self, exception: Exception) {
-        let instruction = self.context.borrow().registers().rip as usize;
-        self.force(match exception {
-            Exception::Divide => Info::from_fault(SIGFPE, FPE_INTDIV, instruction),
-            Exception::FloatingPoint => Info::from_fault(SIGFPE, FPE_FLTINV, instruction),
-            Exception::InvalidInstruction => Info::from_fault(SIGILL, ILL_ILLOPN, instruction),
-            Exception::Debug => Info::from_fault(SIGTRAP, TRAP_TRACE, instruction),
-            Exception::Alignment => Info::from_fault(SIGBUS, BUS_ADRALN, 0),
-            Exception::Breakpoint => Info::from_kernel(SIGTRAP),
-            Exception::Protection => Info::from_kernel(SIGSEGV),
-        });
+        if let Err(fault) = self.memory().resolve(address, intent) {
+            self.raise_fault(fault, address, intent);
+        }
     }
 }

@@ -54,6 +54,22 @@ impl Default for Limits {
     }
 }
 
+/// How a thread would like to be scheduled. It is kept for those who ask, and has no effect.
+#[derive(Clone, Copy)]
+pub struct Hints {
+    /// A `SCHED_` value.
+    pub policy: u32,
+    pub io_priority: u32,
+    /// In nanoseconds.
+    pub timer_slack: u64,
+}
+
+impl Default for Hints {
+    fn default() -> Self {
+        Self { policy: SCHED_NORMAL, io_priority: 0, timer_slack: 50_000 }
+    }
+}
+
 /// CPU time in nanoseconds, and memory in bytes.
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
@@ -83,6 +99,11 @@ impl Process {
         self.limits.borrow().0[resource as usize].soft
     }
 
+    /// One more than the highest descriptor that can be made.
+    pub fn descriptor_limit(&self) -> usize {
+        self.limit(Resource::OpenFiles) as usize
+    }
+
     /// Both limits of the resource with this `RLIMIT_` number.
     pub fn limits(&self, resource: u32) -> Result<Limit> {
         self.limits.borrow().0.get(resource as usize).copied().ok_or(EINVAL)
@@ -104,9 +125,6 @@ impl Process {
 
     /// What the process's threads have used, living and dead.
     pub fn usage(&self) -> Usage {
-        let peak_resident =
-            self.memory().map_or(0, |memory| memory.space.borrow().resident() * PAGE_SIZE);
-        self.spent.update(|spent| spent + Usage { peak_resident, ..Usage::default() });
         self.threads.borrow().values().fold(self.spent.get(), |sum, thread| sum + thread.usage())
     }
 }

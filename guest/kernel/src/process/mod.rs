@@ -19,7 +19,7 @@ use abi::message::Status;
 pub use clone::CloneRequest;
 pub use credentials::{Credentials, Ids};
 pub use life::current;
-pub use limits::{Limit, MAX_OPEN_FILES, Resource, Usage};
+pub use limits::{Hints, Limit, MAX_OPEN_FILES, Resource, Usage};
 pub use session::{Session, group_members, is_orphaned, signal_group};
 pub use table::{ID_LIMIT, all, find, find_thread, init, last_id, thread_count};
 pub use thread::Thread;
@@ -85,6 +85,8 @@ pub struct Process {
     /// When it was made, on the monotonic clock.
     pub started: u64,
     pub niceness: Cell<i32>,
+    /// Kept for those who ask: no process dumps core or can be traced.
+    pub is_dumpable: Cell<bool>,
     pub tracer: RefCell<Option<Rc<Tracer>>>,
 }
 
@@ -117,6 +119,7 @@ impl Process {
             has_execed: Cell::new(false),
             started: frame::clock::monotonic(),
             niceness: Cell::new(0),
+            is_dumpable: Cell::new(true),
             tracer: RefCell::default(),
         }
     }

@@ -26,24 +26,19 @@ impl Session {
 }
 
 pub fn group_members(group: u32) -> Vec<Rc<Process>> {
-    table::PROCESSES
-        .borrow()
-        .values()
-        .filter(|process| process.group.get() == group)
-        .cloned()
-        .collect()
+    table::members(group).collect()
 }
 
 /// Sends a signal from the kernel to every process of a group.
 pub fn signal_group(group: u32, signal: u32) {
-    group_members(group).iter().for_each(|process| process.signal(Info::from_kernel(signal)));
+    table::members(group).for_each(|process| process.signal(Info::from_kernel(signal)));
 }
 
 /// Whether the group has no parent that could continue it: one in its session but outside it.
 pub fn is_orphaned(group: u32) -> bool {
     let is_anchored =
-        |member: &Rc<Process>| member.parent().is_some_and(|parent| parent.controls(member));
-    !group_members(group).iter().filter(|member| member.status().is_none()).any(is_anchored)
+        |member: Rc<Process>| member.parent().is_some_and(|parent| parent.controls(&member));
+    !table::members(group).filter(|member| member.status().is_none()).any(is_anchored)
 }
 
 /// Sees to what `process` leaves behind. A stopped group that nobody can continue is hung up.
@@ -61,7 +56,7 @@ pub(super) fn departed<'a>(process: &Process, children: impl Iterator<Item = &'a
     let theirs = children.filter(|child| process.controls(child)).map(|child| child.group.get());
     for group in theirs.chain(own).collect::<BTreeSet<_>>() {
         if is_orphaned(group)
-            && group_members(group).iter().any(|member| member.state.get() == State::Stopped)
+            && table::members(group).any(|member| member.state.get() == State::Stopped)
         {
             signal_group(group, SIGHUP);
             signal_group(group, SIGCONT);
@@ -76,9 +71,9 @@ impl Process {
 
     /// Makes the process the leader of a new session and group.
     pub fn lead_session(&self) -> Result {
-        ensure(group_members(self.pid).is_empty(), EPERM)?;
+        ensure(table::members(self.pid).next().is_none(), EPERM)?;
         self.session.replace(Session::new(self.pid));
-        self.group.set(self.pid);
+        table::regroup(self, self.pid);
         Ok(())
     }
 
@@ -91,9 +86,9 @@ impl Process {
         }
         ensure(target.session_id() != target.pid, EPERM)?;
         let exists =
-            || group_members(group).iter().any(|member| member.session_id() == self.session_id());
+            || table::members(group).any(|member| member.session_id() == self.session_id());
         ensure(group == target.pid || exists(), EPERM)?;
-        target.group.set(group);
+        table::regroup(target, group);
         Ok(())
     }
 

@@ -9,7 +9,9 @@ pub const ID_LIMIT: u32 = 1 << 22;
 
 frame::global! {
     static INIT: Rc<Process> = Rc::new(Process { name: RefCell::new(b"init".into()), ..Process::alone(1, Caller::kernel()) });
-    pub(super) static PROCESSES: RefCell<BTreeMap<u32, Rc<Process>>> = RefCell::default();
+    static PROCESSES: RefCell<BTreeMap<u32, Rc<Process>>> = RefCell::default();
+    /// The group and the pid of every process but the first.
+    static GROUPS: RefCell<BTreeSet<(u32, u32)>> = RefCell::default();
     pub(super) static THREADS: RefCell<BTreeMap<u32, Rc<Thread>>> = RefCell::default();
     static LAST_ID: Cell<u32> = Cell::new(1);
 }
@@ -18,6 +20,29 @@ frame::global! {
 pub fn init() -> Rc<Process> {
     let init = INIT.clone();
     PROCESSES.borrow_mut().entry(init.pid).or_insert(init).clone()
+}
+
+pub(super) fn add(process: &Rc<Process>) {
+    PROCESSES.borrow_mut().insert(process.pid, process.clone());
+    GROUPS.borrow_mut().insert((process.group.get(), process.pid));
+}
+
+pub(super) fn remove(process: &Process) {
+    GROUPS.borrow_mut().remove(&(process.group.get(), process.pid));
+    PROCESSES.borrow_mut().remove(&process.pid);
+}
+
+pub(super) fn regroup(process: &Process, group: u32) {
+    let mut groups = GROUPS.borrow_mut();
+    groups.remove(&(process.group.replace(group), process.pid));
+    groups.insert((group, process.pid));
+}
+
+/// The processes of a group, by pid. The table may change between one and the next.
+pub(super) fn members(group: u32) -> impl Iterator<Item = Rc<Process>> {
+    let after =
+        move |pid| find(GROUPS.borrow().range((group, pid + 1)..=(group, u32::MAX)).next()?.1);
+    core::iter::successors(after(0), move |member| after(member.pid))
 }
 
 /// Every process, zombies included, by pid.

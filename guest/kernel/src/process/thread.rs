@@ -2,7 +2,7 @@
 
 use frame::cpu::UserContext;
 
-use super::{Process, Resource, State, Usage, table};
+use super::{Hints, Process, State, Usage, table};
 use crate::fs::Caller;
 use crate::io::File;
 use crate::mm::{Memory, UserBuffer};
@@ -26,6 +26,9 @@ pub struct Thread {
     /// Set once the thread is never to return to its program.
     pub(super) is_dying: Cell<bool>,
     pub(super) user_time: Cell<u64>,
+    /// The most pages that its address space has had in place while it ran.
+    pub(super) peak_pages: Cell<usize>,
+    pub hints: Cell<Hints>,
 }
 
 impl Thread {
@@ -48,6 +51,8 @@ impl Thread {
             robust_list: Cell::new(0),
             is_dying: Cell::new(false),
             user_time: Cell::new(0),
+            peak_pages: Cell::new(0),
+            hints: Cell::default(),
         });
         thread.register();
         thread
@@ -76,7 +81,8 @@ impl Thread {
 
     pub fn usage(&self) -> Usage {
         let user = self.user_time.get();
-        Usage { user, system: self.task.runtime().saturating_sub(user), peak_resident: 0 }
+        let system = self.task.runtime().saturating_sub(user);
+        Usage { user, system, peak_resident: self.peak_pages.get() * PAGE_SIZE }
     }
 
     pub fn memory(&self) -> Rc<Memory> {
@@ -125,7 +131,7 @@ impl Thread {
 
     /// Gives `file` the lowest free descriptor, which closes on exec if `flags` has `O_CLOEXEC`.
     pub fn install(&self, file: Rc<File>, flags: u32) -> Result<i32> {
-        let limit = self.process.limit(Resource::OpenFiles) as usize;
+        let limit = self.process.descriptor_limit();
         self.process.descriptors.borrow().insert(file, flags & O_CLOEXEC != 0, 0..limit)
     }
 

@@ -121,6 +121,6 @@ impl Process {
 
     fn reap(&self, child: &Process) {
         self.disown(child);
-        table::PROCESSES.borrow_mut().remove(&child.pid);
+        table::remove(child);
     }
 }

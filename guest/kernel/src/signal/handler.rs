@@ -19,7 +19,6 @@ const CONTEXT_FLAGS: u64 = 7;
 const SEGMENTS: [u16; 4] = [0x33, 0, 0, 0x2b];
 /// The trap, direction and resume flags, which a handler starts without.
 const CLEARED_FLAGS: u64 = 1 << 8 | 1 << 10 | 1 << 16;
-const PAGE_FAULT_VECTOR: u64 = 14;
 
 /// `stack_t`. A size of zero means none.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -132,15 +131,16 @@ impl Thread {
         let address = (vector_state.wrapping_sub(size_of::<Frame>()) & !15).wrapping_sub(8);
         ensure(alternate.holds(address) || !(switches || is_on_alternate), EFAULT)?;
         let mut registers = *self.context.borrow().registers();
-        let is_page_fault = info.is_fault() && matches!(info.signal, SIGSEGV | SIGBUS);
+        let trap = self.signals.trap.get();
         let context = Context {
             flags: CONTEXT_FLAGS,
             stack: self.alternate_stack(),
             registers: in_order(&mut registers).map(|register| *register),
             segments: SEGMENTS,
-            trap: if is_page_fault { PAGE_FAULT_VECTOR } else { 0 },
+            error: trap.error,
+            trap: trap.vector,
             old_mask: mask,
-            fault_address: if is_page_fault { info.details[0] } else { 0 },
+            fault_address: trap.address as u64,
             vector_state,
             mask,
             ..Context::default()

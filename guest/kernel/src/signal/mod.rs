@@ -9,6 +9,7 @@ mod info;
 mod pending;
 mod receive;
 mod send;
+mod trap;
 
 pub use action::Action;
 pub use handler::AlternateStack;

@@ -1,6 +1,7 @@
 //! Receiving signals: a thread's mask, and starting its handlers.
 
 use super::action::Effect;
+use super::trap::Trap;
 use super::{AlternateStack, Info, Pending, SignalSet};
 use crate::prelude::*;
 use crate::process::{self, State, Thread};
@@ -26,6 +27,7 @@ pub struct ThreadSignals {
     /// main one if it can, and programs rely on the others not taking it.
     is_alerted: Cell<bool>,
     pub(super) alternate_stack: Cell<AlternateStack>,
+    pub(super) trap: Cell<Trap>,
 }
 
 impl ThreadSignals {

@@ -49,6 +49,8 @@ pub async fn fcntl(thread: &Thread, fd: i32, command: u32, argument: usize) -> R
         F_SETPIPE_SZ => return pipe()?.set_capacity(value as usize),
         F_GET_SEALS => return Ok(file.inode.content().ok_or(EINVAL)?.seals.get() as usize),
         F_ADD_SEALS => seal(&file, value)?,
+        // Asking for no events ends notices, of which there are never any.
+        F_NOTIFY if value & !DN_MULTISHOT == 0 => {}
         F_GETLEASE => return Ok(F_UNLCK as usize),
         F_GETLK | F_SETLK | F_SETLKW | F_OFD_GETLK | F_OFD_SETLK | F_OFD_SETLKW => {
             drop(descriptors);

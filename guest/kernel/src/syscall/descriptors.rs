@@ -1,8 +1,8 @@
 //! Making, duplicating and closing descriptors.
 
-use crate::io::pipe;
+use crate::io::{Descriptors, pipe};
 use crate::prelude::*;
-use crate::process::{Resource, Thread};
+use crate::process::Thread;
 
 const CLOSE_RANGE_UNSHARE: u32 = 2;
 const CLOSE_RANGE_CLOEXEC: u32 = 4;
@@ -18,15 +18,15 @@ pub fn close_range(thread: &Thread, first: u32, last: u32, flags: u32) -> Result
         thread.process.unshare_descriptors();
     }
     let descriptors = thread.process.descriptors();
-    let mut chosen =
-        descriptors.numbers().into_iter().filter(|&fd| (first..=last).contains(&(fd as u32)));
-    chosen.try_for_each(|fd| {
-        if flags & CLOSE_RANGE_CLOEXEC != 0 {
+    for fd in (first..=last.min(descriptors.size() as u32)).map(|fd| fd as i32) {
+        // Numbers that are not open are passed over.
+        let _ = if flags & CLOSE_RANGE_CLOEXEC != 0 {
             descriptors.set_closes_on_exec(fd, true)
         } else {
             descriptors.close(fd)
-        }
-    })
+        };
+    }
+    Ok(())
 }
 
 pub fn dup(thread: &Thread, fd: i32) -> Result<i32> {
@@ -44,8 +44,11 @@ pub fn dup2(thread: &Thread, old: i32, new: i32) -> Result<i32> {
 pub fn dup3(thread: &Thread, old: i32, new: i32, flags: u32) -> Result<i32> {
     only_flags(flags, O_CLOEXEC)?;
     ensure(old != new, EINVAL)?;
-    ensure((new as u64) < thread.process.limit(Resource::OpenFiles), EBADF)?;
+    ensure((new as usize) < thread.process.descriptor_limit(), EBADF)?;
     let descriptors = thread.process.descriptors();
+    if new as usize >= descriptors.size() {
+        Descriptors::make_room_for(new as usize)?;
+    }
     descriptors.replace(new as usize, descriptors.get(old)?, flags != 0);
     Ok(new)
 }

@@ -13,6 +13,8 @@ const MAX_MEMFD_NAME: usize = 249;
 
 pub async fn open(thread: &Thread, dirfd: i32, path: usize, flags: u32, mode: u32) -> Result<i32> {
     let (caller, path) = thread.path_at(dirfd, path)?;
+    // A file is not to be made or emptied for a descriptor that cannot be had.
+    thread.process.descriptors().lowest_free(0..thread.process.descriptor_limit())?;
     let file = caller.open(&path, flags, mode)?;
     pipe::meet_peer(thread, &file).await?;
     thread.install(file, flags)
@@ -33,21 +35,22 @@ pub fn memfd_create(thread: &Thread, name: usize, flags: u32) -> Result<i32> {
 pub fn truncate(thread: &Thread, path: usize, length: i64) -> Result {
     let (length, inode) = (offset(length)?, thread.resolve_at(AT_FDCWD, path, 0)?);
     inode.ensure_permitted(&thread.process.credentials(), W_OK)?;
-    resize(thread, &inode, length)
+    inode.ensure_not_running()?;
+    ensure_size_allowed(thread, &inode, length).and_then(|()| inode.truncate(length))
 }
 
 pub fn ftruncate(thread: &Thread, fd: i32, length: i64) -> Result {
     let (length, file) = (offset(length)?, thread.file(fd)?);
     ensure(file.allows(Direction::Write), EINVAL)?;
-    resize(thread, &file.inode, length)
+    ensure_size_allowed(thread, &file.inode, length).and_then(|()| file.inode.truncate(length))
 }
 
-fn resize(thread: &Thread, inode: &Inode, length: u64) -> Result {
+fn ensure_size_allowed(thread: &Thread, inode: &Inode, length: u64) -> Result {
     if length > inode.size().max(thread.process.limit(Resource::FileSize)) {
         thread.signal(Info::from_kernel(SIGXFSZ));
         return Err(EFBIG);
     }
-    inode.truncate(length)
+    Ok(())
 }
 
 pub fn fallocate(thread: &Thread, fd: i32, mode: u32, start: i64, length: i64) -> Result {
@@ -65,7 +68,8 @@ pub fn fallocate(thread: &Thread, fd: i32, mode: u32, start: i64, length: i64) -
         FALLOC_FL_KEEP_SIZE => file.inode.allocate(range),
         0 if range.end <= file.inode.size() => file.inode.allocate(range),
         0 => {
-            file.inode.allocate(range.clone()).and_then(|()| resize(thread, &file.inode, range.end))
+            ensure_size_allowed(thread, &file.inode, range.end)?;
+            file.inode.allocate(range.clone()).and_then(|()| file.inode.truncate(range.end))
         }
         _ => Err(EOPNOTSUPP),
     }

@@ -6,7 +6,7 @@ use super::identity::change_credentials;
 use crate::exec::MAX_NAME;
 use crate::fs::dev;
 use crate::prelude::*;
-use crate::process::{self, Thread};
+use crate::process::{self, Hints, Thread};
 use crate::system::{DOMAIN_NAME, HOST_NAME, RELEASE, VERSION};
 use crate::time::SECOND;
 
@@ -87,7 +87,7 @@ pub fn personality(_: &Thread, persona: u32) -> Result<u32> {
     ensure(matches!(persona, 0 | ADDR_NO_RANDOMIZE | u32::MAX), EINVAL).map(|()| ADDR_NO_RANDOMIZE)
 }
 
-pub fn prctl(thread: &Thread, option: u32, argument: usize) -> Result<u32> {
+pub fn prctl(thread: &Thread, option: u32, argument: usize) -> Result<u64> {
     let process = &thread.process;
     match option {
         PR_SET_NAME => thread.rename(thread.memory().read_string(argument, MAX_NAME)?),
@@ -106,9 +106,15 @@ pub fn prctl(thread: &Thread, option: u32, argument: usize) -> Result<u32> {
         PR_GET_NO_NEW_PRIVS => return Ok(process.credentials().gains_nothing.into()),
         PR_GET_TID_ADDRESS => thread.write(argument, &thread.clear_on_exit.get())?,
         PR_CAPBSET_READ if argument <= CAP_CHECKPOINT_RESTORE as usize => return Ok(1),
-        // No process dumps core or can be traced, whatever it would allow.
-        PR_SET_DUMPABLE if argument <= 1 => {}
-        PR_GET_DUMPABLE | PR_GET_SECCOMP | PR_GET_KEEPCAPS | PR_GET_SECUREBITS => {}
+        PR_SET_DUMPABLE if argument <= 1 => process.is_dumpable.set(argument == 1),
+        PR_GET_DUMPABLE => return Ok(process.is_dumpable.get().into()),
+        PR_SET_TIMERSLACK => {
+            let timer_slack =
+                if argument == 0 { Hints::default().timer_slack } else { argument as u64 };
+            thread.hints.update(|hints| Hints { timer_slack, ..hints });
+        }
+        PR_GET_TIMERSLACK => return Ok(thread.hints.get().timer_slack),
+        PR_GET_SECCOMP | PR_GET_KEEPCAPS | PR_GET_SECUREBITS => {}
         _ => return Err(EINVAL),
     }
     Ok(0)

@@ -5,6 +5,7 @@ use abi::message::Status;
 use super::resources::Rusage;
 use crate::event::PidFd;
 use crate::exec::{Invocation, Program};
+use crate::mm::oom;
 use crate::prelude::*;
 use crate::process::{self, CloneRequest, Process, Report, Resource, Selector, Thread};
 use crate::signal::Info;
@@ -101,6 +102,10 @@ fn strings(thread: &Thread, address: usize, room: &mut usize) -> Result<Vec<Vec<
         let string = memory.read_string(pointer, Invocation::MAX_STRING)?;
         ensure(string.len() < Invocation::MAX_STRING, E2BIG)?;
         *room = room.checked_sub(string.len() + 1 + size_of::<usize>()).ok_or(E2BIG)?;
+        // Many small strings add up to more than the kernel keeps in reserve.
+        oom::make_room_in_heap(strings.len() * 2 * size_of::<Vec<u8>>())?;
+        oom::guard_reserve(&thread.process);
+        ensure(!thread.is_dying(), ENOMEM)?;
         strings.push(string);
     }
     Ok(strings)

@@ -2,9 +2,11 @@
 
 use super::identity::process;
 use crate::prelude::*;
-use crate::process::{self, Limit, Process, Thread, Usage};
+use crate::process::{self, Hints, Limit, Process, Thread, Usage};
 use crate::sched;
 use crate::time::{TICK, Timespec, Timeval};
+
+const IOPRIO_WHO_PROCESS: u32 = 1;
 
 /// `struct rusage`.
 #[derive(IntoBytes, Immutable)]
@@ -91,26 +93,55 @@ pub async fn sched_yield(_: &Thread) -> Result {
     Ok(())
 }
 
-fn scheduled(thread: &Thread, pid: i32) -> Result {
-    ensure(pid >= 0, EINVAL).and_then(|()| process(thread, pid)).map(drop)
+/// The thread that the scheduling calls mean by `tid`.
+fn scheduled(thread: &Thread, tid: i32) -> Result<Rc<Thread>> {
+    ensure(tid >= 0, EINVAL)?;
+    process::find_thread(if tid == 0 { thread.tid() } else { tid as u32 })
+        .or_else(|| process::find(tid as u32)?.pick_thread(|_| true))
+        .ok_or(ESRCH)
 }
 
-pub fn sched_getscheduler(thread: &Thread, pid: i32) -> Result<u32> {
-    scheduled(thread, pid).map(|()| SCHED_NORMAL)
+fn change_hints(thread: &Thread, tid: i32, change: impl FnOnce(Hints) -> Hints) -> Result {
+    let target = scheduled(thread, tid)?;
+    ensure(thread.process.credentials().may_signal(&target.process.credentials()), EPERM)?;
+    target.hints.update(change);
+    Ok(())
 }
 
-/// Every thread has the normal policy, and no other is granted.
-pub fn sched_setscheduler(thread: &Thread, pid: i32, policy: u32, parameters: usize) -> Result {
-    scheduled(thread, pid)?;
+pub fn sched_getscheduler(thread: &Thread, tid: i32) -> Result<u32> {
+    Ok(scheduled(thread, tid)?.hints.get().policy)
+}
+
+/// Real-time policies promise what is not done here, so they are refused, as in a container.
+pub fn sched_setscheduler(thread: &Thread, tid: i32, policy: u32, parameters: usize) -> Result {
+    scheduled(thread, tid)?;
     let priority = thread.read_optional::<u32>(parameters)?.ok_or(EINVAL)?;
     let allowed = priority_bound(thread, policy, false)?..=priority_bound(thread, policy, true)?;
-    ensure(allowed.contains(&priority), EINVAL).and(ensure(policy == SCHED_NORMAL, EPERM))
+    ensure(allowed.contains(&priority), EINVAL)?;
+    ensure(matches!(policy, SCHED_NORMAL | SCHED_BATCH | SCHED_IDLE), EPERM)?;
+    change_hints(thread, tid, |hints| Hints { policy, ..hints })
+}
+
+pub fn sched_setparam(thread: &Thread, tid: i32, parameters: usize) -> Result {
+    sched_setscheduler(thread, tid, sched_getscheduler(thread, tid)?, parameters)
+}
+
+pub fn ioprio_get(thread: &Thread, kind: u32, tid: i32) -> Result<u32> {
+    ensure(kind == IOPRIO_WHO_PROCESS, EINVAL)?;
+    Ok(scheduled(thread, tid)?.hints.get().io_priority)
+}
+
+pub fn ioprio_set(thread: &Thread, kind: u32, tid: i32, io_priority: u32) -> Result {
+    const CLASS_SHIFT: u32 = 13;
+    const IDLE_CLASS: u32 = 3;
+    ensure(kind == IOPRIO_WHO_PROCESS && io_priority >> CLASS_SHIFT <= IDLE_CLASS, EINVAL)?;
+    change_hints(thread, tid, |hints| Hints { io_priority, ..hints })
 }
 
 pub fn sched_getparam(thread: &Thread, pid: i32, address: usize) -> Result {
     ensure(address != 0, EINVAL)
         .and_then(|()| scheduled(thread, pid))
-        .and_then(|()| thread.write(address, &0u32))
+        .and_then(|_| thread.write(address, &0u32))
 }
 
 pub fn priority_bound(_: &Thread, policy: u32, is_upper: bool) -> Result<u32> {
@@ -123,7 +154,7 @@ pub fn priority_bound(_: &Thread, policy: u32, is_upper: bool) -> Result<u32> {
 
 pub fn sched_rr_get_interval(thread: &Thread, pid: i32, address: usize) -> Result {
     scheduled(thread, pid)
-        .and_then(|()| thread.write(address, &Timespec::from_nanoseconds(sched::SLICE)))
+        .and_then(|_| thread.write(address, &Timespec::from_nanoseconds(sched::SLICE)))
 }
 
 pub fn sched_getaffinity(thread: &Thread, pid: i32, size: u32, address: usize) -> Result<usize> {

@@ -4,7 +4,7 @@ use super::identity::process;
 use super::processes::of_pidfd;
 use crate::prelude::*;
 use crate::process::{self, Process, Resource, Thread};
-use crate::signal::{ARRIVALS, Info, LAST, SignalSet};
+use crate::signal::{ARRIVALS, Info, LAST, Pending, SignalSet};
 use crate::time::{self, Timespec};
 
 pub(super) fn read_set(thread: &Thread, address: usize, size: usize) -> Result<SignalSet> {
@@ -83,8 +83,8 @@ pub async fn sigtimedwait(
     thread.write_optional(address, &info.padded()).map(|()| info.signal)
 }
 
-/// Checks that `info` may go to `target`, and says whether there is a signal to send.
-fn may_send(thread: &Thread, target: &Process, info: &Info) -> Result<bool> {
+/// Checks that `info` may go to a `queue` of `target`, and says whether there is a signal to send.
+fn may_send(thread: &Thread, target: &Process, queue: &Pending, info: &Info) -> Result<bool> {
     ensure(info.signal <= LAST, EINVAL)?;
     let is_job_control =
         info.signal == SIGCONT && target.session_id() == thread.process.session_id();
@@ -92,17 +92,15 @@ fn may_send(thread: &Thread, target: &Process, info: &Info) -> Result<bool> {
         is_job_control || thread.process.credentials().may_signal(&target.credentials()),
         EPERM,
     )?;
-    let queued = target.signals.pending.len()
-        + target.threads().iter().map(|it| it.signals.pending.len()).sum::<usize>();
     ensure(
-        info.signal < SIGRTMIN || (queued as u64) < target.limit(Resource::PendingSignals),
+        info.signal < SIGRTMIN || (queue.len() as u64) < target.limit(Resource::PendingSignals),
         EAGAIN,
     )?;
     Ok(info.signal != 0)
 }
 
 fn send(thread: &Thread, target: &Process, info: Info) -> Result {
-    if may_send(thread, target, &info)? {
+    if may_send(thread, target, &target.signals.pending, &info)? {
         target.signal(info);
     }
     Ok(())
@@ -113,7 +111,7 @@ fn send_to_thread(thread: &Thread, pid: Option<i32>, tid: i32, info: Info) -> Re
     let target = process::find_thread(tid as u32)
         .filter(|it| pid.is_none_or(|pid| it.process.pid == pid as u32))
         .ok_or(ESRCH)?;
-    if may_send(thread, &target.process, &info)? {
+    if may_send(thread, &target.process, &target.signals.pending, &info)? {
         target.signal(info);
     }
     Ok(())

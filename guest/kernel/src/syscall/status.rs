@@ -138,8 +138,8 @@ pub fn statfs(thread: &Thread, subject: Subject, address: usize) -> Result {
     const ST_VALID: u64 = 0x20;
     let (volume, page) = (subject.inode(thread)?.volume, PAGE_SIZE as u64);
     let (magic, holds_files) = match volume {
-        Volume::Root => (OVERLAYFS_SUPER_MAGIC, true),
-        Volume::Devices | Volume::SharedMemory => (TMPFS_MAGIC, true),
+        // Told that the root is an overlay, `tail -f` and its like would distrust inotify and poll.
+        Volume::Root | Volume::Devices | Volume::SharedMemory => (TMPFS_MAGIC, true),
         Volume::Terminals => (DEVPTS_SUPER_MAGIC, false),
         Volume::Processes => (PROC_SUPER_MAGIC, false),
         Volume::System => (SYSFS_MAGIC, false),

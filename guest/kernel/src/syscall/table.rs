@@ -62,7 +62,7 @@ served! {
     6 lstat(path, buffer) => status::stat(Link(path), buffer);
     7 poll(fds, count, milliseconds) => waiting::poll(fds, count, Milliseconds(milliseconds), 0, 0).await;
     8 lseek(fd, offset, whence) => transfer::lseek(..);
-    9 mmap(address, length, protection, flags, fd, offset) => memory::mmap(..), "no huge pages; `MAP_GROWSDOWN` areas do not grow";
+    9 mmap(address, length, protection, flags, fd, offset) => memory::mmap(..), "no huge pages; `MAP_GROWSDOWN` areas do not grow; a private writable mapping need not show later changes to its file; writing through a mapping need not update the file's times";
     10 mprotect(address, length, protection) => memory::mprotect(..);
     11 munmap(address, length) => memory::munmap(..);
     12 brk(address) => memory::brk(..);
@@ -179,9 +179,9 @@ served! {
     138 fstatfs(fd, buffer) => status::statfs(Held(fd), buffer);
     140 getpriority(which, id) => resources::getpriority(..);
     141 setpriority(which, id, niceness) => resources::setpriority(..), "niceness is kept, and does not affect scheduling";
-    142 sched_setparam(pid, parameters) => resources::sched_setscheduler(pid, SCHED_NORMAL, parameters);
+    142 sched_setparam(pid, parameters) => resources::sched_setparam(..);
     143 sched_getparam(pid, parameters) => resources::sched_getparam(..);
-    144 sched_setscheduler(pid, policy, parameters) => resources::sched_setscheduler(..), "only `SCHED_OTHER` is granted";
+    144 sched_setscheduler(pid, policy, parameters) => resources::sched_setscheduler(..), "real-time policies are refused; the others are kept, and do not affect scheduling";
     145 sched_getscheduler(pid) => resources::sched_getscheduler(..);
     146 sched_get_priority_max(policy) => resources::priority_bound(policy, true);
     147 sched_get_priority_min(policy) => resources::priority_bound(policy, false);
@@ -190,7 +190,7 @@ served! {
     150 munlock(address, length) => memory::mlock(..);
     151 mlockall(flags) => memory::mlockall(..);
     152 munlockall() => machine::nothing_to_do(..);
-    157 prctl(option, argument) => machine::prctl(..), "only names, the parent-death signal, subreapers and no-new-privileges can be set";
+    157 prctl(option, argument) => machine::prctl(..), "only names, the parent-death signal, subreapers, no-new-privileges, dumpability and timer slack can be set";
     158 arch_prctl(option, address) => machine::arch_prctl(..), "only the FS and GS bases; no AMX";
     160 setrlimit(resource, new) => resources::prlimit(0, resource, new, 0);
     161 chroot(path) => names::chroot(..);
@@ -238,6 +238,8 @@ served! {
     234 tgkill(pid, tid, signal) => signals::tgkill(Some(pid), tid, signal);
     235 utimes(path, times) => attributes::utimes(AT_FDCWD, path, times);
     247 waitid(kind, id, info, options, usage) => processes::waitid(..).await;
+    251 ioprio_set(kind, id, priority) => resources::ioprio_set(..), "for one thread at a time; the priority is kept, and has no effect";
+    252 ioprio_get(kind, id) => resources::ioprio_get(..), "for one thread at a time";
     253 inotify_init() => events::inotify_init(0);
     254 inotify_add_watch(fd, path, mask) => events::inotify_add_watch(..);
     255 inotify_rm_watch(fd, id) => events::inotify_rm_watch(..);
@@ -344,7 +346,7 @@ missing! {
         216 remap_file_pages, 237 mbind, 238 set_mempolicy, 239 get_mempolicy, 256 migrate_pages,
         279 move_pages, 323 userfaultfd, 329 pkey_mprotect, 330 pkey_alloc, 331 pkey_free, 447 memfd_secret,
         450 set_mempolicy_home_node;
-    "Scheduling and I/O priorities": 251 ioprio_set, 252 ioprio_get, 314 sched_setattr, 315 sched_getattr;
+    "Deadline scheduling": 314 sched_setattr, 315 sched_getattr;
     "The kernel's key rings": 248 add_key, 249 request_key, 250 keyctl;
     "Running a machine":
         103 syslog, 153 vhangup, 159 adjtimex, 163 acct, 167 swapon, 168 swapoff, 169 reboot, 172 iopl,

@@ -1,10 +1,14 @@
 //! `poll`, `select` and `epoll_wait`, each with its several ways of giving a timeout.
 
 use crate::event::{self, Epoll, EpollEvent, Probe};
+use crate::mm::oom;
 use crate::prelude::*;
-use crate::process::{Resource, Thread};
+use crate::process::Thread;
 use crate::sched::Events;
 use crate::time::{self, MILLISECOND, Time, Timespec, Timeval};
+
+/// The most that waiting for one descriptor takes of the heap, its place in a queue included.
+const PROBE_COST: usize = 96;
 
 /// How a call was told how long to wait.
 #[derive(Clone, Copy)]
@@ -74,7 +78,8 @@ pub async fn poll(
     mask: usize,
     mask_size: usize,
 ) -> Result<usize> {
-    ensure(u64::from(count) <= thread.process.limit(Resource::OpenFiles), EINVAL)?;
+    ensure(count as usize <= thread.process.descriptor_limit(), EINVAL)?;
+    oom::make_room_in_heap(count as usize * PROBE_COST)?;
     let mut requests = thread.memory().read_array::<PollFd>(address, count as usize)?;
     let mut probes = Vec::new();
     for request in &mut requests {
@@ -108,12 +113,14 @@ pub async fn select(
         Events::WRITABLE | Events::ERROR,
         Events::URGENT,
     ];
-    let count = usize::try_from(count)
-        .map_err(|_| EINVAL)?
-        .min(thread.process.limit(Resource::OpenFiles) as usize);
+    // Programs pass their limit on descriptors here with a far smaller set, which Linux forgives.
+    let count =
+        usize::try_from(count).map_err(|_| EINVAL)?.min(thread.process.descriptors().size());
     let (mut probes, mut places, words) = (Vec::new(), Vec::new(), count.div_ceil(64));
     for (set, address) in addresses.into_iter().enumerate().filter(|&(_, address)| address != 0) {
         let bits = thread.memory().read_array::<u64>(address, words)?;
+        let wanted: u32 = bits.iter().map(|word| word.count_ones()).sum();
+        oom::make_room_in_heap((probes.len() + wanted as usize) * PROBE_COST)?;
         for fd in (0..count).filter(|fd| bits[fd / 64] >> (fd % 64) & 1 != 0) {
             probes.push(Probe::new(thread.file(fd as i32)?, meanings[set]));
             places.push((set, fd));

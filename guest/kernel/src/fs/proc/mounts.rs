@@ -5,7 +5,7 @@ use crate::prelude::*;
 
 /// Each volume, the one that it is mounted on, where, and its type. A mount's id is its volume's.
 const MOUNTS: [(Volume, Volume, &str, &str); 6] = [
-    (Volume::Root, Volume::Root, "/", "overlay"),
+    (Volume::Root, Volume::Root, "/", "tmpfs"),
     (Volume::Devices, Volume::Root, "/dev", "tmpfs"),
     (Volume::SharedMemory, Volume::Devices, "/dev/shm", "tmpfs"),
     (Volume::Terminals, Volume::Devices, "/dev/pts", "devpts"),
@@ -14,7 +14,7 @@ const MOUNTS: [(Volume, Volume, &str, &str); 6] = [
 ];
 
 pub fn filesystems() -> Vec<u8> {
-    b"nodev\tsysfs\nnodev\ttmpfs\nnodev\tproc\nnodev\tdevpts\nnodev\toverlay\n".into()
+    b"nodev\tsysfs\nnodev\ttmpfs\nnodev\tproc\nnodev\tdevpts\n".into()
 }
 
 pub fn mounts() -> Vec<u8> {
