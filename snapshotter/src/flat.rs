@@ -3,12 +3,57 @@
 //! It is a cache. It is made from checked chunks, and made again whenever it looks wrong.
 
 use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use rustix::fs::{MemfdFlags, memfd_create};
+
 use crate::format::Reader;
-use crate::{Error, Result, atomic};
+use crate::mapping::Mapping;
+use crate::memory::Backing;
+use crate::{Error, Memory, Mode, PAGE_SIZE, Result, atomic};
+
+/// An open file that begins with a snapshot's memory. Its descriptor is all that another process
+/// needs to restore the snapshot and share its pages.
+#[derive(Debug)]
+pub struct Flat {
+    file: File,
+    pages: u32,
+}
+
+impl Flat {
+    /// The first `len` bytes of `file`, which must not change while they are in use.
+    pub fn from_file(file: File, len: usize) -> Result<Self> {
+        let size = file.metadata().map_err(Error::system("read a snapshot's memory"))?.len();
+        let is_whole = len > 0 && len.is_multiple_of(PAGE_SIZE) && len as u64 <= size;
+        match u32::try_from(len / PAGE_SIZE) {
+            Ok(pages) if is_whole => Ok(Self { file, pages }),
+            _ => Err(Error::InvalidInput(format!(
+                "a file of {size} bytes does not begin with {len} bytes in whole pages"
+            ))),
+        }
+    }
+
+    /// The size of the memory in bytes.
+    #[expect(clippy::len_without_is_empty, reason = "it holds at least one page")]
+    pub fn len(&self) -> usize {
+        crate::bytes(self.pages)
+    }
+
+    /// Gives a fresh, private mapping, as [`Mode::Mmap`] does.
+    pub fn restore(&self) -> Result<Memory> {
+        let backing = Backing::Plain(Mapping::private(&self.file, self.pages)?);
+        Ok(Memory { backing, mode: Mode::Mmap })
+    }
+}
+
+impl AsFd for Flat {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
 
 /// A finished copy is given this modification time, so that any later write shows.
 fn sealed() -> SystemTime {
@@ -51,6 +96,16 @@ pub fn open(reader: &Reader) -> Result<File> {
         put(reader.memory_len(), &trailer)?;
         file.set_modified(sealed()).map_err(Error::file("seal", &path))
     })
+}
+
+/// A copy that has no name.
+pub fn in_memory(reader: &Reader) -> Result<File> {
+    let failed = || Error::system::<std::io::Error>("keep a snapshot's pages in memory");
+    let file = memfd_create("thawbox-flat", MemfdFlags::CLOEXEC).map_err(Into::into);
+    let file = File::from(file.map_err(failed())?);
+    file.set_len(reader.memory_len() as u64).map_err(failed())?;
+    reader.for_each_extent(|at, data| file.write_all_at(data, at as u64).map_err(failed()))?;
+    Ok(file)
 }
 
 /// Checks every chunk, and removes a copy that differs from them or has data in a zero page.

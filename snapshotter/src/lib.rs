@@ -23,6 +23,7 @@ mod eager;
 mod error;
 mod flat;
 mod format;
+mod hot;
 mod lazy;
 mod mapping;
 mod memory;
@@ -32,6 +33,7 @@ mod record;
 mod snapshot;
 
 pub use error::{Error, Result};
+pub use flat::Flat;
 pub use memory::{Memory, Stats};
 pub use mode::{Mode, UnknownMode};
 pub use snapshot::Snapshot;

@@ -14,7 +14,10 @@ use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 use crate::{Error, PAGE_SIZE, Pages, Result, bytes};
 
 /// KVM uses a huge page only where the host and guest addresses agree modulo its size.
-const ALIGNMENT: usize = 2 << 20;
+const ALIGNMENT: usize = bytes(BLOCK_PAGES);
+
+/// The pages in a huge page.
+pub const BLOCK_PAGES: u32 = 512;
 
 pub struct Mapping {
     /// Longer than needed, so that an aligned range fits. Dropping it unmaps everything.
@@ -41,6 +44,18 @@ impl Mapping {
         unsafe { mm::mmap(start, len, ProtFlags::READ | ProtFlags::WRITE, flags, file, 0) }
             .map_err(Error::system("map a snapshot"))?;
         mapping.keep_from_children()
+    }
+
+    /// Makes `pages` zeroed memory, in huge pages where the host has them.
+    pub fn make_anonymous(&mut self, pages: Pages) -> Result<()> {
+        let (start, len) = self.span(pages.clone());
+        let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
+        // SAFETY: the range is ours, and `&mut self` says that nothing refers to it.
+        unsafe { mm::mmap_anonymous(start, len, ProtFlags::READ | ProtFlags::WRITE, flags) }
+            .map_err(Error::system("reserve memory for a snapshot"))?;
+        let _ = self.advise(pages.clone(), Advice::LinuxHugepage);
+        self.advise(pages, Advice::LinuxDontFork)
+            .map_err(Error::system("keep memory from child processes"))
     }
 
     fn reserve(pages: u32) -> Result<Self> {

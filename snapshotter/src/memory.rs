@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::OnceLock;
 
+use crate::hot::Copies;
 use crate::lazy::Registration;
 use crate::mapping::Mapping;
 use crate::record::Recording;
@@ -26,17 +27,19 @@ pub struct Memory {
 
 pub(crate) enum Backing {
     Plain(Mapping),
+    PartlyCopied(Mapping, Copies),
     Lazy(Registration),
     Recording(Recording, OnceLock<Error>),
 }
 
-/// What a lazy restore has done so far. Both counts are zero in the other modes.
+/// What a restore has done so far.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 #[non_exhaustive]
 pub struct Stats {
     /// Faults served through userfaultfd.
     pub faults: u64,
-    /// Pages of the working set that were mapped before the restore returned.
+    /// Pages of the working set that were readied before the restore returned: by
+    /// [`Mode::Prefetch`], or by [`Mode::Auto`] when it copies the busiest parts of a mapping.
     pub pages_prefetched: u64,
 }
 
@@ -61,6 +64,9 @@ impl Memory {
     pub fn stats(&self) -> Stats {
         match &self.backing {
             Backing::Lazy(region) => region.stats(),
+            Backing::PartlyCopied(_, copies) => {
+                Stats { faults: 0, pages_prefetched: copies.hot_pages }
+            }
             Backing::Plain(_) | Backing::Recording(..) => Stats::default(),
         }
     }
@@ -68,7 +74,7 @@ impl Memory {
     /// The first thing that went wrong after the restore returned. Discard the memory if any did.
     pub fn failure(&self) -> Option<&Error> {
         match &self.backing {
-            Backing::Plain(_) => None,
+            Backing::Plain(_) | Backing::PartlyCopied(..) => None,
             Backing::Lazy(region) => region.failure.get(),
             Backing::Recording(_, failure) => failure.get(),
         }
@@ -86,7 +92,7 @@ impl Memory {
             Backing::Lazy(region) => {
                 region.load((offset / PAGE_SIZE) as u32..end.div_ceil(PAGE_SIZE) as u32)
             }
-            Backing::Plain(_) | Backing::Recording(..) => Ok(()),
+            _ => Ok(()),
         }
     }
 
@@ -97,7 +103,7 @@ impl Memory {
     /// order, and in a memory over 64 MiB it may include neighbours of the touched pages.
     pub fn touched(&self) -> Vec<u32> {
         match &self.backing {
-            Backing::Plain(_) => Vec::new(),
+            Backing::Plain(_) | Backing::PartlyCopied(..) => Vec::new(),
             Backing::Lazy(region) => region.touched(),
             Backing::Recording(recording, failure) => recording.touched().unwrap_or_else(|error| {
                 failure.get_or_init(|| error);
@@ -108,7 +114,7 @@ impl Memory {
 
     fn mapping(&self) -> &Mapping {
         match &self.backing {
-            Backing::Plain(mapping) => mapping,
+            Backing::Plain(mapping) | Backing::PartlyCopied(mapping, _) => mapping,
             Backing::Lazy(region) => &region.mapping,
             Backing::Recording(recording, _) => &recording.mapping,
         }

@@ -5,11 +5,12 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use crate::format::{self, Reader};
+use crate::hot::Copies;
 use crate::lazy::{self, Serving};
 use crate::mapping::Mapping;
 use crate::memory::Backing;
 use crate::record::Recording;
-use crate::{Error, Memory, Mode, Result, auto, eager, flat};
+use crate::{Error, Flat, Memory, Mode, Result, auto, eager, flat};
 
 /// An immutable snapshot file, held open.
 ///
@@ -34,10 +35,8 @@ impl Snapshot {
     ) -> Result<Self> {
         format::write(path.as_ref(), memory, state, working_set)?;
         let snapshot = Self::open(path)?;
-        if !auto::prefers_copy(&snapshot.reader) {
-            // Spares the first restore this work. The snapshot is whole without it.
-            let _ = flat::open(&snapshot.reader);
-        }
+        // Spares the first restore this work. The snapshot is whole without it.
+        let _ = flat::open(&snapshot.reader);
         Ok(snapshot)
     }
 
@@ -82,6 +81,15 @@ impl Snapshot {
         Ok(Memory { backing, mode })
     }
 
+    /// The flat copy, made if need be. If the snapshot's folder cannot take it, it is in memory.
+    pub fn flat(&self) -> Result<Flat> {
+        let file = match flat::open(&self.reader) {
+            Err(Error::File { .. }) => flat::in_memory(&self.reader),
+            file => file,
+        };
+        Flat::from_file(file?, self.len())
+    }
+
     /// Restores slowly, noting each page that is used: see [`Memory::touched`].
     ///
     /// It uses userfaultfd where it may, and needs no privilege otherwise.
@@ -96,11 +104,15 @@ impl Snapshot {
     }
 
     fn restore_auto(&self) -> Result<Memory> {
-        if auto::prefers_copy(&self.reader) {
-            return self.restore(Mode::Eager);
+        if let Some((file, mut mapping)) = auto::map_if_cached(&self.reader) {
+            let copies = Copies::make(&self.reader, &file, &mut mapping)?;
+            return Ok(Memory {
+                backing: Backing::PartlyCopied(mapping, copies),
+                mode: Mode::Mmap,
+            });
         }
-        if let Some(mapping) = auto::map_if_cached(&self.reader) {
-            return Ok(Memory { backing: Backing::Plain(mapping), mode: Mode::Mmap });
+        if auto::is_small(&self.reader) {
+            return self.restore(Mode::Eager);
         }
         for mode in [Mode::Prefetch, Mode::Mmap] {
             match self.restore(mode) {

@@ -10,7 +10,7 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::header::{HEADER_BYTES, Header, MAGIC, VERSION};
 use super::manifest::{Chunk, Extent, Flaw, Manifest};
 use super::{CHUNK_BYTES, MAX_MANIFEST_BYTES};
-use crate::{Error, PAGE_SIZE, Result, bytes};
+use crate::{Error, PAGE_SIZE, Pages, Result, bytes};
 
 /// Keeps the file open, so replacing or removing the snapshot harms no restore.
 pub struct Reader {
@@ -67,8 +67,13 @@ impl Reader {
 
     /// The extent that holds `page`, or `None` for a zero page.
     pub fn extent_of(&self, page: u32) -> Option<&Extent> {
-        let next = self.by_page.partition_point(|extent| extent.pages.end <= page);
-        self.by_page.get(next).filter(|extent| extent.pages.contains(&page))
+        self.extents_in(page..page + 1).next()
+    }
+
+    /// The extents that hold any of `pages`, in address order.
+    pub fn extents_in(&self, pages: Pages) -> impl Iterator<Item = &Extent> {
+        let first = self.by_page.partition_point(|extent| extent.pages.end <= pages.start);
+        self.by_page[first..].iter().take_while(move |extent| extent.pages.start < pages.end)
     }
 
     pub fn extents(&self, chunk: &Chunk) -> &[Extent] {

@@ -96,9 +96,29 @@ pub fn the_kernel_can_touch_it_first(mode: Mode) {
     assert!(memory.ensure(1, memory.len()).is_err() && memory.ensure(usize::MAX, 2).is_err());
 }
 
-pub fn auto_copies_small_snapshots_and_maps_cached_large_ones() {
-    let chosen = |pages| Fixture::new(pages, &[1, 2]).open().restore(Mode::Auto).unwrap().mode();
-    assert_eq!((chosen(100), chosen(LARGE)), (Mode::Eager, Mode::Mmap));
+pub fn auto_maps_a_flat_copy_and_copies_its_busy_blocks() {
+    let busy = Vec::from_iter((500..540).step_by(2));
+    let fixture = Fixture::new(LARGE, &[&busy[..], &[LARGE - 1]].concat());
+    let memory = fixture.open().restore(Mode::Auto).unwrap();
+    assert!(memory.mode() == Mode::Mmap && contents(&memory) == fixture.memory);
+    let setting = fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");
+    let has_huge_pages = setting.is_ok_and(|setting| !setting.contains("[never]"));
+    assert_eq!(memory.stats().pages_prefetched, if has_huge_pages { 20 } else { 0 });
+
+    let small = Fixture::new(100, &[1, 2]);
+    fs::remove_file(small.flat_path()).unwrap();
+    assert_eq!(small.open().restore(Mode::Auto).unwrap().mode(), Mode::Eager);
+}
+
+pub fn a_flat_copy_outlives_its_folder() {
+    let fixture = Fixture::new(40, &[1]);
+    let snapshot = fixture.open();
+    let before = snapshot.flat().unwrap();
+    fs::remove_dir_all(fixture.path.parent().unwrap()).unwrap();
+    for flat in [before, snapshot.flat().unwrap()] {
+        poke(&flat.restore().unwrap(), 1, 0xEE);
+        assert!(contents(&flat.restore().unwrap()) == fixture.memory);
+    }
 }
 
 pub fn recording_finds_the_touched_pages() {

@@ -1,0 +1,91 @@
+//! Replaces the busiest blocks of a file mapping by private copies in huge pages.
+//!
+//! Copying a whole block takes as long as about ten faults on a mapped one. The price is that the
+//! copy is not shared, so a process may hold only so many.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::format::Reader;
+use crate::mapping::{BLOCK_PAGES, Mapping};
+use crate::{Error, Pages, Result, bytes};
+
+/// The pages of the working set that make a block worth copying.
+const LEAST_HOT_PAGES: usize = 6;
+/// The most blocks that all of a process's live restores have copied: 256 MiB.
+const MOST_BLOCKS: usize = 128;
+/// Reading this many zero pages costs less than another system call.
+const BRIDGED_PAGES: u32 = 4;
+
+static BLOCKS_HELD: AtomicUsize = AtomicUsize::new(0);
+
+static HAS_HUGE_PAGES: LazyLock<bool> = LazyLock::new(|| {
+    let setting = std::fs::read("/sys/kernel/mm/transparent_hugepage/enabled");
+    setting.is_ok_and(|setting| !setting.trim_ascii_end().ends_with(b"[never]"))
+});
+
+/// One restore's share of the process's allowance.
+#[derive(Default)]
+pub struct Copies {
+    blocks: usize,
+    /// The pages of the working set that lie in the copies.
+    pub hot_pages: u64,
+}
+
+impl Copies {
+    /// Copies from `flat` into `mapping`, which maps it and has not been used.
+    pub fn make(reader: &Reader, flat: &File, mapping: &mut Mapping) -> Result<Self> {
+        let mut copies = Self::default();
+        if !*HAS_HUGE_PAGES {
+            return Ok(copies);
+        }
+        for (block, hot_pages) in hottest_first(reader) {
+            let take_one = |held| (held < MOST_BLOCKS).then_some(held + 1);
+            if BLOCKS_HELD.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_one).is_err() {
+                break;
+            }
+            copies.blocks += 1;
+            copies.hot_pages += hot_pages as u64;
+            mapping.make_anonymous(block.clone())?;
+            for run in stored_runs(reader, block) {
+                let place = &mut mapping.as_mut_slice()[bytes(run.start)..bytes(run.end)];
+                let read = flat.read_exact_at(place, bytes(run.start) as u64);
+                read.map_err(Error::file("read the flat copy of", &reader.path))?;
+            }
+        }
+        Ok(copies)
+    }
+}
+
+impl Drop for Copies {
+    fn drop(&mut self) {
+        BLOCKS_HELD.fetch_sub(self.blocks, Ordering::Relaxed);
+    }
+}
+
+/// The whole blocks that are worth copying, each with its number of hot pages.
+fn hottest_first(reader: &Reader) -> Vec<(Pages, usize)> {
+    let mut counts = vec![0; (reader.manifest.pages / BLOCK_PAGES) as usize];
+    for page in &reader.manifest.working_set {
+        counts.get_mut((page / BLOCK_PAGES) as usize).into_iter().for_each(|count| *count += 1);
+    }
+    let blocks = (0..).step_by(BLOCK_PAGES as usize).map(|start| start..start + BLOCK_PAGES);
+    let mut hot = Vec::from_iter(blocks.zip(counts).filter(|&(_, count)| count >= LEAST_HOT_PAGES));
+    hot.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    hot
+}
+
+/// Runs that cover every page of `block` that is not zero.
+fn stored_runs(reader: &Reader, block: Pages) -> Vec<Pages> {
+    let mut runs = Vec::<Pages>::new();
+    for extent in reader.extents_in(block.clone()) {
+        let (start, end) = (extent.pages.start.max(block.start), extent.pages.end.min(block.end));
+        match runs.last_mut() {
+            Some(last) if start <= last.end + BRIDGED_PAGES => last.end = end,
+            _ => runs.push(start..end),
+        }
+    }
+    runs
+}
