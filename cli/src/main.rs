@@ -29,6 +29,9 @@ enum Action {
     Rm(templates::RemoveArguments),
     /// Show what this host can do, and how to mend the rest
     Doctor,
+    /// Hold sandboxes for the pool that started this process
+    #[command(hide = true)]
+    Worker,
 }
 
 const AFTER_HELP: &str = "\
@@ -46,6 +49,7 @@ fn main() -> ExitCode {
         Action::Ls(arguments) => templates::list(&arguments),
         Action::Rm(arguments) => templates::remove(&arguments),
         Action::Doctor => doctor::report(),
+        Action::Worker => thawbox::serve_pool().map(|()| 0),
     };
     ExitCode::from(status.unwrap_or_else(|error| console::complain(&error)))
 }

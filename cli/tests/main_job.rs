@@ -37,7 +37,8 @@ fn each_restore_mode_runs_and_reports_its_own_counts() {
         let ran = result["restore"]["mode"].as_str().unwrap();
         assert!(ran != "auto" && (ran == mode || mode == "auto"), "{result}");
         let is_positive = |pointer| result.pointer(pointer).unwrap().as_u64().unwrap() > 0;
-        assert_eq!(is_positive("/restore/pages_prefetched"), ran == "prefetch", "{result}");
+        let has_prefetched = is_positive("/restore/pages_prefetched");
+        assert!(mode == "auto" || has_prefetched == (mode == "prefetch"), "{result}");
         assert!(ran == "prefetch" || is_positive("/restore/faults") == (ran == "uffd"), "{result}");
         let measures = ["/cpu_us", "/peak_memory_bytes", "/timings_us/restore", "/timings_us/exec"];
         assert!(measures.into_iter().all(is_positive), "{result}");

@@ -72,6 +72,15 @@ pub enum Error {
     #[error("the build's command {command:?} {reason}")]
     Step { command: String, outcome: crate::Outcome, reason: String },
 
+    #[error("the {runtime} runtime could not be started: it {reason}")]
+    Runtime { runtime: crate::Runtime, reason: String },
+
+    #[error("every sandbox of the pool is in use; try again, or give the pool more")]
+    Busy,
+
+    #[error("a worker process of the pool failed: {0}")]
+    Worker(String),
+
     #[error("the sandbox did not finish within {0:?}")]
     TimedOut(Duration),
 

@@ -1,16 +1,20 @@
 //! Runs untrusted programs in fresh KVM micro-VMs, restored from a snapshot.
 //!
-//! A [`Template`] is a root file system and a snapshot of the guest's kernel. A [`Sandbox`] is one
-//! VM made from it, which runs [`Command`]s and is then thrown away.
+//! A [`Template`] is a root file system and snapshots of the guest. A [`Sandbox`] is one VM made
+//! from it, which runs [`Command`]s and is then thrown away. A [`Pool`] rewinds its VMs instead,
+//! which is quicker and leaves them as fresh.
 //!
 //! ```no_run
-//! use thawbox::{Command, Outcome, Sandbox, Template};
+//! use thawbox::{Command, Outcome, Pool, PoolOptions, Sandbox, Template};
 //!
 //! let template = Template::open("default")?;
 //! let mut sandbox = Sandbox::start(&template)?;
-//! let report = sandbox.run(Command::new("python3").args(["-c", "print(1 + 1)"]))?;
+//! let report = sandbox.run(Command::new("seq").arg("2"))?;
 //! assert_eq!(report.outcome, Outcome::Exited(0));
-//! assert_eq!(report.stdout, b"2\n");
+//! assert_eq!(report.stdout, b"1\n2\n");
+//!
+//! let pool = Pool::new(&template, PoolOptions::default())?;
+//! assert_eq!(pool.run(&Command::code("print(1 + 1)"))?.stdout, b"2\n");
 //! # Ok::<(), thawbox::Error>(())
 //! ```
 //!
@@ -24,7 +28,9 @@ pub mod doctor;
 mod error;
 mod kernel;
 mod link;
+mod pool;
 mod recipe;
+mod runtime;
 mod sandbox;
 mod template;
 #[cfg(test)]
@@ -35,10 +41,17 @@ mod vm;
 pub use abi::archive::{Entry, Kind as EntryKind};
 pub use abi::message::TerminalSize;
 pub use error::{Error, Result};
+pub use pool::{Pool, PoolOptions, PoolStats, Ticket, serve_pool};
 pub use recipe::Recipe;
+pub use runtime::Runtime;
 pub use sandbox::{
     ArchiveWriter, Command, Handle, Input, InputWriter, Killed, Options, Outcome, Output, Report,
     Restore, RestoreMode, Sandbox, Stdio, Transfer, UnknownRestoreMode,
 };
 pub use template::{Info, Progress, Settings, Store, Template};
 pub use thawbox_image as image;
+
+/// No update under this crate's locks can panic half way, so a poisoned one is as good as any.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -57,9 +57,16 @@ pub trait Link: Send {
     /// How the guest's memory was restored.
     fn restore(&self) -> Restore;
 
-    /// The guest's state, if it is idle.
-    fn freeze(&mut self) -> Result<Option<Frozen>>;
+    /// Makes the VM as it was before it first ran, and says whether it did. If not, it must go.
+    fn rewind(&mut self) -> Result<bool>;
+
+    /// The guest's state, if it is idle and in this process.
+    fn freeze(&mut self) -> Result<Option<Frozen>> {
+        Ok(None)
+    }
 
     /// The snapshot's pages used so far, if the VM was started to record them.
-    fn working_set(&self) -> Vec<u32>;
+    fn working_set(&self) -> Vec<u32> {
+        Vec::new()
+    }
 }

@@ -110,11 +110,7 @@ impl Recipe {
             let template = store.open(base, progress)?;
             return Ok((template.tree()?, template.settings().clone()));
         }
-        progress(Progress::Collecting);
-        let (tree, summary) = host::default_tree()?;
-        let settings = Settings { description: summary.to_string(), ..Settings::default() };
-        progress(Progress::Collected(&settings.description));
-        Ok((tree, settings))
+        crate::template::default_content(progress)
     }
 
     fn add_from_host(

@@ -12,10 +12,9 @@ use std::path::Path;
 use thawbox_image::{Content, Kind, Metadata, Node, Spool, Timestamp, Tree};
 
 use super::Recipe;
-use crate::error::printable;
 use crate::{
-    Command, Entry, EntryKind, Error, Options, Outcome, Output, Progress, Report, RestoreMode,
-    Result, Sandbox, Stdio, Template, Transfer,
+    Command, Entry, EntryKind, Error, Options, Outcome, Output, Progress, RestoreMode, Result,
+    Sandbox, Stdio, Template, Transfer,
 };
 
 /// Memory bounds a sound guest's files, but not its sparse ones, nor a hostile guest's claims.
@@ -38,7 +37,7 @@ pub fn run_and_seal(
         command.args(["-c", "--", text]).timeout(recipe.timeout);
         let report = sandbox.run_with(&command, Stdio::default().stdout(sink()).stderr(sink()))?;
         if report.outcome != Outcome::Exited(0) {
-            let reason = explain(&report);
+            let reason = report.explain();
             return Err(Error::Step { command: text.clone(), outcome: report.outcome, reason });
         }
     }
@@ -88,23 +87,4 @@ pub fn apply_entry(
     let modified = Timestamp::from_nanoseconds(entry.modified);
     let metadata = Metadata { mode: entry.mode & 0o7777, uid: entry.uid, gid: entry.gid, modified };
     Ok(tree.insert(path, Node { kind, metadata })?)
-}
-
-fn explain(report: &Report) -> String {
-    let reason = match report.outcome {
-        Outcome::Timeout => "ran out of time; allow it more (--timeout)".into(),
-        Outcome::Crashed => {
-            format!("crashed the sandbox: {}", report.crash.as_deref().unwrap_or_default())
-        }
-        _ if !report.out_of_memory.is_empty() => {
-            "ran out of memory; give it more (--memory)".into()
-        }
-        outcome => format!("ended with status {}", outcome.exit_code()),
-    };
-    match report.stderr.trim_ascii_end().rsplit(|&byte| byte == b'\n').next() {
-        Some(line) if !line.is_empty() => {
-            format!("{reason} ({})", printable(&line[..line.len().min(200)]))
-        }
-        _ => reason,
-    }
 }

@@ -7,12 +7,12 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use abi::message::{Failure, Spawn, StreamId};
+use abi::message::{Failure, Role, Spawn, StreamId};
 
 use crate::error::printable;
-use crate::{Error, Result, Settings, TerminalSize};
+use crate::{Error, Result, Settings, TerminalSize, runtime};
 
-/// A program to run in a sandbox. Nothing is inherited from the host.
+/// A program, or code, to run in a sandbox. Nothing is inherited from the host.
 ///
 /// ```
 /// use std::time::Duration;
@@ -22,13 +22,21 @@ use crate::{Error, Result, Settings, TerminalSize};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Command {
-    argv: Vec<OsString>,
+    target: Target,
+    arguments: Vec<OsString>,
     env: BTreeMap<OsString, OsString>,
     workdir: Option<PathBuf>,
     terminal: Option<TerminalSize>,
     pub(super) timeout: Option<Duration>,
     pub(super) cpu_time: Option<Duration>,
     pub(super) max_output: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+enum Target {
+    Program(OsString),
+    Code(Vec<u8>),
+    Standby,
 }
 
 impl Command {
@@ -40,8 +48,32 @@ impl Command {
 
     /// A program by its path in the guest, or by a name to look up in the guest's `PATH`.
     pub fn new(program: impl AsRef<OsStr>) -> Self {
+        Self::of(Target::Program(program.as_ref().into()))
+    }
+
+    /// Code for the template's [`Runtime`](crate::Runtime), to run as `python3 -c` or `node -e` would.
+    ///
+    /// In a [warm](crate::Options::warm) sandbox, the runtime that is waiting runs the first such
+    /// command. A new one is started for any other, for one with a terminal, and for one that sets
+    /// a variable that the runtime reads only as it starts.
+    pub fn code(source: impl Into<Vec<u8>>) -> Self {
+        Self::of(Target::Code(source.into()))
+    }
+
+    /// Whether this is [code](Self::code).
+    pub fn is_code(&self) -> bool {
+        matches!(self.target, Target::Code(_))
+    }
+
+    /// Starts the runtime, and leaves it waiting for code.
+    pub(crate) fn standby() -> Self {
+        Self::of(Target::Standby)
+    }
+
+    fn of(target: Target) -> Self {
         Self {
-            argv: vec![program.as_ref().into()],
+            target,
+            arguments: Vec::new(),
             env: BTreeMap::new(),
             workdir: None,
             terminal: None,
@@ -58,7 +90,7 @@ impl Command {
 
     /// Adds arguments.
     pub fn args(&mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> &mut Self {
-        self.argv.extend(arguments.into_iter().map(|argument| argument.as_ref().into()));
+        self.arguments.extend(arguments.into_iter().map(|argument| argument.as_ref().into()));
         self
     }
 
@@ -114,11 +146,23 @@ impl Command {
                 "{name:?} cannot name an environment variable"
             )));
         }
-        let env =
-            variables.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'='));
-        let spawn = Spawn {
-            argv: self.argv.iter().map(|argument| argument.as_bytes().into()).collect(),
-            env: env.collect(),
+        let env = Vec::from_iter(variables.iter().map(|(name, value)| assignment(name, value)));
+        let arguments = self.arguments.iter().map(|argument| argument.as_bytes());
+        let (argv, role) = match &self.target {
+            Target::Program(program) => {
+                let argv = [program.as_bytes()].into_iter().chain(arguments.clone());
+                (argv.map(Vec::from).collect(), Role::Program)
+            }
+            Target::Code(code) => (runtime::argv(settings, false)?, self.role_for(code, settings)),
+            Target::Standby => (runtime::argv(settings, true)?, Role::Standby),
+        };
+        if argv.iter().chain(&env).map(Vec::as_slice).chain(arguments).any(|it| it.contains(&0)) {
+            let what = "an argument or environment variable cannot contain a NUL byte";
+            return Err(Error::InvalidInput(what.into()));
+        }
+        Ok(Spawn {
+            argv,
+            env,
             workdir: resolve(settings, self.workdir.as_deref())?,
             uid: settings.uid,
             gid: settings.gid,
@@ -127,17 +171,30 @@ impl Command {
             stderr,
             terminal: self.terminal,
             trace,
+            role,
+        })
+    }
+
+    fn role_for(&self, code: &[u8], settings: &Settings) -> Role {
+        let is_new = |(name, value): &(&OsString, &OsString)| {
+            let default = name.to_str().and_then(|name| settings.env.get(name));
+            default.is_none_or(|default| *value != default.as_str())
         };
-        if spawn.argv.iter().chain(&spawn.env).any(|text| text.contains(&0)) {
-            let what = "an argument or environment variable cannot contain a NUL byte";
-            return Err(Error::InvalidInput(what.into()));
+        let changes = || self.env.iter().filter(is_new);
+        let variables = Vec::from_iter(changes().map(|(name, value)| assignment(name, value)));
+        let needs_restart = changes().any(|(name, _)| settings.runtime.needs_restart_for(name));
+        Role::Runtime {
+            orders: runtime::orders(&self.arguments, &variables, code),
+            may_be_warm: self.terminal.is_none() && !needs_restart,
         }
-        Ok(spawn)
     }
 
     /// Why the guest could not start this command.
-    pub(super) fn explain(&self, failure: Failure) -> Error {
-        let program = printable(self.argv[0].as_bytes());
+    pub(super) fn explain(&self, failure: Failure, settings: &Settings) -> Error {
+        let program = match &self.target {
+            Target::Program(program) => printable(program.as_bytes()),
+            Target::Code(_) | Target::Standby => format!("the {} runtime", settings.runtime),
+        };
         let reason = match failure {
             Failure::Program { errno } if i32::from(errno) == libc::ENOENT => {
                 let reason = "there is no such program in the sandbox".into();
@@ -164,6 +221,10 @@ impl Command {
         };
         Error::ProgramNotRunnable { program, reason }
     }
+}
+
+fn assignment(name: &OsStr, value: &OsStr) -> Vec<u8> {
+    [name.as_bytes(), value.as_bytes()].join(&b'=')
 }
 
 /// A path in the guest, taken from the template's working directory.

@@ -1,19 +1,22 @@
 //! How other threads reach a sandbox that is busy.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
-use crate::TerminalSize;
+use crate::{TerminalSize, lock};
 
 /// Signals, resizes or cancels what a [`Sandbox`](crate::Sandbox) is running, from any thread.
 ///
 /// What is asked while nothing runs applies to the next command. No method blocks.
-#[derive(Clone, Debug)]
-pub struct Handle {
-    wishes: Arc<Mutex<Wishes>>,
-    cancel: Arc<AtomicBool>,
-    waker: Waker,
+#[derive(Clone, Debug, Default)]
+pub struct Handle(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    wishes: Mutex<Wishes>,
+    cancel: AtomicBool,
+    waker: Mutex<Option<Waker>>,
 }
 
 /// What has been asked of a command and not yet done. Like signals themselves, repeats merge.
@@ -24,8 +27,9 @@ pub(super) struct Wishes {
 }
 
 impl Handle {
-    pub(super) fn new(waker: Waker) -> Self {
-        Self { wishes: Arc::default(), cancel: Arc::default(), waker }
+    /// Says whom to wake from now on. They must look for what was asked before.
+    pub(crate) fn attach(&self, waker: Waker) {
+        *lock(&self.0.waker) = Some(waker);
     }
 
     /// Sends a Linux signal to the command's process group.
@@ -44,24 +48,24 @@ impl Handle {
 
     /// Ends the command or copy, whatever the guest does. The sandbox can still be used afterwards.
     pub fn cancel(&self) {
-        self.cancel.store(true, Ordering::Relaxed);
-        self.waker.wake_by_ref();
+        self.0.cancel.store(true, Ordering::Relaxed);
+        self.wake();
     }
 
     fn ask(&self, change: impl FnOnce(&mut Wishes)) {
-        change(&mut self.wishes());
-        self.waker.wake_by_ref();
+        change(&mut lock(&self.0.wishes));
+        self.wake();
     }
 
-    pub(super) fn take_cancel(&self) -> bool {
-        self.cancel.swap(false, Ordering::Relaxed)
+    fn wake(&self) {
+        lock(&self.0.waker).iter().for_each(Waker::wake_by_ref);
+    }
+
+    pub(crate) fn take_cancel(&self) -> bool {
+        self.0.cancel.swap(false, Ordering::Relaxed)
     }
 
     pub(super) fn take_wishes(&self) -> Wishes {
-        std::mem::take(&mut self.wishes())
-    }
-
-    fn wishes(&self) -> MutexGuard<'_, Wishes> {
-        self.wishes.lock().unwrap_or_else(PoisonError::into_inner)
+        std::mem::take(&mut lock(&self.0.wishes))
     }
 }

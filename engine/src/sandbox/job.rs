@@ -29,6 +29,7 @@ const TRACE: usize = 2;
 pub struct Job<'a, 'io> {
     wire: &'a mut Wire,
     handle: &'a Handle,
+    settings: &'a Settings,
     command: &'a Command,
     id: u32,
     input: Input<'io>,
@@ -49,7 +50,7 @@ impl<'a, 'io> Job<'a, 'io> {
     pub fn spawn(
         wire: &'a mut Wire,
         handle: &'a Handle,
-        settings: &Settings,
+        settings: &'a Settings,
         command: &'a Command,
         Stdio { stdin: input, stdout, stderr, trace }: Stdio<'io>,
     ) -> Result<Self> {
@@ -80,6 +81,7 @@ impl<'a, 'io> Job<'a, 'io> {
             cpu_before: wire.link.cpu_time(),
             wire,
             handle,
+            settings,
             command,
             id,
             input,
@@ -96,6 +98,9 @@ impl<'a, 'io> Job<'a, 'io> {
 
     pub fn finish(mut self) -> Result<Report> {
         let outcome = self.supervise();
+        if self.killed.is_some() || matches!(outcome, Err(Error::Crashed(_))) {
+            self.wire.link.condemn();
+        }
         if self.status.is_none() && self.killed.is_none() && self.has_spawned {
             self.signal(libc::SIGKILL as u8)?;
         }
@@ -180,7 +185,7 @@ impl<'a, 'io> Job<'a, 'io> {
             (Event::Credit(len), _) if id == self.stdin.id => self.stdin.grant(len),
             (Event::Reset, _) if id == self.stdin.id => self.stdin.reset(),
             (Event::Reply(reply), _) if id == self.id => {
-                reply.map_err(|failure| self.command.explain(failure))?;
+                reply.map_err(|failure| self.command.explain(failure, self.settings))?;
                 self.has_spawned = true;
             }
             (Event::Notice(notice), _) => self.on_notice(id, notice),

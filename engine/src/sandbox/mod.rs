@@ -29,6 +29,7 @@ use self::transfer::Copy;
 pub use self::transfer::{ArchiveWriter, Transfer};
 use self::wire::{Event, Wire};
 use crate::link::{Frozen, Link, Wait};
+use crate::pool::Held;
 use crate::{Entry, Error, Result, Settings, Template, trace};
 
 /// One fresh VM. Its commands share its files and background processes, which run only during a
@@ -52,16 +53,24 @@ impl Sandbox {
     /// Starts a sandbox.
     pub fn start_with(template: &Template, options: Options) -> Result<Self> {
         let started = Instant::now();
-        let memory = options.memory.unwrap_or(template.settings().memory);
-        let vm = trace::phase("start", || template.start_vm(options.restore, memory))?;
-        let sandbox = Self::around(vm, template.name(), template.settings());
-        Ok(Self { start_time: started.elapsed(), ..sandbox })
+        let vm = trace::phase("start", || template.start_vm(options))?;
+        Ok(Self::holding(Held::own(Box::new(vm)), template, Handle::default(), started))
+    }
+
+    pub(crate) fn holding(link: Held, template: &Template, handle: Handle, since: Instant) -> Self {
+        let sandbox = Self::new(link, template.name(), template.settings(), handle);
+        Self { start_time: since.elapsed(), ..sandbox }
     }
 
     pub(crate) fn around(link: impl Link + 'static, template: &str, settings: &Settings) -> Self {
+        Self::new(Held::own(Box::new(link)), template, settings, Handle::default())
+    }
+
+    fn new(link: Held, template: &str, settings: &Settings, handle: Handle) -> Self {
+        handle.attach(link.waker());
         Self {
-            handle: Handle::new(link.waker()),
-            wire: Wire::new(Box::new(link)),
+            handle,
+            wire: Wire::new(link),
             template: template.into(),
             settings: settings.clone(),
             start_time: Duration::ZERO,
@@ -142,7 +151,7 @@ impl Sandbox {
 
     /// How its memory was restored, with the counts so far.
     pub fn restore(&self) -> Restore {
-        self.wire.link.restore()
+        Restore { rewound: self.wire.link.was_rewound(), ..self.wire.link.restore() }
     }
 
     /// How long it took to start. Pages that are restored on demand count towards its commands.
@@ -150,7 +159,8 @@ impl Sandbox {
         self.start_time
     }
 
-    /// Destroys the sandbox, as dropping it does, and says how long that took.
+    /// Destroys the sandbox, or gives it back to its pool, as dropping it does. Says how long that
+    /// took.
     pub fn teardown(self) -> Duration {
         let started = Instant::now();
         trace::phase("teardown", || drop(self));
@@ -192,6 +202,9 @@ impl Sandbox {
         let result = trace::phase(name, || operation(&mut self.wire, &self.handle, &self.settings));
         if let Err(Error::Crashed(reason)) = &result {
             self.crash = Some(reason.clone());
+        }
+        if matches!(result, Err(Error::Crashed(_) | Error::TimedOut(_) | Error::Cancelled)) {
+            self.wire.link.condemn();
         }
         result.map_err(|error| crate::template::blame(&self.template, error))
     }

@@ -12,10 +12,11 @@ use thawbox_snapshotter::Mode;
 ///
 /// let options = Options::default().memory(128 << 20).restore(RestoreMode::Prefetch);
 /// ```
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Options {
-    pub(super) memory: Option<u64>,
-    pub(super) restore: RestoreMode,
+    pub(crate) memory: Option<u64>,
+    pub(crate) restore: RestoreMode,
+    pub(crate) is_warm: bool,
 }
 
 impl Options {
@@ -30,6 +31,17 @@ impl Options {
     #[must_use]
     pub fn restore(self, restore: RestoreMode) -> Self {
         Self { restore, ..self }
+    }
+
+    /// Starts with the template's runtime already waiting, for the first [code](crate::Command::code)
+    /// that is run. It has no effect without a runtime, or with [`RestoreMode::Boot`].
+    #[must_use]
+    pub fn warm(self, is_warm: bool) -> Self {
+        Self { is_warm, ..self }
+    }
+
+    pub(crate) fn uses_snapshot(self) -> bool {
+        self.restore != RestoreMode::Boot
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::RestoreMode;
+use crate::error::printable;
 
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +67,28 @@ pub struct Report {
     pub crash: Option<String>,
 }
 
+impl Report {
+    /// Why a step of a build failed, to follow its name.
+    pub(crate) fn explain(&self) -> String {
+        let reason = match self.outcome {
+            Outcome::Timeout => "ran out of time; allow it more (--timeout)".into(),
+            Outcome::Crashed => {
+                format!("crashed the sandbox: {}", self.crash.as_deref().unwrap_or_default())
+            }
+            _ if !self.out_of_memory.is_empty() => {
+                "ran out of memory; give it more (--memory)".into()
+            }
+            outcome => format!("ended with status {}", outcome.exit_code()),
+        };
+        match self.stderr.trim_ascii_end().rsplit(|&byte| byte == b'\n').next() {
+            Some(line) if !line.is_empty() => {
+                format!("{reason} ({})", printable(&line[..line.len().min(200)]))
+            }
+            _ => reason,
+        }
+    }
+}
+
 /// A process that the guest's kernel killed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -84,6 +107,8 @@ pub struct Restore {
     pub mode: RestoreMode,
     /// The faults served through userfaultfd so far.
     pub faults: u64,
-    /// The pages of the working set that were mapped ahead.
+    /// The pages of the working set that were mapped or copied ahead.
     pub pages_prefetched: u64,
+    /// A [`Pool`](crate::Pool) restored it for an earlier sandbox, and has rewound it since.
+    pub rewound: bool,
 }

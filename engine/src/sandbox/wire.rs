@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use abi::message::{self, MAX_REPLY, MAX_REQUEST, Notice, Reply, Request};
 use abi::packet::{Kind, MAX_PAYLOAD};
 
-use crate::link::{Link, Packet, Wait};
+use crate::link::{Packet, Wait};
+use crate::pool::Held;
 use crate::{Error, Result};
 
 /// What the guest has said about a stream or a request.
@@ -20,7 +21,7 @@ pub enum Event {
 
 /// A conversation with one guest.
 pub struct Wire {
-    pub link: Box<dyn Link>,
+    pub link: Held,
     received: VecDeque<Packet>,
     /// The first parts of a long message.
     partial: Vec<u8>,
@@ -28,7 +29,7 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub fn new(link: Box<dyn Link>) -> Self {
+    pub fn new(link: Held) -> Self {
         Self { link, received: VecDeque::new(), partial: Vec::new(), last_id: 0 }
     }
 
@@ -47,7 +48,7 @@ impl Wire {
         let bytes = message::encode(request);
         if bytes.len() > MAX_REQUEST {
             return Err(Error::InvalidInput(format!(
-                "the arguments and environment exceed {} MiB; \
+                "the arguments, environment and code exceed {} MiB; \
                  pass long text through standard input or a file",
                 MAX_REQUEST >> 20
             )));

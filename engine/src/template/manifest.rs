@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::{Error, Result, Runtime};
 
 const FILE_NAME: &str = "manifest.json";
 const VERSION: u32 = 1;
@@ -37,6 +37,10 @@ pub struct Settings {
     pub gid: u32,
     /// The command for a front end to run when it is given none: empty.
     pub command: Vec<String>,
+    /// What runs code, and is started for a snapshot: none.
+    pub runtime: Runtime,
+    /// The modules that the runtime loads before that snapshot: none.
+    pub preload: Vec<String>,
     /// A line about what the template holds: empty.
     pub description: String,
 }
@@ -52,6 +56,8 @@ impl Default for Settings {
             uid: 0,
             gid: 0,
             command: Vec::new(),
+            runtime: Runtime::None,
+            preload: Vec::new(),
             description: String::new(),
         }
     }

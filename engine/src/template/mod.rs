@@ -1,7 +1,7 @@
 //! Templates: what sandboxes are made from.
 
-mod idle;
 mod manifest;
+mod snapshots;
 mod store;
 
 use std::fmt;
@@ -10,32 +10,35 @@ use std::path::Path;
 use std::sync::Arc;
 
 use abi::layout::{BLOCK, MAX_IMAGE, MAX_RAM};
-use memmap2::{Advice, MmapOptions, MmapRaw};
-use thawbox_snapshotter::{Memory, Snapshot};
+use memmap2::MmapRaw;
+use thawbox_snapshotter::Memory;
 
-pub(crate) use self::idle::blame;
 use self::manifest::Manifest;
 pub use self::manifest::{Info, Settings};
+use self::snapshots::Saved;
+pub(crate) use self::snapshots::blame;
+pub(crate) use self::store::default_content;
 pub use self::store::{Progress, Store};
 use crate::kernel::Kernel;
-use crate::vm::{State, Vm};
-use crate::{Error, RestoreMode, Result, trace};
+use crate::vm::{self, Seed, State, Vm};
+use crate::{Error, Options, Result, trace};
 
 /// The least RAM in which the kernel can run a small program and keep its reserve.
 const MIN_MEMORY: u64 = 16 << 20;
 
-/// A read-only root file system, default [`Settings`], and a snapshot of the idle guest kernel.
+/// A read-only root file system, default [`Settings`], and snapshots: one of the idle guest kernel,
+/// and one of its [`Runtime`](crate::Runtime) waiting for code.
 ///
 /// Clones are cheap. An open template stays whole if it is replaced or removed in its [`Store`];
-/// only [`RestoreMode::Mmap`] needs its folder, for a cache.
+/// only [`RestoreMode::Mmap`](crate::RestoreMode::Mmap) needs its folder, for a cache.
 #[derive(Clone)]
 pub struct Template {
     base: Arc<Base>,
-    snapshot: Snapshot,
-    state: Arc<State>,
+    idle: Saved,
+    warm: Option<Saved>,
 }
 
-/// A template without its snapshot: enough to boot.
+/// A template without its snapshots: enough to boot.
 struct Base {
     name: String,
     manifest: Manifest,
@@ -65,16 +68,40 @@ impl Template {
 
     /// Its files, as the start of another template.
     pub fn tree(&self) -> Result<thawbox_image::Tree> {
-        let file = self.base.image_file.try_clone().map_err(Error::system("read the image"))?;
-        Ok(thawbox_image::Tree::read_erofs(file)?)
+        Ok(thawbox_image::Tree::read_erofs(self.image_file()?)?)
     }
 
-    pub(crate) fn start_vm(&self, mode: RestoreMode, memory: u64) -> Result<Vm> {
-        let Some(mode) = mode.to_snapshotter() else { return self.base.start_vm(None, memory) };
-        let restored = trace::phase("restore memory", || self.snapshot.restore(mode));
-        (restored.map_err(Error::from))
-            .and_then(|restored| self.base.start_vm(Some((restored, &self.state)), memory))
+    /// The same options, with nothing left to this template's defaults.
+    pub(crate) fn settle(&self, options: Options) -> Result<Options> {
+        let is_warm = options.is_warm && self.warm.is_some() && options.uses_snapshot();
+        let restored = if options.uses_snapshot() { self.saved(is_warm).snapshot.len() } else { 0 };
+        let memory = options.memory.unwrap_or(self.settings().memory);
+        Ok(options.warm(is_warm).memory(check_memory(memory, restored as u64)?))
+    }
+
+    pub(crate) fn start_vm(&self, options: Options) -> Result<Vm> {
+        let memory = options.memory.unwrap_or(self.settings().memory);
+        let Some(mode) = options.restore.to_snapshotter() else {
+            return self.base.start_vm(None, memory);
+        };
+        let Saved { snapshot, state } = self.saved(options.is_warm);
+        (trace::phase("restore memory", || snapshot.restore(mode)).map_err(Error::from))
+            .and_then(|restored| self.base.start_vm(Some((restored, state)), memory))
             .map_err(|error| blame(self.name(), error))
+    }
+
+    pub(crate) fn seed(&self, is_warm: bool) -> Result<Seed> {
+        let Saved { snapshot, state } = self.saved(is_warm);
+        let flat = snapshot.flat().map_err(|error| blame(self.name(), error.into()))?;
+        Seed::new(self.base.kernel, self.image_file()?, flat, state.clone())
+    }
+
+    fn saved(&self, is_warm: bool) -> &Saved {
+        self.warm.as_ref().filter(|_| is_warm).unwrap_or(&self.idle)
+    }
+
+    fn image_file(&self) -> Result<File> {
+        self.base.image_file.try_clone().map_err(Error::system("read the image"))
     }
 }
 
@@ -98,11 +125,8 @@ impl Base {
         if size != expected || !(1..=MAX_IMAGE).contains(&size) {
             return Err(damaged(format!("its image has {size} bytes instead of {expected}")));
         }
-        let image = MmapOptions::new().map_raw_read_only(&image_file);
-        let image = image.map_err(Error::file("map", &path))?;
-        // Where the file system cannot do this, the guest only takes more faults.
-        let _ = image.advise(Advice::HugePage);
-        Ok(Self { name: name.into(), manifest, kernel, image_file, image: Arc::new(image) })
+        let image = vm::map_image(&image_file)?;
+        Ok(Self { name: name.into(), manifest, kernel, image_file, image })
     }
 
     fn start_vm(&self, snapshot: Option<(Memory, &Arc<State>)>, memory: u64) -> Result<Vm> {

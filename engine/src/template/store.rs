@@ -16,10 +16,10 @@ use rustix::io::Errno;
 use thawbox_image::Tree;
 
 use super::manifest::Manifest;
-use super::{Base, Info, Settings, Template, check_memory, idle};
+use super::{Base, Info, Settings, Template, check_memory, snapshots};
 use crate::kernel::{self, Kernel};
 use crate::vm::Hypervisor;
-use crate::{Error, Result, trace};
+use crate::{Error, Result, Runtime, trace};
 
 /// What a slow operation on the store is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +42,7 @@ pub enum Progress<'a> {
         /// The image's size.
         total: u64,
     },
-    /// Booting the kernel for its snapshot.
+    /// Booting the kernel and starting the runtime, for the snapshots.
     Snapshot,
 }
 
@@ -90,7 +90,7 @@ impl Store {
     pub fn open(&self, name: &str, progress: &mut dyn FnMut(Progress)) -> Result<Template> {
         let folder = self.folder(name)?;
         let base = || Base::open(name, &folder, self.kernel).map(Arc::new);
-        match trace::phase("open template", || idle::open(&base()?, &folder)) {
+        match trace::phase("open template", || snapshots::open(&base()?, &folder)) {
             Ok(Some(template)) => return Ok(template),
             Err(Error::UnknownTemplate(_)) if name == Template::DEFAULT => _ = Hypervisor::get()?,
             // What looks like damage may be a replacement under way.
@@ -101,17 +101,14 @@ impl Store {
         let _lock = self.lock(name, progress)?;
         let base = match base() {
             Err(Error::UnknownTemplate(_)) if name == Template::DEFAULT => {
-                progress(Progress::Collecting);
-                let (tree, summary) = thawbox_image::host::default_tree()?;
-                let settings = Settings { description: summary.to_string(), ..Settings::default() };
-                progress(Progress::Collected(&settings.description));
+                let (tree, settings) = default_content(progress)?;
                 return self.build(name, &tree, settings, progress);
             }
             base => base?,
         };
-        idle::open(&base, &folder)?.map(Ok).unwrap_or_else(|| {
+        snapshots::open(&base, &folder)?.map(Ok).unwrap_or_else(|| {
             progress(Progress::Snapshot);
-            idle::make(&base, &folder)
+            snapshots::make(&base, &folder)
         })
     }
 
@@ -145,8 +142,9 @@ impl Store {
     ) -> Result<Template> {
         let _lock = self.lock(name, progress)?;
         let staging = self.clear_staging(name)?;
+        let settings = Settings { runtime: Runtime::None, ..settings };
         let draft = write_files(&staging, tree, settings, progress).and_then(|()| {
-            idle::make(&Arc::new(Base::open(name, &staging, self.kernel)?), &staging)
+            snapshots::make(&Arc::new(Base::open(name, &staging, self.kernel)?), &staging)
         });
         // If this fails, the next writer tries again.
         let _ = fs::remove_dir_all(&staging);
@@ -233,18 +231,28 @@ impl Store {
         let built = (|| {
             write_files(&staging, tree, settings, progress)?;
             progress(Progress::Snapshot);
-            idle::make(&Arc::new(Base::open(name, &staging, self.kernel)?), &staging)?;
+            snapshots::make(&Arc::new(Base::open(name, &staging, self.kernel)?), &staging)?;
             let folder = templates.join(name);
             publish(&staging, &folder).map_err(Error::file("create", &folder))?;
             File::open(&templates).and_then(|templates| templates.sync_all()).ok();
             // Opened again, because a snapshot keeps its cache beside the path it was given.
-            idle::open(&Arc::new(Base::open(name, &folder, self.kernel)?), &folder)?
+            snapshots::open(&Arc::new(Base::open(name, &folder, self.kernel)?), &folder)?
                 .ok_or_else(|| Error::UnknownTemplate(name.into()))
         })();
         // It holds a failed build or the replaced one. If this fails, the next writer tries again.
         let _ = fs::remove_dir_all(&staging);
         built
     }
+}
+
+/// The host's system programs, with its Python as the runtime.
+pub(crate) fn default_content(progress: &mut dyn FnMut(Progress)) -> Result<(Tree, Settings)> {
+    progress(Progress::Collecting);
+    let (tree, summary) = thawbox_image::host::default_tree()?;
+    let runtime = if summary.python.is_some() { Runtime::Python } else { Runtime::None };
+    let settings = Settings { runtime, description: summary.to_string(), ..Settings::default() };
+    progress(Progress::Collected(&settings.description));
+    Ok((tree, settings))
 }
 
 fn write_files(

@@ -10,12 +10,15 @@ use abi::control;
 use abi::doorbell::Call;
 use abi::layout::{ATTENTION_VECTOR, IMAGE, PAGE, RAM};
 use abi::ring::Shared;
-use kvm_bindings::{KVM_MEM_READONLY, KVMIO, kvm_interrupt, kvm_userspace_memory_region};
+use kvm_bindings::{
+    KVM_MEM_LOG_DIRTY_PAGES, KVM_MEM_READONLY, KVMIO, kvm_interrupt, kvm_userspace_memory_region,
+};
 use kvm_ioctls::{
     MsrFilterDefaultAction, MsrFilterRange, MsrFilterRangeFlags, VcpuExit, VcpuFd, VmFd,
 };
 use memmap2::MmapRaw;
 
+use super::dirty::{DirtyLog, RamSlot};
 use super::hypervisor::Hypervisor;
 use super::ram::Ram;
 use super::state::State;
@@ -40,9 +43,9 @@ pub struct Machine {
     vm: VmFd,
     pub ram: Ram,
     image: Arc<MmapRaw>,
-    /// The bytes of RAM that have a slot.
-    ram_size: u64,
+    ram_slots: Vec<RamSlot>,
     slots: u32,
+    logs_writes: bool,
     signal_mask: Option<u64>,
 }
 
@@ -53,15 +56,20 @@ impl Machine {
         image: Arc<MmapRaw>,
         ram: Ram,
         state: &State,
+        logs_writes: bool,
     ) -> Result<Self> {
         let vm = trace::phase("create VM", || hypervisor.create_vm())?;
         trace::phase("deny MSRs", || deny_msrs(&vm))?;
+        if logs_writes {
+            DirtyLog::enable(&vm)?;
+        }
         let vcpu = trace::phase("create vCPU", || vm.create_vcpu(0));
         let vcpu = vcpu.map_err(Error::system("create a vCPU"))?;
-        let mut machine = Self { vcpu, vm, ram, image, ram_size: 0, slots: 0, signal_mask: None };
+        let (ram_slots, slots, signal_mask) = Default::default();
+        let mut machine = Self { vcpu, vm, ram, image, ram_slots, slots, logs_writes, signal_mask };
         trace::phase("add memory", || {
             let len = (machine.image.len() as u64).next_multiple_of(PAGE);
-            machine.add_slot(IMAGE, machine.image.as_ptr(), len, KVM_MEM_READONLY)?;
+            machine.add_read_only(IMAGE, machine.image.as_ptr(), len)?;
             machine.back_ram(machine.ram.restored_len())?;
             machine.grow()
         })?;
@@ -69,21 +77,46 @@ impl Machine {
         Ok(machine)
     }
 
+    pub fn vcpu(&self) -> &VcpuFd {
+        &self.vcpu
+    }
+
+    /// The bytes of RAM that have a slot.
     pub fn ram_size(&self) -> u64 {
-        self.ram_size
+        self.ram_slots.last().map_or(0, |slot| slot.offset + slot.len)
     }
 
     /// Doubles the guest's RAM, as far as its limit allows.
     pub fn grow(&mut self) -> Result<()> {
-        self.back_ram((2 * self.ram_size).max(FIRST_RAM).min(self.ram.limit()))
+        self.back_ram((2 * self.ram_size()).max(FIRST_RAM).min(self.ram.limit()))
+    }
+
+    /// Tells the guest how much RAM it has.
+    pub fn announce_ram(&self) {
+        self.ram.store(control!(ram_size), self.ram_size());
+    }
+
+    pub fn dirty_log(&self) -> Result<DirtyLog> {
+        DirtyLog::read(&self.vm, &self.ram_slots)
+    }
+
+    pub fn clear_dirty_log(&self, log: &DirtyLog) -> Result<()> {
+        log.clear(&self.vm)
+    }
+
+    /// Shows the guest a mapping of the host's, which the [`Vm`](super::Vm) keeps for longer than this.
+    pub fn add_read_only(&mut self, address: u64, start: *const u8, len: u64) -> Result<()> {
+        self.add_slot(address, start, len, KVM_MEM_READONLY)
     }
 
     fn back_ram(&mut self, size: u64) -> Result<()> {
-        if size > self.ram_size {
-            let start = self.ram.host_address(self.ram_size);
-            self.add_slot(RAM + self.ram_size, start, size - self.ram_size, 0)?;
-            self.ram_size = size;
-            self.ram.store(control!(ram_size), size);
+        let offset = self.ram_size();
+        if size > offset {
+            let slot = RamSlot { number: self.slots, offset, len: size - offset };
+            let flags = if self.logs_writes { KVM_MEM_LOG_DIRTY_PAGES } else { 0 };
+            self.add_slot(RAM + offset, self.ram.host_address(offset), slot.len, flags)?;
+            self.ram_slots.push(slot);
+            self.announce_ram();
         }
         Ok(())
     }
@@ -97,7 +130,8 @@ impl Machine {
             userspace_addr: start as u64,
         };
         self.slots += 1;
-        // SAFETY: the range is within `ram` or `image`, which outlive the VM and hold no Rust value.
+        // SAFETY: the range outlives the VM. If the guest can write to it, it is within `ram`,
+        // which holds no Rust value.
         unsafe { self.vm.set_user_memory_region(region) }
             .map_err(Error::system("give the guest memory"))
     }
@@ -163,13 +197,14 @@ impl Machine {
         Err(Error::protocol(&format!("{what} (at {rip:#x})")))
     }
 
-    /// The vCPU's state, once the doorbell write at which it stopped has been completed.
-    pub fn save(&mut self, initial: &State) -> Result<State> {
+    /// Finishes the doorbell write at which the vCPU has stopped, if it has. Until then, its
+    /// registers can be neither saved nor replaced.
+    pub fn complete_exit(&mut self) -> Result<()> {
         self.vcpu.set_kvm_immediate_exit(1);
         let exit = self.run();
         self.vcpu.set_kvm_immediate_exit(0);
         match exit? {
-            Exit::Signal => initial.advanced(&self.vcpu),
+            Exit::Signal => Ok(()),
             Exit::Doorbell(..) => Err(Error::protocol("rang twice in one instruction")),
         }
     }

@@ -5,14 +5,17 @@
 
 mod boot;
 mod channel;
+mod dirty;
 mod hypervisor;
 mod kick;
 mod machine;
 mod ram;
+mod rewind;
 mod run;
 mod state;
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -20,7 +23,7 @@ use std::time::Duration;
 use abi::control;
 use abi::layout::BLOCK;
 use abi::ring::Shared;
-use memmap2::MmapRaw;
+use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::time::{ClockId, clock_gettime};
 use thawbox_snapshotter::Memory;
 
@@ -29,20 +32,25 @@ pub use self::hypervisor::Hypervisor;
 use self::kick::Kicker;
 use self::machine::Machine;
 use self::ram::Ram;
+use self::rewind::Rewinder;
+pub use self::rewind::Seed;
 use self::run::Schedule;
 pub use self::state::{State, VERSION as STATE_VERSION};
 use crate::kernel::Kernel;
 use crate::link::{Frozen, Link, Packet, Wait};
 use crate::{Error, Restore, RestoreMode, Result, trace};
 
+/// The fields are dropped in this order, so the machine goes before the memory that it was shown.
 pub struct Vm {
     machine: Machine,
+    rewinder: Option<Rewinder>,
     kernel: &'static Kernel,
     initial: Arc<State>,
     outbox: Outbox,
     schedule: Schedule,
     kicker: Arc<Kicker>,
     cpu_time: Duration,
+    clock_lag: Duration,
     /// What stopped the guest for good, held back while its last packets are handed over.
     failure: Option<Error>,
 }
@@ -57,9 +65,26 @@ impl Vm {
         snapshot: Option<(Memory, Arc<State>)>,
         limit: u64,
     ) -> Result<Self> {
+        Self::launch(kernel, image, snapshot, limit, None)
+    }
+
+    /// The same VM, if it has not run yet, with a clock that is this far behind the host's.
+    pub fn with_clock_behind(self, clock_lag: Duration) -> Self {
+        Self { clock_lag, ..self }
+    }
+
+    fn launch(
+        kernel: &'static Kernel,
+        image: Arc<MmapRaw>,
+        snapshot: Option<(Memory, Arc<State>)>,
+        limit: u64,
+        rewinder: Option<Rewinder>,
+    ) -> Result<Self> {
         let hypervisor = Hypervisor::get()?;
         let (memory, state) = snapshot.unzip();
         let ram = Ram::new(memory, limit)?;
+        // KVM logs writes by the page, so it could not map a huge one.
+        ram.use_huge_pages(rewinder.is_none());
         let initial = match state {
             Some(state) => state,
             None => trace::phase("load kernel", || {
@@ -67,19 +92,30 @@ impl Vm {
                 State::at_boot(hypervisor, kernel.entry(), root).map(Arc::new)
             })?,
         };
-        let machine = Machine::new(hypervisor, image, ram, &initial)?;
+        let machine = Machine::new(hypervisor, image, ram, &initial, rewinder.is_some())?;
         machine.ram.check()?;
         Ok(Self {
             machine,
+            rewinder,
             kernel,
             initial,
             outbox: Outbox::default(),
             schedule: Schedule::default(),
             kicker: Arc::default(),
             cpu_time: Duration::ZERO,
+            clock_lag: Duration::ZERO,
             failure: None,
         })
     }
+}
+
+/// Maps an image for guests to read.
+pub fn map_image(file: &File) -> Result<Arc<MmapRaw>> {
+    let image =
+        MmapOptions::new().map_raw_read_only(file).map_err(Error::system("map the image"))?;
+    // Where the file system cannot do this, the guest only takes more faults.
+    let _ = image.advise(Advice::HugePage);
+    Ok(Arc::new(image))
 }
 
 fn thread_cpu_time() -> Duration {
@@ -128,14 +164,20 @@ impl Link for Vm {
         let memory = self.machine.ram.restored();
         let stats = memory.map(Memory::stats).unwrap_or_default();
         let mode = RestoreMode::from_snapshotter(memory.map(Memory::mode));
-        Restore { mode, faults: stats.faults, pages_prefetched: stats.pages_prefetched }
+        let (faults, pages_prefetched) = (stats.faults, stats.pages_prefetched);
+        Restore { mode, faults, pages_prefetched, rewound: false }
+    }
+
+    fn rewind(&mut self) -> Result<bool> {
+        trace::phase("rewind", || self.rewind_fully())
     }
 
     fn freeze(&mut self) -> Result<Option<Frozen>> {
         if !self.schedule.is_idle() || self.outbox.bytes() > 0 || self.failure.is_some() {
             return Ok(None);
         }
-        let state = self.machine.save(&self.initial)?.encode();
+        self.machine.complete_exit()?;
+        let state = self.initial.advanced(self.machine.vcpu())?.encode();
         let memory = self.machine.ram.copy(self.memory_extent());
         self.machine.ram.check()?;
         Ok(Some(Frozen { memory, state }))

@@ -5,14 +5,16 @@
 
 #![allow(unsafe_code, reason = "guest RAM is a raw mapping")]
 
+use std::cell::RefCell;
 use std::sync::atomic::Ordering;
 
-use abi::layout::{BLOCK, RAM};
+use abi::layout::{BLOCK, PAGE, RAM};
 use abi::ring::Shared;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use thawbox_snapshotter::Memory;
 use vm_memory::{Bytes, VolatileSlice};
 
+use super::dirty::set_bits;
 use crate::{Error, Result};
 
 /// All the RAM that a guest may come to have: a snapshot's, if any, and then zeros.
@@ -21,6 +23,8 @@ pub struct Ram {
     /// Only address space until it is touched. It has a block to spare, for alignment.
     zeros: MmapRaw,
     limit: u64,
+    /// A bit for each page that the host has written, since KVM's log has only the guest's writes.
+    written: RefCell<Vec<u64>>,
 }
 
 impl Ram {
@@ -30,9 +34,13 @@ impl Ram {
         let zeros = MmapOptions::new().len(len).no_reserve_swap().map_anon();
         let zeros = MmapRaw::from(zeros.map_err(Error::system("reserve the guest's memory"))?);
         zeros.advise(Advice::DontFork).map_err(Error::system("reserve the guest's memory"))?;
-        // A host without huge pages refuses this, and is only slower.
-        let _ = zeros.advise(Advice::HugePage);
-        Ok(Self { restored, zeros, limit })
+        Ok(Self { restored, zeros, limit, written: RefCell::default() })
+    }
+
+    /// Chooses whether fresh RAM comes a block at a time, which is quicker but takes more.
+    pub fn use_huge_pages(&self, wanted: bool) {
+        // A host without huge pages refuses this.
+        let _ = self.zeros.advise(if wanted { Advice::HugePage } else { Advice::NoHugePage });
     }
 
     pub fn limit(&self) -> u64 {
@@ -73,6 +81,38 @@ impl Ram {
         copy
     }
 
+    /// The offsets of the pages that the host has written since this was last asked.
+    pub fn take_written(&mut self) -> Vec<u64> {
+        set_bits(&self.written.take()).map(|page| page * PAGE).collect()
+    }
+
+    /// Whether the page at `offset` is no longer as a restore of `pristine` would have it.
+    pub fn page_differs(&self, offset: u64, pristine: &Memory) -> bool {
+        static ZEROS: [u8; PAGE as usize] = [0; _];
+        let page = self.slice(RAM + offset, ZEROS.len());
+        let is_saved = offset < pristine.len() as u64;
+        let original = match is_saved {
+            true => pristine.as_ptr().cast_const().wrapping_add(offset as usize),
+            false => ZEROS.as_ptr(),
+        };
+        // SAFETY: both pages are mapped, and the guest is stopped.
+        page.is_none_or(|page| unsafe {
+            libc::memcmp(page.ptr_guard().as_ptr().cast(), original.cast(), ZEROS.len()) != 0
+        })
+    }
+
+    fn slice_to_write(&self, address: u64, len: usize) -> Option<VolatileSlice<'_>> {
+        let slice = self.slice(address, len).filter(|_| len > 0)?;
+        let (offset, mut written) = (address - RAM, self.written.borrow_mut());
+        for page in (offset / PAGE..(offset + len as u64).div_ceil(PAGE)).map(|it| it as usize) {
+            if written.len() <= page / 64 {
+                written.resize(page / 64 + 1, 0);
+            }
+            written[page / 64] |= 1 << (page % 64);
+        }
+        Some(slice)
+    }
+
     fn slice(&self, address: u64, len: usize) -> Option<VolatileSlice<'_>> {
         let offset = address - RAM;
         let restored = self.restored().filter(|memory| offset < memory.len() as u64);
@@ -96,7 +136,7 @@ impl Shared for Ram {
     }
 
     fn write(&self, address: u64, from: &[u8]) {
-        if let Some(slice) = self.slice(address, from.len()) {
+        if let Some(slice) = self.slice_to_write(address, from.len()) {
             slice.copy_from(from);
         }
     }
@@ -107,7 +147,7 @@ impl Shared for Ram {
     }
 
     fn store(&self, address: u64, value: u64) {
-        if let Some(slice) = self.slice(address, 8) {
+        if let Some(slice) = self.slice_to_write(address, 8) {
             slice.store(value, 0, Ordering::Release).expect("words of the layout are aligned");
         }
     }

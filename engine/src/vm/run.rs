@@ -18,6 +18,9 @@ use crate::{Error, Result, trace};
 /// How long a busy guest's packets, or a descriptor that has become writable, wait at most.
 const POLL: Duration = Duration::from_millis(2);
 
+/// The same for the first packets.
+const FIRST_POLL: Duration = Duration::from_millis(10);
+
 /// How soon an interrupt is tried again, when the guest was in a stub and could not take it.
 const RETRY: Duration = Duration::from_micros(100);
 
@@ -66,8 +69,12 @@ impl Vm {
         self.machine.set_signal_mask(thread.guest_mask())?;
         if self.schedule.place == Place::NotStarted {
             // Not before now, since the guest's clock starts with its first instruction.
-            boot::announce_resume(&self.machine.ram, self.machine.ticks_per_millisecond()?)?;
+            let rate = self.machine.ticks_per_millisecond()?;
+            boot::announce_resume(&self.machine.ram, rate, self.clock_lag)?;
             self.schedule.place = Place::Doorbell;
+            // A short run then reaches its end with no exit on the way.
+            self.schedule.poll = Some(Instant::now() + FIRST_POLL);
+            self.machine.ram.store(control!(polling), 1);
         }
         let look_at_output = (!wait.writable.is_empty()).then(|| Instant::now() + POLL);
         let mut has_run = false;

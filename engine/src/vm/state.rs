@@ -7,7 +7,8 @@
 
 use abi::layout::{self, DIRECT_MAP, selector};
 use kvm_bindings::{
-    CpuId, Msrs, kvm_cpuid_entry2, kvm_dtable, kvm_msr_entry, kvm_regs, kvm_segment, kvm_sregs,
+    CpuId, KVM_VCPUEVENT_VALID_NMI_PENDING, KVM_VCPUEVENT_VALID_SHADOW, Msrs, kvm_cpuid_entry2,
+    kvm_debugregs, kvm_dtable, kvm_msr_entry, kvm_regs, kvm_segment, kvm_sregs, kvm_vcpu_events,
     kvm_xcrs, kvm_xsave,
 };
 use kvm_ioctls::VcpuFd;
@@ -30,6 +31,8 @@ const EFER: u64 = 0xd01;
 const MSR_STAR: u32 = 0xc000_0081;
 const MSR_LSTAR: u32 = 0xc000_0082;
 const MSR_SFMASK: u32 = 0xc000_0084;
+/// The one register that a guest can change without `wrmsr`, which it is denied.
+const MSR_KERNEL_GS_BASE: u32 = 0xc000_0102;
 /// `syscall` clears the trap, direction, nested-task and alignment flags. Interrupts stay on: where
 /// it does not enter ring 0, nothing could turn them on again.
 const SYSCALL_CLEARS: u64 = 0x4_4500;
@@ -111,16 +114,32 @@ impl State {
 
     /// Sets up a new vCPU. CPUID comes first, because KVM checks all the rest against it.
     pub fn load(&self, vcpu: &VcpuFd) -> Result<()> {
-        let Self { host: _, cpu, registers, page_tables, segment_bases, vectors } = self;
-        let invalid = |_| Error::system("describe the vCPU")(std::io::ErrorKind::InvalidData);
-
-        let entries = cpu.iter().map(|&Leaf { function, index, flags, registers }| {
+        let entries = self.cpu.iter().map(|&Leaf { function, index, flags, registers }| {
             let [eax, ebx, ecx, edx] = registers;
             kvm_cpuid_entry2 { function, index, flags, eax, ebx, ecx, edx, padding: [0; 3] }
         });
         let table = CpuId::from_entries(&entries.collect::<Vec<_>>()).map_err(invalid)?;
         vcpu.set_cpuid2(&table).map_err(Error::system("set the vCPU's features"))?;
+        self.reload(vcpu)
+    }
 
+    /// Readies a used vCPU, with no exit pending, to run code that takes no exception. It loses its
+    /// pending events and its debug registers, and [`reload`](Self::reload) overwrites the rest.
+    pub fn load_stub(vcpu: &VcpuFd, page_tables: u64, registers: &kvm_regs) -> Result<()> {
+        let failed = || Error::system("reset the vCPU");
+        let flags = KVM_VCPUEVENT_VALID_NMI_PENDING | KVM_VCPUEVENT_VALID_SHADOW;
+        vcpu.set_vcpu_events(&kvm_vcpu_events { flags, ..Default::default() }).map_err(failed())?;
+        let debug = kvm_debugregs { dr6: 0xffff_0ff0, dr7: 0x400, ..Default::default() };
+        vcpu.set_debug_regs(&debug).map_err(failed())?;
+        let special =
+            kvm_sregs { idt: Default::default(), ..special_registers(page_tables, [0; 2]) };
+        vcpu.set_sregs(&special).map_err(failed())?;
+        vcpu.set_regs(registers).map_err(failed())
+    }
+
+    /// Sets every register that is not CPUID's or for debugging.
+    pub fn reload(&self, vcpu: &VcpuFd) -> Result<()> {
+        let Self { host: _, cpu, registers, page_tables, segment_bases, vectors } = self;
         vcpu.set_sregs(&special_registers(*page_tables, *segment_bases))
             .map_err(Error::system("put the vCPU in long mode"))?;
 
@@ -134,6 +153,7 @@ impl State {
             (MSR_STAR, selectors << 32),
             (MSR_LSTAR, DIRECT_MAP + layout::KERNEL),
             (MSR_SFMASK, SYSCALL_CLEARS),
+            (MSR_KERNEL_GS_BASE, 0),
         ]
         .map(|(index, data)| kvm_msr_entry { index, data, reserved: 0 });
         let failed = || Error::System { action: "set up system calls", cause: unsupported() };
@@ -150,6 +170,10 @@ impl State {
         }
         vcpu.set_regs(&from_array(*registers)).map_err(Error::system("set the vCPU's registers"))
     }
+}
+
+fn invalid<E>(_: E) -> Error {
+    Error::system("describe the vCPU")(std::io::ErrorKind::InvalidData)
 }
 
 fn unsupported() -> std::io::Error {

@@ -18,6 +18,15 @@ pub const DIRECT_MAP: u64 = 0xffff_9000_0000_0000;
 /// The [doorbell](crate::doorbell)'s page, which no memory backs.
 pub const DOORBELL: u64 = BLOCK;
 
+/// The read-only pages of the code that rewinds a used guest. No kernel maps them.
+pub const REWINDER: u64 = 4 * BLOCK;
+
+/// The snapshot, read-only, for that code to copy from.
+pub const PRISTINE: u64 = GIB;
+
+/// The largest snapshot that a guest can be rewound to. It ends below a PC's devices.
+pub const MAX_PRISTINE: u64 = 2 * GIB;
+
 /// The read-only image. It starts above the addresses that a PC keeps for devices.
 pub const IMAGE: u64 = 4 * GIB;
 

@@ -83,7 +83,33 @@ pub struct Spawn {
     pub terminal: Option<TerminalSize>,
     /// A stream, to the host, for one line of text per system call of the job.
     pub trace: Option<StreamId>,
+    /// Whether the program is a runtime.
+    pub role: Role,
 }
+
+/// What a job's program is for.
+///
+/// A runtime is an interpreter that reads its orders, to their end, from descriptor [`ORDERS`].
+/// What they say is between it and the host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// An ordinary program.
+    Program,
+    /// A runtime with no orders yet. When it first waits for them the job ends, as if with code 0,
+    /// and the process stays behind as the standby.
+    Standby,
+    /// A runtime with orders.
+    Runtime {
+        /// What it reads.
+        orders: Vec<u8>,
+        /// Lets the standby, if there is one, become the job instead of a new process. It moves
+        /// to the job's working directory, and keeps its own environment and user.
+        may_be_warm: bool,
+    },
+}
+
+/// The descriptor from which a runtime reads its orders.
+pub const ORDERS: usize = 3;
 
 /// The size of a terminal, in characters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

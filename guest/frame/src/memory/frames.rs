@@ -95,6 +95,11 @@ impl OpenBlocks {
         self.first_word.update(|first| first.min(index / 64));
     }
 
+    fn has(&self, block: u64) -> bool {
+        let index = ((block - RAM) / BLOCK) as usize;
+        self.bits[index / 64].get() >> (index % 64) & 1 != 0
+    }
+
     /// The lowest open block in the first `extent` bytes of RAM.
     fn lowest(&self, extent: u64) -> Option<u64> {
         let words = (extent / BLOCK).div_ceil(64) as usize;
@@ -168,6 +173,17 @@ impl Frames {
         self.used.update(|used| used - PAGE);
     }
 
+    pub fn scrub(&self) {
+        let blocks = (RAM..RAM + self.extent.get()).step_by(BLOCK as usize);
+        for block in blocks.filter(|&block| self.pools.iter().any(|pool| pool.has(block))) {
+            let header = header(block);
+            let is_free = |index: &usize| header.free[index / 64].get() >> (index % 64) & 1 != 0;
+            for index in (1..header.fresh_from.get()).filter(is_free) {
+                Physical.zero(block + index as u64 * PAGE, PAGE as usize);
+            }
+        }
+    }
+
     /// Takes a whole block out of the allocator, if one is free and the reserve can do without it.
     #[cfg(not(feature = "hosted"))]
     pub fn allocate_block(&self) -> Option<u64> {
@@ -175,16 +191,14 @@ impl Frames {
             return None;
         }
         let pool = &self.pools[Pool::Data as usize];
-        let is_unused = |&index: &u64| {
-            pool.bits[index as usize / 64].get() & 1 << (index % 64) != 0
-                && header(RAM + index * BLOCK).free_count.get() == FRAMES_PER_BLOCK - 1
+        let is_unused = |&block: &u64| {
+            pool.has(block) && header(block).free_count.get() == FRAMES_PER_BLOCK - 1
         };
-        let Some(index) = (0..self.extent.get() / BLOCK).find(is_unused) else {
-            return self.extend();
-        };
-        pool.set(RAM + index * BLOCK, false);
+        let mut blocks = (RAM..RAM + self.extent.get()).step_by(BLOCK as usize);
+        let Some(block) = blocks.find(is_unused) else { return self.extend() };
+        pool.set(block, false);
         self.charge(BLOCK - PAGE);
-        Some(RAM + index * BLOCK)
+        Some(block)
     }
 
     #[cfg(not(feature = "hosted"))]

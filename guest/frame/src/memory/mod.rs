@@ -32,6 +32,11 @@ pub fn usage() -> Usage {
     frames::FRAMES.usage()
 }
 
+/// Clears the free frames, so that they take no room in a snapshot.
+pub fn scrub() {
+    frames::FRAMES.scrub();
+}
+
 /// Whether the heap has eaten into the reserve. The kernel should then free some memory, because
 /// it panics when the reserve is gone too.
 #[inline]

@@ -70,8 +70,6 @@ impl Table {
             return Ok(Self { address, level });
         }
         let table = Self { address: FRAMES.allocate(Pool::Tables, priority)?.address, level };
-        // Even a fresh frame is cleared: only the guest's own writes tell the host to drop a shadow
-        // that it made of this frame before the VM was last rewound.
         Physical.zero(table.address, PAGE_SIZE);
         if level == ROOT_LEVEL {
             table.set(DIRECT_MAP as usize, Self::kernel_root().get(DIRECT_MAP as usize));

@@ -3,11 +3,15 @@
 mod export;
 mod import;
 mod job;
+mod launch;
+mod pump;
+mod runtime;
 mod stream;
 mod tracer;
 
 use abi::message::{self, Failure, MAX_REQUEST, Notice, Reply, Request};
 use abi::packet::{Header, Kind};
+pub use job::clear_remains;
 pub use tracer::Tracer;
 
 use crate::prelude::*;
@@ -40,6 +44,7 @@ pub fn receive() {
 
 /// Starts on a request. Its streams are open on return, since their data may be the next packet.
 fn serve(id: u32, request: Option<Request>) {
+    clear_remains();
     match request {
         Some(Request::Spawn(spawn)) => reply(id, job::spawn(id, spawn)),
         Some(Request::Signal { job, signal }) => reply(id, job::signal(job, signal.into())),
@@ -53,6 +58,7 @@ fn serve(id: u32, request: Option<Request>) {
         Some(Request::Quiesce) => {
             stream::close_all();
             UNKNOWN_SYSCALLS.take();
+            frame::memory::scrub();
             reply(id, Ok(()));
         }
         None => reply(id, Err(Failure::UnknownRequest)),

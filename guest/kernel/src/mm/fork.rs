@@ -28,6 +28,13 @@ impl Memory {
         Ok(child)
     }
 
+    /// Clears the areas that a child would find cleared.
+    pub fn wipe_as_for_fork(&self) {
+        for area in self.areas().iter().filter(|area| area.fork_advice == Some(MADV_WIPEONFORK)) {
+            self.space.borrow_mut().unmap(area.range.clone());
+        }
+    }
+
     fn written_pages(&self, areas: &[Area]) -> usize {
         let mut count = 0;
         for area in areas.iter().filter(|area| !area.is_shared && area.access().write) {

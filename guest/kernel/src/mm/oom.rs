@@ -9,7 +9,7 @@ use crate::process::{self, Process};
 /// Kills the process that holds the most RAM, and takes its pages at once. Returns whether the
 /// running process is still alive to try again. No address space may be borrowed.
 pub fn make_room() -> bool {
-    largest().is_some_and(|(_, victim)| kill(&victim))
+    crate::host::clear_remains() || largest().is_some_and(|(_, victim)| kill(&victim))
 }
 
 /// Repeats `allocate`, making room each time that it fails.

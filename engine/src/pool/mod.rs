@@ -1,0 +1,172 @@
+//! A bounded set of VMs that are used again and again, each time as fresh as a new one.
+
+mod loan;
+mod options;
+mod queue;
+mod supply;
+mod worker;
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, ThreadId};
+use std::time::Instant;
+
+pub(crate) use self::loan::Held;
+use self::loan::Loan;
+pub use self::options::{PoolOptions, Ticket};
+use self::queue::Queue;
+use self::supply::Supply;
+pub use self::worker::serve_pool;
+use crate::link::Link;
+use crate::{Command, Error, Options, Report, Result, Sandbox, Template, lock};
+
+/// Lends out sandboxes of one template, at most so many at once. Clones share the pool.
+///
+/// When a sandbox is dropped its VM is rewound, on that thread: memory and vCPU are put back as the
+/// snapshot has them, and the next sandbox gets new entropy and the time. A VM that crashed, whose
+/// command was killed, or that has changed very much is destroyed instead, in the background.
+///
+/// ```no_run
+/// use std::time::Duration;
+/// use thawbox::{Command, Error, Options, Pool, PoolOptions, Template, Ticket};
+///
+/// let pool = Pool::new(&Template::open("default")?, PoolOptions::default().size(4))?;
+/// assert_eq!(pool.run(&Command::code("print(6 * 7)"))?.stdout, b"42\n");
+///
+/// match pool.start(Ticket::new(Options::default()).patience(Duration::ZERO)) {
+///     Ok(mut sandbox) => drop(sandbox.run(&Command::new("date"))?),
+///     Err(Error::Busy) => println!("all four are in use"),
+///     Err(error) => return Err(error),
+/// }
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Pool(Arc<Shared>);
+
+struct Shared {
+    template: Template,
+    size: usize,
+    queue: Queue,
+    /// The VMs that are ready, the last used last.
+    shelf: Mutex<Vec<Shelved>>,
+    stats: Mutex<PoolStats>,
+    supply: Supply,
+}
+
+struct Shelved {
+    link: Box<dyn Link>,
+    options: Options,
+    /// Before Linux 6.13, a vCPU that moves to another thread waits milliseconds for RCU.
+    thread: ThreadId,
+}
+
+/// What a [`Pool`] holds and has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PoolStats {
+    /// The sandboxes that are lent out.
+    pub busy: usize,
+    /// The VMs that are ready for a sandbox.
+    pub ready: usize,
+    /// The callers that are waiting.
+    pub waiting: usize,
+    /// The worker processes.
+    pub workers: usize,
+    /// The VMs started so far.
+    pub started: u64,
+    /// The rewinds so far.
+    pub rewound: u64,
+}
+
+impl Pool {
+    /// A pool with no VMs yet: each is started when it is first needed.
+    pub fn new(template: &Template, options: PoolOptions) -> Result<Self> {
+        let PoolOptions { size, max_waiting, worker } = options;
+        if size == 0 {
+            return Err(Error::InvalidInput("a pool needs room for at least one sandbox".into()));
+        }
+        Ok(Self(Arc::new(Shared {
+            template: template.clone(),
+            size,
+            queue: Queue::new(size, max_waiting),
+            shelf: Mutex::default(),
+            stats: Mutex::default(),
+            supply: Supply::new(size, worker)?,
+        })))
+    }
+
+    /// Runs a command in a sandbox of its own, waiting for one if need be, and captures its output.
+    pub fn run(&self, command: &Command) -> Result<Report> {
+        self.start(Options::default().warm(command.is_code()))?.run(command)
+    }
+
+    /// Lends a sandbox. While all are in use, callers wait, and are served in order.
+    ///
+    /// A VM serves again only for the same options. One whose [`RestoreMode`](crate::RestoreMode)
+    /// is not `Auto` is really restored that way each time, in this process, and never rewound.
+    pub fn start(&self, ticket: impl Into<Ticket>) -> Result<Sandbox> {
+        let (Ticket { options, patience, handle }, pool) = (ticket.into(), &self.0);
+        let options = pool.template.settle(options)?;
+        pool.queue.enter(patience, &handle)?;
+        let started = Instant::now();
+        let mut loan = Loan::new(pool.clone(), options);
+        let link = match pool.take_ready(options) {
+            Some(link) => {
+                loan.was_rewound = true;
+                link
+            }
+            None => {
+                let link = pool.supply.start(&pool.template, options)?;
+                lock(&pool.stats).started += 1;
+                link
+            }
+        };
+        Ok(Sandbox::holding(Held::borrowed(link, loan), &pool.template, handle, started))
+    }
+
+    /// The pool's template.
+    pub fn template(&self) -> &Template {
+        &self.0.template
+    }
+
+    /// The counts now.
+    pub fn stats(&self) -> PoolStats {
+        let Shared { queue, shelf, stats, supply, .. } = &*self.0;
+        let ((busy, waiting), ready) = (queue.counts(), lock(shelf).len());
+        PoolStats { busy, ready, waiting, workers: supply.workers(), ..*lock(stats) }
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pool").field("template", &self.0.template.name()).finish_non_exhaustive()
+    }
+}
+
+impl Shared {
+    /// A VM that was started with `options`. If there is none, makes room for a new one.
+    fn take_ready(&self, options: Options) -> Option<Box<dyn Link>> {
+        let (mut shelf, thread) = (lock(&self.shelf), thread::current().id());
+        let fitting = || shelf.iter().enumerate().rev().filter(|(_, it)| it.options == options);
+        match fitting().find(|(_, it)| it.thread == thread).or_else(|| fitting().next()) {
+            Some((index, _)) => return Some(shelf.remove(index).link),
+            None if shelf.is_empty() || shelf.len() + self.queue.counts().0 <= self.size => {}
+            None => {
+                let oldest = shelf.remove(0);
+                drop(shelf);
+                self.supply.destroy(oldest.link);
+            }
+        }
+        None
+    }
+
+    fn take_back(&self, mut link: Box<dyn Link>, options: Options, is_condemned: bool) {
+        // A failure costs only this VM: if its cause lasts, the next start reports it.
+        if !is_condemned && matches!(link.rewind(), Ok(true)) {
+            lock(&self.shelf).push(Shelved { link, options, thread: thread::current().id() });
+            lock(&self.stats).rewound += 1;
+        } else {
+            self.supply.destroy(link);
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! How a pool is set up, and how a caller asks it for a sandbox.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::{Handle, Options};
+
+/// Choices for [`Pool::new`](crate::Pool::new).
+#[derive(Clone, Debug)]
+pub struct PoolOptions {
+    pub(super) size: usize,
+    pub(super) max_waiting: usize,
+    pub(super) worker: Option<PathBuf>,
+}
+
+impl Default for PoolOptions {
+    fn default() -> Self {
+        let size = std::thread::available_parallelism().map_or(1, NonZero::get);
+        Self { size, max_waiting: usize::MAX, worker: None }
+    }
+}
+
+impl PoolOptions {
+    /// The most VMs that one process should hold: each slows down the others' page faults.
+    pub const VMS_PER_PROCESS: usize = 16;
+
+    /// The most sandboxes at once. The default is the number of cores.
+    #[must_use]
+    pub fn size(self, size: usize) -> Self {
+        Self { size, ..self }
+    }
+
+    /// Refuses a caller with [`Error::Busy`](crate::Error::Busy) while this many others wait. By
+    /// default any number may.
+    #[must_use]
+    pub fn max_waiting(self, max_waiting: usize) -> Self {
+        Self { max_waiting, ..self }
+    }
+
+    /// Keeps the VMs in worker processes, [so many](Self::VMS_PER_PROCESS) to each. Use it for a pool
+    /// that is larger than that. By default they are all in this process.
+    ///
+    /// `program` is the `thawbox` command of this very release, by path or by a name in `PATH`, or a
+    /// program that calls [`serve_pool`](crate::serve_pool) when its one argument is `worker`.
+    #[must_use]
+    pub fn worker(self, program: impl Into<PathBuf>) -> Self {
+        Self { worker: Some(program.into()), ..self }
+    }
+}
+
+/// A request to [`Pool::start`](crate::Pool::start).
+#[derive(Debug)]
+pub struct Ticket {
+    pub(super) options: Options,
+    pub(super) patience: Option<Duration>,
+    pub(super) handle: Handle,
+}
+
+impl Ticket {
+    /// Waits for as long as it takes.
+    pub fn new(options: Options) -> Self {
+        Self { options, patience: None, handle: Handle::default() }
+    }
+
+    /// Gives up with [`Error::Busy`](crate::Error::Busy) after this long. With zero it never waits.
+    #[must_use]
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience: Some(patience), ..self }
+    }
+
+    /// The handle that the sandbox will have. Until then, cancelling it ends the wait with
+    /// [`Error::Cancelled`](crate::Error::Cancelled).
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+}
+
+impl From<Options> for Ticket {
+    fn from(options: Options) -> Self {
+        Self::new(options)
+    }
+}

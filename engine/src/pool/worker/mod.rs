@@ -1,0 +1,76 @@
+//! Processes that hold a pool's VMs, as the pool sees them.
+//!
+//! KVM has each VM in a process told of every change to that process's page tables, so a thousand
+//! VMs in one make each copy-on-write fault fifty times slower.
+
+mod protocol;
+mod remote;
+mod serve;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
+
+use self::protocol::{Notice, Start, send_notice};
+use self::remote::Remote;
+pub use self::serve::serve_pool;
+use crate::vm::Seed;
+use crate::{Error, Result, lock};
+
+/// A running worker. Dropping it ends the process, and so does the end of this one.
+pub struct Worker {
+    notices: Arc<OwnedFd>,
+    process: Mutex<Child>,
+    next_vm: AtomicU64,
+}
+
+impl Worker {
+    pub fn spawn(program: &Path) -> Result<Self> {
+        let (family, kind, flags) =
+            (AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC);
+        let (ours, theirs) = rustix::net::socketpair(family, kind, flags, None)
+            .map_err(Error::system("connect to a worker"))?;
+        // In a group of its own, it is spared the Ctrl-C that is meant for its owner.
+        let spawned = Command::new(program)
+            .arg("worker")
+            .stdin(theirs)
+            .stdout(Stdio::null())
+            .process_group(0)
+            .spawn();
+        let process = spawned.map_err(|cause| {
+            Error::Worker(format!("cannot start {}: {cause}", program.display()))
+        })?;
+        Ok(Self { notices: Arc::new(ours), process: Mutex::new(process), next_vm: 0.into() })
+    }
+
+    pub fn is_alive(&self) -> bool {
+        matches!(lock(&self.process).try_wait(), Ok(None))
+    }
+
+    /// `is_warm` names the seed, which the worker maps only once.
+    pub fn start(self: Arc<Self>, seed: &Seed, is_warm: bool, limit: u64) -> Result<Remote> {
+        let (ours, theirs) = UnixStream::pair().map_err(Error::system("connect to a worker"))?;
+        let vm = self.next_vm.fetch_add(1, Ordering::Relaxed);
+        let (snapshot_len, state) = (seed.flat.len(), seed.state.encode());
+        let start = Start { release: protocol::release(), vm, is_warm, snapshot_len, state, limit };
+        let descriptors = [theirs.as_fd(), seed.image_file.as_fd(), seed.flat.as_fd()];
+        send_notice(&self.notices, &Notice::Start(start), &descriptors, SendFlags::empty())
+            .map_err(remote::lost)?;
+        drop(theirs);
+        Remote::connect(self, vm, ours)
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // It holds nothing worth saving. Either call fails only if it is gone already.
+        let mut process = lock(&self.process);
+        let _ = process.kill().and_then(|()| process.wait());
+    }
+}

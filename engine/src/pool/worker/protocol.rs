@@ -1,0 +1,172 @@
+//! What a pool and its workers say to each other.
+//!
+//! A worker's standard input is a packet socket for [`Notice`]s, which have no answer. Each VM has
+//! a stream socket of its own, on which each [`Order`] is answered before the next is sent.
+
+use std::io::{self, IoSlice, IoSliceMut, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use abi::message::{self, MAX_REQUEST};
+use abi::packet::Header;
+use rustix::io::retry_on_intr;
+use rustix::net::{
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::link::Packet;
+
+const MAX_NOTICE: usize = 32 * 1024;
+const MAX_DESCRIPTORS: usize = 3;
+/// More than the packets that can be queued for a guest.
+const MAX_FRAME: usize = 8 * MAX_REQUEST;
+
+#[derive(Serialize, Deserialize)]
+pub enum Notice {
+    /// Comes with the VM's socket, the image and the snapshot's memory. The socket gets an answer.
+    Start(Start),
+    Wake {
+        vm: u64,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Start {
+    /// It stands first, so that any release can tell that it has met another.
+    pub release: String,
+    pub vm: u64,
+    pub is_warm: bool,
+    pub snapshot_len: usize,
+    pub state: Vec<u8>,
+    pub limit: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Exchange { packets: Vec<Parcel>, patience: Option<Duration> },
+    Rewind,
+}
+
+/// How a VM stands after an order.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub packets: Vec<Parcel>,
+    pub backlog: usize,
+    pub cpu_time: Duration,
+    pub memory_extent: u64,
+    pub is_rewound: bool,
+}
+
+pub type Answer = Result<Progress, Fault>;
+
+#[derive(Serialize, Deserialize)]
+pub enum Fault {
+    Crashed(String),
+    Other(String),
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Crashed(reason) => Self::Crashed(reason),
+            other => Self::Other(other.to_string()),
+        }
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Crashed(reason) => Self::Crashed(reason),
+            Fault::Other(reason) => Self::Worker(reason),
+        }
+    }
+}
+
+/// A [`Packet`] on its way.
+#[derive(Serialize, Deserialize)]
+pub struct Parcel([u8; Header::SIZE], Vec<u8>);
+
+impl Parcel {
+    pub fn wrap(Packet { kind, id, payload }: Packet) -> Self {
+        Self(Header { kind, id, len: payload.len() as u32 }.to_bytes(), payload)
+    }
+
+    pub fn open(self) -> io::Result<Packet> {
+        let header = Header::from_bytes(self.0).filter(|it| it.len as usize == self.1.len());
+        let Header { kind, id, .. } = header.ok_or(io::ErrorKind::InvalidData)?;
+        Ok(Packet { kind, id, payload: self.1 })
+    }
+}
+
+/// What a pool and its workers must have in common.
+pub fn release() -> String {
+    format!("{} with kernel {}", env!("CARGO_PKG_VERSION"), crate::kernel::LINUX.id)
+}
+
+/// Sends a message with its length before it. A peer that has gone raises no `SIGPIPE`.
+pub fn write_frame<T: Serialize>(socket: &UnixStream, message: &T) -> io::Result<()> {
+    let body = message::encode(message);
+    let frame = [&(body.len() as u32).to_le_bytes()[..], &body].concat();
+    let mut rest = &frame[..];
+    while !rest.is_empty() {
+        rest = &rest[retry_on_intr(|| net::send(socket, rest, SendFlags::NOSIGNAL))?..];
+    }
+    Ok(())
+}
+
+pub fn read_frame<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<T> {
+    let mut len = [0; 4];
+    socket.read_exact(&mut len)?;
+    let len = Some(u32::from_le_bytes(len) as usize).filter(|&len| len <= MAX_FRAME);
+    let mut body = vec![0; len.ok_or(io::ErrorKind::InvalidData)?];
+    socket.read_exact(&mut body)?;
+    message::decode(&body).ok_or(io::ErrorKind::InvalidData.into())
+}
+
+pub fn send_notice(
+    socket: impl AsFd,
+    notice: &Notice,
+    descriptors: &[BorrowedFd],
+    flags: SendFlags,
+) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !descriptors.is_empty() {
+        control.push(SendAncillaryMessage::ScmRights(descriptors));
+    }
+    let (bytes, flags) = (message::encode(notice), flags | SendFlags::NOSIGNAL);
+    retry_on_intr(|| net::sendmsg(&socket, &[IoSlice::new(&bytes)], &mut control, flags))?;
+    Ok(())
+}
+
+/// The next notice, or `None` once the pool has gone.
+pub fn receive_notice(socket: impl AsFd) -> io::Result<Option<(Notice, Vec<OwnedFd>)>> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let (mut control, mut bytes) = (RecvAncillaryBuffer::new(&mut space), [0; MAX_NOTICE]);
+    let received = retry_on_intr(|| {
+        net::recvmsg(
+            &socket,
+            &mut [IoSliceMut::new(&mut bytes)],
+            &mut control,
+            RecvFlags::CMSG_CLOEXEC,
+        )
+    })?;
+    if received.bytes == 0 {
+        return Ok(None);
+    }
+    let mut descriptors = Vec::new();
+    for message in control.drain() {
+        if let RecvAncillaryMessage::ScmRights(rights) = message {
+            descriptors.extend(rights);
+        }
+    }
+    let notice = message::decode(&bytes[..received.bytes]).ok_or(io::ErrorKind::InvalidData)?;
+    Ok(Some((notice, descriptors)))
+}

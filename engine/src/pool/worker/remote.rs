@@ -1,0 +1,148 @@
+//! A VM in a worker, behind the [`Link`] interface.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Weak};
+use std::task::{Wake, Waker};
+use std::time::{Duration, Instant};
+
+use abi::packet::Header;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::net::SendFlags;
+
+use super::Worker;
+use super::protocol::{self, Answer, Notice, Order, Parcel, Progress};
+use crate::link::{Link, Packet, Wait};
+use crate::{Error, Restore, RestoreMode, Result};
+
+/// How late a worker's answer may be before the worker counts as stuck.
+const SLACK: Duration = Duration::from_secs(30);
+
+/// Dropping it closes the socket, at which the worker destroys the VM.
+pub struct Remote {
+    socket: UnixStream,
+    waker: Waker,
+    unsent: Vec<Parcel>,
+    last: Progress,
+    /// After a failure, answers could no longer be matched with orders.
+    has_failed: bool,
+    _worker: Arc<Worker>,
+}
+
+struct Bell {
+    notices: Weak<OwnedFd>,
+    vm: u64,
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        if let Some(notices) = self.notices.upgrade() {
+            // If the worker has gone or is stuck, the exchange finds that out.
+            let wake = Notice::Wake { vm: self.vm };
+            let _ = protocol::send_notice(&notices, &wake, &[], SendFlags::DONTWAIT);
+        }
+    }
+}
+
+pub fn lost(cause: io::Error) -> Error {
+    Error::Worker(match cause.kind() {
+        io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock => "it has stopped answering".into(),
+        io::ErrorKind::UnexpectedEof
+        | io::ErrorKind::BrokenPipe
+        | io::ErrorKind::ConnectionReset => {
+            "it has ended, or is not the `thawbox` command of this release".into()
+        }
+        _ => cause.to_string(),
+    })
+}
+
+impl Remote {
+    /// Waits until the worker has started the VM.
+    pub fn connect(worker: Arc<Worker>, vm: u64, socket: UnixStream) -> Result<Self> {
+        let slack = Some(SLACK);
+        socket
+            .set_read_timeout(slack)
+            .and_then(|()| socket.set_write_timeout(slack))
+            .map_err(lost)?;
+        let last = protocol::read_frame::<Answer>(&socket).map_err(lost)??;
+        let waker = Arc::new(Bell { notices: Arc::downgrade(&worker.notices), vm }).into();
+        Ok(Self { socket, waker, unsent: Vec::new(), last, has_failed: false, _worker: worker })
+    }
+
+    fn ask(&mut self, order: &Order, wait: Wait) -> Result<()> {
+        if std::mem::replace(&mut self.has_failed, true) {
+            return Err(Error::protocol("has already failed"));
+        }
+        protocol::write_frame(&self.socket, order).and_then(|()| self.wait(wait)).map_err(lost)?;
+        self.last = protocol::read_frame::<Answer>(&self.socket).map_err(lost)??;
+        self.has_failed = false;
+        Ok(())
+    }
+
+    /// Returns once the answer has begun. The worker cannot see the caller's descriptors, so it is
+    /// woken when one of them becomes writable.
+    fn wait(&self, Wait { until, writable }: Wait) -> io::Result<()> {
+        let mut watched = vec![PollFd::from_borrowed_fd(self.socket.as_fd(), PollFlags::IN)];
+        watched.extend(writable.iter().map(|&fd| PollFd::from_borrowed_fd(fd, PollFlags::OUT)));
+        loop {
+            let left = until.map(|until| until.saturating_duration_since(Instant::now()) + SLACK);
+            let timeout = left.and_then(|left| Timespec::try_from(left).ok());
+            match rustix::event::poll(&mut watched, timeout.as_ref()) {
+                Ok(0) => return Err(io::ErrorKind::TimedOut.into()),
+                Ok(_) if !watched[0].revents().is_empty() => return Ok(()),
+                Ok(_) => {
+                    watched.truncate(1);
+                    self.waker.wake_by_ref();
+                }
+                Err(Errno::INTR) => {}
+                Err(cause) => return Err(cause.into()),
+            }
+        }
+    }
+}
+
+impl Link for Remote {
+    fn send(&mut self, packet: Packet) {
+        self.last.backlog += Header::SIZE + packet.payload.len();
+        self.unsent.push(Parcel::wrap(packet));
+    }
+
+    fn backlog(&self) -> usize {
+        self.last.backlog
+    }
+
+    fn exchange(&mut self, wait: Wait, received: &mut VecDeque<Packet>) -> Result<()> {
+        let patience = wait.until.map(|until| until.saturating_duration_since(Instant::now()));
+        let packets = std::mem::take(&mut self.unsent);
+        self.ask(&Order::Exchange { packets, patience }, wait)?;
+        for parcel in self.last.packets.drain(..) {
+            received.push_back(parcel.open().map_err(lost)?);
+        }
+        Ok(())
+    }
+
+    fn waker(&self) -> Waker {
+        self.waker.clone()
+    }
+
+    fn cpu_time(&self) -> Duration {
+        self.last.cpu_time
+    }
+
+    fn memory_extent(&self) -> u64 {
+        self.last.memory_extent
+    }
+
+    fn restore(&self) -> Restore {
+        Restore { mode: RestoreMode::Mmap, faults: 0, pages_prefetched: 0, rewound: false }
+    }
+
+    fn rewind(&mut self) -> Result<bool> {
+        self.unsent.clear();
+        self.ask(&Order::Rewind, Wait { until: Some(Instant::now()), writable: &[] })?;
+        Ok(self.last.is_rewound)
+    }
+}

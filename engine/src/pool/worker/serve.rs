@@ -1,0 +1,104 @@
+//! The inside of a worker: one thread hears the pool, and one more runs each VM.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+use std::thread;
+use std::time::Instant;
+
+use thawbox_snapshotter::Flat;
+
+use super::protocol::{self, Answer, Notice, Order, Parcel, Progress, Start};
+use crate::link::{Link, Wait};
+use crate::vm::{Hypervisor, Seed, State, Vm};
+use crate::{Error, Result, kernel, lock};
+
+#[derive(Default)]
+struct Server {
+    /// The idle snapshot and the warm one.
+    seeds: Mutex<[Option<Arc<Seed>>; 2]>,
+    wakers: Mutex<HashMap<u64, Waker>>,
+}
+
+/// Works for the [`Pool`](crate::Pool) that started this process as its
+/// [worker](crate::PoolOptions::worker), until the pool has gone. The process should then exit.
+pub fn serve_pool() -> Result<()> {
+    let server = Arc::new(Server::default());
+    let failed = || Error::system("hear from a pool, which alone starts workers");
+    while let Some((notice, descriptors)) =
+        protocol::receive_notice(io::stdin()).map_err(failed())?
+    {
+        match (notice, <[OwnedFd; 3]>::try_from(descriptors)) {
+            (Notice::Wake { vm }, _) => {
+                lock(&server.wakers).get(&vm).map_or((), Waker::wake_by_ref)
+            }
+            (Notice::Start(start), Ok([socket, image, memory])) => {
+                let server = server.clone();
+                // Without a thread the socket closes, which the pool reports.
+                let _ = thread::Builder::new().spawn(move || {
+                    let _ = server.serve(&start, &socket.into(), [image, memory]);
+                    lock(&server.wakers).remove(&start.vm);
+                });
+            }
+            // The descriptors did not fit in this process. Those that did are closed.
+            (Notice::Start(_), Err(_)) => {}
+        }
+    }
+    Ok(())
+}
+
+impl Server {
+    /// Serves one VM, until its socket closes or fails.
+    fn serve(&self, start: &Start, socket: &UnixStream, files: [OwnedFd; 2]) -> io::Result<()> {
+        let mut vm = match self.seed(start, files).and_then(|seed| seed.start(start.limit)) {
+            Ok(vm) => vm,
+            Err(error) => return protocol::write_frame(socket, &Answer::Err(error.into())),
+        };
+        lock(&self.wakers).insert(start.vm, vm.waker());
+        let mut outcome = Ok(Progress::default());
+        loop {
+            let (backlog, cpu_time, memory_extent) =
+                (vm.backlog(), vm.cpu_time(), vm.memory_extent());
+            let answer = outcome.map(|it| Progress { backlog, cpu_time, memory_extent, ..it });
+            protocol::write_frame::<Answer>(socket, &answer.map_err(Error::into))?;
+            outcome = obey(&mut vm, protocol::read_frame(socket)?);
+        }
+    }
+
+    fn seed(&self, start: &Start, [image, memory]: [OwnedFd; 2]) -> Result<Arc<Seed>> {
+        let (ours, theirs) = (protocol::release(), &start.release);
+        if ours != *theirs {
+            let what = format!("it is release {ours}, and the pool is {theirs}; use the same one");
+            return Err(Error::InvalidInput(what));
+        }
+        match &mut lock(&self.seeds)[usize::from(start.is_warm)] {
+            Some(seed) => Ok(seed.clone()),
+            empty => {
+                let state = State::decode(&start.state, Hypervisor::get()?)
+                    .map_err(|reason| Error::InvalidInput(reason.into()))?;
+                let flat = Flat::from_file(memory.into(), start.snapshot_len)?;
+                let seed = Seed::new(&kernel::LINUX, image.into(), flat, Arc::new(state))?;
+                Ok(empty.insert(Arc::new(seed)).clone())
+            }
+        }
+    }
+}
+
+fn obey(vm: &mut Vm, order: Order) -> Result<Progress> {
+    match order {
+        Order::Exchange { packets, patience } => {
+            for parcel in packets {
+                vm.send(parcel.open().map_err(Error::system("read the pool's packets"))?);
+            }
+            let until = patience.and_then(|patience| Instant::now().checked_add(patience));
+            let mut received = VecDeque::new();
+            vm.exchange(Wait { until, writable: &[] }, &mut received)?;
+            let packets = received.into_iter().map(Parcel::wrap).collect();
+            Ok(Progress { packets, ..Progress::default() })
+        }
+        Order::Rewind => Ok(Progress { is_rewound: vm.rewind()?, ..Progress::default() }),
+    }
+}

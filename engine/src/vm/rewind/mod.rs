@@ -1,0 +1,122 @@
+//! Making a used VM as it was when it was restored.
+//!
+//! Nothing here takes the guest's word. The pages come from KVM's log of the vCPU's writes and from
+//! the host's own record, and the vCPU is overwritten as a whole.
+
+mod stub;
+
+use std::fs::File;
+use std::sync::Arc;
+
+use abi::doorbell::Call;
+use abi::layout::{MAX_PRISTINE, PAGE, PRISTINE, REWINDER};
+use memmap2::MmapRaw;
+use thawbox_snapshotter::{Flat, Memory};
+
+use self::stub::Stub;
+use super::kick::Kickable;
+use super::machine::Exit;
+use super::{Outbox, Schedule, State, Vm, map_image};
+use crate::kernel::Kernel;
+use crate::{Error, Result};
+
+/// How many pages may stay in the log, beyond twice those that a run changed, before it is cleared.
+const LOG_SLACK: usize = 256;
+
+/// A snapshot in the form from which VMs can be started and then rewound.
+pub struct Seed {
+    kernel: &'static Kernel,
+    image: Arc<MmapRaw>,
+    pub image_file: File,
+    pub flat: Flat,
+    pub state: Arc<State>,
+    /// A restore that nothing writes to.
+    pristine: Arc<Memory>,
+}
+
+impl Seed {
+    pub fn new(
+        kernel: &'static Kernel,
+        image_file: File,
+        flat: Flat,
+        state: Arc<State>,
+    ) -> Result<Self> {
+        let (image, pristine) = (map_image(&image_file)?, Arc::new(flat.restore()?));
+        Ok(Self { kernel, image, image_file, flat, state, pristine })
+    }
+
+    pub fn start(&self, limit: u64) -> Result<Vm> {
+        let snapshot = Some((self.flat.restore()?, self.state.clone()));
+        let rewinder = Rewinder { pristine: self.pristine.clone(), stub: None };
+        let can_rewind = self.flat.len() as u64 <= MAX_PRISTINE.min(stub::MAX_RAM);
+        Vm::launch(self.kernel, self.image.clone(), snapshot, limit, can_rewind.then_some(rewinder))
+    }
+}
+
+/// What a VM needs to be rewound.
+pub struct Rewinder {
+    pristine: Arc<Memory>,
+    /// Made, and given its slots, on first use.
+    stub: Option<Stub>,
+}
+
+impl Vm {
+    /// Returns false if a new VM is the better way. After that or an error, this one must go.
+    pub(super) fn rewind_fully(&mut self) -> Result<bool> {
+        let Self { machine, rewinder, initial, kicker, failure: None, .. } = self else {
+            return Ok(false);
+        };
+        let Some(Rewinder { pristine, stub }) = rewinder else { return Ok(false) };
+        if machine.ram_size() > stub::MAX_RAM {
+            return Ok(false);
+        }
+        machine.complete_exit()?;
+
+        let log = machine.dirty_log()?;
+        let mut offsets = machine.ram.take_written();
+        offsets.extend(log.offsets());
+        offsets.sort_unstable();
+        offsets.dedup();
+        let logged = offsets.len();
+        offsets.retain(|&offset| machine.ram.page_differs(offset, pristine));
+        if offsets.len() > stub::MAX_PAGES {
+            return Ok(false);
+        }
+        // The stub runs even if nothing has changed: the change of page tables flushes the TLB.
+        offsets.extend(offsets.is_empty().then_some(0));
+
+        let stub = match stub {
+            Some(stub) => stub,
+            None => {
+                let stub = stub.insert(Stub::new()?);
+                let len = (stub.bytes().len() as u64).next_multiple_of(PAGE);
+                machine.add_read_only(REWINDER, stub.bytes().as_ptr(), len)?;
+                machine.add_read_only(PRISTINE, pristine.as_ptr(), pristine.len() as u64)?;
+                stub
+            }
+        };
+        let registers = stub.prepare(&offsets, pristine.len() as u64);
+        State::load_stub(machine.vcpu(), Stub::ROOT, &registers)?;
+        let thread = Kickable::new(kicker);
+        machine.set_signal_mask(thread.guest_mask())?;
+        loop {
+            match machine.run()? {
+                Exit::Doorbell(Call::Idle, 0) => break,
+                Exit::Signal => thread.collect(),
+                Exit::Doorbell(..) => return Err(Error::protocol("could not be rewound")),
+            }
+        }
+        machine.complete_exit()?;
+        stub.forget(offsets.len());
+
+        // Pages in the log stay writable, so a run like the last one takes no fault on them.
+        if logged > 2 * offsets.len() + LOG_SLACK {
+            machine.clear_dirty_log(&log)?;
+        }
+        initial.reload(machine.vcpu())?;
+        machine.announce_ram();
+        (self.outbox, self.schedule) = (Outbox::default(), Schedule::default());
+        self.cpu_time = Default::default();
+        Ok(true)
+    }
+}

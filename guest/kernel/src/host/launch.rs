@@ -1,0 +1,95 @@
+//! Starting a job's first process, with pipes or a terminal.
+
+use abi::message::{Failure, Spawn, TerminalSize};
+
+use super::file_failure;
+use crate::exec::{Invocation, LoadError, Program};
+use crate::fs::{Caller, Follow};
+use crate::io::{File, pipe};
+use crate::prelude::*;
+use crate::process::{Credentials, Ids, Limit, Process};
+use crate::tty::{Console, Terminal, WindowSize};
+
+/// A process, and the kernel's ends of its standard streams.
+#[derive(Clone)]
+pub struct Launched {
+    pub process: Rc<Process>,
+    pub terminal: Option<Rc<Terminal>>,
+    pub feed: Rc<File>,
+    /// Standard output and then standard error, unless a terminal has both.
+    pub sources: Vec<Rc<File>>,
+}
+
+/// The job's user, in its working directory.
+pub fn caller_for(request: &Spawn) -> Result<Caller, Failure> {
+    let (user, group) = (Ids::all(request.uid), Ids::all(request.gid));
+    let credentials = Rc::new(Credentials { user, group, ..Credentials::default() });
+    let caller = Caller { credentials, umask: 0o022, ..Caller::kernel() };
+    let start = caller.make_directories(&request.workdir);
+    Ok(Caller { start: start.map_err(|errno| file_failure(&request.workdir, errno))?, ..caller })
+}
+
+/// The process first runs after the request that asked for it has been served.
+pub fn launch(caller: Caller, request: Spawn) -> Result<Launched, Failure> {
+    let program = load(&caller, request.argv, request.env)?;
+    let console = request.terminal.map(|size| Console::open(request.uid, window(size)));
+    let console = console.transpose().map_err(|errno| file_failure(b"/dev/ptmx", errno))?;
+
+    let thread = Process::for_job(caller, program);
+    let process = thread.process.clone();
+    thread.start();
+    if let Some(Console { terminal, slave, keyboard, screen }) = console {
+        terminal.adopt(&process);
+        (0..3).for_each(|fd| process.descriptors().replace(fd, slave.clone(), false));
+        let terminal = Some(terminal);
+        return Ok(Launched { process, terminal, feed: keyboard, sources: vec![screen] });
+    }
+    let [(their_stdin, feed), (from_stdout, their_stdout), (from_stderr, their_stderr)] =
+        [(); 3].map(|()| pipe::pair(0));
+    for (fd, file) in [their_stdin, their_stdout, their_stderr].into_iter().enumerate() {
+        file.inode.change(|it| (it.uid, it.gid) = (request.uid, request.gid));
+        process.descriptors().replace(fd, file, false);
+    }
+    Ok(Launched { process, terminal: None, feed, sources: vec![from_stdout, from_stderr] })
+}
+
+pub fn window(size: TerminalSize) -> WindowSize {
+    [size.rows, size.columns, 0, 0]
+}
+
+/// Finds the program as `execvp` would, and loads it.
+fn load(
+    caller: &Caller,
+    arguments: Vec<Vec<u8>>,
+    environment: Vec<Vec<u8>>,
+) -> Result<Program, LoadError> {
+    let name = arguments.first().filter(|name| !name.is_empty()).ok_or(ENOENT)?;
+    let path = if name.contains(&b'/') {
+        name.clone()
+    } else {
+        let search = environment.iter().find_map(|variable| variable.strip_prefix(b"PATH="));
+        let directories = search.unwrap_or(b"/usr/bin:/bin").split(|&byte| byte == b':');
+        let paths = directories.map(|directory| {
+            [if directory.is_empty() { b"." } else { directory }, b"/", name].concat()
+        });
+        let mut files = paths
+            .filter_map(|path| {
+                Some((
+                    caller.resolve(&path, Follow::Yes).ok().filter(|it| !it.is_directory())?,
+                    path,
+                ))
+            })
+            .peekable();
+        let absence = if files.peek().is_some() { EACCES } else { ENOENT };
+        files
+            .find(|(inode, _)| inode.ensure_permitted(&caller.credentials, X_OK).is_ok())
+            .ok_or(absence)?
+            .1
+    };
+    let inode = caller.resolve(&path, Follow::Yes)?;
+    Program::load(
+        caller,
+        inode,
+        Invocation { path, arguments, environment, stack_limit: Limit::DEFAULT_STACK },
+    )
+}
