@@ -22,6 +22,7 @@ pub use endpoint::Sides;
 pub use inbox::Received;
 pub use inet::{EPHEMERAL, as_v6, parse as parse_inet_address};
 use linux_raw_sys::net::*;
+use linux_raw_sys::netlink::NETLINK_SOCK_DIAG;
 pub use socket::{Protocol, Socket};
 
 use crate::io::File;
@@ -58,6 +59,9 @@ impl Class {
             (AF_INET | AF_INET6, SOCK_STREAM) => (self.kind, SOL_TCP, SOL_TCP),
             (AF_INET | AF_INET6, SOCK_DGRAM) => (self.kind, SOL_UDP, SOL_UDP),
             (AF_INET | AF_INET6, SOCK_RAW) => return Err(EPERM),
+            (AF_NETLINK, SOCK_RAW | SOCK_DGRAM) if self.protocol == NETLINK_SOCK_DIAG => {
+                return Ok(self);
+            }
             (AF_NETLINK, SOCK_RAW | SOCK_DGRAM) => (self.kind, 0, 0),
             (AF_UNIX | AF_INET | AF_INET6 | AF_NETLINK, _) => return Err(ESOCKTNOSUPPORT),
             _ => return Err(EAFNOSUPPORT),

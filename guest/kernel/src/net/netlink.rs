@@ -67,6 +67,8 @@ impl Netlink {
             reply(NLMSG_ERROR, 0, &[(-i32::from(errno)).as_bytes(), request.as_bytes()].concat())
         };
         match request.kind {
+            // So answers a Linux without the modules for this, and `ss` then reads `/proc/net`.
+            _ if self.endpoint.class.protocol == NETLINK_SOCK_DIAG => return conclude(ENOENT.0),
             GET_LINK if is_dump => reply(RTM_NEWLINK as u32, NLM_F_MULTI, &link()),
             GET_LINK if !names_the_link(body) => return conclude(ENODEV.0),
             GET_LINK => reply(RTM_NEWLINK as u32, 0, &link()),

@@ -69,6 +69,7 @@ impl Connection {
             // The sender only learns that nobody is there from the answer to what it sends.
             let mut lost = vec![0; source.remaining().min(self.far.options.receive_buffer())];
             source.take(&mut lost)?;
+            self.far.fail(ECONNRESET);
             self.end(&self.near, Some(EPIPE));
             return Ok(lost.len());
         }

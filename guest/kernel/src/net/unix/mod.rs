@@ -71,6 +71,15 @@ impl Unix {
         self.peer.borrow().clone()
     }
 
+    /// Changes a datagram socket's peer. As in Linux, what the old one sent is not read afterwards.
+    fn aim_at(&self, peer: Option<Rc<Self>>) {
+        let Some(old) = self.peer.replace(peer) else { return };
+        if self.peer().is_none_or(|new| !Rc::ptr_eq(&new, &old)) {
+            drop(self.endpoint.inbox.take());
+            self.endpoint.announce_room();
+        }
+    }
+
     fn take_name(&self, name: Name) -> Result {
         self.name.replace(name.claim(&self.this, self.kind())?);
         self.owns_name.set(true);
@@ -105,7 +114,7 @@ impl Unix {
             }
             SOCK_DGRAM if !address.is_empty() => Name::parse(address)?.find(SOCK_DGRAM),
             SOCK_DGRAM if peer.as_ref().is_some_and(|peer| peer.endpoint.is_closed()) => {
-                self.peer.take();
+                self.aim_at(None);
                 Err(ECONNREFUSED)
             }
             _ => peer.ok_or(ENOTCONN),
@@ -140,13 +149,13 @@ impl Protocol for Unix {
 
     fn connect(&self, address: &[u8]) -> Result {
         if self.kind() == SOCK_DGRAM && family_of(address)? == AF_UNSPEC {
-            self.peer.take();
+            self.aim_at(None);
             return Ok(());
         }
         let target = Name::parse(address)?.find(self.kind())?;
         self.introduce()?;
         if self.kind() == SOCK_DGRAM {
-            return self.ensure_heard_by(&target).map(|()| drop(self.peer.replace(Some(target))));
+            return self.ensure_heard_by(&target).map(|()| self.aim_at(Some(target)));
         }
         let backlog = target
             .backlog
@@ -209,6 +218,7 @@ impl Protocol for Unix {
             self.endpoint.take_error()?;
             self.introduce()?;
         }
+        ensure(!self.endpoint.is_shut(Sides::SEND) || self.kind() != SOCK_DGRAM, EPIPE)?;
         let receiver = self.receiver(&envelope.address)?;
         ensure(is_stream || length + HEADROOM <= self.endpoint.options.send_buffer(), EMSGSIZE)?;
         ensure(!self.endpoint.is_shut(Sides::SEND), EPIPE)?;
