@@ -17,7 +17,7 @@ struct Companions {
 
 const COMPILERS: &str = "gcc cc g++ c++ clang clang++";
 
-const KNOWN: [Companions; 9] = [
+const KNOWN: [Companions; 10] = [
     Companions {
         families: "git",
         programs: "git-receive-pack git-upload-archive git-upload-pack",
@@ -49,6 +49,7 @@ const KNOWN: [Companions; 9] = [
     Companions { families: "ruby", programs: "", paths: "lib/ruby lib/*-linux-gnu/ruby" },
     Companions { families: "go", programs: "", paths: "VERSION go.env lib/time pkg src" },
     Companions { families: "file", programs: "", paths: "share/misc/magic.mgc" },
+    Companions { families: "openssl", programs: "", paths: "lib/ssl/openssl.cnf" },
 ];
 
 /// What the linker takes from the C library, for a host without Debian's packages.
