@@ -58,3 +58,8 @@ fn a_static_go_program_runs() {
 fn random_keys_in_random_modes_do_what_they_do_on_linux() {
     Job::of_tests("discipline").compare("default").shows("\n1499 ");
 }
+
+#[test]
+fn random_calls_on_sockets_do_what_they_do_on_linux() {
+    Job::of_tests("sockets").compare("default").shows("\n2999 ");
+}

@@ -20,6 +20,9 @@ def change_modes(dice, fd):
         for mode in modes:
             if dice.random() < 0.15:
                 settings[field] ^= IUTF8 if mode == IUTF8 else getattr(termios, mode)
+    # Linux miscounts the columns of the UTF-8 characters that it prints as erased.
+    if settings[0] & IUTF8:
+        settings[3] &= ~termios.ECHOPRT
     settings[6][termios.VEOL] = dice.choice([b"\0", b";"])
     termios.tcsetattr(fd, termios.TCSANOW, settings)
 
@@ -34,6 +37,10 @@ def drain(fd):
             return pieces
 
 
+def show(slave, master):
+    print(*drain(slave), b"".join(drain(master)), sep="|", end=" ")
+
+
 for seed in range(int(sys.argv[1])):
     dice = random.Random(seed)
     master, slave = os.openpty()
@@ -44,7 +51,10 @@ for seed in range(int(sys.argv[1])):
     print(seed, b"".join(drain(master)), end=" ")
     for byte in "".join(dice.choices(KEYS, k=30)).encode():
         os.write(master, bytes([byte]))
-        print(*drain(slave), b"".join(drain(master)), sep="|", end=" ")
+        show(slave, master)
+        if dice.random() < 0.1:
+            change_modes(dice, slave)
+            show(slave, master)
     print()
     os.close(master)
     os.close(slave)

@@ -61,7 +61,7 @@ impl Discipline {
     /// Adds a byte that has no meaning. A full line keeps room for its end, and loses the rest.
     pub(super) fn append(&mut self, byte: u8) {
         self.finish_erasing();
-        if self.draft.bytes.is_empty() {
+        if self.draft.bytes.is_empty() && self.settings.has(ECHO) {
             self.output.cursor.line_start = self.output.cursor.column;
         }
         self.echo_visibly(byte);

@@ -1,0 +1,4 @@
+#!/bin/sh
+set -eu
+
+python3 calls.py 3000
