@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use thawbox::copy::Exclude;
-use thawbox::{Recipe, Result, Store};
+use thawbox::{Recipe, Result, Runtime, Store};
 
 use crate::console::say;
 use crate::progress::Meter;
@@ -47,6 +47,12 @@ pub struct Arguments {
     /// The limit on each --run; 0 for none
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::limit)]
     timeout: Limit,
+    /// The warm runtime for `eval`: python, node or none [default: the source's, else python]
+    #[arg(long, value_name = "RUNTIME")]
+    runtime: Option<Runtime>,
+    /// Have the runtime load these before its snapshot
+    #[arg(long, value_name = "MODULE,...", value_delimiter = ',')]
+    preload: Vec<String>,
     /// The template's memory [default: 1G]
     #[arg(short, long, value_name = "SIZE", value_parser = values::size)]
     memory: Option<u64>,
@@ -90,6 +96,8 @@ pub fn build(arguments: Arguments) -> Result<u8> {
     recipe.exclude = Exclude::new(arguments.exclude)?;
     recipe.commands = arguments.run;
     recipe.timeout = arguments.timeout.0;
+    recipe.runtime = arguments.runtime;
+    recipe.preload = arguments.preload.iter().map(|name| name.trim().into()).collect();
 
     let (name, started, store) = (&arguments.name, Instant::now(), Store::from_env()?);
     let mut meter = Meter::new(name);

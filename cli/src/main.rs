@@ -3,9 +3,13 @@
 mod build;
 mod console;
 mod doctor;
+mod eval;
 mod progress;
+mod result;
 mod run;
+mod sandbox;
 mod templates;
+mod text;
 mod values;
 
 use std::process::ExitCode;
@@ -21,6 +25,8 @@ const FAILURE: u8 = 125;
 enum Action {
     /// Run a command in a fresh sandbox
     Run(run::Arguments),
+    /// Run code in the template's warm runtime, in a fresh sandbox
+    Eval(eval::Arguments),
     /// Make a template: the files and defaults that sandboxes start with
     Build(build::Arguments),
     /// List the templates
@@ -36,8 +42,9 @@ enum Action {
 
 const AFTER_HELP: &str = "\
 Examples:
-  thawbox run -- python3 -c 'print(1 + 1)'
-  thawbox build data --pip pandas --with git
+  thawbox eval -c 'print(1 + 1)'
+  thawbox run -- bash -c 'seq 3 | tac'
+  thawbox build data --pip pandas --preload pandas --with git
   thawbox run -T data --copy-in .:/sandbox --copy-out plot.png:. -- python3 plot.py
 
 Templates live in $THAWBOX_HOME, else in ~/.local/share/thawbox.";
@@ -45,6 +52,7 @@ Templates live in $THAWBOX_HOME, else in ~/.local/share/thawbox.";
 fn main() -> ExitCode {
     let status = match Action::parse() {
         Action::Run(arguments) => Ok(run::run(&arguments)),
+        Action::Eval(arguments) => Ok(eval::eval(&arguments)),
         Action::Build(arguments) => build::build(arguments),
         Action::Ls(arguments) => templates::list(&arguments),
         Action::Rm(arguments) => templates::remove(&arguments),

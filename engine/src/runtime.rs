@@ -1,12 +1,20 @@
 //! The interpreters that a snapshot can hold, started and waiting for code.
+//!
+//! Their side is in `guest/runtimes`.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, Settings};
+
+/// The variables that the loader, libc, OpenSSL and numerical libraries read once. A `*` stands for
+/// any ending.
+const READ_AT_START: &str = "PATH HOME TMPDIR LANG LANGUAGE LC_* LOCPATH GCONV_PATH TZ TZDIR LD_* \
+    GLIBC_TUNABLES MALLOC_* OPENSSL_* SSL_CERT_* OMP_* OPENBLAS_* MKL_*";
 
 /// What runs a template's [code](crate::Command::code).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -18,6 +26,8 @@ pub enum Runtime {
     None,
     /// The `python3` in the template's `PATH`.
     Python,
+    /// The `node` in the template's `PATH`.
+    Node,
 }
 
 impl fmt::Display for Runtime {
@@ -25,42 +35,99 @@ impl fmt::Display for Runtime {
         f.pad(match self {
             Self::None => "none",
             Self::Python => "python",
+            Self::Node => "node",
         })
     }
 }
 
+impl FromStr for Runtime {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let known =
+            [Self::Python, Self::Node, Self::None].into_iter().find(|it| it.to_string() == name);
+        known.ok_or_else(|| {
+            Error::InvalidInput(format!("unknown runtime {name:?}; use python, node or none"))
+        })
+    }
+}
+
+/// How one kind of runtime is started.
+struct Worker {
+    program: &'static str,
+    /// The option that takes code.
+    option: &'static str,
+    source: &'static str,
+    rehearsal: &'static str,
+    /// Its own variables, beyond [`READ_AT_START`].
+    read_at_start: &'static str,
+}
+
+const PYTHON: Worker = Worker {
+    program: "python3",
+    option: "-c",
+    source: include_str!("../../guest/runtimes/worker.py"),
+    rehearsal: include_str!("../../guest/runtimes/rehearsal.py"),
+    read_at_start: "PYTHON* _PYTHON* __PYVENV_LAUNCHER__",
+};
+
+const NODE: Worker = Worker {
+    program: "node",
+    option: "-e",
+    source: include_str!("../../guest/runtimes/worker.js"),
+    rehearsal: include_str!("../../guest/runtimes/rehearsal.js"),
+    read_at_start: "NODE_* UV_* ICU_*",
+};
+
 impl Runtime {
+    fn worker(self) -> Option<&'static Worker> {
+        match self {
+            Self::None => None,
+            Self::Python => Some(&PYTHON),
+            Self::Node => Some(&NODE),
+        }
+    }
+
+    /// The name that is looked up in the template's `PATH`.
+    pub(crate) fn program(self) -> Option<&'static str> {
+        self.worker().map(|worker| worker.program)
+    }
+
     /// Code like that which users run. The runtime runs it before its snapshot, so that what it
     /// sets up on first use is set up already, and again to find the working set.
     pub(crate) fn rehearsal(self) -> &'static str {
-        "print(1 + 1)"
+        self.worker().map_or("", |worker| worker.rehearsal)
     }
 
     /// Whether the runtime reads this variable only as it starts.
     pub(crate) fn needs_restart_for(self, variable: &OsStr) -> bool {
-        variable.as_bytes().starts_with(b"PYTHON")
+        let own = self.worker().map_or("", |worker| worker.read_at_start);
+        let mut patterns = READ_AT_START.split_whitespace().chain(own.split_whitespace());
+        patterns.any(|pattern| match pattern.strip_suffix('*') {
+            Some(prefix) => variable.as_bytes().starts_with(prefix.as_bytes()),
+            None => variable == pattern,
+        })
     }
 }
 
 /// The command line of a template's runtime. With `rehearses` it is on its way to a snapshot.
 pub fn argv(settings: &Settings, rehearses: bool) -> Result<Vec<Vec<u8>>> {
-    let start = match settings.runtime {
-        Runtime::None => {
-            let what = "the template has no runtime for code; build it with --runtime";
-            return Err(Error::InvalidInput(what.into()));
-        }
-        Runtime::Python => ["python3", "-c", include_str!("../../guest/runtimes/worker.py")],
+    let Some(worker) = settings.runtime.worker() else {
+        let what = "the template has no runtime for code; build it with --runtime";
+        return Err(Error::InvalidInput(what.into()));
     };
-    let rehearsal = if rehearses { settings.runtime.rehearsal() } else { "" };
+    let rehearsal = if rehearses { worker.rehearsal } else { "" };
+    let start = [worker.program, worker.option, worker.source, rehearsal];
     let preload = settings.preload.iter().map(String::as_str);
-    Ok(start.into_iter().chain([rehearsal]).chain(preload).map(Vec::from).collect())
+    Ok(start.into_iter().chain(preload).map(Vec::from).collect())
 }
 
-/// What a runtime reads: the number of arguments, the number of variables, each argument and each
-/// `NAME=value`, all ended by a NUL byte, and then the code.
-pub fn orders(arguments: &[OsString], variables: &[Vec<u8>], code: &[u8]) -> Vec<u8> {
+/// What a runtime reads: the script's name (empty for plain code), the number of arguments, the
+/// number of variables, each argument and each `NAME=value`, all ended by a NUL byte, and then the
+/// code.
+pub fn orders(name: &OsStr, arguments: &[OsString], variables: &[Vec<u8>], code: &[u8]) -> Vec<u8> {
     let counts = format!("{}\0{}", arguments.len(), variables.len());
     let arguments = arguments.iter().map(|argument| argument.as_bytes());
-    let fields = [counts.as_bytes()].into_iter().chain(arguments);
+    let fields = [name.as_bytes(), counts.as_bytes()].into_iter().chain(arguments);
     Vec::from_iter(fields.chain(variables.iter().map(Vec::as_slice)).chain([code])).join(&0)
 }

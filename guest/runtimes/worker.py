@@ -1,27 +1,372 @@
-"""Waits, with its modules loaded, for code to run as `python3 -c` would."""
+"""Waits, with its modules loaded, for code to run as `python3 -c` would.
 
+Its arguments are the rehearsal, which is empty in a cold start, and the modules to preload.
+engine/src/runtime.rs describes the orders. It runs on Python 3.8 to 3.14.
+
+All that can be is done before the orders are read, as that is where the snapshot is taken: after
+it, each page touched costs more than a hundred bytecodes. A `__future__` import would leak into
+the job, so annotations are strings.
+"""
+
+import atexit
 import gc
 import os
 import sys
+from _io import BufferedRandom, BufferedWriter, TextIOWrapper, _IOBase
+from _thread import _count as count_threads
+from os import _exit
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import CodeType
+    from typing import Any, NoReturn
+
+ORDERS = 3
+ORDERS_CHUNK = 4096
+# The status after an uncaught KeyboardInterrupt, which is no exit code.
+INTERRUPTED = -2
+BUFFERED = (TextIOWrapper, BufferedWriter, BufferedRandom)
+# Enough for the interpreter to specialise the job's path, and so to stop writing to its code.
+REHEARSALS = 12
+
+Module = type(sys)
+modules = sys.modules
+display = sys.__excepthook__
+# Holding it keeps this module alive once the job's has taken its name.
+worker = modules["__main__"]
+blank_main = {name: value for name, value in vars(worker).items() if name.startswith("__")}
+blank_main["__doc__"] = None
+# Python 3.13 and later load it to show the source of `-c` in tracebacks.
+linecache: "Any" = modules.get("linecache") if sys.version_info >= (3, 13) else None
+
+reseeders: "list[Callable[[], object]]" = []
+preloaded_files: "list[Any]" = []
 
 
-def main() -> None:
-    rehearsal, *preload = sys.argv[1:]
-    for name in preload:
-        __import__(name)
-    exec(compile(rehearsal, "<string>", "exec"), {})
-    sys.stdout.flush()
+def preload(names: "list[str]") -> None:
+    for name in names:
+        try:
+            __import__(name)
+        except BaseException as error:
+            cause = " ".join(str(error).split())
+            sys.exit(f"cannot preload {name}: {type(error).__name__}: {cause}")
+
+
+def import_own(name: str) -> "Any":
+    """Imports a module of the standard library, whatever the working directory holds."""
+    path = sys.path[:]
+    sys.path[:] = filter(None, path)
+    try:
+        return __import__(name)
+    finally:
+        sys.path[:] = path
+
+
+def preload_for_clones(names: "list[str]") -> None:
+    """Preloads, and notes every generator that must start anew in each copy of this process.
+
+    One that a module made with a seed of its own choice is meant to repeat, and is left alone.
+    """
+    random = import_own("random")
+    seed, chosen = random.Random.seed, {}
+
+    def watch(self: object, a: object = None, version: int = 2) -> None:
+        chosen[id(self)] = a is not None
+        seed(self, a, version)
+
+    random.Random.seed = watch
+    preload(names)
+    random.Random.seed = seed
+
+    gc.collect()
+    numpy = modules.get("numpy.random")
+    for thing in gc.get_objects():
+        kind = type(thing)
+        if issubclass(kind, random.Random) and not chosen.get(id(thing), True):
+            reseeders.append(thing.seed)
+        elif numpy and issubclass(kind, getattr(numpy, "BitGenerator", ())):
+            # The system's seeds have 128 bits, and people's are short.
+            entropy = getattr(thing._seed_seq, "entropy", None)
+            is_global = thing is numpy.mtrand._rand._bit_generator
+            if isinstance(entropy, int) and entropy >> 64 and not is_global:
+                reseeders.append(thing.__init__)
+        elif kind in BUFFERED and thing not in (sys.stdin, sys.stdout, sys.stderr):
+            preloaded_files.append(thing)
+
+    reseeders.append(lambda: random.seed(int.from_bytes(os.urandom(32), "little")))
+    if numpy:
+        reseeders.append(lambda: numpy.seed(memoryview(os.urandom(32)).cast("I")))
+    if "multiprocessing" in modules:
+        process = modules["multiprocessing"].current_process()
+        reseeders.append(lambda: setattr(process, "authkey", os.urandom(32)))
+
+
+def find_c_flush() -> "Callable[[], object] | None":
+    """`fflush(NULL)`, for what extensions have printed."""
+    try:
+        ffi = import_own("_ctypes")
+        call, address = ffi.call_function, ffi.dlsym(ffi.dlopen(None), "fflush")
+    except (ImportError, AttributeError, OSError):
+        return None
+    return lambda: call(address, (None,))
+
+
+def forget_folders() -> None:
+    """Has imports look again where a job may have been given files."""
+    for path, finder in list(sys.path_importer_cache.items()):
+        if finder is None:
+            del sys.path_importer_cache[path]
+        elif not path.startswith((sys.prefix, sys.base_prefix)):
+            getattr(finder, "invalidate_caches", tuple)()
+
+
+def new_main() -> None:
+    main = modules["__main__"] = Module("__main__")
+    vars(main).update(blank_main)
+    if "__annotations__" in blank_main:
+        main.__annotations__ = {}
+    if "multiprocessing" in modules:
+        modules["__mp_main__"] = main
+
+
+def read_orders() -> bytes:
+    # They are all there at once, so a short read is the last.
+    parts = [os.read(ORDERS, ORDERS_CHUNK)]
+    while len(parts[-1]) >= ORDERS_CHUNK:
+        parts.append(os.read(ORDERS, 1 << 20))
+    os.close(ORDERS)
+    return b"".join(parts)
+
+
+def take_orders(orders: bytes, is_warm: bool) -> "CodeType | str":
+    """Gives this process the job's arguments and variables, and returns its code."""
+    name, arguments, variables, source = orders.split(b"\0", 3)
+    sys.argv[:] = ("-c",)
+    if arguments != b"0" or variables != b"0":
+        count = int(arguments)
+        *fields, source = source.split(b"\0", count + int(variables))
+        sys.argv.extend(map(os.fsdecode, fields[:count]))
+        for variable in fields[count:] if is_warm else ():
+            key, _, value = variable.partition(b"=")
+            os.environb[key] = value
+    for reseed in reseeders:
+        reseed()
+    if name:
+        return compile_script(os.fsdecode(name), source)
+    text = source.decode("utf-8", "surrogateescape")
+    if sys.version_info >= (3, 10):
+        sys.orig_argv[2:] = text, *sys.argv[1:]
+    return compile_with_source(text) if linecache else text
+
+
+def compile_with_source(text: str) -> "CodeType":
+    if sys.version_info >= (3, 14) and text.lstrip("\n").startswith((" ", "\t")):
+        text = import_own("textwrap").dedent(text)
+    text += "\n"
+    code = compile(text, "<string>", "exec")
+    key = code if hasattr(linecache, "_interactive_cache") else "<string>"
+    linecache._register_code(key, text, "<string>")
+    return code
+
+
+def compile_script(name: str, source: bytes) -> "CodeType":
+    path = "<stdin>"
+    if name != "-":
+        name = path = vars(modules["__main__"])["__file__"] = place_script(name, source)
+    sys.argv[0] = name
+    if sys.version_info >= (3, 10):
+        sys.orig_argv[1:] = sys.argv
+    return compile(source, path, "exec")
+
+
+def place_script(name: str, source: bytes) -> str:
+    """Tracebacks, `inspect` and `multiprocessing` read a script again, so it must be a file."""
+    try:
+        with open(name, "rb") as file:
+            if file.read(len(source) + 1) == source:
+                return os.path.abspath(name)
+    except OSError:
+        pass
+    try:
+        with open(f"/tmp/{name}", "xb") as copy:
+            copy.write(source)
+    except OSError:
+        return f"<{name}>"
+    return f"/tmp/{name}"
+
+
+def run(orders: bytes, is_warm: bool) -> int:
+    try:
+        exec(take_orders(orders, is_warm), modules["__main__"].__dict__)
+    except BaseException as caught:
+        error = caught
+    else:
+        return 0
+    # Outside the handler, or the job's hooks would see an exception being handled.
+    try:
+        return report(error)
+    finally:
+        del error
+
+
+def without_worker(error: BaseException) -> "tuple[type[BaseException], BaseException, Any]":
+    traceback = error.__traceback__
+    while traceback and traceback.tb_frame.f_globals is globals():
+        traceback = traceback.tb_next
+    return type(error), error.with_traceback(traceback), traceback
+
+
+def report(error: BaseException) -> int:
+    """Does what the interpreter does with an uncaught exception, and returns the status."""
+    details = without_worker(error)
+    if isinstance(error, SystemExit):
+        return exit_status(error.code)
+    sys.last_type, sys.last_value, sys.last_traceback = details
+    if sys.version_info >= (3, 12):
+        sys.last_exc = error
+    if not hasattr(sys, "excepthook"):
+        say("sys.excepthook is missing\n")
+        display(*details)
+    else:
+        try:
+            sys.excepthook(*details)
+        except SystemExit as request:
+            return exit_status(request.code)
+        except BaseException as failure:
+            say("Error in sys.excepthook:\n")
+            display(*without_worker(failure))
+            say("\nOriginal exception was:\n")
+            display(*details)
+    return INTERRUPTED if type(error) is KeyboardInterrupt else 1
+
+
+def exit_status(code: object) -> int:
+    if code is None:
+        return 0
+    if isinstance(code, int):
+        return code & 0xFF if -(1 << 63) <= code < 1 << 63 else 0xFF
+    say(code)
+    say("\n")
+    return 1
+
+
+def say(message: object) -> None:
+    try:
+        (sys.stderr or sys.__stderr__).write(str(message))  # type: ignore[union-attr]
+    except Exception:
+        pass
+
+
+def flush(files: "Any") -> bool:
+    """Returns whether all went well."""
+    is_flushed = True
+    for file in files:
+        try:
+            if file is not None and not getattr(file, "closed", False):
+                file.flush()
+        except Exception:
+            is_flushed = False
+    return is_flushed
+
+
+def flush_standard_streams() -> bool:
+    return flush((getattr(sys, "stdout", None), getattr(sys, "stderr", None)))
+
+
+def release_main() -> bool:
+    """Lets go of the job's globals. Returns whether that left nothing of the job's to finalise.
+
+    The snapshot's objects are frozen, so the collector sees only the job's.
+    """
+    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+    if "last_value" in sys.__dict__:
+        vars(sys).update(last_type=None, last_value=None, last_traceback=None, last_exc=None)
+    # A collection may close a file before the buffer above it. And as the interpreter's does, the
+    # first one puts owners before what they own, which is then the order of their finalisers.
+    if needs_finalising():
+        flush([thing for thing in gc.get_objects() if type(thing) in BUFFERED])
+        gc.collect()
+    modules.pop("__mp_main__", None)
+    modules.pop("__main__", None)
+    gc.collect()
+    return not needs_finalising()
+
+
+def needs_finalising() -> bool:
+    things = gc.get_objects()
+    for kind in set(map(type, things)):
+        if not hasattr(kind, "__del__"):
+            continue
+        if not issubclass(kind, _IOBase):
+            return True
+        try:
+            if not all(thing.closed for thing in things if type(thing) is kind):
+                return True
+        except Exception:
+            return True
+    return False
+
+
+def tidy(flush_c: "Callable[[], object]") -> bool:
+    """Does all of the interpreter's finalisation that a job can notice, or returns False."""
+    # Only the interpreter can stop daemon threads.
+    if count_threads() or not release_main():
+        return False
+    flush(preloaded_files)
+    flush_standard_streams()
+    flush_c()
+    return True
+
+
+def finish(status: int, flush_c: "Callable[[], object] | None") -> "NoReturn":
+    if flush_c and status != INTERRUPTED:
+        try:
+            if "threading" in modules:
+                modules["threading"]._shutdown()
+        except BaseException as error:
+            say(f"Exception ignored in: {modules['threading']!r}\n")
+            display(*without_worker(error))
+        atexit._run_exitfuncs()
+        # After a failed flush, the interpreter's own fails too, and it reports that.
+        if flush_standard_streams() and tidy(flush_c):
+            _exit(status)
+    flush(preloaded_files)
+    if status == INTERRUPTED:
+        # The interpreter then ends by the signal, as the exception has been shown already.
+        sys.excepthook = lambda *_: None
+        raise KeyboardInterrupt
+    raise SystemExit(status)
+
+
+def prepare() -> "tuple[bool, Callable[[], object] | None]":
+    """Returns whether this process is on its way to a snapshot, and if so `find_c_flush()`."""
+    rehearsal, *names = sys.argv[1:]
+    del sys.argv[1:]
+    new_main()
+    if not rehearsal:
+        preload(names)
+        return False, None
+    flush_c = find_c_flush()
+    if names:
+        preload_for_clones(names)
+    # A module may have put its own streams there, which the rehearsal would undo.
+    streams = sys.stdout, sys.stderr
     gc.collect()
     gc.freeze()
-    orders = b""
-    while part := os.read(3, 16384):
-        orders += part
-    os.close(3)
-    arguments, variables, orders = orders.split(b"\0", 2)
-    *_, code = orders.split(b"\0", int(arguments) + int(variables))
-    exec(compile(code, "<string>", "exec"), {"__name__": "__main__"})
-    sys.stdout.flush()
-    os._exit(0)
+    for _ in range(REHEARSALS):
+        new_main()
+        if run(b"\x000\x000\x00" + os.fsencode(rehearsal), True):
+            sys.exit(1)
+        flush_standard_streams()
+        tidy(flush_c or tuple)
+        sys.stdout, sys.stderr = streams
+    forget_folders()
+    gc.collect()
+    gc.freeze()
+    new_main()
+    return True, flush_c
 
 
-main()
+is_warm, flush_c = prepare()
+finish(run(read_orders(), is_warm), flush_c)

@@ -3,7 +3,8 @@
 use thawbox::copy::{Copied, CopyIn, CopyOut, Exclude};
 use thawbox::{Error, Result, Sandbox, Settings, Transfer};
 
-use super::{Arguments, Run};
+use super::RunOptions;
+use crate::result::Run;
 
 /// How many of the entries that a copy left out are named.
 const MAX_NAMED: usize = 10;
@@ -15,18 +16,15 @@ pub struct Copies {
 }
 
 impl Copies {
-    pub fn plan(arguments: &Arguments, settings: &Settings, memory: u64) -> Result<Self> {
-        let exclude = Exclude::new(&arguments.exclude)?;
-        let mut inward = CopyIn::new(settings, memory);
-        for ends in &arguments.copy_in {
-            inward.add(&ends.host, arguments.in_workdir(&ends.guest), &exclude)?;
-        }
-        let max_bytes = arguments.max_copy_size.unwrap_or(CopyOut::DEFAULT_MAX_BYTES);
-        let outward = Vec::from_iter(arguments.copy_out.iter().map(|ends| {
-            CopyOut::new(arguments.in_workdir(&ends.guest), &ends.host)
+    pub fn plan(options: &RunOptions, settings: &Settings) -> Result<Self> {
+        let inward = options.sandbox.plan_copy_in(settings)?;
+        let exclude = Exclude::new(&options.sandbox.exclude)?;
+        let max_bytes = options.max_copy_size.unwrap_or(CopyOut::DEFAULT_MAX_BYTES);
+        let outward = Vec::from_iter(options.copy_out.iter().map(|ends| {
+            CopyOut::new(options.sandbox.in_workdir(&ends.guest), &ends.host)
                 .exclude(exclude.clone())
-                .overwrite(arguments.force)
-                .limits(max_bytes, arguments.max_copy_files)
+                .overwrite(options.force)
+                .limits(max_bytes, options.max_copy_files)
         }));
         outward.iter().try_for_each(CopyOut::check)?;
         Ok(Self { inward, outward })

@@ -2,7 +2,6 @@
 
 mod arguments;
 mod copies;
-mod result;
 mod signals;
 mod stdin;
 mod terminal;
@@ -10,25 +9,32 @@ mod terminal;
 use std::io;
 use std::os::fd::AsFd;
 
-use thawbox::{Command, Error, Options, Output, Report, Result, Sandbox, Stdio, Store};
+use thawbox::{Command, Error, Output, Report, Result, Sandbox, Settings, Stdio};
 
-pub use self::arguments::Arguments;
+pub use self::arguments::{Arguments, RunOptions};
 use self::copies::Copies;
-use self::result::Run;
 use self::signals::Signals;
 use self::terminal::RawMode;
 use crate::console::{complain, print, say};
-use crate::progress::Meter;
+use crate::result::{Run, to_line};
 
 /// Returns the exit status.
 pub fn run(arguments: &Arguments) -> u8 {
+    run_in_sandbox(&arguments.options, |settings| Ok(arguments.command(settings)))
+}
+
+/// Runs what `command` makes of the template's settings, and reports it. Returns the exit status.
+pub fn run_in_sandbox(
+    options: &RunOptions,
+    command: impl FnOnce(&Settings) -> Result<Command>,
+) -> u8 {
     let mut run = Run::default();
-    if let Err(error) = execute(arguments, &mut run) {
+    if let Err(error) = execute(options, command, &mut run) {
         run.errors.push(error);
     }
-    run.remarks(arguments).into_iter().for_each(say);
-    if arguments.json
-        && let Err(error) = print(&run.to_json())
+    run.remarks(options).into_iter().for_each(say);
+    if options.json
+        && let Err(error) = print(&to_line(&run.to_object()))
     {
         return complain(&error);
     }
@@ -36,24 +42,26 @@ pub fn run(arguments: &Arguments) -> u8 {
 }
 
 /// Fills in `run` as far as it gets.
-fn execute(arguments: &Arguments, run: &mut Run) -> Result<()> {
-    let template = {
-        let mut meter = Meter::new(&arguments.template);
-        Store::from_env()?.open(&arguments.template, &mut |progress| meter.show(progress))?
-    };
-    run.memory = arguments.memory.unwrap_or(template.settings().memory);
-    let copies = Copies::plan(arguments, template.settings(), run.memory)?;
-    let command = arguments.command(template.settings());
+fn execute(
+    options: &RunOptions,
+    command: impl FnOnce(&Settings) -> Result<Command>,
+    run: &mut Run,
+) -> Result<()> {
+    let template = options.sandbox.open_template()?;
+    let settings = template.settings();
+    run.memory = options.sandbox.memory(settings);
+    let copies = Copies::plan(options, settings)?;
+    let mut command = command(settings)?;
+    options.apply(&mut command, settings);
 
-    let options = Options::default().memory(run.memory).restore(arguments.restore);
-    let mut sandbox = Sandbox::start_with(&template, options)?;
+    let mut sandbox = Sandbox::start_with(&template, options.sandbox.start(&command, run.memory))?;
     run.start_time = sandbox.start_time();
-    let signals = Signals::watch(sandbox.handle(), arguments.tty)
+    let signals = Signals::watch(sandbox.handle(), options.tty)
         .map_err(|cause| Error::System { action: "watch for signals", cause })?;
 
     let report = copies
         .bring_in(&mut sandbox)
-        .and_then(|()| signals.forward_during(|| run_command(&mut sandbox, &command, arguments)));
+        .and_then(|()| signals.forward_during(|| run_command(&mut sandbox, &command, options)));
     run.restore = Some(sandbox.restore());
     if report.as_ref().is_ok_and(|report| report.crash.is_none()) {
         copies.take_out(&mut sandbox, run);
@@ -64,19 +72,19 @@ fn execute(arguments: &Arguments, run: &mut Run) -> Result<()> {
     Ok(())
 }
 
-fn run_command(sandbox: &mut Sandbox, command: &Command, arguments: &Arguments) -> Result<Report> {
+fn run_command(sandbox: &mut Sandbox, command: &Command, options: &RunOptions) -> Result<Report> {
     let system = |action| move |cause| Error::System { action, cause };
     let (stdout, stderr) = (io::stdout(), io::stderr());
-    let is_interactive = arguments.tty && !arguments.json;
+    let is_interactive = options.tty && !options.json;
     let _raw_mode =
         is_interactive.then(RawMode::enter).transpose().map_err(system("set up the terminal"))?;
 
     let mut stdio =
         Stdio::default().stdin(stdin::forward().map_err(system("read standard input"))?);
-    if !arguments.json {
+    if !options.json {
         stdio = stdio.stdout(Output::Fd(stdout.as_fd())).stderr(Output::Fd(stderr.as_fd()));
     }
-    if arguments.strace {
+    if options.strace {
         stdio = stdio.trace(Output::Fd(stderr.as_fd()));
     }
     sandbox.run_with(command, stdio)

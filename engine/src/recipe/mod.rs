@@ -1,5 +1,6 @@
 //! Building a template in steps.
 
+mod runtime;
 mod seal;
 
 use std::collections::BTreeMap;
@@ -12,7 +13,7 @@ use thawbox_image::host::{self, Collector, Python, Wheels};
 
 pub(crate) use self::seal::apply_entry;
 use crate::copy::{CopyIn, Exclude};
-use crate::{Command, Progress, Result, Settings, Store, Template};
+use crate::{Command, Progress, Result, Runtime, Settings, Store, Template};
 
 /// What goes into a template. The steps are taken in the order of the fields.
 ///
@@ -51,6 +52,11 @@ pub struct Recipe {
     pub commands: Vec<String>,
     /// The limit on each command's wall time.
     pub timeout: Option<Duration>,
+    /// What runs code. By default it is the base's, or else Python if the recipe adds one. For
+    /// [`Runtime::Node`], the host's `node` is added if the image has none.
+    pub runtime: Option<Runtime>,
+    /// Modules for the runtime to load before its snapshot, after those of the base.
+    pub preload: Vec<String>,
 }
 
 impl Default for Recipe {
@@ -68,6 +74,8 @@ impl Default for Recipe {
             exclude: Exclude::default(),
             commands: Vec::new(),
             timeout: Some(Command::DEFAULT_TIMEOUT),
+            runtime: None,
+            preload: Vec::new(),
         }
     }
 }
@@ -84,7 +92,9 @@ impl Recipe {
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Template> {
         store.check_new(name, self.memory.unwrap_or(Settings::default().memory))?;
+        runtime::check(self)?;
         let (tree, mut settings) = self.start(store, progress)?;
+        let had_python = runtime::is_present(Runtime::Python, &tree, &settings);
         let mut copies = CopyIn::new(&settings, u64::MAX);
         for (host, guest) in &self.copies {
             copies.add(host, guest, &self.exclude)?;
@@ -102,6 +112,7 @@ impl Recipe {
             let draft = store.draft(name, &tree, settings.clone(), progress)?;
             tree = seal::run_and_seal(self, &draft, store.path(), output, progress)?;
         }
+        runtime::choose(self, &tree, &mut settings, had_python)?;
         store.create(name, &tree, settings, progress)
     }
 
@@ -119,6 +130,9 @@ impl Recipe {
         settings: &mut Settings,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Tree> {
+        let lacks_node = self.runtime == Some(Runtime::Node)
+            && !runtime::is_present(Runtime::Node, &tree, settings)
+            && !self.programs.iter().any(|program| program.ends_with("node"));
         let mut collector = Collector::new(tree);
         let mut added = Vec::new();
         let mut announce = |what: String| {
@@ -132,6 +146,10 @@ impl Recipe {
         for program in &self.programs {
             announce(program.display().to_string());
             collector.add(program)?;
+        }
+        if lacks_node {
+            announce("node".into());
+            collector.add("node")?;
         }
         let mut python = None;
         if let Some(path) = &self.python {

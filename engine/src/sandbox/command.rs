@@ -35,7 +35,11 @@ pub struct Command {
 #[derive(Clone, Debug)]
 enum Target {
     Program(OsString),
-    Code(Vec<u8>),
+    /// Only a script has a name.
+    Code {
+        name: OsString,
+        source: Vec<u8>,
+    },
     Standby,
 }
 
@@ -57,12 +61,19 @@ impl Command {
     /// command. A new one is started for any other, for one with a terminal, and for one that sets
     /// a variable that the runtime reads only as it starts.
     pub fn code(source: impl Into<Vec<u8>>) -> Self {
-        Self::of(Target::Code(source.into()))
+        Self::of(Target::Code { name: OsString::new(), source: source.into() })
+    }
+
+    /// Like [`code`](Self::code), for the content of a file: it is decoded as a file is, and goes by
+    /// the last name in `path`. The name `-` stands for standard input.
+    pub fn script(path: impl AsRef<Path>, source: impl Into<Vec<u8>>) -> Self {
+        let name = path.as_ref().file_name().filter(|name| !name.as_bytes().contains(&0));
+        Self::of(Target::Code { name: name.unwrap_or("-".as_ref()).into(), source: source.into() })
     }
 
     /// Whether this is [code](Self::code).
     pub fn is_code(&self) -> bool {
-        matches!(self.target, Target::Code(_))
+        matches!(self.target, Target::Code { .. })
     }
 
     /// Starts the runtime, and leaves it waiting for code.
@@ -153,7 +164,9 @@ impl Command {
                 let argv = [program.as_bytes()].into_iter().chain(arguments.clone());
                 (argv.map(Vec::from).collect(), Role::Program)
             }
-            Target::Code(code) => (runtime::argv(settings, false)?, self.role_for(code, settings)),
+            Target::Code { name, source } => {
+                (runtime::argv(settings, false)?, self.role_for(name, source, settings))
+            }
             Target::Standby => (runtime::argv(settings, true)?, Role::Standby),
         };
         if argv.iter().chain(&env).map(Vec::as_slice).chain(arguments).any(|it| it.contains(&0)) {
@@ -175,7 +188,7 @@ impl Command {
         })
     }
 
-    fn role_for(&self, code: &[u8], settings: &Settings) -> Role {
+    fn role_for(&self, name: &OsStr, code: &[u8], settings: &Settings) -> Role {
         let is_new = |(name, value): &(&OsString, &OsString)| {
             let default = name.to_str().and_then(|name| settings.env.get(name));
             default.is_none_or(|default| *value != default.as_str())
@@ -184,7 +197,7 @@ impl Command {
         let variables = Vec::from_iter(changes().map(|(name, value)| assignment(name, value)));
         let needs_restart = changes().any(|(name, _)| settings.runtime.needs_restart_for(name));
         Role::Runtime {
-            orders: runtime::orders(&self.arguments, &variables, code),
+            orders: runtime::orders(name, &self.arguments, &variables, code),
             may_be_warm: self.terminal.is_none() && !needs_restart,
         }
     }
@@ -193,7 +206,7 @@ impl Command {
     pub(super) fn explain(&self, failure: Failure, settings: &Settings) -> Error {
         let program = match &self.target {
             Target::Program(program) => printable(program.as_bytes()),
-            Target::Code(_) | Target::Standby => format!("the {} runtime", settings.runtime),
+            Target::Code { .. } | Target::Standby => format!("the {} runtime", settings.runtime),
         };
         let reason = match failure {
             Failure::Program { errno } if i32::from(errno) == libc::ENOENT => {

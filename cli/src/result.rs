@@ -7,8 +7,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 use thawbox::{Command, Error, Outcome, Report, Restore};
 
-use super::Arguments;
 use crate::FAILURE;
+use crate::run::RunOptions;
 use crate::values::show_size;
 
 /// All that is known of a run, however far it got.
@@ -25,9 +25,10 @@ pub struct Run {
     pub errors: Vec<Error>,
 }
 
+/// The result object.
 #[derive(Serialize)]
-struct Object<'a> {
-    outcome: &'static str,
+pub struct Object<'a> {
+    pub outcome: &'static str,
     exit_code: u8,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
@@ -56,6 +57,7 @@ struct Counts {
     mode: &'static str,
     faults: u64,
     pages_prefetched: u64,
+    rewound: bool,
 }
 
 impl Run {
@@ -86,15 +88,15 @@ impl Run {
     }
 
     /// What the command's own output does not tell.
-    pub fn remarks(&self, arguments: &Arguments) -> Vec<String> {
+    pub fn remarks(&self, options: &RunOptions) -> Vec<String> {
         let mut remarks =
-            self.report.as_ref().map_or_else(Vec::new, |report| self.explain(report, arguments));
+            self.report.as_ref().map_or_else(Vec::new, |report| self.explain(report, options));
         remarks.extend(self.notes.iter().cloned());
         remarks.extend(self.errors.iter().map(Error::to_string));
         remarks
     }
 
-    fn explain(&self, report: &Report, arguments: &Arguments) -> Vec<String> {
+    fn explain(&self, report: &Report, options: &RunOptions) -> Vec<String> {
         let mut remarks = Vec::new();
         if !report.out_of_memory.is_empty() || report.outcome == Outcome::OutOfMemory {
             let victim = report.out_of_memory.first().map_or("the command", |killed| &killed.name);
@@ -104,7 +106,8 @@ impl Run {
                 show_size(self.memory)
             ));
         }
-        let cap = arguments.max_output.or(arguments.json.then_some(Command::DEFAULT_MAX_CAPTURED));
+        let cap =
+            options.sandbox.max_output.or(options.json.then_some(Command::DEFAULT_MAX_CAPTURED));
         remarks.extend(report.truncated.then(|| match cap {
             Some(cap) => format!(
                 "output past {} was dropped; raise the limit with --max-output",
@@ -113,10 +116,10 @@ impl Run {
             None => "output that had not been read yet was dropped".into(),
         }));
         remarks.extend(match report.outcome {
-            Outcome::Timeout => arguments.timeout.0.map(|limit| {
+            Outcome::Timeout => options.sandbox.timeout.0.map(|limit| {
                 format!("timed out after {limit:?}; raise the limit with --timeout (0 for none)")
             }),
-            Outcome::CpuTimeout => arguments.cpu_time.0.map(|limit| {
+            Outcome::CpuTimeout => options.sandbox.cpu_time.0.map(|limit| {
                 format!(
                     "used up {limit:?} of CPU time; raise the limit with --cpu-time (0 for none)"
                 )
@@ -124,7 +127,7 @@ impl Run {
             Outcome::Cancelled => Some("interrupted; the command was killed".into()),
             _ => report.crash.as_ref().map(|reason| format!("the sandbox crashed: {reason}")),
         });
-        if arguments.strace && !report.unknown_syscalls.is_empty() {
+        if options.strace && !report.unknown_syscalls.is_empty() {
             remarks.push(format!(
                 "system calls that the sandbox lacks: {:?}",
                 report.unknown_syscalls
@@ -133,8 +136,7 @@ impl Run {
         remarks
     }
 
-    /// One line.
-    pub fn to_json(&self) -> String {
+    pub fn to_object(&self) -> Object<'_> {
         let report = self.report.as_ref();
         let (outcome, exit_code) = self.verdict();
         let (stdout, stdout_base64) = text(report.map_or(&[], |report| &report.stdout));
@@ -142,7 +144,7 @@ impl Run {
         let crash = report.and_then(|report| report.crash.clone());
         let errors =
             Vec::from_iter(crash.into_iter().chain(self.errors.iter().map(Error::to_string)));
-        let object = Object {
+        Object {
             outcome,
             exit_code,
             error: (!errors.is_empty()).then(|| errors.join("\n")),
@@ -162,14 +164,18 @@ impl Run {
                 mode: restore.mode.name(),
                 faults: restore.faults,
                 pages_prefetched: restore.pages_prefetched,
+                rewound: restore.rewound,
             }),
-        };
-        serde_json::to_string(&object).expect("the object is plain data") + "\n"
+        }
     }
 }
 
+pub fn to_line(object: &impl Serialize) -> String {
+    serde_json::to_string(object).expect("the object is plain data") + "\n"
+}
+
 /// Output as text, and in Base64 too if the text loses something.
-fn text(bytes: &[u8]) -> (Cow<'_, str>, Option<String>) {
+pub fn text(bytes: &[u8]) -> (Cow<'_, str>, Option<String>) {
     let text = String::from_utf8_lossy(bytes);
     let exact = matches!(text, Cow::Owned(_)).then(|| BASE64_STANDARD.encode(bytes));
     (text, exact)

@@ -1,0 +1,88 @@
+//! The options of every command that starts sandboxes.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use thawbox::copy::{CopyIn, Exclude};
+use thawbox::{Command, Options, RestoreMode, Result, Settings, Store, Template};
+
+use crate::progress::Meter;
+use crate::values::{self, Ends, Limit};
+
+#[derive(clap::Args)]
+pub struct SandboxOptions {
+    /// The template to start from
+    #[arg(short = 'T', long, value_name = "NAME", default_value = Template::DEFAULT)]
+    pub template: String,
+    /// The limit on wall time; 0 for none
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::limit)]
+    pub timeout: Limit,
+    /// The limit on CPU time; 0 for none
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = values::limit)]
+    pub cpu_time: Limit,
+    /// The sandbox's RAM, files written included [default: the template's]
+    #[arg(short, long, value_name = "SIZE", value_parser = values::size)]
+    pub memory: Option<u64>,
+    /// Drop output past this size [default: 64M if captured, else none]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    pub max_output: Option<u64>,
+    /// Set a variable; nothing is inherited from the host
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = values::variable())]
+    env: Vec<(OsString, OsString)>,
+    /// The working directory, made if it is missing [default: the template's]
+    #[arg(short, long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+    /// Copy a file or folder in before the command
+    #[arg(long, value_name = "HOST:GUEST", value_parser = values::inward())]
+    pub copy_in: Vec<Ends>,
+    /// Leave what matches out of the copies
+    #[arg(long, value_name = "GLOB")]
+    pub exclude: Vec<String>,
+    /// How memory is restored: auto, boot, eager, mmap, uffd or prefetch
+    #[arg(long, value_name = "MODE", default_value = "auto")]
+    pub restore: RestoreMode,
+}
+
+impl SandboxOptions {
+    pub fn open_template(&self) -> Result<Template> {
+        let mut meter = Meter::new(&self.template);
+        Store::from_env()?.open(&self.template, &mut |progress| meter.show(progress))
+    }
+
+    pub fn memory(&self, settings: &Settings) -> u64 {
+        self.memory.unwrap_or(settings.memory)
+    }
+
+    /// How to start a sandbox with this much memory for `command`.
+    pub fn start(&self, command: &Command, memory: u64) -> Options {
+        Options::default().memory(memory).restore(self.restore).warm(command.is_code())
+    }
+
+    /// Gives `command` the limits, the variables and the working directory.
+    pub fn apply(&self, command: &mut Command) {
+        command.timeout(self.timeout.0).cpu_time(self.cpu_time.0);
+        for (name, value) in &self.env {
+            command.env(name, value);
+        }
+        if let Some(folder) = &self.workdir {
+            command.workdir(folder);
+        }
+        if let Some(bytes) = self.max_output {
+            command.max_output(bytes);
+        }
+    }
+
+    pub fn plan_copy_in(&self, settings: &Settings) -> Result<CopyIn> {
+        let exclude = Exclude::new(&self.exclude)?;
+        let mut inward = CopyIn::new(settings, self.memory(settings));
+        for ends in &self.copy_in {
+            inward.add(&ends.host, self.in_workdir(&ends.guest), &exclude)?;
+        }
+        Ok(inward)
+    }
+
+    /// A relative path in the guest starts where the command does.
+    pub fn in_workdir(&self, path: &Path) -> PathBuf {
+        self.workdir.as_ref().map_or_else(|| path.to_owned(), |folder| folder.join(path))
+    }
+}

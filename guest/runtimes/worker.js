@@ -1,0 +1,178 @@
+// Waits, with its modules loaded, for code to run as `node -e` would.
+//
+// Its arguments are the rehearsal, which is empty in a cold start, and the modules to preload.
+// engine/src/runtime.rs describes the orders. It runs under `node -e` itself, so the job finds the
+// globals of that, and the block keeps this file's names from the job.
+'use strict';
+{
+  const fs = require('fs');
+  const Module = require('module');
+  const path = require('path');
+  const vm = require('vm');
+
+  const ORDERS = 3;
+  const REHEARSALS = 4;
+  // How many values Node makes from one batch of entropy, at most.
+  const CACHED_UUIDS = 128;
+  const CACHED_INTEGERS = 1024;
+
+  const [rehearsal, ...preloads] = process.argv.splice(1);
+  const isWarm = rehearsal !== '';
+  const evalModule = module;
+  const chunk = Buffer.allocUnsafeSlow(1 << 16);
+  const reseeders = [];
+
+  // V8's generator cannot be seeded again, so xoshiro128** takes its place, seeded on first use.
+  const replaceMathRandom = () => {
+    const state = new Int32Array(4);
+    let isSeeded = false;
+    const rotate = (word, bits) => (word << bits) | (word >>> (32 - bits));
+    const next = () => {
+      const result = Math.imul(rotate(Math.imul(state[1], 5), 7), 9);
+      const shifted = state[1] << 9;
+      state[2] ^= state[0];
+      state[3] ^= state[1];
+      state[1] ^= state[2];
+      state[0] ^= state[3];
+      state[2] ^= shifted;
+      state[3] = rotate(state[3], 11);
+      return result;
+    };
+    const { openSync, readSync, closeSync } = fs;
+    const random = () => {
+      if (!isSeeded) {
+        const source = openSync('/dev/urandom');
+        readSync(source, state);
+        closeSync(source);
+        isSeeded = true;
+      }
+      return ((next() >>> 5) * 2 ** 26 + (next() >>> 6)) / 2 ** 53;
+    };
+    Math.random = random;
+    random();
+    reseeders.push(() => (isSeeded = false));
+  };
+
+  // OpenSSL reseeds itself, but Node keeps some of its output for later calls.
+  const dropCachedEntropy = () => {
+    const { randomInt, randomUUID } = require('crypto');
+    for (let count = 0; count < CACHED_UUIDS; count++) randomUUID();
+    for (let count = 0; count < CACHED_INTEGERS; count++) randomInt(2);
+  };
+
+  // The wall clock jumps at a restore, and the monotonic one does not.
+  const correctTimeOrigin = () => {
+    const { performance } = require('perf_hooks');
+    let origin;
+    const get = () => (origin ??= Date.now() - performance.now());
+    Object.defineProperty(performance, 'timeOrigin', { get, configurable: true });
+    reseeders.push(() => (origin = undefined));
+  };
+
+  const preload = () => {
+    // With a file name, Node would look for a package.json beside it, and remember finding none.
+    const parent = new Module('preload');
+    parent.paths = evalModule.paths;
+    for (const name of preloads) {
+      try {
+        parent.require(name);
+      } catch (error) {
+        fs.writeSync(2, `cannot preload ${name}: ${String(error).split('\n')[0]}\n`);
+        process.exit(1);
+      }
+    }
+  };
+
+  // Node calls its own loader experimental when a script borrows it, once.
+  const findImporter = () => {
+    const loader = vm.constants?.USE_MAIN_CONTEXT_DEFAULT_LOADER;
+    if (!loader) return (specifier) => import(specifier);
+    const { emitWarning } = process;
+    process.emitWarning = () => {};
+    vm.runInThisContext('import("node:vm")', { importModuleDynamically: loader });
+    process.emitWarning = emitWarning;
+    return loader;
+  };
+
+  const readOrders = () => {
+    // They are all there at once, so a short read is the last.
+    const parts = [];
+    let length;
+    while ((length = fs.readSync(ORDERS, chunk)) === chunk.length) parts.push(Buffer.from(chunk));
+    fs.closeSync(ORDERS);
+    if (parts.length === 0) return chunk.toString('utf8', 0, length);
+    return Buffer.concat([...parts, chunk.subarray(0, length)]).toString();
+  };
+
+  const enterWorkingDirectory = () => {
+    const filename = path.join(process.cwd(), '[eval]');
+    if (filename !== evalModule.filename) {
+      evalModule.filename = filename;
+      evalModule.paths = Module._nodeModulePaths(process.cwd());
+    }
+  };
+
+  // A script is the main module, as if it were in the working directory.
+  const asMainModule = (name, source) => {
+    const main = new Module('.');
+    main.filename = path.resolve(name);
+    main.path = process.cwd();
+    main.paths = evalModule.paths;
+    process.mainModule = main;
+    process.execArgv.length = 0;
+    process.argv.splice(1, 0, main.filename);
+    delete process._eval;
+    return main._compile.bind(main, source, main.filename);
+  };
+
+  // Gives this process the job's arguments and variables. Returns a function that runs the code,
+  // and adds no frame of this file to its stack.
+  const takeOrders = (orders, importModuleDynamically) => {
+    let start = 0;
+    const field = () => orders.slice(start, (start = orders.indexOf('\0', start) + 1) - 1);
+    const [name, argumentCount, variableCount] = [field(), Number(field()), Number(field())];
+    for (let count = 0; count < argumentCount; count++) process.argv.push(field());
+    for (let count = 0; count < variableCount; count++) {
+      const variable = field();
+      const equals = variable.indexOf('=');
+      process.env[variable.slice(0, equals)] = variable.slice(equals + 1);
+    }
+    for (const reseed of reseeders) reseed();
+    enterWorkingDirectory();
+
+    let source = orders.slice(start);
+    if (name !== '') source = source.replace(/^\uFEFF/, '');
+    if (name !== '' && name !== '-') return asMainModule(name, source);
+    if (name === '-') process.argv.splice(1, 0, name);
+    process.execArgv[1] = source;
+    Object.defineProperty(process, '_eval', { value: source });
+    const filename = name === '-' ? '[stdin]' : '[eval]';
+    return vm.runInThisContext.bind(vm, source, { filename, importModuleDynamically });
+  };
+
+  // Under `-e`, `crypto` is the module and not the Web API, for code that names it.
+  Object.defineProperty(globalThis, 'crypto', {
+    configurable: true,
+    get: () => evalModule.require('crypto'),
+    set: (value) => Object.defineProperty(globalThis, 'crypto', { value, writable: true }),
+  });
+
+  if (isWarm) {
+    replaceMathRandom();
+    correctTimeOrigin();
+  }
+  preload();
+  if (isWarm && process.moduleLoadList.includes('NativeModule internal/crypto/random')) {
+    if (preloads.length > 0) reseeders.push(dropCachedEntropy);
+  }
+  const importer = findImporter();
+  if (isWarm) {
+    for (let count = 0; count < REHEARSALS; count++) {
+      takeOrders(['', 0, 0, rehearsal].join('\0'), importer)();
+    }
+    // Node remembers the working directory until it is changed.
+    process.chdir('.');
+  }
+  // What preloading has left in the queues runs before the snapshot.
+  setImmediate(() => process.nextTick(takeOrders(readOrders(), importer)));
+}
