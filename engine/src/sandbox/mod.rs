@@ -7,6 +7,7 @@ mod job;
 mod options;
 mod output;
 mod report;
+mod saving;
 mod stream;
 mod transfer;
 mod wire;
@@ -15,8 +16,6 @@ use std::fmt;
 use std::io::{self, Read};
 use std::path::Path;
 use std::time::{Duration, Instant};
-
-use abi::message::Request;
 
 pub use self::command::Command;
 pub use self::handle::Handle;
@@ -27,8 +26,8 @@ pub use self::output::{Output, Stdio};
 pub use self::report::{Killed, Outcome, Report, Restore};
 use self::transfer::Copy;
 pub use self::transfer::{ArchiveWriter, Transfer};
-use self::wire::{Event, Wire};
-use crate::link::{Frozen, Link, Wait};
+use self::wire::Wire;
+use crate::link::Link;
 use crate::pool::Held;
 use crate::{Entry, Error, Result, Settings, Template, trace};
 
@@ -165,30 +164,6 @@ impl Sandbox {
         let started = Instant::now();
         trace::phase("teardown", || drop(self));
         started.elapsed()
-    }
-
-    /// Has the guest close its streams and go idle, and saves it.
-    pub(crate) fn freeze(mut self, patience: Duration) -> Result<Frozen> {
-        let (started, wire) = (Instant::now(), &mut self.wire);
-        let request = wire.request(&Request::Quiesce)?;
-        let mut has_replied = false;
-        while started.elapsed() < patience {
-            wire.wait(Wait {
-                until: Some(Instant::now() + Duration::from_millis(1)),
-                writable: &[],
-            })?;
-            while let Some(event) = wire.event()? {
-                has_replied |= matches!(event, (id, Event::Reply(Ok(()))) if id == request);
-            }
-            if has_replied && let Some(frozen) = wire.link.freeze()? {
-                return Ok(frozen);
-            }
-        }
-        Err(Error::TimedOut(patience))
-    }
-
-    pub(crate) fn working_set(&self) -> Vec<u32> {
-        self.wire.link.working_set()
     }
 
     fn operate<T>(

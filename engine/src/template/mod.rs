@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use abi::layout::{BLOCK, MAX_IMAGE, MAX_RAM};
 use memmap2::MmapRaw;
-use thawbox_snapshotter::Memory;
+use thawbox_snapshotter::{Memory, Snapshot};
 
 use self::manifest::Manifest;
 pub use self::manifest::{Info, Settings};
@@ -20,7 +20,7 @@ pub(crate) use self::snapshots::blame;
 pub(crate) use self::store::default_content;
 pub use self::store::{Progress, Store};
 use crate::kernel::Kernel;
-use crate::vm::{self, Seed, State, Vm};
+use crate::vm::{self, Seed, Vm};
 use crate::{Error, Options, Result, trace};
 
 /// The least RAM in which the kernel can run a small program and keep its reserve.
@@ -81,13 +81,9 @@ impl Template {
 
     pub(crate) fn start_vm(&self, options: Options) -> Result<Vm> {
         let memory = options.memory.unwrap_or(self.settings().memory);
-        let Some(mode) = options.restore.to_snapshotter() else {
-            return self.base.start_vm(None, memory);
-        };
-        let Saved { snapshot, state } = self.saved(options.is_warm);
-        (trace::phase("restore memory", || snapshot.restore(mode)).map_err(Error::from))
-            .and_then(|restored| self.base.start_vm(Some((restored, state)), memory))
-            .map_err(|error| blame(self.name(), error))
+        let Some(mode) = options.restore.to_snapshotter() else { return self.base.boot(memory) };
+        let resumed = self.base.resume(self.saved(options.is_warm), |it| it.restore(mode), memory);
+        resumed.map_err(|error| blame(self.name(), error))
     }
 
     pub(crate) fn seed(&self, is_warm: bool) -> Result<Seed> {
@@ -129,11 +125,18 @@ impl Base {
         Ok(Self { name: name.into(), manifest, kernel, image_file, image })
     }
 
-    fn start_vm(&self, snapshot: Option<(Memory, &Arc<State>)>, memory: u64) -> Result<Vm> {
-        let restored = snapshot.as_ref().map_or(0, |(memory, _)| memory.len() as u64);
-        let limit = check_memory(memory, restored)?;
-        let snapshot = snapshot.map(|(memory, state)| (memory, state.clone()));
-        Vm::start(self.kernel, self.image.clone(), snapshot, limit)
+    fn boot(&self, memory: u64) -> Result<Vm> {
+        Vm::boot(self.kernel, self.image.clone(), check_memory(memory, 0)?)
+    }
+
+    fn resume(
+        &self,
+        Saved { snapshot, state }: &Saved,
+        restore: impl Fn(&Snapshot) -> thawbox_snapshotter::Result<Memory> + Sync,
+        memory: u64,
+    ) -> Result<Vm> {
+        let limit = check_memory(memory, snapshot.len() as u64)?;
+        Vm::resume(self.kernel, self.image.clone(), state.clone(), || Ok(restore(snapshot)?), limit)
     }
 }
 

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use thawbox_snapshotter::{Error as SnapshotError, Snapshot};
+use abi::layout::{BLOCK, PAGE};
+use thawbox_snapshotter::{Error as SnapshotError, Mode, Snapshot};
 
 use super::{Base, Template};
 use crate::link::Frozen;
@@ -21,6 +22,10 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The limit while the idle kernel is saved. A restored guest is given its own.
 const IDLE_MEMORY: u64 = 256 << 20;
+
+/// The most of the image that a snapshot holds copies of, in bytes and as a part of its RAM.
+const MAX_MIRROR: u64 = 64 << 20;
+const MIRROR_SHARE: u64 = 8;
 
 /// How far the clock is set back while a runtime starts. Every copy of OpenSSL reseeds itself when
 /// an hour has passed, so none goes on from the state that it has in the snapshot.
@@ -73,14 +78,28 @@ pub fn open(base: &Arc<Base>, folder: &Path) -> Result<Option<Template>> {
 }
 
 /// Makes the snapshots, in place of older ones. The caller holds the lock.
+///
+/// Each takes two trial runs, on copies. The first finds the image's pages that a run uses, which
+/// the snapshot then holds too. The second finds its working set.
 pub fn make(base: &Arc<Base>, folder: &Path) -> Result<Template> {
     assemble(base, |kind| {
-        let Frozen { memory, state } = prepare(base, kind)?.freeze(PATIENCE)?;
-        remove_all(kind, folder)?;
-        let trial = Snapshot::create(folder.join(kind.prefix()), &memory, &state, &[])?;
-        remove_all(kind, folder)?;
-        let working_set = record(base, kind, &load(base, trial)?)?;
-        load(base, Snapshot::create(kind.path(base, folder)?, &memory, &state, &working_set)?)
+        let trial_of = |Frozen { memory, state }: &Frozen| {
+            let trial = Snapshot::create(folder.join(kind.prefix()), memory, state, &[])?;
+            remove_all(kind, folder)?;
+            load(base, trial)
+        };
+        let mut original = prepare(base, kind)?;
+        let mut trial = start(base, kind, &trial_of(&original.freeze(PATIENCE)?)?, false)?;
+        trial.observe()?;
+        rehearse(base, kind, &mut trial)?;
+        let most = (kind.memory(base) / MIRROR_SHARE).min(MAX_MIRROR) / PAGE;
+        original.mirror(trial.quiesce(PATIENCE, most as usize)?)?;
+
+        let frozen = original.freeze(PATIENCE)?;
+        let mut trial = start(base, kind, &trial_of(&frozen)?, true)?;
+        rehearse(base, kind, &mut trial)?;
+        let (Frozen { memory, state }, path) = (frozen, kind.path(base, folder)?);
+        load(base, Snapshot::create(path, &memory, &state, &trial.working_set())?)
     })
 }
 
@@ -104,7 +123,7 @@ fn remove_all(kind: Kind, folder: &Path) -> Result<()> {
 /// Boots the kernel, and brings it to the state that is to be saved.
 fn prepare(base: &Base, kind: Kind) -> Result<Sandbox> {
     let settings = &base.manifest.settings;
-    let vm = base.start_vm(None, kind.memory(base))?.with_clock_behind(CLOCK_LAG);
+    let vm = base.boot(kind.memory(base))?.with_clock_behind(CLOCK_LAG);
     let mut sandbox = Sandbox::around(vm, &base.name, settings);
     if kind == Kind::Warm {
         let report = sandbox.run(&Command::standby())?;
@@ -115,34 +134,37 @@ fn prepare(base: &Base, kind: Kind) -> Result<Sandbox> {
     Ok(sandbox)
 }
 
-/// The pages that a short run touches.
-fn record(base: &Base, kind: Kind, trial: &Saved) -> Result<Vec<u32>> {
+fn start(base: &Base, kind: Kind, trial: &Saved, records: bool) -> Result<Sandbox> {
+    let restore = |it: &Snapshot| if records { it.record() } else { it.restore(Mode::Eager) };
+    let vm = base.resume(trial, restore, kind.memory(base))?;
+    Ok(Sandbox::around(vm, &base.name, &base.manifest.settings))
+}
+
+/// Runs something short and typical.
+fn rehearse(base: &Base, kind: Kind, sandbox: &mut Sandbox) -> Result<()> {
     let settings = &base.manifest.settings;
-    let vm = base.start_vm(Some((trial.snapshot.record()?, &trial.state)), kind.memory(base))?;
-    let mut sandbox = Sandbox::around(vm, &base.name, settings);
     let mut command = match kind {
-        Kind::Idle => Command::new("sh").args(["-c", "true"]).clone(),
+        Kind::Idle => Command::new("sh").args(["-c", "exec true"]).clone(),
         Kind::Warm => Command::code(settings.runtime.rehearsal()),
     };
     match sandbox.run(command.timeout(Some(PATIENCE))) {
         Ok(report) if kind == Kind::Warm && report.outcome != Outcome::Exited(0) => {
-            return Err(Error::Runtime { runtime: settings.runtime, reason: report.explain() });
+            Err(Error::Runtime { runtime: settings.runtime, reason: report.explain() })
         }
         Ok(report) if report.outcome == Outcome::Crashed => {
-            return Err(Error::Crashed(report.crash.unwrap_or_default()));
+            Err(Error::Crashed(report.crash.unwrap_or_default()))
         }
         // In an image without a shell, the search for one stands in for the run.
-        Ok(_) | Err(Error::ProgramNotFound { .. } | Error::ProgramNotRunnable { .. }) => {}
-        Err(error) => return Err(error),
+        Ok(_) | Err(Error::ProgramNotFound { .. } | Error::ProgramNotRunnable { .. }) => Ok(()),
+        Err(error) => Err(error),
     }
-    Ok(sandbox.working_set())
 }
 
 fn load(base: &Base, snapshot: Snapshot) -> Result<Saved> {
     let damaged =
         |reason: &str| Error::DamagedTemplate { name: base.name.clone(), reason: reason.into() };
     let state = State::decode(snapshot.state(), Hypervisor::get()?).map_err(damaged)?;
-    if !(snapshot.len() as u64).is_multiple_of(abi::layout::BLOCK) {
+    if !(snapshot.len() as u64).is_multiple_of(BLOCK) {
         return Err(damaged("its snapshot is not of a guest's memory"));
     }
     Ok(Saved { snapshot, state: Arc::new(state) })

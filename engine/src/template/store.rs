@@ -267,6 +267,8 @@ fn write_files(
     let image = File::create_new(&path).map_err(Error::file("create", &path))?;
     tree.write_erofs(&image, &mut |done, total| progress(Progress::Image { done, total }))?;
     image.sync_all().map_err(Error::file("write", &path))?;
+    // Written piece by piece, it is cached in small pages. Read again, it can be cached in huge ones.
+    let _ = rustix::fs::fadvise(&image, 0, None, rustix::fs::Advice::DontNeed);
     manifest.image_size = image.metadata().map_err(Error::file("read", &path))?.len();
     if manifest.image_size > MAX_IMAGE {
         let most = MAX_IMAGE >> 30;

@@ -37,6 +37,28 @@ pub enum Exit {
     Signal,
 }
 
+/// A VM with its vCPU set up, and no memory yet.
+pub struct Chassis {
+    vcpu: VcpuFd,
+    vm: VmFd,
+    logs_writes: bool,
+}
+
+impl Chassis {
+    /// There is no interrupt controller: it takes milliseconds to make, and one vector is enough.
+    pub fn new(state: &State, logs_writes: bool) -> Result<Self> {
+        let vm = trace::phase("create VM", || Hypervisor::get()?.create_vm())?;
+        trace::phase("deny MSRs", || deny_msrs(&vm))?;
+        if logs_writes {
+            DirtyLog::enable(&vm)?;
+        }
+        let vcpu = trace::phase("create vCPU", || vm.create_vcpu(0));
+        let vcpu = vcpu.map_err(Error::system("create a vCPU"))?;
+        trace::phase("load vCPU", || state.load(&vcpu))?;
+        Ok(Self { vcpu, vm, logs_writes })
+    }
+}
+
 /// The fields are dropped in this order, so KVM lets go of the memory before it is unmapped.
 pub struct Machine {
     vcpu: VcpuFd,
@@ -50,21 +72,10 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// There is no interrupt controller: it takes milliseconds to make, and one vector is enough.
-    pub fn new(
-        hypervisor: &Hypervisor,
-        image: Arc<MmapRaw>,
-        ram: Ram,
-        state: &State,
-        logs_writes: bool,
-    ) -> Result<Self> {
-        let vm = trace::phase("create VM", || hypervisor.create_vm())?;
-        trace::phase("deny MSRs", || deny_msrs(&vm))?;
-        if logs_writes {
-            DirtyLog::enable(&vm)?;
-        }
-        let vcpu = trace::phase("create vCPU", || vm.create_vcpu(0));
-        let vcpu = vcpu.map_err(Error::system("create a vCPU"))?;
+    pub fn new(chassis: Chassis, image: Arc<MmapRaw>, ram: Ram) -> Result<Self> {
+        let Chassis { vcpu, vm, logs_writes } = chassis;
+        // KVM logs writes by the page, so it could not map a huge one.
+        ram.use_huge_pages(!logs_writes);
         let (ram_slots, slots, signal_mask) = Default::default();
         let mut machine = Self { vcpu, vm, ram, image, ram_slots, slots, logs_writes, signal_mask };
         trace::phase("add memory", || {
@@ -73,7 +84,7 @@ impl Machine {
             machine.back_ram(machine.ram.restored_len())?;
             machine.grow()
         })?;
-        trace::phase("load vCPU", || state.load(&machine.vcpu))?;
+        machine.ram.check()?;
         Ok(machine)
     }
 

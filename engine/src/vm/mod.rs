@@ -16,8 +16,10 @@ mod state;
 
 use std::collections::VecDeque;
 use std::fs::File;
+use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::task::Waker;
+use std::thread;
 use std::time::Duration;
 
 use abi::control;
@@ -30,7 +32,7 @@ use thawbox_snapshotter::Memory;
 use self::channel::Outbox;
 pub use self::hypervisor::Hypervisor;
 use self::kick::Kicker;
-use self::machine::Machine;
+use self::machine::{Chassis, Machine};
 use self::ram::Ram;
 use self::rewind::Rewinder;
 pub use self::rewind::Seed;
@@ -56,16 +58,39 @@ pub struct Vm {
 }
 
 impl Vm {
-    /// Starts a kernel from its first instruction, or resumes it from a snapshot.
+    /// Starts a kernel from its first instruction. `limit` is whole blocks, with room for it.
+    pub fn boot(kernel: &'static Kernel, image: Arc<MmapRaw>, limit: u64) -> Result<Self> {
+        let ram = Ram::new(None, limit)?;
+        ram.use_huge_pages(true);
+        let state = trace::phase("load kernel", || {
+            let root = boot::load_kernel(&ram, kernel, image.len() as u64);
+            State::at_boot(Hypervisor::get()?, kernel.entry(), root)
+        })?;
+        let machine = Machine::new(Chassis::new(&state, false)?, image, ram)?;
+        Ok(Self::new(machine, kernel, Arc::new(state)))
+    }
+
+    /// Resumes a snapshot. `limit` is whole blocks, with room for it.
     ///
-    /// `limit` is whole blocks, with room for the kernel or the snapshot.
-    pub fn start(
+    /// Making the VM takes about as long as restoring its memory, so another thread does that.
+    pub fn resume(
         kernel: &'static Kernel,
         image: Arc<MmapRaw>,
-        snapshot: Option<(Memory, Arc<State>)>,
+        state: Arc<State>,
+        restore: impl Fn() -> Result<Memory> + Sync,
         limit: u64,
     ) -> Result<Self> {
-        Self::launch(kernel, image, snapshot, limit, None)
+        let restore = || trace::phase("restore memory", &restore);
+        let (chassis, memory) = thread::scope(|scope| {
+            let restoring = thread::Builder::new().spawn_scoped(scope, restore);
+            let chassis = Chassis::new(&state, false);
+            match restoring {
+                Ok(thread) => (chassis, thread.join().unwrap_or_else(|panic| resume_unwind(panic))),
+                Err(_) => (chassis, restore()),
+            }
+        });
+        let machine = Machine::new(chassis?, image, Ram::new(Some(memory?), limit)?)?;
+        Ok(Self::new(machine, kernel, state))
     }
 
     /// The same VM, if it has not run yet, with a clock that is this far behind the host's.
@@ -73,30 +98,10 @@ impl Vm {
         Self { clock_lag, ..self }
     }
 
-    fn launch(
-        kernel: &'static Kernel,
-        image: Arc<MmapRaw>,
-        snapshot: Option<(Memory, Arc<State>)>,
-        limit: u64,
-        rewinder: Option<Rewinder>,
-    ) -> Result<Self> {
-        let hypervisor = Hypervisor::get()?;
-        let (memory, state) = snapshot.unzip();
-        let ram = Ram::new(memory, limit)?;
-        // KVM logs writes by the page, so it could not map a huge one.
-        ram.use_huge_pages(rewinder.is_none());
-        let initial = match state {
-            Some(state) => state,
-            None => trace::phase("load kernel", || {
-                let root = boot::load_kernel(&ram, kernel, image.len() as u64);
-                State::at_boot(hypervisor, kernel.entry(), root).map(Arc::new)
-            })?,
-        };
-        let machine = Machine::new(hypervisor, image, ram, &initial, rewinder.is_some())?;
-        machine.ram.check()?;
-        Ok(Self {
+    fn new(machine: Machine, kernel: &'static Kernel, initial: Arc<State>) -> Self {
+        Self {
             machine,
-            rewinder,
+            rewinder: None,
             kernel,
             initial,
             outbox: Outbox::default(),
@@ -105,14 +110,13 @@ impl Vm {
             cpu_time: Duration::ZERO,
             clock_lag: Duration::ZERO,
             failure: None,
-        })
+        }
     }
 }
 
 /// Maps an image for guests to read.
 pub fn map_image(file: &File) -> Result<Arc<MmapRaw>> {
-    let image =
-        MmapOptions::new().map_raw_read_only(file).map_err(Error::system("map the image"))?;
+    let image = MmapOptions::new().map_raw_read_only(file).map_err(Error::system("map the image"))?;
     // Where the file system cannot do this, the guest only takes more faults.
     let _ = image.advise(Advice::HugePage);
     Ok(Arc::new(image))

@@ -58,6 +58,14 @@ pub enum Request {
     },
     /// Closes every stream and replies. At its next idle call the guest can be snapshotted.
     Quiesce,
+    /// Notes the image's pages that programs use, slowing them down, until a `Quiesce` reports them
+    /// in [`Notice::Observed`].
+    Observe,
+    /// Keeps copies of these pages of the image in RAM, where a restore makes them cheaper to use.
+    Mirror {
+        /// Their numbers.
+        pages: Vec<u32>,
+    },
 }
 
 /// A program to start.
@@ -175,6 +183,11 @@ pub enum Notice {
     UnknownSyscall {
         /// Its x86-64 number.
         number: u32,
+    },
+    /// Some of the answer to [`Request::Observe`].
+    Observed {
+        /// The numbers of pages of the image.
+        pages: Vec<u32>,
     },
 }
 

@@ -15,7 +15,8 @@ use thawbox_snapshotter::{Flat, Memory};
 
 use self::stub::Stub;
 use super::kick::Kickable;
-use super::machine::Exit;
+use super::machine::{Chassis, Exit, Machine};
+use super::ram::Ram;
 use super::{Outbox, Schedule, State, Vm, map_image};
 use crate::kernel::Kernel;
 use crate::{Error, Result};
@@ -46,10 +47,11 @@ impl Seed {
     }
 
     pub fn start(&self, limit: u64) -> Result<Vm> {
-        let snapshot = Some((self.flat.restore()?, self.state.clone()));
-        let rewinder = Rewinder { pristine: self.pristine.clone(), stub: None };
         let can_rewind = self.flat.len() as u64 <= MAX_PRISTINE.min(stub::MAX_RAM);
-        Vm::launch(self.kernel, self.image.clone(), snapshot, limit, can_rewind.then_some(rewinder))
+        let rewinder = can_rewind.then(|| Rewinder { pristine: self.pristine.clone(), stub: None });
+        let ram = Ram::new(Some(self.flat.restore()?), limit)?;
+        let machine = Machine::new(Chassis::new(&self.state, can_rewind)?, self.image.clone(), ram)?;
+        Ok(Vm { rewinder, ..Vm::new(machine, self.kernel, self.state.clone()) })
     }
 }
 

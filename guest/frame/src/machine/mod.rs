@@ -57,6 +57,8 @@ macro_rules! main {
 pub fn start(main: fn() -> !) -> ! {
     entry::install();
     crate::host::resume(BOOT_TIME);
+    // Asking the CPU can be an exit to the host, so the answers go into the snapshot.
+    let _ = (crate::cpu::capabilities(), crate::cpu::vector_state_size());
     main()
 }
 

@@ -173,6 +173,17 @@ impl Frames {
         self.used.update(|used| used - PAGE);
     }
 
+    /// Takes a new block into use, and its first `count` frames for good. If `start` is given and
+    /// the block is elsewhere, it takes none.
+    pub fn open_next_block(&self, count: usize, start: Option<u64>) -> Option<u64> {
+        let block = self.can_spare(BLOCK).then(|| self.extend())??;
+        self.open(block, Pool::Data, true);
+        start.is_none_or(|start| start == block).then(|| {
+            (0..count).for_each(|_| _ = self.take_from(block));
+            block
+        })
+    }
+
     pub fn scrub(&self) {
         let blocks = (RAM..RAM + self.extent.get()).step_by(BLOCK as usize);
         for block in blocks.filter(|&block| self.pools.iter().any(|pool| pool.has(block))) {

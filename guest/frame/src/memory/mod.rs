@@ -1,6 +1,7 @@
 //! Pages of RAM and of the image, and how much RAM is left.
 
 pub(crate) mod frames;
+pub mod mirror;
 mod page;
 
 pub use page::Page;

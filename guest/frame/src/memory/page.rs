@@ -9,7 +9,7 @@ use abi::layout::{IMAGE, PAGE, RAM};
 use abi::ring::Shared;
 
 use super::frames::{FRAMES, Pool, Priority, references};
-use super::{OutOfMemory, PAGE_SIZE};
+use super::{OutOfMemory, PAGE_SIZE, mirror};
 use crate::physical::Physical;
 
 /// A frame of RAM, freed with its last handle or mapping, or a read-only page of the image.
@@ -51,7 +51,12 @@ impl Page {
     #[inline]
     pub fn of_image(index: usize) -> Option<Page> {
         (index < super::image().len().div_ceil(PAGE_SIZE))
-            .then(|| Self::from_address(IMAGE + index as u64 * PAGE))
+            .then(|| Self::from_address(mirror::best_address(IMAGE + index as u64 * PAGE)))
+    }
+
+    /// The number of this page in the image, unless it is RAM or a [copy](mirror).
+    pub fn image_index(&self) -> Option<u32> {
+        (self.address.get() < RAM).then(|| ((self.address.get() - IMAGE) / PAGE) as u32)
     }
 
     /// Whether this is RAM with no other handle or mapping.
@@ -60,10 +65,10 @@ impl Page {
         !self.is_image() && references(self.address.get()).get() == 1
     }
 
-    /// Whether this is a page of the image.
+    /// Whether this is a page of the image, or a copy that stands in for one.
     #[inline]
     pub fn is_image(&self) -> bool {
-        self.address.get() < RAM
+        self.address.get() < RAM || mirror::holds(self.address.get())
     }
 
     /// A number that no other live page has.

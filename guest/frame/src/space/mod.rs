@@ -14,7 +14,7 @@ use abi::ring::Shared;
 use self::table::{ROOT_LEVEL, Spare, Table};
 use self::tlb::TLB;
 use crate::memory::frames::Priority;
-use crate::memory::{OutOfMemory, PAGE_SIZE, Page};
+use crate::memory::{OutOfMemory, PAGE_SIZE, Page, mirror};
 use crate::physical::Physical;
 
 /// The end of the addresses that a program can have.
@@ -56,7 +56,7 @@ impl Access {
     #[inline]
     fn entry_for(self, address: u64) -> u64 {
         let bit = |wanted: bool, bit: u64| if wanted { bit } else { 0 };
-        let write = self.write && address >= RAM;
+        let write = self.write && !view(address).is_image();
         address
             | (USER | ACCESSED | DIRTY)
             | bit(self.read || write || self.execute, PRESENT)
@@ -163,6 +163,16 @@ impl AddressSpace {
             let new = change(at, &view(old), Access::of(old)).entry_for(old & ADDRESS);
             TLB.changed(self.root, at, old, new);
             new
+        });
+    }
+
+    /// Maps the [`mirror`]'s copies in place of the image's own pages.
+    pub fn adopt_mirror(&mut self) {
+        self.root.change_pages(0..USER_END, &mut |at, old| {
+            let address = old & ADDRESS;
+            let best = if address < RAM { mirror::best_address(address) } else { address };
+            TLB.changed(self.root, at, old, old & !ADDRESS | best);
+            old & !ADDRESS | best
         });
     }
 

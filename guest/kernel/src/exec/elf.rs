@@ -129,7 +129,7 @@ impl Elf {
         let placement = match self.header.kind {
             EXECUTABLE => Placement::Exactly(start),
             _ if is_main => Placement::Exactly(PROGRAM_BASE & !(alignment.unwrap_or(1) - 1)),
-            _ => Placement::Near(0),
+            _ => Placement::Library,
         };
         let range = memory.place(placement, end - start).map_err(|_| ENOMEM)?;
         let bias = range.start.wrapping_sub(start);

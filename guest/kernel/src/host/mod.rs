@@ -9,11 +9,12 @@ mod runtime;
 mod stream;
 mod tracer;
 
-use abi::message::{self, Failure, MAX_REQUEST, Notice, Reply, Request};
+use abi::message::{self, Failure, MAX_REPLY, MAX_REQUEST, Notice, Reply, Request};
 use abi::packet::{Header, Kind};
 pub use job::clear_remains;
 pub use tracer::Tracer;
 
+use crate::mm::observe;
 use crate::prelude::*;
 use crate::process::Process;
 use crate::sched;
@@ -58,7 +59,19 @@ fn serve(id: u32, request: Option<Request>) {
         Some(Request::Quiesce) => {
             stream::close_all();
             UNKNOWN_SYSCALLS.take();
+            // An encoded number takes at most five bytes.
+            for pages in observe::finish().chunks(MAX_REPLY / 8) {
+                notify(id, &Notice::Observed { pages: pages.into() });
+            }
             frame::memory::scrub();
+            reply(id, Ok(()));
+        }
+        Some(Request::Observe) => {
+            observe::start();
+            reply(id, Ok(()));
+        }
+        Some(Request::Mirror { pages }) => {
+            observe::keep_in_ram(pages);
             reply(id, Ok(()));
         }
         None => reply(id, Err(Failure::UnknownRequest)),

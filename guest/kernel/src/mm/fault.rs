@@ -3,7 +3,7 @@
 use frame::memory::{OutOfMemory, Page};
 use frame::space::Access;
 
-use super::{Area, Backing, Memory, is_plentiful, oom, page_floor};
+use super::{Area, Backing, Memory, is_plentiful, observe, oom, page_floor};
 use crate::prelude::*;
 
 /// The most of a file that is mapped at once. Its pages exist already, so this costs no RAM.
@@ -87,8 +87,11 @@ impl Memory {
         let is_file = matches!(area.backing, Backing::File { .. });
         let worth_making = if is_file { 8 * RUN_WINDOW } else { RUN_WINDOW };
         if access.write && !area.is_shared && range.len() <= worth_making && is_plentiful() {
+            if is_file && observe::is_on() {
+                self.observe(range.start);
+            }
             self.fill(area, range, Intent::Write);
-        } else if access.read && is_file {
+        } else if access.read && is_file && !observe::is_on() {
             self.fill(area, range.start..range.start + FILE_WINDOW, Intent::Read);
         }
     }
@@ -101,7 +104,10 @@ impl Memory {
                 && self.space.borrow().access(at).is_some_and(|it| intent.is_met_by(it))
         };
         let usage = frame::memory::usage();
-        if matches!(area.backing, Backing::File { .. }) && intent != Intent::Write {
+        let reads_file = matches!(area.backing, Backing::File { .. }) && intent != Intent::Write;
+        if reads_file && observe::is_on() {
+            self.observe(at)
+        } else if reads_file {
             // Without the neighbour, this part of the file has not been mapped before.
             around(if is_ready(at.wrapping_sub(PAGE_SIZE)) { RUN_WINDOW } else { FILE_WINDOW })
         } else if usage.used > usage.limit / 8 * 7 {

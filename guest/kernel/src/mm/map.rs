@@ -1,5 +1,6 @@
 //! Adding, removing and protecting areas.
 
+use frame::memory::mirror::GROUP;
 use frame::space::USER_END;
 
 use super::fault::allowed;
@@ -17,6 +18,9 @@ const MAX_STACK: u64 = 511 << 20;
 pub enum Placement {
     /// At this address if it is free and not zero, and otherwise anywhere.
     Near(usize),
+    /// Anywhere, at the start of a [`GROUP`]. A library's pages then form the same groups in every
+    /// process, so copies that were chosen for one serve all.
+    Library,
     /// Anywhere in the second gibibyte.
     Low,
     /// At this address, replacing what is there.
@@ -37,6 +41,9 @@ impl Memory {
                 .filter(|range| range.start >= LOWEST_ADDRESS && areas.is_free(range.clone()))
                 .map(|range| range.start)
                 .or_else(|| areas.find_room(length)),
+            Placement::Library => {
+                areas.find_room(length + GROUP - PAGE_SIZE).map(|it| it.next_multiple_of(GROUP))
+            }
             Placement::Low => areas.find_room_in(1 << 30..2 << 30, length),
             Placement::Replacing(start) | Placement::Exactly(start) => Some(start),
         };

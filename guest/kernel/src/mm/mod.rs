@@ -8,6 +8,7 @@ mod areas;
 mod fault;
 mod fork;
 mod map;
+pub mod observe;
 pub mod oom;
 mod remap;
 mod user;
@@ -83,6 +84,15 @@ impl Memory {
         self.areas.borrow().total()
     }
 
+    fn unmap_image_pages(&self, range: Range<usize>) {
+        let (mut space, mut found) = (self.space.borrow_mut(), Vec::new());
+        space.update(range, |at, page, access| {
+            found.extend(page.is_image().then_some(at));
+            access
+        });
+        found.into_iter().for_each(|at| space.unmap(at..at + PAGE_SIZE));
+    }
+
     pub fn footprint(&self) -> Footprint {
         let mut space = self.space.borrow_mut();
         let mut in_ram = 0;
@@ -117,17 +127,11 @@ fn is_plentiful() -> bool {
 /// `only_image`, only pages of the image go: the file has copied them, and private copies stand.
 pub fn revoke(inode: &Inode, pages: Range<u64>, only_image: bool) {
     for memory in crate::process::all().iter().filter_map(|process| process.memory()) {
-        let mut space = memory.space.borrow_mut();
         for area in memory.areas.borrow().overlapping(0..USER_END) {
-            let Some(range) = area.addresses_of(inode, pages.clone()) else { continue };
-            if !only_image {
-                space.unmap(range);
-                continue;
-            }
-            for at in range.step_by(PAGE_SIZE) {
-                if space.get(at).is_some_and(|(page, _)| page.is_image()) {
-                    space.unmap(at..at + PAGE_SIZE);
-                }
+            match area.addresses_of(inode, pages.clone()) {
+                Some(range) if only_image => memory.unmap_image_pages(range),
+                Some(range) => memory.space.borrow_mut().unmap(range),
+                None => {}
             }
         }
     }

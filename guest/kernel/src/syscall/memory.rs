@@ -34,6 +34,7 @@ pub fn mmap(
         () if has(MAP_FIXED_NOREPLACE) => Placement::Exactly(address),
         () if has(MAP_FIXED) => Placement::Replacing(address),
         () if has(MAP_32BIT) => Placement::Low,
+        () if has(MAP_DENYWRITE) && address == 0 => Placement::Library,
         () => Placement::Near(address),
     };
     let range = memory.place(placement, length)?;
