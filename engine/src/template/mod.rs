@@ -21,7 +21,7 @@ pub(crate) use self::store::default_content;
 pub use self::store::{Progress, Store};
 use crate::kernel::Kernel;
 use crate::vm::{self, Seed, Vm};
-use crate::{Error, Options, Result, trace};
+use crate::{Error, Options, Result};
 
 /// The least RAM in which the kernel can run a small program and keep its reserve.
 const MIN_MEMORY: u64 = 16 << 20;
@@ -82,7 +82,7 @@ impl Template {
     pub(crate) fn start_vm(&self, options: Options) -> Result<Vm> {
         let memory = options.memory.unwrap_or(self.settings().memory);
         let Some(mode) = options.restore.to_snapshotter() else { return self.base.boot(memory) };
-        let resumed = self.base.resume(self.saved(options.is_warm), |it| it.restore(mode), memory);
+        let resumed = self.base.resume(self.saved(options.is_warm), move |it| it.restore(mode), memory);
         resumed.map_err(|error| blame(self.name(), error))
     }
 
@@ -132,11 +132,13 @@ impl Base {
     fn resume(
         &self,
         Saved { snapshot, state }: &Saved,
-        restore: impl Fn(&Snapshot) -> thawbox_snapshotter::Result<Memory> + Sync,
+        restore: impl FnOnce(&Snapshot) -> thawbox_snapshotter::Result<Memory> + Send + 'static,
         memory: u64,
     ) -> Result<Vm> {
         let limit = check_memory(memory, snapshot.len() as u64)?;
-        Vm::resume(self.kernel, self.image.clone(), state.clone(), || Ok(restore(snapshot)?), limit)
+        let snapshot = snapshot.clone();
+        let restore = move || Ok(restore(&snapshot)?);
+        Vm::resume(self.kernel, self.image.clone(), state.clone(), restore, limit)
     }
 }
 

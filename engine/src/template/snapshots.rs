@@ -135,7 +135,7 @@ fn prepare(base: &Base, kind: Kind) -> Result<Sandbox> {
 }
 
 fn start(base: &Base, kind: Kind, trial: &Saved, records: bool) -> Result<Sandbox> {
-    let restore = |it: &Snapshot| if records { it.record() } else { it.restore(Mode::Eager) };
+    let restore = move |it: &Snapshot| if records { it.record() } else { it.restore(Mode::Eager) };
     let vm = base.resume(trial, restore, kind.memory(base))?;
     Ok(Sandbox::around(vm, &base.name, &base.manifest.settings))
 }

@@ -6,6 +6,7 @@
 mod boot;
 mod channel;
 mod dirty;
+mod errand;
 mod hypervisor;
 mod kick;
 mod machine;
@@ -16,10 +17,8 @@ mod state;
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::task::Waker;
-use std::thread;
 use std::time::Duration;
 
 use abi::control;
@@ -72,23 +71,16 @@ impl Vm {
 
     /// Resumes a snapshot. `limit` is whole blocks, with room for it.
     ///
-    /// Making the VM takes about as long as restoring its memory, so another thread does that.
+    /// Making the VM takes about as long as restoring its memory, so the two overlap.
     pub fn resume(
         kernel: &'static Kernel,
         image: Arc<MmapRaw>,
         state: Arc<State>,
-        restore: impl Fn() -> Result<Memory> + Sync,
+        restore: impl FnOnce() -> Result<Memory> + Send + 'static,
         limit: u64,
     ) -> Result<Self> {
-        let restore = || trace::phase("restore memory", &restore);
-        let (chassis, memory) = thread::scope(|scope| {
-            let restoring = thread::Builder::new().spawn_scoped(scope, restore);
-            let chassis = Chassis::new(&state, false);
-            match restoring {
-                Ok(thread) => (chassis, thread.join().unwrap_or_else(|panic| resume_unwind(panic))),
-                Err(_) => (chassis, restore()),
-            }
-        });
+        let restore = || trace::phase("restore memory", restore);
+        let (memory, chassis) = errand::alongside(restore, || Chassis::new(&state, false));
         let machine = Machine::new(chassis?, image, Ram::new(Some(memory?), limit)?)?;
         Ok(Self::new(machine, kernel, state))
     }
@@ -116,7 +108,8 @@ impl Vm {
 
 /// Maps an image for guests to read.
 pub fn map_image(file: &File) -> Result<Arc<MmapRaw>> {
-    let image = MmapOptions::new().map_raw_read_only(file).map_err(Error::system("map the image"))?;
+    let image =
+        MmapOptions::new().map_raw_read_only(file).map_err(Error::system("map the image"))?;
     // Where the file system cannot do this, the guest only takes more faults.
     let _ = image.advise(Advice::HugePage);
     Ok(Arc::new(image))

@@ -50,7 +50,8 @@ impl Seed {
         let can_rewind = self.flat.len() as u64 <= MAX_PRISTINE.min(stub::MAX_RAM);
         let rewinder = can_rewind.then(|| Rewinder { pristine: self.pristine.clone(), stub: None });
         let ram = Ram::new(Some(self.flat.restore()?), limit)?;
-        let machine = Machine::new(Chassis::new(&self.state, can_rewind)?, self.image.clone(), ram)?;
+        let machine =
+            Machine::new(Chassis::new(&self.state, can_rewind)?, self.image.clone(), ram)?;
         Ok(Vm { rewinder, ..Vm::new(machine, self.kernel, self.state.clone()) })
     }
 }

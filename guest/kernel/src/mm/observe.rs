@@ -47,7 +47,8 @@ impl Memory {
             if let Some((inode, index)) = areas.at(at).and_then(|area| area.file_page(at))
                 && let (Some(content), Some(observed)) = (inode.content(), &mut *observed)
             {
-                content.visit_pages(index..index + 1, |_, page| observed.extend(page.image_index()));
+                content
+                    .visit_pages(index..index + 1, |_, page| observed.extend(page.image_index()));
             }
         }
         group

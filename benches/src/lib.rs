@@ -1,0 +1,38 @@
+//! What the benchmarks share: their templates, and the same work done by Thawbox and by its peers.
+//!
+//! Every run's output is checked, since a wrong answer is not a time. A failure panics.
+
+pub mod ours;
+pub mod peers;
+
+use std::path::PathBuf;
+
+use thawbox::{Recipe, Store, Template};
+
+/// The Python that the templates hold.
+pub const PYTHON: &str = "/usr/bin/python3";
+
+/// Where the templates' programs come from, and where the peers look for theirs.
+pub const SYSTEM_PATH: &str = "/usr/bin:/bin";
+
+/// The least that an agent might run, and what it prints.
+pub const SUM: (&str, &str) = ("print(1+1)", "2\n");
+
+/// Cargo's folder for this profile, which holds the `thawbox` command once it is built.
+pub fn profile_folder() -> PathBuf {
+    let benchmark = std::env::current_exe().expect("a running program has a path");
+    benchmark.ancestors().nth(2).expect("Cargo puts benchmarks in PROFILE/deps").into()
+}
+
+/// The benchmarks' own store.
+pub fn store() -> Store {
+    Store::at(profile_folder().join("bench-templates"))
+}
+
+/// Builds a template afresh, from the default set and whatever `add` asks for.
+pub fn template(name: &str, add: impl FnOnce(&mut Recipe)) -> Template {
+    let mut recipe = Recipe::default();
+    add(&mut recipe);
+    let built = recipe.build(&store(), name, None, &mut |_| {});
+    built.unwrap_or_else(|error| panic!("cannot build the template {name}: {error}"))
+}

@@ -1,0 +1,57 @@
+//! Each of Thawbox's targets for speed, measured beside its peer in the same run.
+//!
+//! With the names of some parts as arguments it runs only those. With none it runs them all, and
+//! writes the page `results/targets.md`.
+
+mod density;
+mod programs;
+mod starts;
+mod table;
+
+use std::fs;
+use std::path::Path;
+
+use table::Table;
+
+type Part = (&'static str, fn(&mut Table));
+
+const PARTS: [Part; 5] = [
+    ("starts", starts::starts),
+    ("pandas", starts::pandas),
+    ("density", density::density),
+    ("programs", programs::programs),
+    ("scaling", programs::scaling),
+];
+
+fn main() {
+    let wanted = Vec::from_iter(std::env::args().skip(1).filter(|it| !it.starts_with('-')));
+    let mut table = Table::default();
+    for (name, part) in PARTS {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            part(&mut table);
+        }
+    }
+    if wanted.is_empty() {
+        let path =
+            Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("results").join("targets.md");
+        let page = format!(
+            "# Targets\n\nWritten by `make bench`; [docs/benchmarks.md](../docs/benchmarks.md) has \
+             the method.\n\n{}\n\n{}",
+            host(),
+            table.finish()
+        );
+        fs::write(&path, page).unwrap_or_else(|cause| panic!("{}: {cause}", path.display()));
+    }
+}
+
+fn host() -> String {
+    let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model = cpus.lines().find_map(|line| line.strip_prefix("model name\t: "));
+    format!(
+        "{}, {} cores, Linux {}, {}.",
+        model.unwrap_or("An unnamed CPU"),
+        std::thread::available_parallelism().map_or(1, usize::from),
+        rustix::system::uname().release().to_string_lossy(),
+        thawbox::doctor::kvm().expect("sandboxes have run"),
+    )
+}
