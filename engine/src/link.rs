@@ -60,6 +60,11 @@ pub trait Link: Send {
     /// Makes the VM as it was before it first ran, and says whether it did. If not, it must go.
     fn rewind(&mut self) -> Result<bool>;
 
+    /// Whether the VM is still there. One in another process can vanish.
+    fn is_alive(&self) -> bool {
+        true
+    }
+
     /// The guest's state, if it is idle and in this process.
     fn freeze(&mut self) -> Result<Option<Frozen>> {
         Ok(None)

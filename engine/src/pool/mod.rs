@@ -6,10 +6,10 @@ mod queue;
 mod supply;
 mod worker;
 
-use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 use std::time::Instant;
+use std::{fmt, iter};
 
 pub(crate) use self::loan::Held;
 use self::loan::Loan;
@@ -110,7 +110,7 @@ impl Pool {
         pool.queue.enter(patience, &handle)?;
         let started = Instant::now();
         let mut loan = Loan::new(pool.clone(), options);
-        let link = match pool.take_ready(options) {
+        let link = match iter::from_fn(|| pool.take_ready(options)).find(|link| link.is_alive()) {
             Some(link) => {
                 loan.was_rewound = true;
                 link

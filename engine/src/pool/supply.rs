@@ -21,8 +21,10 @@ pub struct Supply {
     /// Each VM in a worker holds a further reference to it.
     workers: Mutex<Vec<Arc<Worker>>>,
     /// `None` only once dropped.
-    undertaker: Option<(SyncSender<Box<dyn Link>>, JoinHandle<()>)>,
+    undertaker: Option<(Doomed, JoinHandle<()>)>,
 }
+
+type Doomed = SyncSender<Box<dyn Link>>;
 
 impl Supply {
     pub fn new(size: usize, worker_program: Option<PathBuf>) -> Result<Self> {

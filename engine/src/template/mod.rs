@@ -82,7 +82,8 @@ impl Template {
     pub(crate) fn start_vm(&self, options: Options) -> Result<Vm> {
         let memory = options.memory.unwrap_or(self.settings().memory);
         let Some(mode) = options.restore.to_snapshotter() else { return self.base.boot(memory) };
-        let resumed = self.base.resume(self.saved(options.is_warm), move |it| it.restore(mode), memory);
+        let resumed =
+            self.base.resume(self.saved(options.is_warm), move |it| it.restore(mode), memory);
         resumed.map_err(|error| blame(self.name(), error))
     }
 

@@ -2,6 +2,8 @@
 
 mod frame;
 mod hostile;
+mod pool;
+mod rewind;
 mod store;
 mod streams;
 
@@ -9,7 +11,10 @@ use std::sync::LazyLock;
 
 use thawbox_image::{Node, Tree};
 
-use crate::{Command, Options, Outcome, Report, Sandbox, Settings, Store, Template, kernel};
+use crate::{
+    Command, Options, Outcome, Pool, PoolOptions, Report, Sandbox, Settings, Store, Template,
+    kernel,
+};
 
 fn new_store() -> (tempfile::TempDir, Store) {
     let folder = tempfile::tempdir().unwrap();
@@ -25,10 +30,18 @@ fn create(store: &Store, name: &str) -> Template {
     store.create(name, &tree, settings, &mut |_| {}).unwrap_or_else(|error| panic!("{error}"))
 }
 
-fn start(options: Options) -> Sandbox {
+fn template() -> &'static Template {
     // An open template outlives its files.
     static TEMPLATE: LazyLock<Template> = LazyLock::new(|| create(&new_store().1, "probe"));
-    Sandbox::start_with(&TEMPLATE, options).unwrap()
+    &TEMPLATE
+}
+
+fn start(options: Options) -> Sandbox {
+    Sandbox::start_with(template(), options).unwrap()
+}
+
+fn pool_of(size: usize) -> Pool {
+    Pool::new(template(), PoolOptions::default().size(size)).unwrap()
 }
 
 /// Runs one of the probe's checks, which must hold.

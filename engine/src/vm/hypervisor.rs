@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code, reason = "reading XCR0 has no safe form")]
 
-use std::arch::x86_64::{__cpuid_count, _xgetbv};
+use std::arch::x86_64::{__cpuid_count, _xgetbv, CpuidResult};
 use std::io;
 use std::sync::OnceLock;
 
@@ -97,6 +97,10 @@ fn hide(entry: &kvm_cpuid_entry2) -> Leaf {
         }
         (0xd, 0) => (eax, edx) = (eax & abi::layout::VECTOR_FEATURES as u32, 0),
         (0xd, 1) => (ecx, edx) = (0, 0),
+        // KVM leaves the CPU's name to us.
+        (0x8000_0002..=0x8000_0004, _) => {
+            CpuidResult { eax, ebx, ecx, edx } = __cpuid_count(function, 0)
+        }
         // SVM.
         (0x8000_0001, _) => ecx &= without(&[2]),
         _ => {}

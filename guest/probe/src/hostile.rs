@@ -12,7 +12,12 @@ use abi::layout::{DIRECT_MAP, IDT, IDT_SIZE, IMAGE, MAX_RAM, RAM};
 use abi::packet::{Kind, MAX_PAYLOAD};
 use frame::host;
 
-fn poke(address: u64, value: u64) {
+pub fn peek(address: u64) -> u64 {
+    // SAFETY: as for `poke`.
+    unsafe { ((DIRECT_MAP + address) as *const u64).read_volatile() }
+}
+
+pub fn poke(address: u64, value: u64) {
     // SAFETY: it is not safe. It can only wreck this guest, which is what the test wants.
     unsafe { ((DIRECT_MAP + address) as *mut u64).write_volatile(value) }
 }

@@ -13,6 +13,7 @@ mod memory;
 mod programs;
 mod running;
 mod streams;
+mod traces;
 
 use alloc::format;
 use alloc::string::String;
@@ -21,12 +22,13 @@ use alloc::vec::Vec;
 use abi::message::{self, Notice, Reply, Request, Spawn, Status};
 use abi::packet::{Header, Kind};
 use frame::{clock, host};
+use traces::Traces;
 
 frame::main!(serve);
 
 fn serve() -> ! {
     let (mut payload, mut request, mut archive) = (Vec::new(), Vec::new(), Vec::new());
-    let mut entropy = [0; 32];
+    let (mut entropy, mut traces) = ([0; 32], Traces::new());
     loop {
         entropy = host::take_resume().unwrap_or(entropy);
         host::take_attention();
@@ -39,7 +41,7 @@ fn serve() -> ! {
             }
             match message::decode(&core::mem::take(&mut request)) {
                 Some(Request::Spawn(spawn)) => {
-                    run(id, &spawn, entropy);
+                    run(id, &spawn, entropy, &mut traces);
                     continue;
                 }
                 // An export gives back the last import, unless its path names a bad archive.
@@ -62,10 +64,14 @@ fn succeed(request: u32) {
     host::send(Kind::Reply, request, &message::encode(&Reply::Ok(())));
 }
 
-fn run(job: u32, spawn: &Spawn, entropy: [u8; 32]) {
+fn run(job: u32, spawn: &Spawn, entropy: [u8; 32], traces: &mut Traces) {
     succeed(job);
     let result = match &*spawn.argv[0] {
         b"echo" => streams::echo(spawn),
+        verb @ (b"plant" | b"look") => {
+            let found = traces.visit(&spawn.argv[1], verb == b"plant");
+            streams::write_all(spawn.stdout, found.as_bytes())
+        }
         _ => streams::write_all(spawn.stdout, check(spawn, entropy).as_bytes()),
     };
     let status = result.map_or_else(Status::Signal, |()| Status::Code(0));

@@ -12,21 +12,23 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::retry_on_intr;
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
 
 use self::protocol::{Notice, Start, send_notice};
 use self::remote::Remote;
 pub use self::serve::serve_pool;
 use crate::vm::Seed;
-use crate::{Error, Result, lock};
+use crate::{Error, Result};
 
 /// A running worker. Dropping it ends the process, and so does the end of this one.
 pub struct Worker {
     notices: Arc<OwnedFd>,
-    process: Mutex<Child>,
+    process: Child,
     next_vm: AtomicU64,
 }
 
@@ -46,11 +48,13 @@ impl Worker {
         let process = spawned.map_err(|cause| {
             Error::Worker(format!("cannot start {}: {cause}", program.display()))
         })?;
-        Ok(Self { notices: Arc::new(ours), process: Mutex::new(process), next_vm: 0.into() })
+        Ok(Self { notices: Arc::new(ours), process, next_vm: 0.into() })
     }
 
     pub fn is_alive(&self) -> bool {
-        matches!(lock(&self.process).try_wait(), Ok(None))
+        // A worker sends no notices, so only its end makes the socket readable.
+        let mut watched = [PollFd::new(&self.notices, PollFlags::IN)];
+        retry_on_intr(|| rustix::event::poll(&mut watched, Some(&Timespec::default()))) == Ok(0)
     }
 
     /// `is_warm` names the seed, which the worker maps only once.
@@ -70,7 +74,6 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         // It holds nothing worth saving. Either call fails only if it is gone already.
-        let mut process = lock(&self.process);
-        let _ = process.kill().and_then(|()| process.wait());
+        let _ = self.process.kill().and_then(|()| self.process.wait());
     }
 }

@@ -29,7 +29,7 @@ pub struct Remote {
     last: Progress,
     /// After a failure, answers could no longer be matched with orders.
     has_failed: bool,
-    _worker: Arc<Worker>,
+    worker: Arc<Worker>,
 }
 
 struct Bell {
@@ -69,7 +69,7 @@ impl Remote {
             .map_err(lost)?;
         let last = protocol::read_frame::<Answer>(&socket).map_err(lost)??;
         let waker = Arc::new(Bell { notices: Arc::downgrade(&worker.notices), vm }).into();
-        Ok(Self { socket, waker, unsent: Vec::new(), last, has_failed: false, _worker: worker })
+        Ok(Self { socket, waker, unsent: Vec::new(), last, has_failed: false, worker })
     }
 
     fn ask(&mut self, order: &Order, wait: Wait) -> Result<()> {
@@ -138,6 +138,10 @@ impl Link for Remote {
 
     fn restore(&self) -> Restore {
         Restore { mode: RestoreMode::Mmap, faults: 0, pages_prefetched: 0, rewound: false }
+    }
+
+    fn is_alive(&self) -> bool {
+        self.worker.is_alive()
     }
 
     fn rewind(&mut self) -> Result<bool> {

@@ -1,0 +1,106 @@
+//! A rewound VM is as fresh as a new one, whatever its last guest did.
+
+use std::collections::HashSet;
+
+use super::{check, pool_of};
+use crate::{Command, Options, Outcome, Pool, Sandbox};
+
+fn start(pool: &Pool) -> Sandbox {
+    pool.start(Options::default().memory(128 << 20)).unwrap()
+}
+
+fn look(pool: &Pool, place: &str) -> (Outcome, Vec<u8>, bool) {
+    let mut sandbox = start(pool);
+    let report = sandbox.run(Command::new("look").arg(place)).unwrap();
+    (report.outcome, report.stdout, sandbox.restore().rewound)
+}
+
+/// Plants a trace in `place`, twice over. Each time it must show, and be gone from the next run.
+#[track_caller]
+fn leaves_no_trace(place: &str) {
+    let pool = pool_of(1);
+    let (outcome, clean, _) = look(&pool, place);
+    assert_eq!(outcome, Outcome::Exited(0));
+    for _ in 0..2 {
+        let mut plant = Command::new("plant");
+        plant.arg(place).arg(if place == "host-written" { "SECRET42-" } else { "" }.repeat(9000));
+        let planted = start(&pool).run(&plant).unwrap();
+        assert_eq!(planted.outcome, Outcome::Exited(0), "{:?}", planted.crash);
+        assert_ne!(planted.stdout, clean, "nothing was planted");
+        assert_eq!(look(&pool, place), (outcome, clean.clone(), true));
+    }
+    assert_eq!(pool.stats().started, 1);
+}
+
+#[test]
+fn ram_is_put_back() {
+    leaves_no_trace("ram");
+}
+
+#[test]
+fn ram_that_was_added_is_wiped() {
+    leaves_no_trace("grown-ram");
+}
+
+#[test]
+fn pages_that_the_host_wrote_are_put_back() {
+    leaves_no_trace("host-written");
+}
+
+#[test]
+fn vector_registers_are_put_back() {
+    leaves_no_trace("vectors");
+}
+
+#[test]
+fn debug_and_control_registers_are_put_back() {
+    leaves_no_trace("debug");
+    leaves_no_trace("control");
+}
+
+#[test]
+fn changed_page_tables_steer_nothing() {
+    leaves_no_trace("leaf-table");
+    leaves_no_trace("upper-table");
+}
+
+#[test]
+fn model_specific_registers_are_denied_or_put_back() {
+    let pool = pool_of(1);
+    let denied = start(&pool).run(Command::new("plant").arg("msr")).unwrap();
+    assert!(denied.crash.unwrap().contains("exception 13"));
+
+    // Where ring 0 is emulated there may be no `swapgs`, and so no way to this one either.
+    match look(&pool, "kernel-gs") {
+        (Outcome::Crashed, ..) => assert!(!look(&pool, "msr").2, "a crashed VM served again"),
+        _ => leaves_no_trace("kernel-gs"),
+    }
+}
+
+#[test]
+fn each_run_has_its_own_entropy_and_clock() {
+    let (pool, mut seen) = (pool_of(1), HashSet::new());
+    for _ in 0..20 {
+        let text = String::from_utf8(check(&mut start(&pool), "resume").stdout).unwrap();
+        let (realtime, entropy) =
+            (text.split(' ').next().unwrap(), text.split('[').nth(1).unwrap());
+        assert!(seen.insert(realtime.to_owned()) && seen.insert(entropy.to_owned()), "{text}");
+    }
+    assert_eq!((pool.stats().started, pool.stats().rewound), (1, 20));
+}
+
+#[test]
+fn any_order_of_runs_leaves_a_whole_vm() {
+    let checks = ["syscalls", "exceptions", "vector-images", "translations", "strings"];
+    let places = ["vectors", "debug", "control", "leaf-table", "upper-table"];
+    let (pool, mut random) = (pool_of(1), fastrand::Rng::with_seed(4));
+    let clean = places.map(|place| look(&pool_of(1), place).1);
+    for _ in 0..25 {
+        match random.bool() {
+            true => drop(check(&mut start(&pool), random.choice(checks).unwrap())),
+            false => drop(start(&pool).run(Command::new("plant").args(random.choice(places)))),
+        }
+        let index = random.usize(..places.len());
+        assert_eq!(look(&pool, places[index]), (Outcome::Exited(0), clean[index].clone(), true));
+    }
+}

@@ -1,0 +1,160 @@
+//! Leaves traces wherever a hostile kernel could, and looks for them, to test rewinding.
+
+#![allow(unsafe_code, reason = "it reaches for state that the frame hides")]
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::arch::{asm, global_asm};
+use core::hint::black_box;
+
+use abi::control;
+use abi::layout::{BLOCK, DIRECT_MAP, IDT, RAM, entry};
+use frame::cpu::Stop;
+use frame::memory::Page;
+use frame::space::AddressSpace;
+
+use crate::hostile::{peek, poke};
+use crate::programs::{DATA, Program, READ, page_of, space};
+use crate::running::run;
+
+/// The secret is kept inverted, or this program would hold it.
+const INVERTED: u64 = !u64::from_le_bytes(*b"SECRET42");
+/// What is planted where only an address fits.
+const ADDRESS: u64 = 0x5ec_4e70_0000;
+/// A block that the probe never uses, so that its entry in the direct map can be changed.
+const UNUSED: u64 = RAM + 20 * BLOCK;
+
+// Each runs in ring 0. With rdi set it plants that, and it returns what is there in rax.
+global_asm!(
+    ".globl debug_trace, kernel_gs_trace, msr_trace, control_trace",
+    "debug_trace: test rdi, rdi; jz 2f; mov dr0, rdi; mov dr3, rdi; mov eax, 0x10400; mov dr7, rax",
+    "2: mov rax, dr0; mov rcx, dr3; add rax, rcx; mov rcx, dr7; add rax, rcx; iretq",
+    "kernel_gs_trace: swapgs; test rdi, rdi; jz 2f; wrgsbase rdi; 2: rdgsbase rax; swapgs; iretq",
+    "msr_trace: test rdi, rdi; jz 2f; mov ecx, 0x175; mov eax, edi; xor edx, edx; wrmsr",
+    "2: mov rax, rdi; iretq",
+    "control_trace: test rdi, rdi; jz 2f; mov cr2, rdi; mov rax, cr4; or al, 0x80; mov cr4, rax",
+    "2: mov rax, cr2; mov rcx, cr4; add rax, rcx; iretq",
+);
+
+unsafe extern "C" {
+    safe static debug_trace: u8;
+    safe static kernel_gs_trace: u8;
+    safe static msr_trace: u8;
+    safe static control_trace: u8;
+}
+
+/// State that is part of the snapshot, page tables included.
+pub struct Traces {
+    space: AddressSpace,
+    other: Page,
+}
+
+impl Traces {
+    pub fn new() -> Self {
+        let mut space = space();
+        space.map(DATA, page_of(b"honest"), READ).unwrap();
+        Self { space, other: page_of(b"steered") }
+    }
+
+    /// Describes what is in `place`, after planting a trace there if asked to.
+    pub fn visit(&mut self, place: &[u8], plants: bool) -> String {
+        let address = if plants { ADDRESS } else { 0 };
+        match place {
+            b"ram" => {
+                (0..if plants { 3000 } else { 0 }).for_each(|_| plant_page());
+                format!("{}", count_secrets())
+            }
+            b"grown-ram" => {
+                if plants {
+                    let zeros = Vec::from_iter((0..20_000).map(|_| Page::zeroed().unwrap()));
+                    plant_page();
+                    core::mem::forget(zeros);
+                }
+                format!("{}", count_secrets())
+            }
+            // The host writes the secret, as an argument that the guest never reads as such.
+            b"host-written" => format!("{}", count_secrets()),
+            b"vectors" => vectors(address),
+            b"debug" => format!("{:x}", in_ring_0(&debug_trace, address)),
+            b"kernel-gs" => format!("{:x}", in_ring_0(&kernel_gs_trace, address)),
+            b"msr" => format!("{:x}", in_ring_0(&msr_trace, address)),
+            b"control" => format!("{:x}", in_ring_0(&control_trace, address)),
+            b"leaf-table" => self.leaf_table(plants),
+            b"upper-table" => upper_table(plants),
+            _ => panic!("no such place"),
+        }
+    }
+
+    fn leaf_table(&mut self, plants: bool) -> String {
+        if plants {
+            self.space.map(DATA, self.other.clone(), READ).unwrap();
+        }
+        // Twice, with a flush between, so that the host trusts its copy of the table again.
+        let mut context = Program::Load.start(DATA, 0);
+        for space in [&mut space(), &mut self.space] {
+            assert_eq!(run(&mut Program::Syscalls.start(0, 0), space), Stop::Syscall);
+        }
+        assert_eq!(run(&mut context, &mut self.space), Stop::Syscall);
+        format!("{:x}", context.registers().rax)
+    }
+}
+
+fn plant_page() {
+    let page = Page::zeroed().unwrap();
+    page.write(2048, &(!black_box(INVERTED)).to_le_bytes());
+    core::mem::forget(page);
+}
+
+fn count_secrets() -> usize {
+    let (inverted, size) = (black_box(INVERTED), peek(control!(ram_size)));
+    (RAM..RAM + size).step_by(8).filter(|&address| peek(address) ^ inverted == !0).count()
+}
+
+/// Compiled code leaves alone all of these, so they are as the last run left them.
+fn vectors(planted: u64) -> String {
+    let (upper, x87, fs, gs): (u64, u64, u64, u64);
+    let mut words = [planted, 0];
+    // SAFETY: the probe has no thread-local storage and computes with no floating point.
+    unsafe {
+        if planted != 0 {
+            asm!(
+                "vbroadcastsd ymm9, [{0}]", "movq mm2, [{0}]", "wrfsbase {1}", "wrgsbase {1}",
+                "ldmxcsr [{2}]",
+                in(reg) &words, in(reg) planted, in(reg) &0x7f80_u32, out("xmm9") _,
+            );
+        }
+        asm!(
+            "vextractf128 xmm0, ymm9, 1", "movq {0}, xmm0", "movq {1}, mm2", "rdfsbase {2}",
+            "rdgsbase {3}", "stmxcsr [{4}]",
+            out(reg) upper, out(reg) x87, out(reg) fs, out(reg) gs, in(reg) &raw mut words[1],
+            out("xmm0") _,
+        );
+    }
+    format!("{upper:x} {x87:x} {fs:x} {gs:x} {:x}", words[1])
+}
+
+/// Makes a block of the direct map show the kernel's own.
+fn upper_table(plants: bool) -> String {
+    let below = |table: u64, shift: u64| table + 8 * ((DIRECT_MAP + UNUSED) >> shift & 511);
+    let pointers = peek(below(peek(control!(boot_root)), 39)) & entry::ADDRESS;
+    let directory = peek(below(pointers, 30)) & entry::ADDRESS;
+    if plants {
+        poke(below(directory, 21), RAM | entry::BLOCK);
+        // Running a program flushes the TLB.
+        assert_eq!(run(&mut Program::Syscalls.start(0, 0), &mut space()), Stop::Syscall);
+    }
+    format!("{:x}", peek(UNUSED + (control!(ram_limit) - RAM)))
+}
+
+/// Runs `code` as the handler of a breakpoint.
+fn in_ring_0(code: &'static u8, argument: u64) -> u64 {
+    let (gate, handler) = (IDT + 16 * 3, core::ptr::from_ref(code) as u64);
+    let original = peek(gate);
+    let result;
+    poke(gate, original & 0x0000_ffff_ffff_0000 | handler & 0xffff | (handler >> 16) << 48);
+    // SAFETY: the handlers change only these registers, and state that the probe does not use.
+    unsafe { asm!("int3", in("rdi") argument, out("rax") result, out("rcx") _, out("rdx") _) };
+    poke(gate, original);
+    result
+}
