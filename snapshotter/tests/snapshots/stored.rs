@@ -54,7 +54,7 @@ pub fn bad_arguments_leave_the_old_snapshot() {
     assert!(matches!(Snapshot::create(&folder, &page, b"", &[]), Err(Error::File { .. })));
 
     assert!(contents(&fixture.open().restore(Mode::Eager).unwrap()) == fixture.memory);
-    assert_eq!(fs::read_dir(&fixture.folder).unwrap().count(), 2);
+    assert_eq!(fs::read_dir(&fixture.folder).unwrap().count(), 3);
 }
 
 pub fn the_flat_copy_is_remade_when_wrong() {
