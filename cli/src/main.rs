@@ -1,5 +1,6 @@
 //! The `thawbox` command. It parses, prints and handles the terminal; the engine does the rest.
 
+mod batch;
 mod build;
 mod console;
 mod doctor;
@@ -27,6 +28,8 @@ enum Action {
     Run(run::Arguments),
     /// Run code in the template's warm runtime, in a fresh sandbox
     Eval(eval::Arguments),
+    /// Run JSON Lines of code or commands, each in a fresh sandbox
+    Batch(batch::Arguments),
     /// Make a template: the files and defaults that sandboxes start with
     Build(build::Arguments),
     /// List the templates
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
     let status = match Action::parse() {
         Action::Run(arguments) => Ok(run::run(&arguments)),
         Action::Eval(arguments) => Ok(eval::eval(&arguments)),
+        Action::Batch(arguments) => batch::batch(arguments),
         Action::Build(arguments) => build::build(arguments),
         Action::Ls(arguments) => templates::list(&arguments),
         Action::Rm(arguments) => templates::remove(&arguments),

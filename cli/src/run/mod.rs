@@ -14,6 +14,7 @@ use thawbox::{Command, Error, Output, Report, Result, Sandbox, Settings, Stdio};
 pub use self::arguments::{Arguments, RunOptions};
 use self::copies::Copies;
 use self::signals::Signals;
+pub use self::signals::{GRACE, stop_signals};
 use self::terminal::RawMode;
 use crate::console::{complain, print, say};
 use crate::result::{Run, to_line};

@@ -16,7 +16,8 @@ use thawbox::Handle;
 
 use super::terminal;
 
-const GRACE: Duration = Duration::from_secs(2);
+/// How long a request to stop waits for a clean end.
+pub const GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Signals {
@@ -33,8 +34,7 @@ struct State {
 impl Signals {
     /// Takes over the signals for the rest of this process's life.
     pub fn watch(handle: Handle, has_terminal: bool) -> io::Result<Self> {
-        let mut wanted = vec![SIGINT, SIGQUIT, SIGTERM];
-        wanted.extend((!is_ignored(SIGHUP)).then_some(SIGHUP));
+        let mut wanted = stop_signals();
         wanted.extend(has_terminal.then_some(SIGWINCH));
         let mut incoming = signal_hook::iterator::Signals::new(wanted)?;
         let signals = Self { handle, state: Arc::default() };
@@ -82,6 +82,12 @@ impl Signals {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// The signals that ask Thawbox to stop.
+pub fn stop_signals() -> Vec<c_int> {
+    let hang_up = (!is_ignored(SIGHUP)).then_some(SIGHUP);
+    [SIGINT, SIGQUIT, SIGTERM].into_iter().chain(hang_up).collect()
 }
 
 /// As `nohup` leaves it.

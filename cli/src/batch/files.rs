@@ -1,0 +1,95 @@
+//! A line's `files` and `collect`.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::SystemTime;
+
+use serde::Serialize;
+use thawbox::{Entry, EntryKind, Error, Result, Sandbox, Settings, Transfer};
+
+use crate::result::text;
+
+/// What each name counts for beyond its length, so that empty files are bounded too.
+const NAME_COST: u64 = 128;
+
+/// A script can be run.
+pub fn put(sandbox: &mut Sandbox, settings: &Settings, path: &Path, content: &[u8]) -> Result<()> {
+    let entry = Entry {
+        path: Vec::new(),
+        kind: EntryKind::File { size: content.len() as u64 },
+        mode: if content.starts_with(b"#!") { 0o755 } else { 0o644 },
+        uid: settings.uid,
+        gid: settings.gid,
+        modified: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64,
+    };
+    sandbox.import(path, Transfer::default(), |archive| archive.append(&entry, content))
+}
+
+/// The files that go into a result.
+#[derive(Serialize)]
+pub struct Collected {
+    /// One that is missing, or does not fit, has no text.
+    files: BTreeMap<String, Option<String>>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    files_base64: BTreeMap<String, String>,
+    #[serde(skip)]
+    room: u64,
+    #[serde(skip)]
+    pub is_truncated: bool,
+}
+
+impl Collected {
+    pub fn with_room(room: u64) -> Self {
+        Self { files: BTreeMap::new(), files_base64: BTreeMap::new(), room, is_truncated: false }
+    }
+
+    /// Takes the file at `path`, or the files below it, and calls it `name`.
+    pub fn take(&mut self, sandbox: &mut Sandbox, name: &str, path: &Path) -> Result<()> {
+        match sandbox.export(path, Transfer::default(), |entry, it| self.add(name, entry, it)) {
+            Ok(()) => {}
+            Err(Error::GuestFile { .. }) => _ = self.files.entry(name.into()).or_default(),
+            Err(Error::Archive(cause)) if cause.kind() == io::ErrorKind::FileTooLarge => {
+                self.is_truncated = true;
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, root: &str, entry: &Entry, content: &mut dyn Read) -> io::Result<()> {
+        let name_of = |below: &[u8]| match below {
+            [] => root.to_owned(),
+            _ => format!("{}/{}", root.trim_end_matches('/'), String::from_utf8_lossy(below)),
+        };
+        let name = name_of(&entry.path);
+        if entry.kind != EntryKind::Folder {
+            self.files.entry(name.clone()).or_default();
+        }
+        self.spend(name.len() as u64 + NAME_COST)?;
+        let (file, exact) = match &entry.kind {
+            EntryKind::File { size } => {
+                self.spend(*size)?;
+                let mut bytes = Vec::new();
+                content.read_to_end(&mut bytes)?;
+                let (file, exact) = text(&bytes);
+                (Some(file.into_owned()), exact)
+            }
+            EntryKind::HardLink { target } => {
+                let first = name_of(target);
+                let file = self.files.get(&first).cloned().flatten();
+                self.spend(file.as_ref().map_or(0, String::len) as u64)?;
+                (file, self.files_base64.get(&first).cloned())
+            }
+            _ => return Ok(()),
+        };
+        self.files_base64.extend(exact.map(|exact| (name.clone(), exact)));
+        self.files.insert(name, file);
+        Ok(())
+    }
+
+    fn spend(&mut self, bytes: u64) -> io::Result<()> {
+        self.room = self.room.checked_sub(bytes).ok_or(io::ErrorKind::FileTooLarge)?;
+        Ok(())
+    }
+}

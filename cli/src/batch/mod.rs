@@ -1,0 +1,160 @@
+//! `thawbox batch`.
+//!
+//! One thread reads lines, up to `-j` threads run them, and the main one writes results. No thread
+//! is joined: when the last result is written, or the batch is stopped, the process ends, and its
+//! sandboxes with it.
+
+mod files;
+mod job;
+mod lines;
+mod resume;
+mod runner;
+mod schedule;
+mod streams;
+
+use std::fs::File;
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::num::NonZero;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use thawbox::{Error, Result};
+
+use self::lines::Lines;
+use self::resume::Answered;
+use self::runner::Runner;
+use self::schedule::{Schedule, Stop, Task};
+use self::streams::{Blocking, is_standard_output};
+use crate::FAILURE;
+use crate::console::say;
+use crate::sandbox::SandboxOptions;
+use crate::values::{self, show_size};
+
+const MAX_LINE: usize = 64 << 20;
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Arguments {
+    /// The most sandboxes at once [default: the number of cores]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    jobs: Option<u16>,
+    /// Write results as they finish, not in the order of the input
+    #[arg(long)]
+    unordered: bool,
+    /// Skip the ids that this file of results has
+    #[arg(long, value_name = "RESULTS")]
+    resume: Option<PathBuf>,
+    #[command(flatten)]
+    sandbox: SandboxOptions,
+    /// The most that each line collects
+    #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = values::size)]
+    max_copy_size: u64,
+    /// Accepted as for `run`; results are always JSON
+    #[arg(long)]
+    json: bool,
+    /// A file of JSON Lines, or - for standard input
+    #[arg(default_value = "-")]
+    file: PathBuf,
+}
+
+const AFTER_HELP: &str = r#"Each line is one of these, with stdin, env, timeout, memory, files and collect as it needs:
+  {"id": 1, "code": "print(input())", "stdin": "hi", "timeout": "2s"}
+  {"id": 2, "command": ["sort", "-o", "b", "a"], "files": {"a": "y\nx\n"}, "collect": ["b"]}"#;
+
+pub fn batch(arguments: Arguments) -> Result<u8> {
+    let path = arguments.file.clone();
+    let input = open(&path).map_err(unreadable(&path))?;
+    let resume = arguments.resume.as_deref();
+    let answered = resume.map(|path| Answered::read(path).map_err(unreadable(path))).transpose()?;
+    let cores = || thread::available_parallelism().map_or(1, NonZero::get);
+    let jobs = arguments.jobs.map_or_else(cores, usize::from);
+    let schedule = Schedule::new(jobs, !arguments.unordered);
+    allow_more_files();
+    let runner = Arc::new(Runner::new(arguments, jobs)?);
+
+    let reader = schedule.clone();
+    let read = move || {
+        let end = submit_all(input, &answered.unwrap_or_default(), &runner, &reader);
+        reader.end_input(end.map_err(unreadable(&path)));
+    };
+    (streams::watch(&schedule).and_then(|()| thread::Builder::new().spawn(read)))
+        .map_err(|cause| Error::System { action: "start the batch's threads", cause })?;
+    write_results(&schedule)
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    let file = match path.to_str() {
+        Some("-") => io::stdin().as_fd().try_clone_to_owned()?.into(),
+        _ => File::open(path)?,
+    };
+    if is_standard_output(&file) {
+        return Err(io::Error::other("it is the output too; write the results to another file"));
+    }
+    Ok(file)
+}
+
+fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    let name = if path == "-" { Path::new("standard input") } else { path };
+    move |cause| Error::InvalidInput(format!("cannot read {}: {cause}", name.display()))
+}
+
+/// Each VM takes several. If the limit stays too low, the lines that it hits say so.
+fn allow_more_files() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+fn submit_all(
+    input: File,
+    answered: &Answered,
+    runner: &Arc<Runner>,
+    schedule: &Arc<Schedule>,
+) -> io::Result<()> {
+    let mut lines = Lines::new(Blocking(input), MAX_LINE)?;
+    while let Some(line) = lines.read()? {
+        let (number, size) = (line.number, line.bytes.as_ref().map_or(0, Vec::len));
+        let (id, job) = match line.bytes {
+            Some(bytes) => job::parse(&bytes, &runner.options),
+            None => {
+                let most = show_size(MAX_LINE as u64);
+                (None, Err(format!("it is longer than {most}; use --copy-in for large files")))
+            }
+        };
+        if !answered.has(&id, job.is_err().then_some(number)) {
+            let runner = runner.clone();
+            schedule.submit(Task { size, work: Box::new(move || runner.answer(number, id, job)) });
+        }
+    }
+    Ok(())
+}
+
+/// Returns the exit status.
+fn write_results(schedule: &Arc<Schedule>) -> Result<u8> {
+    let mut output = BufWriter::new(Blocking(io::stdout()));
+    let (mut results, mut errors) = (0, 0);
+    let end = schedule.write_all(|answers| {
+        results += answers.len();
+        errors += answers.iter().filter(|answer| answer.is_error).count();
+        let written = answers.iter().try_for_each(|it| output.write_all(it.line.as_bytes()));
+        written.and_then(|()| output.flush()).map_err(|cause| match cause.kind() {
+            ErrorKind::BrokenPipe => Stop::OutputClosed,
+            _ => Stop::Failure(Error::InvalidInput(format!("cannot write the results: {cause}"))),
+        })
+    });
+    match end {
+        Ok(()) if errors == 0 => Ok(0),
+        Ok(()) => {
+            say(format_args!("{errors} of {results} lines ended in an error; see their results"));
+            Ok(FAILURE)
+        }
+        Err(Stop::Signal(signal)) => {
+            say(format_args!("interrupted after {results} results; go on with --resume"));
+            Ok(128 + signal)
+        }
+        Err(Stop::OutputClosed) => Ok(128 + libc::SIGPIPE as u8),
+        Err(Stop::Failure(error)) => Err(error),
+    }
+}

@@ -1,0 +1,97 @@
+//! Runs one line in a sandbox of the pool, and writes its result.
+
+use std::path::Path;
+
+use serde::Serialize;
+use thawbox::copy::CopyIn;
+use thawbox::{Error, Input, Pool, PoolOptions, Result, Sandbox, Stdio, Transfer};
+
+use super::Arguments;
+use super::files::{self, Collected};
+use super::job::{Id, Job};
+use super::schedule::Answer;
+use crate::result::{Object, Run, to_line};
+use crate::sandbox::SandboxOptions;
+
+pub struct Runner {
+    pub options: SandboxOptions,
+    max_collected: u64,
+    pool: Pool,
+    copy_in: CopyIn,
+}
+
+#[derive(Serialize)]
+struct Record<'a> {
+    /// It comes first, which is how `--resume` knows the start of a result that was cut.
+    id: Id,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<u64>,
+    #[serde(flatten)]
+    object: Object<'a>,
+    #[serde(flatten)]
+    collected: Option<Collected>,
+}
+
+impl Runner {
+    pub fn new(arguments: Arguments, jobs: usize) -> Result<Self> {
+        let options = arguments.sandbox;
+        let template = options.open_template()?;
+        let copy_in = options.plan_copy_in(template.settings())?;
+        // Code and commands start from different snapshots, and a thread keeps a VM for each.
+        let mut pool = PoolOptions::default().size(2 * jobs);
+        if jobs > PoolOptions::VMS_PER_PROCESS {
+            let action = "find this program, for its workers";
+            pool = pool
+                .worker(std::env::current_exe().map_err(|cause| Error::System { action, cause })?);
+        }
+        let pool = Pool::new(&template, pool)?;
+        Ok(Self { options, max_collected: arguments.max_copy_size, pool, copy_in })
+    }
+
+    pub fn answer(&self, number: u64, id: Id, job: Result<Job, String>) -> Answer {
+        let (mut run, mut collected) = (Run::default(), None);
+        let job = job.map_err(|reason| Error::InvalidInput(format!("line {number}: {reason}")));
+        if let Err(error) = job.and_then(|job| self.execute(&job, &mut run, &mut collected)) {
+            run.errors.push(error);
+        }
+        let object = run.to_object();
+        let is_error = object.outcome == "error";
+        let record = Record { id, line: is_error.then_some(number), object, collected };
+        Answer { line: to_line(&record), is_error }
+    }
+
+    /// Fills in `run` and `collected` as far as it gets.
+    fn execute(&self, job: &Job, run: &mut Run, collected: &mut Option<Collected>) -> Result<()> {
+        let memory = job.memory.unwrap_or(self.options.memory(self.pool.template().settings()));
+        let mut sandbox = self.pool.start(self.options.start(&job.command, memory))?;
+        run.start_time = sandbox.start_time();
+        let result = self.use_sandbox(&mut sandbox, job, run, collected);
+        run.restore = Some(sandbox.restore());
+        run.teardown_time = sandbox.teardown();
+        result
+    }
+
+    fn use_sandbox(
+        &self,
+        sandbox: &mut Sandbox,
+        job: &Job,
+        run: &mut Run,
+        collected: &mut Option<Collected>,
+    ) -> Result<()> {
+        let place = |name: &String| self.options.in_workdir(Path::new(name));
+        self.copy_in.apply(sandbox, Transfer::default())?;
+        for (name, content) in &job.files {
+            files::put(sandbox, self.pool.template().settings(), &place(name), content)?;
+        }
+        let stdio = Stdio::default().stdin(Input::bytes(&job.stdin));
+        let report = run.report.insert(sandbox.run_with(&job.command, stdio)?);
+        if report.crash.is_none() {
+            for name in &job.collect {
+                let all = collected.get_or_insert_with(|| Collected::with_room(self.max_collected));
+                all.take(sandbox, name, &place(name))?;
+                report.truncated |= all.is_truncated;
+            }
+        }
+        Ok(())
+    }
+}
