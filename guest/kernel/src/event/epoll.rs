@@ -6,6 +6,9 @@ use crate::sched::{Events, WaitQueue, Watcher};
 
 /// How deep instances may watch each other, as in Linux.
 const MAX_NESTING: usize = 4;
+/// What may go with `EPOLLEXCLUSIVE`. Every waiter is woken all the same, which the flag allows.
+const EXCLUSIVE_EVENTS: u32 =
+    EPOLLEXCLUSIVE | EPOLLIN | EPOLLOUT | EPOLLERR | EPOLLHUP | EPOLLWAKEUP | EPOLLET;
 
 /// `struct epoll_event`.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -73,6 +76,9 @@ pub struct Epoll(Rc<Instance>);
 impl Epoll {
     pub fn add(&self, fd: i32, file: &Rc<File>, event: EpollEvent) -> Result {
         let queue = file.object().queue().ok_or(EPERM)?;
+        let may_be_exclusive =
+            event.events & !EXCLUSIVE_EVENTS == 0 && file.downcast::<Self>().is_none();
+        ensure(event.events & EPOLLEXCLUSIVE == 0 || may_be_exclusive, EINVAL)?;
         ensure(!self.is_reached_from(file, MAX_NESTING), ELOOP)?;
         let (key, mut interests) = (key(fd, file), self.0.interests.borrow_mut());
         ensure(!interests.contains_key(&key), EEXIST)?;
@@ -97,6 +103,8 @@ impl Epoll {
 
     pub fn modify(&self, fd: i32, file: &Rc<File>, event: EpollEvent) -> Result {
         let interest = self.0.interests.borrow().get(&key(fd, file)).cloned();
+        let before = interest.as_ref().map_or(0, |interest| interest.event.get().events);
+        ensure((before | event.events) & EPOLLEXCLUSIVE == 0, EINVAL)?;
         interest.map(|interest| interest.set(event)).ok_or(ENOENT)
     }
 
@@ -146,13 +154,16 @@ fn key(fd: i32, file: &Rc<File>) -> Key {
 
 impl Object for Epoll {
     fn poll(&self) -> Events {
-        let candidates = self.0.candidates.borrow().clone();
-        Events::READABLE.when(
-            candidates
-                .iter()
-                .filter_map(Weak::upgrade)
-                .any(|interest| !interest.ready().is_empty()),
-        )
+        // Candidates that turn out not to be ready are dropped, so none is looked at twice.
+        let front = || self.0.candidates.borrow().front().map(Weak::upgrade);
+        while let Some(interest) = front() {
+            if interest.as_ref().is_some_and(|interest| !interest.ready().is_empty()) {
+                return Events::READABLE;
+            }
+            interest.inspect(|interest| interest.is_listed.set(false));
+            self.0.candidates.borrow_mut().pop_front();
+        }
+        Events::empty()
     }
 
     fn queue(&self) -> Option<&WaitQueue> {

@@ -21,7 +21,7 @@ impl TimerFd {
     pub fn new(clock: Clock) -> Self {
         let expiries = Rc::new(Expiries::default());
         let counted = expiries.clone();
-        let timer = Timer::new(clock, move |more| {
+        let timer = Timer::lazy(clock, move |more| {
             counted.count.update(|count| count.saturating_add(more));
             counted.queue.notify(Events::READABLE);
         });
@@ -29,7 +29,7 @@ impl TimerFd {
     }
 
     pub fn setting(&self) -> Setting<1> {
-        self.timer.catch_up();
+        self.timer.resume();
         self.timer.setting()
     }
 
@@ -37,7 +37,7 @@ impl TimerFd {
     pub fn set(&self, new: Setting<1>, is_absolute: bool) -> Result<Setting<1>> {
         let old = self.timer.set(new, is_absolute)?;
         self.expiries.count.set(0);
-        self.timer.catch_up();
+        self.timer.resume();
         Ok(old)
     }
 }
@@ -45,7 +45,7 @@ impl TimerFd {
 impl Object for TimerFd {
     fn read(&self, _: u64, sink: &mut dyn Sink) -> Result<usize> {
         ensure(sink.room() >= size_of::<u64>(), EINVAL)?;
-        self.timer.catch_up();
+        self.timer.resume();
         ensure(self.expiries.count.get() > 0, EAGAIN)?;
         sink.put_some(self.expiries.count.take().as_bytes())
     }

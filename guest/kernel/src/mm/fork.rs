@@ -13,6 +13,7 @@ impl Memory {
     /// An address space with the same content, whose private pages change apart from these.
     pub fn fork(&self) -> Result<Rc<Self>> {
         let child = Self::new()?;
+        self.make_room_for_areas()?;
         child.areas.replace(self.areas.borrow().clone());
         child.heap.replace(self.heap.borrow().clone());
         child.layout.replace(self.layout.borrow().clone());

@@ -79,6 +79,12 @@ impl Memory {
         self.areas.borrow().overlapping(0..USER_END).cloned().collect()
     }
 
+    /// Finds the RAM for a few copies of the list of areas.
+    pub fn make_room_for_areas(&self) -> Result {
+        let count = self.areas.borrow().len();
+        oom::make_room_in_heap(count * 4 * size_of::<Area>())
+    }
+
     /// The bytes that are mapped.
     pub fn mapped_bytes(&self) -> usize {
         self.areas.borrow().total()

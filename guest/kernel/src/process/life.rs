@@ -5,10 +5,14 @@ use core::future::poll_fn;
 use frame::clock::monotonic;
 use frame::cpu::Stop;
 
-use super::Thread;
+use super::{Process, State, Thread};
 use crate::mm::{Intent, oom};
 use crate::prelude::*;
 use crate::{sched, syscall};
+
+/// How long a program may run whatever alarms are due, in nanoseconds. Without this, enough timers
+/// would leave it no time at all.
+const LEAST_RUN: u64 = 100_000;
 
 frame::global! {
     static CURRENT: RefCell<Option<Rc<Thread>>> = RefCell::new(None);
@@ -36,6 +40,9 @@ impl Thread {
             if sched::checkpoint() {
                 sched::take_turns().await;
             }
+            while frame::memory::is_low() && !self.is_dying() {
+                self.restore_reserve().await;
+            }
             self.sit_out_stop().await;
             if self.run_handlers(None) || self.is_dying() {
                 continue;
@@ -51,13 +58,23 @@ impl Thread {
                 Stop::Exception(exception) => self.raise_exception(exception),
                 Stop::Interrupted => {}
             }
-            oom::guard_reserve(&self.process);
         }
         self.finish();
     }
 
+    /// Has a process killed, unless one is ending already: what it frees may be enough.
+    async fn restore_reserve(&self) {
+        let is_ending = |process: &Rc<Process>| matches!(process.state.get(), State::Exiting(_));
+        if super::all().iter().any(is_ending) {
+            sched::go_last().await;
+        } else {
+            oom::guard_reserve(&self.process);
+        }
+    }
+
     fn run_program(&self) -> Stop {
-        frame::host::prepare_to_run(sched::deadline());
+        let soonest = crate::time::after(LEAST_RUN);
+        frame::host::prepare_to_run(sched::deadline().map(|deadline| deadline.max(soonest)));
         let memory = self.memory.borrow();
         let mut space = memory.space.borrow_mut();
         self.peak_pages.update(|peak| peak.max(space.resident()));

@@ -65,7 +65,11 @@ impl WaitQueue {
     /// Tells `watcher` of every change until it is dropped.
     pub fn watch(&self, watcher: Weak<dyn Watcher>) {
         let mut watchers = self.watchers.borrow_mut();
-        watchers.retain(|watcher| watcher.strong_count() > 0);
+        if watchers.len() == watchers.capacity() {
+            watchers.retain(|watcher| watcher.strong_count() > 0);
+            let survivors = watchers.len();
+            watchers.reserve(survivors);
+        }
         watchers.push(watcher);
     }
 

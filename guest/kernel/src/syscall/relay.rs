@@ -179,6 +179,9 @@ pub async fn tee(
         .and(input.pipe())
         .filter(|_| !Rc::ptr_eq(&input.file.inode, &output.file.inode))
         .ok_or(EINVAL)?;
+    if count == 0 {
+        return Ok(0);
+    }
     let attempt = || {
         let mut copied = 0;
         from.lend(|bytes| {

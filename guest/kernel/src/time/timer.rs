@@ -24,19 +24,23 @@ pub struct Timer {
     next: Cell<Option<u64>>,
     interval: Cell<u64>,
     alarm: Cell<Option<Alarm>>,
+    is_lazy: bool,
 }
 
 impl Timer {
     /// A timer that is not yet set.
     pub fn new(clock: Clock, on_expiry: impl Fn(u64) + 'static) -> Rc<Self> {
-        let on_expiry = Box::new(on_expiry);
-        Rc::new(Self {
-            clock,
-            on_expiry,
-            next: Cell::new(None),
-            interval: Cell::new(0),
-            alarm: Cell::new(None),
-        })
+        Self::build(clock, Box::new(on_expiry), false)
+    }
+
+    /// The same, but after an expiry it is silent, and free, until it is [resumed](Self::resume).
+    pub fn lazy(clock: Clock, on_expiry: impl Fn(u64) + 'static) -> Rc<Self> {
+        Self::build(clock, Box::new(on_expiry), true)
+    }
+
+    fn build(clock: Clock, on_expiry: Box<dyn Fn(u64)>, is_lazy: bool) -> Rc<Self> {
+        let (next, interval, alarm) = Default::default();
+        Rc::new(Self { clock, on_expiry, next, interval, alarm, is_lazy })
     }
 
     /// The time left and the interval.
@@ -65,15 +69,22 @@ impl Timer {
         Ok(old)
     }
 
-    /// Reports the expiries that are due, which may be before the alarm has rung.
-    pub fn catch_up(self: &Rc<Self>) {
+    /// Reports the expiries that are due, which may be before the alarm has rung, and waits for more.
+    pub fn resume(self: &Rc<Self>) {
+        self.catch_up();
+        self.arm(0);
+    }
+
+    /// Reports the expiries that are due, and says whether there were any.
+    fn catch_up(&self) -> bool {
         let now = self.clock.now();
-        let Some(next) = self.next.get().filter(|&next| next <= now) else { return };
+        let Some(next) = self.next.get().filter(|&next| next <= now) else { return false };
         let interval = self.interval.get();
         let expiries = 1 + (now - next).checked_div(interval).unwrap_or(0);
         self.next
             .set((interval != 0).then(|| next.saturating_add(expiries.saturating_mul(interval))));
         (self.on_expiry)(expiries);
+        true
     }
 
     fn arm(self: &Rc<Self>, not_before: u64) {
@@ -85,7 +96,8 @@ impl Timer {
 
 impl Ring for Timer {
     fn ring(self: Rc<Self>) {
-        self.catch_up();
-        self.arm(super::after(LEAST_PERIOD));
+        if !(self.catch_up() && self.is_lazy) {
+            self.arm(super::after(LEAST_PERIOD));
+        }
     }
 }

@@ -3,7 +3,7 @@
 use frame::space::USER_END;
 
 use super::task::Task;
-use crate::mm::{Area, Backing, Memory};
+use crate::mm::{Area, Backing, Memory, oom};
 use crate::prelude::*;
 
 /// The column in which an area's name starts.
@@ -23,7 +23,7 @@ pub fn smaps(task: &Task) -> Vec<u8> {
 }
 
 pub fn rollup(task: &Task) -> Vec<u8> {
-    let Some(memory) = task.process.memory() else { return Vec::new() };
+    let Some(memory) = memory_of(task) else { return Vec::new() };
     let start = memory.areas().first().map_or(0, |area| area.range.start);
     let whole = Area::new(start..USER_END, PROT_NONE, Backing::Kernel("[rollup]"));
     [heading(&memory, &whole), residence(&memory, whole.range).into()].concat()
@@ -34,10 +34,18 @@ pub fn in_kilobytes(amounts: &[(&str, u64)]) -> String {
     amounts.iter().map(|(label, bytes)| format!("{label:15} {:8} kB\n", bytes / 1024)).collect()
 }
 
+/// Here, room is lacking only if the reader has been killed, so it does not matter what it reads.
+fn memory_of(task: &Task) -> Option<Rc<Memory>> {
+    task.process.memory().filter(|memory| memory.make_room_for_areas().is_ok())
+}
+
 fn describe_areas(task: &Task, details: fn(&Memory, &Area) -> String) -> Vec<u8> {
-    let Some(memory) = task.process.memory() else { return Vec::new() };
+    let Some(memory) = memory_of(task) else { return Vec::new() };
     let mut text = Vec::new();
     for area in memory.areas() {
+        if oom::make_room_in_heap(2 * text.len()).is_err() {
+            return Vec::new();
+        }
         text.extend(heading(&memory, &area));
         text.extend(details(&memory, &area).bytes());
     }

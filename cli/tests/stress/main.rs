@@ -1,12 +1,14 @@
-//! What a guest takes of the host's CPU when it is idle, and what it does when its memory runs out.
+//! A guest at its extremes: idle, out of memory, and asked for nonsense.
 
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::process::Stdio;
 use std::time::Duration;
 use std::{fs, thread};
 
-use support::{Finished, Home, expect, run, wait};
+use support::{Finished, Home, expect, prepare, run, wait};
+use tempfile::TempDir;
 
 /// Ends a guest that hangs. It is no target for speed.
 const PATIENCE: &str = "120s";
@@ -88,6 +90,13 @@ fn too_many_threads_or_mappings_are_killed() {
 }
 
 #[test]
+fn a_busy_bystander_outlives_a_hog_with_many_threads() {
+    let hog = "import _thread, time\nwhile True: _thread.start_new_thread(time.sleep, (999,))";
+    let shell = r#"while :; do :; done & python3 -c "$0"; kill $!; wait $!; echo $?"#;
+    assert_eq!(run_in_little_memory(&["bash", "-c", shell, hog]).stdout(), "143\n");
+}
+
+#[test]
 fn too_many_descriptors_are_killed() {
     let each = |step| {
         is_killed(&format!(
@@ -103,24 +112,33 @@ fn too_many_descriptors_are_killed() {
 
 #[test]
 fn a_call_that_needs_much_of_the_kernel_s_memory_does_not_crash_it() {
-    let with_memory_full = |call| {
+    let with_memory_full = |mappings, call| {
         is_killed(&format!(
             "import ctypes, os, resource, select\n\
              resource.setrlimit(resource.RLIMIT_NOFILE, (1 << 20, 1 << 20))\n\
              libc, words = ctypes.CDLL(None), (ctypes.c_char_p * 200_001)(*[b''] * 200_000)\n\
-             held = []\n\
+             held = [libc.mmap(0, 4096, n & 1, 0x22, -1, 0) for n in range({mappings})]\n\
              while os.sysconf('SC_AVPHYS_PAGES') > 1200: held.append(b'x' * 200_000)\n\
              {call}"
         ));
     };
-    with_memory_full("os.dup2(0, 1_000_000)");
-    with_memory_full("libc.poll(words, 200_000, 0)");
-    with_memory_full("libc.execv(b'/bin/sh', words)");
+    with_memory_full(0, "os.dup2(0, 1_000_000)");
+    with_memory_full(0, "libc.poll(words, 200_000, 0)");
+    with_memory_full(0, "libc.execv(b'/bin/sh', words)");
+    with_memory_full(50_000, "os.fork()");
+    with_memory_full(50_000, "open('/proc/self/smaps').read(1)");
 }
 
 #[test]
 fn too_many_processes_are_killed() {
     let script = "import os, signal\nwhile True: os.fork() or signal.pause()";
+    run_in_little_memory(&["python3", "-c", script]).complains(137, &["64M", "python3 was killed"]);
+}
+
+/// Each child runs in its parent's memory, and none of their calls ever returns.
+#[test]
+fn an_endless_chain_of_vforks_is_killed() {
+    let script = "import ctypes\ncall = ctypes.PyDLL(None).syscall\nwhile True: call(58)";
     run_in_little_memory(&["python3", "-c", script]).complains(137, &["64M", "python3 was killed"]);
 }
 
@@ -131,4 +149,16 @@ fn a_fork_bomb_stays_within_its_limits() {
     let result = run(&["--json", "--memory=32M", "--cpu-time=2s", "bash", "-c", bomb]);
     assert!(matches!(result.json()["outcome"].as_str(), Some("timeout" | "out_of_memory")));
     assert!(result.stderr().contains("bash was killed"), "{}", result.stderr());
+}
+
+#[test]
+fn random_system_calls_do_not_crash_the_kernel() {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("nonsense.c"), include_str!("nonsense.c")).unwrap();
+    prepare(&folder, "cc -O1 nonsense.c -o nonsense");
+    let copy = format!("--copy-in={}/nonsense:/nonsense", folder.path().display());
+    let finished = run(&[&copy, "--timeout", PATIENCE, "/nonsense", "1", "40"]);
+    // Many rounds end early, having unmapped or overwritten themselves.
+    let whole_rounds: u32 = finished.stdout().trim().parse().unwrap();
+    assert!(whole_rounds > 0);
 }
