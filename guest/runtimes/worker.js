@@ -144,6 +144,8 @@
     if (name !== '') source = source.replace(/^\uFEFF/, '');
     if (name !== '' && name !== '-') return asMainModule(name, source);
     if (name === '-') process.argv.splice(1, 0, name);
+    // Node has taken it back, as this file's own code has returned.
+    globalThis.module = evalModule;
     process.execArgv[1] = source;
     Object.defineProperty(process, '_eval', { value: source });
     const filename = name === '-' ? '[stdin]' : '[eval]';

@@ -9,6 +9,7 @@ the job, so annotations are strings.
 """
 
 import atexit
+import builtins
 import gc
 import os
 import sys
@@ -37,6 +38,8 @@ display = sys.__excepthook__
 worker = modules["__main__"]
 blank_main = {name: value for name, value in vars(worker).items() if name.startswith("__")}
 blank_main["__doc__"] = None
+# The job may patch the builtins.
+globals().update(item for item in vars(builtins).items() if not item[0].startswith("_"))
 # Python 3.13 and later load it to show the source of `-c` in tracebacks.
 linecache: "Any" = modules.get("linecache") if sys.version_info >= (3, 13) else None
 
@@ -314,7 +317,8 @@ def tidy(flush_c: "Callable[[], object]") -> bool:
     if count_threads() or not release_main():
         return False
     flush(preloaded_files)
-    flush_standard_streams()
+    if not flush_standard_streams():
+        return False
     flush_c()
     return True
 
