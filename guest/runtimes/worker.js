@@ -152,6 +152,18 @@
     return vm.runInThisContext.bind(vm, source, { filename, importModuleDynamically });
   };
 
+  // Freeing the heap takes longer than most jobs. Node runs microtasks after `exit` only when the
+  // event loop has drained; if nothing else listens, the job is then over.
+  const skipTeardown = () => {
+    const { emit, reallyExit } = process;
+    const exit = () => {
+      if (process.listenerCount('exit') === listeners && process.emit === emit) {
+        reallyExit(Number(process.exitCode ?? 0));
+      }
+    };
+    const listeners = process.on('exit', () => queueMicrotask(exit)).listenerCount('exit');
+  };
+
   // Under `-e`, `crypto` is the module and not the Web API, for code that names it.
   Object.defineProperty(globalThis, 'crypto', {
     configurable: true,
@@ -162,6 +174,7 @@
   if (isWarm) {
     replaceMathRandom();
     correctTimeOrigin();
+    skipTeardown();
   }
   preload();
   if (isWarm && process.moduleLoadList.includes('NativeModule internal/crypto/random')) {
@@ -169,8 +182,9 @@
   }
   const importer = findImporter();
   if (isWarm) {
+    // V8 would not compile the same text twice, here or when the working set is recorded.
     for (let count = 0; count < REHEARSALS; count++) {
-      takeOrders(['', 0, 0, rehearsal].join('\0'), importer)();
+      takeOrders(['', 0, 0, `${rehearsal}//${count}`].join('\0'), importer)();
     }
     // Node remembers the working directory until it is changed.
     process.chdir('.');

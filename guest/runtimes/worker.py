@@ -30,13 +30,14 @@ INTERRUPTED = -2
 BUFFERED = (TextIOWrapper, BufferedWriter, BufferedRandom)
 # Enough for the interpreter to specialise the job's path, and so to stop writing to its code.
 REHEARSALS = 12
+MAIN_NAMES = "__name__ __doc__ __package__ __loader__ __spec__ __annotations__ __builtins__"
 
 Module = type(sys)
 modules = sys.modules
 display = sys.__excepthook__
 # Holding it keeps this module alive once the job's has taken its name.
 worker = modules["__main__"]
-blank_main = {name: value for name, value in vars(worker).items() if name.startswith("__")}
+blank_main = {name: value for name, value in vars(worker).items() if name in MAIN_NAMES.split()}
 blank_main["__doc__"] = None
 # The job may patch the builtins.
 globals().update(item for item in vars(builtins).items() if not item[0].startswith("_"))
@@ -99,10 +100,25 @@ def preload_for_clones(names: "list[str]") -> None:
 
     reseeders.append(lambda: random.seed(int.from_bytes(os.urandom(32), "little")))
     if numpy:
-        reseeders.append(lambda: numpy.seed(memoryview(os.urandom(32)).cast("I")))
+        reseeders.append(numpy_reseeder(numpy))
     if "multiprocessing" in modules:
         process = modules["multiprocessing"].current_process()
         reseeders.append(lambda: setattr(process, "authkey", os.urandom(32)))
+
+
+def numpy_reseeder(numpy: "Any") -> "Callable[[], object]":
+    """`numpy.random.seed()` touches hundreds of pages, and overwriting the generator's key a few."""
+    numpy.seed()
+    try:
+        key = numpy.get_state()[1].tobytes()
+        address = numpy.mtrand._rand._bit_generator.ctypes.state_address
+        memory = (import_own("ctypes").c_ubyte * len(key)).from_address(address)
+        view = memoryview(memory).cast("B")
+        if view == key:
+            return lambda: view.__setitem__(slice(None), os.urandom(len(view)))
+    except (AttributeError, ImportError, KeyError):
+        pass
+    return lambda: numpy.seed()
 
 
 def find_c_flush() -> "Callable[[], object] | None":
@@ -160,13 +176,14 @@ def take_orders(orders: bytes, is_warm: bool) -> "CodeType | str":
     text = source.decode("utf-8", "surrogateescape")
     if sys.version_info >= (3, 10):
         sys.orig_argv[2:] = text, *sys.argv[1:]
+    text += "\n"
     return compile_with_source(text) if linecache else text
 
 
 def compile_with_source(text: str) -> "CodeType":
     if sys.version_info >= (3, 14) and text.lstrip("\n").startswith((" ", "\t")):
         text = import_own("textwrap").dedent(text)
-    text += "\n"
+    linecache.cache.pop("<string>", None)
     code = compile(text, "<string>", "exec")
     key = code if hasattr(linecache, "_interactive_cache") else "<string>"
     linecache._register_code(key, text, "<string>")
@@ -317,8 +334,7 @@ def tidy(flush_c: "Callable[[], object]") -> bool:
     if count_threads() or not release_main():
         return False
     flush(preloaded_files)
-    if not flush_standard_streams():
-        return False
+    flush_standard_streams()
     flush_c()
     return True
 

@@ -40,6 +40,7 @@ fn a_file_is_decoded_as_python_does() {
         assert_eq!(eval_file(&[], "job.py", source).stdout(), stdout);
     }
     assert!(eval_file(&[], "job.py", b"print('\xe9')").status(1).stderr().contains("SyntaxError"));
+    assert_eq!(eval(&["-c", "# coding: latin-1\nprint('é')"]).stdout(), "é\n");
 }
 
 #[test]

@@ -59,7 +59,7 @@ fn python_with_generators_that_were_used_before_the_snapshot() {
 import numpy.random
 own, modern, legacy = random.Random(), numpy.random.default_rng(), numpy.random.RandomState()
 chosen, chosen_modern = random.Random(1), numpy.random.default_rng(1)
-numpy.random.rand()
+numpy.random.randn()
 log = open('/dev/stdout', 'w')
 "
     );
@@ -68,7 +68,7 @@ log = open('/dev/stdout', 'w')
     let code = format!(
         "{PYTHON}
 from early import *
-print(numpy.random.rand(), own.random(), modern.random(), legacy.rand(), sep='\\n')"
+print(numpy.random.randn(), own.random(), modern.random(), legacy.rand(), sep='\\n')"
     );
     assert_fresh("pandas", &code, 10);
 
