@@ -1,10 +1,11 @@
 //! The choices behind [`Mode::Auto`](crate::Mode::Auto).
 
-use std::fs::File;
-
-use crate::flat;
-use crate::format::Reader;
+use crate::flat::Nearest;
+use crate::format::{Buffers, Reader};
+use crate::hot::Copies;
 use crate::mapping::Mapping;
+use crate::memory::Backing;
+use crate::{Memory, Mode, PAGE_SIZE, Result, bytes};
 
 /// Up to 4 MiB, reading all of a snapshot costs less than setting up a lazy restore.
 const ALWAYS_READ_PAGES: usize = 1024;
@@ -13,17 +14,52 @@ const SAMPLED_PAGES: usize = 8;
 
 /// Whether reading every stored page is the cheapest way, when the flat copy is of no use.
 pub fn is_small(reader: &Reader) -> bool {
-    reader.stored_pages() <= ALWAYS_READ_PAGES
+    reader.manifest.stored_pages() <= ALWAYS_READ_PAGES
 }
 
-/// The flat copy and a mapping of it, unless touching the working set would mostly wait for the disk.
-pub fn map_if_cached(reader: &Reader) -> Option<(File, Mapping)> {
-    let file = flat::existing(reader)?;
-    let mapping = Mapping::private(&file, reader.manifest.pages).ok()?;
-    let is_stored = |page: &&u32| reader.extent_of(**page).is_some();
-    let working_set = &reader.manifest.working_set;
-    let sample = working_set.iter().step_by(working_set.len().div_ceil(SAMPLED_PAGES).max(1));
-    let (cached, cold): (Vec<u32>, Vec<u32>) =
-        sample.filter(is_stored).partition(|&&page| mapping.is_cached(page));
-    (cached.len() >= cold.len()).then_some((file, mapping))
+/// A mapping of the nearest flat copy, which is not yet a restore.
+pub struct Mapped<'a> {
+    reader: &'a Reader,
+    flat: Nearest,
+    mapping: Mapping,
+}
+
+impl<'a> Mapped<'a> {
+    pub fn new(reader: &'a Reader) -> Option<Self> {
+        let flat = Nearest::to(reader)?;
+        let mapping = Mapping::private(&flat.file, reader.manifest.pages).ok()?;
+        Some(Self { reader, flat, mapping })
+    }
+
+    /// False if touching the working set would mostly wait for the disk.
+    pub fn is_cached(&self) -> Result<bool> {
+        let working_set = &self.reader.manifest.working_set;
+        let (mut cached, mut cold) = (0, 0);
+        for &page in working_set.iter().step_by(working_set.len().div_ceil(SAMPLED_PAGES).max(1)) {
+            if self.flat.covers(page) && self.reader.extent_of(page)?.is_some() {
+                *(if self.mapping.is_cached(page) { &mut cached } else { &mut cold }) += 1;
+            }
+        }
+        Ok(cached >= cold)
+    }
+
+    /// Copies the busiest blocks, and then the pages in which the snapshot differs from the copy.
+    pub fn restore(self) -> Result<Memory> {
+        let Self { reader, flat, mut mapping } = self;
+        if flat.base.pages < mapping.pages() {
+            mapping.make_anonymous(flat.base.pages..mapping.pages())?;
+        }
+        let copies = Copies::make(reader, &flat, &mut mapping)?;
+
+        let (memory, mut buffers) = (mapping.as_mut_slice(), Buffers::default());
+        for &page in &flat.base.changed {
+            if reader.extent_of(page)?.is_none() {
+                memory[bytes(page)..][..PAGE_SIZE].fill(0);
+            }
+        }
+        for chunk in reader.chunks_of(flat.base.changed)? {
+            chunk.read_into(memory, &mut buffers)?;
+        }
+        Ok(Memory { backing: Backing::PartlyCopied(mapping, copies), mode: Mode::Mmap })
+    }
 }

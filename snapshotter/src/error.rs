@@ -43,6 +43,16 @@ pub enum Error {
         /// The part that is wrong.
         what: String,
     },
+    /// A file that holds some of the snapshot's pages is not beside it.
+    #[error(
+        "snapshot {path} needs the layer {layer}, which is missing; put it back, or make the snapshot again"
+    )]
+    MissingLayer {
+        /// The snapshot.
+        path: PathBuf,
+        /// Where the layer should be.
+        layer: PathBuf,
+    },
     /// The caller's arguments cannot be honoured.
     #[error("{0}")]
     InvalidInput(String),

@@ -3,17 +3,24 @@
 //! It is a cache. It is made from checked chunks, and made again whenever it looks wrong.
 
 use std::fs::File;
+use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{MemfdFlags, memfd_create};
+use zerocopy::little_endian::I64;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use crate::format::Reader;
+use crate::folder::{self, Folder};
+use crate::format::{Base, Layer, Reader};
 use crate::mapping::Mapping;
 use crate::memory::Backing;
-use crate::{Error, Memory, Mode, PAGE_SIZE, Result, atomic};
+use crate::{Error, Id, Memory, Mode, PAGE_SIZE, Result, bytes};
+
+const MAGIC: [u8; 8] = *b"THAWFLAT";
 
 /// An open file that begins with a snapshot's memory. Its descriptor is all that another process
 /// needs to restore the snapshot and share its pages.
@@ -39,7 +46,7 @@ impl Flat {
     /// The size of the memory in bytes.
     #[expect(clippy::len_without_is_empty, reason = "it holds at least one page")]
     pub fn len(&self) -> usize {
-        crate::bytes(self.pages)
+        bytes(self.pages)
     }
 
     /// Gives a fresh, private mapping, as [`Mode::Mmap`] does.
@@ -55,31 +62,136 @@ impl AsFd for Flat {
     }
 }
 
+/// The flat copies of a snapshot that has no folder to keep them in.
+pub struct Held {
+    own: OnceLock<File>,
+    base: Option<File>,
+}
+
+impl Held {
+    pub fn new(base: Option<File>) -> Self {
+        Self { own: OnceLock::new(), base }
+    }
+}
+
+/// A flat copy that holds all of a snapshot's memory but the pages `base.changed`: its own, or else
+/// that of its base.
+pub struct Nearest {
+    pub file: File,
+    pub base: Base,
+}
+
+impl Nearest {
+    pub fn to(reader: &Reader) -> Option<Self> {
+        let own = Base { id: reader.id(), pages: reader.manifest.pages, changed: Vec::new() };
+        existing(reader).map(|file| Self { file, base: own }).or_else(|| Self::of_base(reader))
+    }
+
+    fn of_base(reader: &Reader) -> Option<Self> {
+        let base = reader.manifest.base.as_ref()?;
+        let file = match &reader.unnamed {
+            Some(held) => held.base.as_ref()?.try_clone().ok()?,
+            None => {
+                let (file, trailer) =
+                    open_sealed(&base_path(&reader.path, base.id), base.id, base.pages)?;
+                let linked = reader.layers.iter().find(|layer| layer.id() == base.id);
+                let is_untouched =
+                    linked.is_none_or(|it| written(it).is_ok_and(|time| time <= trailer.written));
+                is_untouched.then_some(file)?
+            }
+        };
+        Some(Self { file, base: base.clone() })
+    }
+
+    /// Where the snapshot `id` at `snapshot` looks for this copy.
+    pub fn path_beside(&self, snapshot: &Path, id: Id) -> PathBuf {
+        if self.base.id == id {
+            folder::flat_path(snapshot)
+        } else {
+            base_path(snapshot, self.base.id)
+        }
+    }
+
+    /// Whether the copy has the snapshot's version of `page`.
+    pub fn covers(&self, page: u32) -> bool {
+        page < self.base.pages && self.base.changed.binary_search(&page).is_err()
+    }
+
+    /// Whether the copy can be read, and has `data` in `page`.
+    pub fn holds(&self, page: u32, data: &[u8]) -> bool {
+        let mut found = [0; PAGE_SIZE];
+        self.file.read_exact_at(&mut found, bytes(page) as u64).is_ok() && found == data
+    }
+}
+
+/// Follows the memory, and ties the copy to the snapshot's contents and to its last write.
+#[derive(FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+struct Trailer {
+    id: [u8; 32],
+    /// The latest modification time among the snapshot's files, in seconds and nanoseconds.
+    written: [I64; 2],
+    magic: [u8; 8],
+}
+
+impl Trailer {
+    fn of(reader: &Reader) -> Result<Self> {
+        let mut latest = [I64::new(i64::MIN); 2];
+        for layer in &reader.layers {
+            latest = latest.max(written(layer)?);
+        }
+        Ok(Self { id: reader.id().0, written: latest, magic: MAGIC })
+    }
+
+    /// The end of a file that is `len` bytes long, if that is a trailer.
+    fn read(file: &File, len: u64) -> Option<Self> {
+        let mut found = Self::new_zeroed();
+        file.read_exact_at(found.as_mut_bytes(), len.checked_sub(size_of::<Self>() as u64)?)
+            .ok()?;
+        (found.magic == MAGIC).then_some(found)
+    }
+}
+
+fn written(layer: &Layer) -> Result<[I64; 2]> {
+    let status = layer.file.metadata().map_err(Error::file("read", &layer.path))?;
+    Ok([status.mtime(), status.mtime_nsec()].map(I64::new))
+}
+
 /// A finished copy is given this modification time, so that any later write shows.
 fn sealed() -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000)
 }
 
-fn path_of(reader: &Reader) -> PathBuf {
-    reader.path.with_added_extension("flat")
+/// The file at `path`, if it is an untouched copy of the snapshot `id`.
+fn open_sealed(path: &Path, id: Id, pages: u32) -> Option<(File, Trailer)> {
+    let file = File::open(path).ok()?;
+    let status = file.metadata().ok()?;
+    let trailer = Trailer::read(&file, status.len())?;
+    let intact = status.len() == (bytes(pages) + size_of::<Trailer>()) as u64
+        && status.modified().ok()? == sealed()
+        && trailer.id == id.0;
+    intact.then_some((file, trailer))
 }
 
-/// Follows the memory, and ties the copy to the snapshot's contents and to its last write.
-fn trailer(reader: &Reader) -> Result<Vec<u8>> {
-    let status = reader.file.metadata().map_err(Error::file("read", &reader.path))?;
-    Ok([&reader.id[..], &status.mtime().to_le_bytes(), &status.mtime_nsec().to_le_bytes()].concat())
+/// Where the snapshot at `snapshot` looks for the copy of its base.
+pub fn base_path(snapshot: &Path, base: Id) -> PathBuf {
+    folder::flat_path(&folder::layer_path(snapshot, base))
+}
+
+/// Whether the file was made as a flat copy, of whatever snapshot.
+pub fn is_flat_copy(path: &Path) -> bool {
+    let trailer = |file: File| Trailer::read(&file, file.metadata().ok()?.len());
+    File::open(path).ok().and_then(trailer).is_some()
 }
 
 /// The copy, if there is one that belongs to this snapshot and is untouched.
 pub fn existing(reader: &Reader) -> Option<File> {
-    let file = File::open(path_of(reader)).ok()?;
-    let (status, expected) = (file.metadata().ok()?, trailer(reader).ok()?);
-    let mut found = vec![0; expected.len()];
-    file.read_exact_at(&mut found, reader.memory_len() as u64).ok()?;
-    let intact = status.len() == (reader.memory_len() + expected.len()) as u64
-        && status.modified().ok()? == sealed()
-        && found == expected;
-    intact.then_some(file)
+    if let Some(held) = &reader.unnamed {
+        return held.own.get()?.try_clone().ok();
+    }
+    let path = folder::flat_path(&reader.path);
+    let (file, trailer) = open_sealed(&path, reader.id(), reader.manifest.pages)?;
+    (trailer.written == Trailer::of(reader).ok()?.written).then_some(file)
 }
 
 /// The copy, made if need be. Processes that race each make a whole one, and the last stays.
@@ -87,15 +199,21 @@ pub fn open(reader: &Reader) -> Result<File> {
     if let Some(file) = existing(reader) {
         return Ok(file);
     }
-    let (path, trailer) = (path_of(reader), trailer(reader)?);
-    atomic::replace(&path, |file| {
+    if let Some(held) = &reader.unnamed {
+        let file = in_memory(reader)?;
+        let shared = held.own.get_or_init(|| file).try_clone();
+        return shared.map_err(Error::system("keep a snapshot's pages in memory"));
+    }
+    let (path, trailer) = (folder::flat_path(&reader.path), Trailer::of(reader)?);
+    let fill = |file: &File| {
         let put = |offset: usize, data: &[u8]| {
             file.write_all_at(data, offset as u64).map_err(Error::file("write", &path))
         };
         reader.for_each_extent(put)?;
-        put(reader.memory_len(), &trailer)?;
+        put(reader.memory_len(), trailer.as_bytes())?;
         file.set_modified(sealed()).map_err(Error::file("seal", &path))
-    })
+    };
+    Ok(Folder::of(&path)?.replace(&path, fill)?.0)
 }
 
 /// A copy that has no name.
@@ -108,24 +226,42 @@ pub fn in_memory(reader: &Reader) -> Result<File> {
     Ok(file)
 }
 
-/// Checks every chunk, and removes a copy that differs from them or has data in a zero page.
+/// Removes each copy that a restore would use and that differs from the snapshot's chunks.
 pub fn verify(reader: &Reader) -> Result<()> {
-    let Some(file) = existing(reader) else { return reader.for_each_extent(|_, _| Ok(())) };
-    let mut found = Vec::new();
-    let mut holds = |offset: usize, data: &[u8]| {
-        found.resize(data.len(), 0);
-        file.read_exact_at(&mut found, offset as u64).is_ok() && found == data
+    // Removing the snapshot's own copy uncovers that of its base.
+    while let Some(copy) = Nearest::to(reader) {
+        if agrees(reader, &copy)? {
+            return Ok(());
+        }
+        if reader.unnamed.is_some() {
+            return Err(Error::damaged(&reader.path, "its flat copy differs from it"));
+        }
+        let path = copy.path_beside(&reader.path, reader.id());
+        // Breaks the seal, so that other folders stop using their links to it.
+        let _ = copy.file.set_modified(SystemTime::now());
+        match std::fs::remove_file(&path) {
+            Err(cause) if cause.kind() != ErrorKind::NotFound => {
+                return Err(Error::file("remove the damaged cache", &path)(cause));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn agrees(reader: &Reader, copy: &Nearest) -> Result<bool> {
+    let is_right = |page: u32, data: &[u8]| match copy.covers(page) {
+        true => copy.holds(page, data),
+        false => data == [0; PAGE_SIZE] || copy.base.changed.binary_search(&page).is_ok(),
     };
-    let mut intact = (0..reader.manifest.pages)
-        .filter(|&page| reader.extent_of(page).is_none())
-        .all(|page| holds(crate::bytes(page), &[0; crate::PAGE_SIZE]));
+    let mut agrees = true;
+    for page in 0..copy.base.pages {
+        agrees &= reader.extent_of(page)?.is_some() || is_right(page, &[0; PAGE_SIZE]);
+    }
     reader.for_each_extent(|offset, data| {
-        intact &= holds(offset, data);
+        let pages = (offset / PAGE_SIZE) as u32..;
+        agrees &= pages.zip(data.chunks(PAGE_SIZE)).all(|(page, data)| is_right(page, data));
         Ok(())
     })?;
-    if intact {
-        return Ok(());
-    }
-    let path = path_of(reader);
-    std::fs::remove_file(&path).map_err(Error::file("remove the damaged cache", &path))
+    Ok(agrees)
 }

@@ -3,11 +3,11 @@
 //! Copying a whole block takes as long as about ten faults on a mapped one. The price is that the
 //! copy is not shared, so a process may hold only so many.
 
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use crate::flat::Nearest;
 use crate::format::Reader;
 use crate::mapping::{BLOCK_PAGES, Mapping};
 use crate::{Error, Pages, Result, bytes};
@@ -36,7 +36,7 @@ pub struct Copies {
 
 impl Copies {
     /// Copies from `flat` into `mapping`, which maps it and has not been used.
-    pub fn make(reader: &Reader, flat: &File, mapping: &mut Mapping) -> Result<Self> {
+    pub fn make(reader: &Reader, flat: &Nearest, mapping: &mut Mapping) -> Result<Self> {
         let mut copies = Self::default();
         if !*HAS_HUGE_PAGES {
             return Ok(copies);
@@ -49,9 +49,9 @@ impl Copies {
             copies.blocks += 1;
             copies.hot_pages += hot_pages as u64;
             mapping.make_anonymous(block.clone())?;
-            for run in stored_runs(reader, block) {
+            for run in stored_runs(reader, block.start..block.end.min(flat.base.pages))? {
                 let place = &mut mapping.as_mut_slice()[bytes(run.start)..bytes(run.end)];
-                let read = flat.read_exact_at(place, bytes(run.start) as u64);
+                let read = flat.file.read_exact_at(place, bytes(run.start) as u64);
                 read.map_err(Error::file("read the flat copy of", &reader.path))?;
             }
         }
@@ -78,14 +78,14 @@ fn hottest_first(reader: &Reader) -> Vec<(Pages, usize)> {
 }
 
 /// Runs that cover every page of `block` that is not zero.
-fn stored_runs(reader: &Reader, block: Pages) -> Vec<Pages> {
+fn stored_runs(reader: &Reader, block: Pages) -> Result<Vec<Pages>> {
     let mut runs = Vec::<Pages>::new();
-    for extent in reader.extents_in(block.clone()) {
+    for extent in reader.extents_in(block.clone())? {
         let (start, end) = (extent.pages.start.max(block.start), extent.pages.end.min(block.end));
         match runs.last_mut() {
             Some(last) if start <= last.end + BRIDGED_PAGES => last.end = end,
             _ => runs.push(start..end),
         }
     }
-    runs
+    Ok(runs)
 }

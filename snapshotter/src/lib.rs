@@ -1,6 +1,6 @@
 //! Stores memory snapshots and puts them back into a mapping.
 //!
-//! A [`Snapshot`] is one immutable file: memory, an opaque state, and the working set, which is the
+//! A [`Snapshot`] is immutable: memory, an opaque state, and the working set, which is the
 //! pages that a typical run touches. Each restore gives a private, writable [`Memory`].
 //!
 //! ```
@@ -16,27 +16,39 @@
 //! assert_eq!(memory.len(), 4 * PAGE_SIZE);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! A [`Draft`] writes layers, which store only what changed, and snapshots that are compressed or
+//! share pages with others. [`tidy`] clears away the files that these no longer need.
 
-mod atomic;
 mod auto;
+mod draft;
 mod eager;
 mod error;
 mod flat;
+mod folder;
 mod format;
 mod hot;
+mod id;
 mod lazy;
 mod mapping;
 mod memory;
 mod mode;
+mod pagemap;
 pub mod probe;
 mod record;
 mod snapshot;
+mod summary;
+mod tidy;
 
+pub use draft::Draft;
 pub use error::{Error, Result};
 pub use flat::Flat;
+pub use id::Id;
 pub use memory::{Memory, Stats};
 pub use mode::{Mode, UnknownMode};
 pub use snapshot::Snapshot;
+pub use summary::{LayerSummary, StoredFile, Summary};
+pub use tidy::{Tidied, tidy};
 
 /// The unit of storage and of page numbers, in bytes.
 pub const PAGE_SIZE: usize = 4096;

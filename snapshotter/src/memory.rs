@@ -7,7 +7,7 @@ use crate::hot::Copies;
 use crate::lazy::Registration;
 use crate::mapping::Mapping;
 use crate::record::Recording;
-use crate::{Error, Mode, PAGE_SIZE, Result, bytes};
+use crate::{Error, Mode, PAGE_SIZE, Result, bytes, pagemap};
 
 /// A private, writable mapping of a snapshot's memory, aligned to 2 MiB and unmapped on drop.
 ///
@@ -110,6 +110,18 @@ impl Memory {
                 Vec::new()
             }),
         }
+    }
+
+    /// The pages that may differ from the snapshot, in ascending order, for a
+    /// [`Draft`](crate::Draft) of a layer. It asks the kernel, and touches no page.
+    ///
+    /// They are the pages that were written, by anyone, and those that the restore copied: all that
+    /// are stored in [`Mode::Eager`], and the busiest blocks in [`Mode::Auto`]. A draft drops the
+    /// ones that have not changed. Without `/proc` they are every page. A page that was discarded
+    /// with `madvise` is not seen.
+    pub fn maybe_changed(&self) -> Vec<u32> {
+        let mapping = self.mapping();
+        pagemap::private_pages(mapping).unwrap_or_else(|_| (0..mapping.pages()).collect())
     }
 
     fn mapping(&self) -> &Mapping {

@@ -29,7 +29,7 @@ impl Recording {
         let pagemap = File::open(PAGEMAP).map_err(Error::file("open", Path::new(PAGEMAP)))?;
         // A cache of its own, since a touch through this mapping fills holes behind its back.
         let cache = PageCache::new(reader)?;
-        (0..reader.manifest.chunks.len()).try_for_each(|chunk| cache.load(reader, chunk))?;
+        cache.load_chunks(&reader.chunks()?)?;
 
         let pages = reader.manifest.pages;
         let mapping = cache.map(reader)?;

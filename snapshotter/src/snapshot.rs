@@ -4,21 +4,22 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use crate::format::{self, Reader};
-use crate::hot::Copies;
+use crate::auto::Mapped;
+use crate::folder::{self, Folder};
+use crate::format::Reader;
 use crate::lazy::{self, Serving};
 use crate::mapping::Mapping;
 use crate::memory::Backing;
 use crate::record::Recording;
-use crate::{Error, Flat, Memory, Mode, Result, auto, eager, flat};
+use crate::{Draft, Error, Flat, Id, Memory, Mode, Result, StoredFile, Summary, auto, eager, flat};
 
-/// An immutable snapshot file, held open.
+/// An immutable snapshot, with its files held open.
 ///
 /// Clones are cheap, and their lazy restores share each page that has been read. Replacing or
-/// removing the file affects neither an open snapshot nor its restores.
+/// removing the files affects neither an open snapshot nor its restores.
 #[derive(Clone)]
 pub struct Snapshot {
-    reader: Arc<Reader>,
+    pub(crate) reader: Arc<Reader>,
     lazy: Arc<lazy::Shared>,
 }
 
@@ -27,22 +28,29 @@ impl Snapshot {
     ///
     /// `memory` is whole pages. `state` is stored as it is. `working_set` is page numbers in
     /// first-touch order; repeats are dropped. A cache may appear beside it, as `PATH.flat`.
+    /// [`Draft`] has more choices.
     pub fn create(
         path: impl AsRef<Path>,
         memory: &[u8],
         state: &[u8],
         working_set: &[u32],
     ) -> Result<Self> {
-        format::write(path.as_ref(), memory, state, working_set)?;
-        let snapshot = Self::open(path)?;
-        // Spares the first restore this work. The snapshot is whole without it.
-        let _ = flat::open(&snapshot.reader);
-        Ok(snapshot)
+        Draft::of(memory).state(state).working_set(working_set).finish(path)
     }
 
-    /// Opens a snapshot, checking its magic, version, length and manifest. It reads no memory.
+    /// Opens a snapshot, checking its magic, version, length and manifest, and the header of each
+    /// layer that it needs. It reads no memory, and its cost hardly depends on the memory's size.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self { reader: Arc::new(Reader::open(path.as_ref())?), lazy: Arc::default() })
+        Reader::open(path.as_ref()).map(Self::new)
+    }
+
+    pub(crate) fn new(reader: Reader) -> Self {
+        Self { reader: Arc::new(reader), lazy: Arc::default() }
+    }
+
+    /// Equal only for snapshots whose files are equal.
+    pub fn id(&self) -> Id {
+        self.reader.id()
     }
 
     /// The state given to [`create`](Self::create).
@@ -61,9 +69,46 @@ impl Snapshot {
         &self.reader.manifest.working_set
     }
 
-    /// Checks every stored page against its hash. A flat copy that differs is removed.
+    /// Its sizes, and where its pages lie.
+    pub fn summary(&self) -> Result<Summary> {
+        Summary::of(&self.reader)
+    }
+
+    /// Its own file, then each layer that it needs. Copies of these in one folder are the snapshot.
+    pub fn files(&self) -> Vec<StoredFile> {
+        StoredFile::all_of(&self.reader)
+    }
+
+    /// Checks every byte of every file, which no restore does. Call it on a snapshot that came from
+    /// elsewhere. A flat copy that differs is removed.
     pub fn verify(&self) -> Result<()> {
+        self.reader.verify()?;
         flat::verify(&self.reader)
+    }
+
+    /// Puts this same snapshot at `path` too, atomically and durably, with its layers beside it.
+    /// The files are hard links where that is possible, and copies otherwise.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<Self> {
+        let (path, layers) = (path.as_ref(), &self.reader.layers);
+        let folder = Folder::of(path)?;
+        for layer in &layers[1..] {
+            folder.adopt(layer, &folder::layer_path(path, layer.id()))?;
+        }
+        if let Some(copy) = flat::Nearest::to(&self.reader) {
+            // Only a cache.
+            let _ = folder.link(&copy.file, &copy.path_beside(path, self.id()));
+        }
+        folder.sync()?;
+        folder.adopt(&layers[0], path)?;
+        folder.sync()?;
+        Self::open(path)
+    }
+
+    /// Writes to `path` the same memory and state, packed for another working set.
+    ///
+    /// The result needs no more than this snapshot's layers, so `path` may be this snapshot's own.
+    pub fn with_working_set(&self, path: impl AsRef<Path>, working_set: &[u32]) -> Result<Self> {
+        Draft::in_place_of(self).working_set(working_set).finish(path)
     }
 
     /// Gives a fresh, private copy of the memory.
@@ -81,11 +126,17 @@ impl Snapshot {
         Ok(Memory { backing, mode })
     }
 
-    /// The flat copy, made if need be. If the snapshot's folder cannot take it, it is in memory.
+    /// The flat copy, made if need be. It is made in memory if the snapshot is compressed, or if
+    /// its folder cannot take it.
     pub fn flat(&self) -> Result<Flat> {
-        let file = match flat::open(&self.reader) {
-            Err(Error::File { .. }) => flat::in_memory(&self.reader),
-            file => file,
+        let reader = &self.reader;
+        let file = if reader.manifest.is_compressed && reader.unnamed.is_none() {
+            flat::existing(reader).map_or_else(|| flat::in_memory(reader), Ok)
+        } else {
+            match flat::open(reader) {
+                Err(Error::File { .. }) => flat::in_memory(reader),
+                file => file,
+            }
         };
         Flat::from_file(file?, self.len())
     }
@@ -104,24 +155,24 @@ impl Snapshot {
     }
 
     fn restore_auto(&self) -> Result<Memory> {
-        if let Some((file, mut mapping)) = auto::map_if_cached(&self.reader) {
-            let copies = Copies::make(&self.reader, &file, &mut mapping)?;
-            return Ok(Memory {
-                backing: Backing::PartlyCopied(mapping, copies),
-                mode: Mode::Mmap,
-            });
-        }
+        let cold = match Mapped::new(&self.reader) {
+            Some(mapped) if mapped.is_cached()? => return mapped.restore(),
+            cold => cold,
+        };
         if auto::is_small(&self.reader) {
             return self.restore(Mode::Eager);
         }
-        for mode in [Mode::Prefetch, Mode::Mmap] {
-            match self.restore(mode) {
-                // The host denies this mode, or the folder cannot take a flat copy.
-                Err(Error::Unavailable(_) | Error::File { .. }) => {}
-                outcome => return outcome,
-            }
-        }
-        self.restore(Mode::Eager)
+        let attempt = |mode| match self.restore(mode) {
+            // The host denies this mode, or the folder cannot take a flat copy.
+            Err(Error::Unavailable(_) | Error::File { .. }) => None,
+            outcome => Some(outcome),
+        };
+        // A flat copy would take the room that compression was meant to save.
+        let unaided = if self.reader.manifest.is_compressed { Mode::Uffd } else { Mode::Mmap };
+        attempt(Mode::Prefetch)
+            .or_else(|| cold.map(Mapped::restore))
+            .or_else(|| attempt(unaided))
+            .unwrap_or_else(|| self.restore(Mode::Eager))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The fixed start of a snapshot file, which vouches for the manifest behind it.
+//! The fixed start of a snapshot file, which vouches for the manifest at its end.
 
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -19,6 +19,8 @@ pub struct Header {
 
 pub const HEADER_BYTES: usize = size_of::<Header>();
 const _: () = assert!(HEADER_BYTES == 56);
+/// Zeros follow the header up to here, so that uncompressed chunks start on a page boundary.
+pub const DATA_START: u64 = crate::PAGE_SIZE as u64;
 
 impl Header {
     pub fn new(manifest: &[u8], file_len: u64) -> Self {
@@ -33,7 +35,7 @@ impl Header {
         header
     }
 
-    /// The manifest holds every chunk's hash, so this identifies the whole snapshot.
+    /// The manifest leads to every chunk's hash, so this identifies the whole snapshot.
     pub fn checksum_with(&self, manifest: &[u8]) -> [u8; 32] {
         let fields = &self.as_bytes()[..std::mem::offset_of!(Self, checksum)];
         blake3::Hasher::new().update(fields).update(manifest).finalize().into()

@@ -1,4 +1,4 @@
-//! The manifest: which pages each chunk holds, the working set, and the caller's state.
+//! The manifest: the caller's state, the working set, and the way to everything else in the file.
 //!
 //! A checksum proves only that the bytes are as their writer left them, so decoding also checks
 //! every bound that the restore paths rely on.
@@ -6,167 +6,236 @@
 use std::ops::Range;
 
 use zerocopy::little_endian::{U32, U64};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{CHUNK_BYTES, MAX_PAGES};
-use crate::{Pages, bytes};
+use super::chunk::ChunkRecord;
+use super::map::ExtentRecord;
+use super::{
+    CHUNK_PAGES, Fingerprint, Flaw, MAP_PAGES, MAX_CHANGED_PAGES, MAX_LINKS, MAX_PAGES,
+    TABLE_CHUNKS, records, require,
+};
+use crate::{Id, Pages};
 
-mod tag {
-    pub const END: u32 = 0;
-    pub const PAGES: u32 = 1;
-    pub const STATE: u32 = 2;
-    pub const WORKING_SET: u32 = 3;
-    pub const CHUNKS: u32 = 4;
-    pub const EXTENTS: u32 = 5;
-    /// Set in the tag of a section that a reader may skip if it does not know it.
-    pub const OPTIONAL: u32 = 1 << 31;
-}
+/// Set in the tag of a section that a reader may skip if it does not know it.
+const OPTIONAL: u32 = 1 << 31;
+/// In the order in which `encode` and `decode` name them.
+const TAGS: [u32; 7] = [1, 2, 3, 4, 5, 6, OPTIONAL | 7];
+const COMPRESSED: u32 = 1;
 
-#[derive(FromBytes, Immutable, IntoBytes, KnownLayout)]
+/// A range of the file, and its hash.
+#[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, PartialEq)]
 #[repr(C)]
-struct ChunkRecord {
-    hash: [u8; 32],
-    offset: U64,
-    len: U32,
-    extents: U32,
-}
-
-const _: () = assert!(size_of::<ChunkRecord>() == 48);
-
-/// Pages that are stored, and checked, together.
-#[derive(Debug, PartialEq)]
-pub struct Chunk {
+pub struct Part {
     pub hash: [u8; 32],
-    /// Where it lies in the file.
-    pub offset: u64,
-    pub len: usize,
-    /// Its part of [`Manifest::extents`], whose lengths add up to `len`.
-    pub extents: Range<usize>,
+    pub offset: U64,
+    pub len: U32,
 }
 
-/// Pages that are adjacent both in memory and in a chunk.
+impl Part {
+    pub fn len(&self) -> usize {
+        self.len.get() as usize
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.offset.get()..self.offset.get().saturating_add(self.len.get().into())
+    }
+
+    pub fn lies_in(&self, data: &Range<u64>) -> bool {
+        data.start <= self.range().start && self.range().end <= data.end
+    }
+}
+
+#[derive(FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+struct Overview {
+    pages: U32,
+    flags: U32,
+    own_pages: U32,
+    chunks: U32,
+    fingerprints: Part,
+}
+
+/// Another file that holds pages of the memory.
+#[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, PartialEq)]
+#[repr(C)]
+pub struct Link {
+    pub id: [u8; 32],
+    pub pages: U32,
+}
+
+#[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, PartialEq)]
+#[repr(C)]
+pub struct MapRecord {
+    pub part: Part,
+    /// Its first page, divided by [`MAP_PAGES`].
+    pub number: U32,
+}
+
+const _: () = assert!(size_of::<Part>() == 44 && size_of::<Overview>() == 60);
+const _: () = assert!(size_of::<Link>() == 36 && size_of::<MapRecord>() == 48);
+
+/// A snapshot whose memory is nearly the same, so that its flat copy is of use.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Extent {
-    pub pages: Pages,
-    pub chunk: usize,
+pub struct Base {
+    pub id: Id,
+    pub pages: u32,
+    /// In ascending order. Past the base's end, the pages that are not zero.
+    pub changed: Vec<u32>,
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Manifest {
     pub pages: u32,
+    pub is_compressed: bool,
+    /// How many pages of the memory lie in this file's slots.
+    pub own_pages: u32,
+    pub chunks: u32,
+    pub fingerprints: Part,
     pub state: Vec<u8>,
     /// In first-touch order; it may name zero pages.
     pub working_set: Vec<u32>,
-    pub chunks: Vec<Chunk>,
-    /// In stored order. A page in no extent is zero.
-    pub extents: Vec<Extent>,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Flaw {
-    UnknownSection(u32),
-    Malformed(&'static str),
+    pub links: Vec<Link>,
+    /// In ascending order. Memory that has no map is zero.
+    pub maps: Vec<MapRecord>,
+    pub tables: Vec<Part>,
+    pub base: Option<Base>,
 }
 
 impl Manifest {
     pub fn encode(&self) -> Vec<u8> {
-        let working_set: Vec<U32> = self.working_set.iter().map(|&page| page.into()).collect();
-        let chunks: Vec<_> = (self.chunks.iter())
-            .map(|chunk| ChunkRecord {
-                hash: chunk.hash,
-                offset: chunk.offset.into(),
-                len: (chunk.len as u32).into(),
-                extents: (chunk.extents.len() as u32).into(),
-            })
-            .collect();
-        let extents: Vec<_> = (self.extents.iter())
-            .map(|Extent { pages, .. }| [pages.start, pages.end - pages.start].map(U32::new))
-            .collect();
-
+        let overview = Overview {
+            pages: self.pages.into(),
+            flags: (if self.is_compressed { COMPRESSED } else { 0 }).into(),
+            own_pages: self.own_pages.into(),
+            chunks: self.chunks.into(),
+            fingerprints: self.fingerprints,
+        };
+        let base = self.base.as_ref().map_or_else(Vec::new, |Base { id, pages, changed }| {
+            [&id.0[..], &pages.to_le_bytes(), &encode_pages(changed)].concat()
+        });
+        let bodies = [
+            overview.as_bytes(),
+            &self.state,
+            &encode_pages(&self.working_set),
+            self.links.as_bytes(),
+            self.maps.as_bytes(),
+            self.tables.as_bytes(),
+            &base,
+        ];
         let mut out = Vec::new();
-        for (tag, body) in [
-            (tag::PAGES, self.pages.to_le_bytes().as_slice()),
-            (tag::STATE, &self.state),
-            (tag::WORKING_SET, working_set.as_bytes()),
-            (tag::CHUNKS, chunks.as_bytes()),
-            (tag::EXTENTS, extents.as_bytes()),
-        ] {
+        for (tag, body) in TAGS.into_iter().zip(bodies).filter(|(_, body)| !body.is_empty()) {
             out.extend([tag, body.len() as u32].map(U32::new).as_bytes());
             out.extend(body);
         }
         out
     }
 
-    /// Decodes a manifest whose chunks must lie in the part `data` of the file.
-    pub fn decode(encoded: &[u8], data: Range<u64>) -> Result<Self, Flaw> {
-        let [pages, state, working_set, chunk_records, extent_records] = sections(encoded)?;
-        let pages = U32::read_from_bytes(pages).map_or(0, U32::get);
-        require((1..=MAX_PAGES).contains(&pages), "the memory's size is out of range")?;
-
-        let working_set: Vec<u32> = table::<U32>(working_set)?.iter().map(|p| p.get()).collect();
-        require(working_set.iter().all(|&p| p < pages), "the working set is outside the memory")?;
-
-        let mut extent_records = table::<[U32; 2]>(extent_records)?.iter();
-        let mut extents = Vec::with_capacity(extent_records.len());
-        let mut chunks = Vec::new();
-        for record in table::<ChunkRecord>(chunk_records)? {
-            let (offset, len) = (record.offset.get(), record.len.get() as usize);
-            require((1..=CHUNK_BYTES).contains(&len), "a chunk's size is out of range")?;
-            let inside = data.start <= offset && offset.saturating_add(len as u64) <= data.end;
-            require(inside, "a chunk is outside the file")?;
-
-            let (first, mut covered) = (extents.len(), 0);
-            for extent in extent_records.by_ref().take(record.extents.get() as usize) {
-                let [start, count] = extent.map(U32::get);
-                let inside = count > 0 && start.saturating_add(count) <= pages;
-                require(inside && covered < len, "an extent is out of range")?;
-                extents.push(Extent { pages: start..start + count, chunk: chunks.len() });
-                covered += bytes(count);
-            }
-            require(covered == len, "a chunk's extents do not match its size")?;
-            chunks.push(Chunk { hash: record.hash, offset, len, extents: first..extents.len() });
+    /// Decodes a manifest whose parts must lie in the range `data` of the file.
+    pub(super) fn decode(encoded: &[u8], data: &Range<u64>) -> Result<Self, Flaw> {
+        let [overview, state, working_set, links, maps, tables, base] = sections(encoded)?;
+        let overview = Overview::read_from_bytes(overview)
+            .map_err(|_| Flaw::Malformed("the overview has the wrong size"))?;
+        if overview.flags.get() & !COMPRESSED != 0 {
+            return Err(Flaw::Unknown("flags", overview.flags.get()));
         }
-        require(extent_records.len() == 0, "an extent belongs to no chunk")?;
-        Ok(Self { pages, state: state.to_vec(), working_set, chunks, extents })
+        let manifest = Self {
+            pages: overview.pages.get(),
+            is_compressed: overview.flags == COMPRESSED,
+            own_pages: overview.own_pages.get(),
+            chunks: overview.chunks.get(),
+            fingerprints: overview.fingerprints,
+            state: state.to_vec(),
+            working_set: decode_pages(working_set)?,
+            links: records(links)?.to_vec(),
+            maps: records(maps)?.to_vec(),
+            tables: records(tables)?.to_vec(),
+            base: (!base.is_empty()).then(|| decode_base(base)).transpose()?,
+        };
+        manifest.check_memory()?;
+        manifest.check_parts(data)?;
+        Ok(manifest)
     }
 
-    /// The extents in address order, which must not overlap.
-    pub fn extents_by_page(&self) -> Result<Vec<Extent>, Flaw> {
-        let mut sorted = self.extents.clone();
-        // The stable sort is near linear here: all but the working set is in order already.
-        sorted.sort_by_key(|extent| extent.pages.start);
-        let apart = sorted.windows(2).all(|pair| pair[0].pages.end <= pair[1].pages.start);
-        require(apart, "a page is stored twice")?;
-        Ok(sorted)
+    /// How many pages of the memory are not zero.
+    pub fn stored_pages(&self) -> usize {
+        self.pages_by_layer().map(|pages| pages as usize).sum()
+    }
+
+    /// How many pages of the memory lie in this file, then in each link.
+    pub fn pages_by_layer(&self) -> impl Iterator<Item = u32> {
+        std::iter::once(self.own_pages).chain(self.links.iter().map(|link| link.pages.get()))
+    }
+
+    /// The pages that a map covers.
+    pub fn span(&self, map: &MapRecord) -> Pages {
+        let start = map.number.get() * MAP_PAGES;
+        start..self.pages.min(start + MAP_PAGES)
+    }
+
+    fn check_memory(&self) -> Result<(), Flaw> {
+        let pages = self.pages;
+        let inside = |list: &[u32]| list.iter().all(|&page| page < pages);
+        require((1..=MAX_PAGES).contains(&pages), "the memory's size is out of range")?;
+        require(inside(&self.working_set), "the working set is outside the memory")?;
+        require(self.links.len() <= MAX_LINKS, "it needs too many layers")?;
+        require(self.stored_pages() <= pages as usize, "it counts more pages than it has")?;
+        let numbers = || self.maps.iter().map(|map| map.number.get());
+        require(numbers().is_sorted_by(|a, b| a < b), "the maps are out of order")?;
+        require(numbers().all(|n| n < pages.div_ceil(MAP_PAGES)), "a map is outside the memory")?;
+        let Some(Base { pages: base_pages, changed, .. }) = &self.base else { return Ok(()) };
+        let fits = (1..=pages).contains(base_pages) && changed.len() <= MAX_CHANGED_PAGES;
+        require(fits && inside(changed), "the base is out of range")?;
+        require(changed.is_sorted_by(|a, b| a < b), "the changed pages are out of order")
+    }
+
+    fn check_parts(&self, data: &Range<u64>) -> Result<(), Flaw> {
+        let maps = || self.maps.iter().map(|map| &map.part);
+        let mut parts = maps().chain(&self.tables).chain([&self.fingerprints]);
+        require(parts.all(|part| part.lies_in(data)), "a table is outside the file")?;
+        let longest = MAP_PAGES as usize * size_of::<ExtentRecord>();
+        require(maps().all(|part| part.len() <= longest), "a map is too long")?;
+
+        let (chunks, per_table) = (self.chunks as usize, TABLE_CHUNKS as usize);
+        let slots = chunks * CHUNK_PAGES as usize;
+        let is_right = self.fingerprints.len() == slots * size_of::<Fingerprint>();
+        require(is_right, "the fingerprints do not match the chunks")?;
+        let lens = (0..chunks)
+            .step_by(per_table)
+            .map(|first| per_table.min(chunks - first) * size_of::<ChunkRecord>());
+        require(self.tables.iter().map(Part::len).eq(lens), "the tables do not match the chunks")
     }
 }
 
-/// The bodies of the known sections, in the order of their tags. An absent section is empty.
-fn sections(mut rest: &[u8]) -> Result<[&[u8]; 5], Flaw> {
-    let mut bodies = [None; 5];
-    while let Ok((head, tail)) = <[U32; 2]>::read_from_prefix(rest) {
+/// The bodies of the known sections, in the order of [`TAGS`]. An absent section is empty.
+fn sections(mut rest: &[u8]) -> Result<[&[u8]; TAGS.len()], Flaw> {
+    const CUT_SHORT: Flaw = Flaw::Malformed("a section is cut short");
+    let mut bodies = [None; TAGS.len()];
+    while !rest.is_empty() {
+        let (head, tail) = <[U32; 2]>::read_from_prefix(rest).map_err(|_| CUT_SHORT)?;
         let [tag, len] = head.map(U32::get);
-        let (body, tail) =
-            tail.split_at_checked(len as usize).ok_or(Flaw::Malformed("a section is cut short"))?;
-        match tag {
-            tag::END => break,
-            tag::PAGES..=tag::EXTENTS => {
-                require(bodies[tag as usize - 1].replace(body).is_none(), "a section repeats")?;
-            }
-            tag::OPTIONAL.. => {}
-            _ => return Err(Flaw::UnknownSection(tag)),
+        let body;
+        (body, rest) = tail.split_at_checked(len as usize).ok_or(CUT_SHORT)?;
+        match TAGS.iter().position(|&known| known == tag) {
+            Some(index) => require(bodies[index].replace(body).is_none(), "a section repeats")?,
+            None if tag & OPTIONAL != 0 => {}
+            None => return Err(Flaw::Unknown("manifest section", tag)),
         }
-        rest = tail;
     }
     Ok(bodies.map(Option::unwrap_or_default))
 }
 
-fn table<T: FromBytes + Immutable>(body: &[u8]) -> Result<&[T], Flaw> {
-    <[T]>::ref_from_bytes(body).map_err(|_| Flaw::Malformed("a table ends inside a record"))
+fn decode_base(body: &[u8]) -> Result<Base, Flaw> {
+    let (Link { id, pages }, changed) =
+        Link::read_from_prefix(body).map_err(|_| Flaw::Malformed("the base is cut short"))?;
+    Ok(Base { id: Id(id), pages: pages.get(), changed: decode_pages(changed)? })
 }
 
-fn require(holds: bool, otherwise: &'static str) -> Result<(), Flaw> {
-    if holds { Ok(()) } else { Err(Flaw::Malformed(otherwise)) }
+fn encode_pages(pages: &[u32]) -> Vec<u8> {
+    pages.iter().flat_map(|page| page.to_le_bytes()).collect()
+}
+
+fn decode_pages(body: &[u8]) -> Result<Vec<u32>, Flaw> {
+    Ok(records::<U32>(body)?.iter().map(|page| page.get()).collect())
 }
 
 #[cfg(test)]
@@ -176,27 +245,28 @@ mod tests {
     const DATA: Range<u64> = 4096..4 * 4096;
 
     fn sample() -> Manifest {
+        let part =
+            |offset: u64, len: u32| Part { hash: [1; 32], offset: offset.into(), len: len.into() };
         Manifest {
-            pages: 8,
+            pages: 5000,
+            is_compressed: true,
+            own_pages: 2,
+            chunks: 1,
+            fingerprints: part(8192, 128),
             state: b"state".to_vec(),
             working_set: vec![5, 0],
-            chunks: vec![Chunk { hash: [1; 32], offset: 4096, len: bytes(3), extents: 0..2 }],
-            extents: vec![Extent { pages: 5..6, chunk: 0 }, Extent { pages: 1..3, chunk: 0 }],
+            links: vec![Link { id: [2; 32], pages: 3.into() }],
+            maps: vec![MapRecord { part: part(9000, 24), number: 1.into() }],
+            tables: vec![part(10000, 48)],
+            base: Some(Base { id: Id([2; 32]), pages: 4500, changed: vec![1, 4999] }),
         }
     }
 
     #[test]
     fn only_optional_unknown_sections_are_skipped() {
         let with = |tag: u32| [[tag, 4, 0].map(U32::new).as_bytes(), &sample().encode()].concat();
-        assert_eq!(Manifest::decode(&with(tag::OPTIONAL | 9), DATA), Ok(sample()));
-        assert_eq!(Manifest::decode(&with(9), DATA), Err(Flaw::UnknownSection(9)));
-    }
-
-    #[test]
-    fn overlapping_extents_are_refused() {
-        let mut manifest = sample();
-        manifest.extents[0].pages = 2..3;
-        assert_eq!(manifest.extents_by_page(), Err(Flaw::Malformed("a page is stored twice")));
+        assert_eq!(Manifest::decode(&with(OPTIONAL | 9), &DATA), Ok(sample()));
+        assert_eq!(Manifest::decode(&with(9), &DATA), Err(Flaw::Unknown("manifest section", 9)));
     }
 
     #[test]
@@ -205,14 +275,13 @@ mod tests {
         for (at, value) in (0..intact.len()).flat_map(|at| (0..=255).map(move |v| (at, v))) {
             let mut encoded = intact.clone();
             encoded[at] = value;
-            let Ok(manifest) = Manifest::decode(&encoded, DATA) else { continue };
-            assert!(manifest.working_set.iter().all(|&page| page < manifest.pages));
-            for chunk in &manifest.chunks {
-                let extents = &manifest.extents[chunk.extents.clone()];
-                assert!(extents.iter().all(|extent| extent.pages.end <= manifest.pages));
-                assert_eq!(bytes(extents.iter().map(|e| e.pages.len() as u32).sum()), chunk.len);
-                assert!(DATA.start <= chunk.offset && chunk.offset + chunk.len as u64 <= DATA.end);
+            let Ok(manifest) = Manifest::decode(&encoded, &DATA) else { continue };
+            let changed = manifest.base.iter().flat_map(|base| &base.changed);
+            assert!(manifest.working_set.iter().chain(changed).all(|&page| page < manifest.pages));
+            for map in &manifest.maps {
+                assert!(!manifest.span(map).is_empty() && map.part.range().end <= DATA.end);
             }
+            assert_eq!(manifest.tables.len() as u32, manifest.chunks.div_ceil(TABLE_CHUNKS));
         }
     }
 }

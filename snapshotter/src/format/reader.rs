@@ -1,58 +1,54 @@
-//! Opens a snapshot file and hands out its chunks, each checked against its hash.
+//! An open snapshot's files, and the way from a page to the chunk that holds it.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::ErrorKind;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
-use zerocopy::{FromZeros, IntoBytes};
+use super::manifest::Manifest;
+use super::{Buffers, CHUNK_PAGES, Chunk, Extent, Layer, load_once, map};
+use crate::{Error, Id, Pages, Result, bytes, flat, folder};
 
-use super::header::{HEADER_BYTES, Header, MAGIC, VERSION};
-use super::manifest::{Chunk, Extent, Flaw, Manifest};
-use super::{CHUNK_BYTES, MAX_MANIFEST_BYTES};
-use crate::{Error, PAGE_SIZE, Pages, Result, bytes};
-
-/// Keeps the file open, so replacing or removing the snapshot harms no restore.
+/// Maps are read when first needed, so every question about a page can fail.
 pub struct Reader {
+    /// Absolute, since caches are found by it later. Only for messages if `unnamed` is set.
     pub path: PathBuf,
-    pub file: File,
-    /// Equal only for snapshots with equal contents.
-    pub id: [u8; 32],
-    pub manifest: Manifest,
-    by_page: Vec<Extent>,
+    pub manifest: Arc<Manifest>,
+    /// Its own file, then its links.
+    pub layers: Vec<Arc<Layer>>,
+    /// What a snapshot that has no folder would keep in one.
+    pub unnamed: Option<flat::Held>,
+    maps: Box<[OnceLock<Vec<Extent>>]>,
 }
 
 impl Reader {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(Error::file("open snapshot", path))?;
-        let len = file.metadata().map_err(Error::file("read", path))?.len();
-        let header = read_header(&file, path, len)?;
-
-        let manifest_len = header.manifest_len.get() as usize;
-        let data = (HEADER_BYTES + manifest_len) as u64..header.file_len.get();
-        if manifest_len > MAX_MANIFEST_BYTES || data.start > data.end || len > data.end {
-            return Err(Error::damaged(path, "its length does not match its header"));
-        }
-        if len < data.end {
-            return Err(Error::Truncated { path: path.into(), needed: data.end });
-        }
-        let mut encoded = vec![0; manifest_len];
-        read_at(&file, path, &mut encoded, HEADER_BYTES as u64)?;
-        if header.checksum_with(&encoded) != header.checksum {
-            return Err(Error::damaged(path, "its manifest fails its checksum"));
-        }
-
-        let explain = |flaw| match flaw {
-            Flaw::Malformed(what) => Error::damaged(path, what),
-            Flaw::UnknownSection(tag) => {
-                Error::Newer { path: path.into(), what: format!("manifest section {tag}") }
+        loop {
+            let own = Layer::open(path)?;
+            let links = own.manifest()?.links.iter().map(|link| open_link(path, Id(link.id)));
+            match links.collect() {
+                // It has been replaced or removed since, and its links were tidied away.
+                Err(Error::MissingLayer { .. }) if !folder::names(path, &own.file) => {}
+                links => return Self::new(own, links?, None),
             }
+        }
+    }
+
+    /// Joins a file with the `links` that its manifest lists.
+    pub fn new(own: Layer, links: Vec<Arc<Layer>>, unnamed: Option<flat::Held>) -> Result<Self> {
+        let path = match unnamed {
+            Some(_) => own.path.clone(),
+            None => std::path::absolute(&own.path).map_err(Error::file("resolve", &own.path))?,
         };
-        let manifest = Manifest::decode(&encoded, data).map_err(explain)?;
-        let by_page = manifest.extents_by_page().map_err(explain)?;
-        // The cache is found by this path later, perhaps from another working directory.
-        let path = std::path::absolute(path).map_err(Error::file("resolve", path))?;
-        Ok(Self { path, file, id: header.checksum, manifest, by_page })
+        let manifest = own.manifest()?.clone();
+        let maps = manifest.maps.iter().map(|_| OnceLock::new()).collect();
+        let layers = std::iter::once(Arc::new(own)).chain(links).collect();
+        Ok(Self { path, manifest, layers, unnamed, maps })
+    }
+
+    pub fn id(&self) -> Id {
+        self.layers[0].id()
     }
 
     /// The size of the memory in bytes.
@@ -60,89 +56,112 @@ impl Reader {
         bytes(self.manifest.pages)
     }
 
-    /// How many pages are not zero.
-    pub fn stored_pages(&self) -> usize {
-        self.manifest.chunks.iter().map(|chunk| chunk.len / PAGE_SIZE).sum()
+    /// The pages around `page` that adjoin it both in memory and in its chunk. `None` if it is zero.
+    pub fn extent_of(&self, page: u32) -> Result<Option<Extent>> {
+        let Some(index) = self.maps_over(page..page + 1).next() else { return Ok(None) };
+        Ok(overlapping(self.map(index)?, &(page..page + 1)).first().map(|it| it.around(page)))
     }
 
-    /// The extent that holds `page`, or `None` for a zero page.
-    pub fn extent_of(&self, page: u32) -> Option<&Extent> {
-        self.extents_in(page..page + 1).next()
-    }
-
-    /// The extents that hold any of `pages`, in address order.
-    pub fn extents_in(&self, pages: Pages) -> impl Iterator<Item = &Extent> {
-        let first = self.by_page.partition_point(|extent| extent.pages.end <= pages.start);
-        self.by_page[first..].iter().take_while(move |extent| extent.pages.start < pages.end)
-    }
-
-    pub fn extents(&self, chunk: &Chunk) -> &[Extent] {
-        &self.manifest.extents[chunk.extents.clone()]
-    }
-
-    /// Splits a chunk's `data` into its extents, each with its offset in memory.
-    pub fn scatter<'a>(
-        &'a self,
-        chunk: &Chunk,
-        mut data: &'a [u8],
-    ) -> impl Iterator<Item = (usize, &'a [u8])> + use<'a> {
-        self.extents(chunk).iter().map(move |Extent { pages, .. }| {
-            let piece;
-            (piece, data) = data.split_at(bytes(pages.end - pages.start));
-            (bytes(pages.start), piece)
-        })
-    }
-
-    /// Fills `data`, which is as long as the chunk, and checks it.
-    pub fn read_chunk(&self, chunk: &Chunk, data: &mut [u8]) -> Result<()> {
-        self.read_unchecked(data, chunk.offset)?;
-        self.check(chunk, data)
-    }
-
-    /// Reads and checks every chunk, and passes each extent to `visit` with its offset in memory.
-    pub fn for_each_extent(&self, mut visit: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
-        let mut buffer = vec![0; CHUNK_BYTES];
-        self.manifest.chunks.iter().try_for_each(|chunk| {
-            let data = &mut buffer[..chunk.len];
-            self.read_chunk(chunk, data)?;
-            self.scatter(chunk, data).try_for_each(|(offset, piece)| visit(offset, piece))
-        })
-    }
-
-    pub fn read_unchecked(&self, data: &mut [u8], offset: u64) -> Result<()> {
-        read_at(&self.file, &self.path, data, offset)
-    }
-
-    pub fn check(&self, chunk: &Chunk, data: &[u8]) -> Result<()> {
-        if blake3::hash(data) == chunk.hash {
-            return Ok(());
+    /// The extents that hold any of `pages`, in address order. They may cross chunks.
+    pub fn extents_in(&self, pages: Pages) -> Result<Vec<Extent>> {
+        let mut extents = Vec::new();
+        for index in self.maps_over(pages.clone()).filter(|_| !pages.is_empty()) {
+            extents.extend_from_slice(overlapping(self.map(index)?, &pages));
         }
-        let what = format!("the chunk at byte {} fails its checksum", chunk.offset);
-        Err(Error::damaged(&self.path, what))
+        Ok(extents)
+    }
+
+    /// The chunks that hold `pages`, each once, in the order of their files and offsets.
+    ///
+    /// Each fills the whole [`extent_of`](Self::extent_of) every such page, and also a few more
+    /// pages that it holds nearby, since it has to be read anyway.
+    pub fn chunks_of(&self, pages: impl IntoIterator<Item = u32>) -> Result<Vec<Chunk>> {
+        let mut pages = Vec::from_iter(pages);
+        pages.sort_unstable();
+        let mut chunks = BTreeMap::<_, Vec<Extent>>::new();
+        let (mut maps, mut done) = (Vec::new(), 0);
+        for page in pages {
+            if page >= done
+                && let Some(extent) = self.extent_of(page)?
+            {
+                done = extent.pages.end;
+                chunks.entry(extent.place.chunk()).or_default().push(extent);
+                maps.extend(self.maps_over(page..page + 1));
+            }
+        }
+        maps.dedup();
+        for index in maps {
+            for part in self.map(index)?.iter().flat_map(Extent::by_chunk) {
+                // Bounded, because one stored page may stand for any number of equal ones.
+                if let Some(extents) = chunks.get_mut(&part.place.chunk())
+                    && extents.len() < CHUNK_PAGES as usize
+                    && !extents.contains(&part)
+                {
+                    extents.push(part);
+                }
+            }
+        }
+        self.resolve(chunks)
+    }
+
+    /// The chunks that fill the whole memory, in the order of their files and offsets.
+    pub fn chunks(&self) -> Result<Vec<Chunk>> {
+        let mut chunks = BTreeMap::<_, Vec<Extent>>::new();
+        for part in self.extents_in(0..self.manifest.pages)?.iter().flat_map(Extent::by_chunk) {
+            chunks.entry(part.place.chunk()).or_default().push(part);
+        }
+        self.resolve(chunks)
+    }
+
+    /// Reads and checks every page that is not zero, and passes runs of them to `visit` with their
+    /// offsets in memory.
+    pub fn for_each_extent(&self, mut visit: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
+        let mut buffers = Buffers::default();
+        self.chunks()?.iter().try_for_each(|chunk| {
+            chunk.scatter(chunk.read(&mut buffers)?).try_for_each(|(at, piece)| visit(at, piece))
+        })
+    }
+
+    fn resolve(&self, chunks: BTreeMap<(u16, u32), Vec<Extent>>) -> Result<Vec<Chunk>> {
+        let resolve = |((layer, number), extents): ((u16, u32), _)| {
+            Chunk::new(&self.layers[usize::from(layer)], number, extents)
+        };
+        chunks.into_iter().map(resolve).collect()
+    }
+
+    /// The indices of the maps that cover any of `pages`.
+    fn maps_over(&self, pages: Pages) -> std::ops::Range<usize> {
+        let (manifest, maps) = (&self.manifest, &self.manifest.maps);
+        maps.partition_point(|map| manifest.span(map).end <= pages.start)
+            ..maps.partition_point(|map| manifest.span(map).start < pages.end)
+    }
+
+    fn map(&self, index: usize) -> Result<&[Extent]> {
+        let (own, record) = (&self.layers[0], &self.manifest.maps[index]);
+        let load = || {
+            let encoded = own.read_part("map", &record.part)?;
+            map::decode(&encoded, self.manifest.span(record), self.layers.len())
+                .map_err(|flaw| own.explain(flaw))
+        };
+        Ok(load_once(&self.maps[index], load)?)
     }
 }
 
-fn read_header(file: &File, path: &Path, file_len: u64) -> Result<Header> {
-    let mut header = Header::new_zeroed();
-    let present = file_len.min(HEADER_BYTES as u64) as usize;
-    read_at(file, path, &mut header.as_mut_bytes()[..present], 0)?;
-    if !header.magic.starts_with(&MAGIC[..present.min(MAGIC.len())]) {
-        return Err(Error::NotASnapshot { path: path.into() });
-    }
-    if present < HEADER_BYTES {
-        return Err(Error::Truncated { path: path.into(), needed: HEADER_BYTES as u64 });
-    }
-    match header.version.get() {
-        VERSION => Ok(header),
-        0 => Err(Error::damaged(path, "there is no format version 0")),
-        newer => Err(Error::Newer { path: path.into(), what: format!("format version {newer}") }),
-    }
+fn overlapping<'a>(extents: &'a [Extent], pages: &Pages) -> &'a [Extent] {
+    let rest = &extents[extents.partition_point(|extent| extent.pages.end <= pages.start)..];
+    &rest[..rest.partition_point(|extent| extent.pages.start < pages.end)]
 }
 
-fn read_at(file: &File, path: &Path, data: &mut [u8], offset: u64) -> Result<()> {
-    let needed = offset + data.len() as u64;
-    file.read_exact_at(data, offset).map_err(|error| match error.kind() {
-        ErrorKind::UnexpectedEof => Error::Truncated { path: path.into(), needed },
-        _ => Error::file("read", path)(error),
-    })
+fn open_link(snapshot: &Path, id: Id) -> Result<Arc<Layer>> {
+    let path = folder::layer_path(snapshot, id);
+    let file = File::open(&path).map_err(|cause| match cause.kind() {
+        ErrorKind::NotFound => Error::MissingLayer { path: snapshot.into(), layer: path.clone() },
+        _ => Error::file("open layer", &path)(cause),
+    })?;
+    let layer = Layer::from_file(file, &path)?;
+    if layer.id() != id {
+        let what = format!("it is not the layer that {} needs", snapshot.display());
+        return Err(Error::damaged(&path, what));
+    }
+    Ok(Arc::new(layer))
 }

@@ -1,88 +1,154 @@
-//! Packs memory into a snapshot file. The same input always gives the same bytes.
+//! Writes a snapshot file from front to back, holding about a mebibyte of its pages at a time.
 
+use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use zerocopy::IntoBytes;
 
-use super::header::{HEADER_BYTES, Header};
-use super::manifest::{Chunk, Extent, Manifest};
-use super::{CHUNK_BYTES, CHUNK_PAGES, MAX_MANIFEST_BYTES, MAX_PAGES};
-use crate::{Error, PAGE_SIZE, Result, atomic, bytes};
+use super::chunk::{ChunkRecord, LZ4, RAW};
+use super::header::{DATA_START, Header};
+use super::manifest::{Manifest, MapRecord, Part};
+use super::{
+    Base, CHUNK_BYTES, CHUNK_PAGES, Extent, Fingerprint, Link, MAX_MANIFEST_BYTES, TABLE_CHUNKS,
+    map,
+};
+use crate::{Error, PAGE_SIZE, Result};
 
-pub fn write(path: &Path, memory: &[u8], state: &[u8], working_set: &[u32]) -> Result<()> {
-    let mut manifest = plan(memory, state, working_set)?;
-    // Offsets and hashes have a fixed width, so filling them in does not move the data.
-    let data_start = (HEADER_BYTES + manifest.encode().len()).next_multiple_of(PAGE_SIZE);
-    if data_start > MAX_MANIFEST_BYTES {
-        return Err(too_large());
-    }
+const WRITE_BYTES: usize = 1 << 20;
 
-    atomic::replace(path, |file| {
-        let put = |data: &[u8], at| file.write_all_at(data, at).map_err(Error::file("write", path));
-        let mut end = data_start as u64;
-        let mut data = Vec::with_capacity(CHUNK_BYTES);
-        for chunk in &mut manifest.chunks {
-            data.clear();
-            for Extent { pages, .. } in &manifest.extents[chunk.extents.clone()] {
-                data.extend_from_slice(&memory[bytes(pages.start)..bytes(pages.end)]);
-            }
-            chunk.hash = blake3::hash(&data).into();
-            chunk.offset = end;
-            put(&data, end)?;
-            end += data.len() as u64;
+/// What a file says besides its own pages.
+pub struct Outline {
+    pub pages: u32,
+    pub own_pages: u32,
+    pub state: Vec<u8>,
+    pub working_set: Vec<u32>,
+    pub links: Vec<Link>,
+    /// In address order.
+    pub extents: Vec<Extent>,
+    pub base: Option<Base>,
+}
+
+pub struct Writer<'a> {
+    output: Output<'a>,
+    /// Room for a compressed chunk, if chunks are to be compressed.
+    compressed: Option<Vec<u8>>,
+    /// The pages of the chunk that is being filled.
+    open_chunk: Vec<u8>,
+    chunks: Vec<ChunkRecord>,
+    /// By slot.
+    fingerprints: Vec<Fingerprint>,
+}
+
+impl<'a> Writer<'a> {
+    /// `file` is empty. `path` is for messages.
+    pub fn new(file: &'a File, path: &'a Path, compresses: bool) -> Self {
+        Self {
+            output: Output { file, path, offset: DATA_START, waiting: Vec::new() },
+            compressed: compresses
+                .then(|| vec![0; lz4_flex::block::get_maximum_output_size(CHUNK_BYTES)]),
+            open_chunk: Vec::with_capacity(CHUNK_BYTES),
+            chunks: Vec::new(),
+            fingerprints: Vec::new(),
         }
-        let mut encoded = manifest.encode();
-        encoded.resize(data_start - HEADER_BYTES, 0);
-        put(&[Header::new(&encoded, end).as_bytes(), &encoded].concat(), 0)
-    })
-    .map(drop)
+    }
+
+    /// Stores a page, and returns its slot.
+    pub fn push(&mut self, page: &[u8], fingerprint: Fingerprint) -> Result<u32> {
+        let slot = self.fingerprints.len() as u32;
+        self.fingerprints.push(fingerprint);
+        self.open_chunk.extend_from_slice(page);
+        if self.open_chunk.len() == CHUNK_BYTES {
+            self.end_chunk()?;
+        }
+        Ok(slot)
+    }
+
+    /// Makes the next page begin a chunk.
+    pub fn end_chunk(&mut self) -> Result<()> {
+        let raw = &self.open_chunk[..];
+        if raw.is_empty() {
+            return Ok(());
+        }
+        let compressed = self.compressed.as_mut().and_then(|room| {
+            let len = lz4_flex::block::compress_into(raw, room).ok()?;
+            (len < raw.len()).then(|| &room[..len])
+        });
+        self.chunks.push(ChunkRecord {
+            part: self.output.append(compressed.unwrap_or(raw))?,
+            pages: ((raw.len() / PAGE_SIZE) as u16).into(),
+            encoding: compressed.map_or(RAW, |_| LZ4).into(),
+        });
+        self.fingerprints.resize(self.chunks.len() * CHUNK_PAGES as usize, Fingerprint::default());
+        self.open_chunk.clear();
+        Ok(())
+    }
+
+    /// What a restore reads comes last and together, so that one read ahead fetches most of it.
+    pub fn finish(mut self, outline: Outline) -> Result<()> {
+        self.end_chunk()?;
+        let Outline { pages, own_pages, state, working_set, links, extents, base } = outline;
+        let output = &mut self.output;
+        let fingerprints = output.append(self.fingerprints.as_bytes())?;
+        let tables = (self.chunks.chunks(TABLE_CHUNKS as usize))
+            .map(|table| output.append(table.as_bytes()))
+            .collect::<Result<_>>()?;
+        let maps = (map::encode(&extents).into_iter())
+            .map(|(number, map)| {
+                Ok(MapRecord { part: output.append(&map)?, number: number.into() })
+            })
+            .collect::<Result<_>>()?;
+        let manifest = Manifest {
+            pages,
+            is_compressed: self.compressed.is_some(),
+            own_pages,
+            chunks: self.chunks.len() as u32,
+            fingerprints,
+            state,
+            working_set,
+            links,
+            maps,
+            tables,
+            base,
+        }
+        .encode();
+        if manifest.len() > MAX_MANIFEST_BYTES {
+            let what = "a snapshot holds at most 1 GiB of state and working set";
+            return Err(Error::InvalidInput(what.into()));
+        }
+        output.waiting.extend(&manifest);
+        output.flush()?;
+        output.write(Header::new(&manifest, output.offset).as_bytes(), 0)
+    }
 }
 
-/// Assigns the non-zero pages to chunks, leaving offsets and hashes to be filled in.
-fn plan(memory: &[u8], state: &[u8], working_set: &[u32]) -> Result<Manifest> {
-    if memory.is_empty() || !memory.len().is_multiple_of(PAGE_SIZE) {
-        return Err(Error::InvalidInput(format!(
-            "cannot snapshot {} bytes of memory: give one or more whole {PAGE_SIZE}-byte pages",
-            memory.len()
-        )));
-    }
-    if memory.len() > bytes(MAX_PAGES) || state.len() > MAX_MANIFEST_BYTES {
-        return Err(too_large());
-    }
-    let pages = (memory.len() / PAGE_SIZE) as u32;
-    if let Some(page) = working_set.iter().find(|&&page| page >= pages) {
-        return Err(Error::InvalidInput(format!(
-            "the working set names page {page}, but the memory has only {pages} pages"
-        )));
-    }
-
-    let mut is_hot = vec![false; pages as usize];
-    let mut working_set = working_set.to_vec();
-    working_set.retain(|&page| !std::mem::replace(&mut is_hot[page as usize], true));
-
-    let has_data = |page: &u32| memory[bytes(*page)..][..PAGE_SIZE] != [0; PAGE_SIZE];
-    let mut hot: Vec<u32> = working_set.iter().copied().filter(has_data).collect();
-    let mut cold: Vec<u32> = (0..pages).filter(|&p| !is_hot[p as usize]).filter(has_data).collect();
-
-    // No chunk mixes the two kinds, so a prefetch reads the working set and nothing else.
-    let (mut chunks, mut extents) = (Vec::new(), Vec::new());
-    for group in [&mut hot, &mut cold].into_iter().flat_map(|p| p.chunks_mut(CHUNK_PAGES as usize))
-    {
-        group.sort_unstable();
-        let first = extents.len();
-        extents.extend(
-            group.chunk_by(|a, b| a + 1 == *b).map(|run| Extent {
-                pages: run[0]..run[0] + run.len() as u32,
-                chunk: chunks.len(),
-            }),
-        );
-        let len = group.len() * PAGE_SIZE;
-        chunks.push(Chunk { hash: [0; 32], offset: 0, len, extents: first..extents.len() });
-    }
-    Ok(Manifest { pages, state: state.to_vec(), working_set, chunks, extents })
+struct Output<'a> {
+    file: &'a File,
+    path: &'a Path,
+    /// Where `waiting` goes.
+    offset: u64,
+    waiting: Vec<u8>,
 }
 
-fn too_large() -> Error {
-    Error::InvalidInput("a snapshot holds at most 1 TiB of memory and 1 GiB of manifest".into())
+impl Output<'_> {
+    fn append(&mut self, data: &[u8]) -> Result<Part> {
+        let offset = self.offset + self.waiting.len() as u64;
+        self.waiting.extend_from_slice(data);
+        if self.waiting.len() >= WRITE_BYTES {
+            self.flush()?;
+        }
+        let len = (data.len() as u32).into();
+        Ok(Part { hash: blake3::hash(data).into(), offset: offset.into(), len })
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.write(&self.waiting, self.offset)?;
+        self.offset += self.waiting.len() as u64;
+        self.waiting.clear();
+        Ok(())
+    }
+
+    fn write(&self, data: &[u8], offset: u64) -> Result<()> {
+        self.file.write_all_at(data, offset).map_err(Error::file("write", self.path))
+    }
 }

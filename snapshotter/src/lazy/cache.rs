@@ -5,18 +5,18 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::format::Reader;
+use crate::format::{Buffers, Chunk, Reader};
 use crate::mapping::Mapping;
-use crate::{Error, Result};
+use crate::{Error, Pages, Result};
 
 pub struct PageCache {
     memfd: File,
-    /// By chunk. Threads that race to load one write the same bytes, so they need no lock.
-    loaded: Box<[AtomicBool]>,
+    /// A bit for each page. Threads that race to load one write the same bytes, so they need no lock.
+    loaded: Box<[AtomicU64]>,
 }
 
 impl PageCache {
@@ -25,7 +25,7 @@ impl PageCache {
             .map(File::from)
             .map_err(Error::system("create a memfd"))?;
         memfd.set_len(reader.memory_len() as u64).map_err(Error::system("size a memfd"))?;
-        let loaded = reader.manifest.chunks.iter().map(|_| AtomicBool::new(false)).collect();
+        let loaded = (0..reader.manifest.pages.div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
         Ok(Self { memfd, loaded })
     }
 
@@ -33,30 +33,34 @@ impl PageCache {
         Mapping::private(&self.memfd, reader.manifest.pages)
     }
 
-    pub fn has(&self, chunk: usize) -> bool {
-        self.loaded[chunk].load(Ordering::Acquire)
+    /// Whether `page` has been read. A zero page never is.
+    pub fn has(&self, page: u32) -> bool {
+        self.loaded[page as usize / 64].load(Ordering::Acquire) & 1 << (page % 64) != 0
     }
 
-    /// Reads a chunk, unless it is here already.
-    pub fn load(&self, reader: &Reader, chunk: usize) -> Result<()> {
-        if self.has(chunk) {
-            return Ok(());
-        }
-        let stored = &reader.manifest.chunks[chunk];
-        let mut data = vec![0; stored.len];
-        reader.read_unchecked(&mut data, stored.offset)?;
-        self.admit(reader, chunk, &data)
+    /// Reads those of `pages` that are stored and not here already.
+    pub fn load(&self, reader: &Reader, pages: Pages) -> Result<()> {
+        self.load_chunks(&reader.chunks_of(pages.filter(|&page| !self.has(page)))?)
     }
 
-    /// Checks `data` against the chunk's hash and keeps it. This is the only way in.
-    pub fn admit(&self, reader: &Reader, chunk: usize, data: &[u8]) -> Result<()> {
-        let stored = &reader.manifest.chunks[chunk];
-        reader.check(stored, data)?;
-        for (offset, piece) in reader.scatter(stored, data) {
+    pub fn load_chunks(&self, chunks: &[Chunk]) -> Result<()> {
+        let mut buffers = Buffers::default();
+        chunks.iter().try_for_each(|chunk| self.keep(chunk, chunk.read(&mut buffers)?))
+    }
+
+    /// Checks the `stored` bytes of a chunk, and keeps its pages.
+    pub fn admit(&self, chunk: &Chunk, stored: &[u8], buffers: &mut Buffers) -> Result<()> {
+        self.keep(chunk, chunk.unpack(stored, buffers)?)
+    }
+
+    fn keep(&self, chunk: &Chunk, checked: &[u8]) -> Result<()> {
+        for (offset, piece) in chunk.scatter(checked) {
             (self.memfd.write_all_at(piece, offset as u64))
                 .map_err(Error::system("keep a snapshot's pages in memory"))?;
         }
-        self.loaded[chunk].store(true, Ordering::Release);
+        for page in chunk.pages() {
+            self.loaded[page as usize / 64].fetch_or(1 << (page % 64), Ordering::Release);
+        }
         Ok(())
     }
 }

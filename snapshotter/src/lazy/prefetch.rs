@@ -3,12 +3,13 @@
 
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 
 use io_uring::{IoUring, opcode, types};
 use memmap2::{Advice, MmapMut, MmapRaw};
 
 use super::PageCache;
-use crate::format::{CHUNK_BYTES, Reader};
+use crate::format::{Buffers, CHUNK_BYTES, Chunk, Layer, Reader};
 use crate::probe::Unavailable;
 use crate::{Error, Result};
 
@@ -20,18 +21,20 @@ pub fn open_ring() -> Result<IoUring, Unavailable> {
     IoUring::new(QUEUE_DEPTH as u32).map_err(|cause| Unavailable::io_uring_refused(&cause))
 }
 
-/// Chunks that are adjacent in the file.
+/// Chunks that are adjacent in one file.
 struct Read {
+    layer: Arc<Layer>,
     offset: u64,
     len: usize,
-    chunks: Vec<usize>,
+    chunks: Vec<Chunk>,
 }
 
 /// Brings every chunk that holds a page of the working set into `cache`.
 pub fn read_working_set(ring: IoUring, reader: &Reader, cache: &PageCache) -> Result<()> {
-    let reads = plan(reader, cache);
+    let reads = plan(reader, cache)?;
+    let mut buffers = Buffers::default();
     let mut waiting = reads.iter();
-    let mut queue = Queue::new(ring, reader).map_err(Error::system("allocate read buffers"))?;
+    let mut queue = Queue::new(ring).map_err(Error::system("allocate read buffers"))?;
     let failed = |cause: io::Error| Error::file("prefetch", &reader.path)(cause);
 
     for (slot, read) in (0..QUEUE_DEPTH).zip(&mut waiting) {
@@ -41,11 +44,11 @@ pub fn read_working_set(ring: IoUring, reader: &Reader, cache: &PageCache) -> Re
         let filled = result.map_err(failed)?;
         let mut data = &mut queue.buffer(slot)[..read.len];
         // A short read is legal. If the file really ends here, this says so.
-        reader.read_unchecked(&mut data[filled..], read.offset + filled as u64)?;
-        for &chunk in &read.chunks {
+        read.layer.read_unchecked(&mut data[filled..], read.offset + filled as u64)?;
+        for chunk in &read.chunks {
             let head;
-            (head, data) = data.split_at_mut(reader.manifest.chunks[chunk].len);
-            cache.admit(reader, chunk, head)?;
+            (head, data) = data.split_at_mut(chunk.stored_len());
+            cache.admit(chunk, head, &mut buffers)?;
         }
         if let Some(read) = waiting.next() {
             queue.start(slot, read).map_err(failed)?;
@@ -54,35 +57,29 @@ pub fn read_working_set(ring: IoUring, reader: &Reader, cache: &PageCache) -> Re
     Ok(())
 }
 
-fn plan(reader: &Reader, cache: &PageCache) -> Vec<Read> {
-    let mut wanted: Vec<usize> = (reader.manifest.working_set.iter())
-        .filter_map(|&page| Some(reader.extent_of(page)?.chunk))
-        .filter(|&chunk| !cache.has(chunk))
-        .collect();
-    wanted.sort_unstable();
-    wanted.dedup();
-
+fn plan(reader: &Reader, cache: &PageCache) -> Result<Vec<Read>> {
+    let wanted = reader.manifest.working_set.iter().copied().filter(|&page| !cache.has(page));
     let mut reads = Vec::<Read>::new();
-    for index in wanted {
-        let chunk = &reader.manifest.chunks[index];
+    for chunk in reader.chunks_of(wanted)? {
+        let (offset, len) = (chunk.offset(), chunk.stored_len());
         match reads.last_mut() {
             Some(last)
-                if last.offset + last.len as u64 == chunk.offset
-                    && last.len + chunk.len <= READ_BYTES =>
+                if Arc::ptr_eq(&last.layer, &chunk.layer)
+                    && last.offset + last.len as u64 == offset
+                    && last.len + len <= READ_BYTES =>
             {
-                last.len += chunk.len;
-                last.chunks.push(index);
+                last.len += len;
+                last.chunks.push(chunk);
             }
-            _ => reads.push(Read { offset: chunk.offset, len: chunk.len, chunks: vec![index] }),
+            _ => reads.push(Read { layer: chunk.layer.clone(), offset, len, chunks: vec![chunk] }),
         }
     }
-    reads
+    Ok(reads)
 }
 
 /// A ring with one buffer for each slot. The kernel owns a buffer while its slot is in flight.
 struct Queue<'a> {
     ring: IoUring,
-    reader: &'a Reader,
     /// `None` only once dropped.
     buffers: Option<MmapRaw>,
     base: *mut u8,
@@ -96,12 +93,12 @@ struct Finished<'a> {
 }
 
 impl<'a> Queue<'a> {
-    fn new(ring: IoUring, reader: &'a Reader) -> io::Result<Self> {
+    fn new(ring: IoUring) -> io::Result<Self> {
         let buffers = MmapRaw::from(MmapMut::map_anon(QUEUE_DEPTH * READ_BYTES)?);
         // Without huge pages the buffers are only slower.
         let _ = buffers.advise(Advice::HugePage);
         let base = buffers.as_mut_ptr();
-        Ok(Self { ring, reader, buffers: Some(buffers), base, in_flight: [None; QUEUE_DEPTH] })
+        Ok(Self { ring, buffers: Some(buffers), base, in_flight: [None; QUEUE_DEPTH] })
     }
 
     fn buffer(&mut self, slot: usize) -> &mut [u8] {
@@ -111,7 +108,7 @@ impl<'a> Queue<'a> {
     }
 
     fn start(&mut self, slot: usize, read: &'a Read) -> io::Result<()> {
-        let file = types::Fd(self.reader.file.as_raw_fd());
+        let file = types::Fd(read.layer.file.as_raw_fd());
         let buffer = self.buffer(slot)[..read.len].as_mut_ptr();
         let request = opcode::Read::new(file, buffer, read.len as u32).offset(read.offset).build();
         // SAFETY: the file outlives the queue. The buffer is neither lent nor unmapped until this

@@ -70,9 +70,7 @@ impl Region {
 
     /// Reads and checks `pages` now, so that a later fault on them needs no read.
     pub fn load(&self, pages: Pages) -> Result<()> {
-        (pages.filter_map(|page| self.reader.extent_of(page)))
-            .try_for_each(|extent| self.cache.load(&self.reader, extent.chunk))
-            .inspect_err(|error| self.fail(error))?;
+        self.cache.load(&self.reader, pages).inspect_err(|error| self.fail(error))?;
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
@@ -83,11 +81,11 @@ impl Region {
         if self.serving == Serving::RecordedPages {
             lock(&self.touched).push(page);
         }
-        let pages = match self.reader.extent_of(page) {
-            Some(extent) if self.serving == Serving::Extents => extent.pages.clone(),
+        let pages = self.reader.extent_of(page).map(|extent| match extent {
+            Some(extent) if self.serving == Serving::Extents => extent.pages,
             _ => page..page + 1,
-        };
-        if let Err(error) = self.map(uffd, pages) {
+        });
+        if let Err(error) = pages.and_then(|pages| self.map(uffd, pages)) {
             self.fail(&error);
             if self.mapping.poison(page..page + 1).is_err() {
                 // Out of kernel mappings. Protecting all of it needs no new one.
@@ -109,7 +107,8 @@ impl Region {
         let mut pages = self.reader.manifest.working_set.clone();
         pages.sort_unstable();
         pages.dedup();
-        let is_stored = |page| self.reader.extent_of(page).is_some();
+        // The working set has been read, so what is not in the cache is zero.
+        let is_stored = |page| self.cache.has(page);
         for run in pages.chunk_by(|&a, &b| a + 1 == b && is_stored(a) == is_stored(b)) {
             self.map(uffd, run[0]..run[0] + run.len() as u32)?;
         }
@@ -119,10 +118,8 @@ impl Region {
 
     /// Maps pages that are all stored or all zero, leaving those that are mapped already.
     fn map(&self, uffd: &Uffd, mut pages: Pages) -> Result<()> {
-        let is_stored = self.reader.extent_of(pages.start).is_some();
-        for extent in pages.clone().filter_map(|page| self.reader.extent_of(page)) {
-            self.cache.load(&self.reader, extent.chunk)?;
-        }
+        let is_stored = self.reader.extent_of(pages.start)?.is_some();
+        self.cache.load(&self.reader, pages.clone())?;
         while !pages.is_empty() {
             let (start, len) = self.mapping.span(pages.clone());
             let mapped = if is_stored {

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::time::SystemTime;
 
-use thawbox_snapshotter::{Error, Mode, PAGE_SIZE, Result, Snapshot};
+use thawbox_snapshotter::{Error, Mode, Result, Snapshot};
 
 use crate::fixture::{Fixture, flip, truncate};
 
@@ -14,7 +14,10 @@ fn restore_whole(snapshot: &Snapshot, mode: Mode) -> Result<()> {
 
 pub fn every_truncation_is_named() {
     let fixture = Fixture::new(2, &[1]);
-    for len in (0..3 * PAGE_SIZE as u64).rev().filter(|len| *len < 300 || len % 128 == 127) {
+    for len in (0..fs::metadata(&fixture.path).unwrap().len())
+        .rev()
+        .filter(|len| *len < 300 || len % 128 == 127)
+    {
         truncate(&fixture.path, len);
         let result = Snapshot::open(&fixture.path);
         assert!(matches!(result, Err(Error::Truncated { .. })), "{len}: {result:?}");

@@ -1,0 +1,226 @@
+//! Describes a snapshot that is to be written, and puts the result in its place.
+
+mod donors;
+mod pack;
+mod sources;
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::folder::{self, Folder};
+use crate::format::{Layer, MAX_PAGES, Reader};
+use crate::{Error, PAGE_SIZE, Result, Snapshot, bytes, flat};
+use pack::Packed;
+
+/// Stands for a path in messages.
+const UNNAMED: &str = "(unnamed)";
+
+type CopyOut<'a> = Box<dyn FnMut(u32, &mut [u8]) -> io::Result<()> + 'a>;
+
+/// A snapshot that is yet to be written: whole, or as a layer over a parent.
+///
+/// Zero pages take no room, and equal pages are stored once.
+///
+/// ```
+/// use thawbox_snapshotter::{Draft, PAGE_SIZE};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let folder = folder.path();
+/// let parent = Draft::of(&[7; 64 * PAGE_SIZE]).finish(folder.join("parent.snap"))?;
+/// let child = Draft::new(parent.len())
+///     .parent(&parent)
+///     .compress(true)
+///     .pages([9, 3], |page, data| Ok(data.fill(page as u8)))
+///     .finish(folder.join("child.snap"))?;
+///
+/// let summary = child.summary()?;
+/// assert_eq!((summary.own_pages, summary.shared_pages), (2, 62));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "nothing is written until `finish`"]
+pub struct Draft<'a> {
+    len: usize,
+    state: &'a [u8],
+    working_set: Option<&'a [u32]>,
+    compresses: Option<bool>,
+    parent: Option<&'a Reader>,
+    /// Whether the parent's own file is to be copied from instead of linked to.
+    replaces_parent: bool,
+    donors: Vec<&'a Reader>,
+    /// In ascending order.
+    given: Vec<u32>,
+    copy_out: CopyOut<'a>,
+}
+
+impl<'a> Draft<'a> {
+    /// A memory of `len` bytes in whole pages, which are zero unless given or inherited.
+    pub fn new(len: usize) -> Self {
+        Self {
+            len,
+            state: &[],
+            working_set: None,
+            compresses: None,
+            parent: None,
+            replaces_parent: false,
+            donors: Vec::new(),
+            given: Vec::new(),
+            copy_out: Box::new(|_, _| Ok(())),
+        }
+    }
+
+    /// A draft that is given every page of `memory`.
+    pub fn of(memory: &'a [u8]) -> Self {
+        let pages = (memory.len() / PAGE_SIZE).min(MAX_PAGES as usize) as u32;
+        Self::new(memory.len()).pages(0..pages, |page, data| {
+            data.copy_from_slice(&memory[bytes(page)..][..PAGE_SIZE]);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn in_place_of(original: &'a Snapshot) -> Self {
+        let draft = Self::new(original.len()).parent(original).state(original.state());
+        Self { replaces_parent: true, ..draft }
+    }
+
+    /// Gives the pages with these numbers, in any order, in place of any given before.
+    ///
+    /// `copy_out` fills [`PAGE_SIZE`] bytes with one of them. It is called while the draft is being
+    /// finished, at most twice for a page, so the memory is never held as a whole.
+    pub fn pages(
+        self,
+        numbers: impl IntoIterator<Item = u32>,
+        copy_out: impl FnMut(u32, &mut [u8]) -> io::Result<()> + 'a,
+    ) -> Self {
+        let mut given = Vec::from_iter(numbers);
+        given.sort_unstable();
+        given.dedup();
+        Self { given, copy_out: Box::new(copy_out), ..self }
+    }
+
+    /// Bytes to store as they are. They are not inherited.
+    pub fn state(self, state: &'a [u8]) -> Self {
+        Self { state, ..self }
+    }
+
+    /// Page numbers in first-touch order; repeats are dropped. These pages come first in the new
+    /// file, even where a parent or a donor has them.
+    ///
+    /// Without this, a layer has its parent's working set, and stores only what changed in it.
+    pub fn working_set(self, pages: &'a [u32]) -> Self {
+        Self { working_set: Some(pages), ..self }
+    }
+
+    /// Whether to compress each chunk with LZ4. Without this, a layer does as its parent did.
+    pub fn compress(self, compresses: bool) -> Self {
+        Self { compresses: Some(compresses), ..self }
+    }
+
+    /// Makes this a layer: a page that is not given, or is given unchanged, stays in `parent`'s
+    /// files. The memory may be longer than the parent's.
+    pub fn parent(self, parent: &'a Snapshot) -> Self {
+        Self { parent: Some(&parent.reader), ..self }
+    }
+
+    /// Leaves in the files of `donors` the given pages that they hold too, at whatever address.
+    ///
+    /// A file is kept alive by those who use it, so one is used only if that saves 16 pages and an
+    /// eighth of its own. Each page is read back and compared, so a damaged donor does no harm.
+    pub fn share_with(mut self, donors: impl IntoIterator<Item = &'a Snapshot>) -> Self {
+        self.donors.extend(donors.into_iter().map(|donor| &*donor.reader));
+        self
+    }
+
+    /// Writes the snapshot to `path`, atomically and durably, and opens it.
+    ///
+    /// Each file that it needs is hard-linked, or else copied, into the same folder as `ID.layer`.
+    /// Unless it is a layer or compressed, a cache appears there too, as `PATH.flat`.
+    pub fn finish(self, path: impl AsRef<Path>) -> Result<Snapshot> {
+        let path = path.as_ref();
+        self.check()?;
+        let wants_flat = !self.compresses()
+            && self.parent.is_none_or(|it| self.replaces_parent && flat::existing(it).is_some());
+
+        let folder = Folder::of(path)?;
+        let (file, links) = folder.replace(path, |file| {
+            let Packed { links, base } = pack::pack(self, file, path)?;
+            if let Some(copy) = base {
+                // Only a cache.
+                let _ = folder.link(&copy.file, &flat::base_path(path, copy.base.id));
+            }
+            for layer in &links {
+                folder.adopt(layer, &folder::layer_path(path, layer.id()))?;
+            }
+            if !links.is_empty() {
+                // A crash must not leave the snapshot without them.
+                folder.sync()?;
+            }
+            Ok(links)
+        })?;
+        let links = links.into_iter().map(|layer| beside(path, layer)).collect();
+        let reader = Reader::new(Layer::from_file(file, path)?, links, None)?;
+
+        // The snapshot is whole without either step.
+        if wants_flat {
+            let _ = flat::open(&reader);
+        } else if flat::is_flat_copy(&folder::flat_path(path)) {
+            let _ = std::fs::remove_file(folder::flat_path(path));
+        }
+        Ok(Snapshot::new(reader))
+    }
+
+    /// Writes the snapshot to memory, where it lasts as long as its clones, restores and layers.
+    ///
+    /// It touches no folder, and works when the parent's files have been removed.
+    /// [`Snapshot::save`] can name it later.
+    pub fn finish_unnamed(self) -> Result<Snapshot> {
+        self.check()?;
+        let file = memfd_create("thawbox-layer", MemfdFlags::CLOEXEC)
+            .map(File::from)
+            .map_err(Error::system("keep a snapshot in memory"))?;
+        let Packed { links, base } = pack::pack(self, &file, UNNAMED.as_ref())?;
+        let held = flat::Held::new(base.map(|copy| copy.file));
+        Reader::new(Layer::from_file(file, UNNAMED.as_ref())?, links, Some(held)).map(Snapshot::new)
+    }
+
+    fn compresses(&self) -> bool {
+        self.compresses.unwrap_or(self.parent.is_some_and(|it| it.manifest.is_compressed))
+    }
+
+    fn check(&self) -> Result<()> {
+        let (len, pages) = (self.len, self.len / PAGE_SIZE);
+        let outside = |list: &[u32]| list.iter().copied().find(|&page| page as usize >= pages);
+        let what = if len == 0 || !len.is_multiple_of(PAGE_SIZE) {
+            format!(
+                "cannot snapshot {len} bytes of memory: give one or more whole {PAGE_SIZE}-byte pages"
+            )
+        } else if len > bytes(MAX_PAGES) {
+            format!("cannot snapshot {len} bytes of memory: the most is 1 TiB")
+        } else if let Some(least) = self.parent.map(Reader::memory_len).filter(|&it| it > len) {
+            format!("a layer of {len} bytes is shorter than its parent, which has {least}")
+        } else if let Some(page) = outside(&self.given) {
+            format!("page {page} is given, but the memory has only {pages} pages")
+        } else if let Some(page) = outside(self.working_set.unwrap_or_default()) {
+            format!("the working set names page {page}, but the memory has only {pages} pages")
+        } else {
+            return Ok(());
+        };
+        Err(Error::InvalidInput(what))
+    }
+}
+
+/// The layer under its name beside `snapshot`, so that an original that was copied can be let go.
+fn beside(snapshot: &Path, layer: Arc<Layer>) -> Arc<Layer> {
+    let named = Layer::open(&folder::layer_path(snapshot, layer.id()));
+    named.ok().filter(|named| named.id() == layer.id()).map_or(layer, Arc::new)
+}
+
+impl fmt::Debug for Draft<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Draft").field("len", &self.len).field("given", &self.given.len()))
+            .finish_non_exhaustive()
+    }
+}

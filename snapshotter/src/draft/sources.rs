@@ -1,0 +1,97 @@
+//! The existing files that a new snapshot may leave pages in.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::format::{
+    Buffers, CHUNK_PAGES, Chunk, Extent, Fingerprint, Layer, MAX_LINKS, Place, Reader,
+};
+use crate::{Error, PAGE_SIZE, Result, bytes};
+
+/// The most files that a layer goes on needing from its parent. The rest of the limit is for donors.
+const MAX_INHERITED: usize = MAX_LINKS / 2;
+/// A working set scatters neighbouring pages over many chunks, which are then read by turns.
+const CACHED_CHUNKS: usize = 64;
+
+/// The parent's files in their order, then donors. A [`Place`] counts them from 1, as 0 is the new file.
+#[derive(Default)]
+pub struct Sources {
+    layers: Vec<Arc<Layer>>,
+    /// Those that are only copied from, so that the new snapshot does not need them.
+    absorbed: Vec<u16>,
+    /// Unpacked chunks, the latest first.
+    cache: VecDeque<((u16, u32), Vec<u8>)>,
+    buffers: Buffers,
+}
+
+impl Sources {
+    /// A long line of layers absorbs the files that hold the least, so it never needs too many.
+    pub fn of(parent: &Reader, replaces_parent: bool) -> Self {
+        let mut by_use = Vec::from_iter((1..).zip(parent.manifest.pages_by_layer()));
+        let replaced = replaces_parent.then(|| by_use.remove(0));
+        by_use.sort_by_key(|&(_, pages)| std::cmp::Reverse(pages));
+        let absorbed = by_use.into_iter().skip(MAX_INHERITED).chain(replaced);
+        let absorbed = absorbed.map(|(layer, _)| layer).collect();
+        Self { layers: parent.layers.clone(), absorbed, ..Self::default() }
+    }
+
+    /// One of the parent's extents, with its file numbered as it is here.
+    pub fn inherit(Extent { pages, place }: Extent) -> Extent {
+        Extent { pages, place: Place { layer: place.layer + 1, ..place } }
+    }
+
+    pub fn layers(&self) -> &[Arc<Layer>] {
+        &self.layers
+    }
+
+    pub fn is_absorbed(&self, layer: u16) -> bool {
+        self.absorbed.contains(&layer)
+    }
+
+    pub fn number_of(&self, layer: &Layer) -> Option<u16> {
+        (1..)
+            .zip(&self.layers)
+            .find(|(_, known)| known.id() == layer.id())
+            .map(|(number, _)| number)
+    }
+
+    /// The number of a donor's file, which is added if there is room. `None` if it cannot be used.
+    pub fn admit(&mut self, layer: &Arc<Layer>) -> Option<u16> {
+        if self.number_of(layer).is_none() && self.layers.len() - self.absorbed.len() < MAX_LINKS {
+            self.layers.push(layer.clone());
+        }
+        self.number_of(layer).filter(|&number| !self.is_absorbed(number))
+    }
+
+    pub fn has_fingerprint(&self, place: Place, fingerprint: Fingerprint) -> bool {
+        self.layer(place).fingerprint(place.slot).is_ok_and(|found| found == fingerprint)
+    }
+
+    /// Whether the slot can be read, and holds `data`.
+    pub fn holds(&mut self, place: Place, data: &[u8]) -> bool {
+        self.read(place).is_ok_and(|found| found == data)
+    }
+
+    /// The page in a slot, checked.
+    pub fn read(&mut self, place: Place) -> Result<&[u8]> {
+        let key @ (_, number) = place.chunk();
+        let cached = self.cache.iter().position(|(cached, _)| *cached == key);
+        let entry = match cached.and_then(|index| self.cache.remove(index)) {
+            Some(entry) => entry,
+            None => {
+                let chunk = Chunk::new(self.layer(place), number, Vec::new())?;
+                (key, chunk.read(&mut self.buffers)?.to_vec())
+            }
+        };
+        self.cache.truncate(CACHED_CHUNKS - 1);
+        self.cache.push_front(entry);
+        let start = bytes(place.slot % CHUNK_PAGES);
+        self.cache[0].1.get(start..start + PAGE_SIZE).ok_or_else(|| {
+            Error::damaged(&self.layer(place).path, "a page is placed in an empty slot")
+        })
+    }
+
+    fn layer(&self, place: Place) -> &Arc<Layer> {
+        &self.layers[usize::from(place.layer) - 1]
+    }
+}

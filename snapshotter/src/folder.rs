@@ -1,0 +1,119 @@
+//! The folder that a snapshot lies in: the names of its files, and how they are put there.
+//!
+//! Each file appears by a rename, so readers, and the disk after a crash, see all of it or none.
+//! A writer holds a shared lock on the folder, which keeps [`tidy`](crate::tidy) out until the
+//! snapshot that needs its drafts and links is in place.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, linkat, sendfile};
+
+use crate::format::Layer;
+use crate::{Error, Id, Result};
+
+pub const DRAFT_PREFIX: &str = ".snapshot-draft-";
+pub const LAYER_EXTENSION: &str = "layer";
+pub const FLAT_EXTENSION: &str = "flat";
+
+pub fn layer_name(id: Id) -> String {
+    format!("{id}.{LAYER_EXTENSION}")
+}
+
+/// Where the snapshot at `snapshot` looks for a layer.
+pub fn layer_path(snapshot: &Path, id: Id) -> PathBuf {
+    snapshot.with_file_name(layer_name(id))
+}
+
+pub fn flat_path(snapshot: &Path) -> PathBuf {
+    snapshot.with_added_extension(FLAT_EXTENSION)
+}
+
+/// Whether `path` leads to `file`.
+pub fn names(path: &Path, file: &File) -> bool {
+    let identity = |status: fs::Metadata| (status.dev(), status.ino());
+    let found = fs::metadata(path).map(identity);
+    found.is_ok_and(|found| file.metadata().is_ok_and(|status| identity(status) == found))
+}
+
+/// A folder that is being written to.
+pub struct Folder {
+    path: PathBuf,
+    handle: File,
+}
+
+impl Folder {
+    /// The folder that is to hold `file`.
+    pub fn of(file: &Path) -> Result<Self> {
+        let path = file.parent().filter(|p| !p.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let handle = File::open(path).map_err(Error::file("create", file))?;
+        // On a file system that has no locks, `tidy` refuses to run.
+        while handle.lock_shared().is_err_and(|error| error.kind() == ErrorKind::Interrupted) {}
+        Ok(Self { path: path.into(), handle })
+    }
+
+    /// Lets `fill` write a new file, then puts it at `path`, durably. Until then `path` is as it was.
+    pub fn replace<T>(
+        &self,
+        path: &Path,
+        fill: impl FnOnce(&File) -> Result<T>,
+    ) -> Result<(File, T)> {
+        let draft = tempfile::Builder::new()
+            .prefix(DRAFT_PREFIX)
+            // As for any new file, the umask decides.
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(&self.path)
+            .map_err(Error::file("create", path))?;
+        let value = fill(draft.as_file())?;
+        draft.as_file().sync_all().map_err(Error::file("write", path))?;
+        let file = draft.persist(path).map_err(Error::file("replace", path))?;
+        self.sync().map(|()| (file, value))
+    }
+
+    /// Gives `layer` the name `path`, by a hard link or else as a copy. It is durable after `sync`.
+    pub fn adopt(&self, layer: &Layer, path: &Path) -> Result<()> {
+        if self.link(&layer.file, path).is_ok() {
+            return Ok(());
+        }
+        let stamp = |status: fs::Metadata| Ok((status.len(), status.modified()?));
+        let (len, modified) =
+            layer.file.metadata().and_then(stamp).map_err(Error::file("read", &layer.path))?;
+        let is_copied = fs::metadata(path).and_then(stamp).is_ok_and(|it| it == (len, modified))
+            && Layer::open(path).is_ok_and(|copy| copy.id() == layer.id());
+        if is_copied {
+            return Ok(());
+        }
+        let fill = |copy: &File| {
+            let mut offset = 0;
+            while offset < layer.len() {
+                let rest = (layer.len() - offset) as usize;
+                let sent = sendfile(copy, &layer.file, Some(&mut offset), rest);
+                if sent.map_err(Error::file("copy a layer to", path))? == 0 {
+                    return Err(Error::Truncated { path: layer.path.clone(), needed: layer.len() });
+                }
+            }
+            copy.set_modified(modified).map_err(Error::file("write", path))
+        };
+        self.replace(path, fill).map(drop)
+    }
+
+    /// Makes `path` a hard link to `file`, in place of any other file, which might be damaged.
+    pub fn link(&self, file: &File, path: &Path) -> io::Result<()> {
+        if names(path, file) {
+            return Ok(());
+        }
+        // Its old name may be gone, or belong to another file.
+        let source = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let link = |draft: &Path| Ok(linkat(CWD, &source, CWD, draft, AtFlags::SYMLINK_FOLLOW)?);
+        let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).make_in(&self.path, link)?;
+        // Dropping the draft removes its name, which a rename onto the same file leaves in place.
+        fs::rename(draft.path(), path)
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.handle.sync_all().map_err(Error::file("sync", &self.path))
+    }
+}
