@@ -131,7 +131,10 @@ fn a_call_that_needs_much_of_the_kernel_s_memory_does_not_crash_it() {
 
 #[test]
 fn too_many_processes_are_killed() {
-    let script = "import os, signal\nwhile True: os.fork() or signal.pause()";
+    let script = "
+import os, signal
+while (os.fork() or signal.pause()) and (ended := os.waitpid(-1, os.WNOHANG)) == (0, 0): pass
+os._exit(128 + ended[1])";
     run_in_little_memory(&["python3", "-c", script]).complains(137, &["64M", "python3 was killed"]);
 }
 
