@@ -149,6 +149,7 @@ fn credentials_for(old: &Credentials, executable: &Inode) -> Rc<Credentials> {
         new.group.effective = metadata.gid;
     }
     (new.user.saved, new.group.saved) = (new.user.effective, new.group.effective);
+    new.capabilities = old.capabilities.after_exec(new.user, old.gains_nothing);
     Rc::new(new)
 }
 

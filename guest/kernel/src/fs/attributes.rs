@@ -3,34 +3,41 @@
 use super::{Inode, Volume};
 use crate::mm::oom;
 use crate::prelude::*;
-use crate::process::Credentials;
+use crate::process::{self, Credentials};
 use crate::time::Timespec;
 
 impl Inode {
     /// Checks for the `R_OK`, `W_OK` and `X_OK` bits in `wanted`.
     pub fn ensure_permitted(&self, credentials: &Credentials, wanted: u32) -> Result {
         let metadata = self.metadata();
-        let granted = if credentials.is_root() {
-            R_OK | W_OK | if self.is_directory() || metadata.mode & 0o111 != 0 { X_OK } else { 0 }
-        } else if metadata.uid == credentials.user.effective {
+        let search = if self.is_directory() { X_OK } else { 0 };
+        let overridden = if credentials.can(CAP_DAC_OVERRIDE) {
+            R_OK | W_OK | if metadata.mode & 0o111 != 0 { X_OK } else { search }
+        } else if credentials.can(CAP_DAC_READ_SEARCH) {
+            R_OK | search
+        } else {
+            0
+        };
+        let granted = if metadata.uid == credentials.user.effective {
             metadata.mode >> 6
         } else if credentials.is_in_group(metadata.gid) {
             metadata.mode >> 3
         } else {
             metadata.mode
         };
-        ensure(wanted & !granted == 0, EACCES)
+        ensure(wanted & !granted == 0 || wanted & !overridden == 0, EACCES)
     }
 
-    /// Whether the caller is the owner, or root.
+    /// Whether the caller is the owner, or may act as any owner.
     pub fn is_owned_by(&self, credentials: &Credentials) -> bool {
-        credentials.is_root() || self.metadata().uid == credentials.user.effective
+        credentials.can(CAP_FOWNER) || self.metadata().uid == credentials.user.effective
     }
 
     pub fn set_mode(&self, credentials: &Credentials, mode: u32) -> Result {
         ensure(self.kind() != S_IFLNK, EOPNOTSUPP)?;
         ensure(self.is_owned_by(credentials), EPERM)?;
-        let keeps_setgid = credentials.is_root() || credentials.is_in_group(self.metadata().gid);
+        let keeps_setgid =
+            credentials.can(CAP_FSETID) || credentials.is_in_group(self.metadata().gid);
         let mode = mode & 0o7777 & !if keeps_setgid { 0 } else { S_ISGID };
         self.change(|metadata| metadata.mode = metadata.mode & S_IFMT | mode);
         self.announce(IN_ATTRIB);
@@ -48,18 +55,34 @@ impl Inode {
             && gid.is_none_or(|gid| gid == old.gid || credentials.is_in_group(gid));
         let is_idle = uid.is_none() && gid.is_none();
         ensure(
-            credentials.is_root() || is_idle || self.is_owned_by(credentials) && is_modest,
+            credentials.can(CAP_CHOWN) || is_idle || self.is_owned_by(credentials) && is_modest,
             EPERM,
         )?;
-        // Without group execution, the setgid bit is no privilege and stays.
-        let privileges = S_ISUID | if old.mode & S_IXGRP != 0 { S_ISGID } else { 0 };
-        let dropped = if self.is_directory() { 0 } else { privileges };
+        let dropped = self.privileges();
         self.change(|metadata| {
             (metadata.uid, metadata.gid) = (uid.unwrap_or(old.uid), gid.unwrap_or(old.gid));
             metadata.mode &= !dropped;
         });
         self.announce(IN_ATTRIB);
         Ok(())
+    }
+
+    /// The setuid and setgid bits that a program would gain by. Without group execution, the
+    /// setgid bit is no privilege.
+    fn privileges(&self) -> u32 {
+        let mode = self.metadata().mode;
+        let bits = S_ISUID | if mode & S_IXGRP != 0 { S_ISGID } else { 0 };
+        if self.is_directory() { 0 } else { mode & bits }
+    }
+
+    /// Called after a change to the content, which an ordinary user's privileges do not survive.
+    pub(super) fn drop_privileges(&self) {
+        let dropped = self.privileges();
+        let is_trusted =
+            || process::current().is_none_or(|it| it.process.credentials().can(CAP_FSETID));
+        if dropped != 0 && !is_trusted() {
+            self.change(|metadata| metadata.mode &= !dropped);
+        }
     }
 
     /// Sets the times of access and modification, either of which may be `UTIME_NOW` or `UTIME_OMIT`.
@@ -146,6 +169,6 @@ impl Inode {
             return self.ensure_permitted(credentials, wanted);
         }
         ensure(name.starts_with(b"trusted.") || name.starts_with(b"security."), EOPNOTSUPP)?;
-        ensure(credentials.is_root(), refusal)
+        ensure(credentials.can(CAP_SYS_ADMIN), refusal)
     }
 }

@@ -250,6 +250,7 @@ impl Inode {
 
     fn modified(&self) {
         self.touch();
+        self.drop_privileges();
         self.announce(IN_MODIFY);
     }
 

@@ -97,7 +97,7 @@ impl Thread {
         )?;
         let is_within_limit =
             (table::thread_count() as u64) < self.process.limit(Resource::Threads);
-        ensure(is_within_limit || self.process.credentials().is_root(), EAGAIN)?;
+        ensure(is_within_limit || self.process.credentials().can(CAP_SYS_RESOURCE), EAGAIN)?;
 
         let memory = if has(CLONE_VM) { self.memory() } else { self.memory().fork()? };
         if !has(CLONE_FILES) {

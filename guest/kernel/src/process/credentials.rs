@@ -1,5 +1,6 @@
 //! Users and groups. They make programs behave as on Linux; the VM is the only real boundary.
 
+use super::Capabilities;
 use crate::prelude::*;
 
 /// The three user ids of a process, or its three group ids.
@@ -55,13 +56,21 @@ pub struct Credentials {
     pub user: Ids,
     pub group: Ids,
     pub supplementary: Vec<u32>,
+    pub capabilities: Capabilities,
     /// Set by `PR_SET_NO_NEW_PRIVS`: setuid and setgid bits are ignored from then on.
     pub gains_nothing: bool,
 }
 
 impl Credentials {
-    pub fn is_root(&self) -> bool {
-        self.user.effective == 0
+    /// A user and group, with the capabilities that go with the user.
+    pub fn new(user: Ids, group: Ids) -> Self {
+        let capabilities = Capabilities::default().after_exec(user, false);
+        Self { user, group, capabilities, ..Self::default() }
+    }
+
+    /// Whether the capability with this `CAP_` number is in effect.
+    pub fn can(&self, capability: u32) -> bool {
+        self.capabilities.effective & 1 << capability != 0
     }
 
     pub fn is_in_group(&self, gid: u32) -> bool {
@@ -70,7 +79,7 @@ impl Credentials {
 
     pub fn may_signal(&self, target: &Self) -> bool {
         let is_theirs = |uid| uid == target.user.real || uid == target.user.saved;
-        self.is_root() || is_theirs(self.user.real) || is_theirs(self.user.effective)
+        self.can(CAP_KILL) || is_theirs(self.user.real) || is_theirs(self.user.effective)
     }
 }
 

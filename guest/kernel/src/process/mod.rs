@@ -3,6 +3,7 @@
 //! The threads of a process always share its descriptors, working directory and credentials.
 //! Process 1 has no thread: it is the parent of the host's jobs, and reaps whatever it is left.
 
+mod capabilities;
 mod clone;
 mod credentials;
 mod exit;
@@ -16,6 +17,7 @@ mod timers;
 mod wait;
 
 use abi::message::Status;
+pub use capabilities::Capabilities;
 pub use clone::CloneRequest;
 pub use credentials::{Credentials, Ids};
 pub use life::current;

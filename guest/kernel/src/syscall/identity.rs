@@ -3,9 +3,6 @@
 use crate::prelude::*;
 use crate::process::{self, Credentials, Ids, Process, Thread};
 
-/// Every capability that Linux 6.1 has.
-const ALL_CAPABILITIES: u64 = (1 << 41) - 1;
-
 /// Which ids a call is about.
 #[derive(Clone, Copy)]
 pub enum Whose {
@@ -27,8 +24,11 @@ impl Whose {
 
     fn change(self, thread: &Thread, change: impl FnOnce(&mut Ids, bool) -> Result) -> Result {
         change_credentials(thread, |credentials| {
-            let is_privileged = credentials.is_root();
-            change(self.of(credentials), is_privileged)
+            let needed = if matches!(self, Self::User) { CAP_SETUID } else { CAP_SETGID };
+            let (old, is_privileged) = (credentials.user, credentials.can(needed));
+            change(self.of(credentials), is_privileged)?;
+            credentials.capabilities.follow_user(old, credentials.user);
+            Ok(())
         })
     }
 }
@@ -130,39 +130,37 @@ pub fn setgroups(thread: &Thread, count: u32, address: usize) -> Result {
     let mut groups = thread.memory().read_array::<u32>(address, count as usize)?;
     groups.sort_unstable();
     change_credentials(thread, |credentials| {
-        ensure(credentials.is_root(), EPERM).map(|()| credentials.supplementary = groups)
+        ensure(credentials.can(CAP_SETGID), EPERM).map(|()| credentials.supplementary = groups)
     })
 }
 
-/// The effective, permitted and inheritable sets, as two `__user_cap_data_struct`.
-fn capabilities(credentials: &Credentials) -> [[u32; 3]; 2] {
-    let Ids { real, effective, saved } = credentials.user;
-    let sets = [effective == 0, [real, effective, saved].contains(&0), false]
-        .map(|has| if has { ALL_CAPABILITIES } else { 0 });
-    [sets.map(|set| set as u32), sets.map(|set| (set >> 32) as u32)]
+/// How many words each set has under the `__user_cap_header_struct` at `header`, and whose they are.
+fn capability_header(thread: &Thread, header: usize) -> Result<(usize, i32)> {
+    let [version, pid] = thread.read::<[u32; 2]>(header)?;
+    match version {
+        _LINUX_CAPABILITY_VERSION_1 => Ok((1, pid as i32)),
+        _LINUX_CAPABILITY_VERSION_2 | _LINUX_CAPABILITY_VERSION_3 => Ok((2, pid as i32)),
+        _ => thread.write(header, &_LINUX_CAPABILITY_VERSION_3).and(Err(EINVAL)),
+    }
 }
 
 pub fn capget(thread: &Thread, header: usize, address: usize) -> Result {
-    let [version, pid] = thread.read::<[u32; 2]>(header)?;
-    let words = match version {
-        _LINUX_CAPABILITY_VERSION_1 => 1,
-        _LINUX_CAPABILITY_VERSION_2 | _LINUX_CAPABILITY_VERSION_3 => 2,
-        _ => {
-            return thread
-                .write(header, &_LINUX_CAPABILITY_VERSION_3)
-                .and(ensure(address == 0, EINVAL));
-        }
+    let (words, pid) = match capability_header(thread, header) {
+        // This is how programs ask for the version.
+        Err(EINVAL) if address == 0 => return Ok(()),
+        outcome => outcome?,
     };
-    thread.write_optional(
-        address,
-        &capabilities(&process(thread, pid as i32)?.credentials())[..words],
-    )
+    let held = process(thread, pid)?.credentials().capabilities;
+    let sets = [held.effective, held.permitted, held.inheritable];
+    let halves = [0, 32].map(|shift| sets.map(|set| (set >> shift) as u32));
+    thread.write_optional(address, &halves[..words])
 }
 
-/// Capabilities follow the user id, so only a call that changes nothing can succeed.
-pub fn capset(thread: &Thread, _header: usize, address: usize) -> Result {
-    ensure(
-        thread.read::<[[u32; 3]; 2]>(address)? == capabilities(&thread.process.credentials()),
-        EPERM,
-    )
+pub fn capset(thread: &Thread, header: usize, address: usize) -> Result {
+    let (words, pid) = capability_header(thread, header)?;
+    ensure(pid == 0 || pid as u32 == thread.tid(), EPERM)?;
+    let halves = thread.memory().read_array::<[u32; 3]>(address, words)?;
+    let join =
+        |index: usize| halves.iter().rfold(0, |set, half| set << 32 | u64::from(half[index]));
+    change_credentials(thread, |it| it.capabilities.set(core::array::from_fn(join)))
 }

@@ -6,11 +6,12 @@ use super::identity::change_credentials;
 use crate::exec::MAX_NAME;
 use crate::fs::dev;
 use crate::prelude::*;
-use crate::process::{self, Hints, Thread};
+use crate::process::{self, Capabilities, Hints, Thread};
 use crate::system::{DOMAIN_NAME, HOST_NAME, RELEASE, VERSION};
 use crate::time::SECOND;
 
 const NAME_FIELD: usize = 65;
+const SECBIT_KEEP_CAPS: u64 = 1 << 4;
 const ARCH_SET_GS: u32 = 0x1001;
 const ARCH_SET_FS: u32 = 0x1002;
 const ARCH_GET_FS: u32 = 0x1003;
@@ -45,7 +46,7 @@ pub fn uname(thread: &Thread, address: usize) -> Result {
 }
 
 pub fn set_name(thread: &Thread, name: &RefCell<Vec<u8>>, address: usize, length: u32) -> Result {
-    ensure(thread.process.credentials().is_root(), EPERM)?;
+    ensure(thread.process.credentials().can(CAP_SYS_ADMIN), EPERM)?;
     ensure((length as usize) < NAME_FIELD, EINVAL)?;
     thread.memory().read_array(address, length as usize).map(|new| drop(name.replace(new)))
 }
@@ -89,6 +90,7 @@ pub fn personality(_: &Thread, persona: u32) -> Result<u32> {
 
 pub fn prctl(thread: &Thread, option: u32, argument: usize) -> Result<u64> {
     let process = &thread.process;
+    let capabilities = || process.credentials().capabilities;
     match option {
         PR_SET_NAME => thread.rename(thread.memory().read_string(argument, MAX_NAME)?),
         PR_GET_NAME => {
@@ -105,7 +107,18 @@ pub fn prctl(thread: &Thread, option: u32, argument: usize) -> Result<u64> {
         })?,
         PR_GET_NO_NEW_PRIVS => return Ok(process.credentials().gains_nothing.into()),
         PR_GET_TID_ADDRESS => thread.write(argument, &thread.clear_on_exit.get())?,
-        PR_CAPBSET_READ if argument <= CAP_CHECKPOINT_RESTORE as usize => return Ok(1),
+        PR_CAPBSET_READ => {
+            return Ok((capabilities().bounding & Capabilities::bit(argument)? != 0).into());
+        }
+        PR_CAPBSET_DROP => change_credentials(thread, |it| {
+            ensure(it.can(CAP_SETPCAP), EPERM)?;
+            Capabilities::bit(argument).map(|bit| it.capabilities.bounding &= !bit)
+        })?,
+        PR_SET_KEEPCAPS => change_credentials(thread, |it| {
+            ensure(argument <= 1, EINVAL).map(|()| it.capabilities.are_kept = argument == 1)
+        })?,
+        PR_GET_KEEPCAPS => return Ok(capabilities().are_kept.into()),
+        PR_GET_SECUREBITS => return Ok(if capabilities().are_kept { SECBIT_KEEP_CAPS } else { 0 }),
         PR_SET_DUMPABLE if argument <= 1 => process.is_dumpable.set(argument == 1),
         PR_GET_DUMPABLE => return Ok(process.is_dumpable.get().into()),
         PR_SET_TIMERSLACK => {
@@ -114,7 +127,7 @@ pub fn prctl(thread: &Thread, option: u32, argument: usize) -> Result<u64> {
             thread.hints.update(|hints| Hints { timer_slack, ..hints });
         }
         PR_GET_TIMERSLACK => return Ok(thread.hints.get().timer_slack),
-        PR_GET_SECCOMP | PR_GET_KEEPCAPS | PR_GET_SECUREBITS => {}
+        PR_GET_SECCOMP => {}
         _ => return Err(EINVAL),
     }
     Ok(0)

@@ -21,7 +21,7 @@ pub fn mknod(thread: &Thread, dirfd: i32, path: usize, mode: u32, device: u32) -
         S_IFREG => Body::Regular(Content::default()),
         S_IFIFO => Body::Fifo(RefCell::default()),
         S_IFSOCK => Body::Socket(RefCell::default()),
-        S_IFCHR | S_IFBLK if thread.process.credentials().is_root() => Body::Device(device),
+        S_IFCHR | S_IFBLK if thread.process.credentials().can(CAP_MKNOD) => Body::Device(device),
         S_IFCHR | S_IFBLK | S_IFDIR => return Err(EPERM),
         _ => return Err(EINVAL),
     };
@@ -96,7 +96,7 @@ pub fn chdir(thread: &Thread, subject: Subject) -> Result {
 
 pub fn chroot(thread: &Thread, path: usize) -> Result {
     let inode = searchable_directory(thread, Subject::Path(path))?;
-    ensure(thread.process.credentials().is_root(), EPERM)
+    ensure(thread.process.credentials().can(CAP_SYS_CHROOT), EPERM)
         .map(|()| thread.process.caller.borrow_mut().root = inode)
 }
 

@@ -49,7 +49,7 @@ pub fn prlimit(thread: &Thread, pid: i32, resource: u32, new: usize, old: usize)
     ensure(credentials.may_signal(&target.credentials()), EPERM)?;
     let before = target.limits(resource)?;
     if let Some(new) = thread.read_optional::<Limit>(new)? {
-        target.set_limits(resource, new, credentials.is_root())?;
+        target.set_limits(resource, new, credentials.can(CAP_SYS_RESOURCE))?;
     }
     thread.write_optional(old, &before)
 }
@@ -83,7 +83,7 @@ pub fn setpriority(thread: &Thread, kind: u32, id: i32, niceness: i32) -> Result
     let (credentials, niceness) = (thread.process.credentials(), niceness.clamp(-20, 19));
     prioritised(thread, kind, id)?.iter().try_for_each(|process| {
         ensure(credentials.may_signal(&process.credentials()), EPERM)?;
-        ensure(credentials.is_root() || niceness >= process.niceness.get(), EACCES)
+        ensure(credentials.can(CAP_SYS_NICE) || niceness >= process.niceness.get(), EACCES)
             .map(|()| process.niceness.set(niceness))
     })
 }
@@ -93,23 +93,26 @@ pub async fn sched_yield(_: &Thread) -> Result {
     Ok(())
 }
 
-/// The thread that the scheduling calls mean by `tid`.
-fn scheduled(thread: &Thread, tid: i32) -> Result<Rc<Thread>> {
+/// The thread that the scheduling calls mean by `tid`. Process 1 and zombies have none.
+fn scheduled(thread: &Thread, tid: i32) -> Result<Option<Rc<Thread>>> {
     ensure(tid >= 0, EINVAL)?;
-    process::find_thread(if tid == 0 { thread.tid() } else { tid as u32 })
-        .or_else(|| process::find(tid as u32)?.pick_thread(|_| true))
-        .ok_or(ESRCH)
+    let (tid, process) = (if tid == 0 { thread.tid() } else { tid as u32 }, process(thread, tid)?);
+    Ok(process::find_thread(tid).or_else(|| process.pick_thread(|_| true)))
+}
+
+fn hints(thread: &Thread, tid: i32) -> Result<Hints> {
+    Ok(scheduled(thread, tid)?.map(|target| target.hints.get()).unwrap_or_default())
 }
 
 fn change_hints(thread: &Thread, tid: i32, change: impl FnOnce(Hints) -> Hints) -> Result {
-    let target = scheduled(thread, tid)?;
+    let target = scheduled(thread, tid)?.ok_or(EPERM)?;
     ensure(thread.process.credentials().may_signal(&target.process.credentials()), EPERM)?;
     target.hints.update(change);
     Ok(())
 }
 
 pub fn sched_getscheduler(thread: &Thread, tid: i32) -> Result<u32> {
-    Ok(scheduled(thread, tid)?.hints.get().policy)
+    Ok(hints(thread, tid)?.policy)
 }
 
 /// Real-time policies promise what is not done here, so they are refused, as in a container.
@@ -128,7 +131,7 @@ pub fn sched_setparam(thread: &Thread, tid: i32, parameters: usize) -> Result {
 
 pub fn ioprio_get(thread: &Thread, kind: u32, tid: i32) -> Result<u32> {
     ensure(kind == IOPRIO_WHO_PROCESS, EINVAL)?;
-    Ok(scheduled(thread, tid)?.hints.get().io_priority)
+    Ok(hints(thread, tid)?.io_priority)
 }
 
 pub fn ioprio_set(thread: &Thread, kind: u32, tid: i32, io_priority: u32) -> Result {

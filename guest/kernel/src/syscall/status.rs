@@ -174,6 +174,8 @@ pub fn access(thread: &Thread, dirfd: i32, path: usize, wanted: u32, flags: u32)
     if flags & AT_EACCESS == 0 {
         let real = Rc::make_mut(&mut credentials);
         (real.user.effective, real.group.effective) = (real.user.real, real.group.real);
+        real.capabilities.effective =
+            if real.user.real == 0 { real.capabilities.permitted } else { 0 };
     }
     let impersonate = |caller: &mut Caller| caller.credentials = credentials.clone();
     thread.resolve_as(dirfd, path, flags, impersonate)?.ensure_permitted(&credentials, wanted)

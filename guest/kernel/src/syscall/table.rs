@@ -166,7 +166,7 @@ served! {
     123 setfsgid() => identity::effective(Group), "never changes the id: files are used with the effective one";
     124 getsid(pid) => identity::getsid(..);
     125 capget(header, sets) => identity::capget(..);
-    126 capset(header, sets) => identity::capset(..), "refuses any change: root has every capability and others have none";
+    126 capset(header, sets) => identity::capset(..), "the threads of a process share their capabilities; files grant none, and there is no ambient set";
     127 rt_sigpending(set, size) => signals::sigpending(..);
     128 rt_sigtimedwait(set, info, timeout, size) => signals::sigtimedwait(..).await;
     129 rt_sigqueueinfo(pid, signal, info) => signals::sigqueueinfo(..);
@@ -190,7 +190,7 @@ served! {
     150 munlock(address, length) => memory::mlock(..);
     151 mlockall(flags) => memory::mlockall(..);
     152 munlockall() => machine::nothing_to_do(..);
-    157 prctl(option, argument) => machine::prctl(..), "only names, the parent-death signal, subreapers, no-new-privileges, dumpability and timer slack can be set";
+    157 prctl(option, argument) => machine::prctl(..), "only names, the parent-death signal, subreapers, no-new-privileges, dumpability, timer slack, the bounding set and keeping capabilities can be set";
     158 arch_prctl(option, address) => machine::arch_prctl(..), "only the FS and GS bases; no AMX";
     160 setrlimit(resource, new) => resources::prlimit(0, resource, new, 0);
     161 chroot(path) => names::chroot(..);

@@ -44,7 +44,7 @@ pub fn open(inode: &Inode, number: u32, flags: u32) -> Result<End> {
     };
     ensure(!terminal.is_locked.get(), EIO)?;
     if let Some(process) = process {
-        ensure(!terminal.is_exclusive.get() || process.credentials().is_root(), EBUSY)?;
+        ensure(!terminal.is_exclusive.get() || process.credentials().can(CAP_SYS_ADMIN), EBUSY)?;
         if flags & O_NOCTTY == 0 && flags & O_ACCMODE != O_WRONLY {
             // Only a leader with no terminal takes one, and for the others that is no failure.
             let _ = terminal.attach(&process, false);

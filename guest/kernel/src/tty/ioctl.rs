@@ -21,7 +21,7 @@ impl End {
         let is_master = self.side == Side::Master;
         let give = |number: u32| thread.write(argument, &number);
         let is_set = || thread.read::<u32>(argument).map(|flag| flag != 0);
-        let is_root = || process.credentials().is_root();
+        let is_privileged = || process.credentials().can(CAP_SYS_ADMIN);
         match request {
             TCGETS | TCGETS2 => {
                 let settings = terminal.discipline.borrow().settings();
@@ -40,10 +40,10 @@ impl End {
             // With no wire there is no break to send, and nothing is ever on its way out.
             TCSBRK | TCSBRKP | TIOCSBRK | TIOCCBRK => self.guard(),
             TIOCOUTQ => give(0),
-            TIOCSTI if !is_root() => Err(EIO),
+            TIOCSTI if !is_privileged() => Err(EIO),
             TIOCSTI => thread.read(argument).map(|byte| self.receive(self.side, byte)),
 
-            TIOCSCTTY => terminal.attach(process, value == 1 && is_root()),
+            TIOCSCTTY => terminal.attach(process, value == 1 && is_privileged()),
             TIOCNOTTY if !is_master => terminal.release(process),
             TIOCGPGRP | TIOCGSID if !is_master && !terminal.controls(process) => Err(ENOTTY),
             TIOCGPGRP => give(terminal.foreground().unwrap_or(0)),

@@ -3,7 +3,7 @@
 use super::task::Task;
 use crate::mm::{Backing, Footprint};
 use crate::prelude::*;
-use crate::process::{Ids, Limit, Report, State};
+use crate::process::{Capabilities, Ids, Limit, Report, State};
 use crate::signal::{Action, SignalSet};
 use crate::time::TICK;
 
@@ -128,16 +128,15 @@ pub fn status(task: &Task) -> Vec<u8> {
     let memory = task.sizes().map(|sizes| memory_lines(task, sizes)).unwrap_or_default();
     let (threads, shared) = (task.thread_count(), process.signals.pending.set().0);
     let [pending, blocked, ignored, caught] = task.signal_sets();
-    let all = (2u64 << CAP_CHECKPOINT_RESTORE) - 1;
-    let (held, restricted) =
-        (if credentials.is_root() { all } else { 0 }, u8::from(credentials.gains_nothing));
+    let Capabilities { effective, permitted, inheritable, bounding, .. } = credentials.capabilities;
+    let restricted = u8::from(credentials.gains_nothing);
     let rest = format!(
         "\nUmask:\t{umask:04o}\nState:\t{letter} ({word})\nTgid:\t{pid}\nNgid:\t0\nPid:\t{id}\n\
          PPid:\t{parent}\nTracerPid:\t0\nUid:\t{users}\nGid:\t{groups}\nFDSize:\t{slots}\n\
          Groups:\t{others}\n{memory}Threads:\t{threads}\nSigPnd:\t{pending:016x}\n\
          ShdPnd:\t{shared:016x}\nSigBlk:\t{blocked:016x}\nSigIgn:\t{ignored:016x}\n\
-         SigCgt:\t{caught:016x}\nCapInh:\t0000000000000000\nCapPrm:\t{held:016x}\n\
-         CapEff:\t{held:016x}\nCapBnd:\t{all:016x}\nNoNewPrivs:\t{restricted}\nSeccomp:\t0\n\
+         SigCgt:\t{caught:016x}\nCapInh:\t{inheritable:016x}\nCapPrm:\t{permitted:016x}\n\
+         CapEff:\t{effective:016x}\nCapBnd:\t{bounding:016x}\nNoNewPrivs:\t{restricted}\nSeccomp:\t0\n\
          Cpus_allowed:\t1\nCpus_allowed_list:\t0\nMems_allowed:\t1\nMems_allowed_list:\t0\n\
          voluntary_ctxt_switches:\t0\nnonvoluntary_ctxt_switches:\t0\n"
     );

@@ -34,7 +34,7 @@ impl Identity {
             && holds(credentials.user, self.uid)
             && holds(credentials.group, self.gid);
         ensure(self.uid != Self::NOBODY.uid && self.gid != Self::NOBODY.gid, EINVAL)?;
-        ensure(is_true || credentials.is_root(), EPERM)?;
+        ensure(is_true || credentials.can(CAP_SYS_ADMIN), EPERM)?;
         process::find(self.pid).map(|_| self).ok_or(ESRCH)
     }
 
