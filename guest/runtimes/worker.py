@@ -107,7 +107,7 @@ def preload_for_clones(names: "list[str]") -> None:
 
 
 def numpy_reseeder(numpy: "Any") -> "Callable[[], object]":
-    """`numpy.random.seed()` touches hundreds of pages, and overwriting the generator's key a few."""
+    """`numpy.random.seed()` touches hundreds of pages, and overwriting the key only a few."""
     numpy.seed()
     try:
         key = numpy.get_state()[1].tobytes()
@@ -134,9 +134,12 @@ def find_c_flush() -> "Callable[[], object] | None":
 def forget_folders() -> None:
     """Has imports look again where a job may have been given files."""
     for path, finder in list(sys.path_importer_cache.items()):
+        # The library's listings are worth keeping, and a change of their times is still noticed.
+        if "/lib/python3" in path:
+            continue
         if finder is None:
             del sys.path_importer_cache[path]
-        elif not path.startswith((sys.prefix, sys.base_prefix)):
+        else:
             getattr(finder, "invalidate_caches", tuple)()
 
 
@@ -299,7 +302,6 @@ def release_main() -> bool:
 
     The snapshot's objects are frozen, so the collector sees only the job's.
     """
-    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
     if "last_value" in sys.__dict__:
         vars(sys).update(last_type=None, last_value=None, last_traceback=None, last_exc=None)
     # A collection may close a file before the buffer above it. And as the interpreter's does, the
@@ -316,22 +318,22 @@ def release_main() -> bool:
 def needs_finalising() -> bool:
     things = gc.get_objects()
     for kind in set(map(type, things)):
-        if not hasattr(kind, "__del__"):
-            continue
-        if not issubclass(kind, _IOBase):
-            return True
-        try:
-            if not all(thing.closed for thing in things if type(thing) is kind):
+        if hasattr(kind, "__del__"):
+            is_file = issubclass(kind, _IOBase)
+            if not is_file or not all(thing.closed for thing in things if type(thing) is kind):
                 return True
-        except Exception:
-            return True
     return False
 
 
 def tidy(flush_c: "Callable[[], object]") -> bool:
     """Does all of the interpreter's finalisation that a job can notice, or returns False."""
-    # Only the interpreter can stop daemon threads.
-    if count_threads() or not release_main():
+    try:
+        is_redirected = sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__
+        # Only the interpreter can stop daemon threads.
+        if count_threads() or is_redirected or not release_main():
+            return False
+    except Exception:
+        # Looking at the job's objects runs the job's code.
         return False
     flush(preloaded_files)
     flush_standard_streams()
@@ -370,8 +372,6 @@ def prepare() -> "tuple[bool, Callable[[], object] | None]":
     flush_c = find_c_flush()
     if names:
         preload_for_clones(names)
-    # A module may have put its own streams there, which the rehearsal would undo.
-    streams = sys.stdout, sys.stderr
     gc.collect()
     gc.freeze()
     for _ in range(REHEARSALS):
@@ -380,7 +380,6 @@ def prepare() -> "tuple[bool, Callable[[], object] | None]":
             sys.exit(1)
         flush_standard_streams()
         tidy(flush_c or tuple)
-        sys.stdout, sys.stderr = streams
     forget_folders()
     gc.collect()
     gc.freeze()
