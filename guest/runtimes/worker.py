@@ -316,7 +316,7 @@ def release_main() -> bool:
 
 
 def needs_finalising() -> bool:
-    things = gc.get_objects()
+    things: list[Any] = gc.get_objects()
     for kind in set(map(type, things)):
         if hasattr(kind, "__del__"):
             is_file = issubclass(kind, _IOBase)
