@@ -316,11 +316,11 @@ def release_main() -> bool:
 
 
 def needs_finalising() -> bool:
-    things: list[Any] = gc.get_objects()
+    things = gc.get_objects()
     for kind in set(map(type, things)):
         if hasattr(kind, "__del__"):
-            is_file = issubclass(kind, _IOBase)
-            if not is_file or not all(thing.closed for thing in things if type(thing) is kind):
+            instances: list[Any] = [thing for thing in things if type(thing) is kind]
+            if not issubclass(kind, _IOBase) or not all(file.closed for file in instances):
                 return True
     return False
 
