@@ -9,7 +9,7 @@ use tempfile::TempDir;
 fn a_template_keeps_its_defaults_its_copies_and_what_its_commands_did() {
     let (home, folder) = (Home::empty(), TempDir::new().unwrap());
     prepare(&folder, "mkdir src; echo copied > src/file; touch src/skip.log");
-    let changes = "echo $WORD > made; ln made twin; ln -s made link; chmod 4751 made; chown user made
+    let changes = "echo $WORD > made; ln made twin; ln -s made link; chown user made; chmod 4751 made
         echo more >> /etc/hostname; rm /usr/bin/tac; rm -r /usr/share/zoneinfo; mkdir /usr/share/zoneinfo
         mv /etc/profile /etc/moved; mv /etc/alternatives /etc/elsewhere";
     let options = "build first -m 128M -e WORD=hello -w /app --copy-in src:. --exclude *.log --run";
