@@ -1,6 +1,8 @@
 //! Chooses the files of other snapshots that are worth sharing pages with.
 
 use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use super::sources::Sources;
@@ -18,16 +20,17 @@ struct Offer<'a> {
     slots: HashMap<Fingerprint, u32>,
 }
 
-/// Finds slots that seem to hold the `wanted` pages, and adds their files to `sources`.
+/// Finds slots that seem to hold the pages `wanted` by the new `file`, and adds their files to `sources`.
 pub fn choose(
     donors: &[&Reader],
+    file: &File,
     wanted: &HashSet<Fingerprint>,
     sources: &mut Sources,
 ) -> HashMap<Fingerprint, Place> {
     let mut seen = HashSet::new();
     let mut offers: Vec<_> = (donors.iter().flat_map(|donor| &donor.layers))
         .filter(|layer| seen.insert(layer.id()))
-        .filter_map(|layer| Offer::of(layer, wanted, sources))
+        .filter_map(|layer| Offer::of(layer, file, wanted, sources))
         .collect();
 
     let mut found = HashMap::new();
@@ -46,14 +49,26 @@ pub fn choose(
 
 impl<'a> Offer<'a> {
     /// A file that cannot be read offers nothing.
-    fn of(layer: &'a Arc<Layer>, wanted: &HashSet<Fingerprint>, sources: &Sources) -> Option<Self> {
+    fn of(
+        layer: &'a Arc<Layer>,
+        file: &File,
+        wanted: &HashSet<Fingerprint>,
+        sources: &Sources,
+    ) -> Option<Self> {
         let fingerprints = layer.fingerprints().ok()?;
         let threshold = match sources.number_of(layer) {
             // It is needed anyway.
             Some(_) => 1,
+            None if would_be_copied(layer, file) => return None,
             None => LEAST_SAVED_PAGES.max(fingerprints.len() / LEAST_USED_SHARE),
         };
         let slots = fingerprints.into_iter().zip(0..).filter(|(print, _)| wanted.contains(print));
         Some(Self { layer, threshold, slots: slots.collect() })
     }
+}
+
+/// A copy takes more room than it saves. A snapshot that has no name needs no link.
+fn would_be_copied(layer: &Layer, file: &File) -> bool {
+    let (Ok(donor), Ok(new)) = (layer.file.metadata(), file.metadata()) else { return true };
+    new.nlink() > 0 && (donor.nlink() == 0 || donor.dev() != new.dev())
 }

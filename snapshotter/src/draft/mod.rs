@@ -34,7 +34,10 @@ type CopyOut<'a> = Box<dyn FnMut(u32, &mut [u8]) -> io::Result<()> + 'a>;
 /// let child = Draft::new(parent.len())
 ///     .parent(&parent)
 ///     .compress(true)
-///     .pages([9, 3], |page, data| Ok(data.fill(page as u8)))
+///     .pages([9, 3], |page, data| {
+///         data.fill(page as u8);
+///         Ok(())
+///     })
 ///     .finish(folder.join("child.snap"))?;
 ///
 /// let summary = child.summary()?;
@@ -128,7 +131,7 @@ impl<'a> Draft<'a> {
     /// Leaves in the files of `donors` the given pages that they hold too, at whatever address.
     ///
     /// A file is kept alive by those who use it, so one is used only if that saves 16 pages and an
-    /// eighth of its own. Each page is read back and compared, so a damaged donor does no harm.
+    /// eighth of its own. One that is damaged, or would have to be copied, is passed over.
     pub fn share_with(mut self, donors: impl IntoIterator<Item = &'a Snapshot>) -> Self {
         self.donors.extend(donors.into_iter().map(|donor| &*donor.reader));
         self

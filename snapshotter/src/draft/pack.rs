@@ -28,7 +28,7 @@ pub struct Packed {
 pub fn pack(draft: Draft<'_>, file: &File, path: &Path) -> Result<Packed> {
     let mut packer = Packer::new(draft, file, path)?;
     let (working_set, hot, cold) = packer.order();
-    packer.find_donors(&cold)?;
+    packer.find_donors(&cold, file)?;
     hot.into_iter().try_for_each(|page| packer.visit(page, true))?;
     // No chunk mixes the two kinds, so a prefetch reads the working set and nothing else.
     packer.writer.end_chunk()?;
@@ -89,7 +89,7 @@ impl<'a> Packer<'a> {
     }
 
     /// A donor is judged by all that it saves, so this takes a pass of its own over the pages.
-    fn find_donors(&mut self, pages: &[u32]) -> Result<()> {
+    fn find_donors(&mut self, pages: &[u32], file: &File) -> Result<()> {
         if self.draft.donors.is_empty() {
             return Ok(());
         }
@@ -102,7 +102,7 @@ impl<'a> Packer<'a> {
                 }
             }
         }
-        self.offered = donors::choose(&self.draft.donors, &wanted, &mut self.sources);
+        self.offered = donors::choose(&self.draft.donors, file, &wanted, &mut self.sources);
         Ok(())
     }
 

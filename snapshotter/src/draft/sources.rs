@@ -55,9 +55,11 @@ impl Sources {
             .map(|(number, _)| number)
     }
 
-    /// The number of a donor's file, which is added if there is room. `None` if it cannot be used.
+    /// The number of a donor's file, which is added if it is sound. `None` if it cannot be used.
     pub fn admit(&mut self, layer: &Arc<Layer>) -> Option<u16> {
-        if self.number_of(layer).is_none() && self.layers.len() - self.absorbed.len() < MAX_LINKS {
+        let has_room = self.layers.len() - self.absorbed.len() < MAX_LINKS;
+        // Damage anywhere in it would be ours too, and making a snapshot again would not mend it.
+        if self.number_of(layer).is_none() && has_room && layer.verify().is_ok() {
             self.layers.push(layer.clone());
         }
         self.number_of(layer).filter(|&number| !self.is_absorbed(number))

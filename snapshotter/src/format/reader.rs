@@ -10,6 +10,9 @@ use super::manifest::Manifest;
 use super::{Buffers, CHUNK_PAGES, Chunk, Extent, Layer, load_once, map};
 use crate::{Error, Id, Pages, Result, bytes, flat, folder};
 
+/// Each takes a writer that replaces the snapshot, and a `tidy`, in the moment that it is being opened.
+const MOST_RETRIES: usize = 16;
+
 /// Maps are read when first needed, so every question about a page can fail.
 pub struct Reader {
     /// Absolute, since caches are found by it later. Only for messages if `unnamed` is set.
@@ -24,12 +27,14 @@ pub struct Reader {
 
 impl Reader {
     pub fn open(path: &Path) -> Result<Self> {
+        let mut retries = 0..MOST_RETRIES;
         loop {
             let own = Layer::open(path)?;
             let links = own.manifest()?.links.iter().map(|link| open_link(path, Id(link.id)));
             match links.collect() {
                 // It has been replaced or removed since, and its links were tidied away.
-                Err(Error::MissingLayer { .. }) if !folder::names(path, &own.file) => {}
+                Err(Error::MissingLayer { .. })
+                    if !folder::names(path, &own.file) && retries.next().is_some() => {}
                 links => return Self::new(own, links?, None),
             }
         }

@@ -11,7 +11,7 @@ impl Reader {
     pub fn verify(&self) -> Result<()> {
         let links = self.layers[1..].iter().map(|layer| reread(layer).map(Arc::new));
         let fresh = Self::new(reread(&self.layers[0])?, links.collect::<Result<_>>()?, None)?;
-        fresh.layers.iter().try_for_each(verify_layer)?;
+        fresh.layers.iter().try_for_each(verify_fresh)?;
 
         let mut counts = vec![0; fresh.layers.len()];
         for extent in fresh.extents_in(0..fresh.manifest.pages)? {
@@ -25,6 +25,13 @@ impl Reader {
     }
 }
 
+impl Layer {
+    /// Checks every byte of this one file, as it is now.
+    pub fn verify(&self) -> Result<()> {
+        verify_fresh(&Arc::new(reread(self)?))
+    }
+}
+
 fn reread(layer: &Layer) -> Result<Layer> {
     let file = layer.file.try_clone().map_err(Error::file("read", &layer.path))?;
     let fresh = Layer::from_file(file, &layer.path)?;
@@ -34,7 +41,8 @@ fn reread(layer: &Layer) -> Result<Layer> {
     Ok(fresh)
 }
 
-fn verify_layer(layer: &Arc<Layer>) -> Result<()> {
+/// Checks one file by itself. It has only just been opened, so it remembers nothing.
+fn verify_fresh(layer: &Arc<Layer>) -> Result<()> {
     let manifest = layer.manifest()?;
     let mut padding = [0; DATA_START as usize - HEADER_BYTES];
     layer.read_unchecked(&mut padding, HEADER_BYTES as u64)?;

@@ -12,7 +12,7 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule,
 };
-use thawbox_snapshotter::{Error, Mode, probe};
+use thawbox_snapshotter::{Draft, Error, Mode, probe};
 
 use crate::fixture::{Fixture, LARGE, contents};
 
@@ -88,6 +88,12 @@ fn only_auto_falls_back(denied: &[Mode]) {
     fs::remove_file(fixture.flat_path()).unwrap();
     fs::create_dir(fixture.flat_path()).unwrap();
     auto_gives(Mode::Eager);
+
+    let path = fixture.folder.path().join("compressed.snap");
+    let compressed = Draft::of(&fixture.memory).compress(true).finish(&path).unwrap();
+    let memory = compressed.restore(Mode::Auto).unwrap();
+    assert_eq!(memory.mode() == Mode::Eager, denied.contains(&Mode::Uffd));
+    assert!(contents(&memory) == fixture.memory && !path.with_added_extension("flat").exists());
 }
 
 fn has_the_device() -> bool {

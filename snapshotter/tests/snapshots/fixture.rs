@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
-use thawbox_snapshotter::{Memory, PAGE_SIZE, Snapshot};
+use thawbox_snapshotter::{Draft, Memory, Mode, PAGE_SIZE, Snapshot};
 
 pub const STATE: &[u8] = b"registers";
 /// Enough pages that `Mode::Auto` does not copy them.
@@ -104,4 +104,44 @@ pub fn read_in_kernel(memory: &Memory, page: u32) -> io::Result<Vec<u8>> {
     let mut data = Vec::new();
     io::Read::read_to_end(&mut &reader, &mut data)?;
     Ok(data)
+}
+
+/// A page that is not zero, differs for each `seed`, and does not compress.
+pub fn noise(seed: u32) -> [u8; PAGE_SIZE] {
+    let mut page = [0; PAGE_SIZE];
+    blake3::Hasher::new().update(&seed.to_le_bytes()).finalize_xof().fill(&mut page);
+    page
+}
+
+/// A draft over `parent` in which each of `pages` is the noise of its number.
+pub fn layer(parent: &Snapshot, pages: impl IntoIterator<Item = u32>) -> Draft<'_> {
+    Draft::new(parent.len()).parent(parent).pages(pages, |page, data| {
+        data.copy_from_slice(&noise(page));
+        Ok(())
+    })
+}
+
+/// The memory that [`layer`] gives over one that holds `parent`.
+pub fn layered(parent: &[u8], pages: impl IntoIterator<Item = u32>) -> Vec<u8> {
+    let mut memory = parent.to_vec();
+    for page in pages {
+        memory[page as usize * PAGE_SIZE..][..PAGE_SIZE].copy_from_slice(&noise(page));
+    }
+    memory
+}
+
+pub fn layer_path(folder: impl AsRef<Path>, of: &Snapshot) -> PathBuf {
+    folder.as_ref().join(format!("{}.layer", of.id()))
+}
+
+pub fn restored(snapshot: &Snapshot, mode: Mode) -> Vec<u8> {
+    contents(&snapshot.restore(mode).unwrap())
+}
+
+/// The names in a folder, in order.
+pub fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
+    let name = |entry: io::Result<std::fs::DirEntry>| entry.unwrap().file_name().into_string();
+    let mut names = Vec::from_iter(std::fs::read_dir(folder).unwrap().map(|it| name(it).unwrap()));
+    names.sort();
+    names
 }

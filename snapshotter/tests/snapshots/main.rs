@@ -1,11 +1,18 @@
 //! Tests of the public API. One that needs a feature which this host denies is reported as ignored.
 
+mod chains;
+mod crash;
 mod damage;
 mod denied;
 mod fixture;
+mod forged;
+mod golden;
+mod layers;
 mod lazy;
 mod restore;
+mod sharing;
 mod stored;
+mod tidying;
 
 use libtest_mimic::{Arguments, Trial};
 use thawbox_snapshotter::{Mode, probe};
@@ -33,13 +40,13 @@ fn can_run(mode: Mode) -> bool {
 
 fn main() -> std::process::ExitCode {
     denied::run_if_child();
+    crash::run_if_child();
     for unavailable in [probe::userfaultfd(), probe::io_uring()].into_iter().filter_map(Result::err)
     {
         eprintln!("ignoring some tests because {unavailable}");
     }
 
     let mut all = Vec::from(trials!(plain:
-        stored::the_golden_file_is_what_version_1_writes,
         stored::zero_pages_take_no_room,
         stored::the_working_set_is_packed_first,
         stored::bad_arguments_leave_the_old_snapshot,
@@ -53,7 +60,6 @@ fn main() -> std::process::ExitCode {
         damage::other_files_and_newer_versions_are_named,
     ));
     all.extend(trials!(by_mode Mode::ALL;
-        stored::the_golden_file_restores,
         restore::random_memory_reads_back,
         restore::restores_are_isolated,
         restore::concurrent_restores_agree,
@@ -75,5 +81,40 @@ fn main() -> std::process::ExitCode {
         lazy::auto_prefetches_without_a_flat_copy,
     ));
     all.extend(denied::trials());
+    all.extend(crash::trials());
+    all.extend(trials!(plain:
+        golden::version_1_still_writes_them,
+        layers::a_layer_stores_only_what_changed,
+        layers::a_working_set_is_copied_only_when_given,
+        layers::repacking_keeps_the_memory_and_needs_no_more_files,
+        layers::a_long_line_of_layers_needs_few_files,
+        layers::auto_maps_the_flat_copy_of_a_base,
+        layers::a_compressed_snapshot_leaves_no_flat_copy,
+        layers::its_files_are_a_whole_snapshot,
+        layers::bad_drafts_are_refused,
+        sharing::equal_pages_are_stored_once,
+        sharing::donors_give_pages_from_any_address,
+        sharing::a_donor_that_saves_little_is_not_kept_alive,
+        sharing::a_donor_is_linked_and_never_copied,
+        sharing::a_damaged_donor_does_no_harm,
+        damage::every_flipped_byte_of_a_compressed_layer_is_found,
+        damage::a_missing_or_wrong_layer_is_named,
+        forged::a_file_made_from_the_specification_is_read,
+        forged::contradictions_are_named,
+        tidying::only_what_nothing_needs_is_removed,
+        tidying::an_unreadable_snapshot_keeps_every_layer,
+        tidying::writers_and_readers_are_not_disturbed,
+    ));
+    all.extend(trials!(by_mode Mode::ALL;
+        golden::they_restore,
+        chains::random_chains_read_back,
+        layers::a_layer_outlives_its_parents_folder,
+        layers::maybe_changed_finds_every_write,
+        damage::damage_to_a_parent_is_an_error,
+        forged::a_decompression_bomb_is_an_error,
+    ));
+    all.extend(trials!(by_mode [Mode::Auto, Mode::Uffd, Mode::Prefetch];
+        damage::untouched_memory_is_never_looked_up,
+    ));
     libtest_mimic::run(&Arguments::from_args(), all).exit_code()
 }

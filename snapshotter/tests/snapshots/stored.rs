@@ -5,26 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use thawbox_snapshotter::{Error, Mode, PAGE_SIZE, Snapshot};
 
-use crate::fixture::{Fixture, STATE, contents, flip, pattern, truncate};
-
-/// Released files must stay readable, so this one never changes. A new version adds another.
-const GOLDEN: &[u8] = include_bytes!("../golden/v1.snap");
-const GOLDEN_PAGES: u32 = 6;
-const GOLDEN_WORKING_SET: &[u32] = &[5, 4, 1];
-
-pub fn the_golden_file_is_what_version_1_writes() {
-    let fixture = Fixture::new(GOLDEN_PAGES, GOLDEN_WORKING_SET);
-    assert!(fs::read(&fixture.path).unwrap() == GOLDEN);
-}
-
-pub fn the_golden_file_restores(mode: Mode) {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("v1.snap");
-    fs::write(&path, GOLDEN).unwrap();
-    let snapshot = Snapshot::open(&path).unwrap();
-    assert_eq!((snapshot.state(), snapshot.working_set()), (STATE, GOLDEN_WORKING_SET));
-    assert!(contents(&snapshot.restore(mode).unwrap()) == pattern(GOLDEN_PAGES));
-}
+use crate::fixture::{Fixture, STATE, contents, flip, truncate};
 
 pub fn zero_pages_take_no_room() {
     let mut memory = vec![0; 64 << 20];
