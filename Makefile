@@ -1,20 +1,23 @@
 # Each target first installs the Debian packages that it lacks: see scripts/install-packages.
 
-THAWBOX := $(or $(CARGO_TARGET_DIR),target)/release/thawbox
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+THAWBOX := $(TARGET)/release/thawbox
 GUEST := --manifest-path guest/Cargo.toml
 # Has cargo start each test binary under kvm_amd inside QEMU, without building it again.
 NESTED := --config 'target."cfg(unix)".runner="scripts/nested-kvm"'
 HAS_KVM := $(shell test -r /dev/kvm -a -w /dev/kvm && echo yes)
 LINTERS := target/linters
 
-.PHONY: help demo test test-host test-guest test-nested lint bench
+.PHONY: help demo test test-host test-guest test-nested test-cpython lint docs bench conformance
 .NOTPARALLEL:
 
 help:
-	@echo 'make demo    build thawbox and run four commands in sandboxes'
-	@echo 'make test    run every test (its parts: test-host, test-guest, test-nested)'
-	@echo 'make lint    check formatting, lints and types'
-	@echo 'make bench   run the benchmarks'
+	@echo 'make demo         build thawbox and run a few commands in sandboxes'
+	@echo 'make test         run every test (its parts: test-host, -guest, -nested, -cpython)'
+	@echo 'make lint         check formatting, lints and types'
+	@echo 'make docs         regenerate docs/compatibility.md from the table of system calls'
+	@echo 'make bench        run the benchmarks, and rewrite results/targets.md'
+	@echo "make conformance  compare CPython's tests with the host, and rewrite results/cpython.md"
 
 packages-%:
 	@scripts/install-packages $*
@@ -25,8 +28,9 @@ demo: packages-demo
 	$(THAWBOX) run -- bash -c 'seq 1000 | sort -rn | head -n 3'
 	$(THAWBOX) run -- bash -c 'rm -rf --no-preserve-root / 2>/dev/null; test ! -e /usr/bin/ls && echo gone'
 	$(THAWBOX) run -- ls /usr/bin/ls
+	$(THAWBOX) eval --json -c 'print(1 + 1)'
 
-test: test-host test-guest test-nested
+test: test-host test-guest test-nested test-cpython
 
 test-host: packages-test
 ifdef HAS_KVM
@@ -35,7 +39,6 @@ else
 	@echo 'No usable /dev/kvm: the engine tests and main_job run inside QEMU.'
 	@echo 'SKIPPED: the other tests of thawbox-cli, which are too slow there.'
 	cargo test --package thawbox-snapshotter --package thawbox-image
-	cargo test $(NESTED) --package thawbox --tests
 endif
 
 test-guest: packages-test
@@ -43,7 +46,15 @@ test-guest: packages-test
 
 # --workspace selects the same features as test-host, so its build is reused.
 test-nested: packages-test
-	cargo test $(NESTED) --workspace --test main_job
+	cargo test $(NESTED) --workspace --lib --test main_job
+
+test-cpython: packages-test
+ifdef HAS_KVM
+	cargo build --workspace
+	scripts/compare_cpython.py --quick --thawbox $(TARGET)/debug/thawbox
+else
+	@echo "SKIPPED: CPython's tests, which are too slow without /dev/kvm."
+endif
 
 lint: packages-lint $(LINTERS)/installed
 	cargo fmt --all --check
@@ -61,5 +72,13 @@ $(LINTERS)/installed: scripts/linters.txt | packages-lint
 	$(LINTERS)/bin/pip install --quiet --requirement $<
 	touch $@
 
+docs: packages-lint
+	REWRITE_DOCS=1 cargo test $(GUEST) --workspace --features hosted compatibility
+
 bench: packages-bench
-	cargo bench --workspace --bench '*'
+	cargo build --release --package thawbox-cli
+	cargo bench --package thawbox-benches
+
+conformance: packages-test
+	cargo build --release --package thawbox-cli
+	scripts/compare_cpython.py --thawbox $(THAWBOX)

@@ -78,6 +78,16 @@ fn model_specific_registers_are_denied_or_put_back() {
 }
 
 #[test]
+fn a_guest_that_meddles_with_the_stub_loses_its_vm() {
+    for (place, outcome) in [("stub-tables", Outcome::Exited(0)), ("stub-code", Outcome::Crashed)] {
+        let pool = pool_of(1);
+        assert_eq!([look(&pool, place).2, look(&pool, place).2], [false, true]);
+        assert_eq!(start(&pool).run(Command::new("plant").arg(place)).unwrap().outcome, outcome);
+        assert!(!look(&pool, place).2);
+    }
+}
+
+#[test]
 fn each_run_has_its_own_entropy_and_clock() {
     let (pool, mut seen) = (pool_of(1), HashSet::new());
     for _ in 0..20 {

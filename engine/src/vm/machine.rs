@@ -132,7 +132,8 @@ impl Machine {
         Ok(())
     }
 
-    fn add_slot(&mut self, address: u64, start: *const u8, len: u64, flags: u32) -> Result<()> {
+    /// As [`add_read_only`](Self::add_read_only), with any of KVM's flags.
+    pub fn add_slot(&mut self, address: u64, start: *const u8, len: u64, flags: u32) -> Result<()> {
         let region = kvm_userspace_memory_region {
             slot: self.slots,
             flags,
@@ -141,8 +142,8 @@ impl Machine {
             userspace_addr: start as u64,
         };
         self.slots += 1;
-        // SAFETY: the range outlives the VM. If the guest can write to it, it is within `ram`,
-        // which holds no Rust value.
+        // SAFETY: the range outlives the VM. If the guest can write to it, nothing refers to it
+        // while the guest runs.
         unsafe { self.vm.set_user_memory_region(region) }
             .map_err(Error::system("give the guest memory"))
     }

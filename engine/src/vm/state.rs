@@ -125,7 +125,7 @@ impl State {
 
     /// Readies a used vCPU, with no exit pending, to run code that takes no exception. It loses its
     /// pending events and its debug registers, and [`reload`](Self::reload) overwrites the rest.
-    pub fn load_stub(vcpu: &VcpuFd, page_tables: u64, registers: &kvm_regs) -> Result<()> {
+    pub fn load_stub(&self, vcpu: &VcpuFd, page_tables: u64, registers: &kvm_regs) -> Result<()> {
         let failed = || Error::system("reset the vCPU");
         let flags = KVM_VCPUEVENT_VALID_NMI_PENDING | KVM_VCPUEVENT_VALID_SHADOW;
         vcpu.set_vcpu_events(&kvm_vcpu_events { flags, ..Default::default() }).map_err(failed())?;
@@ -133,6 +133,8 @@ impl State {
         vcpu.set_debug_regs(&debug).map_err(failed())?;
         let special =
             kvm_sregs { idt: Default::default(), ..special_registers(page_tables, [0; 2]) };
+        // KVM flushes the TLB only for a change of page tables, and the guest may have loaded these.
+        vcpu.set_sregs(&kvm_sregs { cr3: self.page_tables, ..special }).map_err(failed())?;
         vcpu.set_sregs(&special).map_err(failed())?;
         vcpu.set_regs(registers).map_err(failed())
     }

@@ -18,7 +18,7 @@ pub const DIRECT_MAP: u64 = 0xffff_9000_0000_0000;
 /// The [doorbell](crate::doorbell)'s page, which no memory backs.
 pub const DOORBELL: u64 = BLOCK;
 
-/// The read-only pages of the code that rewinds a used guest. No kernel maps them.
+/// The page tables and then the code with which the host rewinds a used guest. No kernel uses them.
 pub const REWINDER: u64 = 4 * BLOCK;
 
 /// The snapshot, read-only, for that code to copy from.

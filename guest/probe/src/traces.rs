@@ -9,7 +9,7 @@ use core::arch::{asm, global_asm};
 use core::hint::black_box;
 
 use abi::control;
-use abi::layout::{BLOCK, DIRECT_MAP, IDT, RAM, entry};
+use abi::layout::{BLOCK, DIRECT_MAP, IDT, PAGE, RAM, REWINDER, entry};
 use frame::cpu::Stop;
 use frame::memory::Page;
 use frame::space::AddressSpace;
@@ -80,6 +80,10 @@ impl Traces {
             b"kernel-gs" => format!("{:x}", in_ring_0(&kernel_gs_trace, address)),
             b"msr" => format!("{:x}", in_ring_0(&msr_trace, address)),
             b"control" => format!("{:x}", in_ring_0(&control_trace, address)),
+            b"stub-tables" | b"stub-code" => {
+                let at = REWINDER + if place == b"stub-code" { 6 * PAGE } else { PAGE - 8 };
+                plants.then(|| poke(at, address)).map_or_else(String::new, |()| "planted".into())
+            }
             b"leaf-table" => self.leaf_table(plants),
             b"upper-table" => upper_table(plants),
             _ => panic!("no such place"),

@@ -89,17 +89,17 @@ impl Vm {
         offsets.extend(offsets.is_empty().then_some(0));
 
         let stub = match stub {
-            Some(stub) => stub,
+            Some(stub) if stub.is_intact() => stub,
+            Some(_) => return Ok(false),
             None => {
                 let stub = stub.insert(Stub::new()?);
-                let len = (stub.bytes().len() as u64).next_multiple_of(PAGE);
-                machine.add_read_only(REWINDER, stub.bytes().as_ptr(), len)?;
+                stub.install(machine)?;
                 machine.add_read_only(PRISTINE, pristine.as_ptr(), pristine.len() as u64)?;
                 stub
             }
         };
         let registers = stub.prepare(&offsets, pristine.len() as u64);
-        State::load_stub(machine.vcpu(), Stub::ROOT, &registers)?;
+        initial.load_stub(machine.vcpu(), Stub::ROOT, &registers)?;
         let thread = Kickable::new(kicker);
         machine.set_signal_mask(thread.guest_mask())?;
         loop {

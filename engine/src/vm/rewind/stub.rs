@@ -2,16 +2,22 @@
 //!
 //! Under shadow paging KVM keeps translations that it derived from guest pages, and learns that a
 //! page has changed only when the vCPU writes to it. If the host copied the pages back, one run's
-//! page tables could steer the next run. So the vCPU does the copying. Its code, its page tables and
-//! its list of pages are read-only to the guest, and it relies on nothing in RAM.
+//! page tables could steer the next run. So the vCPU does the copying.
+//!
+//! The stub relies on nothing in RAM. Its code and its list of pages are read-only to the guest. Its
+//! page tables cannot be, since nested paging counts walking a table as writing to it. So the host
+//! never mends them: it checks that they are unchanged, and gives up the VM if they are not.
 
 #![allow(unsafe_code, reason = "the stub is assembled into the host's read-only data")]
+
+use std::sync::LazyLock;
 
 use abi::doorbell::Call;
 use abi::layout::{BLOCK, MAX_PRISTINE, PAGE, PRISTINE, RAM, REWINDER, entry};
 use kvm_bindings::kvm_regs;
 use memmap2::MmapMut;
 
+use crate::vm::machine::Machine;
 use crate::{Error, Result};
 
 const GIB: u64 = 1 << 30;
@@ -70,7 +76,23 @@ unsafe extern "C" {
     safe static thawbox_rewind_stub: [u8; CODE_SIZE];
 }
 
-/// The memory behind [`REWINDER`]. The guest cannot write to it, so the host may hold references.
+static TABLES: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut tables = vec![0; CODE as usize];
+    store(&mut tables, 0, (REWINDER + POINTERS) | entry::TABLE);
+    for (start, directory) in MAPPED.into_iter().zip((DIRECTORIES..).step_by(PAGE as usize)) {
+        store(&mut tables, POINTERS + 8 * (start / GIB), (REWINDER + directory) | entry::TABLE);
+        for index in 0..GIB / BLOCK {
+            store(&mut tables, directory + 8 * index, (start + index * BLOCK) | entry::BLOCK);
+        }
+    }
+    tables
+});
+
+fn store(memory: &mut [u8], offset: u64, word: u64) {
+    memory[offset as usize..][..8].copy_from_slice(&word.to_le_bytes());
+}
+
+/// The memory behind [`REWINDER`]. The host refers to it only while the guest is stopped.
 pub struct Stub(MmapMut);
 
 impl Stub {
@@ -79,28 +101,29 @@ impl Stub {
 
     pub fn new() -> Result<Self> {
         let memory = MmapMut::map_anon(LIST as usize + MAX_PAGES * ENTRY_SIZE);
-        let mut stub = Self(memory.map_err(Error::system("reserve memory for rewinding"))?);
-        stub.store(0, (REWINDER + POINTERS) | entry::TABLE);
-        for (start, directory) in MAPPED.into_iter().zip((DIRECTORIES..).step_by(PAGE as usize)) {
-            stub.store(POINTERS + 8 * (start / GIB), (REWINDER + directory) | entry::TABLE);
-            for index in 0..GIB / BLOCK {
-                stub.store(directory + 8 * index, (start + index * BLOCK) | entry::BLOCK);
-            }
-        }
-        stub.0[CODE as usize..][..CODE_SIZE].copy_from_slice(&thawbox_rewind_stub);
-        Ok(stub)
+        let mut memory = memory.map_err(Error::system("reserve memory for rewinding"))?;
+        memory[..TABLES.len()].copy_from_slice(&TABLES);
+        memory[CODE as usize..][..CODE_SIZE].copy_from_slice(&thawbox_rewind_stub);
+        Ok(Self(memory))
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        &self.0
+    /// Gives the stub its slots. It must outlive the machine.
+    pub fn install(&mut self, machine: &mut Machine) -> Result<()> {
+        let (start, len) = (self.0.as_mut_ptr(), self.0.len() as u64);
+        machine.add_slot(REWINDER, start, CODE, 0)?;
+        machine.add_read_only(REWINDER + CODE, start.wrapping_add(CODE as usize), len - CODE)
+    }
+
+    pub fn is_intact(&self) -> bool {
+        self.0.starts_with(&TABLES)
     }
 
     /// Lists pages by their offsets in RAM, at least one, and returns the registers to start with.
     pub fn prepare(&mut self, offsets: &[u64], snapshot_len: u64) -> kvm_regs {
         for (&offset, at) in offsets.iter().zip((LIST..).step_by(ENTRY_SIZE)) {
-            self.store(at, RAM + offset);
+            store(&mut self.0, at, RAM + offset);
             let source = if offset < snapshot_len { PRISTINE + offset } else { REWINDER + ZEROS };
-            self.store(at + 8, source);
+            store(&mut self.0, at + 8, source);
         }
         let (rip, rbx, rcx) = (REWINDER + CODE, REWINDER + LIST, offsets.len() as u64);
         kvm_regs { rip, rbx, rcx, rflags: 0x202, ..Default::default() }
@@ -109,9 +132,5 @@ impl Stub {
     /// Wipes the list, which would tell the next run what the last one changed.
     pub fn forget(&mut self, pages: usize) {
         self.0[LIST as usize..][..pages * ENTRY_SIZE].fill(0);
-    }
-
-    fn store(&mut self, offset: u64, word: u64) {
-        self.0[offset as usize..][..8].copy_from_slice(&word.to_le_bytes());
     }
 }
