@@ -46,7 +46,7 @@ test-guest: packages-test
 
 # --workspace selects the same features as test-host, so its build is reused.
 test-nested: packages-test
-	cargo test $(NESTED) --workspace --lib --test main_job
+	THAWBOX_TEST_KEEP_STORE=1 cargo test $(NESTED) --workspace --lib --test main_job
 
 test-cpython: packages-test
 ifdef HAS_KVM

@@ -53,6 +53,15 @@ pub struct Arguments {
     /// Have the runtime load these before its snapshot
     #[arg(long, value_name = "MODULE,...", value_delimiter = ',')]
     preload: Vec<String>,
+    /// Find the working set for `run` by trying this shell command, on a copy
+    #[arg(long, value_name = "COMMAND")]
+    typical_command: Option<String>,
+    /// Find the working set for `eval` by trying this code, on a copy
+    #[arg(long, value_name = "CODE")]
+    typical_code: Option<String>,
+    /// Store the snapshots compressed
+    #[arg(long)]
+    compress: bool,
     /// The template's memory [default: 1G]
     #[arg(short, long, value_name = "SIZE", value_parser = values::size)]
     memory: Option<u64>,
@@ -97,6 +106,9 @@ pub fn build(arguments: Arguments) -> Result<u8> {
     recipe.commands = arguments.run;
     recipe.timeout = arguments.timeout.0;
     recipe.runtime = arguments.runtime;
+    recipe.typical_command = arguments.typical_command;
+    recipe.typical_code = arguments.typical_code;
+    recipe.compress = arguments.compress;
     recipe.preload = arguments.preload.iter().map(|name| name.trim().into()).collect();
 
     let (name, started, store) = (&arguments.name, Instant::now(), Store::from_env()?);

@@ -1,10 +1,12 @@
 //! The `thawbox` command. It parses, prints and handles the terminal; the engine does the rest.
 
+mod archive;
 mod batch;
 mod build;
 mod console;
 mod doctor;
 mod eval;
+mod inspect;
 mod progress;
 mod result;
 mod run;
@@ -34,8 +36,18 @@ enum Action {
     Build(build::Arguments),
     /// List the templates
     Ls(templates::ListArguments),
+    /// Show a template's settings, sizes, layers and working sets
+    Inspect(inspect::Arguments),
+    /// Check every byte of templates
+    Verify(templates::VerifyArguments),
     /// Remove templates
     Rm(templates::RemoveArguments),
+    /// Remove the files that no template needs
+    Gc,
+    /// Write a template as one file
+    Export(archive::ExportArguments),
+    /// Check an exported template, and add it to the store
+    Import(archive::ImportArguments),
     /// Show what this host can do, and how to mend the rest
     Doctor,
     /// Hold sandboxes for the pool that started this process
@@ -59,7 +71,12 @@ fn main() -> ExitCode {
         Action::Batch(arguments) => batch::batch(arguments),
         Action::Build(arguments) => build::build(arguments),
         Action::Ls(arguments) => templates::list(&arguments),
+        Action::Inspect(arguments) => inspect::inspect(&arguments),
+        Action::Verify(arguments) => templates::verify(&arguments),
         Action::Rm(arguments) => templates::remove(&arguments),
+        Action::Gc => templates::collect_garbage(),
+        Action::Export(arguments) => archive::export(&arguments),
+        Action::Import(arguments) => archive::import(&arguments),
         Action::Doctor => doctor::report(),
         Action::Worker => thawbox::serve_pool().map(|()| 0),
     };

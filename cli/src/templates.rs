@@ -1,4 +1,4 @@
-//! `thawbox ls` and `thawbox rm`.
+//! `thawbox ls`, `rm`, `verify` and `gc`.
 
 use std::time::Duration;
 
@@ -18,6 +18,13 @@ pub struct ListArguments {
 pub struct RemoveArguments {
     /// The templates to remove; sandboxes that use them go on
     #[arg(required = true, value_name = "NAME")]
+    names: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct VerifyArguments {
+    /// The templates to check [default: all]
+    #[arg(value_name = "NAME")]
     names: Vec<String>,
 }
 
@@ -50,6 +57,22 @@ pub fn remove(arguments: &RemoveArguments) -> Result<u8> {
     let store = Store::from_env()?;
     let errors = arguments.names.iter().filter_map(|name| store.remove(name).err());
     Ok(errors.map(|error| complain(&error)).max().unwrap_or(0))
+}
+
+/// Goes on after a failure too.
+pub fn verify(VerifyArguments { names }: &VerifyArguments) -> Result<u8> {
+    let (store, mut status) = (Store::from_env()?, 0);
+    for name in if names.is_empty() { store.list()? } else { names.clone() } {
+        match store.verify(&name) {
+            Ok(()) => print(&format!("{name}: ok\n"))?,
+            Err(error) => status = complain(&error),
+        }
+    }
+    Ok(status)
+}
+
+pub fn collect_garbage() -> Result<u8> {
+    print(&format!("freed {}\n", show_size(Store::from_env()?.collect_garbage()?))).map(|()| 0)
 }
 
 fn show_age(age: Duration) -> String {

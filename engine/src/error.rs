@@ -39,6 +39,15 @@ pub enum Error {
     #[error("the template {0:?} comes from a newer release; upgrade Thawbox, or build it again")]
     NewerTemplate(String),
 
+    #[error("the template {name:?} cannot run here: {reason}")]
+    ForeignSnapshot { name: String, reason: &'static str },
+
+    #[error("there is a template {0:?} already; choose another name, or replace it with --force")]
+    TemplateExists(String),
+
+    #[error("cannot import the archive: {0}")]
+    BadArchive(String),
+
     #[error(transparent)]
     Image(#[from] thawbox_image::Error),
 

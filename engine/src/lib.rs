@@ -48,8 +48,9 @@ pub use sandbox::{
     ArchiveWriter, Command, Handle, Input, InputWriter, Killed, Options, Outcome, Output, Report,
     Restore, RestoreMode, Sandbox, Stdio, Transfer, UnknownRestoreMode,
 };
-pub use template::{Info, Progress, Settings, Store, Template};
+pub use template::{Details, ImageLayer, Info, Progress, Settings, Store, Template};
 pub use thawbox_image as image;
+pub use thawbox_snapshotter as snapshotter;
 
 /// No update under this crate's locks can panic half way, so a poisoned one is as good as any.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use abi::packet::Kind;
 
+use crate::vm::Vm;
 use crate::{Restore, Result};
 
 /// One packet of the channel.
@@ -25,12 +26,6 @@ pub struct Wait<'a> {
     pub until: Option<Instant>,
     /// Descriptors that the caller is waiting to write to.
     pub writable: &'a [BorrowedFd<'a>],
-}
-
-/// An idle guest, as plain data.
-pub struct Frozen {
-    pub memory: Vec<u8>,
-    pub state: Vec<u8>,
 }
 
 /// A VM. Dropping it gives everything back.
@@ -65,13 +60,8 @@ pub trait Link: Send {
         true
     }
 
-    /// The guest's state, if it is idle and in this process.
-    fn freeze(&mut self) -> Result<Option<Frozen>> {
-        Ok(None)
-    }
-
-    /// The snapshot's pages used so far, if the VM was started to record them.
-    fn working_set(&self) -> Vec<u32> {
-        Vec::new()
+    /// The VM itself, if it is in this process. Only there can it be saved.
+    fn local(&mut self) -> Option<&mut Vm> {
+        None
     }
 }

@@ -68,6 +68,14 @@ impl Content {
         Ok(bytes)
     }
 
+    /// The open file that holds it and its offset there, if it is a [range](Self::range) of bytes.
+    pub(crate) fn place(&self) -> Option<(&Arc<File>, u64)> {
+        match &self.source {
+            Source::Range { file, offset } if self.len > 0 => Some((file, *offset)),
+            _ => None,
+        }
+    }
+
     /// Writes the content into `target` at `position`.
     pub(crate) fn write_at(&self, target: &File, position: u64) -> Result<()> {
         let written = match &self.source {

@@ -24,6 +24,7 @@ mod spool;
 mod tree;
 
 pub use content::Content;
+pub use erofs::{Base, LAYER_ALIGNMENT, layer_starts};
 pub use error::{Error, Result};
 pub use node::{Device, Kind, Metadata, Node, Timestamp};
 pub use spool::Spool;

@@ -7,10 +7,11 @@ use std::fs::{self, File};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::PathBuf;
+use std::process::Command;
 
 use fastrand::Rng;
 use support::Unpacked;
-use thawbox_image::{Content, Device, Error, Kind, Node, Timestamp, Tree};
+use thawbox_image::{Base, Content, Device, Error, Kind, Node, Timestamp, Tree, layer_starts};
 
 fn random_name(rng: &mut Rng) -> OsString {
     let len = if rng.u8(..8) == 0 { rng.usize(200..=255) } else { rng.usize(3..12) };
@@ -106,6 +107,48 @@ fn an_image_read_back_writes_the_same_bytes() {
             |tree: &Tree| Vec::from_iter(tree.walk("/").map(|(path, node)| (path, node.metadata)));
         assert_eq!(summary(&read), summary(&tree));
         assert!(image_of(&read).1 == bytes, "seed {seed}");
+    }
+}
+
+#[test]
+fn layers_joined_are_the_image_and_hold_nothing_that_was_removed() {
+    let contents = |tree: &Tree| {
+        let read = |node: &Node| node.content().map(|it| it.read(usize::MAX).unwrap());
+        Vec::from_iter(tree.walk("/").map(|(path, node)| (path, node.metadata, read(node))))
+    };
+    for seed in 0..8 {
+        let mut first = random_tree(seed);
+        first.insert("/bulk", Node::file(vec![7; 1 << 20])).unwrap();
+        first.insert("/secret", Node::file("hidden-words")).unwrap();
+        let mut files = vec![image_of(&first).0];
+        let copies = |files: &[File]| files.iter().map(|it| it.try_clone().unwrap()).collect();
+        for step in 1..4 {
+            let mut tree = Tree::read_erofs_layers(copies(&files)).unwrap();
+            tree.remove("/secret");
+            tree.insert(format!("/new{step}"), Node::file(vec![step; 500_000])).unwrap();
+            let top = tempfile::tempfile().unwrap();
+            let offered = Vec::from_iter(&files);
+            let bases = tree.write_erofs_layer(&top, &offered, &mut |_, _| {}).unwrap();
+            assert_eq!(bases.len(), usize::from(step));
+
+            let joined = tempfile::NamedTempFile::new().unwrap();
+            let all =
+                Base { index: 0, used: Vec::from_iter(Some(0..top.metadata().unwrap().len())) };
+            let kept = bases.iter().map(|base| files[base.index].try_clone().unwrap());
+            files = [top].into_iter().chain(kept).collect();
+            let starts = layer_starts(files.iter().map(|it| it.metadata().unwrap().len()));
+            for ((file, base), start) in files.iter().zip([all].iter().chain(&bases)).zip(starts) {
+                joined.as_file().set_len(start + file.metadata().unwrap().len()).unwrap();
+                for run in &base.used {
+                    let mut bytes = vec![0; (run.end - run.start) as usize];
+                    file.read_exact_at(&mut bytes, run.start).unwrap();
+                    assert!(!bytes.chunks(4096).any(|page| page.starts_with(b"hidden-words")));
+                    joined.as_file().write_all_at(&bytes, start + run.start).unwrap();
+                }
+            }
+            assert!(Command::new("fsck.erofs").arg(joined.path()).status().unwrap().success());
+            assert!(contents(&Tree::read_erofs(joined.into_file()).unwrap()) == contents(&tree));
+        }
     }
 }
 

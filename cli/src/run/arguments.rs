@@ -40,6 +40,9 @@ pub struct RunOptions {
     /// The most files that each --copy-out writes
     #[arg(long, value_name = "COUNT", default_value_t = CopyOut::DEFAULT_MAX_ENTRIES)]
     pub max_copy_files: u64,
+    /// If the command succeeds, store the sandbox, with its files and processes, as this template
+    #[arg(long, value_name = "NAME")]
+    pub snapshot: Option<String>,
     /// Print one result object instead of streaming
     #[arg(long)]
     pub json: bool,

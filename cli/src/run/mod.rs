@@ -9,7 +9,7 @@ mod terminal;
 use std::io;
 use std::os::fd::AsFd;
 
-use thawbox::{Command, Error, Output, Report, Result, Sandbox, Settings, Stdio};
+use thawbox::{Command, Error, Outcome, Output, Report, Result, Sandbox, Settings, Stdio, Store};
 
 pub use self::arguments::{Arguments, RunOptions};
 use self::copies::Copies;
@@ -48,6 +48,7 @@ fn execute(
     command: impl FnOnce(&Settings) -> Result<Command>,
     run: &mut Run,
 ) -> Result<()> {
+    options.snapshot.as_deref().map_or(Ok(()), Store::check_name)?;
     let template = options.sandbox.open_template()?;
     let settings = template.settings();
     run.memory = options.sandbox.memory(settings);
@@ -66,6 +67,14 @@ fn execute(
     run.restore = Some(sandbox.restore());
     if report.as_ref().is_ok_and(|report| report.crash.is_none()) {
         copies.take_out(&mut sandbox, run);
+    }
+    if let Some(name) = &options.snapshot {
+        match &report {
+            Ok(report) if report.outcome == Outcome::Exited(0) => {
+                run.errors.extend(sandbox.snapshot(&Store::from_env()?, name).err());
+            }
+            _ => run.notes.push(format!("{name:?} was not stored, as the command failed")),
+        }
     }
     run.signal = signals.first();
     run.teardown_time = sandbox.teardown();

@@ -38,7 +38,10 @@ impl Home {
             fs::create_dir_all(&path).unwrap();
             let lock = File::create(path.with_extension("lock")).unwrap();
             lock.lock().unwrap();
-            fs::remove_dir_all(&path).unwrap();
+            // Under an emulated CPU, collecting the programs again would take minutes.
+            if std::env::var_os("THAWBOX_TEST_KEEP_STORE").is_none() {
+                fs::remove_dir_all(&path).unwrap();
+            }
             let home = Self { path, _owner: None };
             home.run(&["true"]).stdout();
             (home, lock)

@@ -121,7 +121,8 @@ impl Pool {
                 link
             }
         };
-        Ok(Sandbox::holding(Held::borrowed(link, loan), &pool.template, handle, started))
+        let origin = pool.template.origin(options);
+        Ok(Sandbox::holding(Held::borrowed(link, loan), origin, handle, started))
     }
 
     /// The pool's template.

@@ -13,7 +13,7 @@ use thawbox_image::host::{self, Collector, Python, Wheels};
 
 pub(crate) use self::seal::apply_entry;
 use crate::copy::{CopyIn, Exclude};
-use crate::{Command, Progress, Result, Runtime, Settings, Store, Template};
+use crate::{Command, Progress, Result, Runtime, Sandbox, Settings, Store, Template};
 
 /// What goes into a template. The steps are taken in the order of the fields.
 ///
@@ -28,7 +28,8 @@ use crate::{Command, Progress, Result, Runtime, Settings, Store, Template};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Recipe {
-    /// The template to start from, with its settings. Without one, the host's default set.
+    /// The template to start from, with its settings. Without one, the host's default set. Of a
+    /// snapshot of a sandbox, the files are kept and the processes are not.
     pub base: Option<String>,
     /// Installed Debian packages.
     pub packages: Vec<String>,
@@ -57,6 +58,12 @@ pub struct Recipe {
     pub runtime: Option<Runtime>,
     /// Modules for the runtime to load before its snapshot, after those of the base.
     pub preload: Vec<String>,
+    /// In place of the base's [`Settings::typical_command`].
+    pub typical_command: Option<String>,
+    /// In place of the base's [`Settings::typical_code`].
+    pub typical_code: Option<String>,
+    /// Stores the snapshots compressed.
+    pub compress: bool,
 }
 
 impl Default for Recipe {
@@ -76,6 +83,9 @@ impl Default for Recipe {
             timeout: Some(Command::DEFAULT_TIMEOUT),
             runtime: None,
             preload: Vec::new(),
+            typical_command: None,
+            typical_code: None,
+            compress: false,
         }
     }
 }
@@ -93,7 +103,7 @@ impl Recipe {
     ) -> Result<Template> {
         store.check_new(name, self.memory.unwrap_or(Settings::default().memory))?;
         runtime::check(self)?;
-        let (tree, mut settings) = self.start(store, progress)?;
+        let (tree, mut settings) = self.start(store, name, progress)?;
         let had_python = runtime::is_present(Runtime::Python, &tree, &settings);
         let mut copies = CopyIn::new(&settings, u64::MAX);
         for (host, guest) in &self.copies {
@@ -113,15 +123,29 @@ impl Recipe {
             tree = seal::run_and_seal(self, &draft, store.path(), output, progress)?;
         }
         runtime::choose(self, &tree, &mut settings, had_python)?;
+        settings.typical_command = self.typical_command.clone().or(settings.typical_command);
+        settings.typical_code = self.typical_code.clone().or(settings.typical_code);
+        settings.compress = self.compress;
         store.create(name, &tree, settings, progress)
     }
 
-    fn start(&self, store: &Store, progress: &mut dyn FnMut(Progress)) -> Result<(Tree, Settings)> {
-        if let Some(base) = &self.base {
-            let template = store.open(base, progress)?;
-            return Ok((template.tree()?, template.settings().clone()));
+    fn start(
+        &self,
+        store: &Store,
+        name: &str,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<(Tree, Settings)> {
+        let Some(base) = &self.base else {
+            // As a layer of its own, the default set is shared by all that start from it.
+            let (tree, settings) = crate::template::default_content(progress)?;
+            return Ok((store.draft(name, &tree, settings.clone(), progress)?.tree()?, settings));
+        };
+        let template = store.open(base, progress)?;
+        let mut tree = template.tree()?;
+        if template.is_live() {
+            tree = seal::seal(&mut Sandbox::start(&template)?, tree, store.path())?;
         }
-        crate::template::default_content(progress)
+        Ok((tree, template.settings().clone()))
     }
 
     fn add_from_host(

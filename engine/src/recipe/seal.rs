@@ -8,13 +8,14 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use thawbox_image::{Content, Kind, Metadata, Node, Spool, Timestamp, Tree};
 
 use super::Recipe;
+use crate::template::{Base, Origin};
 use crate::{
-    Command, Entry, EntryKind, Error, Options, Outcome, Output, Progress, RestoreMode, Result,
-    Sandbox, Stdio, Template, Transfer,
+    Command, Entry, EntryKind, Error, Outcome, Output, Progress, Result, Sandbox, Stdio, Transfer,
 };
 
 /// Memory bounds a sound guest's files, but not its sparse ones, nor a hostile guest's claims.
@@ -24,12 +25,13 @@ const MAX_ENTRIES: u64 = 1_000_000;
 /// The tree of `draft` after the commands. New content is kept in a nameless file in `scratch`.
 pub fn run_and_seal(
     recipe: &Recipe,
-    draft: &Template,
+    draft: &Arc<Base>,
     scratch: &Path,
     output: Option<BorrowedFd>,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Tree> {
-    let mut sandbox = Sandbox::start_with(draft, Options::default().restore(RestoreMode::Boot))?;
+    let memory = draft.settings().memory;
+    let mut sandbox = Sandbox::around(draft.boot(memory)?, Origin::booted(draft, memory));
     for text in &recipe.commands {
         progress(Progress::Running(text));
         let sink = || output.map_or(Output::Capture, Output::Fd);
@@ -41,8 +43,11 @@ pub fn run_and_seal(
             return Err(Error::Step { command: text.clone(), outcome: report.outcome, reason });
         }
     }
+    seal(&mut sandbox, draft.tree()?, scratch)
+}
 
-    let mut tree = draft.tree()?;
+/// Does to `tree`, which is that of the sandbox's image, what has been done to its files.
+pub fn seal(sandbox: &mut Sandbox, mut tree: Tree, scratch: &Path) -> Result<Tree> {
     let mut spool =
         Spool::new(tempfile::tempfile_in(scratch).map_err(Error::file("write in", scratch))?);
     let (mut bytes, mut entries) = (0_u64, 0);

@@ -27,8 +27,9 @@ pub use self::report::{Killed, Outcome, Report, Restore};
 use self::transfer::Copy;
 pub use self::transfer::{ArchiveWriter, Transfer};
 use self::wire::Wire;
-use crate::link::Link;
 use crate::pool::Held;
+use crate::template::Origin;
+use crate::vm::Vm;
 use crate::{Entry, Error, Result, Settings, Template, trace};
 
 /// One fresh VM. Its commands share its files and background processes, which run only during a
@@ -36,8 +37,7 @@ use crate::{Entry, Error, Result, Settings, Template, trace};
 pub struct Sandbox {
     wire: Wire,
     handle: Handle,
-    template: String,
-    settings: Settings,
+    origin: Origin,
     start_time: Duration,
     /// Why the guest must not run again.
     crash: Option<String>,
@@ -53,28 +53,17 @@ impl Sandbox {
     pub fn start_with(template: &Template, options: Options) -> Result<Self> {
         let started = Instant::now();
         let vm = trace::phase("start", || template.start_vm(options))?;
-        Ok(Self::holding(Held::own(Box::new(vm)), template, Handle::default(), started))
+        let link = Held::own(Box::new(vm));
+        Ok(Self::holding(link, template.origin(options), Handle::default(), started))
     }
 
-    pub(crate) fn holding(link: Held, template: &Template, handle: Handle, since: Instant) -> Self {
-        let sandbox = Self::new(link, template.name(), template.settings(), handle);
-        Self { start_time: since.elapsed(), ..sandbox }
+    pub(crate) fn around(vm: Vm, origin: Origin) -> Self {
+        Self::holding(Held::own(Box::new(vm)), origin, Handle::default(), Instant::now())
     }
 
-    pub(crate) fn around(link: impl Link + 'static, template: &str, settings: &Settings) -> Self {
-        Self::new(Held::own(Box::new(link)), template, settings, Handle::default())
-    }
-
-    fn new(link: Held, template: &str, settings: &Settings, handle: Handle) -> Self {
+    pub(crate) fn holding(link: Held, origin: Origin, handle: Handle, since: Instant) -> Self {
         handle.attach(link.waker());
-        Self {
-            handle,
-            wire: Wire::new(link),
-            template: template.into(),
-            settings: settings.clone(),
-            start_time: Duration::ZERO,
-            crash: None,
-        }
+        Self { wire: Wire::new(link), handle, origin, start_time: since.elapsed(), crash: None }
     }
 
     /// Runs a command with no input, and captures its output.
@@ -174,19 +163,21 @@ impl Sandbox {
         if let Some(reason) = &self.crash {
             return Err(Error::Crashed(reason.clone()));
         }
-        let result = trace::phase(name, || operation(&mut self.wire, &self.handle, &self.settings));
+        let base = &self.origin.base;
+        let result =
+            trace::phase(name, || operation(&mut self.wire, &self.handle, base.settings()));
         if let Err(Error::Crashed(reason)) = &result {
             self.crash = Some(reason.clone());
         }
         if matches!(result, Err(Error::Crashed(_) | Error::TimedOut(_) | Error::Cancelled)) {
             self.wire.link.condemn();
         }
-        result.map_err(|error| crate::template::blame(&self.template, error))
+        result.map_err(|error| crate::template::blame(&base.name, error))
     }
 }
 
 impl fmt::Debug for Sandbox {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sandbox").field("template", &self.template).finish_non_exhaustive()
+        f.debug_struct("Sandbox").field("template", &self.origin.base.name).finish_non_exhaustive()
     }
 }

@@ -8,11 +8,12 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::layers::Layer;
 use crate::{Error, Result, Runtime};
 
 const FILE_NAME: &str = "manifest.json";
 const VERSION: u32 = 1;
-const MAX_SIZE: u64 = 1 << 20;
+pub const MAX_SIZE: u64 = 1 << 20;
 
 /// What a template's sandboxes have unless they are told otherwise.
 ///
@@ -41,6 +42,13 @@ pub struct Settings {
     pub runtime: Runtime,
     /// The modules that the runtime loads before that snapshot: none.
     pub preload: Vec<String>,
+    /// A shell command like those that users will run. It is tried on a copy of the idle snapshot,
+    /// to find its working set: a tiny one.
+    pub typical_command: Option<String>,
+    /// The same for code and the runtime's snapshot.
+    pub typical_code: Option<String>,
+    /// Whether the snapshots are stored compressed: no.
+    pub compress: bool,
     /// A line about what the template holds: empty.
     pub description: String,
 }
@@ -58,6 +66,9 @@ impl Default for Settings {
             command: Vec::new(),
             runtime: Runtime::None,
             preload: Vec::new(),
+            typical_command: None,
+            typical_code: None,
+            compress: false,
             description: String::new(),
         }
     }
@@ -71,41 +82,37 @@ pub struct Info {
     pub settings: Settings,
     /// The size of its image, in bytes.
     pub image_size: u64,
+    /// Whether it is a [snapshot](crate::Sandbox::snapshot) of a sandbox, with its processes.
+    pub is_live: bool,
     /// When it was built.
     pub created: SystemTime,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
     version: u32,
-    /// Differs for every build, and is part of the other files' names. So a reader that races with
-    /// a replacement finds a file missing, and never mixes two builds.
+    /// Differs for every build, and is part of the snapshots' names. So a reader that races with a
+    /// replacement finds a file missing, and never mixes two builds.
     pub build: u64,
-    pub image_size: u64,
+    /// Its one snapshot is of a sandbox, and cannot be remade.
+    pub is_live: bool,
+    pub image: Vec<Layer>,
     pub settings: Settings,
 }
 
 impl Manifest {
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(image: Vec<Layer>, settings: Settings) -> Self {
         let build = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
-        Self { version: VERSION, build, image_size: 0, settings }
-    }
-
-    pub fn image_name(&self) -> String {
-        format!("image-{:016x}.erofs", self.build)
+        Self { version: VERSION, build, is_live: false, image, settings }
     }
 
     pub fn into_info(self) -> Info {
         let created = SystemTime::UNIX_EPOCH + Duration::from_nanos(self.build);
-        Info { settings: self.settings, image_size: self.image_size, created }
+        let image_size = self.image.iter().map(|it| it.shape.size).fold(0, u64::saturating_add);
+        Info { settings: self.settings, image_size, is_live: self.is_live, created }
     }
 
     pub fn read(name: &str, folder: &Path) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-
         let damaged = |reason| Error::DamagedTemplate { name: name.into(), reason };
         let path = folder.join(FILE_NAME);
         let mut text = Vec::with_capacity(4096);
@@ -116,19 +123,33 @@ impl Manifest {
                 _ => Error::file("read", &path)(cause),
             },
         )?;
-        let malformed = |cause| damaged(format!("its manifest is malformed ({cause})"));
-        if serde_json::from_slice::<Versioned>(&text).map_err(malformed)?.version > VERSION {
+        Self::decode(name, &text)
+    }
+
+    pub fn decode(name: &str, text: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+
+        let malformed = |cause| Error::DamagedTemplate {
+            name: name.into(),
+            reason: format!("its manifest is malformed ({cause})"),
+        };
+        if serde_json::from_slice::<Versioned>(text).map_err(malformed)?.version > VERSION {
             return Err(Error::NewerTemplate(name.into()));
         }
-        serde_json::from_slice(&text).map_err(malformed)
+        serde_json::from_slice(text).map_err(malformed)
+    }
+
+    pub fn encode(&self) -> Result<String> {
+        let text = serde_json::to_string_pretty(self).expect("a manifest is plain data") + "\n";
+        let too_long = || Error::InvalidInput("a template's settings must fit in 1 MiB".into());
+        Some(text).filter(|text| text.len() as u64 <= MAX_SIZE).ok_or_else(too_long)
     }
 
     pub fn write(&self, folder: &Path) -> Result<()> {
-        let path = folder.join(FILE_NAME);
-        let text = serde_json::to_string_pretty(self).map_err(Error::file("write", &path))? + "\n";
-        if text.len() as u64 > MAX_SIZE {
-            return Err(Error::InvalidInput("a template's settings must fit in 1 MiB".into()));
-        }
+        let (path, text) = (folder.join(FILE_NAME), self.encode()?);
         let mut file = File::create(&path).map_err(Error::file("create", &path))?;
         (file.write_all(text.as_bytes()).and_then(|()| file.sync_all()))
             .map_err(Error::file("write", &path))

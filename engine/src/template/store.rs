@@ -3,48 +3,22 @@
 //! `templates/NAME` is always a whole template: it is built as `staging/NAME` and then renamed.
 //! Writers hold a lock on `locks/NAME`, which dies with them; readers normally take none.
 
-use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use abi::layout::MAX_IMAGE;
 use rustix::fs::{CWD, RenameFlags};
 use rustix::io::Errno;
 use thawbox_image::Tree;
 
+use super::layers::Layers;
 use super::manifest::Manifest;
-use super::{Base, Info, Settings, Template, check_memory, snapshots};
+use super::{Base, Info, Progress, Settings, Template, check_memory, names_in, snapshots};
 use crate::kernel::{self, Kernel};
 use crate::vm::Hypervisor;
 use crate::{Error, Result, Runtime, trace};
-
-/// What a slow operation on the store is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Progress<'a> {
-    /// Another process is building the same template.
-    Waiting,
-    /// Finding the host's programs for the default template.
-    Collecting,
-    /// What was found, in a few words.
-    Collected(&'a str),
-    /// Adding something from the host, for a [`Recipe`](crate::Recipe).
-    Adding(&'a str),
-    /// Running one of a recipe's commands.
-    Running(&'a str),
-    /// Writing the image.
-    Image {
-        /// The bytes written.
-        done: u64,
-        /// The image's size.
-        total: u64,
-    },
-    /// Booting the kernel and starting the runtime, for the snapshots.
-    Snapshot,
-}
 
 /// A folder of [`Template`]s, private to its user. Any number of processes may share it.
 ///
@@ -60,6 +34,14 @@ pub enum Progress<'a> {
 pub struct Store {
     root: PathBuf,
     pub(crate) kernel: &'static Kernel,
+}
+
+/// The right to write one template, and the empty folder in which to do so.
+pub(super) struct Staging<'a> {
+    store: &'a Store,
+    name: &'a str,
+    pub folder: PathBuf,
+    _lock: File,
 }
 
 impl Store {
@@ -85,11 +67,11 @@ impl Store {
         &self.root
     }
 
-    /// Opens a template. [`Template::DEFAULT`] is built if it is missing, and a snapshot is remade
+    /// Opens a template. [`Template::DEFAULT`] is built if it is missing, and snapshots are remade
     /// if the guest's kernel or the CPU has changed; only then is `progress` called.
     pub fn open(&self, name: &str, progress: &mut dyn FnMut(Progress)) -> Result<Template> {
         let folder = self.folder(name)?;
-        let base = || Base::open(name, &folder, self.kernel).map(Arc::new);
+        let base = || self.base(name, &folder);
         match trace::phase("open template", || snapshots::open(&base()?, &folder)) {
             Ok(Some(template)) => return Ok(template),
             Err(Error::UnknownTemplate(_)) if name == Template::DEFAULT => _ = Hypervisor::get()?,
@@ -98,21 +80,23 @@ impl Store {
             Err(error) => return Err(error),
         }
 
-        let _lock = self.lock(name, progress)?;
+        let lock = self.lock(name, progress)?;
         let base = match base() {
             Err(Error::UnknownTemplate(_)) if name == Template::DEFAULT => {
                 let (tree, settings) = default_content(progress)?;
-                return self.build(name, &tree, settings, progress);
+                return self.stage_with(name, lock)?.build(&tree, settings, progress);
             }
             base => base?,
         };
         snapshots::open(&base, &folder)?.map(Ok).unwrap_or_else(|| {
             progress(Progress::Snapshot);
-            snapshots::make(&base, &folder)
+            snapshots::make(self, &base, &folder)
         })
     }
 
     /// Makes a template of `tree`. One of the same name is replaced, at once and only on success.
+    ///
+    /// What the tree has from a stored [template](Template::tree) is not stored again.
     pub fn create(
         &self,
         name: &str,
@@ -121,8 +105,7 @@ impl Store {
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Template> {
         self.check_new(name, settings.memory)?;
-        let _lock = self.lock(name, progress)?;
-        self.build(name, tree, settings, progress)
+        self.stage(name, progress)?.build(tree, settings, progress)
     }
 
     /// Refuses a template that could not be made, whatever its files.
@@ -132,23 +115,20 @@ impl Store {
         Hypervisor::get().map(drop)
     }
 
-    /// A template whose files have no names, so it is gone once dropped. Its sandboxes must boot.
+    /// A template that is in no folder and has no snapshot, on the way to the one called `name`.
+    /// Its layers stay in the store for as long as it, or a tree read from it, lives.
     pub(crate) fn draft(
         &self,
         name: &str,
         tree: &Tree,
         settings: Settings,
         progress: &mut dyn FnMut(Progress),
-    ) -> Result<Template> {
-        let _lock = self.lock(name, progress)?;
-        let staging = self.clear_staging(name)?;
-        let settings = Settings { runtime: Runtime::None, ..settings };
-        let draft = write_files(&staging, tree, settings, progress).and_then(|()| {
-            snapshots::make(&Arc::new(Base::open(name, &staging, self.kernel)?), &staging)
-        });
-        // If this fails, the next writer tries again.
-        let _ = fs::remove_dir_all(&staging);
-        draft
+    ) -> Result<Arc<Base>> {
+        let staging = self.stage(name, progress)?;
+        let image = self.layers()?.write(tree, &staging.folder, progress)?;
+        let base = Base::open(name, &staging.folder, Manifest::new(image, settings), self.kernel)?;
+        let pinned = base.image.files.iter().try_for_each(File::lock_shared);
+        pinned.map(|()| Arc::new(base)).map_err(Error::system("lock a layer"))
     }
 
     /// The names of the templates, in order.
@@ -165,25 +145,35 @@ impl Store {
         Manifest::read(name, &self.folder(name)?).map(Manifest::into_info)
     }
 
-    /// Removes a template, damaged or not. Sandboxes that use it go on.
+    /// Removes a template, damaged or not. Sandboxes and templates that came from it go on.
     pub fn remove(&self, name: &str) -> Result<()> {
         let folder = self.folder(name)?;
         if !folder.exists() {
             return Err(Error::UnknownTemplate(name.into()));
         }
-        let _lock = self.lock(name, &mut |_| {})?;
-        let staging = self.clear_staging(name)?;
-        fs::rename(&folder, &staging).map_err(Error::file("remove", &folder))?;
-        fs::remove_dir_all(&staging).map_err(Error::file("remove", &staging))
+        let staging = self.stage(name, &mut |_| {})?;
+        fs::rename(&folder, &staging.folder).map_err(Error::file("remove", &folder))?;
+        fs::remove_dir_all(&staging.folder).map_err(Error::file("remove", &staging.folder))
     }
 
-    fn folder(&self, name: &str) -> Result<PathBuf> {
+    /// Fails unless a template can have this name.
+    pub fn check_name(name: &str) -> Result<()> {
         let is_valid = name.len() <= 64
             && name.starts_with(|first: char| first.is_ascii_alphanumeric())
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-        is_valid
-            .then(|| self.root.join("templates").join(name))
-            .ok_or_else(|| Error::InvalidName(name.into()))
+        is_valid.then_some(()).ok_or_else(|| Error::InvalidName(name.into()))
+    }
+
+    pub(super) fn folder(&self, name: &str) -> Result<PathBuf> {
+        Self::check_name(name).map(|()| self.root.join("templates").join(name))
+    }
+
+    pub(super) fn base(&self, name: &str, folder: &Path) -> Result<Arc<Base>> {
+        Base::open(name, folder, Manifest::read(name, folder)?, self.kernel).map(Arc::new)
+    }
+
+    pub(super) fn layers(&self) -> Result<Layers> {
+        self.private_folder("layers").map(Layers)
     }
 
     fn private_folder(&self, name: &str) -> Result<PathBuf> {
@@ -193,7 +183,8 @@ impl Store {
         Ok(path)
     }
 
-    fn lock(&self, name: &str, progress: &mut dyn FnMut(Progress)) -> Result<File> {
+    pub(super) fn lock(&self, name: &str, progress: &mut dyn FnMut(Progress)) -> Result<File> {
+        self.folder(name)?;
         let path = self.private_folder("locks")?.join(name);
         let file = File::create(&path).map_err(Error::file("create", &path))?;
         if file.try_lock().is_err() {
@@ -207,41 +198,73 @@ impl Store {
         Ok(file)
     }
 
-    /// Removes what killed writers left, and returns the vacant place of `name`, which is locked.
-    fn clear_staging(&self, name: &str) -> Result<PathBuf> {
-        let staging = self.private_folder("staging")?;
-        for other in names_in(&staging)? {
-            let lock = File::open(self.root.join("locks").join(&other));
-            if other == name || lock.as_ref().is_ok_and(|lock| lock.try_lock().is_ok()) {
-                // If it is in the way, the next step says so.
-                let _ = fs::remove_dir_all(staging.join(other));
-            }
-        }
-        Ok(staging.join(name))
+    pub(super) fn stage<'a>(
+        &'a self,
+        name: &'a str,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Staging<'a>> {
+        self.stage_with(name, self.lock(name, progress)?)
     }
 
+    fn stage_with<'a>(&'a self, name: &'a str, lock: File) -> Result<Staging<'a>> {
+        self.clear_staging(Some(name))?;
+        let folder = self.private_folder("staging")?.join(name);
+        fs::create_dir(&folder).map_err(Error::file("create", &folder))?;
+        Ok(Staging { store: self, name, folder, _lock: lock })
+    }
+
+    /// Removes what killed writers left, and what stands under the name that the caller has locked.
+    pub(super) fn clear_staging(&self, locked: Option<&str>) -> Result<()> {
+        let staging = self.root.join("staging");
+        for name in names_in(&staging)? {
+            let lock = File::open(self.root.join("locks").join(&name));
+            if name.to_str() == locked || lock.as_ref().is_ok_and(|lock| lock.try_lock().is_ok()) {
+                // If it is in the way, the next step says so.
+                let _ = fs::remove_dir_all(staging.join(name));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Staging<'_> {
     fn build(
-        &self,
-        name: &str,
+        self,
         tree: &Tree,
         settings: Settings,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Template> {
-        let (staging, templates) = (self.clear_staging(name)?, self.private_folder("templates")?);
-        let built = (|| {
-            write_files(&staging, tree, settings, progress)?;
+        let image = self.store.layers()?.write(tree, &self.folder, progress)?;
+        self.publish(&Manifest::new(image, settings), progress)
+    }
+
+    /// Adds the manifest and any snapshots that can be made, and puts the template in its place.
+    pub fn publish(
+        self,
+        manifest: &Manifest,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Template> {
+        let Self { store, name, folder: staging, .. } = &self;
+        manifest.write(staging)?;
+        let base = store.base(name, staging)?;
+        if snapshots::open(&base, staging)?.is_none() {
             progress(Progress::Snapshot);
-            snapshots::make(&Arc::new(Base::open(name, &staging, self.kernel)?), &staging)?;
-            let folder = templates.join(name);
-            publish(&staging, &folder).map_err(Error::file("create", &folder))?;
-            File::open(&templates).and_then(|templates| templates.sync_all()).ok();
-            // Opened again, because a snapshot keeps its cache beside the path it was given.
-            snapshots::open(&Arc::new(Base::open(name, &folder, self.kernel)?), &folder)?
-                .ok_or_else(|| Error::UnknownTemplate(name.into()))
-        })();
-        // It holds a failed build or the replaced one. If this fails, the next writer tries again.
-        let _ = fs::remove_dir_all(&staging);
-        built
+            snapshots::make(store, &base, staging)?;
+        }
+        let templates = store.private_folder("templates")?;
+        let (folder, sync) = (templates.join(name), |path| File::open(path)?.sync_all());
+        (sync(staging).and_then(|()| exchange(staging, &folder)).and_then(|()| sync(&templates)))
+            .map_err(Error::file("create", &folder))?;
+        // Opened again, because a snapshot keeps its cache beside the path that it was given.
+        snapshots::open(&base, &folder)?.ok_or_else(|| Error::UnknownTemplate((*name).into()))
+    }
+}
+
+impl Drop for Staging<'_> {
+    /// The folder now holds a failed build or a replaced one. What stays, the next writer removes.
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.folder);
+        let _ = self.store.layers().and_then(|layers| layers.sweep());
     }
 }
 
@@ -255,32 +278,8 @@ pub(crate) fn default_content(progress: &mut dyn FnMut(Progress)) -> Result<(Tre
     Ok((tree, settings))
 }
 
-fn write_files(
-    folder: &Path,
-    tree: &Tree,
-    settings: Settings,
-    progress: &mut dyn FnMut(Progress),
-) -> Result<()> {
-    fs::create_dir(folder).map_err(Error::file("create", folder))?;
-    let mut manifest = Manifest::new(settings);
-    let path = folder.join(manifest.image_name());
-    let image = File::create_new(&path).map_err(Error::file("create", &path))?;
-    tree.write_erofs(&image, &mut |done, total| progress(Progress::Image { done, total }))?;
-    image.sync_all().map_err(Error::file("write", &path))?;
-    // Written piece by piece, it is cached in small pages. Read again, it can be cached in huge ones.
-    let _ = rustix::fs::fadvise(&image, 0, None, rustix::fs::Advice::DontNeed);
-    manifest.image_size = image.metadata().map_err(Error::file("read", &path))?.len();
-    if manifest.image_size > MAX_IMAGE {
-        let most = MAX_IMAGE >> 30;
-        return Err(Error::InvalidInput(format!(
-            "an image must fit in {most}G; leave some files out"
-        )));
-    }
-    manifest.write(folder)
-}
-
 /// Moves `staging` to `folder`, in one step where the file system can.
-fn publish(staging: &Path, folder: &Path) -> std::io::Result<()> {
+fn exchange(staging: &Path, folder: &Path) -> std::io::Result<()> {
     match rustix::fs::renameat_with(CWD, staging, CWD, folder, RenameFlags::EXCHANGE) {
         Err(Errno::NOENT | Errno::INVAL | Errno::NOSYS) => {
             if folder.exists() {
@@ -289,14 +288,5 @@ fn publish(staging: &Path, folder: &Path) -> std::io::Result<()> {
             fs::rename(staging, folder)
         }
         exchanged => Ok(exchanged?),
-    }
-}
-
-fn names_in(folder: &Path) -> Result<Vec<OsString>> {
-    match fs::read_dir(folder) {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-        entries => entries
-            .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect())
-            .map_err(Error::file("read", folder)),
     }
 }

@@ -3,6 +3,7 @@
 mod frame;
 mod hostile;
 mod pool;
+mod released;
 mod rewind;
 mod store;
 mod streams;

@@ -30,7 +30,7 @@ pub struct RamSlot {
 pub struct DirtyLog(Vec<(RamSlot, Vec<u64>)>);
 
 impl DirtyLog {
-    /// Must come before the VM has any slot.
+    /// Must come before any slot logs its writes.
     pub fn enable(vm: &VmFd) -> Result<()> {
         let args = [KVM_DIRTY_LOG_MANUAL_PROTECT_ENABLE.into(), 0, 0, 0];
         let cap =

@@ -6,7 +6,7 @@ use std::arch::x86_64::{__cpuid_count, _xgetbv, CpuidResult};
 use std::io;
 use std::sync::OnceLock;
 
-use kvm_bindings::{KVM_MAX_CPUID_ENTRIES, kvm_cpuid_entry2};
+use kvm_bindings::{KVM_CPUID_FLAG_SIGNIFCANT_INDEX, KVM_MAX_CPUID_ENTRIES, kvm_cpuid_entry2};
 use kvm_ioctls::{Cap, Kvm, VmFd};
 use serde::{Deserialize, Serialize};
 
@@ -19,11 +19,16 @@ pub struct Hypervisor {
 }
 
 /// What programs can learn of the CPU. Some kinds of KVM show a guest the host's CPU whatever they
-/// are told, so a snapshot is good only where all of this is the same.
+/// are told, so a snapshot is good only on a CPU that [covers](Self::cover) the one it was made on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Features {
-    words: Vec<u32>,
-    /// KVM hides the features that its own version does not know.
+    /// Each bit is a feature.
+    bits: [u32; 9],
+    /// Where XSAVE puts each part of the vector state.
+    vector_offsets: [u32; 6],
+    /// These two decide only what is best: programs tune themselves to the model, and KVM hides the
+    /// features that its own version does not know.
+    model: u32,
     host_release: Vec<u8>,
 }
 
@@ -74,38 +79,49 @@ impl Hypervisor {
     pub fn guest_cpu(&self) -> Result<Vec<Leaf>> {
         let supported = self.kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES);
         let supported = supported.map_err(Error::system("ask KVM about the CPU"))?;
-        let is_paravirtual = |entry: &&kvm_cpuid_entry2| entry.function >> 28 == 4;
-        Ok(supported.as_slice().iter().filter(|entry| !is_paravirtual(entry)).map(hide).collect())
+        let leaves = supported.as_slice().iter().map(|entry| {
+            let &kvm_cpuid_entry2 { function, index, flags, eax, ebx, ecx, edx, .. } = entry;
+            // KVM leaves the CPU's name to its caller.
+            let name = (0x8000_0002..=0x8000_0004).contains(&function).then(|| words(function, 0));
+            Leaf { function, index, flags, registers: name.unwrap_or([eax, ebx, ecx, edx]) }
+        });
+        Ok(leaves.filter_map(Leaf::for_guest).collect())
     }
 }
 
-fn hide(entry: &kvm_cpuid_entry2) -> Leaf {
-    let &kvm_cpuid_entry2 { function, index, flags, mut eax, mut ebx, mut ecx, mut edx, .. } =
-        entry;
-    let without = |bits: &[u32]| !bits.iter().fold(0, |mask, bit| mask | 1 << bit);
-    match (function, index) {
-        (1, _) => {
-            ebx = ebx & 0xffff | 1 << 16;
-            // MONITOR, VMX, SMX, x2APIC and its timer; and this is a hypervisor.
-            ecx = ecx & without(&[3, 5, 6, 21, 24]) | 1 << 31;
+fn words(function: u32, index: u32) -> [u32; 4] {
+    let CpuidResult { eax, ebx, ecx, edx } = __cpuid_count(function, index);
+    [eax, ebx, ecx, edx]
+}
+
+impl Leaf {
+    /// As much of this as a guest may be told.
+    pub fn for_guest(self) -> Option<Self> {
+        let [mut eax, mut ebx, mut ecx, mut edx] = self.registers;
+        let without = |bits: &[u32]| !bits.iter().fold(0, |mask, bit| mask | 1 << bit);
+        // KVM ignores the index of a line that does not say that it matters.
+        let is_indexed = self.flags & KVM_CPUID_FLAG_SIGNIFCANT_INDEX != 0;
+        match (self.function, if is_indexed { self.index } else { 0 }) {
+            (1, _) => {
+                ebx = ebx & 0xffff | 1 << 16;
+                // MONITOR, VMX, SMX, x2APIC and its timer; and this is a hypervisor.
+                ecx = ecx & without(&[3, 5, 6, 21, 24]) | 1 << 31;
+            }
+            (7, 0) => {
+                // MPX; protection keys, UMWAIT, shadow stacks and five-level paging; IBT and AMX.
+                ebx &= without(&[14]);
+                ecx &= without(&[3, 4, 5, 7, 16]);
+                edx &= without(&[20, 22, 24, 25]);
+            }
+            (0xd, 0) => (eax, edx) = (eax & abi::layout::VECTOR_FEATURES as u32, 0),
+            (0xd, 1) => (ecx, edx) = (0, 0),
+            (0x4000_0000..0x5000_0000, _) => return None,
+            // SVM.
+            (0x8000_0001, _) => ecx &= without(&[2]),
+            _ => {}
         }
-        (7, 0) => {
-            // MPX; protection keys, UMWAIT, shadow stacks and five-level paging; IBT and AMX.
-            ebx &= without(&[14]);
-            ecx &= without(&[3, 4, 5, 7, 16]);
-            edx &= without(&[20, 22, 24, 25]);
-        }
-        (0xd, 0) => (eax, edx) = (eax & abi::layout::VECTOR_FEATURES as u32, 0),
-        (0xd, 1) => (ecx, edx) = (0, 0),
-        // KVM leaves the CPU's name to us.
-        (0x8000_0002..=0x8000_0004, _) => {
-            CpuidResult { eax, ebx, ecx, edx } = __cpuid_count(function, 0)
-        }
-        // SVM.
-        (0x8000_0001, _) => ecx &= without(&[2]),
-        _ => {}
+        Some(Self { registers: [eax, ebx, ecx, edx], ..self })
     }
-    Leaf { function, index, flags, registers: [eax, ebx, ecx, edx] }
 }
 
 impl Features {
@@ -120,9 +136,33 @@ impl Features {
         }
         // SAFETY: OSXSAVE, checked above, says that the instruction is enabled.
         let enabled = unsafe { _xgetbv(0) } as u32;
-        let mut words = vec![basic.eax, basic.ecx, basic.edx, enabled, more.eax];
-        words.extend([extended.ebx, extended.ecx, extended.edx, amd.ecx, amd.edx]);
-        Ok(Self { words, host_release: rustix::system::uname().release().to_bytes().into() })
+        let bits = [
+            basic.ecx,
+            basic.edx,
+            enabled,
+            more.eax,
+            extended.ebx,
+            extended.ecx,
+            extended.edx,
+            amd.ecx,
+            amd.edx,
+        ];
+        let offset =
+            |part: usize| if enabled >> part & 1 != 0 { words(0xd, part as u32)[1] } else { 0 };
+        Ok(Self {
+            bits,
+            vector_offsets: std::array::from_fn(|index| offset(index + 2)),
+            model: basic.eax,
+            host_release: rustix::system::uname().release().to_bytes().into(),
+        })
+    }
+
+    /// Whether programs that were started on `other` can go on here.
+    pub fn cover(&self, other: &Self) -> bool {
+        let mut bits = self.bits.iter().zip(other.bits);
+        let mut offsets = self.vector_offsets.iter().zip(other.vector_offsets);
+        bits.all(|(ours, theirs)| theirs & !ours == 0)
+            && offsets.all(|(&ours, theirs)| theirs == 0 || theirs == ours)
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use abi::control;
 use abi::doorbell::Call;
-use abi::layout::{ATTENTION_VECTOR, IMAGE, PAGE, RAM};
+use abi::layout::{ATTENTION_VECTOR, IMAGE, RAM};
 use abi::ring::Shared;
 use kvm_bindings::{
     KVM_MEM_LOG_DIRTY_PAGES, KVM_MEM_READONLY, KVMIO, kvm_interrupt, kvm_userspace_memory_region,
@@ -16,10 +16,10 @@ use kvm_bindings::{
 use kvm_ioctls::{
     MsrFilterDefaultAction, MsrFilterRange, MsrFilterRangeFlags, VcpuExit, VcpuFd, VmFd,
 };
-use memmap2::MmapRaw;
 
 use super::dirty::{DirtyLog, RamSlot};
 use super::hypervisor::Hypervisor;
+use super::image::Image;
 use super::ram::Ram;
 use super::state::State;
 use crate::{Error, Result, trace};
@@ -64,7 +64,7 @@ pub struct Machine {
     vcpu: VcpuFd,
     vm: VmFd,
     pub ram: Ram,
-    image: Arc<MmapRaw>,
+    image: Arc<Image>,
     ram_slots: Vec<RamSlot>,
     slots: u32,
     logs_writes: bool,
@@ -72,15 +72,14 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn new(chassis: Chassis, image: Arc<MmapRaw>, ram: Ram) -> Result<Self> {
+    pub fn new(chassis: Chassis, image: Arc<Image>, ram: Ram) -> Result<Self> {
         let Chassis { vcpu, vm, logs_writes } = chassis;
         // KVM logs writes by the page, so it could not map a huge one.
         ram.use_huge_pages(!logs_writes);
         let (ram_slots, slots, signal_mask) = Default::default();
         let mut machine = Self { vcpu, vm, ram, image, ram_slots, slots, logs_writes, signal_mask };
         trace::phase("add memory", || {
-            let len = (machine.image.len() as u64).next_multiple_of(PAGE);
-            machine.add_read_only(IMAGE, machine.image.as_ptr(), len)?;
+            machine.add_read_only(IMAGE, machine.image.as_ptr(), machine.image.len())?;
             machine.back_ram(machine.ram.restored_len())?;
             machine.grow()
         })?;
@@ -111,6 +110,25 @@ impl Machine {
         DirtyLog::read(&self.vm, &self.ram_slots)
     }
 
+    /// The offsets in RAM of the pages in `log` and of those that the host has written, in order.
+    pub fn written_offsets(&self, log: &DirtyLog) -> Vec<u64> {
+        let mut offsets = self.ram.written();
+        offsets.extend(log.offsets());
+        offsets.sort_unstable();
+        offsets.dedup();
+        offsets
+    }
+
+    /// Logs the writes from now on, and forgets those so far.
+    pub fn restart_log(&mut self) -> Result<()> {
+        self.ram.forget_written();
+        if std::mem::replace(&mut self.logs_writes, true) {
+            return self.clear_dirty_log(&self.dirty_log()?);
+        }
+        DirtyLog::enable(&self.vm)?;
+        self.ram_slots.iter().try_for_each(|&slot| self.set_ram_slot(slot))
+    }
+
     pub fn clear_dirty_log(&self, log: &DirtyLog) -> Result<()> {
         log.clear(&self.vm)
     }
@@ -124,8 +142,8 @@ impl Machine {
         let offset = self.ram_size();
         if size > offset {
             let slot = RamSlot { number: self.slots, offset, len: size - offset };
-            let flags = if self.logs_writes { KVM_MEM_LOG_DIRTY_PAGES } else { 0 };
-            self.add_slot(RAM + offset, self.ram.host_address(offset), slot.len, flags)?;
+            self.slots += 1;
+            self.set_ram_slot(slot)?;
             self.ram_slots.push(slot);
             self.announce_ram();
         }
@@ -134,14 +152,23 @@ impl Machine {
 
     /// As [`add_read_only`](Self::add_read_only), with any of KVM's flags.
     pub fn add_slot(&mut self, address: u64, start: *const u8, len: u64, flags: u32) -> Result<()> {
+        self.slots += 1;
+        self.set_slot(self.slots - 1, address, start, len, flags)
+    }
+
+    fn set_ram_slot(&self, RamSlot { number, offset, len }: RamSlot) -> Result<()> {
+        let flags = if self.logs_writes { KVM_MEM_LOG_DIRTY_PAGES } else { 0 };
+        self.set_slot(number, RAM + offset, self.ram.host_address(offset), len, flags)
+    }
+
+    fn set_slot(&self, slot: u32, at: u64, start: *const u8, len: u64, flags: u32) -> Result<()> {
         let region = kvm_userspace_memory_region {
-            slot: self.slots,
+            slot,
             flags,
-            guest_phys_addr: address,
+            guest_phys_addr: at,
             memory_size: len,
             userspace_addr: start as u64,
         };
-        self.slots += 1;
         // SAFETY: the range outlives the VM. If the guest can write to it, nothing refers to it
         // while the guest runs.
         unsafe { self.vm.set_user_memory_region(region) }

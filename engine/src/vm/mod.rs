@@ -8,15 +8,16 @@ mod channel;
 mod dirty;
 mod errand;
 mod hypervisor;
+mod image;
 mod kick;
 mod machine;
 mod ram;
 mod rewind;
 mod run;
+mod save;
 mod state;
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -24,12 +25,12 @@ use std::time::Duration;
 use abi::control;
 use abi::layout::BLOCK;
 use abi::ring::Shared;
-use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::time::{ClockId, clock_gettime};
 use thawbox_snapshotter::Memory;
 
 use self::channel::Outbox;
 pub use self::hypervisor::Hypervisor;
+pub use self::image::{Image, MAX_LAYERS, Shape};
 use self::kick::Kicker;
 use self::machine::{Chassis, Machine};
 use self::ram::Ram;
@@ -38,7 +39,7 @@ pub use self::rewind::Seed;
 use self::run::Schedule;
 pub use self::state::{State, VERSION as STATE_VERSION};
 use crate::kernel::Kernel;
-use crate::link::{Frozen, Link, Packet, Wait};
+use crate::link::{Link, Packet, Wait};
 use crate::{Error, Restore, RestoreMode, Result, trace};
 
 /// The fields are dropped in this order, so the machine goes before the memory that it was shown.
@@ -52,18 +53,20 @@ pub struct Vm {
     kicker: Arc<Kicker>,
     cpu_time: Duration,
     clock_lag: Duration,
+    /// The dirty log is of the changes since a snapshot of this VM, and no longer since its start.
+    is_tracked: bool,
     /// What stopped the guest for good, held back while its last packets are handed over.
     failure: Option<Error>,
 }
 
 impl Vm {
     /// Starts a kernel from its first instruction. `limit` is whole blocks, with room for it.
-    pub fn boot(kernel: &'static Kernel, image: Arc<MmapRaw>, limit: u64) -> Result<Self> {
+    pub fn boot(kernel: &'static Kernel, image: Arc<Image>, limit: u64) -> Result<Self> {
         let ram = Ram::new(None, limit)?;
         ram.use_huge_pages(true);
         let state = trace::phase("load kernel", || {
-            let root = boot::load_kernel(&ram, kernel, image.len() as u64);
-            State::at_boot(Hypervisor::get()?, kernel.entry(), root)
+            let root = boot::load_kernel(&ram, kernel, image.len());
+            State::at_boot(Hypervisor::get()?, kernel, root)
         })?;
         let machine = Machine::new(Chassis::new(&state, false)?, image, ram)?;
         Ok(Self::new(machine, kernel, Arc::new(state)))
@@ -74,7 +77,7 @@ impl Vm {
     /// Making the VM takes about as long as restoring its memory, so the two overlap.
     pub fn resume(
         kernel: &'static Kernel,
-        image: Arc<MmapRaw>,
+        image: Arc<Image>,
         state: Arc<State>,
         restore: impl FnOnce() -> Result<Memory> + Send + 'static,
         limit: u64,
@@ -101,18 +104,10 @@ impl Vm {
             kicker: Arc::default(),
             cpu_time: Duration::ZERO,
             clock_lag: Duration::ZERO,
+            is_tracked: false,
             failure: None,
         }
     }
-}
-
-/// Maps an image for guests to read.
-pub fn map_image(file: &File) -> Result<Arc<MmapRaw>> {
-    let image =
-        MmapOptions::new().map_raw_read_only(file).map_err(Error::system("map the image"))?;
-    // Where the file system cannot do this, the guest only takes more faults.
-    let _ = image.advise(Advice::HugePage);
-    Ok(Arc::new(image))
 }
 
 fn thread_cpu_time() -> Duration {
@@ -169,18 +164,7 @@ impl Link for Vm {
         trace::phase("rewind", || self.rewind_fully())
     }
 
-    fn freeze(&mut self) -> Result<Option<Frozen>> {
-        if !self.schedule.is_idle() || self.outbox.bytes() > 0 || self.failure.is_some() {
-            return Ok(None);
-        }
-        self.machine.complete_exit()?;
-        let state = self.initial.advanced(self.machine.vcpu())?.encode();
-        let memory = self.machine.ram.copy(self.memory_extent());
-        self.machine.ram.check()?;
-        Ok(Some(Frozen { memory, state }))
-    }
-
-    fn working_set(&self) -> Vec<u32> {
-        self.machine.ram.restored().map(Memory::touched).unwrap_or_default()
+    fn local(&mut self) -> Option<&mut Vm> {
+        Some(self)
     }
 }

@@ -72,18 +72,13 @@ impl Ram {
         self.restored().and_then(Memory::failure).map_or(Ok(()), |error| Err(error.clone().into()))
     }
 
-    /// A copy of the first `len` bytes, which are whole blocks.
-    pub fn copy(&self, len: u64) -> Vec<u8> {
-        let mut copy = vec![0; len as usize];
-        for (index, block) in (0..).zip(copy.chunks_mut(BLOCK as usize)) {
-            self.read(RAM + index * BLOCK, block);
-        }
-        copy
+    /// The offsets of the pages that the host has written.
+    pub fn written(&self) -> Vec<u64> {
+        set_bits(&self.written.borrow()).map(|page| page * PAGE).collect()
     }
 
-    /// The offsets of the pages that the host has written since this was last asked.
-    pub fn take_written(&mut self) -> Vec<u64> {
-        set_bits(&self.written.take()).map(|page| page * PAGE).collect()
+    pub fn forget_written(&mut self) {
+        self.written.get_mut().clear();
     }
 
     /// Whether the page at `offset` is no longer as a restore of `pristine` would have it.

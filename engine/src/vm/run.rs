@@ -53,6 +53,11 @@ impl Schedule {
     pub fn is_idle(&self) -> bool {
         self.place == Place::Idle
     }
+
+    /// Has the guest's next entry count as a resume, with new entropy.
+    pub fn restart(&mut self) {
+        *self = Self { log_lines: self.log_lines, ..Self::default() };
+    }
 }
 
 fn earliest<const N: usize>(times: [Option<Instant>; N]) -> Option<Instant> {
@@ -176,7 +181,10 @@ impl Vm {
                 let callers = (0..MAX_BACKTRACE as u64)
                     .map(|index| self.machine.ram.load(control!(backtrace) + 8 * index))
                     .take_while(|&address| address != 0)
-                    .map(|address| format!("\n    at {}", self.kernel.describe(address)));
+                    .map(|address| match self.initial.kernel == self.kernel.id {
+                        true => format!("\n    at {}", self.kernel.describe(address)),
+                        false => format!("\n    at {address:#x}"),
+                    });
                 let (reason, callers) = (self.text(argument), callers.collect::<String>());
                 return Err(Error::Crashed(format!("its kernel failed: {reason}{callers}")));
             }

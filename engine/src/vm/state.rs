@@ -15,6 +15,7 @@ use kvm_ioctls::VcpuFd;
 use serde::{Deserialize, Serialize};
 
 use super::hypervisor::{Features, Hypervisor, Leaf};
+use crate::kernel::Kernel;
 use crate::{Error, Result};
 
 /// The version of the encoded state, and of how a VM is set up around it.
@@ -40,6 +41,8 @@ const SYSCALL_CLEARS: u64 = 0x4_4500;
 /// Everything that differs between one stopped guest's vCPU and another's.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct State {
+    /// The kernel that the guest runs. A snapshot of a sandbox outlives the release that made it.
+    pub kernel: String,
     host: Features,
     cpu: Vec<Leaf>,
     registers: [u64; 18],
@@ -66,9 +69,11 @@ register_order!(rax rbx rcx rdx rsi rdi rsp rbp r8 r9 r10 r11 r12 r13 r14 r15 ri
 
 impl State {
     /// About to call a kernel's entry point.
-    pub fn at_boot(hypervisor: &Hypervisor, entry: u64, page_tables: u64) -> Result<Self> {
+    pub fn at_boot(hypervisor: &Hypervisor, kernel: &Kernel, page_tables: u64) -> Result<Self> {
+        let entry = kernel.entry();
         let rsp = DIRECT_MAP + layout::STACK_TOP - 8;
         Ok(Self {
+            kernel: kernel.id.into(),
             host: hypervisor.features.clone(),
             cpu: hypervisor.guest_cpu()?,
             registers: to_array(kvm_regs { rip: entry, rsp, rflags: 0x202, ..Default::default() }),
@@ -88,6 +93,7 @@ impl State {
         let mut vectors = vcpu.get_xsave().map_err(failed())?.region.to_vec();
         while vectors.pop_if(|word| *word == 0).is_some() {}
         Ok(Self {
+            kernel: self.kernel.clone(),
             host: self.host.clone(),
             cpu: self.cpu.clone(),
             registers: to_array(vcpu.get_regs().map_err(failed())?),
@@ -104,12 +110,16 @@ impl State {
     /// Decodes a state that this release can run on this host, or says why not.
     pub fn decode(bytes: &[u8], hypervisor: &Hypervisor) -> Result<Self, &'static str> {
         let versions = abi::message::encode(&(VERSION, abi::VERSION));
-        let bytes = bytes.strip_prefix(&*versions).ok_or("its snapshot is from another release")?;
+        let bytes = bytes.strip_prefix(&*versions);
+        let bytes = bytes.ok_or("its snapshot comes from a newer release; upgrade Thawbox")?;
         let state: Self = abi::message::decode(bytes).ok_or("its saved vCPU is malformed")?;
-        if state.host != hypervisor.features {
-            return Err("its snapshot was made on another kind of CPU");
+        if !hypervisor.features.cover(&state.host) {
+            return Err(
+                "its snapshot was made on a CPU with features that this one lacks; use one like it",
+            );
         }
-        Ok(state)
+        // The table may have come from anywhere.
+        Ok(Self { cpu: state.cpu.into_iter().filter_map(Leaf::for_guest).collect(), ..state })
     }
 
     /// Sets up a new vCPU. CPUID comes first, because KVM checks all the rest against it.
@@ -141,7 +151,7 @@ impl State {
 
     /// Sets every register that is not CPUID's or for debugging.
     pub fn reload(&self, vcpu: &VcpuFd) -> Result<()> {
-        let Self { host: _, cpu, registers, page_tables, segment_bases, vectors } = self;
+        let Self { kernel: _, host: _, cpu, registers, page_tables, segment_bases, vectors } = self;
         vcpu.set_sregs(&special_registers(*page_tables, *segment_bases))
             .map_err(Error::system("put the vCPU in long mode"))?;
 

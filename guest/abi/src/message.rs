@@ -56,7 +56,8 @@ pub enum Request {
         /// The stream, to the host, that carries the archive.
         stream: StreamId,
     },
-    /// Closes every stream and replies. At its next idle call the guest can be snapshotted.
+    /// Closes every stream and replies. The guest then stays in its idle call, however busy its
+    /// programs are, until the next packet. There it can be snapshotted.
     Quiesce,
     /// Notes the image's pages that programs use, slowing them down, until a `Quiesce` reports them
     /// in [`Notice::Observed`].

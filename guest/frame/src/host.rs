@@ -81,6 +81,18 @@ pub fn idle(deadline: Option<u64>) {
     clock::count_idle(clock::monotonic().saturating_sub(before));
 }
 
+/// Idles until the host has posted a packet. Attention is wanted afterwards, since a deadline may
+/// have passed meanwhile.
+pub fn pause() {
+    // The flag is cleared before each look, so that a packet which comes after it ends the idling.
+    take_attention();
+    while TO_GUEST.is_empty(&Physical) {
+        idle(None);
+        take_attention();
+    }
+    Physical.store(control!(attention), 1);
+}
+
 /// Writes a line to the host's debugging log, which `THAWBOX_TRACE=1` shows.
 pub fn log(line: fmt::Arguments) {
     machine::ring(Call::Log, put_text(line));

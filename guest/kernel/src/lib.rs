@@ -31,13 +31,11 @@ mod testing;
 mod time;
 mod tty;
 
-/// Mounts the root, then works and idles for ever. Snapshots are taken while it idles.
+/// Mounts the root, then works and idles for ever.
 pub fn main() -> ! {
     process::init();
     loop {
-        if let Some(seed) = frame::host::take_resume() {
-            random::reseed(seed);
-        }
+        random::reseed_if_resumed();
         while sched::step() {}
         frame::host::idle(sched::deadline());
     }

@@ -16,6 +16,11 @@ pub fn reseed(seed: [u8; 32]) {
     GENERATOR.replace(Some(ChaCha20Rng::from_seed(seed)));
 }
 
+/// Takes the host's key, if it has left one.
+pub fn reseed_if_resumed() {
+    frame::host::take_resume().into_iter().for_each(reseed);
+}
+
 /// Fills `bytes` with random ones.
 pub fn fill(bytes: &mut [u8]) {
     let mut generator = GENERATOR.borrow_mut();

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use super::format::{
     BLOCK, CompactInode, Dirent, ExtendedInode, SLOT, SUPERBLOCK_OFFSET, Superblock,
 };
+use super::layers::{Bases, layer_starts};
 use crate::tree::{Id, ROOT};
 use crate::{Error, Kind, Node, Result, Timestamp, Tree};
 
@@ -18,6 +19,8 @@ pub struct Layout<'a> {
     pub time: Timestamp,
     /// The number of blocks before the first regular file's.
     pub metadata_blocks: u32,
+    /// The number of blocks in the image's own file, and with its bases.
+    pub own_blocks: u32,
     pub blocks: u32,
 }
 
@@ -38,7 +41,7 @@ pub struct Inode<'a> {
 pub type Entry<'a> = (&'a [u8], Id);
 
 impl<'a> Layout<'a> {
-    pub fn of(tree: &'a Tree) -> Result<Self> {
+    pub fn of(tree: &'a Tree, bases: &Bases) -> Result<Self> {
         let (mut inodes, index) = list_inodes(tree);
         let time = commonest_time(&inodes);
 
@@ -52,10 +55,24 @@ impl<'a> Layout<'a> {
             blocks = inode.place_data(blocks)?;
         }
         let metadata_blocks = blocks;
-        for inode in inodes.iter_mut().filter(|inode| inode.node.content().is_some()) {
+        let is_own =
+            |inode: &&mut Inode| inode.node.content().is_some_and(|it| bases.find(it).is_none());
+        for inode in inodes.iter_mut().filter(is_own) {
             blocks = inode.place_data(blocks)?;
         }
-        Ok(Self { inodes, index, time, metadata_blocks, blocks })
+
+        let lengths = bases.kept.iter().map(|&(_, len)| len);
+        let lengths = Vec::from_iter([u64::from(blocks) * BLOCK as u64].into_iter().chain(lengths));
+        let (starts, last) = (layer_starts(lengths.iter().copied()), lengths.len() - 1);
+        let block_at =
+            |offset: u64| u32::try_from(offset / BLOCK as u64).map_err(|_| Error::TooLarge);
+        for inode in &mut inodes {
+            if let Some((base, offset)) = inode.node.content().and_then(|it| bases.find(it)) {
+                inode.block = block_at(starts[base + 1] + offset)?;
+            }
+        }
+        let (own_blocks, blocks) = (blocks, block_at(starts[last] + lengths[last])?);
+        Ok(Self { inodes, index, time, metadata_blocks, own_blocks, blocks })
     }
 
     pub fn inode(&self, id: Id) -> &Inode<'a> {

@@ -13,6 +13,9 @@
 //! the root share the first pages, and a file's inode is usually on the page that names it.
 
 mod format;
+mod layers;
 mod layout;
 mod read;
 mod write;
+
+pub use layers::{Base, LAYER_ALIGNMENT, layer_starts};

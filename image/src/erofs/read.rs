@@ -6,6 +6,8 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::File;
+use std::io;
+use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -13,13 +15,19 @@ use std::sync::Arc;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::format::{self, BLOCK, CompactInode, Dirent, ExtendedInode, SLOT, Superblock};
+use super::layers::layer_starts;
 use crate::tree::{self, ROOT};
 use crate::{Content, Error, Kind, Metadata, Node, Result, Timestamp, Tree};
 
 impl Tree {
     /// Opens an image that [`Tree::write_erofs`] wrote. Its files' content stays in `file`.
     pub fn read_erofs(file: File) -> Result<Self> {
-        let mut reader = Reader::open(file)?;
+        Self::read_erofs_layers(vec![file])
+    }
+
+    /// Opens an image that is a [layer](Self::write_erofs_layer) and then its bases.
+    pub fn read_erofs_layers(files: Vec<File>) -> Result<Self> {
+        let mut reader = Reader::open(files)?;
         let root_number = reader.superblock.root.get().into();
         let (root, listing) = reader.inode(root_number)?;
         let mut tree = Self::new();
@@ -56,18 +64,23 @@ impl Tree {
 }
 
 struct Reader {
-    file: Arc<File>,
-    len: u64,
+    /// Each file, with its place in the image. The first has the metadata.
+    layers: Vec<(Arc<File>, Range<u64>)>,
     superblock: Superblock,
     /// How many more bytes folders and links may hold. In a sound image no two share any.
     budget: u64,
 }
 
 impl Reader {
-    fn open(file: File) -> Result<Self> {
-        let len = file.metadata().map_err(Error::io("read the image"))?.len();
-        let mut reader =
-            Self { file: Arc::new(file), len, superblock: Superblock::default(), budget: len };
+    fn open(files: Vec<File>) -> Result<Self> {
+        let lengths = files.iter().map(|file| Ok(file.metadata()?.len()));
+        let lengths: Vec<_> =
+            lengths.collect::<io::Result<_>>().map_err(Error::io("read the image"))?;
+        let places = layer_starts(lengths.clone()).into_iter().zip(&lengths);
+        let places = places.map(|(start, &len)| start..start.saturating_add(len));
+        let layers = files.into_iter().map(Arc::new).zip(places).collect();
+        let budget = lengths.first().copied().unwrap_or(0);
+        let mut reader = Self { layers, superblock: Superblock::default(), budget };
         let superblock: Superblock = reader.structure(format::SUPERBLOCK_OFFSET as u64)?;
         if superblock.magic != format::MAGIC {
             return Err(Error::Damaged("it is not EROFS"));
@@ -78,7 +91,7 @@ impl Reader {
         {
             return Err(Error::Damaged("it uses EROFS features that Thawbox does not write"));
         }
-        reader.check_range(0, u64::from(superblock.blocks.get()) * BLOCK as u64)?;
+        reader.locate(u64::from(superblock.blocks.get()) * BLOCK as u64, 0)?;
         reader.superblock = superblock;
         Ok(reader)
     }
@@ -99,8 +112,8 @@ impl Reader {
         let mut listing = Vec::new();
         let kind = match head.mode.get() & format::TYPE_MASK {
             format::TYPE_FILE if !inline => {
-                self.check_range(start, size)?;
-                Kind::File(Content::range(self.file.clone(), start, size))
+                let (file, offset) = self.locate(start, size)?;
+                Kind::File(Content::range(file.clone(), offset, size))
             }
             format::TYPE_FOLDER => {
                 listing = self.data(start, size, tail)?;
@@ -178,13 +191,17 @@ impl Reader {
     }
 
     fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        self.check_range(offset, buffer.len() as u64)?;
-        self.file.read_exact_at(buffer, offset).map_err(Error::io("read the image"))
+        let (file, offset) = self.locate(offset, buffer.len() as u64)?;
+        file.read_exact_at(buffer, offset).map_err(Error::io("read the image"))
     }
 
-    fn check_range(&self, offset: u64, len: u64) -> Result<()> {
-        let inside = offset.checked_add(len).is_some_and(|end| end <= self.len);
-        inside.then_some(()).ok_or(Error::Damaged("it is cut short"))
+    /// The file that holds these bytes of the image, and their offset in it.
+    fn locate(&self, offset: u64, len: u64) -> Result<(&Arc<File>, u64)> {
+        let end = offset.saturating_add(len);
+        let holder =
+            self.layers.iter().find(|(_, place)| place.start <= offset && end <= place.end);
+        let (file, place) = holder.ok_or(Error::Damaged("it is cut short"))?;
+        Ok((file, offset - place.start))
     }
 }
 

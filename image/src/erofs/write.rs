@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use zerocopy::IntoBytes;
 
 use super::format::{self, BLOCK, CompactInode, Dirent, ExtendedInode, Superblock};
+use super::layers::{Base, Bases};
 use super::layout::{Inode, Layout};
 use crate::tree::ROOT;
 use crate::{Error, Kind, Result, Tree};
@@ -18,9 +19,21 @@ impl Tree {
     /// `progress` is told the bytes written so far and the image's length. The file must not be one
     /// that the tree's own content comes from.
     pub fn write_erofs(&self, file: &File, progress: &mut dyn FnMut(u64, u64)) -> Result<()> {
-        let layout = Layout::of(self)?;
+        self.write_erofs_layer(file, &[], progress).map(drop)
+    }
+
+    /// The same, but content that was [read](Self::read_erofs_layers) from one of the `offered` files
+    /// may stay there. Returns those that must follow `file`, in order, to make the whole image.
+    pub fn write_erofs_layer(
+        &self,
+        file: &File,
+        offered: &[&File],
+        progress: &mut dyn FnMut(u64, u64),
+    ) -> Result<Vec<Base>> {
+        let bases = Bases::choose(self, offered)?;
+        let layout = Layout::of(self, &bases)?;
         let position = |block: u32| u64::from(block) * BLOCK as u64;
-        let total = position(layout.blocks);
+        let total = position(layout.own_blocks);
         let failed = Error::io("write the image");
 
         // Starting from an empty file leaves all padding zero.
@@ -28,7 +41,7 @@ impl Tree {
         file.write_all_at(&metadata(&layout), 0).map_err(failed)?;
         progress(position(layout.metadata_blocks), total);
 
-        for inode in &layout.inodes {
+        for inode in layout.inodes.iter().filter(|inode| inode.block < layout.own_blocks) {
             if let Some(content) = inode.node.content().filter(|content| !content.is_empty()) {
                 content.write_at(file, position(inode.block))?;
                 progress(
@@ -37,7 +50,7 @@ impl Tree {
                 );
             }
         }
-        Ok(())
+        Ok(bases.kept.into_iter().map(|(base, _)| base).collect())
     }
 }
 

@@ -7,13 +7,14 @@ mod protocol;
 mod remote;
 mod serve;
 
+use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
@@ -30,6 +31,8 @@ pub struct Worker {
     notices: Arc<OwnedFd>,
     process: Child,
     next_vm: AtomicU64,
+    /// One of its VMs has stopped answering, so it is given no more work.
+    is_suspect: AtomicBool,
 }
 
 impl Worker {
@@ -48,13 +51,26 @@ impl Worker {
         let process = spawned.map_err(|cause| {
             Error::Worker(format!("cannot start {}: {cause}", program.display()))
         })?;
-        Ok(Self { notices: Arc::new(ours), process, next_vm: 0.into() })
+        Ok(Self { notices: Arc::new(ours), process, next_vm: 0.into(), is_suspect: false.into() })
     }
 
     pub fn is_alive(&self) -> bool {
         // A worker sends no notices, so only its end makes the socket readable.
         let mut watched = [PollFd::new(&self.notices, PollFlags::IN)];
-        retry_on_intr(|| rustix::event::poll(&mut watched, Some(&Timespec::default()))) == Ok(0)
+        let ended = retry_on_intr(|| rustix::event::poll(&mut watched, Some(&Timespec::default())));
+        ended == Ok(0) && !self.is_suspect.load(Ordering::Relaxed)
+    }
+
+    /// The error for a failure to talk to it.
+    fn lost(&self, cause: io::Error) -> Error {
+        self.is_suspect.store(true, Ordering::Relaxed);
+        Error::Worker(match cause.kind() {
+            ErrorKind::TimedOut | ErrorKind::WouldBlock => "it has stopped answering".into(),
+            ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => {
+                "it has ended, or is not the `thawbox` command of this release".into()
+            }
+            _ => cause.to_string(),
+        })
     }
 
     /// `is_warm` names the seed, which the worker maps only once.
@@ -62,10 +78,12 @@ impl Worker {
         let (ours, theirs) = UnixStream::pair().map_err(Error::system("connect to a worker"))?;
         let vm = self.next_vm.fetch_add(1, Ordering::Relaxed);
         let (snapshot_len, state) = (seed.flat.len(), seed.state.encode());
-        let start = Start { release: protocol::release(), vm, is_warm, snapshot_len, state, limit };
-        let descriptors = [theirs.as_fd(), seed.image_file.as_fd(), seed.flat.as_fd()];
+        let (release, shapes) = (protocol::release(), seed.image.shapes.clone());
+        let start = Start { release, vm, is_warm, shapes, snapshot_len, state, limit };
+        let mut descriptors = vec![theirs.as_fd(), seed.flat.as_fd()];
+        descriptors.extend(seed.image.files.iter().map(AsFd::as_fd));
         send_notice(&self.notices, &Notice::Start(start), &descriptors, SendFlags::empty())
-            .map_err(remote::lost)?;
+            .map_err(|cause| self.lost(cause))?;
         drop(theirs);
         Remote::connect(self, vm, ours)
     }

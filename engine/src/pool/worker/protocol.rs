@@ -21,15 +21,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::link::Packet;
+use crate::vm::{MAX_LAYERS, Shape};
 
 const MAX_NOTICE: usize = 32 * 1024;
-const MAX_DESCRIPTORS: usize = 3;
+const MAX_DESCRIPTORS: usize = 2 + MAX_LAYERS;
 /// More than the packets that can be queued for a guest.
 const MAX_FRAME: usize = 8 * MAX_REQUEST;
 
 #[derive(Serialize, Deserialize)]
 pub enum Notice {
-    /// Comes with the VM's socket, the image and the snapshot's memory. The socket gets an answer.
+    /// Comes with the VM's socket, which gets an answer, the snapshot's memory and the image's layers.
     Start(Start),
     Wake {
         vm: u64,
@@ -42,6 +43,7 @@ pub struct Start {
     pub release: String,
     pub vm: u64,
     pub is_warm: bool,
+    pub shapes: Vec<Shape>,
     pub snapshot_len: usize,
     pub state: Vec<u8>,
     pub limit: u64,

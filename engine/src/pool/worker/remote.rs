@@ -47,22 +47,10 @@ impl Wake for Bell {
     }
 }
 
-pub fn lost(cause: io::Error) -> Error {
-    Error::Worker(match cause.kind() {
-        io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock => "it has stopped answering".into(),
-        io::ErrorKind::UnexpectedEof
-        | io::ErrorKind::BrokenPipe
-        | io::ErrorKind::ConnectionReset => {
-            "it has ended, or is not the `thawbox` command of this release".into()
-        }
-        _ => cause.to_string(),
-    })
-}
-
 impl Remote {
     /// Waits until the worker has started the VM.
     pub fn connect(worker: Arc<Worker>, vm: u64, socket: UnixStream) -> Result<Self> {
-        let slack = Some(SLACK);
+        let (slack, lost) = (Some(SLACK), |cause| worker.lost(cause));
         socket
             .set_read_timeout(slack)
             .and_then(|()| socket.set_write_timeout(slack))
@@ -76,6 +64,7 @@ impl Remote {
         if std::mem::replace(&mut self.has_failed, true) {
             return Err(Error::protocol("has already failed"));
         }
+        let lost = |cause| self.worker.lost(cause);
         protocol::write_frame(&self.socket, order).and_then(|()| self.wait(wait)).map_err(lost)?;
         self.last = protocol::read_frame::<Answer>(&self.socket).map_err(lost)??;
         self.has_failed = false;
@@ -119,7 +108,7 @@ impl Link for Remote {
         let packets = std::mem::take(&mut self.unsent);
         self.ask(&Order::Exchange { packets, patience }, wait)?;
         for parcel in self.last.packets.drain(..) {
-            received.push_back(parcel.open().map_err(lost)?);
+            received.push_back(parcel.open().map_err(|cause| self.worker.lost(cause))?);
         }
         Ok(())
     }

@@ -1,8 +1,8 @@
 //! The inside of a worker: one thread hears the pool, and one more runs each VM.
 
 use std::collections::{HashMap, VecDeque};
+use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
@@ -13,7 +13,7 @@ use thawbox_snapshotter::Flat;
 
 use super::protocol::{self, Answer, Notice, Order, Parcel, Progress, Start};
 use crate::link::{Link, Wait};
-use crate::vm::{Hypervisor, Seed, State, Vm};
+use crate::vm::{Hypervisor, Image, Seed, State, Vm};
 use crate::{Error, Result, kernel, lock};
 
 #[derive(Default)]
@@ -31,20 +31,21 @@ pub fn serve_pool() -> Result<()> {
     while let Some((notice, descriptors)) =
         protocol::receive_notice(io::stdin()).map_err(failed())?
     {
-        match (notice, <[OwnedFd; 3]>::try_from(descriptors)) {
+        let mut descriptors = descriptors.into_iter();
+        match (notice, descriptors.next()) {
             (Notice::Wake { vm }, _) => {
-                lock(&server.wakers).get(&vm).map_or((), Waker::wake_by_ref)
+                lock(&server.wakers).get(&vm).into_iter().for_each(Waker::wake_by_ref);
             }
-            (Notice::Start(start), Ok([socket, image, memory])) => {
-                let server = server.clone();
+            (Notice::Start(start), Some(socket)) => {
+                let (server, files) = (server.clone(), descriptors.map(File::from).collect());
                 // Without a thread the socket closes, which the pool reports.
                 let _ = thread::Builder::new().spawn(move || {
-                    let _ = server.serve(&start, &socket.into(), [image, memory]);
+                    let _ = server.serve(&start, &socket.into(), files);
                     lock(&server.wakers).remove(&start.vm);
                 });
             }
-            // The descriptors did not fit in this process. Those that did are closed.
-            (Notice::Start(_), Err(_)) => {}
+            // There was no room for the socket in this process, so it is closed.
+            (Notice::Start(_), None) => {}
         }
     }
     Ok(())
@@ -52,7 +53,7 @@ pub fn serve_pool() -> Result<()> {
 
 impl Server {
     /// Serves one VM, until its socket closes or fails.
-    fn serve(&self, start: &Start, socket: &UnixStream, files: [OwnedFd; 2]) -> io::Result<()> {
+    fn serve(&self, start: &Start, socket: &UnixStream, files: Vec<File>) -> io::Result<()> {
         let mut vm = match self.seed(start, files).and_then(|seed| seed.start(start.limit)) {
             Ok(vm) => vm,
             Err(error) => return protocol::write_frame(socket, &Answer::Err(error.into())),
@@ -68,7 +69,7 @@ impl Server {
         }
     }
 
-    fn seed(&self, start: &Start, [image, memory]: [OwnedFd; 2]) -> Result<Arc<Seed>> {
+    fn seed(&self, start: &Start, mut files: Vec<File>) -> Result<Arc<Seed>> {
         let (ours, theirs) = (protocol::release(), &start.release);
         if ours != *theirs {
             let what = format!("it is release {ours}, and the pool is {theirs}; use the same one");
@@ -76,11 +77,16 @@ impl Server {
         }
         match &mut lock(&self.seeds)[usize::from(start.is_warm)] {
             Some(seed) => Ok(seed.clone()),
+            _ if files.len() != 1 + start.shapes.len() => {
+                let cause = io::Error::from_raw_os_error(libc::EMFILE);
+                Err(Error::System { action: "take the template's files", cause })
+            }
             empty => {
                 let state = State::decode(&start.state, Hypervisor::get()?)
                     .map_err(|reason| Error::InvalidInput(reason.into()))?;
-                let flat = Flat::from_file(memory.into(), start.snapshot_len)?;
-                let seed = Seed::new(&kernel::LINUX, image.into(), flat, Arc::new(state))?;
+                let flat = Flat::from_file(files.remove(0), start.snapshot_len)?;
+                let image = Arc::new(Image::map(start.shapes.clone(), files)?);
+                let seed = Seed::new(&kernel::LINUX, image, flat, Arc::new(state))?;
                 Ok(empty.insert(Arc::new(seed)).clone())
             }
         }

@@ -5,19 +5,17 @@
 
 mod stub;
 
-use std::fs::File;
 use std::sync::Arc;
 
 use abi::doorbell::Call;
-use abi::layout::{MAX_PRISTINE, PAGE, PRISTINE, REWINDER};
-use memmap2::MmapRaw;
+use abi::layout::{MAX_PRISTINE, PRISTINE};
 use thawbox_snapshotter::{Flat, Memory};
 
 use self::stub::Stub;
 use super::kick::Kickable;
 use super::machine::{Chassis, Exit, Machine};
 use super::ram::Ram;
-use super::{Outbox, Schedule, State, Vm, map_image};
+use super::{Image, Outbox, Schedule, State, Vm};
 use crate::kernel::Kernel;
 use crate::{Error, Result};
 
@@ -27,8 +25,7 @@ const LOG_SLACK: usize = 256;
 /// A snapshot in the form from which VMs can be started and then rewound.
 pub struct Seed {
     kernel: &'static Kernel,
-    image: Arc<MmapRaw>,
-    pub image_file: File,
+    pub image: Arc<Image>,
     pub flat: Flat,
     pub state: Arc<State>,
     /// A restore that nothing writes to.
@@ -38,12 +35,11 @@ pub struct Seed {
 impl Seed {
     pub fn new(
         kernel: &'static Kernel,
-        image_file: File,
+        image: Arc<Image>,
         flat: Flat,
         state: Arc<State>,
     ) -> Result<Self> {
-        let (image, pristine) = (map_image(&image_file)?, Arc::new(flat.restore()?));
-        Ok(Self { kernel, image, image_file, flat, state, pristine })
+        Ok(Self { pristine: Arc::new(flat.restore()?), kernel, image, flat, state })
     }
 
     pub fn start(&self, limit: u64) -> Result<Vm> {
@@ -66,7 +62,9 @@ pub struct Rewinder {
 impl Vm {
     /// Returns false if a new VM is the better way. After that or an error, this one must go.
     pub(super) fn rewind_fully(&mut self) -> Result<bool> {
-        let Self { machine, rewinder, initial, kicker, failure: None, .. } = self else {
+        let Self { machine, rewinder, initial, kicker, is_tracked: false, failure: None, .. } =
+            self
+        else {
             return Ok(false);
         };
         let Some(Rewinder { pristine, stub }) = rewinder else { return Ok(false) };
@@ -76,10 +74,8 @@ impl Vm {
         machine.complete_exit()?;
 
         let log = machine.dirty_log()?;
-        let mut offsets = machine.ram.take_written();
-        offsets.extend(log.offsets());
-        offsets.sort_unstable();
-        offsets.dedup();
+        let mut offsets = machine.written_offsets(&log);
+        machine.ram.forget_written();
         let logged = offsets.len();
         offsets.retain(|&offset| machine.ram.page_differs(offset, pristine));
         if offsets.len() > stub::MAX_PAGES {

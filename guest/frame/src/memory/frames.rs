@@ -45,7 +45,7 @@ pub enum Priority {
 /// A frame that was just allocated, with a reference count of one.
 pub struct Frame {
     pub address: u64,
-    /// It has never been used, so it still holds the host's zeros.
+    /// It holds only zeros: it has never been used, or has been scrubbed since.
     pub is_fresh: bool,
 }
 
@@ -54,8 +54,8 @@ pub struct Frame {
 struct Header {
     free: [Cell<u64>; FRAMES_PER_BLOCK / 64],
     free_count: Cell<usize>,
-    /// Frames from this index on have never been used.
-    fresh_from: Cell<usize>,
+    /// The free frames that may hold something other than zeros.
+    stale: [Cell<u64>; FRAMES_PER_BLOCK / 64],
     pool: Cell<usize>,
     references: [Cell<u32>; FRAMES_PER_BLOCK],
 }
@@ -166,7 +166,9 @@ impl Frames {
 
     pub fn free(&self, frame: u64) {
         let (header, index) = (header(frame), index_in_block(frame));
-        header.free[index / 64].update(|word| word | 1 << (index % 64));
+        for bits in [&header.free, &header.stale] {
+            bits[index / 64].update(|word| word | 1 << (index % 64));
+        }
         if header.free_count.replace(header.free_count.get() + 1) == 0 {
             self.pools[header.pool.get()].set(frame & !(BLOCK - 1), true);
         }
@@ -184,13 +186,16 @@ impl Frames {
         })
     }
 
+    /// Clears the free frames that need it.
     pub fn scrub(&self) {
         let blocks = (RAM..RAM + self.extent.get()).step_by(BLOCK as usize);
         for block in blocks.filter(|&block| self.pools.iter().any(|pool| pool.has(block))) {
-            let header = header(block);
-            let is_free = |index: &usize| header.free[index / 64].get() >> (index % 64) & 1 != 0;
-            for index in (1..header.fresh_from.get()).filter(is_free) {
-                Physical.zero(block + index as u64 * PAGE, PAGE as usize);
+            let words = (0..).step_by(64).zip(&header(block).stale);
+            for (first, word) in words.filter(|(_, word)| word.get() != 0) {
+                let stale = word.take();
+                for index in (0..64).filter(|index| stale >> index & 1 != 0) {
+                    Physical.zero(block + (first + index) * PAGE, PAGE as usize);
+                }
             }
         }
     }
@@ -246,7 +251,9 @@ impl Frames {
         header.free.iter().for_each(|word| word.set(!0));
         header.free[0].set(!1);
         header.free_count.set(FRAMES_PER_BLOCK - 1);
-        header.fresh_from.set(if is_fresh { 1 } else { FRAMES_PER_BLOCK });
+        for (stale, free) in header.stale.iter().zip(&header.free) {
+            stale.set(if is_fresh { 0 } else { free.get() });
+        }
         header.pool.set(pool as usize);
         self.pools[pool as usize].set(block, true);
         self.used.update(|used| used - (BLOCK - PAGE));
@@ -263,8 +270,8 @@ impl Frames {
         if header.free_count.replace(header.free_count.get() - 1) == 1 {
             self.pools[header.pool.get()].set(block, false);
         }
-        let is_fresh = index >= header.fresh_from.get();
-        header.fresh_from.update(|from| from.max(index + 1));
+        let (stale, bit) = (&header.stale[word], 1 << (index % 64));
+        let is_fresh = stale.replace(stale.get() & !bit) & bit == 0;
         self.charge(PAGE);
         Frame { address: block + index as u64 * PAGE, is_fresh }
     }

@@ -65,6 +65,8 @@ fn serve(id: u32, request: Option<Request>) {
             }
             frame::memory::scrub();
             reply(id, Ok(()));
+            frame::host::pause();
+            crate::random::reseed_if_resumed();
         }
         Some(Request::Observe) => {
             observe::start();

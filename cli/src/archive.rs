@@ -1,0 +1,69 @@
+//! `thawbox export` and `thawbox import`.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, BufWriter, IsTerminal};
+use std::path::{Path, PathBuf};
+
+use thawbox::{Error, Result, Store};
+
+use crate::console::say;
+use crate::progress::Meter;
+
+#[derive(clap::Args)]
+pub struct ExportArguments {
+    /// The template
+    name: String,
+    /// The tar file to write, or - for standard output
+    file: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct ImportArguments {
+    /// What `thawbox export` wrote, or - for standard input
+    file: PathBuf,
+    /// The template's name [default: the one that it had]
+    name: Option<String>,
+    /// Replace a template of that name
+    #[arg(long)]
+    force: bool,
+}
+
+fn failed(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error {
+    move |cause| Error::InvalidInput(format!("cannot {verb} {}: {cause}", path.display()))
+}
+
+pub fn export(ExportArguments { name, file: path }: &ExportArguments) -> Result<u8> {
+    let (store, failed) = (Store::from_env()?, failed("write", path));
+    if path == Path::new("-") {
+        if io::stdout().is_terminal() {
+            return Err(Error::InvalidInput(
+                "an archive is no text; name a file, or redirect".into(),
+            ));
+        }
+        store.export(name, BufWriter::new(io::stdout().lock()))?;
+    } else if fs::metadata(path).is_ok_and(|status| !status.is_file()) {
+        store.export(name, BufWriter::new(File::create(path).map_err(failed)?))?;
+    } else {
+        // An older file of that name stays until the new one is whole.
+        let target = fs::canonicalize(path).unwrap_or_else(|_| Path::new(".").join(path));
+        let draft = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(&target));
+        let draft = draft.map_err(&failed)?;
+        store.export(name, BufWriter::new(draft.as_file()))?;
+        draft.as_file().sync_all().map_err(&failed)?;
+        draft.persist(target).map_err(|error| failed(error.error))?;
+    }
+    Ok(0)
+}
+
+pub fn import(ImportArguments { file: path, name, force }: &ImportArguments) -> Result<u8> {
+    let archive: Box<dyn io::Read> = match path == Path::new("-") {
+        true => Box::new(io::stdin().lock()),
+        false => Box::new(BufReader::new(File::open(path).map_err(failed("read", path))?)),
+    };
+    let (store, name) = (Store::from_env()?, name.as_deref());
+    let mut meter = Meter::new(name.unwrap_or("the template"));
+    let template = store.import(archive, name, *force, &mut |progress| meter.show(progress))?;
+    drop(meter);
+    say(format_args!("imported {0:?}; use it with `thawbox run -T {0}`", template.name()));
+    Ok(0)
+}

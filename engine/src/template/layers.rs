@@ -1,0 +1,198 @@
+//! The files that images are made of, each stored once however many templates use it.
+//!
+//! A layer is named by its hash. The folder `layers` has a hard link to each, by which a build finds
+//! it, and so has each template that uses it. A template's folder is therefore whole by itself, and
+//! a layer with one link is unused.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use abi::layout::MAX_IMAGE;
+use serde::{Deserialize, Serialize};
+use thawbox_image::Tree;
+
+use super::Progress;
+use crate::vm::{Image, Shape};
+use crate::{Error, Result};
+
+/// A layer, as a manifest describes it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Layer {
+    /// Its BLAKE3 hash.
+    #[serde(with = "hex")]
+    pub hash: [u8; 32],
+    /// Whether it is an EROFS image without any other.
+    pub is_whole: bool,
+    #[serde(flatten)]
+    pub shape: Shape,
+}
+
+mod hex {
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub fn serialize<S: Serializer>(hash: &[u8; 32], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&blake3::Hash::from(*hash).to_hex())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<[u8; 32], D::Error> {
+        let hash = blake3::Hash::from_hex(String::deserialize(deserializer)?);
+        hash.map(Into::into).map_err(de::Error::custom)
+    }
+}
+
+impl Layer {
+    pub fn file_name(&self) -> String {
+        let extension = if self.is_whole { "erofs" } else { "erofs-layer" };
+        format!("{}.{extension}", blake3::Hash::from(self.hash).to_hex())
+    }
+
+    fn named(path: &Path, shape: Shape) -> Option<Self> {
+        let hash = blake3::Hash::from_hex(path.file_stem()?.as_encoded_bytes()).ok()?.into();
+        Some(Self { hash, is_whole: path.extension()? == "erofs", shape })
+    }
+}
+
+/// Opens and maps the image of the template `name`.
+pub fn open(name: &str, folder: &Path, layers: &[Layer]) -> Result<Image> {
+    let damaged = |reason| Error::DamagedTemplate { name: name.into(), reason };
+    let shapes = Vec::from_iter(layers.iter().map(|layer| layer.shape.clone()));
+    Shape::total(&shapes).ok_or_else(|| damaged("its manifest describes no image".into()))?;
+    let open_one = |layer: &Layer| {
+        let path = folder.join(layer.file_name());
+        let file = File::open(&path).map_err(|cause| match cause.kind() {
+            io::ErrorKind::NotFound => damaged("its image, or a layer of it, is missing".into()),
+            _ => Error::file("open", &path)(cause),
+        })?;
+        match (file.metadata().map_err(Error::file("read", &path))?.len(), layer.shape.size) {
+            (size, expected) if size == expected => Ok(file),
+            (size, expected) => {
+                Err(damaged(format!("its image has {size} bytes instead of {expected}")))
+            }
+        }
+    };
+    Image::map(shapes, layers.iter().map(open_one).collect::<Result<_>>()?)
+}
+
+pub fn hash_of(file: &File) -> io::Result<[u8; 32]> {
+    let (mut hasher, mut buffer) = (blake3::Hasher::new(), vec![0; 256 << 10]);
+    loop {
+        match file.read_at(&mut buffer, hasher.count()) {
+            Ok(0) => return Ok(hasher.finalize().into()),
+            Ok(len) => _ = hasher.update(&buffer[..len]),
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            Err(cause) => return Err(cause),
+        }
+    }
+}
+
+/// A store's folder of layers.
+pub struct Layers(pub PathBuf);
+
+impl Layers {
+    /// Puts the image of `tree` in `folder`. Content that the tree has read from a stored layer
+    /// stays there.
+    pub fn write(
+        &self,
+        tree: &Tree,
+        folder: &Path,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Vec<Layer>> {
+        let is_safe = |(_, file): &(PathBuf, File)| file.lock_shared().is_ok();
+        let stored = Vec::from_iter(self.all()?.filter(is_safe));
+        let offered = Vec::from_iter(stored.iter().map(|(_, file)| file));
+        let mut bases = Vec::new();
+        let top = self.add(folder, |file| {
+            let mut report = |done, total| progress(Progress::Image { done, total });
+            bases = tree.write_erofs_layer(file, &offered, &mut report)?;
+            Ok(bases.is_empty())
+        })?;
+
+        let mut layers = vec![top];
+        for base in bases {
+            let (path, file) = &stored[base.index];
+            let size = file.metadata().map_err(Error::file("read", path))?.len();
+            let layer = Layer::named(path, Shape { size, used: base.used });
+            layers.push(
+                layer.ok_or_else(|| Error::file("use", path)(io::ErrorKind::InvalidFilename))?,
+            );
+            self.link(&layers[layers.len() - 1], file, folder)?;
+        }
+        let shapes = Vec::from_iter(layers.iter().map(|layer| layer.shape.clone()));
+        Shape::total(&shapes).map(|_| layers).ok_or_else(|| {
+            let most = MAX_IMAGE >> 30;
+            Error::InvalidInput(format!("an image must fit in {most}G; leave some files out"))
+        })
+    }
+
+    /// Makes a layer in `folder` of what `fill` writes, which says whether that is a whole image.
+    pub fn add(&self, folder: &Path, fill: impl FnOnce(&File) -> Result<bool>) -> Result<Layer> {
+        let draft = folder.join("image");
+        let file = File::create_new(&draft).map_err(Error::file("create", &draft))?;
+        let is_whole = fill(&file)?;
+        let failed = || Error::file::<io::Error>("write", &draft);
+        let shape = Shape::whole(file.metadata().map_err(failed())?.len());
+        let layer = Layer { hash: hash_of(&file).map_err(failed())?, is_whole, shape };
+
+        let (stored, own) = (self.0.join(layer.file_name()), folder.join(layer.file_name()));
+        let is_sound =
+            File::open(&stored).and_then(|it| hash_of(&it)).is_ok_and(|it| it == layer.hash);
+        if is_sound && fs::hard_link(&stored, &own).is_ok() {
+            return fs::remove_file(&draft).map(|()| layer).map_err(failed());
+        }
+        file.sync_all().map_err(failed())?;
+        // Written piece by piece, it is cached in small pages. Read again, it can be in huge ones.
+        let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed);
+        // Without hard links, each template simply has its own.
+        match fs::hard_link(&draft, &own) {
+            Ok(()) => fs::rename(&draft, &stored),
+            Err(_) => fs::rename(&draft, &own),
+        }
+        .map(|()| layer)
+        .map_err(failed())
+    }
+
+    /// Gives `folder` the layer that is open as `file`, by a copy if the store has it no longer.
+    pub fn link(&self, layer: &Layer, file: &File, folder: &Path) -> Result<()> {
+        let path = folder.join(layer.file_name());
+        if fs::hard_link(self.0.join(layer.file_name()), &path).is_ok() {
+            return Ok(());
+        }
+        let copied = File::create_new(&path).and_then(|mut copy| {
+            io::copy(&mut Part { file, range: 0..layer.shape.size }, &mut copy)?;
+            copy.sync_all()
+        });
+        copied.map_err(Error::file("write", &path))
+    }
+
+    /// Removes the layers that no template has and no build is using, and returns the bytes freed.
+    pub fn sweep(&self) -> Result<u64> {
+        let free = |(path, file): (PathBuf, File)| {
+            let status = file.metadata().ok().filter(|status| status.nlink() == 1)?;
+            file.try_lock().ok()?;
+            fs::remove_file(path).ok().map(|()| status.blocks() * 512)
+        };
+        Ok(self.all()?.filter_map(free).sum())
+    }
+
+    fn all(&self) -> Result<impl Iterator<Item = (PathBuf, File)>> {
+        let paths = super::names_in(&self.0)?.into_iter().map(|name| self.0.join(name));
+        Ok(paths.filter_map(|path| File::open(&path).ok().map(|file| (path, file))))
+    }
+}
+
+/// Reads a range of a file, and leaves its cursor alone for other threads.
+pub struct Part<'a> {
+    pub file: &'a File,
+    pub range: std::ops::Range<u64>,
+}
+
+impl Read for Part<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let most = (self.range.end - self.range.start).min(into.len() as u64) as usize;
+        let len = self.file.read_at(&mut into[..most], self.range.start)?;
+        self.range.start += len as u64;
+        if len == 0 && most > 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(len) }
+    }
+}

@@ -1,0 +1,46 @@
+//! Templates that are snapshots of a sandbox, with its processes and files.
+
+use std::sync::Arc;
+
+use thawbox_snapshotter::{Draft, Snapshot};
+
+use super::manifest::Manifest;
+use super::snapshots::{self, Kind};
+use super::{Base, Store, Template};
+use crate::{Result, Settings};
+
+/// Where a sandbox came from.
+pub struct Origin {
+    pub base: Arc<Base>,
+    /// The snapshot that its memory was last the same as, unless it was booted.
+    pub parent: Option<Snapshot>,
+    pub memory: u64,
+}
+
+impl Origin {
+    pub fn booted(base: &Arc<Base>, memory: u64) -> Self {
+        Self { base: base.clone(), parent: None, memory }
+    }
+
+    /// Makes a template of `draft`, a layer over the parent. With no place, it lives only in memory.
+    pub fn save(&self, draft: Draft, place: Option<(&Store, &str)>) -> Result<Template> {
+        let settings = Settings { memory: self.memory, ..self.base.settings().clone() };
+        let mut manifest = Manifest::new(self.base.manifest.image.clone(), settings);
+        manifest.is_live = true;
+        let mut base = Base { manifest, ..Base::clone(&self.base) };
+        let Some((store, name)) = place else {
+            let idle = snapshots::load(&base, draft.finish_unnamed()?)?;
+            return Ok(Template { base: Arc::new(base), idle, warm: None });
+        };
+
+        base.name = name.into();
+        let (staging, layers) = (store.stage(name, &mut |_| {})?, store.layers()?);
+        for (layer, file) in base.manifest.image.iter().zip(&base.image.files) {
+            layers.link(layer, file, &staging.folder)?;
+        }
+        // A layer leaves its parent's pages where they are, and has few of its own to look for.
+        let donors = if self.parent.is_none() { store.donors() } else { Vec::new() };
+        draft.share_with(&donors).finish(Kind::Live.path(&base, &staging.folder)?)?;
+        staging.publish(&base.manifest, &mut |_| {})
+    }
+}

@@ -1,0 +1,26 @@
+//! What a build reports as it goes.
+
+/// What a slow operation on the store is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Progress<'a> {
+    /// Another process is building the same template.
+    Waiting,
+    /// Finding the host's programs for the default template.
+    Collecting,
+    /// What was found, in a few words.
+    Collected(&'a str),
+    /// Adding something from the host, for a [`Recipe`](crate::Recipe).
+    Adding(&'a str),
+    /// Running one of a recipe's commands.
+    Running(&'a str),
+    /// Writing the image.
+    Image {
+        /// The bytes written.
+        done: u64,
+        /// The image's size.
+        total: u64,
+    },
+    /// Booting the kernel and starting the runtime, for the snapshots.
+    Snapshot,
+}
