@@ -19,7 +19,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let working_set: Vec<u32> = (0..hot).map(|index| index * (stored / hot)).collect();
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("example.snap");
-    Snapshot::create(&path, &vec![1; stored as usize * PAGE_SIZE], b"", &working_set)?;
+    // Equal pages would be stored once.
+    let pages = Vec::from_iter((1..=stored).map(|page| page.to_le_bytes().repeat(PAGE_SIZE / 4)));
+    Snapshot::create(&path, &pages.concat(), b"", &working_set)?;
 
     println!("median us     open  restore    touch     drop    total");
     for &mode in Mode::ALL {
