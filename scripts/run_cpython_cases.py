@@ -7,6 +7,7 @@ it ends, so that whoever reads can tell which case hung or crashed.
 
 from __future__ import annotations
 
+import gc
 import importlib
 import json
 import os
@@ -57,6 +58,8 @@ def main() -> None:
     vars(importlib.import_module("test.support")).update(use_resources=[], verbose=0)
     module = importlib.import_module(f"test.{sys.argv[1]}")
     cases = {case.id(): case for case in flatten(unittest.TestLoader().loadTestsFromModule(module))}
+    # Many cases collect garbage, and would spend most of their time looking at the other cases.
+    gc.freeze()
     if wanted:
         unittest.TestSuite(cases[name] for name in json.loads(wanted) if name in cases)(reporter)
     else:
