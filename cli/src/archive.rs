@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, IsTerminal};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use thawbox::{Error, Result, Store};
@@ -46,7 +47,9 @@ pub fn export(ExportArguments { name, file: path }: &ExportArguments) -> Result<
     } else {
         // An older file of that name stays until the new one is whole.
         let target = fs::canonicalize(path).unwrap_or_else(|_| Path::new(".").join(path));
-        let draft = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(&target));
+        let create =
+            |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
+        let draft = tempfile::Builder::new().make_in(target.parent().unwrap_or(&target), create);
         let draft = draft.map_err(&failed)?;
         store.export(name, BufWriter::new(draft.as_file()))?;
         draft.as_file().sync_all().map_err(&failed)?;

@@ -16,8 +16,14 @@ pub fn print(text: &str) -> Result<()> {
 
 /// Writes a line of Thawbox's own to standard error.
 pub fn say(message: impl Display) {
+    let message = Vec::from_iter(message.to_string().lines().map(printable)).join("\n");
     // There is nowhere left to report a failure.
     let _ = io::stderr().write_all(format!("thawbox: {message}\n").as_bytes());
+}
+
+/// Text that cannot steer a terminal. An archive's words, or a file's name, may be anyone's.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
 }
 
 /// Reports an error, and returns the exit status for it.

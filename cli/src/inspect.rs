@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use thawbox::snapshotter::{PAGE_SIZE, Summary};
 use thawbox::{Details, Result, Store};
 
-use crate::console::print;
+use crate::console::{print, printable};
 use crate::values::show_size;
 
 #[derive(clap::Args)]
@@ -29,14 +29,16 @@ fn bytes(pages: usize) -> u64 {
 
 fn to_text(name: &str, Details { info, image, snapshots, .. }: &Details) -> String {
     let (mut text, settings) = (String::new(), &info.settings);
-    // An imported template's words come from elsewhere.
     let mut row = |label: &str, value: String| {
-        text += &format!("{label:15} {}\n", value.replace(char::is_control, " "));
+        text += &format!("{label:15} {}\n", printable(&value));
     };
     row("template", name.into());
     row("content", settings.description.clone());
     row("memory", show_size(settings.memory));
-    row("runtime", [settings.runtime.to_string(), settings.preload.join(", ")].join(" "));
+    row(
+        "runtime",
+        format!("{} {}", settings.runtime, settings.preload.join(", ")).trim_end().into(),
+    );
     row("workdir", settings.workdir.clone());
     row("image", show_size(info.image_size));
     for layer in image {

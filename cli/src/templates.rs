@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use thawbox::{Result, Store};
 
-use crate::console::{complain, print};
+use crate::console::{complain, print, printable};
 use crate::values::show_size;
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ pub fn list(arguments: &ListArguments) -> Result<u8> {
     }
     let width = names.iter().map(String::len).fold("NAME".len(), usize::max);
     let row = |name: &str, image: &str, memory: &str, built: &str, content: &str| {
-        format!("{name:width$}  {image:>7}  {memory:>7}  {built:>8}  {content}\n")
+        format!("{name:width$}  {image:>7}  {memory:>7}  {built:>8}  {}\n", printable(content))
     };
     let mut table = row("NAME", "IMAGE", "MEMORY", "BUILT", "CONTENT");
     for name in &names {

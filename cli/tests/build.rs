@@ -43,6 +43,8 @@ fn a_failed_build_leaves_the_old_template() {
         (&["--requirements", "/no/such/file"], 125, "/no/such/file"),
         (&["--from", "template:absent"], 125, "absent"),
         (&["-m", "1K"], 125, "memory"),
+        (&["--runtime", "none", "--typical-code", "1"], 125, "no runtime"),
+        (&["--exclude", ""], 125, "not a pattern"),
     ] {
         home.thawbox(&[&["build", "kept"], options].concat()).ends_with_complaint(status, word);
     }
@@ -70,4 +72,10 @@ fn a_virtual_environment_and_a_wheel_become_the_templates_python() {
     let script = "hello; python -c 'import hello; hello.main()'; echo $VIRTUAL_ENV";
     let expected = format!("{}/env\n", folder.path().display()).repeat(3);
     assert_eq!(home.run(&["-T", "base", "sh", "-c", script]).stdout(), expected);
+
+    // An archive's word for a program on the host is not taken.
+    home.thawbox_in(&folder, &["export", "base", "base.tar"]).stdout();
+    home.thawbox_in(&folder, &["import", "base.tar", "--force"]).stdout();
+    home.thawbox_in(&folder, &add_wheel).ends_with_complaint(125, "--python");
+    home.thawbox_in(&folder, &[&add_wheel[..], &["--python", "./env"]].concat()).stdout();
 }

@@ -90,6 +90,36 @@ fn a_removed_file_is_not_in_what_a_guest_or_an_export_sees() {
 }
 
 #[test]
+fn an_export_holds_only_its_own_snapshots_memory() {
+    let (home, folder) = (own_home(), TempDir::new().unwrap());
+    // The text is in no program's memory, only in the file's.
+    let write =
+        "head -c 1M /dev/urandom > /bulk; seq 9999 > /key; printf OLD >> /key; echo KEY >> /key";
+    home.run(&["--snapshot", "keyed", "sh", "-c", write]).status(0);
+    home.run(&["-T", "keyed", "--snapshot", "clean", "rm", "/key"]).status(0);
+    for (name, count) in [("keyed", "1\n"), ("clean", "0\n")] {
+        home.thawbox_in(&folder, &["export", name, "out.tar"]).status(0);
+        assert_eq!(prepare(&folder, "grep -ac ^OLDKEY$ out.tar || true"), count);
+    }
+}
+
+#[test]
+fn a_templates_words_cannot_steer_the_terminal() {
+    let home = own_home();
+    home.run(&["--snapshot", "sly", "true"]).status(0);
+    for field in ["description", "runtime"] {
+        let edit =
+            format!(r#"sed -i 's/"{field}": "/&\\u001b]0;title/' templates/sly/manifest.json"#);
+        prepare(&home.path, &edit);
+        for arguments in [&["ls"][..], &["inspect", "sly"]] {
+            let finished = home.thawbox(arguments);
+            let shown = finished.text() + &finished.stderr();
+            assert!(shown.contains(" ]0;title") && !shown.contains('\x1b'), "{shown:?}");
+        }
+    }
+}
+
+#[test]
 fn compression_saves_room_and_keeps_restores_lazy() {
     let home = Home::empty();
     home.thawbox(&["build", "packed", "--compress"]).status(0);
@@ -163,12 +193,15 @@ fn a_damaged_archive_is_refused_with_its_cause() {
         flip(&archive, at);
     }
     prepare(&folder, "head -c 3000000 live.tar > short; echo hello > text; : > empty");
-    prepare(&folder, "tar -xvf live.tar | grep -v '[.]layer$' > kept; tar -cf orphan -T kept");
-    prepare(&folder, ": > live/x.snap.flat; cp live.tar extra; tar -rf extra live/x.snap.flat");
-    refused("short", "truncated");
-    refused("orphan", "parent layer");
-    ["text", "empty", "extra"].into_iter().for_each(|file| refused(file, "thawbox export"));
+    prepare(&folder, "tar -xvf live.tar | grep -v '[.]snap$' > kept; tar -cf bare -T kept");
+    ["short", "bare"].into_iter().for_each(|file| refused(file, "truncated"));
+    ["text", "empty"].into_iter().for_each(|file| refused(file, "thawbox export"));
+    for name in ["x.snap.flat", "idle-0.snap", "0.layer"] {
+        prepare(&folder, &format!(": > live/{name}; cp live.tar extra; tar -rf extra live/{name}"));
+        refused("extra", "thawbox export");
+    }
     refused("absent", "absent");
+    refused(".", "Is a directory");
     assert!(size_of(&other) < 1 << 20);
 }
 
@@ -253,6 +286,10 @@ fn a_full_disk_is_named_and_loses_nothing() {
     let finished = finish(bwrap.args(["sh", "-c", script, THAWBOX]));
     assert_eq!(finished.stdout(), "refused\nrefused\ndefault: ok\nt: ok\nold\n");
     assert!(finished.stderr().contains("No space left"), "{}", finished.stderr());
+
+    let export = Home::shared().thawbox(&["export", "default", "/dev/full"]);
+    export.complains(125, &["archive", "No space left"]);
+    assert!(!export.stderr().contains("THAWBOX_HOME"), "it is not the store that is full");
 }
 
 #[test]

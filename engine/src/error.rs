@@ -18,7 +18,8 @@ pub enum Error {
     #[error("cannot {action}: {cause}{}", remedy_for(cause))]
     System { action: &'static str, cause: io::Error },
 
-    #[error("cannot {action} {}: {cause}{}", path.display(), remedy_for(cause))]
+    /// A failure in the store.
+    #[error("cannot {action} {}: {cause}{}", path.display(), remedy_in_store(cause))]
     File { action: &'static str, path: PathBuf, cause: io::Error },
 
     #[error("there is no folder for templates; set THAWBOX_HOME or HOME")]
@@ -36,7 +37,7 @@ pub enum Error {
     #[error("the template {name:?} is damaged: {reason}; {}", remedy_for_template(name))]
     DamagedTemplate { name: String, reason: String },
 
-    #[error("the template {0:?} comes from a newer release; upgrade Thawbox, or build it again")]
+    #[error("the template {0:?} comes from a newer release; upgrade Thawbox, or make it again")]
     NewerTemplate(String),
 
     #[error("the template {name:?} cannot run here: {reason}")]
@@ -58,7 +59,9 @@ pub enum Error {
     #[error("{0}")]
     InvalidInput(String),
 
-    #[error("{program}: {reason}; add it to a template with `thawbox build NAME --with PROGRAM`")]
+    #[error(
+        "{program}: {reason}; copy it in (--copy-in), or use `thawbox build NAME --with PROGRAM`"
+    )]
     ProgramNotFound { program: String, reason: String },
 
     #[error("{program}: {reason}")]
@@ -133,16 +136,24 @@ fn remedy_for(cause: &io::Error) -> &'static str {
     match cause.raw_os_error() {
         Some(libc::EMFILE) => "; raise the limit on open files (`ulimit -n`)",
         Some(libc::ENOMEM) => "; free some memory, or give the sandbox less",
-        Some(libc::ENOSPC | libc::EDQUOT) => "; free some space, or set THAWBOX_HOME elsewhere",
-        Some(libc::EACCES | libc::EROFS) => "; set THAWBOX_HOME to a folder that you can write",
         _ => "",
+    }
+}
+
+fn remedy_in_store(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
+        Some(libc::ENOSPC | libc::EDQUOT) => "; free some space, or set THAWBOX_HOME elsewhere",
+        Some(libc::EACCES | libc::EROFS | libc::ENOTDIR) => {
+            "; set THAWBOX_HOME to a folder that you can write"
+        }
+        _ => remedy_for(cause),
     }
 }
 
 fn remedy_for_template(name: &str) -> String {
     match name {
         crate::Template::DEFAULT => "run `thawbox rm default`, and the next run rebuilds it".into(),
-        _ => format!("make it again with `thawbox build {name}`"),
+        _ => format!("import or snapshot it again, or else make it with `thawbox build {name}`"),
     }
 }
 

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use support::{Unpacked, prepare};
 use tempfile::TempDir;
-use thawbox_image::Result;
 use thawbox_image::host::{Collector, Python, SEARCH_PATH, Wheels, default_tree};
+use thawbox_image::{Content, Node, Result, Tree};
 
 /// Makes a wheel whose module and command print its version, and whose start-up hook leaves the
 /// file `ran` in `folder`.
@@ -51,7 +51,7 @@ fn wheel(folder: &Path, name: &str, version: &str, requires: Option<&str>) -> Pa
 
 fn default_set() -> (Collector, Python) {
     let collector = Collector::new(default_tree().unwrap().0);
-    let python = collector.find_python(SEARCH_PATH.as_ref()).unwrap().unwrap();
+    let python = collector.find_python(SEARCH_PATH.as_ref(), None).unwrap().unwrap();
     (collector, python)
 }
 
@@ -139,4 +139,23 @@ fn a_requirement_is_never_an_option() {
             install(&mut collector, &python, requirement.as_ref(), "").unwrap_err().to_string();
         assert!(error.contains(expected) && !error.contains('\n'), "{error}");
     }
+}
+
+#[test]
+fn a_tree_cannot_choose_a_program_for_the_host_to_run() {
+    let folder = TempDir::new().unwrap();
+    prepare(folder.path(), r#"printf '#!/bin/sh\ntouch "$0.ran"\n' > python3; chmod +x python3"#);
+    let planted = folder.path().join("python3");
+    let mut tree = Tree::new();
+    tree.insert(&planted, Node::file(Content::host(&planted).unwrap())).unwrap();
+    tree.insert("/usr/bin/python3", Node::symlink(&planted)).unwrap();
+    let collector = Collector::new(tree);
+    let roundabout = format!("/usr/bin/../..{}", folder.path().display());
+    for search_path in [folder.path().as_os_str(), SEARCH_PATH.as_ref(), roundabout.as_ref()] {
+        let error = collector.find_python(search_path, None).unwrap_err();
+        assert!(error.to_string().contains("--python"), "{error}");
+    }
+    assert!(!planted.with_extension("ran").exists());
+    assert!(collector.find_python(SEARCH_PATH.as_ref(), Some(folder.path())).is_err());
+    assert!(planted.with_extension("ran").exists());
 }

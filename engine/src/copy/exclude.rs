@@ -14,6 +14,11 @@ impl Exclude {
     pub fn new(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
         let compile = |text: &str| {
             let trimmed = text.trim_end_matches('/');
+            if trimmed.is_empty() {
+                return Err(Error::InvalidInput(format!(
+                    "{text:?} is not a pattern: it names nothing"
+                )));
+            }
             let pattern = match trimmed.contains('/') {
                 true => Pattern::new(trimmed.trim_start_matches("./").trim_start_matches('/')),
                 false => Pattern::new(&format!("**/{trimmed}")),

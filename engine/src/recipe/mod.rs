@@ -124,7 +124,6 @@ impl Recipe {
         }
         runtime::choose(self, &tree, &mut settings, had_python)?;
         settings.typical_command = self.typical_command.clone().or(settings.typical_command);
-        settings.typical_code = self.typical_code.clone().or(settings.typical_code);
         settings.compress = self.compress;
         store.create(name, &tree, settings, progress)
     }
@@ -187,7 +186,9 @@ impl Recipe {
             let python = match &python {
                 Some(python) => python.clone(),
                 None => {
-                    collector.find_python(search_path(settings).as_ref())?.ok_or_else(no_python)?
+                    let trusted = settings.host_python.as_deref().map(Path::new);
+                    let found = collector.find_python(search_path(settings).as_ref(), trusted)?;
+                    found.ok_or_else(no_python)?
                 }
             };
             collector.add_wheels(&python, &self.wheels)?;
@@ -206,12 +207,13 @@ fn search_path(settings: &Settings) -> &str {
     settings.env.get("PATH").map_or(host::SEARCH_PATH, String::as_str)
 }
 
-/// Does to the settings what an `activate` script does to a shell.
+/// Does to the settings what an `activate` script does to a shell, and notes the user's choice.
 fn activate(python: &Python, settings: &mut Settings) {
     let scripts = python.scripts().display().to_string();
     let others = search_path(settings).split(':').filter(|&folder| folder != scripts);
     let path = Vec::from_iter([scripts.as_str()].into_iter().chain(others)).join(":");
     settings.env.insert("PATH".into(), path);
+    settings.host_python = Some(scripts);
     match python.virtual_environment() {
         Some(folder) => settings.env.insert("VIRTUAL_ENV".into(), folder.display().to_string()),
         None => settings.env.remove("VIRTUAL_ENV"),

@@ -1,4 +1,4 @@
-//! Which runtime a recipe's template gets, and what that preloads.
+//! Which runtime a recipe's template gets, and what that preloads and tries.
 
 use std::path::Path;
 
@@ -48,9 +48,15 @@ pub fn choose(
         let what = "the template has no runtime to preload modules in; choose one (--runtime)";
         return Err(Error::InvalidInput(what.into()));
     }
+    if runtime == Runtime::None && recipe.typical_code.is_some() {
+        let what = "the template has no runtime to try the code in; choose one (--runtime)";
+        return Err(Error::InvalidInput(what.into()));
+    }
     if std::mem::replace(&mut settings.runtime, runtime) != runtime {
         settings.preload.clear();
+        settings.typical_code = None;
     }
+    settings.typical_code = recipe.typical_code.clone().or(settings.typical_code.take());
     for name in &recipe.preload {
         if !settings.preload.contains(name) {
             settings.preload.push(name.clone());

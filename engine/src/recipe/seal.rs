@@ -21,6 +21,8 @@ use crate::{
 /// Memory bounds a sound guest's files, but not its sparse ones, nor a hostile guest's claims.
 const MAX_BYTES: u64 = 16 << 30;
 const MAX_ENTRIES: u64 = 1_000_000;
+/// Names and links' targets are kept in the host's memory.
+const MAX_TEXT: usize = 256 << 20;
 
 /// The tree of `draft` after the commands. New content is kept in a nameless file in `scratch`.
 pub fn run_and_seal(
@@ -50,22 +52,47 @@ pub fn run_and_seal(
 pub fn seal(sandbox: &mut Sandbox, mut tree: Tree, scratch: &Path) -> Result<Tree> {
     let mut spool =
         Spool::new(tempfile::tempfile_in(scratch).map_err(Error::file("write in", scratch))?);
-    let (mut bytes, mut entries) = (0_u64, 0);
+    let mut tally = Tally::default();
     sandbox.export("/", Transfer::default().changes_only(), |entry, content| {
-        if let EntryKind::File { size } = entry.kind {
-            bytes = bytes.saturating_add(size);
-        }
-        entries += 1;
-        if bytes > MAX_BYTES || entries > MAX_ENTRIES {
-            return Err(io::Error::other(format!(
-                "the commands left more than {}G or {MAX_ENTRIES} files; have them remove some",
-                MAX_BYTES >> 30
-            )));
-        }
+        tally.count(&tree, entry)?;
         let store = || spool.append(content).map_err(Error::file("write in", scratch));
         apply_entry(&mut tree, Path::new("/"), entry, store).map_err(io::Error::other)
     })?;
     Ok(tree)
+}
+
+/// What a guest has added to a tree so far.
+#[derive(Default)]
+struct Tally {
+    bytes: u64,
+    entries: u64,
+    text: usize,
+}
+
+impl Tally {
+    fn count(&mut self, tree: &Tree, entry: &Entry) -> io::Result<()> {
+        let path = Path::new(OsStr::from_bytes(&entry.path));
+        self.entries += 1;
+        self.text += path.file_name().map_or(0, OsStr::len);
+        match &entry.kind {
+            EntryKind::File { size } => self.bytes = self.bytes.saturating_add(*size),
+            EntryKind::Symlink { target } => self.text += target.len(),
+            _ => {}
+        }
+        if self.bytes > MAX_BYTES || self.entries > MAX_ENTRIES || self.text > MAX_TEXT {
+            return Err(io::Error::other(format!(
+                "the commands left more than {}G, {MAX_ENTRIES} files or {}M of names; \
+                 have them remove some",
+                MAX_BYTES >> 30,
+                MAX_TEXT >> 20
+            )));
+        }
+        // The tree would make the folders on the way, and a path can name two thousand.
+        match path.parent().is_none_or(|folder| tree.follow(folder).is_some()) {
+            true => Ok(()),
+            false => Err(io::Error::other(Error::protocol("sent a file before its folder"))),
+        }
+    }
 }
 
 /// Does to `tree` what one entry of an archive rooted at `root` says.
@@ -92,4 +119,27 @@ pub fn apply_entry(
     let modified = Timestamp::from_nanoseconds(entry.modified);
     let metadata = Metadata { mode: entry.mode & 0o7777, uid: entry.uid, gid: entry.gid, modified };
     Ok(tree.insert(path, Node { kind, metadata })?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn entry(path: &str, kind: EntryKind) -> Entry {
+        Entry { path: path.into(), kind, mode: 0o755, uid: 0, gid: 0, modified: 0 }
+    }
+
+    #[test]
+    fn a_guest_cannot_grow_a_tree_without_bound() {
+        let link = entry("a", EntryKind::Symlink { target: vec![b'x'; 4000] });
+        for (entry, accepted) in [
+            (entry("a", EntryKind::File { size: 1 << 30 }), 16),
+            (entry("a", EntryKind::Folder), MAX_ENTRIES as usize),
+            (link, MAX_TEXT / 4001),
+            (entry("a/b/c", EntryKind::Folder), 0),
+        ] {
+            let (tree, mut tally) = (Tree::new(), Tally::default());
+            assert_eq!((0..).take_while(|_| tally.count(&tree, &entry).is_ok()).count(), accepted);
+        }
+    }
 }

@@ -1,22 +1,22 @@
 //! A template as one tar file, for another store or another machine.
 //!
 //! Every entry is `NAME/FILE`. The manifest comes first, named by its hash. The image follows as one
-//! whole EROFS file, and then, for a snapshot of a sandbox, that snapshot and its layers. Other
-//! snapshots are left out, since the store that takes the template makes its own.
+//! whole EROFS file, and then, for a snapshot of a sandbox, that snapshot as one file. Layers are
+//! never written as they are, since they hold removed files and other templates' memory too. Other
+//! snapshots are left out: the store that takes the template makes its own.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
+use thawbox_snapshotter::{Draft, PAGE_SIZE};
+
 use super::layers::{Layer, Part};
 use super::manifest::{self, Manifest};
 use super::snapshots::{Kind, blame};
-use super::{Progress, Store, Template, upkeep};
+use super::{Base, Progress, Store, Template, upkeep};
 use crate::vm::{Image, Shape};
 use crate::{Error, Result};
-
-/// More than any snapshot has layers.
-const MAX_FILES: usize = 4096;
 
 impl Store {
     /// Checks a template, and writes it as a tar archive. It needs no KVM.
@@ -43,9 +43,9 @@ impl Store {
         };
         append(&manifest_name(text.as_bytes()), text.len() as u64, &mut text.as_bytes())?;
         append(&layer.file_name(), layer.shape.size, &mut joined(&base.image))?;
-        for mut file in snapshots.iter().flat_map(|(_, snapshot)| snapshot.files()) {
-            let own_name = Kind::Live.path(&base, Path::new(""))?.display().to_string();
-            append(&file.name().map_or(own_name, String::from), file.len(), &mut file)?;
+        for (_, snapshot) in &snapshots {
+            let mut file = Draft::flattened(snapshot).finish_unnamed()?.files().remove(0);
+            append(&manifest.live_snapshot(), file.len(), &mut file)?;
         }
         archive
             .into_inner()
@@ -64,64 +64,90 @@ impl Store {
     ) -> Result<Template> {
         let mut archive = tar::Archive::new(archive);
         let mut entries = archive.entries().map_err(unreadable)?;
-        let not_ours = || Error::BadArchive("it was not made by `thawbox export`".into());
-        let mut first = entries.next().and_then(Result::ok).ok_or_else(not_ours)?;
+        let mut first = match entries.next() {
+            Some(Ok(entry)) => entry,
+            Some(Err(cause)) if cause.raw_os_error().is_some() => return Err(unreadable(cause)),
+            _ => return Err(not_ours()),
+        };
         let (old_name, file) =
             names_of(&first).filter(|(_, it)| it.ends_with(".json")).ok_or_else(not_ours)?;
         let mut text = Vec::new();
-        copy_entry(&mut first, manifest::MAX_SIZE, &mut text)?;
+        copy_entry(&mut first, manifest::MAX_SIZE, &mut text, self.path())?;
         if file != manifest_name(&text) {
             return Err(Error::BadArchive("its manifest fails its checksum".into()));
         }
         let name = name.unwrap_or(&old_name);
         let blame_archive = |error| match blame(name, error) {
             Error::DamagedTemplate { reason, .. } => Error::BadArchive(reason),
+            Error::Image(thawbox_image::Error::Damaged(what)) => {
+                Error::BadArchive(format!("its image is damaged ({what})"))
+            }
             other => other,
         };
-        let manifest = Manifest::decode(name, &text).map_err(blame_archive)?;
-        let [layer] = &manifest.image[..] else { return Err(not_ours()) };
+        let mut manifest = Manifest::decode(name, &text).map_err(blame_archive)?;
+        // Only this store's user can choose a program to run on the host.
+        manifest.settings.host_python = None;
+        let layer = match &manifest.image[..] {
+            [layer] if layer.is_whole && layer.shape == Shape::whole(layer.shape.size) => layer,
+            _ => return Err(not_ours()),
+        };
 
         self.check_new(name, manifest.settings.memory)?;
         let staging = self.stage(name, progress)?;
         if !replaces && self.folder(name)?.exists() {
             return Err(Error::TemplateExists(name.into()));
         }
-        let (layers, folder) = (self.layers()?, &staging.folder);
-        for (count, entry) in entries.enumerate() {
-            let mut entry = entry.map_err(unreadable)?;
-            let (_, file) = names_of(&entry).filter(|_| count < MAX_FILES).ok_or_else(not_ours)?;
-            if count == 0 {
-                let mut fill =
-                    |mut file: &File| copy_entry(&mut entry, layer.shape.size, &mut file);
-                if layers.add(folder, |file| fill(file).map(|()| true))?.hash != layer.hash {
-                    return Err(Error::BadArchive("its image fails its checksum".into()));
-                }
-            // Any other name could be taken for a cache, which is trusted without being checked.
-            } else if manifest.is_live && (file.ends_with(".snap") || file.ends_with(".layer")) {
-                let path = folder.join(file);
-                let mut file = File::create_new(&path).map_err(Error::file("create", &path))?;
-                copy_entry(&mut entry, u64::MAX, &mut file)?;
-                file.sync_all().map_err(Error::file("write", &path))?;
-            } else {
-                return Err(not_ours());
-            }
+        let folder = &staging.folder;
+        // No name comes from the archive, so nothing in it can pass for a cache or a donor.
+        let mut next = |expected: &str| {
+            let missing = || Error::BadArchive("it is truncated".into());
+            let entry = entries.next().ok_or_else(missing)?.map_err(unreadable)?;
+            names_of(&entry)
+                .filter(|(_, file)| file == expected)
+                .map(|_| entry)
+                .ok_or_else(not_ours)
+        };
+        let mut image = next(&layer.file_name())?;
+        let fill =
+            |file: &File| copy_entry(&mut image, layer.shape.size, file, folder).map(|()| true);
+        if self.layers()?.add(folder, fill)?.hash != layer.hash {
+            return Err(Error::BadArchive("its image fails its checksum".into()));
+        }
+        if manifest.is_live {
+            let mut snapshot = next(&manifest.live_snapshot())?;
+            let path = folder.join(manifest.live_snapshot());
+            let file = File::create_new(&path).map_err(Error::file("create", &path))?;
+            copy_entry(&mut snapshot, u64::MAX, &file, folder)?;
+            file.sync_all().map_err(Error::file("write", &path))?;
+        }
+        if entries.next().transpose().map_err(unreadable)?.is_some() {
+            return Err(not_ours());
         }
 
-        let checked =
-            super::Base::open(name, folder, manifest.clone(), self.kernel).and_then(|base| {
-                base.tree()?;
-                let snapshots = upkeep::stored_snapshots(&base, folder)?;
-                for (_, snapshot) in snapshots {
-                    snapshot.verify()?;
-                    if !snapshot.summary()?.is_compressed {
-                        // This leaves a cache beside it, as making the snapshot did.
-                        snapshot.flat()?;
-                    }
-                }
-                Ok(())
-            });
-        checked.and_then(|()| staging.publish(&manifest, progress)).map_err(blame_archive)
+        (Base::open(name, folder, manifest.clone(), self.kernel))
+            .and_then(|base| check_content(&base, folder))
+            .and_then(|()| staging.publish(&manifest, progress))
+            .map_err(blame_archive)
     }
+}
+
+/// Checks what an archive has put in `folder`.
+fn check_content(base: &Base, folder: &Path) -> Result<()> {
+    base.tree()?;
+    for (_, snapshot) in upkeep::stored_snapshots(base, folder)? {
+        if snapshot.len() as u64 > base.settings().memory {
+            return Err(base.damaged("its snapshot is larger than its memory"));
+        }
+        snapshot.verify()?;
+        // Equal pages are stored once, so a small file can describe a cache that fills the disk.
+        let summary = snapshot.summary()?;
+        let is_in_proportion = (summary.stored_pages * PAGE_SIZE) as u64 <= 2 * summary.own_bytes;
+        if is_in_proportion && !summary.is_compressed {
+            // This leaves the cache beside it.
+            snapshot.flat()?;
+        }
+    }
+    Ok(())
 }
 
 fn manifest_name(text: &[u8]) -> String {
@@ -139,15 +165,20 @@ fn joined(image: &Image) -> impl Read {
     whole.chain(io::repeat(0).take(image.len() - end))
 }
 
-/// The template's name and the file's, if the entry is a plain file with a plain name.
+/// The template's name and the file's, if the entry is a plain file.
 fn names_of(entry: &tar::Entry<impl Read>) -> Option<(String, String)> {
     let path = String::from_utf8(entry.path_bytes().into()).ok()?;
     let (template, file) = path.split_once('/')?;
-    let is_plain = file.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte));
-    (is_plain && entry.header().entry_type().is_file()).then(|| (template.into(), file.into()))
+    entry.header().entry_type().is_file().then(|| (template.into(), file.into()))
 }
 
-fn copy_entry(entry: &mut tar::Entry<impl Read>, most: u64, to: &mut impl Write) -> Result<()> {
+/// `to` is in the store's `folder`.
+fn copy_entry(
+    entry: &mut tar::Entry<impl Read>,
+    most: u64,
+    mut to: impl Write,
+    folder: &Path,
+) -> Result<()> {
     let (mut left, mut buffer) = (entry.size(), vec![0; 256 << 10]);
     if left > most {
         return Err(Error::BadArchive("a file in it is too large".into()));
@@ -155,10 +186,14 @@ fn copy_entry(entry: &mut tar::Entry<impl Read>, most: u64, to: &mut impl Write)
     while left > 0 {
         let part = &mut buffer[..left.min(256 << 10) as usize];
         entry.read_exact(part).map_err(unreadable)?;
-        to.write_all(part).map_err(Error::system("store the template"))?;
+        to.write_all(part).map_err(Error::file("write in", folder))?;
         left -= part.len() as u64;
     }
     Ok(())
+}
+
+fn not_ours() -> Error {
+    Error::BadArchive("it was not made by `thawbox export`".into())
 }
 
 fn unreadable(cause: io::Error) -> Error {

@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::layers::Layer;
+use super::snapshots::Kind;
 use crate::{Error, Result, Runtime};
 
 const FILE_NAME: &str = "manifest.json";
@@ -49,6 +50,9 @@ pub struct Settings {
     pub typical_code: Option<String>,
     /// Whether the snapshots are stored compressed: no.
     pub compress: bool,
+    /// The host's folder whose `python3` may run pip for templates that start from this one, besides
+    /// the system's: none. A build sets it from its own `python`, and an import clears it.
+    pub host_python: Option<String>,
     /// A line about what the template holds: empty.
     pub description: String,
 }
@@ -69,6 +73,7 @@ impl Default for Settings {
             typical_command: None,
             typical_code: None,
             compress: false,
+            host_python: None,
             description: String::new(),
         }
     }
@@ -104,6 +109,11 @@ impl Manifest {
     pub fn new(image: Vec<Layer>, settings: Settings) -> Self {
         let build = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         Self { version: VERSION, build, is_live: false, image, settings }
+    }
+
+    /// The file of a live template's snapshot.
+    pub fn live_snapshot(&self) -> String {
+        Kind::Live.file_name(self.build)
     }
 
     pub fn into_info(self) -> Info {

@@ -44,16 +44,19 @@ impl Kind {
     }
 
     pub fn path(self, base: &Base, folder: &Path) -> Result<PathBuf> {
-        let mut key = base.manifest.build;
-        if self != Self::Live {
-            let mut hasher = DefaultHasher::new();
-            (key, base.kernel.id, STATE_VERSION, &Hypervisor::get()?.features).hash(&mut hasher);
-            if self == Self::Warm {
-                runtime::argv(base.settings(), true)?.hash(&mut hasher);
-            }
-            key = hasher.finish();
+        if self == Self::Live {
+            return Ok(folder.join(base.manifest.live_snapshot()));
         }
-        Ok(folder.join(format!("{}-{key:016x}.snap", self.name())))
+        let (mut hasher, features) = (DefaultHasher::new(), &Hypervisor::get()?.features);
+        (base.manifest.build, base.kernel.id, STATE_VERSION, features).hash(&mut hasher);
+        if self == Self::Warm {
+            runtime::argv(base.settings(), true)?.hash(&mut hasher);
+        }
+        Ok(folder.join(self.file_name(hasher.finish())))
+    }
+
+    pub fn file_name(self, key: u64) -> String {
+        format!("{}-{key:016x}.snap", self.name())
     }
 }
 

@@ -152,7 +152,10 @@ impl Store {
             return Err(Error::UnknownTemplate(name.into()));
         }
         let staging = self.stage(name, &mut |_| {})?;
-        fs::rename(&folder, &staging.folder).map_err(Error::file("remove", &folder))?;
+        fs::rename(&folder, &staging.folder).map_err(|cause| match cause.kind() {
+            ErrorKind::NotFound => Error::UnknownTemplate(name.into()),
+            _ => Error::file("remove", &folder)(cause),
+        })?;
         fs::remove_dir_all(&staging.folder).map_err(Error::file("remove", &staging.folder))
     }
 

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use super::{check, create, new_store};
+use crate::snapshotter::Draft;
 use crate::{Error, Options, Progress, RestoreMode, Sandbox, Settings, Store, image};
 
 fn file(store: &Store, name: &str, suffix: &str) -> PathBuf {
@@ -85,4 +86,25 @@ fn damage_is_named_with_its_remedy() {
     }
     fs::write(file(&store, "a", ".json"), r#"{"version": 2}"#).unwrap();
     assert!(matches!(store.info("a"), Err(Error::NewerTemplate(_))));
+}
+
+#[test]
+fn a_small_archive_cannot_fill_the_disk() {
+    let (_folder, store) = new_store();
+    let live = Sandbox::start(&create(&store, "a")).unwrap().snapshot(&store, "live").unwrap();
+    let import = |len: usize| {
+        let (state, path) = (live.snapshot(false).state(), file(&store, "live", ".snap"));
+        let same = |_, page: &mut [u8]| {
+            page.fill(1);
+            Ok(())
+        };
+        Draft::new(len).state(state).pages(0..4096, same).finish(path).unwrap();
+        let mut archive = Vec::new();
+        store.export("live", &mut archive).unwrap();
+        store.import(&archive[..], Some("copy"), true, &mut |_| {})
+    };
+    let error = import(128 << 20).unwrap_err();
+    assert!(matches!(&error, Error::BadArchive(why) if why.contains("larger than")), "{error}");
+    import(64 << 20).unwrap();
+    assert_eq!(store.inspect("copy").unwrap().snapshots[0].1.flat_bytes, 0);
 }

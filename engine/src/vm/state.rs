@@ -112,7 +112,9 @@ impl State {
         let versions = abi::message::encode(&(VERSION, abi::VERSION));
         let bytes = bytes.strip_prefix(&*versions);
         let bytes = bytes.ok_or("its snapshot comes from a newer release; upgrade Thawbox")?;
-        let state: Self = abi::message::decode(bytes).ok_or("its saved vCPU is malformed")?;
+        // Without vectors to load, a rewind would leave the last run's in place.
+        let state = abi::message::decode::<Self>(bytes).filter(|state| !state.vectors.is_empty());
+        let state = state.ok_or("its saved vCPU is malformed")?;
         if !hypervisor.features.cover(&state.host) {
             return Err(
                 "its snapshot was made on a CPU with features that this one lacks; use one like it",

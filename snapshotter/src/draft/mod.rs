@@ -53,6 +53,8 @@ pub struct Draft<'a> {
     parent: Option<&'a Reader>,
     /// Whether the parent's own file is to be copied from instead of linked to.
     replaces_parent: bool,
+    /// The same for all the other files that it needs.
+    stands_alone: bool,
     donors: Vec<&'a Reader>,
     /// In ascending order.
     given: Vec<u32>,
@@ -69,6 +71,7 @@ impl<'a> Draft<'a> {
             compresses: None,
             parent: None,
             replaces_parent: false,
+            stands_alone: false,
             donors: Vec::new(),
             given: Vec::new(),
             copy_out: Box::new(|_, _| Ok(())),
@@ -87,6 +90,14 @@ impl<'a> Draft<'a> {
     pub(crate) fn in_place_of(original: &'a Snapshot) -> Self {
         let draft = Self::new(original.len()).parent(original).state(original.state());
         Self { replaces_parent: true, ..draft }
+    }
+
+    /// A draft that is equal to `original`, and will be one file that holds nothing else.
+    ///
+    /// Use it to hand a snapshot to others: its own [files](Snapshot::files) also hold the pages
+    /// that it has overwritten, and those of its donors.
+    pub fn flattened(original: &'a Snapshot) -> Self {
+        Self { stands_alone: true, ..Self::in_place_of(original) }
     }
 
     /// Gives the pages with these numbers, in any order, in place of any given before.

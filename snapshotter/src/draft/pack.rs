@@ -58,9 +58,9 @@ impl<'a> Packer<'a> {
         let inherited = parent.map(|it| it.extents_in(0..it.manifest.pages)).transpose()?;
         Ok(Self {
             writer: Writer::new(file, path, draft.compresses()),
-            sources: parent.map(|it| Sources::of(it, draft.replaces_parent)).unwrap_or_default(),
+            sources: parent.map(|it| Sources::of(it, &draft)).unwrap_or_default(),
             inherited: inherited.into_iter().flatten().map(Sources::inherit).collect(),
-            parents_copy: parent.and_then(Nearest::to),
+            parents_copy: parent.filter(|_| !draft.stands_alone).and_then(Nearest::to),
             stored: HashMap::new(),
             offered: HashMap::new(),
             moved: Vec::new(),

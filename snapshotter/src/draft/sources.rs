@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::Draft;
 use crate::format::{
     Buffers, CHUNK_PAGES, Chunk, Extent, Fingerprint, Layer, MAX_LINKS, Place, Reader,
 };
@@ -26,11 +27,12 @@ pub struct Sources {
 
 impl Sources {
     /// A long line of layers absorbs the files that hold the least, so it never needs too many.
-    pub fn of(parent: &Reader, replaces_parent: bool) -> Self {
+    pub fn of(parent: &Reader, draft: &Draft<'_>) -> Self {
         let mut by_use = Vec::from_iter((1..).zip(parent.manifest.pages_by_layer()));
-        let replaced = replaces_parent.then(|| by_use.remove(0));
+        let replaced = draft.replaces_parent.then(|| by_use.remove(0));
         by_use.sort_by_key(|&(_, pages)| std::cmp::Reverse(pages));
-        let absorbed = by_use.into_iter().skip(MAX_INHERITED).chain(replaced);
+        let kept = if draft.stands_alone { 0 } else { MAX_INHERITED };
+        let absorbed = by_use.into_iter().skip(kept).chain(replaced);
         let absorbed = absorbed.map(|(layer, _)| layer).collect();
         Self { layers: parent.layers.clone(), absorbed, ..Self::default() }
     }

@@ -50,24 +50,35 @@ impl Collector {
 
     /// The host's copy of the interpreter that a guest with this `PATH` runs as `python3`.
     ///
-    /// The tree may come from a sandbox, so nothing in it is run.
-    pub fn find_python(&self, search_path: &OsStr) -> Result<Option<Python>> {
+    /// The tree and the `PATH` may come from anyone, and name any file of the host's. So nothing is
+    /// run but from the system's folders, or from `trusted`.
+    pub fn find_python(
+        &self,
+        search_path: &OsStr,
+        trusted: Option<&Path>,
+    ) -> Result<Option<Python>> {
+        let is_system = |folder: &Path| std::env::split_paths(SEARCH_PATH).any(|it| it == folder);
+        let is_trusted = |folder: &Path| Some(folder) == trusted || is_system(folder);
         let mut paths = std::env::split_paths(search_path).map(|folder| folder.join("python3"));
         let found = paths.find_map(|path| Some((self.tree.follow(&path)?.content()?, path)));
         let Some((content, path)) = found else { return Ok(None) };
+        // A virtual environment's link leads to an interpreter that has other packages.
         let target = match self.tree.get(&path).map(|node| &node.kind) {
-            Some(Kind::Symlink(target)) => Some(target.clone()),
+            Some(Kind::Symlink(target)) if path.parent().is_some_and(is_system) => {
+                Some(target.clone())
+            }
             _ => None,
         };
         for candidate in [Some(path.clone()), target].into_iter().flatten() {
-            if candidate.is_absolute()
+            if candidate.parent().is_some_and(is_trusted)
                 && family(&candidate) == "python"
                 && holds(&candidate, content)?
             {
                 return Python::probe(&candidate).map(Some);
             }
         }
-        let reason = "the host no longer has the template's interpreter; build from the host again";
+        let reason =
+            "the template's interpreter is not known to be this host's; name one (--python)";
         Err(Error::Python { path, reason: reason.into() })
     }
 
