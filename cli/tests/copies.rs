@@ -118,3 +118,14 @@ fn work_is_saved_after_a_failure_and_what_is_missing_is_named() {
         .ends_with_complaint(124, "/sandbox/absent");
     assert_eq!(prepare(&folder, "cat work"), "saved\n");
 }
+
+#[test]
+fn a_hard_link_is_copied_when_its_first_name_is_left_out() {
+    let folder = folder_with("mkdir out; echo host > out/b");
+    let script = "mkdir .git a; echo 1 > .git/f; echo 2 > a/f; echo 3 > b; ln -s nowhere a/l
+        ln .git/f x; ln a/f y; ln b z; ln a/l w";
+    let finished = bash_in(&folder, "--copy-out .:out --exclude a", script);
+    finished.ends_with_complaint(125, "found 1 of its names taken");
+    assert!(finished.stderr().contains("left out out/w"), "{}", finished.stderr());
+    assert_eq!(prepare(&folder, "cd out; ls -A; cat *"), "b\nx\ny\nz\nhost\n1\n2\n3\n");
+}

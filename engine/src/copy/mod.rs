@@ -23,6 +23,7 @@
 mod exclude;
 mod inward;
 mod outward;
+mod receiver;
 mod target;
 #[cfg(test)]
 mod tests;

@@ -1,17 +1,17 @@
 //! From a sandbox to the host. The guest chooses the entries, and may choose them to do harm.
 
+use std::ffi::OsStr;
 use std::fmt;
 use std::fs;
 use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
-use super::target::Target;
-use super::{Exclude, place_file};
+use super::Exclude;
+use super::receiver::Receiver;
 use crate::error::printable;
 use crate::{Entry, EntryKind, Error, Result, Sandbox, Transfer};
-
-/// How many of the entries that were left out are named.
-const MAX_NAMED: usize = 100;
 
 /// A copy of a sandbox's file or folder to the host.
 ///
@@ -20,12 +20,12 @@ const MAX_NAMED: usize = 100;
 /// left out, as are pipes, and so is any `.git` below the top, whose hooks would run on the host.
 #[derive(Clone, Debug)]
 pub struct CopyOut {
-    guest: PathBuf,
-    host: PathBuf,
-    exclude: Exclude,
-    overwrite: bool,
-    max_bytes: u64,
-    max_entries: u64,
+    pub(super) guest: PathBuf,
+    pub(super) host: PathBuf,
+    pub(super) exclude: Exclude,
+    pub(super) overwrite: bool,
+    pub(super) max_bytes: u64,
+    pub(super) max_entries: u64,
 }
 
 /// What a [`CopyOut`] did.
@@ -141,9 +141,8 @@ impl CopyOut {
     /// Makes the copy. After a failure, the files that came before it are there, each whole.
     pub fn apply(&self, sandbox: &mut Sandbox, options: Transfer) -> Result<Copied> {
         self.check()?;
-        let mut receiver = Receiver::new(self);
-        match sandbox.export(&self.guest, options, |entry, content| receiver.take(entry, content)) {
-            Ok(()) => Ok(receiver.copied),
+        match self.receive(sandbox, options) {
+            Ok(copied) => Ok(copied),
             Err(cause @ (Error::Archive(_) | Error::TimedOut(_))) => Err(self.failure(cause)),
             Err(Error::GuestFile { path, cause }) => {
                 Err(self.failure(format_args!("{path} in the sandbox: {cause}")))
@@ -152,99 +151,32 @@ impl CopyOut {
         }
     }
 
+    fn receive(&self, sandbox: &mut Sandbox, options: Transfer) -> Result<Copied> {
+        let (mut receiver, options) = (Receiver::new(self), options.since(Instant::now()));
+        sandbox.export(&self.guest, options, |entry, content| receiver.take(entry, content))?;
+        for path in std::mem::take(&mut receiver.strays) {
+            let source = self.guest.join(OsStr::from_bytes(&path));
+            let take = |entry: &Entry, content: &mut dyn Read| match entry.kind {
+                EntryKind::File { .. } if entry.path.is_empty() => {
+                    receiver.take(&Entry { path: path.clone(), ..entry.clone() }, content)
+                }
+                _ => Err(io::ErrorKind::Unsupported.into()),
+            };
+            match sandbox.export(source, options, take) {
+                Err(Error::Archive(cause)) if cause.kind() == io::ErrorKind::Unsupported => {}
+                Err(Error::GuestFile { .. }) => {}
+                copied => {
+                    copied?;
+                    continue;
+                }
+            }
+            receiver.skip(&self.host.join(printable(&path)), Reason::Special);
+        }
+        Ok(receiver.copied)
+    }
+
     fn failure(&self, reason: impl fmt::Display) -> Error {
         let (guest, host) = (self.guest.display(), self.host.display());
         Error::Copy(format!("cannot copy {guest} out to {host}: {reason}"))
-    }
-}
-
-/// Decides what becomes of each entry.
-pub(super) struct Receiver<'a> {
-    copy: &'a CopyOut,
-    /// The folder being filled, once the root has proved to be one.
-    target: Option<Target>,
-    bytes: u64,
-    entries: u64,
-    has_root: bool,
-    pub copied: Copied,
-}
-
-impl<'a> Receiver<'a> {
-    pub fn new(copy: &'a CopyOut) -> Self {
-        Self {
-            copy,
-            target: None,
-            bytes: 0,
-            entries: 0,
-            has_root: false,
-            copied: Copied::default(),
-        }
-    }
-
-    pub fn take(&mut self, entry: &Entry, content: &mut dyn Read) -> io::Result<()> {
-        if self.copy.exclude.covers(&entry.path) {
-            return Ok(());
-        }
-        let mut shown = self.copy.host.join(printable(&entry.path));
-        // The host's file system may ignore case.
-        let mut names = entry.path.split(|&byte| byte == b'/');
-        if names.any(|name| name.eq_ignore_ascii_case(b".git")) {
-            if names.next().is_none() {
-                self.skip(&shown, Reason::Repository);
-            }
-            return Ok(());
-        }
-        self.count(entry)?;
-
-        let is_root = !std::mem::replace(&mut self.has_root, true);
-        let written = match (&mut self.target, &entry.kind) {
-            (Some(target), _) if !entry.path.is_empty() => {
-                target.write(&entry.path, entry, content)
-            }
-            (None, EntryKind::Folder) if is_root && entry.path.is_empty() => {
-                self.target = Some(Target::open(&self.copy.host, self.copy.overwrite)?);
-                Ok(None)
-            }
-            (None, EntryKind::File { .. }) if is_root && entry.path.is_empty() => {
-                // A link that the user names is followed, not replaced.
-                let host = &self.copy.host;
-                let host = if host.is_file() { host.canonicalize()? } else { host.clone() };
-                shown = place_file(&self.copy.guest, &host, host.is_dir());
-                let name = shown.file_name().ok_or(io::ErrorKind::IsADirectory)?;
-                let mut target =
-                    Target::open(shown.parent().unwrap_or(&shown), self.copy.overwrite)?;
-                target.write(name.as_encoded_bytes(), entry, content)
-            }
-            _ => return Err(io::Error::other("it is not one regular file or folder")),
-        };
-        match written {
-            Ok(skipped) => skipped.into_iter().for_each(|reason| self.skip(&shown, reason)),
-            Err(cause) => return Err(io::Error::other(format!("{}: {cause}", shown.display()))),
-        }
-        Ok(())
-    }
-
-    fn count(&mut self, entry: &Entry) -> io::Result<()> {
-        let CopyOut { max_bytes, max_entries, .. } = *self.copy;
-        if let EntryKind::File { size } = entry.kind {
-            self.bytes = self.bytes.saturating_add(size);
-        }
-        self.entries += 1;
-        let excess = if self.bytes > max_bytes {
-            format!("{max_bytes} bytes; raise the limit (--max-copy-size)")
-        } else if self.entries > max_entries {
-            format!("{max_entries} files; raise the limit (--max-copy-files)")
-        } else {
-            return Ok(());
-        };
-        Err(io::Error::other(format!("it has more than {excess}, or leave files out (--exclude)")))
-    }
-
-    fn skip(&mut self, path: &Path, reason: Reason) {
-        self.copied.skipped_count += 1;
-        self.copied.conflicts += u64::from(matches!(reason, Reason::Exists | Reason::InTheWay));
-        if self.copied.skipped.len() < MAX_NAMED {
-            self.copied.skipped.push(Skipped { path: path.display().to_string(), reason });
-        }
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use super::outward::Receiver;
+use super::receiver::Receiver;
 use super::{Copied, CopyOut, Exclude, Reason};
 use crate::{Entry, EntryKind};
 

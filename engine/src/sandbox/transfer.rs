@@ -21,11 +21,12 @@ use crate::{Entry, EntryKind, Error, Result};
 pub struct Transfer {
     timeout: Option<Duration>,
     changes_only: bool,
+    since: Option<Instant>,
 }
 
 impl Default for Transfer {
     fn default() -> Self {
-        Self { timeout: Some(Command::DEFAULT_TIMEOUT), changes_only: false }
+        Self { timeout: Some(Command::DEFAULT_TIMEOUT), changes_only: false, since: None }
     }
 }
 
@@ -40,6 +41,11 @@ impl Transfer {
     #[must_use]
     pub fn changes_only(self) -> Self {
         Self { changes_only: true, ..self }
+    }
+
+    /// Counts the time from `start`, for copies that share one limit.
+    pub(crate) fn since(self, start: Instant) -> Self {
+        Self { since: Some(start), ..self }
     }
 }
 
@@ -64,7 +70,7 @@ impl<'a> Copy<'a> {
             wire,
             handle,
             options,
-            started: Instant::now(),
+            started: options.since.unwrap_or_else(Instant::now),
             request: 0,
             has_succeeded: false,
             inbound: None,

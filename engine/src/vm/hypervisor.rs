@@ -169,8 +169,8 @@ impl Features {
 fn refused(what: &'static str, cause: io::Error) -> Error {
     let remedy = match cause.raw_os_error() {
         Some(libc::EACCES) => {
-            "join its group (`sudo usermod -aG kvm $USER`) and log in again; \
-             in Docker add `--group-add $(stat -c %g /dev/kvm)`"
+            "join its group (`sudo usermod -aG kvm $USER`) and log in again, or run \
+             `sudo setfacl -m u:$USER:rw /dev/kvm`; in Docker add `--group-add $(stat -c %g /dev/kvm)`"
         }
         Some(libc::EPERM) => "in Docker add `--device /dev/kvm`",
         Some(libc::EBUSY) => "stop the other hypervisor, such as VirtualBox, that holds the CPU",

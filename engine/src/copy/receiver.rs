@@ -1,0 +1,117 @@
+//! Decides what becomes of each entry that a guest offers for a [`CopyOut`].
+
+use std::io::{self, Read};
+use std::path::Path;
+
+use super::target::Target;
+use super::{Copied, CopyOut, Reason, Skipped, place_file};
+use crate::error::printable;
+use crate::{Entry, EntryKind};
+
+/// How many of the entries that were left out are named.
+const MAX_NAMED: usize = 100;
+
+/// The most bytes of paths that are kept for [`Receiver::strays`].
+const MAX_STRAY_TEXT: usize = 32 << 20;
+
+pub struct Receiver<'a> {
+    copy: &'a CopyOut,
+    /// The folder being filled, once the root has proved to be one.
+    target: Option<Target>,
+    bytes: u64,
+    entries: u64,
+    has_root: bool,
+    /// Hard links whose content came under a name that was left out. Each must be asked for again.
+    pub strays: Vec<Vec<u8>>,
+    stray_text: usize,
+    pub copied: Copied,
+}
+
+impl<'a> Receiver<'a> {
+    pub fn new(copy: &'a CopyOut) -> Self {
+        Self {
+            copy,
+            target: None,
+            bytes: 0,
+            entries: 0,
+            has_root: false,
+            strays: Vec::new(),
+            stray_text: 0,
+            copied: Copied::default(),
+        }
+    }
+
+    pub fn take(&mut self, entry: &Entry, content: &mut dyn Read) -> io::Result<()> {
+        if self.copy.exclude.covers(&entry.path) {
+            return Ok(());
+        }
+        let mut shown = self.copy.host.join(printable(&entry.path));
+        // The host's file system may ignore case.
+        let mut names = entry.path.split(|&byte| byte == b'/');
+        if names.any(|name| name.eq_ignore_ascii_case(b".git")) {
+            if names.next().is_none() {
+                self.skip(&shown, Reason::Repository);
+            }
+            return Ok(());
+        }
+        self.count(entry)?;
+
+        let is_root = !std::mem::replace(&mut self.has_root, true);
+        let written = match (&mut self.target, &entry.kind) {
+            (Some(target), _) if !entry.path.is_empty() => {
+                target.write(&entry.path, entry, content)
+            }
+            (None, EntryKind::Folder) if is_root && entry.path.is_empty() => {
+                self.target = Some(Target::open(&self.copy.host, self.copy.overwrite)?);
+                Ok(None)
+            }
+            (None, EntryKind::File { .. }) if is_root && entry.path.is_empty() => {
+                // A link that the user names is followed, not replaced.
+                let host = &self.copy.host;
+                let host = if host.is_file() { host.canonicalize()? } else { host.clone() };
+                shown = place_file(&self.copy.guest, &host, host.is_dir());
+                let name = shown.file_name().ok_or(io::ErrorKind::IsADirectory)?;
+                let mut target =
+                    Target::open(shown.parent().unwrap_or(&shown), self.copy.overwrite)?;
+                target.write(name.as_encoded_bytes(), entry, content)
+            }
+            _ => return Err(io::Error::other("it is not one regular file or folder")),
+        };
+        match written {
+            Ok(Some(Reason::LeadsOutside)) if matches!(entry.kind, EntryKind::HardLink { .. }) => {
+                self.stray_text += entry.path.len();
+                if self.stray_text > MAX_STRAY_TEXT {
+                    return Err(io::Error::other("too many hard links lead to what is left out"));
+                }
+                self.strays.push(entry.path.clone());
+            }
+            Ok(skipped) => skipped.into_iter().for_each(|reason| self.skip(&shown, reason)),
+            Err(cause) => return Err(io::Error::other(format!("{}: {cause}", shown.display()))),
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, entry: &Entry) -> io::Result<()> {
+        let CopyOut { max_bytes, max_entries, .. } = *self.copy;
+        if let EntryKind::File { size } = entry.kind {
+            self.bytes = self.bytes.saturating_add(size);
+        }
+        self.entries += 1;
+        let excess = if self.bytes > max_bytes {
+            format!("{max_bytes} bytes; raise the limit (--max-copy-size)")
+        } else if self.entries > max_entries {
+            format!("{max_entries} files; raise the limit (--max-copy-files)")
+        } else {
+            return Ok(());
+        };
+        Err(io::Error::other(format!("it has more than {excess}, or leave files out (--exclude)")))
+    }
+
+    pub fn skip(&mut self, path: &Path, reason: Reason) {
+        self.copied.skipped_count += 1;
+        self.copied.conflicts += u64::from(matches!(reason, Reason::Exists | Reason::InTheWay));
+        if self.copied.skipped.len() < MAX_NAMED {
+            self.copied.skipped.push(Skipped { path: path.display().to_string(), reason });
+        }
+    }
+}
