@@ -293,6 +293,27 @@ fn a_full_disk_is_named_and_loses_nothing() {
 }
 
 #[test]
+fn a_build_opens_few_files_however_large_the_store() {
+    let home = own_home();
+    let script = r#"ulimit -n 200; cd "$THAWBOX_HOME"; base=default; mkdir users
+        for n in $(seq 250); do echo $n > layers/$n; ln layers/$n users; done
+        for n in $(seq 25); do
+            "$0" run -T $base --snapshot s$n sh -c "head -c 100k /dev/urandom > $n"; base=s$n
+        done
+        "$0" build last --from template:default"#;
+    finish(home.program("sh").args(["-ec", script, THAWBOX])).status(0);
+    assert_eq!(inspect(&home, "last")["image"]["layers"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn an_image_that_is_too_large_is_refused_before_it_is_written() {
+    let (home, folder) = (own_home(), TempDir::new().unwrap());
+    prepare(&folder, "truncate -s 1T vast");
+    let build = ["build", "vast", "--from", "template:default", "--copy-in", "vast:/"];
+    home.thawbox_in(&folder, &build).complains(125, &["must fit in"]);
+}
+
+#[test]
 fn processes_share_a_store() {
     let home = own_home();
     std::thread::scope(|scope| {

@@ -128,7 +128,7 @@ fn layers_joined_are_the_image_and_hold_nothing_that_was_removed() {
             tree.insert(format!("/new{step}"), Node::file(vec![step; 500_000])).unwrap();
             let top = tempfile::tempfile().unwrap();
             let offered = Vec::from_iter(&files);
-            let bases = tree.write_erofs_layer(&top, &offered, &mut |_, _| {}).unwrap();
+            let bases = tree.write_erofs_layer(&top, &offered, u64::MAX, &mut |_, _| {}).unwrap();
             assert_eq!(bases.len(), usize::from(step));
 
             let joined = tempfile::NamedTempFile::new().unwrap();

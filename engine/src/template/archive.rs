@@ -9,6 +9,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
+use abi::layout::MAX_IMAGE;
 use thawbox_snapshotter::{Draft, PAGE_SIZE};
 
 use super::layers::{Layer, Part};
@@ -88,7 +89,7 @@ impl Store {
         // Only this store's user can choose a program to run on the host.
         manifest.settings.host_python = None;
         let layer = match &manifest.image[..] {
-            [layer] if layer.is_whole && layer.shape == Shape::whole(layer.shape.size) => layer,
+            [layer] if layer.is_whole && is_one_run(&layer.shape) => layer,
             _ => return Err(not_ours()),
         };
 
@@ -148,6 +149,10 @@ fn check_content(base: &Base, folder: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn is_one_run(shape: &Shape) -> bool {
+    shape.size <= MAX_IMAGE && *shape == Shape::whole(shape.size)
 }
 
 fn manifest_name(text: &[u8]) -> String {

@@ -99,13 +99,24 @@ impl Layers {
         folder: &Path,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Vec<Layer>> {
-        let is_safe = |(_, file): &(PathBuf, File)| file.lock_shared().is_ok();
+        let identity = |file: &File| file.metadata().map(|it| (it.dev(), it.ino())).ok();
+        let wanted = Vec::from_iter(tree.open_files().into_iter().map(identity));
+        // A store can have more layers than a process may open.
+        let is_safe = |(_, file): &(PathBuf, File)| {
+            wanted.contains(&identity(file)) && file.lock_shared().is_ok()
+        };
         let stored = Vec::from_iter(self.all()?.filter(is_safe));
         let offered = Vec::from_iter(stored.iter().map(|(_, file)| file));
         let mut bases = Vec::new();
         let top = self.add(folder, |file| {
             let mut report = |done, total| progress(Progress::Image { done, total });
-            bases = tree.write_erofs_layer(file, &offered, &mut report)?;
+            bases = match tree.write_erofs_layer(file, &offered, MAX_IMAGE, &mut report) {
+                Err(thawbox_image::Error::TooLarge) => Err(Error::InvalidInput(format!(
+                    "an image must fit in {}G; leave some files out",
+                    MAX_IMAGE >> 30
+                )))?,
+                written => written?,
+            };
             Ok(bases.is_empty())
         })?;
 
@@ -119,11 +130,7 @@ impl Layers {
             );
             self.link(&layers[layers.len() - 1], file, folder)?;
         }
-        let shapes = Vec::from_iter(layers.iter().map(|layer| layer.shape.clone()));
-        Shape::total(&shapes).map(|_| layers).ok_or_else(|| {
-            let most = MAX_IMAGE >> 30;
-            Error::InvalidInput(format!("an image must fit in {most}G; leave some files out"))
-        })
+        Ok(layers)
     }
 
     /// Makes a layer in `folder` of what `fill` writes, which says whether that is a whole image.

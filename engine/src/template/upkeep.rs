@@ -12,6 +12,8 @@ use crate::{Error, Result};
 
 /// How many other snapshots a new one is compared with.
 const MAX_DONORS: usize = 32;
+/// How many files those may hold open together. One at the end of a long line has dozens.
+const MAX_DONOR_FILES: usize = 96;
 
 /// What a stored template is made of.
 #[derive(Clone, Debug)]
@@ -99,7 +101,11 @@ impl Store {
         let age = |path: &Path| fs::metadata(path).and_then(|status| status.modified()).ok();
         let mut paths = Vec::from_iter(paths.map(|(_, path)| (age(&path), path)));
         paths.sort();
-        paths.iter().rev().take(MAX_DONORS).flat_map(|(_, path)| Snapshot::open(path)).collect()
+        let mut room = MAX_DONOR_FILES;
+        let fits =
+            |it: &Snapshot| room.checked_sub(it.files().len()).map(|left| room = left).is_some();
+        let newest = paths.iter().rev().take(MAX_DONORS);
+        newest.flat_map(|(_, path)| Snapshot::open(path)).filter(fits).collect()
     }
 }
 

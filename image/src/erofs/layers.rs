@@ -40,6 +40,15 @@ pub fn layer_starts(lengths: impl IntoIterator<Item = u64>) -> Vec<u64> {
     starts
 }
 
+impl Tree {
+    /// The open files that its content is read from. Only these can be the bases of its image.
+    pub fn open_files(&self) -> Vec<&File> {
+        let places = self.walk("/").filter_map(|(_, node)| node.content()?.place());
+        let files: HashMap<_, _> = places.map(|(file, _)| (Arc::as_ptr(file), &**file)).collect();
+        files.into_values().collect()
+    }
+}
+
 /// The bases that a tree's image will use.
 #[derive(Default)]
 pub(super) struct Bases {

@@ -19,20 +19,25 @@ impl Tree {
     /// `progress` is told the bytes written so far and the image's length. The file must not be one
     /// that the tree's own content comes from.
     pub fn write_erofs(&self, file: &File, progress: &mut dyn FnMut(u64, u64)) -> Result<()> {
-        self.write_erofs_layer(file, &[], progress).map(drop)
+        self.write_erofs_layer(file, &[], u64::MAX, progress).map(drop)
     }
 
     /// The same, but content that was [read](Self::read_erofs_layers) from one of the `offered` files
     /// may stay there. Returns those that must follow `file`, in order, to make the whole image.
+    /// If that would have more than `most` bytes, nothing is written.
     pub fn write_erofs_layer(
         &self,
         file: &File,
         offered: &[&File],
+        most: u64,
         progress: &mut dyn FnMut(u64, u64),
     ) -> Result<Vec<Base>> {
         let bases = Bases::choose(self, offered)?;
         let layout = Layout::of(self, &bases)?;
         let position = |block: u32| u64::from(block) * BLOCK as u64;
+        if position(layout.blocks) > most {
+            return Err(Error::TooLarge);
+        }
         let total = position(layout.own_blocks);
         let failed = Error::io("write the image");
 
