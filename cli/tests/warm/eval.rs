@@ -107,7 +107,9 @@ fn a_template_inherits_its_runtime_and_survives_a_failed_preload() {
     };
     build("first", "default", &["--preload", "csv, json"]).stdout();
     build("first", "default", &["--preload", "nope"]).ends_with_complaint(125, "named 'nope'");
-    build("second", "first", &["--preload", "decimal"]).stdout();
+    build("second", "first", &["--preload", "decimal", "--typical-code", "pass"]).stdout();
+    // Neither the modules nor the code are for Node.
+    build("third", "second", &["--runtime", "node"]).stdout();
     let code = "import sys; print({'csv', 'json', 'decimal'} - set(sys.modules))";
     assert_eq!(eval(&["-T", "second", "-c", code]).stdout(), "set()\n");
 

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use super::{check, pool_of};
-use crate::{Command, Options, Outcome, Pool, Sandbox};
+use crate::vm::{Hypervisor, State};
+use crate::{Command, Options, Outcome, Pool, Sandbox, kernel};
 
 fn start(pool: &Pool) -> Sandbox {
     pool.start(Options::default().memory(128 << 20)).unwrap()
@@ -113,4 +114,12 @@ fn any_order_of_runs_leaves_a_whole_vm() {
         let index = random.usize(..places.len());
         assert_eq!(look(&pool, places[index]), (Outcome::Exited(0), clean[index].clone(), true));
     }
+}
+
+#[test]
+fn a_saved_vcpu_that_would_leave_the_vector_registers_alone_is_refused() {
+    let hypervisor = Hypervisor::get().unwrap();
+    let unstarted = State::at_boot(hypervisor, &kernel::PROBE, 0).unwrap();
+    let refusal = State::decode(&unstarted.encode(), hypervisor).unwrap_err();
+    assert_eq!(refusal, "its saved vCPU is malformed");
 }

@@ -132,6 +132,12 @@ pub fn random_chains_read_back(mode: Mode) {
             let (snapshot, memory) = take(step, &made, &folders);
             prop_assert!(restored(&snapshot, mode) == memory);
             snapshot.verify()?;
+            let alone = Draft::flattened(&snapshot).finish_unnamed()?;
+            prop_assert_eq!(
+                (alone.files().len(), alone.working_set()),
+                (1, snapshot.working_set())
+            );
+            prop_assert!(restored(&alone, Mode::Eager) == memory);
             let zero_pages =
                 memory.chunks(PAGE_SIZE).filter(|page| *page == [0; PAGE_SIZE]).count();
             prop_assert_eq!(snapshot.summary()?.zero_pages, zero_pages);
