@@ -7,6 +7,7 @@ mod console;
 mod doctor;
 mod eval;
 mod inspect;
+mod page_server;
 mod progress;
 mod result;
 mod run;
@@ -48,6 +49,8 @@ enum Action {
     Export(archive::ExportArguments),
     /// Check an exported template, and add it to the store
     Import(archive::ImportArguments),
+    /// Serve a Firecracker snapshot's memory, with working-set prefetch
+    PageServer(page_server::Arguments),
     /// Show what this host can do, and how to mend the rest
     Doctor,
     /// Hold sandboxes for the pool that started this process
@@ -77,6 +80,7 @@ fn main() -> ExitCode {
         Action::Gc => templates::collect_garbage(),
         Action::Export(arguments) => archive::export(&arguments),
         Action::Import(arguments) => archive::import(&arguments),
+        Action::PageServer(arguments) => page_server::serve(arguments),
         Action::Doctor => doctor::report(),
         Action::Worker => thawbox::serve_pool().map(|()| 0),
     };

@@ -1,8 +1,10 @@
 //! The choices behind [`Mode::Auto`](crate::Mode::Auto).
 
+use std::fs::File;
+
 use crate::flat::Nearest;
 use crate::format::{Buffers, Reader};
-use crate::hot::Copies;
+use crate::hot::{self, Copies};
 use crate::mapping::Mapping;
 use crate::memory::Backing;
 use crate::{Memory, Mode, PAGE_SIZE, Result, bytes};
@@ -41,6 +43,15 @@ impl<'a> Mapped<'a> {
             }
         }
         Ok(cached >= cold)
+    }
+
+    /// Starts to bring what a restore needs into the page cache.
+    pub fn read_ahead(&self) {
+        hot::read_ahead(self.reader, &self.flat.file);
+    }
+
+    pub fn file(&self) -> Option<File> {
+        self.flat.file.try_clone().ok()
     }
 
     /// Copies the busiest blocks, and then the pages in which the snapshot differs from the copy.

@@ -3,6 +3,7 @@
 //! Copying a whole block takes as long as about ten faults on a mapped one. The price is that the
 //! copy is not shared, so a process may hold only so many.
 
+use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -14,22 +15,38 @@ use crate::{Error, Pages, Result, bytes};
 
 /// The pages of the working set that make a block worth copying.
 const LEAST_HOT_PAGES: usize = 6;
-/// The most blocks that all of a process's live restores have copied: 256 MiB.
-const MOST_BLOCKS: usize = 128;
+/// The most pages that all of a process's live restores have copied ahead: 256 MiB.
+const MOST_PAGES: usize = 65536;
 /// Reading this many zero pages costs less than another system call.
 const BRIDGED_PAGES: u32 = 4;
 
-static BLOCKS_HELD: AtomicUsize = AtomicUsize::new(0);
+static PAGES_HELD: AtomicUsize = AtomicUsize::new(0);
 
 static HAS_HUGE_PAGES: LazyLock<bool> = LazyLock::new(|| {
     let setting = std::fs::read("/sys/kernel/mm/transparent_hugepage/enabled");
     setting.is_ok_and(|setting| !setting.trim_ascii_end().ends_with(b"[never]"))
 });
 
-/// One restore's share of the process's allowance.
+/// A share of the private copies that a process may make ahead of their use.
+pub struct Allowance(usize);
+
+impl Allowance {
+    pub fn take(pages: usize) -> Option<Self> {
+        let add = |held| Some(held + pages).filter(|&total| total <= MOST_PAGES);
+        PAGES_HELD.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).ok().map(|_| Self(pages))
+    }
+}
+
+impl Drop for Allowance {
+    fn drop(&mut self) {
+        PAGES_HELD.fetch_sub(self.0, Ordering::Relaxed);
+    }
+}
+
+/// The blocks that one restore has copied.
 #[derive(Default)]
 pub struct Copies {
-    blocks: usize,
+    blocks: Vec<Allowance>,
     /// The pages of the working set that lie in the copies.
     pub hot_pages: u64,
 }
@@ -42,11 +59,8 @@ impl Copies {
             return Ok(copies);
         }
         for (block, hot_pages) in hottest_first(reader) {
-            let take_one = |held| (held < MOST_BLOCKS).then_some(held + 1);
-            if BLOCKS_HELD.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_one).is_err() {
-                break;
-            }
-            copies.blocks += 1;
+            let Some(allowance) = Allowance::take(block.len()) else { break };
+            copies.blocks.push(allowance);
             copies.hot_pages += hot_pages as u64;
             mapping.make_anonymous(block.clone())?;
             for run in stored_runs(reader, block.start..block.end.min(flat.base.pages))? {
@@ -59,10 +73,12 @@ impl Copies {
     }
 }
 
-impl Drop for Copies {
-    fn drop(&mut self) {
-        BLOCKS_HELD.fetch_sub(self.blocks, Ordering::Relaxed);
-    }
+/// Has the kernel start to read what a restore from `flat`, and then a typical run, will need.
+pub fn read_ahead(reader: &Reader, flat: &File) {
+    let blocks = hottest_first(reader).into_iter().take(MOST_PAGES / BLOCK_PAGES as usize);
+    let mut pages = Vec::from_iter(blocks.flat_map(|(block, _)| block));
+    pages.extend(&reader.manifest.working_set);
+    crate::read_ahead(flat, pages);
 }
 
 /// The whole blocks that are worth copying, each with its number of hot pages.

@@ -19,6 +19,7 @@
 //!
 //! A [`Draft`] writes layers, which store only what changed, and snapshots that are compressed or
 //! share pages with others. [`tidy`] clears away the files that these no longer need.
+//! A [`Policy`] steers a lazy restore, and a [`FaultTrace`] shows how it fared.
 
 mod auto;
 mod draft;
@@ -33,12 +34,18 @@ mod lazy;
 mod mapping;
 mod memory;
 mod mode;
+#[cfg(feature = "page-server")]
+pub mod page_server;
+mod page_set;
 mod pagemap;
+mod policy;
 pub mod probe;
+mod read_ahead;
 mod record;
 mod snapshot;
 mod summary;
 mod tidy;
+mod trace;
 
 pub use draft::Draft;
 pub use error::{Error, Result};
@@ -46,9 +53,12 @@ pub use flat::Flat;
 pub use id::Id;
 pub use memory::{Memory, Stats};
 pub use mode::{Mode, UnknownMode};
+pub use policy::{Fault, Lazy, OnDemand, Policy, WorkingSet};
+use read_ahead::read_ahead;
 pub use snapshot::Snapshot;
 pub use summary::{LayerSummary, StoredFile, Summary};
 pub use tidy::{Tidied, tidy};
+pub use trace::{FaultTrace, TracedFault, read_page_list};
 
 /// The unit of storage and of page numbers, in bytes.
 pub const PAGE_SIZE: usize = 4096;
@@ -59,4 +69,9 @@ type Pages = std::ops::Range<u32>;
 /// The length of `pages` pages, or the offset of the page with that number.
 const fn bytes(pages: u32) -> usize {
     pages as usize * PAGE_SIZE
+}
+
+/// Every update under this crate's locks is a single step, so a panic cannot leave one half done.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

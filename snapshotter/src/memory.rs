@@ -38,8 +38,8 @@ pub(crate) enum Backing {
 pub struct Stats {
     /// Faults served through userfaultfd.
     pub faults: u64,
-    /// Pages of the working set that were readied before the restore returned: by
-    /// [`Mode::Prefetch`], or by [`Mode::Auto`] when it copies the busiest parts of a mapping.
+    /// Pages of the working set that have been readied ahead: so far by [`Mode::Prefetch`], or by
+    /// [`Mode::Auto`] when it copies the busiest parts of a mapping.
     pub pages_prefetched: u64,
 }
 
@@ -68,6 +68,13 @@ impl Memory {
                 Stats { faults: 0, pages_prefetched: copies.hot_pages }
             }
             Backing::Plain(_) | Backing::Recording(..) => Stats::default(),
+        }
+    }
+
+    /// Waits until the pages that are loaded in the background have come, or have failed to.
+    pub fn wait_for_prefetch(&self) {
+        if let Backing::Lazy(region) = &self.backing {
+            region.flight.wait_for_end();
         }
     }
 

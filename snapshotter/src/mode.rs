@@ -21,7 +21,8 @@ pub enum Mode {
     Mmap,
     /// Serves each page through userfaultfd when it is first touched, after checking its chunk.
     Uffd,
-    /// Reads, checks and maps the working set through io_uring, then serves the rest as `Uffd`.
+    /// Reads and checks the working set through io_uring while the memory is already in use, and
+    /// serves the rest as `Uffd` does.
     Prefetch,
 }
 

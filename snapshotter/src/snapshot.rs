@@ -7,11 +7,12 @@ use std::sync::{Arc, OnceLock};
 use crate::auto::Mapped;
 use crate::folder::{self, Folder};
 use crate::format::Reader;
-use crate::lazy::{self, Serving};
+use crate::lazy::{self, Caching};
 use crate::mapping::Mapping;
 use crate::memory::Backing;
 use crate::record::Recording;
 use crate::{Draft, Error, Flat, Id, Memory, Mode, Result, StoredFile, Summary, auto, eager, flat};
+use crate::{FaultTrace, Lazy, OnDemand, WorkingSet};
 
 /// An immutable snapshot, with its files held open.
 ///
@@ -120,10 +121,25 @@ impl Snapshot {
             Mode::Mmap => {
                 Backing::Plain(Mapping::private(&flat::open(reader)?, reader.manifest.pages)?)
             }
-            Mode::Uffd => Backing::Lazy(self.lazy.restore(reader, Serving::Pages)?),
-            Mode::Prefetch => Backing::Lazy(self.lazy.prefetch(reader)?),
+            Mode::Uffd => return self.restore_lazily(Lazy::new(OnDemand)),
+            Mode::Prefetch => return self.prefetch(Caching::Bypass),
         };
         Ok(Memory { backing, mode })
+    }
+
+    /// Restores through userfaultfd, as a [`Policy`](crate::Policy) says.
+    ///
+    /// The memory's mode is [`Mode::Prefetch`] if the policy asks for pages at the start, and
+    /// otherwise [`Mode::Uffd`].
+    pub fn restore_lazily(&self, mut lazy: Lazy) -> Result<Memory> {
+        let pages = lazy.policy.at_start(self);
+        let (registration, mode) = match pages.is_empty() {
+            true => (self.lazy.restore(&self.reader, lazy)?, Mode::Uffd),
+            false => {
+                (self.lazy.prefetch(&self.reader, lazy, &pages, Caching::Bypass)?, Mode::Prefetch)
+            }
+        };
+        Ok(Memory { backing: Backing::Lazy(registration), mode })
     }
 
     /// The flat copy, made if need be. It is made in memory if the snapshot is compressed, or if
@@ -145,13 +161,20 @@ impl Snapshot {
     ///
     /// It uses userfaultfd where it may, and needs no privilege otherwise.
     pub fn record(&self) -> Result<Memory> {
-        match self.lazy.restore(&self.reader, Serving::RecordedPages) {
+        match self.restore_lazily(Lazy::new(OnDemand).trace(&FaultTrace::default())) {
             Err(Error::Unavailable(_)) => {
                 let backing = Backing::Recording(Recording::start(&self.reader)?, OnceLock::new());
                 Ok(Memory { backing, mode: Mode::Mmap })
             }
-            lazy => Ok(Memory { backing: Backing::Lazy(lazy?), mode: Mode::Uffd }),
+            lazy => lazy,
         }
+    }
+
+    fn prefetch(&self, caching: Caching) -> Result<Memory> {
+        let mut lazy = Lazy::new(WorkingSet::default());
+        let pages = lazy.policy.at_start(self);
+        let registration = self.lazy.prefetch(&self.reader, lazy, &pages, caching)?;
+        Ok(Memory { backing: Backing::Lazy(registration), mode: Mode::Prefetch })
     }
 
     fn restore_auto(&self) -> Result<Memory> {
@@ -160,18 +183,22 @@ impl Snapshot {
             cold => cold,
         };
         if auto::is_small(&self.reader) {
-            return self.restore(Mode::Eager);
+            let memory = self.restore(Mode::Eager);
+            cold.inspect(Mapped::read_ahead);
+            return memory;
         }
-        let attempt = |mode| match self.restore(mode) {
+        let attempt = |restored| match restored {
             // The host denies this mode, or the folder cannot take a flat copy.
             Err(Error::Unavailable(_) | Error::File { .. }) => None,
             outcome => Some(outcome),
         };
         // A flat copy would take the room that compression was meant to save.
         let unaided = if self.reader.manifest.is_compressed { Mode::Uffd } else { Mode::Mmap };
-        attempt(Mode::Prefetch)
-            .or_else(|| cold.map(Mapped::restore))
-            .or_else(|| attempt(unaided))
+        // Either way the next restore finds what it needs in the page cache.
+        let caching = cold.as_ref().and_then(Mapped::file).map_or(Caching::Fill, Caching::FlatCopy);
+        attempt(self.prefetch(caching))
+            .or_else(|| cold.inspect(Mapped::read_ahead).map(Mapped::restore))
+            .or_else(|| attempt(self.restore(unaided)))
             .unwrap_or_else(|| self.restore(Mode::Eager))
     }
 }

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use thawbox::copy::CopyOut;
 use thawbox::{Command, Settings};
 
+use super::research::ResearchOptions;
 use super::terminal;
 use crate::sandbox::SandboxOptions;
 use crate::values::{self, Ends};
@@ -49,6 +50,8 @@ pub struct RunOptions {
     /// Print each system call to standard error
     #[arg(long)]
     pub strace: bool,
+    #[command(flatten)]
+    pub research: ResearchOptions,
 }
 
 impl Arguments {

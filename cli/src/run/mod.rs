@@ -2,6 +2,7 @@
 
 mod arguments;
 mod copies;
+mod research;
 mod signals;
 mod stdin;
 mod terminal;
@@ -29,6 +30,7 @@ pub fn run_in_sandbox(
     options: &RunOptions,
     command: impl FnOnce(&Settings) -> Result<Command>,
 ) -> u8 {
+    options.research.check(options.sandbox.restore).unwrap_or_else(|misuse| misuse.exit());
     let mut run = Run::default();
     if let Err(error) = execute(options, command, &mut run) {
         run.errors.push(error);
@@ -56,7 +58,8 @@ fn execute(
     let mut command = command(settings)?;
     options.apply(&mut command, settings);
 
-    let mut sandbox = Sandbox::start_with(&template, options.sandbox.start(&command, run.memory))?;
+    let start = options.sandbox.start(&command, run.memory);
+    let (mut sandbox, trace) = options.research.start(&template, start, options.sandbox.restore)?;
     run.start_time = sandbox.start_time();
     let signals = Signals::watch(sandbox.handle(), options.tty)
         .map_err(|cause| Error::System { action: "watch for signals", cause })?;
@@ -65,6 +68,7 @@ fn execute(
         .bring_in(&mut sandbox)
         .and_then(|()| signals.forward_during(|| run_command(&mut sandbox, &command, options)));
     run.restore = Some(sandbox.restore());
+    run.errors.extend(trace.and_then(|trace| trace.write().err()));
     if report.as_ref().is_ok_and(|report| report.crash.is_none()) {
         copies.take_out(&mut sandbox, run);
     }

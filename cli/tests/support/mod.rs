@@ -29,6 +29,12 @@ impl Home {
         Self { path: owner.path().join("store"), _owner: Some(owner) }
     }
 
+    /// An empty store that stays behind.
+    pub fn at(path: PathBuf) -> Self {
+        let _ = fs::remove_dir_all(&path);
+        Self { path, _owner: None }
+    }
+
     /// The store that this test program's tests share, with `default` built afresh. A static is
     /// never dropped, so it lies in Cargo's folder, where the next run replaces it.
     pub fn shared() -> &'static Self {

@@ -17,6 +17,8 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use thawbox_snapshotter::Lazy;
+
 pub use self::command::Command;
 pub use self::handle::Handle;
 pub use self::input::{Input, InputWriter};
@@ -54,6 +56,27 @@ impl Sandbox {
         let started = Instant::now();
         let vm = trace::phase("start", || template.start_vm(options))?;
         let link = Held::own(Box::new(vm));
+        Ok(Self::holding(link, template.origin(options), Handle::default(), started))
+    }
+
+    /// Starts a sandbox whose memory follows a [prefetch policy](crate::snapshotter::Policy) of the
+    /// caller's, or whose faults are traced. The mode in `options` is not used.
+    ///
+    /// ```no_run
+    /// use thawbox::snapshotter::{FaultTrace, Lazy, OnDemand};
+    /// # use thawbox::{Command, Options, Sandbox, Template};
+    /// # let template = Template::open("default")?;
+    ///
+    /// let trace = FaultTrace::default();
+    /// let lazy = Lazy::new(OnDemand).trace(&trace);
+    /// Sandbox::start_lazily(&template, Options::default(), lazy)?.run(&Command::new("true"))?;
+    /// println!("it touched {} pages", trace.pages().len());
+    /// # Ok::<(), thawbox::Error>(())
+    /// ```
+    pub fn start_lazily(template: &Template, options: Options, lazy: Lazy) -> Result<Self> {
+        let (started, options) = (Instant::now(), options.restore(RestoreMode::Auto));
+        let resume = || template.resume(options, move |snapshot| snapshot.restore_lazily(lazy));
+        let link = Held::own(Box::new(trace::phase("start", resume)?));
         Ok(Self::holding(link, template.origin(options), Handle::default(), started))
     }
 

@@ -1,6 +1,7 @@
 //! Snapshots of a sandbox: for its user, and for the template that is being made from it.
 
 use std::io;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use abi::message::{Notice, Request};
@@ -120,6 +121,10 @@ impl Sandbox {
             }
             Ok(observed)
         })
+    }
+
+    pub(crate) fn set_image_use(&mut self, runs: Vec<Range<u32>>) -> Result<()> {
+        local(&mut self.wire).map(|vm| vm.set_image_use(runs))
     }
 
     pub(crate) fn working_set(&mut self) -> Result<Vec<u32>> {

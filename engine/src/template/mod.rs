@@ -17,7 +17,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, fs};
 
-use thawbox_snapshotter::Snapshot;
+use thawbox_snapshotter::{Memory, PAGE_SIZE, Snapshot};
 
 pub(crate) use self::base::Base;
 use self::base::check_memory;
@@ -74,6 +74,11 @@ impl Template {
         self.base.manifest.is_live
     }
 
+    /// The number of pages in the snapshot that a sandbox with these options starts from.
+    pub fn pages(&self, options: Options) -> u32 {
+        (self.snapshot(options.is_warm).len() / PAGE_SIZE) as u32
+    }
+
     pub(crate) fn origin(&self, options: Options) -> Origin {
         let parent = options.uses_snapshot().then(|| self.snapshot(options.is_warm).clone());
         let memory = options.memory.unwrap_or(self.settings().memory);
@@ -95,8 +100,16 @@ impl Template {
     pub(crate) fn start_vm(&self, options: Options) -> Result<Vm> {
         let memory = options.memory.unwrap_or(self.settings().memory);
         let Some(mode) = options.restore.to_snapshotter() else { return self.base.boot(memory) };
-        let resumed =
-            self.base.resume(self.saved(options.is_warm), move |it| it.restore(mode), memory);
+        self.resume(options, move |snapshot| snapshot.restore(mode))
+    }
+
+    pub(crate) fn resume(
+        &self,
+        options: Options,
+        restore: impl FnOnce(&Snapshot) -> thawbox_snapshotter::Result<Memory> + Send + 'static,
+    ) -> Result<Vm> {
+        let memory = options.memory.unwrap_or(self.settings().memory);
+        let resumed = self.base.resume(self.saved(options.is_warm), restore, memory);
         resumed.map_err(|error| blame(self.name(), error))
     }
 

@@ -1,7 +1,8 @@
 //! Making the snapshot of a template's idle kernel, or of its runtime.
 //!
 //! Each takes two trial runs, on copies. The first finds the image's pages that a run uses, which
-//! the snapshot then holds too. The second finds its working set.
+//! the snapshot then holds too. The second finds its working set, and what it still reads from the
+//! image.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -43,9 +44,12 @@ pub fn make(base: &Arc<Base>, kind: Kind, donors: &[Snapshot], path: &Path) -> R
     let most = (settings.memory / MIRROR_SHARE).min(MAX_MIRROR) / PAGE;
     original.mirror(trial.quiesce(most as usize)?)?;
 
-    let mut trial = maker.copy(&mut original, Snapshot::record)?;
+    let recorded =
+        Arc::new(Base { image: base.image.for_recording()?.into(), ..Base::clone(base) });
+    let mut trial = Maker { base: &recorded, ..maker }.copy(&mut original, Snapshot::record)?;
     maker.try_typical_run(&mut trial)?;
     let working_set = trial.working_set()?;
+    original.set_image_use(recorded.image.used())?;
     let frozen = original.freeze()?;
     let draft = frozen.draft().working_set(&working_set).compress(settings.compress);
     Ok(draft.share_with(donors).finish(path)?)

@@ -84,6 +84,11 @@ impl Image {
         })
     }
 
+    pub(super) fn advise(&self, advice: Advice, pages: &Range<u32>) -> io::Result<()> {
+        let [start, len] = [pages.start as usize, pages.len()].map(|it| it * PAGE as usize);
+        self.reservation.advise_range(advice, self.offset + start, len)
+    }
+
     pub fn as_ptr(&self) -> *const u8 {
         self.reservation.as_ptr().wrapping_add(self.offset)
     }

@@ -9,6 +9,7 @@ mod dirty;
 mod errand;
 mod hypervisor;
 mod image;
+mod image_use;
 mod kick;
 mod machine;
 mod ram;
@@ -82,7 +83,12 @@ impl Vm {
         restore: impl FnOnce() -> Result<Memory> + Send + 'static,
         limit: u64,
     ) -> Result<Self> {
-        let restore = || trace::phase("restore memory", restore);
+        let (cold_image, saved) = (image.clone(), state.clone());
+        let restore = move || {
+            let memory = trace::phase("restore memory", restore);
+            cold_image.read_ahead(&saved.image_use);
+            memory
+        };
         let (memory, chassis) = errand::alongside(restore, || Chassis::new(&state, false));
         let machine = Machine::new(chassis?, image, Ram::new(Some(memory?), limit)?)?;
         Ok(Self::new(machine, kernel, state))

@@ -1,5 +1,8 @@
 //! What a snapshot takes from a guest that is idle.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use abi::layout::{PAGE, RAM};
 use abi::ring::Shared;
 use thawbox_snapshotter::Memory;
@@ -19,6 +22,11 @@ impl Vm {
         self.machine.complete_exit()?;
         self.schedule.restart();
         Ok(self.initial.advanced(self.machine.vcpu())?.encode())
+    }
+
+    /// Has its snapshots say which pages of the image a typical run reads.
+    pub fn set_image_use(&mut self, runs: Vec<Range<u32>>) {
+        Arc::make_mut(&mut self.initial).image_use = runs;
     }
 
     /// The pages that may have changed since the start, or since changes were last tracked.

@@ -5,6 +5,8 @@
 
 #![allow(unsafe_code, reason = "KVM_SET_XSAVE reads as much as the host's kernel chooses")]
 
+use std::ops::Range;
+
 use abi::layout::{self, DIRECT_MAP, selector};
 use kvm_bindings::{
     CpuId, KVM_VCPUEVENT_VALID_NMI_PENDING, KVM_VCPUEVENT_VALID_SHADOW, Msrs, kvm_cpuid_entry2,
@@ -50,6 +52,10 @@ pub struct State {
     segment_bases: [u64; 2],
     /// KVM's XSAVE image, without its trailing zeros. It is empty before the first instruction.
     vectors: Vec<u32>,
+    /// The runs of the image's pages that a typical run from here reads. They follow the rest
+    /// of the encoding, if there are any.
+    #[serde(skip)]
+    pub image_use: Vec<Range<u32>>,
 }
 
 /// Converts between `kvm_regs` and an array. A register left out of the list breaks the build.
@@ -80,6 +86,7 @@ impl State {
             page_tables,
             segment_bases: [0; 2],
             vectors: Vec::new(),
+            image_use: Vec::new(),
         })
     }
 
@@ -100,11 +107,16 @@ impl State {
             page_tables: special.cr3,
             segment_bases: [special.fs.base, special.gs.base],
             vectors,
+            image_use: self.image_use.clone(),
         })
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        abi::message::encode(&(VERSION, abi::VERSION, self))
+        let mut bytes = abi::message::encode(&(VERSION, abi::VERSION, self));
+        if !self.image_use.is_empty() {
+            bytes.extend(abi::message::encode(&self.image_use));
+        }
+        bytes
     }
 
     /// Decodes a state that this release can run on this host, or says why not.
@@ -112,8 +124,11 @@ impl State {
         let versions = abi::message::encode(&(VERSION, abi::VERSION));
         let bytes = bytes.strip_prefix(&*versions);
         let bytes = bytes.ok_or("its snapshot comes from a newer release; upgrade Thawbox")?;
+        let state =
+            abi::message::decode(bytes).map(|(state, image_use)| Self { image_use, ..state });
+        let state = state.or_else(|| abi::message::decode(bytes));
         // Without vectors to load, a rewind would leave the last run's in place.
-        let state = abi::message::decode::<Self>(bytes).filter(|state| !state.vectors.is_empty());
+        let state = state.filter(|state| !state.vectors.is_empty());
         let state = state.ok_or("its saved vCPU is malformed")?;
         if !hypervisor.features.cover(&state.host) {
             return Err(
@@ -153,7 +168,16 @@ impl State {
 
     /// Sets every register that is not CPUID's or for debugging.
     pub fn reload(&self, vcpu: &VcpuFd) -> Result<()> {
-        let Self { kernel: _, host: _, cpu, registers, page_tables, segment_bases, vectors } = self;
+        let Self {
+            kernel: _,
+            host: _,
+            cpu,
+            registers,
+            page_tables,
+            segment_bases,
+            vectors,
+            image_use: _,
+        } = self;
         vcpu.set_sregs(&special_registers(*page_tables, *segment_bases))
             .map_err(Error::system("put the vCPU in long mode"))?;
 

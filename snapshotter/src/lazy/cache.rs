@@ -5,18 +5,18 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::format::{Buffers, Chunk, Reader};
 use crate::mapping::Mapping;
-use crate::{Error, Pages, Result};
+use crate::page_set::PageSet;
+use crate::{Error, Result, bytes};
 
 pub struct PageCache {
     memfd: File,
-    /// A bit for each page. Threads that race to load one write the same bytes, so they need no lock.
-    loaded: Box<[AtomicU64]>,
+    /// Threads that race to load one write the same bytes, so they need no lock.
+    loaded: PageSet,
 }
 
 impl PageCache {
@@ -25,8 +25,7 @@ impl PageCache {
             .map(File::from)
             .map_err(Error::system("create a memfd"))?;
         memfd.set_len(reader.memory_len() as u64).map_err(Error::system("size a memfd"))?;
-        let loaded = (0..reader.manifest.pages.div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
-        Ok(Self { memfd, loaded })
+        Ok(Self { memfd, loaded: PageSet::new(reader.manifest.pages) })
     }
 
     pub fn map(&self, reader: &Reader) -> Result<Mapping> {
@@ -35,11 +34,11 @@ impl PageCache {
 
     /// Whether `page` has been read. A zero page never is.
     pub fn has(&self, page: u32) -> bool {
-        self.loaded[page as usize / 64].load(Ordering::Acquire) & 1 << (page % 64) != 0
+        self.loaded.contains(page)
     }
 
     /// Reads those of `pages` that are stored and not here already.
-    pub fn load(&self, reader: &Reader, pages: Pages) -> Result<()> {
+    pub fn load(&self, reader: &Reader, pages: impl Iterator<Item = u32>) -> Result<()> {
         self.load_chunks(&reader.chunks_of(pages.filter(|&page| !self.has(page)))?)
     }
 
@@ -48,19 +47,18 @@ impl PageCache {
         chunks.iter().try_for_each(|chunk| self.keep(chunk, chunk.read(&mut buffers)?))
     }
 
-    /// Checks the `stored` bytes of a chunk, and keeps its pages.
-    pub fn admit(&self, chunk: &Chunk, stored: &[u8], buffers: &mut Buffers) -> Result<()> {
-        self.keep(chunk, chunk.unpack(stored, buffers)?)
+    /// Copies out pages, from `first` on, that have all been read.
+    pub fn copy_out(&self, first: u32, into: &mut [u8]) -> Result<()> {
+        (self.memfd.read_exact_at(into, bytes(first) as u64))
+            .map_err(Error::system("read a snapshot's pages from memory"))
     }
 
-    fn keep(&self, chunk: &Chunk, checked: &[u8]) -> Result<()> {
+    pub fn keep(&self, chunk: &Chunk, checked: &[u8]) -> Result<()> {
         for (offset, piece) in chunk.scatter(checked) {
             (self.memfd.write_all_at(piece, offset as u64))
                 .map_err(Error::system("keep a snapshot's pages in memory"))?;
         }
-        for page in chunk.pages() {
-            self.loaded[page as usize / 64].fetch_or(1 << (page % 64), Ordering::Release);
-        }
+        self.loaded.insert(chunk.pages());
         Ok(())
     }
 }

@@ -1,64 +1,87 @@
 //! Restores on demand, through userfaultfd.
 //!
 //! An open snapshot has one [`PageCache`], a memfd that starts empty. Each restore is a [`Region`]:
-//! a private mapping of that memfd, so clean pages are shared. One thread serves the faults of
-//! every region in the process.
+//! a private mapping of that memfd, so clean pages can be shared. One thread serves the faults of
+//! every region in the process, and each prefetch has a thread of its own while it lasts.
+//!
+//! A prefetch makes private copies as far as the process's allowance goes. That costs memory, but
+//! a write to one takes no second fault, and KVM's shadow paging maps eight of them at a time.
 
 mod cache;
 mod descriptor;
+pub mod fill;
+mod flight;
+mod plan;
 mod prefetch;
+mod queue;
 mod region;
 mod server;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 pub use cache::PageCache;
 pub use descriptor::open_userfaultfd;
-pub use prefetch::open_ring;
-pub use region::{Region, Serving};
+pub use prefetch::Caching;
+pub use queue::open_ring;
+pub use region::Region;
 pub use server::Registration;
 
-use crate::Result;
 use crate::format::Reader;
+use crate::hot::Allowance;
+use crate::{Error, Lazy, Result, lock};
+use plan::Plan;
+use prefetch::Prefetch;
 use server::Server;
 
 /// What the lazy restores of one snapshot share. It costs nothing until the first of them.
 #[derive(Default)]
 pub struct Shared {
     cache: Mutex<Option<Arc<PageCache>>>,
-    working_set_is_read: Mutex<bool>,
+    has_prefetched: AtomicBool,
 }
 
 impl Shared {
-    pub fn restore(&self, reader: &Arc<Reader>, serving: Serving) -> Result<Registration> {
-        let server = Server::get()?;
-        let cache = self.cache(reader)?;
-        server.register(Region::new(reader.clone(), cache, serving)?)
+    pub fn restore(&self, reader: &Arc<Reader>, lazy: Lazy) -> Result<Registration> {
+        self.register(reader, lazy, None)
     }
 
-    /// Restores with the working set mapped. Only the first call reads it.
-    pub fn prefetch(&self, reader: &Arc<Reader>) -> Result<Registration> {
-        let mut is_read = lock(&self.working_set_is_read);
-        let ring = if *is_read { None } else { Some(open_ring()?) };
-        let registration = self.restore(reader, Serving::Extents)?;
-        if let Some(ring) = ring {
-            prefetch::read_working_set(ring, reader, &*self.cache(reader)?)?;
-            *is_read = true;
+    /// Restores, and starts to load `pages` in the background.
+    pub fn prefetch(
+        &self,
+        reader: &Arc<Reader>,
+        lazy: Lazy,
+        pages: &[u32],
+        caching: Caching,
+    ) -> Result<Registration> {
+        let count = reader.manifest.pages;
+        if let Some(page) = pages.iter().find(|&&page| page >= count) {
+            let what = format!("cannot prefetch page {page} of a memory of {count} pages");
+            return Err(Error::InvalidInput(what));
         }
-        drop(is_read);
-        registration.map_working_set()?;
+        let ring = open_ring()?;
+        let mut registration = self.register(reader, lazy, Allowance::take(pages.len()))?;
+        let region = registration.region.clone();
+        let plan = Plan::new(reader, &region.cache, pages)?;
+        // Many a process restores just once, so the first prefetch spares itself a second copy.
+        let is_first = !self.has_prefetched.swap(true, Ordering::Relaxed);
+        let shares = !is_first || region.allowance.is_none();
+        registration.prefetch = Some(Prefetch { region, plan, caching, shares }.start(ring)?);
         Ok(registration)
     }
 
-    fn cache(&self, reader: &Reader) -> Result<Arc<PageCache>> {
-        match &mut *lock(&self.cache) {
-            Some(cache) => Ok(cache.clone()),
-            empty => Ok(empty.insert(Arc::new(PageCache::new(reader)?)).clone()),
-        }
+    fn register(
+        &self,
+        reader: &Arc<Reader>,
+        lazy: Lazy,
+        allowance: Option<Allowance>,
+    ) -> Result<Registration> {
+        let server = Server::get()?;
+        let cache = match &mut *lock(&self.cache) {
+            Some(cache) => cache.clone(),
+            empty => empty.insert(Arc::new(PageCache::new(reader)?)).clone(),
+        };
+        let region = Region::new(server.uffd.clone(), reader.clone(), cache, lazy, allowance)?;
+        server.register(region)
     }
-}
-
-/// Every update under these locks is a single step, so a panic cannot leave one half done.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

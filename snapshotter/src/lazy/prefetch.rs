@@ -1,148 +1,134 @@
-//! Reads the working set through io_uring, checking each read while later ones are in flight.
-#![allow(unsafe_code, reason = "lends buffers to the kernel for asynchronous reads")]
+//! The thread that brings pages in ahead of their use, checking each read while later ones fly.
 
-use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
+use std::fs::File;
+use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-use io_uring::{IoUring, opcode, types};
-use memmap2::{Advice, MmapMut, MmapRaw};
+use io_uring::IoUring;
 
-use super::PageCache;
-use crate::format::{Buffers, CHUNK_BYTES, Chunk, Layer, Reader};
-use crate::probe::Unavailable;
-use crate::{Error, Result};
+use super::Region;
+use super::fill::Source;
+use super::plan::{Plan, Read};
+use super::queue::{Finished, QUEUE_DEPTH, Queue};
+use crate::format::Buffers;
+use crate::{Error, PAGE_SIZE, Result, hot};
 
-const READ_BYTES: usize = 8 * CHUNK_BYTES;
-/// Together the buffers fill one huge page.
-const QUEUE_DEPTH: usize = 4;
+/// How many of the pages that need no read are placed in one step.
+const BATCH: usize = 128;
+/// How long the disk is left to the restore's own faults, before it works for the next restore.
+const HEAD_START: Duration = Duration::from_millis(200);
 
-pub fn open_ring() -> Result<IoUring, Unavailable> {
-    IoUring::new(QUEUE_DEPTH as u32).map_err(|cause| Unavailable::io_uring_refused(&cause))
+/// What a prefetch leaves in the page cache.
+pub enum Caching {
+    /// Nothing new.
+    Bypass,
+    /// What it reads.
+    Fill,
+    /// Once it is done, what a restore from this flat copy needs.
+    FlatCopy(File),
 }
 
-/// Chunks that are adjacent in one file.
-struct Read {
-    layer: Arc<Layer>,
-    offset: u64,
-    len: usize,
-    chunks: Vec<Chunk>,
+pub struct Prefetch {
+    pub region: Arc<Region>,
+    pub plan: Plan,
+    pub caching: Caching,
+    /// Whether what is read goes into the [`PageCache`](super::PageCache), for other restores too.
+    pub shares: bool,
 }
 
-/// Brings every chunk that holds a page of the working set into `cache`.
-pub fn read_working_set(ring: IoUring, reader: &Reader, cache: &PageCache) -> Result<()> {
-    let reads = plan(reader, cache)?;
-    let mut buffers = Buffers::default();
-    let mut waiting = reads.iter();
-    let mut queue = Queue::new(ring).map_err(Error::system("allocate read buffers"))?;
-    let failed = |cause: io::Error| Error::file("prefetch", &reader.path)(cause);
-
-    for (slot, read) in (0..QUEUE_DEPTH).zip(&mut waiting) {
-        queue.start(slot, read).map_err(failed)?;
+impl Prefetch {
+    /// The kernel cancels the requests of a thread that ends, so the new one makes them all.
+    pub fn start(self, ring: IoUring) -> Result<JoinHandle<()>> {
+        let first = self.plan.reads.iter().take(QUEUE_DEPTH).flat_map(|read| &read.pages);
+        self.region.flight.expect(&Vec::from_iter(first.copied()));
+        (thread::Builder::new().name("thawbox-prefetch".into()))
+            .spawn(move || self.run(ring))
+            .map_err(Error::system("start the prefetch thread"))
     }
-    while let Some(Finished { slot, read, result }) = queue.wait().map_err(failed)? {
-        let filled = result.map_err(failed)?;
-        let mut data = &mut queue.buffer(slot)[..read.len];
-        // A short read is legal. If the file really ends here, this says so.
-        read.layer.read_unchecked(&mut data[filled..], read.offset + filled as u64)?;
-        for chunk in &read.chunks {
-            let head;
-            (head, data) = data.split_at_mut(chunk.stored_len());
-            cache.admit(chunk, head, &mut buffers)?;
+
+    fn run(mut self, ring: IoUring) {
+        if !matches!(self.caching, Caching::Fill) {
+            self.plan.bypass_cold_cache(&self.region.reader);
         }
-        if let Some(read) = waiting.next() {
+        if let Err(error) = self.load(ring) {
+            self.region.fail(&error);
+        }
+        self.end();
+        if let Caching::FlatCopy(flat) = &self.caching {
+            self.region.flight.wait_for_cancel(HEAD_START);
+            hot::read_ahead(&self.region.reader, flat);
+        }
+    }
+
+    fn load(&self, ring: IoUring) -> Result<()> {
+        let region = &*self.region;
+        let failed = |cause: io::Error| Error::file("prefetch", &region.reader.path)(cause);
+        let mut queue = Queue::new(ring).map_err(Error::system("allocate read buffers"))?;
+        let mut waiting = self.plan.reads.iter().take_while(|_| !region.flight.is_cancelled());
+        for (slot, read) in (0..QUEUE_DEPTH).zip(&mut waiting) {
             queue.start(slot, read).map_err(failed)?;
         }
-    }
-    Ok(())
-}
-
-fn plan(reader: &Reader, cache: &PageCache) -> Result<Vec<Read>> {
-    let wanted = reader.manifest.working_set.iter().copied().filter(|&page| !cache.has(page));
-    let mut reads = Vec::<Read>::new();
-    for chunk in reader.chunks_of(wanted)? {
-        let (offset, len) = (chunk.offset(), chunk.stored_len());
-        match reads.last_mut() {
-            Some(last)
-                if Arc::ptr_eq(&last.layer, &chunk.layer)
-                    && last.offset + last.len as u64 == offset
-                    && last.len + len <= READ_BYTES =>
-            {
-                last.len += len;
-                last.chunks.push(chunk);
-            }
-            _ => reads.push(Read { layer: chunk.layer.clone(), offset, len, chunks: vec![chunk] }),
+        for pages in self.plan.at_hand.chunks(BATCH).take_while(|_| !region.flight.is_cancelled()) {
+            region.flight.expect(pages);
+            region.place(pages.to_vec(), false)?;
+            self.land(pages);
         }
-    }
-    Ok(reads)
-}
-
-/// A ring with one buffer for each slot. The kernel owns a buffer while its slot is in flight.
-struct Queue<'a> {
-    ring: IoUring,
-    /// `None` only once dropped.
-    buffers: Option<MmapRaw>,
-    base: *mut u8,
-    in_flight: [Option<&'a Read>; QUEUE_DEPTH],
-}
-
-struct Finished<'a> {
-    slot: usize,
-    read: &'a Read,
-    result: io::Result<usize>,
-}
-
-impl<'a> Queue<'a> {
-    fn new(ring: IoUring) -> io::Result<Self> {
-        let buffers = MmapRaw::from(MmapMut::map_anon(QUEUE_DEPTH * READ_BYTES)?);
-        // Without huge pages the buffers are only slower.
-        let _ = buffers.advise(Advice::HugePage);
-        let base = buffers.as_mut_ptr();
-        Ok(Self { ring, buffers: Some(buffers), base, in_flight: [None; QUEUE_DEPTH] })
-    }
-
-    fn buffer(&mut self, slot: usize) -> &mut [u8] {
-        assert!(self.in_flight[slot].is_none(), "the kernel owns this buffer");
-        // SAFETY: the slot's part of `buffers` is mapped, and no read into it is in flight.
-        unsafe { std::slice::from_raw_parts_mut(self.base.add(slot * READ_BYTES), READ_BYTES) }
-    }
-
-    fn start(&mut self, slot: usize, read: &'a Read) -> io::Result<()> {
-        let file = types::Fd(read.layer.file.as_raw_fd());
-        let buffer = self.buffer(slot)[..read.len].as_mut_ptr();
-        let request = opcode::Read::new(file, buffer, read.len as u32).offset(read.offset).build();
-        // SAFETY: the file outlives the queue. The buffer is neither lent nor unmapped until this
-        // request completes: see `buffer` and `drop`.
-        unsafe { self.ring.submission().push(&request.user_data(slot as u64)) }
-            .map_err(io::Error::other)?;
-        self.in_flight[slot] = Some(read);
+        let mut buffers = Buffers::default();
+        while let Some(Finished { slot, read, result }) = queue.wait().map_err(failed)? {
+            let data = &mut queue.buffer(slot)[..(read.end - read.offset) as usize];
+            // A short read is legal, and a direct one may be refused. An ordinary read of the rest
+            // says what is really wrong, if anything is.
+            let filled = result.unwrap_or(0).min(data.len());
+            read.layer.read_unchecked(&mut data[filled..], read.offset + filled as u64)?;
+            self.admit(read, data, &mut buffers)?;
+            let next = waiting.next().inspect(|next| region.flight.expect(&next.pages));
+            self.land(&read.pages);
+            next.map_or(Ok(()), |next| queue.start(slot, next)).map_err(failed)?;
+        }
         Ok(())
     }
 
-    /// Submits what was started and returns a finished read, or `None` when all have been returned.
-    fn wait(&mut self) -> io::Result<Option<Finished<'a>>> {
-        while self.in_flight.iter().any(Option::is_some) {
-            match self.ring.submit_and_wait(1) {
-                Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
-                _ => {}
+    /// Checks the `data` of a read, and puts its pages in place.
+    fn admit(&self, read: &Read, data: &[u8], buffers: &mut Buffers) -> Result<()> {
+        let is_wanted = |page| read.pages.binary_search(&page).is_ok();
+        for chunk in &read.chunks {
+            let stored = &data[(chunk.offset() - read.offset) as usize..][..chunk.stored_len()];
+            let checked = chunk.unpack(stored, buffers)?;
+            if self.shares {
+                self.region.cache.keep(chunk, checked)?;
             }
-            let Some(entry) = self.ring.completion().next() else { continue };
-            let (slot, code) = (entry.user_data() as usize, entry.result());
-            let result = usize::try_from(code).map_err(|_| io::Error::from_raw_os_error(-code));
-            if let Some(read) = self.in_flight[slot].take() {
-                return Ok(Some(Finished { slot, read, result }));
+            for (offset, piece) in chunk.scatter(checked) {
+                let first = (offset / PAGE_SIZE) as u32;
+                let pages = (first..).take(piece.len() / PAGE_SIZE).filter(|&it| is_wanted(it));
+                for run in Vec::from_iter(pages).chunk_by(|&a, &b| a + 1 == b) {
+                    let source = match self.region.allowance {
+                        Some(_) => Source::Bytes(&piece[crate::bytes(run[0] - first)..]),
+                        None => Source::File,
+                    };
+                    self.region.put(run[0]..run[0] + run.len() as u32, source)?;
+                }
             }
         }
-        Ok(None)
+        Ok(())
+    }
+
+    fn land(&self, pages: &[u32]) {
+        self.region.pages_prefetched.fetch_add(pages.len() as u64, Ordering::Relaxed);
+        self.region.flight.land(pages).into_iter().for_each(|it| self.region.release(it));
+    }
+
+    /// Whoever still waits faults again, and is served on demand.
+    fn end(&self) {
+        self.region.flight.end().into_iter().for_each(|waiter| self.region.release(waiter));
     }
 }
 
-impl Drop for Queue<'_> {
+impl Drop for Prefetch {
+    /// Not even a panic leaves a guest waiting.
     fn drop(&mut self) {
-        while let Ok(Some(_)) = self.wait() {}
-        if self.in_flight.iter().any(Option::is_some) {
-            // The kernel may still write there, so the addresses must never be reused.
-            std::mem::forget(self.buffers.take());
-        }
+        self.end();
     }
 }

@@ -1,54 +1,66 @@
-//! One lazy restore: resolves its faults, and remembers what happened to it.
-#![allow(unsafe_code, reason = "maps zero pages through userfaultfd")]
+//! One lazy restore: puts its pages in place, and remembers what happened to it.
 
-use std::io;
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
 
 use userfaultfd::Uffd;
 
-use super::{PageCache, lock};
+use super::PageCache;
+use super::fill::{Source, fill, wake};
+use super::flight::{Flight, Waiter};
 use crate::format::Reader;
+use crate::hot::Allowance;
 use crate::mapping::Mapping;
-use crate::{Error, PAGE_SIZE, Pages, Result, Stats};
+use crate::page_set::PageSet;
+use crate::{Error, Fault, FaultTrace, Lazy, PAGE_SIZE, Pages, Policy, Result, Stats, TracedFault};
+use crate::{bytes, lock};
 
-/// What a fault maps.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Serving {
-    /// The page alone.
-    Pages,
-    /// The page alone, noting its number.
-    RecordedPages,
-    /// The page's whole extent, which had to be read anyway.
-    Extents,
-}
+/// The most pages that are copied out of the cache in one step.
+const LONGEST_RUN: usize = 64;
 
 pub struct Region {
     pub mapping: Mapping,
     pub failure: OnceLock<Error>,
-    reader: Arc<Reader>,
-    cache: Arc<PageCache>,
-    serving: Serving,
-    touched: Mutex<Vec<u32>>,
+    pub flight: Flight,
+    pub(super) reader: Arc<Reader>,
+    pub(super) cache: Arc<PageCache>,
+    /// With one, every page is a private copy. Without, only those that a write asks for.
+    pub(super) allowance: Option<Allowance>,
+    pub(super) pages_prefetched: AtomicU64,
+    uffd: Arc<Uffd>,
+    policy: Mutex<Box<dyn Policy>>,
+    trace: Option<FaultTrace>,
+    started: Instant,
+    placed: PageSet,
     faults: AtomicU64,
-    pages_prefetched: AtomicU64,
 }
 
 impl Region {
     pub(super) fn new(
+        uffd: Arc<Uffd>,
         reader: Arc<Reader>,
         cache: Arc<PageCache>,
-        serving: Serving,
+        Lazy { policy, trace }: Lazy,
+        allowance: Option<Allowance>,
     ) -> Result<Self> {
         Ok(Self {
             mapping: cache.map(&reader)?,
             failure: OnceLock::new(),
+            flight: Flight::default(),
+            placed: PageSet::new(reader.manifest.pages),
             reader,
             cache,
-            serving,
-            touched: Mutex::default(),
-            faults: AtomicU64::new(0),
+            allowance,
             pages_prefetched: AtomicU64::new(0),
+            uffd,
+            policy: Mutex::new(policy),
+            trace,
+            started: Instant::now(),
+            faults: AtomicU64::new(0),
         })
     }
 
@@ -59,97 +71,118 @@ impl Region {
         }
     }
 
-    /// The recorded pages in first-touch order.
+    /// The traced pages in first-touch order.
     pub fn touched(&self) -> Vec<u32> {
-        let mut pages = lock(&self.touched).clone();
-        // Threads that fault on one page at once are each reported.
-        let mut seen = std::collections::HashSet::new();
-        pages.retain(|&page| seen.insert(page));
-        pages
+        self.trace.as_ref().map(FaultTrace::pages).unwrap_or_default()
     }
 
     /// Reads and checks `pages` now, so that a later fault on them needs no read.
     pub fn load(&self, pages: Pages) -> Result<()> {
-        self.cache.load(&self.reader, pages).inspect_err(|error| self.fail(error))?;
+        let is_unread = |&page: &u32| !self.placed.contains(page) && !self.cache.has(page);
+        let unread = Vec::from_iter(pages.filter(is_unread));
+        if !unread.is_empty() {
+            self.flight.wait_for(&unread);
+            let loaded = self.cache.load(&self.reader, unread.into_iter().filter(is_unread));
+            loaded.inspect_err(|error| self.fail(error))?;
+        }
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Maps `page`, or poisons it if it cannot be had. The caller wakes the faulting thread after
-    /// this, so that thread sees the counts and the failure.
-    pub(super) fn serve(&self, uffd: &Uffd, page: u32) {
+    /// Answers a fault, or leaves it to the prefetch. A page that cannot be had is poisoned.
+    pub(super) fn serve(&self, page: u32, is_write: bool) {
+        let waiter = Waiter { page, since: Instant::now() };
         self.faults.fetch_add(1, Ordering::Relaxed);
-        if self.serving == Serving::RecordedPages {
-            lock(&self.touched).push(page);
-        }
-        let pages = self.reader.extent_of(page).map(|extent| match extent {
-            Some(extent) if self.serving == Serving::Extents => extent.pages,
-            _ => page..page + 1,
+        let served = self.ask_policy(page, is_write).and_then(|mut pages| {
+            let is_deferred = self.flight.defer(waiter);
+            // A page that was placed either came just now or was discarded. If that, it faults
+            // again, and is then no longer counted as placed.
+            if !is_deferred && !self.placed.remove(page) {
+                pages.push(page);
+            }
+            self.place(pages, is_write).map(|()| is_deferred)
         });
-        if let Err(error) = pages.and_then(|pages| self.map(uffd, pages)) {
-            self.fail(&error);
-            if self.mapping.poison(page..page + 1).is_err() {
-                // Out of kernel mappings. Protecting all of it needs no new one.
-                let _ = self.mapping.poison(0..self.mapping.pages());
+        match served {
+            Ok(true) => return,
+            Ok(false) => {}
+            Err(error) => {
+                self.fail(&error);
+                if self.mapping.poison(page..page + 1).is_err() {
+                    // Out of kernel mappings. Protecting all of it needs no new one.
+                    let _ = self.mapping.poison(0..self.mapping.pages());
+                }
             }
         }
+        self.release(waiter);
+    }
+
+    /// Lets a faulting thread go on. This comes last, so that it sees the counts and the failure.
+    pub(super) fn release(&self, Waiter { page, since }: Waiter) {
+        if let Some(trace) = &self.trace {
+            trace.push(TracedFault { time: since - self.started, page, latency: since.elapsed() });
+        }
+        wake(&self.uffd, self.addresses(page..page + 1));
     }
 
     /// Ends a region whose faults can no longer be heard.
-    pub(super) fn abandon(&self, uffd: &Uffd, error: &Error) {
+    pub(super) fn abandon(&self, error: &Error) {
         self.fail(error);
-        let all = 0..self.mapping.pages();
-        let (start, len) = self.mapping.span(all.clone());
-        let _ = self.mapping.poison(all);
-        let _ = uffd.wake(start, len);
+        let _ = self.mapping.poison(0..self.mapping.pages());
+        wake(&self.uffd, self.addresses(0..self.mapping.pages()));
     }
 
-    pub(super) fn map_working_set(&self, uffd: &Uffd) -> Result<()> {
-        let mut pages = self.reader.manifest.working_set.clone();
+    /// Puts `pages` in place by way of the cache, reading those that it lacks.
+    pub(super) fn place(&self, mut pages: Vec<u32>, is_write: bool) -> Result<()> {
         pages.sort_unstable();
         pages.dedup();
-        // The working set has been read, so what is not in the cache is zero.
+        self.cache.load(&self.reader, pages.iter().copied())?;
+        // They have all been read, so what is not in the cache is zero.
         let is_stored = |page| self.cache.has(page);
-        for run in pages.chunk_by(|&a, &b| a + 1 == b && is_stored(a) == is_stored(b)) {
-            self.map(uffd, run[0]..run[0] + run.len() as u32)?;
+        let runs = pages.chunk_by(|&a, &b| a + 1 == b && is_stored(a) == is_stored(b));
+        for run in runs.flat_map(|run| run.chunks(LONGEST_RUN)) {
+            let (pages, is_stored) = (run[0]..run[0] + run.len() as u32, is_stored(run[0]));
+            if is_write || self.allowance.is_some() {
+                let mut data = vec![0; run.len() * PAGE_SIZE];
+                if is_stored {
+                    self.cache.copy_out(pages.start, &mut data)?;
+                }
+                self.put(pages, Source::Bytes(&data))?;
+            } else {
+                self.put(pages, if is_stored { Source::File } else { Source::Zeros })?;
+            }
         }
-        self.pages_prefetched.store(pages.len() as u64, Ordering::Relaxed);
         Ok(())
     }
 
-    /// Maps pages that are all stored or all zero, leaving those that are mapped already.
-    fn map(&self, uffd: &Uffd, mut pages: Pages) -> Result<()> {
-        let is_stored = self.reader.extent_of(pages.start)?.is_some();
-        self.cache.load(&self.reader, pages.clone())?;
-        while !pages.is_empty() {
-            let (start, len) = self.mapping.span(pages.clone());
-            let mapped = if is_stored {
-                uffd.r#continue(start, len, false).map(|len| len as usize)
-            } else {
-                // SAFETY: the range is in our mapping, and the kernel fills only absent pages.
-                unsafe { uffd.zeropage(start, len, false) }
-            };
-            pages.start += match mapped.map_err(os_error) {
-                Ok(len) => (len / PAGE_SIZE) as u32,
-                Err(error) if error.raw_os_error() == Some(libc::EEXIST) => 1,
-                // Stopped part-way. The retry skips what is done, through `EEXIST`.
-                Err(error) if error.raw_os_error() == Some(libc::EAGAIN) => 0,
-                Err(error) => return Err(Error::system("map a snapshot's page")(error)),
-            };
+    /// Fills those of `pages` that are absent, from a source that has been checked.
+    pub(super) fn put(&self, pages: Pages, source: Source) -> Result<()> {
+        while let Err(error) = fill(&self.uffd, self.addresses(pages.clone()), PAGE_SIZE, source) {
+            // This descriptor has no events to read, so the request only stopped part-way.
+            if error.kind() != ErrorKind::WouldBlock {
+                return Err(Error::system("map a snapshot's page")(error));
+            }
         }
+        self.placed.insert(pages);
         Ok(())
     }
 
     /// Keeps the first failure: later ones are usually its echoes.
-    fn fail(&self, error: &Error) {
+    pub(super) fn fail(&self, error: &Error) {
         self.failure.get_or_init(|| error.clone());
     }
-}
 
-/// Recovers the error number, which the crate's messages leave out.
-pub(super) fn os_error(error: userfaultfd::Error) -> io::Error {
-    use userfaultfd::Error::{SystemError, ZeropageFailed};
-    match error {
-        SystemError(errno) | ZeropageFailed(errno) => io::Error::from_raw_os_error(errno as i32),
-        other => io::Error::other(other),
+    /// The other pages that are worth loading for this fault.
+    fn ask_policy(&self, page: u32, is_write: bool) -> Result<Vec<u32>> {
+        let extent = self.reader.extent_of(page)?.map_or(page..page + 1, |extent| extent.pages);
+        let fault = Fault { page, is_write, extent };
+        let mut pages = catch_unwind(AssertUnwindSafe(|| lock(&self.policy).on_fault(&fault)))
+            .map_err(|_| Error::InvalidInput("the prefetch policy panicked".into()))?;
+        self.flight.drop_coming(&mut pages);
+        pages.retain(|&it| it != page && it < self.mapping.pages() && !self.placed.contains(it));
+        Ok(pages)
+    }
+
+    fn addresses(&self, pages: Pages) -> Range<usize> {
+        let start = self.mapping.as_ptr().addr();
+        start + bytes(pages.start)..start + bytes(pages.end)
     }
 }

@@ -7,17 +7,18 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
 
-use userfaultfd::{Event, RegisterMode, Uffd};
+use userfaultfd::{Event, ReadWrite, RegisterMode, Uffd};
 
-use super::region::os_error;
-use super::{Region, lock, open_userfaultfd};
-use crate::{Error, PAGE_SIZE, Result};
+use super::fill::{os_error, wake};
+use super::{Region, open_userfaultfd};
+use crate::{Error, PAGE_SIZE, Result, lock};
 
 static CURRENT: Mutex<Option<Arc<Server>>> = Mutex::new(None);
 
 pub struct Server {
-    uffd: Uffd,
+    pub uffd: Arc<Uffd>,
     /// A forked child inherits the descriptor but not the thread, and must start its own.
     process: u32,
     /// By start address, or the error that stopped the thread. Holding a region keeps its addresses
@@ -35,7 +36,7 @@ impl Server {
             return Ok(server.clone());
         }
         let regions = Mutex::new(Ok(BTreeMap::new()));
-        let server = Arc::new(Self { uffd: open_userfaultfd()?, process, regions });
+        let server = Arc::new(Self { uffd: open_userfaultfd()?.into(), process, regions });
         let served = server.clone();
         (std::thread::Builder::new().name("thawbox-faults".into()))
             .spawn(move || served.run())
@@ -51,19 +52,16 @@ impl Server {
             .map_err(Error::system("register memory with userfaultfd"))?;
         let region = Arc::new(region);
         lock(&self.regions).as_mut().map_err(|e| e.clone())?.insert(start.addr(), region.clone());
-        Ok(Registration { server: self, region })
+        Ok(Registration { server: self, region, prefetch: None })
     }
 
     fn run(&self) {
         let error = loop {
             match self.uffd.read_event().map_err(os_error) {
-                Ok(Some(Event::Pagefault { addr, .. })) => {
-                    if let Some((region, page)) = self.find(addr.addr()) {
-                        region.serve(&self.uffd, page);
-                    }
-                    // Fails only for an address outside user space, which the kernel never reports.
-                    let _ = self.uffd.wake(addr, PAGE_SIZE);
-                }
+                Ok(Some(Event::Pagefault { addr, rw, .. })) => match self.find(addr.addr()) {
+                    Some((region, page)) => region.serve(page, rw == ReadWrite::Write),
+                    None => wake(&self.uffd, addr.addr()..addr.addr() + PAGE_SIZE),
+                },
                 Ok(_) => {}
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => break Error::system("wait for page faults")(error),
@@ -71,7 +69,7 @@ impl Server {
         };
         let regions = std::mem::replace(&mut *lock(&self.regions), Err(error.clone()));
         for region in regions.unwrap_or_default().values() {
-            region.abandon(&self.uffd, &error);
+            region.abandon(&error);
         }
     }
 
@@ -85,13 +83,8 @@ impl Server {
 /// A region whose faults are served until this is dropped.
 pub struct Registration {
     server: Arc<Server>,
-    region: Arc<Region>,
-}
-
-impl Registration {
-    pub(super) fn map_working_set(&self) -> Result<()> {
-        self.region.map_working_set(&self.server.uffd)
-    }
+    pub(super) region: Arc<Region>,
+    pub(super) prefetch: Option<JoinHandle<()>>,
 }
 
 impl Deref for Registration {
@@ -103,8 +96,13 @@ impl Deref for Registration {
 }
 
 impl Drop for Registration {
-    /// Unmapping ends the kernel's registration, so there is nothing else to undo.
+    /// Unmapping ends the kernel's registration, so that needs no undoing.
     fn drop(&mut self) {
+        if let Some(thread) = self.prefetch.take() {
+            self.region.flight.cancel();
+            // A panic there has been reported already.
+            let _ = thread.join();
+        }
         if let Ok(regions) = &mut *lock(&self.server.regions) {
             regions.remove(&self.region.mapping.as_ptr().addr());
         }

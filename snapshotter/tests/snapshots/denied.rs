@@ -14,7 +14,7 @@ use seccompiler::{
 };
 use thawbox_snapshotter::{Draft, Error, Mode, probe};
 
-use crate::fixture::{Fixture, LARGE, contents};
+use crate::fixture::{Fixture, LARGE, contents, evict};
 
 const CHILD: &str = "THAWBOX_TEST_DENIED";
 const USERFAULTFD_IOC_NEW: u64 = 0xAA00;
@@ -82,6 +82,8 @@ fn only_auto_falls_back(denied: &[Mode]) {
         let memory = snapshot.restore(Mode::Auto).unwrap();
         assert!(memory.mode() == mode && contents(&memory) == fixture.memory, "{memory:?}");
     };
+    evict(&fixture.flat_path());
+    auto_gives(Mode::Mmap);
     fs::remove_file(fixture.flat_path()).unwrap();
     auto_gives(Mode::Mmap);
     // Nowhere to put a flat copy.

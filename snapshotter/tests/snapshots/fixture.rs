@@ -145,3 +145,14 @@ pub fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
     names.sort();
     names
 }
+
+/// Drops a file from the page cache, if it is on a disk.
+pub fn evict(path: &Path) {
+    rustix::fs::fadvise(File::open(path).unwrap(), 0, None, rustix::fs::Advice::DontNeed).unwrap();
+}
+
+pub fn discard(memory: &Memory, page: u32) {
+    let advice = rustix::mm::Advice::LinuxDontNeed;
+    // SAFETY: the page is inside the memory, to which no reference exists.
+    unsafe { rustix::mm::madvise(address(memory, page).cast(), PAGE_SIZE, advice) }.unwrap();
+}

@@ -2,9 +2,9 @@
 
 use std::{fs, thread};
 
-use thawbox_snapshotter::{Error, Mode};
+use thawbox_snapshotter::{Draft, Error, Fault, FaultTrace, Lazy, Mode, Policy, Snapshot};
 
-use crate::fixture::{Fixture, LARGE, contents, flip, peek, poke, read_in_kernel};
+use crate::fixture::{Fixture, LARGE, contents, discard, evict, flip, peek, poke, read_in_kernel};
 
 pub fn each_page_faults_once(mode: Mode) {
     let snapshot = Fixture::new(40, &[1, 2]).open();
@@ -26,6 +26,7 @@ pub fn the_working_set_never_faults(mode: Mode) {
     let snapshot = fixture.open();
     for _ in 0..2 {
         let memory = snapshot.restore(mode).unwrap();
+        memory.wait_for_prefetch();
         for &page in &working_set {
             assert_eq!(peek(&memory, page), fixture.page(page)[0]);
             poke(&memory, page, 1);
@@ -78,4 +79,94 @@ pub fn threads_can_fault_on_the_same_pages(mode: Mode) {
         }
     });
     assert!(memory.failure().is_none());
+}
+
+pub fn faults_race_the_prefetch(mode: Mode) {
+    let order = Vec::from_iter((0..3000).map(|index| index * 1103 % 3000));
+    let fixture = Fixture::new(3000, &order);
+    let compressed = fixture.folder.path().join("compressed.snap");
+    Draft::of(&fixture.memory).working_set(&order).compress(true).finish(&compressed).unwrap();
+    for path in [&fixture.path, &compressed] {
+        evict(path);
+        let snapshot = Snapshot::open(path).unwrap();
+        // The first has its pages to itself. The others fill the shared cache as they read it.
+        let memories = [(); 3].map(|()| snapshot.restore(mode).unwrap());
+        thread::scope(|scope| {
+            for (memory, skip) in memories.iter().flat_map(|it| [(it, 0), (it, 1500)]) {
+                let (fixture, order) = (&fixture, &order);
+                scope.spawn(move || {
+                    for &page in order.iter().cycle().skip(skip).take(order.len()) {
+                        assert!(read_in_kernel(memory, page).unwrap() == fixture.page(page));
+                    }
+                });
+            }
+        });
+        assert!(memories.iter().all(|memory| memory.failure().is_none()));
+    }
+}
+
+pub fn a_prefetch_never_undoes_a_write(mode: Mode) {
+    let fixture = Fixture::new(3000, &Vec::from_iter(0..3000));
+    let memory = fixture.open().restore(mode).unwrap();
+    (0..3000).rev().step_by(9).for_each(|page| poke(&memory, page, 0xEE));
+    memory.wait_for_prefetch();
+    assert!((0..3000).rev().step_by(9).all(|page| peek(&memory, page) == 0xEE));
+}
+
+pub fn a_failed_prefetch_leaves_nobody_waiting(mode: Mode) {
+    let fixture = Fixture::new(3000, &Vec::from_iter(0..3000));
+    flip(&fixture.path, fixture.offset_of(300));
+    evict(&fixture.path);
+    let memory = fixture.open().restore(mode).unwrap();
+    assert_eq!(read_in_kernel(&memory, 300).unwrap_err().raw_os_error(), Some(libc::EFAULT));
+    assert!(read_in_kernel(&memory, 500).unwrap() == fixture.page(500));
+    memory.wait_for_prefetch();
+    assert!(matches!(memory.failure(), Some(Error::Damaged { .. })));
+}
+
+pub fn a_discarded_page_comes_back(mode: Mode) {
+    let fixture = Fixture::new(40, &[1]);
+    let memory = fixture.open().restore(mode).unwrap();
+    poke(&memory, 1, 0xEE);
+    memory.wait_for_prefetch();
+    discard(&memory, 1);
+    assert_eq!(peek(&memory, 1), fixture.page(1)[0]);
+}
+
+/// Starts with these pages, then takes the next two on each fault, and panics on page 13.
+struct Custom(Vec<u32>);
+
+impl Policy for Custom {
+    fn at_start(&mut self, _: &Snapshot) -> Vec<u32> {
+        self.0.clone()
+    }
+
+    fn on_fault(&mut self, fault: &Fault) -> Vec<u32> {
+        assert!(fault.page != 13 && fault.extent.contains(&fault.page));
+        vec![fault.page + 2, fault.page + 1, u32::MAX]
+    }
+}
+
+pub fn a_policy_gets_exactly_its_pages(mode: Mode) {
+    let (fixture, trace) = (Fixture::new(40, &[1, 2]), FaultTrace::default());
+    let lazy = Lazy::new(Custom(vec![21, 9, 21])).trace(&trace);
+    let memory = fixture.open().restore_lazily(lazy).unwrap();
+    memory.wait_for_prefetch();
+    for page in [9, 21, 20, 22, 23, 24, 25, 2, 39] {
+        assert_eq!(peek(&memory, page), fixture.page(page)[0]);
+    }
+    assert_eq!((memory.mode(), memory.stats().pages_prefetched), (mode, 2));
+    assert_eq!(trace.pages(), [20, 23, 2, 39]);
+    assert!(trace.faults().is_sorted_by(|a, b| a.time + a.latency / 2 < b.time));
+
+    let outside = fixture.open().restore_lazily(Lazy::new(Custom(vec![40])));
+    assert!(matches!(outside, Err(Error::InvalidInput(_))));
+}
+
+pub fn a_policy_that_panics_fails_only_its_restore(mode: Mode) {
+    let fixture = Fixture::new(40, &[1, 2]);
+    let memory = fixture.open().restore_lazily(Lazy::new(Custom(Vec::new()))).unwrap();
+    assert!(memory.mode() == mode && read_in_kernel(&memory, 13).is_err());
+    assert!(memory.failure().unwrap().to_string().contains("policy"));
+    assert!(contents(&fixture.open().restore(mode).unwrap()) == fixture.memory);
 }

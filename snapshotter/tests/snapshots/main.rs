@@ -70,14 +70,20 @@ fn main() -> std::process::ExitCode {
     ));
     all.extend(trials!(by_mode [Mode::Uffd, Mode::Prefetch];
         lazy::a_failed_read_poisons_the_page,
+        lazy::a_discarded_page_comes_back,
         lazy::threads_can_fault_on_the_same_pages,
     ));
     all.extend(trials!(by_mode [Mode::Uffd];
+        lazy::a_policy_that_panics_fails_only_its_restore,
         lazy::each_page_faults_once,
         lazy::recording_keeps_first_touch_order,
     ));
     all.extend(trials!(by_mode [Mode::Prefetch];
         lazy::the_working_set_never_faults,
+        lazy::faults_race_the_prefetch,
+        lazy::a_prefetch_never_undoes_a_write,
+        lazy::a_failed_prefetch_leaves_nobody_waiting,
+        lazy::a_policy_gets_exactly_its_pages,
         lazy::auto_prefetches_without_a_flat_copy,
     ));
     all.extend(denied::trials());

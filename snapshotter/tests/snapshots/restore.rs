@@ -124,7 +124,7 @@ pub fn a_flat_copy_outlives_its_folder() {
 pub fn recording_finds_the_touched_pages() {
     let fixture = Fixture::new(LARGE, &[1, 2]);
     let memory = fixture.open().record().unwrap();
-    assert_eq!(memory.touched(), []);
+    assert!(memory.touched().is_empty());
     assert_eq!(peek(&memory, 700), fixture.page(700)[0]);
     assert_eq!(peek(&memory, 9), 0);
     poke(&memory, 33, 1);

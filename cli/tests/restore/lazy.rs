@@ -1,0 +1,122 @@
+//! Traces, working sets, cold starts, and files that fail under a running sandbox.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::Duration;
+
+use rustix::fs::{Advice, fadvise};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::support::{Home, expect, finish, run, wait};
+
+pub fn a_trace_becomes_a_working_set() {
+    let folder = TempDir::new().unwrap();
+    let eval = |options: &[&str]| {
+        let arguments = [&["eval", "--json"], options, &["-c", "print(6 * 7)"]].concat();
+        let result = Home::shared().thawbox_in(&folder, &arguments).status(0).json();
+        assert_eq!(result["stdout"], "42\n");
+        let count = |name| result["restore"][name].as_u64().unwrap();
+        (result["restore"]["mode"].clone(), count("faults"), count("pages_prefetched"))
+    };
+    let (_, faults, _) = eval(&["--restore", "uffd", "--fault-trace", "trace.csv"]);
+    let trace = fs::read_to_string(folder.path().join("trace.csv")).unwrap();
+    let rows = trace.strip_prefix("time_us,page,latency_us\n").unwrap().lines();
+    let numbers = |row: &str| Vec::from_iter(row.split(',').map(|it| it.parse::<f64>().unwrap()));
+    let rows = Vec::from_iter(rows.map(numbers));
+    assert!(faults > 50 && rows.len() as u64 == faults, "{faults} faults, {} rows", rows.len());
+    assert!(rows.is_sorted_by_key(|row| row[0]) && rows.iter().all(|row| row[2] > 0.0));
+
+    let (mode, fewer, _) = eval(&["--working-set", "trace.csv", "--fault-trace", "trace.csv"]);
+    assert!(mode == "prefetch" && fewer < faults / 2, "{mode}: {fewer} of {faults}");
+
+    let list = format!("\u{feff}# two\r\n{}\r\n\r\n{}\r\n", rows[1][1], rows[0][1]);
+    fs::write(folder.path().join("list"), list).unwrap();
+    assert_eq!(eval(&["--working-set", "list"]).2, 2);
+    assert_eq!(eval(&["--fault-trace", "trace.csv"]).0, "prefetch");
+    run(&["--fault-trace", "/missing/trace", "echo", "ran"]).complains(125, &["/missing/trace"]);
+}
+
+pub fn options_that_mean_nothing_are_misuse() {
+    let modes = ["boot", "eager", "mmap"];
+    let cases = modes.iter().flat_map(|&mode| [("--fault-trace", mode), ("--working-set", mode)]);
+    for (option, mode) in cases.chain([("--working-set", "uffd")]) {
+        let finished = Home::empty().run(&["--restore", mode, option, "/missing/file", "true"]);
+        assert!(finished.status(2).stderr().contains(option));
+    }
+}
+
+pub fn a_bad_working_set_is_named() {
+    let list = tempfile::NamedTempFile::new().unwrap();
+    let path = list.path().to_str().unwrap();
+    for (text, what) in [("1\n\nten\n", "not a page number"), ("1\n#\n99999999\n", "outside")] {
+        fs::write(path, text).unwrap();
+        run(&["--working-set", path, "true"]).complains(125, &[path, "line 3", what]);
+    }
+    run(&["--working-set", "/missing/list", "true"]).complains(125, &["/missing/list"]);
+}
+
+pub fn a_read_that_fails_in_mid_run_ends_the_sandbox() {
+    let home = Home::shared();
+    for mode in ["uffd", "prefetch"] {
+        let name = format!("fails-under-{mode}");
+        run(&["--snapshot", &name, "--", "sh", "-c", "head -c 8M /dev/urandom >data"]).stdout();
+        let script = "echo ready; read line; cksum data";
+        let mut command =
+            home.command(&["run", "-T", &name, "--restore", mode, "sh", "-c", script]);
+        let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
+        expect(child.stdout.as_mut().unwrap(), "ready\n");
+
+        let snapshot = File::options().write(true).open(&home.files(&name, "snap")[0]).unwrap();
+        snapshot.set_len(4096).unwrap();
+        child.stdin.take().unwrap().write_all(b"go\n").unwrap();
+        let finished = wait(child);
+        finished.complains(125, &[&name, "truncated"]);
+        assert_eq!(finished.text(), "");
+        home.thawbox(&["rm", &name]).stdout();
+    }
+}
+
+pub fn auto_is_cold_only_once() {
+    let home = cold_home("cold-once");
+    let eval = || home.thawbox(&["eval", "--json", "-c", "pass"]).status(0).json();
+    let mode = |result: Value| result["restore"]["mode"].clone();
+    assert_ne!(mode(eval()), "mmap");
+    // The disk may still be at it.
+    let is_mapped = |_| {
+        thread::sleep(Duration::from_millis(100));
+        mode(eval()) == "mmap"
+    };
+    assert!((0..50).any(is_mapped));
+}
+
+pub fn a_cold_start_reads_little_of_the_image() {
+    let home = cold_home("cold-image");
+    home.run(&["--", "sh", "-c", "exec true"]).stdout();
+    let cached = cached_bytes(home.files("default", "erofs"));
+    assert!((1..2 << 20).contains(&cached), "{cached} bytes of the image were read");
+}
+
+/// A store of its own, on Cargo's disk, with nothing of `default` in the page cache.
+fn cold_home(name: &str) -> Home {
+    let home = Home::at(Home::shared().path.with_extension(name));
+    home.run(&["true"]).stdout();
+    let files = ["snap", "flat", "layer", "erofs"].map(|it| home.files("default", it)).concat();
+    let is_cold = |_| {
+        for file in files.iter().map(|path| File::open(path).unwrap()) {
+            file.sync_data().unwrap();
+            fadvise(&file, 0, None, Advice::DontNeed).unwrap();
+        }
+        cached_bytes(files.clone()) == 0
+    };
+    assert!((0..50).any(is_cold), "{} is not on a disk", home.path.display());
+    home
+}
+
+fn cached_bytes(files: Vec<PathBuf>) -> u64 {
+    let sizes = finish(Command::new("fincore").args(["-bno", "RES"]).args(files)).stdout();
+    sizes.split_whitespace().map(|size| size.parse::<u64>().unwrap()).sum()
+}

@@ -1,0 +1,90 @@
+//! The parts of an image that a typical run reads: found once, and read ahead on a cold start.
+//!
+//! The image is mapped for huge pages, so each fault that misses the page cache reads megabytes.
+
+#![allow(unsafe_code, reason = "mincore has no safe wrapper")]
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use abi::layout::PAGE;
+use memmap2::Advice;
+
+use super::Image;
+use crate::{Error, Result};
+
+/// Use is recorded by the stripe. Each is a kernel mapping, of which a process has only so many.
+const STRIPE_PAGES: u32 = 16;
+const MOST_STRIPES: u32 = 16384;
+/// The kernel cuts a request to read ahead short at a limit that is seldom below this.
+const LONGEST_RUN: u32 = 128;
+/// Asking about every run would slow each start that is not cold.
+const SAMPLED_RUNS: usize = 4;
+const PRESENT: u64 = 1 << 63;
+
+impl Image {
+    /// Another mapping of the same files, whose [use](Self::used) can be told. A fault maps the
+    /// pages around it too, but never past the end of a kernel mapping, so it is cut into stripes.
+    pub fn for_recording(&self) -> Result<Self> {
+        let failed = || Error::system::<io::Error>("map the image");
+        let files = self.files.iter().map(File::try_clone).collect::<Result<_, _>>();
+        let image = Self::map(self.shapes.clone(), files.map_err(failed())?)?;
+        for stripe in image.stripes().step_by(2) {
+            image.advise(Advice::DontDump, &stripe).map_err(failed())?;
+        }
+        Ok(image)
+    }
+
+    /// The runs of pages that have been touched. Without `/proc` none are known.
+    pub fn used(&self) -> Vec<Range<u32>> {
+        let Ok(pagemap) = File::open("/proc/self/pagemap") else { return Vec::new() };
+        let is_touched = |stripe: &Range<u32>| {
+            let page = self.as_ptr().addr() as u64 / PAGE + u64::from(stripe.start);
+            let mut entries = vec![[0; 8]; stripe.len()];
+            pagemap.read_exact_at(entries.as_flattened_mut(), page * 8).is_ok()
+                && entries.into_iter().any(|entry| u64::from_ne_bytes(entry) & PRESENT != 0)
+        };
+        let mut runs = Vec::<Range<u32>>::new();
+        for stripe in self.stripes().filter(is_touched) {
+            match runs.last_mut() {
+                Some(last)
+                    if last.end == stripe.start && stripe.end - last.start <= LONGEST_RUN =>
+                {
+                    last.end = stripe.end;
+                }
+                _ => runs.push(stripe),
+            }
+        }
+        runs
+    }
+
+    /// Starts to read `runs` into the page cache, unless they seem to be there. They may have come
+    /// from anywhere.
+    pub fn read_ahead(&self, runs: &[Range<u32>]) {
+        let inside = runs.iter().filter(|run| !run.is_empty() && run.end <= self.pages());
+        let step = runs.len().div_ceil(SAMPLED_RUNS).max(1);
+        if !inside.clone().step_by(step).all(|run| self.is_cached(run.start)) {
+            // Only a hint.
+            inside.for_each(|run| _ = self.advise(Advice::WillNeed, run));
+        }
+    }
+
+    fn is_cached(&self, page: u32) -> bool {
+        let address = self.as_ptr().wrapping_add(page as usize * PAGE as usize).cast_mut();
+        let mut flags = 0_u8;
+        // SAFETY: the kernel writes one byte for the one page, and does not touch the page itself.
+        let is_known = unsafe { libc::mincore(address.cast(), 1, &raw mut flags) } == 0;
+        is_known && flags & 1 != 0
+    }
+
+    fn stripes(&self) -> impl Iterator<Item = Range<u32>> {
+        let (pages, width) = (self.pages(), self.pages().div_ceil(MOST_STRIPES).max(STRIPE_PAGES));
+        (0..pages).step_by(width as usize).map(move |start| start..pages.min(start + width))
+    }
+
+    fn pages(&self) -> u32 {
+        (self.len() / PAGE) as u32
+    }
+}
