@@ -3,6 +3,7 @@
 //! Every run's output is checked, since a wrong answer is not a time. A failure panics.
 
 pub mod ours;
+pub mod page_cache;
 pub mod peers;
 
 use std::path::PathBuf;
@@ -17,6 +18,12 @@ pub const SYSTEM_PATH: &str = "/usr/bin:/bin";
 
 /// The least that an agent might run, and what it prints.
 pub const SUM: (&str, &str) = ("print(1+1)", "2\n");
+
+/// A small job for pandas, and what it prints.
+pub const DATA_FRAME: (&str, &str) = (
+    "import pandas as pd; print(pd.DataFrame({'x': [1, 2, 3], 'y': [4, 5, 6]}).sum().sum())",
+    "21\n",
+);
 
 /// Cargo's folder for this profile, which holds the `thawbox` command once it is built.
 pub fn profile_folder() -> PathBuf {
@@ -35,4 +42,12 @@ pub fn template(name: &str, add: impl FnOnce(&mut Recipe)) -> Template {
     add(&mut recipe);
     let built = recipe.build(&store(), name, None, &mut |_| {});
     built.unwrap_or_else(|error| panic!("cannot build the template {name}: {error}"))
+}
+
+/// Builds the template whose runtime has pandas loaded.
+pub fn pandas_template() -> Template {
+    template("pandas", |recipe| {
+        recipe.packages.push("python3-pandas".into());
+        recipe.preload.push("pandas".into());
+    })
 }

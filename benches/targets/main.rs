@@ -3,6 +3,7 @@
 //! With the names of some parts as arguments it runs only those. With none it runs them all, and
 //! writes the page `results/targets.md`.
 
+mod cold;
 mod density;
 mod programs;
 mod starts;
@@ -15,9 +16,11 @@ use table::Table;
 
 type Part = (&'static str, fn(&mut Table));
 
-const PARTS: [Part; 5] = [
+const PARTS: [Part; 7] = [
     ("starts", starts::starts),
     ("pandas", starts::pandas),
+    ("cold", cold::cold),
+    ("sizes", cold::sizes),
     ("density", density::density),
     ("programs", programs::programs),
     ("scaling", programs::scaling),

@@ -2,7 +2,9 @@
 
 use thawbox::{Command, Options, Pool, PoolOptions, Template};
 use thawbox_benches::peers::{self, ForkServer};
-use thawbox_benches::{PYTHON, SUM, ours, profile_folder, store, template};
+use thawbox_benches::{
+    DATA_FRAME, PYTHON, SUM, ours, pandas_template, profile_folder, store, template,
+};
 
 use crate::table::{Table, interleave};
 
@@ -79,21 +81,16 @@ fn pool(table: &mut Table, template: &Template) {
 }
 
 pub fn pandas(table: &mut Table) {
-    let code =
-        "import pandas as pd; print(pd.DataFrame({'x': [1, 2, 3], 'y': [4, 5, 6]}).sum().sum())";
-    let template = template("pandas", |recipe| {
-        recipe.packages.push("python3-pandas".into());
-        recipe.preload.push("pandas".into());
-    });
+    let ((code, sum), template) = (DATA_FRAME, pandas_template());
     let pool = Pool::new(&template, PoolOptions::default().size(1)).expect("a pool can be made");
     let command = Command::code(code);
     let [new, pooled, native] = interleave(
         10,
         3,
         [
-            &mut || ours::in_new_vm(&template, Options::default(), &command, "21\n").to_result,
-            &mut || ours::in_pool(&pool, &command, "21\n").whole(),
-            &mut || peers::time(&mut peers::process(PYTHON, &["-c", code]), "21\n"),
+            &mut || ours::in_new_vm(&template, Options::default(), &command, sum).to_result,
+            &mut || ours::in_pool(&pool, &command, sum).whole(),
+            &mut || peers::time(&mut peers::process(PYTHON, &["-c", code]), sum),
         ],
     );
     let native = ("`python3 -c`, importing it", &native);

@@ -1,0 +1,130 @@
+//! Restores from a cold disk, and how a snapshot's costs follow its size.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use thawbox::snapshotter::{PAGE_SIZE, Snapshot, probe};
+use thawbox::{Command, Options, RestoreMode, Sandbox, Template};
+use thawbox_benches::page_cache::{evict, files_of};
+use thawbox_benches::{DATA_FRAME, ours, pandas_template, store, template};
+
+use crate::table::{Amount, Samples, Table, interleave};
+
+const TURNS: usize = 15;
+
+pub fn cold(table: &mut Table) {
+    if let Err(reason) = probe::userfaultfd().and(probe::io_uring()) {
+        return table.skip("A DataFrame sum, cold disk, `prefetch`", &reason.to_string());
+    }
+    let name = pandas_template().name().to_owned();
+    let (name, code) = (name.as_str(), Command::code(DATA_FRAME.0));
+    let start = |mode| open_and_run(name, mode, &code, DATA_FRAME.1);
+    let cold = |mode| {
+        evict(name);
+        start(mode)
+    };
+    let [prefetch, auto, uffd, mmap, eager, cached, read] = interleave(
+        TURNS,
+        1,
+        [
+            &mut || cold(RestoreMode::Prefetch),
+            &mut || cold(RestoreMode::Auto),
+            &mut || cold(RestoreMode::Uffd),
+            &mut || cold(RestoreMode::Mmap),
+            &mut || cold(RestoreMode::Eager),
+            &mut || [(); 4].map(|()| start(RestoreMode::Auto))[3],
+            &mut || read_working_set(name),
+        ],
+    );
+    let work = "A DataFrame sum, cold disk, `prefetch`";
+    table.compare((work, &prefetch), ("`uffd`", &uffd), 0.25);
+    table.compare(("The same", &prefetch), ("`mmap`", &mmap), 1.0);
+    table.compare(("The same", &prefetch), ("`eager`", &eager), 1.0);
+    let (cached, read) = (cached.median(), read.median());
+    let floor =
+        format!("a cached start ({cached:.1?}) plus a read of the working set ({read:.1?})");
+    table.compare(("The same", &prefetch), (&floor, cached + read), 1.5);
+    table.compare(("The same, `auto`", &auto), ("`prefetch`", &prefetch), None);
+}
+
+pub fn sizes(table: &mut Table) {
+    let default = template(Template::DEFAULT, |_| {});
+    let holding = |mebibytes: u64| {
+        let mut sandbox = Sandbox::start_with(&default, Options::default().memory(2 << 30))
+            .expect("a sandbox starts");
+        write_noise(&mut sandbox, "data", mebibytes);
+        sandbox
+    };
+    let save = |sandbox: &mut Sandbox, name| {
+        let started = Instant::now();
+        sandbox.snapshot(&store(), name).expect("a sandbox can be saved");
+        started.elapsed()
+    };
+
+    save(&mut holding(1), "small");
+    save(&mut holding(1025), "large");
+    let cold = |name| {
+        evict(name);
+        open_and_run(name, RestoreMode::Auto, &Command::new("true"), "")
+    };
+    let [large, small] = interleave(2 * TURNS, 1, [&mut || cold("large"), &mut || cold("small")]);
+    let work = "`true`, cold disk, 1 GiB more of untouched data";
+    table.compare((work, &large), ("without it", &small), 1.25);
+
+    let (mut full, mut layer, mut bytes) = (Vec::new(), Vec::new(), 0);
+    for _ in 0..5 {
+        let mut sandbox = holding(256);
+        full.push(save(&mut sandbox, "full"));
+        write_noise(&mut sandbox, "more", 1);
+        layer.push(save(&mut sandbox, "layer"));
+        bytes = snapshot_of("layer", "live").summary().expect("it is whole").own_bytes;
+    }
+    let (work, full, layer) =
+        ("A layer over 1 MiB of changes", Samples::of(full), Samples::of(layer));
+    table.compare((work, &layer), ("a snapshot of 256 MiB", &full), 0.1);
+    table.compare(("Its size", Amount::bytes(bytes)), ("the changes", Amount::bytes(1 << 20)), 2.0);
+    for name in ["small", "large", "full", "layer"] {
+        store().remove(name).expect("a template can be removed");
+    }
+}
+
+/// From before the template is opened until the result.
+fn open_and_run(name: &str, mode: RestoreMode, command: &Command, expected: &str) -> Duration {
+    let started = Instant::now();
+    let template = store().open(name, &mut |_| {}).expect("the template was built");
+    let opening = started.elapsed();
+    opening
+        + ours::in_new_vm(&template, Options::default().restore(mode), command, expected).to_result
+}
+
+/// One direct read of as many bytes as the working set has, from where it is stored.
+fn read_working_set(name: &str) -> Duration {
+    let len = snapshot_of(name, "warm").working_set().len() * PAGE_SIZE;
+    let mut buffer = vec![1; len + PAGE_SIZE];
+    let aligned = buffer.as_ptr().align_offset(PAGE_SIZE);
+    evict(name);
+    let file = File::options().read(true).custom_flags(libc::O_DIRECT).open(path_of(name, "warm"));
+    let mut file = file.expect("the store's file system has direct I/O");
+    let started = Instant::now();
+    file.read_exact(&mut buffer[aligned..][..len]).expect("the working set is in the file");
+    started.elapsed()
+}
+
+fn write_noise(sandbox: &mut Sandbox, file: &str, mebibytes: u64) {
+    let script = format!("head -c {mebibytes}M /dev/urandom >{file}");
+    ours::check(sandbox.run(Command::new("sh").args(["-c", &script])), "");
+}
+
+fn snapshot_of(template: &str, kind: &str) -> Snapshot {
+    Snapshot::open(path_of(template, kind)).expect("the snapshot is whole")
+}
+
+fn path_of(template: &str, kind: &str) -> PathBuf {
+    let is_it = |name: &str| name.starts_with(kind) && name.ends_with(".snap");
+    let found = files_of(template)
+        .find(|path| path.file_name().is_some_and(|it| is_it(&it.to_string_lossy())));
+    found.expect("the template has such a snapshot")
+}
