@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use super::start;
-use crate::{Command, Error, Options, Outcome, Output, Stdio, Transfer};
+use crate::{Command, Error, Options, Outcome, Output, RestoreMode, Stdio, Transfer};
 
 const SHORT: Option<Duration> = Some(Duration::from_millis(200));
 
@@ -76,4 +76,15 @@ fn the_thread_is_left_as_it_was() {
     let before = signals();
     sandbox.run(Command::new("spin").timeout(SHORT)).unwrap();
     assert_eq!(signals(), before);
+}
+
+#[test]
+fn a_guest_that_is_stopped_before_it_has_booted_is_not_interrupted() {
+    // The limit passes around the first instruction, and the kill then asks for attention.
+    for micros in (20..1500).step_by(40) {
+        let mut sandbox = start(Options::default().restore(RestoreMode::Boot));
+        let limit = Some(Duration::from_micros(micros));
+        let report = sandbox.run(Command::new("echo").timeout(limit)).unwrap();
+        assert_eq!(report.crash, None, "after {micros} microseconds");
+    }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use abi::control;
 use abi::control::{MAX_BACKTRACE, MAX_TEXT, NEVER};
 use abi::doorbell::Call;
+use abi::layout::{ATTENTION_VECTOR, IDT};
 use abi::ring::Shared;
 
 use super::kick::Kickable;
@@ -131,8 +132,14 @@ impl Vm {
     fn deliver_interrupt(&mut self) -> Result<bool> {
         self.schedule.owes_interrupt = self.schedule.owes_interrupt
             && self.machine.ram.load(control!(attention)) != 0
-            && !self.machine.interrupt()?;
+            && !(self.has_gate() && self.machine.interrupt()?);
         Ok(self.schedule.owes_interrupt)
+    }
+
+    /// Whether a guest that is booting has come far enough to take the interrupt. This half of its
+    /// gate is the last thing that it writes for that.
+    fn has_gate(&self) -> bool {
+        self.machine.ram.load(IDT + 16 * u64::from(ATTENTION_VECTOR) + 8) != 0
     }
 
     fn enter(&mut self, thread: &Kickable, received: &mut VecDeque<Packet>) -> Result<()> {

@@ -73,6 +73,7 @@ pub fn install() {
     }
     install_gate(BREAKPOINT, &raw const frame_breakpoint as u64, Stack::Exception, 3);
     install_gate(PAGE_FAULT, &raw const frame_page_fault as u64, Stack::Exception, 0);
+    // It comes last: the host interrupts a guest as soon as it sees this gate.
     install_gate(ATTENTION_VECTOR, &raw const frame_interrupt as u64, Stack::Interrupt, 0);
 }
 
