@@ -35,7 +35,7 @@ pub fn cold(table: &mut Table) {
             &mut || cold(RestoreMode::Uffd),
             &mut || cold(RestoreMode::Mmap),
             &mut || cold(RestoreMode::Eager),
-            &mut || [(); 4].map(|()| start(RestoreMode::Auto))[3],
+            &mut || best_of(5, || start(RestoreMode::Auto)),
             &mut || read_working_set(name),
         ],
     );
@@ -51,8 +51,10 @@ pub fn cold(table: &mut Table) {
 }
 
 pub fn sizes(table: &mut Table) {
-    let default = template(Template::DEFAULT, |_| {});
+    // While it is open its image is mapped, and so cannot leave the page cache.
+    drop(template(Template::DEFAULT, |_| {}));
     let holding = |mebibytes: u64| {
+        let default = store().open(Template::DEFAULT, &mut |_| {}).expect("it was built");
         let mut sandbox = Sandbox::start_with(&default, Options::default().memory(2 << 30))
             .expect("a sandbox starts");
         write_noise(&mut sandbox, "data", mebibytes);
@@ -89,6 +91,11 @@ pub fn sizes(table: &mut Table) {
     for name in ["small", "large", "full", "layer"] {
         store().remove(name).expect("a template can be removed");
     }
+}
+
+/// The first starts after a cold one still wait for the disk.
+fn best_of(tries: usize, start: impl Fn() -> Duration) -> Duration {
+    (0..tries).map(|_| start()).min().expect("it is tried at least once")
 }
 
 /// From before the template is opened until the result.

@@ -67,7 +67,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for ((name, _), mut samples) in CONTENDERS.into_iter().zip(samples) {
         samples.sort();
         let (time, faults, waited) = samples[SAMPLES / 2];
-        println!("{name:12}{time:12.1?}{faults:8}{waited:12.1?}");
+        println!("{name:12}{time:>12.1?}{faults:8}{waited:>12.1?}");
     }
     Ok(())
 }

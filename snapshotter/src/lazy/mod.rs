@@ -59,6 +59,7 @@ impl Shared {
             let what = format!("cannot prefetch page {page} of a memory of {count} pages");
             return Err(Error::InvalidInput(what));
         }
+        Plan::read_index_ahead(reader);
         let ring = open_ring()?;
         let mut registration = self.register(reader, lazy, Allowance::take(pages.len()))?;
         let region = registration.region.clone();

@@ -9,12 +9,14 @@ use std::sync::Arc;
 use super::PageCache;
 use crate::format::{CHUNK_BYTES, Chunk, Layer, Reader};
 use crate::mapping::Mapping;
-use crate::{PAGE_SIZE, Result};
+use crate::{PAGE_SIZE, Result, read_ahead};
 
 /// The longest read. Longer ones keep the guest waiting for its first pages, and gain little.
 pub const READ_BYTES: usize = 8 * CHUNK_BYTES;
 /// Reading this much that nobody wants costs less than another request.
 const BRIDGED_BYTES: u64 = CHUNK_BYTES as u64;
+/// Enough for the index of a snapshot of some 64 MiB. A larger one is read as it is needed.
+const INDEX_PAGES: u32 = 32;
 /// What direct I/O asks of offsets, lengths and buffers.
 const ALIGNMENT: u64 = PAGE_SIZE as u64;
 
@@ -46,6 +48,14 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Asks in one request for the end of the snapshot's file, where its maps and chunk tables lie.
+    /// Planning would otherwise wait for a cold disk once for each.
+    pub fn read_index_ahead(reader: &Reader) {
+        let own = &reader.layers[0];
+        let end = u32::try_from(own.len().div_ceil(ALIGNMENT)).unwrap_or(u32::MAX);
+        read_ahead(&own.file, (end.saturating_sub(INDEX_PAGES)..end).collect());
+    }
+
     pub fn new(reader: &Reader, cache: &PageCache, wanted: &[u32]) -> Result<Self> {
         let mut ranks = HashMap::with_capacity(wanted.len());
         for (rank, &page) in wanted.iter().enumerate() {
