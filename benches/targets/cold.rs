@@ -83,12 +83,18 @@ pub fn sizes(table: &mut Table) {
         write_noise(&mut sandbox, "more", 1);
         layer.push(save(&mut sandbox, "layer"));
         bytes = snapshot_of("layer", "live").summary().expect("it is whole").own_bytes;
+        // Or the next sample would include freeing them.
+        remove(["full", "layer"]);
     }
     let (work, full, layer) =
         ("A layer over 1 MiB of changes", Samples::of(full), Samples::of(layer));
     table.compare((work, &layer), ("a snapshot of 256 MiB", &full), 0.1);
     table.compare(("Its size", Amount::bytes(bytes)), ("the changes", Amount::bytes(1 << 20)), 2.0);
-    for name in ["small", "large", "full", "layer"] {
+    remove(["small", "large"]);
+}
+
+fn remove(templates: [&str; 2]) {
+    for name in templates {
         store().remove(name).expect("a template can be removed");
     }
 }
