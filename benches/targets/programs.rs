@@ -84,7 +84,7 @@ fn output_of(command: &mut std::process::Command) -> String {
 
 pub fn scaling(table: &mut Table) {
     let template = template(Template::DEFAULT, |_| {});
-    for (kind, count) in [("files", 10_000), ("processes", 100), ("mappings", 10_000)] {
+    for (kind, count) in [("files", 3000), ("processes", 50), ("mappings", 3000)] {
         let time = |count: u32| {
             let mut command = Command::code(include_str!("scaling.py"));
             let mut sandbox = Sandbox::start_with(&template, Options::default().memory(16 << 30));

@@ -59,12 +59,11 @@ impl Base {
     pub(super) fn resume(
         &self,
         Saved { snapshot, state }: &Saved,
-        restore: impl FnOnce(&Snapshot) -> thawbox_snapshotter::Result<Memory> + Send + 'static,
+        restore: impl FnOnce(&Snapshot) -> thawbox_snapshotter::Result<Memory>,
         memory: u64,
     ) -> Result<Vm> {
         let limit = check_memory(memory, snapshot.len() as u64)?;
-        let snapshot = snapshot.clone();
-        let restore = move || Ok(restore(&snapshot)?);
+        let restore = || Ok(restore(snapshot)?);
         Vm::resume(self.kernel, self.image.clone(), state.clone(), restore, limit)
     }
 

@@ -39,7 +39,7 @@ impl Origin {
             layers.link(layer, file, &staging.folder)?;
         }
         // A layer leaves its parent's pages where they are, and has few of its own to look for.
-        let donors = if self.parent.is_none() { store.donors() } else { Vec::new() };
+        let donors = if self.parent.is_none() { store.donors(name) } else { Vec::new() };
         draft.share_with(&donors).finish(Kind::Live.path(&base, &staging.folder)?)?;
         staging.publish(&base.manifest, &mut |_| {})
     }

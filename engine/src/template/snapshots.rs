@@ -70,7 +70,7 @@ pub fn open(base: &Arc<Base>, folder: &Path) -> Result<Option<Template>> {
 
 /// Makes the snapshots, in place of older ones. The caller holds the lock.
 pub fn make(store: &Store, base: &Arc<Base>, folder: &Path) -> Result<Template> {
-    let donors = store.donors();
+    let donors = store.donors(&base.name);
     for name in names_in(folder)?.iter().filter(|it| it.to_str().and_then(Kind::of_file).is_some())
     {
         // One that stays behind only takes up space.

@@ -93,10 +93,15 @@ impl Store {
         }
     }
 
-    /// The newest snapshots of the store's templates, in which a new one may find its pages.
-    pub(super) fn donors(&self) -> Vec<Snapshot> {
-        let folders =
-            self.list().unwrap_or_default().into_iter().flat_map(|name| self.folder(&name));
+    /// The newest snapshots of the store's templates, in which a new one may find its pages. Those
+    /// of the template that it will replace are left out, or they would never be freed.
+    pub(super) fn donors(&self, replaced: &str) -> Vec<Snapshot> {
+        let folders = self
+            .list()
+            .unwrap_or_default()
+            .into_iter()
+            .filter(|name| name != replaced)
+            .flat_map(|name| self.folder(&name));
         let paths = folders.flat_map(|folder| snapshot_paths(&folder).unwrap_or_default());
         let age = |path: &Path| fs::metadata(path).and_then(|status| status.modified()).ok();
         let mut paths = Vec::from_iter(paths.map(|(_, path)| (age(&path), path)));

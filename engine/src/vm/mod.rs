@@ -6,7 +6,6 @@
 mod boot;
 mod channel;
 mod dirty;
-mod errand;
 mod hypervisor;
 mod image;
 mod image_use;
@@ -74,23 +73,17 @@ impl Vm {
     }
 
     /// Resumes a snapshot. `limit` is whole blocks, with room for it.
-    ///
-    /// Making the VM takes about as long as restoring its memory, so the two overlap.
     pub fn resume(
         kernel: &'static Kernel,
         image: Arc<Image>,
         state: Arc<State>,
-        restore: impl FnOnce() -> Result<Memory> + Send + 'static,
+        restore: impl FnOnce() -> Result<Memory>,
         limit: u64,
     ) -> Result<Self> {
-        let (cold_image, saved) = (image.clone(), state.clone());
-        let restore = move || {
-            let memory = trace::phase("restore memory", restore);
-            cold_image.read_ahead(&saved.image_use);
-            memory
-        };
-        let (memory, chassis) = errand::alongside(restore, || Chassis::new(&state, false));
-        let machine = Machine::new(chassis?, image, Ram::new(Some(memory?), limit)?)?;
+        // Memory comes first: once there is a VM, each change to a mapping is reported to it.
+        let ram = Ram::new(Some(trace::phase("restore memory", restore)?), limit)?;
+        image.read_ahead(&state.image_use);
+        let machine = Machine::new(Chassis::new(&state, false)?, image, ram)?;
         Ok(Self::new(machine, kernel, state))
     }
 

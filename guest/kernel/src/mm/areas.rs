@@ -58,10 +58,9 @@ impl Area {
         Some((inode, first_page + ((address - self.range.start) / PAGE_SIZE) as u64))
     }
 
-    /// Where this area shows `pages` of `inode`, if it shows any.
-    pub fn addresses_of(&self, inode: &Inode, pages: Range<u64>) -> Option<Range<usize>> {
-        let (_, first) =
-            self.file_page(self.range.start).filter(|(it, _)| core::ptr::eq(&***it, inode))?;
+    /// Where this area shows `pages` of its file, if it shows any.
+    pub fn addresses_of(&self, pages: Range<u64>) -> Option<Range<usize>> {
+        let (_, first) = self.file_page(self.range.start)?;
         let count = (self.range.len() / PAGE_SIZE) as u64;
         let address = |page: u64| {
             self.range.start + page.saturating_sub(first).min(count) as usize * PAGE_SIZE
@@ -83,6 +82,11 @@ impl Area {
         Self { range, backing, ..*self }
     }
 
+    fn file_key(&self) -> Option<(usize, usize)> {
+        let (inode, _) = self.file_page(self.range.start)?;
+        Some((Rc::as_ptr(inode).addr(), self.range.start))
+    }
+
     fn is_continued_by(&self, next: &Self) -> bool {
         let traits =
             |area: &Self| (area.protection, area.is_shared, area.may_write, area.fork_advice);
@@ -101,6 +105,8 @@ impl Area {
 #[derive(Clone)]
 pub struct Areas {
     by_start: BTreeMap<usize, Area>,
+    /// The file, by its address in the kernel, and the start of each area that has one.
+    by_file: BTreeSet<(usize, usize)>,
     /// The length and start of each gap in the arena.
     gaps: BTreeSet<(usize, usize)>,
     total: usize,
@@ -108,7 +114,8 @@ pub struct Areas {
 
 impl Default for Areas {
     fn default() -> Self {
-        Self { by_start: BTreeMap::new(), gaps: [(ARENA.len(), ARENA.start)].into(), total: 0 }
+        let (by_start, by_file) = Default::default();
+        Self { by_start, by_file, gaps: [(ARENA.len(), ARENA.start)].into(), total: 0 }
     }
 }
 
@@ -129,6 +136,12 @@ impl Areas {
     pub fn overlapping(&self, range: Range<usize>) -> impl Iterator<Item = &Area> {
         let first = self.at(range.start).map_or(range.start, |area| area.range.start);
         self.by_start.range(first..range.end).map(|(_, area)| area)
+    }
+
+    /// The areas that map `inode`.
+    pub fn of_file(&self, inode: &Inode) -> impl Iterator<Item = &Area> {
+        let file = core::ptr::from_ref(inode).addr();
+        self.by_file.range((file, 0)..=(file, usize::MAX)).map(|(_, start)| &self.by_start[start])
     }
 
     pub fn is_free(&self, range: Range<usize>) -> bool {
@@ -198,6 +211,7 @@ impl Areas {
         let [whole, below, above] = self.gaps_around(&area.range);
         self.change_gaps(&[whole], &[below, above]);
         self.total += area.range.len();
+        self.by_file.extend(area.file_key());
         self.by_start.insert(area.range.start, area);
     }
 
@@ -206,6 +220,7 @@ impl Areas {
         let [whole, below, above] = self.gaps_around(&area.range);
         self.change_gaps(&[below, above], &[whole]);
         self.total -= area.range.len();
+        area.file_key().inspect(|key| _ = self.by_file.remove(key));
         Some(area)
     }
 

@@ -132,9 +132,9 @@ fn is_plentiful() -> bool {
 /// Takes pages of a file out of every address space, because the file no longer has them. With
 /// `only_image`, only pages of the image go: the file has copied them, and private copies stand.
 pub fn revoke(inode: &Inode, pages: Range<u64>, only_image: bool) {
-    for memory in crate::process::all().iter().filter_map(|process| process.memory()) {
-        for area in memory.areas.borrow().overlapping(0..USER_END) {
-            match area.addresses_of(inode, pages.clone()) {
+    for memory in all_memories() {
+        for area in memory.areas.borrow().of_file(inode) {
+            match area.addresses_of(pages.clone()) {
                 Some(range) if only_image => memory.unmap_image_pages(range),
                 Some(range) => memory.space.borrow_mut().unmap(range),
                 None => {}
@@ -145,11 +145,12 @@ pub fn revoke(inode: &Inode, pages: Range<u64>, only_image: bool) {
 
 /// Whether any process could write to the file through a shared mapping.
 pub fn is_mapped_for_writing(inode: &Inode) -> bool {
-    let memories = crate::process::all().into_iter().filter_map(|process| process.memory());
-    let mut areas = memories.flat_map(|memory| memory.areas());
-    areas.any(|area| {
-        area.is_shared && area.may_write && area.addresses_of(inode, 0..u64::MAX).is_some()
-    })
+    let writes = |area: &Area| area.is_shared && area.may_write;
+    all_memories().any(|memory| memory.areas.borrow().of_file(inode).any(writes))
+}
+
+fn all_memories() -> impl Iterator<Item = Rc<Memory>> {
+    crate::process::all().into_iter().filter_map(|process| process.memory())
 }
 
 #[cfg(test)]

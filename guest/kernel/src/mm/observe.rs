@@ -2,7 +2,7 @@
 
 use frame::memory::mirror::{self, GROUP};
 
-use super::Memory;
+use super::{Memory, all_memories};
 use crate::prelude::*;
 
 frame::global! {
@@ -32,10 +32,6 @@ pub fn finish() -> Vec<u32> {
 pub fn keep_in_ram(pages: Vec<u32>) {
     mirror::fill(pages);
     all_memories().for_each(|memory| memory.space.borrow_mut().adopt_mirror());
-}
-
-fn all_memories() -> impl Iterator<Item = Rc<Memory>> {
-    crate::process::all().into_iter().filter_map(|process| process.memory())
 }
 
 impl Memory {

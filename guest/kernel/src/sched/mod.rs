@@ -2,7 +2,8 @@
 //!
 //! The kernel has one stack and is never preempted, so a `RefCell` is all the locking that anything
 //! needs, provided that no borrow is held across an `await`. Services run before threads. Among
-//! threads, the one that has had the least of the CPU runs next, for at most a slice.
+//! threads, the one that has had the least of the CPU runs next, for at most a slice, unless the
+//! last one has woken another that is not far ahead.
 
 mod alarm;
 mod wait;
@@ -19,6 +20,10 @@ use crate::prelude::*;
 
 /// How long a thread runs while another waits, in nanoseconds.
 pub const SLICE: u64 = 4_000_000;
+
+/// How long a thread runs before one that a timer or the host woke may cut in. Without this, a crowd
+/// that polls for a lock would keep its holder from the CPU.
+const LEAST_TURN: u64 = 750_000;
 
 /// A future and its place in the executor.
 #[derive(Default)]
@@ -39,6 +44,10 @@ struct Executor {
     /// Runnable threads by standing, and among equals by arrival.
     threads: BTreeMap<(u64, u64), Rc<Task>>,
     arrivals: u64,
+    /// The thread that the running one last woke. It is likely to hold what the others wait for.
+    heir: Option<(u64, u64)>,
+    /// A thread is to cut in, once the running one has had its least turn.
+    has_claimant: bool,
     /// The greatest standing at which a thread has been picked.
     floor: u64,
     /// The thread being polled, and since when.
@@ -68,7 +77,7 @@ impl Task {
         if self.is_service {
             executor.services.push_back(self.clone());
         } else if executor.running_since(self).is_none() {
-            executor.enqueue(self.clone());
+            executor.heir = Some(executor.enqueue(self.clone()));
         }
     }
 
@@ -99,11 +108,20 @@ impl Executor {
         core::ptr::eq(&**running, task).then_some(*since)
     }
 
-    fn enqueue(&mut self, task: Rc<Task>) {
+    /// The heir, unless it is a slice ahead of the thread with the least standing; else that one.
+    fn pick(&mut self) -> Option<Rc<Task>> {
+        let (&first, _) = self.threads.first_key_value()?;
+        self.floor = self.floor.max(first.0);
+        let heir = self.heir.take().filter(|&(standing, _)| standing < first.0 + SLICE);
+        heir.and_then(|heir| self.threads.remove(&heir)).or_else(|| self.threads.remove(&first))
+    }
+
+    fn enqueue(&mut self, task: Rc<Task>) -> (u64, u64) {
         let standing = task.standing.get().max(self.floor.saturating_sub(SLICE));
         task.standing.set(standing);
         self.arrivals += 1;
         self.threads.insert((standing, self.arrivals), task);
+        (standing, self.arrivals)
     }
 }
 
@@ -143,6 +161,7 @@ pub async fn take_turns() {
 /// Lets every runnable thread run first.
 pub async fn go_last() {
     let task = current();
+    EXECUTOR.borrow_mut().heir = None;
     if let Some((&(last, _), _)) = EXECUTOR.borrow().threads.last_key_value() {
         task.standing.set(task.standing.get().max(last));
     }
@@ -153,7 +172,7 @@ pub async fn go_last() {
 /// [take turns](take_turns). Threads call it before each return to their program.
 pub fn checkpoint() -> bool {
     let was_interrupted = attend();
-    let executor = EXECUTOR.borrow();
+    let executor = &mut *EXECUTOR.borrow_mut();
     let (Some((task, since)), Some((&(next, _), _))) =
         (&executor.thread, executor.threads.first_key_value())
     else {
@@ -162,14 +181,17 @@ pub fn checkpoint() -> bool {
     // A thread that the running one woke waits its turn, since a switch is dear. One that a timer
     // or the host woke may cut in.
     let elapsed = monotonic() - since;
-    elapsed >= SLICE || was_interrupted && next < task.standing.get() + elapsed
+    executor.has_claimant |= was_interrupted && next < task.standing.get() + elapsed;
+    elapsed >= if executor.has_claimant { LEAST_TURN } else { SLICE }
 }
 
 /// When the kernel next needs the CPU back. There is no tick while only one thread can run.
 pub fn deadline() -> Option<u64> {
     let executor = EXECUTOR.borrow();
     let contested = executor.thread.as_ref().filter(|_| !executor.threads.is_empty());
-    contested.map(|(_, since)| since + SLICE).into_iter().chain(alarm::earliest()).min()
+    let Some((_, since)) = contested else { return alarm::earliest() };
+    let wanted = if executor.has_claimant { 0 } else { alarm::earliest().unwrap_or(u64::MAX) };
+    Some(wanted.clamp(since + LEAST_TURN, since + SLICE))
 }
 
 /// The number of threads that have the CPU or wait for it.
@@ -182,10 +204,9 @@ pub fn runnable_threads() -> usize {
 pub fn step() -> bool {
     attend();
     let mut executor = EXECUTOR.borrow_mut();
-    let Some(((standing, _), task)) = executor.threads.pop_first() else { return false };
+    let Some(task) = executor.pick() else { return false };
     let since = monotonic();
-    executor.floor = executor.floor.max(standing);
-    executor.thread = Some((task.clone(), since));
+    (executor.thread, executor.has_claimant) = (Some((task.clone(), since)), false);
     drop(executor);
 
     task.poll();
@@ -206,7 +227,9 @@ fn attend() -> bool {
     let was_interrupted = frame::host::take_attention();
     if was_interrupted {
         crate::host::receive();
+        let heir = EXECUTOR.borrow().heir;
         alarm::ring_due();
+        EXECUTOR.borrow_mut().heir = heir;
     }
     loop {
         let mut executor = EXECUTOR.borrow_mut();
