@@ -26,6 +26,8 @@
 pub mod copy;
 pub mod doctor;
 mod error;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod kernel;
 mod link;
 mod pool;

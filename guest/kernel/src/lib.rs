@@ -31,6 +31,9 @@ mod testing;
 mod time;
 mod tty;
 
+#[cfg(feature = "fuzzing")]
+pub use {exec::fuzzing::*, fs::fuzzing::*};
+
 /// Mounts the root, then works and idles for ever.
 pub fn main() -> ! {
     process::init();

@@ -1,6 +1,8 @@
 //! Loading programs. A program is loaded into a new address space, so a failure loses nothing.
 
 mod elf;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod script;
 mod stack;
 

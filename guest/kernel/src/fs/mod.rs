@@ -9,6 +9,8 @@ mod content;
 pub mod dev;
 mod directory;
 mod erofs;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod inode;
 pub mod inotify;
 pub mod locks;
