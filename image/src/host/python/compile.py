@@ -1,7 +1,7 @@
 """Compiles sources to bytecode files without running them.
 
 Input: for each source, three 32-bit words (the lengths of its path and text, and its time), the
-path and the text. Output: for each, a 32-bit length and the file, which is empty if it has an error.
+path and the text. Output: for each, a 32-bit length and the file, which is empty after an error.
 """
 
 import marshal

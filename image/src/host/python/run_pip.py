@@ -1,7 +1,7 @@
 """Runs pip so that it cannot start a program.
 
 pip runs a package's code only in a child process, to build it from source. --only-binary does not
-rule that out: a path, a URL, a line in a requirements file or a wheel's own dependency can still ask
+rule that out: a path, a URL, a line in a requirements file or a wheel's dependency can still ask
 for a build. Arguments: where pip is, a folder of installed packages' metadata, and pip's own.
 """
 
