@@ -100,7 +100,10 @@ impl Kickable {
 
     /// Has the thread kicked at `when`, in place of any earlier setting.
     pub fn set_alarm(&mut self, when: Option<Instant>) -> Result<()> {
-        if mem::replace(&mut self.alarm, when) == when {
+        // A setting that has passed is made again: its kick may have been collected with another,
+        // and the guest would then run with no timer at all.
+        let is_ahead = || when.is_none_or(|when| Instant::now() < when);
+        if mem::replace(&mut self.alarm, when) == when && is_ahead() {
             return Ok(());
         }
         let timer = match self.timer {
@@ -179,4 +182,18 @@ fn take_signal(timeout: Option<Duration>) -> bool {
     let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
     // SAFETY: the set and the timeout are valid, and no details are asked for.
     unsafe { libc::sigtimedwait(&only_signal(), ptr::null_mut(), timeout) == SIGNAL }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_alarm_whose_kick_was_collected_kicks_again() {
+        let (mut thread, when) = (Kickable::new(&Arc::default()), Some(Instant::now()));
+        for _ in 0..2 {
+            thread.set_alarm(when).unwrap();
+            assert!(take_signal(Some(Duration::from_secs(30))));
+        }
+    }
 }
