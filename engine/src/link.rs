@@ -8,6 +8,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use abi::packet::Kind;
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::vm::Vm;
 use crate::{Restore, Result};
@@ -43,7 +44,7 @@ pub trait Link: Send {
     /// Ends the current or the next exchange, from any thread.
     fn waker(&self) -> Waker;
 
-    /// The host's CPU time spent on the guest so far.
+    /// The CPU time spent in exchanges so far, by the thread that runs the vCPU.
     fn cpu_time(&self) -> Duration;
 
     /// The most RAM that the guest can have had in use, in bytes.
@@ -64,4 +65,9 @@ pub trait Link: Send {
     fn local(&mut self) -> Option<&mut Vm> {
         None
     }
+}
+
+/// The CPU time of the calling thread, with that of the guests that it has run.
+pub fn thread_cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }

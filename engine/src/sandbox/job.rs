@@ -78,7 +78,7 @@ impl<'a, 'io> Job<'a, 'io> {
             crash: None,
         };
         Ok(Self {
-            cpu_before: wire.link.cpu_time(),
+            cpu_before: wire.cpu_time(),
             wire,
             handle,
             settings,
@@ -235,7 +235,7 @@ impl<'a, 'io> Job<'a, 'io> {
         self.sinks.iter().any(|sink| sink.stalled().is_some())
     }
 
-    fn cpu_time(&self) -> Duration {
-        self.wire.link.cpu_time() - self.cpu_before
+    fn cpu_time(&mut self) -> Duration {
+        self.wire.cpu_time().saturating_sub(self.cpu_before)
     }
 }

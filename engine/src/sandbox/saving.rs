@@ -78,13 +78,9 @@ impl Sandbox {
     pub(crate) fn freeze(&mut self) -> Result<Frozen<'_>> {
         local(&mut self.wire)?;
         self.quiesce(0)?;
+        let state = self.operate("save vCPU", |wire, _, _| local(wire)?.save_vcpu())?;
         let vm = local(&mut self.wire)?;
-        Ok(Frozen {
-            state: vm.save_vcpu()?,
-            changed: vm.changed_pages()?,
-            vm,
-            origin: &self.origin,
-        })
+        Ok(Frozen { state, changed: vm.changed_pages()?, vm, origin: &self.origin })
     }
 
     /// Has the guest note the image's pages that its next commands use.

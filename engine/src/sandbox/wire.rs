@@ -1,13 +1,17 @@
 //! Turns requests into packets, and the guest's packets into checked events.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
-use abi::message::{self, MAX_REPLY, MAX_REQUEST, Notice, Reply, Request};
+use abi::message::{self, MAX_REPLY, MAX_REQUEST, Notice, Reply, Request, Status};
 use abi::packet::{Kind, MAX_PAYLOAD};
 
-use crate::link::{Packet, Wait};
+use crate::link::{Packet, Wait, thread_cpu_time};
 use crate::pool::Held;
 use crate::{Error, Result};
+
+/// The highest of Linux's signal numbers.
+const LAST_SIGNAL: u8 = 64;
 
 /// What the guest has said about a stream or a request.
 pub enum Event {
@@ -66,6 +70,13 @@ impl Wire {
         if self.received.is_empty() { self.link.exchange(wait, &mut self.received) } else { Ok(()) }
     }
 
+    /// A clock of the CPU time that the guest costs the host, while one thread does nothing but
+    /// converse with it. Dealing with its packets counts, or a flood of them would be free.
+    pub fn cpu_time(&mut self) -> Duration {
+        let elsewhere = self.link.local().is_none().then(|| self.link.cpu_time());
+        thread_cpu_time() + elsewhere.unwrap_or_default()
+    }
+
     /// The next event that has arrived, with the number of its stream or request.
     pub fn event(&mut self) -> Result<Option<(u32, Event)>> {
         let malformed = || Error::protocol("sent a malformed message");
@@ -84,11 +95,20 @@ impl Wire {
                 Kind::End => Some(Event::End),
                 Kind::Reset => Some(Event::Reset),
                 Kind::Reply => message::decode(&whole()).map(Event::Reply),
-                Kind::Notice => message::decode(&whole()).map(Event::Notice),
+                Kind::Notice => message::decode(&whole()).filter(is_possible).map(Event::Notice),
                 Kind::Request => None,
             };
             return Ok(Some((id, event.ok_or_else(malformed)?)));
         }
         Ok(None)
+    }
+}
+
+fn is_possible(notice: &Notice) -> bool {
+    match *notice {
+        Notice::Exited { status: Status::Signal(signal), .. } => {
+            (1..=LAST_SIGNAL).contains(&signal)
+        }
+        _ => true,
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use abi::control;
-use abi::packet::Header;
+use abi::packet::{Header, Kind, MAX_PAYLOAD};
 use abi::ring::{Corrupt, Shared, TO_GUEST, TO_HOST};
 
 use crate::link::Packet;
@@ -52,10 +52,21 @@ impl Outbox {
 }
 
 /// Empties the guest's ring. The guest is stopped, so this takes at most one ring's worth.
+///
+/// A stream's packets that come in a row are joined, so that a program which writes a byte at a time
+/// costs its reader little, and is not held to the [pace](super::pace).
 pub fn drain(memory: &impl Shared, received: &mut VecDeque<Packet>) -> Result<()> {
     let mut payload = Vec::new();
     while let Some(Header { kind, id, .. }) = TO_HOST.pop(memory, &mut payload).map_err(corrupt)? {
-        received.push_back(Packet { kind, id, payload: std::mem::take(&mut payload) });
+        match received.back_mut() {
+            Some(last)
+                if (last.kind, kind, last.id) == (Kind::Data, Kind::Data, id)
+                    && last.payload.len() + payload.len() <= MAX_PAYLOAD =>
+            {
+                last.payload.extend(&payload);
+            }
+            _ => received.push_back(Packet { kind, id, payload: std::mem::take(&mut payload) }),
+        }
     }
     Ok(())
 }
@@ -63,7 +74,6 @@ pub fn drain(memory: &impl Shared, received: &mut VecDeque<Packet>) -> Result<()
 #[cfg(test)]
 mod tests {
     use abi::layout::{BLOCK, RINGS};
-    use abi::packet::{Kind, MAX_PAYLOAD};
     use abi::ring::SIZE;
 
     use super::*;
@@ -88,6 +98,28 @@ mod tests {
             assert!(payload == *expected);
         }
         assert_eq!((outbox.bytes(), ram.load(control!(backlog))), (0, 0));
+    }
+
+    #[test]
+    fn only_one_streams_bytes_in_a_row_are_joined() {
+        let (ram, mut received) = (Ram::new(None, BLOCK).unwrap(), VecDeque::new());
+        let (data, most) = (Kind::Data, MAX_PAYLOAD);
+        let rest = [(data, 2, 3), (Kind::End, 2, 0), (data, 2, most), (data, 2, 1)];
+        for (kind, id, len) in [(data, 1, 1), (data, 1, 2)].into_iter().chain(rest) {
+            assert_eq!(TO_HOST.push(&ram, kind, id, &vec![0; len]), Ok(true));
+        }
+        drain(&ram, &mut received).unwrap();
+        let shapes = Vec::from_iter(received.iter().map(|it| (it.kind, it.id, it.payload.len())));
+        assert_eq!(shapes, [&[(data, 1, 3)], &rest[..]].concat());
+    }
+
+    #[test]
+    fn a_guest_that_reads_nothing_is_not_queued_for_without_end() {
+        let (ram, mut outbox) = (Ram::new(None, BLOCK).unwrap(), Outbox::default());
+        while outbox.post(&ram).is_ok() {
+            assert!(outbox.bytes() <= MAX_BACKLOG);
+            outbox.push(Packet { kind: Kind::Data, id: 1, payload: vec![0; MAX_PAYLOAD] });
+        }
     }
 
     #[test]

@@ -10,7 +10,9 @@ mod hypervisor;
 mod image;
 mod image_use;
 mod kick;
+pub mod log;
 mod machine;
+pub mod pace;
 mod ram;
 mod rewind;
 mod run;
@@ -25,7 +27,6 @@ use std::time::Duration;
 use abi::control;
 use abi::layout::BLOCK;
 use abi::ring::Shared;
-use rustix::time::{ClockId, clock_gettime};
 use thawbox_snapshotter::Memory;
 
 use self::channel::Outbox;
@@ -39,7 +40,7 @@ pub use self::rewind::Seed;
 use self::run::Schedule;
 pub use self::state::{State, VERSION as STATE_VERSION};
 use crate::kernel::Kernel;
-use crate::link::{Link, Packet, Wait};
+use crate::link::{Link, Packet, Wait, thread_cpu_time};
 use crate::{Error, Restore, RestoreMode, Result, trace};
 
 /// The fields are dropped in this order, so the machine goes before the memory that it was shown.
@@ -107,10 +108,6 @@ impl Vm {
             failure: None,
         }
     }
-}
-
-fn thread_cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 impl Link for Vm {

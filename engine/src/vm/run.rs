@@ -4,17 +4,18 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use abi::control;
-use abi::control::{MAX_BACKTRACE, MAX_TEXT, NEVER};
+use abi::control::NEVER;
 use abi::doorbell::Call;
 use abi::layout::{ATTENTION_VECTOR, IDT};
 use abi::ring::Shared;
 
 use super::kick::Kickable;
+use super::log::{self, Log};
 use super::machine::Exit;
+use super::pace::Pace;
 use super::{Vm, boot, channel};
-use crate::error::printable;
+use crate::Result;
 use crate::link::{Packet, Wait};
-use crate::{Error, Result, trace};
 
 /// How long a busy guest's packets, or a descriptor that has become writable, wait at most.
 const POLL: Duration = Duration::from_millis(2);
@@ -24,8 +25,6 @@ const FIRST_POLL: Duration = Duration::from_millis(10);
 
 /// How soon an interrupt is tried again, when the guest was in a stub and could not take it.
 const RETRY: Duration = Duration::from_micros(100);
-
-const MAX_LOG_LINES: u32 = 10_000;
 
 /// Where the guest stopped.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -47,7 +46,8 @@ pub struct Schedule {
     /// When to look for packets next. While there is such a time, the guest does not ring for them.
     poll: Option<Instant>,
     owes_interrupt: bool,
-    log_lines: u32,
+    pace: Pace,
+    log: Log,
 }
 
 impl Schedule {
@@ -57,7 +57,7 @@ impl Schedule {
 
     /// Has the guest's next entry count as a resume, with new entropy.
     pub fn restart(&mut self) {
-        *self = Self { log_lines: self.log_lines, ..Self::default() };
+        *self = Self { log: std::mem::take(&mut self.log), ..Self::default() };
     }
 }
 
@@ -102,9 +102,11 @@ impl Vm {
                 return Ok(());
             }
 
-            if self.schedule.is_idle() {
+            let held = self.schedule.pace.held_until(now);
+            if self.schedule.is_idle() || held.is_some() {
                 thread.set_alarm(None)?;
-                if thread.sleep(earliest([wait.until, self.schedule.deadline]), wait.writable)? {
+                let until = earliest([wait.until, self.schedule.deadline, held]);
+                if thread.sleep(until, wait.writable)? {
                     return Ok(());
                 }
             } else if has_run && has_passed(look_at_output, now) {
@@ -142,11 +144,13 @@ impl Vm {
         self.machine.ram.load(IDT + 16 * u64::from(ATTENTION_VECTOR) + 8) != 0
     }
 
+    /// Runs the guest until its next exit. Nothing has been `received` yet.
     fn enter(&mut self, thread: &Kickable, received: &mut VecDeque<Packet>) -> Result<()> {
         let exit = self.machine.run();
         // What the guest wrote before a crash is often the best clue to it.
         let drained = channel::drain(&self.machine.ram, received);
         let now = Instant::now();
+        self.schedule.pace.count(received.len() as u32, now);
         match exit? {
             Exit::Signal => {
                 thread.collect();
@@ -178,30 +182,13 @@ impl Vm {
                 }
             }
             Call::Grow => self.machine.grow()?,
-            Call::Log if self.schedule.log_lines < MAX_LOG_LINES => {
-                self.schedule.log_lines += 1;
-                trace::line(format_args!("guest: {}", self.text(argument)));
-            }
-            Call::Log => {}
+            Call::Log => self.schedule.log.print(&self.machine.ram, argument),
             Call::Crash => {
                 self.machine.ram.check()?;
-                let callers = (0..MAX_BACKTRACE as u64)
-                    .map(|index| self.machine.ram.load(control!(backtrace) + 8 * index))
-                    .take_while(|&address| address != 0)
-                    .map(|address| match self.initial.kernel == self.kernel.id {
-                        true => format!("\n    at {}", self.kernel.describe(address)),
-                        false => format!("\n    at {address:#x}"),
-                    });
-                let (reason, callers) = (self.text(argument), callers.collect::<String>());
-                return Err(Error::Crashed(format!("its kernel failed: {reason}{callers}")));
+                let kernel = (self.initial.kernel == self.kernel.id).then_some(self.kernel);
+                return Err(log::crash(&self.machine.ram, argument, kernel));
             }
         }
         Ok(())
-    }
-
-    fn text(&self, len: u64) -> String {
-        let mut text = vec![0; len.min(MAX_TEXT as u64) as usize];
-        self.machine.ram.read(control!(text), &mut text);
-        printable(&text)
     }
 }
