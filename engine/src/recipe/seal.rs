@@ -41,7 +41,7 @@ pub fn run_and_seal(
         command.args(["-c", "--", text]).timeout(recipe.timeout);
         let report = sandbox.run_with(&command, Stdio::default().stdout(sink()).stderr(sink()))?;
         if report.outcome != Outcome::Exited(0) {
-            let reason = report.explain();
+            let reason = report.explain_with("allow it more (--timeout)");
             return Err(Error::Step { command: text.clone(), outcome: report.outcome, reason });
         }
     }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::RestoreMode;
 use crate::error::printable;
+use crate::{Command, RestoreMode};
 
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +54,8 @@ pub struct Report {
     pub truncated: bool,
     /// The time from the call until its return.
     pub wall_time: Duration,
-    /// The host's CPU time that the guest used meanwhile, its kernel and all processes included.
+    /// The host's CPU time that the guest used meanwhile: its kernel, all its processes, and the
+    /// delivery of its output.
     pub cpu_time: Duration,
     /// The most RAM in use since the sandbox started, in bytes. The guest reports it, and the host
     /// bounds it.
@@ -68,10 +69,16 @@ pub struct Report {
 }
 
 impl Report {
-    /// Why a step of a build failed, to follow its name.
+    /// Why a step of a build failed, to follow its name. No option changes this step's time limit.
     pub(crate) fn explain(&self) -> String {
+        let minutes = Command::DEFAULT_TIMEOUT.as_secs() / 60;
+        self.explain_with(&format!("give it less to do, since the limit of {minutes}m is fixed"))
+    }
+
+    /// The same, for a step that has its own remedy for a timeout.
+    pub(crate) fn explain_with(&self, remedy: &str) -> String {
         let reason = match self.outcome {
-            Outcome::Timeout => "ran out of time; allow it more (--timeout)".into(),
+            Outcome::Timeout => format!("ran out of time; {remedy}"),
             Outcome::Crashed => {
                 format!("crashed the sandbox: {}", self.crash.as_deref().unwrap_or_default())
             }
