@@ -1,5 +1,6 @@
 //! A guest at its extremes: idle, out of memory, and asked for nonsense.
 
+mod limits;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -143,15 +144,6 @@ os._exit(128 + ended[1])";
 fn an_endless_chain_of_vforks_is_killed() {
     let script = "import ctypes\ncall = ctypes.PyDLL(None).syscall\nwhile True: call(58)";
     run_in_little_memory(&["python3", "-c", script]).complains(137, &["64M", "python3 was killed"]);
-}
-
-/// As on Linux, the bomb outbreeds the kills, and only the host's limit ends it.
-#[test]
-fn a_fork_bomb_stays_within_its_limits() {
-    let bomb = "bomb() { bomb | bomb; }; bomb 2> /dev/null";
-    let result = run(&["--json", "--memory=32M", "--cpu-time=2s", "bash", "-c", bomb]);
-    assert!(matches!(result.json()["outcome"].as_str(), Some("timeout" | "out_of_memory")));
-    assert!(result.stderr().contains("bash was killed"), "{}", result.stderr());
 }
 
 #[test]

@@ -84,6 +84,7 @@ fn pages_of(range: Range<usize>) -> Range<usize> {
 pub struct AddressSpace {
     root: Table,
     resident: usize,
+    in_ram: usize,
     /// The tables below the root.
     tables: usize,
     /// Empty tables are left in place, for the next mapping, until there are this many tables.
@@ -101,7 +102,8 @@ impl AddressSpace {
             None => (Table::allocate(ROOT_LEVEL, Priority::Program)?, 0),
         };
         let (last_leaf, not_send) = Default::default();
-        Ok(Self { root, resident: 0, tables, prune_at: 2 * SKELETON_TABLES, last_leaf, not_send })
+        let prune_at = 2 * SKELETON_TABLES;
+        Ok(Self { root, resident: 0, in_ram: 0, tables, prune_at, last_leaf, not_send })
     }
 
     /// Maps `page` at `at`, in place of whatever was there. A page of the image is never writable.
@@ -115,6 +117,7 @@ impl AddressSpace {
             Some(leaf) => leaf,
             None => self.root.descend(at, 0, Priority::Program, &mut self.tables)?,
         };
+        self.in_ram += usize::from(!page.is_image());
         let (old, new) = (leaf.get(at), access.entry_for(page.into_address()));
         if new != old {
             leaf.set(at, new);
@@ -123,6 +126,7 @@ impl AddressSpace {
             self.resident += 1;
         } else {
             TLB.changed(self.root, at, old, new);
+            self.in_ram -= usize::from(!view(old).is_image());
             drop(Page::from_address(old & ADDRESS));
         }
         Ok(())
@@ -179,6 +183,11 @@ impl AddressSpace {
     /// How many pages are mapped.
     pub fn resident(&self) -> usize {
         self.resident
+    }
+
+    /// How many of those are not the image's.
+    pub fn in_ram(&self) -> usize {
+        self.in_ram
     }
 
     /// Copies bytes out, up to the first page that the program could not read; returns how many.
@@ -246,6 +255,7 @@ impl AddressSpace {
     fn release(&mut self, range: Range<usize>) {
         self.root.change_pages(pages_of(range), &mut |at, old| {
             TLB.changed(self.root, at, old, 0);
+            self.in_ram -= usize::from(!view(old).is_image());
             drop(Page::from_address(old & ADDRESS));
             self.resident -= 1;
             0

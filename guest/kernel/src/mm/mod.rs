@@ -100,13 +100,19 @@ impl Memory {
     }
 
     pub fn footprint(&self) -> Footprint {
-        let mut space = self.space.borrow_mut();
-        let mut in_ram = 0;
-        space.update(0..USER_END, |_, page, access| {
-            in_ram += if page.is_image() { 0 } else { PAGE_SIZE };
+        let space = self.space.borrow();
+        let [resident, in_ram] = [space.resident(), space.in_ram()].map(|pages| pages * PAGE_SIZE);
+        Footprint { mapped: self.mapped_bytes(), resident, in_ram }
+    }
+
+    /// The bytes of RAM that nothing else holds. This looks at every page.
+    fn exclusive_bytes(&self) -> usize {
+        let mut bytes = 0;
+        self.space.borrow_mut().update(0..USER_END, |_, page, access| {
+            bytes += if page.is_exclusive() { PAGE_SIZE } else { 0 };
             access
         });
-        Footprint { mapped: self.mapped_bytes(), resident: space.resident() * PAGE_SIZE, in_ram }
+        bytes
     }
 }
 

@@ -1,15 +1,24 @@
-//! What happens when RAM runs out: a process is killed, and the host is told.
+//! What happens when RAM runs out: those who fill it are killed, and the host is told.
 
 use abi::message::Status;
 use frame::memory::OutOfMemory;
 
 use crate::prelude::*;
-use crate::process::{self, Process};
+use crate::process::{self, Process, State};
 
-/// Kills the process that holds the most RAM, and takes its pages at once. Returns whether the
-/// running process is still alive to try again. No address space may be borrowed.
+/// This many processes of one program are killed together, if they are what fills RAM. Killed one
+/// at a time, a fork bomb would breed as fast, and run until its time was up.
+const CROWD: usize = 64;
+
+/// How many of those who are killed together the host is told of.
+const MOST_REPORTED: usize = 8;
+
+/// Frees some RAM, if need be by killing the process that holds the most, or a [`CROWD`]. Returns
+/// whether the running process is still alive to try again. No address space may be borrowed.
 pub fn make_room() -> bool {
-    crate::host::clear_remains() || largest().is_some_and(|(_, victim)| kill(&victim))
+    crate::host::clear_remains()
+        || strip_a_victim()
+        || largest().is_some_and(|(_, suspect)| punish(&suspect))
 }
 
 /// Repeats `allocate`, making room each time that it fails.
@@ -46,8 +55,9 @@ pub fn room_for_files() -> u64 {
 pub fn make_room_for_file() -> Result {
     while room_for_files() < PAGE_SIZE as u64 {
         let writer = process::current().ok_or(ENOSPC)?.process.clone();
-        let hog = largest().filter(|&(bytes, _)| bytes as u64 > crate::fs::footprint());
-        ensure(!writer.is_exiting() && kill(&hog.map_or(writer, |(_, hog)| hog)), ENOSPC)?;
+        let hog = || largest().filter(|&(bytes, _)| bytes as u64 > crate::fs::footprint());
+        let kill_one = || hog().map_or_else(|| kill(&writer), |(_, hog)| punish(&hog));
+        ensure(!writer.is_exiting() && (strip_a_victim() || kill_one()), ENOSPC)?;
     }
     Ok(())
 }
@@ -58,14 +68,42 @@ pub fn guard_reserve(running: &Rc<Process>) {
     const SIGNIFICANT: usize = 4 << 20;
     if frame::memory::is_low() && !running.is_exiting() {
         let hog = largest().filter(|&(bytes, _)| bytes >= SIGNIFICANT);
-        kill(hog.as_ref().map_or(running, |(_, hog)| hog));
+        punish(hog.as_ref().map_or(running, |(_, hog)| hog));
     }
 }
 
 fn largest() -> Option<(usize, Rc<Process>)> {
-    let living = process::all().into_iter().filter(|process| !process.is_exiting());
-    let sized = living.filter_map(|process| Some((process.memory()?.footprint().in_ram, process)));
-    sized.max_by_key(|&(bytes, _)| bytes)
+    living().map(|process| (weight(&process), process)).max_by_key(|&(bytes, _)| bytes)
+}
+
+fn living() -> impl Iterator<Item = Rc<Process>> {
+    process::all().into_iter().filter(|process| !process.is_exiting() && process.memory().is_some())
+}
+
+/// The RAM that a process has mapped, shared or not.
+fn weight(process: &Process) -> usize {
+    process.memory().map_or(0, |memory| memory.footprint().in_ram)
+}
+
+/// Kills `suspect`, or else a crowd that is more to blame.
+fn punish(suspect: &Rc<Process>) -> bool {
+    let used = frame::memory::usage().used as usize;
+    let is_slight = || suspect.memory().is_some_and(|memory| memory.exclusive_bytes() < used / 16);
+    let is_heavy =
+        |crowd: &[Rc<Process>]| crowd.iter().map(|it| weight(it)).sum::<usize>() > used / 4;
+    match crowd().filter(|crowd| is_heavy(crowd) && is_slight()) {
+        Some(crowd) => kill_all(&crowd),
+        None => kill(suspect),
+    }
+}
+
+/// The processes that run the most common program, if they are a [`CROWD`].
+fn crowd() -> Option<Vec<Rc<Process>>> {
+    let mut counts = BTreeMap::<_, usize>::new();
+    let program = |process: &Process| process.executable.borrow().as_ref().map(Rc::as_ptr);
+    living().for_each(|process| *counts.entry(program(&process)).or_default() += 1);
+    let (commonest, count) = counts.into_iter().max_by_key(|&(_, count)| count)?;
+    (count >= CROWD).then(|| living().filter(|process| program(process) == commonest).collect())
 }
 
 fn kill(victim: &Rc<Process>) -> bool {
@@ -73,10 +111,21 @@ fn kill(victim: &Rc<Process>) -> bool {
     // A child of `vfork` runs in its parent's memory, and cannot outlive it.
     let shares =
         |process: &Rc<Process>| process.memory().is_some_and(|it| Rc::ptr_eq(&it, &memory));
-    for process in process::all().into_iter().filter(shares) {
-        crate::host::report_out_of_memory(&process);
-        process.exit(Status::OutOfMemory);
-    }
-    memory.clear();
+    kill_all(&Vec::from_iter(process::all().into_iter().filter(shares)))
+}
+
+/// Whoever shares a victim's memory must be a victim too. Only the last one's pages are taken at
+/// once, so that a crowd's end is reported without waiting for all of them.
+fn kill_all(victims: &[Rc<Process>]) -> bool {
+    victims.iter().take(MOST_REPORTED).for_each(|it| crate::host::report_out_of_memory(it));
+    victims.iter().for_each(|victim| victim.exit(Status::OutOfMemory));
+    victims.last().and_then(|victim| victim.memory()).inspect(|memory| memory.clear());
     process::current().is_none_or(|thread| !thread.process.is_exiting())
+}
+
+/// Takes the pages of one process that was killed and has not had its turn to end yet.
+fn strip_a_victim() -> bool {
+    let is_victim = |it: &Rc<Process>| it.state.get() == State::Exiting(Status::OutOfMemory);
+    let mut memories = process::all().into_iter().filter(is_victim).filter_map(|it| it.memory());
+    memories.rfind(|memory| memory.mapped_bytes() > 0).inspect(|memory| memory.clear()).is_some()
 }
