@@ -1,7 +1,10 @@
 //! Tests on real KVM with the probe, a tiny kernel that checks the frame and misbehaves on request.
 
 mod frame;
+mod garbage;
+mod heap;
 mod hostile;
+mod limits;
 mod pool;
 mod released;
 mod rewind;
@@ -9,6 +12,7 @@ mod store;
 mod streams;
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use thawbox_image::{Node, Tree};
 
@@ -16,6 +20,9 @@ use crate::{
     Command, Options, Outcome, Pool, PoolOptions, Report, Sandbox, Settings, Store, Template,
     kernel,
 };
+
+/// Ends a guest that hangs. It is no target for speed.
+const PATIENCE: Option<Duration> = Some(Duration::from_secs(60));
 
 fn new_store() -> (tempfile::TempDir, Store) {
     let folder = tempfile::tempdir().unwrap();

@@ -8,6 +8,8 @@
 
 extern crate alloc;
 
+mod floods;
+mod garbage;
 mod hostile;
 mod memory;
 mod programs;
@@ -19,6 +21,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use abi::layout::IMAGE;
 use abi::message::{self, Notice, Reply, Request, Spawn, Status};
 use abi::packet::{Header, Kind};
 use frame::{clock, host};
@@ -72,16 +75,28 @@ fn run(job: u32, spawn: &Spawn, entropy: [u8; 32], traces: &mut Traces) {
             let found = traces.visit(&spawn.argv[1], verb == b"plant");
             streams::write_all(spawn.stdout, found.as_bytes())
         }
-        _ => streams::write_all(spawn.stdout, check(spawn, entropy).as_bytes()),
+        _ => streams::write_all(spawn.stdout, check(job, spawn, entropy).as_bytes()),
     };
     let status = result.map_or_else(Status::Signal, |()| Status::Code(0));
     let notice = Notice::Exited { status, peak_memory: frame::memory::usage().peak };
     host::send(Kind::Notice, job, &message::encode(&notice));
+    // The garbage is for whatever the host does next.
+    if spawn.argv[0] == b"garbage" {
+        streams::await_request();
+        garbage::spray(&spawn.argv[1], number(&spawn.argv[2]));
+    }
 }
 
-fn check(spawn: &Spawn, entropy: [u8; 32]) -> String {
+fn number(text: &[u8]) -> u64 {
+    str::from_utf8(text).unwrap().parse().unwrap()
+}
+
+fn check(job: u32, spawn: &Spawn, entropy: [u8; 32]) -> String {
     match &*spawn.argv[0] {
-        b"sh" => {}
+        b"sh" | b"garbage" => {}
+        b"chatter" => floods::chatter(number(&spawn.argv[1])),
+        b"logs" => floods::logs(number(&spawn.argv[1])),
+        b"image" => assert_ne!(hostile::peek(IMAGE), u64::MAX, "someone has written to the image"),
         b"resume" => return format!("{} {} {entropy:x?}", clock::realtime(), clock::monotonic()),
         b"costs" => return running::costs(),
         b"syscalls" => running::syscalls(),
@@ -92,7 +107,7 @@ fn check(spawn: &Spawn, entropy: [u8; 32]) -> String {
         b"translations" => memory::translations(),
         b"exhaustion" => memory::exhaustion(),
         b"strings" => memory::strings(),
-        name => hostile::misbehave(name, spawn.stdout),
+        name => hostile::misbehave(name, job, spawn),
     }
     String::new()
 }

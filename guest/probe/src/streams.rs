@@ -17,6 +17,11 @@ fn receive(payload: &mut Vec<u8>) -> Header {
     }
 }
 
+/// Drops packets, up to and including the next request.
+pub fn await_request() {
+    while receive(&mut Vec::new()).kind != Kind::Request {}
+}
+
 /// Reads a stream to its end.
 pub fn read_all(stream: u32) -> Vec<u8> {
     let (mut bytes, mut payload) = (Vec::new(), Vec::new());

@@ -9,12 +9,12 @@ use core::arch::{asm, global_asm};
 use core::hint::black_box;
 
 use abi::control;
-use abi::layout::{BLOCK, DIRECT_MAP, IDT, PAGE, RAM, REWINDER, entry};
+use abi::layout::{BLOCK, DIRECT_MAP, PAGE, RAM, REWINDER, entry};
 use frame::cpu::Stop;
 use frame::memory::Page;
 use frame::space::AddressSpace;
 
-use crate::hostile::{peek, poke};
+use crate::hostile::{in_ring_0, peek, poke};
 use crate::programs::{DATA, Program, READ, page_of, space};
 use crate::running::run;
 
@@ -149,16 +149,4 @@ fn upper_table(plants: bool) -> String {
         assert_eq!(run(&mut Program::Syscalls.start(0, 0), &mut space()), Stop::Syscall);
     }
     format!("{:x}", peek(UNUSED + (control!(ram_limit) - RAM)))
-}
-
-/// Runs `code` as the handler of a breakpoint.
-fn in_ring_0(code: &'static u8, argument: u64) -> u64 {
-    let (gate, handler) = (IDT + 16 * 3, core::ptr::from_ref(code) as u64);
-    let original = peek(gate);
-    let result;
-    poke(gate, original & 0x0000_ffff_ffff_0000 | handler & 0xffff | (handler >> 16) << 48);
-    // SAFETY: the handlers change only these registers, and state that the probe does not use.
-    unsafe { asm!("int3", in("rdi") argument, out("rax") result, out("rcx") _, out("rdx") _) };
-    poke(gate, original);
-    result
 }
