@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rustix::fs::Access;
 use thawbox::doctor::{self, Unavailable};
-use thawbox::{Error, Result, Store};
+use thawbox::{Error, Jail, Result, Store};
 
 use crate::FAILURE;
 use crate::console::print;
@@ -24,14 +24,16 @@ pub fn report() -> Result<u8> {
             Err((format!("{} (only --restore {serves} needs it)", why.reason), why.remedy.into()))
         }
     };
-    let store = store();
-    let is_usable = kvm.is_ok() && store.is_ok();
+    let (seccomp, store) = (seccomp(), store());
+    let is_usable = kvm.is_ok() && store.is_ok() && (seccomp.is_ok() || Jail::is_turned_off());
 
     let mut text = String::new();
     for (name, finding) in [
         ("KVM", kvm),
         ("userfaultfd", optional(doctor::userfaultfd(), "uffd or prefetch")),
         ("io_uring", optional(doctor::io_uring(), "prefetch")),
+        ("seccomp", seccomp),
+        ("Landlock", landlock()),
         ("templates", store),
     ] {
         text += &match finding {
@@ -45,6 +47,29 @@ pub fn report() -> Result<u8> {
         if is_usable { "Sandboxes can run here.\n" } else { "Sandboxes cannot run here yet.\n" };
     print(&text)?;
     Ok(if is_usable { 0 } else { FAILURE })
+}
+
+fn seccomp() -> Finding {
+    if Jail::is_turned_off() {
+        return Err(("the jail is turned off".into(), "unset THAWBOX_JAIL".into()));
+    }
+    let remedy = "use a kernel built with CONFIG_SECCOMP_FILTER, or set THAWBOX_JAIL=off";
+    match doctor::seccomp() {
+        Ok(()) => Ok("limits the system calls of the processes that run guests".into()),
+        Err(Error::Jail(reason)) => Err((reason, remedy.into())),
+        Err(other) => Err((other.to_string(), remedy.into())),
+    }
+}
+
+fn landlock() -> Finding {
+    match doctor::landlock() {
+        Ok(1) => Ok("version 1 keeps copies to their paths; --snapshot needs Linux 5.19".into()),
+        Ok(version) => Ok(format!("version {version} keeps copies and snapshots to their paths")),
+        Err(cause) => Err((
+            format!("{cause} (the jail cannot keep copies and snapshots to their paths)"),
+            "use Linux 5.19 or later, with `landlock` in its boot option `lsm=`".into(),
+        )),
+    }
 }
 
 fn store() -> Finding {

@@ -6,6 +6,7 @@ use std::path::Path;
 pub use thawbox_snapshotter::probe::{Unavailable, io_uring, userfaultfd};
 
 use crate::Result;
+pub use crate::jail::{landlock, seccomp};
 use crate::vm::Hypervisor;
 
 /// How a host's KVM runs guests.

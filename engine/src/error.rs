@@ -4,6 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::jail;
+
 /// The result of this crate's operations.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -14,6 +16,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("KVM is unavailable: {reason}; {remedy}")]
     NoKvm { reason: String, remedy: &'static str },
+
+    #[error("cannot enter the jail: {0}; to run without this second wall, set THAWBOX_JAIL=off")]
+    Jail(String),
 
     #[error("cannot {action}: {cause}{}", remedy_for(cause))]
     System { action: &'static str, cause: io::Error },
@@ -52,8 +57,8 @@ pub enum Error {
     #[error(transparent)]
     Image(#[from] thawbox_image::Error),
 
-    #[error(transparent)]
-    Snapshot(#[from] thawbox_snapshotter::Error),
+    #[error("{}{}", .0, remedy_for_snapshot(.0))]
+    Snapshot(thawbox_snapshotter::Error),
 
     /// A setting or a command that cannot be honoured.
     #[error("{0}")]
@@ -70,7 +75,7 @@ pub enum Error {
     #[error("cannot use {path} in the sandbox: {cause}")]
     GuestFile { path: String, cause: io::Error },
 
-    #[error("cannot write the command's output: {0}")]
+    #[error("cannot write the command's output: {}{}", .0, remedy_for(.0))]
     Output(io::Error),
 
     /// The caller's side of a copy failed.
@@ -132,12 +137,28 @@ impl Error {
     }
 }
 
-fn remedy_for(cause: &io::Error) -> &'static str {
+// By hand, because a derived one would show the error again as its own source.
+impl From<thawbox_snapshotter::Error> for Error {
+    fn from(error: thawbox_snapshotter::Error) -> Self {
+        Self::Snapshot(error)
+    }
+}
+
+pub(crate) fn remedy_for(cause: &io::Error) -> &'static str {
     match cause.raw_os_error() {
         Some(libc::EMFILE) => "; raise the limit on open files (`ulimit -n`)",
         Some(libc::ENOMEM) => "; free some memory, or give the sandbox less",
+        Some(jail::REFUSAL) if jail::is_entered() => {
+            "; the jail forbids a call that this host needs: please report it, and meanwhile set \
+             THAWBOX_JAIL=off"
+        }
         _ => "",
     }
+}
+
+fn remedy_for_snapshot(error: &thawbox_snapshotter::Error) -> &'static str {
+    use thawbox_snapshotter::Error::{File, System};
+    if let File { cause, .. } | System { cause, .. } = error { remedy_for(cause) } else { "" }
 }
 
 fn remedy_in_store(cause: &io::Error) -> &'static str {

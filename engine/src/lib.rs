@@ -20,6 +20,7 @@
 //!
 //! A guest runs only inside calls to its sandbox, on the caller's thread. No signal handler is
 //! installed: during such a call the thread blocks `SIGURG` and uses it to stop the guest.
+//! Nothing is set for the whole process, unless it asks to enter a [`Jail`].
 //!
 //! With `THAWBOX_TRACE=1`, the time of each phase and the guest kernel's log go to standard error.
 
@@ -28,6 +29,7 @@ pub mod doctor;
 mod error;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod jail;
 mod kernel;
 mod link;
 mod pool;
@@ -38,11 +40,13 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod trace;
+mod unnamed;
 mod vm;
 
 pub use abi::archive::{Entry, Kind as EntryKind};
 pub use abi::message::TerminalSize;
 pub use error::{Error, Result};
+pub use jail::Jail;
 pub use pool::{Pool, PoolOptions, PoolStats, Ticket, serve_pool};
 pub use recipe::Recipe;
 pub use runtime::Runtime;

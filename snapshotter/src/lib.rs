@@ -51,6 +51,7 @@ pub use draft::Draft;
 pub use error::{Error, Result};
 pub use flat::Flat;
 pub use id::Id;
+pub use lazy::reserve;
 pub use memory::{Memory, Stats};
 pub use mode::{Mode, UnknownMode};
 pub use policy::{Fault, Lazy, OnDemand, Policy, WorkingSet};

@@ -4,7 +4,9 @@ use std::path::Path;
 
 use serde::Serialize;
 use thawbox::copy::CopyIn;
-use thawbox::{Error, Input, Pool, PoolOptions, Result, Sandbox, Stdio, Transfer};
+use thawbox::{
+    Error, Input, Jail, Pool, PoolOptions, RestoreMode, Result, Sandbox, Stdio, Transfer,
+};
 
 use super::Arguments;
 use super::files::{self, Collected};
@@ -39,10 +41,14 @@ impl Runner {
         let copy_in = options.plan_copy_in(template.settings())?;
         // Code and commands start from different snapshots, and a thread keeps a VM for each.
         let mut pool = PoolOptions::default().size(2 * jobs);
-        if jobs > PoolOptions::VMS_PER_PROCESS {
+        // Any other mode is restored in this process, workers or not.
+        if jobs > PoolOptions::VMS_PER_PROCESS && options.restore == RestoreMode::Auto {
+            // The workers jail themselves. This process must stay able to replace them.
             let action = "find this program, for its workers";
             pool = pool
                 .worker(std::env::current_exe().map_err(|cause| Error::System { action, cause })?);
+        } else if !Jail::is_turned_off() {
+            Jail::new().allow_pool(&template, options.restore)?.allow_copy_in(&copy_in).enter()?;
         }
         let pool = Pool::new(&template, pool)?;
         Ok(Self { options, max_collected: arguments.max_copy_size, pool, copy_in })

@@ -1,7 +1,7 @@
 //! `--copy-in` and `--copy-out`.
 
 use thawbox::copy::{Copied, CopyIn, CopyOut, Exclude};
-use thawbox::{Error, Result, Sandbox, Settings, Transfer};
+use thawbox::{Error, Jail, Result, Sandbox, Settings, Transfer};
 
 use super::RunOptions;
 use crate::result::Run;
@@ -28,6 +28,11 @@ impl Copies {
         }));
         outward.iter().try_for_each(CopyOut::check)?;
         Ok(Self { inward, outward })
+    }
+
+    pub fn allow_in(&self, jail: &mut Jail) -> Result<()> {
+        jail.allow_copy_in(&self.inward);
+        self.outward.iter().try_for_each(|copy| jail.allow_copy_out(copy).map(drop))
     }
 
     pub fn bring_in(&self, sandbox: &mut Sandbox) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod copies;
+mod jail;
 mod research;
 mod signals;
 mod stdin;
@@ -61,6 +62,7 @@ fn execute(
     let start = options.sandbox.start(&command, run.memory);
     let (mut sandbox, trace) = options.research.start(&template, start, options.sandbox.restore)?;
     run.start_time = sandbox.start_time();
+    jail::enter(&sandbox, options, &copies)?;
     let signals = Signals::watch(sandbox.handle(), options.tty)
         .map_err(|cause| Error::System { action: "watch for signals", cause })?;
 

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use thawbox_image::{Content, Tree};
 
 use super::{Exclude, place_file};
+use crate::error::remedy_for;
 use crate::recipe::apply_entry;
 use crate::{ArchiveWriter, Entry, EntryKind, Error, Result, Sandbox, Settings, Transfer};
 
@@ -127,6 +128,11 @@ impl CopyIn {
         Ok(())
     }
 
+    /// The files and folders that [`apply`](Self::apply) reads.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Path> {
+        self.items.iter().map(|item| &*item.real)
+    }
+
     /// Puts everything in an image instead, with relative paths taken from `workdir`.
     pub(crate) fn add_to(&self, tree: &mut Tree, workdir: &Path) -> Result<()> {
         for item in &self.items {
@@ -208,5 +214,7 @@ fn is_folder(sandbox: &mut Sandbox, path: &Path, options: Transfer) -> Result<bo
 }
 
 fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
-    move |cause| Error::Copy(format!("cannot copy {} in: {cause}", path.display()))
+    move |cause| {
+        Error::Copy(format!("cannot copy {} in: {cause}{}", path.display(), remedy_for(&cause)))
+    }
 }

@@ -37,9 +37,12 @@ pub use self::outward::{Copied, CopyOut, Reason, Skipped};
 
 /// Where the file `source` goes when it is copied to `target`.
 fn place_file(source: &Path, target: &Path, target_is_folder: bool) -> PathBuf {
-    let last = target.as_os_str().as_bytes().rsplit(|&byte| byte == b'/').next();
     match source.file_name() {
-        Some(name) if target_is_folder || matches!(last, Some(b"" | b".")) => target.join(name),
+        Some(name) if target_is_folder || is_written_as_folder(target) => target.join(name),
         _ => target.to_owned(),
     }
+}
+
+fn is_written_as_folder(path: &Path) -> bool {
+    matches!(path.as_os_str().as_bytes().rsplit(|&byte| byte == b'/').next(), Some(b"" | b"."))
 }

@@ -8,10 +8,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use super::Exclude;
+use rustix::fs::{CWD, Mode, OFlags};
+
 use super::receiver::Receiver;
+use super::{Exclude, is_written_as_folder};
 use crate::error::printable;
-use crate::{Entry, EntryKind, Error, Result, Sandbox, Transfer};
+use crate::{Entry, EntryKind, Error, Result, Sandbox, Transfer, unnamed};
 
 /// A copy of a sandbox's file or folder to the host.
 ///
@@ -149,6 +151,21 @@ impl CopyOut {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Makes the folder below which everything will be written, whether a file or a folder comes.
+    pub(crate) fn make_folder(&self) -> Result<PathBuf> {
+        let host = self.host.canonicalize().unwrap_or_else(|_| Path::new(".").join(&self.host));
+        let is_folder = host.is_dir() || is_written_as_folder(&self.host);
+        let folder = host.parent().filter(|_| !is_folder).unwrap_or(&host);
+        fs::create_dir_all(folder).map_err(|cause| self.failure(cause))?;
+        Ok(folder.into())
+    }
+
+    /// Whether it may remove files: the host's, or its own halves where those need a name.
+    pub(crate) fn removes_in(&self, folder: &Path) -> bool {
+        self.overwrite
+            || !matches!(unnamed::create(CWD, folder, OFlags::WRONLY, Mode::empty()), Ok(Some(_)))
     }
 
     fn receive(&self, sandbox: &mut Sandbox, options: Transfer) -> Result<Copied> {

@@ -14,7 +14,7 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::Reason;
-use crate::{Entry, EntryKind};
+use crate::{Entry, EntryKind, unnamed};
 
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
@@ -80,12 +80,7 @@ impl Target {
         match &entry.kind {
             EntryKind::Folder => rustix::fs::mkdirat(folder, name, mode(0o700))?,
             EntryKind::File { .. } => {
-                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                let mut file = File::from(rustix::fs::openat(folder, name, flags, mode(0o400))?);
-                if let Err(cause) = io::copy(content, &mut file) {
-                    let _ = rustix::fs::unlinkat(folder, name, AtFlags::empty());
-                    return Err(cause);
-                }
+                let file = create_file(folder, name, mode(0o400), content)?;
                 // Not every file system keeps times, and the content is what matters.
                 let since_1970 = Duration::from_nanos(entry.modified.max(0).unsigned_abs());
                 let _ = file.set_modified(SystemTime::UNIX_EPOCH + since_1970);
@@ -134,6 +129,23 @@ impl Target {
         }
         Ok(Some((folder, last)))
     }
+}
+
+/// Where the file system can, the name appears only with the whole content, even under `SIGKILL`.
+fn create_file(
+    folder: &OwnedFd,
+    name: &[u8],
+    mode: Mode,
+    content: &mut dyn Read,
+) -> io::Result<File> {
+    if let Some(mut file) = unnamed::create(folder, ".", OFlags::WRONLY, mode)? {
+        io::copy(content, &mut file)?;
+        return unnamed::name(&file, folder, name).map(|()| file);
+    }
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut file = File::from(rustix::fs::openat(folder, name, flags, mode)?);
+    let filled = io::copy(content, &mut file);
+    filled.map(|_| file).inspect_err(|_| _ = rustix::fs::unlinkat(folder, name, AtFlags::empty()))
 }
 
 /// Whether the link at `path` cannot lead out. `..` is allowed only at the start of its target,

@@ -1,7 +1,7 @@
 //! A template without its snapshots: enough to boot.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use abi::layout::{BLOCK, MAX_RAM};
@@ -21,6 +21,8 @@ const MIN_MEMORY: u64 = 16 << 20;
 #[derive(Clone)]
 pub struct Base {
     pub name: String,
+    /// Where it was opened.
+    pub(super) folder: PathBuf,
     pub(super) manifest: Manifest,
     pub(super) kernel: &'static Kernel,
     pub(super) image: Arc<Image>,
@@ -34,7 +36,7 @@ impl Base {
         kernel: &'static Kernel,
     ) -> Result<Self> {
         let image = Arc::new(layers::open(name, folder, &manifest.image)?);
-        Ok(Self { name: name.into(), manifest, kernel, image })
+        Ok(Self { name: name.into(), folder: folder.into(), manifest, kernel, image })
     }
 
     pub fn settings(&self) -> &Settings {
@@ -58,7 +60,7 @@ impl Base {
 
     pub(super) fn resume(
         &self,
-        Saved { snapshot, state }: &Saved,
+        Saved { snapshot, state, .. }: &Saved,
         restore: impl FnOnce(&Snapshot) -> thawbox_snapshotter::Result<Memory>,
         memory: u64,
     ) -> Result<Vm> {

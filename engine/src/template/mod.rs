@@ -17,7 +17,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, fs};
 
-use thawbox_snapshotter::{Memory, PAGE_SIZE, Snapshot};
+use thawbox_snapshotter::{Memory, Mode, PAGE_SIZE, Snapshot};
 
 pub(crate) use self::base::Base;
 use self::base::check_memory;
@@ -30,7 +30,7 @@ pub use self::store::Store;
 pub(crate) use self::store::default_content;
 pub use self::upkeep::{Details, ImageLayer};
 use crate::vm::{Seed, Vm};
-use crate::{Error, Options, Result};
+use crate::{Error, Options, RestoreMode, Result};
 
 /// A read-only root file system, default [`Settings`], and snapshots: one of the idle guest kernel,
 /// and one of its [`Runtime`](crate::Runtime) waiting for code. Or else it is a
@@ -114,9 +114,23 @@ impl Template {
     }
 
     pub(crate) fn seed(&self, is_warm: bool) -> Result<Seed> {
-        let Saved { snapshot, state } = self.saved(is_warm);
-        let flat = snapshot.flat().map_err(|error| blame(self.name(), error.into()))?;
-        Seed::new(self.base.kernel, self.base.image.clone(), flat, state.clone())
+        let saved = self.saved(is_warm);
+        let flat = saved.flat().map_err(|error| blame(self.name(), error))?;
+        Seed::new(self.base.kernel, self.base.image.clone(), flat, saved.state.clone())
+    }
+
+    /// Does now what a pool's first restores in `mode` would need the store or a new kernel object
+    /// for. Returns the folder that they will still read, if any.
+    pub(crate) fn prepare_for_pool(&self, mode: RestoreMode) -> Result<Option<&Path>> {
+        let prepare = |saved: &Saved| match mode {
+            // A compressed snapshot's flat copy is made in memory, when it is needed.
+            RestoreMode::Auto if !self.settings().compress => saved.flat().map(drop),
+            RestoreMode::Mmap => Ok(saved.snapshot.restore(Mode::Mmap).map(drop)?),
+            _ => Ok(mode.to_snapshotter().map_or(Ok(()), thawbox_snapshotter::reserve)?),
+        };
+        let mut all = [&self.idle].into_iter().chain(&self.warm);
+        all.try_for_each(prepare).map_err(|error| blame(self.name(), error))?;
+        Ok(matches!(mode, RestoreMode::Mmap | RestoreMode::Prefetch).then_some(&self.base.folder))
     }
 
     fn saved(&self, is_warm: bool) -> &Saved {

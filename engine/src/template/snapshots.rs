@@ -3,13 +3,15 @@
 //! The first two hold nothing that cannot be made again, and their names say what they depend on.
 //! So after an upgrade, or on another CPU, they are simply missing, and are remade.
 
+use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::ErrorKind;
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use abi::layout::BLOCK;
-use thawbox_snapshotter::{Error as SnapshotError, Snapshot};
+use thawbox_snapshotter::{Error as SnapshotError, Flat, Snapshot};
 
 use super::{Base, Store, Template, names_in, prepare};
 use crate::vm::{Hypervisor, STATE_VERSION, State};
@@ -20,6 +22,31 @@ use crate::{Error, Result, Runtime, runtime};
 pub struct Saved {
     pub snapshot: Snapshot,
     pub state: Arc<State>,
+    /// Its flat copy, once a pool has asked for it.
+    flat: Arc<OnceLock<File>>,
+}
+
+impl Saved {
+    /// Only the first call opens a file.
+    pub fn flat(&self) -> Result<Flat> {
+        let file = match self.flat.get() {
+            Some(file) => file,
+            None => {
+                let file = read_only(&self.snapshot.flat()?)?;
+                self.flat.get_or_init(|| file)
+            }
+        };
+        let file = file.try_clone().map_err(Error::system("share a snapshot's memory"))?;
+        Ok(Flat::from_file(file, self.snapshot.len())?)
+    }
+}
+
+/// A copy that has just been made is open for writing, and a worker must not be able to change it.
+/// Without `/proc` there is no way to drop that right.
+fn read_only(flat: &Flat) -> Result<File> {
+    File::open(format!("/proc/self/fd/{}", flat.as_fd().as_raw_fd()))
+        .or_else(|_| flat.as_fd().try_clone_to_owned().map(File::from))
+        .map_err(Error::system("share a snapshot's memory"))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -97,7 +124,7 @@ pub fn load(base: &Base, snapshot: Snapshot) -> Result<Saved> {
     if !(snapshot.len() as u64).is_multiple_of(BLOCK) {
         return Err(base.damaged("its snapshot is not of a guest's memory"));
     }
-    Ok(Saved { snapshot, state: Arc::new(state) })
+    Ok(Saved { snapshot, state: Arc::new(state), flat: Arc::default() })
 }
 
 fn is_missing(error: &Error) -> bool {

@@ -179,6 +179,12 @@ impl Store {
         self.private_folder("layers").map(Layers)
     }
 
+    /// Makes the folders that a writer uses, and returns them.
+    pub(crate) fn prepare_to_write(&self) -> Result<Vec<PathBuf>> {
+        let names = ["layers", "locks", "staging", "templates"];
+        names.into_iter().map(|name| self.private_folder(name)).collect()
+    }
+
     fn private_folder(&self, name: &str) -> Result<PathBuf> {
         let path = self.root.join(name);
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&path);
@@ -259,6 +265,7 @@ impl Staging<'_> {
         (sync(staging).and_then(|()| exchange(staging, &folder)).and_then(|()| sync(&templates)))
             .map_err(Error::file("create", &folder))?;
         // Opened again, because a snapshot keeps its cache beside the path that it was given.
+        let base = Arc::new(Base { folder: folder.clone(), ..Base::clone(&base) });
         snapshots::open(&base, &folder)?.ok_or_else(|| Error::UnknownTemplate((*name).into()))
     }
 }

@@ -15,6 +15,7 @@ mod plan;
 mod prefetch;
 mod queue;
 mod region;
+mod ring;
 mod server;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -23,16 +24,32 @@ use std::sync::{Arc, Mutex};
 pub use cache::PageCache;
 pub use descriptor::open_userfaultfd;
 pub use prefetch::Caching;
-pub use queue::open_ring;
 pub use region::Region;
+pub use ring::open_ring;
 pub use server::Registration;
 
 use crate::format::Reader;
 use crate::hot::Allowance;
-use crate::{Error, Lazy, Result, lock};
+use crate::{Error, Lazy, Mode, Result, lock};
 use plan::Plan;
 use prefetch::Prefetch;
+use ring::Lease;
 use server::Server;
+
+/// How many prefetches can read at once after [`reserve`]. Together they keep a fast disk busy.
+const RESERVED_RINGS: usize = 8;
+
+/// Takes from the kernel now what this process's later restores in `mode` need: the userfaultfd,
+/// and rings that can only read. It is for a process that is about to forbid itself both calls.
+pub fn reserve(mode: Mode) -> Result<()> {
+    if matches!(mode, Mode::Uffd | Mode::Prefetch) {
+        Server::get()?;
+    }
+    if mode == Mode::Prefetch {
+        ring::reserve_rings(RESERVED_RINGS)?;
+    }
+    Ok(())
+}
 
 /// What the lazy restores of one snapshot share. It costs nothing until the first of them.
 #[derive(Default)]
@@ -60,7 +77,7 @@ impl Shared {
             return Err(Error::InvalidInput(what));
         }
         Plan::read_index_ahead(reader);
-        let ring = open_ring()?;
+        let ring = Lease::take()?;
         let mut registration = self.register(reader, lazy, Allowance::take(pages.len()))?;
         let region = registration.region.clone();
         let plan = Plan::new(reader, &region.cache, pages)?;

@@ -7,12 +7,11 @@ use std::sync::atomic::Ordering;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use io_uring::IoUring;
-
 use super::Region;
 use super::fill::Source;
 use super::plan::{Plan, Read};
 use super::queue::{Finished, QUEUE_DEPTH, Queue};
+use super::ring::Lease;
 use crate::format::Buffers;
 use crate::{Error, PAGE_SIZE, Result, hot};
 
@@ -41,7 +40,11 @@ pub struct Prefetch {
 
 impl Prefetch {
     /// The kernel cancels the requests of a thread that ends, so the new one makes them all.
-    pub fn start(self, ring: IoUring) -> Result<JoinHandle<()>> {
+    pub fn start(mut self, ring: Lease) -> Result<JoinHandle<()>> {
+        // On this thread, because the caller may next forbid the process to open files.
+        if !matches!(self.caching, Caching::Fill) {
+            self.plan.bypass_cold_cache(&self.region.reader);
+        }
         let first = self.plan.reads.iter().take(QUEUE_DEPTH).flat_map(|read| &read.pages);
         self.region.flight.expect(&Vec::from_iter(first.copied()));
         (thread::Builder::new().name("thawbox-prefetch".into()))
@@ -49,10 +52,7 @@ impl Prefetch {
             .map_err(Error::system("start the prefetch thread"))
     }
 
-    fn run(mut self, ring: IoUring) {
-        if !matches!(self.caching, Caching::Fill) {
-            self.plan.bypass_cold_cache(&self.region.reader);
-        }
+    fn run(self, ring: Lease) {
         if let Err(error) = self.load(ring) {
             self.region.fail(&error);
         }
@@ -63,7 +63,7 @@ impl Prefetch {
         }
     }
 
-    fn load(&self, ring: IoUring) -> Result<()> {
+    fn load(&self, ring: Lease) -> Result<()> {
         let region = &*self.region;
         let failed = |cause: io::Error| Error::file("prefetch", &region.reader.path)(cause);
         let mut queue = Queue::new(ring).map_err(Error::system("allocate read buffers"))?;

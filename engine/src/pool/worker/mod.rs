@@ -26,6 +26,10 @@ pub use self::serve::serve_pool;
 use crate::vm::Seed;
 use crate::{Error, Result};
 
+/// All that a worker learns of its owner's environment, which may hold secrets.
+const INHERITED: [&str; 5] =
+    ["PATH", "LD_LIBRARY_PATH", "RUST_BACKTRACE", "THAWBOX_JAIL", "THAWBOX_TRACE"];
+
 /// A running worker. Dropping it ends the process, and so does the end of this one.
 pub struct Worker {
     notices: Arc<OwnedFd>,
@@ -44,6 +48,8 @@ impl Worker {
         // In a group of its own, it is spared the Ctrl-C that is meant for its owner.
         let spawned = Command::new(program)
             .arg("worker")
+            .env_clear()
+            .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
             .stdin(theirs)
             .stdout(Stdio::null())
             .process_group(0)
@@ -67,7 +73,9 @@ impl Worker {
         Error::Worker(match cause.kind() {
             ErrorKind::TimedOut | ErrorKind::WouldBlock => "it has stopped answering".into(),
             ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => {
-                "it has ended, or is not the `thawbox` command of this release".into()
+                "it has ended, or is not the `thawbox` command of this release; the next run \
+                 gets a new one"
+                    .into()
             }
             _ => cause.to_string(),
         })

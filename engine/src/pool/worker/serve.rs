@@ -3,21 +3,27 @@
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::thread;
 use std::time::Instant;
 
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::retry_on_intr;
+use rustix::process::{PidfdFlags, getppid, pidfd_open};
 use thawbox_snapshotter::Flat;
 
 use super::protocol::{self, Answer, Notice, Order, Parcel, Progress, Start};
 use crate::link::{Link, Wait};
 use crate::vm::{Hypervisor, Image, Seed, State, Vm};
-use crate::{Error, Result, kernel, lock};
+use crate::{Error, Jail, Result, kernel, lock};
 
 #[derive(Default)]
 struct Server {
+    /// Why it can start no VM. The pool is told when it asks for one.
+    refusal: Option<String>,
     /// The idle snapshot and the warm one.
     seeds: Mutex<[Option<Arc<Seed>>; 2]>,
     wakers: Mutex<HashMap<u64, Waker>>,
@@ -25,12 +31,16 @@ struct Server {
 
 /// Works for the [`Pool`](crate::Pool) that started this process as its
 /// [worker](crate::PoolOptions::worker), until the pool has gone. The process should then exit.
+///
+/// It first puts the whole process in a [`Jail`] that opens no file, unless jails are
+/// [turned off](Jail::is_turned_off).
 pub fn serve_pool() -> Result<()> {
-    let server = Arc::new(Server::default());
+    // The socket alone would stay open for as long as any child that the owner has forked.
+    let owner = getppid().and_then(|owner| pidfd_open(owner, PidfdFlags::empty()).ok());
+    let refusal = enter_jail().err().map(|error| error.to_string());
+    let server = Arc::new(Server { refusal, ..Server::default() });
     let failed = || Error::system("hear from a pool, which alone starts workers");
-    while let Some((notice, descriptors)) =
-        protocol::receive_notice(io::stdin()).map_err(failed())?
-    {
+    while let Some((notice, descriptors)) = next_notice(owner.as_ref()).map_err(failed())? {
         let mut descriptors = descriptors.into_iter();
         match (notice, descriptors.next()) {
             (Notice::Wake { vm }, _) => {
@@ -49,6 +59,24 @@ pub fn serve_pool() -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn enter_jail() -> Result<()> {
+    if Jail::is_turned_off() { Ok(()) } else { Jail::for_worker()?.enter() }
+}
+
+/// `None` once the pool, or the process that owns it, has gone.
+fn next_notice(owner: Option<&OwnedFd>) -> io::Result<Option<(Notice, Vec<OwnedFd>)>> {
+    let socket = io::stdin();
+    if let Some(owner) = owner {
+        let mut watched =
+            [socket.as_fd(), owner.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        retry_on_intr(|| rustix::event::poll(&mut watched, None))?;
+        if !watched[1].revents().is_empty() {
+            return Ok(None);
+        }
+    }
+    protocol::receive_notice(socket)
 }
 
 impl Server {
@@ -74,6 +102,9 @@ impl Server {
         if ours != *theirs {
             let what = format!("it is release {ours}, and the pool is {theirs}; use the same one");
             return Err(Error::InvalidInput(what));
+        }
+        if let Some(refusal) = &self.refusal {
+            return Err(Error::InvalidInput(refusal.clone()));
         }
         match &mut lock(&self.seeds)[usize::from(start.is_warm)] {
             Some(seed) => Ok(seed.clone()),

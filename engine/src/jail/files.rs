@@ -1,0 +1,84 @@
+//! The files that a jailed process may reach. Seccomp cannot see paths, so this is Landlock's part.
+
+#![allow(unsafe_code, reason = "the landlock crate keeps the kernel's version to itself")]
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+
+use landlock::{
+    ABI, Access as _, AccessFs, BitFlags, RestrictSelfAttr, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, RulesetError, make_bitflags, path_beneath_rules,
+};
+
+use super::threads;
+use crate::{Error, Result};
+
+/// The newest set of rights that the jail is written for. An older kernel enforces those it knows.
+const KNOWN: ABI = ABI::V5;
+
+/// The first version that lets a file move between folders.
+const WITH_MOVES: u32 = 2;
+
+/// The first version that confines other threads too.
+const WITH_THREADS: u32 = 8;
+
+/// What may be done with a file, or below a folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Add,
+    Replace,
+    /// All that the store's writers do.
+    Keep,
+}
+
+impl Access {
+    fn rights(self) -> BitFlags<AccessFs> {
+        match self {
+            Self::Read => AccessFs::ReadFile.into(),
+            Self::Add => {
+                make_bitflags!(AccessFs::{MakeReg | MakeDir | MakeSym | WriteFile | Refer})
+            }
+            Self::Replace => Self::Add.rights() | AccessFs::RemoveFile,
+            Self::Keep => {
+                let more = make_bitflags!(AccessFs::{ReadFile | ReadDir | RemoveDir | Truncate});
+                (Self::Replace.rights() | more) & !AccessFs::MakeSym
+            }
+        }
+    }
+}
+
+/// The version of Landlock that the kernel has, if it has any and it is enabled.
+pub fn landlock() -> io::Result<u32> {
+    const ASK_VERSION: libc::c_uint = 1;
+    let nothing = std::ptr::null::<u8>();
+    // SAFETY: with this flag the call reads no memory and makes no descriptor.
+    let version =
+        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, nothing, 0_usize, ASK_VERSION) };
+    u32::try_from(version).map_err(|_| io::Error::last_os_error())
+}
+
+/// Does nothing on a kernel without Landlock.
+pub fn confine(paths: &[(PathBuf, Access)]) -> Result<()> {
+    let Ok(version) = landlock() else { return Ok(()) };
+    // A template is published by moving its folder.
+    if version < WITH_MOVES && paths.iter().any(|&(_, access)| access == Access::Keep) {
+        return Ok(());
+    }
+    let failed = |cause: RulesetError| Error::Jail(format!("Landlock: {cause}"));
+    // A path that cannot be opened gets no rule, and the work that needs it says why.
+    let rules = paths.iter().flat_map(|(path, access)| path_beneath_rules([path], access.rights()));
+    let ruleset = (Ruleset::default().handle_access(AccessFs::from_all(KNOWN)))
+        .and_then(|ruleset| ruleset.create()?.add_rules(rules)?.all_threads(true))
+        .map_err(failed)?;
+
+    // With no paths, seccomp leaves the other threads no call that Landlock would judge.
+    if version < WITH_THREADS && !paths.is_empty() {
+        let copy = ruleset.try_clone().map_err(Error::system("share Landlock's rules"))?;
+        Option::<OwnedFd>::from(copy).map_or(Ok(()), threads::restrict_others).map_err(
+            |cause| Error::Jail(format!("Landlock cannot be applied to every thread: {cause}")),
+        )?;
+    }
+    ruleset.restrict_self().map(drop).map_err(failed)
+}

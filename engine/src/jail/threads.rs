@@ -1,0 +1,121 @@
+//! Landlock for the process's other threads, on kernels where a thread can confine only itself.
+//!
+//! Each in turn is sent a signal, and does so in the handler.
+
+#![allow(unsafe_code, reason = "a signal handler makes raw system calls")]
+
+use std::collections::HashSet;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+use std::{fs, io, mem, ptr, thread};
+
+use libc::{c_int, pid_t};
+
+/// Ignored by default, so one that arrives after the handler has gone does no harm.
+const SIGNAL: c_int = libc::SIGURG;
+
+/// Long enough for a thread that is waiting for a slow disk.
+const PATIENCE: Duration = Duration::from_secs(10);
+const LOOK_AGAIN: Duration = Duration::from_micros(20);
+
+/// The handler's arguments and result. `ASKED` is a thread's id until it has answered.
+static RULESET: AtomicI32 = AtomicI32::new(-1);
+static ASKED: AtomicI32 = AtomicI32::new(0);
+static ERRNO: AtomicI32 = AtomicI32::new(0);
+static TURN: Mutex<()> = Mutex::new(());
+
+pub fn restrict_others(ruleset: OwnedFd) -> io::Result<()> {
+    let _turn = crate::lock(&TURN);
+    RULESET.store(ruleset.as_raw_fd(), SeqCst);
+    let _handler = Handler::install();
+    // SAFETY: it takes no arguments.
+    let mut done = HashSet::from([unsafe { libc::gettid() }]);
+    // A thread may start another before its own turn comes.
+    loop {
+        let count = done.len();
+        for thread in all_threads()? {
+            if done.insert(thread) {
+                ask(thread)?;
+            }
+        }
+        if done.len() == count {
+            return Ok(());
+        }
+    }
+}
+
+fn all_threads() -> io::Result<Vec<pid_t>> {
+    let names = fs::read_dir("/proc/self/task")
+        .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
+    let names: Vec<_> =
+        names.map_err(|cause| io::Error::other(format!("cannot list them in /proc: {cause}")))?;
+    Ok(names.iter().filter_map(|name| name.to_str()?.parse().ok()).collect())
+}
+
+fn ask(thread: pid_t) -> io::Result<()> {
+    ASKED.store(thread, SeqCst);
+    // SAFETY: it takes no pointers.
+    unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, SIGNAL) };
+    let started = Instant::now();
+    while ASKED.load(SeqCst) == thread {
+        match fs::read(format!("/proc/self/task/{thread}/comm")) {
+            // io_uring's threads take no signals, and act with the rights of whoever asks them.
+            Ok(name) if name.starts_with(b"iou-") => return Ok(()),
+            Err(cause) if matches!(cause.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
+                return Ok(());
+            }
+            _ if started.elapsed() > PATIENCE => {
+                return Err(io::Error::other("one blocks SIGURG, or is running a guest"));
+            }
+            _ => thread::sleep(LOOK_AGAIN),
+        }
+    }
+    match ERRNO.load(SeqCst) {
+        0 => Ok(()),
+        errno => Err(io::Error::from_raw_os_error(errno)),
+    }
+}
+
+extern "C" fn restrict_this_thread(_: c_int) {
+    // SAFETY: these are plain system calls that take no pointers, and `errno` is this thread's.
+    unsafe {
+        let thread = libc::gettid();
+        if ASKED.load(SeqCst) != thread {
+            return;
+        }
+        let (errno, none) = (libc::__errno_location(), 0_usize);
+        let interrupted = errno.read();
+        let has_failed = libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_usize, none, none, none) != 0
+            || libc::syscall(libc::SYS_landlock_restrict_self, RULESET.load(SeqCst), none) != 0;
+        ERRNO.store(if has_failed { errno.read() } else { 0 }, SeqCst);
+        errno.write(interrupted);
+        let _ = ASKED.compare_exchange(thread, 0, SeqCst, SeqCst);
+    }
+}
+
+/// Holds the signal's former action, and puts it back when dropped.
+struct Handler(libc::sigaction);
+
+impl Handler {
+    fn install() -> Self {
+        // SAFETY: zeros are a valid action. The handler is safe in any context, and with a valid
+        // signal and pointers the call cannot fail.
+        unsafe {
+            let [mut action, mut former]: [libc::sigaction; 2] = mem::zeroed();
+            action.sa_sigaction = restrict_this_thread as extern "C" fn(c_int) as usize;
+            action.sa_flags = libc::SA_RESTART;
+            libc::sigaction(SIGNAL, &action, &mut former);
+            Self(former)
+        }
+    }
+}
+
+impl Drop for Handler {
+    fn drop(&mut self) {
+        ASKED.store(0, SeqCst);
+        // SAFETY: the action is the one that the process had.
+        unsafe { libc::sigaction(SIGNAL, &self.0, ptr::null_mut()) };
+    }
+}

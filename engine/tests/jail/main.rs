@@ -1,0 +1,177 @@
+//! The real jails, each entered by a child of this program. Every attempt that one must refuse is
+//! first seen to succeed outside. A test that this host cannot run is reported as ignored.
+
+mod attempts;
+
+use std::os::unix::net::{UnixDatagram, UnixListener};
+use std::process::{Command, ExitCode, Stdio};
+use std::sync::{LazyLock, mpsc};
+use std::{env, fs, thread};
+
+use libc::{EACCES, ENOSYS, EXDEV};
+use libtest_mimic::{Arguments, Trial};
+use tempfile::TempDir;
+use thawbox::copy::{CopyIn, CopyOut, Exclude};
+use thawbox::image::Tree;
+use thawbox::{Error, Jail, RestoreMode, Sandbox, Settings, Store, doctor};
+
+use self::attempts::{Held, attempt};
+
+const ALLOWED: i32 = 0;
+
+/// It has a template with no files. A static is never dropped, so it lies in Cargo's folder.
+static STORE: LazyLock<Store> =
+    LazyLock::new(|| Store::at(concat!(env!("CARGO_TARGET_TMPDIR"), "/jail-store")));
+
+fn main() -> ExitCode {
+    if let [_, role, jail, what] = &Vec::from_iter(env::args())[..]
+        && role == "prisoner"
+    {
+        println!("{}", be_prisoner(jail, what));
+        return ExitCode::SUCCESS;
+    }
+    let (has_kvm, landlock) = (doctor::kvm().is_ok(), doctor::landlock().unwrap_or(0));
+    if has_kvm {
+        STORE.create("empty", &Tree::new(), Settings::default(), &mut |_| {}).unwrap();
+    }
+    macro_rules! trial {
+        ($test:ident if $can_run:expr) => {
+            Trial::test(stringify!($test), || {
+                $test();
+                Ok(())
+            })
+            .with_ignored_flag(!$can_run)
+        };
+    }
+    let trials = vec![
+        trial!(no_jail_allows_programs_sockets_or_other_processes if has_kvm),
+        trial!(no_jail_allows_a_new_ring if has_kvm && doctor::io_uring().is_ok()),
+        trial!(a_jail_without_copies_opens_no_file if has_kvm),
+        trial!(a_copy_changes_no_file_unless_it_overwrites if true),
+        trial!(landlock_keeps_copies_to_their_paths if landlock >= 1),
+        trial!(landlock_keeps_snapshots_to_the_store if has_kvm && landlock >= 2),
+        trial!(a_call_that_was_not_allowed_for_is_explained if has_kvm),
+    ];
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
+
+fn no_jail_allows_programs_sockets_or_other_processes() {
+    let calls = ["fork", "socket", "pair", "kill", "tgkill", "own", "ioctl", "map_code"];
+    let on_paths = ["exec ./program", "connect stream", "send datagrams", "chmod out/old"];
+    for what in [&calls[..], &on_paths, &["mkfifo out/new", "setuid out/new"]].concat() {
+        check(&["worker", "widest"], what, ENOSYS);
+    }
+}
+
+fn no_jail_allows_a_new_ring() {
+    check(&["worker", "sandbox", "widest"], "io_uring", ENOSYS);
+}
+
+fn a_jail_without_copies_opens_no_file() {
+    for what in ["read secret", "list .", "create new", "change secret", "remove secret"] {
+        check(&["worker", "sandbox", "pool"], what, ENOSYS);
+    }
+}
+
+/// This much holds without Landlock.
+fn a_copy_changes_no_file_unless_it_overwrites() {
+    check(&["copies"], "read in/file", ALLOWED);
+    check(&["copies"], "create out/new", ALLOWED);
+    check(&["copies"], "remove out/old", ENOSYS);
+    check(&["overwriting"], "remove out/old", ALLOWED);
+    for what in ["change out/old", "truncate in/file"] {
+        check(&["copies", "overwriting"], what, ENOSYS);
+    }
+}
+
+fn landlock_keeps_copies_to_their_paths() {
+    for what in ["read secret", "read in/../secret", "read in/door", "read out/old", "list in"] {
+        check(&["overwriting"], what, EACCES);
+    }
+    for what in ["create new", "create in/new", "remove secret", "remove in/file"] {
+        check(&["overwriting"], what, EACCES);
+    }
+    check(&["overwriting"], "link secret", EXDEV);
+}
+
+fn landlock_keeps_snapshots_to_the_store() {
+    check(&["widest"], "create store/staging/new", ALLOWED);
+    for what in ["read secret", "change secret", "change in/file", "create store/new"] {
+        check(&["widest"], what, EACCES);
+    }
+}
+
+fn a_call_that_was_not_allowed_for_is_explained() {
+    let message = outcome("sandbox", "store");
+    assert!(message.contains("the jail forbids") && message.contains("THAWBOX_JAIL"), "{message}");
+}
+
+#[track_caller]
+fn check(jails: &[&str], what: &str, errno: i32) {
+    assert_eq!(outcome("none", what), ALLOWED.to_string(), "{what} without a jail");
+    for jail in jails {
+        assert_eq!(outcome(jail, what), errno.to_string(), "{what} in the jail {jail:?}");
+    }
+}
+
+/// What a prisoner prints, in a folder that is made for it.
+fn outcome(jail: &str, what: &str) -> String {
+    let folder = TempDir::new().unwrap();
+    let at = |name| folder.path().join(name);
+    ["in", "out"].map(at).iter().try_for_each(fs::create_dir).unwrap();
+    ["secret", "in/file", "out/old"].map(at).iter().try_for_each(|it| fs::write(it, "x")).unwrap();
+    for (target, link) in [("../secret", "in/door"), ("/bin/sh", "program")] {
+        std::os::unix::fs::symlink(target, at(link)).unwrap();
+    }
+    let _stream = UnixListener::bind(at("stream")).unwrap();
+    let _datagrams = UnixDatagram::bind(at("datagrams")).unwrap();
+    fs::write(at("script"), format!("echo {ALLOWED}")).unwrap();
+
+    let mut prisoner = Command::new(env::current_exe().unwrap());
+    prisoner.args(["prisoner", jail, what]).current_dir(&folder).env_remove("THAWBOX_JAIL");
+    prisoner.stdin(fs::File::open(at("script")).unwrap()).stderr(Stdio::inherit());
+    let output = prisoner.output().unwrap();
+    assert!(output.status.success(), "{what} in the jail {jail:?}: {}", output.status);
+    String::from_utf8(output.stdout).unwrap().trim().into()
+}
+
+/// The attempt is made by a thread that is older than the jail, which is the harder case.
+fn be_prisoner(jail: &str, what: &str) -> String {
+    let (held, (go, wait)) = (Held::new(), mpsc::channel());
+    thread::scope(|scope| {
+        let older = scope.spawn(move || {
+            wait.recv().unwrap();
+            if what == "store" {
+                return STORE.list().unwrap_err().to_string();
+            }
+            attempt(what, &held).map_or_else(|it| it.raw_os_error().unwrap(), |()| 0).to_string()
+        });
+        enter(jail).unwrap();
+        go.send(()).unwrap();
+        older.join().unwrap()
+    })
+}
+
+fn enter(kind: &str) -> Result<(), Error> {
+    let (mut jail, template) = (Jail::new(), || STORE.open("empty", &mut |_| {}));
+    let mut copy_in = CopyIn::new(&Settings::default(), 1 << 30);
+    copy_in.add("in", "/", &Exclude::default())?;
+    let copy_out = CopyOut::new("/", "out").overwrite(kind != "copies");
+    fs::create_dir_all("store/staging").unwrap();
+    match kind {
+        "none" => return Ok(()),
+        // It finds no pool on its input, and by then it is in its jail.
+        "worker" => return thawbox::serve_pool().or(Ok(())),
+        "sandbox" => jail.allow_sandbox(&Sandbox::start(&template()?)?),
+        "pool" => jail.allow_pool(&template()?, RestoreMode::Auto)?,
+        "copies" | "overwriting" => jail.allow_copy_in(&copy_in).allow_copy_out(&copy_out)?,
+        "widest" => {
+            let is_lazy = doctor::userfaultfd().and(doctor::io_uring()).is_ok();
+            let mode = if is_lazy { RestoreMode::Prefetch } else { RestoreMode::Mmap };
+            jail.allow_pool(&template()?, mode)?.allow_snapshots(&Store::at("store"))?;
+            jail.allow_terminal().allow_copy_in(&copy_in).allow_copy_out(&copy_out)?
+        }
+        _ => panic!("{kind} is no jail"),
+    }
+    .enter()
+}
