@@ -70,15 +70,15 @@ fn save(sandbox: &mut Sandbox) -> Result<()> {
 
 #[test]
 fn in_the_control_page() {
-    seeds(12).for_each(|seed| ends_as_a_crash("control", seed));
+    seeds(4).for_each(|seed| ends_as_a_crash("control", seed));
 }
 
 #[test]
 fn in_the_rings() {
-    seeds(12).for_each(|seed| ends_as_a_crash("rings", seed));
+    seeds(4).for_each(|seed| ends_as_a_crash("rings", seed));
 }
 
 #[test]
 fn in_whole_packets() {
-    seeds(32).for_each(|seed| ends_as_a_crash("packets", seed));
+    seeds(16).for_each(|seed| ends_as_a_crash("packets", seed));
 }

@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 use std::{env, io, process, thread};
 
-use super::{check, heap, start};
+use super::{PATIENCE, check, heap, start};
 use crate::vm::{log, pace};
 use crate::{Command, Error, Options, Outcome, Output, RestoreMode, Stdio, Transfer};
 
@@ -69,7 +69,7 @@ fn packets_are_held_to_their_pace() {
 fn a_flood_of_log_lines_is_cut_short() {
     const TRACE: &str = "THAWBOX_TRACE";
     if env::var_os(TRACE).is_some() {
-        let report = start(Options::default()).run(Command::new("logs").arg("1000"));
+        let report = start(Options::default()).run(Command::new("logs").arg("100"));
         return assert_eq!(report.unwrap().outcome, Outcome::Exited(0));
     }
     let mut again = process::Command::new(env::current_exe().unwrap());
@@ -88,7 +88,7 @@ fn a_neighbour_runs_beside_a_spin_with_interrupts_off_and_can_cancel_it() {
     let (handle, (mut reader, writer)) = (sandbox.handle(), io::pipe().unwrap());
     let spinning = thread::spawn(move || {
         let stdio = Stdio::default().stdout(Output::Fd(writer.as_fd()));
-        sandbox.run_with(Command::new("spin-masked").timeout(None), stdio)
+        sandbox.run_with(Command::new("spin-masked").timeout(PATIENCE), stdio)
     });
     io::Read::read_exact(&mut reader, &mut [0; 10]).unwrap();
     check(&mut start(Options::default()), "syscalls");

@@ -47,6 +47,7 @@ fn recurse(depth: u64) -> u64 {
 
 pub fn misbehave(how: &[u8], job: u32, &Spawn { stdout, stderr, .. }: &Spawn) -> ! {
     host::send(Kind::Data, stdout, b"last words");
+    poke(Call::Exchange.address(), 0);
     crate::floods::flood(how, stdout);
     let root = peek(control!(boot_root));
     loop {
@@ -105,9 +106,8 @@ pub fn misbehave(how: &[u8], job: u32, &Spawn { stdout, stderr, .. }: &Spawn) ->
     }
 }
 
-/// Writes a word of the control page, after the host has taken what was sent before.
+/// Writes a word of the control page, and has the host look.
 fn corrupt(address: u64, value: u64) {
-    poke(Call::Exchange.address(), 0);
     poke(address, value);
     poke(Call::Exchange.address(), 0);
 }
