@@ -5,6 +5,7 @@
 
 mod cold;
 mod density;
+mod limits;
 mod programs;
 mod starts;
 mod table;
@@ -16,7 +17,7 @@ use table::Table;
 
 type Part = (&'static str, fn(&mut Table));
 
-const PARTS: [Part; 7] = [
+const PARTS: [Part; 8] = [
     ("starts", starts::starts),
     ("pandas", starts::pandas),
     ("cold", cold::cold),
@@ -24,6 +25,7 @@ const PARTS: [Part; 7] = [
     ("density", density::density),
     ("programs", programs::programs),
     ("scaling", programs::scaling),
+    ("limits", limits::limits),
 ];
 
 fn main() {
