@@ -40,7 +40,7 @@ pub fn inspect(path: &Path) -> io::Result<Executable> {
     Ok(if start.starts_with(&elf::ELFMAG) {
         linkage(&ReadCache::new(file)).map_or(Executable::Foreign, Executable::Native)
     } else if let Some(rest) = start.strip_prefix(b"#!") {
-        let line = rest.split(|&byte| byte == b'\n').next().unwrap_or(rest);
+        let line = rest.split(|&byte| byte == b'\n' || byte == 0).next().unwrap_or(rest);
         let words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         Executable::Script(words.map(|word| OsStr::from_bytes(word).to_owned()).collect())
     } else {
@@ -56,14 +56,13 @@ fn linkage(data: &ReadCache<File>) -> Option<Linkage> {
         return None;
     }
     let segments = header.program_headers(endian, data).ok()?;
-    let mut linkage = Linkage::default();
-    let mut dynamic: &[_] = &[];
-    for segment in segments {
-        if let Some(loader) = segment.interpreter(endian, data).ok()? {
-            linkage.loader = Some(OsStr::from_bytes(loader).into());
-        }
-        dynamic = segment.dynamic(endian, data).ok()?.unwrap_or(dynamic);
-    }
+    // Linux takes the first of one kind and the loader the last of the other. Each that is read is
+    // kept, so reading them all would take memory by the square of the file's size.
+    let loader = segments.iter().find_map(|it| it.interpreter(endian, data).transpose());
+    let dynamic = segments.iter().rev().find_map(|it| it.dynamic(endian, data).transpose());
+    let loader = loader.transpose().ok()?.map(|path| OsStr::from_bytes(path).into());
+    let dynamic = dynamic.transpose().ok()?.unwrap_or_default();
+    let mut linkage = Linkage { loader, ..Linkage::default() };
 
     let values = |tag| {
         let entries = dynamic.iter().take_while(|entry| entry.d_tag(endian) != elf::DT_NULL);
@@ -85,4 +84,34 @@ fn linkage(data: &ReadCache<File>) -> Option<Linkage> {
     linkage.rpath = values(elf::DT_RPATH).find_map(string);
     linkage.runpath = values(elf::DT_RUNPATH).find_map(string);
     Some(linkage)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    fn inspect_bytes(bytes: &[u8]) -> Executable {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        file.write_all(bytes).unwrap();
+        inspect(file.path()).unwrap()
+    }
+
+    #[test]
+    fn a_nul_ends_a_scripts_line() {
+        let script = inspect_bytes(b"#!/bin/sh\0 -e\n");
+        assert!(matches!(script, Executable::Script(words) if words == ["/bin/sh"]));
+    }
+
+    #[test]
+    fn only_the_first_loader_is_read() {
+        let identity = [u64::from_le_bytes(*b"\x7fELF\x02\x01\x01\0"), 0, 62 << 16];
+        let two_segments = [0, 64, 0, 56 << 48, 2];
+        let loader_at = |offset| [3, offset, 0, 0, 3, 3, 1];
+        let words = [&identity[..], &two_segments, &loader_at(176), &loader_at(1 << 40)].concat();
+        let bytes = words.into_iter().flat_map(u64::to_le_bytes).chain(*b"/a\0");
+        let Executable::Native(linkage) = inspect_bytes(&Vec::from_iter(bytes)) else { panic!() };
+        assert_eq!(linkage.loader, Some("/a".into()));
+    }
 }
