@@ -1,0 +1,105 @@
+//! What this process and its workers hold, and whether that grows.
+
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use rustix::process::Pid;
+
+/// How much the resident memory of this process, or of its workers, may rise through a soak.
+pub const MEMORY_SLACK: u64 = 16 << 20;
+/// Until so many runs are over, the template's files are still being mapped page by page.
+pub const WARM_UP: u64 = 2000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Usage {
+    pub descriptors: u64,
+    pub threads: u64,
+    /// In bytes.
+    pub resident: u64,
+    /// The part of that which is no file's.
+    pub anonymous: u64,
+}
+
+/// This process's usage, and the sum of its workers'.
+pub type Sample = [Usage; 2];
+
+/// This process's children, whether they run or wait to be reaped.
+pub fn workers() -> Vec<Pid> {
+    assert!(fs::exists("/proc/thread-self/children").unwrap(), "the kernel lists no children");
+    let threads = fs::read_dir("/proc/self/task").unwrap().flatten();
+    let lists = threads.flat_map(|thread| fs::read_to_string(thread.path().join("children")));
+    let text = String::from_iter(lists);
+    text.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().unwrap())).collect()
+}
+
+/// Waits for the VMs that are being destroyed in the background: until the counts are as in the
+/// `first` sample, or else until they stand still for a while.
+pub fn at_rest(first: Option<Sample>) -> Sample {
+    let counts = |sample: Sample| sample.map(|usage| (usage.descriptors, usage.threads));
+    let quiet = Duration::from_millis(if first.is_some() { 3000 } else { 300 });
+    let (mut last, mut since) = (sample(), Instant::now());
+    while first.map(counts) != Some(counts(last)) && since.elapsed() < quiet {
+        thread::sleep(Duration::from_millis(10));
+        let now = sample();
+        if counts(now) != counts(last) {
+            since = Instant::now();
+        }
+        last = now;
+    }
+    last
+}
+
+/// Names what has grown through `samples`, each of which comes with the number of runs before it.
+pub fn growth(samples: &[(u64, Sample)]) -> Vec<String> {
+    let mut faults = Vec::new();
+    for (index, whose) in ["this process", "the workers"].into_iter().enumerate() {
+        let series = |since, figure: fn(Usage) -> u64| {
+            Vec::from_iter(samples.iter().filter(|it| it.0 >= since).map(|it| figure(it.1[index])))
+        };
+        let mut check = |name, values: Vec<u64>, has_grown: fn(&[u64]) -> bool| {
+            if !values.is_empty() && has_grown(&values) {
+                faults.push(format!("the {name} of {whose} grew: {values:?}"));
+            }
+        };
+        check("descriptors", series(0, |it| it.descriptors), passes_first);
+        check("threads", series(0, |it| it.threads), passes_first);
+        check("anonymous memory", series(0, |it| it.anonymous), trends_up);
+        check("resident memory", series(WARM_UP, |it| it.resident), trends_up);
+    }
+    faults
+}
+
+fn passes_first(counts: &[u64]) -> bool {
+    counts.iter().any(|&count| count > counts[0])
+}
+
+fn trends_up(bytes: &[u64]) -> bool {
+    let third = bytes.len().div_ceil(3);
+    median(&bytes[bytes.len() - third..]) > median(&bytes[..third]) + MEMORY_SLACK
+}
+
+fn median(values: &[u64]) -> u64 {
+    let mut values = values.to_vec();
+    values.sort_unstable();
+    values[values.len() / 2]
+}
+
+fn sample() -> Sample {
+    [total([rustix::process::getpid()]), total(workers())]
+}
+
+fn total(processes: impl IntoIterator<Item = Pid>) -> Usage {
+    let mut usage = Usage::default();
+    for pid in processes {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        let field = |name: &str| {
+            let line = status.lines().find_map(|line| line.strip_prefix(name));
+            line.map_or(0, |text| text.trim_end_matches("kB").trim().parse::<u64>().unwrap())
+        };
+        usage.descriptors += fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() as u64;
+        usage.threads += field("Threads:");
+        usage.resident += field("VmRSS:") << 10;
+        usage.anonymous += field("RssAnon:") << 10;
+    }
+    usage
+}
