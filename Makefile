@@ -3,21 +3,25 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 THAWBOX := $(TARGET)/release/thawbox
 GUEST := --manifest-path guest/Cargo.toml
+# In the main target folder, it finds most of its dependencies compiled.
+FUZZ := --manifest-path fuzz/Cargo.toml --target-dir $(TARGET)
 # Has cargo start each test binary under kvm_amd inside QEMU, without building it again.
 NESTED := --config 'target."cfg(unix)".runner="scripts/nested-kvm"'
 HAS_KVM := $(shell test -r /dev/kvm -a -w /dev/kvm && echo yes)
 LINTERS := target/linters
 
-.PHONY: help demo test test-host test-guest test-nested test-cpython lint docs bench conformance
+.PHONY: help demo test test-host test-guest test-fuzz test-nested test-cpython
+.PHONY: lint docs bench conformance soak
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo         build thawbox and run a few commands in sandboxes'
-	@echo 'make test         run every test (its parts: test-host, -guest, -nested, -cpython)'
+	@echo 'make test         run every test (its parts: test-host, -guest, -fuzz, -nested, -cpython)'
 	@echo 'make lint         check formatting, lints and types'
 	@echo 'make docs         regenerate docs/compatibility.md from the table of system calls'
 	@echo 'make bench        run the benchmarks, and rewrite results/targets.md'
 	@echo "make conformance  compare CPython's tests with the host, and rewrite results/cpython.md"
+	@echo 'make soak         check 100,000 mixed runs for faults and leaks, and rewrite results/soak.md'
 
 packages-%:
 	@scripts/install-packages $*
@@ -30,7 +34,7 @@ demo: packages-demo
 	$(THAWBOX) run -- ls /usr/bin/ls
 	$(THAWBOX) eval --json -c 'print(1 + 1)'
 
-test: test-host test-guest test-nested test-cpython
+test: test-host test-guest test-fuzz test-nested test-cpython
 
 test-host: packages-test
 ifdef HAS_KVM
@@ -43,6 +47,14 @@ endif
 
 test-guest: packages-test
 	cargo test $(GUEST) --workspace --features hosted
+
+test-fuzz: packages-test
+ifdef HAS_KVM
+	cargo test $(FUZZ)
+else
+	@echo 'SKIPPED: the archive target, which needs /dev/kvm.'
+	cargo test $(FUZZ) -- --skip archive
+endif
 
 # --workspace selects the same features as test-host, so its build is reused.
 test-nested: packages-test
@@ -59,9 +71,12 @@ endif
 lint: packages-lint $(LINTERS)/installed
 	cargo fmt --all --check
 	cargo fmt $(GUEST) --all --check
-	cargo clippy --workspace --all-targets -- -D warnings
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	cargo clippy --workspace --all-targets --all-features -- -D warnings
 	cargo clippy $(GUEST) --workspace --release -- -D warnings
-	cargo clippy $(GUEST) --workspace --all-targets --features hosted -- -D warnings
+	cargo clippy $(GUEST) --workspace --all-targets --all-features -- -D warnings
+	@# As part of a build, Clippy uses the dependencies that test-fuzz has compiled.
+	RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings cargo test $(FUZZ) --no-run
 	$(LINTERS)/bin/ruff check
 	$(LINTERS)/bin/ruff format --check
 	$(LINTERS)/bin/mypy
@@ -82,3 +97,7 @@ bench: packages-bench
 conformance: packages-test
 	cargo build --release --package thawbox-cli
 	scripts/compare_cpython.py --thawbox $(THAWBOX)
+
+soak: packages-demo
+	THAWBOX_SOAK_RUNS=100000 THAWBOX_SOAK_RESULTS=$(CURDIR)/results/soak.md \
+	    cargo test --release --package thawbox-cli --test soak -- --nocapture

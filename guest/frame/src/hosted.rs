@@ -80,6 +80,27 @@ pub fn install_image(image: &'static [u8]) {
     INSTALLED.set((pages.leak(), image.len()));
 }
 
+/// Makes `image`, which is whole pages, this thread's image during `work`.
+///
+/// # Safety
+/// `work` must not use a page of an earlier image, nor keep a page of this one or a reference to it.
+#[allow(unsafe_code, reason = "the kernel takes its image to be `'static`")]
+pub unsafe fn with_image<T>(image: &[u8], work: impl FnOnce() -> T) -> T {
+    struct Earlier((&'static [u8], usize));
+
+    impl Drop for Earlier {
+        fn drop(&mut self) {
+            INSTALLED.set(self.0);
+        }
+    }
+
+    assert!(image.len().is_multiple_of(PAGE_SIZE), "an image is whole pages");
+    // SAFETY: this reference is replaced on return, and the caller promises that no other is kept.
+    let _earlier =
+        Earlier(INSTALLED.replace((unsafe { &*core::ptr::from_ref(image) }, image.len())));
+    work()
+}
+
 pub(crate) fn pointer(address: u64) -> *mut u8 {
     match address.checked_sub(RAM) {
         Some(offset) => MEMORY.wrapping_add(offset as usize),

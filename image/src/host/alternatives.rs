@@ -11,7 +11,7 @@ use crate::{Node, Result, Tree};
 const LINKS: &str = "/etc/alternatives";
 
 /// Links that are switched together.
-struct Group<'a> {
+pub struct Group<'a> {
     /// Each link's name under `/etc/alternatives` and its public path, the main one first.
     links: Vec<(&'a str, &'a str)>,
     /// A priority, and a target for each link, which may be empty.
@@ -25,12 +25,18 @@ pub fn install(tree: &mut Tree) -> Result<()> {
     for name in list(&folder).unwrap_or_default() {
         let Ok(text) = fs::read_to_string(folder.join(&name)) else { continue };
         let Some(group) = name.to_str().and_then(|name| parse(name, &text)) else { continue };
-        let hosts_choice = fs::read_link(Path::new(LINKS).join(&name)).unwrap_or_default();
-        let present = group.choices.iter().filter(|(_, targets)| tree.follow(targets[0]).is_some());
+        group.install(tree, &fs::read_link(Path::new(LINKS).join(&name)).unwrap_or_default())?;
+    }
+    Ok(())
+}
+
+impl Group<'_> {
+    pub fn install(&self, tree: &mut Tree, hosts_choice: &Path) -> Result<()> {
+        let present = self.choices.iter().filter(|(_, targets)| tree.follow(targets[0]).is_some());
         let best =
             present.max_by_key(|(priority, targets)| (*hosts_choice == *targets[0], priority));
-        let Some((_, targets)) = best else { continue };
-        for (&(name, public), target) in group.links.iter().zip(targets) {
+        let Some((_, targets)) = best else { return Ok(()) };
+        for (&(name, public), target) in self.links.iter().zip(targets) {
             if !target.is_empty() && tree.follow(target).is_some() {
                 let link = Path::new(LINKS).join(name);
                 tree.insert(&link, Node::symlink(target))?;
@@ -39,11 +45,11 @@ pub fn install(tree: &mut Tree) -> Result<()> {
                 }
             }
         }
+        Ok(())
     }
-    Ok(())
 }
 
-fn parse<'a>(name: &'a str, text: &'a str) -> Option<Group<'a>> {
+pub fn parse<'a>(name: &'a str, text: &'a str) -> Option<Group<'a>> {
     let mut lines = text.lines().skip(1);
     let mut group = Group { links: vec![(name, lines.next()?)], choices: Vec::new() };
     while let Some(name) = lines.next().filter(|line| !line.is_empty()) {

@@ -24,7 +24,7 @@ impl Database {
         Some(Self::parse(&String::from_utf8_lossy(&status)))
     }
 
-    fn parse(status: &str) -> Self {
+    pub fn parse(status: &str) -> Self {
         let mut database = Self { packages: BTreeMap::new(), providers: BTreeMap::new() };
         for stanza in status.split("\n\n") {
             let field = |name: &str| {
@@ -73,9 +73,12 @@ impl Database {
 pub fn files(package: &str) -> Result<Vec<PathBuf>> {
     let path = |suffix| Path::new(FOLDER).join(format!("info/{package}{suffix}.list"));
     let list = fs::read(path(":amd64")).or_else(|_| fs::read(path("")));
-    let list = list.map_err(Error::host(&path("")))?;
+    Ok(parse_list(&list.map_err(Error::host(&path("")))?))
+}
+
+pub fn parse_list(list: &[u8]) -> Vec<PathBuf> {
     let lines = list.split(|&byte| byte == b'\n').filter(|line| line.starts_with(b"/"));
-    Ok(lines.map(|line| OsStr::from_bytes(line).into()).collect())
+    lines.map(|line| OsStr::from_bytes(line).into()).collect()
 }
 
 /// The names in `a (>= 1), b:any | c`, without versions and architectures.

@@ -56,7 +56,7 @@ impl LoaderCache {
     }
 
     /// Keeps the libraries that run on any x86-64 CPU, since an image may move to another host.
-    fn decode(bytes: &[u8]) -> Option<Self> {
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
         // Before glibc 2.32, a table in an older format comes first.
         let bytes = &bytes[bytes.windows(MAGIC.len()).position(|window| window == MAGIC)?..];
         let (header, mut rest) = Header::read_from_prefix(bytes).ok()?;

@@ -11,6 +11,8 @@ mod default_set;
 mod dpkg;
 mod elf;
 mod etc;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod libraries;
 mod loader_cache;
 mod needs;

@@ -8,7 +8,7 @@ pub use page::Page;
 
 pub use crate::machine::image;
 #[cfg(feature = "hosted")]
-pub use crate::machine::install_image;
+pub use crate::machine::{install_image, with_image};
 
 /// The size of a [`Page`].
 pub const PAGE_SIZE: usize = 4096;

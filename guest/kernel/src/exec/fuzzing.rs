@@ -13,6 +13,7 @@ use crate::prelude::*;
 /// # Panics
 /// If the address space is not sound, or the files' RAM is not given back.
 pub fn load_program(files: &[&[u8]]) -> bool {
+    crate::random::reseed_if_resumed();
     let root = Inode::directory(Volume::Root, 0o755);
     for (number, bytes) in files.iter().enumerate() {
         let file = Inode::unnamed_file(b"");

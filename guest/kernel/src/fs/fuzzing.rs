@@ -3,8 +3,8 @@
 use super::{Body, Caller, Follow, Inode, erofs};
 use crate::prelude::*;
 
-/// A damaged image can hold a directory inside itself.
-const MAX_FILES: usize = 512;
+/// The most files that are read. A damaged image can hold a directory inside itself.
+pub const MAX_FILES: usize = 512;
 
 /// A file of the image, as a program sees it.
 #[derive(Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub struct SeenFile {
     pub data: Vec<u8>,
 }
 
-/// The image's first 512 files, breadth first, if it has a root. Nothing of the image is kept.
+/// The image's first files, breadth first, if it has a root. Nothing of the image is kept.
 pub fn read_image() -> Option<Vec<SeenFile>> {
     let root = erofs::root().and_then(Inode::from_image).ok()?;
     let mut pending = VecDeque::from([(Vec::new(), root.clone())]);

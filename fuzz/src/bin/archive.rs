@@ -1,0 +1,5 @@
+//! The program around [`thawbox_fuzz::targets::archive`].
+
+#![cfg_attr(fuzzing, no_main)]
+
+thawbox_fuzz::main!(archive);

@@ -1,0 +1,5 @@
+//! The program around [`thawbox_fuzz::targets::handshake`].
+
+#![cfg_attr(fuzzing, no_main)]
+
+thawbox_fuzz::main!(handshake);

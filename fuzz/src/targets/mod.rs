@@ -1,0 +1,10 @@
+//! One module for each fuzzer.
+
+pub mod archive;
+pub mod guest_elf;
+pub mod guest_erofs;
+pub mod handshake;
+pub mod host_files;
+pub mod messages;
+pub mod snapshot;
+pub mod tree;
