@@ -20,6 +20,10 @@ const SIGNAL: c_int = libc::SIGURG;
 const PATIENCE: Duration = Duration::from_secs(10);
 const LOOK_AGAIN: Duration = Duration::from_micros(20);
 
+/// `PF_IO_WORKER` and `PF_USER_WORKER`, which mark the threads that io_uring and KVM add to a
+/// process. They take no signals, and never run its code.
+const KERNELS_OWN: u32 = 0x10 | 0x4000;
+
 /// The handler's arguments and result. `ASKED` is a thread's id until it has answered.
 static RULESET: AtomicI32 = AtomicI32::new(-1);
 static ASKED: AtomicI32 = AtomicI32::new(0);
@@ -60,9 +64,10 @@ fn ask(thread: pid_t) -> io::Result<()> {
     unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, SIGNAL) };
     let started = Instant::now();
     while ASKED.load(SeqCst) == thread {
-        match fs::read(format!("/proc/self/task/{thread}/comm")) {
-            // io_uring's threads take no signals, and act with the rights of whoever asks them.
-            Ok(name) if name.starts_with(b"iou-") => return Ok(()),
+        match fs::read(format!("/proc/self/task/{thread}/stat")) {
+            Ok(status) if flags_in(&status).is_some_and(|flags| flags & KERNELS_OWN != 0) => {
+                return Ok(());
+            }
             Err(cause) if matches!(cause.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
                 return Ok(());
             }
@@ -76,6 +81,12 @@ fn ask(thread: pid_t) -> io::Result<()> {
         0 => Ok(()),
         errno => Err(io::Error::from_raw_os_error(errno)),
     }
+}
+
+/// They are the seventh field after the thread's name, which may hold anything.
+fn flags_in(status: &[u8]) -> Option<u32> {
+    let fields = status.rsplit(|&byte| byte == b')').next()?;
+    str::from_utf8(fields).ok()?.split_ascii_whitespace().nth(6)?.parse().ok()
 }
 
 extern "C" fn restrict_this_thread(_: c_int) {

@@ -50,6 +50,7 @@ fn main() -> ExitCode {
         trial!(a_copy_changes_no_file_unless_it_overwrites if true),
         trial!(landlock_keeps_copies_to_their_paths if landlock >= 1),
         trial!(landlock_keeps_snapshots_to_the_store if has_kvm && landlock >= 2),
+        trial!(an_older_landlock_reaches_every_thread if has_kvm && landlock >= 7),
         trial!(a_call_that_was_not_allowed_for_is_explained if has_kvm),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
@@ -101,6 +102,14 @@ fn landlock_keeps_snapshots_to_the_store() {
     }
 }
 
+/// Thawbox and the landlock crate are each told of the last version that confines only its caller.
+fn an_older_landlock_reaches_every_thread() {
+    let mut strace = Command::new("strace");
+    strace.args(["-o", "/dev/null", "-e", "inject=landlock_create_ruleset:retval=7:when=1..2"]);
+    strace.arg(env::current_exe().unwrap());
+    assert_eq!(outcome_of(strace, "used", "read secret"), EACCES.to_string());
+}
+
 fn a_call_that_was_not_allowed_for_is_explained() {
     let message = outcome("sandbox", "store");
     assert!(message.contains("the jail forbids") && message.contains("THAWBOX_JAIL"), "{message}");
@@ -114,8 +123,12 @@ fn check(jails: &[&str], what: &str, errno: i32) {
     }
 }
 
-/// What a prisoner prints, in a folder that is made for it.
 fn outcome(jail: &str, what: &str) -> String {
+    outcome_of(Command::new(env::current_exe().unwrap()), jail, what)
+}
+
+/// What a prisoner prints, in a folder that is made for it.
+fn outcome_of(mut prisoner: Command, jail: &str, what: &str) -> String {
     let folder = TempDir::new().unwrap();
     let at = |name| folder.path().join(name);
     ["in", "out"].map(at).iter().try_for_each(fs::create_dir).unwrap();
@@ -127,7 +140,6 @@ fn outcome(jail: &str, what: &str) -> String {
     let _datagrams = UnixDatagram::bind(at("datagrams")).unwrap();
     fs::write(at("script"), format!("echo {ALLOWED}")).unwrap();
 
-    let mut prisoner = Command::new(env::current_exe().unwrap());
     prisoner.args(["prisoner", jail, what]).current_dir(&folder).env_remove("THAWBOX_JAIL");
     prisoner.stdin(fs::File::open(at("script")).unwrap()).stderr(Stdio::inherit());
     let output = prisoner.output().unwrap();
@@ -163,6 +175,12 @@ fn enter(kind: &str) -> Result<(), Error> {
         // It finds no pool on its input, and by then it is in its jail.
         "worker" => return thawbox::serve_pool().or(Ok(())),
         "sandbox" => jail.allow_sandbox(&Sandbox::start(&template()?)?),
+        // A VM that has run may have a thread of the kernel's in this process.
+        "used" => {
+            let mut sandbox = Sandbox::start(&template()?)?;
+            sandbox.run(&thawbox::Command::new("absent")).unwrap_err();
+            return jail.allow_sandbox(&sandbox).allow_copy_in(&copy_in).enter();
+        }
         "pool" => jail.allow_pool(&template()?, RestoreMode::Auto)?,
         "copies" | "overwriting" => jail.allow_copy_in(&copy_in).allow_copy_out(&copy_out)?,
         "widest" => {
