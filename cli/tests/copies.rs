@@ -2,7 +2,12 @@
 
 mod support;
 
-use support::{Finished, Home, prepare};
+use std::fs::File;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
+use support::{Finished, Home, expect, finish, finish_with_input, prepare, wait};
 use tempfile::TempDir;
 
 fn folder_with(script: &str) -> TempDir {
@@ -128,4 +133,74 @@ fn a_hard_link_is_copied_when_its_first_name_is_left_out() {
     finished.ends_with_complaint(125, "found 1 of its names taken");
     assert!(finished.stderr().contains("left out out/w"), "{}", finished.stderr());
     assert_eq!(prepare(&folder, "cd out; ls -A; cat *"), "b\nx\ny\nz\nhost\n1\n2\n3\n");
+}
+
+#[test]
+fn work_is_saved_when_memory_runs_out_or_the_output_fails() {
+    let folder = folder_with(":");
+    let hog = "echo 1 > work; exec python3 -c 'x = b\"x\" * 2**30'";
+    bash_in(&folder, "-m 64M --copy-out work:hog", hog).complains(137, &["--memory"]);
+    let filler = "echo 2 > work; exec cat /dev/zero > /tmp/all";
+    assert!(!bash_in(&folder, "-m 32M --copy-out work:filler", filler).0.status.success());
+
+    let arguments = ["run", "--copy-out", "work:full", "sh", "-c", "echo 3 > work; echo lost"];
+    let mut run = Home::shared().command(&arguments);
+    run.current_dir(&folder).stdout(File::options().write(true).open("/dev/full").unwrap());
+    finish(&mut run).complains(125, &["cannot write the command's output"]);
+    assert_eq!(prepare(&folder, "cat hog filler full"), "1\n2\n3\n");
+}
+
+#[test]
+fn a_copy_that_is_cut_short_says_what_is_missing() {
+    let script = "touch a b /tmp/z; truncate -s 1T hole";
+    for (options, flag) in [
+        ("--max-copy-size 1G", "--max-copy-size"),
+        ("--max-copy-size 2T --max-copy-files 3", "--max-copy-files"),
+        ("--max-copy-size 2T --copy-timeout 1s", "--copy-timeout"),
+    ] {
+        let folder = folder_with(":");
+        bash_in(&folder, &format!("{options} --copy-out .:out --copy-out /tmp/z:."), script)
+            .complains(125, &[flag, "2 copied", r#"missing from "hole""#]);
+        assert_eq!(prepare(&folder, "find . -type f | sort"), "./out/a\n./out/b\n./z\n");
+    }
+}
+
+#[test]
+fn it_takes_two_signals_to_give_up_a_copy() {
+    let folder = folder_with(":");
+    let options = "run --copy-out .:out --copy-out a:later --exclude hole sh -c".split(' ');
+    let mut run = Home::shared().command(&Vec::from_iter(options));
+    let mut run = run.arg("touch a; truncate -s 1T hole").current_dir(&folder).spawn().unwrap();
+    while !folder.path().join("out/a").exists() {
+        assert!(run.try_wait().unwrap().is_none());
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    let pid = Pid::from_child(&run);
+    kill_process(pid, Signal::INT).unwrap();
+    expect(run.stderr.as_mut().unwrap(), "interrupt again");
+    kill_process(pid, Signal::INT).unwrap();
+    let remarks = wait(run).status(130).stderr();
+    assert_eq!(remarks.matches("was not copied out").count(), 2, "{remarks}");
+}
+
+#[test]
+fn one_copy_cannot_steer_the_next() {
+    let folder = folder_with("mkdir -p out/.git/hooks elsewhere; ln -s ../elsewhere out/door");
+    let options = "--copy-out .:out --copy-out /tmp:out/a --copy-out /tmp:out/b";
+    let script = "ln -s .git/hooks a; ln -s door b; touch /tmp/pre-commit";
+    bash_in(&folder, options, script).ends_with_complaint(125, "a link has appeared");
+    assert_eq!(prepare(&folder, "find . -type f"), "./out/a/pre-commit\n");
+}
+
+#[test]
+fn a_batch_collects_by_the_same_rules() {
+    let script = "mkdir -p .git/hooks; touch .git/hooks/x a b.log; truncate -s 1T /tmp/hole.log";
+    let line = json!({"command": ["sh", "-c", script], "collect": ["/tmp", ".", ".git/hooks"]});
+    let mut batch =
+        Home::shared().command(&["batch", "--exclude", "*.log", "--copy-timeout", "1s"]);
+    let finished = finish_with_input(&mut batch, line.to_string().as_bytes());
+    let result = finished.status(125).json();
+    let files = json!({"/tmp": null, "./.git": null, "./a": "", ".git/hooks/x": ""});
+    assert_eq!((&result["files"], &result["truncated"]), (&files, &json!(true)));
+    assert!(result["error"].as_str().unwrap().contains("--copy-timeout"), "{result}");
 }

@@ -40,7 +40,6 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod trace;
-mod unnamed;
 mod vm;
 
 pub use abi::archive::{Entry, Kind as EntryKind};

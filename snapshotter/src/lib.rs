@@ -46,6 +46,7 @@ mod snapshot;
 mod summary;
 mod tidy;
 mod trace;
+pub mod unnamed;
 
 pub use draft::Draft;
 pub use error::{Error, Result};

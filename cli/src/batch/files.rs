@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use serde::Serialize;
+use thawbox::copy::{Exclude, is_repository};
 use thawbox::{Entry, EntryKind, Error, Result, Sandbox, Settings, Transfer};
 
 use crate::result::text;
@@ -24,6 +25,13 @@ pub fn put(sandbox: &mut Sandbox, settings: &Settings, path: &Path, content: &[u
         modified: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64,
     };
     sandbox.import(path, Transfer::default(), |archive| archive.append(&entry, content))
+}
+
+/// What holds for every line's `collect`.
+pub struct Rules {
+    pub max_bytes: u64,
+    pub limit: Transfer,
+    pub exclude: Exclude,
 }
 
 /// The files that go into a result.
@@ -45,16 +53,38 @@ impl Collected {
     }
 
     /// Takes the file at `path`, or the files below it, and calls it `name`.
-    pub fn take(&mut self, sandbox: &mut Sandbox, name: &str, path: &Path) -> Result<()> {
-        match sandbox.export(path, Transfer::default(), |entry, it| self.add(name, entry, it)) {
+    pub fn take(
+        &mut self,
+        sandbox: &mut Sandbox,
+        name: &str,
+        path: &Path,
+        rules: &Rules,
+    ) -> Result<()> {
+        let visit = |entry: &Entry, content: &mut dyn Read| match rules.exclude.covers(&entry.path)
+        {
+            true => Ok(()),
+            false => self.add(name, entry, content),
+        };
+        match sandbox.export(path, rules.limit, visit) {
             Ok(()) => {}
-            Err(Error::GuestFile { .. }) => _ = self.files.entry(name.into()).or_default(),
+            Err(Error::GuestFile { .. }) => self.miss(name),
             Err(Error::Archive(cause)) if cause.kind() == io::ErrorKind::FileTooLarge => {
                 self.is_truncated = true;
             }
-            Err(error) => return Err(error),
+            Err(error) => {
+                self.miss(name);
+                self.is_truncated = true;
+                let Error::TimedOut(limit) = error else { return Err(error) };
+                return Err(Error::Copy(format!(
+                    "collecting {name} took more than {limit:?}; raise the limit (--copy-timeout)"
+                )));
+            }
         }
         Ok(())
+    }
+
+    pub fn miss(&mut self, name: &str) {
+        self.files.entry(name.into()).or_default();
     }
 
     fn add(&mut self, root: &str, entry: &Entry, content: &mut dyn Read) -> io::Result<()> {
@@ -63,11 +93,18 @@ impl Collected {
             _ => format!("{}/{}", root.trim_end_matches('/'), String::from_utf8_lossy(below)),
         };
         let name = name_of(&entry.path);
-        if entry.kind != EntryKind::Folder {
-            self.files.entry(name.clone()).or_default();
+        // Whoever reads the result may well write its files to disk.
+        let mut names = entry.path.split(|&byte| byte == b'/');
+        let is_left_out = names.any(is_repository);
+        if names.next().is_some() {
+            return Ok(());
+        }
+        if is_left_out || entry.kind != EntryKind::Folder {
+            self.miss(&name);
         }
         self.spend(name.len() as u64 + NAME_COST)?;
         let (file, exact) = match &entry.kind {
+            _ if is_left_out => return Ok(()),
             EntryKind::File { size } => {
                 self.spend(*size)?;
                 let mut bytes = Vec::new();

@@ -31,7 +31,7 @@ use self::streams::{Blocking, is_standard_output};
 use crate::FAILURE;
 use crate::console::say;
 use crate::sandbox::SandboxOptions;
-use crate::values::{self, show_size};
+use crate::values::{self, Limit, show_size};
 
 const MAX_LINE: usize = 64 << 20;
 
@@ -52,6 +52,9 @@ pub struct Arguments {
     /// The most that each line collects
     #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = values::size)]
     max_copy_size: u64,
+    /// The limit on the time to collect each path; 0 for none
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::limit)]
+    copy_timeout: Limit,
     /// Accepted as for `run`; results are always JSON
     #[arg(long)]
     json: bool,

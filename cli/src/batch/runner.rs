@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use serde::Serialize;
-use thawbox::copy::CopyIn;
+use thawbox::copy::{CopyIn, Exclude};
 use thawbox::{
     Error, Input, Jail, Pool, PoolOptions, RestoreMode, Result, Sandbox, Stdio, Transfer,
 };
 
 use super::Arguments;
-use super::files::{self, Collected};
+use super::files::{self, Collected, Rules};
 use super::job::{Id, Job};
 use super::schedule::Answer;
 use crate::result::{Object, Run, to_line};
@@ -17,7 +17,7 @@ use crate::sandbox::SandboxOptions;
 
 pub struct Runner {
     pub options: SandboxOptions,
-    max_collected: u64,
+    collecting: Rules,
     pool: Pool,
     copy_in: CopyIn,
 }
@@ -39,6 +39,11 @@ impl Runner {
         let options = arguments.sandbox;
         let template = options.open_template()?;
         let copy_in = options.plan_copy_in(template.settings())?;
+        let collecting = Rules {
+            max_bytes: arguments.max_copy_size,
+            limit: Transfer::default().timeout(arguments.copy_timeout.0),
+            exclude: Exclude::new(&options.exclude)?,
+        };
         // Code and commands start from different snapshots, and a thread keeps a VM for each.
         let mut pool = PoolOptions::default().size(2 * jobs);
         // Any other mode is restored in this process, workers or not.
@@ -51,7 +56,7 @@ impl Runner {
             Jail::new().allow_pool(&template, options.restore)?.allow_copy_in(&copy_in).enter()?;
         }
         let pool = Pool::new(&template, pool)?;
-        Ok(Self { options, max_collected: arguments.max_copy_size, pool, copy_in })
+        Ok(Self { options, collecting, pool, copy_in })
     }
 
     pub fn answer(&self, number: u64, id: Id, job: Result<Job, String>) -> Answer {
@@ -91,13 +96,20 @@ impl Runner {
         }
         let stdio = Stdio::default().stdin(Input::bytes(&job.stdin));
         let report = run.report.insert(sandbox.run_with(&job.command, stdio)?);
-        if report.crash.is_none() {
-            for name in &job.collect {
-                let all = collected.get_or_insert_with(|| Collected::with_room(self.max_collected));
-                all.take(sandbox, name, &place(name))?;
-                report.truncated |= all.is_truncated;
+        if job.collect.is_empty() {
+            return Ok(());
+        }
+        let all = collected.insert(Collected::with_room(self.collecting.max_bytes));
+        let mut result = Ok(());
+        for name in &job.collect {
+            if report.crash.is_some() {
+                all.miss(name);
+            } else {
+                // One path's failure does not keep the others from being saved.
+                result = result.and(all.take(sandbox, name, &place(name), &self.collecting));
             }
         }
-        Ok(())
+        report.truncated |= all.is_truncated;
+        result
     }
 }

@@ -8,7 +8,7 @@ use thawbox::{Command, Settings};
 use super::research::ResearchOptions;
 use super::terminal;
 use crate::sandbox::SandboxOptions;
-use crate::values::{self, Ends};
+use crate::values::{self, Ends, Limit};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -41,6 +41,9 @@ pub struct RunOptions {
     /// The most files that each --copy-out writes
     #[arg(long, value_name = "COUNT", default_value_t = CopyOut::DEFAULT_MAX_ENTRIES)]
     pub max_copy_files: u64,
+    /// The limit on the time of each --copy-out; 0 for none
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::limit)]
+    pub copy_timeout: Limit,
     /// If the command succeeds, store the sandbox, with its files and processes, as this template
     #[arg(long, value_name = "NAME")]
     pub snapshot: Option<String>,

@@ -1,9 +1,10 @@
 //! `--copy-in` and `--copy-out`.
 
 use thawbox::copy::{Copied, CopyIn, CopyOut, Exclude};
-use thawbox::{Error, Jail, Result, Sandbox, Settings, Transfer};
+use thawbox::{Error, Jail, Report, Result, Sandbox, Settings, Transfer};
 
 use super::RunOptions;
+use super::signals::Signals;
 use crate::result::Run;
 
 /// How many of the entries that a copy left out are named.
@@ -13,6 +14,7 @@ const MAX_NAMED: usize = 10;
 pub struct Copies {
     inward: CopyIn,
     outward: Vec<CopyOut>,
+    limit: Transfer,
 }
 
 impl Copies {
@@ -20,14 +22,15 @@ impl Copies {
         let inward = options.sandbox.plan_copy_in(settings)?;
         let exclude = Exclude::new(&options.sandbox.exclude)?;
         let max_bytes = options.max_copy_size.unwrap_or(CopyOut::DEFAULT_MAX_BYTES);
-        let outward = Vec::from_iter(options.copy_out.iter().map(|ends| {
+        let outward = options.copy_out.iter().map(|ends| {
             CopyOut::new(options.sandbox.in_workdir(&ends.guest), &ends.host)
                 .exclude(exclude.clone())
                 .overwrite(options.force)
                 .limits(max_bytes, options.max_copy_files)
-        }));
-        outward.iter().try_for_each(CopyOut::check)?;
-        Ok(Self { inward, outward })
+                .checked()
+        });
+        let limit = Transfer::default().timeout(options.copy_timeout.0);
+        Ok(Self { inward, outward: outward.collect::<Result<_>>()?, limit })
     }
 
     pub fn allow_in(&self, jail: &mut Jail) -> Result<()> {
@@ -39,17 +42,46 @@ impl Copies {
         self.inward.apply(sandbox, Transfer::default())
     }
 
-    /// One copy's failure does not keep the others from saving what they can.
-    pub fn take_out(&self, sandbox: &mut Sandbox, run: &mut Run) {
-        for copy in &self.outward {
-            match copy.apply(sandbox, Transfer::default()) {
+    /// Saves what the command has made, however it ended, or else says what is lost.
+    pub fn take_out(
+        &self,
+        sandbox: &mut Sandbox,
+        ending: &Result<Report>,
+        signals: &Signals,
+        run: &mut Run,
+    ) {
+        let unsaved = match ending {
+            _ if self.outward.is_empty() => return,
+            Ok(Report { crash: None, .. }) | Err(Error::Output(_)) => {
+                signals.hold_during(|| self.save(sandbox, signals, run))
+            }
+            // The command never started.
+            Err(Error::ProgramNotFound { .. } | Error::ProgramNotRunnable { .. }) => return,
+            Ok(_) | Err(_) => &self.outward,
+        };
+        let guests = unsaved.iter().map(|copy| copy.source().display());
+        run.notes.extend(guests.map(|guest| format!("{guest} was not copied out, or not in full")));
+    }
+
+    /// One copy's failure does not keep the others from saving what they can. Returns those that
+    /// were given up.
+    fn save(&self, sandbox: &mut Sandbox, signals: &Signals, run: &mut Run) -> &[CopyOut] {
+        for (index, copy) in self.outward.iter().enumerate() {
+            let copied = match copy.apply(sandbox, self.limit) {
+                // That was meant for the command, which ended first.
+                Err(Error::Cancelled) if !signals.gave_up() => copy.apply(sandbox, self.limit),
+                copied => copied,
+            };
+            match copied {
                 Ok(copied) => note(&copied, run),
                 Err(error @ (Error::Cancelled | Error::Crashed(_))) => {
-                    return run.errors.push(error);
+                    run.errors.push(error);
+                    return &self.outward[index..];
                 }
                 Err(error) => run.errors.push(error),
             }
         }
+        &[]
     }
 }
 
@@ -59,11 +91,16 @@ fn note(copied: &Copied, run: &mut Run) {
     if let more @ 1.. = copied.skipped_count.saturating_sub(MAX_NAMED as u64) {
         run.notes.push(format!("left out {more} more"));
     }
-    if !copied.is_complete() {
+    if let refused @ 1.. = copied.refused {
         run.errors.push(Error::Copy(format!(
-            "--copy-out found {} of its names taken on the host; \
-             copy to another folder, or overwrite files with --force",
-            copied.conflicts
+            "the host refused {refused} of the names of --copy-out; \
+             copy to another folder or file system"
+        )));
+    }
+    if let conflicts @ 1.. = copied.conflicts {
+        run.errors.push(Error::Copy(format!(
+            "--copy-out found {conflicts} of its names taken on the host; \
+             copy to another folder, or overwrite files with --force"
         )));
     }
 }

@@ -71,9 +71,7 @@ fn execute(
         .and_then(|()| signals.forward_during(|| run_command(&mut sandbox, &command, options)));
     run.restore = Some(sandbox.restore());
     run.errors.extend(trace.and_then(|trace| trace.write().err()));
-    if report.as_ref().is_ok_and(|report| report.crash.is_none()) {
-        copies.take_out(&mut sandbox, run);
-    }
+    copies.take_out(&mut sandbox, &report, &signals, run);
     if let Some(name) = &options.snapshot {
         match &report {
             Ok(report) if report.outcome == Outcome::Exited(0) => {

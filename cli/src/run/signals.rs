@@ -1,8 +1,9 @@
 //! What signals do to a run.
 //!
 //! The first that asks Thawbox to stop is passed on, so that the command can clean up. A second
-//! one, or the end of a short grace, kills it. During a copy there is nobody to ask, so the first
-//! one ends the copy.
+//! one, or the end of a short grace, kills it. While files are copied out, the first is only answered,
+//! since an impatient second Ctrl-C must not cost the work of a night. At any other time there is
+//! nobody to ask, so the first one ends what is under way.
 
 #![allow(unsafe_code, reason = "reading a signal's disposition has no safe wrapper")]
 
@@ -15,6 +16,7 @@ use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH, c_int};
 use thawbox::Handle;
 
 use super::terminal;
+use crate::console::say;
 
 /// How long a request to stop waits for a clean end.
 pub const GRACE: Duration = Duration::from_secs(2);
@@ -28,7 +30,17 @@ pub struct Signals {
 #[derive(Default)]
 struct State {
     first: Option<u8>,
-    is_forwarding: bool,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Phase {
+    #[default]
+    Between,
+    Forwarding,
+    Holding,
+    Warned,
+    GivenUp,
 }
 
 impl Signals {
@@ -45,9 +57,22 @@ impl Signals {
     }
 
     pub fn forward_during<T>(&self, command: impl FnOnce() -> T) -> T {
-        self.state().is_forwarding = true;
-        let result = command();
-        self.state().is_forwarding = false;
+        self.during(Phase::Forwarding, command)
+    }
+
+    pub fn hold_during<T>(&self, copies: impl FnOnce() -> T) -> T {
+        self.during(Phase::Holding, copies)
+    }
+
+    /// Whether the user has insisted on ending the copies.
+    pub fn gave_up(&self) -> bool {
+        self.state().phase == Phase::GivenUp
+    }
+
+    fn during<T>(&self, phase: Phase, work: impl FnOnce() -> T) -> T {
+        self.state().phase = phase;
+        let result = work();
+        self.state().phase = Phase::Between;
         result
     }
 
@@ -60,19 +85,33 @@ impl Signals {
             return self.handle.resize(terminal::size());
         }
         let mut state = self.state();
-        if state.first.is_none() && state.is_forwarding && self.start_grace().is_ok() {
-            self.handle.signal(signal as u8);
-        } else {
-            self.handle.cancel();
-        }
+        let is_first = state.first.is_none();
         state.first.get_or_insert(signal as u8);
+        match state.phase {
+            Phase::Forwarding if is_first && self.start_grace().is_ok() => {
+                self.handle.signal(signal as u8);
+            }
+            Phase::Holding => {
+                state.phase = Phase::Warned;
+                // Standard error may block.
+                drop(state);
+                say("still copying files out; interrupt again to give them up");
+            }
+            Phase::Warned => {
+                state.phase = Phase::GivenUp;
+                self.handle.cancel();
+            }
+            _ => self.handle.cancel(),
+        }
     }
 
     fn start_grace(&self) -> io::Result<()> {
         let signals = self.clone();
         let timer = move || {
             thread::sleep(GRACE);
-            if signals.state().is_forwarding {
+            // Under the lock, so that it cannot hit a copy that is under way.
+            let state = signals.state();
+            if state.phase == Phase::Forwarding {
                 signals.handle.cancel();
             }
         };

@@ -31,7 +31,7 @@ impl Exclude {
     }
 
     /// Whether `path`, which is relative to the top of the copy, or a folder above it is left out.
-    pub(super) fn covers(&self, path: &[u8]) -> bool {
+    pub fn covers(&self, path: &[u8]) -> bool {
         if self.0.is_empty() || path.is_empty() {
             return false;
         }

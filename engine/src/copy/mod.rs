@@ -20,10 +20,15 @@
 //! # Ok::<(), thawbox::Error>(())
 //! ```
 
+mod copied;
+mod destination;
 mod exclude;
+#[cfg(test)]
+mod hostile_lists;
 mod inward;
 mod outward;
 mod receiver;
+mod repository;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -31,9 +36,11 @@ mod tests;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+pub use self::copied::{Copied, Reason, Skipped};
 pub use self::exclude::Exclude;
 pub use self::inward::CopyIn;
-pub use self::outward::{Copied, CopyOut, Reason, Skipped};
+pub use self::outward::CopyOut;
+pub use self::repository::is_repository;
 
 /// Where the file `source` goes when it is copied to `target`.
 fn place_file(source: &Path, target: &Path, target_is_folder: bool) -> PathBuf {

@@ -2,18 +2,15 @@
 
 use std::ffi::OsStr;
 use std::fmt;
-use std::fs;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use rustix::fs::{CWD, Mode, OFlags};
-
 use super::receiver::Receiver;
-use super::{Exclude, is_written_as_folder};
+use super::{Copied, Exclude, Reason};
 use crate::error::printable;
-use crate::{Entry, EntryKind, Error, Result, Sandbox, Transfer, unnamed};
+use crate::{Entry, EntryKind, Error, Result, Sandbox, Transfer};
 
 /// A copy of a sandbox's file or folder to the host.
 ///
@@ -24,67 +21,12 @@ use crate::{Entry, EntryKind, Error, Result, Sandbox, Transfer, unnamed};
 pub struct CopyOut {
     pub(super) guest: PathBuf,
     pub(super) host: PathBuf,
+    /// Where `host` led when it was [checked](Self::checked).
+    pub(super) expected: Option<PathBuf>,
     pub(super) exclude: Exclude,
     pub(super) overwrite: bool,
     pub(super) max_bytes: u64,
     pub(super) max_entries: u64,
-}
-
-/// What a [`CopyOut`] did.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Copied {
-    /// The first entries that were left out, other than by a pattern.
-    pub skipped: Vec<Skipped>,
-    /// How many were left out in all.
-    pub skipped_count: u64,
-    /// How many of those found their name taken.
-    pub conflicts: u64,
-}
-
-/// An entry that was not copied.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Skipped {
-    /// Where it would have gone, made printable.
-    pub path: String,
-    /// Why it did not.
-    pub reason: Reason,
-}
-
-/// Why an entry was not copied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Reason {
-    /// The host has something of that name, and overwriting is off.
-    Exists,
-    /// The host has a folder where the guest has a file, or the reverse. Neither is ever replaced.
-    InTheWay,
-    /// It is a `.git`.
-    Repository,
-    /// It is a link to something that is not in the copy.
-    LeadsOutside,
-    /// It is not a file, a folder or a link.
-    Special,
-}
-
-impl Copied {
-    /// Whether nothing is missing but what is left out by rule.
-    pub fn is_complete(&self) -> bool {
-        self.conflicts == 0
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Exists => "it exists",
-            Self::InTheWay => "something of another kind has its name",
-            Self::Repository => "a .git is copied only when it is named",
-            Self::LeadsOutside => "it is a link that leads out of the copy",
-            Self::Special => "it is not a file, a folder or a link",
-        })
-    }
 }
 
 impl CopyOut {
@@ -99,6 +41,7 @@ impl CopyOut {
         Self {
             guest: guest.into(),
             host: host.into(),
+            expected: None,
             exclude: Exclude::default(),
             overwrite: false,
             max_bytes: Self::DEFAULT_MAX_BYTES,
@@ -124,52 +67,35 @@ impl CopyOut {
         Self { max_bytes, max_entries, ..self }
     }
 
-    /// Refuses a target that is sure to fail, so that no run is wasted on it.
-    pub fn check(&self) -> Result<()> {
-        if self.host.exists() && !self.host.is_dir() && !self.host.is_file() {
-            return Err(self.failure("it is not a regular file or a folder"));
-        }
-        let is_taken = !self.host.is_dir() && fs::symlink_metadata(&self.host).is_ok();
-        if is_taken && !self.overwrite {
-            return Err(self.failure("it exists; remove it, or overwrite it (--force)"));
-        }
-        let mut above = self.host.ancestors().skip(usize::from(is_taken));
-        let folder = above.find(|path| path.exists()).unwrap_or(Path::new("."));
-        // The dot makes this fail for a file too.
-        rustix::fs::access(folder.join("."), rustix::fs::Access::WRITE_OK)
-            .map_err(|cause| self.failure(format_args!("{}: {cause}", folder.display())))
+    /// The file or folder in the sandbox.
+    pub fn source(&self) -> &Path {
+        &self.guest
     }
 
-    /// Makes the copy. After a failure, the files that came before it are there, each whole.
+    /// Makes the copy. After a failure, the files that came before it are there, each whole, and
+    /// the error says how far it got.
     pub fn apply(&self, sandbox: &mut Sandbox, options: Transfer) -> Result<Copied> {
         self.check()?;
-        match self.receive(sandbox, options) {
-            Ok(copied) => Ok(copied),
-            Err(cause @ (Error::Archive(_) | Error::TimedOut(_))) => Err(self.failure(cause)),
-            Err(Error::GuestFile { path, cause }) => {
-                Err(self.failure(format_args!("{path} in the sandbox: {cause}")))
+        let mut receiver = Receiver::new(self);
+        let reason = match self.receive(&mut receiver, sandbox, options) {
+            Ok(()) => return Ok(receiver.copied),
+            Err(Error::Archive(cause)) => cause.to_string(),
+            Err(Error::TimedOut(limit)) => {
+                format!("it took more than {limit:?}; raise the limit (--copy-timeout)")
             }
-            Err(error) => Err(error),
-        }
+            Err(Error::GuestFile { path, cause }) => format!("{path} in the sandbox: {cause}"),
+            Err(error) => return Err(error),
+        };
+        Err(self.failure(reason + &receiver.shortfall()))
     }
 
-    /// Makes the folder below which everything will be written, whether a file or a folder comes.
-    pub(crate) fn make_folder(&self) -> Result<PathBuf> {
-        let host = self.host.canonicalize().unwrap_or_else(|_| Path::new(".").join(&self.host));
-        let is_folder = host.is_dir() || is_written_as_folder(&self.host);
-        let folder = host.parent().filter(|_| !is_folder).unwrap_or(&host);
-        fs::create_dir_all(folder).map_err(|cause| self.failure(cause))?;
-        Ok(folder.into())
-    }
-
-    /// Whether it may remove files: the host's, or its own halves where those need a name.
-    pub(crate) fn removes_in(&self, folder: &Path) -> bool {
-        self.overwrite
-            || !matches!(unnamed::create(CWD, folder, OFlags::WRONLY, Mode::empty()), Ok(Some(_)))
-    }
-
-    fn receive(&self, sandbox: &mut Sandbox, options: Transfer) -> Result<Copied> {
-        let (mut receiver, options) = (Receiver::new(self), options.since(Instant::now()));
+    fn receive(
+        &self,
+        receiver: &mut Receiver,
+        sandbox: &mut Sandbox,
+        options: Transfer,
+    ) -> Result<()> {
+        let options = options.since(Instant::now());
         sandbox.export(&self.guest, options, |entry, content| receiver.take(entry, content))?;
         for path in std::mem::take(&mut receiver.strays) {
             let source = self.guest.join(OsStr::from_bytes(&path));
@@ -189,10 +115,10 @@ impl CopyOut {
             }
             receiver.skip(&self.host.join(printable(&path)), Reason::Special);
         }
-        Ok(receiver.copied)
+        Ok(())
     }
 
-    fn failure(&self, reason: impl fmt::Display) -> Error {
+    pub(super) fn failure(&self, reason: impl fmt::Display) -> Error {
         let (guest, host) = (self.guest.display(), self.host.display());
         Error::Copy(format!("cannot copy {guest} out to {host}: {reason}"))
     }

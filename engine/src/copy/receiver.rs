@@ -4,8 +4,8 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use super::target::Target;
-use super::{Copied, CopyOut, Reason, Skipped, place_file};
-use crate::error::printable;
+use super::{Copied, CopyOut, Reason, Skipped, is_repository, place_file};
+use crate::error::{printable, remedy_for};
 use crate::{Entry, EntryKind};
 
 /// How many of the entries that were left out are named.
@@ -21,6 +21,9 @@ pub struct Receiver<'a> {
     bytes: u64,
     entries: u64,
     has_root: bool,
+    /// The last entry that was begun.
+    latest: Vec<u8>,
+    is_latest_done: bool,
     /// Hard links whose content came under a name that was left out. Each must be asked for again.
     pub strays: Vec<Vec<u8>>,
     stray_text: usize,
@@ -35,6 +38,8 @@ impl<'a> Receiver<'a> {
             bytes: 0,
             entries: 0,
             has_root: false,
+            latest: Vec::new(),
+            is_latest_done: false,
             strays: Vec::new(),
             stray_text: 0,
             copied: Copied::default(),
@@ -46,14 +51,15 @@ impl<'a> Receiver<'a> {
             return Ok(());
         }
         let mut shown = self.copy.host.join(printable(&entry.path));
-        // The host's file system may ignore case.
         let mut names = entry.path.split(|&byte| byte == b'/');
-        if names.any(|name| name.eq_ignore_ascii_case(b".git")) {
+        if names.any(is_repository) {
             if names.next().is_none() {
                 self.skip(&shown, Reason::Repository);
             }
             return Ok(());
         }
+        self.latest.clone_from(&entry.path);
+        self.is_latest_done = false;
         self.count(entry)?;
 
         let is_root = !std::mem::replace(&mut self.has_root, true);
@@ -85,10 +91,28 @@ impl<'a> Receiver<'a> {
                 }
                 self.strays.push(entry.path.clone());
             }
-            Ok(skipped) => skipped.into_iter().for_each(|reason| self.skip(&shown, reason)),
-            Err(cause) => return Err(io::Error::other(format!("{}: {cause}", shown.display()))),
+            Ok(Some(reason)) => self.skip(&shown, reason),
+            Ok(None) => self.copied.files += u64::from(entry.kind != EntryKind::Folder),
+            Err(cause) if !is_root && concerns_one_entry(&cause) => {
+                self.skip(&shown, Reason::Refused);
+            }
+            Err(cause) => {
+                let (path, remedy) = (shown.display(), remedy_for(&cause));
+                return Err(io::Error::other(format!("{path}: {cause}{remedy}")));
+            }
         }
+        self.is_latest_done = true;
         Ok(())
+    }
+
+    /// The end of an error's message: how much of a folder is there, and what is not.
+    pub fn shortfall(&self) -> String {
+        if self.latest.is_empty() {
+            return String::new();
+        }
+        let (Copied { files, skipped_count, .. }, latest) = (&self.copied, printable(&self.latest));
+        let from = if self.is_latest_done { "after" } else { "from" };
+        format!(" ({files} copied, {skipped_count} left out, and all is missing {from} {latest:?})")
     }
 
     fn count(&mut self, entry: &Entry) -> io::Result<()> {
@@ -110,8 +134,15 @@ impl<'a> Receiver<'a> {
     pub fn skip(&mut self, path: &Path, reason: Reason) {
         self.copied.skipped_count += 1;
         self.copied.conflicts += u64::from(matches!(reason, Reason::Exists | Reason::InTheWay));
+        self.copied.refused += u64::from(reason == Reason::Refused);
         if self.copied.skipped.len() < MAX_NAMED {
             self.copied.skipped.push(Skipped { path: path.display().to_string(), reason });
         }
     }
+}
+
+/// Whether the next entry may well succeed, as it would not on a full disk.
+fn concerns_one_entry(cause: &io::Error) -> bool {
+    use libc::{EACCES, EFBIG, EILSEQ, EINVAL, ENAMETOOLONG, EPERM};
+    matches!(cause.raw_os_error(), Some(EACCES | EFBIG | EILSEQ | EINVAL | ENAMETOOLONG | EPERM))
 }

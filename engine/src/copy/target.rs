@@ -12,9 +12,10 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
+use thawbox_snapshotter::unnamed;
 
-use super::Reason;
-use crate::{Entry, EntryKind, unnamed};
+use super::{Reason, is_repository};
+use crate::{Entry, EntryKind};
 
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
@@ -38,7 +39,10 @@ impl Target {
 
     /// Writes `entry` at `path`.
     pub fn write(&mut self, path: &[u8], entry: &Entry, content: &mut dyn Read) -> Written {
-        let Some((folder, name)) = self.walk(path)? else { return Ok(Some(Reason::InTheWay)) };
+        let (folder, name) = match self.walk(path)? {
+            Ok(found) => found,
+            Err(reason) => return Ok(Some(reason)),
+        };
         let existing = match rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT) => None,
             status => Some(FileType::from_raw_mode(status?.st_mode)),
@@ -87,17 +91,28 @@ impl Target {
                 let status = rustix::fs::fstat(&file)?;
                 self.own_files.insert((status.st_dev, status.st_ino));
             }
+            // A later copy to the link's own name would follow it.
+            EntryKind::Symlink { target } if target.split(|&it| it == b'/').any(is_repository) => {
+                return Ok(Some(Reason::Repository));
+            }
             EntryKind::Symlink { target } if stays_inside(path, target) => {
                 rustix::fs::symlinkat(&target[..], folder, name)?;
             }
             EntryKind::Symlink { .. } => return Ok(Some(Reason::LeadsOutside)),
             EntryKind::HardLink { target } => {
                 let Some((from, old)) =
-                    self.walk(target)?.filter(|(from, old)| self.is_own(from, old))
+                    self.walk(target)?.ok().filter(|(from, old)| self.is_own(from, old))
                 else {
                     return Ok(Some(Reason::LeadsOutside));
                 };
-                rustix::fs::linkat(from, old, folder, name, AtFlags::empty())?;
+                match rustix::fs::linkat(from, old, folder, name, AtFlags::empty()) {
+                    // FAT has no hard links, and the first Landlock allows none between folders.
+                    // The receiver then asks for the content.
+                    Err(Errno::PERM | Errno::XDEV | Errno::MLINK) => {
+                        return Ok(Some(Reason::LeadsOutside));
+                    }
+                    linked => linked?,
+                }
             }
             EntryKind::Fifo | EntryKind::Removed => return Ok(Some(Reason::Special)),
         }
@@ -113,21 +128,22 @@ impl Target {
     }
 
     /// The folder that holds `path`, and its last name, if only real folders lead there.
-    fn walk<'p>(&self, path: &'p [u8]) -> io::Result<Option<(OwnedFd, &'p [u8])>> {
+    fn walk<'p>(&self, path: &'p [u8]) -> io::Result<Result<(OwnedFd, &'p [u8]), Reason>> {
         let mut names = path.split(|&byte| byte == b'/');
         if names.clone().any(|name| matches!(name, b"" | b"." | b"..")) {
-            return Ok(None);
+            return Ok(Err(Reason::NoFolder));
         }
         let last = names.next_back().unwrap_or(path);
         let mut folder = self.root.try_clone()?;
         for name in names {
             folder =
                 match rustix::fs::openat(&folder, name, FOLDER | OFlags::NOFOLLOW, Mode::empty()) {
-                    Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(None),
+                    Err(Errno::NOENT) => return Ok(Err(Reason::NoFolder)),
+                    Err(Errno::NOTDIR | Errno::LOOP) => return Ok(Err(Reason::InTheWay)),
                     opened => opened?,
                 };
         }
-        Ok(Some((folder, last)))
+        Ok(Ok((folder, last)))
     }
 }
 

@@ -2,13 +2,12 @@
 
 use std::fs;
 use std::io;
-use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
 use super::receiver::Receiver;
-use super::{Copied, CopyOut, Exclude, Reason};
+use super::{Copied, CopyOut, Exclude, Reason, is_repository};
 use crate::{Entry, EntryKind};
 
 const FILE: EntryKind = EntryKind::File { size: 5 };
@@ -32,47 +31,23 @@ fn all_below(folder: &Path) -> Vec<PathBuf> {
 }
 
 #[test]
-fn random_archives_change_nothing_outside_the_target() {
-    for seed in 0..300 {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        let scratch = TempDir::new().unwrap();
-        let base = scratch.path().canonicalize().unwrap();
-        let (target, outside) = (base.join("deep/er/target"), base.join("outside"));
-        fs::create_dir_all(&target).and_then(|()| fs::create_dir(&outside)).unwrap();
-        fs::write(outside.join("a"), "host").unwrap();
-        symlink(&outside, target.join("old")).unwrap();
-        fs::hard_link(outside.join("a"), target.join("shared")).unwrap();
-
-        let entries = Vec::from_iter((0..60).map(|_| {
-            let names = ["a", "a", "b", "b", "..", ".", "old", "shared", ".GIT"];
-            let mut path = || {
-                Vec::from_iter((0..rng.usize(1..4)).map(|_| rng.choice(names).unwrap())).join("/")
-            };
-            let (path, other) = (path(), path());
-            let kind = match rng.u8(..7) {
-                0 | 1 => EntryKind::Folder,
-                2 => EntryKind::Symlink { target: other.replace("old", "b").into() },
-                3 => EntryKind::Symlink { target: outside.to_str().unwrap().into() },
-                4 => EntryKind::HardLink { target: other.into() },
-                _ => FILE,
-            };
-            entry(&path, kind)
-        }));
-        receive(&CopyOut::new("/out", &target).overwrite(rng.bool()), &entries).unwrap();
-
-        assert_eq!(fs::read(outside.join("a")).unwrap(), b"host");
-        let (inside, others): (Vec<_>, Vec<_>) =
-            all_below(&base).into_iter().partition(|path| path.starts_with(&target));
-        assert_eq!(others.len(), 4, "seed {seed}: {others:?}");
-        for path in inside.iter().filter(|&path| *path != target.join("old")) {
-            let Ok(real) = path.canonicalize() else { continue };
-            assert!(real.starts_with(&target) && !path.ends_with(".GIT"), "seed {seed}: {path:?}");
-            assert_eq!(fs::metadata(path).unwrap().permissions().mode() & 0o7000, 0);
-            assert!(
-                real.ends_with("shared") || fs::read(path).ok().is_none_or(|text| text == b"guest")
-            );
-        }
+fn every_spelling_of_a_repository_is_known() {
+    for name in [".git", ".GiT", ".git. .", "GIT~1", ".g\u{200d}it", ".git::$INDEX_ALLOCATION"] {
+        assert!(is_repository(name.as_bytes()), "{name}");
     }
+    for name in ["git", ".gitignore", "a.git", ".github", ""] {
+        assert!(!is_repository(name.as_bytes()), "{name}");
+    }
+}
+
+#[test]
+fn a_name_that_the_host_refuses_costs_only_itself() {
+    let (target, long) = (TempDir::new().unwrap(), "n".repeat(300));
+    let entries = [entry(&long, FILE), entry("absent/a", FILE), entry("b", FILE)];
+    let copied = receive(&CopyOut::new("/out", target.path()), &entries).unwrap();
+    let reasons = Vec::from_iter(copied.skipped.iter().map(|skipped| skipped.reason));
+    assert_eq!((reasons, copied.is_complete()), (vec![Reason::Refused, Reason::NoFolder], false));
+    assert_eq!(all_below(target.path()), [target.path().join("b")]);
 }
 
 #[test]

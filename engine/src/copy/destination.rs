@@ -1,0 +1,61 @@
+//! The host's end of a [`CopyOut`], before anything comes.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, Mode, OFlags};
+use thawbox_snapshotter::unnamed;
+
+use super::{CopyOut, is_written_as_folder};
+use crate::Result;
+
+impl CopyOut {
+    /// Refuses a target that is sure to fail, so that no run is wasted on it, and notes where its
+    /// path leads. The copy then fails if a link has come to lead it elsewhere, as one could that an
+    /// earlier copy has brought out.
+    pub fn checked(self) -> Result<Self> {
+        self.check()?;
+        Ok(Self { expected: Some(self.resolved()), ..self })
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        if self.expected.as_ref().is_some_and(|expected| *expected != self.resolved()) {
+            return Err(self.failure("a link has appeared in that path; copy to another"));
+        }
+        if self.host.exists() && !self.host.is_dir() && !self.host.is_file() {
+            return Err(self.failure("it is not a regular file or a folder"));
+        }
+        let is_taken = !self.host.is_dir() && fs::symlink_metadata(&self.host).is_ok();
+        if is_taken && !self.overwrite {
+            return Err(self.failure("it exists; remove it, or overwrite it (--force)"));
+        }
+        let mut above = self.host.ancestors().skip(usize::from(is_taken));
+        let folder = above.find(|path| path.exists()).unwrap_or(Path::new("."));
+        // The dot makes this fail for a file too.
+        rustix::fs::access(folder.join("."), rustix::fs::Access::WRITE_OK)
+            .map_err(|cause| self.failure(format_args!("{}: {cause}", folder.display())))
+    }
+
+    /// Makes the folder below which everything will be written, whether a file or a folder comes.
+    pub(crate) fn make_folder(&self) -> Result<PathBuf> {
+        let host = self.resolved();
+        let is_folder = host.is_dir() || is_written_as_folder(&self.host);
+        let folder = host.parent().filter(|_| !is_folder).unwrap_or(&host);
+        fs::create_dir_all(folder).map_err(|cause| self.failure(cause))?;
+        Ok(folder.into())
+    }
+
+    /// Whether it may remove files: the host's, or its own halves where those need a name.
+    pub(crate) fn removes_in(&self, folder: &Path) -> bool {
+        self.overwrite
+            || !matches!(unnamed::create(CWD, folder, OFlags::WRONLY, Mode::empty()), Ok(Some(_)))
+    }
+
+    /// The target without links, as far as it exists.
+    fn resolved(&self) -> PathBuf {
+        self.host.components().fold(std::env::current_dir().unwrap_or_default(), |above, name| {
+            let path = above.join(name);
+            path.canonicalize().unwrap_or(path)
+        })
+    }
+}
