@@ -2,9 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, IsTerminal};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{CWD, Mode, OFlags};
+use thawbox::snapshotter::unnamed;
 use thawbox::{Error, Result, Store};
 
 use crate::console::say;
@@ -47,12 +48,21 @@ pub fn export(ExportArguments { name, file: path }: &ExportArguments) -> Result<
     } else {
         // An older file of that name stays until the new one is whole.
         let target = fs::canonicalize(path).unwrap_or_else(|_| Path::new(".").join(path));
-        let create =
-            |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
-        let draft = tempfile::Builder::new().make_in(target.parent().unwrap_or(&target), create);
-        let draft = draft.map_err(&failed)?;
-        store.export(name, BufWriter::new(draft.as_file()))?;
-        draft.as_file().sync_all().map_err(&failed)?;
+        let folder = target.parent().unwrap_or(&target);
+        let fill = |file: &File| {
+            store.export(name, BufWriter::new(file))?;
+            file.sync_all().map_err(&failed)
+        };
+        let file = unnamed::create(CWD, folder, OFlags::WRONLY, Mode::RUSR | Mode::WUSR);
+        let draft = if let Some(file) = file.map_err(&failed)? {
+            fill(&file)?;
+            let link = |path: &Path| unnamed::name(&file, CWD, path);
+            tempfile::Builder::new().make_in(folder, link).map_err(&failed)?.into_temp_path()
+        } else {
+            let draft = tempfile::NamedTempFile::new_in(folder).map_err(&failed)?;
+            fill(draft.as_file())?;
+            draft.into_temp_path()
+        };
         draft.persist(target).map_err(|error| failed(error.error))?;
     }
     Ok(0)

@@ -61,10 +61,11 @@ impl Folder {
         path: &Path,
         fill: impl FnOnce(&File) -> Result<T>,
     ) -> Result<(File, T)> {
+        let status = self.handle.metadata().map_err(Error::file("create", path))?;
         let draft = tempfile::Builder::new()
             .prefix(DRAFT_PREFIX)
-            // As for any new file, the umask decides.
-            .permissions(Permissions::from_mode(0o666))
+            // It is no more open than its folder, or than the umask allows.
+            .permissions(Permissions::from_mode(0o600 | status.mode() & 0o066))
             .tempfile_in(&self.path)
             .map_err(Error::file("create", path))?;
         let value = fill(draft.as_file())?;

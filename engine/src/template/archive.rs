@@ -117,7 +117,7 @@ impl Store {
         if manifest.is_live {
             let mut snapshot = next(&manifest.live_snapshot())?;
             let path = folder.join(manifest.live_snapshot());
-            let file = File::create_new(&path).map_err(Error::file("create", &path))?;
+            let file = super::private::new_file(&path)?;
             copy_entry(&mut snapshot, u64::MAX, &file, folder)?;
             file.sync_all().map_err(Error::file("write", &path))?;
         }

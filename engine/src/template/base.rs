@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use abi::layout::{BLOCK, MAX_RAM};
+use tempfile::NamedTempFile;
 use thawbox_image::Tree;
 use thawbox_snapshotter::{Memory, Snapshot};
 
@@ -26,6 +27,8 @@ pub struct Base {
     pub(super) manifest: Manifest,
     pub(super) kernel: &'static Kernel,
     pub(super) image: Arc<Image>,
+    /// Held by a draft, whose layers must go if this process is killed.
+    pub(super) _marker: Option<Arc<NamedTempFile>>,
 }
 
 impl Base {
@@ -36,7 +39,14 @@ impl Base {
         kernel: &'static Kernel,
     ) -> Result<Self> {
         let image = Arc::new(layers::open(name, folder, &manifest.image)?);
-        Ok(Self { name: name.into(), folder: folder.into(), manifest, kernel, image })
+        Ok(Self {
+            name: name.into(),
+            folder: folder.into(),
+            manifest,
+            kernel,
+            image,
+            _marker: None,
+        })
     }
 
     pub fn settings(&self) -> &Settings {

@@ -10,10 +10,12 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use abi::layout::MAX_IMAGE;
+use rustix::fs::{CWD, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use thawbox_image::Tree;
+use thawbox_snapshotter::unnamed;
 
-use super::Progress;
+use super::{Progress, private};
 use crate::vm::{Image, Shape};
 use crate::{Error, Result};
 
@@ -136,7 +138,12 @@ impl Layers {
     /// Makes a layer in `folder` of what `fill` writes, which says whether that is a whole image.
     pub fn add(&self, folder: &Path, fill: impl FnOnce(&File) -> Result<bool>) -> Result<Layer> {
         let draft = folder.join("image");
-        let file = File::create_new(&draft).map_err(Error::file("create", &draft))?;
+        let file =
+            unnamed::create(CWD, folder, OFlags::RDWR, Mode::from_raw_mode(private::FILE_MODE));
+        let (file, is_named) = match file.map_err(Error::file("create", &draft))? {
+            Some(file) => (file, false),
+            None => (private::new_file(&draft)?, true),
+        };
         let is_whole = fill(&file)?;
         let failed = || Error::file::<io::Error>("write", &draft);
         let shape = Shape::whole(file.metadata().map_err(failed())?.len());
@@ -146,9 +153,15 @@ impl Layers {
         let is_sound =
             File::open(&stored).and_then(|it| hash_of(&it)).is_ok_and(|it| it == layer.hash);
         if is_sound && fs::hard_link(&stored, &own).is_ok() {
-            return fs::remove_file(&draft).map(|()| layer).map_err(failed());
+            if is_named {
+                fs::remove_file(&draft).map_err(failed())?;
+            }
+            return Ok(layer);
         }
         file.sync_all().map_err(failed())?;
+        if !is_named {
+            unnamed::name(&file, CWD, &draft).map_err(failed())?;
+        }
         // Written piece by piece, it is cached in small pages. Read again, it can be in huge ones.
         let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed);
         // Without hard links, each template simply has its own.
@@ -166,11 +179,9 @@ impl Layers {
         if fs::hard_link(self.0.join(layer.file_name()), &path).is_ok() {
             return Ok(());
         }
-        let copied = File::create_new(&path).and_then(|mut copy| {
-            io::copy(&mut Part { file, range: 0..layer.shape.size }, &mut copy)?;
-            copy.sync_all()
-        });
-        copied.map_err(Error::file("write", &path))
+        let mut copy = private::new_file(&path)?;
+        let copied = io::copy(&mut Part { file, range: 0..layer.shape.size }, &mut copy);
+        copied.and_then(|_| copy.sync_all()).map_err(Error::file("write", &path))
     }
 
     /// Removes the layers that no template has and no build is using, and returns the bytes freed.

@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::layers::Layer;
+use super::private;
 use super::snapshots::Kind;
 use crate::{Error, Result, Runtime};
 
@@ -160,7 +161,7 @@ impl Manifest {
 
     pub fn write(&self, folder: &Path) -> Result<()> {
         let (path, text) = (folder.join(FILE_NAME), self.encode()?);
-        let mut file = File::create(&path).map_err(Error::file("create", &path))?;
+        let mut file = private::new_file(&path)?;
         (file.write_all(text.as_bytes()).and_then(|()| file.sync_all()))
             .map_err(Error::file("write", &path))
     }

@@ -3,9 +3,11 @@
 mod archive;
 mod base;
 mod layers;
+mod leftovers;
 mod live;
 mod manifest;
 mod prepare;
+mod private;
 mod progress;
 mod snapshots;
 mod store;

@@ -3,9 +3,8 @@
 //! `templates/NAME` is always a whole template: it is built as `staging/NAME` and then renamed.
 //! Writers hold a lock on `locks/NAME`, which dies with them; readers normally take none.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,7 +14,9 @@ use thawbox_image::Tree;
 
 use super::layers::Layers;
 use super::manifest::Manifest;
-use super::{Base, Info, Progress, Settings, Template, check_memory, names_in, snapshots};
+use super::{
+    Base, Info, Progress, Settings, Template, check_memory, leftovers, names_in, private, snapshots,
+};
 use crate::kernel::{self, Kernel};
 use crate::vm::Hypervisor;
 use crate::{Error, Result, Runtime, trace};
@@ -68,9 +69,11 @@ impl Store {
     }
 
     /// Opens a template. [`Template::DEFAULT`] is built if it is missing, and snapshots are remade
-    /// if the guest's kernel or the CPU has changed; only then is `progress` called.
+    /// if the guest's kernel or the CPU has changed; only then is `progress` called. What a killed
+    /// writer has left in the store is removed.
     pub fn open(&self, name: &str, progress: &mut dyn FnMut(Progress)) -> Result<Template> {
         let folder = self.folder(name)?;
+        self.clear_leftovers();
         let base = || self.base(name, &folder);
         match trace::phase("open template", || snapshots::open(&base()?, &folder)) {
             Ok(Some(template)) => return Ok(template),
@@ -127,6 +130,8 @@ impl Store {
         let staging = self.stage(name, progress)?;
         let image = self.layers()?.write(tree, &staging.folder, progress)?;
         let base = Base::open(name, &staging.folder, Manifest::new(image, settings), self.kernel)?;
+        let marker = leftovers::marker(&self.private_folder("staging")?)?;
+        let base = Base { _marker: Some(marker.into()), ..base };
         let pinned = base.image.files.iter().try_for_each(File::lock_shared);
         pinned.map(|()| Arc::new(base)).map_err(Error::system("lock a layer"))
     }
@@ -187,15 +192,14 @@ impl Store {
 
     fn private_folder(&self, name: &str) -> Result<PathBuf> {
         let path = self.root.join(name);
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&path);
-        made.map_err(Error::file("create", &path))?;
-        Ok(path)
+        private::folder(&path).map(|()| path)
     }
 
     pub(super) fn lock(&self, name: &str, progress: &mut dyn FnMut(Progress)) -> Result<File> {
         self.folder(name)?;
         let path = self.private_folder("locks")?.join(name);
-        let file = File::create(&path).map_err(Error::file("create", &path))?;
+        let file =
+            private::options().create(true).open(&path).map_err(Error::file("create", &path))?;
         if file.try_lock().is_err() {
             progress(Progress::Waiting);
             while let Err(cause) = file.lock() {
@@ -218,21 +222,8 @@ impl Store {
     fn stage_with<'a>(&'a self, name: &'a str, lock: File) -> Result<Staging<'a>> {
         self.clear_staging(Some(name))?;
         let folder = self.private_folder("staging")?.join(name);
-        fs::create_dir(&folder).map_err(Error::file("create", &folder))?;
+        private::new_folder(&folder)?;
         Ok(Staging { store: self, name, folder, _lock: lock })
-    }
-
-    /// Removes what killed writers left, and what stands under the name that the caller has locked.
-    pub(super) fn clear_staging(&self, locked: Option<&str>) -> Result<()> {
-        let staging = self.root.join("staging");
-        for name in names_in(&staging)? {
-            let lock = File::open(self.root.join("locks").join(&name));
-            if name.to_str() == locked || lock.as_ref().is_ok_and(|lock| lock.try_lock().is_ok()) {
-                // If it is in the way, the next step says so.
-                let _ = fs::remove_dir_all(staging.join(name));
-            }
-        }
-        Ok(())
     }
 }
 

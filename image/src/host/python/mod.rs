@@ -96,5 +96,7 @@ fn script(interpreter: &Path, source: &str) -> Command {
     let mut command = Command::new(interpreter);
     let source = format!("{}\n{source}", include_str!("prelude.py"));
     command.args(["-I", "-S", "-B", "-c", &source]).stdin(Stdio::null());
+    // A script removes the folder that this names, so it must never be inherited.
+    command.env_remove("THAWBOX_SCRATCH");
     command
 }

@@ -54,6 +54,7 @@ impl Collector {
         pip.arg("--").args(&wheels.requirements);
         pip.env("TMPDIR", temporary).env("PIP_REQUIRE_VIRTUALENV", "0");
         pip.env("PIP_ROOT_USER_ACTION", "ignore").env_remove("PIP_TARGET").env_remove("PIP_PREFIX");
+        pip.env("THAWBOX_SCRATCH", &base);
 
         let output = pip.output().map_err(Error::io("run pip"))?;
         if !output.status.success() {
