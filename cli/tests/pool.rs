@@ -90,25 +90,35 @@ fn streams_limits_and_cancels_reach_a_worker() {
 }
 
 #[test]
-fn a_dead_worker_fails_its_runs_and_is_replaced() {
+fn a_dead_worker_fails_only_its_own_runs_and_is_replaced() {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let script = format!("#!/bin/sh\necho $$ > \"$0.pid\"\nexec \"{THAWBOX}\" \"$@\"\n");
     fs::write(folder.path().join("source"), script).unwrap();
     // Installed by another process, so that no thread's fork holds it open for writing.
     support::prepare(&folder, "install -m 755 source worker");
-    let options = PoolOptions::default().size(2).worker(folder.path().join("worker"));
+    let options = PoolOptions::default().size(18).worker(folder.path().join("worker"));
     let pool = Pool::new(&template(), options).unwrap();
     let worker = || {
         let pid = fs::read_to_string(folder.path().join("worker.pid")).unwrap();
         Pid::from_raw(pid.trim().parse().unwrap()).unwrap()
     };
 
+    let start = |_| pool.start(Options::default()).unwrap();
+    let mut neighbours = Vec::from_iter((0..PoolOptions::VMS_PER_PROCESS).map(start));
     let mut doomed = pool.start(Options::default()).unwrap();
     printed(&pool, &Command::new("true"));
-    kill_process(worker(), Signal::KILL).unwrap();
-    assert!(matches!(doomed.run(Command::new("sleep").arg("9")), Err(Error::Worker(_))));
+    let killed = worker();
+    kill_process(killed, Signal::KILL).unwrap();
+    let error = doomed.run(Command::new("sleep").arg("9")).unwrap_err();
+    assert!(
+        matches!(error, Error::Worker(_)) && error.to_string().contains("has ended"),
+        "{error}"
+    );
     drop(doomed);
+    assert_eq!(neighbours[0].run(&Command::new("true")).unwrap().outcome, Outcome::Exited(0));
     assert_eq!(printed(&pool, Command::new("echo").arg("again")), "again\n");
+    assert_ne!(worker(), killed);
+    drop(neighbours);
 
     let last = worker();
     drop(pool);

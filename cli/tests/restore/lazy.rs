@@ -11,7 +11,7 @@ use rustix::fs::{Advice, fadvise};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{Home, expect, finish, run, wait};
+use crate::support::{Home, expect, finish, finish_with_input, run, wait};
 
 pub fn a_trace_becomes_a_working_set() {
     let folder = TempDir::new().unwrap();
@@ -119,4 +119,16 @@ fn cold_home(name: &str) -> Home {
 fn cached_bytes(files: Vec<PathBuf>) -> u64 {
     let sizes = finish(Command::new("fincore").args(["-bno", "RES"]).args(files)).stdout();
     sizes.split_whitespace().map(|size| size.parse::<u64>().unwrap()).sum()
+}
+
+/// Its jail forbids new rings, so more sandboxes than it has rings take turns.
+pub fn a_jailed_batch_restores_in_every_mode() {
+    let lines = "{\"code\": \"print(6 * 7)\"}\n".repeat(12);
+    for (mode, jobs) in [("prefetch", 12), ("uffd", 2), ("mmap", 1), ("eager", 1), ("boot", 1)] {
+        let mut batch = Home::shared().command(&["batch", "-j", "20", "--restore", mode]);
+        let input = String::from_iter(lines.split_inclusive('\n').take(jobs));
+        let results = finish_with_input(&mut batch, input.as_bytes()).stdout();
+        assert_eq!(results.matches(r#""stdout":"42\n""#).count(), jobs, "{results}");
+        assert_eq!(results.matches(&format!(r#""mode":"{mode}""#)).count(), jobs);
+    }
 }

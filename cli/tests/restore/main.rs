@@ -36,6 +36,7 @@ fn main() -> std::process::ExitCode {
     all.extend(trials!(has_both;
         lazy::a_trace_becomes_a_working_set,
         lazy::a_read_that_fails_in_mid_run_ends_the_sandbox,
+        lazy::a_jailed_batch_restores_in_every_mode,
         lazy::auto_is_cold_only_once,
     ));
     all.extend(trials!(has_userfaultfd && firecracker::program().is_some();
