@@ -3,7 +3,6 @@
 //! Every run's output is checked, since a wrong answer is not a time. A failure panics.
 
 pub mod ours;
-pub mod page_cache;
 pub mod peers;
 
 use std::path::PathBuf;
@@ -24,6 +23,16 @@ pub const DATA_FRAME: (&str, &str) = (
     "import pandas as pd; print(pd.DataFrame({'x': [1, 2, 3], 'y': [4, 5, 6]}).sum().sum())",
     "21\n",
 );
+
+/// Whether `cargo test` is only trying the benchmarks, and not `cargo bench` running them.
+pub fn is_trial() -> bool {
+    !std::env::args().any(|argument| argument == "--bench")
+}
+
+/// `real`, or in a trial something less.
+pub fn or_in_trial<T>(real: T, less: T) -> T {
+    if is_trial() { less } else { real }
+}
 
 /// Cargo's folder for this profile, which holds the `thawbox` command once it is built.
 pub fn profile_folder() -> PathBuf {

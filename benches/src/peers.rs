@@ -11,9 +11,10 @@ use crate::{PYTHON, SYSTEM_PATH};
 
 /// A plain process, with the environment that a sandbox has.
 pub fn process(program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
-    let mut command = Command::new(program);
-    command.env_clear().env("PATH", SYSTEM_PATH).env("LANG", "C.UTF-8");
-    command.args(arguments).stdin(Stdio::null());
+    // One that is not installed fails when it is run, and is then listed.
+    let found = thawbox_measure::process(&program, SYSTEM_PATH);
+    let mut command = found.unwrap_or_else(|_| Command::new(program));
+    command.args(arguments);
     command
 }
 

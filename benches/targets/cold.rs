@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use thawbox::snapshotter::{PAGE_SIZE, Snapshot, probe};
 use thawbox::{Command, Options, RestoreMode, Sandbox, Template};
-use thawbox_benches::page_cache::{evict, files_of};
-use thawbox_benches::{DATA_FRAME, ours, pandas_template, store, template};
+use thawbox_benches::{DATA_FRAME, or_in_trial, ours, pandas_template, store, template};
+use thawbox_measure::page_cache::{self, folder_of};
 
 use crate::table::{Amount, Samples, Table, interleave};
 
@@ -67,7 +67,7 @@ pub fn sizes(table: &mut Table) {
     };
 
     save(&mut holding(1), "small");
-    save(&mut holding(1025), "large");
+    save(&mut holding(or_in_trial(1025, 2)), "large");
     let cold = |name| {
         evict(name);
         open_and_run(name, RestoreMode::Auto, &Command::new("true"), "")
@@ -77,8 +77,8 @@ pub fn sizes(table: &mut Table) {
     table.compare((work, &large), ("without it", &small), 1.25);
 
     let (mut full, mut layer, mut bytes) = (Vec::new(), Vec::new(), 0);
-    for _ in 0..5 {
-        let mut sandbox = holding(256);
+    for _ in 0..or_in_trial(5, 1) {
+        let mut sandbox = holding(or_in_trial(256, 2));
         full.push(save(&mut sandbox, "full"));
         write_noise(&mut sandbox, "more", 1);
         layer.push(save(&mut sandbox, "layer"));
@@ -91,6 +91,10 @@ pub fn sizes(table: &mut Table) {
     table.compare((work, &layer), ("a snapshot of 256 MiB", &full), 0.1);
     table.compare(("Its size", Amount::bytes(bytes)), ("the changes", Amount::bytes(1 << 20)), 2.0);
     remove(["small", "large"]);
+}
+
+fn evict(template: &str) {
+    page_cache::evict(&folder_of(&store(), template)).unwrap_or_else(|cause| panic!("{cause}"));
 }
 
 fn remove(templates: [&str; 2]) {
@@ -137,7 +141,8 @@ fn snapshot_of(template: &str, kind: &str) -> Snapshot {
 
 fn path_of(template: &str, kind: &str) -> PathBuf {
     let is_it = |name: &str| name.starts_with(kind) && name.ends_with(".snap");
-    let found = files_of(template)
+    let files = folder_of(&store(), template).read_dir().expect("the template was built");
+    let found = (files.map(|entry| entry.expect("it can be listed").path()))
         .find(|path| path.file_name().is_some_and(|it| is_it(&it.to_string_lossy())));
     found.expect("the template has such a snapshot")
 }

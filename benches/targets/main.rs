@@ -1,7 +1,7 @@
 //! Each of Thawbox's targets for speed, measured beside its peer in the same run.
 //!
 //! With the names of some parts as arguments it runs only those. With none it runs them all, and
-//! writes the page `results/targets.md`.
+//! writes the page `results/targets.md`. Under `cargo test` each runs once, and small.
 
 mod cold;
 mod density;
@@ -14,6 +14,8 @@ use std::fs;
 use std::path::Path;
 
 use table::Table;
+use thawbox_benches::is_trial;
+use thawbox_measure::Host;
 
 type Part = (&'static str, fn(&mut Table));
 
@@ -36,27 +38,15 @@ fn main() {
             part(&mut table);
         }
     }
-    if wanted.is_empty() {
+    if wanted.is_empty() && !is_trial() {
         let path =
             Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("results").join("targets.md");
         let page = format!(
             "# Targets\n\nWritten by `make bench`; [docs/benchmarks.md](../docs/benchmarks.md) has \
              the method.\n\n{}\n\n{}",
-            host(),
+            Host::here().expect("sandboxes have run"),
             table.finish()
         );
         fs::write(&path, page).unwrap_or_else(|cause| panic!("{}: {cause}", path.display()));
     }
-}
-
-fn host() -> String {
-    let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let model = cpus.lines().find_map(|line| line.strip_prefix("model name\t: "));
-    format!(
-        "{}, {} cores, Linux {}, {}.",
-        model.unwrap_or("An unnamed CPU"),
-        std::thread::available_parallelism().map_or(1, usize::from),
-        rustix::system::uname().release().to_string_lossy(),
-        thawbox::doctor::kvm().expect("sandboxes have run"),
-    )
 }

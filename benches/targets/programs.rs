@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use thawbox::{Command, Options, Sandbox, Template};
-use thawbox_benches::{PYTHON, SYSTEM_PATH, ours, peers, template};
+use thawbox_benches::{PYTHON, SYSTEM_PATH, or_in_trial, ours, peers, template};
 
 use crate::table::{Table, interleave};
 
@@ -25,7 +25,8 @@ pub fn programs(table: &mut Table) {
         ours::in_new_vm(&template, Options::default(), command, expected).whole()
     };
 
-    let code = "x = 1\nfor i in range(20_000_000): x = (x * 31 + i) % 1_000_003\nprint(x)";
+    let steps = or_in_trial(20_000_000, 1000);
+    let code = &format!("x = 1\nfor i in range({steps}): x = (x * 31 + i) % 1_000_003\nprint(x)");
     let mut native = peers::process(PYTHON, &["-c", code]);
     let answer = output_of(&mut native);
     let [ours, theirs] = interleave(
@@ -85,6 +86,7 @@ fn output_of(command: &mut std::process::Command) -> String {
 pub fn scaling(table: &mut Table) {
     let template = template(Template::DEFAULT, |_| {});
     for (kind, count) in [("files", 3000), ("processes", 50), ("mappings", 3000)] {
+        let count = or_in_trial(count, 2);
         let time = |count: u32| {
             let mut command = Command::code(include_str!("scaling.py"));
             let mut sandbox = Sandbox::start_with(&template, Options::default().memory(16 << 30));

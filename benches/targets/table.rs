@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
+use thawbox_benches::or_in_trial;
 
 /// The times of one way to do some work.
 pub struct Samples(Histogram<u64>);
@@ -32,13 +33,14 @@ pub fn interleave<const N: usize>(
     in_a_row: usize,
     mut ways: [&mut dyn FnMut() -> Duration; N],
 ) -> [Samples; N] {
+    let (turns, in_a_row) = or_in_trial((turns, in_a_row), (0, 1));
     let mut times = [const { Vec::new() }; N];
     for _ in 0..=turns {
         for (way, times) in ways.iter_mut().zip(&mut times) {
             times.extend((0..in_a_row).map(|_| way()));
         }
     }
-    times.map(|times| Samples::of(times.into_iter().skip(in_a_row)))
+    times.map(|times| Samples::of(times.into_iter().skip(or_in_trial(in_a_row, 0))))
 }
 
 /// A figure, and how it is written.

@@ -2,6 +2,7 @@
 
 mod archive;
 mod batch;
+mod bench;
 mod build;
 mod console;
 mod doctor;
@@ -49,6 +50,8 @@ enum Action {
     Export(archive::ExportArguments),
     /// Check an exported template, and add it to the store
     Import(archive::ImportArguments),
+    /// Time cold starts and the cost of isolation, beside the peers that are found
+    Bench(Box<bench::Arguments>),
     /// Serve a Firecracker snapshot's memory, with working-set prefetch
     PageServer(page_server::Arguments),
     /// Show what this host can do, and how to mend the rest
@@ -80,6 +83,7 @@ fn main() -> ExitCode {
         Action::Gc => templates::collect_garbage(),
         Action::Export(arguments) => archive::export(&arguments),
         Action::Import(arguments) => archive::import(&arguments),
+        Action::Bench(arguments) => Ok(bench::bench(&arguments)),
         Action::PageServer(arguments) => page_server::serve(arguments),
         Action::Doctor => doctor::report(),
         Action::Worker => thawbox::serve_pool().map(|()| 0),

@@ -1,130 +1,59 @@
-//! The page server under the real Firecracker that `$FIRECRACKER` names.
+//! Under the real Firecracker that `$FIRECRACKER` names: the page server, and the benchmark's peers.
 
-use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::thread;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tempfile::TempDir;
+use thawbox_measure::firecracker::{Backend, Firecracker, save_printing_guest};
 
 use crate::page_server::Server;
+use crate::support::Home;
 
-const PAGE: usize = 4096;
-const LOAD_ADDRESS: u64 = 0x20_0000;
-/// The guest has each of these at the start of a page, and prints them over and over.
-const LINE: &str = "abcdefghijklmnopqrstuvwxyz\n";
-const CODE: &[&[u8]] = &[
-    &[0xbe, 0x00, 0x10, 0x20, 0x00],       // line: mov esi, 0x201000
-    &[0x66, 0xba, 0xf8, 0x03],             //       mov dx, 0x3f8
-    &[0x8a, 0x06],                         // next: mov al, [rsi]
-    &[0xee],                               //       out dx, al
-    &[0x81, 0xc6, 0x00, 0x10, 0x00, 0x00], //       add esi, 0x1000
-    &[0x3c, 0x0a],                         //       cmp al, '\n'
-    &[0x75, 0xf3],                         //       jne next
-    &[0xeb, 0xe8],                         //       jmp line
-];
+/// The guest has each of these in a page of its own, and prints them over and over.
+const LINE: &str = "abcdefghijklmnopqrstuvwxyz";
 
 pub fn program() -> Option<PathBuf> {
-    let named = std::env::var_os("FIRECRACKER").filter(|path| !path.is_empty());
-    named.map(|path| std::path::absolute(path).unwrap())
+    std::env::var_os("FIRECRACKER").filter(|path| !path.is_empty()).map(Into::into)
 }
 
 pub fn a_real_vm_is_restored_twice() {
-    let folder = TempDir::new().unwrap();
+    let (program, folder) = (program().unwrap(), TempDir::new().unwrap());
     let folder = folder.path();
-    fs::write(folder.join("kernel"), kernel()).unwrap();
-    let mut vm = Firecracker::start(folder, "original");
-    vm.ask("PUT /machine-config", &json!({"vcpu_count": 1, "mem_size_mib": 32}));
-    vm.ask("PUT /boot-source", &json!({"kernel_image_path": "kernel"}));
-    vm.ask("PUT /actions", &json!({"action_type": "InstanceStart"}));
-    vm.await_line();
-    vm.ask("PATCH /vm", &json!({"state": "Paused"}));
-    vm.ask("PUT /snapshot/create", &json!({"snapshot_path": "state", "mem_file_path": "memory"}));
-    drop(vm);
-
-    let restore = |name| {
-        let mut vm = Firecracker::start(folder, name);
-        let backend = json!({"backend_type": "Uffd", "backend_path": "socket"});
-        let load = json!({"snapshot_path": "state", "mem_backend": backend, "resume_vm": true});
-        vm.ask("PUT /snapshot/load", &load);
-        vm.await_line();
+    let saved = save_printing_guest(&program, folder, LINE).unwrap();
+    let restore = || {
+        let mut vm = Firecracker::start(&program, folder, Duration::from_secs(60)).unwrap();
+        vm.restore(&saved.state, Backend::Uffd(&folder.join("socket"))).unwrap();
+        vm.await_text(LINE).unwrap();
         vm
     };
     let mut server = Server::start(folder, &[]);
-    drop(restore("first"));
+    drop(restore());
     let [faults, prefetched, _] = server.counts();
     assert!(faults > LINE.len() as u64 && prefetched == 0, "{faults} faults");
 
-    let second = restore("second");
+    let mut second = restore();
     server.stop();
     let [fewer, prefetched, _] = server.counts();
     assert!(fewer < faults && prefetched > LINE.len() as u64 / 2, "{fewer} faults");
-    second.await_line();
+    // More than its pipe can have held from before.
+    (0..8).for_each(|_| drop(second.await_text(LINE).unwrap()));
 }
 
-/// An ELF file of one segment: a page of code, then the letters.
-fn kernel() -> Vec<u8> {
-    let (offset, size) = (PAGE as u64, ((1 + LINE.len()) * PAGE) as u64);
-    let header = [
-        b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec(),
-        [2_u16, 62, 1, 0].map(u16::to_le_bytes).concat(),
-        [LOAD_ADDRESS, 64, 0].map(u64::to_le_bytes).concat(),
-        [0_u16, 0, 64, 56, 1, 64, 0, 0].map(u16::to_le_bytes).concat(),
-        [1_u32, 7].map(u32::to_le_bytes).concat(),
-        [offset, LOAD_ADDRESS, LOAD_ADDRESS, size, size, offset].map(u64::to_le_bytes).concat(),
-    ];
-    let pages = [header.concat(), CODE.concat()].into_iter().chain(LINE.bytes().map(|it| vec![it]));
-    pages.flat_map(|page| page.into_iter().chain([0; PAGE]).take(PAGE)).collect()
-}
+pub fn the_benchmark_restores_its_own_guest_and_a_users() {
+    let folder = TempDir::new().unwrap();
+    save_printing_guest(&program().unwrap(), folder.path(), LINE).unwrap();
+    let options = "bench --parts starts --cache warm --modes pool --samples 2 --json out.json \
+        --peers firecracker,firecracker-file,firecracker-page-server \
+        --firecracker-snapshot state --firecracker-memory memory --firecracker-expect";
+    let arguments = Vec::from_iter(options.split_whitespace().chain([LINE]));
+    let mut bench = Home::shared().command(&arguments);
+    bench.env("FIRECRACKER", std::path::absolute(program().unwrap()).unwrap());
+    let output = bench.current_dir(&folder).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
 
-struct Firecracker {
-    process: Child,
-    api: UnixStream,
-    console: PathBuf,
-}
-
-impl Firecracker {
-    fn start(folder: &Path, name: &str) -> Self {
-        let console = folder.join(format!("{name}.console"));
-        let mut command = Command::new(program().unwrap());
-        command.args(["--api-sock", name]).current_dir(folder).stdin(Stdio::null());
-        let process = command.stdout(File::create(&console).unwrap()).spawn().unwrap();
-        Self { process, api: soon(|| UnixStream::connect(folder.join(name)).ok()), console }
-    }
-
-    fn ask(&mut self, request: &str, body: &Value) {
-        let (body, mut reply) = (body.to_string(), [0; 4096]);
-        let message = format!("{request} HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-        self.api.write_all(message.as_bytes()).unwrap();
-        let len = self.api.read(&mut reply).unwrap();
-        let reply = String::from_utf8_lossy(&reply[..len]);
-        assert!(reply.starts_with("HTTP/1.1 204"), "{request}: {reply}");
-    }
-
-    /// Waits for the guest to print its line once more.
-    fn await_line(&self) {
-        let count =
-            || String::from_utf8_lossy(&fs::read(&self.console).unwrap()).matches(LINE).count();
-        let before = count();
-        soon(|| (count() > before).then_some(()));
-    }
-}
-
-impl Drop for Firecracker {
-    fn drop(&mut self) {
-        let _ = self.process.kill().and_then(|()| self.process.wait());
-    }
-}
-
-#[track_caller]
-fn soon<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
-    let after_a_pause = |_| {
-        thread::sleep(Duration::from_millis(10));
-        attempt()
-    };
-    (0..3000).find_map(after_a_pause).expect("Firecracker gets there in time")
+    let results = std::fs::read(folder.path().join("out.json")).unwrap();
+    let results: Value = serde_json::from_slice(&results).unwrap();
+    assert_eq!(results["omitted"], Value::Array(Vec::new()));
+    assert_eq!(results["series"].as_array().unwrap().len(), 4);
 }

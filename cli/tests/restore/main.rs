@@ -41,6 +41,7 @@ fn main() -> std::process::ExitCode {
     ));
     all.extend(trials!(has_userfaultfd && firecracker::program().is_some();
         firecracker::a_real_vm_is_restored_twice,
+        firecracker::the_benchmark_restores_its_own_guest_and_a_users,
     ));
     libtest_mimic::run(&Arguments::from_args(), all).exit_code()
 }

@@ -2,42 +2,33 @@
 
 use std::time::Duration;
 
-use criterion::measurement::WallTime;
-use criterion::{BenchmarkGroup, Criterion, SamplingMode};
+use criterion::Criterion;
 use thawbox::{Command, Options, Pool, PoolOptions, RestoreMode, Sandbox, Template};
 use thawbox_benches::ours::{self, Life};
 use thawbox_benches::peers::{self, ForkServer};
 use thawbox_benches::{PYTHON, SUM};
 
-type Group<'a> = BenchmarkGroup<'a, WallTime>;
+use crate::{Group, measure};
 
-fn main() {
-    let template = thawbox_benches::template(Template::DEFAULT, |_| {});
-    let mut criterion = Criterion::default()
-        .warm_up_time(Duration::from_millis(300))
-        .measurement_time(Duration::from_secs(2))
-        .sample_size(30)
-        .configure_from_args();
-
+pub fn starts(criterion: &mut Criterion, template: &Template) {
     let mut group = criterion.benchmark_group("boot_to_exec");
-    each_mode(&mut group, &template, &Command::new("true"), "", |life| life.to_result);
+    each_mode(&mut group, template, &Command::new("true"), "", |life| life.to_result);
     peer(&mut group, "process", peers::process("true", &[]), "");
     peer(&mut group, "bubblewrap", peers::bubblewrap(&["true"]), "");
     group.finish();
 
     let (code, mut server) = (Command::code(SUM.0), ForkServer::start());
     let mut group = criterion.benchmark_group("boot_to_result");
-    each_mode(&mut group, &template, &code, SUM.1, |life| life.to_result);
+    each_mode(&mut group, template, &code, SUM.1, |life| life.to_result);
     peer(&mut group, "process", peers::process(PYTHON, &["-c", SUM.0]), SUM.1);
     peer(&mut group, "bubblewrap", peers::bubblewrap(&[PYTHON, "-c", SUM.0]), SUM.1);
     measure(&mut group, "fork", || server.time(SUM));
     group.finish();
 
     let mut group = criterion.benchmark_group("teardown");
-    each_mode(&mut group, &template, &code, SUM.1, |life| life.teardown);
+    each_mode(&mut group, template, &code, SUM.1, |life| life.teardown);
     measure(&mut group, "empty VM", peers::close_empty_vm);
     group.finish();
-    criterion.final_summary();
 }
 
 fn each_mode(
@@ -65,10 +56,4 @@ fn peer(group: &mut Group, name: &str, mut command: std::process::Command, expec
         None => measure(group, name, || peers::time(&mut command, expected)),
         Some(reason) => eprintln!("SKIPPED {name}: {reason}"),
     }
-}
-
-fn measure(group: &mut Group, name: &str, mut once: impl FnMut() -> Duration) {
-    group.sampling_mode(SamplingMode::Flat).bench_function(name, |bencher| {
-        bencher.iter_custom(|count| (0..count).map(|_| once()).sum());
-    });
 }

@@ -1,0 +1,81 @@
+//! The files that `thawbox bench` reads and writes.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use thawbox_measure::{Error, Peer, Result, Results, output};
+
+use crate::text;
+
+const LARGEST_PEER_FILE: u64 = 1 << 20;
+
+#[derive(clap::Args)]
+pub struct Outputs {
+    /// Write every sample as JSON, which `compare` and `show` read
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Write every sample as CSV
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
+    /// Write an HdrHistogram log
+    #[arg(long, value_name = "FILE")]
+    hdr: Option<PathBuf>,
+    /// Write all three, and a report with charts as HTML and as Markdown
+    #[arg(long, value_name = "FOLDER")]
+    report: Option<PathBuf>,
+}
+
+impl Outputs {
+    /// Fails now for what could not be written after the run. It changes no file that is there.
+    pub fn check(&self) -> Result<()> {
+        if let Some(folder) = &self.report {
+            let tried = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
+            tried.map_err(Error::file("write in", folder))?;
+        }
+        for path in [&self.json, &self.csv, &self.hdr].into_iter().flatten() {
+            let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(".".as_ref());
+            let tried = match path.exists() {
+                true if !path.is_file() && !path.is_dir() => continue,
+                true => File::options().append(true).open(path),
+                false => tempfile::tempfile_in(folder),
+            };
+            tried.map_err(Error::file("write", path))?;
+        }
+        Ok(())
+    }
+
+    /// Writes all that it can, and then reports the first failure.
+    pub fn write(&self, results: &Results) -> Result<()> {
+        let write = |path: &Option<PathBuf>, form: fn(&Results) -> String| {
+            path.iter()
+                .try_for_each(|it| fs::write(it, form(results)).map_err(Error::file("write", it)))
+        };
+        let written = [
+            write(&self.json, output::json),
+            write(&self.csv, output::csv),
+            write(&self.hdr, output::hdr_log),
+            self.report.iter().try_for_each(|folder| output::write_report(results, folder)),
+        ];
+        written.into_iter().collect()
+    }
+}
+
+pub fn read_results(path: &Path) -> Result<Results> {
+    let path = if path.is_dir() { &path.join("results.json") } else { path };
+    let source = File::open(path).and_then(text::open).map_err(Error::file("read", path))?;
+    Results::read(&path.to_string_lossy(), source)
+}
+
+pub fn read_peers(path: &Path) -> Result<Vec<Peer>> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(text::open).and_then(|source| {
+        match source.take(LARGEST_PEER_FILE + 1).read_to_end(&mut bytes)? as u64 {
+            ..=LARGEST_PEER_FILE => {
+                String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8"))
+            }
+            _ => Err(io::Error::other("it is larger than 1 MiB")),
+        }
+    });
+    Peer::parse(&path.to_string_lossy(), &read.map_err(Error::file("read", path))?)
+}

@@ -1,0 +1,195 @@
+//! `thawbox bench`: that each part and peer runs, and that only right answers count. Nothing here
+//! depends on how long anything takes.
+
+mod support;
+
+use std::fs;
+use std::path::Path;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use support::{Finished, Home, expect, finish, wait};
+use tempfile::TempDir;
+
+const FEW: &str = "--parts starts --cache warm --modes pool --samples 5";
+
+/// Runs it in `folder` with `options`, which are split at spaces, and then `more`.
+fn bench(folder: &Path, options: &str, more: &[&str]) -> Finished {
+    let words = ["bench"].into_iter().chain(options.split_whitespace()).chain(more.iter().copied());
+    finish(
+        Home::shared()
+            .command(&Vec::from_iter(words))
+            .current_dir(folder)
+            .env_remove("FIRECRACKER"),
+    )
+}
+
+fn load(path: impl AsRef<Path>) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+fn list<'a>(results: &'a Value, name: &str) -> impl Iterator<Item = &'a Value> {
+    results[name].as_array().unwrap().iter()
+}
+
+fn subjects(results: &Value) -> Vec<&str> {
+    list(results, "series").map(|series| series["subject"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn every_part_runs_with_every_mode_and_peer() {
+    // A cold cache needs a template that nothing else is using.
+    let home = Home::at(Path::new(env!("CARGO_TARGET_TMPDIR")).join("bench-cold"));
+    let folder = TempDir::new().unwrap();
+    let options = "bench --samples 1 --duration 5s --burst 3 --rate 1 --live 2 --working-sets 1M \
+        --memory-sizes 128M,8G --report out";
+    let mut command = home.command(&Vec::from_iter(options.split_whitespace()));
+    let table = finish(command.current_dir(&folder).env_remove("FIRECRACKER")).stdout();
+    let results = load(folder.path().join("out/results.json"));
+
+    let has = |wanted: Value| {
+        let fits = |series: &Value| {
+            wanted.as_object().unwrap().iter().all(|(name, it)| series[name] == *it)
+        };
+        assert!(list(&results, "series").any(fits), "no {wanted} in:\n{table}");
+    };
+    for subject in ["pool", "auto", "boot", "eager", "mmap", "cli", "process", "fork", "bubblewrap"]
+    {
+        has(json!({"part": "starts", "cache": "warm", "subject": subject}));
+    }
+    has(json!({"part": "starts", "cache": "cold", "subject": "eager", "restored_by": ["eager"]}));
+    has(json!({"part": "starts", "subject": "pool", "restored_by": ["rewind"]}));
+    has(json!({"part": "burst", "subject": "fork", "size": 3, "turns": [0, 0, 0]}));
+    has(json!({"part": "arrivals", "subject": "pool", "size": 1}));
+    has(json!({"part": "memory", "subject": "auto", "size": 8_u64 << 30}));
+    has(json!({"part": "working-set", "cache": "cold", "subject": "mmap", "size": 1 << 20}));
+    has(json!({"part": "live", "subject": "pool", "size": 2}));
+    for cost in ["system-call", "fork-exec", "page-fault", "small-file", "computation", "memory"] {
+        has(json!({"subject": "auto", "cost": cost}));
+        has(json!({"subject": "bubblewrap", "cost": cost}));
+    }
+    for series in list(&results, "series").filter(|series| series["cost"].is_null()) {
+        let phases = series["phases"].as_object().unwrap().values();
+        assert_eq!(series["samples"][0], phases.map(|it| it[0].as_u64().unwrap()).sum::<u64>());
+    }
+    for omission in list(&results, "omitted") {
+        assert_eq!(omission["broke_down"], false, "{omission}");
+        eprintln!("SKIPPED {omission}");
+    }
+    assert!(table.contains("$FIRECRACKER does not name its binary"), "{table}");
+
+    let html = fs::read_to_string(folder.path().join("out/report.html")).unwrap();
+    assert!(html.matches("<svg").count() >= 12 && !html.contains("src="));
+    assert_eq!(home.thawbox(&["ls"]).stdout().matches("bench-").count(), 0);
+}
+
+#[test]
+fn a_users_work_reaches_the_host_only_when_peers_are_named() {
+    let folder = TempDir::new().unwrap();
+    let marker = folder.path().join("marker");
+    let script = format!("touch '{}' 2>/dev/null; echo '{{workdir}}'", marker.display());
+    let run = |options: &str| {
+        bench(folder.path(), &format!("{FEW} --json out {options}"), &["--", "sh", "-c", &script])
+            .stdout();
+        load(folder.path().join("out"))
+    };
+    assert_eq!(subjects(&run("")), ["pool"]);
+    assert!(!marker.exists());
+    let results = run("--peers process,fork");
+    assert_eq!(subjects(&results), ["pool", "process"]);
+    assert_eq!(results["series"][1]["samples"].as_array().unwrap().len(), 5);
+    assert_eq!(results["omitted"][0]["reason"], "it runs only Python code");
+    assert!(marker.exists());
+}
+
+#[test]
+fn a_peer_is_a_few_lines_and_its_wrong_answer_is_no_time() {
+    let folder = TempDir::new().unwrap();
+    let peers = [
+        ("right", r#"["env", "A=1"]"#),
+        ("wrong", r#"["echo", "3"]"#),
+        ("absent", r#"["no-such-sandbox"]"#),
+        ("failing", r#"["sh", "-c", "echo 2; echo no licence >&2; exit 3"]"#),
+        ("hanging", r#"["sh", "-c", "sleep 999"]"#),
+        ("tiring", r#"["sh", "-c", "echo >>runs; [ $(wc -l <runs) -le 5 ] && echo 2; :"]"#),
+    ];
+    let tables =
+        peers.map(|(name, it)| format!("[[peer]]\nname='{name}'\nisolates=''\ncommand={it}\n"));
+    let saved = format!("\u{feff}{}", tables.concat().replace('\n', "\r\n"));
+    fs::write(folder.path().join("peers"), saved).unwrap();
+    let names = peers.map(|(name, _)| name).join(",");
+    let options = format!("{FEW} --timeout 5s --json out --peer-file peers --peers {names}");
+    bench(folder.path(), &options, &[]).stdout();
+
+    let results = load(folder.path().join("out"));
+    assert_eq!(subjects(&results), ["pool", "right"]);
+    let reasons = [
+        "wrong answer: it printed \"3 python3",
+        "no-such-sandbox is not installed",
+        "it ended with exit status: 3: no licence",
+        "it ran out of time",
+        "wrong answer: it printed \"\"",
+    ];
+    assert_eq!(list(&results, "omitted").count(), reasons.len());
+    for (omission, reason) in list(&results, "omitted").zip(reasons) {
+        assert!(omission["reason"].as_str().unwrap().starts_with(reason), "{omission}");
+        assert_eq!(omission["broke_down"], omission["subject"] == "tiring");
+    }
+}
+
+#[test]
+fn work_with_no_one_right_answer_is_refused() {
+    let folder = TempDir::new().unwrap();
+    let run = |more: &[&str]| bench(folder.path(), &format!("{FEW} --peers none"), more);
+    let varying = "import os; print('id', os.urandom(9))";
+    run(&["-c", varying]).complains(125, &["its output varies", "--expect"]);
+    run(&["-c", varying, "--expect", "id b"]).stdout();
+    run(&["-c", varying, "--expect", "none such"]).complains(125, &["wrong answer"]);
+    run(&["-c", "1/0"]).complains(125, &["status 1", "ZeroDivisionError"]);
+    run(&["--", "no-such-program"]).complains(127, &["no-such-program"]);
+}
+
+#[test]
+fn bad_options_are_refused_before_anything_runs() {
+    let folder = TempDir::new().unwrap();
+    let run = |options| bench(folder.path(), options, &[]);
+    run("--peers docker").complains(2, &["unknown peer \"docker\"", "bubblewrap"]);
+    run("--burst 100000").complains(2, &["--burst", "4096"]);
+    run("--samples 0").complains(2, &["--samples"]);
+    run("--json no/such/folder").complains(125, &["cannot write no/such/folder"]);
+    run("--peer-file /dev/zero").complains(125, &["larger than 1 MiB"]);
+    run("-T none-such").complains(125, &["no template"]);
+    run("compare /dev/zero b").complains(125, &["/dev/zero is not a result"]);
+    assert!(run("--modes quick").status(2).stderr().contains("pool, auto"));
+}
+
+#[test]
+fn compare_fails_for_a_regression_and_show_rewrites_a_result() {
+    let folder = TempDir::new().unwrap();
+    let run = |options: &str| bench(folder.path(), options, &[]);
+    let table = run(&format!("{FEW} --peers none --report a --csv a.csv")).stdout();
+    assert_eq!(run("show a --csv again.csv").stdout(), table);
+    let [first, again] = ["a.csv", "again.csv"].map(|it| fs::read(folder.path().join(it)).unwrap());
+    assert_eq!(first, again);
+
+    let mut slower = load(folder.path().join("a/results.json"));
+    slower["series"][0]["samples"] = json!(vec![1_u64 << 40; 5]);
+    fs::write(folder.path().join("b"), slower.to_string()).unwrap();
+    assert!(run("compare a a").stdout().contains("0 worse, 0 better"));
+    assert!(run("compare a b").status(1).text().contains("REGRESSION"));
+    assert!(run("compare b a").stdout().contains("0 worse, 1 better"));
+}
+
+#[test]
+fn an_interrupted_run_keeps_what_it_has() {
+    let folder = TempDir::new().unwrap();
+    let options = "bench --parts starts,arrivals --cache warm --modes pool --peers none --json out \
+        --duration 1h --samples 100 --rate 1";
+    let mut command = Home::shared().command(&Vec::from_iter(options.split_whitespace()));
+    let mut child = command.current_dir(&folder).env("TMPDIR", folder.path()).spawn().unwrap();
+    expect(child.stderr.as_mut().unwrap(), "measuring arrivals");
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    assert!(wait(child).status(130).text().contains("interrupted"));
+    assert_eq!(load(folder.path().join("out"))["series"][0]["summary"]["count"], 100);
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1, "only the result is left");
+}

@@ -1,0 +1,132 @@
+//! Tells a change between two results from noise.
+//!
+//! A row has changed if the whole 99% interval of the ratio of its medians lies beyond a threshold.
+//! The peers' code is the same in both results, so whatever they all moved by is the machine's doing,
+//! and a change in that direction must be larger by as much.
+
+use crate::statistics::{median, middle};
+use crate::{Error, Key, Result, Results, Series, Unit};
+
+/// Two results, row by row.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Comparison {
+    /// The series that both have.
+    pub rows: Vec<Row>,
+    /// The median ratio of the peers' times, if there are any.
+    pub drift: Option<f64>,
+    /// The least change that counts, as a share.
+    pub threshold: f64,
+    /// Why the two may not be comparable, and what only one of them has.
+    pub remarks: Vec<String>,
+}
+
+/// One series, before and after.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Row {
+    /// What it is of.
+    pub key: Key,
+    /// What it counts.
+    pub unit: Unit,
+    /// The two medians.
+    pub medians: [u64; 2],
+    /// The 99% interval of their ratio, given enough turns.
+    pub interval: Option<[f64; 2]>,
+    /// What that means.
+    pub verdict: Verdict,
+}
+
+/// What became of a series.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// It is worse.
+    Regression,
+    /// It is better.
+    Improvement,
+    /// Noise or the machine's drift may explain the difference.
+    Noise,
+    /// One side has too few turns to tell.
+    TooFewTurns,
+    /// It is a peer's, and so only shows the drift.
+    Peer,
+}
+
+impl Row {
+    /// The later median over the earlier.
+    pub fn ratio(&self) -> f64 {
+        ratio(self.medians[0] as f64, self.medians[1] as f64)
+    }
+}
+
+impl Comparison {
+    /// Compares the series that both results have. `threshold` is a share, such as 0.1.
+    pub fn new(before: &Results, after: &Results, threshold: f64) -> Result<Self> {
+        let twin = |series: &Series| after.series.iter().find(|other| other.key == series.key);
+        let pairs = before.series.iter().filter_map(|series| Some((series, twin(series)?)));
+        let mut rows = Vec::from_iter(pairs.map(|(old, new)| Row {
+            key: old.key.clone(),
+            unit: old.unit,
+            medians: [median(&old.samples), median(&new.samples)],
+            interval: interval(old, new),
+            verdict: if before.profile(old).is_thawbox { Verdict::Noise } else { Verdict::Peer },
+        }));
+        if rows.is_empty() {
+            let remedy = "run both with the same --parts and --modes";
+            return Err(Error::InvalidInput(format!("the results share no series; {remedy}")));
+        }
+
+        let peers = rows.iter().filter(|it| it.verdict == Verdict::Peer && it.unit != Unit::Bytes);
+        let ratios = Vec::from_iter(peers.map(Row::ratio));
+        let drift = (!ratios.is_empty()).then(|| middle(ratios, 1e-9)).map(|[a, b]| (a * b).sqrt());
+        for row in rows.iter_mut().filter(|row| row.verdict != Verdict::Peer) {
+            let drift = drift.filter(|_| row.unit != Unit::Bytes).unwrap_or(1.0);
+            row.verdict = match row.interval {
+                None => Verdict::TooFewTurns,
+                Some([low, _]) if low > drift.max(1.0) * (1.0 + threshold) => Verdict::Regression,
+                Some([_, high]) if high < drift.min(1.0) / (1.0 + threshold) => {
+                    Verdict::Improvement
+                }
+                Some(_) => Verdict::Noise,
+            };
+        }
+        let remarks = remarks(before, after, rows.len());
+        Ok(Self { rows, drift, threshold, remarks })
+    }
+
+    /// How many rows have this verdict.
+    pub fn count(&self, verdict: Verdict) -> usize {
+        self.rows.iter().filter(|row| row.verdict == verdict).count()
+    }
+}
+
+fn interval(old: &Series, new: &Series) -> Option<[f64; 2]> {
+    let pairs = old.resampled_medians(0)?.into_iter().zip(new.resampled_medians(1)?);
+    Some(middle(pairs.map(|(old, new)| ratio(old, new)).collect(), 0.99))
+}
+
+/// A fall in free memory may be measured as none.
+fn ratio(old: f64, new: f64) -> f64 {
+    new.max(1.0) / old.max(1.0)
+}
+
+fn remarks(before: &Results, after: &Results, shared: usize) -> Vec<String> {
+    let facts = |it: &Results| {
+        let build = if it.host.is_optimised { "release" } else { "debug" }.to_owned();
+        let (work, template) = (it.work.clone(), it.template.clone());
+        [
+            ("machines", it.host.machine()),
+            ("builds", build),
+            ("templates", template),
+            ("jobs", work),
+        ]
+    };
+    let pairs = facts(before).into_iter().zip(facts(after)).filter(|(old, new)| old != new);
+    let differs = |((what, old), (_, new))| format!("The {what} differ: {old:?} and {new:?}.");
+    let lone = [("earlier", before), ("later", after)].into_iter().filter_map(|(which, it)| {
+        let count = it.series.len().saturating_sub(shared);
+        (count > 0).then(|| format!("Only the {which} result has {count} further series."))
+    });
+    pairs.map(differs).chain(lone).collect()
+}

@@ -1,0 +1,41 @@
+//! What `thawbox bench` does: it times sandboxes beside their peers, and reports it.
+//!
+//! A [`Plan`] is [`run`] to give [`Results`], which [`output`] renders and [`compare`] sets beside
+//! others. `docs/benchmarks.md` has the method.
+//!
+//! ```no_run
+//! use std::sync::atomic::AtomicBool;
+//! use thawbox_measure::{Part, Plan};
+//!
+//! let mut plan = Plan::new(thawbox::Store::from_env()?, "thawbox".into());
+//! plan.parts = Some(vec![Part::Starts]);
+//! let results = thawbox_measure::run(&plan, &AtomicBool::new(false), &mut |_| {})?;
+//! print!("{}", thawbox_measure::output::text(&results));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+pub mod compare;
+mod contest;
+mod error;
+mod free_memory;
+mod host;
+mod job;
+pub mod output;
+pub mod page_cache;
+mod parts;
+mod peer;
+mod plan;
+mod results;
+mod session;
+mod statistics;
+mod subject;
+
+pub use error::{Error, Failure, Result};
+pub use free_memory::free_memory;
+pub use host::Host;
+pub use peer::Peer;
+pub use plan::{FirecrackerSnapshot, Plan, Way, Work};
+pub use results::{Cache, Cost, Key, Omission, Part, Phase, Profile, Results, Series, Unit};
+pub use session::{Progress, run};
+pub use statistics::Summary;
+pub use subject::{firecracker, process};

@@ -1,0 +1,130 @@
+//! What isolation costs a program that is already running, and what it costs the host to keep one.
+
+#[path = "../../probe/work.rs"]
+mod work;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, Instant};
+
+use thawbox::Runtime;
+
+use super::USUAL;
+use super::sweeps::check_room;
+use crate::contest::{Contestant, Sample};
+use crate::error::{Attempt, excerpt};
+use crate::free_memory::once_settled;
+use crate::job::{Expect, Job};
+use crate::session::Session;
+use crate::subject::{Entrant, Setup};
+use crate::{Cost, Failure, Peer, Way, Work};
+
+const PROBE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probe"));
+const IDLE: &str = "import sys; print(2, flush=True); sys.stdin.read()";
+/// The most that are held at once: enough to fill two workers.
+const MOST_HELD: usize = 32;
+const FEWEST_HELD: usize = 2;
+
+pub fn operations(session: &Session) {
+    let path = session.scratch.join("bin/probe");
+    let written = fs::create_dir_all(session.scratch.join("bin"))
+        .and_then(|()| fs::write(&path, PROBE))
+        .and_then(|()| fs::set_permissions(&path, PermissionsExt::from_mode(0o755)));
+    if let Err(cause) = written {
+        return session.omit("Every subject", cause.into());
+    }
+    let command = Work::Command(vec![path.to_string_lossy().into()]);
+    let job = session.job.replaced_by(command, Expect::Containing(Cost::Computation.to_string()));
+    let job = Job { program: Some(PROBE), ..job };
+    let mut ways = session.ways(USUAL);
+    ways.retain(|&way| way != Way::Cli);
+    let entrants = session.entrants(session.setup(&job), &ways, Peer::starts_afresh);
+    session.contest(entrants.iter().map(|entrant| {
+        Contestant::new(&entrant.name, || read(&String::from_utf8_lossy(&entrant.run()?.stdout)))
+    }));
+}
+
+/// Checks each line of the probe's, and gives the time of one operation.
+fn read(stdout: &str) -> Attempt<Vec<Sample>> {
+    let sample = |line: &str| {
+        let mut words = line.split(' ');
+        let cost: Cost = words.next()?.parse().ok()?;
+        let numbers: Vec<u64> = words.map(|word| word.parse().ok()).collect::<Option<_>>()?;
+        let [count @ 1..=100_000, elapsed, answer] = numbers[..] else { return None };
+        let right = if cost == Cost::Computation {
+            work::compute(count.min(100) * work::STEPS)
+        } else {
+            count
+        };
+        (answer == right).then(|| Sample {
+            cost: Some(cost),
+            value: elapsed / count,
+            ..<_>::default()
+        })
+    };
+    let checked =
+        |line| sample(line).ok_or_else(|| Failure(format!("wrong answer: {}", excerpt(line))));
+    let samples = stdout.lines().map(checked).collect::<Attempt<Vec<_>>>()?;
+    // It measures every cost but memory.
+    match samples.len() as u64 == work::REPEATS * (Cost::ALL.len() as u64 - 1) {
+        true => Ok(samples),
+        false => Err(Failure::new("wrong answer: some of the probe's lines are missing")),
+    }
+}
+
+pub fn memory(session: &Session) {
+    if session.job.runtime != Runtime::Python {
+        let reason = "memory is measured with a template whose runtime is Python";
+        return session.omit("Every subject", Failure::new(reason));
+    }
+    let job = session.job.replaced_by(Work::Code(IDLE.into()), Expect::Exactly(b"2\n".into()));
+    let setup = Setup { held: Some(MOST_HELD + 1), ..session.setup(&job) };
+    let entrants = session.entrants(setup, &session.ways(USUAL), |_| true);
+    let time = session.time_left() / (3 * entrants.len().max(1) as u32);
+    session.contest(entrants.iter().map(|entrant| {
+        Contestant::new(&entrant.name, move || {
+            // A pool keeps its VMs, so each step needs a new one.
+            let pool =
+                (entrant.name == Way::Pool.name()).then(|| setup.ours(Way::Pool)).transpose()?;
+            let value = each_held(pool.as_ref().unwrap_or(entrant), time)?;
+            Ok(vec![Sample { cost: Some(Cost::Memory), value, ..<_>::default() }])
+        })
+    }));
+}
+
+/// The host's memory for each further one, of as many as start within `time`.
+fn each_held(entrant: &Entrant, time: Duration) -> Attempt<u64> {
+    let _first = entrant.hold()?;
+    let (before, started, mut held) = (once_settled()?, Instant::now(), Vec::new());
+    while held.len() < FEWEST_HELD || (held.len() < MOST_HELD && started.elapsed() < time) {
+        check_room()?;
+        held.push(entrant.hold()?);
+    }
+    Ok(before.saturating_sub(once_settled()?) / held.len() as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_and_right_answer_of_the_probe_counts() {
+        let sum = work::compute(work::STEPS);
+        let once = format!(
+            "system-call 10 995 10\nfork-exec 1 2 1\npage-fault 1 2 1\nscattered-fault 1 2 1\n\
+             small-file 5 2 5\ncomputation 1 2 {sum}\n"
+        );
+        let whole = once.repeat(work::REPEATS as usize);
+        let first = &read(&whole).unwrap()[0];
+        assert_eq!((first.cost, first.value), (Some(Cost::SystemCall), 99));
+        for wrong in [
+            once,
+            whole.replace("5 2 5", "5 2 4"),
+            whole.replace("1 2 1\n", "0 2 0\n"),
+            whole.replace(&sum.to_string(), "1"),
+            whole.replace("fork-exec", "fork"),
+        ] {
+            assert!(read(&wrong).is_err_and(|it| it.0.starts_with("wrong answer")), "{wrong}");
+        }
+    }
+}

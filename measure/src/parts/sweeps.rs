@@ -1,0 +1,70 @@
+//! How a start follows the limit on memory, and the number of sandboxes that are alive.
+
+use thawbox::PoolOptions;
+
+use super::USUAL;
+use crate::contest::{Contestant, Sample};
+use crate::error::Attempt;
+use crate::session::Session;
+use crate::subject::{Entrant, Setup};
+use crate::{Failure, Way, free_memory};
+
+/// What must stay free on the host while sandboxes are piled up.
+const RESERVE: u64 = 1 << 30;
+
+pub fn memory(session: &Session) {
+    let sizes = &session.plan.memory_sizes;
+    contest_over(session, sizes, USUAL, |way, memory| {
+        Setup { memory: Some(memory), ..session.setup(session.job) }.ours(way)
+    });
+}
+
+/// A contest in which each way runs once at each of its points for a step.
+pub fn contest_over(
+    session: &Session,
+    points: &[u64],
+    usual: &[Way],
+    prepare: impl Fn(Way, u64) -> Attempt<Entrant>,
+) {
+    let contestants = session.ways(usual).into_iter().filter_map(|way| {
+        let at = |&point| Some((point, session.admit(way.profile(), || prepare(way, point))?));
+        let entrants = Vec::from_iter(points.iter().filter_map(at));
+        (!entrants.is_empty()).then_some(Contestant::new(way.name(), move || {
+            entrants.iter().map(|(point, it)| Ok(Sample::of(it.run()?, Some(*point)))).collect()
+        }))
+    });
+    session.contest(contestants);
+}
+
+/// A point's samples are the last starts on the way up to it: as many as one worker holds, so that
+/// they include the start of a worker.
+pub fn live(session: &Session) {
+    let points = &session.plan.live;
+    let most = points.iter().copied().max().unwrap_or(0);
+    let setup = Setup { held: Some(most as usize + 1), ..session.setup(session.job) };
+    let ways = session.ways(USUAL).into_iter().filter(|&way| way != Way::Cli);
+    let able = ways.filter(|&way| session.admit(way.profile(), || setup.ours(way)).is_some());
+    session.contest(able.map(|way| {
+        Contestant::new(way.name(), move || {
+            // A pool from an earlier step would have its VMs already.
+            let entrant = setup.ours(way)?;
+            let (mut held, mut samples) = (vec![entrant.hold()?.1], Vec::new());
+            for alive in 1..=most {
+                check_room()?;
+                let (life, sandbox) = entrant.hold()?;
+                held.push(sandbox);
+                let near = alive..alive + PoolOptions::VMS_PER_PROCESS as u64;
+                let point = points.iter().copied().filter(|point| near.contains(point)).min();
+                samples.extend(point.is_some().then(|| Sample::of(life, point)));
+            }
+            Ok(samples)
+        })
+    }));
+}
+
+pub fn check_room() -> Attempt<()> {
+    match free_memory()? > RESERVE {
+        true => Ok(()),
+        false => Err(Failure::new("the host has under 1 GiB of memory left")),
+    }
+}

@@ -1,0 +1,222 @@
+//! What to measure.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use thawbox::{RestoreMode, Store, Template};
+
+use crate::{Cache, Error, Part, Peer, Profile, Result};
+
+/// The choices for one [`run`](crate::run). Where one is `None`, the default depends on the others.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Plan {
+    /// Where the template is.
+    pub store: Store,
+    /// The `thawbox` command, for [`Way::Cli`] and for a pool's workers.
+    pub program: PathBuf,
+    /// The template: `default`.
+    pub template: String,
+    /// The user's own work. Without it, the template's runtime prints a sum.
+    pub work: Option<Work>,
+    /// What the work's output must hold. Without it, every run must print the same.
+    pub expect: Option<String>,
+    /// The parts: all, or with the user's work, those that use it.
+    pub parts: Option<Vec<Part>>,
+    /// The ways of using Thawbox: all for [`Part::Starts`], and a few for each other part.
+    pub ways: Option<Vec<Way>>,
+    /// The peers that there are: the built-in ones.
+    pub known_peers: Vec<Peer>,
+    /// The names of those to run, or `all`, or `none`. By default all run, unless the work is the
+    /// user's: a peer may be the bare host.
+    pub peers: Option<Vec<String>>,
+    /// The states of the page cache: both.
+    pub caches: Vec<Cache>,
+    /// The time that the parts share: a minute.
+    pub duration: Duration,
+    /// The samples for each row. [`Part::Starts`] then takes as long as it needs.
+    pub samples: Option<usize>,
+    /// The limit for one run: a minute.
+    pub timeout: Duration,
+    /// How many runs a burst starts at once: 100.
+    pub burst: usize,
+    /// The mean arrivals a second: 50.
+    pub rate: u32,
+    /// The limits on memory to sweep over, in bytes.
+    pub memory_sizes: Vec<u64>,
+    /// The working sets to sweep over, in bytes.
+    pub working_sets: Vec<u64>,
+    /// The numbers of live sandboxes to sweep over.
+    pub live: Vec<u64>,
+    /// The Firecracker binary: `$FIRECRACKER`.
+    pub firecracker: Option<PathBuf>,
+    /// A snapshot of the user's own for it to restore: none.
+    pub firecracker_snapshot: Option<FirecrackerSnapshot>,
+}
+
+/// What each sandbox does.
+#[derive(Clone, Debug)]
+pub enum Work {
+    /// Code for the template's runtime.
+    Code(String),
+    /// A program and its arguments.
+    Command(Vec<String>),
+}
+
+/// A full snapshot that Firecracker has made.
+#[derive(Clone, Debug)]
+pub struct FirecrackerSnapshot {
+    /// Its `snapshot_path`.
+    pub state: PathBuf,
+    /// Its `mem_file_path`.
+    pub memory: PathBuf,
+    /// What the guest prints on its serial console, once restored, when its work is done.
+    pub expect: String,
+}
+
+impl Plan {
+    /// The most sandboxes that a burst or a sweep may hold at once.
+    pub const MOST_AT_ONCE: u64 = 4096;
+    /// The most samples that can be asked for, and the most arrivals a second.
+    pub const MOST_SAMPLES: u64 = 1_000_000;
+    /// The largest working set, in bytes.
+    pub const LARGEST_WORKING_SET: u64 = 4 << 30;
+
+    /// The default plan.
+    pub fn new(store: Store, program: PathBuf) -> Self {
+        Self {
+            store,
+            program,
+            template: Template::DEFAULT.into(),
+            work: None,
+            expect: None,
+            parts: None,
+            ways: None,
+            known_peers: Peer::built_in(),
+            peers: None,
+            caches: Cache::ALL.into(),
+            duration: Duration::from_secs(60),
+            samples: None,
+            timeout: Duration::from_secs(60),
+            burst: 100,
+            rate: 50,
+            memory_sizes: vec![128 << 20, 1 << 30, 8 << 30, 64 << 30],
+            working_sets: vec![1 << 20, 8 << 20, 32 << 20],
+            live: vec![16, 64, 256],
+            firecracker: std::env::var_os("FIRECRACKER")
+                .filter(|it| !it.is_empty())
+                .map(Into::into),
+            firecracker_snapshot: None,
+        }
+    }
+
+    /// Refuses numbers that are out of range, and peers that are unknown.
+    pub fn check(&self) -> Result<()> {
+        let ranges = [
+            ("--samples", &Vec::from_iter(self.samples.map(|it| it as u64)), Self::MOST_SAMPLES),
+            ("--burst", &vec![self.burst as u64], Self::MOST_AT_ONCE),
+            ("--rate", &vec![self.rate.into()], Self::MOST_SAMPLES),
+            ("--live", &self.live, Self::MOST_AT_ONCE),
+            ("--working-sets", &self.working_sets, Self::LARGEST_WORKING_SET),
+            ("--duration", &vec![self.duration.as_secs().max(1)], 7 * 86_400),
+            ("--timeout", &vec![self.timeout.as_secs().max(1)], 7 * 86_400),
+        ];
+        for (flag, values, most) in ranges {
+            if let Some(value) = values.iter().find(|value| !(1..=most).contains(value)) {
+                return Err(Error::InvalidInput(format!(
+                    "{flag} is from 1 to {most}, not {value}"
+                )));
+            }
+        }
+        if matches!(&self.work, Some(Work::Command(argv)) if argv.is_empty()) {
+            return Err(Error::InvalidInput("the command is empty".into()));
+        }
+        self.chosen_peers().map(drop)
+    }
+
+    pub(crate) fn chosen_parts(&self) -> Vec<Part> {
+        let by_default =
+            |part| self.work.is_none() || !matches!(part, Part::WorkingSet | Part::Isolation);
+        let is_chosen =
+            |part: &Part| self.parts.as_ref().map_or(by_default(*part), |it| it.contains(part));
+        Part::ALL.into_iter().filter(is_chosen).collect()
+    }
+
+    /// Those that were chosen, else `usual`.
+    pub(crate) fn chosen_ways(&self, usual: &[Way]) -> Vec<Way> {
+        Way::all().filter(|way| self.ways.as_deref().unwrap_or(usual).contains(way)).collect()
+    }
+
+    pub(crate) fn chosen_peers(&self) -> Result<Vec<&Peer>> {
+        let known = self.known_peers.iter();
+        let applies = |peer: &&Peer| !peer.needs_snapshot() || self.firecracker_snapshot.is_some();
+        let Some(names) = &self.peers else {
+            return Ok(known.filter(applies).filter(|_| self.work.is_none()).collect());
+        };
+        let choices = Vec::from_iter(known.clone().map(Peer::name).chain(["all", "none"]));
+        if let Some(name) = names.iter().find(|name| !choices.contains(&name.as_str())) {
+            let choices = choices.join(", ");
+            return Err(Error::InvalidInput(format!("unknown peer {name:?}; use {choices}")));
+        }
+        let is_named = |name: &str| names.iter().any(|it| it == name);
+        Ok(known.filter(|it| is_named(it.name()) || (is_named("all") && applies(it))).collect())
+    }
+}
+
+/// A way of using Thawbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Way {
+    /// A pool's VM, rewound after each run.
+    Pool,
+    /// A new VM for each run, from the library.
+    NewVm(RestoreMode),
+    /// The whole `thawbox` command.
+    Cli,
+}
+
+impl Way {
+    pub(crate) const AUTO: Self = Self::NewVm(RestoreMode::Auto);
+
+    /// Every way.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let new_vms = RestoreMode::ALL.iter().copied().map(Self::NewVm);
+        [Self::Pool].into_iter().chain(new_vms).chain([Self::Cli])
+    }
+
+    /// The name that [`FromStr`] reads.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pool => "pool",
+            Self::NewVm(mode) => mode.name(),
+            Self::Cli => "cli",
+        }
+    }
+
+    pub(crate) fn profile(self) -> Profile {
+        let (how, isolates) = match self {
+            Self::Pool => ("pooled".into(), "A VM with its own kernel, rewound after each run"),
+            Self::NewVm(mode) => (format!("new VM, {mode}"), "A VM with its own kernel"),
+            Self::Cli => ("whole command".into(), "A VM with its own kernel, in a jailed process"),
+        };
+        Profile {
+            name: self.name().into(),
+            label: format!("Thawbox, {how}"),
+            isolates: isolates.into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            is_thawbox: true,
+        }
+    }
+}
+
+impl FromStr for Way {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Self::all().find(|way| way.name() == name).ok_or_else(|| {
+            let names = Vec::from_iter(Self::all().map(Self::name)).join(", ");
+            Error::InvalidInput(format!("use {names}"))
+        })
+    }
+}

@@ -1,0 +1,181 @@
+//! One benchmark from start to end: who takes part, for how long, and what they gave.
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+use crate::contest::{Contest, Contestant};
+use crate::error::Attempt;
+use crate::job::Job;
+use crate::subject::{Entrant, Setup};
+use crate::{
+    Cache, Error, Failure, Host, Omission, Part, Peer, Plan, Profile, Result, Results, Way,
+};
+
+/// How far a benchmark is.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The part that is running.
+    pub part: Part,
+    /// Its cache.
+    pub cache: Cache,
+    /// The share of the whole that is done, from 0 to 1.
+    pub done: f64,
+}
+
+/// Runs a benchmark. Once `stop` is set it ends soon, with what it has.
+///
+/// A cold cache needs the template to be open nowhere else, in this process or another.
+pub fn run(plan: &Plan, stop: &AtomicBool, progress: &mut dyn FnMut(Progress)) -> Result<Results> {
+    plan.check()?;
+    let host = Host::here()?;
+    let job = Job::of(plan, &plan.store.open(&plan.template, &mut |_| {})?)?;
+    let scratch = TempDir::with_prefix("thawbox-bench-");
+    let scratch = scratch.map_err(Error::file("make a folder in", &std::env::temp_dir()))?;
+    let results = RefCell::new(Results {
+        version: Results::VERSION,
+        host,
+        template: plan.template.clone(),
+        work: job.describe(),
+        was_interrupted: false,
+        subjects: Vec::new(),
+        series: Vec::new(),
+        omitted: Vec::new(),
+    });
+
+    let (stages, peers) = (crate::parts::stages(plan), plan.chosen_peers()?);
+    let mut left: f64 = stages.iter().map(|stage| stage.weight).sum();
+    let (all, end, progress) = (left, Instant::now() + plan.duration, RefCell::new(progress));
+    for stage in stages.iter().take_while(|_| !stop.load(Ordering::Relaxed)) {
+        let (part, cache, before) = (stage.part, stage.cache, all - left);
+        let go_on = |share: f64| {
+            let done = (before + share.min(1.0) * stage.weight) / all;
+            progress.borrow_mut()(Progress { part, cache, done });
+            !stop.load(Ordering::Relaxed)
+        };
+        // A stage that overran takes from the later ones, but leaves each half of its share.
+        let rest = end.saturating_duration_since(Instant::now()).mul_f64(stage.weight / left);
+        let time = rest.max(plan.duration.mul_f64(stage.weight / all / 2.0));
+        (stage.run)(&Session {
+            plan,
+            job: &job,
+            part,
+            cache,
+            time,
+            scratch: scratch.path(),
+            started: Instant::now(),
+            peers: &peers,
+            results: &results,
+            go_on: &go_on,
+        });
+        left -= stage.weight;
+    }
+
+    let mut results = results.into_inner();
+    results.was_interrupted = stop.load(Ordering::Relaxed);
+    Ok(results)
+}
+
+/// What a part is given to work with.
+pub struct Session<'a> {
+    pub plan: &'a Plan,
+    pub job: &'a Job,
+    pub part: Part,
+    pub cache: Cache,
+    /// Its share of the plan's duration.
+    pub time: Duration,
+    pub scratch: &'a Path,
+    started: Instant,
+    peers: &'a [&'a Peer],
+    results: &'a RefCell<Results>,
+    go_on: &'a dyn Fn(f64) -> bool,
+}
+
+impl Session<'_> {
+    pub fn cores(&self) -> u32 {
+        self.results.borrow().host.cores as u32
+    }
+
+    /// What preparing has left of its time, or else a third of it.
+    pub fn time_left(&self) -> Duration {
+        self.time.saturating_sub(self.started.elapsed()).max(self.time / 3)
+    }
+
+    /// Whether nobody has asked for a stop.
+    pub fn goes_on(&self) -> bool {
+        (self.go_on)(0.0)
+    }
+
+    /// The chosen ways that mean something with this cache: a pool's VMs are never cold.
+    pub fn ways(&self, usual: &[Way]) -> Vec<Way> {
+        let mut ways = self.plan.chosen_ways(usual);
+        ways.retain(|&way| self.cache == Cache::Warm || way != Way::Pool);
+        ways
+    }
+
+    pub fn setup<'a>(&'a self, job: &'a Job) -> Setup<'a> {
+        let (plan, cache, scratch) = (self.plan, self.cache, self.scratch);
+        Setup { plan, job, cache, scratch, memory: None, held: None }
+    }
+
+    /// The chosen ways and the peers that `take_part`, ready for the setup's job and seen to do it.
+    pub fn entrants(
+        &self,
+        setup: Setup,
+        ways: &[Way],
+        take_part: fn(&Peer) -> bool,
+    ) -> Vec<Entrant> {
+        let ours = ways.iter().map(|&way| self.admit(way.profile(), || setup.ours(way)));
+        let peers = self.peers.iter().filter(|peer| take_part(peer));
+        let peers = peers.map(|peer| self.admit(peer.profile(setup), || peer.prepare(setup)));
+        ours.chain(peers).flatten().collect()
+    }
+
+    /// Lists a subject, and omits it with the reason if it cannot be prepared.
+    pub fn admit<T>(&self, profile: Profile, prepare: impl FnOnce() -> Attempt<T>) -> Option<T> {
+        let name = profile.name.clone();
+        let mut results = self.results.borrow_mut();
+        if results.subjects.iter().all(|subject| subject.name != name) {
+            results.subjects.push(profile);
+        }
+        drop(results);
+        self.goes_on().then(prepare)?.map_err(|failure| self.omit(&name, failure)).ok()
+    }
+
+    pub fn omit(&self, subject: &str, failure: Failure) {
+        self.list(subject, failure, false);
+    }
+
+    /// Holds a contest for the time that is left, and keeps its series.
+    pub fn contest<'a>(&self, contestants: impl Iterator<Item = Contestant<'a>>) {
+        let mut contestants = Vec::from_iter(contestants);
+        let Self { part, cache, plan: Plan { samples, .. }, .. } = *self;
+        let limit = (part != Part::Starts || samples.is_none()).then(|| self.time_left());
+        let contest = Contest { part, cache, time: limit, samples: *samples };
+        contest.hold(&mut contestants, &mut |share| (self.go_on)(share));
+        for (subject, series) in contestants.into_iter().map(Contestant::finish) {
+            match series {
+                Ok(series) => self.results.borrow_mut().series.extend(series),
+                Err(failure) => self.list(&subject, failure, true),
+            }
+        }
+    }
+
+    fn list(&self, subject: &str, Failure(reason): Failure, broke_down: bool) {
+        let mut results = self.results.borrow_mut();
+        let profile = results.subjects.iter().find(|it| it.name == subject);
+        let subject = profile.map_or(subject, |it| &it.label).to_owned();
+        let part = match self.cache {
+            Cache::Warm => self.part.to_string(),
+            Cache::Cold => format!("{} (cold)", self.part),
+        };
+        let omission = Omission { subject, part, reason, broke_down };
+        if !results.omitted.contains(&omission) {
+            results.omitted.push(omission);
+        }
+    }
+}

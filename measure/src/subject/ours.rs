@@ -1,0 +1,116 @@
+//! Thawbox, in each of its ways.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use thawbox::{
+    Command, Entry, EntryKind, Options, Pool, PoolOptions, Sandbox, Store, Template, Transfer,
+};
+
+use super::plain::Plain;
+use super::{Entrant, Held, Life, Setup, Subject};
+use crate::error::Attempt;
+use crate::job::{Job, stdout_of};
+use crate::{Cache, Phase, Way, Work, page_cache};
+
+impl Setup<'_> {
+    pub fn ours(self, way: Way) -> Attempt<Entrant> {
+        let (store, job) = (&self.plan.store, self.job);
+        let open = || store.open(&job.template, &mut |_| {});
+        let options = self.memory.into_iter().fold(job.options(), Options::memory);
+        let (source, options) = match (way, self.cache) {
+            (Way::Cli, _) => return self.enter(way.name(), self.cli()?),
+            (Way::Pool, _) => {
+                let large = |size| PoolOptions::default().size(size).worker(&self.plan.program);
+                let pool = Pool::new(&open()?, self.held.map_or_else(PoolOptions::default, large))?;
+                (Source::Pool(pool), options)
+            }
+            (Way::NewVm(mode), Cache::Warm) => (Source::Template(open()?), options.restore(mode)),
+            (Way::NewVm(mode), Cache::Cold) => {
+                (Source::Store(store.clone()), options.restore(mode))
+            }
+        };
+        let library = Library { source, options, command: job.command(), job: job.clone() };
+        self.enter(way.name(), library)
+    }
+
+    fn cli(self) -> Attempt<Plain> {
+        let (store, Job { template, work, .. }) = (&self.plan.store, self.job);
+        let (verb, work) = match work {
+            Work::Code(code) => ("eval", vec![format!("-c={code}")]),
+            Work::Command(argv) => ("run", [&["--".into()], &argv[..]].concat()),
+        };
+        let program = self.plan.program.to_string_lossy();
+        let start = [&program, verb, "--timeout=0", "-T", template].map(String::from);
+        let memory = self.memory.map(|bytes| format!("--memory={bytes}"));
+        let mut plain = Plain::new(self, start.into_iter().chain(memory).chain(work).collect())?;
+        plain.variables.push(("THAWBOX_HOME", std::path::absolute(store.path())?));
+        plain.snapshots.push(page_cache::folder_of(store, template));
+        Ok(plain)
+    }
+}
+
+enum Source {
+    /// The template is opened for each run and closed after it, which empties its memfd.
+    Store(Store),
+    Template(Template),
+    Pool(Pool),
+}
+
+struct Library {
+    source: Source,
+    options: Options,
+    command: Command,
+    job: Job,
+}
+
+impl Library {
+    fn start(&self, ends: &mut Vec<(Phase, Instant)>) -> Attempt<Sandbox> {
+        let mut sandbox = match &self.source {
+            Source::Store(store) => {
+                let template = store.open(&self.job.template, &mut |_| {})?;
+                ends.push((Phase::Open, Instant::now()));
+                Sandbox::start_with(&template, self.options)?
+            }
+            Source::Template(template) => Sandbox::start_with(template, self.options)?,
+            Source::Pool(pool) => pool.start(self.options)?,
+        };
+        if let (Some(content), Work::Command(argv)) = (self.job.program, &self.job.work) {
+            let kind = EntryKind::File { size: content.len() as u64 };
+            let file = Entry { path: Vec::new(), kind, mode: 0o755, uid: 0, gid: 0, modified: 0 };
+            sandbox.import(&argv[0], Transfer::default(), |it| it.append(&file, content))?;
+        }
+        ends.push((Phase::Start, Instant::now()));
+        Ok(sandbox)
+    }
+
+    /// Runs the job, and then hands its sandbox to `end`.
+    fn live<T>(&self, end: fn(Sandbox) -> T) -> Attempt<(Life, T)> {
+        let (mut ends, started) = (Vec::with_capacity(4), Instant::now());
+        let mut sandbox = self.start(&mut ends)?;
+        let report = sandbox.run(&self.command)?;
+        ends.push((Phase::Run, Instant::now()));
+        let restore = sandbox.restore();
+        let rest = end(sandbox);
+        ends.push((Phase::Teardown, Instant::now()));
+        let restored_by = Some(if restore.rewound { "rewind" } else { restore.mode.name() });
+        Ok((Life { restored_by, ..Life::new(started, &ends, stdout_of(report)?) }, rest))
+    }
+}
+
+impl Subject for Library {
+    fn run(&self) -> Attempt<Life> {
+        Ok(self.live(drop)?.0)
+    }
+
+    fn hold(&self) -> Attempt<(Life, Held)> {
+        self.live(|sandbox| Box::new(sandbox) as Held)
+    }
+
+    fn snapshots(&self) -> Vec<PathBuf> {
+        match &self.source {
+            Source::Store(store) => vec![page_cache::folder_of(store, &self.job.template)],
+            _ => Vec::new(),
+        }
+    }
+}
