@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
-use thawbox_benches::or_in_trial;
+use thawbox_benches::{is_trial, or_in_trial};
 
 /// The times of one way to do some work.
 pub struct Samples(Histogram<u64>);
@@ -88,11 +88,15 @@ impl Table {
     }
 
     pub fn skip(&mut self, work: &str, reason: &str) {
+        eprintln!("SKIPPED {work}: {reason}");
         self.add(format!("{work} | | {} | | | | **not measured**", reason.replace('|', "/")));
     }
 
     fn add(&mut self, cells: String) {
-        println!("| {cells} |");
+        match is_trial() {
+            true => println!("tried: {}", cells.split(" | ").next().unwrap_or_default()),
+            false => println!("| {cells} |"),
+        }
         self.0 += &format!("| {cells} |\n");
     }
 

@@ -72,7 +72,7 @@ impl<'a> Chart<'a> {
     fn suffix_and_measure(&self) -> (&'static str, &'static str) {
         match self.kind {
             Kind::Medians => ("medians", "median from request to teardown, log scale"),
-            Kind::Shares => ("cdf", "share of runs over within each time"),
+            Kind::Shares => ("cdf", "share of runs that had ended by each time"),
             Kind::Phases => ("phases", "median of each phase"),
             Kind::Curves(_) => ("curves", "median and its 95% interval"),
         }
@@ -130,12 +130,16 @@ fn font(side: HPos) -> TextStyle<'static> {
     ("sans-serif", 16).into_font().color(&INK).pos(Pos::new(side, VPos::Center))
 }
 
-/// A logarithmic axis that holds all `values`, with its marks at 1, 2 and 5 or only at 1.
+/// A logarithmic axis that holds all `values`, and round marks, which are fewer on a long one.
 fn log_axis(values: impl Iterator<Item = f64>) -> (std::ops::Range<f64>, Vec<f64>) {
     let ends = |(low, high): (f64, f64), value: f64| (low.min(value), high.max(value));
     let (low, high) = values.map(|value| value.max(1.0)).fold((f64::MAX, 1.0), ends);
     let range = low.min(high) / 1.5..high * 1.5;
-    let steps: &[f64] = if high / low > 3000.0 { &[1.0] } else { &[1.0, 2.0, 5.0] };
+    let steps: &[f64] = match high / low {
+        ..100.0 => &[1.0, 2.0, 5.0],
+        ..10_000.0 => &[1.0, 3.0],
+        _ => &[1.0],
+    };
     let marks = (0..20).flat_map(|power| steps.iter().map(move |step| step * 10_f64.powi(power)));
     (range.clone(), marks.filter(|mark| range.contains(mark)).collect())
 }
