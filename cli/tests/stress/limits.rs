@@ -70,6 +70,15 @@ fn an_endless_printer_times_out_with_its_output_capped() {
     assert_eq!(result["stdout"], "y\n".repeat(512));
 }
 
+/// A program sees all that its kernel does, and `guest/abi` puts the image at this address.
+#[test]
+fn a_program_that_writes_to_the_image_crashes_only_its_own_sandbox() {
+    let write = "import ctypes; ctypes.c_uint64.from_address(0xffff_9001_0000_0000).value = 0";
+    let result = beside_neighbours(&["--timeout", PATIENCE], &format!("python3 -c '{write}'"));
+    assert_eq!((&result["outcome"], &result["exit_code"]), (&"crashed".into(), &125.into()));
+    assert!(result["error"].as_str().unwrap().contains("wrote to 0x100000000"), "{result}");
+}
+
 /// The anonymous memory that a process has, in bytes. A guest's RAM is part of it.
 fn memory_of(pid: u32) -> u64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
