@@ -282,7 +282,8 @@ pub(crate) fn default_content(progress: &mut dyn FnMut(Progress)) -> Result<(Tre
 /// Moves `staging` to `folder`, in one step where the file system can.
 fn exchange(staging: &Path, folder: &Path) -> std::io::Result<()> {
     match rustix::fs::renameat_with(CWD, staging, CWD, folder, RenameFlags::EXCHANGE) {
-        Err(Errno::NOENT | Errno::INVAL | Errno::NOSYS) => {
+        // An overlay, as in a container, moves no folder of its lower layers.
+        Err(Errno::NOENT | Errno::INVAL | Errno::NOSYS | Errno::XDEV) => {
             if folder.exists() {
                 fs::remove_dir_all(folder)?;
             }
