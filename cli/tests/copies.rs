@@ -42,12 +42,12 @@ fn a_folder_survives_the_round_trip() {
 fn a_file_goes_into_a_folder_or_takes_the_name_given() {
     let folder = folder_with("echo data > a:b; mkdir old");
     let options = "-w /work --copy-in a:b:/tmp --copy-in a:b:new/ --copy-in a:b:renamed \
-                   --copy-out renamed:old --copy-out renamed:new/ --copy-out renamed:c:d";
+                   --copy-out renamed:old --copy-out renamed:new/ --copy-out renamed:c:d --copy-out renamed:absent/../e";
     assert_eq!(
         bash_in(&folder, options, "cat /tmp/a:b new/a:b renamed").stdout(),
         "data\n".repeat(3)
     );
-    assert_eq!(prepare(&folder, "cat old/renamed new/renamed c:d"), "data\n".repeat(3));
+    assert_eq!(prepare(&folder, "cat old/renamed new/renamed c:d e"), "data\n".repeat(4));
 }
 
 #[test]

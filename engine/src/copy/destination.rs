@@ -1,7 +1,7 @@
 //! The host's end of a [`CopyOut`], before anything comes.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags};
 use thawbox_snapshotter::unnamed;
@@ -54,7 +54,10 @@ impl CopyOut {
     /// The target without links, as far as it exists.
     fn resolved(&self) -> PathBuf {
         self.host.components().fold(std::env::current_dir().unwrap_or_default(), |above, name| {
-            let path = above.join(name);
+            let path = match name {
+                Component::ParentDir => above.parent().unwrap_or(&above).into(),
+                _ => above.join(name),
+            };
             path.canonicalize().unwrap_or(path)
         })
     }

@@ -1,6 +1,6 @@
 //! The system calls that a jailed process may make.
 //!
-//! The lists have each form of a call that std, glibc or musl may choose, and not only the one that
+//! The lists have each form of a call that std or glibc may choose, and not only the one that
 //! this host's do. A jail has only the lists that it needs: each entry costs start-up time.
 
 use std::collections::BTreeSet;

@@ -4,8 +4,9 @@
 mod attempts;
 
 use std::os::unix::net::{UnixDatagram, UnixListener};
+use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
-use std::sync::{LazyLock, mpsc};
+use std::sync::{OnceLock, mpsc};
 use std::{env, fs, thread};
 
 use libc::{EACCES, ENOSYS, EXDEV};
@@ -13,15 +14,14 @@ use libtest_mimic::{Arguments, Trial};
 use tempfile::TempDir;
 use thawbox::copy::{CopyIn, CopyOut, Exclude};
 use thawbox::image::Tree;
-use thawbox::{Error, Jail, RestoreMode, Sandbox, Settings, Store, doctor};
+use thawbox::{Error, Jail, RestoreMode, Sandbox, Settings, Store, Template, doctor};
 
 use self::attempts::{Held, attempt};
 
 const ALLOWED: i32 = 0;
 
-/// It has a template with no files. A static is never dropped, so it lies in Cargo's folder.
-static STORE: LazyLock<Store> =
-    LazyLock::new(|| Store::at(concat!(env!("CARGO_TARGET_TMPDIR"), "/jail-store")));
+/// The prisoners' store, which has a template with no files.
+static HOME: OnceLock<PathBuf> = OnceLock::new();
 
 fn main() -> ExitCode {
     if let [_, role, jail, what] = &Vec::from_iter(env::args())[..]
@@ -31,8 +31,10 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let (has_kvm, landlock) = (doctor::kvm().is_ok(), doctor::landlock().unwrap_or(0));
+    let home = TempDir::new().unwrap();
+    let store = Store::at(HOME.get_or_init(|| home.path().into()));
     if has_kvm {
-        STORE.create("empty", &Tree::new(), Settings::default(), &mut |_| {}).unwrap();
+        store.create("empty", &Tree::new(), Settings::default(), &mut |_| {}).unwrap();
     }
     macro_rules! trial {
         ($test:ident if $can_run:expr) => {
@@ -141,6 +143,7 @@ fn outcome_of(mut prisoner: Command, jail: &str, what: &str) -> String {
     fs::write(at("script"), format!("echo {ALLOWED}")).unwrap();
 
     prisoner.args(["prisoner", jail, what]).current_dir(&folder).env_remove("THAWBOX_JAIL");
+    prisoner.env("THAWBOX_HOME", HOME.get().unwrap());
     prisoner.stdin(fs::File::open(at("script")).unwrap()).stderr(Stdio::inherit());
     let output = prisoner.output().unwrap();
     assert!(output.status.success(), "{what} in the jail {jail:?}: {}", output.status);
@@ -154,7 +157,7 @@ fn be_prisoner(jail: &str, what: &str) -> String {
         let older = scope.spawn(move || {
             wait.recv().unwrap();
             if what == "store" {
-                return STORE.list().unwrap_err().to_string();
+                return Store::from_env().unwrap().list().unwrap_err().to_string();
             }
             attempt(what, &held).map_or_else(|it| it.raw_os_error().unwrap(), |()| 0).to_string()
         });
@@ -165,7 +168,7 @@ fn be_prisoner(jail: &str, what: &str) -> String {
 }
 
 fn enter(kind: &str) -> Result<(), Error> {
-    let (mut jail, template) = (Jail::new(), || STORE.open("empty", &mut |_| {}));
+    let (mut jail, template) = (Jail::new(), || Template::open("empty"));
     let mut copy_in = CopyIn::new(&Settings::default(), 1 << 30);
     copy_in.add("in", "/", &Exclude::default())?;
     let copy_out = CopyOut::new("/", "out").overwrite(kind != "copies");
