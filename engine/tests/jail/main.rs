@@ -11,9 +11,11 @@ use std::{env, fs, thread};
 
 use libc::{EACCES, ENOSYS, EXDEV};
 use libtest_mimic::{Arguments, Trial};
+use rustix::fs::{CWD, Mode, OFlags};
 use tempfile::TempDir;
 use thawbox::copy::{CopyIn, CopyOut, Exclude};
 use thawbox::image::Tree;
+use thawbox::snapshotter::unnamed;
 use thawbox::{Error, Jail, RestoreMode, Sandbox, Settings, Store, Template, doctor};
 
 use self::attempts::{Held, attempt};
@@ -36,6 +38,7 @@ fn main() -> ExitCode {
     if has_kvm {
         store.create("empty", &Tree::new(), Settings::default(), &mut |_| {}).unwrap();
     }
+    let unnamed = unnamed::create(CWD, home.path(), OFlags::WRONLY, Mode::empty());
     macro_rules! trial {
         ($test:ident if $can_run:expr) => {
             Trial::test(stringify!($test), || {
@@ -49,7 +52,8 @@ fn main() -> ExitCode {
         trial!(no_jail_allows_programs_sockets_or_other_processes if has_kvm),
         trial!(no_jail_allows_a_new_ring if has_kvm && doctor::io_uring().is_ok()),
         trial!(a_jail_without_copies_opens_no_file if has_kvm),
-        trial!(a_copy_changes_no_file_unless_it_overwrites if true),
+        trial!(a_copy_opens_no_old_file_for_writing if true),
+        trial!(a_copy_removes_no_file_unless_it_overwrites if matches!(unnamed, Ok(Some(_)))),
         trial!(landlock_keeps_copies_to_their_paths if landlock >= 1),
         trial!(landlock_keeps_snapshots_to_the_store if has_kvm && landlock >= 2),
         trial!(an_older_landlock_reaches_every_thread if has_kvm && landlock >= 7),
@@ -77,14 +81,17 @@ fn a_jail_without_copies_opens_no_file() {
 }
 
 /// This much holds without Landlock.
-fn a_copy_changes_no_file_unless_it_overwrites() {
+fn a_copy_opens_no_old_file_for_writing() {
     check(&["copies"], "read in/file", ALLOWED);
     check(&["copies"], "create out/new", ALLOWED);
-    check(&["copies"], "remove out/old", ENOSYS);
-    check(&["overwriting"], "remove out/old", ALLOWED);
     for what in ["change out/old", "truncate in/file"] {
         check(&["copies", "overwriting"], what, ENOSYS);
     }
+}
+
+fn a_copy_removes_no_file_unless_it_overwrites() {
+    check(&["copies"], "remove out/old", ENOSYS);
+    check(&["overwriting"], "remove out/old", ALLOWED);
 }
 
 fn landlock_keeps_copies_to_their_paths() {
