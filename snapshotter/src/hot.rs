@@ -3,15 +3,19 @@
 //! Copying a whole block takes as long as about ten faults on a mapped one. The price is that the
 //! copy is not shared, so a process may hold only so many.
 
+use std::collections::BTreeSet;
 use std::fs::File;
+use std::iter;
 use std::os::unix::fs::FileExt;
-use std::sync::LazyLock;
+use std::panic::resume_unwind;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{LazyLock, Mutex};
+use std::thread::{self, ScopedJoinHandle};
 
 use crate::flat::Nearest;
 use crate::format::Reader;
 use crate::mapping::{BLOCK_PAGES, Mapping};
-use crate::{Error, Pages, Result, bytes};
+use crate::{Error, Pages, Result, bytes, lock};
 
 /// The pages of the working set that make a block worth copying.
 const LEAST_HOT_PAGES: usize = 6;
@@ -19,6 +23,10 @@ const LEAST_HOT_PAGES: usize = 6;
 const MOST_PAGES: usize = 65536;
 /// Reading this many zero pages costs less than another system call.
 const BRIDGED_PAGES: u32 = 4;
+/// The copying that makes a thread worth its start.
+const BLOCKS_PER_THREAD: usize = 4;
+/// More would only share the same bandwidth.
+const MOST_THREADS: usize = 4;
 
 static PAGES_HELD: AtomicUsize = AtomicUsize::new(0);
 
@@ -58,19 +66,50 @@ impl Copies {
         if !*HAS_HUGE_PAGES {
             return Ok(copies);
         }
+        let mut chosen = BTreeSet::new();
         for (block, hot_pages) in hottest_first(reader) {
             let Some(allowance) = Allowance::take(block.len()) else { break };
             copies.blocks.push(allowance);
             copies.hot_pages += hot_pages as u64;
-            mapping.make_anonymous(block.clone())?;
-            for run in stored_runs(reader, block.start..block.end.min(flat.base.pages))? {
-                let place = &mut mapping.as_mut_slice()[bytes(run.start)..bytes(run.end)];
-                let read = flat.file.read_exact_at(place, bytes(run.start) as u64);
-                read.map_err(Error::file("read the flat copy of", &reader.path))?;
-            }
+            chosen.insert(block.start);
+            mapping.make_anonymous(block)?;
         }
+
+        let starts = (0..).step_by(BLOCK_PAGES as usize);
+        let blocks = starts.zip(mapping.as_mut_slice().chunks_mut(bytes(BLOCK_PAGES)));
+        let blocks = Mutex::new(blocks.filter(|(start, _)| chosen.contains(start)));
+        let copy = || {
+            let mut rest = iter::from_fn(|| lock(&blocks).next());
+            rest.try_for_each(|(start, block)| copy_block(reader, flat, start, block))
+        };
+        thread::scope(|scope| {
+            // Whatever a thread that cannot start would have copied, the others do.
+            let start = |_| thread::Builder::new().spawn_scoped(scope, copy).ok();
+            let others = Vec::from_iter((1..threads_for(chosen.len())).filter_map(start));
+            let ended = |it: ScopedJoinHandle<_>| it.join().unwrap_or_else(|it| resume_unwind(it));
+            copy().and(others.into_iter().try_for_each(ended))
+        })?;
         Ok(copies)
     }
+}
+
+fn threads_for(blocks: usize) -> usize {
+    match blocks / BLOCKS_PER_THREAD {
+        0 | 1 => 1,
+        worth => {
+            let cores = rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count());
+            worth.min(cores as usize).min(MOST_THREADS)
+        }
+    }
+}
+
+fn copy_block(reader: &Reader, flat: &Nearest, start: u32, block: &mut [u8]) -> Result<()> {
+    for run in stored_runs(reader, start..(start + BLOCK_PAGES).min(flat.base.pages))? {
+        let place = &mut block[bytes(run.start - start)..bytes(run.end - start)];
+        let read = flat.file.read_exact_at(place, bytes(run.start) as u64);
+        read.map_err(Error::file("read the flat copy of", &reader.path))?;
+    }
+    Ok(())
 }
 
 /// Has the kernel start to read what a restore from `flat`, and then a typical run, will need.
