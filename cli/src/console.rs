@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
-use thawbox::{Error, Result};
+use thawbox::{Error, Result, printable};
 
 /// Writes a result to standard output. A reader that has gone wanted no more.
 pub fn print(text: &str) -> Result<()> {
@@ -19,11 +19,6 @@ pub fn say(message: impl Display) {
     let message = Vec::from_iter(message.to_string().lines().map(printable)).join("\n");
     // There is nowhere left to report a failure.
     let _ = io::stderr().write_all(format!("thawbox: {message}\n").as_bytes());
-}
-
-/// Text that cannot steer a terminal. An archive's words, or a file's name, may be anyone's.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }
 
 /// Reports an error, and returns the exit status for it.

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 use thawbox::snapshotter::{PAGE_SIZE, Summary};
-use thawbox::{Details, Result, Store};
+use thawbox::{Details, Result, Store, printable};
 
-use crate::console::{print, printable};
+use crate::console::print;
 use crate::values::show_size;
 
 #[derive(clap::Args)]

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use thawbox::{Result, Store};
+use thawbox::{Result, Store, printable};
 
-use crate::console::{complain, print, printable};
+use crate::console::{complain, print};
 use crate::values::show_size;
 
 #[derive(clap::Args)]

@@ -178,8 +178,14 @@ fn remedy_for_template(name: &str) -> String {
     }
 }
 
-/// Text from a guest, made safe for a terminal and a one-line message.
-pub(crate) fn printable(bytes: &[u8]) -> String {
-    let text = String::from_utf8_lossy(bytes);
-    text.chars().map(|letter| if letter.is_control() { ' ' } else { letter }).collect()
+/// A stranger's text as one line, which can neither steer a terminal nor reorder what is around it.
+///
+/// ```
+/// assert_eq!(thawbox::printable("a\x1b[2J\nb\u{202e}c"), "a [2J b c");
+/// ```
+pub fn printable(text: impl AsRef<[u8]>) -> String {
+    let is_active = |letter: char| {
+        letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    String::from_utf8_lossy(text.as_ref()).replace(is_active, " ")
 }

@@ -44,7 +44,7 @@ mod vm;
 
 pub use abi::archive::{Entry, Kind as EntryKind};
 pub use abi::message::TerminalSize;
-pub use error::{Error, Result};
+pub use error::{Error, Result, printable};
 pub use jail::Jail;
 pub use pool::{Pool, PoolOptions, PoolStats, Ticket, serve_pool};
 pub use recipe::Recipe;

@@ -1,7 +1,9 @@
 //! A comparison of two results, for a terminal.
 
+use thawbox::printable;
+
 use super::amount::amount;
-use super::table::{Table, printable};
+use super::table::Table;
 use crate::compare::{Comparison, Row, Verdict};
 
 /// A line for each series, and then the conclusion.

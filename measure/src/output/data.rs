@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use serde_json::json;
+use thawbox::printable;
 
-use super::table::printable;
 use crate::statistics::histogram;
 use crate::{Key, Phase, Results};
 
@@ -63,7 +63,7 @@ pub fn hdr_log(results: &Results) -> String {
 }
 
 fn provenance(results: &Results) -> String {
-    printable(&results.host.to_string())
+    printable(results.host.to_string())
 }
 
 /// A name in a file of results may be anything. This one needs no quoting, and is no formula.

@@ -1,7 +1,9 @@
 //! The whole report, for a terminal, as Markdown and as HTML.
 
+use thawbox::printable;
+
 use super::sections::{self, Section};
-use super::table::{escape_html, escape_markdown, printable};
+use super::table::{escape_html, escape_markdown};
 use crate::Results;
 use crate::error::excerpt;
 

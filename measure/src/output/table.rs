@@ -1,6 +1,8 @@
 //! A table, and text, for a terminal, Markdown or HTML. Cells hold what users and peers wrote, so each
 //! form escapes them.
 
+use thawbox::printable;
+
 /// The first cell of a row names it. Columns of figures follow, and then any of words.
 pub struct Table {
     head: Vec<String>,
@@ -62,11 +64,6 @@ impl Table {
         let lines = String::from_iter(self.all_rows().enumerate().map(line));
         format!("<div class=table><table>\n{lines}</table></div>\n")
     }
-}
-
-/// One line that cannot steer a terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }
 
 pub fn escape_html(text: &str) -> String {

@@ -6,8 +6,8 @@ mod lines;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
+use thawbox::printable;
 
-use super::table::printable;
 use crate::{Profile, Series};
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
