@@ -1,13 +1,12 @@
 //! A fork of a Python that has already started.
 
-use std::io::Read;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::plain::Plain;
-use super::{Child, Held, Life, Setup, Subject};
+use super::{Child, Held, Life, Setup, Subject, read_some};
 use crate::error::{Attempt, excerpt};
 use crate::job::Job;
 use crate::{Failure, Phase};
@@ -38,15 +37,11 @@ impl ForkServer {
     }
 
     /// Returns the output, and when the last of it came.
-    fn read(
-        &self,
-        mut fork: &UnixStream,
-        enough: fn(&[u8]) -> bool,
-    ) -> Attempt<(Vec<u8>, Instant)> {
+    fn read(&self, fork: &UnixStream, enough: fn(&[u8]) -> bool) -> Attempt<(Vec<u8>, Instant)> {
         fork.set_read_timeout(Some(self.timeout))?;
         let (mut stdout, mut printed, mut buffer) = (Vec::new(), Instant::now(), [0; 16 << 10]);
         while !enough(&stdout) && (stdout.len() as u64) < thawbox::Command::DEFAULT_MAX_CAPTURED {
-            match fork.read(&mut buffer)? {
+            match read_some(fork, &mut buffer)? {
                 0 => break,
                 len => stdout.extend(&buffer[..len]),
             }

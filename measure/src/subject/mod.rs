@@ -8,6 +8,8 @@ mod ours;
 pub mod plain;
 
 use std::any::Any;
+use std::io::{ErrorKind, Read};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -16,7 +18,7 @@ use tempfile::TempDir;
 pub use self::child::{Child, process};
 use crate::error::Attempt;
 use crate::job::{Expect, Job};
-use crate::{Cache, Phase, Plan, page_cache};
+use crate::{Cache, Failure, Phase, Plan, page_cache};
 
 /// One run.
 pub struct Life {
@@ -38,6 +40,19 @@ impl Life {
 
     pub fn whole(&self) -> Duration {
         self.phases.iter().map(|(_, time)| *time).sum()
+    }
+}
+
+/// A read with a timeout is not restarted, and even io_uring's tidying up can interrupt it.
+fn read_some(mut socket: &UnixStream, buffer: &mut [u8]) -> Attempt<usize> {
+    loop {
+        match socket.read(buffer) {
+            Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
+            Err(cause) if cause.kind() == ErrorKind::WouldBlock => {
+                return Err(Failure::new("it ran out of time (--timeout)"));
+            }
+            read => return Ok(read?),
+        }
     }
 }
 

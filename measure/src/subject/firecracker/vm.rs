@@ -1,6 +1,6 @@
 //! One Firecracker process, driven through its API socket.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::Failure;
 use crate::error::{Attempt, excerpt};
-use crate::subject::{Child, process};
+use crate::subject::{Child, process, read_some};
 
 /// Where a restored VM's memory comes from.
 #[derive(Clone, Copy, Debug)]
@@ -83,7 +83,7 @@ impl Firecracker {
         let message = format!("{request} HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len());
         let api = self.api.as_mut().expect("it connected as it started");
         api.write_all(message.as_bytes())?;
-        let len = api.read(&mut reply)?;
+        let len = read_some(api, &mut reply)?;
         let reply = String::from_utf8_lossy(&reply[..len]);
         let fault = reply.split_once("\r\n\r\n").map_or("no reply", |(_, body)| body);
         match reply.starts_with("HTTP/1.1 204") {
