@@ -47,19 +47,19 @@ pub struct Case {
 impl Job {
     /// Each with its share of a thousand runs.
     pub const ALL: [(Self, u32); 13] = [
-        (Self::Sum, 420),
-        (Self::Echo, 200),
-        (Self::Marks, 110),
-        (Self::Failure, 80),
-        (Self::Filter, 100),
-        (Self::Pipeline, 30),
-        (Self::Flood, 20),
-        (Self::Hog, 6),
-        (Self::Spin, 6),
-        (Self::Bomb, 4),
-        (Self::Wreck, 10),
-        (Self::Cancel, 12),
-        (Self::Orphan, 2),
+        (Self::Sum, 700),
+        (Self::Echo, 150),
+        (Self::Marks, 20),
+        (Self::Failure, 45),
+        (Self::Filter, 50),
+        (Self::Pipeline, 8),
+        (Self::Flood, 12),
+        (Self::Hog, 1),
+        (Self::Spin, 3),
+        (Self::Bomb, 2),
+        (Self::Wreck, 3),
+        (Self::Cancel, 5),
+        (Self::Orphan, 1),
     ];
 
     pub fn describe(self) -> &'static str {

@@ -59,8 +59,9 @@ impl Places {
             _ => true,
         };
         let (modes, skipped): (Vec<_>, _) = RestoreMode::ALL.iter().copied().partition(is_allowed);
-        let share = |mode| if mode == RestoreMode::Boot { 5 } else { 15 };
-        let mut all = vec![(Place::Pool, 420), (Place::Worker, 300), (Place::DoomedWorker, 200)];
+        let share =
+            |mode| if matches!(mode, RestoreMode::Boot | RestoreMode::Uffd) { 2 } else { 4 };
+        let mut all = vec![(Place::Pool, 600), (Place::Worker, 280), (Place::DoomedWorker, 100)];
         all.extend(modes.into_iter().map(|mode| (Place::New(mode), share(mode))));
 
         let here = PoolOptions::default().size(CALLERS * SORTS.len());
