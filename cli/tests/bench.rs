@@ -64,10 +64,12 @@ fn every_part_runs_with_every_mode_and_peer() {
     has(json!({"part": "memory", "subject": "auto", "size": 8_u64 << 30}));
     has(json!({"part": "working-set", "cache": "cold", "subject": "mmap", "size": 1 << 20}));
     has(json!({"part": "live", "subject": "pool", "size": 2}));
-    for cost in ["system-call", "fork-exec", "page-fault", "small-file", "computation", "memory"] {
+    for cost in ["system-call", "fork-exec", "page-fault", "small-file", "computation"] {
         has(json!({"subject": "auto", "cost": cost}));
         has(json!({"subject": "bubblewrap", "cost": cost}));
     }
+    // Other tests free memory meanwhile, which spoils the sample of any one subject.
+    has(json!({"cost": "memory", "unit": "bytes"}));
     for series in list(&results, "series").filter(|series| series["cost"].is_null()) {
         let phases = series["phases"].as_object().unwrap().values();
         assert_eq!(series["samples"][0], phases.map(|it| it[0].as_u64().unwrap()).sum::<u64>());
@@ -103,6 +105,16 @@ fn a_users_work_reaches_the_host_only_when_peers_are_named() {
 }
 
 #[test]
+fn each_run_of_a_peer_starts_in_an_empty_folder() {
+    let folder = TempDir::new().unwrap();
+    let code =
+        "import os, tempfile; os.mkdir('once'); tempfile.TemporaryFile(dir='/tmp'); print(1)";
+    let options = format!("{FEW} --json - --peers process,fork,bubblewrap");
+    let results = serde_json::from_str(&bench(folder.path(), &options, &["-c", code]).stdout());
+    assert_eq!(subjects(&results.unwrap()), ["pool", "process", "fork", "bubblewrap"]);
+}
+
+#[test]
 fn a_peer_is_a_few_lines_and_its_wrong_answer_is_no_time() {
     let folder = TempDir::new().unwrap();
     let peers = [
@@ -111,7 +123,7 @@ fn a_peer_is_a_few_lines_and_its_wrong_answer_is_no_time() {
         ("absent", r#"["no-such-sandbox"]"#),
         ("failing", r#"["sh", "-c", "echo 2; echo no licence >&2; exit 3"]"#),
         ("hanging", r#"["sh", "-c", "sleep 999"]"#),
-        ("tiring", r#"["sh", "-c", "echo >>runs; [ $(wc -l <runs) -le 5 ] && echo 2; :"]"#),
+        ("tiring", r#"["sh", "-c", "echo >>../runs; [ $(wc -l <../runs) -le 5 ] && echo 2; :"]"#),
     ];
     let tables =
         peers.map(|(name, it)| format!("[[peer]]\nname='{name}'\nisolates=''\ncommand={it}\n"));
@@ -155,6 +167,9 @@ fn bad_options_are_refused_before_anything_runs() {
     let run = |options| bench(folder.path(), options, &[]);
     run("--peers docker").complains(2, &["unknown peer \"docker\"", "bubblewrap"]);
     run("--burst 100000").complains(2, &["--burst", "4096"]);
+    run("--parts burst --cache cold").complains(2, &["starts and working-set"]);
+    let pointless = run("--parts starts --cache cold --modes pool --peers none");
+    assert!(pointless.status(1).text().contains("a pool's VMs are never cold"));
     run("--samples 0").complains(2, &["--samples"]);
     run("--json no/such/folder").complains(125, &["cannot write no/such/folder"]);
     run("--peer-file /dev/zero").complains(125, &["larger than 1 MiB"]);

@@ -1,5 +1,6 @@
 //! Some work in the forms that Thawbox and its peers take, and the answer that it must give.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use thawbox::{Command, Outcome, Report, Runtime, Sandbox, Settings, Template};
@@ -45,7 +46,7 @@ pub struct Job {
 
 impl Job {
     /// The plan's work. The user's is tried in a sandbox, to learn its answer.
-    pub fn of(plan: &Plan, template: &Template) -> Result<Self> {
+    pub fn of(plan: &Plan, template: &Template, stop: &AtomicBool) -> Result<Self> {
         let Settings { runtime, host_python, preload, .. } = template.settings();
         let sum = match runtime {
             Runtime::Python => Work::Code("print(1+1)".into()),
@@ -68,6 +69,9 @@ impl Job {
             None => job,
         };
         let answer = || -> Result<Vec<u8>> {
+            if stop.load(Ordering::Relaxed) {
+                return Err(thawbox::Error::Cancelled.into());
+            }
             let report = Sandbox::start_with(template, job.options())?.run(&job.command())?;
             stdout_of(report).map_err(Error::Work)
         };
@@ -113,10 +117,21 @@ impl Job {
 
     /// The command that does the same outside Thawbox.
     pub fn argv(&self) -> Vec<String> {
-        match (&self.work, self.runtime) {
-            (Work::Command(argv), _) => argv.clone(),
-            (Work::Code(code), Runtime::Node) => ["node", "-e", code].map(Into::into).into(),
-            (Work::Code(code), _) => ["python3", "-c", code].map(Into::into).into(),
+        let option = if self.runtime == Runtime::Node { "-e" } else { "-c" };
+        match &self.work {
+            Work::Command(argv) => argv.clone(),
+            Work::Code(code) => {
+                self.interpreter().into_iter().chain([option, code]).map(Into::into).collect()
+            }
+        }
+    }
+
+    /// What runs the template's code outside Thawbox.
+    pub fn interpreter(&self) -> Option<&'static str> {
+        match self.runtime {
+            Runtime::Python => Some("python3"),
+            Runtime::Node => Some("node"),
+            _ => None,
         }
     }
 

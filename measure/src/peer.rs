@@ -40,10 +40,18 @@ enum Kind {
     Oci,
     /// The same, and it can checkpoint and restore.
     OciCheckpoint,
+    /// The work runs on the bare host.
+    Process,
     Fork,
     Firecracker,
     FirecrackerFile,
     FirecrackerPageServer,
+}
+
+impl Kind {
+    fn has_command(self) -> bool {
+        matches!(self, Self::Command | Self::Oci | Self::OciCheckpoint)
+    }
 }
 
 impl Peer {
@@ -79,8 +87,10 @@ impl Peer {
             Some("needs a name of letters, digits, `.`, `_` and `-`")
         } else if ["all", "none"].contains(&self.name()) || self.name.parse::<Way>().is_ok() {
             Some("has a name that `--peers` or `--modes` keeps for itself")
-        } else if matches!(self.kind, Kind::Oci | Kind::OciCheckpoint) && self.command.is_empty() {
-            Some("needs the `command` of its runtime")
+        } else if self.kind.has_command() && self.command.is_empty() {
+            Some("needs a `command`")
+        } else if !self.kind.has_command() && !self.command.is_empty() {
+            Some("is of a kind that takes no `command`")
         } else {
             None
         }
@@ -102,7 +112,7 @@ impl Peer {
 
     /// Whether it starts any program, and has no state from before.
     pub(crate) fn starts_afresh(&self) -> bool {
-        matches!(self.kind, Kind::Command | Kind::Oci)
+        matches!(self.kind, Kind::Command | Kind::Process | Kind::Oci)
     }
 
     pub(crate) fn profile(&self, setup: Setup) -> Profile {
@@ -118,11 +128,13 @@ impl Peer {
     }
 
     fn ask_version(&self, setup: Setup) -> Option<String> {
-        let argv: Vec<OsString> = match (&self.version, self.command.first()) {
+        let asking = |program: OsString| vec![program, "--version".into()];
+        let argv = match (&self.version, self.kind) {
             (Some(argv), _) => argv.iter().map(Into::into).collect(),
-            (None, Some(program)) => vec![program.into(), "--version".into()],
-            (None, None) if self.kind == Kind::Command || self.kind == Kind::Fork => return None,
-            (None, None) => vec![setup.plan.firecracker.clone()?.into(), "--version".into()],
+            // Never the user's own program, which may do anything with that option.
+            (None, Kind::Process | Kind::Fork) => asking(setup.job.interpreter()?.into()),
+            (None, kind) if kind.has_command() => asking(self.command.first()?.into()),
+            (None, _) => asking(setup.plan.firecracker.clone()?.into()),
         };
         let mut command = process(argv.first()?, &setup.job.path).ok()?;
         let child = Child::spawn(command.args(&argv[1..]), Duration::from_secs(10));
@@ -133,7 +145,9 @@ impl Peer {
     pub(crate) fn prepare(&self, setup: Setup) -> Attempt<Entrant> {
         let (name, words) = (self.name(), &self.command);
         match self.kind {
-            Kind::Command => setup.enter(name, Plain::behind(setup, words, setup.job.argv())?),
+            Kind::Command | Kind::Process => {
+                setup.enter(name, Plain::new(setup, words, setup.job.argv())?)
+            }
             Kind::Oci => setup.enter(name, Container::new(setup, words)?),
             Kind::OciCheckpoint => setup.enter(name, Container::checkpointed(setup, words)?),
             Kind::Fork => setup.enter(name, ForkServer::start(setup)?),

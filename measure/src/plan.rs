@@ -111,7 +111,7 @@ impl Plan {
         }
     }
 
-    /// Refuses numbers that are out of range, and peers that are unknown.
+    /// Refuses numbers that are out of range, peers that are unknown, and a plan with no part.
     pub fn check(&self) -> Result<()> {
         let ranges = [
             ("--samples", &Vec::from_iter(self.samples.map(|it| it as u64)), Self::MOST_SAMPLES),
@@ -132,6 +132,10 @@ impl Plan {
         if matches!(&self.work, Some(Work::Command(argv)) if argv.is_empty()) {
             return Err(Error::InvalidInput("the command is empty".into()));
         }
+        if crate::parts::stages(self).is_empty() {
+            let reason = "only the parts starts and working-set have a cold cache";
+            return Err(Error::InvalidInput(reason.into()));
+        }
         self.chosen_peers().map(drop)
     }
 
@@ -150,9 +154,13 @@ impl Plan {
 
     pub(crate) fn chosen_peers(&self) -> Result<Vec<&Peer>> {
         let known = self.known_peers.iter();
-        let applies = |peer: &&Peer| !peer.needs_snapshot() || self.firecracker_snapshot.is_some();
+        // A snapshot is given to be restored, and its guest does its own work.
+        let by_default = |peer: &Peer, is_wanted| match peer.needs_snapshot() {
+            true => self.firecracker_snapshot.is_some(),
+            false => is_wanted,
+        };
         let Some(names) = &self.peers else {
-            return Ok(known.filter(applies).filter(|_| self.work.is_none()).collect());
+            return Ok(known.filter(|peer| by_default(peer, self.work.is_none())).collect());
         };
         let choices = Vec::from_iter(known.clone().map(Peer::name).chain(["all", "none"]));
         if let Some(name) = names.iter().find(|name| !choices.contains(&name.as_str())) {
@@ -160,7 +168,7 @@ impl Plan {
             return Err(Error::InvalidInput(format!("unknown peer {name:?}; use {choices}")));
         }
         let is_named = |name: &str| names.iter().any(|it| it == name);
-        Ok(known.filter(|it| is_named(it.name()) || (is_named("all") && applies(it))).collect())
+        Ok(known.filter(|it| is_named(it.name()) || by_default(it, is_named("all"))).collect())
     }
 }
 

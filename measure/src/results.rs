@@ -246,11 +246,11 @@ impl Results {
             && self.subjects.iter().any(|subject| subject.name == key.subject)
     }
 
-    /// Whether Thawbox itself failed or gave a wrong answer.
-    pub fn thawbox_broke_down(&self) -> bool {
+    /// Where Thawbox itself failed or gave a wrong answer.
+    pub fn thawbox_breakdowns(&self) -> impl Iterator<Item = &Omission> {
         let is_ours =
             |label: &str| self.subjects.iter().any(|it| it.is_thawbox && it.label == label);
-        self.omitted.iter().any(|omission| omission.broke_down && is_ours(&omission.subject))
+        self.omitted.iter().filter(move |it| it.broke_down && is_ours(&it.subject))
     }
 
     pub(crate) fn profile(&self, series: &Series) -> &Profile {

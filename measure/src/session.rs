@@ -33,7 +33,7 @@ pub struct Progress {
 pub fn run(plan: &Plan, stop: &AtomicBool, progress: &mut dyn FnMut(Progress)) -> Result<Results> {
     plan.check()?;
     let host = Host::here()?;
-    let job = Job::of(plan, &plan.store.open(&plan.template, &mut |_| {})?)?;
+    let job = Job::of(plan, &plan.store.open(&plan.template, &mut |_| {})?, stop)?;
     let scratch = TempDir::with_prefix("thawbox-bench-");
     let scratch = scratch.map_err(Error::file("make a folder in", &std::env::temp_dir()))?;
     let results = RefCell::new(Results {
@@ -110,10 +110,20 @@ impl Session<'_> {
         (self.go_on)(0.0)
     }
 
-    /// The chosen ways that mean something with this cache: a pool's VMs are never cold.
+    /// The chosen ways that mean something here. One that was named and does not is listed.
     pub fn ways(&self, usual: &[Way]) -> Vec<Way> {
         let mut ways = self.plan.chosen_ways(usual);
-        ways.retain(|&way| self.cache == Cache::Warm || way != Way::Pool);
+        ways.retain(|&way| {
+            let reason = match (way, self.part, self.cache) {
+                (Way::Pool, _, Cache::Cold) => "a pool's VMs are never cold",
+                (Way::Cli, Part::Live, _) => "the command holds only one sandbox",
+                _ => return true,
+            };
+            if self.plan.ways.is_some() {
+                self.admit(way.profile(), || Err::<(), _>(Failure::new(reason)));
+            }
+            false
+        });
         ways
     }
 
@@ -159,6 +169,9 @@ impl Session<'_> {
         contest.hold(&mut contestants, &mut |share| (self.go_on)(share));
         for (subject, series) in contestants.into_iter().map(Contestant::finish) {
             match series {
+                Ok(series) if series.is_empty() && self.goes_on() => {
+                    self.omit(&subject, Failure::new("the host was too busy to give a sample"));
+                }
                 Ok(series) => self.results.borrow_mut().series.extend(series),
                 Err(failure) => self.list(&subject, failure, true),
             }

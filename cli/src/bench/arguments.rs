@@ -89,7 +89,7 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 pub enum Action {
-    /// Tell a regression from noise; the exit status is 1 if there is one
+    /// Tell a regression from noise; the exit status is 1 if there is one, or no way to tell
     Compare {
         /// The earlier result: a file from --json, or a folder from --report
         before: PathBuf,

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use thawbox_measure::{Error, Peer, Result, Results, output};
 
+use crate::console::print;
 use crate::text;
 
 const LARGEST_PEER_FILE: u64 = 1 << 20;
@@ -33,7 +34,7 @@ impl Outputs {
             let tried = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
             tried.map_err(Error::file("write in", folder))?;
         }
-        for path in [&self.json, &self.csv, &self.hdr].into_iter().flatten() {
+        for path in self.files().filter(|path| !is_stdout(path)) {
             let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(".".as_ref());
             let tried = match path.exists() {
                 true if !path.is_file() && !path.is_dir() => continue,
@@ -45,20 +46,32 @@ impl Outputs {
         Ok(())
     }
 
-    /// Writes all that it can, and then reports the first failure.
+    /// Writes all that it can, and then reports the first failure. The tables are printed unless a
+    /// file is `-`.
     pub fn write(&self, results: &Results) -> Result<()> {
-        let write = |path: &Option<PathBuf>, form: fn(&Results) -> String| {
-            path.iter()
-                .try_for_each(|it| fs::write(it, form(results)).map_err(Error::file("write", it)))
+        let write = |path: &Option<PathBuf>, form: fn(&Results) -> String| match path {
+            Some(path) if is_stdout(path) => Ok(print(&form(results))?),
+            Some(path) => fs::write(path, form(results)).map_err(Error::file("write", path)),
+            None => Ok(()),
         };
+        let prints_tables = !self.files().any(|path| is_stdout(path));
         let written = [
             write(&self.json, output::json),
             write(&self.csv, output::csv),
             write(&self.hdr, output::hdr_log),
             self.report.iter().try_for_each(|folder| output::write_report(results, folder)),
+            write(&prints_tables.then(|| "-".into()), output::text),
         ];
         written.into_iter().collect()
     }
+
+    fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.json, &self.csv, &self.hdr].into_iter().flatten()
+    }
+}
+
+fn is_stdout(path: &Path) -> bool {
+    path == Path::new("-")
 }
 
 pub fn read_results(path: &Path) -> Result<Results> {

@@ -3,12 +3,13 @@
 mod arguments;
 mod files;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use std::thread;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use thawbox_measure::compare::{Comparison, Verdict};
+use signal_hook::iterator::Signals;
+use thawbox_measure::compare::Comparison;
 use thawbox_measure::{Error, Plan, Progress, Result, Results, output};
 
 use self::arguments::Action;
@@ -39,12 +40,11 @@ fn act(arguments: &Arguments) -> Result<u8> {
         Some(Action::Compare { before, after, threshold }) => {
             let found = Comparison::new(&read_results(before)?, &read_results(after)?, *threshold)?;
             print(&output::comparison(&found))?;
-            Ok((found.count(Verdict::Regression) > 0).into())
+            Ok((!found.passes()).into())
         }
         Some(Action::Show { result, outputs }) => {
             let results = read_results(result)?;
-            outputs.check().and_then(|()| outputs.write(&results))?;
-            Ok(print(&output::text(&results)).map(|()| 0)?)
+            outputs.check().and_then(|()| outputs.write(&results)).map(|()| 0)
         }
     }
 }
@@ -67,33 +67,37 @@ fn measure(arguments: &Arguments) -> Result<u8> {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 
     let (results, signal) = run_until_stopped(&plan)?;
-    let written = arguments.outputs.write(&results);
-    print(&output::text(&results))?;
-    written?;
+    arguments.outputs.write(&results)?;
     Ok(match signal {
-        0 if results.series.is_empty() || results.thawbox_broke_down() => 1,
+        0 if results.series.is_empty() || results.thawbox_breakdowns().count() > 0 => 1,
         0 => 0,
         signal => 128 + signal,
     })
 }
 
-/// Returns the results, and the signal that cut them short or 0. A second signal ends the process.
+/// Returns the results, and the signal that cut them short or 0. Only `SIGQUIT` ends it at once,
+/// since that leaves the peers' processes and files behind.
 fn run_until_stopped(plan: &Plan) -> Result<(Results, u8)> {
-    let (stop, received) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
-    for signal in stop_signals() {
-        signal_hook::flag::register_conditional_default(signal, stop.clone())
-            .and_then(|_| signal_hook::flag::register(signal, stop.clone()))
-            .and_then(|_| {
-                signal_hook::flag::register_usize(signal, received.clone(), signal as usize)
-            })
-            .map_err(|cause| thawbox::Error::System { action: "watch for signals", cause })?;
-    }
+    static STOP: AtomicBool = AtomicBool::new(false);
+    static SIGNAL: AtomicU8 = AtomicU8::new(0);
+    let watch = |mut signals: Signals| {
+        thread::Builder::new().spawn(move || {
+            for signal in signals.forever() {
+                SIGNAL.store(signal as u8, Ordering::SeqCst);
+                STOP.store(true, Ordering::SeqCst);
+                say("stopping once the runs in progress have ended; Ctrl-\\ does not wait");
+            }
+        })
+    };
+    let signals = stop_signals().into_iter().filter(|&signal| signal != libc::SIGQUIT);
+    let watching = Signals::new(signals).and_then(watch);
+    watching.map_err(|cause| thawbox::Error::System { action: "watch for signals", cause })?;
 
     let style = ProgressStyle::with_template("[{bar:30}] {percent:>3}% {elapsed:>3}  {msg}");
     let bar = ProgressBar::new(1000).with_style(style.expect("it is valid").progress_chars("=> "));
     let mut shown = None;
     let results =
-        thawbox_measure::run(plan, &stop, &mut |Progress { part, cache, done, .. }| {
+        thawbox_measure::run(plan, &STOP, &mut |Progress { part, cache, done, .. }| {
             if shown.replace((part, cache)) != Some((part, cache)) {
                 match bar.is_hidden() {
                     true => say(format_args!("{:3.0}% measuring {part}, {cache}", done * 100.0)),
@@ -103,5 +107,5 @@ fn run_until_stopped(plan: &Plan) -> Result<(Results, u8)> {
             bar.set_position(bar.position().max((done * 1000.0) as u64));
         });
     bar.finish_and_clear();
-    Ok((results?, received.load(Ordering::Relaxed) as u8))
+    Ok((results?, SIGNAL.load(Ordering::SeqCst)))
 }

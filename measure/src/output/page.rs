@@ -54,6 +54,7 @@ fn preamble(results: &Results) -> Vec<String> {
     let Results { host, template, work, was_interrupted, .. } = results;
     let mut lines = vec![format!("The work, in the template {template}: {}", excerpt(work))];
     lines.push(host.to_string());
+    lines.push("A figure with ~, or with no interval, rests on fewer than five turns.".into());
     lines.extend(was_interrupted.then(|| "The run was interrupted, so parts are missing.".into()));
     lines
 }

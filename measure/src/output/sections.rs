@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::amount::{amount, round_size};
 use super::chart::{Chart, Kind, Line};
 use super::table::Table;
-use crate::statistics::median;
+use crate::statistics::{FEWEST_TURNS, median};
 use crate::{Cache, Cost, Part, Phase, Results, Series};
 
 pub struct Section<'a> {
@@ -139,7 +139,10 @@ fn costs(lines: &[Line]) -> Table {
 
 fn median_where(line: &Line, is_it: impl Fn(&Series) -> bool) -> String {
     let series = line.series.iter().find(|series| is_it(series));
-    series.map(|series| amount(median(&series.samples), series.unit)).unwrap_or_default()
+    series.map_or_else(String::new, |series| {
+        let mark = if BTreeSet::from_iter(&series.turns).len() < FEWEST_TURNS { "~" } else { "" };
+        format!("{mark}{}", amount(median(&series.samples), series.unit))
+    })
 }
 
 fn subjects(results: &Results) -> Option<Section<'_>> {

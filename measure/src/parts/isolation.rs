@@ -86,21 +86,23 @@ pub fn memory(session: &Session) {
             // A pool keeps its VMs, so each step needs a new one.
             let pool =
                 (entrant.name == Way::Pool.name()).then(|| setup.ours(Way::Pool)).transpose()?;
-            let value = each_held(pool.as_ref().unwrap_or(entrant), time)?;
-            Ok(vec![Sample { cost: Some(Cost::Memory), value, ..<_>::default() }])
+            let each = each_held(pool.as_ref().unwrap_or(entrant), time)?;
+            let sample = |value| Sample { cost: Some(Cost::Memory), value, ..<_>::default() };
+            Ok(Vec::from_iter(each.map(sample)))
         })
     }));
 }
 
-/// The host's memory for each further one, of as many as start within `time`.
-fn each_held(entrant: &Entrant, time: Duration) -> Attempt<u64> {
+/// The host's memory for each further one, of as many as start within `time`. It is unknown if
+/// something else has freed more meanwhile.
+fn each_held(entrant: &Entrant, time: Duration) -> Attempt<Option<u64>> {
     let _first = entrant.hold()?;
     let (before, started, mut held) = (once_settled()?, Instant::now(), Vec::new());
     while held.len() < FEWEST_HELD || (held.len() < MOST_HELD && started.elapsed() < time) {
         check_room()?;
         held.push(entrant.hold()?);
     }
-    Ok(before.saturating_sub(once_settled()?) / held.len() as u64)
+    Ok(before.checked_sub(once_settled()?).map(|fall| fall / held.len() as u64))
 }
 
 #[cfg(test)]

@@ -16,6 +16,8 @@ use crate::{Failure, Phase};
 
 /// The threads that take arrivals. Further runs wait for one, on the clock.
 const CALLERS: usize = 64;
+/// In less, a queue has no time to build up.
+const SHORTEST_TURN: Duration = Duration::from_secs(1);
 /// A request to stop is heard only between turns.
 const LONGEST_TURN: Duration = Duration::from_secs(2);
 
@@ -39,7 +41,7 @@ pub fn arrivals(session: &Session) {
         (typical * rate > Duration::from_secs(cores.into())).then_some(reason)
     });
     let turn = session.time_left() / (FEWEST_TURNS * entrants.len().max(1)) as u32;
-    let count = (turn.min(LONGEST_TURN).as_secs_f64() * f64::from(rate)).max(1.0) as usize;
+    let count = (turn.clamp(SHORTEST_TURN, LONGEST_TURN).as_secs_f64() * f64::from(rate)) as usize;
     let count = count.min(session.plan.samples.unwrap_or(usize::MAX));
     session.contest(entrants.iter().map(|entrant| {
         // Every subject meets the same arrivals.
@@ -84,7 +86,7 @@ fn follow(
             let due = *zero.wait() + offset;
             thread::sleep(due.saturating_duration_since(Instant::now()));
             let mut life = run().inspect_err(|_| next.store(schedule.len(), Ordering::Relaxed))?;
-            life.phases.push((Phase::Queue, due.elapsed().saturating_sub(life.whole())));
+            life.phases.push((Phase::Queue, life.started.saturating_duration_since(due)));
             samples.push((due, Sample::of(life, Some(size))));
         }
         Attempt::Ok(samples)
@@ -117,8 +119,9 @@ mod tests {
         let (stall, runs) = (Duration::from_millis(50), AtomicUsize::new(0));
         let run = || {
             let takes = stall * u32::from(runs.fetch_add(1, Ordering::Relaxed) == 0);
+            let (started, phases) = (Instant::now(), vec![(Phase::Run, takes)]);
             thread::sleep(takes);
-            Ok(Life { phases: vec![(Phase::Run, takes)], stdout: Vec::new(), restored_by: None })
+            Ok(Life { started, phases, stdout: Vec::new(), restored_by: None })
         };
         let schedule = Vec::from_iter((0..10).map(Duration::from_millis));
         let samples = follow(&schedule, 1, 1000, &run).unwrap();

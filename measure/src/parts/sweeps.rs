@@ -42,14 +42,14 @@ pub fn live(session: &Session) {
     let points = &session.plan.live;
     let most = points.iter().copied().max().unwrap_or(0);
     let setup = Setup { held: Some(most as usize + 1), ..session.setup(session.job) };
-    let ways = session.ways(USUAL).into_iter().filter(|&way| way != Way::Cli);
+    let ways = session.ways(USUAL).into_iter();
     let able = ways.filter(|&way| session.admit(way.profile(), || setup.ours(way)).is_some());
     session.contest(able.map(|way| {
         Contestant::new(way.name(), move || {
             // A pool from an earlier step would have its VMs already.
             let entrant = setup.ours(way)?;
             let (mut held, mut samples) = (vec![entrant.hold()?.1], Vec::new());
-            for alive in 1..=most {
+            for alive in (1..=most).take_while(|_| session.goes_on()) {
                 check_room()?;
                 let (life, sandbox) = entrant.hold()?;
                 held.push(sandbox);

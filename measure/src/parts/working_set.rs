@@ -3,6 +3,8 @@
 //! Each point is a template of its own, made as a user's would be: its Python holds random data, and
 //! its working set is recorded from code that reads a byte of every page of that.
 
+use std::path::Path;
+
 use thawbox::image::Node;
 use thawbox::{RestoreMode, Runtime, Store};
 
@@ -13,6 +15,7 @@ use crate::session::Session;
 use crate::{Failure, Way, Work};
 
 const FOLDER: &str = "/thawbox-bench";
+const DESCRIPTION: &str = "made by `thawbox bench` for a moment";
 const CODE: &str = "import ballast; print(sum(ballast.data[::4096]) == ballast.total)";
 const USUAL: &[Way] = &[
     Way::Pool,
@@ -24,6 +27,7 @@ const USUAL: &[Way] = &[
 ];
 
 pub fn sweep(session: &Session) {
+    remove_abandoned(&session.plan.store);
     let (sizes, mut templates) = (&session.plan.working_sets, Vec::new());
     for &size in sizes.iter().take_while(|_| session.goes_on()) {
         match Ballast::build(session, size) {
@@ -35,6 +39,17 @@ pub fn sweep(session: &Session) {
         let template = templates.iter().find(|it| it.size == size).expect("it was built");
         session.setup(&template.job).ours(way)
     });
+}
+
+/// Removes the templates of any benchmark that was killed.
+fn remove_abandoned(store: &Store) {
+    for name in store.list().unwrap_or_default() {
+        let owner = name.strip_prefix("bench-").and_then(|rest| rest.split_once('-'));
+        let is_ours = || store.info(&name).is_ok_and(|it| it.settings.description == DESCRIPTION);
+        if owner.is_some_and(|(pid, _)| !Path::new("/proc").join(pid).exists()) && is_ours() {
+            let _ = store.remove(&name);
+        }
+    }
 }
 
 /// A template in the user's store, so on the user's disk, until this is dropped.
@@ -57,6 +72,7 @@ impl<'a> Ballast<'a> {
         settings.env.insert("PYTHONPATH".into(), FOLDER.into());
         settings.preload = vec!["ballast".into()];
         settings.typical_code = Some(CODE.into());
+        settings.description = DESCRIPTION.into();
         settings.memory += size.next_multiple_of(2 << 20);
 
         let name = format!("bench-{}-{size}", std::process::id());
@@ -69,7 +85,7 @@ impl<'a> Ballast<'a> {
 
 impl Drop for Ballast<'_> {
     fn drop(&mut self) {
-        // One that stays is listed by `thawbox ls`.
+        // If it stays, the next benchmark tries again.
         let _ = self.store.remove(&self.job.template);
     }
 }

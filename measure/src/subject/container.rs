@@ -45,7 +45,7 @@ impl Container {
 
     fn running(setup: Setup, words: &[String], argv: Vec<String>) -> Attempt<Self> {
         let words = [words, &["--root".into(), "{workdir}/state".into()]].concat();
-        let runtime = Plain::behind(setup, &words, Vec::new())?;
+        let runtime = Plain::new(setup, &words, Vec::new())?;
         write_bundle(runtime.folder.path(), setup, &argv)?;
         Ok(Self { runtime, restores: false })
     }

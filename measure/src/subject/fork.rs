@@ -29,7 +29,7 @@ pub struct ForkServer {
 impl ForkServer {
     pub fn start(setup: Setup) -> Attempt<Self> {
         let argv = standby(setup.job).ok_or(Failure::new("it runs only Python code"))?;
-        let python = Plain::new(setup, argv)?;
+        let python = Plain::new(setup, &[], argv)?;
         let socket = python.folder.path().join(".socket");
         let mut server = python.spawn(&[&socket.to_string_lossy()])?;
         server.await_text("ready\n")?;

@@ -22,6 +22,7 @@ use crate::{Cache, Failure, Phase, Plan, page_cache};
 
 /// One run.
 pub struct Life {
+    pub started: Instant,
     pub phases: Vec<(Phase, Duration)>,
     pub stdout: Vec<u8>,
     pub restored_by: Option<&'static str>,
@@ -35,7 +36,7 @@ impl Life {
             let end = end.max(last);
             (phase, end - std::mem::replace(&mut last, end))
         });
-        Self { phases: lengths.collect(), stdout, restored_by: None }
+        Self { started, phases: lengths.collect(), stdout, restored_by: None }
     }
 
     pub fn whole(&self) -> Duration {

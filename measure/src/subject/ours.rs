@@ -43,7 +43,8 @@ impl Setup<'_> {
         let program = self.plan.program.to_string_lossy();
         let start = [&program, verb, "--timeout=0", "-T", template].map(String::from);
         let memory = self.memory.map(|bytes| format!("--memory={bytes}"));
-        let mut plain = Plain::new(self, start.into_iter().chain(memory).chain(work).collect())?;
+        let mut plain =
+            Plain::new(self, &[], start.into_iter().chain(memory).chain(work).collect())?;
         plain.variables.push(("THAWBOX_HOME", std::path::absolute(store.path())?));
         plain.snapshots.push(page_cache::folder_of(store, template));
         Ok(plain)

@@ -1,7 +1,6 @@
 //! A subject that is one command.
 
-use std::path::PathBuf;
-use std::process::Command;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -9,25 +8,30 @@ use tempfile::TempDir;
 use super::{Child, Held, Life, Setup, Subject, process};
 use crate::error::Attempt;
 
-/// Stands for the subject's folder, in the words that a peer puts before the work.
-const WORKDIR: &str = "{workdir}";
-
 pub struct Plain {
     program: PathBuf,
-    arguments: Vec<String>,
+    /// A peer's own arguments, in which `{workdir}` and `{scratch}` stand for those folders.
+    words: Vec<String>,
+    /// The rest, which are passed as they are.
+    work: Vec<String>,
+    scratch: String,
     path: String,
     timeout: Duration,
-    /// Its working directory and its home, at first empty.
     pub folder: TempDir,
     pub variables: Vec<(&'static str, PathBuf)>,
     pub snapshots: Vec<PathBuf>,
 }
 
 impl Plain {
-    pub fn new(setup: Setup, mut argv: Vec<String>) -> Attempt<Self> {
+    /// The program is the first of `words`, or if there are none, of `work`.
+    pub fn new(setup: Setup, words: &[String], work: Vec<String>) -> Attempt<Self> {
+        let (mut words, mut work) = (words.to_vec(), work);
+        let program = if words.is_empty() { work.remove(0) } else { words.remove(0) };
         Ok(Self {
-            program: process(argv.remove(0), &setup.job.path)?.get_program().into(),
-            arguments: argv,
+            program: process(program, &setup.job.path)?.get_program().into(),
+            words,
+            work,
+            scratch: setup.scratch.to_string_lossy().into(),
             path: setup.job.path.clone(),
             timeout: setup.job.timeout,
             folder: setup.folder()?,
@@ -36,31 +40,28 @@ impl Plain {
         })
     }
 
-    /// `work` after a peer's own `words`.
-    pub fn behind(setup: Setup, words: &[String], work: Vec<String>) -> Attempt<Self> {
-        let mut plain = Self::new(setup, [words, &work].concat())?;
-        for word in plain.arguments.iter_mut().take(words.len().saturating_sub(1)) {
-            *word = word.replace(WORKDIR, &plain.folder.path().to_string_lossy());
-        }
-        Ok(plain)
-    }
-
-    /// Starts it with `more` arguments.
+    /// Starts it in its own folder, with `more` arguments.
     pub fn spawn(&self, more: &[&str]) -> Attempt<Child> {
-        Child::spawn(self.command()?.args(more), self.timeout)
+        self.spawn_in(self.folder.path(), more)
     }
 
-    fn command(&self) -> Attempt<Command> {
+    fn spawn_in(&self, workdir: &Path, more: &[&str]) -> Attempt<Child> {
+        let filled = |word: &String| {
+            word.replace("{workdir}", &workdir.to_string_lossy())
+                .replace("{scratch}", &self.scratch)
+        };
         let mut command = process(&self.program, &self.path)?;
-        command.args(&self.arguments).current_dir(&self.folder).env("HOME", self.folder.path());
-        command.envs(self.variables.iter().cloned());
-        Ok(command)
+        command.args(self.words.iter().map(filled)).args(&self.work).args(more);
+        command.current_dir(workdir).env("HOME", workdir).envs(self.variables.iter().cloned());
+        Child::spawn(&mut command, self.timeout)
     }
 }
 
 impl Subject for Plain {
+    /// Each run starts in an empty folder, as a sandbox does.
     fn run(&self) -> Attempt<Life> {
-        self.spawn(&[])?.finish()
+        let workdir = TempDir::new_in(&self.folder)?;
+        self.spawn_in(workdir.path(), &[])?.finish()
     }
 
     fn hold(&self) -> Attempt<(Life, Held)> {

@@ -35,7 +35,12 @@ def serve(path: str) -> None:
     listener.listen(4096)
     print("ready", flush=True)
     children = 0
-    while 0 not in select.select([0, listener.fileno()], [], [])[0]:
+    for number in range(sys.maxsize):
+        # Each fork starts in an empty folder, as a sandbox does.
+        os.mkdir(f"{path}.{number}")
+        os.chdir(f"{path}.{number}")
+        if 0 in select.select([0, listener.fileno()], [], [])[0]:
+            return
         connection = listener._accept()[0]  # type: ignore[attr-defined]
         if os.fork() == 0:
             os.dup2(connection, 0)

@@ -1,3 +1,4 @@
+use serde_json::json;
 use thawbox_measure::compare::{Comparison, Verdict};
 use thawbox_measure::{Results, output};
 
@@ -34,6 +35,31 @@ fn a_change_counts_beyond_the_threshold_and_the_peers_drift() {
 }
 
 #[test]
+fn drift_is_that_of_the_peers_in_the_same_part() {
+    let with_starts_at = |time| {
+        let mut all = ["pool", "process"].map(|it| series(it, &vec![vec![time]; 5])).to_vec();
+        for part in ["burst", "arrivals", "live"] {
+            all.push(series("process", &vec![vec![100]; 5]));
+            all.last_mut().unwrap()["part"] = part.into();
+        }
+        read(&document(&all))
+    };
+    assert_eq!(verdict(&with_starts_at(100), &with_starts_at(150), 0.1), Verdict::Noise);
+}
+
+#[test]
+fn a_breakdown_does_not_pass() {
+    let mut made_up = document(&[series("pool", &vec![vec![100]; 5])]);
+    let before = read(&made_up);
+    assert!(Comparison::new(&before, &before, 0.1).unwrap().passes());
+    made_up["omitted"] =
+        json!([{"subject": "pool", "part": "burst", "reason": "wrong answer", "broke_down": true}]);
+    let comparison = Comparison::new(&before, &read(&made_up), 0.1).unwrap();
+    assert!(!comparison.passes());
+    assert!(output::comparison(&comparison).contains("pool, burst: wrong answer"));
+}
+
+#[test]
 fn a_moody_machine_alone_gives_no_verdict() {
     for seed in 0..8 {
         let [before, after] = [seed, seed + 100].map(|seed| run(seed, [1.0, 10.0], 0.4));
@@ -47,7 +73,11 @@ fn what_cannot_be_compared_is_said() {
     let mut other = slow.clone();
     other["host"]["cpu"] = "another".into();
     let comparison = Comparison::new(&read(&few), &read(&other), 0.1).unwrap();
-    assert_eq!((comparison.rows[0].verdict, comparison.drift), (Verdict::TooFewTurns, None));
+    assert_eq!(
+        (comparison.rows[0].verdict, comparison.rows[0].drift),
+        (Verdict::TooFewTurns, None)
+    );
+    assert!(!comparison.passes());
     let text = output::comparison(&comparison);
     assert!(text.contains("The machines differ") && text.contains("No peer is in both"), "{text}");
 

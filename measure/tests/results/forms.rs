@@ -136,8 +136,9 @@ fn a_bad_peer_is_named_with_its_fault() {
         (peer("name = 'a'\ncommand = 'nsjail --'"), "line 4: invalid type"),
         (peer("name = 'a b'"), "\"a b\" needs a name of letters"),
         (peer("name = 'pool'"), "keeps for itself"),
-        (peer("name = 'a'\nkind = 'oci'"), "needs the `command`"),
-        (peer("name = 'a'").repeat(2), "is there twice"),
+        (peer("name = 'a'"), "needs a `command`"),
+        (peer("name = 'a'\nkind = 'process'\ncommand = ['b']"), "takes no `command`"),
+        (peer("name = 'a'\ncommand = ['b']").repeat(2), "is there twice"),
         (String::new(), "missing field `peer`"),
     ] {
         let error = Peer::parse("my.toml", &text).unwrap_err().to_string();

@@ -73,7 +73,7 @@ impl<'a> Chart<'a> {
         match self.kind {
             Kind::Medians => ("medians", "median from request to teardown, log scale"),
             Kind::Shares => ("cdf", "share of runs that had ended by each time"),
-            Kind::Phases => ("phases", "median of each phase"),
+            Kind::Phases => ("phases", "each phase's median, and their sum"),
             Kind::Curves(_) => ("curves", "median and its 95% interval"),
         }
     }
