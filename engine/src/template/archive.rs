@@ -16,6 +16,7 @@ use super::layers::{Layer, Part};
 use super::manifest::{self, Manifest};
 use super::snapshots::{Kind, blame};
 use super::{Base, Progress, Store, Template, upkeep};
+use crate::error::printable;
 use crate::vm::{Image, Shape};
 use crate::{Error, Result};
 
@@ -205,6 +206,8 @@ fn unreadable(cause: io::Error) -> Error {
     match (cause.kind(), cause.raw_os_error()) {
         (_, Some(_)) => Error::System { action: "read the archive", cause },
         (io::ErrorKind::UnexpectedEof, _) => Error::BadArchive("it is truncated".into()),
-        _ => Error::BadArchive(format!("it is truncated or corrupt ({cause})")),
+        _ => {
+            Error::BadArchive(printable(format!("it is truncated or corrupt ({cause})").as_bytes()))
+        }
     }
 }

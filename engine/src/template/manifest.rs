@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::layers::Layer;
 use super::private;
 use super::snapshots::Kind;
+use crate::error::printable;
 use crate::{Error, Result, Runtime};
 
 const FILE_NAME: &str = "manifest.json";
@@ -143,9 +144,9 @@ impl Manifest {
             version: u32,
         }
 
-        let malformed = |cause| Error::DamagedTemplate {
+        let malformed = |cause: serde_json::Error| Error::DamagedTemplate {
             name: name.into(),
-            reason: format!("its manifest is malformed ({cause})"),
+            reason: printable(format!("its manifest is malformed ({cause})").as_bytes()),
         };
         if serde_json::from_slice::<Versioned>(text).map_err(malformed)?.version > VERSION {
             return Err(Error::NewerTemplate(name.into()));
