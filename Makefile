@@ -9,9 +9,10 @@ FUZZ := --manifest-path fuzz/Cargo.toml --target-dir $(TARGET)
 NESTED := --config 'target."cfg(unix)".runner="scripts/nested-kvm"'
 HAS_KVM := $(shell test -r /dev/kvm -a -w /dev/kvm && echo yes)
 LINTERS := target/linters
+DATA_FRAME := import pandas as pd; print(pd.DataFrame({'x': [1, 2, 3], 'y': [4, 5, 6]}).sum().sum())
 
 .PHONY: help demo test test-host test-guest test-fuzz test-nested test-cpython
-.PHONY: lint docs bench conformance soak
+.PHONY: lint docs bench results conformance soak
 .NOTPARALLEL:
 
 help:
@@ -19,7 +20,8 @@ help:
 	@echo 'make test         run every test (its parts: test-host, -guest, -fuzz, -nested, -cpython)'
 	@echo 'make lint         check formatting, lints and types'
 	@echo 'make docs         regenerate docs/compatibility.md from the table of system calls'
-	@echo 'make bench        run the benchmarks, and rewrite results/targets.md'
+	@echo 'make bench        run the criterion suite'
+	@echo 'make results      measure Thawbox beside its peers, and rewrite the figures in results/'
 	@echo "make conformance  compare CPython's tests with the host, and rewrite results/cpython.md"
 	@echo 'make soak         check 100,000 mixed runs for faults and leaks, and rewrite results/soak.md'
 
@@ -91,8 +93,17 @@ docs: packages-lint
 	REWRITE_DOCS=1 cargo test $(GUEST) --workspace --features hosted compatibility
 
 bench: packages-bench
+	cargo bench --workspace --bench suite
+
+results: export THAWBOX_HOME := $(abspath $(TARGET))/results-templates
+results: packages-bench
 	cargo build --release --package thawbox-cli
-	cargo bench --package thawbox-benches
+	cargo bench --workspace --bench targets
+	rm -rf $(THAWBOX_HOME)
+	$(THAWBOX) bench --duration 6m --report results/sum
+	$(THAWBOX) build pandas --with-package python3-pandas --preload pandas
+	$(THAWBOX) bench --template pandas --code "$(DATA_FRAME)" --parts starts --duration 2m \
+	    --peers process,fork,bubblewrap,runc,gvisor,gvisor-restore --report results/pandas
 
 conformance: packages-test
 	cargo build --release --package thawbox-cli
