@@ -6,17 +6,16 @@ mod jail;
 mod research;
 mod signals;
 mod stdin;
+mod streams;
 mod terminal;
 
-use std::io;
-use std::os::fd::AsFd;
-
-use thawbox::{Command, Error, Outcome, Output, Report, Result, Sandbox, Settings, Stdio, Store};
+use thawbox::{Command, Error, Outcome, Report, Result, Sandbox, Settings, Stdio, Store};
 
 pub use self::arguments::{Arguments, RunOptions};
 use self::copies::Copies;
 use self::signals::Signals;
 pub use self::signals::{GRACE, stop_signals};
+use self::streams::Streams;
 use self::terminal::RawMode;
 use crate::console::{complain, print, say};
 use crate::result::{Run, to_line};
@@ -62,13 +61,14 @@ fn execute(
     let start = options.sandbox.start(&command, run.memory);
     let (mut sandbox, trace) = options.research.start(&template, start, options.sandbox.restore)?;
     run.start_time = sandbox.start_time();
+    let streams = Streams::open();
     jail::enter(&sandbox, options, &copies)?;
     let signals = Signals::watch(sandbox.handle(), options.tty)
         .map_err(|cause| Error::System { action: "watch for signals", cause })?;
 
-    let report = copies
-        .bring_in(&mut sandbox)
-        .and_then(|()| signals.forward_during(|| run_command(&mut sandbox, &command, options)));
+    let report = copies.bring_in(&mut sandbox).and_then(|()| {
+        signals.forward_during(|| run_command(&mut sandbox, &command, options, &streams))
+    });
     run.restore = Some(sandbox.restore());
     run.errors.extend(trace.and_then(|trace| trace.write().err()));
     copies.take_out(&mut sandbox, &report, &signals, run);
@@ -86,9 +86,13 @@ fn execute(
     Ok(())
 }
 
-fn run_command(sandbox: &mut Sandbox, command: &Command, options: &RunOptions) -> Result<Report> {
+fn run_command(
+    sandbox: &mut Sandbox,
+    command: &Command,
+    options: &RunOptions,
+    streams: &Streams,
+) -> Result<Report> {
     let system = |action| move |cause| Error::System { action, cause };
-    let (stdout, stderr) = (io::stdout(), io::stderr());
     let is_interactive = options.tty && !options.json;
     let _raw_mode =
         is_interactive.then(RawMode::enter).transpose().map_err(system("set up the terminal"))?;
@@ -96,10 +100,10 @@ fn run_command(sandbox: &mut Sandbox, command: &Command, options: &RunOptions) -
     let mut stdio =
         Stdio::default().stdin(stdin::forward().map_err(system("read standard input"))?);
     if !options.json {
-        stdio = stdio.stdout(Output::Fd(stdout.as_fd())).stderr(Output::Fd(stderr.as_fd()));
+        stdio = stdio.stdout(streams.stdout.output()).stderr(streams.stderr.output());
     }
     if options.strace {
-        stdio = stdio.trace(Output::Fd(stderr.as_fd()));
+        stdio = stdio.trace(streams.stderr.output());
     }
     sandbox.run_with(command, stdio)
 }

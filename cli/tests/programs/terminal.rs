@@ -1,16 +1,18 @@
 //! `thawbox run -t`, as someone at a terminal uses it.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::process::Child;
 
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, Winsize};
 
-use crate::support::{Home, THAWBOX, expect, finish_with_input, run, wait};
+use crate::support::{Home, THAWBOX, expect, finish, finish_with_input, run, wait};
 
 const PROMPT: &str = "root@thawbox:/sandbox# ";
+
+const FLAGS: OpenptFlags = OpenptFlags::RDWR.union(OpenptFlags::NOCTTY).union(OpenptFlags::CLOEXEC);
 
 /// `thawbox run -it` on a new terminal of 30 rows and 100 columns.
 struct Session {
@@ -20,11 +22,9 @@ struct Session {
 
 impl Session {
     fn start(arguments: &[&str]) -> Self {
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let terminal = File::from(pty::openpt(flags).unwrap());
-        pty::unlockpt(&terminal).unwrap();
+        let terminal = open_terminal();
         resize(&terminal, 30, 100);
-        let side = || pty::ioctl_tiocgptpeer(&terminal, flags).unwrap();
+        let side = || pty::ioctl_tiocgptpeer(&terminal, FLAGS).unwrap();
         let mut command = Home::shared().program("setsid");
         command.args(["--ctty", THAWBOX, "run", "-it", "--timeout", "60s"]).args(arguments);
         Self { child: command.stdin(side()).stdout(side()).spawn().unwrap(), terminal }
@@ -41,6 +41,12 @@ impl Session {
         wait(self.child).status(status);
         assert!(is_cooked(&self.terminal));
     }
+}
+
+fn open_terminal() -> File {
+    let terminal = File::from(pty::openpt(FLAGS).unwrap());
+    pty::unlockpt(&terminal).unwrap();
+    terminal
 }
 
 fn resize(terminal: &File, ws_row: u16, ws_col: u16) {
@@ -141,4 +147,29 @@ fn a_reader_that_leaves_hangs_up() {
     let mut child = Home::shared().command(&arguments).spawn().unwrap();
     expect(&mut child.stdout.take().unwrap(), "y\r\n");
     wait(child).status(129);
+}
+
+#[test]
+fn a_terminal_that_is_never_read_does_not_defeat_the_timeout() {
+    // Whether a write meets the end of the terminal's room depends on the lengths of the lines.
+    for line in ["y", "", "a longer line"] {
+        let terminal = open_terminal();
+        let side = pty::ioctl_tiocgptpeer(&terminal, FLAGS).unwrap();
+        let mut command = Home::shared().program("timeout");
+        command.args(["-sKILL", "60", THAWBOX, "run", "--timeout", "500ms", "yes", line]);
+        finish(command.stdout(side.try_clone().unwrap())).ends_with_complaint(124, "timed out");
+        assert!(!rustix::fs::fcntl_getfl(side).unwrap().contains(rustix::fs::OFlags::NONBLOCK));
+    }
+}
+
+#[test]
+fn output_to_a_terminals_master_reaches_that_terminal() {
+    let terminal = open_terminal();
+    let mut side = File::from(pty::ioctl_tiocgptpeer(&terminal, FLAGS).unwrap());
+    let mut command = Home::shared().command(&["run", "echo", "typed"]);
+    finish(command.stdout(terminal.try_clone().unwrap())).status(0);
+    (&terminal).write_all(b"end\n").unwrap();
+    let mut first = [0; 4];
+    side.read_exact(&mut first).unwrap();
+    assert_eq!(&first, b"type");
 }

@@ -24,7 +24,8 @@ pub enum Output<'a> {
     Capture,
     /// Nowhere.
     Discard,
-    /// To a descriptor, as it comes. Limits are kept even if nothing reads from it.
+    /// To a descriptor, as it comes. Limits are kept even if nothing reads from it, but for a
+    /// terminal only if it was opened with `O_NONBLOCK`.
     Fd(BorrowedFd<'a>),
     /// To a writer, as it comes. While it blocks, the guest stands still and no limit can end it.
     Writer(&'a mut dyn Write),
@@ -93,7 +94,8 @@ enum Style {
     /// A file never waits for a reader.
     Plain,
     NoWait,
-    /// Once it polls as writable, it takes this many bytes.
+    /// Once it polls as writable, a pipe takes this many bytes. A terminal may take fewer, and
+    /// then waits unless it is non-blocking.
     Polled(usize),
 }
 
