@@ -4,6 +4,7 @@ mod support;
 
 use std::fs;
 use std::process::Child;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use support::{Home, expect, wait};
@@ -52,4 +53,39 @@ fn a_second_signal_is_not_passed_on() {
     expect(child.stdout.as_mut().unwrap(), "caught\n");
     send(&child, Signal::INT);
     assert_eq!(wait(child).status(130).text(), "");
+}
+
+/// Waits without reading any of its output.
+fn status_unread(mut child: Child) -> Option<i32> {
+    let started = Instant::now();
+    while child.try_wait().unwrap().is_none() && started.elapsed() < Duration::from_secs(60) {
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    child.kill().and_then(|()| child.wait()).unwrap().code()
+}
+
+#[test]
+fn a_signal_ends_a_result_that_nobody_reads() {
+    for (signal, status) in [(Signal::INT, 130), (Signal::TERM, 143)] {
+        let mut child =
+            Home::shared().command(&["run", "--json", "seq", "100000"]).spawn().unwrap();
+        expect(child.stdout.as_mut().unwrap(), "{");
+        send(&child, signal);
+        assert_eq!(status_unread(child), Some(status));
+    }
+}
+
+#[test]
+fn one_signal_is_enough_when_the_last_message_cannot_be_written() {
+    let (_reader, mut full) = std::io::pipe().unwrap();
+    rustix::io::ioctl_fionbio(&full, true).unwrap();
+    while std::io::Write::write(&mut full, b"x").is_ok() {}
+    rustix::io::ioctl_fionbio(&full, false).unwrap();
+
+    let script = "trap '' TERM; echo ready; sleep 600";
+    let mut command = Home::shared().command(&["run", "bash", "-c", script]);
+    let mut child = command.stderr(full).spawn().unwrap();
+    expect(child.stdout.as_mut().unwrap(), "ready\n");
+    send(&child, Signal::TERM);
+    assert_eq!(status_unread(child), Some(143));
 }

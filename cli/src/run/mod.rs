@@ -32,8 +32,12 @@ pub fn run_in_sandbox(
 ) -> u8 {
     options.research.check(options.sandbox.restore).unwrap_or_else(|misuse| misuse.exit());
     let mut run = Run::default();
-    if let Err(error) = execute(options, command, &mut run) {
+    let mut signals = None;
+    if let Err(error) = execute(options, command, &mut run, &mut signals) {
         run.errors.push(error);
+    }
+    if let Some(signals) = signals {
+        signals.begin_report();
     }
     run.remarks(options).into_iter().for_each(say);
     if options.json
@@ -44,11 +48,12 @@ pub fn run_in_sandbox(
     run.exit_code()
 }
 
-/// Fills in `run` as far as it gets.
+/// Fills in `run` and `signals` as far as it gets.
 fn execute(
     options: &RunOptions,
     command: impl FnOnce(&Settings) -> Result<Command>,
     run: &mut Run,
+    signals: &mut Option<Signals>,
 ) -> Result<()> {
     options.snapshot.as_deref().map_or(Ok(()), Store::check_name)?;
     let template = options.sandbox.open_template()?;
@@ -63,15 +68,16 @@ fn execute(
     run.start_time = sandbox.start_time();
     let streams = Streams::open();
     jail::enter(&sandbox, options, &copies)?;
-    let signals = Signals::watch(sandbox.handle(), options.tty)
+    let watched = Signals::watch(sandbox.handle(), options.tty)
         .map_err(|cause| Error::System { action: "watch for signals", cause })?;
+    let signals = &*signals.insert(watched);
 
     let report = copies.bring_in(&mut sandbox).and_then(|()| {
         signals.forward_during(|| run_command(&mut sandbox, &command, options, &streams))
     });
     run.restore = Some(sandbox.restore());
     run.errors.extend(trace.and_then(|trace| trace.write().err()));
-    copies.take_out(&mut sandbox, &report, &signals, run);
+    copies.take_out(&mut sandbox, &report, signals, run);
     if let Some(name) = &options.snapshot {
         match &report {
             Ok(report) if report.outcome == Outcome::Exited(0) => {

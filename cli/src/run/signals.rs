@@ -3,7 +3,8 @@
 //! The first that asks Thawbox to stop is passed on, so that the command can clean up. A second
 //! one, or the end of a short grace, kills it. While files are copied out, the first is only answered,
 //! since an impatient second Ctrl-C must not cost the work of a night. At any other time there is
-//! nobody to ask, so the first one ends what is under way.
+//! nobody to ask, so the first one ends what is under way. Once only the report is left to write, a
+//! signal ends the process, since that write may wait for ever.
 
 #![allow(unsafe_code, reason = "reading a signal's disposition has no safe wrapper")]
 
@@ -41,6 +42,7 @@ enum Phase {
     Holding,
     Warned,
     GivenUp,
+    Reporting,
 }
 
 impl Signals {
@@ -62,6 +64,20 @@ impl Signals {
 
     pub fn hold_during<T>(&self, copies: impl FnOnce() -> T) -> T {
         self.during(Phase::Holding, copies)
+    }
+
+    /// Declares that the sandbox has gone. If a signal has come already, the report has only the
+    /// grace, since its sender may never send another.
+    pub fn begin_report(&self) {
+        let mut state = self.state();
+        state.phase = Phase::Reporting;
+        if let Some(signal) = state.first {
+            // Without the thread, the next signal still ends the process.
+            let _ = thread::Builder::new().spawn(move || {
+                thread::sleep(GRACE);
+                exit_for(signal.into())
+            });
+        }
     }
 
     /// Whether the user has insisted on ending the copies.
@@ -93,14 +109,15 @@ impl Signals {
             }
             Phase::Holding => {
                 state.phase = Phase::Warned;
-                // Standard error may block.
-                drop(state);
-                say("still copying files out; interrupt again to give them up");
+                // Standard error may block, and this thread must be free for the next signal.
+                let warn = || say("still copying files out; interrupt again to give them up");
+                let _ = thread::Builder::new().spawn(warn);
             }
             Phase::Warned => {
                 state.phase = Phase::GivenUp;
                 self.handle.cancel();
             }
+            Phase::Reporting => exit_for(signal),
             _ => self.handle.cancel(),
         }
     }
@@ -121,6 +138,11 @@ impl Signals {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Flushes nothing, since a stream may be what is stuck.
+fn exit_for(signal: c_int) -> ! {
+    signal_hook::low_level::exit(128 + signal)
 }
 
 /// The signals that ask Thawbox to stop.
