@@ -3,6 +3,7 @@
 mod support;
 
 use std::fs::File;
+use std::process::Stdio;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -203,4 +204,46 @@ fn a_batch_collects_by_the_same_rules() {
     let files = json!({"/tmp": null, "./.git": null, "./a": "", ".git/hooks/x": ""});
     assert_eq!((&result["files"], &result["truncated"]), (&files, &json!(true)));
     assert!(result["error"].as_str().unwrap().contains("--copy-timeout"), "{result}");
+}
+
+/// Runs `change` on the host while a guest that has made `d/f` waits.
+fn copy_out_after(folder: &TempDir, copy: &str, change: &str) -> Finished {
+    let script = "mkdir d; echo 1 > d/f; echo ready; cat";
+    let mut run = Home::shared().command(&["run", "--copy-out", copy, "sh", "-c", script]);
+    let mut run = run.current_dir(folder).stdin(Stdio::piped()).spawn().unwrap();
+    expect(run.stdout.as_mut().unwrap(), "ready\n");
+    prepare(folder, change);
+    wait(run)
+}
+
+#[test]
+fn a_copy_follows_a_folder_that_is_renamed() {
+    for (copy, file) in [
+        ("d/f:res/", "./old/f\n"),
+        ("d/f:res/g", "./old/g\n"),
+        ("d:res/", "./old/f\n"),
+        ("d:res/sub", "./old/sub/f\n"),
+    ] {
+        for change in ["mv res old", "mv res old; mkdir res"] {
+            let folder = folder_with(":");
+            copy_out_after(&folder, copy, change).complains(0, &["renamed", "/old/"]);
+            assert_eq!(prepare(&folder, "find . -type f -size +0"), file);
+        }
+    }
+}
+
+#[test]
+fn a_folder_that_is_removed_is_named_as_the_cause() {
+    for change in ["rmdir res", "rmdir res; mkdir res"] {
+        let folder = folder_with(":");
+        let finished = copy_out_after(&folder, "d:res/", change);
+        if thawbox::doctor::landlock().is_ok() {
+            finished.complains(125, &["res was removed during the run"]);
+        } else {
+            assert_eq!(prepare(&folder, "cat res/f"), "1\n");
+        }
+    }
+    let folder = folder_with(":");
+    copy_out_after(&folder, "d:res", "mkdir res; rmdir res").status(0);
+    assert_eq!(prepare(&folder, "cat res/f"), "1\n");
 }

@@ -86,6 +86,10 @@ impl Copies {
 }
 
 fn note(copied: &Copied, run: &mut Run) {
+    if let Some(path) = &copied.moved_to {
+        let path = path.display();
+        run.notes.push(format!("a --copy-out folder was renamed during the run; copied to {path}"));
+    }
     let named = copied.skipped.iter().take(MAX_NAMED);
     run.notes.extend(named.map(|skipped| format!("left out {}: {}", skipped.path, skipped.reason)));
     if let more @ 1.. = copied.skipped_count.saturating_sub(MAX_NAMED as u64) {

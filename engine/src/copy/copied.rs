@@ -1,6 +1,7 @@
 //! What a copy out of a sandbox did, and what it left out.
 
 use std::fmt;
+use std::path::PathBuf;
 
 /// What a [`CopyOut`](super::CopyOut) did.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +17,8 @@ pub struct Copied {
     pub conflicts: u64,
     /// How many of those the host refused.
     pub refused: u64,
+    /// Where the target is now, if its folder was renamed after a [`Jail`](crate::Jail) allowed it.
+    pub moved_to: Option<PathBuf>,
 }
 
 /// An entry that was not copied.

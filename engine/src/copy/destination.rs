@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{CWD, Mode, OFlags};
 use thawbox_snapshotter::unnamed;
 
+use super::held::Held;
 use super::{CopyOut, is_written_as_folder};
 use crate::Result;
 
@@ -36,12 +37,14 @@ impl CopyOut {
             .map_err(|cause| self.failure(format_args!("{}: {cause}", folder.display())))
     }
 
-    /// Makes the folder below which everything will be written, whether a file or a folder comes.
+    /// Makes and holds the folder below which all will be written, whether a file or a folder comes.
     pub(crate) fn make_folder(&self) -> Result<PathBuf> {
         let host = self.resolved();
         let is_folder = host.is_dir() || is_written_as_folder(&self.host);
         let folder = host.parent().filter(|_| !is_folder).unwrap_or(&host);
         fs::create_dir_all(folder).map_err(|cause| self.failure(cause))?;
+        let held = Held::open(folder, &host).map_err(|cause| self.failure(cause))?;
+        self.held.get_or_init(|| held);
         Ok(folder.into())
     }
 

@@ -23,6 +23,7 @@
 mod copied;
 mod destination;
 mod exclude;
+mod held;
 #[cfg(test)]
 mod hostile_lists;
 mod inward;

@@ -5,8 +5,10 @@ use std::fmt;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use super::held::Held;
 use super::receiver::Receiver;
 use super::{Copied, Exclude, Reason};
 use crate::error::printable;
@@ -23,6 +25,8 @@ pub struct CopyOut {
     pub(super) host: PathBuf,
     /// Where `host` led when it was [checked](Self::checked).
     pub(super) expected: Option<PathBuf>,
+    /// Set when a jail allows the copy.
+    pub(super) held: Arc<OnceLock<Held>>,
     pub(super) exclude: Exclude,
     pub(super) overwrite: bool,
     pub(super) max_bytes: u64,
@@ -42,6 +46,7 @@ impl CopyOut {
             guest: guest.into(),
             host: host.into(),
             expected: None,
+            held: Arc::default(),
             exclude: Exclude::default(),
             overwrite: false,
             max_bytes: Self::DEFAULT_MAX_BYTES,
@@ -75,6 +80,12 @@ impl CopyOut {
     /// Makes the copy. After a failure, the files that came before it are there, each whole, and
     /// the error says how far it got.
     pub fn apply(&self, sandbox: &mut Sandbox, options: Transfer) -> Result<Copied> {
+        let Some(moved) = self.followed()? else { return self.apply_by_path(sandbox, options) };
+        let copied = moved.apply_by_path(sandbox, options)?;
+        Ok(Copied { moved_to: Some(moved.host), ..copied })
+    }
+
+    fn apply_by_path(&self, sandbox: &mut Sandbox, options: Transfer) -> Result<Copied> {
         self.check()?;
         let mut receiver = Receiver::new(self);
         let reason = match self.receive(&mut receiver, sandbox, options) {

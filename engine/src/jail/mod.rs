@@ -90,7 +90,8 @@ impl Jail {
 
     /// Allows adding files to the folder that receives `copy`, which is made now. That is the
     /// target if it is a folder or ends in a slash, and otherwise the folder above it. Files there
-    /// cannot be read, and can be removed or replaced only if the copy overwrites.
+    /// cannot be read, and can be removed or replaced only if the copy overwrites. If the folder is
+    /// renamed, the copy follows it.
     pub fn allow_copy_out(&mut self, copy: &CopyOut) -> Result<&mut Self> {
         let folder = copy.make_folder()?;
         let access = if copy.removes_in(&folder) { Access::Replace } else { Access::Add };
