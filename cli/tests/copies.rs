@@ -3,6 +3,7 @@
 mod support;
 
 use std::fs::File;
+use std::io::Write;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -64,11 +65,15 @@ fn excluded_names_travel_in_neither_direction() {
 
 #[test]
 fn a_copy_that_is_sure_to_fail_stops_the_run_before_it_starts() {
-    let folder = folder_with("truncate -s 100G huge; touch taken; mkfifo pipe");
+    let folder = folder_with(
+        "truncate -s 100G huge; touch taken; mkfifo pipe; ln -s /proc/self/fd/1 fd; ln -s fd stream",
+    );
     for (options, words) in [
         ("--copy-in huge:/x", ["huge", "--memory"]),
         ("--copy-in absent:/x", ["absent", "No such file"]),
-        ("--copy-in pipe:/x", ["pipe", "not a regular file"]),
+        ("--copy-in pipe:/x", ["pipe", "a pipe cannot be copied"]),
+        ("--copy-in stream:/x", ["stream", "a pipe cannot be copied"]),
+        ("--copy-out /x:stream", ["stream", "/dev or /proc"]),
         ("--copy-out /x:taken", ["taken", "--force"]),
         ("--copy-out /x:taken/below", ["taken", "Not a directory"]),
         ("--force --copy-out /x:pipe", ["pipe", "not a regular file"]),
@@ -246,4 +251,38 @@ fn a_folder_that_is_removed_is_named_as_the_cause() {
     let folder = folder_with(":");
     copy_out_after(&folder, "d:res", "mkdir res; rmdir res").status(0);
     assert_eq!(prepare(&folder, "cat res/f"), "1\n");
+}
+
+#[test]
+fn a_descriptor_is_no_target_even_if_it_is_a_file() {
+    let folder = folder_with("ln -s /proc/self/fd/1 stream");
+    let mut run = Home::shared().command(&["run", "--force", "--copy-out=f:stream", "touch", "f"]);
+    run.current_dir(&folder).stdout(File::create(folder.path().join("log")).unwrap());
+    finish(&mut run).complains(125, &["stream", "/dev or /proc"]);
+}
+
+#[test]
+fn force_is_not_advised_where_a_file_meets_a_folder() {
+    for options in ["--copy-out .:out", "--force --copy-out .:out"] {
+        let finished = bash_in(&folder_with("mkdir -p out/a"), options, "touch a");
+        finished.ends_with_complaint(125, "never replace each other");
+        assert!(!finished.stderr().contains("--force"));
+    }
+}
+
+#[test]
+fn a_batch_says_when_its_input_file_has_been_replaced() {
+    let folder = folder_with("echo old > in");
+    let mut batch = Home::shared().command(&["batch", "--unordered", "--copy-in", "in:i"]);
+    let mut batch = batch.current_dir(&folder).stdin(Stdio::piped()).spawn().unwrap();
+    let line = json!({"command": ["cat", "i"]});
+    writeln!(batch.stdin.as_ref().unwrap(), "{line}").unwrap();
+    expect(batch.stdout.as_mut().unwrap(), "\n");
+    prepare(&folder, "sed -i s/old/new/ in");
+    // Sandboxes may have been filled ahead of their lines.
+    write!(batch.stdin.as_ref().unwrap(), "{}", format!("{line}\n").repeat(20)).unwrap();
+    let finished = wait(batch);
+    let said = finished.text() + &finished.stderr();
+    let is_confined = thawbox::doctor::landlock().is_ok();
+    assert!(said.contains(if is_confined { "in has been replaced" } else { "new" }), "{said}");
 }

@@ -102,9 +102,13 @@ fn note(copied: &Copied, run: &mut Run) {
         )));
     }
     if let conflicts @ 1.. = copied.conflicts {
+        let remedy = if conflicts > copied.in_the_way {
+            "copy to another folder, or overwrite files with --force"
+        } else {
+            "a file and a folder never replace each other, so move the host's or copy elsewhere"
+        };
         run.errors.push(Error::Copy(format!(
-            "--copy-out found {conflicts} of its names taken on the host; \
-             copy to another folder, or overwrite files with --force"
+            "--copy-out found {conflicts} of its names taken on the host; {remedy}"
         )));
     }
 }

@@ -15,7 +15,9 @@ pub struct Copied {
     pub skipped_count: u64,
     /// How many of those found their name taken.
     pub conflicts: u64,
-    /// How many of those the host refused.
+    /// How many of the conflicts are between a folder and a file, which overwriting does not mend.
+    pub in_the_way: u64,
+    /// How many entries the host refused.
     pub refused: u64,
     /// Where the target is now, if its folder was renamed after a [`Jail`](crate::Jail) allowed it.
     pub moved_to: Option<PathBuf>,

@@ -10,6 +10,9 @@ use super::held::Held;
 use super::{CopyOut, is_written_as_folder};
 use crate::Result;
 
+/// As many links as Linux follows in one path.
+const MAX_LINKS: usize = 40;
+
 impl CopyOut {
     /// Refuses a target that is sure to fail, so that no run is wasted on it, and notes where its
     /// path leads. The copy then fails if a link has come to lead it elsewhere, as one could that an
@@ -22,6 +25,11 @@ impl CopyOut {
     pub(super) fn check(&self) -> Result<()> {
         if self.expected.as_ref().is_some_and(|expected| *expected != self.resolved()) {
             return Err(self.failure("a link has appeared in that path; copy to another"));
+        }
+        if leads_to_system(&self.host) {
+            return Err(self.failure(
+                "it leads into /dev or /proc; copy to a regular file, or have the command print it",
+            ));
         }
         if self.host.exists() && !self.host.is_dir() && !self.host.is_file() {
             return Err(self.failure("it is not a regular file or a folder"));
@@ -54,14 +62,30 @@ impl CopyOut {
             || !matches!(unnamed::create(CWD, folder, OFlags::WRONLY, Mode::empty()), Ok(Some(_)))
     }
 
-    /// The target without links, as far as it exists.
     fn resolved(&self) -> PathBuf {
-        self.host.components().fold(std::env::current_dir().unwrap_or_default(), |above, name| {
-            let path = match name {
-                Component::ParentDir => above.parent().unwrap_or(&above).into(),
-                _ => above.join(name),
-            };
-            path.canonicalize().unwrap_or(path)
-        })
+        resolve(&self.host)
     }
+}
+
+/// `path` without links, as far as it exists.
+fn resolve(path: &Path) -> PathBuf {
+    path.components().fold(std::env::current_dir().unwrap_or_default(), |above, name| {
+        let path = match name {
+            Component::ParentDir => above.parent().unwrap_or(&above).into(),
+            _ => above.join(name),
+        };
+        path.canonicalize().unwrap_or(path)
+    })
+}
+
+/// Links are followed one at a time, since a descriptor's can end at an ordinary file.
+fn leads_to_system(path: &Path) -> bool {
+    let place = |path: &Path| match (path.parent(), path.file_name()) {
+        (Some(folder), Some(name)) => resolve(folder).join(name),
+        _ => resolve(path),
+    };
+    let follow = |link: &PathBuf| Some(place(&link.parent()?.join(fs::read_link(link).ok()?)));
+    std::iter::successors(Some(place(path)), follow).take(MAX_LINKS).any(|step| {
+        step.starts_with("/proc") || (step.starts_with("/dev") && !step.starts_with("/dev/shm"))
+    })
 }

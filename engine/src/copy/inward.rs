@@ -40,6 +40,8 @@ struct Item {
     /// As the caller named it, and without links.
     named: PathBuf,
     real: PathBuf,
+    /// The device and inode that `real` had, which are what a jail allows.
+    identity: (u64, u64),
     guest: PathBuf,
     /// The root comes first.
     entries: Vec<Entry>,
@@ -60,9 +62,21 @@ impl CopyIn {
         exclude: &Exclude,
     ) -> Result<()> {
         let named = host.as_ref();
+        // First, since a shell's pipe has no path to resolve.
+        if fs::metadata(named).is_ok_and(|status| status.file_type().is_fifo()) {
+            return Err(unreadable(named)(io::Error::other(
+                "it is a pipe, and a pipe cannot be copied; save it to a file first",
+            )));
+        }
         let real = named.canonicalize().map_err(unreadable(named))?;
-        let mut item =
-            Item { named: named.into(), real, guest: guest.as_ref().into(), entries: Vec::new() };
+        let identity = identity_of(&real).map_err(unreadable(named))?;
+        let mut item = Item {
+            named: named.into(),
+            real,
+            identity,
+            guest: guest.as_ref().into(),
+            entries: Vec::new(),
+        };
         let mut used = self.used;
         let mut first_names = HashMap::new();
         let mut pending = vec![PathBuf::new()];
@@ -162,6 +176,20 @@ impl Item {
         if below.is_empty() { self.real.clone() } else { self.real.join(OsStr::from_bytes(below)) }
     }
 
+    fn explain(&self, cause: io::Error) -> io::Error {
+        let is_replaced = cause.kind() == io::ErrorKind::PermissionDenied
+            && crate::jail::is_entered()
+            && identity_of(&self.real).is_ok_and(|now| now != self.identity);
+        if !is_replaced {
+            return cause;
+        }
+        io::Error::other(format!(
+            "{} has been replaced since the start, and the jail allows only the original; \
+             copy the folder that holds it instead",
+            self.named.display()
+        ))
+    }
+
     fn write(&self, archive: &mut ArchiveWriter) -> io::Result<()> {
         for entry in &self.entries {
             if !matches!(entry.kind, EntryKind::File { .. }) {
@@ -173,12 +201,17 @@ impl Item {
             let file = File::options()
                 .read(true)
                 .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
-                .open(&source);
+                .open(&source)
+                .map_err(|cause| self.explain(cause));
             let appended = file.and_then(|file| archive.append(entry, file));
             appended.map_err(|cause| io::Error::other(unreadable(&source)(cause)))?;
         }
         Ok(())
     }
+}
+
+fn identity_of(path: &Path) -> io::Result<(u64, u64)> {
+    fs::metadata(path).map(|status| (status.dev(), status.ino()))
 }
 
 fn kind_of(path: &Path, status: &fs::Metadata) -> io::Result<Option<EntryKind>> {

@@ -134,6 +134,7 @@ impl<'a> Receiver<'a> {
     pub fn skip(&mut self, path: &Path, reason: Reason) {
         self.copied.skipped_count += 1;
         self.copied.conflicts += u64::from(matches!(reason, Reason::Exists | Reason::InTheWay));
+        self.copied.in_the_way += u64::from(reason == Reason::InTheWay);
         self.copied.refused += u64::from(reason == Reason::Refused);
         if self.copied.skipped.len() < MAX_NAMED {
             self.copied.skipped.push(Skipped { path: path.display().to_string(), reason });
