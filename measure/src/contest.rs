@@ -8,7 +8,7 @@ use crate::subject::Life;
 use crate::{Cache, Cost, Failure, Key, Part, Phase, Series, Unit};
 
 /// The rounds that a contest is cut into, where its runs are short enough.
-const ROUNDS: u32 = 30;
+const ROUNDS: u32 = 20;
 
 /// One measurement, and the series that it belongs to.
 #[derive(Default)]
