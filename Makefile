@@ -102,8 +102,8 @@ results: packages-bench
 	rm -rf $(THAWBOX_HOME)
 	$(THAWBOX) bench --duration 6m --report results/sum
 	$(THAWBOX) build pandas --with-package python3-pandas --preload pandas
-	$(THAWBOX) bench --template pandas --code "$(DATA_FRAME)" --parts starts --duration 2m \
-	    --peers process,fork,bubblewrap,runc,gvisor,gvisor-restore --report results/pandas
+	$(THAWBOX) bench --template pandas --code "$(DATA_FRAME)" --parts starts --duration 3m \
+	    --peers process,fork,bubblewrap,runc,gvisor-restore --report results/pandas
 
 conformance: packages-test
 	cargo build --release --package thawbox-cli

@@ -42,7 +42,7 @@ fn main() {
         let path =
             Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("results").join("targets.md");
         let page = format!(
-            "# Targets\n\nWritten by `make bench`; [docs/benchmarks.md](../docs/benchmarks.md) has \
+            "# Targets\n\nWritten by `make results`; [docs/benchmarks.md](../docs/benchmarks.md) has \
              the method.\n\n{}\n\n{}",
             Host::here().expect("sandboxes have run"),
             table.finish()
