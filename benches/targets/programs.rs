@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use thawbox::{Command, Options, Sandbox, Template};
-use thawbox_benches::{PYTHON, SYSTEM_PATH, or_in_trial, ours, peers, template};
+use thawbox_benches::{PYTHON, SYSTEM_PATH, is_trial, or_in_trial, ours, peers, template};
 
 use crate::table::{Table, interleave};
 
@@ -38,8 +38,11 @@ pub fn programs(table: &mut Table) {
     );
     table.compare(("Pure computation in Python", &ours), ("the host", &theirs), 1.05);
 
-    let gvisor_failure = peers::failure(&mut peers::gvisor(&["true"]));
+    let gvisor_absence = peers::failure(&mut peers::gvisor(&["true"]));
     for job in JOBS {
+        let is_too_slow = is_trial() && job == "git";
+        let too_slow = is_too_slow.then(|| "under gVisor it is too slow for a trial".to_owned());
+        let gvisor_failure = gvisor_absence.clone().or(too_slow);
         let (work, argv) = (format!("The {job} job"), ["sh", "job.sh"]);
         let answer = in_copy_of(job, &mut peers::process("sh", &argv[1..]), output_of);
         let on = |mut peer| in_copy_of(job, &mut peer, |peer| peers::time(peer, &answer));
