@@ -1,0 +1,1 @@
+//! Sandboxes for remote clients: the E2B API, one-shot runs over HTTP, and MCP.

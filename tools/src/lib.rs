@@ -1,0 +1,1 @@
+//! The policy file, and the tools and hosts that it grants.
