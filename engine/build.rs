@@ -1,4 +1,5 @@
-//! Builds the guest's kernel, and the probe that stands in for it in tests, for embedding.
+//! Builds, for embedding, the guest's kernel, the probe that stands in for it in tests, and
+//! `call-tool`.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -32,6 +33,8 @@ fn main() {
         println!("cargo::rustc-env=THAWBOX_{}_ID={:016x}", name.to_uppercase(), hasher.finish());
         fs::write(out.join(name), elf).expect("OUT_DIR is writable");
     }
+    let call_tool = target.join(TARGET).join("release/call-tool");
+    fs::copy(call_tool, out.join("call-tool")).expect("Cargo has built it");
 }
 
 fn build(guest: &Path, target: &Path) {
@@ -56,7 +59,7 @@ fn build(guest: &Path, target: &Path) {
         .current_dir(guest)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .args(["build", "--release", "--locked", "--bins", "--target", TARGET])
-        .args(["-p", "thawbox-kernel", "-p", "thawbox-probe", "--target-dir"])
+        .args(["--workspace", "--target-dir"])
         .arg(target)
         .status()
         .expect("cannot run Cargo");

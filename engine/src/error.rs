@@ -75,6 +75,9 @@ pub enum Error {
     #[error("cannot use {path} in the sandbox: {cause}")]
     GuestFile { path: String, cause: io::Error },
 
+    #[error("cannot use port {port} in the sandbox: {cause}")]
+    GuestPort { port: u16, cause: io::Error },
+
     #[error("cannot write the command's output: {}{}", .0, remedy_for(.0))]
     Output(io::Error),
 
@@ -100,6 +103,9 @@ pub enum Error {
 
     #[error("the sandbox did not finish within {0:?}")]
     TimedOut(Duration),
+
+    #[error("the sandbox has been ended")]
+    Ended,
 
     #[error("cancelled")]
     Cancelled,

@@ -39,6 +39,7 @@ mod sandbox;
 mod template;
 #[cfg(test)]
 mod tests;
+pub mod tools;
 mod trace;
 mod vm;
 
@@ -50,12 +51,14 @@ pub use pool::{Pool, PoolOptions, PoolStats, Ticket, serve_pool};
 pub use recipe::Recipe;
 pub use runtime::Runtime;
 pub use sandbox::{
-    ArchiveWriter, Command, Handle, Input, InputWriter, Killed, Options, Outcome, Output, Report,
-    Restore, RestoreMode, Sandbox, Stdio, Transfer, UnknownRestoreMode,
+    ArchiveWriter, Command, Connection, Handle, Input, InputWriter, Killed, Options, Outcome,
+    Output, Report, Restore, RestoreMode, Sandbox, SharedSandbox, Stdio, Transfer,
+    UnknownRestoreMode,
 };
 pub use template::{Details, ImageLayer, Info, Progress, Settings, Store, Template};
 pub use thawbox_image as image;
 pub use thawbox_snapshotter as snapshotter;
+pub use tools::Tools;
 
 /// No update under this crate's locks can panic half way, so a poisoned one is as good as any.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 
 use abi::packet::Kind;
 use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
 
 use crate::vm::Vm;
 use crate::{Restore, Result};
 
 /// One packet of the channel.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Packet {
     pub kind: Kind,
     pub id: u32,
@@ -61,10 +62,54 @@ pub trait Link: Send {
         true
     }
 
-    /// The VM itself, if it is in this process. Only there can it be saved.
+    /// The VM itself, if it is in this process.
     fn local(&mut self) -> Option<&mut Vm> {
         None
     }
+
+    /// The means to save the VM, unless others are using it too.
+    fn saving(&mut self) -> Option<&mut dyn Saving> {
+        None
+    }
+
+    /// Whether others are using the same VM.
+    fn is_view(&self) -> bool {
+        false
+    }
+
+    /// For a view, a number for a stream or a request that no other has. Only packets with the
+    /// numbers that it has claimed reach it.
+    fn claim_id(&mut self) -> Option<u32> {
+        None
+    }
+
+    /// Gives up the numbers claimed so far.
+    fn release_ids(&mut self) {}
+}
+
+/// What a snapshot takes from a guest.
+pub trait Saving {
+    /// Whether it is in its idle call, with no packet on its way to it.
+    fn is_idle(&self) -> bool;
+
+    /// Stops a guest that is idle. Its next entry counts as a resume, since the snapshot will hold
+    /// its random key.
+    fn freeze(&mut self) -> Result<Standstill>;
+
+    /// Copies out a page of a frozen guest's RAM.
+    fn read_page(&mut self, page: u32, into: &mut [u8]) -> Result<()>;
+
+    /// Counts changes from now on. Each page then costs a fault when it is first written.
+    fn track_changes(&mut self) -> Result<()>;
+}
+
+/// A guest that stands still.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Standstill {
+    /// The vCPU's state.
+    pub state: Vec<u8>,
+    /// The pages that may have changed since the start, or since changes were last tracked.
+    pub changed: Vec<u32>,
 }
 
 /// The CPU time of the calling thread, with that of the guests that it has run.

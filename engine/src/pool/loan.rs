@@ -4,8 +4,8 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use super::Shared;
-use crate::Options;
 use crate::link::Link;
+use crate::{Options, Restore};
 
 /// A place in a pool. Dropping it lets the next caller in.
 pub struct Loan {
@@ -49,8 +49,10 @@ impl Held {
         self.is_condemned = true;
     }
 
-    pub fn was_rewound(&self) -> bool {
-        self.loan.as_ref().is_some_and(|loan| loan.was_rewound)
+    /// How the guest's memory was restored, which for a loan may have been by a rewind.
+    pub fn restore(&self) -> Restore {
+        let restore = (**self).restore();
+        self.loan.as_ref().map_or(restore, |loan| Restore { rewound: loan.was_rewound, ..restore })
     }
 }
 

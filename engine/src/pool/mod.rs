@@ -18,7 +18,7 @@ use self::queue::Queue;
 use self::supply::Supply;
 pub use self::worker::serve_pool;
 use crate::link::Link;
-use crate::{Command, Error, Options, Report, Result, Sandbox, Template, lock};
+use crate::{Command, Error, Options, Report, Result, Sandbox, Template, Tools, lock};
 
 /// Lends out sandboxes of one template, at most so many at once. Clones share the pool.
 ///
@@ -46,6 +46,7 @@ pub struct Pool(Arc<Shared>);
 struct Shared {
     template: Template,
     size: usize,
+    tools: Option<Tools>,
     queue: Queue,
     /// The VMs that are ready, the last used last.
     shelf: Mutex<Vec<Shelved>>,
@@ -81,13 +82,14 @@ pub struct PoolStats {
 impl Pool {
     /// A pool with no VMs yet: each is started when it is first needed.
     pub fn new(template: &Template, options: PoolOptions) -> Result<Self> {
-        let PoolOptions { size, max_waiting, worker } = options;
+        let PoolOptions { size, max_waiting, worker, tools } = options;
         if size == 0 {
             return Err(Error::InvalidInput("a pool needs room for at least one sandbox".into()));
         }
         Ok(Self(Arc::new(Shared {
             template: template.clone(),
             size,
+            tools,
             queue: Queue::new(size, max_waiting),
             shelf: Mutex::default(),
             stats: Mutex::default(),
@@ -122,7 +124,9 @@ impl Pool {
             }
         };
         let origin = pool.template.origin(options);
-        Ok(Sandbox::holding(Held::borrowed(link, loan), origin, handle, started))
+        let mut sandbox = Sandbox::holding(Held::borrowed(link, loan), origin, handle, started);
+        pool.tools.iter().try_for_each(|tools| sandbox.grant(tools))?;
+        Ok(sandbox)
     }
 
     /// The pool's template.

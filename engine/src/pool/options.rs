@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{Handle, Options};
+use crate::{Handle, Options, Tools};
 
 /// Choices for [`Pool::new`](crate::Pool::new).
 #[derive(Clone, Debug)]
@@ -12,12 +12,13 @@ pub struct PoolOptions {
     pub(super) size: usize,
     pub(super) max_waiting: usize,
     pub(super) worker: Option<PathBuf>,
+    pub(super) tools: Option<Tools>,
 }
 
 impl Default for PoolOptions {
     fn default() -> Self {
         let size = std::thread::available_parallelism().map_or(1, NonZero::get);
-        Self { size, max_waiting: usize::MAX, worker: None }
+        Self { size, max_waiting: usize::MAX, worker: None, tools: None }
     }
 }
 
@@ -46,6 +47,13 @@ impl PoolOptions {
     #[must_use]
     pub fn worker(self, program: impl Into<PathBuf>) -> Self {
         Self { worker: Some(program.into()), ..self }
+    }
+
+    /// [Grants](crate::Sandbox::grant) these to each sandbox. They run in this process, wherever the
+    /// VMs are.
+    #[must_use]
+    pub fn tools(self, tools: Tools) -> Self {
+        Self { tools: Some(tools), ..self }
     }
 }
 

@@ -13,7 +13,7 @@ use thawbox_image::host::{self, Collector, Python, Wheels};
 
 pub(crate) use self::seal::apply_entry;
 use crate::copy::{CopyIn, Exclude};
-use crate::{Command, Progress, Result, Runtime, Sandbox, Settings, Store, Template};
+use crate::{Command, Progress, Result, Runtime, Sandbox, Settings, Store, Template, Tools};
 
 /// What goes into a template. The steps are taken in the order of the fields.
 ///
@@ -53,6 +53,8 @@ pub struct Recipe {
     pub commands: Vec<String>,
     /// The limit on each command's wall time.
     pub timeout: Option<Duration>,
+    /// What the commands may use. Nothing of it stays in the template.
+    pub tools: Option<Tools>,
     /// What runs code. By default it is the base's, or else Python if the recipe adds one. For
     /// [`Runtime::Node`], the host's `node` is added if the image has none.
     pub runtime: Option<Runtime>,
@@ -81,6 +83,7 @@ impl Default for Recipe {
             exclude: Exclude::default(),
             commands: Vec::new(),
             timeout: Some(Command::DEFAULT_TIMEOUT),
+            tools: None,
             runtime: None,
             preload: Vec::new(),
             typical_command: None,

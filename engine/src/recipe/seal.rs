@@ -34,6 +34,7 @@ pub fn run_and_seal(
 ) -> Result<Tree> {
     let memory = draft.settings().memory;
     let mut sandbox = Sandbox::around(draft.boot(memory)?, Origin::booted(draft, memory));
+    recipe.tools.iter().try_for_each(|tools| sandbox.grant(tools))?;
     for text in &recipe.commands {
         progress(Progress::Running(text));
         let sink = || output.map_or(Output::Capture, Output::Fd);
@@ -45,6 +46,7 @@ pub fn run_and_seal(
             return Err(Error::Step { command: text.clone(), outcome: report.outcome, reason });
         }
     }
+    sandbox.remove_granted_files()?;
     seal(&mut sandbox, draft.tree()?, scratch)
 }
 

@@ -1,5 +1,6 @@
 //! A program to run, and its limits.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -7,7 +8,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use abi::message::{Failure, Role, Spawn, StreamId};
+use abi::message::{Failure, Request, Role, Spawn, StreamId};
 
 use crate::error::printable;
 use crate::{Error, Result, Settings, TerminalSize, runtime};
@@ -26,6 +27,7 @@ pub struct Command {
     arguments: Vec<OsString>,
     env: BTreeMap<OsString, OsString>,
     workdir: Option<PathBuf>,
+    user: Option<(u32, u32)>,
     terminal: Option<TerminalSize>,
     pub(super) timeout: Option<Duration>,
     pub(super) cpu_time: Option<Duration>,
@@ -41,6 +43,8 @@ enum Target {
         source: Vec<u8>,
     },
     Standby,
+    /// A command that is running already, by its process id.
+    Running(u32),
 }
 
 impl Command {
@@ -71,6 +75,13 @@ impl Command {
         Self::of(Target::Code { name: name.unwrap_or("-".as_ref()).into(), source: source.into() })
     }
 
+    /// A command that was running when the sandbox's template was
+    /// [snapshotted](crate::SharedSandbox::snapshot), by its [process id](crate::Stdio::on_start).
+    /// Running this takes over its streams, terminal and exit status. Only the limits apply to it.
+    pub fn attach(pid: u32) -> Self {
+        Self::of(Target::Running(pid))
+    }
+
     /// Whether this is [code](Self::code).
     pub fn is_code(&self) -> bool {
         matches!(self.target, Target::Code { .. })
@@ -87,6 +98,7 @@ impl Command {
             arguments: Vec::new(),
             env: BTreeMap::new(),
             workdir: None,
+            user: None,
             terminal: None,
             timeout: Some(Self::DEFAULT_TIMEOUT),
             cpu_time: None,
@@ -117,6 +129,12 @@ impl Command {
         self
     }
 
+    /// Runs it as this user and group, in place of the template's. Code then starts cold.
+    pub fn user(&mut self, uid: u32, gid: u32) -> &mut Self {
+        self.user = Some((uid, gid));
+        self
+    }
+
     /// Gives the program a terminal instead of pipes. All its output is then standard output.
     pub fn terminal(&mut self, size: TerminalSize) -> &mut Self {
         self.terminal = Some(size);
@@ -142,12 +160,21 @@ impl Command {
         self
     }
 
-    pub(super) fn to_spawn(
+    /// The same command, with these variables unless it has its own.
+    pub(super) fn with_defaults(&self, variables: &[(String, String)]) -> Cow<'_, Self> {
+        let mut command = Cow::Borrowed(self);
+        for (name, value) in variables {
+            command.to_mut().env.entry(name.into()).or_insert_with(|| value.into());
+        }
+        command
+    }
+
+    pub(super) fn to_request(
         &self,
         settings: &Settings,
         [stdin, stdout, stderr]: [StreamId; 3],
         trace: Option<StreamId>,
-    ) -> Result<Spawn> {
+    ) -> Result<Request> {
         let defaults = settings.env.iter().map(|(name, value)| (name.as_ref(), value.as_ref()));
         let own = self.env.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()));
         let variables: BTreeMap<&OsStr, &OsStr> = defaults.chain(own).collect();
@@ -168,24 +195,28 @@ impl Command {
                 (runtime::argv(settings, false)?, self.role_for(name, source, settings))
             }
             Target::Standby => (runtime::argv(settings, true)?, Role::Standby),
+            &Target::Running(pid) => {
+                return Ok(Request::Attach { pid, streams: [stdin, stdout, stderr] });
+            }
         };
         if argv.iter().chain(&env).map(Vec::as_slice).chain(arguments).any(|it| it.contains(&0)) {
             let what = "an argument or environment variable cannot contain a NUL byte";
             return Err(Error::InvalidInput(what.into()));
         }
-        Ok(Spawn {
+        let (uid, gid) = self.user.unwrap_or((settings.uid, settings.gid));
+        Ok(Request::Spawn(Spawn {
             argv,
             env,
             workdir: resolve(settings, self.workdir.as_deref())?,
-            uid: settings.uid,
-            gid: settings.gid,
+            uid,
+            gid,
             stdin,
             stdout,
             stderr,
             terminal: self.terminal,
             trace,
             role,
-        })
+        }))
     }
 
     fn role_for(&self, name: &OsStr, code: &[u8], settings: &Settings) -> Role {
@@ -196,9 +227,10 @@ impl Command {
         let changes = || self.env.iter().filter(is_new);
         let variables = Vec::from_iter(changes().map(|(name, value)| assignment(name, value)));
         let needs_restart = changes().any(|(name, _)| settings.runtime.needs_restart_for(name));
+        let is_same_user = self.user.is_none_or(|user| user == (settings.uid, settings.gid));
         Role::Runtime {
             orders: runtime::orders(name, &self.arguments, &variables, code),
-            may_be_warm: self.terminal.is_none() && !needs_restart,
+            may_be_warm: self.terminal.is_none() && is_same_user && !needs_restart,
         }
     }
 
@@ -207,6 +239,9 @@ impl Command {
         let program = match &self.target {
             Target::Program(program) => printable(program.as_bytes()),
             Target::Code { .. } | Target::Standby => format!("the {} runtime", settings.runtime),
+            Target::Running(pid) => {
+                return Error::InvalidInput(format!("no command {pid} is waiting to be attached"));
+            }
         };
         let reason = match failure {
             Failure::Program { errno } if i32::from(errno) == libc::ENOENT => {
@@ -258,6 +293,9 @@ pub(super) fn refusal(failure: Failure) -> Error {
             path: printable(&path),
             cause: io::Error::from_raw_os_error(errno.into()),
         },
+        Failure::Port { port, errno } => {
+            Error::GuestPort { port, cause: io::Error::from_raw_os_error(errno.into()) }
+        }
         _ => Error::protocol("refused a valid request"),
     }
 }

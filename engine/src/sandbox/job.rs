@@ -33,6 +33,7 @@ pub struct Job<'a, 'io> {
     command: &'a Command,
     id: u32,
     input: Input<'io>,
+    on_start: Option<&'io mut dyn FnMut(u32)>,
     stdin: Outbound,
     sinks: [Sink<'io>; 3],
     /// How much output has counted towards the cap.
@@ -52,7 +53,7 @@ impl<'a, 'io> Job<'a, 'io> {
         handle: &'a Handle,
         settings: &'a Settings,
         command: &'a Command,
-        Stdio { stdin: input, stdout, stderr, trace }: Stdio<'io>,
+        Stdio { stdin: input, stdout, stderr, trace, on_start }: Stdio<'io>,
     ) -> Result<Self> {
         let started = Instant::now();
         let is_traced = trace.is_some();
@@ -64,7 +65,7 @@ impl<'a, 'io> Job<'a, 'io> {
         }
         let streams = [stdin.id, sinks[STDOUT].stream.id, sinks[STDERR].stream.id];
         let trace = is_traced.then_some(sinks[TRACE].stream.id);
-        let id = wire.request(&Request::Spawn(command.to_spawn(settings, streams, trace)?))?;
+        let id = wire.request(&command.to_request(settings, streams, trace)?)?;
         let report = Report {
             outcome: Outcome::Crashed,
             stdout: Vec::new(),
@@ -85,6 +86,7 @@ impl<'a, 'io> Job<'a, 'io> {
             command,
             id,
             input,
+            on_start,
             stdin,
             sinks,
             output_len: 0,
@@ -216,6 +218,9 @@ impl<'a, 'io> Job<'a, 'io> {
             Notice::Exited { status, peak_memory } if id == self.id => {
                 self.status = Some(status);
                 self.report.peak_memory = peak_memory;
+            }
+            Notice::Started { pid } if id == self.id => {
+                self.on_start.take().into_iter().for_each(|on_start| on_start(pid));
             }
             Notice::OutOfMemory { name, pid } if out_of_memory.len() < MAX_NOTICES => {
                 out_of_memory.push(Killed { name: printable(&name[..name.len().min(255)]), pid });

@@ -1,13 +1,19 @@
 //! A running guest, as its user sees it.
 
+mod call;
 mod command;
+mod connection;
+mod granting;
 mod handle;
 mod input;
 mod job;
+mod names;
 mod options;
 mod output;
+mod pairs;
 mod report;
 mod saving;
+mod shared;
 mod stream;
 mod transfer;
 mod wire;
@@ -15,22 +21,26 @@ mod wire;
 use std::fmt;
 use std::io::{self, Read};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use thawbox_snapshotter::Lazy;
 
 pub use self::command::Command;
+pub use self::connection::Connection;
 pub use self::handle::Handle;
 pub use self::input::{Input, InputWriter};
 use self::job::Job;
 pub use self::options::{Options, RestoreMode, UnknownRestoreMode};
 pub use self::output::{Output, Stdio};
 pub use self::report::{Killed, Outcome, Report, Restore};
+pub use self::shared::SharedSandbox;
 use self::transfer::Copy;
 pub use self::transfer::{ArchiveWriter, Transfer};
 use self::wire::Wire;
 use crate::pool::Held;
 use crate::template::Origin;
+use crate::tools::Grant;
 use crate::vm::Vm;
 use crate::{Entry, Error, Result, Settings, Template, trace};
 
@@ -40,6 +50,7 @@ pub struct Sandbox {
     wire: Wire,
     handle: Handle,
     origin: Origin,
+    grant: Option<Arc<Grant>>,
     start_time: Duration,
     /// Why the guest must not run again.
     crash: Option<String>,
@@ -86,7 +97,8 @@ impl Sandbox {
 
     pub(crate) fn holding(link: Held, origin: Origin, handle: Handle, since: Instant) -> Self {
         handle.attach(link.waker());
-        Self { wire: Wire::new(link), handle, origin, start_time: since.elapsed(), crash: None }
+        let (wire, start_time) = (Wire::new(link), since.elapsed());
+        Self { wire, handle, origin, grant: None, start_time, crash: None }
     }
 
     /// Runs a command with no input, and captures its output.
@@ -108,8 +120,9 @@ impl Sandbox {
     /// # Ok::<(), thawbox::Error>(())
     /// ```
     pub fn run_with(&mut self, command: &Command, stdio: Stdio) -> Result<Report> {
+        let command = command.with_defaults(self.grant.as_ref().map_or(&[], |grant| grant.env()));
         let report = self.operate("run", |wire, handle, settings| {
-            Job::spawn(wire, handle, settings, command, stdio)?.finish()
+            Job::spawn(wire, handle, settings, &command, stdio)?.finish()
         })?;
         self.crash.clone_from(&report.crash);
         Ok(report)
@@ -162,7 +175,7 @@ impl Sandbox {
 
     /// How its memory was restored, with the counts so far.
     pub fn restore(&self) -> Restore {
-        Restore { rewound: self.wire.link.was_rewound(), ..self.wire.link.restore() }
+        self.wire.link.restore()
     }
 
     /// How long it took to start. Pages that are restored on demand count towards its commands.
@@ -189,6 +202,7 @@ impl Sandbox {
         let base = &self.origin.base;
         let result =
             trace::phase(name, || operation(&mut self.wire, &self.handle, base.settings()));
+        self.wire.link.release_ids();
         if let Err(Error::Crashed(reason)) = &result {
             self.crash = Some(reason.clone());
         }

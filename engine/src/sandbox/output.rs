@@ -43,12 +43,22 @@ impl fmt::Debug for Output<'_> {
 }
 
 /// A command's streams. By default its input is empty and its output is captured.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Stdio<'a> {
     pub(super) stdin: Input<'a>,
     pub(super) stdout: Output<'a>,
     pub(super) stderr: Output<'a>,
     pub(super) trace: Option<Output<'a>>,
+    pub(super) on_start: Option<&'a mut dyn FnMut(u32)>,
+}
+
+impl fmt::Debug for Stdio<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { stdin, stdout, stderr, trace, on_start: _ } = self;
+        let mut f = f.debug_struct("Stdio");
+        f.field("stdin", stdin).field("stdout", stdout).field("stderr", stderr);
+        f.field("trace", trace).finish_non_exhaustive()
+    }
 }
 
 impl<'a> Stdio<'a> {
@@ -74,6 +84,12 @@ impl<'a> Stdio<'a> {
     #[must_use]
     pub fn trace(self, trace: Output<'a>) -> Self {
         Self { trace: Some(trace), ..self }
+    }
+
+    /// Asks for the command's process id in the guest, once it has started and before any output.
+    #[must_use]
+    pub fn on_start(self, on_start: &'a mut dyn FnMut(u32)) -> Self {
+        Self { on_start: Some(on_start), ..self }
     }
 }
 

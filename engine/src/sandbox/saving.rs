@@ -1,15 +1,17 @@
 //! Snapshots of a sandbox: for its user, and for the template that is being made from it.
 
+use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use abi::message::{Notice, Request};
+use abi::message::{self, Notice, Request};
+use abi::packet::Kind;
 use thawbox_snapshotter::{Draft, PAGE_SIZE, Snapshot};
 
-use super::wire::Event;
+use super::wire::{Event, RESERVED_ID};
 use super::{Sandbox, Wire};
-use crate::link::{Link, Wait};
+use crate::link::{Saving, Standstill, Wait};
 use crate::template::{Origin, blame};
 use crate::vm::Vm;
 use crate::{Error, Result, Store, Template};
@@ -20,22 +22,25 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// An idle guest ends no wait by itself.
 const LOOK_AGAIN: Duration = Duration::from_millis(1);
 
+/// The most that a guest can send between a request to stand still and its doing so, in bytes.
+const MAX_HELD: usize = 64 << 20;
+
 /// A guest that stands still, to be saved.
 pub struct Frozen<'a> {
-    vm: &'a Vm,
+    vm: &'a mut dyn Saving,
     origin: &'a Origin,
-    state: Vec<u8>,
-    changed: Vec<u32>,
+    extent: u64,
+    standstill: Standstill,
 }
 
 impl Frozen<'_> {
-    pub fn draft(&self) -> Draft<'_> {
-        let parent = self.origin.parent.as_ref();
-        let len = parent.map_or(0, Snapshot::len).max(self.vm.memory_extent() as usize);
-        let changed =
-            self.changed.iter().copied().filter(|&page| (page as usize) < len / PAGE_SIZE);
+    pub fn draft(&mut self) -> Draft<'_> {
+        let (parent, Standstill { state, changed }) =
+            (self.origin.parent.as_ref(), &self.standstill);
+        let len = parent.map_or(0, Snapshot::len).max(self.extent as usize);
+        let changed = changed.iter().copied().filter(|&page| (page as usize) < len / PAGE_SIZE);
         let read = |page, into: &mut [u8]| self.vm.read_page(page, into).map_err(io::Error::other);
-        let draft = Draft::new(len).state(&self.state).pages(changed, read);
+        let draft = Draft::new(len).state(state).pages(changed, read);
         parent.into_iter().fold(draft, Draft::parent)
     }
 }
@@ -46,7 +51,7 @@ impl Sandbox {
     ///
     /// Only the pages that have changed since its start, or its last snapshot or fork, are written.
     /// The kernel of each sandbox started from the template has its own entropy, but its programs go
-    /// on with what they had drawn already. A sandbox in a pool's worker cannot be saved.
+    /// on with what they had drawn already.
     ///
     /// ```no_run
     /// # use thawbox::{Command, Sandbox, Store, Template};
@@ -67,20 +72,23 @@ impl Sandbox {
     }
 
     fn save(&mut self, place: Option<(&Store, &str)>) -> Result<Template> {
-        let frozen = self.freeze()?;
-        let template = frozen.origin.save(frozen.draft(), place);
-        let template = template.map_err(|error| blame(&frozen.origin.base.name, error))?;
-        local(&mut self.wire)?.track_changes()?;
+        saving(&mut self.wire)?;
+        let template = self.freeze().and_then(|mut frozen| {
+            let origin = frozen.origin;
+            origin.save(frozen.draft(), place).map_err(|error| blame(&origin.base.name, error))
+        });
+        self.wire.send(Kind::Request, 0, &message::encode(&Request::Continue));
+        let template = template?;
+        saving(&mut self.wire)?.track_changes()?;
         self.origin.parent = Some(template.snapshot(false).clone());
         Ok(template)
     }
 
     pub(crate) fn freeze(&mut self) -> Result<Frozen<'_>> {
-        local(&mut self.wire)?;
         self.quiesce(0)?;
-        let state = self.operate("save vCPU", |wire, _, _| local(wire)?.save_vcpu())?;
-        let vm = local(&mut self.wire)?;
-        Ok(Frozen { state, changed: vm.changed_pages()?, vm, origin: &self.origin })
+        let standstill = self.operate("save vCPU", |wire, _, _| saving(wire)?.freeze())?;
+        let (extent, origin) = (self.wire.link.memory_extent(), &self.origin);
+        Ok(Frozen { vm: saving(&mut self.wire)?, origin, extent, standstill })
     }
 
     /// Has the guest note the image's pages that its next commands use.
@@ -93,23 +101,35 @@ impl Sandbox {
         self.wire.request(&Request::Mirror { pages }).map(drop)
     }
 
-    /// Has the guest close its streams and stand still. Returns up to `most` of the pages that it has
-    /// observed.
+    /// Has the guest stand still. Returns up to `most` of the pages that it has observed.
+    ///
+    /// Any further packet would set it going again, so all else that it says is left for later.
     pub(crate) fn quiesce(&mut self, most: usize) -> Result<Vec<u32>> {
         self.operate("quiesce", |wire, handle, _| {
-            let (request, started) = (wire.request(&Request::Quiesce)?, Instant::now());
+            wire.send(Kind::Request, RESERVED_ID, &message::encode(&Request::Quiesce));
+            let (started, mut arrived, mut held) = (Instant::now(), VecDeque::new(), 0);
             let (mut has_replied, mut observed) = (false, Vec::new());
-            while !(has_replied && local(wire)?.is_idle()) {
+            while !(has_replied && saving(wire)?.is_idle()) {
                 if handle.take_cancel() {
                     return Err(Error::Cancelled);
                 } else if started.elapsed() > PATIENCE {
                     return Err(Error::TimedOut(PATIENCE));
+                } else if held > MAX_HELD {
+                    return Err(Error::protocol("would not stand still"));
                 }
-                wire.wait(Wait { until: Some(Instant::now() + LOOK_AGAIN), writable: &[] })?;
-                while let Some(event) = wire.event()? {
-                    match event {
-                        (id, Event::Reply(Ok(()))) => has_replied |= id == request,
-                        (_, Event::Notice(Notice::Observed { pages })) => observed.extend(pages),
+                let wait = Wait { until: Some(Instant::now() + LOOK_AGAIN), writable: &[] };
+                wire.link.exchange(wait, &mut arrived)?;
+                for packet in arrived.drain(..) {
+                    if packet.id != RESERVED_ID {
+                        held += size_of_val(&packet) + packet.payload.len();
+                        wire.received.push_back(packet);
+                        continue;
+                    }
+                    match wire.decode(packet)? {
+                        Some((_, Event::Reply(Ok(())))) => has_replied = true,
+                        Some((_, Event::Notice(Notice::Observed { pages }))) => {
+                            observed.extend(pages)
+                        }
                         _ => {}
                     }
                     observed.truncate(most);
@@ -128,7 +148,12 @@ impl Sandbox {
     }
 }
 
+fn saving(wire: &mut Wire) -> Result<&mut dyn Saving> {
+    let what = "a view of a shared sandbox cannot be saved; use `SharedSandbox::snapshot`";
+    wire.link.saving().ok_or_else(|| Error::InvalidInput(what.into()))
+}
+
 fn local(wire: &mut Wire) -> Result<&mut Vm> {
-    let what = "a sandbox in a worker process cannot be saved; use a pool without workers";
+    let what = "only a VM in this process can be made into a template's snapshot";
     wire.link.local().ok_or_else(|| Error::InvalidInput(what.into()))
 }

@@ -17,8 +17,19 @@ pub struct Inbound {
 }
 
 impl Inbound {
+    /// How much is granted at a time, since each grant interrupts the guest.
+    pub const BATCH: usize = INITIAL_CREDIT as usize / 4;
+
     pub fn new(wire: &mut Wire) -> Self {
-        Self { id: wire.new_id(), credit: INITIAL_CREDIT as usize, released: 0, is_open: true }
+        Self::numbered(wire.new_id())
+    }
+
+    pub fn numbered(id: StreamId) -> Self {
+        Self { id, credit: INITIAL_CREDIT as usize, released: 0, is_open: true }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.is_open
     }
 
     /// Whether a packet with this number is for the stream.
@@ -33,11 +44,10 @@ impl Inbound {
         Ok(())
     }
 
-    /// Counts bytes that have left the host. They are granted again in batches, since each grant
-    /// interrupts the guest.
+    /// Counts bytes that have left the host. They are granted again in batches.
     pub fn release(&mut self, wire: &mut Wire, len: usize) {
         self.released += len;
-        if self.is_open && self.released >= INITIAL_CREDIT as usize / 4 {
+        if self.is_open && self.released >= Self::BATCH {
             wire.send(Kind::Credit, self.id, &(self.released as u32).to_le_bytes());
             self.credit += std::mem::take(&mut self.released);
         }
@@ -65,7 +75,11 @@ pub struct Outbound {
 
 impl Outbound {
     pub fn new(wire: &mut Wire) -> Self {
-        Self { id: wire.new_id(), credit: INITIAL_CREDIT as usize, is_open: true }
+        Self::numbered(wire.new_id())
+    }
+
+    pub fn numbered(id: StreamId) -> Self {
+        Self { id, credit: INITIAL_CREDIT as usize, is_open: true }
     }
 
     pub fn is_open(&self) -> bool {
@@ -84,6 +98,9 @@ impl Outbound {
     /// Sends as many of the bytes as it may, and returns their number. The backlog is a limit too,
     /// because a guest can grant what it will never read.
     pub fn send(&mut self, wire: &mut Wire, bytes: &[u8]) -> usize {
+        if bytes.is_empty() {
+            return 0;
+        }
         let room = (INITIAL_CREDIT as usize).saturating_sub(wire.link.backlog());
         let len = if self.is_open { bytes.len().min(self.credit).min(room) } else { 0 };
         bytes[..len].chunks(MAX_PAYLOAD).for_each(|part| wire.send(Kind::Data, self.id, part));

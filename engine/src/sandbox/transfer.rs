@@ -113,6 +113,27 @@ impl<'a> Copy<'a> {
         self.finish(visited)
     }
 
+    /// Calls `visit` with each entry of a listing, whose files have no content.
+    pub fn list(
+        mut self,
+        path: Vec<u8>,
+        follows: bool,
+        depth: u32,
+        mut visit: impl FnMut(Entry) -> io::Result<()>,
+    ) -> Result<()> {
+        let stream = self.inbound.insert(Inbound::new(self.wire)).id;
+        self.request = self.wire.request(&Request::List { path, follows, depth, stream })?;
+        let mut entries = std::iter::from_fn(|| self.read_entry().transpose());
+        let visited = entries.try_for_each(|entry| visit(entry?));
+        self.finish(visited)
+    }
+
+    /// Makes a request that has no stream.
+    pub fn ask(mut self, request: &Request) -> Result<()> {
+        self.request = self.wire.request(request)?;
+        self.finish(Ok(()))
+    }
+
     fn finish(mut self, callers_part: io::Result<()>) -> Result<()> {
         self.outbound.iter_mut().for_each(|stream| stream.end(self.wire));
         self.inbound.iter_mut().for_each(|stream| stream.close(self.wire));

@@ -10,6 +10,7 @@ use super::{Base, Store, Template};
 use crate::{Result, Settings};
 
 /// Where a sandbox came from.
+#[derive(Clone)]
 pub struct Origin {
     pub base: Arc<Base>,
     /// The snapshot that its memory was last the same as, unless it was booted.

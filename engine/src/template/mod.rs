@@ -2,6 +2,7 @@
 
 mod archive;
 mod base;
+mod clients;
 mod layers;
 mod leftovers;
 mod live;

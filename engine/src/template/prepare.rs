@@ -50,7 +50,7 @@ pub fn make(base: &Arc<Base>, kind: Kind, donors: &[Snapshot], path: &Path) -> R
     maker.try_typical_run(&mut trial)?;
     let working_set = trial.working_set()?;
     original.set_image_use(recorded.image.used())?;
-    let frozen = original.freeze()?;
+    let mut frozen = original.freeze()?;
     let draft = frozen.draft().working_set(&working_set).compress(settings.compress);
     Ok(draft.share_with(donors).finish(path)?)
 }

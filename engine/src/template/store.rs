@@ -12,6 +12,7 @@ use rustix::fs::{CWD, RenameFlags};
 use rustix::io::Errno;
 use thawbox_image::Tree;
 
+use super::clients::with_clients;
 use super::layers::Layers;
 use super::manifest::Manifest;
 use super::{
@@ -99,7 +100,8 @@ impl Store {
 
     /// Makes a template of `tree`. One of the same name is replaced, at once and only on success.
     ///
-    /// What the tree has from a stored [template](Template::tree) is not stored again.
+    /// What the tree has from a stored [template](Template::tree) is not stored again. The clients
+    /// for [tools](crate::tools) are added.
     pub fn create(
         &self,
         name: &str,
@@ -128,7 +130,7 @@ impl Store {
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Arc<Base>> {
         let staging = self.stage(name, progress)?;
-        let image = self.layers()?.write(tree, &staging.folder, progress)?;
+        let image = self.layers()?.write(&with_clients(tree), &staging.folder, progress)?;
         let base = Base::open(name, &staging.folder, Manifest::new(image, settings), self.kernel)?;
         let marker = leftovers::marker(&self.private_folder("staging")?)?;
         let base = Base { _marker: Some(marker.into()), ..base };
@@ -234,7 +236,7 @@ impl Staging<'_> {
         settings: Settings,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Template> {
-        let image = self.store.layers()?.write(tree, &self.folder, progress)?;
+        let image = self.store.layers()?.write(&with_clients(tree), &self.folder, progress)?;
         self.publish(&Manifest::new(image, settings), progress)
     }
 

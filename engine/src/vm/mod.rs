@@ -40,7 +40,7 @@ pub use self::rewind::Seed;
 use self::run::Schedule;
 pub use self::state::{State, VERSION as STATE_VERSION};
 use crate::kernel::Kernel;
-use crate::link::{Link, Packet, Wait, thread_cpu_time};
+use crate::link::{Link, Packet, Saving, Wait, thread_cpu_time};
 use crate::{Error, Restore, RestoreMode, Result, trace};
 
 /// The fields are dropped in this order, so the machine goes before the memory that it was shown.
@@ -161,6 +161,10 @@ impl Link for Vm {
     }
 
     fn local(&mut self) -> Option<&mut Vm> {
+        Some(self)
+    }
+
+    fn saving(&mut self) -> Option<&mut dyn Saving> {
         Some(self)
     }
 }

@@ -56,8 +56,11 @@ pub enum Request {
         /// The stream, to the host, that carries the archive.
         stream: StreamId,
     },
-    /// Closes every stream and replies. The guest then stays in its idle call, however busy its
-    /// programs are, until the next packet. There it can be snapshotted.
+    /// Replies, and then stays in the idle call, however busy the programs are, until the next
+    /// packet. There the guest can be snapshotted.
+    ///
+    /// Unless that packet is [`Continue`](Self::Continue), it is from a new host: every stream is
+    /// cut, the host's ports close, and running jobs wait to be [attached](Self::Attach).
     Quiesce,
     /// Notes the image's pages that programs use, slowing them down, until a `Quiesce` reports them
     /// in [`Notice::Observed`].
@@ -67,6 +70,58 @@ pub enum Request {
         /// Their numbers.
         pages: Vec<u32>,
     },
+    /// Says that the host is the one that asked for the `Quiesce` just before. It has no reply.
+    Continue,
+    /// Goes on with a job of an earlier host's as if this request had spawned it.
+    Attach {
+        /// Its first process.
+        pid: u32,
+        /// Its standard input, output and error from now on.
+        streams: [StreamId; 3],
+    },
+    /// Listens on 127.0.0.1, and opens a [`Connection`](crate::packet::Kind::Connection) for each
+    /// program that connects.
+    Listen {
+        /// The TCP port.
+        port: u16,
+    },
+    /// Connects to a program that listens on loopback.
+    Connect {
+        /// The TCP port.
+        port: u16,
+        /// The streams that carry the connection.
+        pair: StreamId,
+    },
+    /// Like `Export`, but files have no content, and devices and sockets stand as empty files.
+    List {
+        /// What to describe.
+        path: Vec<u8>,
+        /// Whether a final symbolic link is followed.
+        follows: bool,
+        /// How many levels below `path` to describe too.
+        depth: u32,
+        /// The stream, to the host, that carries the archive.
+        stream: StreamId,
+    },
+    /// Removes a name, and all that is below it.
+    Remove {
+        /// What to remove.
+        path: Vec<u8>,
+    },
+    /// Moves a name, as `rename` does.
+    Rename {
+        /// Its old path.
+        from: Vec<u8>,
+        /// Its new path.
+        to: Vec<u8>,
+    },
+}
+
+impl Request {
+    /// Whether these bytes encode [`Continue`](Self::Continue). A long request is not decoded.
+    pub fn is_continue(bytes: &[u8]) -> bool {
+        bytes.len() == 1 && decode(bytes) == Some(Self::Continue)
+    }
 }
 
 /// A program to start.
@@ -161,6 +216,13 @@ pub enum Failure {
         /// A Linux error number.
         errno: u16,
     },
+    /// A port could not be listened on or connected to.
+    Port {
+        /// Its number.
+        port: u16,
+        /// A Linux error number.
+        errno: u16,
+    },
 }
 
 /// What the guest tells the host unasked.
@@ -189,6 +251,11 @@ pub enum Notice {
     Observed {
         /// The numbers of pages of the image.
         pages: Vec<u32>,
+    },
+    /// The job has begun.
+    Started {
+        /// The id of its first process.
+        pid: u32,
     },
 }
 

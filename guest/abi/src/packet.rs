@@ -4,6 +4,18 @@
 //! number in the request that opens it. Its writer starts with [`INITIAL_CREDIT`] bytes and sends
 //! no more than it has been granted, so a receiver can always empty the ring and one stalled
 //! stream never blocks another. Packets for a stream that is not open are dropped.
+//!
+//! A connection or a call to a tool is a pair of streams: an even number to the host, and the next
+//! number from it.
+
+/// The first pair of streams that the host opens. Requests and single streams stay below it.
+pub const FIRST_HOST_PAIR: u32 = 1 << 30;
+
+/// The first pair of streams that the guest opens.
+pub const FIRST_GUEST_PAIR: u32 = 1 << 31;
+
+/// The most calls to tools that a guest has open at once.
+pub const MAX_CALLS: usize = 32;
 
 /// The most payload that one packet carries.
 pub const MAX_PAYLOAD: usize = 64 * 1024;
@@ -32,6 +44,12 @@ pub enum Kind {
     Reply = 7,
     /// A [`Notice`](crate::message::Notice) about what request `id` started, or 0 for none.
     Notice = 8,
+    /// The guest opens the pair `id` to call a tool. It sends the call to its end, and then reads
+    /// the answer.
+    Call = 9,
+    /// The guest opens the pair `id` for a connection to a port on which the host
+    /// [listens](crate::message::Request::Listen). The payload is the port, in little-endian order.
+    Connection = 10,
 }
 
 /// What stands before each payload.
@@ -61,7 +79,7 @@ impl Header {
     pub fn from_bytes(bytes: [u8; Self::SIZE]) -> Option<Self> {
         use Kind::*;
         let word = |index: usize| u32::from_le_bytes(bytes.as_chunks().0[index]);
-        let kinds = [Data, Credit, End, Reset, Part, Request, Reply, Notice];
+        let kinds = [Data, Credit, End, Reset, Part, Request, Reply, Notice, Call, Connection];
         let kind = kinds.into_iter().find(|&kind| kind as u32 == word(0))?;
         (word(2) as usize <= MAX_PAYLOAD).then(|| Self { kind, id: word(1), len: word(2) })
     }

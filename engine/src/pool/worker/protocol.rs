@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
-use crate::link::Packet;
+use crate::link::{Packet, Standstill};
 use crate::vm::{MAX_LAYERS, Shape};
 
 const MAX_NOTICE: usize = 32 * 1024;
@@ -53,6 +53,9 @@ pub struct Start {
 pub enum Order {
     Exchange { packets: Vec<Parcel>, patience: Option<Duration> },
     Rewind,
+    Freeze,
+    ReadPages(Vec<u32>),
+    TrackChanges,
 }
 
 /// How a VM stands after an order.
@@ -62,7 +65,11 @@ pub struct Progress {
     pub backlog: usize,
     pub cpu_time: Duration,
     pub memory_extent: u64,
+    pub is_idle: bool,
     pub is_rewound: bool,
+    pub standstill: Standstill,
+    #[serde(with = "serde_bytes")]
+    pub pages: Vec<u8>,
 }
 
 pub type Answer = Result<Progress, Fault>;
@@ -93,7 +100,7 @@ impl From<Fault> for Error {
 
 /// A [`Packet`] on its way.
 #[derive(Serialize, Deserialize)]
-pub struct Parcel([u8; Header::SIZE], Vec<u8>);
+pub struct Parcel([u8; Header::SIZE], #[serde(with = "serde_bytes")] Vec<u8>);
 
 impl Parcel {
     pub fn wrap(Packet { kind, id, payload }: Packet) -> Self {

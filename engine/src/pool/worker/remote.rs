@@ -12,14 +12,18 @@ use abi::packet::Header;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::SendFlags;
+use thawbox_snapshotter::PAGE_SIZE;
 
 use super::Worker;
 use super::protocol::{self, Answer, Notice, Order, Parcel, Progress};
-use crate::link::{Link, Packet, Wait};
+use crate::link::{Link, Packet, Saving, Standstill, Wait};
 use crate::{Error, Restore, RestoreMode, Result};
 
 /// How late a worker's answer may be before the worker counts as stuck.
 const SLACK: Duration = Duration::from_secs(30);
+
+/// How many pages of a frozen guest are fetched at a time.
+const PAGE_BATCH: usize = 128;
 
 /// Dropping it closes the socket, at which the worker destroys the VM.
 pub struct Remote {
@@ -27,6 +31,10 @@ pub struct Remote {
     waker: Waker,
     unsent: Vec<Parcel>,
     last: Progress,
+    /// The pages of a frozen guest that a snapshot will ask for, in order.
+    changed: Vec<u32>,
+    /// Those whose content came with the last answer.
+    fetched: Vec<u32>,
     /// After a failure, answers could no longer be matched with orders.
     has_failed: bool,
     worker: Arc<Worker>,
@@ -57,13 +65,20 @@ impl Remote {
             .map_err(lost)?;
         let last = protocol::read_frame::<Answer>(&socket).map_err(lost)??;
         let waker = Arc::new(Bell { notices: Arc::downgrade(&worker.notices), vm }).into();
-        Ok(Self { socket, waker, unsent: Vec::new(), last, has_failed: false, worker })
+        let (unsent, changed, fetched) = Default::default();
+        Ok(Self { socket, waker, unsent, last, changed, fetched, has_failed: false, worker })
+    }
+
+    /// Gives an order that does not wait for the guest.
+    fn tell(&mut self, order: &Order) -> Result<()> {
+        self.ask(order, Wait { until: Some(Instant::now()), writable: &[] })
     }
 
     fn ask(&mut self, order: &Order, wait: Wait) -> Result<()> {
         if std::mem::replace(&mut self.has_failed, true) {
             return Err(Error::protocol("has already failed"));
         }
+        self.fetched.clear();
         let lost = |cause| self.worker.lost(cause);
         protocol::write_frame(&self.socket, order).and_then(|()| self.wait(wait)).map_err(lost)?;
         self.last = protocol::read_frame::<Answer>(&self.socket).map_err(lost)??;
@@ -135,7 +150,45 @@ impl Link for Remote {
 
     fn rewind(&mut self) -> Result<bool> {
         self.unsent.clear();
-        self.ask(&Order::Rewind, Wait { until: Some(Instant::now()), writable: &[] })?;
+        self.tell(&Order::Rewind)?;
         Ok(self.last.is_rewound)
+    }
+
+    fn saving(&mut self) -> Option<&mut dyn Saving> {
+        Some(self)
+    }
+}
+
+impl Saving for Remote {
+    fn is_idle(&self) -> bool {
+        self.last.is_idle && self.unsent.is_empty()
+    }
+
+    fn freeze(&mut self) -> Result<Standstill> {
+        self.tell(&Order::Freeze)?;
+        let standstill = std::mem::take(&mut self.last.standstill);
+        self.changed.clone_from(&standstill.changed);
+        self.changed.sort_unstable();
+        Ok(standstill)
+    }
+
+    fn read_page(&mut self, page: u32, into: &mut [u8]) -> Result<()> {
+        if self.fetched.binary_search(&page).is_err() {
+            let later = &self.changed[self.changed.partition_point(|&it| it <= page)..];
+            let batch = Vec::from_iter([&page].into_iter().chain(later).take(PAGE_BATCH).copied());
+            self.tell(&Order::ReadPages(batch.clone()))?;
+            self.fetched = batch;
+        }
+        let index = self.fetched.partition_point(|&it| it < page);
+        let content = self.last.pages.chunks_exact(PAGE_SIZE).nth(index);
+        into.copy_from_slice(
+            content.ok_or_else(|| self.worker.lost(io::ErrorKind::InvalidData.into()))?,
+        );
+        Ok(())
+    }
+
+    fn track_changes(&mut self) -> Result<()> {
+        self.changed = Vec::new();
+        self.tell(&Order::TrackChanges)
     }
 }

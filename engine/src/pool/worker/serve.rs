@@ -13,10 +13,10 @@ use std::time::Instant;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::retry_on_intr;
 use rustix::process::{PidfdFlags, getppid, pidfd_open};
-use thawbox_snapshotter::Flat;
+use thawbox_snapshotter::{Flat, PAGE_SIZE};
 
 use super::protocol::{self, Answer, Notice, Order, Parcel, Progress, Start};
-use crate::link::{Link, Wait};
+use crate::link::{Link, Saving, Wait};
 use crate::vm::{Hypervisor, Image, Seed, State, Vm};
 use crate::{Error, Jail, Result, kernel, lock};
 
@@ -91,7 +91,9 @@ impl Server {
         loop {
             let (backlog, cpu_time, memory_extent) =
                 (vm.backlog(), vm.cpu_time(), vm.memory_extent());
-            let answer = outcome.map(|it| Progress { backlog, cpu_time, memory_extent, ..it });
+            let is_idle = vm.is_idle();
+            let answer =
+                outcome.map(|it| Progress { backlog, cpu_time, memory_extent, is_idle, ..it });
             protocol::write_frame::<Answer>(socket, &answer.map_err(Error::into))?;
             outcome = obey(&mut vm, protocol::read_frame(socket)?);
         }
@@ -137,5 +139,13 @@ fn obey(vm: &mut Vm, order: Order) -> Result<Progress> {
             Ok(Progress { packets, ..Progress::default() })
         }
         Order::Rewind => Ok(Progress { is_rewound: vm.rewind()?, ..Progress::default() }),
+        Order::Freeze => Ok(Progress { standstill: vm.freeze()?, ..Progress::default() }),
+        Order::ReadPages(numbers) => {
+            let mut pages = vec![0; numbers.len() * PAGE_SIZE];
+            let mut places = numbers.into_iter().zip(pages.chunks_mut(PAGE_SIZE));
+            places.try_for_each(|(page, into)| vm.read_page(page, into))?;
+            Ok(Progress { pages, ..Progress::default() })
+        }
+        Order::TrackChanges => vm.track_changes().map(|()| Progress::default()),
     }
 }

@@ -21,6 +21,8 @@ pub const ZERO: u32 = number(1, 5);
 const FULL: u32 = number(1, 7);
 const RANDOM: u32 = number(1, 8);
 const URANDOM: u32 = number(1, 9);
+/// Among the numbers that Linux keeps for local use.
+const TOOLS: u32 = number(10, 240);
 
 /// Makes `/dev`.
 pub(super) fn directory() -> Rc<Inode> {
@@ -34,6 +36,7 @@ pub(super) fn directory() -> Rc<Inode> {
         ("full", FULL),
         ("random", RANDOM),
         ("urandom", URANDOM),
+        ("tools", TOOLS),
         ("tty", terminals::CONTROLLING),
         ("ptmx", terminals::MULTIPLEXER),
     ] {
@@ -51,6 +54,7 @@ pub(super) fn directory() -> Rc<Inode> {
 pub(super) fn open(inode: &Inode, number: u32, flags: u32) -> Result<Box<dyn Object>> {
     match number {
         NULL | ZERO | FULL | RANDOM | URANDOM => Ok(Box::new(Endless(number))),
+        TOOLS => Ok(Box::new(crate::host::ToolCall::default())),
         _ => Ok(Box::new(terminals::open(inode, number, flags)?)),
     }
 }

@@ -11,6 +11,19 @@ use crate::fs::{Body, Caller, Follow, Inode, Origin};
 use crate::prelude::*;
 use crate::time::SECOND;
 
+/// What an archive tells.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    Everything,
+    /// What differs from the image.
+    Changes,
+    /// Names without content, down to a depth.
+    Names {
+        follows: bool,
+        depth: u32,
+    },
+}
+
 /// A name that is still to be sent.
 struct Item {
     path: Vec<u8>,
@@ -18,24 +31,33 @@ struct Item {
     inode: Option<Rc<Inode>>,
     /// Whether the host knows what the image has here, and wants only the difference.
     changes_only: bool,
+    /// How many levels below it are wanted.
+    depth: u32,
 }
 
 struct Exporter {
     stream: Outgoing,
+    is_listing: bool,
     /// A stack, so that a deep tree needs no deep recursion.
     items: Vec<Item>,
     /// The path under which each file with several names was first sent.
     sent: BTreeMap<u64, Vec<u8>>,
 }
 
-pub async fn export(root: Vec<u8>, changes_only: bool, stream: Outgoing) -> Reply {
+pub async fn export(root: Vec<u8>, scope: Scope, stream: Outgoing) -> Reply {
+    let (is_listing, follow, depth) = match scope {
+        Scope::Names { follows: true, depth } => (true, Follow::Yes, depth),
+        Scope::Names { follows: false, depth } => (true, Follow::No, depth),
+        Scope::Everything | Scope::Changes => (false, Follow::Yes, u32::MAX),
+    };
     let inode =
-        Caller::kernel().resolve(&root, Follow::Yes).map_err(|errno| file_failure(&root, errno))?;
-    if !matches!(inode.body, Body::Regular(_) | Body::Directory(_) | Body::Fifo(_)) {
+        Caller::kernel().resolve(&root, follow).map_err(|errno| file_failure(&root, errno))?;
+    if !is_listing && !matches!(inode.body, Body::Regular(_) | Body::Directory(_) | Body::Fifo(_)) {
         return Err(file_failure(&root, EOPNOTSUPP));
     }
-    let items = vec![Item { path: Vec::new(), inode: Some(inode), changes_only }];
-    let mut exporter = Exporter { stream, items, sent: BTreeMap::new() };
+    let changes_only = scope == Scope::Changes;
+    let items = vec![Item { path: Vec::new(), inode: Some(inode), changes_only, depth }];
+    let mut exporter = Exporter { stream, is_listing, items, sent: BTreeMap::new() };
     while let Some(item) = exporter.items.pop() {
         exporter
             .send(&item)
@@ -59,7 +81,7 @@ impl Exporter {
         let Some(inode) = &item.inode else {
             return self.stream.send_all(&entry.to_record()).await;
         };
-        if inode.is_directory() {
+        if inode.is_directory() && item.depth > 0 {
             self.descend(item, inode)?;
         }
         let Some(kind) = self.kind(item, inode) else { return Ok(()) };
@@ -73,7 +95,8 @@ impl Exporter {
             .saturating_add(metadata.modified.fraction);
         self.stream.send_all(&entry.to_record()).await?;
 
-        if let (Kind::File { size }, Some(content)) = (entry.kind, inode.content()) {
+        let content = inode.content().filter(|_| !self.is_listing);
+        if let (Kind::File { size }, Some(content)) = (entry.kind, content) {
             for position in (0..size).step_by(MAX_PAYLOAD) {
                 let length = (size - position).min(MAX_PAYLOAD as u64) as usize;
                 let mut bytes = content.read_vec(position, length);
@@ -88,14 +111,14 @@ impl Exporter {
     /// What to send for `inode`, if anything. Devices and sockets mean nothing outside.
     fn kind(&mut self, item: &Item, inode: &Inode) -> Option<Kind> {
         let kind = match &inode.body {
-            Body::Directory(_) => return Some(Kind::Folder),
+            _ if inode.is_directory() => return Some(Kind::Folder),
             _ if item.changes_only && inode.is_pristine() => return None,
             Body::Regular(content) => Kind::File { size: content.size() },
             Body::Symlink(target) => Kind::Symlink { target: target.to_vec() },
             Body::Fifo(_) => Kind::Fifo,
-            _ => return None,
+            _ => return self.is_listing.then_some(Kind::File { size: 0 }),
         };
-        if inode.metadata().links > 1 {
+        if inode.metadata().links > 1 && !self.is_listing {
             let first = self.sent.entry(inode.number).or_insert_with(|| item.path.clone());
             if *first != item.path {
                 return Some(Kind::HardLink { target: first.clone() });
@@ -115,18 +138,21 @@ impl Exporter {
             }
         };
         for (name, origin, child) in entries.into_iter().rev() {
-            if child.as_ref().is_some_and(|child| child.volume != inode.volume) {
+            let is_mount = child.as_ref().is_some_and(|child| child.volume != inode.volume);
+            if is_mount && !self.is_listing {
                 continue;
             }
+            let depth = if is_mount { 0 } else { item.depth - 1 };
             let (path, changes_only) =
                 (below(&item.path, &name), item.changes_only && origin == Origin::Image);
             self.items.extend(child.map(|child| Item {
                 path: path.clone(),
                 inode: Some(child),
                 changes_only,
+                depth,
             }));
             if origin == Origin::Replaced {
-                self.items.push(Item { path, inode: None, changes_only });
+                self.items.push(Item { path, inode: None, changes_only, depth });
             }
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! Jobs: programs that the host starts, with their standard streams joined to its own.
 
-use abi::message::{Failure, Notice, Reply, Role, Spawn, Status, TerminalSize};
+use abi::message::{Failure, Notice, Reply, Role, Spawn, Status, StreamId, TerminalSize};
 
 use super::Tracer;
 use super::launch::{Launched, caller_for, launch, window};
@@ -14,8 +14,10 @@ use crate::sched;
 use crate::tty::Terminal;
 
 frame::global! {
-    /// Each running job, by the number of the request that started it.
-    static JOBS: RefCell<BTreeMap<u32, Job>> = RefCell::default();
+    /// Each of this host's jobs, by the number of the request that started it.
+    static JOBS: RefCell<BTreeMap<u32, Rc<Job>>> = RefCell::default();
+    /// The jobs of earlier hosts, by process id. What they write waits in their pipes.
+    static DETACHED: RefCell<BTreeMap<u32, Rc<Job>>> = RefCell::default();
     /// The address space of the last job to end. Most guests are never used again, so it is not
     /// taken apart until there is another request.
     static REMAINS: Cell<Option<Rc<Memory>>> = Cell::new(None);
@@ -25,6 +27,11 @@ struct Job {
     /// Its first process.
     process: Rc<Process>,
     terminal: Option<Rc<Terminal>>,
+    /// Its key in `JOBS`, unless it is detached.
+    request: Cell<Option<u32>>,
+    /// Each of these goes when either of its sides closes.
+    input: RefCell<Option<Input>>,
+    outputs: RefCell<[Option<Output>; 2]>,
 }
 
 pub fn spawn(id: u32, mut request: Spawn) -> Reply {
@@ -52,28 +59,58 @@ pub fn spawn(id: u32, mut request: Spawn) -> Reply {
 
     let Launched { process, terminal, feed, sources } = launched;
     process.tracer.replace(tracer.clone());
-    let input = Input { stream: stdin, file: feed };
-    let outputs = sources.into_iter().zip(streams);
-    let outputs = outputs.map(|(file, stream)| Output { file, stream, left: usize::MAX });
-    JOBS.borrow_mut().insert(id, Job { process: process.clone(), terminal });
-    sched::spawn_service(attend(id, process, input, outputs.collect(), tracer, standby));
+    let mut sources = sources.into_iter();
+    let outputs =
+        streams.map(|stream| Some(Output { file: sources.next()?, stream, left: usize::MAX }));
+    let input = RefCell::new(Some(Input { stream: stdin, file: feed }));
+    let job =
+        Rc::new(Job { process, terminal, request: None.into(), input, outputs: outputs.into() });
+    job.begin(id);
+    sched::spawn_service(attend(job, tracer, standby));
+    Ok(())
+}
+
+/// Keeps every job for a later [`attach`], since their host is gone.
+pub fn detach_all() {
+    for job in JOBS.take().into_values() {
+        job.request.set(None);
+        DETACHED.borrow_mut().insert(job.process.pid, job);
+    }
+}
+
+pub fn attach(id: u32, pid: u32, [stdin, stdout, stderr]: [StreamId; 3]) -> Reply {
+    let (stdin, streams) = (Incoming::open(stdin), [stdout, stderr].map(Outgoing::open));
+    let job = DETACHED.borrow_mut().remove(&pid).ok_or(Failure::UnknownJob)?;
+    if let Some(input) = &mut *job.input.borrow_mut() {
+        input.stream.resume_with(stdin);
+    }
+    for (output, stream) in job.outputs.borrow_mut().iter_mut().zip(streams) {
+        if let Some(output) = output {
+            output.stream = stream;
+        }
+    }
+    job.begin(id);
+    job.process.queue.wake();
     Ok(())
 }
 
 pub fn signal(job: u32, signal: u32) -> Reply {
-    let process =
-        JOBS.borrow().get(&job).map(|job| job.process.clone()).ok_or(Failure::UnknownJob)?;
+    let job = running(job)?;
     if !(1..=crate::signal::LAST).contains(&signal) {
         return Err(Failure::UnknownRequest);
     }
-    process::signal_group(process.group.get(), signal);
+    process::signal_group(job.process.group.get(), signal);
     Ok(())
 }
 
 pub fn resize(job: u32, size: TerminalSize) -> Reply {
-    let terminal = JOBS.borrow().get(&job).ok_or(Failure::UnknownJob)?.terminal.clone();
-    terminal.inspect(|terminal| terminal.resize(window(size)));
+    running(job)?.terminal.iter().for_each(|terminal| terminal.resize(window(size)));
     Ok(())
+}
+
+fn running(id: u32) -> Result<Rc<Job>, Failure> {
+    let job = JOBS.borrow().get(&id).cloned();
+    job.filter(|job| job.process.status().is_none()).ok_or(Failure::UnknownJob)
 }
 
 /// Frees the memory of the last job to end, and says whether there was any.
@@ -81,17 +118,36 @@ pub fn clear_remains() -> bool {
     REMAINS.take().is_some()
 }
 
+impl Job {
+    fn begin(self: &Rc<Self>, id: u32) {
+        self.request.set(Some(id));
+        JOBS.borrow_mut().insert(id, self.clone());
+        super::notify(id, &Notice::Started { pid: self.process.pid });
+    }
+
+    /// The number by which the host knows the job, once a host does.
+    async fn attached(&self) -> u32 {
+        loop {
+            match self.request.get() {
+                Some(id) => return id,
+                None => self.process.queue.wait().await,
+            }
+        }
+    }
+
+    /// Moves what can move, and says whether there may be more.
+    fn pump_outputs(&self) -> bool {
+        let mut outputs = self.outputs.borrow_mut();
+        outputs.iter_mut().for_each(|output| drop(output.take_if(|output| !output.pump())));
+        outputs.iter().any(Option::is_some)
+    }
+}
+
 /// Moves the job's bytes until it has ended and what it wrote before then has been sent.
-async fn attend(
-    id: u32,
-    process: Rc<Process>,
-    input: Input,
-    mut outputs: Vec<Output>,
-    tracer: Option<Rc<Tracer>>,
-    mut standby: Option<Runtime>,
-) {
-    let (mut input, mut memory) = (Some(input), None);
+async fn attend(job: Rc<Job>, tracer: Option<Rc<Tracer>>, mut standby: Option<Runtime>) {
+    let (process, mut memory) = (&job.process, None);
     let status = loop {
+        job.attached().await;
         if let Some(status) = process.status() {
             REMAINS.set(memory);
             break status;
@@ -101,23 +157,24 @@ async fn attend(
             break Status::Code(0);
         }
         memory = process.memory().or(memory);
-        input.take_if(|input| !input.pump());
-        outputs.retain_mut(Output::pump);
+        job.input.borrow_mut().take_if(|input| !input.pump());
+        job.pump_outputs();
         process.queue.wait().await;
     };
-    JOBS.borrow_mut().remove(&id);
-    drop(input);
+    job.input.take();
 
     // What the job left in the background may write for ever, and is not waited for.
-    outputs
-        .iter_mut()
-        .for_each(|output| output.left = output.file.object().readable_bytes().unwrap_or(0));
-    while {
-        outputs.retain_mut(Output::pump);
-        !outputs.is_empty()
-    } {
-        sched::park().await;
+    for output in job.outputs.borrow_mut().iter_mut().flatten() {
+        output.left = output.file.object().readable_bytes().unwrap_or(0);
     }
+    let id = loop {
+        let id = job.attached().await;
+        if !job.pump_outputs() {
+            break id;
+        }
+        sched::park().await;
+    };
+    JOBS.borrow_mut().remove(&id);
     tracer.inspect(|tracer| tracer.0.end());
     super::notify(id, &Notice::Exited { status, peak_memory: frame::memory::usage().peak });
 }

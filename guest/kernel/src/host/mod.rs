@@ -4,16 +4,21 @@ mod export;
 mod import;
 mod job;
 mod launch;
+mod names;
+mod ports;
 mod pump;
 mod runtime;
 mod stream;
+mod tools;
 mod tracer;
 
 use abi::message::{self, Failure, MAX_REPLY, MAX_REQUEST, Notice, Reply, Request};
 use abi::packet::{Header, Kind};
 pub use job::clear_remains;
+pub use tools::Call as ToolCall;
 pub use tracer::Tracer;
 
+use self::export::Scope;
 use crate::mm::observe;
 use crate::prelude::*;
 use crate::process::Process;
@@ -23,6 +28,8 @@ frame::global! {
     /// The parts so far of a request that takes several packets.
     static PARTIAL: RefCell<Vec<u8>> = RefCell::default();
     static PAYLOAD: RefCell<Vec<u8>> = RefCell::default();
+    /// No packet has come since a `Quiesce`, so this may be a copy with another host.
+    static MAY_BE_COPY: Cell<bool> = Cell::new(false);
     static UNKNOWN_SYSCALLS: RefCell<BTreeSet<u32>> = RefCell::default();
 }
 
@@ -30,6 +37,11 @@ frame::global! {
 pub fn receive() {
     let mut payload = PAYLOAD.borrow_mut();
     while let Some(Header { kind, id, .. }) = frame::host::receive(&mut payload) {
+        if MAY_BE_COPY.take() && (kind != Kind::Request || !Request::is_continue(&payload)) {
+            stream::cut_all();
+            ports::close_all();
+            job::detach_all();
+        }
         if !matches!(kind, Kind::Part | Kind::Request) {
             stream::receive(kind, id, &payload);
             continue;
@@ -54,10 +66,23 @@ fn serve(id: u32, request: Option<Request>) {
             reply_later(id, import::import(path, stream::Incoming::open(stream)))
         }
         Some(Request::Export { path, changes_only, stream }) => {
-            reply_later(id, export::export(path, changes_only, stream::Outgoing::open(stream)));
+            let scope = if changes_only { Scope::Changes } else { Scope::Everything };
+            reply_later(id, export::export(path, scope, stream::Outgoing::open(stream)));
         }
+        Some(Request::List { path, follows, depth, stream }) => {
+            let scope = Scope::Names { follows, depth };
+            reply_later(id, export::export(path, scope, stream::Outgoing::open(stream)));
+        }
+        Some(Request::Remove { path }) => reply(id, names::remove(&path)),
+        Some(Request::Rename { from, to }) => reply(id, names::rename(&from, &to)),
+        Some(Request::Attach { pid, streams }) => reply(id, job::attach(id, pid, streams)),
+        Some(Request::Listen { port }) => reply(id, ports::listen(port)),
+        Some(Request::Connect { port, pair }) => {
+            reply_later(id, ports::connect(port, stream::open_pair(pair)));
+        }
+        Some(Request::Continue) => {}
         Some(Request::Quiesce) => {
-            stream::close_all();
+            MAY_BE_COPY.set(true);
             UNKNOWN_SYSCALLS.take();
             // An encoded number takes at most five bytes.
             for pages in observe::finish().chunks(MAX_REPLY / 8) {

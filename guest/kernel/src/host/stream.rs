@@ -1,7 +1,7 @@
 //! Byte streams to and from the host, with credit so that neither side buffers without bound.
 
 use abi::message::StreamId;
-use abi::packet::{INITIAL_CREDIT, Kind, MAX_PAYLOAD};
+use abi::packet::{FIRST_GUEST_PAIR, INITIAL_CREDIT, Kind, MAX_PAYLOAD};
 
 use crate::io::ByteQueue;
 use crate::prelude::*;
@@ -16,11 +16,35 @@ struct Stream {
     bytes: RefCell<ByteQueue>,
     /// Outgoing: what may still be sent. Incoming: what has been used and not yet granted again.
     credit: Cell<usize>,
+    /// It was open when its host went away.
+    is_cut: Cell<bool>,
     queue: WaitQueue,
 }
 
 frame::global! {
     static OPEN: RefCell<BTreeMap<StreamId, Rc<Stream>>> = RefCell::default();
+    static LAST_PAIR: Cell<StreamId> = Cell::new(FIRST_GUEST_PAIR);
+}
+
+/// The two streams of a connection or a call. The first is dropped first, so the host hears that a
+/// call is abandoned before it could take it for complete.
+pub type Pair = (Incoming, Outgoing);
+
+pub fn open_pair(id: StreamId) -> Pair {
+    (Incoming::open(id | 1), Outgoing::open(id))
+}
+
+/// Opens a pair that the host has not asked for, with a first packet that says what it is.
+pub fn offer_pair(kind: Kind, payload: &[u8]) -> Pair {
+    let is_free = |id: &u32| OPEN.borrow().range(*id..=id | 1).next().is_none();
+    let id = loop {
+        LAST_PAIR.update(|last| last.wrapping_add(2) | FIRST_GUEST_PAIR);
+        if is_free(&LAST_PAIR.get()) {
+            break LAST_PAIR.get();
+        }
+    };
+    frame::host::send(kind, id, payload);
+    open_pair(id)
 }
 
 impl Stream {
@@ -29,6 +53,7 @@ impl Stream {
             id,
             bytes: RefCell::default(),
             credit: Cell::new(credit),
+            is_cut: Cell::new(false),
             queue: WaitQueue::default(),
         });
         OPEN.borrow_mut().insert(id, stream.clone());
@@ -63,9 +88,12 @@ pub fn receive(kind: Kind, id: StreamId, payload: &[u8]) {
     stream.queue.wake();
 }
 
-/// Closes every stream without a word to the host, which has asked for it.
-pub fn close_all() {
-    OPEN.take().values().for_each(|stream| stream.queue.wake());
+/// Closes every stream without a word, since their host is gone.
+pub fn cut_all() {
+    for stream in OPEN.take().values() {
+        stream.is_cut.set(true);
+        stream.queue.wake();
+    }
 }
 
 /// A stream from the host. Dropping it tells the host to stop.
@@ -78,6 +106,23 @@ impl Incoming {
 
     pub fn queue(&self) -> &WaitQueue {
         &self.0.queue
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.0.is_cut.get()
+    }
+
+    /// Whether [`lend`](Self::lend) would not have to wait.
+    pub fn is_ready(&self) -> bool {
+        !self.0.bytes.borrow().is_empty() || !self.0.is_open()
+    }
+
+    /// If this stream was cut, goes on with `next` after the bytes that are still here.
+    pub fn resume_with(&mut self, next: Self) {
+        if self.is_cut() {
+            next.0.bytes.swap(&self.0.bytes);
+            *self = next;
+        }
     }
 
     /// Shows the received bytes to `consumer`, and drops as many as it says that it has used.

@@ -1,0 +1,162 @@
+//! A sandbox that runs all the time, and that many threads use at once.
+//!
+//! One thread, the [driver], owns the real sandbox. Each user has a [view]: a `Sandbox` whose link
+//! leads through the [hub] to the driver, and gets only the packets that bear its numbers. So
+//! commands and copies are the same code whether or not the VM is shared.
+
+mod driver;
+mod hub;
+mod view;
+
+use std::fmt;
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use abi::message::Request;
+use abi::packet::{FIRST_HOST_PAIR, Kind};
+
+use self::hub::Hub;
+use self::view::View;
+use super::{Connection, Handle, Sandbox};
+use crate::pool::Held;
+use crate::template::Origin;
+use crate::tools::Grant;
+use crate::{Error, Result, Store, Template, lock};
+
+/// A sandbox with a thread of its own, made by [`Sandbox::share`]. Clones share it.
+///
+/// Its background processes run between calls too, until it is [ended](Self::end) or its last clone
+/// and [view](Self::open) are dropped. A command's limit has the guest's kernel kill that command;
+/// only the end of the sandbox stops a guest whose kernel will not.
+///
+/// ```no_run
+/// use std::io::{Read, Write};
+/// use thawbox::{Command, Sandbox, Template};
+///
+/// let shared = Sandbox::start(&Template::open("default")?)?.share()?;
+/// let mut server = shared.open();
+/// std::thread::spawn(move || server.run(Command::new("python3").args(["-m", "http.server"])));
+///
+/// let mut connection = loop {
+///     match shared.connect(8000) {
+///         Err(thawbox::Error::GuestPort { .. }) => std::thread::yield_now(),
+///         connected => break connected?,
+///     }
+/// };
+/// connection.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
+/// connection.read_to_end(&mut Vec::new())?;
+/// shared.end();
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct SharedSandbox(Arc<Owner>);
+
+/// Ends the sandbox when its last user has gone.
+struct Owner {
+    hub: Arc<Hub>,
+    origin: Origin,
+    grant: Option<Arc<Grant>>,
+    driver: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Sandbox {
+    /// Gives the sandbox a thread that runs it all the time, so that others can use it at once.
+    pub fn share(mut self) -> Result<SharedSandbox> {
+        if self.wire.link.is_view() {
+            return Err(Error::InvalidInput("the sandbox is shared already".into()));
+        } else if let Some(reason) = self.crash {
+            return Err(Error::Crashed(reason));
+        }
+        // The guest of a snapshot stands still until its first packet. This one means nothing.
+        self.wire.send(Kind::Reset, 0, &[]);
+        let hub = Arc::new(Hub::new(&mut self.wire));
+        let (origin, grant) = (self.origin.clone(), self.grant.clone());
+        let drivers_hub = hub.clone();
+        let driver = thread::Builder::new()
+            .name("thawbox-sandbox".into())
+            .spawn(move || driver::drive(self, &drivers_hub))
+            .map_err(Error::system("start the sandbox's thread"))?;
+        Ok(SharedSandbox(Arc::new(Owner { hub, origin, grant, driver: Some(driver).into() })))
+    }
+}
+
+impl SharedSandbox {
+    /// A view: a `Sandbox` on the same VM, for one thread's commands and copies. It is cheap.
+    ///
+    /// An [`Output::Writer`](crate::Output::Writer) that blocks holds up only its own command. CPU
+    /// time is that of the whole guest.
+    pub fn open(&self) -> Sandbox {
+        let link = Held::own(Box::new(View::new(self.0.clone())));
+        let view = Sandbox::holding(link, self.0.origin.clone(), Handle::default(), Instant::now());
+        Sandbox { grant: self.0.grant.clone(), ..view }
+    }
+
+    /// Connects to a program that listens on the guest's loopback.
+    pub fn connect(&self, port: u16) -> Result<Connection> {
+        let pair = FIRST_HOST_PAIR + self.0.hub.new_id() * 2 % FIRST_HOST_PAIR;
+        let connection = self.on_driver(move |sandbox| Ok(sandbox.wire.dial(pair)))?;
+        self.open().ask("connect", |_| Ok(Request::Connect { port, pair }))?;
+        Ok(connection)
+    }
+
+    /// Does what [`Sandbox::snapshot`] does. The guest stands still meanwhile, and then its commands
+    /// and connections go on. In a sandbox of the new template the connections are closed, and the
+    /// commands wait to be [attached](crate::Command::attach).
+    pub fn snapshot(&self, store: &Store, name: &str) -> Result<Template> {
+        let (store, name) = (store.clone(), name.to_owned());
+        self.on_driver(move |sandbox| sandbox.snapshot(&store, &name))
+    }
+
+    /// Destroys the sandbox, or gives it back to its pool, and waits for that. Calls to it then
+    /// fail with [`Error::Ended`].
+    pub fn end(&self) {
+        self.0.end();
+    }
+
+    /// Whether it has neither been ended nor crashed.
+    pub fn is_alive(&self) -> bool {
+        self.0.hub.state().failure().is_none()
+    }
+
+    /// The CPU time that the guest has used, and the most RAM that it can have had in use, in bytes.
+    pub fn usage(&self) -> (Duration, u64) {
+        let state = self.0.hub.refreshed();
+        (state.cpu_time, state.memory_extent)
+    }
+
+    fn on_driver<T: Send + 'static>(
+        &self,
+        task: impl FnOnce(&mut Sandbox) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (sender, result) = mpsc::sync_channel(1);
+        // The caller is waiting, so the send cannot fail.
+        self.0.hub.assign(Box::new(move |sandbox| drop(sender.send(task(sandbox)))));
+        result.recv().unwrap_or_else(|_| Err(self.0.hub.state().failure().unwrap_or(Error::Ended)))
+    }
+}
+
+impl fmt::Debug for SharedSandbox {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let template = &self.0.origin.base.name;
+        f.debug_struct("SharedSandbox").field("template", template).finish_non_exhaustive()
+    }
+}
+
+impl Owner {
+    fn end(&self) {
+        self.hub.end(None);
+        let driver = lock(&self.driver).take();
+        // A tool that runs in place is on the driver's own thread.
+        if let Some(driver) = driver.filter(|it| it.thread().id() != thread::current().id()) {
+            // Its panic has been printed already.
+            let _ = driver.join();
+        }
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.end();
+    }
+}

@@ -1,0 +1,70 @@
+"""Calls the tools that the host has granted to this sandbox.
+
+from thawbox_tools import call_tool
+rows = call_tool("order_status", id=7)
+"""
+
+from __future__ import annotations
+
+import json
+import os
+
+# Importing `typing` would take longer than everything else here.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+__all__ = ["ToolError", "call_tool", "list_tools"]
+
+_CHUNK = 1 << 16
+_encode = json.JSONEncoder(allow_nan=False).encode
+_decode = json.JSONDecoder().raw_decode
+
+
+class ToolError(Exception):
+    """A call was refused, or has failed.
+
+    `code` names the kind of refusal. `retry_after` is the seconds until the same call may
+    succeed, or None if waiting will not help.
+    """
+
+    def __init__(self, message: str, code: str = "failed", retry_after: float | None = None):
+        super().__init__(message)
+        self.code = code
+        self.retry_after = retry_after
+
+
+def call_tool(name: str, /, **arguments: Any) -> Any:
+    """Returns the tool's result, or raises ToolError. Other threads go on meanwhile."""
+    if not name or "\n" in name:
+        raise ValueError(f"{name!r} cannot name a tool")
+    return _ask(f"{name}\n{_encode(arguments) if arguments else ''}".encode())
+
+
+def list_tools() -> Any:
+    """Returns each tool's name, description and arguments."""
+    return _ask(b"\n")
+
+
+def _ask(call: bytes) -> Any:
+    device = os.open("/dev/tools", os.O_RDWR)
+    try:
+        while call:
+            call = call[os.write(device, call) :]
+        parts = []
+        # A small first read, since most answers are short and a buffer has to be made for it.
+        size = 400
+        while part := os.read(device, size):
+            parts.append(part)
+            size = _CHUNK
+    except ConnectionResetError:
+        message = "the sandbox was copied during the call, which may have been carried out"
+        raise ToolError(message, "interrupted") from None
+    finally:
+        os.close(device)
+    answer = b"".join(parts).decode()
+    if answer[:1] == "+":
+        return _decode(answer, 1)[0]
+    header, _, message = answer[1:].partition("\n")
+    code, _, delay = header.partition(" ")
+    raise ToolError(message, code, None if delay == "-" else float(delay))

@@ -1,0 +1,38 @@
+//! Removing and moving names for the host, which may have no program to ask.
+
+use abi::message::Reply;
+
+use super::file_failure;
+use super::import::below;
+use crate::fs::{Caller, Follow};
+use crate::prelude::*;
+
+/// Removes `root` and all below it. It stays on one file system, and follows no link.
+pub fn remove(root: &[u8]) -> Reply {
+    // A stack, so that a deep tree needs no deep recursion.
+    let (caller, mut paths) = (Caller::kernel(), vec![root.to_vec()]);
+    while let Some(path) = paths.pop() {
+        let rest = remove_or_list(&caller, &path).map_err(|errno| file_failure(&path, errno))?;
+        if !rest.is_empty() {
+            paths.push(path.clone());
+            paths.extend(rest.iter().map(|name| below(&path, name)));
+        }
+    }
+    Ok(())
+}
+
+/// Removes `path`, or else returns the names that must go first.
+fn remove_or_list(caller: &Caller, path: &[u8]) -> Result<Vec<Vec<u8>>> {
+    let (at, inode) = (caller.locate(path)?, caller.resolve(path, Follow::No)?);
+    ensure(at.is_ordinary() && inode.volume == at.parent.volume, EBUSY)?;
+    match caller.remove(&at, inode.is_directory()) {
+        Err(ENOTEMPTY) => inode.names(),
+        outcome => outcome.map(|()| Vec::new()),
+    }
+}
+
+pub fn rename(from: &[u8], to: &[u8]) -> Reply {
+    let caller = Caller::kernel();
+    let locate = |path| caller.locate(path).map_err(|errno| file_failure(path, errno));
+    caller.rename(&locate(from)?, &locate(to)?, 0).map_err(|errno| file_failure(from, errno))
+}

@@ -1,0 +1,98 @@
+//! TCP connections between programs and the host. To a program, the host is a peer on loopback.
+
+use core::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use abi::message::{Failure, Reply};
+use abi::packet::Kind;
+use linux_raw_sys::net::*;
+
+use super::pump::{Input, Output};
+use super::stream::{Pair, offer_pair};
+use crate::io::File;
+use crate::net::{self, Class, MAX_BACKLOG, Sides, Socket, encode_inet_address};
+use crate::prelude::*;
+use crate::sched;
+
+frame::global! {
+    /// The only lasting references to the host's listeners, so that they can close at once.
+    static LISTENERS: RefCell<Vec<Rc<File>>> = RefCell::default();
+}
+
+pub fn listen(port: u16) -> Reply {
+    let listening = || {
+        let (file, address) = socket_for((Ipv4Addr::LOCALHOST, port).into())?;
+        let socket = Socket::of(&file)?;
+        socket.set_option(SOL_SOCKET, SO_REUSEADDR, 1i32.as_bytes())?;
+        socket.bind(&address)?;
+        socket.listen(MAX_BACKLOG).map(|()| file.clone())
+    };
+    let file = listening().map_err(|Errno(errno)| Failure::Port { port, errno })?;
+    sched::spawn_service(accept_all(Rc::downgrade(&file), port));
+    LISTENERS.borrow_mut().push(file);
+    Ok(())
+}
+
+pub fn close_all() {
+    LISTENERS.take();
+}
+
+pub async fn connect(port: u16, pair: Pair) -> Reply {
+    // A server that binds "localhost" may have got either address.
+    let file = match dial((Ipv4Addr::LOCALHOST, port).into()).await {
+        Err(ECONNREFUSED) => dial((Ipv6Addr::LOCALHOST, port).into()).await,
+        dialled => dialled,
+    };
+    sched::spawn_service(relay(file.map_err(|Errno(errno)| Failure::Port { port, errno })?, pair));
+    Ok(())
+}
+
+fn socket_for(address: SocketAddr) -> Result<(Rc<File>, Vec<u8>)> {
+    let family = if address.is_ipv4() { AF_INET } else { AF_INET6 };
+    let file = net::open(Class { family, kind: SOCK_STREAM, protocol: 0 }, O_NONBLOCK)?;
+    Ok((file, encode_inet_address(family, address)))
+}
+
+async fn dial(address: SocketAddr) -> Result<Rc<File>> {
+    let (file, address) = socket_for(address)?;
+    let socket = Socket::of(&file)?;
+    loop {
+        match socket.connect(&address) {
+            Err(EINPROGRESS) => {}
+            Err(EALREADY) => socket.endpoint().queue.wait().await,
+            outcome => return outcome.map(|()| file.clone()),
+        }
+    }
+}
+
+async fn accept_all(listener: Weak<File>, port: u16) {
+    let accept_waiting = || {
+        let file = listener.upgrade()?;
+        let socket = Socket::of(&file).ok()?;
+        while let Ok((accepted, _)) = socket.accept() {
+            let pair = offer_pair(Kind::Connection, &port.to_le_bytes());
+            sched::spawn_service(relay(Socket::file(accepted, O_NONBLOCK), pair));
+        }
+        socket.endpoint().queue.enlist();
+        Some(())
+    };
+    while accept_waiting().is_some() {
+        sched::park().await;
+    }
+}
+
+/// Moves bytes both ways until each way has ended.
+async fn relay(file: Rc<File>, (from_host, to_host): Pair) {
+    let mut input = Some(Input { stream: from_host, file: file.clone() });
+    let mut output = Some(Output { file: file.clone(), stream: to_host, left: usize::MAX });
+    loop {
+        if input.take_if(|input| !input.pump()).is_some() {
+            // It fails only if the connection is over already.
+            let _ = Socket::of(&file).and_then(|socket| socket.shutdown(Sides::SEND));
+        }
+        output.take_if(|output| !output.pump());
+        if input.is_none() && output.is_none() {
+            return;
+        }
+        sched::park().await;
+    }
+}
