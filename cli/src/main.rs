@@ -10,7 +10,6 @@ mod eval;
 mod inspect;
 mod page_server;
 mod progress;
-mod result;
 mod run;
 mod sandbox;
 mod templates;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use thawbox::copy::{CopyIn, Exclude};
 use thawbox::{Command, Options, RestoreMode, Result, Settings, Store, Template};
+use thawbox_jobs::Limits;
 
 use crate::progress::Meter;
 use crate::values::{self, Ends, Limit};
@@ -81,8 +82,17 @@ impl SandboxOptions {
         Ok(inward)
     }
 
-    /// A relative path in the guest starts where the command does.
+    pub fn limits(&self, captures: bool) -> Limits {
+        let max_output = self.max_output.or(captures.then_some(Command::DEFAULT_MAX_CAPTURED));
+        Limits { timeout: self.timeout.0, cpu_time: self.cpu_time.0, max_output }
+    }
+
+    /// Where a relative path in the guest starts, from the template's working directory.
+    pub fn workdir(&self) -> &Path {
+        self.workdir.as_deref().unwrap_or("".as_ref())
+    }
+
     pub fn in_workdir(&self, path: &Path) -> PathBuf {
-        self.workdir.as_ref().map_or_else(|| path.to_owned(), |folder| folder.join(path))
+        self.workdir().join(path)
     }
 }

@@ -4,7 +4,6 @@
 //! is joined: when the last result is written, or the batch is stopped, the process ends, and its
 //! sandboxes with it.
 
-mod files;
 mod job;
 mod lines;
 mod resume;
@@ -120,7 +119,7 @@ fn submit_all(
     while let Some(line) = lines.read()? {
         let (number, size) = (line.number, line.bytes.as_ref().map_or(0, Vec::len));
         let (id, job) = match line.bytes {
-            Some(bytes) => job::parse(&bytes, &runner.options),
+            Some(bytes) => job::parse(&bytes),
             None => {
                 let most = show_size(MAX_LINE as u64);
                 (None, Err(format!("it is longer than {most}; use --copy-in for large files")))

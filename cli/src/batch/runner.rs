@@ -1,18 +1,15 @@
 //! Runs one line in a sandbox of the pool, and writes its result.
 
-use std::path::Path;
-
 use serde::Serialize;
 use thawbox::copy::{CopyIn, Exclude};
 use thawbox::{
-    Error, Input, Jail, Pool, PoolOptions, RestoreMode, Result, Sandbox, Stdio, Transfer,
+    Command, Error, Input, Jail, Pool, PoolOptions, RestoreMode, Result, Sandbox, Stdio, Transfer,
 };
+use thawbox_jobs::{Collected, Job, Object, Rules, Run, to_line};
 
 use super::Arguments;
-use super::files::{self, Collected, Rules};
-use super::job::{Id, Job};
+use super::job::Id;
 use super::schedule::Answer;
-use crate::result::{Object, Run, to_line};
 use crate::sandbox::SandboxOptions;
 
 pub struct Runner {
@@ -73,10 +70,12 @@ impl Runner {
 
     /// Fills in `run` and `collected` as far as it gets.
     fn execute(&self, job: &Job, run: &mut Run, collected: &mut Option<Collected>) -> Result<()> {
-        let memory = job.memory.unwrap_or(self.options.memory(self.pool.template().settings()));
-        let mut sandbox = self.pool.start(self.options.start(&job.command, memory))?;
+        let settings = self.pool.template().settings();
+        let command = job.to_command(settings, |command| self.options.apply(command));
+        let memory = job.memory.unwrap_or(self.options.memory(settings));
+        let mut sandbox = self.pool.start(self.options.start(&command, memory))?;
         run.start_time = sandbox.start_time();
-        let result = self.use_sandbox(&mut sandbox, job, run, collected);
+        let result = self.use_sandbox(&mut sandbox, job, &command, run, collected);
         run.restore = Some(sandbox.restore());
         run.teardown_time = sandbox.teardown();
         result
@@ -86,30 +85,15 @@ impl Runner {
         &self,
         sandbox: &mut Sandbox,
         job: &Job,
+        command: &Command,
         run: &mut Run,
         collected: &mut Option<Collected>,
     ) -> Result<()> {
-        let place = |name: &String| self.options.in_workdir(Path::new(name));
+        let workdir = self.options.workdir();
         self.copy_in.apply(sandbox, Transfer::default())?;
-        for (name, content) in &job.files {
-            files::put(sandbox, self.pool.template().settings(), &place(name), content)?;
-        }
-        let stdio = Stdio::default().stdin(Input::bytes(&job.stdin));
-        let report = run.report.insert(sandbox.run_with(&job.command, stdio)?);
-        if job.collect.is_empty() {
-            return Ok(());
-        }
-        let all = collected.insert(Collected::with_room(self.collecting.max_bytes));
-        let mut result = Ok(());
-        for name in &job.collect {
-            if report.crash.is_some() {
-                all.miss(name);
-            } else {
-                // One path's failure does not keep the others from being saved.
-                result = result.and(all.take(sandbox, name, &place(name), &self.collecting));
-            }
-        }
-        report.truncated |= all.is_truncated;
-        result
+        job.put_files(sandbox, self.pool.template().settings(), workdir)?;
+        let stdio = Stdio::default().stdin(Input::bytes(&job.stdin.0));
+        let report = run.report.insert(sandbox.run_with(command, stdio)?);
+        job.collect(sandbox, workdir, &self.collecting, report, collected)
     }
 }

@@ -16,7 +16,7 @@ pub struct Arguments {
     pub options: RunOptions,
     /// The program and its arguments [default: the template's, else bash]
     #[arg(trailing_var_arg = true)]
-    command: Vec<OsString>,
+    pub command: Vec<OsString>,
 }
 
 #[derive(clap::Args)]
@@ -55,16 +55,6 @@ pub struct RunOptions {
     pub strace: bool,
     #[command(flatten)]
     pub research: ResearchOptions,
-}
-
-impl Arguments {
-    pub fn command(&self, settings: &Settings) -> Command {
-        let fallback = Vec::from_iter(settings.command.iter().map(OsString::from));
-        match self.command.split_first().or(fallback.split_first()) {
-            Some((program, arguments)) => Command::new(program).args(arguments).clone(),
-            None => Command::new("bash"),
-        }
-    }
 }
 
 impl RunOptions {

@@ -5,7 +5,7 @@ use thawbox::{Error, Jail, Report, Result, Sandbox, Settings, Transfer};
 
 use super::RunOptions;
 use super::signals::Signals;
-use crate::result::Run;
+use thawbox_jobs::Run;
 
 /// How many of the entries that a copy left out are named.
 const MAX_NAMED: usize = 10;

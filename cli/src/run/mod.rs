@@ -18,11 +18,11 @@ pub use self::signals::{GRACE, stop_signals};
 use self::streams::Streams;
 use self::terminal::RawMode;
 use crate::console::{complain, print, say};
-use crate::result::{Run, to_line};
+use thawbox_jobs::{Run, to_line};
 
 /// Returns the exit status.
 pub fn run(arguments: &Arguments) -> u8 {
-    run_in_sandbox(&arguments.options, |settings| Ok(arguments.command(settings)))
+    run_in_sandbox(&arguments.options, |settings| Ok(settings.command_for(&arguments.command)))
 }
 
 /// Runs what `command` makes of the template's settings, and reports it. Returns the exit status.
@@ -39,7 +39,12 @@ pub fn run_in_sandbox(
     if let Some(signals) = signals {
         signals.begin_report();
     }
-    run.remarks(options).into_iter().for_each(say);
+    let unknown =
+        run.report.iter().map(|report| &report.unknown_syscalls).find(|it| !it.is_empty());
+    if let Some(numbers) = unknown.filter(|_| options.strace) {
+        say(format_args!("system calls that the sandbox lacks: {numbers:?}"));
+    }
+    run.remarks(options.sandbox.limits(options.json)).into_iter().for_each(say);
     if options.json
         && let Err(error) = print(&to_line(&run.to_object()))
     {

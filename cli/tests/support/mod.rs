@@ -35,7 +35,14 @@ impl Home {
         Self { path, _owner: None }
     }
 
-    /// The store that this test program's tests share, with `default` built afresh. A static is
+    /// A store of the test's own that has `default` already.
+    pub fn with_default() -> Self {
+        let home = Self::empty();
+        copy_default_store(&home.path);
+        home
+    }
+
+    /// The store that this test program's tests share, with only `default` at first. A static is
     /// never dropped, so it lies in Cargo's folder, where the next run replaces it.
     pub fn shared() -> &'static Self {
         static SHARED: OnceLock<(Home, File)> = OnceLock::new();
@@ -47,6 +54,7 @@ impl Home {
             // Under an emulated CPU, collecting the programs again would take minutes.
             if std::env::var_os("THAWBOX_TEST_KEEP_STORE").is_none() {
                 fs::remove_dir_all(&path).unwrap();
+                copy_default_store(&path);
             }
             let home = Self { path, _owner: None };
             home.run(&["true"]).stdout();
@@ -88,6 +96,20 @@ impl Home {
         let paths = entries.map(|entry| entry.unwrap().path());
         paths.filter(|path| path.extension() == Some(extension.as_ref())).collect()
     }
+}
+
+/// Copies a store in which this very build of the command has made `default`, which takes seconds.
+fn copy_default_store(to: &Path) {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let (original, stamp) = (folder.join("original"), folder.join("original.stamp"));
+    let lock = File::create(folder.join("original.lock")).unwrap();
+    lock.lock().unwrap();
+    let build = format!("{THAWBOX} {:?}", fs::metadata(THAWBOX).unwrap().modified().unwrap());
+    if fs::read_to_string(&stamp).ok().as_ref() != Some(&build) {
+        Home::at(original.clone()).run(&["true"]).stdout();
+        fs::write(stamp, build).unwrap();
+    }
+    finish(Command::new("cp").arg("-a").args([&original, to])).stdout();
 }
 
 /// `thawbox run` with the shared store.

@@ -59,6 +59,17 @@ pub struct Settings {
     pub description: String,
 }
 
+impl Settings {
+    /// The command that `thawbox run` makes of these words: with none, the template's own.
+    pub fn command_for(&self, words: &[std::ffi::OsString]) -> crate::Command {
+        let fallback = Vec::from_iter(self.command.iter().map(Into::into));
+        match words.split_first().or(fallback.split_first()) {
+            Some((program, arguments)) => crate::Command::new(program).args(arguments).clone(),
+            None => crate::Command::new("bash"),
+        }
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         let path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

@@ -1,4 +1,4 @@
-//! A line's `files` and `collect`.
+//! A job's `files` and `collect`.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -9,7 +9,7 @@ use serde::Serialize;
 use thawbox::copy::{Exclude, is_repository};
 use thawbox::{Entry, EntryKind, Error, Result, Sandbox, Settings, Transfer};
 
-use crate::result::text;
+use crate::text;
 
 /// What each name counts for beyond its length, so that empty files are bounded too.
 const NAME_COST: u64 = 128;
@@ -27,7 +27,7 @@ pub fn put(sandbox: &mut Sandbox, settings: &Settings, path: &Path, content: &[u
     sandbox.import(path, Transfer::default(), |archive| archive.append(&entry, content))
 }
 
-/// What holds for every line's `collect`.
+/// What holds for every job's `collect`.
 pub struct Rules {
     pub max_bytes: u64,
     pub limit: Transfer,

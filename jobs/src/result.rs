@@ -3,13 +3,24 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
-use thawbox::{Command, Error, Outcome, Report, Restore};
+use thawbox::{Error, Outcome, Report, Restore};
 
-use crate::FAILURE;
-use crate::run::RunOptions;
-use crate::values::show_size;
+use crate::quantity::show_size;
+use crate::text;
+
+/// The exit status when Thawbox itself fails.
+const FAILURE: u8 = 125;
+
+const SIGKILL: u8 = 9;
+
+/// What a run was allowed, for the remarks on it.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub timeout: Option<Duration>,
+    pub cpu_time: Option<Duration>,
+    pub max_output: Option<u64>,
+}
 
 /// All that is known of a run, however far it got.
 #[derive(Default)]
@@ -68,7 +79,7 @@ impl Run {
     /// The outcome's name and the exit status. A command's own failure outranks a later one of a
     /// copy, which it has usually caused.
     fn verdict(&self) -> (&'static str, u8) {
-        let interrupted = ("signaled", 128 + self.signal.unwrap_or(libc::SIGKILL as u8));
+        let interrupted = ("signaled", 128 + self.signal.unwrap_or(SIGKILL));
         match (self.report.as_ref().map(|report| report.outcome), self.errors.first()) {
             (None | Some(Outcome::Exited(0)), Some(error)) => match error {
                 Error::Cancelled => interrupted,
@@ -88,15 +99,15 @@ impl Run {
     }
 
     /// What the command's own output does not tell.
-    pub fn remarks(&self, options: &RunOptions) -> Vec<String> {
+    pub fn remarks(&self, limits: Limits) -> Vec<String> {
         let mut remarks =
-            self.report.as_ref().map_or_else(Vec::new, |report| self.explain(report, options));
+            self.report.as_ref().map_or_else(Vec::new, |report| self.explain(report, limits));
         remarks.extend(self.notes.iter().cloned());
         remarks.extend(self.errors.iter().map(Error::to_string));
         remarks
     }
 
-    fn explain(&self, report: &Report, options: &RunOptions) -> Vec<String> {
+    fn explain(&self, report: &Report, limits: Limits) -> Vec<String> {
         let mut remarks = Vec::new();
         if !report.out_of_memory.is_empty() || report.outcome == Outcome::OutOfMemory {
             let victim = report.out_of_memory.first().map_or("the command", |killed| &killed.name);
@@ -106,9 +117,7 @@ impl Run {
                 show_size(self.memory)
             ));
         }
-        let cap =
-            options.sandbox.max_output.or(options.json.then_some(Command::DEFAULT_MAX_CAPTURED));
-        remarks.extend(report.truncated.then(|| match cap {
+        remarks.extend(report.truncated.then(|| match limits.max_output {
             Some(cap) => format!(
                 "output past {} was dropped; raise the limit with --max-output",
                 show_size(cap)
@@ -116,10 +125,10 @@ impl Run {
             None => "output that had not been read yet was dropped".into(),
         }));
         remarks.extend(match report.outcome {
-            Outcome::Timeout => options.sandbox.timeout.0.map(|limit| {
+            Outcome::Timeout => limits.timeout.map(|limit| {
                 format!("timed out after {limit:?}; raise the limit with --timeout (0 for none)")
             }),
-            Outcome::CpuTimeout => options.sandbox.cpu_time.0.map(|limit| {
+            Outcome::CpuTimeout => limits.cpu_time.map(|limit| {
                 format!(
                     "used up {limit:?} of CPU time; raise the limit with --cpu-time (0 for none)"
                 )
@@ -127,12 +136,6 @@ impl Run {
             Outcome::Cancelled => Some("interrupted; the command was killed".into()),
             _ => report.crash.as_ref().map(|reason| format!("the sandbox crashed: {reason}")),
         });
-        if options.strace && !report.unknown_syscalls.is_empty() {
-            remarks.push(format!(
-                "system calls that the sandbox lacks: {:?}",
-                report.unknown_syscalls
-            ));
-        }
         remarks
     }
 
@@ -172,11 +175,4 @@ impl Run {
 
 pub fn to_line(object: &impl Serialize) -> String {
     serde_json::to_string(object).expect("the object is plain data") + "\n"
-}
-
-/// Output as text, and in Base64 too if the text loses something.
-pub fn text(bytes: &[u8]) -> (Cow<'_, str>, Option<String>) {
-    let text = String::from_utf8_lossy(bytes);
-    let exact = matches!(text, Cow::Owned(_)).then(|| BASE64_STANDARD.encode(bytes));
-    (text, exact)
 }

@@ -1,0 +1,110 @@
+//! What a job asks for, and how it is carried out.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Serialize;
+use thawbox::{Command, Report, Result, Sandbox, Settings};
+
+use crate::quantity::{self, Limit};
+use crate::{Bytes, Collected, Fields, Rules, put};
+
+/// It has `code`, or `command`, or only `args` for the template's own command.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Job {
+    pub code: Option<Bytes>,
+    /// The name of the file that `code` is the content of.
+    pub script: Option<Bytes>,
+    pub command: Option<Vec<Bytes>>,
+    pub args: Option<Vec<Bytes>>,
+    pub stdin: Bytes,
+    pub env: BTreeMap<String, Bytes>,
+    pub timeout: Option<Limit>,
+    pub memory: Option<u64>,
+    pub files: BTreeMap<String, Bytes>,
+    pub collect: Vec<String>,
+}
+
+impl Job {
+    /// Takes the job's fields, which must be all that are left.
+    pub fn take(mut fields: Fields) -> Result<Self, String> {
+        let contents = format!("an object from each path to {}", Bytes::FORM);
+        let job = Self {
+            code: fields.take("code", "a string")?,
+            script: fields.take("script", "a file's name")?,
+            command: fields.take("command", r#"a list such as ["ls", "-l"]"#)?,
+            args: fields.take("args", "a list of strings")?,
+            stdin: fields.take("stdin", Bytes::FORM)?.unwrap_or_default(),
+            env: fields.take("env", "an object of strings")?.unwrap_or_default(),
+            timeout: fields.take_quantity("timeout", quantity::limit)?,
+            memory: fields.take_quantity("memory", quantity::size)?,
+            files: fields.take("files", &contents)?.unwrap_or_default(),
+            collect: fields.take("collect", "a list of paths")?.unwrap_or_default(),
+        };
+        fields.finish()?;
+        match (&job.code, job.command.as_deref()) {
+            (Some(_), Some(_)) => Err("it has both `code` and `command`".into()),
+            (None, _) if job.script.is_some() => Err("`script` needs `code`".into()),
+            (None, Some([])) => Err("`command` is empty".into()),
+            (None, None) if job.args.is_none() => Err("it needs `code` or `command`".into()),
+            _ => Ok(job),
+        }
+    }
+
+    /// The job's command. What it sets itself outranks what `defaults` does.
+    pub fn to_command(&self, settings: &Settings, defaults: impl FnOnce(&mut Command)) -> Command {
+        let words = self.command.iter().chain(&self.args).flatten();
+        let mut words = words.cloned().map(Bytes::into_os_string);
+        let mut command = match (&self.code, &self.script, &self.command) {
+            (Some(code), None, _) => Command::code(code.0.clone()),
+            (Some(code), Some(name), _) => {
+                Command::script(name.clone().into_os_string(), code.0.clone())
+            }
+            (None, _, Some(_)) => Command::new(words.next().unwrap_or_default()),
+            (None, _, None) => settings.command_for(&Vec::from_iter(words.by_ref())),
+        };
+        defaults(command.args(words));
+        for (name, value) in &self.env {
+            command.env(name, value.clone().into_os_string());
+        }
+        if let Some(Limit(limit)) = self.timeout {
+            command.timeout(limit);
+        }
+        command
+    }
+
+    /// Puts in the job's files. A relative path starts at `workdir`.
+    pub fn put_files(
+        &self,
+        sandbox: &mut Sandbox,
+        settings: &Settings,
+        workdir: &Path,
+    ) -> Result<()> {
+        let mut files = self.files.iter();
+        files
+            .try_for_each(|(name, content)| put(sandbox, settings, &workdir.join(name), &content.0))
+    }
+
+    /// Fills in `collected` as far as it gets, unless the job collects nothing.
+    pub fn collect(
+        &self,
+        sandbox: &mut Sandbox,
+        workdir: &Path,
+        rules: &Rules,
+        report: &mut Report,
+        collected: &mut Option<Collected>,
+    ) -> Result<()> {
+        let mut result = Ok(());
+        for name in &self.collect {
+            let all = collected.get_or_insert_with(|| Collected::with_room(rules.max_bytes));
+            if report.crash.is_some() {
+                all.miss(name);
+            } else {
+                // One path's failure does not keep the others from being saved.
+                result = result.and(all.take(sandbox, name, &workdir.join(name), rules));
+            }
+            report.truncated |= all.is_truncated;
+        }
+        result
+    }
+}

@@ -1,0 +1,17 @@
+//! A job for a sandbox as JSON, and its result. A line of `thawbox batch` and the body of a
+//! one-shot request are such jobs. This crate serves those two, and is no stable interface.
+
+#![expect(missing_docs, reason = "docs/cli.md and the OpenAPI file describe the fields")]
+
+mod content;
+mod fields;
+mod files;
+mod job;
+pub mod quantity;
+mod result;
+
+pub use content::{Bytes, text};
+pub use fields::Fields;
+pub use files::{Collected, Rules, put};
+pub use job::Job;
+pub use result::{Limits, Object, Run, to_line};
