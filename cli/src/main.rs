@@ -4,6 +4,8 @@ mod archive;
 mod batch;
 mod bench;
 mod build;
+#[expect(dead_code, reason = "the commands that use it are still to come")]
+mod client;
 mod console;
 mod doctor;
 mod eval;
@@ -12,6 +14,7 @@ mod page_server;
 mod progress;
 mod run;
 mod sandbox;
+mod serve;
 mod templates;
 mod text;
 mod values;
@@ -51,6 +54,8 @@ enum Action {
     Import(archive::ImportArguments),
     /// Time cold starts and the cost of isolation, beside the peers that are found
     Bench(Box<bench::Arguments>),
+    /// Serve sandboxes over HTTP, to E2B's clients and to --remote
+    Serve(serve::Arguments),
     /// Serve a Firecracker snapshot's memory, with working-set prefetch
     PageServer(page_server::Arguments),
     /// Show what this host can do, and how to mend the rest
@@ -83,6 +88,7 @@ fn main() -> ExitCode {
         Action::Export(arguments) => archive::export(&arguments),
         Action::Import(arguments) => archive::import(&arguments),
         Action::Bench(arguments) => Ok(bench::bench(&arguments)),
+        Action::Serve(arguments) => serve::serve(arguments),
         Action::PageServer(arguments) => page_server::serve(arguments),
         Action::Doctor => doctor::report(),
         Action::Worker => thawbox::serve_pool().map(|()| 0),

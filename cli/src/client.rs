@@ -1,0 +1,128 @@
+//! An HTTP client of `thawbox serve`.
+
+use std::env::{self, VarError};
+use std::io::Read;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use reqwest::blocking::{RequestBuilder, Response};
+use reqwest::{Method, StatusCode, Url};
+use serde::de::DeserializeOwned;
+use thawbox::{Error, Result, printable};
+use thawbox_server::Config;
+
+/// The most that is read of an error's body.
+const MAX_COMPLAINT: u64 = 16 << 10;
+
+/// The most that is read of an answer in JSON.
+const MAX_ANSWER: u64 = 256 << 20;
+
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::blocking::Client,
+    base: Url,
+    key: Option<String>,
+}
+
+/// `$THAWBOX_API_KEY`, unless it is empty.
+pub fn key_from_env() -> Result<Option<String>> {
+    match env::var("THAWBOX_API_KEY") {
+        Err(VarError::NotUnicode(_)) => Err(failure("THAWBOX_API_KEY is not text".into())),
+        key => Ok(key.ok().filter(|key| !key.is_empty())),
+    }
+}
+
+impl Client {
+    /// A client of the server at `url`, else at `$THAWBOX_URL`, else at the default address.
+    pub fn new(url: Option<&str>) -> Result<Self> {
+        let from_env = env::var("THAWBOX_URL").ok().filter(|url| !url.is_empty());
+        let url = url.or(from_env.as_deref()).unwrap_or(Config::DEFAULT_ADDRESS);
+        let whole = if url.contains("://") { url.into() } else { format!("http://{url}") };
+        let base = Url::parse(&whole).ok().filter(|it| matches!(it.scheme(), "http" | "https"));
+        let base = base.ok_or_else(|| {
+            failure(format!("{url:?} is not a server's URL; write http://HOST:PORT"))
+        })?;
+        #[expect(deprecated, reason = "the post-quantum provider would add a large C library")]
+        let provider = rustls::crypto::ring::default_provider();
+        // It fails only if there is a provider already.
+        let _ = provider.install_default();
+        // A redirect would take the key along, and a command may be silent for hours.
+        let mut builder = reqwest::blocking::Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(Duration::from_secs(30))
+            .timeout(None);
+        if is_loopback(&base) {
+            builder = builder.no_proxy();
+            if base.scheme() == "http" {
+                // Reading the system's certificates would take longer than the request.
+                builder = builder.tls_certs_only([]);
+            }
+        }
+        let http = builder.build().map_err(|error| failure(causes(&error)))?;
+        Ok(Self { http, base, key: key_from_env()? })
+    }
+
+    /// A request for the path with these parts, each of which is taken as text. It carries the key.
+    pub fn request(&self, method: Method, path: &[&str], query: &[(&str, &str)]) -> RequestBuilder {
+        let mut url = self.base.clone();
+        if let Ok(mut parts) = url.path_segments_mut() {
+            parts.pop_if_empty().extend(path);
+        }
+        for (name, value) in query {
+            url.query_pairs_mut().append_pair(name, value);
+        }
+        let request = self.http.request(method, url);
+        self.key.iter().fold(request, |request, key| request.header("x-api-key", key))
+    }
+
+    /// Sends a request. Any status but success is an error, with the server's message.
+    pub fn send(&self, request: RequestBuilder) -> Result<Response> {
+        check(self.send_unchecked(request)?)
+    }
+
+    pub fn send_unchecked(&self, request: RequestBuilder) -> Result<Response> {
+        request.send().map_err(|error| {
+            let remedy = match error.is_connect() {
+                true => "; start `thawbox serve`, or name a server with --remote or THAWBOX_URL",
+                false => "",
+            };
+            let server = self.base.origin().ascii_serialization();
+            failure(format!("cannot reach {server}: {}{remedy}", causes(&error)))
+        })
+    }
+}
+
+/// Makes an error of any status but success.
+pub fn check(response: Response) -> Result<Response> {
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let body = serde_json::from_reader::<_, serde_json::Value>(response.take(MAX_COMPLAINT));
+    let message = body.ok().and_then(|body| body["message"].as_str().map(printable));
+    let message = message.unwrap_or_else(|| format!("the server answered {status}"));
+    let remedy = if status == StatusCode::UNAUTHORIZED { " (set THAWBOX_API_KEY)" } else { "" };
+    Err(failure(message + remedy))
+}
+
+pub fn read_json<T: DeserializeOwned>(response: Response) -> Result<T> {
+    serde_json::from_reader(std::io::BufReader::new(response.take(MAX_ANSWER)))
+        .map_err(|error| failure(format!("cannot read the server's answer: {error}")))
+}
+
+/// An error of the server's, or in reaching it.
+pub fn failure(message: String) -> Error {
+    Error::InvalidInput(message)
+}
+
+/// The innermost cause, which is the one that says what happened.
+fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let all = std::iter::successors(Some(error), |error| error.source());
+    all.last().unwrap_or(error).to_string()
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host == "localhost" || address.is_ok_and(|address| address.to_canonical().is_loopback())
+}

@@ -1,0 +1,83 @@
+//! `thawbox serve`.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use thawbox::{Error, Result, Store};
+use thawbox_server::{Config, LogLevel, Server};
+
+use crate::client::key_from_env;
+use crate::console::print;
+use crate::values::{self, Limit};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Where to listen; anything but loopback needs a key
+    #[arg(long, value_name = "ADDR", default_value = Config::DEFAULT_ADDRESS, value_parser = address)]
+    listen: SocketAddr,
+    /// The key that clients must show; `ps` shows it too, so prefer $THAWBOX_API_KEY
+    #[arg(long, value_name = "KEY")]
+    api_key: Option<String>,
+    /// The name that sandbox ids start with; one for each server
+    #[arg(long, value_name = "NAME", default_value = "local")]
+    node: String,
+    /// The most sandboxes that run at once; further requests get 429
+    #[arg(long, value_name = "N", default_value_t = 128)]
+    max_sandboxes: usize,
+    /// The most paused sandboxes, and the most snapshots
+    #[arg(long, value_name = "N", default_value_t = 1000)]
+    max_stored: usize,
+    /// The most memory that a client can ask for
+    #[arg(long, value_name = "SIZE", default_value = "8G", value_parser = values::size)]
+    max_memory: u64,
+    /// The most that one request can upload
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = values::size)]
+    max_upload: u64,
+    /// The longest timeout that a client can ask for; 0 for no limit
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = values::limit)]
+    max_timeout: Limit,
+    /// How long requests get to finish after SIGTERM or Ctrl-C
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = values::limit)]
+    drain: Limit,
+    /// What to log on standard error, as JSON lines: off, error, warn or info
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log: LogLevel,
+}
+
+/// Prints the server's URL once it listens.
+pub fn serve(arguments: Arguments) -> Result<u8> {
+    // Each sandbox and each client takes descriptors. If this fails, the lower limit will do.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    thawbox_server::log_to_stderr(arguments.log);
+    let server = Server::bind(Config {
+        listen: arguments.listen,
+        api_key: arguments.api_key.map_or_else(key_from_env, |key| Ok(Some(key)))?,
+        node: arguments.node,
+        store: Store::from_env()?,
+        worker: this_program()?,
+        tools: None,
+        max_sandboxes: arguments.max_sandboxes,
+        max_stored: arguments.max_stored,
+        max_memory: arguments.max_memory,
+        max_upload: arguments.max_upload,
+        max_timeout: arguments.max_timeout.0.unwrap_or(Duration::MAX),
+        drain: arguments.drain.0.unwrap_or_default(),
+    })?;
+    print(&format!("http://{}\n", server.address()))?;
+    server.run();
+    Ok(0)
+}
+
+/// A path that leads to this very release, even after an upgrade has replaced its file.
+fn this_program() -> Result<std::path::PathBuf> {
+    let path = std::path::PathBuf::from("/proc/self/exe");
+    let found = if path.exists() { Ok(path) } else { std::env::current_exe() };
+    found.map_err(|cause| Error::System { action: "find the thawbox command", cause })
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let found = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    found.ok_or("write ADDRESS:PORT, such as 127.0.0.1:7329 or [::1]:0")
+}

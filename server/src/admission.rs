@@ -1,0 +1,45 @@
+//! The limit on the sandboxes that run at once.
+
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, TryAcquireError};
+
+use crate::failure::{Failure, Result};
+
+/// The right to run one sandbox, until it is dropped.
+pub type Place = OwnedSemaphorePermit;
+
+pub struct Admission {
+    places: Arc<Semaphore>,
+    size: usize,
+}
+
+impl Admission {
+    pub fn new(size: usize) -> Self {
+        Self { places: Arc::new(Semaphore::new(size)), size }
+    }
+
+    /// Never waits: a place may be held for hours, and clients try again by themselves.
+    pub fn enter(&self) -> Result<Place> {
+        self.places.clone().try_acquire_owned().map_err(|error| match error {
+            TryAcquireError::Closed => {
+                Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping")
+            }
+            TryAcquireError::NoPermits => Failure::busy(format!(
+                "the server runs {} sandboxes, which is its limit; try again, kill or pause some, \
+                 or raise --max-sandboxes",
+                self.size
+            )),
+        })
+    }
+
+    pub fn taken(&self) -> usize {
+        self.size - self.places.available_permits()
+    }
+
+    /// Admits no more.
+    pub fn close(&self) {
+        self.places.close();
+    }
+}

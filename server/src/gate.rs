@@ -1,0 +1,76 @@
+//! Who may ask: the API key, and without one, only programs on this host.
+
+use std::net::IpAddr;
+
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, StatusCode, header};
+use subtle::ConstantTimeEq;
+
+use crate::Config;
+use crate::failure::{Failure, Result};
+
+/// Without a key, refuses what a web page could have a browser send: a request for a name that was
+/// rebound to loopback, or one from another origin.
+pub fn check_origin(config: &Config, headers: &HeaderMap) -> Result<()> {
+    if config.api_key.is_some() {
+        return Ok(());
+    }
+    let host = text(headers, header::HOST.as_str()).unwrap_or_default();
+    let is_own = |origin: &[u8]| origin.strip_prefix(b"http://") == Some(host.as_bytes());
+    let foreign = if !is_loopback(host) {
+        "Host"
+    } else if !headers.get_all(header::ORIGIN).iter().all(|origin| is_own(origin.as_bytes())) {
+        "Origin"
+    } else {
+        return Ok(());
+    };
+    let message = format!(
+        "a server without an API key refuses a foreign {foreign} header; ask for localhost, or \
+         give the server a key"
+    );
+    Err(Failure::new(StatusCode::FORBIDDEN, message))
+}
+
+pub fn check_key(config: &Config, headers: &HeaderMap) -> Result<()> {
+    let Some(key) = &config.api_key else { return Ok(()) };
+    let bearer = || text(headers, header::AUTHORIZATION.as_str())?.strip_prefix("Bearer ");
+    let message = match text(headers, "x-api-key").or_else(bearer) {
+        Some(given) if is_secret(given, key) => return Ok(()),
+        Some(_) => "the API key is wrong",
+        None => "the API key is missing; send it as X-API-KEY",
+    };
+    Err(Failure::new(StatusCode::UNAUTHORIZED, message))
+}
+
+/// Compares in a time that tells nothing of the secret but its length.
+pub fn is_secret(given: &str, secret: &str) -> bool {
+    given.as_bytes().ct_eq(secret.as_bytes()).into()
+}
+
+pub fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+fn is_loopback(authority: &str) -> bool {
+    let Ok(parsed) = authority.parse::<Authority>() else { return false };
+    let host = parsed.host();
+    let address = host.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>();
+    !authority.contains('@')
+        && (host.eq_ignore_ascii_case("localhost")
+            || address.is_ok_and(|address| address.to_canonical().is_loopback()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_names_are_local() {
+        for host in ["localhost", "LOCALHOST:80", "127.0.0.1:7329", "127.8.9.1", "[::1]:1"] {
+            assert!(is_loopback(host), "{host}");
+        }
+        for host in ["", "localhost.test", "127.0.0.1.test", "a@localhost", "0.0.0.0", "[::]"] {
+            assert!(!is_loopback(host), "{host}");
+        }
+    }
+}

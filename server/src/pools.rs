@@ -1,0 +1,91 @@
+//! A pool of VMs in jailed workers for each template that is in use.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant, SystemTime};
+
+use thawbox::{Error, Pool, PoolOptions, PoolStats, Result, Store, Template};
+
+use crate::{Config, lock};
+
+/// How long a pool that nobody uses keeps its VMs and workers.
+const LINGER: Duration = Duration::from_secs(600);
+
+pub struct Pools {
+    store: Store,
+    options: PoolOptions,
+    open: Mutex<HashMap<String, Open>>,
+    /// Held while a template is opened, so that a burst of first requests opens it once.
+    opening: Mutex<HashMap<String, Arc<Mutex<()>>>>,
+}
+
+struct Open {
+    pool: Pool,
+    /// Tells the template from a later one of its name.
+    created: SystemTime,
+    last_used: Instant,
+}
+
+impl Pools {
+    pub fn new(config: &Config) -> Self {
+        let options = PoolOptions::default().size(config.max_sandboxes).worker(&config.worker);
+        let options = config.tools.clone().into_iter().fold(options, PoolOptions::tools);
+        let store = config.store.clone();
+        Self { store, options, open: Mutex::default(), opening: Mutex::default() }
+    }
+
+    /// The pool of the template that has this name now. It may build `default`, and so blocks.
+    pub fn get(&self, name: &str) -> Result<Pool> {
+        if let Some(pool) = self.current(name)? {
+            return Ok(pool);
+        }
+        let turn = lock(&self.opening).entry(name.into()).or_default().clone();
+        let _turn = lock(&turn);
+        if let Some(pool) = self.current(name)? {
+            return Ok(pool);
+        }
+        // Read first, so that a template which is replaced meanwhile is opened again next time.
+        let before = self.store.info(name);
+        let pool = self.apart(&self.store.open(name, &mut |_| {})?)?;
+        let created = before.or_else(|_| self.store.info(name))?.created;
+        let open = Open { pool: pool.clone(), created, last_used: Instant::now() };
+        let replaced = lock(&self.open).insert(name.into(), open);
+        // Ending its workers takes time, so that is done outside the lock.
+        drop(replaced);
+        Ok(pool)
+    }
+
+    /// A pool that is not kept here, and ends with its last sandbox.
+    pub fn apart(&self, template: &Template) -> Result<Pool> {
+        Pool::new(template, self.options.clone())
+    }
+
+    fn current(&self, name: &str) -> Result<Option<Pool>> {
+        let created = match self.store.info(name) {
+            Err(Error::UnknownTemplate(_)) if name == Template::DEFAULT => return Ok(None),
+            info => info?.created,
+        };
+        Ok(lock(&self.open).get_mut(name).filter(|it| it.created == created).map(|open| {
+            open.last_used = Instant::now();
+            open.pool.clone()
+        }))
+    }
+
+    /// Lets go of a template's pool. Its sandboxes go on.
+    pub fn forget(&self, name: &str) {
+        let forgotten = lock(&self.open).remove(name);
+        drop(forgotten);
+    }
+
+    /// Lets go of the pools that have long been unused. It blocks.
+    pub fn trim(&self) {
+        let is_stale = |it: &Open| it.last_used.elapsed() > LINGER && it.pool.stats().busy == 0;
+        let stale = Vec::from_iter(lock(&self.open).extract_if(|_, open| is_stale(open)));
+        drop(stale);
+        lock(&self.opening).retain(|_, turn| Arc::strong_count(turn) > 1);
+    }
+
+    pub fn stats(&self) -> Vec<(String, PoolStats)> {
+        lock(&self.open).iter().map(|(name, open)| (name.clone(), open.pool.stats())).collect()
+    }
+}

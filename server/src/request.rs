@@ -1,0 +1,73 @@
+//! Reads the parts of a request, and fails in E2B's form where axum would fail in its own.
+
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use futures_util::StreamExt;
+use serde::de::DeserializeOwned;
+
+use crate::failure::{Failure, Result};
+
+/// The longest that a client may pause in the middle of a body, or leave a download unread.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A body of at most `LIMIT` bytes of JSON, whatever its stated type. An empty one is `{}`.
+pub struct Json<T, const LIMIT: usize = { 1 << 20 }>(pub T);
+
+impl<S: Sync, T: DeserializeOwned, const LIMIT: usize> FromRequest<S> for Json<T, LIMIT> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        parse(&read(request.into_body(), LIMIT).await?).map(Self)
+    }
+}
+
+pub struct Query<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let query = axum::extract::Query::try_from_uri(&parts.uri);
+        query.map(|query| Self(query.0)).map_err(|error| Failure::invalid(error.body_text()))
+    }
+}
+
+pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+    serde_json::from_slice(if json.is_empty() { b"{}" } else { json })
+        .map_err(|error| Failure::invalid(format!("the request's JSON is not valid: {error}")))
+}
+
+/// A whole body, of at most `limit` bytes.
+pub async fn read(body: Body, limit: usize) -> Result<Vec<u8>> {
+    let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
+    while let Some(piece) = next_piece(pieces.next()).await? {
+        if bytes.len() + piece.len() > limit {
+            return Err(too_large(limit));
+        }
+        bytes.extend_from_slice(&piece);
+    }
+    Ok(bytes)
+}
+
+/// Waits for the next piece of a body, with [`PATIENCE`].
+pub async fn next_piece<E: ToString>(
+    next: impl Future<Output = Option<Result<Bytes, E>>>,
+) -> Result<Option<Bytes>> {
+    let piece = tokio::time::timeout(PATIENCE, next).await.map_err(|_| stalled())?;
+    piece.transpose().map_err(|error| {
+        Failure::invalid(format!("cannot read the request's body: {}", error.to_string()))
+    })
+}
+
+pub fn stalled() -> Failure {
+    Failure::new(StatusCode::REQUEST_TIMEOUT, "the request's body has stopped coming")
+}
+
+pub fn too_large(limit: usize) -> Failure {
+    let message = format!("the request is larger than the {limit} bytes that this route takes");
+    Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message)
+}
