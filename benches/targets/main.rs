@@ -5,6 +5,7 @@
 
 mod cold;
 mod density;
+mod images;
 mod limits;
 mod programs;
 mod starts;
@@ -19,7 +20,7 @@ use thawbox_measure::Host;
 
 type Part = (&'static str, fn(&mut Table));
 
-const PARTS: [Part; 8] = [
+const PARTS: [Part; 9] = [
     ("starts", starts::starts),
     ("pandas", starts::pandas),
     ("cold", cold::cold),
@@ -28,6 +29,7 @@ const PARTS: [Part; 8] = [
     ("programs", programs::programs),
     ("scaling", programs::scaling),
     ("limits", limits::limits),
+    ("images", images::images),
 ];
 
 fn main() {

@@ -43,6 +43,17 @@ impl Content {
         Self { source: Source::Range { file, offset }, len }
     }
 
+    /// An open file that holds it, and its offset there. Bytes that are in memory have none.
+    pub fn open(&self) -> Result<Option<(Arc<File>, u64)>> {
+        Ok(match &self.source {
+            Source::Bytes(_) => None,
+            Source::Host { path, .. } => {
+                Some((File::open(path).map_err(Error::host(path))?.into(), 0))
+            }
+            Source::Range { file, offset } => Some((file.clone(), *offset)),
+        })
+    }
+
     /// The length in bytes.
     pub fn len(&self) -> u64 {
         self.len

@@ -104,6 +104,16 @@ impl Tree {
         self.find(path.as_ref(), LastLink::Follow).map(|id| self.node(id))
     }
 
+    /// The absolute form of `path` with no dots, and no link but for its last name. That need not
+    /// exist.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
+        let path = path.as_ref();
+        let refuse = |reason| Error::Path { path: path.to_owned(), reason };
+        let mut resolved = PathBuf::from("/");
+        resolved.extend(self.trail(path, LastLink::Keep).map_err(refuse)?.iter().map(|it| &it.0));
+        Ok(resolved)
+    }
+
     /// The names in the folder that `path` leads to, in byte order.
     pub fn names(&self, path: impl AsRef<Path>) -> Vec<&OsStr> {
         let folder = self.find(path.as_ref(), LastLink::Follow);

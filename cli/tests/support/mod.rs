@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
+mod daemon;
+
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -12,6 +14,9 @@ use std::thread;
 
 use serde_json::Value;
 use tempfile::TempDir;
+
+#[allow(unused_imports, reason = "each test program uses a part")]
+pub use self::daemon::{Daemon, free_address};
 
 pub const THAWBOX: &str = env!("CARGO_BIN_EXE_thawbox");
 /// A sandbox's `PATH`, less `/usr/local`, whose programs are not the distribution's.

@@ -13,7 +13,7 @@ use thawbox_image::host::{self, Collector, Python, Wheels};
 
 pub(crate) use self::seal::apply_entry;
 use crate::copy::{CopyIn, Exclude};
-use crate::{Command, Progress, Result, Runtime, Sandbox, Settings, Store, Template, Tools};
+use crate::{Command, Error, Progress, Result, Runtime, Sandbox, Settings, Store, Template, Tools};
 
 /// What goes into a template. The steps are taken in the order of the fields.
 ///
@@ -104,10 +104,62 @@ impl Recipe {
         output: Option<BorrowedFd>,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Template> {
-        store.check_new(name, self.memory.unwrap_or(Settings::default().memory))?;
-        runtime::check(self)?;
-        let (tree, mut settings) = self.start(store, name, progress)?;
+        self.check(store, name)?;
+        let (tree, settings) = self.start(store, name, progress)?;
         let had_python = runtime::is_present(Runtime::Python, &tree, &settings);
+        let (tree, settings) =
+            self.add((tree, settings), had_python, store, name, output, progress)?;
+        store.create(name, &tree, settings, progress)
+    }
+
+    /// The same, but starting from these files and settings in place of [`base`](Self::base). If no
+    /// runtime was asked for and their Python does not start, the template goes without one.
+    pub fn build_on(
+        &self,
+        (mut tree, settings): (Tree, Settings),
+        store: &Store,
+        name: &str,
+        output: Option<BorrowedFd>,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Template> {
+        self.check(store, name)?;
+        if self.adds_from_host() || !self.copies.is_empty() {
+            // As a layer of their own, the files are shared by all that start from them.
+            tree = store.draft(name, &tree, settings.clone(), progress)?.tree()?;
+        }
+        let (tree, settings) = self.add((tree, settings), false, store, name, output, progress)?;
+        let is_optional =
+            self.runtime.is_none() && self.preload.is_empty() && self.typical_code.is_none();
+        match store.create(name, &tree, settings.clone(), progress) {
+            Err(error @ Error::Runtime { .. }) if is_optional => {
+                progress(Progress::Note(&format!("{error}; `eval` will not work")));
+                store.create(name, &tree, Settings { runtime: Runtime::None, ..settings }, progress)
+            }
+            created => created,
+        }
+    }
+
+    /// Refuses what no image could make right. Building does so too, before its slow steps.
+    pub fn check(&self, store: &Store, name: &str) -> Result<()> {
+        store.check_new(name, self.memory.unwrap_or(Settings::default().memory))?;
+        runtime::check(self)
+    }
+
+    fn adds_from_host(&self) -> bool {
+        !(self.packages.is_empty() && self.programs.is_empty() && self.wheels.is_empty())
+            || self.python.is_some()
+    }
+
+    /// Takes every step between the start and the snapshots.
+    fn add(
+        &self,
+        (tree, mut settings): (Tree, Settings),
+        had_python: bool,
+        store: &Store,
+        name: &str,
+        output: Option<BorrowedFd>,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<(Tree, Settings)> {
         let mut copies = CopyIn::new(&settings, u64::MAX);
         for (host, guest) in &self.copies {
             copies.add(host, guest, &self.exclude)?;
@@ -128,7 +180,7 @@ impl Recipe {
         runtime::choose(self, &tree, &mut settings, had_python)?;
         settings.typical_command = self.typical_command.clone().or(settings.typical_command);
         settings.compress = self.compress;
-        store.create(name, &tree, settings, progress)
+        Ok((tree, settings))
     }
 
     fn start(
@@ -159,6 +211,9 @@ impl Recipe {
         let lacks_node = self.runtime == Some(Runtime::Node)
             && !runtime::is_present(Runtime::Node, &tree, settings)
             && !self.programs.iter().any(|program| program.ends_with("node"));
+        if !self.adds_from_host() && !lacks_node {
+            return Ok(tree);
+        }
         let mut collector = Collector::new(tree);
         let mut added = Vec::new();
         let mut announce = |what: String| {
@@ -199,9 +254,7 @@ impl Recipe {
         if let Some(python) = python {
             activate(&python, settings);
         }
-        if !added.is_empty() {
-            settings.description = format!("{}; {}", settings.description, added.join(", "));
-        }
+        settings.description = format!("{}; {}", settings.description, added.join(", "));
         Ok(collector.finish()?)
     }
 }
@@ -230,7 +283,7 @@ fn without_credentials(requirement: &std::ffi::OsStr) -> String {
     address.rsplit(['/', '@']).next().unwrap_or_default().to_owned()
 }
 
-fn no_python() -> crate::Error {
+fn no_python() -> Error {
     let what = "the template has no python3 to install wheels for; add one (--python)";
-    crate::Error::InvalidInput(what.into())
+    Error::InvalidInput(what.into())
 }

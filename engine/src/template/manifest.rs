@@ -55,6 +55,8 @@ pub struct Settings {
     /// The host's folder whose `python3` may run pip for templates that start from this one, besides
     /// the system's: none. A build sets it from its own `python`, and an import clears it.
     pub host_python: Option<String>,
+    /// Tells apart the versions of the container image that it was made from: none.
+    pub source_version: Option<String>,
     /// A line about what the template holds: empty.
     pub description: String,
 }
@@ -87,6 +89,7 @@ impl Default for Settings {
             typical_code: None,
             compress: false,
             host_python: None,
+            source_version: None,
             description: String::new(),
         }
     }

@@ -10,6 +10,22 @@ pub enum Progress<'a> {
     Collecting,
     /// What was found, in a few words.
     Collected(&'a str),
+    /// Downloading a container image.
+    Fetching {
+        /// The bytes received.
+        done: u64,
+        /// The size of the layers that are not cached.
+        total: u64,
+    },
+    /// Reading a container image's layers, or an archive.
+    Unpacking {
+        /// The bytes read.
+        done: u64,
+        /// Their size as stored.
+        total: u64,
+    },
+    /// Something that the user should know of, though the work goes on.
+    Note(&'a str),
     /// Adding something from the host, for a [`Recipe`](crate::Recipe).
     Adding(&'a str),
     /// Running one of a recipe's commands.

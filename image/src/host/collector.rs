@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::dpkg::Database;
 use super::libraries::Libraries;
-use super::loader_cache;
+use super::loader_cache::{self, LoaderCache};
 use super::search::{is_readable, list};
 use crate::tree::MAX_LINKS;
 use crate::{Content, Error, Kind, Metadata, Node, Result, Timestamp, Tree};
@@ -43,11 +43,15 @@ impl Collector {
         }
     }
 
-    /// Writes the dynamic loader's cache for the libraries that the tree now has, and returns it.
+    /// Adds the libraries that the tree now has to its dynamic loader's cache, and returns it.
     pub fn finish(self) -> Result<Tree> {
         let Self { mut tree, libraries: Libraries { mut cache, .. }, .. } = self;
         cache.retain(|path| tree.follow(path).is_some());
-        tree.insert(loader_cache::PATH, Node::file(cache.encode()))?;
+        let own = tree.follow(loader_cache::PATH).and_then(Node::content);
+        let own = own.map(|content| content.read(loader_cache::MAX_SIZE)).transpose()?;
+        let mut merged = own.and_then(|bytes| LoaderCache::decode(&bytes)).unwrap_or_default();
+        merged.extend(cache);
+        tree.insert(loader_cache::PATH, Node::file(merged.encode()))?;
         Ok(tree)
     }
 

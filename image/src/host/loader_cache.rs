@@ -3,6 +3,7 @@
 //! The host's tells where its libraries are. The image gets one too: without it the loader tries
 //! some twenty paths for each library, and never looks in folders such as `/usr/local/lib`.
 
+use std::cmp::Reverse;
 use std::ffi::{CStr, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +12,8 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub const PATH: &str = "/etc/ld.so.cache";
+/// Enough for some ten thousand libraries.
+pub const MAX_SIZE: usize = 1 << 20;
 
 const MAGIC: [u8; 20] = *b"glibc-ld.so.cache1.1";
 const LITTLE_ENDIAN: u32 = 2;
@@ -53,6 +56,13 @@ impl LoaderCache {
 
     pub fn retain(&mut self, keep: impl Fn(&Path) -> bool) {
         self.0.retain(|(_, path)| keep(path));
+    }
+
+    /// Adds the libraries of `other` whose names this lacks.
+    pub fn extend(&mut self, mut other: Self) {
+        other.0.retain(|(name, _)| self.paths_of(name).next().is_none());
+        self.0.append(&mut other.0);
+        self.0.sort_by_cached_key(|(name, _)| Reverse(rank(name)));
     }
 
     /// Keeps the libraries that run on any x86-64 CPU, since an image may move to another host.
@@ -100,9 +110,33 @@ impl LoaderCache {
     }
 }
 
+/// The loader compares runs of digits as numbers, which rank above every other byte.
+fn rank(name: &OsStr) -> Vec<(bool, u64)> {
+    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit());
+    let digit = |sum: u64, digit: &u8| sum.saturating_mul(10).saturating_add((digit - b'0').into());
+    Vec::from_iter(runs.map(|run| match run[0].is_ascii_digit() {
+        true => (true, run.iter().fold(0, digit)),
+        false => (false, run[0].into()),
+    }))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn merging_gives_the_order_of_ldconfig() {
+        let host = LoaderCache::of_host();
+        assert!(host.0.len() > 10);
+        let half = |parity| {
+            let is_in = |(name, _): &&(OsString, _)| name.len() % 2 == parity;
+            LoaderCache(host.0.iter().filter(is_in).cloned().collect())
+        };
+        let mut merged = half(0);
+        merged.extend(half(1));
+        merged.extend(half(0));
+        assert_eq!(merged, host);
+    }
 
     #[test]
     fn reads_what_it_wrote_and_refuses_every_truncation() {

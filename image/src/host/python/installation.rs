@@ -77,8 +77,8 @@ impl Collector {
                 return Python::probe(&candidate).map(Some);
             }
         }
-        let reason =
-            "the template's interpreter is not known to be this host's; name one (--python)";
+        let reason = "the template's interpreter is not known to be this host's; name one \
+                      (--python), or use --run 'pip install ...' with a --policy for the network";
         Err(Error::Python { path, reason: reason.into() })
     }
 

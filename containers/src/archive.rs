@@ -1,0 +1,139 @@
+//! Reads a tar's members as nodes of a tree.
+
+use std::ffi::OsStr;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use tar::{Archive, Entry, EntryType};
+use thawbox::image::{Device, Kind, Metadata, Node, Spool, Timestamp};
+
+use crate::limits::Tally;
+use crate::stream::Stream;
+use crate::{Error, Result};
+
+pub enum Member {
+    Node(Node),
+    HardLink(PathBuf),
+}
+
+/// Gives `take` each member of the tar called `what`. Says whether the tar has its end marker.
+pub fn read(
+    stream: &Stream,
+    what: &str,
+    (tally, scratch): (&Tally, &Path),
+    mut take: impl FnMut(&Path, Member) -> Result<()>,
+) -> Result<bool> {
+    let failed = Error::reading(what);
+    let mut archive = Archive::new(stream);
+    let mut entries = archive.entries_with_seek().map_err(failed)?;
+    let mut expanded = None;
+    loop {
+        stream.allow(0);
+        let is_first = stream.position() == 0;
+        let mut entry = match entries.next() {
+            None => return stream.reach(stream.position()).map_err(failed),
+            Some(Ok(entry)) => entry,
+            Some(Err(cause)) => return Err(explain(failed(cause), stream, is_first, what)),
+        };
+        let path = PathBuf::from(OsStr::from_bytes(&entry.path_bytes()));
+        let metadata = metadata(&mut entry).map_err(failed)?;
+        let target = || PathBuf::from(OsStr::from_bytes(&entry.link_name_bytes().unwrap_or_default()));
+        let size = entry.size();
+        let kind = match entry.header().entry_type() {
+            EntryType::Link => {
+                take(&path, Member::HardLink(target()))?;
+                continue;
+            }
+            EntryType::Directory => Kind::Folder,
+            // Before POSIX, only the slash told a folder.
+            EntryType::Regular if path.as_os_str().as_bytes().ends_with(b"/") => Kind::Folder,
+            EntryType::Regular | EntryType::Continuous => {
+                if !stream.is_counted() || size > tally.limits.bytes {
+                    tally.add_bytes(size)?;
+                }
+                Kind::File(stream.content(entry.raw_file_position(), size).map_err(failed)?)
+            }
+            EntryType::GNUSparse => {
+                tally.add_bytes(size)?;
+                stream.allow(size);
+                let spool = match &mut expanded {
+                    Some(spool) => spool,
+                    None => expanded.insert(Spool::new(
+                        tempfile::tempfile_in(scratch).map_err(Error::file("write in", scratch))?,
+                    )),
+                };
+                Kind::File(spool.append(&mut entry).map_err(failed)?)
+            }
+            EntryType::Symlink => {
+                tally.add_text(&target())?;
+                Kind::Symlink(target())
+            }
+            EntryType::Fifo => Kind::Fifo,
+            EntryType::Char => Kind::CharDevice(device(&entry).map_err(failed)?),
+            EntryType::Block => Kind::BlockDevice(device(&entry).map_err(failed)?),
+            // A comment for the whole archive, or its label.
+            other if matches!(other.as_byte(), b'g' | b'V') => {
+                tally.add_file()?;
+                continue;
+            }
+            _ => return Err(Error::damaged(what, format!("{path:?} is of an unknown kind"))),
+        };
+        let mode = if matches!(kind, Kind::Symlink(_)) { 0o777 } else { metadata.mode };
+        take(&path, Member::Node(Node { kind, metadata: Metadata { mode, ..metadata } }))?;
+    }
+}
+
+/// The tar library takes a missing or foreign header for one with a wrong number in it.
+fn explain(error: Error, stream: &Stream, is_first: bool, what: &str) -> Error {
+    match (error, stream.reach(stream.position())) {
+        (Error::Damaged { .. }, Ok(_)) if is_first && stream.position() == 512 => {
+            Error::Unsupported(format!("{what} is not a tar archive, plain, gzip or zstd"))
+        }
+        (Error::Damaged { .. }, Ok(false)) => Error::truncated(what),
+        (error, _) => error,
+    }
+}
+
+fn metadata(entry: &mut Entry<impl Read>) -> io::Result<Metadata> {
+    let header = entry.header();
+    // Some writers leave blank what they do not know.
+    let id = |id: io::Result<u64>| u32::try_from(id.unwrap_or(0)).map_err(io::Error::other);
+    let mut metadata = Metadata {
+        mode: (header.mode().unwrap_or(0o644) & 0o7777) as u16,
+        uid: id(header.uid())?,
+        gid: id(header.gid())?,
+        modified: Timestamp { seconds: header.mtime().unwrap_or(0) as i64, nanoseconds: 0 },
+    };
+    if header.entry_type().is_pax_global_extensions() {
+        return Ok(metadata);
+    }
+    // An attribute's value may be any bytes, which the library then cannot split.
+    for record in entry.pax_extensions()?.into_iter().flatten().flatten() {
+        if record.key_bytes() == b"mtime" {
+            metadata.modified = record.value().ok().and_then(time).unwrap_or(metadata.modified);
+        } else if record.key_bytes().starts_with(b"GNU.sparse.") {
+            let what = "sparse files in POSIX tars are not supported; pack it without --sparse";
+            return Err(io::Error::other(Error::Unsupported(what.into())));
+        }
+    }
+    Ok(metadata)
+}
+
+/// Seconds with a decimal fraction.
+fn time(text: &str) -> Option<Timestamp> {
+    let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let (seconds, nanoseconds): (i64, u32) =
+        (seconds.parse().ok()?, format!("{fraction:0<9.9}").parse().ok()?);
+    Some(match text.starts_with('-') && nanoseconds > 0 {
+        true => {
+            Timestamp { seconds: seconds.checked_sub(1)?, nanoseconds: 1_000_000_000 - nanoseconds }
+        }
+        false => Timestamp { seconds, nanoseconds },
+    })
+}
+
+fn device(entry: &Entry<impl Read>) -> io::Result<Device> {
+    let (major, minor) = (entry.header().device_major()?, entry.header().device_minor()?);
+    Ok(Device { major: major.unwrap_or(0), minor: minor.unwrap_or(0) })
+}

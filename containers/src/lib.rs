@@ -1,0 +1,40 @@
+//! Templates from container images, tars and folders.
+//!
+//! A [`Source`] is read into a tree in memory, whose files' content stays in the archives, or in a
+//! nameless file if those are compressed. No name in an archive is ever used on the host.
+//!
+//! ```no_run
+//! use thawbox::{Command, Sandbox, Store};
+//! use thawbox_containers::Source;
+//!
+//! let source = Source::parse("docker://python:3.13-slim")?;
+//! let template = source.open(&Store::from_env()?, &mut |_| {})?;
+//! let report = Sandbox::start(&template)?.run(&Command::code("print(1 + 1)"))?;
+//! # Ok::<(), thawbox::Error>(())
+//! ```
+//!
+//! Reaching a registry makes `ring` the process's provider for `rustls`, unless it has one. The
+//! calls block, and cannot be made on a thread of an async runtime.
+
+mod archive;
+mod cache;
+mod credentials;
+mod digest;
+mod error;
+mod folder;
+mod layer;
+mod layout;
+mod limits;
+mod manifest;
+mod reader;
+mod registry;
+mod settings;
+mod source;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+pub use cache::clear_cache;
+pub use error::{Error, Result};
+pub use limits::Limits;
+pub use source::Source;

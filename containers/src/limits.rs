@@ -1,0 +1,63 @@
+//! How much an image may hold.
+
+use std::cell::Cell;
+use std::path::Path;
+
+use crate::{Error, Result};
+
+/// Names and links' targets are kept in memory. This is their allowance, on average, for each file
+/// that is allowed.
+const TEXT_PER_FILE: u64 = 256;
+
+/// Bounds on all of an image's layers together, whether or not a later one removes their files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The size, uncompressed: 16 GiB.
+    pub bytes: u64,
+    /// The files, folders and links: a million.
+    pub files: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { bytes: 16 << 30, files: 1_000_000 }
+    }
+}
+
+/// What has been read so far.
+pub struct Tally {
+    pub limits: Limits,
+    bytes: Cell<u64>,
+    files: Cell<u64>,
+    text: Cell<u64>,
+}
+
+impl Tally {
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, bytes: 0.into(), files: 0.into(), text: 0.into() }
+    }
+
+    pub fn add_bytes(&self, bytes: u64) -> Result<()> {
+        let fits = add(&self.bytes, bytes) <= self.limits.bytes;
+        fits.then_some(()).ok_or(Error::TooLarge(self.limits.bytes))
+    }
+
+    pub fn add_file(&self) -> Result<()> {
+        let fits = add(&self.files, 1) <= self.limits.files;
+        fits.then_some(()).ok_or(Error::TooManyFiles(self.limits.files))
+    }
+
+    pub fn add_text(&self, text: &Path) -> Result<()> {
+        let most = self.limits.files.saturating_mul(TEXT_PER_FILE).max(1 << 20);
+        (add(&self.text, text.as_os_str().len() as u64) <= most).then_some(()).ok_or_else(|| {
+            Error::Unsupported(format!(
+                "the image's names take more than {most} bytes; to allow more, use --max-image-files"
+            ))
+        })
+    }
+}
+
+fn add(sum: &Cell<u64>, amount: u64) -> u64 {
+    sum.update(|sum| sum.saturating_add(amount));
+    sum.get()
+}

@@ -1,0 +1,98 @@
+//! What an image's configuration means for a template, and what a container runtime would add.
+
+use oci_spec::image::Config;
+use thawbox::Settings;
+use thawbox::image::{Kind, Node, Tree};
+
+use crate::{Error, Result};
+
+const MAX_ACCOUNTS: usize = 8 << 20;
+const HOSTS: &str = "127.0.0.1\tlocalhost thawbox\n::1\tlocalhost ip6-localhost ip6-loopback\n";
+
+/// The settings for an image with these files. A bare root file system has no configuration.
+pub fn of(tree: &Tree, config: Option<&Config>) -> Result<Settings> {
+    check_programs(tree)?;
+    let mut settings = Settings::default();
+    if let Some(config) = config {
+        // Not every image has the locale.
+        settings.env.remove("LANG");
+        if let Some(user) = config.user().as_deref().filter(|user| !user.is_empty()) {
+            let home;
+            (settings.uid, settings.gid, home) = account(tree, user)?;
+            settings.env.insert("HOME".into(), home);
+        }
+        let variables = config.env().iter().flatten().filter_map(|it| it.split_once('='));
+        let variables = variables.filter(|(name, _)| !name.is_empty());
+        settings.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
+        if let Some(folder) = config.working_dir().as_deref().filter(|it| !it.is_empty()) {
+            settings.workdir = format!("/{}", folder.trim_start_matches('/'));
+        }
+        let words = config.entrypoint().iter().chain(config.cmd()).flatten();
+        // An entry point of one empty word is how an image clears its base's.
+        settings.command = words.skip_while(|word| word.is_empty()).cloned().collect();
+    }
+    let has_bash = ["/bin/bash", "/usr/bin/bash"].iter().any(|it| tree.follow(it).is_some());
+    if settings.command.is_empty() && !has_bash {
+        settings.command = vec!["/bin/sh".into()];
+    }
+    Ok(settings)
+}
+
+/// Adds the little that programs take for granted, where the image has left it to the runtime.
+pub fn furnish(tree: &mut Tree, settings: &Settings) {
+    // An image with a file in place of a folder goes without.
+    let is_blank = |node: &Node| node.content().is_some_and(|content| content.is_empty());
+    if tree.get("/etc/hosts").is_none_or(is_blank) {
+        let _ = tree.insert("/etc/hosts", Node::file(HOSTS));
+    }
+    for folder in ["/tmp", &settings.workdir] {
+        if tree.get(folder).is_none() {
+            let _ = tree.insert(folder, Node::new(Kind::Folder, 0o1777));
+        }
+    }
+}
+
+/// A root without a configuration tells its architecture only by its programs.
+fn check_programs(tree: &Tree) -> Result<()> {
+    let Some(shell) = tree.follow("/bin/sh").and_then(Node::content) else { return Ok(()) };
+    let name = match shell.read(20)?[..] {
+        [0x7f, b'E', b'L', b'F', .., low, high] => match u16::from_le_bytes([low, high]) {
+            62 => return Ok(()),
+            3 => "linux/386",
+            40 => "linux/arm",
+            183 => "linux/arm64",
+            243 => "linux/riscv64",
+            _ => "another CPU",
+        },
+        _ => return Ok(()),
+    };
+    Err(Error::Platform(name.into()))
+}
+
+/// The user, group and home for `USER[:GROUP]`, each given by name or by number.
+fn account(tree: &Tree, text: &str) -> Result<(u32, u32, String)> {
+    let (user, group) = text.split_once(':').unwrap_or((text, ""));
+    let unknown = || Error::UnknownUser(text.into());
+    let id = |name: &str, entry: Option<&[String]>| match entry {
+        Some(fields) => fields[2].parse().ok(),
+        None if name == "root" => Some(0),
+        None => name.parse().ok(),
+    };
+    let entry = find(tree, "/etc/passwd", user)?;
+    let field = |index: usize| entry.as_ref()?.get(index).filter(|it| !it.is_empty());
+    let uid = id(user, entry.as_deref()).ok_or_else(unknown)?;
+    let gid = match group {
+        "" => field(3).and_then(|gid| gid.parse().ok()).unwrap_or(0),
+        _ => id(group, find(tree, "/etc/group", group)?.as_deref()).ok_or_else(unknown)?,
+    };
+    Ok((uid, gid, field(5).map_or("/", String::as_str).into()))
+}
+
+/// The fields of the line with this number, or else this name.
+fn find(tree: &Tree, path: &str, wanted: &str) -> Result<Option<Vec<String>>> {
+    let Some(content) = tree.follow(path).and_then(Node::content) else { return Ok(None) };
+    let column = if wanted.parse::<u32>().is_ok() { 2 } else { 0 };
+    let text = String::from_utf8_lossy(&content.read(MAX_ACCOUNTS)?).into_owned();
+    let mut lines = text.lines().map(|line| Vec::from_iter(line.split(':').map(String::from)));
+    Ok(lines.find(|fields| fields.len() > 2 && fields[column] == wanted))
+}
