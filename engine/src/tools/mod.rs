@@ -1,51 +1,148 @@
-//! What a guest may ask of the host. This is the empty set, which refuses every call.
+//! Tools: the only way out of a sandbox. They run on the host, and none is granted by default.
+//!
+//! ```no_run
+//! use thawbox::tools::{Argument, Kind, Tool, json};
+//! use thawbox::{Command, Sandbox, Template, Tools};
+//!
+//! let price = Tool::new(|call| Ok(json!(call.text("item").len() * 10)))
+//!     .description("The price of an item, in cents")
+//!     .arguments([Argument::new("item", Kind::String).max_length(40)])
+//!     .max_calls(5);
+//! let mut sandbox = Sandbox::start(&Template::open("default")?)?;
+//! sandbox.grant(Tools::new().add("price", price)?)?;
+//!
+//! let code = "from thawbox_tools import call_tool; print(call_tool('price', item='tea'))";
+//! assert_eq!(sandbox.run(&Command::code(code))?.stdout, b"30\n");
+//! # Ok::<(), thawbox::Error>(())
+//! ```
+//!
+//! The crate `thawbox-tools` reads a policy file into such a set.
 
+mod argument;
+mod audit;
+mod caller;
+mod grant;
+mod rate;
+mod refusal;
+mod secrets;
+#[cfg(test)]
+mod tests;
+mod tool;
+
+use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::task::Waker;
-use std::time::Instant;
+use std::time::Duration;
 
-/// The tools that a sandbox may call.
-#[derive(Clone, Debug, Default)]
-pub struct Tools {}
+pub use serde_json::{Value, json};
 
-pub(crate) struct Grant;
+pub use self::argument::{Argument, Kind};
+use self::audit::Audit;
+pub use self::caller::{Caller, Permit};
+use self::grant::Workload;
+pub(crate) use self::grant::{Grant, Pending};
+pub use self::rate::Rate;
+pub use self::refusal::{Code, Refusal};
+pub use self::secrets::{Secrets, Veil};
+pub use self::tool::{Call, Tool};
+use crate::{Connection, Error, Result};
 
-pub(crate) struct Pending(Option<Vec<u8>>);
+type Service = Arc<dyn Fn(Connection, &Caller) + Send + Sync>;
+
+/// What a sandbox may ask of the host. Clones are cheap, and a change affects no earlier grant.
+#[derive(Clone, Default)]
+pub struct Tools(Arc<Set>);
+
+#[derive(Clone, Default)]
+struct Set {
+    tools: BTreeMap<String, Tool>,
+    services: BTreeMap<u16, Service>,
+    env: Vec<(String, String)>,
+    files: Vec<(PathBuf, Arc<[u8]>)>,
+    audit: Option<Audit>,
+    secrets: Secrets,
+    workload: Arc<Workload>,
+}
 
 impl Tools {
+    /// The empty set, which refuses every call.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a tool. Its name is up to 64 letters, digits, `_` and `-`, and begins with a letter.
+    pub fn add(&mut self, name: &str, tool: Tool) -> Result<&mut Self> {
+        let is_valid = name.len() <= 64
+            && name.starts_with(|first: char| first.is_ascii_alphabetic())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+        if !is_valid {
+            return Err(Error::InvalidInput(format!(
+                "{name:?} cannot name a tool; use up to 64 letters, digits, `_` and `-`, \
+                 beginning with a letter"
+            )));
+        } else if self.0.tools.contains_key(name) {
+            return Err(Error::InvalidInput(format!("there is a tool {name:?} already")));
+        }
+        Ok(self.change(|set| set.tools.insert(name.into(), tool)))
+    }
+
+    /// Records every call and refusal in this file, as JSON Lines. A call that cannot be recorded
+    /// is refused.
+    pub fn audit(&mut self, path: impl Into<PathBuf>) -> &mut Self {
+        self.change(|set| set.audit = Some(Audit(path.into())))
+    }
+
+    /// Takes this text out of every result, refusal and record, should it turn up there. Text of
+    /// fewer than [`Secrets::MIN_LEN`] bytes is too likely to turn up by chance, and is left in.
+    pub fn hide(&mut self, secret: &str) -> &mut Self {
+        self.change(|set| set.secrets.add(secret))
+    }
+
+    /// Listens on a port of the guest's loopback. `serve` gets each connection on a new thread.
+    pub fn listen(
+        &mut self,
+        port: u16,
+        serve: impl Fn(Connection, &Caller) + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.change(|set| set.services.insert(port, Arc::new(serve)))
+    }
+
+    /// Sets a variable for the guest's commands, unless they set it themselves.
+    pub fn env(&mut self, name: &str, value: &str) -> &mut Self {
+        self.change(|set| set.env.push((name.into(), value.into())))
+    }
+
+    /// Puts a file in the guest, unless its image has one at `path`.
+    pub fn file(&mut self, path: impl Into<PathBuf>, content: &[u8]) -> &mut Self {
+        self.change(|set| set.files.push((path.into(), content.into())))
+    }
+
+    /// Each tool's name, description and arguments, as the guest can list them.
+    pub fn list(&self) -> Value {
+        let mut list = self.0.tools.iter().map(|(name, tool)| tool.describe(name)).collect();
+        self.0.secrets.hide_in(&mut list);
+        list
+    }
+
+    /// Waits for the calls and connections that are still under way, as after a timeout, so that
+    /// they are recorded before the process ends. Says whether all have finished.
+    pub fn settle(&self, patience: Duration) -> bool {
+        self.0.workload.wait_for_none(patience)
+    }
+
     pub(crate) fn grant(&self) -> Grant {
-        Grant
+        Grant::new(self.clone())
+    }
+
+    fn change<T>(&mut self, change: impl FnOnce(&mut Set) -> T) -> &mut Self {
+        change(Arc::make_mut(&mut self.0));
+        self
     }
 }
 
-impl Grant {
-    pub(crate) fn begin(&self, request: Vec<u8>, _: &Waker) -> Pending {
-        let refusal = "-unknown_tool -\nthis sandbox has no tools; --policy grants them";
-        Pending(Some(if request.starts_with(b"\n") { "+[]" } else { refusal }.into()))
-    }
-
-    pub(crate) fn env(&self) -> &[(String, String)] {
-        &[]
-    }
-
-    pub(crate) fn files(&self) -> &[(PathBuf, Arc<[u8]>)] {
-        &[]
-    }
-
-    pub(crate) fn ports(&self) -> Vec<u16> {
-        Vec::new()
-    }
-
-    pub(crate) fn serve(&self, _: u16, _: crate::Connection) {}
-}
-
-impl Pending {
-    pub(crate) fn poll(&mut self) -> Option<Vec<u8>> {
-        self.0.take()
-    }
-
-    pub(crate) fn deadline(&self) -> Option<Instant> {
-        None
+impl fmt::Debug for Tools {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.tools.keys()).finish()
     }
 }

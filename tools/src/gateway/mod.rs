@@ -1,0 +1,118 @@
+//! The port on a guest's loopback that is both the `http` tools' URL and the proxy.
+//!
+//! A connection carries one request, so that each is decided on its own.
+
+mod proxy;
+mod relay;
+mod request;
+
+use std::collections::BTreeMap;
+use std::io::BufReader;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use thawbox::tools::{Caller, Refusal, Value};
+use thawbox::{Connection, Tools};
+
+use self::request::{Head, turn_away};
+use crate::http::Endpoint;
+use crate::network::Allowed;
+
+/// No registered service has it, and no program picks a port this low by chance.
+const PORT: u16 = 880;
+const AUTHORITY: &str = "127.0.0.1:880";
+
+/// How long either side of a connection may stand still.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// It is outside the image, so no template comes to hold it.
+const ROOTS: &str = "/dev/shm/.thawbox-roots.pem";
+const ROOTS_VARIABLES: [&str; 7] = [
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_FILE",
+];
+
+type Guest = BufReader<Connection>;
+
+#[derive(Default)]
+pub struct Gateway {
+    endpoints: BTreeMap<String, Arc<Endpoint>>,
+    env: Vec<(String, String)>,
+    allowed: Allowed,
+}
+
+impl Gateway {
+    /// Serves a tool below `/NAME`. Variables give the guest that URL, or a stand-in for a key.
+    pub fn mount(&mut self, name: &str, endpoint: Arc<Endpoint>, urls: Vec<String>, keys: Vec<String>) {
+        let own = format!("THAWBOX_{}_URL", name.to_ascii_uppercase().replace('-', "_"));
+        let url = format!("http://{AUTHORITY}/{name}");
+        self.env.extend(urls.into_iter().chain([own]).map(|variable| (variable, url.clone())));
+        self.env.extend(keys.into_iter().map(|variable| (variable, "added-by-the-host".into())));
+        self.endpoints.insert(name.into(), endpoint);
+    }
+
+    pub fn allow(&mut self, allowed: Allowed) {
+        self.allowed = allowed;
+    }
+
+    pub fn install(self, tools: &mut Tools) {
+        self.env.iter().for_each(|(name, value)| _ = tools.env(name, value));
+        if !self.allowed.is_empty() {
+            // The guest's own loopback is reached directly, unless the policy means the host's.
+            let own = ["localhost", "127.0.0.1", "::1"].into_iter().filter(|it| !self.allowed.names(it));
+            let (own, proxy) = (Vec::from_iter(own).join(","), format!("http://{AUTHORITY}"));
+            for (name, value) in [("http_proxy", &proxy), ("https_proxy", &proxy), ("no_proxy", &own)] {
+                tools.env(name, value).env(&name.to_ascii_uppercase(), value);
+            }
+            tools.file(ROOTS, roots().as_bytes());
+            ROOTS_VARIABLES.into_iter().for_each(|name| _ = tools.env(name, ROOTS));
+        }
+        if !self.allowed.is_empty() || !self.endpoints.is_empty() {
+            tools.listen(PORT, move |connection, caller| self.serve(connection, caller));
+        }
+    }
+
+    fn serve(&self, connection: Connection, caller: &Caller) {
+        connection.set_timeout(Some(PATIENCE));
+        let mut guest = BufReader::new(connection);
+        if let Err(refusal) = self.route(&mut guest, caller) {
+            turn_away(&mut guest, &refusal);
+        }
+    }
+
+    fn route(&self, guest: &mut Guest, caller: &Caller) -> Result<(), Refusal> {
+        loop {
+            let head = Head::read(guest).map_err(|it| caller.refuse("network", Value::Null, it))?;
+            let Some(head) = head else { return Ok(()) };
+            // A client may ask the proxy for a tool's URL.
+            if head.method == "CONNECT" && head.target == AUTHORITY {
+                proxy::confirm_tunnel(guest)?;
+                continue;
+            }
+            let own = head.target.strip_prefix("http://").and_then(|it| it.strip_prefix(AUTHORITY));
+            return match own.unwrap_or(&head.target).strip_prefix('/') {
+                Some(target) => {
+                    let (name, rest) = target.split_at(target.find(['/', '?']).unwrap_or(target.len()));
+                    relay::serve(guest, &head, (name, self.endpoints.get(name)), rest, caller)
+                }
+                None => proxy::serve(guest, &head, &self.allowed, caller),
+            };
+        }
+    }
+}
+
+/// The certificates that the host trusts, and nothing else that their files may hold.
+fn roots() -> String {
+    let encode = |certificate: &[u8]| {
+        let lines = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n");
+        format!("-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n", String::from_iter(lines))
+    };
+    rustls_native_certs::load_native_certs().certs.iter().map(|it| encode(it)).collect()
+}

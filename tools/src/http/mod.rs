@@ -1,0 +1,217 @@
+//! `kind = "http"`: requests below one base URL, with headers that only the host knows.
+
+mod base;
+
+use std::io::Read;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use reqwest::blocking::{Client, Response};
+use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Method, redirect};
+use serde_json::{Map, Value, json};
+use thawbox::tools::{Argument, Call, Kind, Refusal, Tool};
+use url::Url;
+
+use self::base::Base;
+use crate::gateway::Gateway;
+use crate::policy::{self, Field, Table};
+use crate::{cause, is_loopback, provide_tls};
+
+pub const KEYS: &[&str] = &["base_url", "methods", "headers", "pass_headers", "url_env", "key_env"];
+
+/// `TRACE` would echo the secret headers.
+const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+
+/// The guest's headers that are passed on. Others could change the method, the path or the account.
+const PASSED: [&str; 11] = [
+    "accept",
+    "accept-language",
+    "anthropic-beta",
+    "anthropic-version",
+    "content-type",
+    "idempotency-key",
+    "if-match",
+    "if-modified-since",
+    "if-none-match",
+    "openai-beta",
+    "user-agent",
+];
+
+/// The headers that belong to one connection, and are passed neither way.
+pub const HOP_BY_HOP: [&str; 10] = [
+    "connection",
+    "content-length",
+    "expect",
+    "host",
+    "keep-alive",
+    "proxy-authorization",
+    "proxy-connection",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
+const MAX_REDIRECTS: usize = 5;
+
+pub struct Endpoint {
+    base: Base,
+    methods: Vec<String>,
+    headers: HeaderMap,
+    passed: Vec<String>,
+    /// It has a thread, which a tool that is never called does not need.
+    client: OnceLock<Result<Client, Refusal>>,
+}
+
+pub fn read(table: &Table, gateway: &mut Gateway) -> policy::Result<Tool> {
+    let method = |text: &str| {
+        let known = METHODS.iter().find(|it| it.eq_ignore_ascii_case(text));
+        known.map(|&it| it.into()).ok_or(format!("use {}", METHODS.join(", ")))
+    };
+    let texts = |key| table.items(key)?.iter().map(Field::text).collect::<policy::Result<Vec<_>>>();
+    let methods = table.items("methods")?;
+    let methods: Vec<String> = methods.iter().map(|it| it.parse(method)).collect::<policy::Result<_>>()?;
+    let endpoint = Arc::new(Endpoint {
+        base: Base::read(&table.require("base_url")?)?,
+        methods: if table.get("methods").is_some() { methods } else { vec!["GET".into()] },
+        headers: table.entries("headers")?.iter().map(fixed_header).collect::<policy::Result<_>>()?,
+        passed: texts("pass_headers")?,
+        client: OnceLock::new(),
+    });
+    gateway.mount(table.name(), endpoint.clone(), texts("url_env")?, texts("key_env")?);
+
+    let arguments = [
+        Argument::new("method", Kind::String).description(endpoint.methods.join(", ")),
+        Argument::new("path", Kind::String).description("below the tool's base URL"),
+        Argument::new("query", Kind::Object),
+        Argument::new("headers", Kind::Object),
+        Argument::new("body", Kind::String),
+        Argument::new("json", Kind::Any).description("a body to send as JSON"),
+    ];
+    let checker = endpoint.clone();
+    Ok(Tool::new(move |call| endpoint.fetch(call))
+        .scope(move |call| checker.target(call).map(drop))
+        .arguments(arguments.map(Argument::optional))
+        // A model's answer takes minutes, and its stream has many times the bytes of its text.
+        .timeout(Duration::from_secs(600))
+        .max_output(64 << 20))
+}
+
+/// A header that is written out is a secret too, if its name says so.
+fn fixed_header(field: &Field) -> policy::Result<(HeaderName, HeaderValue)> {
+    let name: HeaderName = field.name().parse().map_err(|error| field.mistake(error))?;
+    let text = field.secret_text()?;
+    let hints = ["auth", "cookie", "key", "password", "secret", "token"];
+    if hints.iter().any(|hint| name.as_str().contains(hint)) {
+        text.split_whitespace().next_back().inspect(|credential| field.hide(credential));
+    }
+    let mut value: HeaderValue = text.trim().parse().map_err(|error| field.mistake(error))?;
+    value.set_sensitive(true);
+    Ok((name, value))
+}
+
+impl Endpoint {
+    fn target(&self, call: &Call) -> Result<(Method, Url), Refusal> {
+        let wanted = call.get("method").as_str().or(self.methods.first().map(String::as_str));
+        let method = self.methods.iter().find(|it| wanted.is_some_and(|name| it.eq_ignore_ascii_case(name)));
+        let method = method.and_then(|it| it.parse().ok()).ok_or_else(|| {
+            Refusal::forbidden(format!("the method must be one of {}", json!(self.methods)))
+        })?;
+        let query = call.get("query").as_object().into_iter().flatten();
+        Ok((method, self.base.join(call.text("path"), query.map(|(name, it)| (&**name, plain(it))))?))
+    }
+
+    /// Sends a call with these headers of the guest's. The response's body is still to be read.
+    pub fn send<'a>(
+        &self,
+        call: &Call,
+        headers: impl IntoIterator<Item = (&'a str, String)>,
+        body: Vec<u8>,
+    ) -> Result<Response, Refusal> {
+        let (method, url) = self.target(call)?;
+        let mut sent = HeaderMap::new();
+        for (name, value) in headers {
+            let is_it = |known: &str| known.eq_ignore_ascii_case(name);
+            let is_listed = PASSED.into_iter().any(is_it) || self.passed.iter().any(|it| is_it(it));
+            if is_listed && !HOP_BY_HOP.into_iter().any(is_it) {
+                let invalid = |_| Refusal::invalid(format!("the header {name} is malformed"));
+                let key: HeaderName = name.parse().map_err(Refusal::invalid)?;
+                sent.insert(key, value.parse().map_err(invalid)?);
+            }
+        }
+        // A secret could not be found in a compressed answer.
+        sent.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        sent.extend(self.headers.clone());
+
+        let client = self.client.get_or_init(|| self.connect()).as_ref().map_err(Clone::clone)?;
+        let request = client.request(method.clone(), url).headers(sent).timeout(call.time_left());
+        let has_body = !body.is_empty() || matches!(method, Method::POST | Method::PUT | Method::PATCH);
+        let response = if has_body { request.body(body) } else { request }.send().map_err(|error| explain(&error))?;
+        match response.headers().get(header::CONTENT_ENCODING) {
+            Some(encoding) if encoding != "identity" => Err(Refusal::failed("the server's answer is compressed")),
+            _ => Ok(response),
+        }
+    }
+
+    fn fetch(&self, call: &Call) -> Result<Value, Refusal> {
+        let (kind, body) = match call.get("json") {
+            Value::Null => (None, call.text("body").into()),
+            json => (Some(("content-type", "application/json".into())), json.to_string()),
+        };
+        let headers = call.get("headers").as_object().into_iter().flatten();
+        let headers = kind.into_iter().chain(headers.map(|(name, it)| (&**name, plain(it))));
+        let response = self.send(call, headers, body.into())?;
+        let headers = Map::from_iter(visible_headers(&response).map(|(name, it)| (name.into(), it.into())));
+        let is_json = headers.get("content-type").is_some_and(|kind| plain(kind).contains("json"));
+        let mut result = json!({"status": response.status().as_u16(), "headers": headers});
+
+        let (most, mut body) = (call.max_output(), Vec::new());
+        let read = response.take((most as u64).saturating_add(1)).read_to_end(&mut body);
+        if read.map_err(|error| explain(&error))? > most {
+            return Err(Refusal::too_large("the server's answer", most));
+        }
+        match (serde_json::from_slice(&body).ok().filter(|_| is_json), String::from_utf8(body)) {
+            (Some(json), _) => result["json"] = json,
+            (None, Ok(text)) => result["body"] = text.into(),
+            (None, Err(binary)) => {
+                result["body_base64"] = BASE64_STANDARD.encode(call.secrets().veil().finish(binary.as_bytes())).into();
+            }
+        }
+        Ok(result)
+    }
+
+    fn connect(&self) -> Result<Client, Refusal> {
+        provide_tls();
+        let base = self.base.clone();
+        let redirects = redirect::Policy::custom(move |attempt| match base.holds(attempt.url()) {
+            true if attempt.previous().len() <= MAX_REDIRECTS => attempt.follow(),
+            true => attempt.error(Refusal::failed("the server redirects too often")),
+            false => attempt.error(Refusal::forbidden("the server redirects out of the tool's base URL")),
+        });
+        let mut builder = Client::builder().redirect(redirects).referer(false).timeout(None);
+        if is_loopback(self.base.url().host_str().unwrap_or_default()) {
+            builder = builder.no_proxy();
+        }
+        builder.build().map_err(|error| explain(&error))
+    }
+}
+
+/// A cookie is a credential too, and the guest could not use it.
+pub fn visible_headers(response: &Response) -> impl Iterator<Item = (&str, &str)> {
+    let all = response.headers().iter().flat_map(|(name, it)| Some((name.as_str(), it.to_str().ok()?)));
+    all.filter(|(name, _)| *name != "set-cookie" && !HOP_BY_HOP.contains(name))
+}
+
+pub fn explain(error: &(dyn std::error::Error + 'static)) -> Refusal {
+    let mut causes = std::iter::successors(Some(error), |error| error.source());
+    causes.find_map(|cause| cause.downcast_ref().cloned()).unwrap_or_else(|| match cause(error) {
+        reason if reason.contains("timed out") => Refusal::timeout(),
+        reason => Refusal::failed(format!("the request failed: {reason}")),
+    })
+}
+
+fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}

@@ -1,0 +1,206 @@
+//! Runs a statement on a PostgreSQL server.
+
+use std::error::Error;
+use std::pin::pin;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use futures_util::TryStreamExt;
+use futures_util::future::{Either, select};
+use rustls_platform_verifier::ConfigVerifierExt;
+use serde_json::Value;
+use thawbox::tools::{Call, Refusal};
+use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::{Client, Config, NoTls, Row, Transaction};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::{Rows, Statement, binary, timeout};
+use crate::policy::{self, Field};
+use crate::{cause, is_loopback, provide_tls};
+
+type Failure = Box<dyn Error + Sync + Send>;
+
+pub struct Server {
+    config: Config,
+    tls: Option<MakeRustlsConnect>,
+}
+
+impl Server {
+    pub fn parse(url: &str, field: &Field) -> policy::Result<Self> {
+        // A certificate is always checked in full, so these ask for no more than `require`.
+        let url = url.replace("sslmode=verify-full", "sslmode=require");
+        let url = url.replace("sslmode=verify-ca", "sslmode=require");
+        let mut config: Config = url.parse().map_err(|error| field.mistake(cause(&error)))?;
+        config.get_password().inspect(|it| field.hide(&String::from_utf8_lossy(it)));
+        let is_local = |host: &Host| !matches!(host, Host::Tcp(name) if !is_loopback(name));
+        if config.get_ssl_mode() == SslMode::Prefer && config.get_hosts().iter().all(is_local) {
+            config.ssl_mode(SslMode::Disable);
+        }
+        let tls = (config.get_ssl_mode() != SslMode::Disable).then(|| {
+            provide_tls();
+            rustls::ClientConfig::with_platform_verifier().map(MakeRustlsConnect::new)
+        });
+        Ok(Self { config, tls: tls.transpose().map_err(|error| field.mistake(error))? })
+    }
+
+    pub fn run(&self, statement: &Statement, call: &Call, result: Rows) -> Result<Value, Refusal> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        runtime.map_err(Refusal::failed)?.block_on(async {
+            let work = async { transact(self.connect().await.map_err(explain)?, statement, call, result).await };
+            let cancelled = async {
+                while !call.is_cancelled() {
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+            };
+            match select(pin!(work), pin!(cancelled)).await {
+                Either::Left((result, _)) => result,
+                // The commit may be on its way.
+                Either::Right(_) => Err(Refusal::timeout()),
+            }
+        })
+    }
+
+    /// The connection's task ends with the runtime.
+    async fn connect(&self) -> Result<Client, tokio_postgres::Error> {
+        match self.tls.clone() {
+            Some(tls) => self.config.connect(tls).await.map(|it| (it.0, tokio::spawn(it.1))),
+            None => self.config.connect(NoTls).await.map(|it| (it.0, tokio::spawn(it.1))),
+        }
+        .map(|(client, _task)| client)
+    }
+}
+
+async fn transact(
+    mut client: Client,
+    statement: &Statement,
+    call: &Call,
+    mut result: Rows<'_>,
+) -> Result<Value, Refusal> {
+    let transaction = client.transaction().await.map_err(explain)?;
+    // The server would go on working after we have hung up.
+    let milliseconds = call.time_left().as_millis().clamp(1, i32::MAX as u128);
+    let limit = format!("set local statement_timeout = {milliseconds}");
+    transaction.batch_execute(&limit).await.map_err(explain)?;
+
+    let prepared = transaction.prepare(&statement.text).await.map_err(explain)?;
+    let columns = Vec::from_iter(prepared.columns().iter().map(|it| it.name().to_owned()));
+    let parameters = statement.parameters.iter().map(|name| Parameter(call.get(name)));
+    let portal = transaction.bind_raw(&prepared, parameters).await.map_err(explain)?;
+    let most = result.max_rows.saturating_add(1).min(i32::MAX as u64) as i32;
+    let mut stream = pin!(transaction.query_portal_raw(&portal, most).await.map_err(explain)?);
+    let (mut rows, mut bytes) = (Vec::new(), 0);
+    while let Some(row) = stream.try_next().await.map_err(explain)? {
+        // A value's binary form can be a few times as long as its JSON.
+        bytes += row.raw_size_bytes();
+        if bytes / 8 > call.max_output() {
+            return Err(Refusal::too_large("the result", call.max_output()));
+        }
+        rows.push(row);
+    }
+    result.check(rows.len() as u64)?;
+    for row in &rows {
+        let values = (0..columns.len()).map(|at| load(row, at, &transaction));
+        result.push(&columns, futures_util::future::try_join_all(values).await.map_err(explain)?)?;
+    }
+    let result = result.finish(&columns, stream.rows_affected().unwrap_or(0))?;
+    transaction.commit().await.map(|()| result).map_err(explain)
+}
+
+/// The server itself writes any type that is not one of JSON's, be it a user's own.
+async fn load(row: &Row, at: usize, server: &Transaction<'_>) -> Result<Value, tokio_postgres::Error> {
+    let Some(raw) = row.try_get::<_, Option<Raw>>(at)? else { return Ok(Value::Null) };
+    let kind = row.columns()[at].type_();
+    Ok(match *kind {
+        Type::BOOL => row.try_get::<_, bool>(at)?.into(),
+        Type::INT2 => row.try_get::<_, i16>(at)?.into(),
+        Type::INT4 => row.try_get::<_, i32>(at)?.into(),
+        Type::INT8 => row.try_get::<_, i64>(at)?.into(),
+        Type::FLOAT8 => row.try_get::<_, f64>(at)?.into(),
+        Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME => row.try_get::<_, &str>(at)?.into(),
+        Type::JSON | Type::JSONB => row.try_get(at)?,
+        Type::BYTEA => binary(raw.0),
+        Type::VOID => Value::Null,
+        _ => {
+            // As a JSON number, a decimal would be rounded.
+            let query = if *kind == Type::NUMERIC { "select to_json($1::text)" } else { "select to_json($1)" };
+            let rows = server.query_typed(query, &[(&raw, kind.clone())]).await?;
+            rows.first().map_or(Ok(Value::Null), |row| row.try_get(0))?
+        }
+    })
+}
+
+/// An argument, sent as text so that the server reads it as whatever type the statement needs.
+#[derive(Debug)]
+struct Parameter<'a>(&'a Value);
+
+impl ToSql for Parameter<'_> {
+    fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Result<IsNull, Failure> {
+        let is_array = matches!(kind.kind(), tokio_postgres::types::Kind::Array(_));
+        let text = match self.0 {
+            Value::Null => return Ok(IsNull::Yes),
+            Value::String(text) => text.clone(),
+            list @ Value::Array(_) if is_array => array_item(list),
+            other => other.to_string(),
+        };
+        out.extend(text.as_bytes());
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &Type) -> Format {
+        Format::Text
+    }
+
+    to_sql_checked!();
+}
+
+fn array_item(value: &Value) -> String {
+    let quote = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+    match value {
+        Value::Null => "NULL".into(),
+        Value::Array(items) => format!("{{{}}}", Vec::from_iter(items.iter().map(array_item)).join(",")),
+        Value::String(text) => quote(text),
+        other => quote(&other.to_string()),
+    }
+}
+
+/// A value of any type, in the server's binary form.
+#[derive(Debug)]
+struct Raw<'a>(&'a [u8]);
+
+impl<'a> FromSql<'a> for Raw<'a> {
+    fn from_sql(_: &Type, bytes: &'a [u8]) -> Result<Self, Failure> {
+        Ok(Self(bytes))
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+}
+
+impl ToSql for Raw<'_> {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Failure> {
+        out.extend(self.0);
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    to_sql_checked!();
+}
+
+/// An error's detail is left out, since it can quote rows that the statement does not return.
+fn explain(error: tokio_postgres::Error) -> Refusal {
+    match error.as_db_error() {
+        Some(error) if *error.code() == SqlState::QUERY_CANCELED => timeout(),
+        Some(error) => Refusal::failed(error.message()),
+        None => Refusal::failed(format!("the host cannot use the database: {}", cause(&error))),
+    }
+}
