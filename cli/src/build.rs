@@ -7,9 +7,11 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use thawbox::copy::Exclude;
-use thawbox::{Recipe, Result, Runtime, Store};
+use thawbox::{Progress, Recipe, Result, Runtime, Store};
 
 use crate::console::say;
+use crate::image::ImageOptions;
+use crate::policy::{self, PolicyOption};
 use crate::progress::Meter;
 use crate::values::{self, Ends, Limit};
 
@@ -17,9 +19,12 @@ use crate::values::{self, Ends, Limit};
 pub struct Arguments {
     /// The template to make or replace
     name: String,
-    /// What to start from: `host` (shell tools and the system's Python) or `template:NAME`
-    #[arg(long, value_name = "SOURCE", default_value = "host", value_parser = source)]
-    from: Source,
+    /// What to start from: `host` (shell tools and the system's Python), `template:NAME`,
+    /// `docker://REFERENCE`, or a folder, tar, OCI layout or `docker save` archive (PATH[:TAG])
+    #[arg(long, value_name = "SOURCE", default_value = "host")]
+    from: OsString,
+    #[command(flatten)]
+    image: ImageOptions,
     /// Add an installed Debian package with its dependencies
     #[arg(long, value_name = "NAME")]
     with_package: Vec<String>,
@@ -44,6 +49,8 @@ pub struct Arguments {
     /// Run a shell command in a sandbox, and keep its changes to files
     #[arg(long, value_name = "COMMAND")]
     run: Vec<String>,
+    #[command(flatten)]
+    policy: PolicyOption,
     /// The limit on each --run; 0 for none
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::limit)]
     timeout: Limit,
@@ -73,26 +80,12 @@ pub struct Arguments {
     workdir: Option<String>,
 }
 
-#[derive(Clone)]
-enum Source {
-    Host,
-    Template(String),
-}
-
-fn source(text: &str) -> Result<Source, &'static str> {
-    match text.strip_prefix("template:") {
-        Some(name) => Ok(Source::Template(name.into())),
-        None if text == "host" => Ok(Source::Host),
-        None => Err("use `host` or `template:NAME`"),
-    }
-}
-
 pub fn build(arguments: Arguments) -> Result<u8> {
     let mut recipe = Recipe::default();
-    recipe.base = match arguments.from {
-        Source::Host => None,
-        Source::Template(name) => Some(name),
-    };
+    let from = &arguments.from;
+    recipe.base = from.to_str().and_then(|it| it.strip_prefix("template:")).map(String::from);
+    let is_image = recipe.base.is_none() && from != "host";
+    let image = is_image.then(|| arguments.image.source(from)).transpose()?;
     recipe.packages = arguments.with_package;
     recipe.programs = arguments.with;
     recipe.python = arguments.python;
@@ -103,6 +96,7 @@ pub fn build(arguments: Arguments) -> Result<u8> {
     recipe.workdir = arguments.workdir;
     recipe.copies = arguments.copy_in.into_iter().map(|ends| (ends.host, ends.guest)).collect();
     recipe.exclude = Exclude::new(arguments.exclude)?;
+    recipe.tools = arguments.policy.load()?;
     recipe.commands = arguments.run;
     recipe.timeout = arguments.timeout.0;
     recipe.runtime = arguments.runtime;
@@ -113,8 +107,15 @@ pub fn build(arguments: Arguments) -> Result<u8> {
 
     let (name, started, store) = (&arguments.name, Instant::now(), Store::from_env()?);
     let mut meter = Meter::new(name);
-    recipe.build(&store, name, Some(io::stderr().as_fd()), &mut |progress| meter.show(progress))?;
+    let (stderr, progress) = (io::stderr(), &mut |progress: Progress| meter.show(progress));
+    let output = Some(stderr.as_fd());
+    let built = match image {
+        Some(image) => image.build(&recipe, &store, name, output, progress).map_err(Into::into),
+        None => recipe.build(&store, name, output, progress),
+    };
     drop(meter);
+    policy::settle(recipe.tools.as_ref());
+    built?;
     let size = values::show_size(store.info(name)?.image_size);
     say(format_args!(
         "built {name:?} ({size}) in {:.1?}; use it with `thawbox run -T {name}`",

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use thawbox::{Command, Error, Result};
 
 use crate::run::{self, RunOptions};
-use crate::text;
+use thawbox_jobs::text;
 use crate::values::show_size;
 
 /// No sandbox takes more, and a file may have no end.

@@ -3,20 +3,22 @@
 mod archive;
 mod batch;
 mod bench;
+mod bucket;
 mod build;
 #[expect(dead_code, reason = "the commands that use it are still to come")]
 mod client;
 mod console;
 mod doctor;
 mod eval;
+mod image;
 mod inspect;
 mod page_server;
+mod policy;
 mod progress;
 mod run;
 mod sandbox;
 mod serve;
 mod templates;
-mod text;
 mod values;
 
 use std::process::ExitCode;
@@ -46,12 +48,16 @@ enum Action {
     Verify(templates::VerifyArguments),
     /// Remove templates
     Rm(templates::RemoveArguments),
-    /// Remove the files that no template needs
+    /// Remove the files that no template needs, and the cache of downloaded layers
     Gc,
     /// Write a template as one file
     Export(archive::ExportArguments),
     /// Check an exported template, and add it to the store
     Import(archive::ImportArguments),
+    /// Send a template to object storage
+    Push(bucket::PushArguments),
+    /// Fetch a template from object storage, check it, and add it to the store
+    Pull(bucket::PullArguments),
     /// Time cold starts and the cost of isolation, beside the peers that are found
     Bench(Box<bench::Arguments>),
     /// Serve sandboxes over HTTP, to E2B's clients and to --remote
@@ -87,6 +93,8 @@ fn main() -> ExitCode {
         Action::Gc => templates::collect_garbage(),
         Action::Export(arguments) => archive::export(&arguments),
         Action::Import(arguments) => archive::import(&arguments),
+        Action::Push(arguments) => bucket::push(&arguments),
+        Action::Pull(arguments) => bucket::pull(&arguments),
         Action::Bench(arguments) => Ok(bench::bench(&arguments)),
         Action::Serve(arguments) => serve::serve(arguments),
         Action::PageServer(arguments) => page_server::serve(arguments),

@@ -33,20 +33,23 @@ impl<'a> Meter<'a> {
                 self.spin("working");
             }
             Progress::Running(command) => self.line(format!("running {command:?}")),
-            Progress::Image { done, total } => self.fill(done, total),
+            Progress::Note(note) => self.line(note.into()),
+            Progress::Fetching { done, total } => self.fill("downloading", done, total),
+            Progress::Unpacking { done, total } => self.fill("reading", done, total),
+            Progress::Image { done, total } => self.fill("writing the image", done, total),
             Progress::Snapshot => self.spin("taking the snapshot"),
             _ => {}
         }
     }
 
-    fn fill(&mut self, done: u64, total: u64) {
-        if self.bar.as_ref().and_then(ProgressBar::length) != Some(total) {
+    fn fill(&mut self, work: &'static str, done: u64, total: u64) {
+        if !self.bar.as_ref().is_some_and(|it| it.length() == Some(total) && it.message() == work) {
             self.clear();
         }
         let bar = self.bar.get_or_insert_with(|| {
-            let layout = "writing the image [{bar:30}] {bytes} of {total_bytes}";
+            let layout = "{msg} [{bar:30}] {bytes} of {total_bytes}";
             let style = ProgressStyle::with_template(layout).expect("the layout is valid");
-            ProgressBar::new(total).with_style(style.progress_chars("=> "))
+            ProgressBar::new(total).with_style(style.progress_chars("=> ")).with_message(work)
         });
         bar.set_position(done);
     }

@@ -7,6 +7,8 @@ use thawbox::copy::{CopyIn, Exclude};
 use thawbox::{Command, Options, RestoreMode, Result, Settings, Store, Template};
 use thawbox_jobs::Limits;
 
+use crate::image::ImageOptions;
+use crate::policy::PolicyOption;
 use crate::progress::Meter;
 use crate::values::{self, Ends, Limit};
 
@@ -15,6 +17,14 @@ pub struct SandboxOptions {
     /// The template to start from
     #[arg(short = 'T', long, value_name = "NAME", default_value = Template::DEFAULT)]
     pub template: String,
+    /// A container image, tar or folder to start from; a template is made of it on first use
+    #[arg(long, value_name = "SOURCE", conflicts_with = "template")]
+    pub image: Option<OsString>,
+    /// When to ask the registry whether a tag has moved
+    #[arg(long, value_name = "WHEN", default_value = "missing", value_parser = ["missing", "always"])]
+    pull: String,
+    #[command(flatten)]
+    image_options: ImageOptions,
     /// The limit on wall time; 0 for none
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::limit)]
     pub timeout: Limit,
@@ -39,6 +49,8 @@ pub struct SandboxOptions {
     /// Leave what matches out of the copies
     #[arg(long, value_name = "GLOB")]
     pub exclude: Vec<String>,
+    #[command(flatten)]
+    pub policy: PolicyOption,
     /// How memory is restored: auto, boot, eager, mmap, uffd or prefetch
     #[arg(long, value_name = "MODE", default_value = "auto")]
     pub restore: RestoreMode,
@@ -46,8 +58,15 @@ pub struct SandboxOptions {
 
 impl SandboxOptions {
     pub fn open_template(&self) -> Result<Template> {
-        let mut meter = Meter::new(&self.template);
-        Store::from_env()?.open(&self.template, &mut |progress| meter.show(progress))
+        let store = Store::from_env()?;
+        let Some(image) = &self.image else {
+            let mut meter = Meter::new(&self.template);
+            return store.open(&self.template, &mut |progress| meter.show(progress));
+        };
+        let source = self.image_options.source(image)?.refresh(self.pull == "always");
+        let name = source.template_name();
+        let mut meter = Meter::new(&name);
+        Ok(source.open(&store, &mut |progress| meter.show(progress))?)
     }
 
     pub fn memory(&self, settings: &Settings) -> u64 {

@@ -72,7 +72,9 @@ pub fn verify(VerifyArguments { names }: &VerifyArguments) -> Result<u8> {
 }
 
 pub fn collect_garbage() -> Result<u8> {
-    print(&format!("freed {}\n", show_size(Store::from_env()?.collect_garbage()?))).map(|()| 0)
+    let store = Store::from_env()?;
+    let freed = store.collect_garbage()? + thawbox_containers::clear_cache(&store)?;
+    print(&format!("freed {}\n", show_size(freed))).map(|()| 0)
 }
 
 fn show_age(age: Duration) -> String {

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 use support::{Home, THAWBOX};
 use thawbox::{
-    Command, Error, Options, Outcome, Pool, PoolOptions, RestoreMode, Sandbox, Store, Template,
+    Command, Options, Outcome, Pool, PoolOptions, RestoreMode, Sandbox, Store, Template,
 };
 
 /// A server that counts its callers, in memory, beside a process that never rests.
@@ -140,7 +140,7 @@ fn random_branches_keep_their_own_files() {
 }
 
 #[test]
-fn a_pools_sandbox_can_be_forked_unless_it_is_in_a_worker() {
+fn a_pools_sandbox_can_be_forked() {
     let options = PoolOptions::default().size(1);
     let pool = Pool::new(&open("default"), options.clone()).unwrap();
     pool.run(&Command::new("true")).unwrap();
@@ -153,8 +153,8 @@ fn a_pools_sandbox_can_be_forked_unless_it_is_in_a_worker() {
 
     let pool = Pool::new(&open("default"), options.worker(THAWBOX)).unwrap();
     let mut sandbox = pool.start(Options::default()).unwrap();
-    assert!(matches!(sandbox.fork(), Err(Error::InvalidInput(_))));
-    assert_eq!(sh(&mut sandbox, "echo on"), "on");
+    sh(&mut sandbox, "echo there > note");
+    assert_eq!(sh(&mut sandbox.fork().unwrap(), "cat note"), "there");
 }
 
 #[test]

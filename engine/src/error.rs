@@ -57,6 +57,10 @@ pub enum Error {
     #[error(transparent)]
     Image(#[from] thawbox_image::Error),
 
+    /// A failure in a crate that builds on this one.
+    #[error(transparent)]
+    Other(Box<dyn std::error::Error + Send + Sync>),
+
     #[error("{}{}", .0, remedy_for_snapshot(.0))]
     Snapshot(thawbox_snapshotter::Error),
 

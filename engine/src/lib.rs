@@ -36,6 +36,7 @@ mod pool;
 mod recipe;
 mod runtime;
 mod sandbox;
+mod task;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -55,6 +56,7 @@ pub use sandbox::{
     Output, Report, Restore, RestoreMode, Sandbox, SharedSandbox, Stdio, Transfer,
     UnknownRestoreMode,
 };
+pub use task::Task;
 pub use template::{Details, ImageLayer, Info, Progress, Settings, Store, Template};
 pub use thawbox_image as image;
 pub use thawbox_snapshotter as snapshotter;

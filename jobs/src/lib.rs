@@ -3,15 +3,20 @@
 
 #![expect(missing_docs, reason = "docs/cli.md and the OpenAPI file describe the fields")]
 
+mod archive;
 mod content;
 mod fields;
 mod files;
 mod job;
 pub mod quantity;
+mod request;
 mod result;
+pub mod text;
 
+pub use archive::{Archive, Item};
 pub use content::{Bytes, text};
 pub use fields::Fields;
 pub use files::{Collected, Rules, put};
 pub use job::Job;
+pub use request::{Event, Message, Request, Stream};
 pub use result::{Limits, Object, Run, to_line};

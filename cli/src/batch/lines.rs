@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, Read};
 
-use crate::text;
+use thawbox_jobs::text;
 
 /// A line that is not blank.
 pub struct Line {

@@ -75,7 +75,8 @@ pub fn batch(arguments: Arguments) -> Result<u8> {
     let jobs = arguments.jobs.map_or_else(cores, usize::from);
     let schedule = Schedule::new(jobs, !arguments.unordered);
     allow_more_files();
-    let runner = Arc::new(Runner::new(arguments, jobs)?);
+    let tools = arguments.sandbox.policy.load()?;
+    let runner = Arc::new(Runner::new(arguments, jobs, tools.as_ref())?);
 
     let reader = schedule.clone();
     let read = move || {
@@ -84,7 +85,9 @@ pub fn batch(arguments: Arguments) -> Result<u8> {
     };
     (streams::watch(&schedule).and_then(|()| thread::Builder::new().spawn(read)))
         .map_err(|cause| Error::System { action: "start the batch's threads", cause })?;
-    write_results(&schedule)
+    let status = write_results(&schedule);
+    crate::policy::settle(tools.as_ref());
+    status
 }
 
 fn open(path: &Path) -> io::Result<File> {

@@ -3,13 +3,14 @@
 use serde::Serialize;
 use thawbox::copy::{CopyIn, Exclude};
 use thawbox::{
-    Command, Error, Input, Jail, Pool, PoolOptions, RestoreMode, Result, Sandbox, Stdio, Transfer,
+    Command, Error, Input, Jail, Pool, PoolOptions, RestoreMode, Result, Sandbox, Stdio, Tools, Transfer,
 };
 use thawbox_jobs::{Collected, Job, Object, Rules, Run, to_line};
 
 use super::Arguments;
 use super::job::Id;
 use super::schedule::Answer;
+use crate::policy;
 use crate::sandbox::SandboxOptions;
 
 pub struct Runner {
@@ -32,7 +33,7 @@ struct Record<'a> {
 }
 
 impl Runner {
-    pub fn new(arguments: Arguments, jobs: usize) -> Result<Self> {
+    pub fn new(arguments: Arguments, jobs: usize, tools: Option<&Tools>) -> Result<Self> {
         let options = arguments.sandbox;
         let template = options.open_template()?;
         let copy_in = options.plan_copy_in(template.settings())?;
@@ -44,11 +45,13 @@ impl Runner {
         // Code and commands start from different snapshots, and a thread keeps a VM for each.
         let mut pool = PoolOptions::default().size(2 * jobs);
         // Any other mode is restored in this process, workers or not.
-        if jobs > PoolOptions::VMS_PER_PROCESS && options.restore == RestoreMode::Auto {
+        let is_auto = options.restore == RestoreMode::Auto;
+        if tools.is_some() || jobs > PoolOptions::VMS_PER_PROCESS && is_auto {
             // The workers jail themselves. This process must stay able to replace them.
-            let action = "find this program, for its workers";
-            pool = pool
-                .worker(std::env::current_exe().map_err(|cause| Error::System { action, cause })?);
+            pool = policy::in_workers(pool, tools)?;
+            if !is_auto {
+                policy::warn_of_no_jail();
+            }
         } else if !Jail::is_turned_off() {
             Jail::new().allow_pool(&template, options.restore)?.allow_copy_in(&copy_in).enter()?;
         }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use thawbox_measure::{Error, Peer, Result, Results, output};
 
 use crate::console::print;
-use crate::text;
+use thawbox_jobs::text;
 
 const LARGEST_PEER_FILE: u64 = 1 << 20;
 

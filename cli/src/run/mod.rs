@@ -9,7 +9,11 @@ mod stdin;
 mod streams;
 mod terminal;
 
-use thawbox::{Command, Error, Outcome, Report, Result, Sandbox, Settings, Stdio, Store};
+use thawbox::{
+    Command, Error, Outcome, Pool, PoolOptions, Report, RestoreMode, Result, Sandbox, Settings,
+    Stdio, Store,
+};
+use thawbox_jobs::{Run, to_line};
 
 pub use self::arguments::{Arguments, RunOptions};
 use self::copies::Copies;
@@ -18,7 +22,7 @@ pub use self::signals::{GRACE, stop_signals};
 use self::streams::Streams;
 use self::terminal::RawMode;
 use crate::console::{complain, print, say};
-use thawbox_jobs::{Run, to_line};
+use crate::policy;
 
 /// Returns the exit status.
 pub fn run(arguments: &Arguments) -> u8 {
@@ -61,6 +65,7 @@ fn execute(
     signals: &mut Option<Signals>,
 ) -> Result<()> {
     options.snapshot.as_deref().map_or(Ok(()), Store::check_name)?;
+    let tools = options.sandbox.policy.load()?;
     let template = options.sandbox.open_template()?;
     let settings = template.settings();
     run.memory = options.sandbox.memory(settings);
@@ -69,10 +74,21 @@ fn execute(
     options.apply(&mut command, settings);
 
     let start = options.sandbox.start(&command, run.memory);
-    let (mut sandbox, trace) = options.research.start(&template, start, options.sandbox.restore)?;
+    let mode = options.sandbox.restore;
+    let (mut sandbox, trace) = match &tools {
+        Some(_) if mode == RestoreMode::Auto && !options.research.is_used() => {
+            let pool = policy::in_workers(PoolOptions::default().size(1), None)?;
+            (Pool::new(&template, pool)?.start(start)?, None)
+        }
+        Some(_) => options.research.start(&template, start, mode).inspect(|_| policy::warn_of_no_jail())?,
+        None => options.research.start(&template, start, mode)?,
+    };
     run.start_time = sandbox.start_time();
     let streams = Streams::open();
-    jail::enter(&sandbox, options, &copies)?;
+    match &tools {
+        Some(tools) => sandbox.grant(tools)?,
+        None => jail::enter(&sandbox, options, &copies)?,
+    }
     let watched = Signals::watch(sandbox.handle(), options.tty)
         .map_err(|cause| Error::System { action: "watch for signals", cause })?;
     let signals = &*signals.insert(watched);
@@ -93,6 +109,7 @@ fn execute(
     }
     run.signal = signals.first();
     run.teardown_time = sandbox.teardown();
+    policy::settle(tools.as_ref());
     run.report = Some(report?);
     Ok(())
 }

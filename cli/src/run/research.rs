@@ -7,7 +7,7 @@ use clap::error::ErrorKind;
 use thawbox::snapshotter::{FaultTrace, Lazy, OnDemand, WorkingSet, probe, read_page_list};
 use thawbox::{Error, Options, RestoreMode, Result, Sandbox, Template};
 
-use crate::text;
+use thawbox_jobs::text;
 
 #[derive(clap::Args)]
 pub struct ResearchOptions {
@@ -39,6 +39,10 @@ impl ResearchOptions {
         };
         let message = format!("'--{option}' means nothing with '--restore {mode}'; use {modes}\n");
         Err(clap::Error::raw(ErrorKind::ArgumentConflict, message))
+    }
+
+    pub fn is_used(&self) -> bool {
+        self.working_set.is_some() || self.fault_trace.is_some()
     }
 
     /// Starts a sandbox as these options ask. `mode` is that of `options`.

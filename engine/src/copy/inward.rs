@@ -13,7 +13,7 @@ use thawbox_image::{Content, Tree};
 use super::{Exclude, place_file};
 use crate::error::remedy_for;
 use crate::recipe::apply_entry;
-use crate::{ArchiveWriter, Entry, EntryKind, Error, Result, Sandbox, Settings, Transfer};
+use crate::{Entry, EntryKind, Error, Result, Sandbox, Settings, Transfer};
 
 const PAGE: u64 = 4096;
 
@@ -32,11 +32,12 @@ pub struct CopyIn {
     gid: u32,
     memory: u64,
     used: u64,
-    items: Vec<Item>,
+    items: Vec<Source>,
 }
 
+/// One file or folder of a [`CopyIn`], for a caller who carries it to a sandbox by other means.
 #[derive(Clone, Debug)]
-struct Item {
+pub struct Source {
     /// As the caller named it, and without links.
     named: PathBuf,
     real: PathBuf,
@@ -70,7 +71,7 @@ impl CopyIn {
         }
         let real = named.canonicalize().map_err(unreadable(named))?;
         let identity = identity_of(&real).map_err(unreadable(named))?;
-        let mut item = Item {
+        let mut item = Source {
             named: named.into(),
             real,
             identity,
@@ -135,11 +136,16 @@ impl CopyIn {
         for item in &self.items {
             let mut guest = item.guest.clone();
             if item.root() != Some(&EntryKind::Folder) {
-                guest = place_file(&item.named, &guest, is_folder(sandbox, &guest, options)?);
+                guest = place_in(sandbox, &item.named, &guest, options)?;
             }
-            sandbox.import(guest, options, |archive| item.write(archive))?;
+            sandbox.import(guest, options, |archive| item.read(|it, file| archive.append(it, file)))?;
         }
         Ok(())
+    }
+
+    /// What has been added, in order.
+    pub fn items(&self) -> &[Source] {
+        &self.items
     }
 
     /// The files and folders that [`apply`](Self::apply) reads.
@@ -167,7 +173,17 @@ impl CopyIn {
     }
 }
 
-impl Item {
+impl Source {
+    /// Its path on the host.
+    pub fn host(&self) -> &Path {
+        &self.named
+    }
+
+    /// Where it is to go. For a file, see [`place_in`].
+    pub fn guest(&self) -> &Path {
+        &self.guest
+    }
+
     fn root(&self) -> Option<&EntryKind> {
         self.entries.first().map(|entry| &entry.kind)
     }
@@ -190,10 +206,15 @@ impl Item {
         ))
     }
 
-    fn write(&self, archive: &mut ArchiveWriter) -> io::Result<()> {
+    /// Calls `visit` with each entry, the root first. A file may have grown or shrunk since it was
+    /// listed.
+    pub fn read(
+        &self,
+        mut visit: impl FnMut(&Entry, &mut dyn io::Read) -> io::Result<()>,
+    ) -> io::Result<()> {
         for entry in &self.entries {
             if !matches!(entry.kind, EntryKind::File { .. }) {
-                archive.append(entry, io::empty())?;
+                visit(entry, &mut io::empty())?;
                 continue;
             }
             // Since it was listed, the file may have become a link or a pipe.
@@ -203,7 +224,7 @@ impl Item {
                 .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
                 .open(&source)
                 .map_err(|cause| self.explain(cause));
-            let appended = file.and_then(|file| archive.append(entry, file));
+            let appended = file.and_then(|mut file| visit(entry, &mut file));
             appended.map_err(|cause| io::Error::other(unreadable(&source)(cause)))?;
         }
         Ok(())
@@ -233,15 +254,20 @@ fn names_in(folder: &Path) -> io::Result<Vec<std::ffi::OsString>> {
     Ok(names)
 }
 
-/// Asks the guest by starting an export and stopping at its first entry.
-fn is_folder(sandbox: &mut Sandbox, path: &Path, options: Transfer) -> Result<bool> {
+/// Where in the sandbox the file `source` goes when it is copied to `target`.
+pub fn place_in(
+    sandbox: &mut Sandbox,
+    source: &Path,
+    target: &Path,
+    options: Transfer,
+) -> Result<PathBuf> {
     let mut is_folder = false;
-    let exported = sandbox.export(path, options, |entry, _| {
+    let exported = sandbox.export(target, options, |entry, _| {
         is_folder = entry.kind == EntryKind::Folder;
         Err(io::ErrorKind::Interrupted.into())
     });
     match exported {
-        Ok(()) | Err(Error::Archive(_) | Error::GuestFile { .. }) => Ok(is_folder),
+        Ok(()) | Err(Error::Archive(_) | Error::GuestFile { .. }) => Ok(place_file(source, target, is_folder)),
         Err(error) => Err(error),
     }
 }

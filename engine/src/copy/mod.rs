@@ -39,9 +39,12 @@ use std::path::{Path, PathBuf};
 
 pub use self::copied::{Copied, Reason, Skipped};
 pub use self::exclude::Exclude;
-pub use self::inward::CopyIn;
+pub use self::inward::{CopyIn, Source, place_in};
 pub use self::outward::CopyOut;
 pub use self::repository::is_repository;
+
+/// Takes each entry of a copy, with a file's content.
+pub type Visit<'a> = dyn FnMut(&crate::Entry, &mut dyn std::io::Read) -> std::io::Result<()> + 'a;
 
 /// Where the file `source` goes when it is copied to `target`.
 fn place_file(source: &Path, target: &Path, target_is_folder: bool) -> PathBuf {

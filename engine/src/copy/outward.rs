@@ -10,9 +10,11 @@ use std::time::Instant;
 
 use super::held::Held;
 use super::receiver::Receiver;
-use super::{Copied, Exclude, Reason};
+use super::{Copied, Exclude, Reason, Visit};
 use crate::error::printable;
 use crate::{Entry, EntryKind, Error, Result, Sandbox, Transfer};
+
+type Export<'a> = dyn FnMut(&Path, &mut Visit) -> Result<()> + 'a;
 
 /// A copy of a sandbox's file or folder to the host.
 ///
@@ -80,15 +82,26 @@ impl CopyOut {
     /// Makes the copy. After a failure, the files that came before it are there, each whole, and
     /// the error says how far it got.
     pub fn apply(&self, sandbox: &mut Sandbox, options: Transfer) -> Result<Copied> {
-        let Some(moved) = self.followed()? else { return self.apply_by_path(sandbox, options) };
-        let copied = moved.apply_by_path(sandbox, options)?;
+        let options = options.since(Instant::now());
+        self.apply_from(|path, visit| sandbox.export(path, options, visit))
+    }
+
+    /// The same, for a sandbox that is reached by other means. `export` does what
+    /// [`Sandbox::export`] does, and is trusted no more than a guest. It is called for the
+    /// [source](Self::source), and then for any hard link whose first name was left out.
+    pub fn apply_from(
+        &self,
+        mut export: impl FnMut(&Path, &mut Visit) -> Result<()>,
+    ) -> Result<Copied> {
+        let Some(moved) = self.followed()? else { return self.apply_by_path(&mut export) };
+        let copied = moved.apply_by_path(&mut export)?;
         Ok(Copied { moved_to: Some(moved.host), ..copied })
     }
 
-    fn apply_by_path(&self, sandbox: &mut Sandbox, options: Transfer) -> Result<Copied> {
+    fn apply_by_path(&self, export: &mut Export) -> Result<Copied> {
         self.check()?;
         let mut receiver = Receiver::new(self);
-        let reason = match self.receive(&mut receiver, sandbox, options) {
+        let reason = match self.receive(&mut receiver, export) {
             Ok(()) => return Ok(receiver.copied),
             Err(Error::Archive(cause)) => cause.to_string(),
             Err(Error::TimedOut(limit)) => {
@@ -100,23 +113,20 @@ impl CopyOut {
         Err(self.failure(reason + &receiver.shortfall()))
     }
 
-    fn receive(
-        &self,
-        receiver: &mut Receiver,
-        sandbox: &mut Sandbox,
-        options: Transfer,
-    ) -> Result<()> {
-        let options = options.since(Instant::now());
-        sandbox.export(&self.guest, options, |entry, content| receiver.take(entry, content))?;
+    fn receive(&self, receiver: &mut Receiver, export: &mut Export) -> Result<()> {
+        export(&self.guest, &mut |entry, content| match crate::sandbox::is_safe(entry) {
+            true => receiver.take(entry, content),
+            false => Err(io::Error::other("it has a path that leads out of it")),
+        })?;
         for path in std::mem::take(&mut receiver.strays) {
             let source = self.guest.join(OsStr::from_bytes(&path));
-            let take = |entry: &Entry, content: &mut dyn Read| match entry.kind {
+            let mut take = |entry: &Entry, content: &mut dyn Read| match entry.kind {
                 EntryKind::File { .. } if entry.path.is_empty() => {
                     receiver.take(&Entry { path: path.clone(), ..entry.clone() }, content)
                 }
                 _ => Err(io::ErrorKind::Unsupported.into()),
             };
-            match sandbox.export(source, options, take) {
+            match export(&source, &mut take) {
                 Err(Error::Archive(cause)) if cause.kind() == io::ErrorKind::Unsupported => {}
                 Err(Error::GuestFile { .. }) => {}
                 copied => {

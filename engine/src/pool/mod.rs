@@ -18,6 +18,7 @@ use self::queue::Queue;
 use self::supply::Supply;
 pub use self::worker::serve_pool;
 use crate::link::Link;
+use crate::task::{Crew, Task};
 use crate::{Command, Error, Options, Report, Result, Sandbox, Template, Tools, lock};
 
 /// Lends out sandboxes of one template, at most so many at once. Clones share the pool.
@@ -48,6 +49,9 @@ struct Shared {
     size: usize,
     tools: Option<Tools>,
     queue: Queue,
+    /// The threads of [tasks](Task).
+    crew: Crew,
+    max_waiting: usize,
     /// The VMs that are ready, the last used last.
     shelf: Mutex<Vec<Shelved>>,
     stats: Mutex<PoolStats>,
@@ -69,7 +73,7 @@ pub struct PoolStats {
     pub busy: usize,
     /// The VMs that are ready for a sandbox.
     pub ready: usize,
-    /// The callers that are waiting.
+    /// The callers and tasks that are waiting.
     pub waiting: usize,
     /// The worker processes.
     pub workers: usize,
@@ -91,6 +95,8 @@ impl Pool {
             size,
             tools,
             queue: Queue::new(size, max_waiting),
+            crew: Crew::new(size),
+            max_waiting,
             shelf: Mutex::default(),
             stats: Mutex::default(),
             supply: Supply::new(size, worker)?,
@@ -100,6 +106,30 @@ impl Pool {
     /// Runs a command in a sandbox of its own, waiting for one if need be, and captures its output.
     pub fn run(&self, command: &Command) -> Result<Report> {
         self.start(Options::default().warm(command.is_code()))?.run(command)
+    }
+
+    /// [`run`](Self::run) as a future, for tokio or any other runtime. Dropping it cancels the run.
+    pub fn run_async(&self, command: &Command) -> Task<Report> {
+        let command = command.clone();
+        self.spawn(Options::default().warm(command.is_code()), move |sandbox| sandbox.run(&command))
+    }
+
+    /// Calls `work` with a sandbox, on one of the pool's threads. Once the future is dropped, every
+    /// command and copy of `work` is cancelled. The sandbox is given back after the future is ready.
+    ///
+    /// Tasks wait in order for a thread, of which there is one for each sandbox. A ticket's patience
+    /// counts from then, so bound them by [`max_waiting`](PoolOptions::max_waiting) or a timeout.
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        ticket: impl Into<Ticket>,
+        work: impl FnOnce(&mut Sandbox) -> Result<T> + Send + 'static,
+    ) -> Task<T> {
+        let (pool, ticket) = (self.clone(), ticket.into());
+        let (task, errand) = Task::new(ticket.handle(), move || match pool.start(ticket) {
+            Ok(mut sandbox) => (work(&mut sandbox), Some(sandbox)),
+            Err(error) => (Err(error), None),
+        });
+        self.0.crew.assign(errand, self.0.max_waiting).map_or_else(Task::failed, |()| task)
     }
 
     /// Lends a sandbox. While all are in use, callers wait, and are served in order.
@@ -136,8 +166,9 @@ impl Pool {
 
     /// The counts now.
     pub fn stats(&self) -> PoolStats {
-        let Shared { queue, shelf, stats, supply, .. } = &*self.0;
-        let ((busy, waiting), ready) = (queue.counts(), lock(shelf).len());
+        let Shared { queue, crew, shelf, stats, supply, .. } = &*self.0;
+        let ((busy, callers), ready) = (queue.counts(), lock(shelf).len());
+        let waiting = callers + crew.waiting();
         PoolStats { busy, ready, waiting, workers: supply.workers(), ..*lock(stats) }
     }
 }

@@ -65,7 +65,9 @@ impl Queue {
                 return Err(if is_cancelled { Error::Cancelled } else { Error::Busy });
             }
             drop(state);
-            left.map_or_else(thread::park, thread::park_timeout);
+            let pause = left.into_iter().chain(handle.check_interval()).min();
+            pause.map_or_else(thread::park, thread::park_timeout);
+            handle.check();
             state = lock(&self.state);
         }
         Ok(())

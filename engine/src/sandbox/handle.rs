@@ -1,8 +1,10 @@
 //! How other threads reach a sandbox that is busy.
 
+use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
+use std::time::{Duration, Instant};
 
 use crate::{TerminalSize, lock};
 
@@ -16,7 +18,24 @@ pub struct Handle(Arc<Shared>);
 struct Shared {
     wishes: Mutex<Wishes>,
     cancel: AtomicBool,
+    /// Nobody wants any result, so every command from now on is cancelled.
+    is_abandoned: AtomicBool,
     waker: Mutex<Option<Waker>>,
+    watch: Mutex<Option<Watch>>,
+}
+
+#[derive(Clone)]
+struct Watch {
+    interval: Duration,
+    /// Unset until there is a wait.
+    due: Option<Instant>,
+    wants_cancel: Arc<dyn Fn() -> bool + Send + Sync>,
+}
+
+impl fmt::Debug for Watch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watch").field("interval", &self.interval).finish_non_exhaustive()
+    }
 }
 
 /// What has been asked of a command and not yet done. Like signals themselves, repeats merge.
@@ -52,6 +71,42 @@ impl Handle {
         self.wake();
     }
 
+    /// Has the thread that waits for the sandbox call `wants_cancel` about every `interval`, and
+    /// [cancel](Self::cancel) if it says so. That suits an interpreter, which can look for Ctrl-C
+    /// only on its own thread.
+    pub fn watch(
+        &self,
+        interval: Duration,
+        wants_cancel: impl Fn() -> bool + Send + Sync + 'static,
+    ) {
+        *lock(&self.0.watch) =
+            Some(Watch { interval, due: None, wants_cancel: Arc::new(wants_cancel) });
+    }
+
+    /// The longest that a wait may take before the next [`check`](Self::check).
+    pub(crate) fn check_interval(&self) -> Option<Duration> {
+        lock(&self.0.watch).as_ref().map(|watch| watch.interval)
+    }
+
+    /// Asks the watch if that is due, and returns when it next is.
+    pub(crate) fn check(&self) -> Option<Instant> {
+        let mut guard = lock(&self.0.watch);
+        let (watch, now) = (guard.as_mut()?, Instant::now());
+        let was_due = watch.due.take_if(|due| *due <= now).is_some();
+        watch.due = watch.due.or(now.checked_add(watch.interval));
+        let (next, wants_cancel) = (watch.due, was_due.then(|| watch.wants_cancel.clone()));
+        drop(guard);
+        if wants_cancel.is_some_and(|wants_cancel| wants_cancel()) {
+            self.cancel();
+        }
+        next
+    }
+
+    pub(crate) fn abandon(&self) {
+        self.0.is_abandoned.store(true, Ordering::Relaxed);
+        self.wake();
+    }
+
     fn ask(&self, change: impl FnOnce(&mut Wishes)) {
         change(&mut lock(&self.0.wishes));
         self.wake();
@@ -62,7 +117,7 @@ impl Handle {
     }
 
     pub(crate) fn take_cancel(&self) -> bool {
-        self.0.cancel.swap(false, Ordering::Relaxed)
+        self.0.cancel.swap(false, Ordering::Relaxed) || self.0.is_abandoned.load(Ordering::Relaxed)
     }
 
     pub(super) fn take_wishes(&self) -> Wishes {

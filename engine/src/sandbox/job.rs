@@ -143,7 +143,7 @@ impl<'a, 'io> Job<'a, 'io> {
                 (_, Some(Status::OutOfMemory)) => return Ok(Outcome::OutOfMemory),
                 (_, None) => {}
             }
-            let until = self.enforce(now)?;
+            let until = self.handle.check().into_iter().chain(self.enforce(now)?).min();
             self.input.pump(&mut self.stdin, self.wire);
             let writable: Vec<_> = self.sinks.iter().filter_map(Sink::stalled).collect();
             self.wire.wait(Wait { until, writable: &writable })?;

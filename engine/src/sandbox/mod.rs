@@ -36,6 +36,7 @@ pub use self::output::{Output, Stdio};
 pub use self::report::{Killed, Outcome, Report, Restore};
 pub use self::shared::SharedSandbox;
 use self::transfer::Copy;
+pub(crate) use self::transfer::is_safe;
 pub use self::transfer::{ArchiveWriter, Transfer};
 use self::wire::Wire;
 use crate::pool::Held;

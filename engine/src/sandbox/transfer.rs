@@ -146,6 +146,7 @@ impl<'a> Copy<'a> {
     }
 
     fn step(&mut self) -> Result<()> {
+        let check = self.handle.check();
         if self.handle.take_cancel() {
             return Err(Error::Cancelled);
         }
@@ -153,7 +154,7 @@ impl<'a> Copy<'a> {
             return Err(Error::TimedOut(limit));
         }
         let until = self.options.timeout.and_then(|limit| self.started.checked_add(limit));
-        self.wire.wait(Wait { until, writable: &[] })?;
+        self.wire.wait(Wait { until: until.into_iter().chain(check).min(), writable: &[] })?;
         while let Some((id, event)) = self.wire.event()? {
             let inbound = self.inbound.as_mut().filter(|stream| stream.is(id));
             let outbound = self.outbound.as_mut().filter(|stream| stream.id == id);
@@ -253,7 +254,7 @@ fn content_len(entry: &Entry) -> u64 {
 }
 
 /// Whether an entry's paths stay below the root, as far as their text goes.
-fn is_safe(entry: &Entry) -> bool {
+pub(crate) fn is_safe(entry: &Entry) -> bool {
     let is_below = |path: &[u8]| {
         let is_name = |name: &[u8]| !matches!(name, b"" | b"." | b"..") && !name.contains(&0);
         path.is_empty() || path.split(|&byte| byte == b'/').all(is_name)

@@ -22,7 +22,7 @@ use super::{Connection, Handle, Sandbox};
 use crate::pool::Held;
 use crate::template::Origin;
 use crate::tools::Grant;
-use crate::{Error, Result, Store, Template, lock};
+use crate::{Error, Result, Store, Task, Template, lock};
 
 /// A sandbox with a thread of its own, made by [`Sandbox::share`]. Clones share it.
 ///
@@ -92,6 +92,18 @@ impl SharedSandbox {
         Sandbox { grant: self.0.grant.clone(), ..view }
     }
 
+    /// Calls `work` with a [view](Self::open), on a new thread. Once the future is dropped, every
+    /// command and copy of `work` is cancelled.
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Sandbox) -> Result<T> + Send + 'static,
+    ) -> Task<T> {
+        let mut view = self.open();
+        let (task, errand) = Task::new(view.handle(), move || (work(&mut view), view));
+        let spawned = thread::Builder::new().name("thawbox-task".into()).spawn(errand);
+        spawned.map_err(Error::system("start a thread")).map_or_else(Task::failed, |_| task)
+    }
+
     /// Connects to a program that listens on the guest's loopback.
     pub fn connect(&self, port: u16) -> Result<Connection> {
         let pair = FIRST_HOST_PAIR + self.0.hub.new_id() * 2 % FIRST_HOST_PAIR;
@@ -106,6 +118,11 @@ impl SharedSandbox {
     pub fn snapshot(&self, store: &Store, name: &str) -> Result<Template> {
         let (store, name) = (store.clone(), name.to_owned());
         self.on_driver(move |sandbox| sandbox.snapshot(&store, &name))
+    }
+
+    /// Does what [`Sandbox::fork`] does, with the effects of a [snapshot](Self::snapshot).
+    pub fn fork(&self) -> Result<Sandbox> {
+        self.on_driver(Sandbox::fork)
     }
 
     /// Destroys the sandbox, or gives it back to its pool, and waits for that. Calls to it then

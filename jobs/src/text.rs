@@ -28,6 +28,16 @@ pub fn open<'a>(source: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
     Ok(Box::new(BufReader::new(decoder)))
 }
 
+/// The same for a whole file, which must then be UTF-8.
+pub fn decode(bytes: &[u8]) -> Result<String, String> {
+    let mut text = Vec::new();
+    open(bytes).and_then(|mut it| it.read_to_end(&mut text)).map_err(|cause| cause.to_string())?;
+    String::from_utf8(text).map_err(|cause| {
+        let sound = &cause.as_bytes()[..cause.utf8_error().valid_up_to()];
+        format!("line {} is not UTF-8; save the file as UTF-8", sound.split(|&it| it == b'\n').count())
+    })
+}
+
 struct Utf16<R> {
     source: R,
     unit: fn([u8; 2]) -> u16,

@@ -1,0 +1,106 @@
+//! Files and folders with their modes, times and links, as JSON.
+
+use std::io::{self, Read};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use thawbox::copy::{self, Source};
+use thawbox::{Entry, EntryKind, Error, Result, Sandbox, Settings, Transfer};
+
+use crate::Bytes;
+
+/// One `--copy-in`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Archive {
+    pub to: Bytes,
+    /// What a single file is called if `to` is a folder.
+    #[serde(default)]
+    pub name: Bytes,
+    pub entries: Vec<Item>,
+}
+
+/// An [`Entry`]. It has no owner, since a copy belongs to whoever receives it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Item {
+    pub path: Bytes,
+    pub kind: Kind,
+    pub mode: u16,
+    #[serde(default)]
+    pub modified_ns: i64,
+    /// A link's target, or a file's content.
+    #[serde(default)]
+    pub content: Bytes,
+    /// In a stream, the length of a file whose content follows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Folder,
+    File,
+    Symlink,
+    HardLink,
+    Fifo,
+}
+
+impl Item {
+    /// A file comes with its size, and without its content.
+    pub fn of(entry: &Entry) -> io::Result<Self> {
+        let (kind, content, size) = match entry.kind.clone() {
+            EntryKind::Folder => (Kind::Folder, Vec::new(), None),
+            EntryKind::File { size } => (Kind::File, Vec::new(), Some(size)),
+            EntryKind::Symlink { target } => (Kind::Symlink, target, None),
+            EntryKind::HardLink { target } => (Kind::HardLink, target, None),
+            EntryKind::Fifo => (Kind::Fifo, Vec::new(), None),
+            EntryKind::Removed => return Err(io::Error::other("it lists what does not exist")),
+        };
+        let (path, content) = (Bytes(entry.path.clone()), Bytes(content));
+        Ok(Self { path, kind, mode: entry.mode, modified_ns: entry.modified, content, size })
+    }
+
+    pub fn to_entry(&self, uid: u32, gid: u32) -> Entry {
+        let Bytes(content) = &self.content;
+        let kind = match self.kind {
+            Kind::Folder => EntryKind::Folder,
+            Kind::File => EntryKind::File { size: self.size.unwrap_or(content.len() as u64) },
+            Kind::Symlink => EntryKind::Symlink { target: content.clone() },
+            Kind::HardLink => EntryKind::HardLink { target: content.clone() },
+            Kind::Fifo => EntryKind::Fifo,
+        };
+        Entry { path: self.path.0.clone(), kind, mode: self.mode, uid, gid, modified: self.modified_ns }
+    }
+}
+
+impl Archive {
+    /// Reads the host's files into memory.
+    pub fn read(source: &Source) -> Result<Self> {
+        let mut entries = Vec::new();
+        let keep = |entry: &Entry, content: &mut dyn Read| {
+            let mut item = Item::of(entry)?;
+            content.take(item.size.take().unwrap_or(0)).read_to_end(&mut item.content.0)?;
+            entries.push(item);
+            Ok(())
+        };
+        source.read(keep).map_err(Error::Archive)?;
+        let name = source.host().file_name().unwrap_or_default().into();
+        Ok(Self { to: source.guest().into(), name, entries })
+    }
+
+    /// A relative path starts at `workdir`.
+    pub fn put(&self, sandbox: &mut Sandbox, settings: &Settings, workdir: &Path) -> Result<()> {
+        let mut path = workdir.join(self.to.clone().into_os_string());
+        if self.entries.first().is_some_and(|root| root.kind != Kind::Folder) {
+            let name = self.name.clone().into_os_string();
+            path = copy::place_in(sandbox, name.as_ref(), &path, Transfer::default())?;
+        }
+        sandbox.import(path, Transfer::default(), |archive| {
+            self.entries.iter().try_for_each(|item| {
+                archive.append(&item.to_entry(settings.uid, settings.gid), &item.content.0[..])
+            })
+        })
+    }
+}

@@ -1,0 +1,26 @@
+//! `thawbox._native`: the engine, as thinly as Python needs it. The package around it has the
+//! interface that users see, and `_native.pyi` has the types.
+//!
+//! No call holds the interpreter while it waits.
+
+mod error;
+mod files;
+mod job;
+mod owned;
+mod pool;
+mod sandbox;
+mod template;
+mod tools;
+mod wait;
+
+/// The engine. Use it through the package `thawbox`.
+#[pyo3::pymodule(name = "_native")]
+mod native {
+    #[pymodule_export]
+    use crate::error::{Busy, Error};
+    #[pymodule_export]
+    use crate::{pool::Pool, sandbox::Sandbox, template::Template, tools::Tools, wait::Stop};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,73 @@
+//! A pool of the engine's.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use thawbox::{Options, PoolOptions, PoolStats, Store, Ticket};
+
+use crate::error::{raise, size};
+use crate::job::{Answer, Job, Listeners, Packed, seconds};
+use crate::owned::Owned;
+use crate::sandbox::Sandbox;
+use crate::template::Template;
+use crate::tools::Tools;
+use crate::wait::{Stop, Wait};
+
+#[pyclass(frozen, module = "thawbox._native")]
+pub struct Pool {
+    inner: Owned<thawbox::Pool>,
+    options: Options,
+    store: Store,
+    tools: Option<thawbox::Tools>,
+}
+
+#[pymethods]
+impl Pool {
+    #[new]
+    fn new(
+        template: &Template,
+        most: usize,
+        memory: Option<&str>,
+        worker: Option<PathBuf>,
+        tools: Option<&Tools>,
+    ) -> PyResult<Self> {
+        let tools = tools.map(|tools| tools.0.clone());
+        let choices = worker.into_iter().fold(PoolOptions::default().size(most), PoolOptions::worker);
+        let choices = tools.clone().into_iter().fold(choices, PoolOptions::tools);
+        let pool = thawbox::Pool::new(&template.inner.get()?, choices).map_err(raise)?;
+        let options = size("memory", memory)?.into_iter().fold(Options::default(), Options::memory);
+        Ok(Self { inner: Owned::new("pool", pool), options, store: template.store.clone(), tools })
+    }
+
+    fn run(&self, py: Python, job: Packed, listeners: Listeners, stop: Option<&Stop>) -> PyResult<Answer> {
+        let (pool, job) = (self.inner.get()?, Job::new(job)?);
+        let ticket = Ticket::new(self.options.warm(job.command.is_code()));
+        let wait = Wait::new(ticket.handle(), stop);
+        wait.during(py, || {
+            // If the pool is closed meanwhile, it ends here, without the interpreter.
+            let pool = pool;
+            job.run(&mut pool.start(ticket)?, pool.template().settings(), &listeners, &wait)
+        })
+    }
+
+    fn lend(&self, py: Python, patience: Option<f64>, stop: Option<&Stop>) -> PyResult<Sandbox> {
+        let ticket = Ticket::new(self.options.warm(true));
+        let ticket = seconds("wait", patience)?.into_iter().fold(ticket, Ticket::patience);
+        let pool = self.inner.get()?;
+        let settings = pool.template().settings().clone();
+        let shared = Wait::new(ticket.handle(), stop).during(py, move || pool.start(ticket)?.share())?;
+        Ok(Sandbox::around(shared, settings, self.store.clone(), self.tools.clone()))
+    }
+
+    fn stats(&self) -> PyResult<BTreeMap<&'static str, u64>> {
+        let PoolStats { busy, ready, waiting, workers, started, rewound, .. } = self.inner.get()?.stats();
+        let now = [("busy", busy), ("ready", ready), ("waiting", waiting), ("workers", workers)];
+        let now = now.into_iter().map(|(name, count)| (name, count as u64));
+        Ok(now.chain([("started", started), ("rewound", rewound)]).collect())
+    }
+
+    fn close(&self, py: Python) {
+        py.detach(|| drop(self.inner.take()));
+    }
+}

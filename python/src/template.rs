@@ -1,0 +1,49 @@
+//! An open template, and the store that it is in.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use thawbox::Store;
+
+use crate::error::raise;
+use crate::owned::Owned;
+
+#[pyclass(frozen, module = "thawbox._native")]
+pub struct Template {
+    pub inner: Owned<thawbox::Template>,
+    pub store: Store,
+}
+
+impl Template {
+    pub fn new(template: thawbox::Template, store: Store) -> Self {
+        Self { inner: Owned::new("template", template), store }
+    }
+}
+
+#[pymethods]
+impl Template {
+    #[new]
+    fn open(py: Python, name: &str, home: Option<PathBuf>) -> PyResult<Self> {
+        let store = home.map_or_else(Store::from_env, |home| Ok(Store::at(home))).map_err(raise)?;
+        let template = py.detach(|| store.open(name, &mut |_| {})).map_err(raise)?;
+        Ok(Self::new(template, store))
+    }
+
+    fn name(&self) -> PyResult<String> {
+        Ok(self.inner.get()?.name().into())
+    }
+
+    fn home(&self) -> PathBuf {
+        self.store.path().into()
+    }
+
+    /// As JSON.
+    fn settings(&self) -> PyResult<String> {
+        let json = serde_json::to_string(self.inner.get()?.settings());
+        json.map_err(|cause| crate::error::Error::new_err(cause.to_string()))
+    }
+
+    fn close(&self) {
+        self.inner.take();
+    }
+}

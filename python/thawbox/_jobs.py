@@ -1,0 +1,133 @@
+"""What a sandbox is asked to do, and what came of it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypedDict
+
+from ._native import Error
+
+StrPath = str | os.PathLike[str]
+Outcome = Literal["exited", "signaled", "timeout", "out_of_memory", "crashed", "error"]
+
+
+class Options(TypedDict, total=False):
+    """The fields of a Job that `run` and `eval` take by keyword."""
+
+    args: Sequence[str]
+    stdin: str | bytes
+    env: Mapping[str, str] | None
+    workdir: StrPath
+    timeout: float | None
+    cpu_time: float | None
+    max_output: int | str | None
+    files: Mapping[str, str | bytes] | None
+    collect: Sequence[str]
+
+
+@dataclass(slots=True)
+class Job:
+    """Code for the template's runtime, or else a command.
+
+    A command is a program with its arguments, or a string for `/bin/sh`. Times are in seconds.
+    `files` are put in first, and the paths in `collect` come back in `Result.files`. Nothing is
+    inherited from the host.
+    """
+
+    code: str | bytes | None = None
+    command: str | Sequence[str] | None = None
+    args: Sequence[str] = ()
+    stdin: str | bytes = b""
+    env: Mapping[str, str] | None = None
+    workdir: StrPath = ""
+    timeout: float | None = 300
+    cpu_time: float | None = None
+    max_output: int | str | None = None
+    files: Mapping[str, str | bytes] | None = None
+    collect: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if (self.code is None) == (self.command is None):
+            raise ValueError("a job has either code or a command")
+        if isinstance(self.args, str) or isinstance(self.collect, str):
+            raise TypeError("args and collect are lists of strings")
+
+    def _pack(self) -> tuple[Any, ...]:
+        command = self.command or ()
+        words = ("/bin/sh", "-c", "--", command, "sh") if isinstance(command, str) else command
+        return (
+            None if self.code is None else encode(self.code),
+            [*words, *self.args],
+            encode(self.stdin),
+            list(self.env.items()) if self.env else (),
+            self.workdir,
+            (self.timeout, self.cpu_time, size(self.max_output)),
+            [(name, encode(content)) for name, content in self.files.items()] if self.files else (),
+            self.collect,
+        )
+
+
+@dataclass(slots=True)
+class Result:
+    """How a job ended. Only `map` gives the outcome "error"; other calls raise instead."""
+
+    outcome: Outcome
+    exit_code: int
+    stdout_bytes: bytes = b""
+    stderr_bytes: bytes = b""
+    truncated: bool = False
+    wall_time: float = 0
+    cpu_time: float = 0
+    peak_memory: int = 0
+    files: dict[str, bytes] = field(default_factory=dict)
+    error: str | None = None
+
+    @property
+    def stdout(self) -> str:
+        """The output as text, with U+FFFD for what is not UTF-8."""
+        return self.stdout_bytes.decode(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        """The same for standard error."""
+        return self.stderr_bytes.decode(errors="replace")
+
+    @property
+    def ok(self) -> bool:
+        """Whether it exited with 0. That is the guest's word, and no proof that it did its work."""
+        return self.exit_code == 0
+
+    def check(self) -> Result:
+        """Returns this result if it is ok, and otherwise raises Failed."""
+        if not self.ok:
+            raise Failed(self)
+        return self
+
+
+class Failed(Error):
+    """Raised by `Result.check`."""
+
+    def __init__(self, result: Result):
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        result = self.result
+        last = result.error or result.stderr.strip().rpartition("\n")[2]
+        ending = f"the job ended as {result.outcome!r}, with status {result.exit_code}"
+        return f"{ending}: {last[:200]!r}" if last else ending
+
+
+def failure(reason: object) -> Result:
+    """The result of a job that could not be run."""
+    return Result("error", 125, error=str(reason))
+
+
+def encode(content: str | bytes) -> bytes:
+    return content.encode(errors="surrogateescape") if isinstance(content, str) else content
+
+
+def size(value: int | str | None) -> str | None:
+    return None if value is None else str(value)

@@ -1,0 +1,101 @@
+"""VMs that are used again and again, each time as fresh as a new one."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from . import _native
+from ._command import find_command
+from ._jobs import Job, Result, StrPath, failure
+from ._jobs import size as _size
+from ._runner import Runner
+from ._sandbox import Sandbox
+from ._template import Template, opened
+from ._threads import in_thread
+from ._tools import Tools, gather
+
+# Each VM in a process slows down the page faults of all the others.
+_VMS_PER_PROCESS = 16
+# How many jobs `map` takes ahead for each sandbox, so that a slow one holds up few others.
+_AHEAD = 16
+
+
+class Pool(Runner):
+    """Gives each job a fresh sandbox, at most `size` at once; by default, one for each core.
+
+    With `jail`, the VMs are in jailed worker processes. That is the default with a `policy` file
+    and for more than 16 sandboxes.
+    """
+
+    _inner: _native.Pool
+
+    def __init__(
+        self,
+        template: Template | str = "default",
+        size: int | None = None,
+        *,
+        memory: int | str | None = None,
+        tools: Tools | None = None,
+        policy: StrPath | None = None,
+        jail: bool | None = None,
+    ):
+        self.size = len(os.sched_getaffinity(0)) if size is None else size
+        if self.size < 1:
+            raise ValueError("a pool needs room for at least one sandbox")
+        if jail is None:
+            jail = policy is not None or self.size > _VMS_PER_PROCESS
+        worker, granted = find_command() if jail else None, gather(tools, policy)
+        self._inner = _native.Pool(opened(template), self.size, _size(memory), worker, granted)
+        self._threads = ThreadPoolExecutor(self.size, "thawbox")
+
+    def map(self, jobs: Iterable[Job | str]) -> Iterator[Result]:
+        """Yields each job's result, in order. A string is code.
+
+        Jobs are taken only a little ahead of the results. One that cannot be run gets the outcome
+        "error". When the iterator is dropped, those under way are killed.
+        """
+        threads, stop = self._executor(), _native.Stop()
+        under_way: deque[Future[Result]] = deque()
+        try:
+            for job in jobs:
+                under_way.append(threads.submit(self._attempt, job, stop))
+                while under_way and (len(under_way) >= _AHEAD * self.size or under_way[0].done()):
+                    yield under_way.popleft().result()
+            while under_way:
+                yield under_way.popleft().result()
+        finally:
+            stop.set()
+            for future in under_way:
+                future.cancel()
+
+    def sandbox(self, wait: float | None = None) -> Sandbox:
+        """Lends a sandbox until that is closed. Raises Busy after `wait` seconds without one."""
+        return Sandbox._around(self._inner.lend(wait, None))
+
+    async def sandbox_async(self, wait: float | None = None) -> Sandbox:
+        """`sandbox` for asyncio."""
+        return Sandbox._around(await in_thread(lambda stop: self._inner.lend(wait, stop)))
+
+    def stats(self) -> dict[str, int]:
+        """The sandboxes busy, ready and waited for; the workers; the VMs started and rewound."""
+        return self._inner.stats()
+
+    def close(self) -> None:
+        """Takes no more jobs. The VMs go once those under way have ended."""
+        super().close()
+        self._threads.shutdown(wait=False)
+
+    def _executor(self) -> ThreadPoolExecutor:
+        # A child of os.fork would wait for its parent's threads for ever.
+        self._inner.stats()
+        return self._threads
+
+    def _attempt(self, job: Job | str, stop: _native.Stop | None = None) -> Result:
+        try:
+            packed = (job if isinstance(job, Job) else Job(job))._pack()
+            return Result(*self._inner.run(packed, (None, None), stop))
+        except (_native.Error, OSError, TypeError, ValueError) as error:
+            return failure(error)

@@ -1,0 +1,90 @@
+"""One VM that lasts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from . import _native
+from ._command import find_command
+from ._jobs import StrPath, encode, size
+from ._runner import Runner
+from ._template import Template, opened
+from ._threads import in_thread
+from ._tools import Tools, gather
+
+
+class Sandbox(Runner):
+    """A fresh VM. Its jobs share its files and background processes, until it is closed.
+
+    Each piece of code has an interpreter of its own, and only the first finds one waiting. With
+    `jail`, which is the default with a `policy` file, the VM is in a jailed worker process.
+    """
+
+    _inner: _native.Sandbox
+
+    def __init__(
+        self,
+        template: Template | str = "default",
+        *,
+        memory: int | str | None = None,
+        tools: Tools | None = None,
+        policy: StrPath | None = None,
+        jail: bool | None = None,
+    ):
+        source, granted = opened(template), gather(tools, policy)
+        if policy is not None if jail is None else jail:
+            pool = _native.Pool(source, 1, size(memory), find_command(), granted)
+            self._inner = pool.lend(None, None)
+        else:
+            self._inner = _native.Sandbox(source, size(memory), granted)
+
+    @classmethod
+    def _around(cls, inner: _native.Sandbox) -> Sandbox:
+        sandbox = cls.__new__(cls)
+        sandbox._inner = inner
+        return sandbox
+
+    def write(self, path: StrPath, content: str | bytes) -> None:
+        """Makes or replaces a file, and the folders above it."""
+        self._inner.write(path, encode(content), None)
+
+    def read(self, path: StrPath, max_size: int | str = "1G") -> bytes:
+        """Returns a file's content."""
+        return self._inner.read(path, str(max_size), None)
+
+    async def write_async(self, path: StrPath, content: str | bytes) -> None:
+        """`write` for asyncio."""
+        await in_thread(lambda stop: self._inner.write(path, encode(content), stop))
+
+    async def read_async(self, path: StrPath, max_size: int | str = "1G") -> bytes:
+        """`read` for asyncio."""
+        return await in_thread(lambda stop: self._inner.read(path, str(max_size), stop))
+
+    def copy_in(self, host: StrPath, guest: StrPath = ".", exclude: Sequence[str] = ()) -> None:
+        """Copies a file or folder in, as `--copy-in` does."""
+        self._inner.copy_in(host, guest, exclude)
+
+    def copy_out(
+        self, guest: StrPath, host: StrPath, exclude: Sequence[str] = (), overwrite: bool = False
+    ) -> dict[str, str]:
+        """Copies a file or folder out, as `--copy-out` does.
+
+        Returns the paths that were left out as unsafe, each with the reason.
+        """
+        return self._inner.copy_out(guest, host, exclude, overwrite)
+
+    def snapshot(self, name: str) -> Template:
+        """Stores the sandbox, with its processes, as a template. The sandbox goes on."""
+        return Template._around(self._inner.snapshot(name))
+
+    def fork(self) -> Sandbox:
+        """Starts an independent copy in this process, with the same tools."""
+        return self._around(self._inner.fork())
+
+    async def snapshot_async(self, name: str) -> Template:
+        """`snapshot` for asyncio."""
+        return await in_thread(lambda _: self.snapshot(name))
+
+    async def fork_async(self) -> Sandbox:
+        """`fork` for asyncio."""
+        return await in_thread(lambda _: self.fork())

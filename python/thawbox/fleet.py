@@ -1,0 +1,215 @@
+"""Runs jobs on a Ray cluster, with one pool on each node. It needs `thawbox[ray]`.
+
+    with Fleet("s3://builds/templates/data") as fleet:
+        for result in fleet.map(snippets):
+            ...
+
+A batch of jobs is an ordinary Ray task, so Ray chooses its node, and runs it again elsewhere if
+that node is lost. The task hands its batch to the pool of the node that it finds itself on.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any
+
+from ._jobs import Job, Result, StrPath, failure
+from ._native import Error
+from ._pool import Pool
+from ._template import Template
+from ._tools import Tools
+
+try:
+    import ray
+    from ray.exceptions import RayActorError, RayError, RayTaskError
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+    from tqdm.auto import tqdm
+except ImportError as missing:
+    raise ImportError("a fleet needs Ray; install thawbox[ray]") from missing
+
+__all__ = ["Fleet"]
+
+_RETRIES = 3
+# How many batches are under way for each of the cluster's CPUs.
+_AHEAD = 4
+
+
+class Fleet:
+    """Pools of one template on the nodes of the Ray cluster that this process is connected to.
+
+    `template` is a URL, which each node pulls once, or a name in each node's store. `policy` is a
+    path on each node, and each node has its own copy of `tools`.
+
+    A batch that is lost with its node is run again, unless its jobs can call tools: they may have
+    done so already. Those jobs then get the outcome "error". Pass `retries` to decide otherwise.
+    """
+
+    def __init__(
+        self,
+        template: str = "default",
+        *,
+        memory: int | str | None = None,
+        tools: Tools | None = None,
+        policy: StrPath | None = None,
+        retries: int | None = None,
+        jail: bool = True,
+    ):
+        has_tools = bool(tools) or policy is not None
+        self.retries = (0 if has_tools else _RETRIES) if retries is None else retries
+        options = {"memory": memory, "tools": tools, "policy": policy, "jail": jail}
+        if not ray.is_initialized():
+            ray.init()
+        roster = ray.remote(_Roster).options(num_cpus=0, scheduling_strategy=_here())
+        self._roster: Any = roster.remote(template, options)
+        self._task = ray.remote(_run_batch).options(
+            num_cpus=1, max_retries=self.retries, retry_exceptions=[RayActorError]
+        )
+
+    def map(
+        self, jobs: Iterable[Job | str], *, batch: int = 16, progress: bool = True
+    ) -> Iterator[Result]:
+        """Yields exactly one result for each job, in order. A string is code.
+
+        Jobs are taken only a little ahead of the results, so there may be any number. A batch's
+        jobs run one after the other, so make batches small if jobs are long.
+        """
+        total = len(jobs) if isinstance(jobs, Sized) else None
+        # On no terminal, tqdm shows nothing.
+        with tqdm(total=total, unit="job", disable=None if progress else True) as bar:
+            for task, count in self._submit(iter(jobs), batch):
+                results = _results(task, count)
+                bar.update(count)
+                yield from results
+
+    def stats(self) -> dict[str, dict[str, int]]:
+        """`Pool.stats` of each node that has a pool and is alive, by Ray's id for the node."""
+        stats = {}
+        for node, pool in ray.get(self._alive_roster().pools.remote()).items():
+            try:
+                stats[node] = ray.get(pool.stats.remote())
+            except RayActorError:
+                continue
+        return stats
+
+    def close(self) -> None:
+        """Ends the pools. They also end with this process."""
+        if self._roster is not None and ray.is_initialized():
+            ray.kill(self._roster)
+        self._roster = None
+
+    def __enter__(self) -> Fleet:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _alive_roster(self) -> Any:
+        if self._roster is None:
+            raise Error("the fleet is closed")
+        return self._roster
+
+    def _submit(self, jobs: Iterator[Job | str], batch: int) -> Iterator[tuple[Any, int]]:
+        """Yields each batch's task and size, and keeps later batches under way meanwhile."""
+        if batch < 1:
+            raise ValueError("a batch needs room for at least one job")
+        under_way: list[tuple[Any, int]] = []
+        room = 0
+        try:
+            for turn in itertools.count():
+                # The cluster may have grown, but asking costs about as much as a task.
+                if turn % 64 == 0:
+                    room = _AHEAD * max(1, int(ray.cluster_resources().get("CPU", 0)))
+                while len(under_way) < room and (some := list(itertools.islice(jobs, batch))):
+                    under_way.append((self._task.remote(self._alive_roster(), some), len(some)))
+                if not under_way:
+                    return
+                yield under_way[0]
+                del under_way[0]
+        finally:
+            for task, _ in under_way if ray.is_initialized() else ():
+                ray.cancel(task)
+
+
+def _results(task: Any, count: int) -> list[Result]:
+    try:
+        return list(ray.get(task))
+    except RayError as error:
+        cause = error.cause if isinstance(error, RayTaskError) else error
+        if isinstance(cause, _Unfit):
+            raise Error(str(cause)) from None
+        if not isinstance(cause, RayError):
+            raise
+        reason = f"lost with its node or process ({type(cause).__name__}); it may have run"
+        return [failure(reason) for _ in range(count)]
+
+
+def _here() -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+
+
+class _Unfit(Exception):
+    """A node cannot have a pool, which no retry will mend."""
+
+
+class _Node:
+    """An actor: one node's pool."""
+
+    def __init__(self, template: str, size: int, options: dict[str, Any]):
+        self.pool: Pool | None = None
+        try:
+            if "://" in template:
+                name = "fleet-" + hashlib.sha256(template.encode()).hexdigest()[:16]
+                self.pool = Pool(Template.pull(template, name, force=True), size, **options)
+            else:
+                self.pool = Pool(template, size, **options)
+        except Exception as error:
+            self.problem = f"the node {os.uname().nodename} cannot run sandboxes: {error}"
+
+    def run(self, jobs: list[Job | str]) -> list[Result]:
+        if self.pool is None:
+            raise _Unfit(self.problem)
+        return [self.pool._attempt(job) for job in jobs]
+
+    def stats(self) -> dict[str, int]:
+        return self.pool.stats() if self.pool else {}
+
+
+class _Roster:
+    """An actor beside the driver. It owns the nodes' actors, so that they end with the fleet."""
+
+    def __init__(self, template: str, options: dict[str, Any]):
+        self.template, self.options = template, options
+        self.nodes: dict[str, Any] = {}
+
+    def pool_on(self, node: str) -> Any:
+        if node not in self.nodes:
+            resources = next(it["Resources"] for it in ray.nodes() if it["NodeID"] == node)
+            size = max(1, int(resources.get("CPU", 0)))
+            # The tasks hold the CPUs.
+            actor = ray.remote(_Node).options(
+                num_cpus=0,
+                max_concurrency=size + 1,
+                max_restarts=-1,
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
+            )
+            self.nodes[node] = actor.remote(self.template, size, self.options)
+        return self.nodes[node]
+
+    def pools(self) -> dict[str, Any]:
+        return self.nodes
+
+
+# In a Ray worker: its node's pool, for the fleet that it has served last.
+_pool_here: dict[Any, Any] = {}
+
+
+def _run_batch(roster: Any, jobs: list[Job | str]) -> list[Result]:
+    if roster not in _pool_here:
+        _pool_here.clear()
+        node = ray.get_runtime_context().get_node_id()
+        _pool_here[roster] = roster.pool_on.remote(node).future().result()
+    # In `ray.get`, a task gives its CPU to another, and the node would be sent more than it can run.
+    return list(_pool_here[roster].run.remote(jobs).future().result())

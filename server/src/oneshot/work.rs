@@ -1,0 +1,149 @@
+//! Carries out one request in a sandbox, on a thread that may block.
+
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+use thawbox::copy::Exclude;
+use thawbox::{
+    Command, Entry, Error, Input, InputWriter, Output, Result, Sandbox, Settings, Stdio, Transfer,
+};
+use thawbox_jobs::quantity::Limit;
+use thawbox_jobs::{Bytes, Collected, Event, Item, Limits, Object, Request, Rules, Run};
+
+/// The most that a result holds of output, and of collected files.
+const MAX_KEPT: u64 = Command::DEFAULT_MAX_CAPTURED;
+
+/// The most of a file's content in one event.
+const PIECE: u64 = 64 * 1024;
+
+/// Sends an event, and fails once the client has gone.
+pub type Emit<'a> = &'a dyn Fn(Event) -> io::Result<()>;
+
+pub struct Work {
+    request: Request,
+    settings: Settings,
+    command: Command,
+    limits: Limits,
+    rules: Rules,
+    workdir: PathBuf,
+    pub run: Run,
+    collected: Option<Collected>,
+}
+
+#[derive(Serialize)]
+pub struct Answer<'a> {
+    #[serde(flatten)]
+    pub object: Object<'a>,
+    #[serde(flatten)]
+    collected: &'a Option<Collected>,
+}
+
+impl Work {
+    /// No limit on time is longer than `longest`, and that is also what no limit means.
+    pub fn new(request: Request, settings: &Settings, longest: Duration) -> Result<Self> {
+        let time = |asked: Option<Limit>| {
+            let asked = asked.map_or(Some(Command::DEFAULT_TIMEOUT), |Limit(limit)| limit);
+            Some(asked.map_or(longest, |asked| asked.min(longest)))
+        };
+        let captures = request.stream.as_ref().is_none_or(|stream| stream.capture);
+        let limits = Limits {
+            timeout: time(request.job.timeout),
+            cpu_time: request.cpu_time.and_then(|Limit(limit)| limit),
+            max_output: request.max_output.into_iter().chain(captures.then_some(MAX_KEPT)).min(),
+        };
+        let workdir = PathBuf::from(request.workdir.clone().unwrap_or_default().into_os_string());
+        let mut command = request.job.to_command(settings, |command| {
+            if let Some(size) = request.stream.as_ref().and_then(|stream| stream.terminal) {
+                let kind = settings.env.get("TERM").map_or("xterm-256color", String::as_str);
+                command.terminal(size).env("TERM", kind);
+            }
+        });
+        command.timeout(limits.timeout).cpu_time(limits.cpu_time).workdir(&workdir);
+        limits.max_output.into_iter().for_each(|bytes| _ = command.max_output(bytes));
+        let rules = Rules {
+            max_bytes: request.max_copy_size.unwrap_or(MAX_KEPT).min(MAX_KEPT),
+            limit: Transfer::default().timeout(time(request.copy_timeout)),
+            exclude: Exclude::new(&request.exclude)?,
+        };
+        let run = Run { memory: request.job.memory.unwrap_or(settings.memory), ..Run::default() };
+        let settings = settings.clone();
+        Ok(Self { request, settings, command, limits, rules, workdir, run, collected: None })
+    }
+
+    pub fn is_code(&self) -> bool {
+        self.command.is_code()
+    }
+
+    /// If more input is to come, a pipe for it. The job's own must be written there first.
+    pub fn open_stdin(&mut self) -> Option<(Input<'static>, InputWriter, Vec<u8>)> {
+        self.request.stream.as_ref().filter(|stream| stream.stdin)?;
+        let (input, writer) = Input::pipe();
+        Some((input, writer, std::mem::take(&mut self.request.job.stdin.0)))
+    }
+
+    pub fn carry_out(&mut self, sandbox: &mut Sandbox, stdin: Option<Input>, emit: Emit) {
+        self.run.start_time = sandbox.start_time();
+        let outcome = self.try_carry_out(sandbox, stdin, emit);
+        self.run.errors.extend(outcome.err());
+        self.run.restore = Some(sandbox.restore());
+    }
+
+    pub fn remarks(&self) -> Vec<String> {
+        self.run.remarks(self.limits)
+    }
+
+    pub fn answer(&self) -> Answer<'_> {
+        Answer { object: self.run.to_object(), collected: &self.collected }
+    }
+
+    fn try_carry_out(&mut self, sandbox: &mut Sandbox, stdin: Option<Input>, emit: Emit) -> Result<()> {
+        let Self { request: Request { job, copy_in, stream, .. }, settings, workdir, .. } = &*self;
+        copy_in.iter().try_for_each(|archive| archive.put(sandbox, settings, workdir))?;
+        job.put_files(sandbox, settings, workdir)?;
+
+        let [mut stdout, mut stderr] = [Event::Stdout, Event::Stderr].map(|event| Tap { event, emit });
+        let mut stdio = Stdio::default().stdin(stdin.unwrap_or(Input::bytes(&job.stdin.0)));
+        if stream.as_ref().is_some_and(|stream| !stream.capture) {
+            stdio = stdio.stdout(Output::Writer(&mut stdout)).stderr(Output::Writer(&mut stderr));
+        }
+        let report = self.run.report.insert(sandbox.run_with(&self.command, stdio)?);
+
+        let collected = job.collect(sandbox, workdir, &self.rules, report, &mut self.collected);
+        for path in stream.iter().flat_map(|it| &it.copy_out).filter(|_| report.crash.is_none()) {
+            let path = workdir.join(path.clone().into_os_string());
+            let send = |entry: &Entry, content: &mut dyn Read| send(entry, content, emit);
+            let failure = sandbox.export(path, self.rules.limit, send).err();
+            emit(Event::Copied(failure.map(|error| error.to_string()))).map_err(Error::Output)?;
+        }
+        collected
+    }
+}
+
+fn send(entry: &Entry, content: &mut dyn Read, emit: Emit) -> io::Result<()> {
+    emit(Event::Entry(Item::of(entry)?))?;
+    loop {
+        let mut piece = Vec::new();
+        if content.take(PIECE).read_to_end(&mut piece)? == 0 {
+            return Ok(());
+        }
+        emit(Event::Data(Bytes(piece)))?;
+    }
+}
+
+/// Makes events of a stream of output.
+struct Tap<'a> {
+    event: fn(Bytes) -> Event,
+    emit: Emit<'a>,
+}
+
+impl Write for Tap<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (self.emit)((self.event)(Bytes(bytes.into()))).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
