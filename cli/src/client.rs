@@ -63,13 +63,10 @@ impl Client {
     }
 
     /// A request for the path with these parts, each of which is taken as text. It carries the key.
-    pub fn request(&self, method: Method, path: &[&str], query: &[(&str, &str)]) -> RequestBuilder {
+    pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.base.clone();
         if let Ok(mut parts) = url.path_segments_mut() {
             parts.pop_if_empty().extend(path);
-        }
-        for (name, value) in query {
-            url.query_pairs_mut().append_pair(name, value);
         }
         let request = self.http.request(method, url);
         self.key.iter().fold(request, |request, key| request.header("x-api-key", key))

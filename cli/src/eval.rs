@@ -3,12 +3,11 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::ffi::OsStrExt;
 
-use thawbox::{Command, Error, Result};
+use thawbox::{Error, Result};
+use thawbox_jobs::{Bytes, Job, text};
 
 use crate::run::{self, RunOptions};
-use thawbox_jobs::text;
 use crate::values::show_size;
 
 /// No sandbox takes more, and a file may have no end.
@@ -29,23 +28,22 @@ pub struct Arguments {
 
 /// Returns the exit status.
 pub fn eval(arguments: &Arguments) -> u8 {
-    run::run_in_sandbox(&arguments.options, |_| {
+    run::run_job(&arguments.options, || {
         let mut words = arguments.words.iter();
-        let mut command = match &arguments.code {
-            Some(code) => Command::code(code.as_bytes()),
+        let job = match &arguments.code {
+            Some(code) => Job { code: Some(code.into()), ..Job::default() },
             None => script(words.next().expect("clap requires a file or code"))?,
         };
-        command.args(words);
-        Ok(command)
+        Ok(Job { args: Some(words.map(Bytes::from).collect()), ..job })
     })
 }
 
-fn script(file: &OsStr) -> Result<Command> {
+fn script(file: &OsStr) -> Result<Job> {
     let source = if file == "-" { read(io::stdin()) } else { File::open(file).and_then(read) };
     let source = source.map_err(|cause| {
         Error::InvalidInput(format!("cannot read the code in {}: {cause}", file.display()))
     })?;
-    Ok(Command::script(file, source))
+    Ok(Job { code: Some(Bytes(source)), script: Some(file.into()), ..Job::default() })
 }
 
 fn read(file: impl Read) -> io::Result<Vec<u8>> {

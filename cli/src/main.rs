@@ -3,18 +3,21 @@
 mod archive;
 mod batch;
 mod bench;
+mod blocking;
 mod bucket;
 mod build;
-#[expect(dead_code, reason = "the commands that use it are still to come")]
 mod client;
 mod console;
 mod doctor;
 mod eval;
 mod image;
 mod inspect;
+mod lasting;
+mod mcp;
 mod page_server;
 mod policy;
 mod progress;
+mod remote;
 mod run;
 mod sandbox;
 mod serve;
@@ -62,6 +65,18 @@ enum Action {
     Bench(Box<bench::Arguments>),
     /// Serve sandboxes over HTTP, to E2B's clients and to --remote
     Serve(serve::Arguments),
+    /// Start a lasting sandbox on a server, and print its id
+    Create(lasting::CreateArguments),
+    /// Run a command in a lasting sandbox
+    Exec(lasting::ExecArguments),
+    /// Copy a file or folder into or out of a lasting sandbox
+    Cp(lasting::CopyArguments),
+    /// List a server's lasting sandboxes
+    Ps(lasting::ListArguments),
+    /// Destroy lasting sandboxes
+    Kill(lasting::KillArguments),
+    /// Serve sandboxes to a model's client, in the Model Context Protocol on standard input
+    Mcp(mcp::Arguments),
     /// Serve a Firecracker snapshot's memory, with working-set prefetch
     PageServer(page_server::Arguments),
     /// Show what this host can do, and how to mend the rest
@@ -97,6 +112,12 @@ fn main() -> ExitCode {
         Action::Pull(arguments) => bucket::pull(&arguments),
         Action::Bench(arguments) => Ok(bench::bench(&arguments)),
         Action::Serve(arguments) => serve::serve(arguments),
+        Action::Create(arguments) => lasting::create(arguments),
+        Action::Exec(arguments) => Ok(lasting::exec(&arguments)),
+        Action::Cp(arguments) => Ok(lasting::copy(&arguments)),
+        Action::Ps(arguments) => lasting::list(&arguments),
+        Action::Kill(arguments) => lasting::kill(&arguments),
+        Action::Mcp(arguments) => mcp::serve(arguments),
         Action::PageServer(arguments) => page_server::serve(arguments),
         Action::Doctor => doctor::report(),
         Action::Worker => thawbox::serve_pool().map(|()| 0),

@@ -26,9 +26,11 @@ impl PolicyOption {
     }
 }
 
+/// A path that leads to this very release, even after an upgrade has replaced its file.
 pub fn this_program() -> Result<PathBuf> {
-    let action = "find this program, for its workers";
-    std::env::current_exe().map_err(|cause| Error::System { action, cause })
+    let (path, action) = (PathBuf::from("/proc/self/exe"), "find this program, for its workers");
+    let found = if path.exists() { Ok(path) } else { std::env::current_exe() };
+    found.map_err(|cause| Error::System { action, cause })
 }
 
 /// A pool that keeps its VMs in workers, and grants `tools`.
@@ -39,7 +41,7 @@ pub fn in_workers(options: PoolOptions, tools: Option<&Tools>) -> Result<PoolOpt
 /// Only `auto` can be restored in a worker.
 pub fn warn_of_no_jail() {
     if !Jail::is_turned_off() {
-        say("with --policy, this way of restoring runs the VM outside the jail");
+        say("this way of restoring runs the VM outside the jail here; use --restore auto");
     }
 }
 

@@ -39,7 +39,7 @@ pub struct SandboxOptions {
     pub max_output: Option<u64>,
     /// Set a variable; nothing is inherited from the host
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = values::variable())]
-    env: Vec<(OsString, OsString)>,
+    pub env: Vec<(OsString, OsString)>,
     /// The working directory, made if it is missing [default: the template's]
     #[arg(short, long, value_name = "DIR")]
     workdir: Option<PathBuf>,
@@ -93,12 +93,16 @@ impl SandboxOptions {
     }
 
     pub fn plan_copy_in(&self, settings: &Settings) -> Result<CopyIn> {
-        let exclude = Exclude::new(&self.exclude)?;
         let mut inward = CopyIn::new(settings, self.memory(settings));
+        self.add_copies(&mut inward).and(Ok(inward))
+    }
+
+    pub fn add_copies(&self, inward: &mut CopyIn) -> Result<()> {
+        let exclude = Exclude::new(&self.exclude)?;
         for ends in &self.copy_in {
             inward.add(&ends.host, self.in_workdir(&ends.guest), &exclude)?;
         }
-        Ok(inward)
+        Ok(())
     }
 
     pub fn limits(&self, captures: bool) -> Limits {

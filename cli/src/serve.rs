@@ -4,11 +4,12 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use thawbox::{Error, Result, Store};
+use thawbox::{Result, Store};
 use thawbox_server::{Config, LogLevel, Server};
 
 use crate::client::key_from_env;
 use crate::console::print;
+use crate::policy::{self, PolicyOption};
 use crate::values::{self, Limit};
 
 #[derive(clap::Args)]
@@ -22,6 +23,8 @@ pub struct Arguments {
     /// The name that sandbox ids start with; one for each server
     #[arg(long, value_name = "NAME", default_value = "local")]
     node: String,
+    #[command(flatten)]
+    policy: PolicyOption,
     /// The most sandboxes that run at once; further requests get 429
     #[arg(long, value_name = "N", default_value_t = 128)]
     max_sandboxes: usize,
@@ -51,13 +54,14 @@ pub fn serve(arguments: Arguments) -> Result<u8> {
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     thawbox_server::log_to_stderr(arguments.log);
+    let tools = arguments.policy.load()?;
     let server = Server::bind(Config {
         listen: arguments.listen,
         api_key: arguments.api_key.map_or_else(key_from_env, |key| Ok(Some(key)))?,
         node: arguments.node,
         store: Store::from_env()?,
-        worker: this_program()?,
-        tools: None,
+        worker: policy::this_program()?,
+        tools: tools.clone(),
         max_sandboxes: arguments.max_sandboxes,
         max_stored: arguments.max_stored,
         max_memory: arguments.max_memory,
@@ -67,14 +71,8 @@ pub fn serve(arguments: Arguments) -> Result<u8> {
     })?;
     print(&format!("http://{}\n", server.address()))?;
     server.run();
+    policy::settle(tools.as_ref());
     Ok(0)
-}
-
-/// A path that leads to this very release, even after an upgrade has replaced its file.
-fn this_program() -> Result<std::path::PathBuf> {
-    let path = std::path::PathBuf::from("/proc/self/exe");
-    let found = if path.exists() { Ok(path) } else { std::env::current_exe() };
-    found.map_err(|cause| Error::System { action: "find the thawbox command", cause })
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -71,7 +71,14 @@ impl Item {
             Kind::HardLink => EntryKind::HardLink { target: content.clone() },
             Kind::Fifo => EntryKind::Fifo,
         };
-        Entry { path: self.path.0.clone(), kind, mode: self.mode, uid, gid, modified: self.modified_ns }
+        Entry {
+            path: self.path.0.clone(),
+            kind,
+            mode: self.mode,
+            uid,
+            gid,
+            modified: self.modified_ns,
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! How sizes and durations are written.
+//! How sizes, durations and rates are written.
 
 use std::time::Duration;
 
@@ -56,6 +56,22 @@ pub fn limit(text: &str) -> Parsed<Limit> {
             return Ok(Limit((seconds > 0.0).then_some(duration)));
         }
     }
+}
+
+/// `10/min`, or `5/30s`.
+pub fn rate(text: &str) -> Parsed<(u32, Duration)> {
+    let read = || {
+        let (count, period) = text.split_once('/')?;
+        let seconds = match period.trim() {
+            "s" | "sec" | "second" => 1,
+            "m" | "min" | "minute" => 60,
+            "h" | "hr" | "hour" => 3600,
+            "d" | "day" => 86_400,
+            other => return Some((count.trim().parse().ok()?, limit(other).ok()?.0?)),
+        };
+        Some((count.trim().parse().ok()?, Duration::from_secs(seconds)))
+    };
+    read().ok_or("write a rate such as \"10/min\", \"100/day\" or \"5/30s\"")
 }
 
 fn is_numeral(letter: char) -> bool {

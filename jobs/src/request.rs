@@ -31,6 +31,8 @@ pub struct Stream {
     pub capture: bool,
     pub terminal: Option<TerminalSize>,
     pub copy_out: Vec<Bytes>,
+    /// The command is not run.
+    pub copies_only: bool,
 }
 
 /// A line of a streamed answer. They come in this order.
@@ -65,7 +67,7 @@ pub struct Message {
 impl Request {
     pub fn parse(json: &str) -> Result<Self, String> {
         let mut fields = Fields::of(json)?;
-        let stream = "an object with any of stdin, capture, terminal and copy_out";
+        let stream = "an object with any of stdin, capture, terminal, copy_out and copies_only";
         Ok(Self {
             template: fields.take("template", "a template's name")?,
             workdir: fields.take("workdir", "a path")?,
@@ -97,9 +99,17 @@ mod tests {
     fn a_request_comes_through_json_unchanged() {
         for seed in 0..300 {
             let random = &mut fastrand::Rng::with_seed(seed);
-            let limit = Limit(random.bool().then(|| Duration::from_millis(random.u64(1..1 << 30) * 125)));
+            let limit =
+                Limit(random.bool().then(|| Duration::from_millis(random.u64(1..1 << 30) * 125)));
             let (path, content) = (bytes(random), bytes(random));
-            let item = Item { path, kind: Kind::File, mode: 0o640, modified_ns: random.i64(..), content, size: None };
+            let item = Item {
+                path,
+                kind: Kind::File,
+                mode: 0o640,
+                modified_ns: random.i64(..),
+                content,
+                size: None,
+            };
             let job = Job {
                 code: Some(bytes(random)),
                 args: Some(vec![bytes(random)]),
@@ -109,8 +119,10 @@ mod tests {
                 memory: Some(random.u64(..1 << 50)),
                 ..Job::default()
             };
-            let copy_in = vec![Archive { to: bytes(random), name: bytes(random), entries: vec![item] }];
-            let request = Request { job, copy_in, workdir: Some(bytes(random)), ..Request::default() };
+            let copy_in =
+                vec![Archive { to: bytes(random), name: bytes(random), entries: vec![item] }];
+            let request =
+                Request { job, copy_in, workdir: Some(bytes(random)), ..Request::default() };
             assert_eq!(Request::parse(&serde_json::to_string(&request).unwrap()), Ok(request));
         }
     }

@@ -30,6 +30,8 @@ pub struct Run {
     pub teardown_time: Duration,
     pub restore: Option<Restore>,
     pub report: Option<Report>,
+    /// It was only to copy files, so the lack of a report is no failure.
+    pub has_no_command: bool,
     /// The first signal that asked Thawbox to stop.
     pub signal: Option<u8>,
     pub notes: Vec<String>,
@@ -94,6 +96,7 @@ impl Run {
                 Outcome::OutOfMemory => ("out_of_memory", outcome.exit_code()),
                 _ => ("crashed", outcome.exit_code()),
             },
+            (None, None) if self.has_no_command => ("exited", 0),
             (None, None) => ("error", FAILURE),
         }
     }

@@ -34,7 +34,10 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
     open(bytes).and_then(|mut it| it.read_to_end(&mut text)).map_err(|cause| cause.to_string())?;
     String::from_utf8(text).map_err(|cause| {
         let sound = &cause.as_bytes()[..cause.utf8_error().valid_up_to()];
-        format!("line {} is not UTF-8; save the file as UTF-8", sound.split(|&it| it == b'\n').count())
+        format!(
+            "line {} is not UTF-8; save the file as UTF-8",
+            sound.split(|&it| it == b'\n').count()
+        )
     })
 }
 

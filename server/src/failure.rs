@@ -43,6 +43,10 @@ impl Failure {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
     }
 
+    pub fn no_thread(cause: std::io::Error) -> Self {
+        Self::busy(format!("the server cannot start a thread: {cause}"))
+    }
+
     pub fn unsupported(what: &str, instead: &str) -> Self {
         Self::new(
             StatusCode::NOT_IMPLEMENTED,

@@ -42,6 +42,15 @@ pub fn check_key(config: &Config, headers: &HeaderMap) -> Result<()> {
     Err(Failure::new(StatusCode::UNAUTHORIZED, message))
 }
 
+pub fn check_token(token: &str, headers: &HeaderMap) -> Result<()> {
+    let mut given = ["x-access-token", "e2b-traffic-access-token"]
+        .into_iter()
+        .filter_map(|it| text(headers, it));
+    given.any(|given| is_secret(given, token)).then_some(()).ok_or_else(|| {
+        Failure::new(StatusCode::UNAUTHORIZED, "the sandbox's X-Access-Token is missing or wrong")
+    })
+}
+
 /// Compares in a time that tells nothing of the secret but its length.
 pub fn is_secret(given: &str, secret: &str) -> bool {
     given.as_bytes().ct_eq(secret.as_bytes()).into()

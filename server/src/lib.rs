@@ -1,22 +1,28 @@
 //! Sandboxes for remote clients: the E2B API, one-shot runs over HTTP, and MCP.
 
-#![expect(dead_code, reason = "the routes that use the shared state are still to come")]
-
 mod admission;
 mod config;
+mod e2b;
 mod failure;
 mod gate;
+mod guest;
+mod lasting;
 mod listen;
 mod log;
+mod mcp;
 mod metrics;
+mod oneshot;
 mod pools;
+mod random;
 mod request;
 mod routes;
 mod service;
+mod stream;
 
 pub use config::Config;
 pub use listen::Server;
 pub use log::{LogLevel, log_to_stderr};
+pub use mcp::McpConfig;
 
 /// No update under this crate's locks can panic half way, so a poisoned one is as good as any.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
+use futures_util::{FutureExt, StreamExt, stream};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -64,7 +65,7 @@ impl Server {
     }
 
     /// Serves until a signal comes. Requests then get time to finish, which a second signal cuts
-    /// short.
+    /// short, and the sandboxes that still run are stored for this node's next server.
     pub fn run(self) {
         let Self { service, listener, address, mut signals, runtime } = self;
         tracing::info!(%address, node = service.config.node, "listening");
@@ -72,6 +73,7 @@ impl Server {
             let (stop, stopping) = watch::channel(());
             let routes = Arc::new(Routes::new(service.clone()));
             let mut connections = JoinSet::new();
+            tokio::spawn(service.clone().keep_house());
             loop {
                 tokio::select! {
                     stream = accept(&listener) => {
@@ -89,6 +91,14 @@ impl Server {
                 () = signals.next() => {}
             }
             service.admission.close();
+            let storing = stream::iter(service.sandboxes.all()).for_each_concurrent(4, |sandbox| {
+                let service = service.clone();
+                tokio::task::spawn_blocking(move || service.interrupt(&sandbox)).map(drop)
+            });
+            tokio::select! {
+                () = storing => {}
+                () = signals.next() => {}
+            }
         });
         runtime.shutdown_background();
         tracing::info!("stopped");

@@ -64,6 +64,7 @@ pub async fn report(State(service): State<Arc<Service>>) -> Result<impl IntoResp
     let state = |state: &str| vec![("state", state.to_owned())];
     let sandboxes = vec![
         (state("running"), service.admission.taken()),
+        (state("paused"), service.sandboxes.paused()),
         (state("limit"), service.config.max_sandboxes),
     ];
     gauge("sandboxes", "Sandboxes now, and the limit on those that run", sandboxes);

@@ -27,10 +27,9 @@ struct Open {
 }
 
 impl Pools {
-    pub fn new(config: &Config) -> Self {
+    pub fn new(config: &Config, store: Store) -> Self {
         let options = PoolOptions::default().size(config.max_sandboxes).worker(&config.worker);
         let options = config.tools.clone().into_iter().fold(options, PoolOptions::tools);
-        let store = config.store.clone();
         Self { store, options, open: Mutex::default(), opening: Mutex::default() }
     }
 
@@ -60,7 +59,8 @@ impl Pools {
         Pool::new(template, self.options.clone())
     }
 
-    fn current(&self, name: &str) -> Result<Option<Pool>> {
+    /// The pool, if it is open already. It only reads one small file.
+    pub fn current(&self, name: &str) -> Result<Option<Pool>> {
         let created = match self.store.info(name) {
             Err(Error::UnknownTemplate(_)) if name == Template::DEFAULT => return Ok(None),
             info => info?.created,

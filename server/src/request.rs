@@ -36,6 +36,18 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     }
 }
 
+/// The one variable part of a route's path.
+pub struct Id(pub String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Id {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let id = axum::extract::Path::from_request_parts(parts, state).await;
+        id.map(|id| Self(id.0)).map_err(|error| Failure::invalid(error.body_text()))
+    }
+}
+
 pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
     serde_json::from_slice(if json.is_empty() { b"{}" } else { json })
         .map_err(|error| Failure::invalid(format!("the request's JSON is not valid: {error}")))

@@ -13,13 +13,17 @@ use hyper::service::Service as _;
 use hyper_util::service::TowerToHyperService;
 
 use crate::failure::{Failure, Result};
+use crate::lasting::Lasting;
 use crate::service::Service;
-use crate::{gate, metrics};
+use crate::{e2b, gate, metrics, oneshot};
 
 pub struct Routes {
     service: Arc<Service>,
     /// What the API key opens.
     api: Table,
+    /// What a sandbox's token opens.
+    agent: Table,
+    interpreter: Table,
 }
 
 /// The log's name for a route: one of a fixed set, which no client can add to.
@@ -28,8 +32,10 @@ struct Name(String);
 
 impl Routes {
     pub fn new(service: Arc<Service>) -> Self {
-        let api = Router::new().route("/metrics", get(metrics::report));
-        Self { api: Table::new(api.with_state(service.clone())), service }
+        let api = e2b::api().merge(oneshot::routes()).route("/metrics", get(metrics::report));
+        let [api, agent, interpreter] = [api, e2b::agent(), e2b::interpreter()]
+            .map(|router| Table::new(router.with_state(service.clone())));
+        Self { service, api, agent, interpreter }
     }
 
     pub async fn answer(&self, request: Request) -> Response {
@@ -50,11 +56,47 @@ impl Routes {
 
     async fn dispatch(&self, request: Request) -> Result<Response> {
         gate::check_origin(&self.service.config, request.headers())?;
-        if request.uri().path() == "/health" {
-            return Ok(named("/health", StatusCode::NO_CONTENT.into_response()));
+        let (path, headers) = (request.uri().path(), request.headers());
+        if let [Some(id), Some(port)] =
+            ["e2b-sandbox-id", "e2b-sandbox-port"].map(|it| gate::text(headers, it))
+        {
+            let port = port.parse().map_err(|_| Failure::invalid("E2b-Sandbox-Port is no port"))?;
+            let sandbox =
+                self.service.sandboxes.get(id).map_err(|it| Failure::gone(&it.message))?;
+            gate::check_token(&sandbox.token, request.headers())?;
+            self.enter(sandbox, port, request).await
+        } else if path == "/files" {
+            let sandbox = e2b::transfer::signer(&self.service, request.method(), request.uri())?;
+            self.enter(sandbox, e2b::AGENT_PORT, request).await
+        } else if path == "/health" {
+            Ok(named("/health", StatusCode::NO_CONTENT.into_response()))
+        } else {
+            gate::check_key(&self.service.config, request.headers())?;
+            Ok(self.api.answer(request).await)
         }
-        gate::check_key(&self.service.config, request.headers())?;
-        Ok(self.api.answer(request).await)
+    }
+
+    /// Serves a request that has shown its right to `sandbox`.
+    async fn enter(
+        &self,
+        sandbox: Arc<Lasting>,
+        port: u16,
+        mut request: Request,
+    ) -> Result<Response> {
+        let guest = self.service.reach(sandbox).await?;
+        let table = match port {
+            e2b::AGENT_PORT => &self.agent,
+            e2b::INTERPRETER_PORT => &self.interpreter,
+            _ => {
+                let key = self.service.config.api_key.as_deref();
+                return Ok(named(
+                    "port",
+                    e2b::ports::forward(&guest, port, key, request).await.into_response(),
+                ));
+            }
+        };
+        request.extensions_mut().insert(e2b::Opened(guest));
+        Ok(table.answer(request).await)
     }
 }
 

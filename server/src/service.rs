@@ -1,30 +1,90 @@
 //! What all requests share.
 
-use crate::Config;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use thawbox::{Pool, Template};
+
 use crate::admission::Admission;
+use crate::e2b::Watchers;
 use crate::failure::{Failure, Result};
+use crate::lasting::{Record, Sandboxes, Shelf, Snapshot};
 use crate::metrics::Metrics;
+use crate::oneshot::Runs;
 use crate::pools::Pools;
+use crate::{Config, lock};
+
+/// The names by which E2B's clients ask for a default.
+const ALIASES: [&str; 2] = ["base", "code-interpreter-v1"];
+
+/// How late a sandbox's timeout can be noticed.
+const TICK: Duration = Duration::from_millis(200);
 
 pub struct Service {
     pub config: Config,
     pub admission: Admission,
     pub pools: Pools,
     pub metrics: Metrics,
+    pub runs: Runs,
+    pub watchers: Watchers,
+    pub sandboxes: Sandboxes,
+    pub paused: Shelf<Record>,
+    pub snapshots: Shelf<Snapshot>,
+    pub snapshot_pools: Pools,
+    /// Held while a snapshot's template and record may not agree.
+    pub naming: Mutex<()>,
 }
 
 impl Service {
     pub fn new(config: Config) -> thawbox::Result<Self> {
+        let folder = config.store.path().join("nodes").join(&config.node);
+        let (paused, snapshots) =
+            (Shelf::open(folder.join("paused"))?, Shelf::open(folder.join("snapshots"))?);
+        let sandboxes = Sandboxes::default();
+        paused.all()?.into_iter().for_each(|record| sandboxes.add_paused(record));
         Ok(Self {
             admission: Admission::new(config.max_sandboxes),
-            pools: Pools::new(&config),
+            pools: Pools::new(&config, config.store.clone()),
             metrics: Metrics::default(),
+            runs: Runs::default(),
+            watchers: Watchers::default(),
+            sandboxes,
+            paused,
+            snapshot_pools: Pools::new(&config, snapshots.store.clone()),
+            snapshots,
+            naming: Mutex::default(),
             config,
         })
     }
 
+    /// The pool for a template's name, a snapshot's or an alias. It blocks.
+    pub fn pool(&self, name: &str) -> Result<(Pool, Option<Snapshot>)> {
+        let name = untagged(name);
+        if self.snapshots.has(name) {
+            let _naming = lock(&self.naming);
+            let snapshot = self.snapshots.read(name)?;
+            return Ok((self.snapshot_pools.get(name)?, Some(snapshot)));
+        }
+        Ok((self.pools.get(self.real_name(name))?, None))
+    }
+
+    pub fn real_name<'a>(&self, name: &'a str) -> &'a str {
+        let name = untagged(name);
+        if ALIASES.contains(&name) && !self.has_template(name) { Template::DEFAULT } else { name }
+    }
+
+    /// Whether this name is one that no client may take.
+    pub fn is_operators(&self, name: &str) -> bool {
+        name == Template::DEFAULT || ALIASES.contains(&name) || self.has_template(name)
+    }
+
+    fn has_template(&self, name: &str) -> bool {
+        let info = self.config.store.info(name);
+        !matches!(info, Err(thawbox::Error::UnknownTemplate(_) | thawbox::Error::InvalidName(_)))
+    }
+
     /// Refuses memory that a client asks for, if it is more than both the limit and the template's.
-    pub fn check_memory(&self, bytes: u64, template: &thawbox::Template) -> Result<u64> {
+    pub fn check_memory(&self, bytes: u64, template: &Template) -> Result<u64> {
         let most = self.config.max_memory.max(template.settings().memory);
         if bytes > most {
             return Err(Failure::invalid(format!(
@@ -34,6 +94,28 @@ impl Service {
         }
         Ok(bytes)
     }
+
+    /// Enforces timeouts, and lets unused pools go. It never returns.
+    pub async fn keep_house(self: Arc<Self>) {
+        for tick in 0_u64.. {
+            tokio::time::sleep(TICK).await;
+            for sandbox in self.sandboxes.all().into_iter().filter(|it| it.fate().is_some()) {
+                let service = self.clone();
+                tokio::task::spawn_blocking(move || service.reap(&sandbox));
+            }
+            if tick % 100 == 0 {
+                self.watchers.trim();
+                let service = self.clone();
+                let trim = move || [&service.pools, &service.snapshot_pools].map(Pools::trim);
+                tokio::task::spawn_blocking(trim);
+            }
+        }
+    }
+}
+
+/// E2B's names can end in a tag, of which a template here has only the default one.
+pub fn untagged(name: &str) -> &str {
+    name.strip_suffix(":default").or(name.strip_suffix(":latest")).unwrap_or(name)
 }
 
 /// Does work that blocks, on a thread for that. It is finished even if its client goes away.

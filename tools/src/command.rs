@@ -31,15 +31,22 @@ pub fn read(table: &Table) -> policy::Result<Tool> {
     let field = table.require("command")?;
     let words = field.list()?.iter().map(|word| word.text()).collect::<policy::Result<Vec<_>>>()?;
     let path = words.first().and_then(|name| find(name, field.folder())).ok_or_else(|| {
-        field.mistake("there is no such program; write a list, such as [\"./script\", \"argument\"]")
+        field
+            .mistake("there is no such program; write a list, such as [\"./script\", \"argument\"]")
     })?;
-    let mut env = Vec::from_iter(INHERITED.iter().flat_map(|&it| Some((it.into(), std::env::var(it).ok()?))));
+    let mut env =
+        Vec::from_iter(INHERITED.iter().flat_map(|&it| Some((it.into(), std::env::var(it).ok()?))));
     for variable in table.entries("env")? {
         env.push((variable.name().into(), variable.secret_text()?));
     }
-    let program = Program { path, arguments: words[1..].into(), env, folder: field.folder().into() };
+    let program =
+        Program { path, arguments: words[1..].into(), env, folder: field.folder().into() };
     let tool = Tool::new(move |call| program.run(call));
-    Ok(if table.get("arguments").is_some() { tool.arguments(policy::declared(table)?) } else { tool })
+    Ok(if table.get("arguments").is_some() {
+        tool.arguments(policy::declared(table)?)
+    } else {
+        tool
+    })
 }
 
 fn find(name: &str, folder: &Path) -> Option<PathBuf> {
@@ -55,20 +62,26 @@ impl Program {
     fn run(&self, call: &Call) -> Result<Value, Refusal> {
         let mut command = Command::new(&self.path);
         command.args(&self.arguments).env_clear().envs(self.env.clone()).current_dir(&self.folder);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0);
         let failed = |cause| Refusal::failed(format!("the host cannot run the program: {cause}"));
         let mut child = command.spawn().map_err(failed)?;
         let conversation = converse(&mut child, call);
         // It has not been waited for, so the number is still its own.
         let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
         let status = child.wait().map_err(failed)?;
-        let [output, complaint] = conversation.map_err(|cause| cause.downcast().unwrap_or_else(failed))?;
+        let [output, complaint] =
+            conversation.map_err(|cause| cause.downcast().unwrap_or_else(failed))?;
         if !status.success() {
             let complaint = String::from_utf8_lossy(&complaint);
             let last = complaint.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default();
             return Err(Refusal::failed(format!("the program ended with {status}: {last}")));
         }
-        Ok(serde_json::from_slice(&output).unwrap_or_else(|_| String::from_utf8_lossy(&output).into()))
+        Ok(serde_json::from_slice(&output)
+            .unwrap_or_else(|_| String::from_utf8_lossy(&output).into()))
     }
 }
 
@@ -79,7 +92,8 @@ fn converse(child: &mut Child, call: &Call) -> io::Result<[Vec<u8>; 2]> {
     let (mut unsent, mut received) = (request.as_bytes(), [Vec::new(), Vec::new()]);
     let mut stdin = child.stdin.take();
     let outputs = [child.stdout.take().map(Into::into), child.stderr.take().map(Into::into)];
-    let mut outputs = outputs.map(|pipe: Option<std::os::fd::OwnedFd>| pipe.map(io::PipeReader::from));
+    let mut outputs =
+        outputs.map(|pipe: Option<std::os::fd::OwnedFd>| pipe.map(io::PipeReader::from));
     let pipes = stdin.iter().map(AsFd::as_fd).chain(outputs.iter().flatten().map(AsFd::as_fd));
     pipes.into_iter().try_for_each(|pipe| rustix::io::ioctl_fionbio(pipe, true))?;
 

@@ -25,7 +25,8 @@ struct Mailer {
 }
 
 pub fn read(table: &Table) -> policy::Result<Tool> {
-    let sender = |text: &str| text.parse().map_err(|_| "write a@example.com, or Name <a@example.com>");
+    let sender =
+        |text: &str| text.parse().map_err(|_| "write a@example.com, or Name <a@example.com>");
     let allowed = table.require("allow")?.list()?;
     let mailer = Arc::new(Mailer {
         server: server(table)?,
@@ -45,7 +46,8 @@ pub fn read(table: &Table) -> policy::Result<Tool> {
 }
 
 fn server(table: &Table) -> policy::Result<SmtpTransportBuilder> {
-    const USAGE: &str = "write smtp://HOST[:PORT] or smtps://HOST[:PORT], with ?tls=none if it has no TLS";
+    const USAGE: &str =
+        "write smtp://HOST[:PORT] or smtps://HOST[:PORT], with ?tls=none if it has no TLS";
     let field = table.require("server")?;
     let url = field.parse(|text| Url::parse(text).map_err(|_| USAGE))?;
     let host = url.host_str().ok_or_else(|| field.mistake(USAGE))?.trim_matches(['[', ']']);
@@ -54,13 +56,16 @@ fn server(table: &Table) -> policy::Result<SmtpTransportBuilder> {
         ("smtps", None) => SmtpTransport::relay(host),
         ("smtp", Some("tls=required")) => SmtpTransport::starttls_relay(host),
         ("smtp", None) if !is_loopback(host) => SmtpTransport::starttls_relay(host),
-        ("smtp", None | Some("tls=none")) => Ok(SmtpTransport::builder_dangerous(host).port(SMTP_PORT)),
+        ("smtp", None | Some("tls=none")) => {
+            Ok(SmtpTransport::builder_dangerous(host).port(SMTP_PORT))
+        }
         _ => return Err(field.mistake(USAGE)),
     };
     let server = server.map_err(|error| field.mistake(error))?;
     let server = url.port().into_iter().fold(server, SmtpTransportBuilder::port);
 
-    let given = |key, in_url: &str| table.get(key).map_or(Ok(percent_decode(in_url)), |it| it.text());
+    let given =
+        |key, in_url: &str| table.get(key).map_or(Ok(percent_decode(in_url)), |it| it.text());
     let user = given("username", url.username())?;
     let password = given("password", url.password().unwrap_or_default())?;
     field.hide(&password);
@@ -73,9 +78,13 @@ fn server(table: &Table) -> policy::Result<SmtpTransportBuilder> {
 
 fn pattern(text: &str) -> Result<(String, String), &'static str> {
     let parts = text.split_once('@').filter(|(user, domain)| {
-        Address::new(user, domain).is_ok() && (*user == "*" || !user.contains('*')) && !domain.contains('*')
+        Address::new(user, domain).is_ok()
+            && (*user == "*" || !user.contains('*'))
+            && !domain.contains('*')
     });
-    parts.map(|(user, domain)| (user.into(), domain.into())).ok_or("write a@example.com or *@example.com")
+    parts
+        .map(|(user, domain)| (user.into(), domain.into()))
+        .ok_or("write a@example.com or *@example.com")
 }
 
 impl Mailer {
@@ -88,16 +97,21 @@ impl Mailer {
     }
 
     fn compose(&self, call: &Call) -> Result<Message, Refusal> {
-        let recipients = call.get("to").as_array().map_or(std::slice::from_ref(call.get("to")), Vec::as_slice);
+        let recipients =
+            call.get("to").as_array().map_or(std::slice::from_ref(call.get("to")), Vec::as_slice);
         if !(1..=self.max_recipients).contains(&(recipients.len() as u64)) {
-            return Err(Refusal::forbidden(format!("a message has 1 to {} recipients", self.max_recipients)));
+            return Err(Refusal::forbidden(format!(
+                "a message has 1 to {} recipients",
+                self.max_recipients
+            )));
         }
         let subject = call.text("subject");
         if subject.contains(char::is_control) {
             return Err(Refusal::invalid("the subject must be one line"));
         }
         let id = format!("<{}@{}>", unique(), self.from.email.domain());
-        let mut message = Message::builder().from(self.from.clone()).subject(subject).message_id(Some(id));
+        let mut message =
+            Message::builder().from(self.from.clone()).subject(subject).message_id(Some(id));
         for recipient in recipients {
             message = message.to(self.recipient(recipient)?.into());
         }
@@ -108,7 +122,8 @@ impl Mailer {
 
     fn recipient(&self, value: &Value) -> Result<Address, Refusal> {
         let address = value.as_str().and_then(|text| text.parse::<Address>().ok());
-        let address = address.ok_or_else(|| Refusal::invalid("each recipient must be one bare address"))?;
+        let address =
+            address.ok_or_else(|| Refusal::invalid("each recipient must be one bare address"))?;
         // With these, a local part can ask the server to pass the message on to another domain.
         let is_plain = !address.user().contains(['%', '!', '@', '"', '|']);
         let matches = |(user, domain): &(String, String)| {

@@ -38,7 +38,8 @@ impl FromStr for Target {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const USAGE: &str = "write a host such as pypi.org, *.example.com, 10.0.0.5 or localhost:8080";
+        const USAGE: &str =
+            "write a host such as pypi.org, *.example.com, 10.0.0.5 or localhost:8080";
         let (host, port) = match (text.parse(), text.rsplit_once(':')) {
             (Ok(address), _) => (Ok(Host::Ipv6(address)), None),
             (_, Some((host, port))) if !text.ends_with(']') => {
@@ -50,7 +51,10 @@ impl FromStr for Target {
             Host::Domain(name) => {
                 let name = name.strip_suffix('.').unwrap_or(&name);
                 let is_label = |it: &str| {
-                    !it.is_empty() && it.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+                    !it.is_empty()
+                        && it
+                            .bytes()
+                            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
                 };
                 let is_name = name.strip_prefix("*.").unwrap_or(name).split('.').all(is_label);
                 Host::Domain(is_name.then(|| name.into()).ok_or(USAGE)?)
@@ -95,11 +99,14 @@ impl Allowed {
         resolve: impl FnOnce(&str) -> io::Result<Vec<IpAddr>>,
     ) -> Result<Vec<SocketAddr>, Refusal> {
         if !self.lists(host, port) {
-            return Err(Refusal::forbidden(format!("{host}:{port} is not in the policy's [network] allow")));
+            return Err(Refusal::forbidden(format!(
+                "{host}:{port} is not in the policy's [network] allow"
+            )));
         }
         let found = match host {
-            Host::Domain(name) => resolve(name)
-                .map_err(|cause| Refusal::failed(format!("the host cannot find {name}: {cause}")))?,
+            Host::Domain(name) => resolve(name).map_err(|cause| {
+                Refusal::failed(format!("the host cannot find {name}: {cause}"))
+            })?,
             Host::Ipv4(address) => vec![(*address).into()],
             Host::Ipv6(address) => vec![(*address).into()],
         };
@@ -114,7 +121,9 @@ impl Allowed {
 
     fn lists(&self, host: &Host, port: u16) -> bool {
         let matches = |listed: &Host| match (listed, host) {
-            (Host::Domain(listed), Host::Domain(name)) if listed.starts_with("*.") => name.ends_with(&listed[1..]),
+            (Host::Domain(listed), Host::Domain(name)) if listed.starts_with("*.") => {
+                name.ends_with(&listed[1..])
+            }
             _ => listed == host,
         };
         self.0.iter().any(|entry| entry.port.is_none_or(|it| it == port) && matches(&entry.host))
@@ -128,7 +137,9 @@ fn is_public(address: IpAddr) -> bool {
         }),
         IpAddr::V6(address) => match address.segments() {
             // NAT64 leads to the IPv4 address at its end.
-            [0x64, 0xff9b, 0, 0, 0, 0, ..] => is_public(Ipv4Addr::from_bits(address.to_bits() as u32).into()),
+            [0x64, 0xff9b, 0, 0, 0, 0, ..] => {
+                is_public(Ipv4Addr::from_bits(address.to_bits() as u32).into())
+            }
             // Tunnels that hold an IPv4 address, and the ranges for documentation.
             [0x2001, 0..0x200 | 0xdb8, ..] | [0x2002, ..] | [0x3fff, ..] => false,
             [first, ..] => (0x2000..0x4000).contains(&first),
@@ -159,8 +170,14 @@ mod tests {
             assert_eq!(decide(&list, target, &["8.8.8.8"]).as_deref(), Some("8.8.8.8"));
         }
         for target in [
-            "pypi.org.evil.example:443", "notpypi.org:443", "a.pypi.org:443", "example.com:443",
-            "aexample.com:443", "a.example.com:22", "pypi.org@evil.example:443", "8.8.8.8:443",
+            "pypi.org.evil.example:443",
+            "notpypi.org:443",
+            "a.pypi.org:443",
+            "example.com:443",
+            "aexample.com:443",
+            "a.example.com:22",
+            "pypi.org@evil.example:443",
+            "8.8.8.8:443",
         ] {
             assert_eq!(decide(&list, target, &[]), None, "{target}");
         }
@@ -169,13 +186,36 @@ mod tests {
     #[test]
     fn a_private_address_must_be_listed_itself() {
         for address in [
-            "127.0.0.1", "127.9.9.9", "0.0.0.0", "10.1.2.3", "172.31.0.1", "192.168.1.1", "169.254.169.254",
-            "100.100.100.200", "168.63.129.16", "224.0.0.1", "255.255.255.255", "::", "::1", "::ffff:10.0.0.1",
-            "fe80::1", "fd00:ec2::254", "64:ff9b::a9fe:a9fe", "2002:7f00:1::", "2001::1", "ff02::1",
+            "127.0.0.1",
+            "127.9.9.9",
+            "0.0.0.0",
+            "10.1.2.3",
+            "172.31.0.1",
+            "192.168.1.1",
+            "169.254.169.254",
+            "100.100.100.200",
+            "168.63.129.16",
+            "224.0.0.1",
+            "255.255.255.255",
+            "::",
+            "::1",
+            "::ffff:10.0.0.1",
+            "fe80::1",
+            "fd00:ec2::254",
+            "64:ff9b::a9fe:a9fe",
+            "2002:7f00:1::",
+            "2001::1",
+            "ff02::1",
         ] {
             assert_eq!(decide(&["a.example"], "a.example:80", &[address]), None, "{address}");
-            assert_eq!(decide(&["a.example"], "a.example:80", &[address, "1.1.1.1"]).unwrap(), "1.1.1.1");
-            assert!(decide(&["a.example", address], "a.example:80", &[address]).is_some(), "{address}");
+            assert_eq!(
+                decide(&["a.example"], "a.example:80", &[address, "1.1.1.1"]).unwrap(),
+                "1.1.1.1"
+            );
+            assert!(
+                decide(&["a.example", address], "a.example:80", &[address]).is_some(),
+                "{address}"
+            );
         }
         for address in ["172.32.0.1", "100.128.0.1", "2606:4700::1111", "64:ff9b::808:808"] {
             assert!(decide(&["a.example"], "a.example:80", &[address]).is_some(), "{address}");

@@ -6,6 +6,7 @@
 
 mod job;
 mod lines;
+mod remote;
 mod resume;
 mod runner;
 mod schedule;
@@ -26,8 +27,9 @@ use self::lines::Lines;
 use self::resume::Answered;
 use self::runner::Runner;
 use self::schedule::{Schedule, Stop, Task};
-use self::streams::{Blocking, is_standard_output};
+use self::streams::is_standard_output;
 use crate::FAILURE;
+use crate::blocking::Blocking;
 use crate::console::say;
 use crate::sandbox::SandboxOptions;
 use crate::values::{self, Limit, show_size};
@@ -48,6 +50,9 @@ pub struct Arguments {
     resume: Option<PathBuf>,
     #[command(flatten)]
     sandbox: SandboxOptions,
+    /// Run on this `thawbox serve`, with the key in $THAWBOX_API_KEY; paths to copy are this host's
+    #[arg(long, value_name = "URL", conflicts_with_all = ["policy", "image", "restore"])]
+    remote: Option<String>,
     /// The most that each line collects
     #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = values::size)]
     max_copy_size: u64,

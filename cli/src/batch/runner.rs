@@ -3,18 +3,25 @@
 use serde::Serialize;
 use thawbox::copy::{CopyIn, Exclude};
 use thawbox::{
-    Command, Error, Input, Jail, Pool, PoolOptions, RestoreMode, Result, Sandbox, Stdio, Tools, Transfer,
+    Command, Error, Input, Jail, Pool, PoolOptions, RestoreMode, Result, Sandbox, Stdio, Tools,
+    Transfer,
 };
 use thawbox_jobs::{Collected, Job, Object, Rules, Run, to_line};
 
 use super::Arguments;
 use super::job::Id;
+use super::remote::RemoteRunner;
 use super::schedule::Answer;
 use crate::policy;
 use crate::sandbox::SandboxOptions;
 
-pub struct Runner {
-    pub options: SandboxOptions,
+pub enum Runner {
+    Local(Box<LocalRunner>),
+    Remote(Box<RemoteRunner>),
+}
+
+pub struct LocalRunner {
+    options: SandboxOptions,
     collecting: Rules,
     pool: Pool,
     copy_in: CopyIn,
@@ -34,6 +41,34 @@ struct Record<'a> {
 
 impl Runner {
     pub fn new(arguments: Arguments, jobs: usize, tools: Option<&Tools>) -> Result<Self> {
+        Ok(match &arguments.remote {
+            Some(url) => Self::Remote(RemoteRunner::new(url, &arguments)?.into()),
+            None => Self::Local(LocalRunner::new(arguments, jobs, tools)?.into()),
+        })
+    }
+
+    pub fn answer(&self, number: u64, id: Id, job: Result<Job, String>) -> Answer {
+        let (mut run, mut collected) = (Run::default(), None);
+        let job = job.map_err(|reason| Error::InvalidInput(format!("line {number}: {reason}")));
+        let error = match self {
+            Self::Local(local) => {
+                job.and_then(|job| local.execute(&job, &mut run, &mut collected)).err()
+            }
+            Self::Remote(remote) => match job.and_then(|job| remote.answer(number, &id, job)) {
+                Ok(answer) => return answer,
+                Err(error) => Some(error),
+            },
+        };
+        run.errors.extend(error);
+        let object = run.to_object();
+        let is_error = object.outcome == "error";
+        let record = Record { id, line: is_error.then_some(number), object, collected };
+        Answer { line: to_line(&record), is_error }
+    }
+}
+
+impl LocalRunner {
+    fn new(arguments: Arguments, jobs: usize, tools: Option<&Tools>) -> Result<Self> {
         let options = arguments.sandbox;
         let template = options.open_template()?;
         let copy_in = options.plan_copy_in(template.settings())?;
@@ -57,18 +92,6 @@ impl Runner {
         }
         let pool = Pool::new(&template, pool)?;
         Ok(Self { options, collecting, pool, copy_in })
-    }
-
-    pub fn answer(&self, number: u64, id: Id, job: Result<Job, String>) -> Answer {
-        let (mut run, mut collected) = (Run::default(), None);
-        let job = job.map_err(|reason| Error::InvalidInput(format!("line {number}: {reason}")));
-        if let Err(error) = job.and_then(|job| self.execute(&job, &mut run, &mut collected)) {
-            run.errors.push(error);
-        }
-        let object = run.to_object();
-        let is_error = object.outcome == "error";
-        let record = Record { id, line: is_error.then_some(number), object, collected };
-        Answer { line: to_line(&record), is_error }
     }
 
     /// Fills in `run` and `collected` as far as it gets.

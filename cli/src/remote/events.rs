@@ -58,7 +58,9 @@ impl<R: Read> Events<R> {
                     visited = visit(&item.to_entry(0, 0), &mut content);
                 }
                 Event::Entry(_) | Event::Data(_) => {}
-                Event::Copied(Some(reason)) => break visited.and(Err(io::Error::other(printable(reason)))),
+                Event::Copied(Some(reason)) => {
+                    break visited.and(Err(io::Error::other(printable(reason))));
+                }
                 Event::Copied(None) => break visited,
                 other => {
                     self.put_back(other);
@@ -105,9 +107,13 @@ mod tests {
     fn a_server_can_neither_leave_the_target_nor_pass_off_half_a_file() {
         let root = r#"{"entry": {"path": "", "kind": "folder", "mode": 493}}"#;
         for (path, data, reason) in [("../b", "12", "leads out"), ("b", "1", "cut short")] {
-            let file = format!(r#"{{"entry": {{"path": "{path}", "kind": "file", "mode": 420, "size": 2}}}}"#);
-            let stream = format!("{root}\n\n{file}\n{{\"data\": \"{data}\"}}\n{{\"copied\": null}}\n");
-            let (folder, mut events) = (tempfile::tempdir().unwrap(), Events::new(stream.as_bytes()));
+            let file = format!(
+                r#"{{"entry": {{"path": "{path}", "kind": "file", "mode": 420, "size": 2}}}}"#
+            );
+            let stream =
+                format!("{root}\n\n{file}\n{{\"data\": \"{data}\"}}\n{{\"copied\": null}}\n");
+            let (folder, mut events) =
+                (tempfile::tempdir().unwrap(), Events::new(stream.as_bytes()));
             let copy = CopyOut::new("a", folder.path().join("a"));
             let error = copy.apply_from(|_, visit| events.export(visit)).unwrap_err().to_string();
             assert!(error.contains(reason), "{error}");

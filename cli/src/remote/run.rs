@@ -12,23 +12,35 @@ use thawbox_jobs::{Bytes, Event, Job, Message, Request, Run, Stream, to_line};
 
 use super::Remote;
 use super::events::Events;
-use crate::console::{Blocking, complain, print, say};
-use crate::run::{RunOptions, Signals, Target, copies, stdin, terminal};
+use crate::blocking::Blocking;
+use crate::console::{complain, print, say};
+use crate::run::{Signals, Target, copies, stdin, terminal};
+use crate::values::Limit;
 
 /// The result object, as the server has written it.
 type Object = Map<String, Value>;
 
+pub struct Plan {
+    pub remote: Remote,
+    /// With none, files are only copied.
+    pub job: Option<Job>,
+    pub has_terminal: bool,
+    pub outward: Vec<CopyOut>,
+    pub copy_timeout: Option<Limit>,
+}
+
 /// Returns the exit status.
-pub fn run(url: &str, options: &RunOptions, job: Result<Job>) -> u8 {
+pub fn run(is_json: bool, plan: impl FnOnce() -> Result<Plan>) -> u8 {
     // What has gone wrong on this side.
     let mut own = Run::default();
-    let object = job.and_then(|job| converse(url, options, job, &mut own));
+    let object = plan().and_then(|plan| converse(plan, is_json, &mut own));
     let object = object.map_err(|error| own.errors.insert(0, error)).ok();
-    own.remarks(options.sandbox.limits(options.json)).into_iter().for_each(say);
+    own.notes.iter().for_each(say);
+    own.errors.iter().for_each(say);
 
     let object = merge(object, &own);
     let status = object.get("exit_code").and_then(Value::as_u64).and_then(|it| it.try_into().ok());
-    match options.json.then(|| print(&to_line(&object))) {
+    match is_json.then(|| print(&to_line(&object))) {
         Some(Err(error)) => complain(&error),
         _ => status.unwrap_or(crate::FAILURE),
     }
@@ -44,23 +56,27 @@ fn merge(theirs: Option<Object>, own: &Run) -> Object {
         let earlier = theirs.get("error").and_then(Value::as_str).map(|it| format!("{it}\n"));
         theirs.insert("error".into(), (earlier.unwrap_or_default() + &error).into());
         if theirs.get("exit_code") == Some(&0.into()) {
-            theirs.extend(["outcome", "exit_code"].into_iter().filter_map(|it| ours.remove_entry(it)));
+            theirs.extend(
+                ["outcome", "exit_code"].into_iter().filter_map(|it| ours.remove_entry(it)),
+            );
         }
     }
     theirs
 }
 
-fn converse(url: &str, options: &RunOptions, job: Job, own: &mut Run) -> Result<Object> {
+fn converse(plan: Plan, is_json: bool, own: &mut Run) -> Result<Object> {
     let system = |action| move |cause| Error::System { action, cause };
     let lost = |cause| Error::InvalidInput(format!("lost the run on the server: {cause}"));
-    let (remote, outward) = (Remote::new(url, &options.sandbox)?, copies::plan_out(options)?);
+    let Plan { remote, job, has_terminal, outward, copy_timeout } = plan;
+    let has_input = job.is_some() && !terminal::is_background_job() && !stdin::is_null();
     let stream = Stream {
-        stdin: !terminal::is_background_job() && !stdin::is_null(),
-        capture: options.json,
-        terminal: options.tty.then(terminal::size),
-        copy_out: options.copy_out.iter().map(|ends| (&ends.guest).into()).collect(),
+        stdin: has_input,
+        capture: is_json,
+        terminal: has_terminal.then(terminal::size),
+        copy_out: outward.iter().map(|copy| copy.source().into()).collect(),
+        copies_only: job.is_none(),
     };
-    let (has_input, copy_timeout) = (stream.stdin, Some(options.copy_timeout));
+    let job = job.unwrap_or_else(|| Job { args: Some(Vec::new()), ..Job::default() });
     let request = Request { stream: Some(stream), copy_timeout, ..remote.request(job) };
     let mut events = Events::new(remote.send(&request)?);
     let Event::Id(id) = events.next().map_err(lost)? else {
@@ -68,11 +84,13 @@ fn converse(url: &str, options: &RunOptions, job: Job, own: &mut Run) -> Result<
     };
 
     let control = Control { remote: remote.into(), id, is_cancelled: Arc::default() };
-    let signals = Signals::watch(control.clone(), options.tty).map_err(system("watch for signals"))?;
-    let raw_mode = (options.tty && !options.json).then(terminal::RawMode::enter).transpose();
+    let signals =
+        Signals::watch(control.clone(), has_terminal).map_err(system("watch for signals"))?;
+    let raw_mode = (has_terminal && !is_json).then(terminal::RawMode::enter).transpose();
     let raw_mode = raw_mode.map_err(system("set up the terminal"))?;
     if has_input {
-        stdin::forward_to(Keyboard(Some(control.clone()))).map_err(system("read standard input"))?;
+        stdin::forward_to(Keyboard(Some(control.clone())))
+            .map_err(system("read standard input"))?;
     }
     signals.forward_during(|| show_output(&mut events, &control, own)).map_err(lost)?;
     drop(raw_mode);
@@ -109,7 +127,8 @@ fn show_output(events: &mut Events<impl Read>, control: &Control, own: &mut Run)
         };
         if let Some(cause) = written.err().filter(|_| !std::mem::replace(&mut has_failed, true)) {
             control.signal(libc::SIGPIPE as u8);
-            own.errors.extend((cause.kind() != ErrorKind::BrokenPipe).then_some(Error::Output(cause)));
+            own.errors
+                .extend((cause.kind() != ErrorKind::BrokenPipe).then_some(Error::Output(cause)));
         }
     }
 }
@@ -119,7 +138,10 @@ fn save(copy: &CopyOut, events: &mut Events<impl Read>, own: &mut Run) {
     let copied = copy.apply_from(|path, visit| match std::mem::replace(&mut is_read, true) {
         false => events.export(visit),
         // The server sends each copy once, so a hard link to what was left out is left out too.
-        true => Err(Error::GuestFile { path: path.display().to_string(), cause: ErrorKind::NotFound.into() }),
+        true => Err(Error::GuestFile {
+            path: path.display().to_string(),
+            cause: ErrorKind::NotFound.into(),
+        }),
     });
     if !is_read {
         // Its own error says more than this one could.
@@ -142,7 +164,9 @@ struct Control {
 impl Control {
     fn send(&self, message: &Message) -> Result<()> {
         let client = &self.remote.client;
-        let request = client.post("/v1/run/message").header("E2b-Sandbox-Id", &self.id);
+        let request = client
+            .request(reqwest::Method::POST, &["v1", "run", "message"])
+            .header("E2b-Sandbox-Id", &self.id);
         client.send(request.json(message)).map(drop)
     }
 

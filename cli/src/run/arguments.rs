@@ -23,6 +23,11 @@ pub struct Arguments {
 pub struct RunOptions {
     #[command(flatten)]
     pub sandbox: SandboxOptions,
+    /// Run on this `thawbox serve`, with the key in $THAWBOX_API_KEY; paths to copy are this host's
+    #[arg(long, value_name = "URL", conflicts_with_all = [
+        "policy", "image", "restore", "snapshot", "strace", "fault_trace", "working_set",
+    ])]
+    pub remote: Option<String>,
     /// Give the command a terminal, as for an interactive shell
     #[arg(short, long)]
     pub tty: bool,

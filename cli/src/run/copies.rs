@@ -2,10 +2,10 @@
 
 use thawbox::copy::{Copied, CopyIn, CopyOut, Exclude};
 use thawbox::{Error, Jail, Report, Result, Sandbox, Settings, Transfer};
+use thawbox_jobs::Run;
 
 use super::RunOptions;
 use super::signals::Signals;
-use thawbox_jobs::Run;
 
 /// How many of the entries that a copy left out are named.
 const MAX_NAMED: usize = 10;
@@ -20,17 +20,8 @@ pub struct Copies {
 impl Copies {
     pub fn plan(options: &RunOptions, settings: &Settings) -> Result<Self> {
         let inward = options.sandbox.plan_copy_in(settings)?;
-        let exclude = Exclude::new(&options.sandbox.exclude)?;
-        let max_bytes = options.max_copy_size.unwrap_or(CopyOut::DEFAULT_MAX_BYTES);
-        let outward = options.copy_out.iter().map(|ends| {
-            CopyOut::new(options.sandbox.in_workdir(&ends.guest), &ends.host)
-                .exclude(exclude.clone())
-                .overwrite(options.force)
-                .limits(max_bytes, options.max_copy_files)
-                .checked()
-        });
         let limit = Transfer::default().timeout(options.copy_timeout.0);
-        Ok(Self { inward, outward: outward.collect::<Result<_>>()?, limit })
+        Ok(Self { inward, outward: plan_out(options)?, limit })
     }
 
     pub fn allow_in(&self, jail: &mut Jail) -> Result<()> {
@@ -85,7 +76,21 @@ impl Copies {
     }
 }
 
-fn note(copied: &Copied, run: &mut Run) {
+pub fn plan_out(options: &RunOptions) -> Result<Vec<CopyOut>> {
+    let exclude = Exclude::new(&options.sandbox.exclude)?;
+    let max_bytes = options.max_copy_size.unwrap_or(CopyOut::DEFAULT_MAX_BYTES);
+    let outward = options.copy_out.iter().map(|ends| {
+        CopyOut::new(options.sandbox.in_workdir(&ends.guest), &ends.host)
+            .exclude(exclude.clone())
+            .overwrite(options.force)
+            .limits(max_bytes, options.max_copy_files)
+            .checked()
+    });
+    outward.collect()
+}
+
+/// Says what a copy has left out.
+pub fn note(copied: &Copied, run: &mut Run) {
     if let Some(path) = &copied.moved_to {
         let path = path.display();
         run.notes.push(format!("a --copy-out folder was renamed during the run; copied to {path}"));

@@ -1,43 +1,53 @@
 //! `thawbox run`.
 
 mod arguments;
-mod copies;
+pub mod copies;
 mod jail;
 mod research;
 mod signals;
-mod stdin;
+pub mod stdin;
 mod streams;
-mod terminal;
+pub mod terminal;
 
 use thawbox::{
-    Command, Error, Outcome, Pool, PoolOptions, Report, RestoreMode, Result, Sandbox, Settings,
-    Stdio, Store,
+    Command, Error, Outcome, Pool, PoolOptions, Report, RestoreMode, Result, Sandbox, Stdio, Store,
 };
-use thawbox_jobs::{Run, to_line};
+use thawbox_jobs::{Bytes, Job, Run, to_line};
 
 pub use self::arguments::{Arguments, RunOptions};
 use self::copies::Copies;
-use self::signals::Signals;
-pub use self::signals::{GRACE, stop_signals};
+pub use self::signals::{GRACE, Signals, Target, stop_signals};
 use self::streams::Streams;
 use self::terminal::RawMode;
 use crate::console::{complain, print, say};
 use crate::policy;
+use crate::remote::{self, Plan, Remote};
 
 /// Returns the exit status.
 pub fn run(arguments: &Arguments) -> u8 {
-    run_in_sandbox(&arguments.options, |settings| Ok(settings.command_for(&arguments.command)))
+    let args = Some(arguments.command.iter().map(Bytes::from).collect());
+    run_job(&arguments.options, || Ok(Job { args, ..Job::default() }))
 }
 
-/// Runs what `command` makes of the template's settings, and reports it. Returns the exit status.
-pub fn run_in_sandbox(
-    options: &RunOptions,
-    command: impl FnOnce(&Settings) -> Result<Command>,
-) -> u8 {
+/// Runs the job, here or on a server, and reports it. Returns the exit status.
+pub fn run_job(options: &RunOptions, job: impl FnOnce() -> Result<Job>) -> u8 {
+    let Some(url) = &options.remote else { return run_here(options, job) };
+    remote::run(options.json, || {
+        Ok(Plan {
+            job: Some(job()?),
+            remote: Remote::fresh(url, &options.sandbox)?,
+            has_terminal: options.tty,
+            outward: copies::plan_out(options)?,
+            copy_timeout: Some(options.copy_timeout),
+        })
+    })
+}
+
+fn run_here(options: &RunOptions, job: impl FnOnce() -> Result<Job>) -> u8 {
     options.research.check(options.sandbox.restore).unwrap_or_else(|misuse| misuse.exit());
     let mut run = Run::default();
     let mut signals = None;
-    if let Err(error) = execute(options, command, &mut run, &mut signals) {
+    if let Err(error) = execute(options, job, &mut run, &mut signals) {
         run.errors.push(error);
     }
     if let Some(signals) = signals {
@@ -60,7 +70,7 @@ pub fn run_in_sandbox(
 /// Fills in `run` and `signals` as far as it gets.
 fn execute(
     options: &RunOptions,
-    command: impl FnOnce(&Settings) -> Result<Command>,
+    job: impl FnOnce() -> Result<Job>,
     run: &mut Run,
     signals: &mut Option<Signals>,
 ) -> Result<()> {
@@ -70,8 +80,7 @@ fn execute(
     let settings = template.settings();
     run.memory = options.sandbox.memory(settings);
     let copies = Copies::plan(options, settings)?;
-    let mut command = command(settings)?;
-    options.apply(&mut command, settings);
+    let command = job()?.to_command(settings, |command| options.apply(command, settings));
 
     let start = options.sandbox.start(&command, run.memory);
     let mode = options.sandbox.restore;
@@ -80,7 +89,9 @@ fn execute(
             let pool = policy::in_workers(PoolOptions::default().size(1), None)?;
             (Pool::new(&template, pool)?.start(start)?, None)
         }
-        Some(_) => options.research.start(&template, start, mode).inspect(|_| policy::warn_of_no_jail())?,
+        Some(_) => {
+            options.research.start(&template, start, mode).inspect(|_| policy::warn_of_no_jail())?
+        }
         None => options.research.start(&template, start, mode)?,
     };
     run.start_time = sandbox.start_time();

@@ -14,7 +14,7 @@ use std::thread;
 use std::time::Duration;
 
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH, c_int};
-use thawbox::Handle;
+use thawbox::{Handle, TerminalSize};
 
 use super::terminal;
 use crate::console::say;
@@ -22,9 +22,30 @@ use crate::console::say;
 /// How long a request to stop waits for a clean end.
 pub const GRACE: Duration = Duration::from_secs(2);
 
+/// A run, here or on a server. No method blocks.
+pub trait Target: Send + Sync + 'static {
+    fn signal(&self, signal: u8);
+    fn resize(&self, size: TerminalSize);
+    fn cancel(&self);
+}
+
+impl Target for Handle {
+    fn signal(&self, signal: u8) {
+        self.signal(signal);
+    }
+
+    fn resize(&self, size: TerminalSize) {
+        self.resize(size);
+    }
+
+    fn cancel(&self) {
+        self.cancel();
+    }
+}
+
 #[derive(Clone)]
 pub struct Signals {
-    handle: Handle,
+    handle: Arc<dyn Target>,
     state: Arc<Mutex<State>>,
 }
 
@@ -47,11 +68,11 @@ enum Phase {
 
 impl Signals {
     /// Takes over the signals for the rest of this process's life.
-    pub fn watch(handle: Handle, has_terminal: bool) -> io::Result<Self> {
+    pub fn watch(target: impl Target, has_terminal: bool) -> io::Result<Self> {
         let mut wanted = stop_signals();
         wanted.extend(has_terminal.then_some(SIGWINCH));
         let mut incoming = signal_hook::iterator::Signals::new(wanted)?;
-        let signals = Self { handle, state: Arc::default() };
+        let signals = Self { handle: Arc::new(target), state: Arc::default() };
         let watcher = signals.clone();
         thread::Builder::new()
             .spawn(move || incoming.forever().for_each(|signal| watcher.on(signal)))?;

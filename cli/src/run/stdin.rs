@@ -4,8 +4,9 @@ use std::io::{self, Write};
 use std::thread;
 
 use rustix::event::{PollFd, PollFlags};
+use rustix::fs::{FileType, Stat, fstat, makedev};
 use rustix::io::Errno;
-use thawbox::{Input, InputWriter};
+use thawbox::Input;
 
 use super::terminal;
 use crate::console::say;
@@ -16,11 +17,23 @@ pub fn forward() -> io::Result<Input<'static>> {
         return Ok(Input::default());
     }
     let (input, writer) = Input::pipe();
-    thread::Builder::new().spawn(|| copy(writer))?;
-    Ok(input)
+    forward_to(writer).and(Ok(input))
 }
 
-fn copy(mut writer: InputWriter) {
+/// It drops `writer` at the end of the input.
+pub fn forward_to(writer: impl Write + Send + 'static) -> io::Result<()> {
+    thread::Builder::new().spawn(|| copy(writer)).map(drop)
+}
+
+/// Whether standard input is `/dev/null`.
+pub fn is_null() -> bool {
+    let is_null = |it: Stat| {
+        FileType::from_raw_mode(it.st_mode).is_char_device() && it.st_rdev == makedev(1, 3)
+    };
+    fstat(io::stdin()).is_ok_and(is_null)
+}
+
+fn copy(mut writer: impl Write) {
     let stdin = io::stdin();
     let mut buffer = vec![0; 64 * 1024];
     loop {

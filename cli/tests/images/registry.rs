@@ -29,7 +29,8 @@ impl Registry {
         }
         fs::write(folder.path().join("config.yml"), config).unwrap();
         let mut command = Command::new("docker-registry");
-        let _daemon = Daemon::start(command.args(["serve", "config.yml"]).current_dir(&folder), &address);
+        let _daemon =
+            Daemon::start(command.args(["serve", "config.yml"]).current_dir(&folder), &address);
         Self { address, _daemon, _folder: folder }
     }
 }
@@ -53,7 +54,9 @@ pub fn wants_credentials() {
          --format v2s2 oci:layout:v1 {source}"
     );
     prepare(folder, &push);
-    let run = |options: &[&str]| thawbox(&home, folder, &[&["run", "--image", &source], options].concat());
+    let run = |options: &[&str]| {
+        thawbox(&home, folder, &[&["run", "--image", &source], options].concat())
+    };
 
     run(&[]).ends_with_complaint(125, "refuses a pull without credentials");
     log_in(folder, &registry.address, "me:wrong");
@@ -79,7 +82,10 @@ pub fn wants_credentials() {
 pub fn flaky_with_tokens() {
     let (home, folder, address) = (Home::empty(), image(), free_address());
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/images/flaky_registry.py");
-    let _daemon = Daemon::start(Command::new("python3").arg(script).arg(&address).current_dir(&folder), &address);
+    let _daemon = Daemon::start(
+        Command::new("python3").arg(script).arg(&address).current_dir(&folder),
+        &address,
+    );
     let source = format!("docker://{address}/app");
     let build = || thawbox(&home, folder.path(), &["build", "it", "--from", &source]);
     let downloads = || fs::read_to_string(folder.path().join("downloads")).unwrap();

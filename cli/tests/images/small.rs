@@ -34,7 +34,8 @@ pub const WHO: &str = "I 70:80 /home/app /work\n";
 
 pub fn musl_runs_as_the_images_user() {
     let (home, folder) = (Home::empty(), image());
-    let run = |words: &[&str]| home.thawbox_in(&folder, &[&["run", "--image", "layout"], words].concat());
+    let run =
+        |words: &[&str]| home.thawbox_in(&folder, &[&["run", "--image", "layout"], words].concat());
     assert_eq!(run(&[]).stdout(), WHO);
     assert_eq!(run(&["sh", "-c", "echo a >b && cat b /dev/null"]).stdout(), "a\n");
     run(&["sh", "-c", "echo >/etc/passwd"]).ends_with_complaint(1, "Permission denied");
@@ -55,7 +56,10 @@ pub fn is_built_once_for_each_version() {
             for is_first in [true, false] {
                 let arguments = ["run", "--image", source, "sh", "-lc", "echo $A"];
                 let run = home.thawbox_in(&folder, &arguments);
-                assert_eq!((&*run.stdout(), run.stderr().contains("building")), (expected, is_first));
+                assert_eq!(
+                    (&*run.stdout(), run.stderr().contains("building")),
+                    (expected, is_first)
+                );
             }
             prepare(&folder, change);
         }

@@ -26,7 +26,8 @@ impl Daemon {
         let sink = || output.try_clone().unwrap();
         let child = command.stdin(Stdio::null()).stdout(sink()).stderr(sink()).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-        let (mut daemon, deadline) = (Self { child, output }, Instant::now() + Duration::from_secs(120));
+        let (mut daemon, deadline) =
+            (Self { child, output }, Instant::now() + Duration::from_secs(120));
         while TcpStream::connect(address).is_err() {
             let is_starting = daemon.child.try_wait().unwrap().is_none();
             assert!(is_starting && Instant::now() < deadline, "{command:?}: {}", daemon.output());

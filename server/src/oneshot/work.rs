@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Serialize;
+use serde_json::value::to_raw_value;
 use thawbox::copy::Exclude;
 use thawbox::{
     Command, Entry, Error, Input, InputWriter, Output, Result, Sandbox, Settings, Stdio, Transfer,
@@ -76,6 +77,14 @@ impl Work {
         self.command.is_code()
     }
 
+    pub fn is_streamed(&self) -> bool {
+        self.request.stream.is_some()
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.limits.timeout.unwrap_or(Duration::MAX)
+    }
+
     /// If more input is to come, a pipe for it. The job's own must be written there first.
     pub fn open_stdin(&mut self) -> Option<(Input<'static>, InputWriter, Vec<u8>)> {
         self.request.stream.as_ref().filter(|stream| stream.stdin)?;
@@ -90,35 +99,54 @@ impl Work {
         self.run.restore = Some(sandbox.restore());
     }
 
-    pub fn remarks(&self) -> Vec<String> {
-        self.run.remarks(self.limits)
-    }
-
     pub fn answer(&self) -> Answer<'_> {
         Answer { object: self.run.to_object(), collected: &self.collected }
     }
 
-    fn try_carry_out(&mut self, sandbox: &mut Sandbox, stdin: Option<Input>, emit: Emit) -> Result<()> {
-        let Self { request: Request { job, copy_in, stream, .. }, settings, workdir, .. } = &*self;
+    fn try_carry_out(
+        &mut self,
+        sandbox: &mut Sandbox,
+        stdin: Option<Input>,
+        emit: Emit,
+    ) -> Result<()> {
+        let Self { request: Request { job, copy_in, stream, .. }, settings, workdir, .. } = self;
         copy_in.iter().try_for_each(|archive| archive.put(sandbox, settings, workdir))?;
         job.put_files(sandbox, settings, workdir)?;
 
-        let [mut stdout, mut stderr] = [Event::Stdout, Event::Stderr].map(|event| Tap { event, emit });
+        let [mut stdout, mut stderr] =
+            [Event::Stdout, Event::Stderr].map(|event| Tap { event, emit });
         let mut stdio = Stdio::default().stdin(stdin.unwrap_or(Input::bytes(&job.stdin.0)));
         if stream.as_ref().is_some_and(|stream| !stream.capture) {
             stdio = stdio.stdout(Output::Writer(&mut stdout)).stderr(Output::Writer(&mut stderr));
         }
-        let report = self.run.report.insert(sandbox.run_with(&self.command, stdio)?);
-
-        let collected = job.collect(sandbox, workdir, &self.rules, report, &mut self.collected);
-        for path in stream.iter().flat_map(|it| &it.copy_out).filter(|_| report.crash.is_none()) {
-            let path = workdir.join(path.clone().into_os_string());
+        let mut collected = Ok(());
+        if stream.as_ref().is_some_and(|stream| stream.copies_only) {
+            self.run.has_no_command = true;
+        } else {
+            let report = self.run.report.insert(sandbox.run_with(&self.command, stdio)?);
+            collected = job.collect(sandbox, workdir, &self.rules, report, &mut self.collected);
+        }
+        let is_whole = self.run.report.as_ref().is_none_or(|report| report.crash.is_none());
+        for path in stream.iter().flat_map(|it| &it.copy_out).filter(|_| is_whole) {
+            let path = path.clone().into_os_string();
             let send = |entry: &Entry, content: &mut dyn Read| send(entry, content, emit);
             let failure = sandbox.export(path, self.rules.limit, send).err();
             emit(Event::Copied(failure.map(|error| error.to_string()))).map_err(Error::Output)?;
         }
         collected
     }
+}
+
+/// How a stream ends, whether or not its job got a sandbox.
+pub fn last_events(outcome: Result<Work>) -> Vec<Event> {
+    let (remarks, result) = match outcome {
+        Ok(work) => (work.run.remarks(work.limits), to_raw_value(&work.answer())),
+        Err(error) => {
+            let remark = error.to_string();
+            (vec![remark], to_raw_value(&Run { errors: vec![error], ..Run::default() }.to_object()))
+        }
+    };
+    remarks.into_iter().map(Event::Remark).chain(result.map(Event::Result)).collect()
 }
 
 fn send(entry: &Entry, content: &mut dyn Read, emit: Emit) -> io::Result<()> {

@@ -50,7 +50,13 @@ pub struct Gateway {
 
 impl Gateway {
     /// Serves a tool below `/NAME`. Variables give the guest that URL, or a stand-in for a key.
-    pub fn mount(&mut self, name: &str, endpoint: Arc<Endpoint>, urls: Vec<String>, keys: Vec<String>) {
+    pub fn mount(
+        &mut self,
+        name: &str,
+        endpoint: Arc<Endpoint>,
+        urls: Vec<String>,
+        keys: Vec<String>,
+    ) {
         let own = format!("THAWBOX_{}_URL", name.to_ascii_uppercase().replace('-', "_"));
         let url = format!("http://{AUTHORITY}/{name}");
         self.env.extend(urls.into_iter().chain([own]).map(|variable| (variable, url.clone())));
@@ -66,9 +72,12 @@ impl Gateway {
         self.env.iter().for_each(|(name, value)| _ = tools.env(name, value));
         if !self.allowed.is_empty() {
             // The guest's own loopback is reached directly, unless the policy means the host's.
-            let own = ["localhost", "127.0.0.1", "::1"].into_iter().filter(|it| !self.allowed.names(it));
+            let own =
+                ["localhost", "127.0.0.1", "::1"].into_iter().filter(|it| !self.allowed.names(it));
             let (own, proxy) = (Vec::from_iter(own).join(","), format!("http://{AUTHORITY}"));
-            for (name, value) in [("http_proxy", &proxy), ("https_proxy", &proxy), ("no_proxy", &own)] {
+            for (name, value) in
+                [("http_proxy", &proxy), ("https_proxy", &proxy), ("no_proxy", &own)]
+            {
                 tools.env(name, value).env(&name.to_ascii_uppercase(), value);
             }
             tools.file(ROOTS, roots().as_bytes());
@@ -99,7 +108,8 @@ impl Gateway {
             let own = head.target.strip_prefix("http://").and_then(|it| it.strip_prefix(AUTHORITY));
             return match own.unwrap_or(&head.target).strip_prefix('/') {
                 Some(target) => {
-                    let (name, rest) = target.split_at(target.find(['/', '?']).unwrap_or(target.len()));
+                    let (name, rest) =
+                        target.split_at(target.find(['/', '?']).unwrap_or(target.len()));
                     relay::serve(guest, &head, (name, self.endpoints.get(name)), rest, caller)
                 }
                 None => proxy::serve(guest, &head, &self.allowed, caller),
@@ -112,7 +122,10 @@ impl Gateway {
 fn roots() -> String {
     let encode = |certificate: &[u8]| {
         let lines = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n");
-        format!("-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n", String::from_iter(lines))
+        format!(
+            "-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n",
+            String::from_iter(lines)
+        )
     };
     rustls_native_certs::load_native_certs().certs.iter().map(|it| encode(it)).collect()
 }

@@ -19,25 +19,36 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// How often a silent server's reader looks whether the guest is still there.
 const TICK: Duration = Duration::from_millis(250);
 
-pub fn serve(guest: &mut Guest, head: &Head, allowed: &Allowed, caller: &Caller) -> Result<(), Refusal> {
-    let url = Url::parse(&head.target).ok().filter(|it| head.method != "CONNECT" && it.scheme() == "http");
+pub fn serve(
+    guest: &mut Guest,
+    head: &Head,
+    allowed: &Allowed,
+    caller: &Caller,
+) -> Result<(), Refusal> {
+    let url = Url::parse(&head.target)
+        .ok()
+        .filter(|it| head.method != "CONNECT" && it.scheme() == "http");
     let authority = match &url {
         Some(url) => format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(80)),
         None => head.target.clone(),
     };
-    let mut record = json!({"method": head.method, "host": authority, "path": url.as_ref().map(Url::path)});
+    let mut record =
+        json!({"method": head.method, "host": authority, "path": url.as_ref().map(Url::path)});
     let decision = match authority.parse() {
         Ok(Target { host, port: Some(port) }) if url.is_some() || head.method == "CONNECT" => {
-            let resolve = |name: &str| Ok((name, port).to_socket_addrs()?.map(|it| it.ip()).collect());
+            let resolve =
+                |name: &str| Ok((name, port).to_socket_addrs()?.map(|it| it.ip()).collect());
             allowed.decide(&host, port, resolve)
         }
         _ => Err(Refusal::invalid("the proxy takes CONNECT HOST:PORT, or an http:// URL")),
     };
-    let addresses = decision.map_err(|refusal| caller.refuse("network", record.clone(), refusal))?;
+    let addresses =
+        decision.map_err(|refusal| caller.refuse("network", record.clone(), refusal))?;
     record["addresses"] = addresses.iter().map(|address| address.ip().to_string()).collect();
 
     let permit = caller.announce("network", record)?;
-    let unreachable = |cause| Refusal::failed(format!("the host cannot reach {authority}: {cause}"));
+    let unreachable =
+        |cause| Refusal::failed(format!("the host cannot reach {authority}: {cause}"));
     let server = connect(&addresses).map_err(unreachable).and_then(|server| match &url {
         Some(url) => forward(guest, head, url, &server).map(|()| server),
         None => confirm_tunnel(guest).map(|()| server),
@@ -66,10 +77,20 @@ fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
 }
 
 /// Writes the request anew, so that its `Host` is the one that was checked and nothing can follow it.
-fn forward(guest: &mut Guest, head: &Head, url: &Url, mut server: &TcpStream) -> Result<(), Refusal> {
-    let (path, host) = (&url[Position::BeforePath..Position::AfterQuery], &url[Position::BeforeHost..Position::AfterPort]);
-    let mut start = format!("{} {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n", head.method);
-    let headers = head.headers.iter().filter(|(name, _)| !HOP_BY_HOP.contains(&&*name.to_ascii_lowercase()));
+fn forward(
+    guest: &mut Guest,
+    head: &Head,
+    url: &Url,
+    mut server: &TcpStream,
+) -> Result<(), Refusal> {
+    let (path, host) = (
+        &url[Position::BeforePath..Position::AfterQuery],
+        &url[Position::BeforeHost..Position::AfterPort],
+    );
+    let mut start =
+        format!("{} {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n", head.method);
+    let headers =
+        head.headers.iter().filter(|(name, _)| !HOP_BY_HOP.contains(&&*name.to_ascii_lowercase()));
     start.extend(headers.map(|(name, value)| format!("{name}: {value}\r\n")));
     let len = head.body_len()?;
     start += &match len {
@@ -95,7 +116,9 @@ fn splice(guest: &mut Guest, mut server: &TcpStream, is_tunnel: bool) -> io::Res
             thread::Builder::new().spawn_scoped(scope, move || {
                 // A guest is silent during a long download. The other direction keeps the time.
                 let copy = || io::copy(guest, &mut server);
-                let is_idle = |copied: &io::Result<u64>| copied.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::TimedOut);
+                let is_idle = |copied: &io::Result<u64>| {
+                    copied.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::TimedOut)
+                };
                 std::iter::repeat_with(copy).find(|copied| !is_idle(copied));
                 server.shutdown(Shutdown::Write)
             })?;
@@ -108,7 +131,9 @@ fn splice(guest: &mut Guest, mut server: &TcpStream, is_tunnel: bool) -> io::Res
                 Ok(len) if (&connection).write_all(&buffer[..len]).is_err() => break Ok(total),
                 Ok(len) => (total, silence) = (total + len as u64, Duration::ZERO),
                 Err(_) if connection.is_closed() => break Ok(total),
-                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock && silence < PATIENCE => silence += TICK,
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock && silence < PATIENCE => {
+                    silence += TICK
+                }
                 Err(cause) => break Err(cause),
             }
         };

@@ -19,16 +19,22 @@ pub fn serve(
     path: &str,
     caller: &Caller,
 ) -> Result<(), Refusal> {
-    let arguments = Map::from_iter([("method".into(), head.method.clone().into()), ("path".into(), path.into())]);
+    let arguments = Map::from_iter([
+        ("method".into(), head.method.clone().into()),
+        ("path".into(), path.into()),
+    ]);
     let Some(endpoint) = endpoint else {
-        let refusal = Refusal::new(Code::UnknownTool, format!("there is no http tool \"{name:.64}\""));
+        let refusal =
+            Refusal::new(Code::UnknownTool, format!("there is no http tool \"{name:.64}\""));
         return Err(caller.refuse(name, Value::from(arguments), refusal));
     };
     let (call, permit) = caller.admit(name, arguments)?;
     let mut body = Vec::new();
-    let sent = head.read_body(guest, call.max_input() as u64, |piece| body.write_all(piece)).and_then(|()| {
-        endpoint.send(&call, head.headers.iter().map(|(name, it)| (&**name, it.clone())), body)
-    });
+    let sent = head
+        .read_body(guest, call.max_input() as u64, |piece| body.write_all(piece))
+        .and_then(|()| {
+            endpoint.send(&call, head.headers.iter().map(|(name, it)| (&**name, it.clone())), body)
+        });
     let response = match sent {
         Ok(response) => response,
         Err(refusal) => return Err(permit.fail(refusal)),
@@ -41,7 +47,12 @@ pub fn serve(
     Ok(())
 }
 
-fn stream(mut response: Response, head: &Head, mut guest: &Connection, call: &Call) -> io::Result<u64> {
+fn stream(
+    mut response: Response,
+    head: &Head,
+    mut guest: &Connection,
+    call: &Call,
+) -> io::Result<u64> {
     let has_body = head.method != "HEAD" && !matches!(response.status().as_u16(), 204 | 304);
     let in_chunks = has_body && head.takes_chunks;
     let mut start = format!("HTTP/1.1 {}\r\nconnection: close\r\n", response.status());

@@ -32,8 +32,12 @@ impl Head {
         }
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut request = httparse::Request::new(&mut headers);
-        request.parse(&bytes).map_err(|cause| Refusal::invalid(format!("it is not HTTP/1: {cause}")))?;
-        let text = |header: &httparse::Header| (header.name.into(), String::from_utf8_lossy(header.value).into());
+        request
+            .parse(&bytes)
+            .map_err(|cause| Refusal::invalid(format!("it is not HTTP/1: {cause}")))?;
+        let text = |header: &httparse::Header| {
+            (header.name.into(), String::from_utf8_lossy(header.value).into())
+        };
         Ok(Some(Self {
             method: request.method.unwrap_or_default().into(),
             target: request.path.unwrap_or_default().into(),
@@ -69,7 +73,9 @@ impl Head {
         }
         loop {
             let len = fixed.map_or_else(|| chunk_len(guest), Ok).map_err(broken)?;
-            room = room.checked_sub(len).ok_or_else(|| Refusal::too_large("the body", most as usize))?;
+            room = room
+                .checked_sub(len)
+                .ok_or_else(|| Refusal::too_large("the body", most as usize))?;
             let mut part = guest.take(len);
             while part.limit() > 0 {
                 let piece = part.fill_buf().map_err(broken)?;
@@ -115,8 +121,10 @@ pub fn turn_away(guest: &mut Guest, refusal: &Refusal) {
         Code::Timeout => StatusCode::GATEWAY_TIMEOUT,
         _ => StatusCode::BAD_GATEWAY,
     };
-    let body = json!({"error": {"type": refusal.code.name(), "message": refusal.message}}).to_string();
-    let retry = refusal.retry_after.map(|it| format!("retry-after: {}\r\n", it.as_secs_f64().ceil()));
+    let body =
+        json!({"error": {"type": refusal.code.name(), "message": refusal.message}}).to_string();
+    let retry =
+        refusal.retry_after.map(|it| format!("retry-after: {}\r\n", it.as_secs_f64().ceil()));
     let answer = format!(
         "HTTP/1.1 {} {:.200}\r\ncontent-type: application/json\r\ncontent-length: {}\r\n{}\
          connection: close\r\n\r\n{body}",

@@ -22,7 +22,9 @@ impl Base {
             return Err(field.mistake("put the credentials in `headers`"));
         }
         let written = field.literal()?;
-        url.query_pairs().filter(|(_, it)| !written.contains(&**it)).for_each(|(_, it)| field.hide(&it));
+        url.query_pairs()
+            .filter(|(_, it)| !written.contains(&**it))
+            .for_each(|(_, it)| field.hide(&it));
         Ok(Self(url))
     }
 
@@ -80,7 +82,10 @@ fn is_plain(path: &str) -> bool {
         // Servers variously cut a segment at these, ignore spaces, or fold Unicode's wide dots.
         let climbs = |segment: &str| {
             let name = segment.split([';', '?', '#']).next().unwrap_or_default().trim();
-            !name.is_empty() && name.chars().all(|it| matches!(it, '.' | ' ' | '\u{ff0e}' | '\u{2024}' | '\u{2025}'))
+            !name.is_empty()
+                && name
+                    .chars()
+                    .all(|it| matches!(it, '.' | ' ' | '\u{ff0e}' | '\u{2024}' | '\u{2025}'))
         };
         let is_odd = |it: char| it.is_control() || matches!(it, '\\' | '\u{ff0f}' | '\u{fffd}');
         if path.contains(is_odd) || path.contains("%u") || path.split('/').any(climbs) {
@@ -99,7 +104,10 @@ mod tests {
     use super::*;
 
     fn join(target: &str) -> Option<String> {
-        Base("https://api.example/v1/?key=k".parse().unwrap()).join(target, []).ok().map(String::from)
+        Base("https://api.example/v1/?key=k".parse().unwrap())
+            .join(target, [])
+            .ok()
+            .map(String::from)
     }
 
     #[test]
@@ -113,14 +121,29 @@ mod tests {
             assert_eq!(join(target), Some(format!("https://api.example/v1/{rest}")));
         }
         for target in [
-            "..", "../admin", "a/../../x", "%2e%2E/x", "..%2fx", "%252e%252e/x", "..;/x", "..\\x", "..%5cx",
-            ".\t./x", "%c0%ae%c0%ae/x", "a%00", "a%0d%0aHost: x", "//other.example", "http://other.example",
-            "a?key=mine", "a?%6bey=mine",
+            "..",
+            "../admin",
+            "a/../../x",
+            "%2e%2E/x",
+            "..%2fx",
+            "%252e%252e/x",
+            "..;/x",
+            "..\\x",
+            "..%5cx",
+            ".\t./x",
+            "%c0%ae%c0%ae/x",
+            "a%00",
+            "a%0d%0aHost: x",
+            "//other.example",
+            "http://other.example",
+            "a?key=mine",
+            "a?%6bey=mine",
         ] {
             assert_eq!(join(target), None, "{target}");
         }
         let base = Base("https://api.example/v1".parse().unwrap());
-        for url in ["https://api.example/v10", "http://api.example/v1", "https://api.example:8/v1"] {
+        for url in ["https://api.example/v10", "http://api.example/v1", "https://api.example:8/v1"]
+        {
             assert!(!base.holds(&url.parse().unwrap()), "{url}");
         }
     }
@@ -129,7 +152,8 @@ mod tests {
     fn whatever_passes_is_below_the_base_once_decoded() {
         let mut random = fastrand::Rng::with_seed(5);
         let parts = [".", "..", "/", "%2e", "%2f", "%25", "2e", "a", "?", "#", ";", "\\", "@", ":"];
-        let targets = (0..5000).map(|_| String::from_iter((0..5).map(|_| parts[random.usize(..parts.len())])));
+        let targets = (0..5000)
+            .map(|_| String::from_iter((0..5).map(|_| parts[random.usize(..parts.len())])));
         let passed = Vec::from_iter(targets.flat_map(|target| join(&target)));
         assert!(passed.len() > 1000);
         for url in passed {

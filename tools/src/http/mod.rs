@@ -72,11 +72,16 @@ pub fn read(table: &Table, gateway: &mut Gateway) -> policy::Result<Tool> {
     };
     let texts = |key| table.items(key)?.iter().map(Field::text).collect::<policy::Result<Vec<_>>>();
     let methods = table.items("methods")?;
-    let methods: Vec<String> = methods.iter().map(|it| it.parse(method)).collect::<policy::Result<_>>()?;
+    let methods: Vec<String> =
+        methods.iter().map(|it| it.parse(method)).collect::<policy::Result<_>>()?;
     let endpoint = Arc::new(Endpoint {
         base: Base::read(&table.require("base_url")?)?,
         methods: if table.get("methods").is_some() { methods } else { vec!["GET".into()] },
-        headers: table.entries("headers")?.iter().map(fixed_header).collect::<policy::Result<_>>()?,
+        headers: table
+            .entries("headers")?
+            .iter()
+            .map(fixed_header)
+            .collect::<policy::Result<_>>()?,
         passed: texts("pass_headers")?,
         client: OnceLock::new(),
     });
@@ -115,12 +120,16 @@ fn fixed_header(field: &Field) -> policy::Result<(HeaderName, HeaderValue)> {
 impl Endpoint {
     fn target(&self, call: &Call) -> Result<(Method, Url), Refusal> {
         let wanted = call.get("method").as_str().or(self.methods.first().map(String::as_str));
-        let method = self.methods.iter().find(|it| wanted.is_some_and(|name| it.eq_ignore_ascii_case(name)));
+        let method =
+            self.methods.iter().find(|it| wanted.is_some_and(|name| it.eq_ignore_ascii_case(name)));
         let method = method.and_then(|it| it.parse().ok()).ok_or_else(|| {
             Refusal::forbidden(format!("the method must be one of {}", json!(self.methods)))
         })?;
         let query = call.get("query").as_object().into_iter().flatten();
-        Ok((method, self.base.join(call.text("path"), query.map(|(name, it)| (&**name, plain(it))))?))
+        Ok((
+            method,
+            self.base.join(call.text("path"), query.map(|(name, it)| (&**name, plain(it))))?,
+        ))
     }
 
     /// Sends a call with these headers of the guest's. The response's body is still to be read.
@@ -147,10 +156,15 @@ impl Endpoint {
 
         let client = self.client.get_or_init(|| self.connect()).as_ref().map_err(Clone::clone)?;
         let request = client.request(method.clone(), url).headers(sent).timeout(call.time_left());
-        let has_body = !body.is_empty() || matches!(method, Method::POST | Method::PUT | Method::PATCH);
-        let response = if has_body { request.body(body) } else { request }.send().map_err(|error| explain(&error))?;
+        let has_body =
+            !body.is_empty() || matches!(method, Method::POST | Method::PUT | Method::PATCH);
+        let response = if has_body { request.body(body) } else { request }
+            .send()
+            .map_err(|error| explain(&error))?;
         match response.headers().get(header::CONTENT_ENCODING) {
-            Some(encoding) if encoding != "identity" => Err(Refusal::failed("the server's answer is compressed")),
+            Some(encoding) if encoding != "identity" => {
+                Err(Refusal::failed("the server's answer is compressed"))
+            }
             _ => Ok(response),
         }
     }
@@ -163,7 +177,8 @@ impl Endpoint {
         let headers = call.get("headers").as_object().into_iter().flatten();
         let headers = kind.into_iter().chain(headers.map(|(name, it)| (&**name, plain(it))));
         let response = self.send(call, headers, body.into())?;
-        let headers = Map::from_iter(visible_headers(&response).map(|(name, it)| (name.into(), it.into())));
+        let headers =
+            Map::from_iter(visible_headers(&response).map(|(name, it)| (name.into(), it.into())));
         let is_json = headers.get("content-type").is_some_and(|kind| plain(kind).contains("json"));
         let mut result = json!({"status": response.status().as_u16(), "headers": headers});
 
@@ -176,7 +191,8 @@ impl Endpoint {
             (Some(json), _) => result["json"] = json,
             (None, Ok(text)) => result["body"] = text.into(),
             (None, Err(binary)) => {
-                result["body_base64"] = BASE64_STANDARD.encode(call.secrets().veil().finish(binary.as_bytes())).into();
+                result["body_base64"] =
+                    BASE64_STANDARD.encode(call.secrets().veil().finish(binary.as_bytes())).into();
             }
         }
         Ok(result)
@@ -188,7 +204,9 @@ impl Endpoint {
         let redirects = redirect::Policy::custom(move |attempt| match base.holds(attempt.url()) {
             true if attempt.previous().len() <= MAX_REDIRECTS => attempt.follow(),
             true => attempt.error(Refusal::failed("the server redirects too often")),
-            false => attempt.error(Refusal::forbidden("the server redirects out of the tool's base URL")),
+            false => {
+                attempt.error(Refusal::forbidden("the server redirects out of the tool's base URL"))
+            }
         });
         let mut builder = Client::builder().redirect(redirects).referer(false).timeout(None);
         if is_loopback(self.base.url().host_str().unwrap_or_default()) {
@@ -200,7 +218,8 @@ impl Endpoint {
 
 /// A cookie is a credential too, and the guest could not use it.
 pub fn visible_headers(response: &Response) -> impl Iterator<Item = (&str, &str)> {
-    let all = response.headers().iter().flat_map(|(name, it)| Some((name.as_str(), it.to_str().ok()?)));
+    let all =
+        response.headers().iter().flat_map(|(name, it)| Some((name.as_str(), it.to_str().ok()?)));
     all.filter(|(name, _)| *name != "set-cookie" && !HOP_BY_HOP.contains(name))
 }
 

@@ -29,7 +29,8 @@ fn read(field: &Field) -> Result<Argument> {
         argument = argument.max_length(field.count()? as usize);
     }
     if let Some(field) = table.get("one_of") {
-        argument = argument.one_of(field.list()?.iter().map(Field::scalar).collect::<Result<Vec<_>>>()?);
+        argument =
+            argument.one_of(field.list()?.iter().map(Field::scalar).collect::<Result<Vec<_>>>()?);
     }
     let bound = |name, default| {
         table.get(name).map_or(Ok(default), |field| {

@@ -121,27 +121,11 @@ fn limit(mut tool: Tool, table: &Table, document: &Document) -> Result<Tool> {
         tool = tool.timeout(field.parse(quantity::limit)?.0.unwrap_or(Duration::MAX));
     }
     if let Some(field) = table.get("rate") {
-        let (count, period) = field.parse(rate)?;
+        let (count, period) = field.parse(quantity::rate)?;
         let policy = blake3::hash(document.real.as_os_str().as_encoded_bytes()).to_hex();
         let file = format!("rates/{}-{}", &policy[..16], table.name());
         let rate = Store::from_env().and_then(|it| Rate::new(count, period, it.path().join(file)));
         tool = tool.rate(rate.map_err(|cause| field.mistake(cause))?);
     }
     Ok(tool)
-}
-
-/// `10/min`, or `5/30s`.
-fn rate(text: &str) -> std::result::Result<(u32, Duration), &'static str> {
-    let read = || {
-        let (count, period) = text.split_once('/')?;
-        let seconds = match period.trim() {
-            "s" | "sec" | "second" => 1,
-            "m" | "min" | "minute" => 60,
-            "h" | "hr" | "hour" => 3600,
-            "d" | "day" => 86_400,
-            other => return Some((count.trim().parse().ok()?, quantity::limit(other).ok()?.0?)),
-        };
-        Some((count.trim().parse().ok()?, Duration::from_secs(seconds)))
-    };
-    read().ok_or("write a rate such as \"10/min\", \"100/day\" or \"5/30s\"")
 }

@@ -42,7 +42,8 @@ impl<'a> Document<'a> {
             let offset = cause.span().map_or(0, |span| span.start);
             let start = self.text[..self.text.floor_char_boundary(offset)].rfind('\n');
             let line = self.text[start.map_or(0, |at| at + 1)..].lines().next().unwrap_or_default();
-            let is_key = |key: &&str| key.chars().all(|it| it.is_alphanumeric() || "_-.".contains(it));
+            let is_key =
+                |key: &&str| key.chars().all(|it| it.is_alphanumeric() || "_-.".contains(it));
             let key = line.split_once('=').map(|(key, _)| key.trim()).filter(is_key);
             self.mistake(offset, key.unwrap_or_default(), cause.message())
         })
@@ -83,7 +84,8 @@ impl<'a> Table<'a> {
 
     pub fn require(&self, name: &str) -> Result<Field<'a>> {
         let offset = self.own.as_ref().map_or(0, |own| own.offset);
-        self.get(name).ok_or_else(|| self.document.mistake(offset, &self.key_of(name), "it is missing"))
+        self.get(name)
+            .ok_or_else(|| self.document.mistake(offset, &self.key_of(name), "it is missing"))
     }
 
     /// The fields of the table `name`, which may be absent.
@@ -165,7 +167,10 @@ impl<'a> Field<'a> {
     }
 
     /// A string, or a number as its text, through `parse`.
-    pub fn parse<T, E: Display>(&self, parse: impl FnOnce(&str) -> std::result::Result<T, E>) -> Result<T> {
+    pub fn parse<T, E: Display>(
+        &self,
+        parse: impl FnOnce(&str) -> std::result::Result<T, E>,
+    ) -> Result<T> {
         let text = match self.scalar() {
             Ok(Value::Number(number)) => number.to_string(),
             _ => self.text()?,
@@ -182,7 +187,9 @@ impl<'a> Field<'a> {
         match self.value {
             DeValue::String(text) => Some(Value::from(&**text)),
             DeValue::Boolean(value) => Some((*value).into()),
-            DeValue::Integer(it) => i64::from_str_radix(it.as_str(), it.radix()).ok().map(Into::into),
+            DeValue::Integer(it) => {
+                i64::from_str_radix(it.as_str(), it.radix()).ok().map(Into::into)
+            }
             DeValue::Float(it) => it.as_str().parse::<f64>().ok().map(Into::into),
             _ => None,
         }
@@ -198,11 +205,14 @@ impl<'a> Field<'a> {
                 rest = after;
                 continue;
             }
-            let is_name = |name: &str| name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
+            let is_name =
+                |name: &str| name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
             let found = after.split_once('}').filter(|(name, _)| !name.is_empty() && is_name(name));
-            let (name, after) = found.ok_or_else(|| self.mistake("write ${NAME}, or $${ for ${"))?;
+            let (name, after) =
+                found.ok_or_else(|| self.mistake("write ${NAME}, or $${ for ${"))?;
             let value = (self.document.variable)(name).filter(|value| !value.is_empty());
-            let value = value.ok_or_else(|| self.mistake(format!("the variable {name} is not set")))?;
+            let value =
+                value.ok_or_else(|| self.mistake(format!("the variable {name} is not set")))?;
             on_value(&value);
             expanded += &value;
             rest = after;

@@ -36,7 +36,10 @@ allow = [
 #[test]
 fn a_mistake_names_its_line_and_key() {
     let list = read(SOUND).unwrap().list();
-    assert_eq!(list[1]["arguments"].to_string(), r#"{"id":{"min":1.0,"required":true,"type":"integer"}}"#);
+    assert_eq!(
+        list[1]["arguments"].to_string(),
+        r#"{"id":{"min":1.0,"required":true,"type":"integer"}}"#
+    );
     for (old, new, expected) in [
         ("audit", "adit", "line 1: adit: unknown key"),
         ("\"log\"", "log", "line 1: audit: "),
@@ -51,7 +54,11 @@ fn a_mistake_names_its_line_and_key() {
         ("statement", "statment", "line 11: tools.find.statment: unknown key"),
         ("statement = ", "#", "line 8: tools.find.statement: it is missing"),
         ("/shop", "/shop?colour=red", "line 10: tools.find.database: "),
-        ("postgres://me:${KEY}@db.example/shop", "sqlite:none.db", "line 10: tools.find.database: "),
+        (
+            "postgres://me:${KEY}@db.example/shop",
+            "sqlite:none.db",
+            "line 10: tools.find.database: ",
+        ),
         ("::int,", "; drop table t; select", "line 11: tools.find.statement: "),
         ("arguments.id", "arguments.key", "line 12: tools.find.arguments.key: "),
         ("min =", "least =", "line 12: tools.find.arguments.id.least: unknown key"),
@@ -73,8 +80,10 @@ fn a_garbled_policy_never_panics() {
     for _ in 0..300 {
         let mut letters = Vec::from_iter(SOUND[..SOUND.find("[network]").unwrap()].chars());
         let at = random.usize(..letters.len());
-        letters[at] = random.choice(['"', '$', '{', '}', ':', '\'', 'é', '\n', '/', '*', '@']).unwrap();
-        refused += usize::from(read(&String::from_iter(letters)).is_err_and(|it| it.line.is_some()));
+        letters[at] =
+            random.choice(['"', '$', '{', '}', ':', '\'', 'é', '\n', '/', '*', '@']).unwrap();
+        refused +=
+            usize::from(read(&String::from_iter(letters)).is_err_and(|it| it.line.is_some()));
     }
     assert!(refused > 150, "{refused}");
 }

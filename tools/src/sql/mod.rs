@@ -22,7 +22,8 @@ pub fn read(table: &Table) -> policy::Result<Tool> {
     let max_rows = table.get("max_rows").map_or(Ok(DEFAULT_MAX_ROWS), |field| field.count())?;
     let url = database.text()?;
     let is_postgres = url.starts_with("postgres://") || url.starts_with("postgresql://");
-    let statement = Statement::parse(text.literal()?, is_postgres).map_err(|it| text.mistake(it))?;
+    let statement =
+        Statement::parse(text.literal()?, is_postgres).map_err(|it| text.mistake(it))?;
 
     let is_used = |name: &str| statement.parameters.iter().any(|it| it == name);
     if let Some(stray) = table.entries("arguments")?.iter().find(|field| !is_used(field.name())) {
@@ -66,7 +67,8 @@ impl<'a> Rows<'a> {
         let mut row = Map::new();
         for (name, value) in columns.iter().zip(values) {
             // As with `select a.id, b.id`.
-            let mut names = [name.clone()].into_iter().chain((2..).map(|it| format!("{name}_{it}")));
+            let mut names =
+                [name.clone()].into_iter().chain((2..).map(|it| format!("{name}_{it}")));
             row.insert(names.find(|name| !row.contains_key(name)).unwrap_or_default(), value);
         }
         let row = Value::from(row);
@@ -92,7 +94,10 @@ impl<'a> Rows<'a> {
     fn check(&self, rows: u64) -> Result<(), Refusal> {
         (rows <= self.max_rows).then_some(()).ok_or_else(|| {
             let most = self.max_rows;
-            Refusal::new(Code::TooLarge, format!("it reaches more than {most} rows; nothing was changed"))
+            Refusal::new(
+                Code::TooLarge,
+                format!("it reaches more than {most} rows; nothing was changed"),
+            )
         })
     }
 }

@@ -48,7 +48,9 @@ impl Server {
     pub fn run(&self, statement: &Statement, call: &Call, result: Rows) -> Result<Value, Refusal> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         runtime.map_err(Refusal::failed)?.block_on(async {
-            let work = async { transact(self.connect().await.map_err(explain)?, statement, call, result).await };
+            let work = async {
+                transact(self.connect().await.map_err(explain)?, statement, call, result).await
+            };
             let cancelled = async {
                 while !call.is_cancelled() {
                     tokio::time::sleep(Duration::from_millis(50)).await;
@@ -102,14 +104,19 @@ async fn transact(
     result.check(rows.len() as u64)?;
     for row in &rows {
         let values = (0..columns.len()).map(|at| load(row, at, &transaction));
-        result.push(&columns, futures_util::future::try_join_all(values).await.map_err(explain)?)?;
+        result
+            .push(&columns, futures_util::future::try_join_all(values).await.map_err(explain)?)?;
     }
     let result = result.finish(&columns, stream.rows_affected().unwrap_or(0))?;
     transaction.commit().await.map(|()| result).map_err(explain)
 }
 
 /// The server itself writes any type that is not one of JSON's, be it a user's own.
-async fn load(row: &Row, at: usize, server: &Transaction<'_>) -> Result<Value, tokio_postgres::Error> {
+async fn load(
+    row: &Row,
+    at: usize,
+    server: &Transaction<'_>,
+) -> Result<Value, tokio_postgres::Error> {
     let Some(raw) = row.try_get::<_, Option<Raw>>(at)? else { return Ok(Value::Null) };
     let kind = row.columns()[at].type_();
     Ok(match *kind {
@@ -118,13 +125,19 @@ async fn load(row: &Row, at: usize, server: &Transaction<'_>) -> Result<Value, t
         Type::INT4 => row.try_get::<_, i32>(at)?.into(),
         Type::INT8 => row.try_get::<_, i64>(at)?.into(),
         Type::FLOAT8 => row.try_get::<_, f64>(at)?.into(),
-        Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME => row.try_get::<_, &str>(at)?.into(),
+        Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME => {
+            row.try_get::<_, &str>(at)?.into()
+        }
         Type::JSON | Type::JSONB => row.try_get(at)?,
         Type::BYTEA => binary(raw.0),
         Type::VOID => Value::Null,
         _ => {
             // As a JSON number, a decimal would be rounded.
-            let query = if *kind == Type::NUMERIC { "select to_json($1::text)" } else { "select to_json($1)" };
+            let query = if *kind == Type::NUMERIC {
+                "select to_json($1::text)"
+            } else {
+                "select to_json($1)"
+            };
             let rows = server.query_typed(query, &[(&raw, kind.clone())]).await?;
             rows.first().map_or(Ok(Value::Null), |row| row.try_get(0))?
         }
@@ -163,7 +176,9 @@ fn array_item(value: &Value) -> String {
     let quote = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
     match value {
         Value::Null => "NULL".into(),
-        Value::Array(items) => format!("{{{}}}", Vec::from_iter(items.iter().map(array_item)).join(",")),
+        Value::Array(items) => {
+            format!("{{{}}}", Vec::from_iter(items.iter().map(array_item)).join(","))
+        }
         Value::String(text) => quote(text),
         other => quote(&other.to_string()),
     }

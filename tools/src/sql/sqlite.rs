@@ -13,18 +13,24 @@ use super::{Rows, Statement, binary, timeout};
 /// The instructions between two looks at the clock.
 const STEPS: i32 = 10_000;
 
-pub fn run(path: &Path, statement: &Statement, call: &Call, mut result: Rows) -> Result<Value, Refusal> {
+pub fn run(
+    path: &Path,
+    statement: &Statement,
+    call: &Call,
+    mut result: Rows,
+) -> Result<Value, Refusal> {
     let connection = open(path, call).map_err(explain)?;
     let mut prepared = connection.prepare(&statement.text).map_err(explain)?;
     // A writer that began as a reader would fail at once, where this one waits its turn.
     let begin = if prepared.readonly() { "begin" } else { "begin immediate" };
     connection.execute_batch(begin).map_err(explain)?;
 
-    let columns = Vec::from_iter(prepared.column_names().into_iter().map(String::from));
+    let columns = Vec::from_iter(prepared.column_names().map(String::from));
     let parameters = statement.parameters.iter().map(|name| store(call.get(name)));
     let mut rows = prepared.query(params_from_iter(parameters)).map_err(explain)?;
     while let Some(row) = rows.next().map_err(explain)? {
-        result.push(&columns, (0..columns.len()).map(|at| load(row.get_ref_unwrap(at))).collect())?;
+        result
+            .push(&columns, (0..columns.len()).map(|at| load(row.get_ref_unwrap(at))).collect())?;
     }
     drop(rows);
     let result = result.finish(&columns, connection.changes())?;

@@ -13,14 +13,17 @@ impl Statement {
         let (mut rest, mut is_empty, mut has_ended) = (source, true, false);
         while !rest.is_empty() {
             let token;
-            (token, rest) = rest.split_at(token_len(rest, is_postgres).ok_or("a quote is not closed")?);
+            (token, rest) =
+                rest.split_at(token_len(rest, is_postgres).ok_or("a quote is not closed")?);
             if token.trim().is_empty() || token.starts_with("--") || token.starts_with("/*") {
                 text.push(' ');
             } else if token == ";" {
                 has_ended = true;
             } else if has_ended {
                 return Err("it must be one statement");
-            } else if let Some(name) = token.strip_prefix(':').filter(|it| it.starts_with(is_initial)) {
+            } else if let Some(name) =
+                token.strip_prefix(':').filter(|it| it.starts_with(is_initial))
+            {
                 let index = parameters.iter().position(|it| it == name).unwrap_or_else(|| {
                     parameters.push(name.into());
                     parameters.len() - 1
@@ -83,8 +86,14 @@ mod tests {
         let source = r#"select :a::int, ':x''s', ":y", E'\':z', $t$:w;$t$, b[1:2], :bé, :a; -- :c"#;
         let statement = Statement::parse(source, true).unwrap();
         let text = r#"select $1::int, ':x''s', ":y", E'\':z', $t$:w;$t$, b[1:2], $2, $1  "#;
-        assert_eq!((&*statement.text, &statement.parameters[..]), (text, &["a".into(), "bé".into()][..]));
-        assert_eq!(Statement::parse("select [:x]/* ; */, :y", false).unwrap().text, "select [:x] , ?1");
+        assert_eq!(
+            (&*statement.text, &statement.parameters[..]),
+            (text, &["a".into(), "bé".into()][..])
+        );
+        assert_eq!(
+            Statement::parse("select [:x]/* ; */, :y", false).unwrap().text,
+            "select [:x] , ?1"
+        );
         for source in ["", " ;", "select 'a", "select ?", "select $1", "select 1; select 2"] {
             assert!(Statement::parse(source, false).is_err(), "{source}");
         }

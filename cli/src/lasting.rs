@@ -1,0 +1,228 @@
+//! `create`, `exec`, `cp`, `ps` and `kill`: a lasting sandbox on a `thawbox serve`.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use reqwest::Method;
+use serde_json::{Value, json};
+use thawbox::copy::{CopyOut, Exclude};
+use thawbox::{Error, Result, Template, printable};
+use thawbox_jobs::{Bytes, Job, Request, to_line};
+
+use crate::client::{Client, read_json};
+use crate::console::{complain, print};
+use crate::remote::{self, Plan, Remote};
+use crate::values::{self, Limit};
+
+#[derive(clap::Args)]
+pub struct Server {
+    /// The server, whose key is in $THAWBOX_API_KEY [default: $THAWBOX_URL, else this host's]
+    #[arg(long, value_name = "URL")]
+    remote: Option<String>,
+}
+
+impl Server {
+    fn client(&self) -> Result<Client> {
+        Client::new(self.remote.as_deref())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct CreateArguments {
+    /// The server's template or snapshot to start from
+    #[arg(short = 'T', long, value_name = "NAME", default_value = Template::DEFAULT)]
+    template: String,
+    /// How long the sandbox lives unless it is killed
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = values::limit)]
+    timeout: Limit,
+    /// The sandbox's RAM, files written included [default: the template's]
+    #[arg(short, long, value_name = "SIZE", value_parser = values::size)]
+    memory: Option<u64>,
+    /// Set a variable for every command
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = values::text_variable)]
+    env: Vec<(String, String)>,
+    #[command(flatten)]
+    server: Server,
+}
+
+#[derive(clap::Args)]
+pub struct ExecArguments {
+    /// The limit on wall time; 0 for none
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::limit)]
+    timeout: Limit,
+    /// Set a variable
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = values::variable())]
+    env: Vec<(OsString, OsString)>,
+    /// The working directory, made if it is missing [default: the template's]
+    #[arg(short, long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+    /// Give the command a terminal, as for an interactive shell
+    #[arg(short, long)]
+    tty: bool,
+    /// Accepted as for Docker; standard input is always passed through
+    #[arg(short, long)]
+    interactive: bool,
+    /// Print one result object instead of streaming
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    server: Server,
+    /// The sandbox
+    id: String,
+    /// The program and its arguments [default: the template's, else bash]
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct CopyArguments {
+    /// A file or folder: a path on this host, or ID:PATH
+    from: OsString,
+    /// Its place: ID:PATH, or a path on this host
+    to: OsString,
+    /// Leave what matches out
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// Overwrite files on this host
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    server: Server,
+}
+
+#[derive(clap::Args)]
+pub struct ListArguments {
+    /// Print only the ids
+    #[arg(short, long)]
+    quiet: bool,
+    /// Print one object a line
+    #[arg(long, conflicts_with = "quiet")]
+    json: bool,
+    #[command(flatten)]
+    server: Server,
+}
+
+#[derive(clap::Args)]
+pub struct KillArguments {
+    /// The sandboxes
+    #[arg(required = true)]
+    ids: Vec<String>,
+    #[command(flatten)]
+    server: Server,
+}
+
+/// Prints the new sandbox's id.
+pub fn create(arguments: CreateArguments) -> Result<u8> {
+    let no_end = || Error::InvalidInput("a lasting sandbox needs a --timeout above 0".into());
+    let order = json!({
+        "templateID": arguments.template,
+        "timeout": arguments.timeout.0.ok_or_else(no_end)?.as_secs_f64().ceil() as u64,
+        "memoryMB": arguments.memory.map(|bytes| bytes.div_ceil(1 << 20)),
+        "envVars": BTreeMap::from_iter(arguments.env),
+    });
+    let client = arguments.server.client()?;
+    let sandbox =
+        read_json(client.send(client.request(Method::POST, &["sandboxes"]).json(&order))?)?;
+    print(&format!("{}\n", field(&sandbox, "sandboxID"))).and(Ok(0))
+}
+
+pub fn exec(arguments: &ExecArguments) -> u8 {
+    remote::run(arguments.json, || {
+        let base =
+            Request { workdir: arguments.workdir.as_ref().map(Bytes::from), ..Request::default() };
+        let job = Job {
+            args: Some(arguments.command.iter().map(Bytes::from).collect()),
+            env: remote::variables(&arguments.env)?,
+            timeout: Some(arguments.timeout),
+            ..Job::default()
+        };
+        let remote = Remote::lasting(arguments.server.client()?, &arguments.id, base);
+        Ok(Plan {
+            remote,
+            job: Some(job),
+            has_terminal: arguments.tty,
+            outward: Vec::new(),
+            copy_timeout: None,
+        })
+    })
+}
+
+pub fn copy(arguments: &CopyArguments) -> u8 {
+    remote::run(false, || {
+        let (exclude, mut base, mut outward) =
+            (Exclude::new(&arguments.exclude)?, Request::default(), Vec::new());
+        let id = match (in_sandbox(&arguments.from), in_sandbox(&arguments.to)) {
+            (None, Some((id, to))) => {
+                base.copy_in =
+                    remote::archives(|inward| inward.add(&arguments.from, to, &exclude).map(drop))?;
+                id
+            }
+            (Some((id, from)), None) => {
+                outward.push(
+                    CopyOut::new(from, &arguments.to)
+                        .exclude(exclude)
+                        .overwrite(arguments.force)
+                        .checked()?,
+                );
+                id
+            }
+            _ => {
+                let usage = "write one end as ID:PATH, and the other as a path here (./NAME if it has a colon)";
+                return Err(Error::InvalidInput(usage.into()));
+            }
+        };
+        let remote = Remote::lasting(arguments.server.client()?, id, base);
+        Ok(Plan {
+            remote,
+            job: None,
+            has_terminal: false,
+            outward,
+            copy_timeout: Some(Limit(None)),
+        })
+    })
+}
+
+pub fn list(arguments: &ListArguments) -> Result<u8> {
+    let client = arguments.server.client()?;
+    let request = client.request(Method::GET, &["v2", "sandboxes"]).query(&[("limit", u32::MAX)]);
+    let sandboxes: Vec<Value> = read_json(client.send(request)?)?;
+    let row = |[id, template, state, end]: [&str; 4]| {
+        format!("{id:<28}  {template:<16}  {state:<7}  {end}\n")
+    };
+    let line = |sandbox: &Value| match (arguments.quiet, arguments.json) {
+        (true, _) => field(sandbox, "sandboxID") + "\n",
+        (_, true) => to_line(sandbox),
+        _ => {
+            let end = if sandbox["state"] == "paused" { "expiresAt" } else { "endAt" };
+            row(["sandboxID", "templateID", "state", end]
+                .map(|name| field(sandbox, name))
+                .each_ref()
+                .map(String::as_str))
+        }
+    };
+    let head =
+        (!arguments.quiet && !arguments.json).then(|| row(["ID", "TEMPLATE", "STATE", "ENDS"]));
+    print(&String::from_iter(head.into_iter().chain(sandboxes.iter().map(line)))).and(Ok(0))
+}
+
+/// One failure does not spare the others.
+pub fn kill(arguments: &KillArguments) -> Result<u8> {
+    let client = arguments.server.client()?;
+    let kill = |id: &String| client.send(client.request(Method::DELETE, &["sandboxes", id])).err();
+    Ok(arguments.ids.iter().filter_map(kill).map(|error| complain(&error)).max().unwrap_or(0))
+}
+
+fn field(object: &Value, name: &str) -> String {
+    printable(object[name].as_str().unwrap_or("-"))
+}
+
+/// As for Docker, a colon after a slash is part of a path on the host.
+fn in_sandbox(text: &OsString) -> Option<(&str, &Path)> {
+    let (id, path) =
+        text.as_bytes().split_at(text.as_bytes().iter().position(|&byte| byte == b':')?);
+    let id = str::from_utf8(id).ok().filter(|id| !id.is_empty() && !id.contains('/'))?;
+    let path = if path == b":" { b"." } else { &path[1..] };
+    Some((id, std::ffi::OsStr::from_bytes(path).as_ref()))
+}

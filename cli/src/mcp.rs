@@ -1,0 +1,63 @@
+//! `thawbox mcp`.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::PathBuf;
+
+use thawbox::copy::Exclude;
+use thawbox::{Error, Options, Pool, PoolOptions, RestoreMode, Result, Runtime, Tools};
+use thawbox_server::McpConfig;
+
+use crate::policy;
+use crate::sandbox::SandboxOptions;
+
+/// About 8,000 of a model's tokens.
+const DEFAULT_MAX_OUTPUT: u64 = 32 << 10;
+
+#[derive(clap::Args)]
+#[command(mut_arg("max_output", |it| it.help("Cut the text of an answer to this size [default: 32K]")))]
+pub struct Arguments {
+    #[command(flatten)]
+    sandbox: SandboxOptions,
+    /// Let the model copy files out of sandboxes, to below this folder
+    #[arg(long, value_name = "FOLDER")]
+    export: Option<PathBuf>,
+}
+
+pub fn serve(Arguments { sandbox: options, export }: Arguments) -> Result<u8> {
+    let tools = options.policy.load()?;
+    let export = export.map(|folder| {
+        let made = fs::create_dir_all(&folder).and_then(|()| folder.canonicalize());
+        made.map_err(|cause| Error::File { action: "export to", path: folder, cause })
+    });
+    let text = |text: &OsString| {
+        let complaint =
+            || Error::InvalidInput(format!("for MCP, the variable {text:?} must be UTF-8"));
+        text.to_str().map(String::from).ok_or_else(complaint)
+    };
+    let env = options.env.iter().map(|(name, value)| Ok((text(name)?, text(value)?)));
+    let template = options.open_template()?;
+    let settings = template.settings();
+    if options.restore != RestoreMode::Auto {
+        policy::warn_of_no_jail();
+    }
+    let pool =
+        policy::in_workers(PoolOptions::default().size(2 * McpConfig::MAX_NAMED), tools.as_ref())?;
+    let start = Options::default().memory(options.memory(settings)).restore(options.restore);
+    let served = McpConfig {
+        pool: Pool::new(&template, pool)?,
+        options: start.warm(settings.runtime == Runtime::Python),
+        copy_in: options.plan_copy_in(settings)?,
+        env: env.collect::<Result<_>>()?,
+        workdir: options.workdir().into(),
+        timeout: options.timeout.0,
+        cpu_time: options.cpu_time.0,
+        max_output: options.max_output.unwrap_or(DEFAULT_MAX_OUTPUT).clamp(4, 64 << 20) as usize,
+        export: export.transpose()?,
+        exclude: Exclude::new(&options.exclude)?,
+        tools: tools.as_ref().map(Tools::list),
+    }
+    .serve();
+    policy::settle(tools.as_ref());
+    served.and(Ok(0))
+}

@@ -1,0 +1,73 @@
+// Runs cells of code in one global scope, as a notebook does.
+//
+// Orders come on standard input and messages leave on standard output; the other side, which
+// describes them, is server/src/guest/contexts.rs.
+(() => {
+  const { inspect } = require("util");
+  const session = new (require("inspector").Session)();
+  session.connect();
+  const post = (method, parameters) =>
+    new Promise((resolve, reject) =>
+      session.post(method, parameters, (error, answer) => (error ? reject(error) : resolve(answer))),
+    );
+
+  const out = process.stdout.write.bind(process.stdout);
+  // A child may have left a line of its own unfinished.
+  const write = (line) => out(`\n${line}\n`);
+  const send = (type, fields) => write(JSON.stringify({ type, ...fields }));
+  for (const name of ["stdout", "stderr"]) {
+    process[name].write = (data, encoding, done = encoding) => {
+      send(name, { text: Buffer.from(data).toString(), timestamp: Date.now() * 1e6 });
+      if (typeof done === "function") process.nextTick(done);
+      return true;
+    };
+  }
+
+  const report = (error) => {
+    const { name = "Error", message = String(error), stack = "" } = Object(error);
+    send("error", { name: String(name), value: String(message), traceback: String(stack) });
+  };
+  process.on("uncaughtException", report);
+
+  // The inspector's REPL mode allows `await` at the top and declaring a name again, but it gives
+  // only handles to values.
+  const KEY = Symbol.for("thawbox.value");
+  const fetchValue = async ({ objectId, value, unserializableValue }) => {
+    await post("Runtime.callFunctionOn", {
+      objectId: (await post("Runtime.evaluate", { expression: "globalThis" })).result.objectId,
+      functionDeclaration: "function (it) { this[Symbol.for('thawbox.value')] = it }",
+      arguments: [{ objectId, value, unserializableValue }],
+    });
+    return [globalThis[KEY]];
+  };
+
+  let count = 0;
+  const obey = async ({ id, code, env }) => {
+    write(`begin ${id}`);
+    send("number_of_executions", { execution_count: ++count });
+    const earlier = Object.keys(env).map((name) => [name, process.env[name]]);
+    Object.assign(process.env, env);
+    try {
+      const options = { expression: code, replMode: true, awaitPromise: true, objectGroup: "cell" };
+      const { result, exceptionDetails } = await post("Runtime.evaluate", options);
+      const [value] = await fetchValue(exceptionDetails?.exception ?? result);
+      if (exceptionDetails) throw value;
+      const settled = await value;
+      if (settled !== undefined) send("result", { text: inspect(settled), is_main_result: true });
+    } catch (error) {
+      report(error);
+    }
+    await post("Runtime.releaseObjectGroup", { objectGroup: "cell" });
+    for (const [name, value] of earlier) {
+      if (value === undefined) delete process.env[name];
+      else process.env[name] = value;
+    }
+    write("end");
+  };
+
+  (async () => {
+    for await (const order of require("readline").createInterface({ input: process.stdin })) {
+      await obey(JSON.parse(order));
+    }
+  })();
+})();

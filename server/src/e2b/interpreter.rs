@@ -1,0 +1,74 @@
+//! `run_code`, and its contexts.
+
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use axum::response::Response;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::AsUser;
+use super::connect::MAX_MESSAGE;
+use crate::failure::Result;
+use crate::guest::{Guest, Language, Variables};
+use crate::request::{Id, Json};
+use crate::stream;
+
+#[derive(Deserialize)]
+pub struct Execute {
+    code: String,
+    context_id: Option<String>,
+    language: Option<String>,
+    env_vars: Option<Variables>,
+}
+
+#[derive(Deserialize)]
+pub struct Create {
+    language: Option<String>,
+    cwd: Option<String>,
+}
+
+pub async fn execute(
+    AsUser(guest, user): AsUser,
+    Json(order): Json<Execute, MAX_MESSAGE>,
+) -> Result<Response> {
+    let context = match &order.context_id {
+        Some(id) => guest.contexts.get(id)?,
+        None => guest
+            .contexts
+            .default_for(language(&guest, order.language)?, user.home.to_string_lossy().into())?,
+    };
+    let lines = context.execute(guest, order.code, order.env_vars.unwrap_or_default());
+    // Clients skip a type that they do not know, and fail at an empty line.
+    Ok(stream::respond(
+        "application/x-ndjson",
+        stream::of(lines),
+        b"{\"type\": \"keepalive\"}\n".into(),
+    ))
+}
+
+pub async fn create(
+    AsUser(guest, user): AsUser,
+    Json(order): Json<Create>,
+) -> Result<axum::Json<Value>> {
+    let cwd = user.resolve(&order.cwd.unwrap_or_default()).to_string_lossy().into();
+    Ok(json!(*guest.contexts.create(language(&guest, order.language)?, cwd)?).into())
+}
+
+pub async fn list(AsUser(guest, user): AsUser) -> Result<axum::Json<Value>> {
+    guest.contexts.default_for(language(&guest, None)?, user.home.to_string_lossy().into())?;
+    Ok(json!(Vec::from_iter(guest.contexts.list().iter().map(Arc::as_ref))).into())
+}
+
+pub async fn remove(AsUser(guest, _): AsUser, Id(id): Id) -> Result<StatusCode> {
+    guest.contexts.remove(&id).and(Ok(StatusCode::NO_CONTENT))
+}
+
+pub async fn restart(AsUser(guest, _): AsUser, Id(id): Id) -> Result<StatusCode> {
+    guest.contexts.get(&id)?.restart();
+    Ok(StatusCode::NO_CONTENT)
+}
+
+fn language(guest: &Guest, name: Option<String>) -> Result<Language> {
+    name.as_deref().map_or(Ok(Language::usual(guest.settings.runtime)), Language::parse)
+}

@@ -1,0 +1,227 @@
+//! The routes that start, change and end sandboxes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::listing::summary;
+use crate::failure::{Failure, Result};
+use crate::guest::Variables;
+use crate::lasting::{Lasting, Order};
+use crate::request::{Id, Json};
+use crate::service::{Service, blocking, untagged};
+
+const DEFAULT_TIMEOUT: u64 = 300;
+const MAX_FORKS: usize = 100;
+
+type App = State<Arc<Service>>;
+type Answer = Result<(StatusCode, axum::Json<Value>)>;
+
+/// Fields that it does not know are ignored, as clients add them from release to release.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Create {
+    #[serde(rename = "templateID")]
+    template: Option<String>,
+    timeout: Option<u64>,
+    #[serde(rename = "memoryMB")]
+    memory: Option<u32>,
+    cpu_count: Option<u32>,
+    metadata: Option<BTreeMap<String, String>>,
+    env_vars: Option<Variables>,
+    auto_pause: Option<bool>,
+    auto_pause_memory: Option<bool>,
+    auto_resume: Option<Switch>,
+    paused_retention_seconds: Option<u64>,
+    #[serde(rename = "allow_internet_access")]
+    allows_internet: Option<bool>,
+    network: Option<BTreeMap<String, Value>>,
+    mcp: Option<Value>,
+    iam: Option<Value>,
+    volume_mounts: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Switch {
+    enabled: bool,
+}
+
+/// The body of any request about a sandbox that exists.
+#[derive(Deserialize)]
+pub struct Change {
+    #[serde(alias = "duration")]
+    timeout: Option<u64>,
+    memory: Option<bool>,
+    count: Option<usize>,
+    name: Option<String>,
+}
+
+impl Create {
+    fn check(&self, service: &Service) -> Result<()> {
+        let is_set =
+            |value: &Value| ![json!(null), json!(false), json!([]), json!({})].contains(value);
+        let is_given = |value: &Option<Value>| value.as_ref().is_some_and(is_set);
+        let policy = "the server's --policy decides what sandboxes can reach";
+        let refusals = [
+            (
+                self.cpu_count.is_some_and(|count| count > 1),
+                "more than one CPU",
+                "start more sandboxes",
+            ),
+            (self.auto_pause_memory == Some(false), "pausing without memory", "keep it"),
+            (self.network.iter().flat_map(BTreeMap::values).any(is_set), "`network`", policy),
+            (
+                self.allows_internet == Some(false) && service.config.tools.is_some(),
+                "withholding the policy's tools",
+                policy,
+            ),
+            (self.mcp.as_ref().is_some_and(|it| !it.is_null()), "`mcp`", policy),
+            (is_given(&self.iam), "`iam`", policy),
+            (
+                is_given(&self.volume_mounts),
+                "volumes",
+                "upload files, or build them into a template",
+            ),
+        ];
+        if let Some((_, what, instead)) = refusals.iter().find(|(applies, ..)| *applies) {
+            return Err(Failure::unsupported(what, instead));
+        }
+        let is_bad = |(name, value): &(&String, &String)| {
+            name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
+        };
+        let bad = self.env_vars.iter().flatten().find(is_bad);
+        bad.map_or(Ok(()), |(name, _)| {
+            Err(Failure::invalid(format!("the variable {name:?} has a bad name or value")))
+        })
+    }
+}
+
+impl Change {
+    fn timeout(&self) -> Result<Option<Duration>> {
+        if self.memory == Some(false) {
+            return Err(Failure::unsupported("pausing or resuming without memory", "keep it"));
+        }
+        Ok(self.timeout.map(Duration::from_secs))
+    }
+}
+
+pub async fn create(State(service): App, Json(create): Json<Create>) -> Answer {
+    create.check(&service)?;
+    let usual = Duration::from_secs(DEFAULT_TIMEOUT).min(service.config.max_timeout);
+    let order = Order {
+        template: create.template.unwrap_or_else(|| "base".into()),
+        timeout: create.timeout.map_or(usual, Duration::from_secs),
+        memory: create.memory.map(|mebibytes| u64::from(mebibytes) << 20),
+        metadata: create.metadata.unwrap_or_default(),
+        env: create.env_vars.unwrap_or_default(),
+        auto_pause: create.auto_pause.unwrap_or_default(),
+        auto_resume: create.auto_resume.is_some_and(|switch| switch.enabled),
+        retention: create.paused_retention_seconds.map(Duration::from_secs),
+    };
+    let place = service.admission.enter()?;
+    let sandbox = blocking(move || service.create(order, place)).await?;
+    Ok((StatusCode::CREATED, summary(&sandbox.record()).into()))
+}
+
+pub async fn kill(State(service): App, Id(id): Id) -> Result<StatusCode> {
+    step(service, &id, Service::kill).await.and(Ok(StatusCode::NO_CONTENT))
+}
+
+pub async fn connect(State(service): App, Id(id): Id, Json(change): Json<Change>) -> Answer {
+    step(service, &id, move |service, sandbox| {
+        let was_paused = service.resume(sandbox, change.timeout()?)?;
+        Ok((
+            if was_paused { StatusCode::CREATED } else { StatusCode::OK },
+            summary(&sandbox.record()).into(),
+        ))
+    })
+    .await
+}
+
+pub async fn resume(service: App, id: Id, change: Json<Change>) -> Answer {
+    match connect(service, id, change).await? {
+        (StatusCode::OK, _) => Err(Failure::conflict("the sandbox runs already")),
+        resumed => Ok(resumed),
+    }
+}
+
+pub async fn pause(
+    State(service): App,
+    Id(id): Id,
+    Json(change): Json<Change>,
+) -> Result<StatusCode> {
+    change.timeout()?;
+    step(service, &id, Service::pause).await.and(Ok(StatusCode::NO_CONTENT))
+}
+
+pub async fn set_timeout(
+    State(service): App,
+    Id(id): Id,
+    Json(change): Json<Change>,
+) -> Result<StatusCode> {
+    let timeout = change.timeout()?.ok_or_else(|| Failure::invalid("`timeout` is missing"))?;
+    service
+        .set_timeout(&*awake(&service, &id).await?, timeout, true)
+        .and(Ok(StatusCode::NO_CONTENT))
+}
+
+pub async fn refresh(
+    State(service): App,
+    Id(id): Id,
+    Json(change): Json<Change>,
+) -> Result<StatusCode> {
+    let sandbox = awake(&service, &id).await?;
+    let timeout = change.timeout()?.unwrap_or_else(|| sandbox.record().timeout);
+    service.set_timeout(&sandbox, timeout, false).and(Ok(StatusCode::NO_CONTENT))
+}
+
+pub async fn fork(State(service): App, Id(id): Id, Json(change): Json<Change>) -> Answer {
+    let count = Some(change.count.unwrap_or(1)).filter(|count| (1..=MAX_FORKS).contains(count));
+    let count =
+        count.ok_or_else(|| Failure::invalid(format!("`count` must be from 1 to {MAX_FORKS}")))?;
+    awake(&service, &id).await?;
+    let copies = step(service, &id, move |service, sandbox| {
+        service.fork(sandbox, count, change.timeout()?.unwrap_or_else(|| sandbox.record().timeout))
+    });
+    let describe = |copy: &Result<Arc<Lasting>>| match copy {
+        Ok(sandbox) => json!({"sandbox": summary(&sandbox.record())}),
+        Err(failure) => json!({"error": failure.to_json()}),
+    };
+    Ok((StatusCode::CREATED, Value::from_iter(copies.await?.iter().map(describe)).into()))
+}
+
+pub async fn snapshot(State(service): App, Id(id): Id, Json(change): Json<Change>) -> Answer {
+    awake(&service, &id).await?;
+    let name = change.name.map(|name| untagged(&name).into());
+    let name = step(service, &id, |service, sandbox| service.snapshot(sandbox, name)).await?;
+    Ok((StatusCode::CREATED, json!({"snapshotID": name, "names": [name]}).into()))
+}
+
+pub async fn remove_snapshot(State(service): App, Id(name): Id) -> Result<StatusCode> {
+    blocking(move || service.remove_snapshot(untagged(&name))).await.and(Ok(StatusCode::NO_CONTENT))
+}
+
+async fn step<T: Send + 'static>(
+    service: Arc<Service>,
+    id: &str,
+    step: impl FnOnce(&Service, &Lasting) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let sandbox = service.sandboxes.get(id)?;
+    blocking(move || step(&service, &sandbox)).await
+}
+
+/// To these routes, a sandbox that stays paused is one that is not found.
+async fn awake(service: &Arc<Service>, id: &str) -> Result<Arc<Lasting>> {
+    let sandbox = service.sandboxes.get(id)?;
+    match service.reach(sandbox.clone()).await {
+        Err(failure) if failure.status == StatusCode::BAD_GATEWAY => {
+            Err(Failure::not_found(failure.message))
+        }
+        reached => reached.and(Ok(sandbox)),
+    }
+}

@@ -1,0 +1,170 @@
+//! The routes that describe sandboxes and snapshots.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use axum::Json;
+use axum::extract::{RawQuery, State};
+use axum::response::{IntoResponse, Response};
+use percent_encoding::percent_decode_str;
+use serde_json::{Value, json};
+
+use super::{AGENT_VERSION, timestamp};
+use crate::failure::{Failure, Result};
+use crate::lasting::{Lasting, Record};
+use crate::request::Id;
+use crate::service::{Service, blocking, untagged};
+
+const DEFAULT_PAGE: usize = 100;
+
+type App = State<Arc<Service>>;
+
+/// What a client needs in order to use a sandbox.
+pub fn summary(record: &Record) -> Value {
+    // Some of the clients' calls send only the second token.
+    let mut summary = identity(record);
+    summary["envdAccessToken"] = record.token.as_str().into();
+    summary["trafficAccessToken"] = record.token.as_str().into();
+    summary
+}
+
+fn identity(record: &Record) -> Value {
+    let node = record.id.split('-').next();
+    json!({"sandboxID": record.id, "templateID": record.template, "alias": record.template, "clientID": node, "envdVersion": AGENT_VERSION})
+}
+
+fn details(sandbox: &Lasting, record: &Record, mut start: Value) -> Value {
+    let more = json!({
+        "state": state(sandbox, record),
+        "startedAt": timestamp(record.started_at),
+        "endAt": timestamp(record.end_at),
+        "expiresAt": record.expires_at.filter(|_| !record.is_interrupted).map(timestamp),
+        "pausedRetentionSeconds": record.retention.map(|time| time.as_secs()),
+        "cpuCount": 1,
+        // Files take from the same memory.
+        "memoryMB": record.memory >> 20,
+        "diskSizeMB": record.memory >> 20,
+        "metadata": record.metadata,
+        "lifecycle": {"autoResume": record.auto_resume, "onTimeout": if record.auto_pause { "pause" } else { "kill" }},
+    });
+    if let (Some(fields), Value::Object(more)) = (start.as_object_mut(), more) {
+        fields.extend(more);
+    }
+    start
+}
+
+/// A restart of the server is nothing that a client needs to know of.
+fn state(sandbox: &Lasting, record: &Record) -> &'static str {
+    let is_within_time = record.is_interrupted && record.end_at > SystemTime::now();
+    if sandbox.guest().is_some() || is_within_time { "running" } else { "paused" }
+}
+
+pub async fn info(State(service): App, Id(id): Id) -> Result<Json<Value>> {
+    let sandbox = service.sandboxes.get(&id)?;
+    let record = sandbox.record();
+    Ok(details(&sandbox, &record, summary(&record)).into())
+}
+
+/// One sample, with the CPU's share since the sandbox was started or resumed.
+pub async fn metrics(State(service): App, Id(id): Id) -> Result<Json<Value>> {
+    let sandbox = service.sandboxes.get(&id)?;
+    let Some((guest, since)) = sandbox.guest().zip(sandbox.running_since()) else {
+        return Ok(json!([]).into());
+    };
+    let (cpu_time, used) = guest.call(|guest, _| Ok(guest.sandbox.usage())).await?;
+    let (now, total) = (SystemTime::now(), sandbox.record().memory);
+    let share =
+        cpu_time.as_secs_f64() / since.elapsed().unwrap_or_default().as_secs_f64().max(1e-6);
+    let sample = json!({
+        "timestamp": timestamp(now),
+        "timestampUnix": now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs(),
+        "cpuCount": 1, "cpuUsedPct": (share * 100.0).min(100.0),
+        "memUsed": used, "memTotal": total, "memCache": 0, "diskUsed": used, "diskTotal": total,
+    });
+    Ok(json!([sample]).into())
+}
+
+/// The older listing, which has no pages and no paused sandboxes.
+pub async fn running(service: App, RawQuery(query): RawQuery) -> Result<Response> {
+    let query = format!("state=running&limit={}&{}", usize::MAX, query.unwrap_or_default());
+    sandboxes(service, RawQuery(Some(query))).await
+}
+
+pub async fn sandboxes(State(service): App, RawQuery(query): RawQuery) -> Result<Response> {
+    let query = Parameters::new(query);
+    let states = Vec::from_iter(query.all("state").flat_map(|list| list.split(',')));
+    let started_after = query.one("startedAfter").map(parse_time).transpose()?;
+    // Clients escape each name and value once more than the pairs need.
+    let plain = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let wanted = Parameters::new(query.one("metadata").map(String::from)).0;
+    let has = |record: &Record, (name, value): &(String, String)| {
+        record.metadata.get(name) == Some(value)
+            || record.metadata.get(&plain(name)) == Some(&plain(value))
+    };
+    let describe = |sandbox: Arc<Lasting>| {
+        let record = sandbox.record();
+        let fits = (states.is_empty() || states.contains(&state(&sandbox, &record)))
+            && started_after.is_none_or(|time| record.started_at >= time)
+            && query.one("template").is_none_or(|name| service.real_name(name) == record.template)
+            && wanted.iter().all(|pair| has(&record, pair));
+        let key = format!("{}{}", timestamp(record.started_at), record.id);
+        fits.then(|| (key, details(&sandbox, &record, identity(&record))))
+    };
+    let items = service.sandboxes.all().into_iter().filter_map(describe).collect();
+    page(items, &query, query.one("order") != Some("asc"))
+}
+
+pub async fn snapshots(State(service): App, RawQuery(query): RawQuery) -> Result<Response> {
+    let (query, all) =
+        (Parameters::new(query), blocking(move || Ok(service.snapshots.all()?)).await?);
+    let fitting = all.into_iter().filter(|it| {
+        query.one("sandboxID").is_none_or(|id| id == it.sandbox)
+            && query.one("name").is_none_or(|name| untagged(name) == it.name)
+    });
+    let items =
+        fitting.map(|it| (it.name.clone(), json!({"snapshotID": it.name, "names": [it.name]})));
+    page(items.collect(), &query, false)
+}
+
+/// A page's token is its last key, so nothing is skipped when earlier items go.
+fn page(
+    mut items: Vec<(String, Value)>,
+    query: &Parameters,
+    is_descending: bool,
+) -> Result<Response> {
+    let order = |a: &str, b: &str| if is_descending { b.cmp(a) } else { a.cmp(b) };
+    let limit = query
+        .one("limit")
+        .map_or(Some(DEFAULT_PAGE), |text| text.parse().ok().filter(|&it| it > 0));
+    let limit = limit.ok_or_else(|| Failure::invalid("`limit` must be a number above 0"))?;
+    items.retain(|(key, _)| query.one("nextToken").is_none_or(|last| order(key, last).is_gt()));
+    items.sort_by(|(a, _), (b, _)| order(a, b));
+    let next = (items.len() > limit).then(|| [("x-next-token", items[limit - 1].0.clone())]);
+    Ok((next, Json(Value::from_iter(items.into_iter().take(limit).map(|(_, item)| item))))
+        .into_response())
+}
+
+fn parse_time(text: &str) -> Result<SystemTime> {
+    let time = chrono::DateTime::parse_from_rfc3339(text).map(SystemTime::from);
+    time.map_err(|_| Failure::invalid("`startedAfter` must be a time such as 2026-01-31T12:00:00Z"))
+}
+
+/// A query, in which a name may come several times.
+struct Parameters(Vec<(String, String)>);
+
+impl Parameters {
+    fn new(query: Option<String>) -> Self {
+        Self(form_urlencoded::parse(query.unwrap_or_default().as_bytes()).into_owned().collect())
+    }
+
+    fn all(&self, name: &'static str) -> impl Iterator<Item = &str> {
+        self.0
+            .iter()
+            .filter(move |(key, value)| key == name && !value.is_empty())
+            .map(|(_, value)| value.as_str())
+    }
+
+    fn one(&self, name: &'static str) -> Option<&str> {
+        self.all(name).next()
+    }
+}

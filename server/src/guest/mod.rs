@@ -1,0 +1,98 @@
+//! A sandbox that runs, with what the E2B API and MCP keep about it: users, processes and contexts.
+
+mod accounts;
+mod contexts;
+pub mod files;
+mod process;
+mod stdin;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use serde::{Deserialize, Serialize};
+use thawbox::{Command, Sandbox, Settings, SharedSandbox};
+use tokio::sync::Semaphore;
+
+pub use self::accounts::{Account, Accounts};
+pub use self::contexts::{Contexts, Language};
+pub use self::process::{Event, Events, Process, Processes, Spec};
+pub use self::stdin::Stdin;
+use crate::failure::{Failure, Result};
+use crate::listen::THREADS_PER_SANDBOX;
+use crate::service::blocking;
+
+pub type Variables = BTreeMap<String, String>;
+
+pub struct Guest {
+    pub sandbox: SharedSandbox,
+    pub settings: Settings,
+    /// What every process gets, over the template's.
+    pub env: Variables,
+    pub processes: Processes,
+    pub contexts: Contexts,
+    accounts: Mutex<Option<Arc<Accounts>>>,
+    threads: Arc<Semaphore>,
+}
+
+/// What must be kept beside a snapshot, for its processes and contexts to be found again.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Occupants {
+    processes: BTreeMap<u32, Spec>,
+    contexts: Vec<contexts::Saved>,
+}
+
+impl Guest {
+    pub fn new(sandbox: Sandbox, settings: &Settings, env: Variables) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            sandbox: sandbox.share()?,
+            settings: settings.clone(),
+            env,
+            processes: Processes::default(),
+            contexts: Contexts::default(),
+            accounts: Mutex::default(),
+            threads: Arc::new(Semaphore::new(THREADS_PER_SANDBOX)),
+        }))
+    }
+
+    /// Does short work on a view. A guest that stalls holds only its own share of the threads.
+    pub async fn call<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self, &mut Sandbox) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let turn = self.threads.clone().acquire_owned().await;
+        let (turn, guest) = (turn.map_err(|_| Failure::gone("it has ended"))?, self.clone());
+        blocking(move || {
+            let _turn = turn;
+            work(&guest, &mut guest.sandbox.open())
+        })
+        .await
+    }
+
+    /// Gives `command` the sandbox's variables, and no limit on time.
+    pub fn furnish(&self, command: &mut Command) {
+        self.env.iter().for_each(|(name, value)| _ = command.env(name, value));
+        command.timeout(None);
+    }
+
+    /// Stores the sandbox as a template. It goes on.
+    pub fn save(
+        &self,
+        store: &thawbox::Store,
+        name: &str,
+    ) -> Result<(thawbox::Template, Occupants)> {
+        // One may end or start while the snapshot is made, and one too many does no harm.
+        let mut processes = self.processes.specs();
+        let template = self.sandbox.snapshot(store, name)?;
+        processes.extend(self.processes.specs());
+        Ok((template, Occupants { processes, contexts: self.contexts.save() }))
+    }
+
+    /// Takes over what ran when this sandbox's template was saved.
+    pub fn adopt(self: &Arc<Self>, occupants: Occupants) -> Result<()> {
+        for (pid, spec) in occupants.processes {
+            self.attach(pid, spec)?;
+        }
+        self.contexts.adopt(occupants.contexts, &self.processes);
+        Ok(())
+    }
+}

@@ -1,0 +1,283 @@
+//! The steps in a lasting sandbox's life. They all block, except where they say so.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, MutexGuard};
+use std::time::{Duration, SystemTime};
+
+use axum::http::StatusCode;
+use thawbox::{Options, Pool, Runtime};
+
+use super::{Lasting, Record, Running, Snapshot, unknown};
+use crate::admission::Place;
+use crate::failure::{Failure, Result};
+use crate::guest::{Guest, Occupants, Variables};
+use crate::service::{Service, blocking};
+use crate::{lock, random};
+
+/// With no limit on timeouts, times must still fit a date.
+const FOREVER: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// What a client asks of a new sandbox.
+pub struct Order {
+    pub template: String,
+    pub timeout: Duration,
+    pub memory: Option<u64>,
+    pub metadata: BTreeMap<String, String>,
+    pub env: Variables,
+    pub auto_pause: bool,
+    pub auto_resume: bool,
+    pub retention: Option<Duration>,
+}
+
+impl Service {
+    pub fn create(&self, order: Order, place: Place) -> Result<Arc<Lasting>> {
+        let Order { template, timeout, memory, metadata, env, auto_pause, auto_resume, retention } =
+            order;
+        let end_at = self.deadline(timeout)?;
+        let (pool, snapshot) = self.pool(&template)?;
+        let memory = memory.map(|bytes| self.check_memory(bytes, pool.template())).transpose()?;
+        let (inherited, occupants) = snapshot.map(|it| (it.env, it.occupants)).unwrap_or_default();
+        let record = Record {
+            id: self.new_id()?,
+            token: random::token()?,
+            template: pool.template().name().into(),
+            metadata,
+            env: inherited.into_iter().chain(env).collect(),
+            memory: memory.unwrap_or(pool.template().settings().memory),
+            started_at: SystemTime::now(),
+            end_at,
+            timeout,
+            auto_pause,
+            auto_resume,
+            retention,
+            expires_at: None,
+            is_interrupted: false,
+            occupants: Occupants::default(),
+        };
+        let running = start(&pool, &record, occupants, place)?;
+        self.metrics.note("created", &record.id);
+        Ok(self.sandboxes.add(record, Some(running)))
+    }
+
+    /// It does not block.
+    pub fn set_timeout(
+        &self,
+        sandbox: &Lasting,
+        timeout: Duration,
+        may_shorten: bool,
+    ) -> Result<()> {
+        let (end_at, mut record) = (self.deadline(timeout)?, lock(&sandbox.record));
+        if may_shorten || end_at > record.end_at {
+            (record.end_at, record.timeout) = (end_at, timeout);
+        }
+        Ok(())
+    }
+
+    pub fn kill(&self, sandbox: &Lasting) -> Result<()> {
+        self.end(sandbox, &mut turn(sandbox)?, "killed")
+    }
+
+    pub fn pause(&self, sandbox: &Lasting) -> Result<()> {
+        let _turn = turn(sandbox)?;
+        self.shelve(sandbox, false)
+    }
+
+    /// Returns whether it was paused. It gets `timeout`, or else the one that it had.
+    pub fn resume(&self, sandbox: &Lasting, timeout: Option<Duration>) -> Result<bool> {
+        let _turn = turn(sandbox)?;
+        if sandbox.guest().is_some() {
+            timeout.map(|timeout| self.set_timeout(sandbox, timeout, false)).transpose()?;
+            return Ok(false);
+        }
+        let mut record = sandbox.record();
+        if timeout.is_some() || !record.is_interrupted {
+            record.timeout = timeout.unwrap_or(record.timeout.min(self.config.max_timeout));
+            record.end_at = self.deadline(record.timeout)?;
+        }
+        let (place, occupants) = (self.admission.enter()?, std::mem::take(&mut record.occupants));
+        let pool = self.pools.apart(&self.paused.store.open(&sandbox.id, &mut |_| {})?)?;
+        let running = start(&pool, &record, occupants, place)?;
+        // After a crash of the server, it must not come back as it was before this.
+        self.paused.remove_record(&sandbox.id).inspect_err(|_| running.guest.sandbox.end())?;
+        *lock(&sandbox.record) = Record { expires_at: None, is_interrupted: false, ..record };
+        *lock(&sandbox.running) = Some(running);
+        self.metrics.note("resumed", &sandbox.id);
+        Ok(true)
+    }
+
+    /// The guest for a request, which resumes a sandbox that allows it. It does not block.
+    pub async fn reach(self: &Arc<Self>, sandbox: Arc<Lasting>) -> Result<Arc<Guest>> {
+        if let Some(guest) = sandbox.guest() {
+            return Ok(guest);
+        }
+        let (Record { auto_resume, is_interrupted, .. }, service) =
+            (sandbox.record(), self.clone());
+        blocking(move || {
+            if auto_resume || is_interrupted {
+                service.resume(&sandbox, None)?;
+            }
+            sandbox.guest().ok_or_else(|| Failure::gone("it is paused; connect to it first"))
+        })
+        .await
+    }
+
+    /// Stores a sandbox under a name that new ones can start from.
+    pub fn snapshot(&self, sandbox: &Lasting, name: Option<String>) -> Result<String> {
+        let name = name.map_or_else(|| random::name().map(|it| format!("snapshot-{it}")), Ok)?;
+        if self.is_operators(&name) {
+            return Err(Failure::conflict(format!("{name:?} names one of the server's templates")));
+        } else if !self.snapshots.has(&name) {
+            self.check_room(self.snapshots.store.list()?.len(), "snapshots")?;
+        }
+        let (_turn, _naming) = (turn(sandbox)?, lock(&self.naming));
+        let (_, occupants) = running(sandbox)?.save(&self.snapshots.store, &name)?;
+        let (sandbox, env) = (sandbox.id.clone(), sandbox.record().env);
+        self.metrics.note("snapshotted", &sandbox);
+        self.snapshots.write(&name, &Snapshot { name: name.clone(), sandbox, env, occupants })?;
+        Ok(name)
+    }
+
+    pub fn remove_snapshot(&self, name: &str) -> Result<()> {
+        if !self.snapshots.has(name) {
+            let message =
+                format!("there is no snapshot {name:?}; only `thawbox rm` removes templates");
+            return Err(Failure::not_found(message));
+        }
+        let _naming = lock(&self.naming);
+        self.snapshot_pools.forget(name);
+        Ok(self.snapshots.remove(name)?)
+    }
+
+    /// Starts `count` copies, each of which can fail by itself.
+    pub fn fork(
+        &self,
+        sandbox: &Lasting,
+        count: usize,
+        timeout: Duration,
+    ) -> Result<Vec<Result<Arc<Lasting>>>> {
+        let (end_at, name) = (self.deadline(timeout)?, format!("fork-{}", random::name()?));
+        let _turn = turn(sandbox)?;
+        let (template, occupants) = running(sandbox)?.save(&self.paused.store, &name)?;
+        let pool = self.pools.apart(&template);
+        let copy = |pool: &Pool| {
+            let (id, token, started_at) = (self.new_id()?, random::token()?, SystemTime::now());
+            let record = Record { id, token, started_at, end_at, timeout, ..sandbox.record() };
+            let running = start(pool, &record, occupants.clone(), self.admission.enter()?)?;
+            self.metrics.note("forked", &record.id);
+            Ok(self.sandboxes.add(record, Some(running)))
+        };
+        let copies = pool.map(|pool| (0..count).map(|_| copy(&pool)).collect());
+        self.paused.remove(&name)?;
+        Ok(copies?)
+    }
+
+    /// Ends or pauses a sandbox whose time is up, or that has crashed. A busy one is left for later.
+    pub fn reap(&self, sandbox: &Lasting) {
+        let Ok(mut turn) = sandbox.turn.try_lock() else { return };
+        let Some(event) = sandbox.fate().filter(|_| !*turn) else { return };
+        if event == "timed_out" && sandbox.record().auto_pause {
+            let Err(error) = self.shelve(sandbox, false) else { return };
+            tracing::warn!(sandbox = sandbox.id, %error, "cannot pause a sandbox at its timeout");
+        }
+        if let Err(error) = self.end(sandbox, &mut turn, event) {
+            tracing::error!(sandbox = sandbox.id, %error, "cannot remove a sandbox");
+        }
+    }
+
+    /// Pauses a sandbox until the next server on this node finds it.
+    pub fn interrupt(&self, sandbox: &Lasting) {
+        let Some(_turn) = turn(sandbox).ok().filter(|_| sandbox.guest().is_some()) else { return };
+        if let Err(error) = self.shelve(sandbox, true) {
+            tracing::warn!(sandbox = sandbox.id, %error, "a sandbox is lost");
+        }
+    }
+
+    pub fn new_id(&self) -> Result<String> {
+        Ok(format!("{}-{}", self.config.node, random::name()?))
+    }
+
+    fn shelve(&self, sandbox: &Lasting, is_interrupted: bool) -> Result<()> {
+        let guest = running(sandbox)?;
+        if !is_interrupted {
+            self.check_room(self.sandboxes.paused(), "paused sandboxes")?;
+        }
+        let (_, occupants) = guest.save(&self.paused.store, &sandbox.id)?;
+        let record = sandbox.record();
+        let expires_at = match is_interrupted && !record.auto_pause {
+            true => Some(record.end_at),
+            false => record.retention.map(|time| SystemTime::now() + time.min(FOREVER)),
+        };
+        let record = Record { occupants, expires_at, is_interrupted, ..record };
+        self.paused.write(&sandbox.id, &record)?;
+        *lock(&sandbox.record) = record;
+        stop(sandbox);
+        self.metrics.note("paused", &sandbox.id);
+        Ok(())
+    }
+
+    fn end(
+        &self,
+        sandbox: &Lasting,
+        is_killed: &mut MutexGuard<bool>,
+        event: &'static str,
+    ) -> Result<()> {
+        **is_killed = true;
+        lock(&self.sandboxes.0).remove(&sandbox.id);
+        stop(sandbox);
+        self.metrics.note(event, &sandbox.id);
+        Ok(self.paused.remove(&sandbox.id)?)
+    }
+
+    fn deadline(&self, timeout: Duration) -> Result<SystemTime> {
+        let most = self.config.max_timeout.min(FOREVER);
+        (timeout <= most).then(|| SystemTime::now() + timeout).ok_or_else(|| {
+            let most = most.as_secs();
+            Failure::invalid(format!("a timeout can be at most {most} s here (--max-timeout)"))
+        })
+    }
+
+    fn check_room(&self, count: usize, what: &str) -> Result<()> {
+        (count < self.config.max_stored).then_some(()).ok_or_else(|| {
+            let message = format!("the server keeps {count} {what}, which is its limit; remove some, or raise --max-stored");
+            Failure::new(StatusCode::INSUFFICIENT_STORAGE, message)
+        })
+    }
+}
+
+impl Lasting {
+    /// What is due to happen to it. It does not block.
+    pub fn fate(&self) -> Option<&'static str> {
+        let (now, guest) = (SystemTime::now(), self.guest());
+        let record = lock(&self.record);
+        match guest {
+            Some(guest) if !guest.sandbox.is_alive() => Some("crashed"),
+            Some(_) => (record.end_at <= now).then_some("timed_out"),
+            None => record.expires_at.filter(|&time| time <= now).map(|_| "expired"),
+        }
+    }
+}
+
+fn turn(sandbox: &Lasting) -> Result<MutexGuard<'_, bool>> {
+    Some(lock(&sandbox.turn)).filter(|is_killed| !**is_killed).ok_or_else(|| unknown(&sandbox.id))
+}
+
+fn running(sandbox: &Lasting) -> Result<Arc<Guest>> {
+    sandbox
+        .guest()
+        .ok_or_else(|| Failure::conflict(format!("the sandbox {} is paused", sandbox.id)))
+}
+
+fn start(pool: &Pool, record: &Record, occupants: Occupants, place: Place) -> Result<Running> {
+    let settings = pool.template().settings();
+    let options =
+        Options::default().memory(record.memory).warm(settings.runtime == Runtime::Python);
+    let guest = Guest::new(pool.start(options)?, settings, record.env.clone())?;
+    guest.adopt(occupants).inspect_err(|_| guest.sandbox.end())?;
+    Ok(Running { guest, since: SystemTime::now(), _place: place })
+}
+
+/// Its place is free only once its VM is.
+fn stop(sandbox: &Lasting) {
+    let running = lock(&sandbox.running).take();
+    running.iter().for_each(|running| running.guest.sandbox.end());
+}

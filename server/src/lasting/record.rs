@@ -1,0 +1,42 @@
+//! What the server knows of a sandbox or a snapshot. Both are stored, so a change to either needs a
+//! new version in `shelf.rs`.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::guest::{Occupants, Variables};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    pub id: String,
+    pub token: String,
+    pub template: String,
+    pub metadata: BTreeMap<String, String>,
+    pub env: Variables,
+    pub memory: u64,
+    pub started_at: SystemTime,
+    /// While it runs, when its time is up.
+    pub end_at: SystemTime,
+    /// The timeout that it was last given, which it gets again when a request resumes it.
+    pub timeout: Duration,
+    /// At the end of its time it is paused, not killed.
+    pub auto_pause: bool,
+    pub auto_resume: bool,
+    /// How long it is kept once it is paused.
+    pub retention: Option<Duration>,
+    /// While it is paused, when it is removed.
+    pub expires_at: Option<SystemTime>,
+    /// It was paused only because the server stopped, so any request resumes it.
+    pub is_interrupted: bool,
+    pub occupants: Occupants,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub name: String,
+    pub sandbox: String,
+    pub env: Variables,
+    pub occupants: Occupants,
+}

@@ -1,0 +1,178 @@
+//! A Model Context Protocol server on standard input and output.
+
+mod actions;
+mod answer;
+mod catalog;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    InitializeResult, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use thawbox::copy::{CopyIn, Exclude};
+use thawbox::{Error, Options, Pool, Transfer};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::OnceCell;
+
+use crate::failure::{Failure, Result};
+use crate::guest::Guest;
+use crate::lock;
+use crate::service::blocking;
+
+/// Choices for [`McpConfig::serve`].
+pub struct McpConfig {
+    /// Where sandboxes come from. It needs room for more than [`MAX_NAMED`](Self::MAX_NAMED).
+    pub pool: Pool,
+    /// How each starts.
+    pub options: Options,
+    /// What each is given first.
+    pub copy_in: CopyIn,
+    /// Variables for every command.
+    pub env: BTreeMap<String, String>,
+    /// Where commands run, and where relative paths start, from the template's working directory.
+    pub workdir: PathBuf,
+    /// The longest that a call may take.
+    pub timeout: Option<Duration>,
+    /// The most CPU time that a call may use.
+    pub cpu_time: Option<Duration>,
+    /// The most bytes of text in an answer.
+    pub max_output: usize,
+    /// The one folder on the host that files can be exported to.
+    pub export: Option<PathBuf>,
+    /// What is left out of an export.
+    pub exclude: Exclude,
+    /// What the policy grants, as `Tools::list` gives it.
+    pub tools: Option<serde_json::Value>,
+}
+
+struct Session {
+    config: Arc<McpConfig>,
+    named: Mutex<BTreeMap<String, Arc<OnceCell<Arc<Lease>>>>>,
+}
+
+/// A sandbox that ends when this is dropped, whatever still runs in it.
+struct Lease(Arc<Guest>);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let guest = self.0.clone();
+        tokio::task::spawn_blocking(move || guest.sandbox.end());
+    }
+}
+
+impl McpConfig {
+    /// The most lasting sandboxes at once.
+    pub const MAX_NAMED: usize = 16;
+
+    /// Serves until standard input ends, or `SIGTERM` or `SIGINT` comes.
+    pub fn serve(self) -> thawbox::Result<()> {
+        let system = |action| move |cause| Error::System { action, cause };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(system("start the server's threads"))?;
+        let served = runtime.block_on(async {
+            let mut terminate = signal(SignalKind::terminate()).map_err(system("watch for signals"))?;
+            let session = Session { config: self.into(), named: Mutex::default() };
+            let serve = async {
+                let running = session.serve(rmcp::transport::stdio()).await.map_err(|it| it.to_string())?;
+                running.waiting().await.map(drop).map_err(|it| it.to_string())
+            };
+            tokio::select! {
+                served = serve => served.map_err(|why| Error::InvalidInput(format!("no MCP client is on standard input: {why}"))),
+                _ = terminate.recv() => Ok(()),
+                _ = tokio::signal::ctrl_c() => Ok(()),
+            }
+        });
+        runtime.shutdown_background();
+        served
+    }
+}
+
+impl Session {
+    /// The sandbox of this name, which starts if need be, or else a fresh one.
+    async fn sandbox(&self, name: Option<&str>) -> Result<Arc<Lease>> {
+        let Some(name) = name else { return self.start().await };
+        let slot = {
+            let mut named = lock(&self.named);
+            if named.len() >= McpConfig::MAX_NAMED && !named.contains_key(name) {
+                let names = Vec::from_iter(named.keys());
+                return Err(Failure::invalid(format!(
+                    "there are too many sandboxes; close one of {names:?}"
+                )));
+            }
+            named.entry(name.into()).or_default().clone()
+        };
+        let lease = slot.get_or_try_init(|| self.start()).await?;
+        if !lease.0.sandbox.is_alive() {
+            lock(&self.named).remove(name);
+            return Err(Failure::gone("it has crashed, and the next call starts a fresh one"));
+        }
+        Ok(lease.clone())
+    }
+
+    /// Refuses a name that no sandbox has.
+    async fn existing(&self, name: &str) -> Result<Arc<Lease>> {
+        let names = Vec::from_iter(lock(&self.named).keys().cloned());
+        if !names.iter().any(|it| it == name) {
+            return Err(Failure::not_found(format!(
+                "there is no sandbox {name:?}; there are {names:?}"
+            )));
+        }
+        self.sandbox(Some(name)).await
+    }
+
+    async fn start(&self) -> Result<Arc<Lease>> {
+        let config = self.config.clone();
+        blocking(move || {
+            let mut sandbox = config.pool.start(config.options)?;
+            config.copy_in.apply(&mut sandbox, Transfer::default())?;
+            let guest = Guest::new(sandbox, config.pool.template().settings(), config.env.clone())?;
+            Ok(Arc::new(Lease(guest)))
+        })
+        .await
+    }
+}
+
+impl ServerHandler for Session {
+    fn get_info(&self) -> ServerConfig {
+        InitializeResult::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("thawbox", env!("CARGO_PKG_VERSION")))
+            .with_instructions(catalog::instructions(&self.config))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(catalog::tools(&self.config)))
+    }
+
+    async fn call_tool(
+        &self,
+        call: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        if !catalog::tools(&self.config).iter().any(|tool| tool.name == call.name) {
+            return Err(ErrorData::invalid_params(
+                format!("there is no tool {:?}", call.name),
+                None,
+            ));
+        }
+        let result = tokio::select! {
+            result = self.act(&call.name, call.arguments.unwrap_or_default()) => result,
+            () = context.ct.cancelled() => Err(Failure::invalid("the call was cancelled")),
+        };
+        // A model can act on a failure only if it is a result.
+        Ok(result
+            .unwrap_or_else(|failure| {
+                CallToolResult::error(vec![ContentBlock::text(failure.message)])
+            })
+            .into())
+    }
+}
