@@ -3,7 +3,12 @@
 use pyo3::exceptions::{PyException, PyOSError, PyValueError};
 use pyo3::{PyErr, create_exception};
 
-create_exception!(thawbox, Error, PyException, "A failure of Thawbox. A command's own is a Result.");
+create_exception!(
+    thawbox,
+    Error,
+    PyException,
+    "A failure of Thawbox. A command's own is a Result."
+);
 create_exception!(thawbox, Busy, Error, "Every sandbox of the pool stayed in use.");
 
 pub fn raise(error: thawbox::Error) -> PyErr {
@@ -26,6 +31,8 @@ pub fn closed(what: &str) -> PyErr {
 
 /// A size as the command line writes it.
 pub fn size(name: &str, text: Option<&str>) -> Result<Option<u64>, PyErr> {
-    let wrong = |usage| PyValueError::new_err(format!("{name} cannot be {:?}: {usage}", text.unwrap_or_default()));
+    let wrong = |usage| {
+        PyValueError::new_err(format!("{name} cannot be {:?}: {usage}", text.unwrap_or_default()))
+    };
     text.map(thawbox_jobs::quantity::size).transpose().map_err(wrong)
 }

@@ -16,7 +16,9 @@ const NAME_COST: u64 = 128;
 pub fn read(sandbox: &mut Sandbox, path: &Path, most: u64) -> Result<Vec<u8>> {
     let (mut bytes, shown) = (Vec::new(), path.display());
     sandbox.export(path, Transfer::default(), |entry, content| match entry.kind {
-        EntryKind::File { size } if size <= most - bytes.len() as u64 => content.read_to_end(&mut bytes).map(drop),
+        EntryKind::File { size } if size <= most - bytes.len() as u64 => {
+            content.read_to_end(&mut bytes).map(drop)
+        }
         EntryKind::File { .. } => Err(io::Error::other(format!(
             "{shown} has more than {most} bytes; raise max_size, or use copy_out"
         ))),
@@ -62,7 +64,9 @@ impl Collection {
             Ok(())
         });
         match exported {
-            Err(Error::Archive(cause)) if cause.kind() == ErrorKind::FileTooLarge => self.is_truncated = true,
+            Err(Error::Archive(cause)) if cause.kind() == ErrorKind::FileTooLarge => {
+                self.is_truncated = true
+            }
             Ok(()) | Err(Error::GuestFile { .. }) => {}
             Err(error) => return Err(error),
         }

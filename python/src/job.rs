@@ -16,8 +16,18 @@ use crate::files::Collection;
 use crate::wait::Wait;
 
 /// The arguments of `Result`, in order.
-pub type Answer =
-    (&'static str, u8, Vec<u8>, Vec<u8>, bool, f64, f64, u64, BTreeMap<OsString, Vec<u8>>, Option<String>);
+pub type Answer = (
+    &'static str,
+    u8,
+    Vec<u8>,
+    Vec<u8>,
+    bool,
+    f64,
+    f64,
+    u64,
+    BTreeMap<OsString, Vec<u8>>,
+    Option<String>,
+);
 
 /// What `Job._pack` gives. A tuple is much quicker to take apart than an object.
 #[derive(FromPyObject)]
@@ -49,7 +59,9 @@ impl Job {
         let ((timeout, cpu_time, max_output), mut words) = (limits, words.into_iter());
         let mut command = match code {
             Some(code) => Command::code(&*code),
-            None => Command::new(words.next().ok_or_else(|| PyValueError::new_err("the command is empty"))?),
+            None => Command::new(
+                words.next().ok_or_else(|| PyValueError::new_err("the command is empty"))?,
+            ),
         };
         command.args(words).workdir(&workdir);
         command.timeout(seconds("timeout", timeout)?).cpu_time(seconds("cpu_time", cpu_time)?);
@@ -72,8 +84,8 @@ impl Job {
         for (name, content) in &self.files {
             thawbox_jobs::put(sandbox, settings, &self.workdir.join(name), content)?;
         }
-        let [mut stdout, mut stderr] =
-            [on_stdout, on_stderr].map(|it| it.as_ref().map(|function| Listener { function, wait }));
+        let [mut stdout, mut stderr] = [on_stdout, on_stderr]
+            .map(|it| it.as_ref().map(|function| Listener { function, wait }));
         let stdio = Stdio::default()
             .stdin(Input::bytes(&self.stdin))
             .stdout(stdout.as_mut().map_or(Output::Capture, |it| Output::Writer(it)))

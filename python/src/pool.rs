@@ -33,14 +33,21 @@ impl Pool {
         tools: Option<&Tools>,
     ) -> PyResult<Self> {
         let tools = tools.map(|tools| tools.0.clone());
-        let choices = worker.into_iter().fold(PoolOptions::default().size(most), PoolOptions::worker);
+        let choices =
+            worker.into_iter().fold(PoolOptions::default().size(most), PoolOptions::worker);
         let choices = tools.clone().into_iter().fold(choices, PoolOptions::tools);
         let pool = thawbox::Pool::new(&template.inner.get()?, choices).map_err(raise)?;
         let options = size("memory", memory)?.into_iter().fold(Options::default(), Options::memory);
         Ok(Self { inner: Owned::new("pool", pool), options, store: template.store.clone(), tools })
     }
 
-    fn run(&self, py: Python, job: Packed, listeners: Listeners, stop: Option<&Stop>) -> PyResult<Answer> {
+    fn run(
+        &self,
+        py: Python,
+        job: Packed,
+        listeners: Listeners,
+        stop: Option<&Stop>,
+    ) -> PyResult<Answer> {
         let (pool, job) = (self.inner.get()?, Job::new(job)?);
         let ticket = Ticket::new(self.options.warm(job.command.is_code()));
         let wait = Wait::new(ticket.handle(), stop);
@@ -56,12 +63,14 @@ impl Pool {
         let ticket = seconds("wait", patience)?.into_iter().fold(ticket, Ticket::patience);
         let pool = self.inner.get()?;
         let settings = pool.template().settings().clone();
-        let shared = Wait::new(ticket.handle(), stop).during(py, move || pool.start(ticket)?.share())?;
+        let shared =
+            Wait::new(ticket.handle(), stop).during(py, move || pool.start(ticket)?.share())?;
         Ok(Sandbox::around(shared, settings, self.store.clone(), self.tools.clone()))
     }
 
     fn stats(&self) -> PyResult<BTreeMap<&'static str, u64>> {
-        let PoolStats { busy, ready, waiting, workers, started, rewound, .. } = self.inner.get()?.stats();
+        let PoolStats { busy, ready, waiting, workers, started, rewound, .. } =
+            self.inner.get()?.stats();
         let now = [("busy", busy), ("ready", ready), ("waiting", waiting), ("workers", workers)];
         let now = now.into_iter().map(|(name, count)| (name, count as u64));
         Ok(now.chain([("started", started), ("rewound", rewound)]).collect())

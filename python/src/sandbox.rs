@@ -24,7 +24,12 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub fn around(shared: SharedSandbox, settings: Settings, store: Store, tools: Option<thawbox::Tools>) -> Self {
+    pub fn around(
+        shared: SharedSandbox,
+        settings: Settings,
+        store: Store,
+        tools: Option<thawbox::Tools>,
+    ) -> Self {
         Self { inner: Owned::new("sandbox", shared), settings, store, tools }
     }
 
@@ -40,7 +45,10 @@ impl Sandbox {
     }
 }
 
-fn share(mut sandbox: thawbox::Sandbox, tools: Option<&thawbox::Tools>) -> thawbox::Result<SharedSandbox> {
+fn share(
+    mut sandbox: thawbox::Sandbox,
+    tools: Option<&thawbox::Tools>,
+) -> thawbox::Result<SharedSandbox> {
     tools.into_iter().try_for_each(|tools| sandbox.grant(tools))?;
     sandbox.share()
 }
@@ -48,30 +56,61 @@ fn share(mut sandbox: thawbox::Sandbox, tools: Option<&thawbox::Tools>) -> thawb
 #[pymethods]
 impl Sandbox {
     #[new]
-    fn start(py: Python, template: &Template, memory: Option<&str>, tools: Option<&Tools>) -> PyResult<Self> {
+    fn start(
+        py: Python,
+        template: &Template,
+        memory: Option<&str>,
+        tools: Option<&Tools>,
+    ) -> PyResult<Self> {
         let (inner, tools) = (template.inner.get()?, tools.map(|tools| tools.0.clone()));
         let memory = size("memory", memory)?.unwrap_or(inner.settings().memory);
         let options = Options::default().warm(true).memory(memory);
         let start = || share(thawbox::Sandbox::start_with(&inner, options)?, tools.as_ref());
         let shared = py.detach(start).map_err(raise)?;
-        Ok(Self::around(shared, Settings { memory, ..inner.settings().clone() }, template.store.clone(), tools))
+        let mut settings = inner.settings().clone();
+        settings.memory = memory;
+        Ok(Self::around(shared, settings, template.store.clone(), tools))
     }
 
-    fn run(&self, py: Python, job: Packed, listeners: Listeners, stop: Option<&Stop>) -> PyResult<Answer> {
+    fn run(
+        &self,
+        py: Python,
+        job: Packed,
+        listeners: Listeners,
+        stop: Option<&Stop>,
+    ) -> PyResult<Answer> {
         let job = Job::new(job)?;
         self.with_view(py, stop, |view, wait| job.run(view, &self.settings, &listeners, wait))
     }
 
-    fn write(&self, py: Python, path: PathBuf, content: &[u8], stop: Option<&Stop>) -> PyResult<()> {
+    fn write(
+        &self,
+        py: Python,
+        path: PathBuf,
+        content: &[u8],
+        stop: Option<&Stop>,
+    ) -> PyResult<()> {
         self.with_view(py, stop, |view, _| thawbox_jobs::put(view, &self.settings, &path, content))
     }
 
-    fn read(&self, py: Python, path: PathBuf, most: &str, stop: Option<&Stop>) -> PyResult<Vec<u8>> {
+    fn read(
+        &self,
+        py: Python,
+        path: PathBuf,
+        most: &str,
+        stop: Option<&Stop>,
+    ) -> PyResult<Vec<u8>> {
         let most = size("max_size", Some(most))?.unwrap_or_default();
         self.with_view(py, stop, |view, _| crate::files::read(view, &path, most))
     }
 
-    fn copy_in(&self, py: Python, host: PathBuf, guest: PathBuf, exclude: Vec<String>) -> PyResult<()> {
+    fn copy_in(
+        &self,
+        py: Python,
+        host: PathBuf,
+        guest: PathBuf,
+        exclude: Vec<String>,
+    ) -> PyResult<()> {
         self.with_view(py, None, |view, _| {
             let mut copy = CopyIn::new(&self.settings, self.settings.memory);
             copy.add(host, guest, &Exclude::new(exclude)?)?;
@@ -89,14 +128,16 @@ impl Sandbox {
         overwrite: bool,
     ) -> PyResult<BTreeMap<String, String>> {
         let copied = self.with_view(py, None, |view, _| {
-            let copy = CopyOut::new(guest, host).exclude(Exclude::new(exclude)?).overwrite(overwrite);
+            let copy =
+                CopyOut::new(guest, host).exclude(Exclude::new(exclude)?).overwrite(overwrite);
             copy.apply(view, Transfer::default())
         })?;
         let skipped = copied.skipped.into_iter().map(|it| (it.path, it.reason.to_string()));
         if copied.conflicts + copied.refused == 0 {
             return Ok(skipped.collect());
         }
-        let named = Vec::from_iter(skipped.take(5).map(|(path, reason)| format!("{path}: {reason}")));
+        let named =
+            Vec::from_iter(skipped.take(5).map(|(path, reason)| format!("{path}: {reason}")));
         Err(crate::error::Error::new_err(format!(
             "the copy is not whole ({}); copy to another folder, or pass overwrite=True",
             named.join("; ")

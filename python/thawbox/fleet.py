@@ -211,5 +211,5 @@ def _run_batch(roster: Any, jobs: list[Job | str]) -> list[Result]:
         _pool_here.clear()
         node = ray.get_runtime_context().get_node_id()
         _pool_here[roster] = roster.pool_on.remote(node).future().result()
-    # In `ray.get`, a task gives its CPU to another, and the node would be sent more than it can run.
+    # In `ray.get` a task gives up its CPU, and the node would be sent more than it can run.
     return list(_pool_here[roster].run.remote(jobs).future().result())
