@@ -2,6 +2,7 @@
 //!
 //! Every run's output is checked, since a wrong answer is not a time. A failure panics.
 
+pub mod bare;
 pub mod ours;
 pub mod peers;
 

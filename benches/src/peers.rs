@@ -5,8 +5,6 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use memmap2::MmapMut;
-
 use crate::{PYTHON, SYSTEM_PATH};
 
 /// A plain process, with the environment that a sandbox has.
@@ -45,31 +43,6 @@ pub fn time(command: &mut Command, expected: &str) -> Duration {
     let elapsed = started.elapsed();
     assert!(output.status.success() && output.stdout.ends_with(expected.as_ref()), "{output:?}");
     elapsed
-}
-
-/// The time that closing a VM takes, if it has 66 MiB in two slots that were never touched, and one
-/// vCPU that was entered once.
-#[allow(unsafe_code, reason = "KVM is given raw mappings")]
-pub fn close_empty_vm() -> Duration {
-    let memory = [64 << 20, 2 << 20].map(|len| MmapMut::map_anon(len).expect("there is room"));
-    let vm = kvm_ioctls::Kvm::new().and_then(|kvm| kvm.create_vm()).expect("KVM works");
-    for (slot, mapping) in (0..).zip(&memory) {
-        let region = kvm_bindings::kvm_userspace_memory_region {
-            slot,
-            flags: 0,
-            guest_phys_addr: u64::from(slot) << 30,
-            memory_size: mapping.len() as u64,
-            userspace_addr: mapping.as_ptr() as u64,
-        };
-        // SAFETY: the mapping outlives the VM, which runs no instruction.
-        unsafe { vm.set_user_memory_region(region) }.expect("KVM works");
-    }
-    let mut vcpu = vm.create_vcpu(0).expect("KVM works");
-    vcpu.set_kvm_immediate_exit(1);
-    vcpu.run().expect_err("the entry is interrupted");
-    let started = Instant::now();
-    drop((vcpu, vm, memory));
-    started.elapsed()
 }
 
 /// A started Python that forks for each piece of code, and so never runs any itself.

@@ -27,7 +27,7 @@ pub fn starts(criterion: &mut Criterion, template: &Template) {
 
     let mut group = criterion.benchmark_group("teardown");
     each_mode(&mut group, template, &code, SUM.1, |life| life.teardown);
-    measure(&mut group, "empty VM", peers::close_empty_vm);
+    measure(&mut group, "empty VM", thawbox_benches::bare::close_empty_vm);
     group.finish();
 }
 

@@ -59,8 +59,11 @@ fn compare(table: &mut Table, image: &str, folder: &Path, turns: usize) -> u64 {
     let mut unpack = || {
         let root = scratch();
         // umoci leaves out a layer's last padding, for which tar fails when its work is done.
-        let script = "for layer; do tar -xf \"$layer\" || [ $? = 2 ]; done; test -x usr/bin/python3.11";
-        after_sync(peers::process("sh", &["-ec", script, "sh"]).args(layers(&layout)).current_dir(&root))
+        let script =
+            "for layer; do tar -xf \"$layer\" || [ $? = 2 ]; done; test -x usr/bin/python3.11";
+        after_sync(
+            peers::process("sh", &["-ec", script, "sh"]).args(layers(&layout)).current_dir(&root),
+        )
     };
     let [ours, theirs] = interleave(turns, 1, [&mut build, &mut unpack]);
     table.compare((&format!("A build from an image: {image}"), &ours), ("`tar x`", &theirs), 2.0);

@@ -1,15 +1,17 @@
 //! Each of Thawbox's targets for speed, measured beside its peer in the same run.
 //!
 //! With the names of some parts as arguments it runs only those. With none it runs them all, and
-//! writes the page `results/targets.md`. Under `cargo test` each runs once, and small.
+//! writes the page `results/targets.md`. Under `cargo test --benches` each runs once, and small.
 
 mod cold;
 mod density;
 mod images;
 mod limits;
 mod programs;
+mod service;
 mod starts;
 mod table;
+mod tools;
 
 use std::fs;
 use std::path::Path;
@@ -20,7 +22,7 @@ use thawbox_measure::Host;
 
 type Part = (&'static str, fn(&mut Table));
 
-const PARTS: [Part; 9] = [
+const PARTS: [Part; 12] = [
     ("starts", starts::starts),
     ("pandas", starts::pandas),
     ("cold", cold::cold),
@@ -30,6 +32,9 @@ const PARTS: [Part; 9] = [
     ("scaling", programs::scaling),
     ("limits", limits::limits),
     ("images", images::images),
+    ("tools", tools::tools),
+    ("server", service::server),
+    ("python", service::python),
 ];
 
 fn main() {

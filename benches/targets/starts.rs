@@ -56,7 +56,7 @@ fn python(table: &mut Table, template: &Template) {
             &mut || run(Command::new("python3").args(["-c", SUM.0])).to_result,
             &mut || peers::time(&mut peers::process(PYTHON, &["-c", SUM.0]), SUM.1),
             &mut || run(&Command::code(SUM.0)).teardown,
-            &mut peers::close_empty_vm,
+            &mut thawbox_benches::bare::close_empty_vm,
         ],
     );
     let native = ("`python3 -c`", &native);

@@ -56,7 +56,7 @@ impl Amount {
 impl From<Duration> for Amount {
     fn from(time: Duration) -> Self {
         let milliseconds = time.as_secs_f64() * 1000.0;
-        let decimals = if milliseconds < 10.0 { 2 } else { usize::from(milliseconds < 100.0) };
+        let decimals = [0.1, 10.0, 100.0].iter().filter(|&&bound| milliseconds < bound).count();
         Self(milliseconds, format!("{milliseconds:.decimals$} ms"))
     }
 }
