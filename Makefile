@@ -2,6 +2,11 @@
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 THAWBOX := $(TARGET)/release/thawbox
+# Every part selects the same features, so that one build serves them all.
+HOST := --workspace --all-features
+# As part of a build, Clippy needs no pass of its own over the dependencies.
+CLIPPY := RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings
+RELEASE := thawbox-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-x86_64-linux
 GUEST := --manifest-path guest/Cargo.toml
 # In the main target folder, it finds most of its dependencies compiled.
 FUZZ := --manifest-path fuzz/Cargo.toml --target-dir $(TARGET)
@@ -11,19 +16,21 @@ HAS_KVM := $(shell test -r /dev/kvm -a -w /dev/kvm && echo yes)
 LINTERS := target/linters
 DATA_FRAME := import pandas as pd; print(pd.DataFrame({'x': [1, 2, 3], 'y': [4, 5, 6]}).sum().sum())
 
-.PHONY: help demo test test-host test-guest test-fuzz test-nested test-cpython
-.PHONY: lint docs bench results conformance soak
+.PHONY: help demo build clients test test-host test-clients test-guest test-fuzz test-nested
+.PHONY: test-cpython lint docs bench results conformance soak dist check-install
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo         build thawbox and run a few commands in sandboxes'
-	@echo 'make test         run every test (its parts: test-host, -guest, -fuzz, -nested, -cpython)'
+	@echo 'make test         run every test (test-host, -clients, -guest, -fuzz, -nested, -cpython)'
 	@echo 'make lint         check formatting, lints and types'
 	@echo 'make docs         regenerate docs/compatibility.md from the table of system calls'
 	@echo 'make bench        run the criterion suite'
 	@echo 'make results      measure Thawbox beside its peers, and rewrite the figures in results/'
 	@echo "make conformance  compare CPython's tests with the host, and rewrite results/cpython.md"
 	@echo 'make soak         check 100,000 mixed runs for faults and leaks, and rewrite results/soak.md'
+	@echo 'make dist         build the release archive and the wheel, in $(TARGET)/dist'
+	@echo 'make check-install  install Thawbox in each of the four ways, and run code with each'
 
 packages-%:
 	@scripts/install-packages $*
@@ -36,15 +43,28 @@ demo: packages-demo
 	$(THAWBOX) run -- ls /usr/bin/ls
 	$(THAWBOX) eval --json -c 'print(1 + 1)'
 
-test: test-host test-guest test-fuzz test-nested test-cpython
+build: packages-demo
+	cargo build $(HOST) --all-targets
 
-test-host: packages-test
+clients: packages-test
+	scripts/install-clients
+
+test: test-host test-clients test-guest test-fuzz test-nested test-cpython
+
+test-host: packages-test build
 ifdef HAS_KVM
-	cargo test --workspace
+	cargo test $(HOST) --no-fail-fast
 else
 	@echo 'No usable /dev/kvm: the engine tests and main_job run inside QEMU.'
 	@echo 'SKIPPED: the other tests of thawbox-cli, which are too slow there.'
 	cargo test --package thawbox-snapshotter --package thawbox-image
+endif
+
+test-clients: clients build
+ifdef HAS_KVM
+	scripts/offline scripts/with-build $(TARGET)/debug target/clients/bin/pytest --quiet tests
+else
+	@echo 'SKIPPED: the tests with real clients and servers, which need /dev/kvm.'
 endif
 
 test-guest: packages-test
@@ -58,13 +78,11 @@ else
 	cargo test $(FUZZ) -- --skip archive
 endif
 
-# --workspace selects the same features as test-host, so its build is reused.
-test-nested: packages-test
-	THAWBOX_TEST_KEEP_STORE=1 cargo test $(NESTED) --workspace --lib --test main_job
+test-nested: packages-test build
+	THAWBOX_TEST_KEEP_STORE=1 cargo test $(NESTED) $(HOST) --lib --test main_job
 
-test-cpython: packages-test
+test-cpython: packages-test build
 ifdef HAS_KVM
-	cargo build --workspace
 	scripts/compare_cpython.py --quick --thawbox $(TARGET)/debug/thawbox
 else
 	@echo "SKIPPED: CPython's tests, which are too slow without /dev/kvm."
@@ -74,11 +92,10 @@ lint: packages-lint $(LINTERS)/installed
 	cargo fmt --all --check
 	cargo fmt $(GUEST) --all --check
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
-	cargo clippy --workspace --all-targets --all-features -- -D warnings
+	$(CLIPPY) cargo build $(HOST) --all-targets
 	cargo clippy $(GUEST) --workspace --release -- -D warnings
-	cargo clippy $(GUEST) --workspace --all-targets --all-features -- -D warnings
-	@# As part of a build, Clippy uses the dependencies that test-fuzz has compiled.
-	RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings cargo test $(FUZZ) --no-run
+	$(CLIPPY) cargo test $(GUEST) --workspace --features hosted --no-run
+	$(CLIPPY) cargo test $(FUZZ) --no-run
 	$(LINTERS)/bin/ruff check
 	$(LINTERS)/bin/ruff format --check
 	$(LINTERS)/bin/mypy
@@ -96,8 +113,8 @@ bench: packages-bench
 	cargo bench --workspace --bench suite
 
 results: export THAWBOX_HOME := $(abspath $(TARGET))/results-templates
-results: packages-bench
-	cargo build --release --package thawbox-cli
+results: packages-bench clients
+	cargo build --release --workspace
 	cargo bench --workspace --bench targets
 	rm -rf $(THAWBOX_HOME)
 	$(THAWBOX) bench --duration 6m --report results/sum
@@ -112,3 +129,13 @@ conformance: packages-test
 soak: packages-demo
 	THAWBOX_SOAK_RUNS=100000 THAWBOX_SOAK_RESULTS=$(CURDIR)/results/soak.md \
 	    cargo test --release --package thawbox-cli --test soak -- --nocapture
+
+dist: packages-dist
+	rm -rf $(TARGET)/dist $(TARGET)/packaging
+	/usr/bin/python3 -m venv $(TARGET)/packaging
+	$(TARGET)/packaging/bin/pip wheel --quiet --no-deps --wheel-dir $(TARGET)/dist ./python
+	tar -czf $(TARGET)/dist/$(RELEASE).tar.gz --owner 0 --group 0 --transform 's,^,$(RELEASE)/,' \
+	    README.md LICENSE-* docs -C $(TARGET)/release thawbox
+
+check-install: dist
+	scripts/check-install $(TARGET)/dist

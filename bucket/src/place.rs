@@ -79,7 +79,10 @@ impl Place {
 }
 
 fn s3_from_env() -> Result<AmazonS3Builder> {
-    #[expect(deprecated, reason = "it has no post-quantum key exchange, but needs no large C library")]
+    #[expect(
+        deprecated,
+        reason = "it has no post-quantum key exchange, but needs no large C library"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let retry =
         RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_TIME, ..Default::default() };

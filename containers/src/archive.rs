@@ -38,7 +38,8 @@ pub fn read(
         };
         let path = PathBuf::from(OsStr::from_bytes(&entry.path_bytes()));
         let metadata = metadata(&mut entry).map_err(failed)?;
-        let target = || PathBuf::from(OsStr::from_bytes(&entry.link_name_bytes().unwrap_or_default()));
+        let target =
+            || PathBuf::from(OsStr::from_bytes(&entry.link_name_bytes().unwrap_or_default()));
         let size = entry.size();
         let kind = match entry.header().entry_type() {
             EntryType::Link => {

@@ -24,7 +24,8 @@ impl Cache {
     pub fn open(store: &Store) -> Result<Self> {
         let folder = store.path().join(FOLDER);
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
-        let lock = made.and_then(|()| File::open(&folder)).and_then(|it| it.lock_shared().map(|()| it));
+        let lock =
+            made.and_then(|()| File::open(&folder)).and_then(|it| it.lock_shared().map(|()| it));
         Ok(Self { _in_use: lock.map_err(Error::file("create", &folder))?, folder })
     }
 

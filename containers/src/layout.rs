@@ -45,7 +45,9 @@ impl Files<'_> {
         };
         match self.content("oci-layout".as_ref()) {
             Ok(_) => Some("index.json"),
-            Err(_) => self.read("manifest.json".as_ref()).is_ok_and(is_saved).then_some("manifest.json"),
+            Err(_) => {
+                self.read("manifest.json".as_ref()).is_ok_and(is_saved).then_some("manifest.json")
+            }
         }
     }
 
@@ -69,7 +71,8 @@ impl Files<'_> {
             }
             (Some(_), _) => self.saved(tag).map(Some),
             (None, _) if self.content("repositories".as_ref()).is_ok() => Err(Error::Unsupported(
-                "the archive is from a Docker before 1.10; load and save it with a later one".into(),
+                "the archive is from a Docker before 1.10; load and save it with a later one"
+                    .into(),
             )),
             (None, Some(tag)) => Err(Error::UnknownTag { tag: tag.into(), known: "none".into() }),
             (None, None) => Ok(None),

@@ -64,7 +64,10 @@ pub fn resolve(
             let manifest: ImageManifest = parse(&document, "the manifest")?;
             let bytes = documents.config(manifest.config())?;
             Check::bytes(manifest.config().digest(), &bytes, "the image's configuration")?;
-            return Ok((configuration(&bytes, manifest.layers().len())?, manifest.layers().clone()));
+            return Ok((
+                configuration(&bytes, manifest.layers().len())?,
+                manifest.layers().clone(),
+            ));
         }
         let index: ImageIndex = parse(&document, "the index")?;
         let chosen = choose(index.manifests())?;

@@ -46,7 +46,8 @@ impl<'a> Reader<'a> {
         scratch: &'a Path,
         progress: &'a mut dyn FnMut(Progress),
     ) -> Result<Self> {
-        let spool = tempfile::tempfile_in(scratch).map_err(Error::file("write in", scratch))?.into();
+        let spool =
+            tempfile::tempfile_in(scratch).map_err(Error::file("write in", scratch))?.into();
         Ok(Self { limits, scratch, spool, meter: Meter { done: 0, total: 0, progress }.into() })
     }
 
@@ -105,9 +106,11 @@ impl<'a> Reader<'a> {
         });
 
         let applied = match is_compressed {
-            true => Stream::decoding(&mut input, (&self.spool, self.scratch), Some(&mut plain), tally)
-                .map_err(failed)
-                .and_then(apply),
+            true => {
+                Stream::decoding(&mut input, (&self.spool, self.scratch), Some(&mut plain), tally)
+                    .map_err(failed)
+                    .and_then(apply)
+            }
             false => apply(Stream::in_place(blob.span.clone())),
         };
         // Damage can show in many ways, and the digest is the clearest.

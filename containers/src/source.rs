@@ -122,7 +122,11 @@ impl Source {
     }
 
     /// The image's files, exactly, and its settings. The store lends its cache and its disk.
-    pub fn read(&self, store: &Store, progress: &mut dyn FnMut(Progress)) -> Result<(Tree, Settings)> {
+    pub fn read(
+        &self,
+        store: &Store,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<(Tree, Settings)> {
         let cache = Cache::open(store)?;
         let (version, pulled) = match &self.place {
             Place::Registry(reference) => {
@@ -133,13 +137,18 @@ impl Source {
         };
         let reader = Reader::new(self.limits, cache.folder(), progress)?;
         let in_archive = |file: io::Result<File>, tag: Option<&str>| {
-            let tree = reader.archive(file.map_err(Error::file("open", self.name().as_ref()))?, &self.name())?;
+            let tree = reader
+                .archive(file.map_err(Error::file("open", self.name().as_ref()))?, &self.name())?;
             Files::Archive(&tree).image(tag).map(|image| (tree, image))
         };
         let (bare, image) = match &self.place {
             Place::Registry(_) => (Tree::new(), pulled),
-            Place::Stdin => in_archive(io::stdin().as_fd().try_clone_to_owned().map(File::from), None)?,
-            Place::Local { path, tag } if !path.is_dir() => in_archive(File::open(path), tag.as_deref())?,
+            Place::Stdin => {
+                in_archive(io::stdin().as_fd().try_clone_to_owned().map(File::from), None)?
+            }
+            Place::Local { path, tag } if !path.is_dir() => {
+                in_archive(File::open(path), tag.as_deref())?
+            }
             Place::Local { path, tag } => match Files::Folder(path).image(tag.as_deref())? {
                 None => (folder::read(path, &Tally::new(self.limits))?, None),
                 image => (Tree::new(), image),
@@ -197,7 +206,8 @@ fn local(text: &OsStr) -> Option<Place> {
             let path = Path::new(OsStr::from_bytes(&text[..end]));
             let tag = text.get(end + 1..).map(|tag| String::from_utf8_lossy(tag).into());
             // A pipe has no canonical path.
-            path.exists().then(|| Place::Local { path: path.canonicalize().unwrap_or(path.into()), tag })
+            path.exists()
+                .then(|| Place::Local { path: path.canonicalize().unwrap_or(path.into()), tag })
         })
     })
 }

@@ -1,7 +1,7 @@
 //! Files and folders with their modes, times and links, as JSON.
 
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use thawbox::copy::{self, Source};
@@ -97,9 +97,9 @@ impl Archive {
         Ok(Self { to: source.guest().into(), name, entries })
     }
 
-    /// A relative path starts at `workdir`.
-    pub fn put(&self, sandbox: &mut Sandbox, settings: &Settings, workdir: &Path) -> Result<()> {
-        let mut path = workdir.join(self.to.clone().into_os_string());
+    /// A relative path starts at the template's working directory.
+    pub fn put(&self, sandbox: &mut Sandbox, settings: &Settings) -> Result<()> {
+        let mut path = PathBuf::from(self.to.clone().into_os_string());
         if self.entries.first().is_some_and(|root| root.kind != Kind::Folder) {
             let name = self.name.clone().into_os_string();
             path = copy::place_in(sandbox, name.as_ref(), &path, Transfer::default())?;

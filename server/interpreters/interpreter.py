@@ -152,7 +152,7 @@ class Interpreter:
         signal.signal(signal.SIGINT, self.channel.interrupt)
 
     def offer_backend(self) -> None:
-        """Has `pyplot.show` send the figures, without importing matplotlib for code that does not."""
+        """Has `pyplot.show` send the figures, but does not import matplotlib itself."""
 
         def from_agg(name: str) -> object:
             if name != "FigureCanvas":
@@ -167,7 +167,7 @@ class Interpreter:
                 vars(backend).update(__getattr__=from_agg, show=lambda *_, **__: self.show())
 
         sys.modules[FIGURES] = Backend()
-        sys.meta_path.insert(0, PyplotWatch())  # type: ignore[arg-type]
+        sys.meta_path.insert(0, PyplotWatch())
         if "matplotlib.pyplot" in sys.modules:
             use_backend()
 
@@ -199,7 +199,8 @@ class Interpreter:
             return self.loop.run_until_complete(value)
         return value
 
-    def run(self, source: str) -> None:
+    def run(self, source: str, env: dict[str, str]) -> None:
+        os.environ.update(env)
         name = f"<cell {self.count}>"
         linecache.cache[name] = (len(source), None, source.splitlines(True), name)
         tree = parse(source, name)
@@ -232,7 +233,7 @@ class Interpreter:
         self.channel.write(f"begin {order['id']}")
         self.channel.send("number_of_executions", execution_count=self.count)
         earlier = {name: os.environ.get(name) for name in order["env"]}
-        for step in (lambda: (os.environ.update(order["env"]), self.run(order["code"])), self.show):
+        for step in (lambda: self.run(order["code"], order["env"]), self.show):
             try:
                 try:
                     self.channel.is_running_cell = True
@@ -266,7 +267,7 @@ def use_backend() -> None:
 
 
 def parse(source: str, name: str) -> Any:
-    """Takes a line `!command` for a shell's, and skips `%matplotlib`, where Python cannot read them."""
+    """Where Python cannot read a line, `!command` is for a shell, and `%matplotlib` is skipped."""
     lines = source.split("\n")
     while True:
         try:

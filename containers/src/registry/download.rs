@@ -45,10 +45,16 @@ impl Session {
         blobs.buffered(AT_ONCE).try_collect().await
     }
 
-    async fn download(&self, layer: &Descriptor, cache: &Cache, advance: impl Fn(usize)) -> Result<Span> {
+    async fn download(
+        &self,
+        layer: &Descriptor,
+        cache: &Cache,
+        advance: impl Fn(usize),
+    ) -> Result<Span> {
         let failed = || Error::file("write in", cache.folder());
         let mut file = NamedTempFile::new_in(cache.folder()).map_err(failed())?;
-        let (mut check, what) = (Check::new(layer.digest())?, format!("the layer {}", layer.digest()));
+        let (mut check, what) =
+            (Check::new(layer.digest())?, format!("the layer {}", layer.digest()));
         let take = |chunk: &[u8]| {
             check.update(chunk);
             advance(chunk.len());
@@ -80,7 +86,8 @@ impl Session {
                 BlobResponse::Partial(chunks) => (chunks, taken),
             };
             if let Some(offered) = chunks.content_length.filter(|&len| position + len != size) {
-                let how = if position + offered < size { "it is truncated" } else { "it is too long" };
+                let how =
+                    if position + offered < size { "it is truncated" } else { "it is too long" };
                 return Err(Failure::Final(Error::damaged(what, format!("{how} in the registry"))));
             }
             while taken < size {

@@ -95,7 +95,10 @@ impl From<OciDistributionError> for Failure {
             Cause::RegistryError { envelope, .. } => match envelope.errors.first() {
                 Some(first) => match first.code {
                     Code::Unauthorized | Code::Denied => Self::Refused,
-                    Code::ManifestUnknown | Code::NameUnknown | Code::BlobUnknown | Code::NotFound => Self::Unknown,
+                    Code::ManifestUnknown
+                    | Code::NameUnknown
+                    | Code::BlobUnknown
+                    | Code::NotFound => Self::Unknown,
                     Code::Toomanyrequests => Self::Passing(first.message.clone()),
                     _ => Self::Other(first.message.clone()),
                 },

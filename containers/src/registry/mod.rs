@@ -55,7 +55,8 @@ impl Repository {
         let auth = credentials::find(reference.registry())?;
         let session = |protocol| Session::new(reference, auth.clone(), protocol);
 
-        let mut chosen = session(if plain_http { ClientProtocol::Http } else { ClientProtocol::Https })?;
+        let mut chosen =
+            session(if plain_http { ClientProtocol::Http } else { ClientProtocol::Https })?;
         if !plain_http
             && is_loopback(reference.registry())
             && runtime.block_on(chosen.log_in()).is_err_and(|failure| failure.is_not_tls())
@@ -96,7 +97,8 @@ impl Repository {
 impl Documents for Repository {
     fn manifest(&mut self, descriptor: &Descriptor) -> Result<Vec<u8>> {
         let reference = self.session.reference.clone_with_digest(descriptor.digest().to_string());
-        let fetched = self.runtime.block_on(retry(async || self.session.manifest(&reference).await));
+        let fetched =
+            self.runtime.block_on(retry(async || self.session.manifest(&reference).await));
         fetched.map_err(|failure| failure.explain(&self.session))
     }
 
@@ -125,7 +127,8 @@ impl Session {
         };
         if is_loopback(reference.registry()) {
             // Only naming a proxy, to be used for no host, keeps the client from the environment's.
-            (config.http_proxy, config.no_proxy) = (Some("http://localhost".into()), Some("*,0.0.0.0/0,::/0".into()));
+            (config.http_proxy, config.no_proxy) =
+                (Some("http://localhost".into()), Some("*,0.0.0.0/0,::/0".into()));
         }
         let client = Client::try_from(config).map_err(|cause| Error::Registry {
             registry: reference.registry().into(),

@@ -56,7 +56,9 @@ fn no_cut_or_flipped_archive_passes_for_whole() {
 #[test]
 fn an_index_gives_this_platform() {
     let layout = Layout::new();
-    let image = |name: &str| for_platform(layout.image(&[tar(&[format!("is={name}")])], name, json!({})), name);
+    let image = |name: &str| {
+        for_platform(layout.image(&[tar(&[format!("is={name}")])], name, json!({})), name)
+    };
     let nested = json!({"schemaVersion": 2, "manifests": [image("arm64"), image("amd64")]});
     layout.index(&[layout.blob(nested.to_string())]);
     assert_eq!(listing(&layout.read("oci").unwrap().0), ["is=amd64"]);

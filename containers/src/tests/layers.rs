@@ -99,7 +99,9 @@ fn random_layers_match_a_model() {
         for _ in 0..4 {
             let (mut added, mut members) = (BTreeMap::new(), Vec::new());
             for serial in 0..8 {
-                let folder = String::from_iter((0..random.usize(..3)).map(|_| ["a/", "b/"][random.usize(..2)]));
+                let folder = String::from_iter(
+                    (0..random.usize(..3)).map(|_| ["a/", "b/"][random.usize(..2)]),
+                );
                 let name = ["a", "b", "x", "y"][random.usize(..4)];
                 match (random.usize(..6), name) {
                     (0, _) => {
@@ -111,7 +113,11 @@ fn random_layers_match_a_model() {
                         members.push(format!("{folder}.wh.{name}="));
                     }
                     (_, "x" | "y") => {
-                        added.extend((2..=folder.len()).step_by(2).map(|end| (folder[..end].into(), "".into())));
+                        added.extend(
+                            (2..=folder.len())
+                                .step_by(2)
+                                .map(|end| (folder[..end].into(), "".into())),
+                        );
                         added.insert(format!("{folder}{name}"), format!("={serial}"));
                         members.push(format!("{folder}{name}={serial}"));
                     }

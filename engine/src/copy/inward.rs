@@ -138,7 +138,8 @@ impl CopyIn {
             if item.root() != Some(&EntryKind::Folder) {
                 guest = place_in(sandbox, &item.named, &guest, options)?;
             }
-            sandbox.import(guest, options, |archive| item.read(|it, file| archive.append(it, file)))?;
+            sandbox
+                .import(guest, options, |archive| item.read(|it, file| archive.append(it, file)))?;
         }
         Ok(())
     }
@@ -267,7 +268,9 @@ pub fn place_in(
         Err(io::ErrorKind::Interrupted.into())
     });
     match exported {
-        Ok(()) | Err(Error::Archive(_) | Error::GuestFile { .. }) => Ok(place_file(source, target, is_folder)),
+        Ok(()) | Err(Error::Archive(_) | Error::GuestFile { .. }) => {
+            Ok(place_file(source, target, is_folder))
+        }
         Err(error) => Err(error),
     }
 }

@@ -168,7 +168,9 @@ impl Argument {
 pub(super) fn check(declared: &[Argument], given: &Map<String, Value>) -> Result<(), Refusal> {
     if let Some(name) = given.keys().find(|&name| declared.iter().all(|it| it.name != *name)) {
         let known = json!(Vec::from_iter(declared.iter().map(Argument::name)));
-        return Err(Refusal::invalid(format!("there is no argument \"{name:.64}\"; it takes {known}")));
+        return Err(Refusal::invalid(format!(
+            "there is no argument \"{name:.64}\"; it takes {known}"
+        )));
     }
     declared.iter().try_for_each(|argument| match argument.fault(given.get(&argument.name)) {
         Some(fault) => Err(Refusal::invalid(format!("the argument {:?} {fault}", argument.name))),

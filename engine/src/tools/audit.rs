@@ -70,6 +70,8 @@ impl Audit {
 pub fn abridge(arguments: Value, most: usize) -> Value {
     match arguments.to_string() {
         text if text.len() <= most => arguments,
-        text => format!("{}... ({} bytes)", &text[..text.floor_char_boundary(most)], text.len()).into(),
+        text => {
+            format!("{}... ({} bytes)", &text[..text.floor_char_boundary(most)], text.len()).into()
+        }
     }
 }

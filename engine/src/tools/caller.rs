@@ -100,11 +100,15 @@ impl Caller {
         let call = self.call(tool, arguments, is_abandoned);
         let permit = self.pass(name, tool, &call)?;
         // Waiting for the rate's file or the log may have taken all its time.
-        let work = || if call.is_cancelled() { Err(Refusal::timeout()) } else { (tool.work)(&call) };
+        let work =
+            || if call.is_cancelled() { Err(Refusal::timeout()) } else { (tool.work)(&call) };
         let encoded = contain(work).and_then(|mut result| {
             self.secrets().hide_in(&mut result);
-            let encoded = Some(result.to_string().into_bytes()).filter(|it| it.len() <= tool.max_output);
-            encoded.ok_or_else(|| Refusal::too_large("the tool has acted, but its result", tool.max_output))
+            let encoded =
+                Some(result.to_string().into_bytes()).filter(|it| it.len() <= tool.max_output);
+            encoded.ok_or_else(|| {
+                Refusal::too_large("the tool has acted, but its result", tool.max_output)
+            })
         });
         match encoded {
             Ok(encoded) => {
@@ -127,16 +131,29 @@ impl Caller {
         })
     }
 
-    fn call(&self, tool: &Tool, arguments: Map<String, Value>, is_abandoned: Arc<AtomicBool>) -> Call {
+    fn call(
+        &self,
+        tool: &Tool,
+        arguments: Map<String, Value>,
+        is_abandoned: Arc<AtomicBool>,
+    ) -> Call {
         let (arguments, deadline) = (arguments.into(), Instant::now() + tool.timeout);
-        Call { arguments, deadline, max_input: tool.max_input, max_output: tool.max_output, is_abandoned, tools: self.tools.clone() }
+        Call {
+            arguments,
+            deadline,
+            max_input: tool.max_input,
+            max_output: tool.max_output,
+            is_abandoned,
+            tools: self.tools.clone(),
+        }
     }
 
     fn pass<'a>(&'a self, name: &'a str, tool: &Tool, call: &Call) -> Result<Permit<'a>, Refusal> {
         let arguments = || Value::Object(call.arguments().clone());
-        let checked = (tool.arguments.iter().try_for_each(|it| argument::check(it, call.arguments())))
-            .and_then(|()| tool.scope.iter().try_for_each(|check| contain(|| check(call))))
-            .and_then(|()| self.count(name, tool));
+        let checked =
+            (tool.arguments.iter().try_for_each(|it| argument::check(it, call.arguments())))
+                .and_then(|()| tool.scope.iter().try_for_each(|check| contain(|| check(call))))
+                .and_then(|()| self.count(name, tool));
         checked.map_err(|refusal| self.refuse(name, arguments(), refusal))?;
         self.record_call(name, arguments)
     }
@@ -165,9 +182,14 @@ impl Caller {
         let number = self.next_number();
         if let Some(audit) = &self.tools.0.audit {
             let arguments = Some(self.recordable(arguments(), MAX_RECORDED));
-            audit.write(&Record { arguments, ..self.record("call", number, tool) }, true).map_err(|cause| {
-                Refusal::new(Code::Unavailable, format!("the host cannot write its audit log: {cause}"))
-            })?;
+            audit.write(&Record { arguments, ..self.record("call", number, tool) }, true).map_err(
+                |cause| {
+                    Refusal::new(
+                        Code::Unavailable,
+                        format!("the host cannot write its audit log: {cause}"),
+                    )
+                },
+            )?;
         }
         Ok(Permit { caller: self, number, tool, started: Instant::now(), is_finished: false })
     }
@@ -215,7 +237,9 @@ impl Permit<'_> {
 
     fn finish(&mut self, outcome: Result<u64, &Refusal>) {
         let was_finished = std::mem::replace(&mut self.is_finished, true);
-        let Some(audit) = self.caller.tools.0.audit.as_ref().filter(|_| !was_finished) else { return };
+        let Some(audit) = self.caller.tools.0.audit.as_ref().filter(|_| !was_finished) else {
+            return;
+        };
         let event = if outcome.is_ok() { "done" } else { "failed" };
         let record = Record {
             code: outcome.err().map(|refusal| refusal.code.name()),
@@ -249,5 +273,6 @@ fn parse(arguments: &[u8], most: usize) -> Result<Map<String, Value>, Refusal> {
 
 /// A panic's message stays on the host.
 fn contain<T>(step: impl FnOnce() -> Result<T, Refusal>) -> Result<T, Refusal> {
-    catch_unwind(AssertUnwindSafe(step)).unwrap_or_else(|_| Err(Refusal::failed("the tool has crashed")))
+    catch_unwind(AssertUnwindSafe(step))
+        .unwrap_or_else(|_| Err(Refusal::failed("the tool has crashed")))
 }

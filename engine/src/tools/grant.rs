@@ -55,16 +55,16 @@ impl Grant {
             return Pending::ready(format!("+{}", self.caller.tools.list()).into());
         }
         let tool = set.tools.get(&name);
-        let is_quick = set.audit.is_none() && tool.is_none_or(|it| it.is_quick && it.rate.is_none());
+        let is_quick =
+            set.audit.is_none() && tool.is_none_or(|it| it.is_quick && it.rate.is_none());
         let deadline = Instant::now() + tool.map_or(UNKNOWN_TOOL_TIMEOUT, |tool| tool.timeout);
         let (caller, is_abandoned) = (self.caller.clone(), Arc::<AtomicBool>::default());
         let told = is_abandoned.clone();
-        let answer = move || {
-            match caller.answer(&name, request.get(end + 1..).unwrap_or_default(), told) {
+        let answer =
+            move || match caller.answer(&name, request.get(end + 1..).unwrap_or_default(), told) {
                 Ok(result) => [b"+", &result[..]].concat(),
                 Err(refusal) => refusal.encode(),
-            }
-        };
+            };
         if is_quick {
             return Pending::ready(answer());
         }
@@ -101,7 +101,10 @@ impl Grant {
     pub fn serve(&self, port: u16, connection: Connection) {
         let set = &self.caller.tools.0;
         let _busy = Busy::new(&set.workload);
-        set.services.get(&port).into_iter().for_each(|serve| serve(connection.clone(), &self.caller));
+        set.services
+            .get(&port)
+            .into_iter()
+            .for_each(|serve| serve(connection.clone(), &self.caller));
     }
 }
 

@@ -43,9 +43,10 @@ impl Rate {
                 let message = format!("its rate of {self} is used up");
                 Err(Refusal::new(Code::RateLimited, message).retry_after(wait))
             }
-            Err(cause) => {
-                Err(Refusal::new(Code::Unavailable, format!("the host cannot keep its rate: {cause}")))
-            }
+            Err(cause) => Err(Refusal::new(
+                Code::Unavailable,
+                format!("the host cannot keep its rate: {cause}"),
+            )),
         }
     }
 

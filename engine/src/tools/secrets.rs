@@ -83,7 +83,8 @@ impl Veil<'_> {
     fn release(&mut self, is_end: bool) -> Vec<u8> {
         let (mut passed, mut rest) = (Vec::with_capacity(self.held.len()), &self.held[..]);
         while let [first, others @ ..] = rest {
-            let mut secrets = self.secrets.iter().map(String::as_bytes).filter(|it| it[0] == *first);
+            let mut secrets =
+                self.secrets.iter().map(String::as_bytes).filter(|it| it[0] == *first);
             match secrets.find(|it| rest.starts_with(it) || !is_end && it.starts_with(rest)) {
                 Some(secret) if secret.len() > rest.len() => break,
                 Some(secret) => {

@@ -95,7 +95,10 @@ fn the_log_comes_before_the_action_and_holds_no_secret() {
     let mut tools = only(Tool::new(move |call| {
         counted.fetch_add(1, Ordering::Relaxed);
         assert!(fs::read_to_string(&seen).unwrap().lines().last().unwrap().contains("\"call\","));
-        call.get("ok").as_bool().map(|_| json!({"hunter22": ["a hunter22"]})).ok_or(Refusal::failed("hunter22?"))
+        call.get("ok")
+            .as_bool()
+            .map(|_| json!({"hunter22": ["a hunter22"]}))
+            .ok_or(Refusal::failed("hunter22?"))
     }));
     let grant = tools.audit(&log).hide("hunter22").grant();
     fs::write(&log, "{\"torn").unwrap();
@@ -105,7 +108,9 @@ fn the_log_comes_before_the_action_and_holds_no_secret() {
 
     let text = fs::read_to_string(&log).unwrap();
     let records = text.lines().skip(1).map(|line| serde_json::from_str::<Value>(line).unwrap());
-    let events = Value::from_iter(records.map(|it| format!("{}{}", it["event"].as_str().unwrap(), it["call"])));
+    let events = Value::from_iter(
+        records.map(|it| format!("{}{}", it["event"].as_str().unwrap(), it["call"])),
+    );
     assert_eq!(events, json!(["call1", "done1", "call2", "failed2", "refused3"]));
     assert!(!text.contains("hunter22"));
 
@@ -124,7 +129,8 @@ fn a_secret_is_hidden_however_a_stream_is_cut() {
         let parts = ["abcabd", "abc", "ab", "/\"x", "\\/\\\"x", " "];
         let text = String::from_iter((0..8).map(|_| parts[random.usize(..parts.len())]));
         let mut veil = secrets.veil();
-        let mut passed = Vec::from_iter(text.as_bytes().chunks(random.usize(1..9)).flat_map(|it| veil.push(it)));
+        let mut passed =
+            Vec::from_iter(text.as_bytes().chunks(random.usize(1..9)).flat_map(|it| veil.push(it)));
         passed.extend(veil.finish(b""));
         assert_eq!(String::from_utf8(passed).unwrap(), secrets.hide(&text));
     }

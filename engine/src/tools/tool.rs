@@ -60,7 +60,10 @@ impl Tool {
 
     /// Lets `check` refuse a call before it counts towards the cap and the rate.
     #[must_use]
-    pub fn scope(self, check: impl Fn(&Call) -> Result<(), Refusal> + Send + Sync + 'static) -> Self {
+    pub fn scope(
+        self,
+        check: impl Fn(&Call) -> Result<(), Refusal> + Send + Sync + 'static,
+    ) -> Self {
         Self { scope: Some(Arc::new(check)), ..self }
     }
 
@@ -104,9 +107,10 @@ impl Tool {
     }
 
     pub(super) fn describe(&self, name: &str) -> Value {
-        let arguments = self.arguments.as_ref().map(|all| {
-            Map::from_iter(all.iter().map(|it| (it.name().into(), it.describe())))
-        });
+        let arguments = self
+            .arguments
+            .as_ref()
+            .map(|all| Map::from_iter(all.iter().map(|it| (it.name().into(), it.describe()))));
         json!({
             "name": name,
             "description": self.description,

@@ -1,6 +1,6 @@
 //! Interpreters that keep their state from one piece of code to the next.
 //!
-//! Each is a process, whose side is in `guest/interpreters`. It reads a line of JSON with `id`,
+//! Each is a process, whose side is in `server/interpreters`. It reads a line of JSON with `id`,
 //! `code` and `env`, and writes lines of JSON in the form of E2B's `/execute`, between a line
 //! `begin ID` and a line `end`.
 
@@ -53,8 +53,8 @@ impl Language {
 
     /// Only Python's can be the runtime that is waiting, which ends with its code's event loop.
     fn command(self, runtime: Runtime) -> Command {
-        const PYTHON: &str = include_str!("../../../guest/interpreters/interpreter.py");
-        const NODE: &str = include_str!("../../../guest/interpreters/interpreter.js");
+        const PYTHON: &str = include_str!("../../interpreters/interpreter.py");
+        const NODE: &str = include_str!("../../interpreters/interpreter.js");
         match (self, runtime) {
             (Self::Python, Runtime::Python) => Command::code(PYTHON),
             (Self::Python, _) => Command::new("python3").args(["-c", PYTHON]).clone(),

@@ -110,7 +110,7 @@ impl Work {
         emit: Emit,
     ) -> Result<()> {
         let Self { request: Request { job, copy_in, stream, .. }, settings, workdir, .. } = self;
-        copy_in.iter().try_for_each(|archive| archive.put(sandbox, settings, workdir))?;
+        copy_in.iter().try_for_each(|archive| archive.put(sandbox, settings))?;
         job.put_files(sandbox, settings, workdir)?;
 
         let [mut stdout, mut stderr] =

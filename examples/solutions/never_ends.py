@@ -1,0 +1,3 @@
+def median(numbers: list[int]) -> float:
+    while True:
+        numbers.reverse()

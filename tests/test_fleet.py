@@ -1,0 +1,76 @@
+"""A fleet on a real Ray cluster, whose nodes each have their own processes and store."""
+
+import os
+import time
+
+import pytest
+from support import eventually, thawbox
+
+os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    import ray
+    from ray.cluster_utils import Cluster
+
+    folder = tmp_path_factory.mktemp("fleet")
+    thawbox("push", "default", f"file://{folder}/bucket/default")
+    cluster = Cluster()
+
+    def add(name, **options):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("THAWBOX_HOME", str(folder / name))
+            return cluster.add_node(
+                num_cpus=1, object_store_memory=80 << 20, node_ip_address="127.0.0.1", **options
+            )
+
+    add("head", include_dashboard=False)
+    ray.init(cluster.address, log_to_driver=False)
+    cluster.add, cluster.url, cluster.folder = add, f"file://{folder}/bucket/default", folder
+    yield cluster
+    ray.shutdown()
+    cluster.shutdown()
+
+
+def test_every_job_gets_one_right_result_though_a_node_is_killed(cluster):
+    from thawbox.fleet import Fleet
+
+    doomed, results, taken = cluster.add("second"), [], []
+
+    def jobs():
+        for n in range(5000):
+            taken.append(n)
+            yield f"print({n} * {n})"
+
+    with Fleet(cluster.url) as fleet:
+        eventually(lambda: list(fleet.map(["pass"] * 8, batch=1)) and len(fleet.stats()) == 2, 240)
+        for result in fleet.map(jobs()):
+            results.append(result)
+            assert len(taken) - len(results) <= 16 * 8
+            if len(results) == 2500:
+                assert all(node["rewound"] > 16 for node in fleet.stats().values())
+                cluster.remove_node(doomed, allow_graceful=False)
+    assert [it.stdout for it in results] == [f"{n * n}\n" for n in range(5000)]
+    assert [
+        len(list((cluster.folder / node / "templates").iterdir())) for node in ("head", "second")
+    ] == [1, 1]
+
+
+@pytest.mark.parametrize("retries, calls, outcome", [(None, 1, "error"), (1, 2, "exited")])
+def test_jobs_with_tools_are_retried_only_if_asked(cluster, tmp_path, retries, calls, outcome):
+    from thawbox import Job
+    from thawbox.fleet import Fleet
+
+    def act():
+        with open(tmp_path / "calls", "a") as file:
+            is_first = file.tell() == 0
+            file.write("x")
+        if is_first:
+            # The pool's process dies after the tool has acted.
+            os.kill(os.getpid(), 9)
+            time.sleep(60)
+
+    with Fleet(cluster.url, tools=[act], retries=retries) as fleet:
+        (result,) = fleet.map([Job(command=["call-tool", "act"])])
+    assert (result.outcome, (tmp_path / "calls").read_text()) == (outcome, "x" * calls)

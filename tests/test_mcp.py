@@ -1,0 +1,124 @@
+"""`thawbox mcp`, through the official client."""
+
+import asyncio
+import base64
+import contextlib
+import os
+
+from mcp import ClientSession, StdioServerParameters, stdio_client
+from support import COMMAND
+
+
+@contextlib.asynccontextmanager
+async def connect(*options):
+    server = StdioServerParameters(
+        command=COMMAND, args=["mcp", *map(str, options)], env=dict(os.environ)
+    )
+    with open(os.devnull, "w") as log:
+        async with stdio_client(server, log) as streams, ClientSession(*streams) as session:
+            session.greeting = await session.initialize()
+            yield session
+
+
+async def text(session, tool, fails=False, **arguments):
+    result = await session.call_tool(tool, arguments)
+    assert result.is_error == fails, result.content
+    return result.content[0].text
+
+
+def test_fresh_and_lasting_sandboxes():
+    async def main():
+        async with connect("-e", "A=1", "--max-output", "200") as session:
+            names = [tool.name for tool in (await session.list_tools()).tools]
+            assert names == ["run_code", "run_command", "read_file", "write_file", "close_sandbox"]
+            assert await text(session, "run_code", code="x = 1; print('a'); x + 1") == "a\n2"
+            assert "NameError" in await text(session, "run_code", True, code="x")
+            await text(session, "run_code", code="x = 5", sandbox="s")
+            assert await text(session, "run_code", code="x", sandbox="s") == "5"
+
+            await text(session, "write_file", sandbox="s", path="d/é.txt", content="é" * 150)
+            first = await text(session, "read_file", sandbox="s", path="d/é.txt")
+            assert first == "é" * 100 + "\n[the file has 300 bytes; read on with offset 200]"
+            assert (
+                await text(session, "read_file", sandbox="s", path="d/é.txt", offset=200)
+                == "é" * 50
+            )
+            assert "does not exist" in await text(session, "read_file", True, path="d/é.txt")
+
+            assert (
+                await text(session, "run_command", command="cat; echo $A", stdin="in ") == "in 1\n"
+            )
+            long = await text(session, "run_command", True, command="seq 100000; exit 2")
+            assert long.startswith("1\n2\n") and long.endswith("100000\n[exit status 2]")
+            assert "588695 bytes are left out" in long
+            slow = await text(
+                session, "run_command", True, command="echo 1; sleep 600", timeout=1, sandbox="s"
+            )
+            assert slow == "1\n[stopped at its timeout of 1s]"
+            assert "timeout" in await text(
+                session, "run_code", True, code="while 1: pass", timeout=0.5, sandbox="s"
+            )
+            assert await text(session, "run_code", code="x", sandbox="s") == "5"
+
+            assert "unknown field `cmd`" in await text(session, "run_command", True, cmd="ls")
+            await text(session, "close_sandbox", sandbox="s")
+            assert "NameError" in await text(session, "run_code", True, code="x", sandbox="s")
+
+    asyncio.run(main())
+
+
+def test_images_come_back_as_images(full):
+    async def main():
+        async with connect("-T", full) as session:
+            code = "import matplotlib.pyplot as plt; plt.plot([1, 2]); plt.savefig('a.png')"
+            drawn = await session.call_tool("run_code", {"code": code, "sandbox": "s"})
+            read = await session.call_tool("read_file", {"path": "a.png", "sandbox": "s"})
+            for (image,) in (drawn.content, read.content):
+                assert (
+                    image.mime_type == "image/png"
+                    and base64.b64decode(image.data)[:4] == b"\x89PNG"
+                )
+
+    asyncio.run(main())
+
+
+def test_copies_tools_and_exports(tmp_path):
+    (tmp_path / "given.txt").write_text("given")
+    (tmp_path / "p.toml").write_text('[tools.echo]\nkind = "command"\ncommand = ["cat"]\n')
+    (tmp_path / "elsewhere").mkdir()
+    out = tmp_path / "out"
+    options = [
+        "--copy-in",
+        f"{tmp_path}/given.txt:.",
+        "--policy",
+        tmp_path / "p.toml",
+        "--export",
+        out,
+    ]
+
+    async def main():
+        async with connect(*options) as session:
+            assert '"name":"echo"' in session.greeting.instructions
+            assert (
+                await text(session, "run_command", command="""call-tool echo '{"a":1}'""")
+                == '{"a":1}\n'
+            )
+            script = "mkdir d; cp given.txt d/a; ln d/a d/b; ln -s /etc/passwd d/leak"
+            await text(session, "run_command", command=script, sandbox="s")
+            assert "left out" in await text(session, "export_files", sandbox="s", path="d")
+            assert {it.name: it.read_text() for it in (out / "d").iterdir()} == {
+                "a": "given",
+                "b": "given",
+            }
+            await text(session, "export_files", sandbox="s", path="given.txt")
+            assert "overwrite" in await text(
+                session, "export_files", True, sandbox="s", path="given.txt"
+            )
+            await text(session, "export_files", sandbox="s", path="given.txt", overwrite=True)
+
+            (out / "door").symlink_to(tmp_path / "elsewhere")
+            for name in ("..", "../x", str(tmp_path / "x"), "door/x", "door", ".git", ""):
+                await text(session, "export_files", True, sandbox="s", path="d", name=name)
+            assert not any((tmp_path / "elsewhere").iterdir()) and not (tmp_path / "x").exists()
+
+    asyncio.run(main())

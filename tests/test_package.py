@@ -1,0 +1,181 @@
+"""The Python package."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+from support import eventually
+
+import thawbox
+from thawbox import Job, Pool, Refusal, Sandbox, Template, Tool
+
+
+@pytest.fixture(params=[False, True], ids=["in_process", "jailed"])
+def pool(request):
+    with Pool(size=2, jail=request.param) as pool:
+        yield pool
+
+
+def test_each_job_of_a_pool_is_fresh(pool):
+    code = "import os, random; print(os.path.exists('x'), random.random()); open('x', 'w')"
+    seen = [pool.eval(code).check().stdout.split() for _ in range(5)]
+    assert {it[0] for it in seen} == {"False"} and len({it[1] for it in seen}) == 5
+    assert pool.stats()["rewound"] >= 4
+
+
+def test_a_job_has_input_files_and_limits(pool):
+    ran = pool.run(
+        "cat - a >d/b; echo $A >&2; exit 3",
+        stdin=b"\xff",
+        files={"a": "é", "d/c": ""},
+        env={"A": "1"},
+        collect=["d", "none"],
+    )
+    assert (ran.exit_code, ran.stderr, ran.files) == (
+        3,
+        "1\n",
+        {"d/b": b"\xff\xc3\xa9", "d/c": b""},
+    )
+    with pytest.raises(thawbox.Failed, match="status 3"):
+        ran.check()
+    assert pool.run(["sleep", "60"], timeout=0.1).outcome == "timeout"
+    assert pool.run(["seq", "1000"], max_output=4).stdout == "1\n2\n"
+    with pytest.raises(thawbox.Error, match="nothing"):
+        pool.run(["nothing"])
+    with pytest.raises(ValueError, match="timeout"):
+        pool.eval("", timeout=-1)
+
+
+def test_map_keeps_order_and_goes_on_after_an_error(pool):
+    results = list(
+        pool.map([*(f"print({n})" for n in range(50)), Job(command=["nothing"]), "print(0)"])
+    )
+    assert [it.stdout for it in results] == [f"{n}\n" for n in range(50)] + ["", "0\n"]
+    assert results[50].outcome == "error"
+
+
+def test_output_is_streamed_and_a_listeners_exception_ends_the_job(pool):
+    def refuse(chunk):
+        raise KeyError(chunk)
+
+    with pytest.raises(KeyError, match="early"):
+        pool.run("echo early; sleep 600", on_stdout=refuse)
+
+
+def test_a_sandbox_keeps_files_and_branches(tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a").write_text("1")
+    with Template() as template, Sandbox(template, memory="256M") as box:
+        box.copy_in(tmp_path / "in", "d")
+        box.write("d/b", b"\0")
+        with box.fork() as branch, box.snapshot("kept") as kept:
+            box.run("echo 2 >d/a").check()
+            assert branch.read("d/a") == Sandbox(kept).read("d/a") == b"1"
+        box.copy_out("d", tmp_path / "out")
+        with pytest.raises(FileNotFoundError):
+            box.read("none")
+    assert {it.name: it.read_bytes() for it in (tmp_path / "out").iterdir()} == {
+        "a": b"2\n",
+        "b": b"\0",
+    }
+    with pytest.raises(thawbox.Error, match="closed"):
+        box.eval("")
+
+
+def test_a_template_is_built_by_keywords():
+    with Template.build(
+        "mine", from_="template:default", env={"A": "x y"}, runtime="none"
+    ) as built:
+        assert Sandbox(built).run("echo $A").stdout == "x y\n"
+    with pytest.raises(thawbox.Error, match="no-such"):
+        Template("no-such")
+
+
+def test_asyncio_runs_jobs_at_once_and_cancels_them(pool):
+    async def main():
+        started = asyncio.Event()
+        stuck = asyncio.create_task(
+            pool.run_async("echo; sleep 600", on_stdout=lambda _: started.set())
+        )
+        await started.wait()
+        results = await asyncio.gather(*(pool.eval_async(f"print({n})") for n in range(10)))
+        assert [int(it.stdout) for it in results] == list(range(10))
+        stuck.cancel()
+
+    asyncio.run(main())
+    eventually(lambda: pool.stats()["busy"] == 0)
+
+
+def test_a_full_pool_is_busy():
+    with Pool(size=1) as pool, pool.sandbox(), pytest.raises(thawbox.Busy):
+        pool.sandbox(wait=0)
+
+
+def test_functions_are_tools(caplog):
+    def add(a: int, b: int = 1):
+        return {"sum": a + b}
+
+    async def guard(reason: str):
+        raise Refusal(reason) if reason else RuntimeError("secret")
+
+    code = """if 1:
+        from thawbox_tools import *
+        calls = [("add", {"a": a}) for a in ("1", 2, 3)]
+        for name, arguments in calls + [("guard", {"reason": it}) for it in ("no", "")]:
+            try: print(call_tool(name, **arguments))
+            except ToolError as it: print(it.code, "no" == str(it), "secret" in str(it))"""
+    with Pool(tools=[Tool(add, rate="1/h"), guard]) as pool:
+        assert pool.eval(code).check().stdout.splitlines() == [
+            "invalid_arguments False False",
+            "{'sum': 3}",
+            "rate_limited False False",
+            "forbidden True False",
+            "failed False False",
+        ]
+    assert "secret" in caplog.text
+
+
+def test_other_threads_run_while_a_call_waits():
+    # The tool's thread can answer only if the caller has let go of the interpreter.
+    asked, answered = threading.Event(), threading.Event()
+    threading.Thread(target=lambda: asked.wait() and answered.set(), daemon=True).start()
+    with Sandbox(tools={"meet": lambda: asked.set() or answered.wait(60)}) as box:
+        assert box.run(["call-tool", "meet"]).stdout == "true\n"
+
+
+@pytest.mark.parametrize("runner", ["Pool()", "Pool(jail=True)", "Sandbox()"])
+def test_ctrl_c_ends_the_call_and_no_more(runner):
+    script = f"""if 1:
+        import thawbox
+        with thawbox.{runner} as it:
+            try:
+                it.eval("print(flush=True)\\nwhile 1: pass", on_stdout=lambda _: print(flush=True))
+            except KeyboardInterrupt:
+                print(it.eval("print(2)").stdout, end="")"""
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE, start_new_session=True
+    ) as child:
+        child.stdout.readline()
+        os.killpg(child.pid, signal.SIGINT)
+        assert child.communicate(timeout=60)[0] == b"2\n"
+
+
+def test_a_child_of_fork_is_told_so_and_harms_nothing():
+    script = """if 1:
+        import os, sys, thawbox
+        pool, box = thawbox.Pool(jail=True), thawbox.Sandbox()
+        pool.eval("")
+        if os.fork() == 0:
+            for it in (pool, box):
+                try: it.eval("")
+                except thawbox.Error as error: print("os.fork" in str(error))
+            print(thawbox.Pool().eval("print(1)").stdout, end="")
+            sys.exit()
+        os.wait()
+        print(pool.eval("print(2)").stdout + box.eval("print(3)").stdout, end="")"""
+    output = subprocess.check_output([sys.executable, "-uc", script], timeout=120, text=True)
+    assert output.split() == ["True", "True", "1", "2", "3"]
