@@ -233,7 +233,8 @@ class Interpreter:
         self.channel.write(f"begin {order['id']}")
         self.channel.send("number_of_executions", execution_count=self.count)
         earlier = {name: os.environ.get(name) for name in order["env"]}
-        for step in (lambda: self.run(order["code"], order["env"]), self.show):
+        steps: list[Any] = [lambda: self.run(order["code"], order["env"]), self.show]
+        for step in steps:
             try:
                 try:
                     self.channel.is_running_cell = True
