@@ -4,7 +4,7 @@ use abi::message::{Failure, Notice, Reply, Role, Spawn, Status, StreamId, Termin
 
 use super::Tracer;
 use super::launch::{Launched, caller_for, launch, window};
-use super::pump::{Input, Output};
+use super::pump::{self, Input, Output};
 use super::runtime::Runtime;
 use super::stream::{Incoming, Outgoing};
 use crate::mm::Memory;
@@ -164,8 +164,12 @@ async fn attend(job: Rc<Job>, tracer: Option<Rc<Tracer>>, mut standby: Option<Ru
     job.input.take();
 
     // What the job left in the background may write for ever, and is not waited for.
+    let mut pipes = Vec::new();
     for output in job.outputs.borrow_mut().iter_mut().flatten() {
         output.left = output.file.object().readable_bytes().unwrap_or(0);
+        if job.terminal.is_none() && process.status().is_some() {
+            pipes.push(output.file.clone());
+        }
     }
     let id = loop {
         let id = job.attached().await;
@@ -177,4 +181,5 @@ async fn attend(job: Rc<Job>, tracer: Option<Rc<Tracer>>, mut standby: Option<Ru
     JOBS.borrow_mut().remove(&id);
     tracer.inspect(|tracer| tracer.0.end());
     super::notify(id, &Notice::Exited { status, peak_memory: frame::memory::usage().peak });
+    pump::discard(pipes);
 }
