@@ -5,6 +5,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use tempfile::NamedTempFile;
@@ -20,6 +21,11 @@ pub fn marker(staging: &Path) -> Result<NamedTempFile> {
     let marker = NamedTempFile::with_prefix_in(MARKER_PREFIX, staging);
     (marker.and_then(|marker| marker.as_file().lock().map(|()| marker)))
         .map_err(Error::file("write in", staging))
+}
+
+/// Whether this lock's last holder has removed its file, after which it keeps nobody out.
+pub fn is_removed(lock: &File) -> bool {
+    lock.metadata().is_ok_and(|status| status.nlink() == 0)
 }
 
 impl Store {
@@ -39,7 +45,9 @@ impl Store {
             let is_marker = name.as_bytes().starts_with(MARKER_PREFIX.as_bytes());
             let locks = if is_marker { staging.clone() } else { self.path().join("locks") };
             let lock = File::open(locks.join(&name));
-            if name.to_str() == locked || lock.as_ref().is_ok_and(|lock| lock.try_lock().is_ok()) {
+            if name.to_str() == locked
+                || lock.as_ref().is_ok_and(|lock| lock.try_lock().is_ok() && !is_removed(lock))
+            {
                 // If it is in the way, the next step says so.
                 has_removed |=
                     if is_marker { fs::remove_file(path) } else { fs::remove_dir_all(path) }

@@ -163,7 +163,12 @@ impl Store {
             ErrorKind::NotFound => Error::UnknownTemplate(name.into()),
             _ => Error::file("remove", &folder)(cause),
         })?;
-        fs::remove_dir_all(&staging.folder).map_err(Error::file("remove", &staging.folder))
+        fs::remove_dir_all(&staging.folder).map_err(Error::file("remove", &staging.folder))?;
+        // A server's names never come again. The lock goes last, as that lets the next writer in.
+        let lock = staging._lock.try_clone();
+        drop(staging);
+        let _ = lock.and_then(|_held| fs::remove_file(self.root.join("locks").join(name)));
+        Ok(())
     }
 
     /// Fails unless a template can have this name.
@@ -200,17 +205,23 @@ impl Store {
     pub(super) fn lock(&self, name: &str, progress: &mut dyn FnMut(Progress)) -> Result<File> {
         self.folder(name)?;
         let path = self.private_folder("locks")?.join(name);
-        let file =
-            private::options().create(true).open(&path).map_err(Error::file("create", &path))?;
-        if file.try_lock().is_err() {
-            progress(Progress::Waiting);
-            while let Err(cause) = file.lock() {
-                if cause.kind() != ErrorKind::Interrupted {
-                    return Err(Error::file("lock", &path)(cause));
+        loop {
+            let file = private::options()
+                .create(true)
+                .open(&path)
+                .map_err(Error::file("create", &path))?;
+            if file.try_lock().is_err() {
+                progress(Progress::Waiting);
+                while let Err(cause) = file.lock() {
+                    if cause.kind() != ErrorKind::Interrupted {
+                        return Err(Error::file("lock", &path)(cause));
+                    }
                 }
             }
+            if !super::leftovers::is_removed(&file) {
+                return Ok(file);
+            }
         }
-        Ok(file)
     }
 
     pub(super) fn stage<'a>(
