@@ -5,10 +5,11 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use tar::{Archive, Entry, EntryType};
+use tar::{Archive, Entry, EntryType, Header};
 use thawbox::image::{Device, Kind, Metadata, Node, Spool, Timestamp};
 
 use crate::limits::Tally;
+use crate::pax::{self, Records};
 use crate::stream::Stream;
 use crate::{Error, Result};
 
@@ -36,10 +37,13 @@ pub fn read(
             Some(Ok(entry)) => entry,
             Some(Err(cause)) => return Err(explain(failed(cause), stream, is_first, what)),
         };
-        let path = PathBuf::from(OsStr::from_bytes(&entry.path_bytes()));
-        let metadata = metadata(&mut entry).map_err(failed)?;
-        let target =
-            || PathBuf::from(OsStr::from_bytes(&entry.link_name_bytes().unwrap_or_default()));
+        let records = pax::records(&mut entry, stream).map_err(failed)?;
+        let name = |key: &str, own: &[u8]| {
+            PathBuf::from(OsStr::from_bytes(records.get(key.as_bytes()).map_or(own, Vec::as_slice)))
+        };
+        let path = name("path", &entry.path_bytes());
+        let metadata = metadata(entry.header(), &records).map_err(failed)?;
+        let target = || name("linkpath", &entry.link_name_bytes().unwrap_or_default());
         let size = entry.size();
         let kind = match entry.header().entry_type() {
             EntryType::Link => {
@@ -96,29 +100,24 @@ fn explain(error: Error, stream: &Stream, is_first: bool, what: &str) -> Error {
     }
 }
 
-fn metadata(entry: &mut Entry<impl Read>) -> io::Result<Metadata> {
-    let header = entry.header();
+fn metadata(header: &Header, records: &Records) -> io::Result<Metadata> {
+    let text = |key: &str| str::from_utf8(records.get(key.as_bytes())?).ok();
     // Some writers leave blank what they do not know.
-    let id = |id: io::Result<u64>| u32::try_from(id.unwrap_or(0)).map_err(io::Error::other);
-    let mut metadata = Metadata {
-        mode: (header.mode().unwrap_or(0o644) & 0o7777) as u16,
-        uid: id(header.uid())?,
-        gid: id(header.gid())?,
-        modified: Timestamp { seconds: header.mtime().unwrap_or(0) as i64, nanoseconds: 0 },
+    let id = |key, own: io::Result<u64>| {
+        let id = text(key).and_then(|it| it.parse().ok()).or(own.ok());
+        u32::try_from(id.unwrap_or(0)).map_err(io::Error::other)
     };
-    if header.entry_type().is_pax_global_extensions() {
-        return Ok(metadata);
+    if records.keys().any(|key| key.starts_with(b"GNU.sparse.")) {
+        let what = "sparse files in POSIX tars are not supported; pack it without --sparse";
+        return Err(io::Error::other(Error::Unsupported(what.into())));
     }
-    // An attribute's value may be any bytes, which the library then cannot split.
-    for record in entry.pax_extensions()?.into_iter().flatten().flatten() {
-        if record.key_bytes() == b"mtime" {
-            metadata.modified = record.value().ok().and_then(time).unwrap_or(metadata.modified);
-        } else if record.key_bytes().starts_with(b"GNU.sparse.") {
-            let what = "sparse files in POSIX tars are not supported; pack it without --sparse";
-            return Err(io::Error::other(Error::Unsupported(what.into())));
-        }
-    }
-    Ok(metadata)
+    let whole = Timestamp { seconds: header.mtime().unwrap_or(0) as i64, nanoseconds: 0 };
+    Ok(Metadata {
+        mode: (header.mode().unwrap_or(0o644) & 0o7777) as u16,
+        uid: id("uid", header.uid())?,
+        gid: id("gid", header.gid())?,
+        modified: text("mtime").and_then(time).unwrap_or(whole),
+    })
 }
 
 /// Seconds with a decimal fraction.

@@ -70,10 +70,14 @@ impl Files<'_> {
                 Ok(Some(Image { config, layers }))
             }
             (Some(_), _) => self.saved(tag).map(Some),
-            (None, _) if self.content("repositories".as_ref()).is_ok() => Err(Error::Unsupported(
-                "the archive is from a Docker before 1.10; load and save it with a later one"
-                    .into(),
-            )),
+            (None, _)
+                if self.read("repositories".as_ref()).is_ok_and(|it| it.starts_with(b"{\"")) =>
+            {
+                Err(Error::Unsupported(
+                    "the archive is from a Docker before 1.10; load and save it with a later one"
+                        .into(),
+                ))
+            }
             (None, Some(tag)) => Err(Error::UnknownTag { tag: tag.into(), known: "none".into() }),
             (None, None) => Ok(None),
         }

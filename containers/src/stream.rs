@@ -111,7 +111,7 @@ impl<'a> Stream<'a> {
         let input = BufReader::with_capacity(CHUNK, io::Cursor::new(head).chain(input));
         let decoder: Box<dyn Read> = match packing {
             Packing::Plain => Box::new(input),
-            Packing::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
+            Packing::Gzip => Box::new(crate::gzip::Gunzip::new(input)),
             Packing::Zstd => Box::new(zstd::Decoder::with_buffer(input)?),
             Packing::Other(name) => {
                 return Err(io::Error::other(Error::Unsupported(format!(

@@ -26,6 +26,15 @@ fn a_whiteout_hides_only_what_is_older() {
 }
 
 #[test]
+fn a_newline_in_a_record_spoils_no_name() {
+    let long = "x".repeat(700);
+    check(
+        &[&["a\nb=1", &format!("l->{long}\n9 path=c\n")]],
+        &["a\\nb=1", &format!("l->{long}\n9 path=c\n")],
+    );
+}
+
+#[test]
 fn an_opaque_marker_may_stand_anywhere() {
     for place in 0..=3 {
         let mut upper = vec!["d/", "d/new=3", "d/sub/new=4"];
