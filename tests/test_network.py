@@ -180,3 +180,45 @@ def test_the_proxy_refuses_what_is_not_listed(tmp_path):
             == ["200"] + ["403"] * 4
         )
     assert seen == [] and (tmp_path / "log").read_text().count('"refused"') == 4
+
+
+def test_a_base_urls_secrets_and_query_are_kept(tmp_path, monkeypatch):
+    seen = []
+
+    def handle(request):
+        seen.append((request.command, request.path))
+        places = {"away": "/botTOKEN-123/v1/other", "get": request.path.replace("get", "other")}
+        status, place = next(
+            ((307 if it == "away" else 302, places[it]) for it in places if it in request.path),
+            (404, "/"),
+        )
+        request.reply(request.path, status, Location=place)
+
+    monkeypatch.setenv("TOKEN", "TOKEN-123")
+    monkeypatch.setenv("KEY", "abc+def/ghi==")
+    with web_server(handle) as base:
+        url = base + "/bot${TOKEN}/v1?tenant=a&key=${KEY}"
+        (tmp_path / "p.toml").write_text(
+            f'[tools.api]\nkind = "http"\nbase_url = "{url}"\nmethods = ["POST"]\n'
+        )
+        answers = call_tools(
+            tmp_path / "p.toml", *[("api", {"path": it}) for it in ("x", "away", "get")]
+        )
+    assert answers[0]["json"] == "/bot[secret]/v1/x?tenant=a&key=[secret]"
+    assert answers[1:] == ["forbidden"] * 2 and len(seen) == 3
+
+
+@pytest.mark.parametrize("call", ["call_tool('api')", "urlopen(environ['THAWBOX_API_URL'])"])
+def test_a_request_ends_with_its_sandbox(tmp_path, call):
+    with web_server(lambda request: request.rfile.read()) as base:
+        path = http_policy(tmp_path, base)
+        path.write_text('audit = "log"\n' + path.read_text())
+        imports = (
+            "from os import environ; from thawbox_tools import *; from urllib.request import *"
+        )
+        done = thawbox(
+            "eval", "--policy", path, "--timeout", 3, "-c", f"{imports}; {call}", status=124
+        )
+    assert [json.loads(it)["event"] for it in (tmp_path / "log").open()] == ["call", "failed"], (
+        done.err
+    )

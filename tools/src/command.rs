@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Access, access};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 use serde_json::Value;
 use thawbox::tools::{Call, Refusal, Tool};
@@ -29,10 +30,11 @@ struct Program {
 
 pub fn read(table: &Table) -> policy::Result<Tool> {
     let field = table.require("command")?;
-    let words = field.list()?.iter().map(|word| word.text()).collect::<policy::Result<Vec<_>>>()?;
+    let words =
+        field.list()?.iter().map(|word| word.secret_text()).collect::<policy::Result<Vec<_>>>()?;
     let path = words.first().and_then(|name| find(name, field.folder())).ok_or_else(|| {
         field
-            .mistake("there is no such program; write a list, such as [\"./script\", \"argument\"]")
+            .mistake("there is no such program, or it is not executable; write a list, such as [\"./script\", \"argument\"]")
     })?;
     let mut env =
         Vec::from_iter(INHERITED.iter().flat_map(|&it| Some((it.into(), std::env::var(it).ok()?))));
@@ -55,7 +57,10 @@ fn find(name: &str, folder: &Path) -> Option<PathBuf> {
         true => vec![folder.into()],
         false => Vec::from_iter(std::env::split_paths(&search).filter(|it| it.is_absolute())),
     };
-    folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file())
+    folders
+        .iter()
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_file() && access(path, Access::EXEC_OK).is_ok())
 }
 
 impl Program {

@@ -123,6 +123,20 @@ impl Argument {
         Self { choices: Some(choices.into_iter().map(Into::into).collect()), ..self }
     }
 
+    /// Why no value, or not each of its choices, could pass.
+    pub fn contradiction(&self) -> Option<String> {
+        let is_bounded = self.range.start().is_finite() || self.range.end().is_finite();
+        if is_bounded && !self.kind.admits(&0.into()) {
+            return Some(
+                "only a number can have a least and a greatest value; use max_length".into(),
+            );
+        } else if self.range.is_empty() {
+            return Some("its least value is above its greatest".into());
+        }
+        let mut choices = self.choices.iter().flatten();
+        choices.find_map(|it| Some(format!("the choice {it} {}", self.fault(Some(it))?)))
+    }
+
     pub(super) fn describe(&self) -> Value {
         let mut description = json!({
             "type": self.kind.name(),
@@ -152,6 +166,10 @@ impl Argument {
         };
         let (least, most) = (self.range.start(), self.range.end());
         let is_bounded = least.is_finite() || most.is_finite();
+        // JSON has one kind of number, so 1.0 is 1.
+        let is_same = |it: &Value| {
+            it == value || (it.is_f64() || value.is_f64()) && it.as_f64() == value.as_f64()
+        };
         if !self.kind.admits(value) {
             Some(format!("must be of the type {}", self.kind.name()))
         } else if let Some(most) = self.max_length.filter(|&most| length > most) {
@@ -159,7 +177,7 @@ impl Argument {
         } else if is_bounded && !value.as_f64().is_some_and(|number| self.range.contains(&number)) {
             Some(format!("must be a number from {least} to {most}"))
         } else {
-            let choices = self.choices.as_ref().filter(|choices| !choices.contains(value))?;
+            let choices = self.choices.as_ref().filter(|choices| !choices.iter().any(is_same))?;
             Some(format!("must be one of {}", json!(choices)))
         }
     }

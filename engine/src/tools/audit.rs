@@ -66,12 +66,35 @@ impl Audit {
     }
 }
 
-/// Arguments as they are, or the start of their text if that is longer than `most` bytes.
+/// Arguments as they are, if their text has at most `most` bytes. Otherwise each keeps the start of
+/// its own, so that no long one can hide another.
 pub fn abridge(arguments: Value, most: usize) -> Value {
-    match arguments.to_string() {
-        text if text.len() <= most => arguments,
-        text => {
+    match (arguments.to_string(), arguments) {
+        (text, whole) if text.len() <= most => whole,
+        (_, Value::Object(all))
+            if all.keys().map(|name| name.len() + 64).sum::<usize>() <= most =>
+        {
+            let share = most / all.len();
+            all.into_iter().map(|(name, value)| (name, abridge(value, share))).collect()
+        }
+        (text, _) => {
             format!("{}... ({} bytes)", &text[..text.floor_char_boundary(most)], text.len()).into()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_argument_hides_no_other() {
+        let record =
+            abridge(serde_json::json!({"body": "é".repeat(9000), "to": "a@example.org"}), 1000);
+        assert_eq!(record["to"], "a@example.org");
+        assert!(
+            record["body"].as_str().unwrap().ends_with("... (18002 bytes)")
+                && record.to_string().len() < 1000
+        );
     }
 }

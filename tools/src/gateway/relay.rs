@@ -3,14 +3,13 @@
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 
-use reqwest::blocking::Response;
 use serde_json::{Map, Value};
 use thawbox::Connection;
 use thawbox::tools::{Call, Caller, Code, Refusal};
 
 use super::Guest;
 use super::request::{Head, write_chunk};
-use crate::http::{Endpoint, explain, visible_headers};
+use crate::http::{Answer, Endpoint, explain, visible_headers};
 
 pub fn serve(
     guest: &mut Guest,
@@ -30,33 +29,27 @@ pub fn serve(
     };
     let (call, permit) = caller.admit(name, arguments)?;
     let mut body = Vec::new();
-    let sent = head
-        .read_body(guest, call.max_input() as u64, |piece| body.write_all(piece))
-        .and_then(|()| {
-            endpoint.send(&call, head.headers.iter().map(|(name, it)| (&**name, it.clone())), body)
-        });
-    let response = match sent {
-        Ok(response) => response,
+    let read = head.read_body(guest, call.max_input() as u64, |piece| body.write_all(piece));
+    let is_over = || call.is_cancelled() || guest.get_ref().is_closed();
+    let headers = head.headers.iter().map(|(name, it)| (&**name, it.clone()));
+    let answer = match read.and_then(|()| endpoint.send(&call, headers, body, &is_over)) {
+        Ok(answer) => answer,
         Err(refusal) => return Err(permit.fail(refusal)),
     };
     // Once the answer has begun, a failure shows as a stream without its end.
-    match stream(response, head, guest.get_ref(), &call) {
+    match stream(answer, head, guest.get_ref(), &call) {
         Ok(bytes) => permit.succeed(bytes),
         Err(cause) => drop(permit.fail(cause.downcast().unwrap_or_else(|cause| explain(&cause)))),
     }
     Ok(())
 }
 
-fn stream(
-    mut response: Response,
-    head: &Head,
-    mut guest: &Connection,
-    call: &Call,
-) -> io::Result<u64> {
+fn stream(mut answer: Answer, head: &Head, mut guest: &Connection, call: &Call) -> io::Result<u64> {
+    let response = &answer.response;
     let has_body = head.method != "HEAD" && !matches!(response.status().as_u16(), 204 | 304);
     let in_chunks = has_body && head.takes_chunks;
     let mut start = format!("HTTP/1.1 {}\r\nconnection: close\r\n", response.status());
-    start.extend(visible_headers(&response).map(|(name, value)| format!("{name}: {value}\r\n")));
+    start.extend(visible_headers(response).map(|(name, value)| format!("{name}: {value}\r\n")));
     start += if in_chunks { "transfer-encoding: chunked\r\n\r\n" } else { "\r\n" };
     guest.write_all(call.secrets().hide(&start).as_bytes())?;
 
@@ -65,7 +58,7 @@ fn stream(
         _ => guest.write_all(bytes),
     };
     let (mut veil, mut buffer, mut total) = (call.secrets().veil(), vec![0; 32 << 10], 0);
-    while let len @ 1.. = response.read(&mut buffer)? {
+    while let len @ 1.. = answer.read(&mut buffer)? {
         total += len;
         if total > call.max_output() {
             return Err(io::Error::other(Refusal::too_large("the answer", call.max_output())));

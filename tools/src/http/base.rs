@@ -1,7 +1,7 @@
 //! The base URL, and the paths that stay below it however a server reads them.
 
 use thawbox::tools::Refusal;
-use url::Url;
+use url::{Position, Url, form_urlencoded};
 
 use crate::percent_decode;
 use crate::policy::{self, Field};
@@ -20,6 +20,21 @@ impl Base {
         })?;
         if url.password().is_some() || !url.username().is_empty() {
             return Err(field.mistake("put the credentials in `headers`"));
+        }
+        // A variable may stand for the server's address, and anywhere after that for a key.
+        for value in field
+            .variables()?
+            .iter()
+            .filter(|it| !url[..Position::BeforePath].contains(it.as_str()))
+        {
+            let sent = String::from_iter(form_urlencoded::byte_serialize(
+                percent_decode(&value.replace('+', " ")).as_bytes(),
+            ));
+            if !value.contains("://") {
+                [value, &percent_decode(value), &sent]
+                    .into_iter()
+                    .for_each(|form| field.hide(form));
+            }
         }
         let written = field.literal()?;
         url.query_pairs()
@@ -47,10 +62,10 @@ impl Base {
         for (name, value) in query {
             url.query_pairs_mut().append_pair(name, &value);
         }
+        if let Some((name, _)) = self.fixed_in(&url).first() {
+            return Err(Refusal::forbidden(format!("the query's {name:?} is fixed")));
+        }
         for (name, value) in self.0.query_pairs() {
-            if url.query_pairs().any(|(given, _)| given == name && !self.is_repeated(&name)) {
-                return Err(Refusal::forbidden(format!("the query's {name:?} is fixed")));
-            }
             url.query_pairs_mut().append_pair(&name, &value);
         }
         let is_path = !path.starts_with("//") && !path.contains("://");
@@ -63,11 +78,19 @@ impl Base {
     pub fn holds(&self, url: &Url) -> bool {
         let below = url.path().strip_prefix(self.folder());
         url.origin() == self.0.origin()
+            && self.fixed_in(url) == self.fixed_in(&self.0)
             && below.is_some_and(|it| (it.is_empty() || it.starts_with('/')) && is_plain(it))
     }
 
-    fn is_repeated(&self, name: &str) -> bool {
-        self.0.query_pairs().filter(|(own, _)| own == name).count() > 1
+    /// The pairs that some server would take for one of the base's own, in order of their names.
+    fn fixed_in(&self, url: &Url) -> Vec<(String, String)> {
+        let stem = |name: &str| name.split('[').next().unwrap_or_default().trim().to_lowercase();
+        let is_fixed = |name: &str| self.0.query_pairs().any(|(own, _)| stem(&own) == stem(name));
+        let query = url.query().unwrap_or_default().replace(';', "&");
+        let pairs = form_urlencoded::parse(query.as_bytes()).into_owned();
+        let mut fixed = Vec::from_iter(pairs.filter(|(name, _)| is_fixed(name)));
+        fixed.sort();
+        fixed
     }
 
     fn folder(&self) -> &str {
@@ -137,6 +160,9 @@ mod tests {
             "//other.example",
             "http://other.example",
             "a?key=mine",
+            "a?Key=mine",
+            "a?key[]=mine",
+            "a?b=1;key=mine",
             "a?%6bey=mine",
         ] {
             assert_eq!(join(target), None, "{target}");

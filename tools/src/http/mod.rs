@@ -1,5 +1,6 @@
 //! `kind = "http"`: requests below one base URL, with headers that only the host knows.
 
+mod answer;
 mod base;
 
 use std::io::Read;
@@ -8,13 +9,14 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use reqwest::blocking::{Client, Response};
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Method, redirect};
+use reqwest::{Client, Method, Response, redirect};
 use serde_json::{Map, Value, json};
 use thawbox::tools::{Argument, Call, Kind, Refusal, Tool};
 use url::Url;
 
+pub use self::answer::Answer;
+use self::answer::{IsOver, Reactor};
 use self::base::Base;
 use crate::gateway::Gateway;
 use crate::policy::{self, Field, Table};
@@ -62,7 +64,7 @@ pub struct Endpoint {
     headers: HeaderMap,
     passed: Vec<String>,
     /// It has a thread, which a tool that is never called does not need.
-    client: OnceLock<Result<Client, Refusal>>,
+    client: OnceLock<Result<(Client, Reactor), Refusal>>,
 }
 
 pub fn read(table: &Table, gateway: &mut Gateway) -> policy::Result<Tool> {
@@ -133,12 +135,13 @@ impl Endpoint {
     }
 
     /// Sends a call with these headers of the guest's. The response's body is still to be read.
-    pub fn send<'a>(
-        &self,
+    pub fn send<'a, 'b>(
+        &'b self,
         call: &Call,
         headers: impl IntoIterator<Item = (&'a str, String)>,
         body: Vec<u8>,
-    ) -> Result<Response, Refusal> {
+        is_over: IsOver<'b>,
+    ) -> Result<Answer<'b>, Refusal> {
         let (method, url) = self.target(call)?;
         let mut sent = HeaderMap::new();
         for (name, value) in headers {
@@ -154,18 +157,17 @@ impl Endpoint {
         sent.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         sent.extend(self.headers.clone());
 
-        let client = self.client.get_or_init(|| self.connect()).as_ref().map_err(Clone::clone)?;
-        let request = client.request(method.clone(), url).headers(sent).timeout(call.time_left());
+        let (client, reactor) =
+            self.client.get_or_init(|| self.connect()).as_ref().map_err(Clone::clone)?;
+        let request = client.request(method.clone(), url).headers(sent);
         let has_body =
             !body.is_empty() || matches!(method, Method::POST | Method::PUT | Method::PATCH);
-        let response = if has_body { request.body(body) } else { request }
-            .send()
-            .map_err(|error| explain(&error))?;
-        match response.headers().get(header::CONTENT_ENCODING) {
+        let answer = reactor.send(if has_body { request.body(body) } else { request }, is_over)?;
+        match answer.response.headers().get(header::CONTENT_ENCODING) {
             Some(encoding) if encoding != "identity" => {
                 Err(Refusal::failed("the server's answer is compressed"))
             }
-            _ => Ok(response),
+            _ => Ok(answer),
         }
     }
 
@@ -176,15 +178,17 @@ impl Endpoint {
         };
         let headers = call.get("headers").as_object().into_iter().flatten();
         let headers = kind.into_iter().chain(headers.map(|(name, it)| (&**name, plain(it))));
-        let response = self.send(call, headers, body.into())?;
+        let is_over = || call.is_cancelled();
+        let answer = self.send(call, headers, body.into(), &is_over)?;
+        let response = &answer.response;
         let headers =
-            Map::from_iter(visible_headers(&response).map(|(name, it)| (name.into(), it.into())));
+            Map::from_iter(visible_headers(response).map(|(name, it)| (name.into(), it.into())));
         let is_json = headers.get("content-type").is_some_and(|kind| plain(kind).contains("json"));
         let mut result = json!({"status": response.status().as_u16(), "headers": headers});
 
         let (most, mut body) = (call.max_output(), Vec::new());
-        let read = response.take((most as u64).saturating_add(1)).read_to_end(&mut body);
-        if read.map_err(|error| explain(&error))? > most {
+        let read = answer.take((most as u64).saturating_add(1)).read_to_end(&mut body);
+        if read.map_err(|cause| cause.downcast().unwrap_or_else(|cause| explain(&cause)))? > most {
             return Err(Refusal::too_large("the server's answer", most));
         }
         match (serde_json::from_slice(&body).ok().filter(|_| is_json), String::from_utf8(body)) {
@@ -198,21 +202,27 @@ impl Endpoint {
         Ok(result)
     }
 
-    fn connect(&self) -> Result<Client, Refusal> {
+    fn connect(&self) -> Result<(Client, Reactor), Refusal> {
         provide_tls();
-        let base = self.base.clone();
-        let redirects = redirect::Policy::custom(move |attempt| match base.holds(attempt.url()) {
-            true if attempt.previous().len() <= MAX_REDIRECTS => attempt.follow(),
-            true => attempt.error(Refusal::failed("the server redirects too often")),
-            false => {
-                attempt.error(Refusal::forbidden("the server redirects out of the tool's base URL"))
-            }
+        let (base, allows_get) = (self.base.clone(), self.methods.iter().any(|it| it == "GET"));
+        let redirects = redirect::Policy::custom(move |attempt| {
+            let fault = if !base.holds(attempt.url()) {
+                "out of the tool's base URL"
+            } else if !allows_get && matches!(attempt.status().as_u16(), 301..=303) {
+                "to a GET, which the tool does not allow"
+            } else if attempt.previous().len() > MAX_REDIRECTS {
+                "too often"
+            } else {
+                return attempt.follow();
+            };
+            attempt.error(Refusal::forbidden(format!("the server redirects {fault}")))
         });
-        let mut builder = Client::builder().redirect(redirects).referer(false).timeout(None);
+        let mut builder = Client::builder().redirect(redirects).referer(false);
         if is_loopback(self.base.url().host_str().unwrap_or_default()) {
             builder = builder.no_proxy();
         }
-        builder.build().map_err(|error| explain(&error))
+        let reactor = Reactor::start().map_err(|error| explain(&error))?;
+        Ok((builder.build().map_err(|error| explain(&error))?, reactor))
     }
 }
 

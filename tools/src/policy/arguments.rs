@@ -37,5 +37,6 @@ fn read(field: &Field) -> Result<Argument> {
             field.scalar()?.as_f64().ok_or_else(|| field.mistake("it must be a number"))
         })
     };
-    Ok(argument.range(bound("min", f64::NEG_INFINITY)?..=bound("max", f64::INFINITY)?))
+    let argument = argument.range(bound("min", f64::NEG_INFINITY)?..=bound("max", f64::INFINITY)?);
+    argument.contradiction().map_or(Ok(argument), |why| Err(field.mistake(why)))
 }

@@ -74,7 +74,13 @@ fn read_document(document: &Document) -> Result<Tools> {
     top.only(&["audit", "tools", "network"])?;
     let (mut tools, mut gateway) = (Tools::new(), Gateway::default());
     if let Some(audit) = top.get("audit") {
-        tools.audit(audit.path()?);
+        let path = audit.path()?;
+        if path.is_dir() || !path.parent().is_some_and(Path::is_dir) {
+            return Err(
+                audit.mistake("it must name a file in a folder that exists; for ~, write ${HOME}")
+            );
+        }
+        tools.audit(path);
     }
     for field in top.entries("tools")? {
         let table = field.table()?;

@@ -153,6 +153,12 @@ impl<'a> Field<'a> {
         self.expand(|value| self.hide(value))
     }
 
+    /// The values of the variables that it names.
+    pub fn variables(&self) -> Result<Vec<String>> {
+        let mut values = Vec::new();
+        self.expand(|value| values.push(value.into())).and(Ok(values))
+    }
+
     pub fn hide(&self, secret: &str) {
         self.document.secrets.borrow_mut().push(secret.trim().into());
     }

@@ -4,7 +4,7 @@ use super::*;
 
 fn read(text: &str) -> Result<Tools> {
     let variable = &|name: &str| (name == "KEY").then(|| "sk-12345".into());
-    let (path, real) = ("p.toml".as_ref(), "/nowhere/p.toml".into());
+    let (path, real) = ("p.toml".as_ref(), "/p.toml".into());
     read_document(&Document { path, real, text, variable, secrets: RefCell::default() })
 }
 
@@ -62,6 +62,10 @@ fn a_mistake_names_its_line_and_key() {
         ("::int,", "; drop table t; select", "line 11: tools.find.statement: "),
         ("arguments.id", "arguments.key", "line 12: tools.find.arguments.key: "),
         ("min =", "least =", "line 12: tools.find.arguments.id.least: unknown key"),
+        ("min = 1", "min = 1, max = 0", "line 12: tools.find.arguments.id: its least"),
+        ("min = 1", "one_of = ['1']", "line 12: tools.find.arguments.id: the choice"),
+        ("\"integer\"", "\"string\"", "line 12: tools.find.arguments.id: only a number"),
+        ("\"log\"", "\"~/log\"", "line 1: audit: it must name a file in a folder"),
         ("timeout = 5", "timeout = true", "line 13: tools.find.timeout: "),
         ("Shop <shop@example.com>", "shop", "line 17: tools.mail.from: "),
         ("*@example.com", "example.com", "line 18: tools.mail.allow: "),

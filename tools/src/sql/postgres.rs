@@ -124,7 +124,7 @@ async fn load(
         Type::INT2 => row.try_get::<_, i16>(at)?.into(),
         Type::INT4 => row.try_get::<_, i32>(at)?.into(),
         Type::INT8 => row.try_get::<_, i64>(at)?.into(),
-        Type::FLOAT8 => row.try_get::<_, f64>(at)?.into(),
+        Type::FLOAT8 if row.try_get::<_, f64>(at)?.is_finite() => row.try_get::<_, f64>(at)?.into(),
         Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME => {
             row.try_get::<_, &str>(at)?.into()
         }
@@ -133,10 +133,10 @@ async fn load(
         Type::VOID => Value::Null,
         _ => {
             // As a JSON number, a decimal would be rounded.
-            let query = if *kind == Type::NUMERIC {
-                "select to_json($1::text)"
-            } else {
-                "select to_json($1)"
+            let query = match *kind {
+                Type::NUMERIC => "select to_json($1::text)",
+                Type::NUMERIC_ARRAY => "select to_json($1::text[])",
+                _ => "select to_json($1)",
             };
             let rows = server.query_typed(query, &[(&raw, kind.clone())]).await?;
             rows.first().map_or(Ok(Value::Null), |row| row.try_get(0))?
