@@ -1,6 +1,7 @@
 """The Python package."""
 
 import asyncio
+import functools
 import os
 import signal
 import subprocess
@@ -179,3 +180,48 @@ def test_a_child_of_fork_is_told_so_and_harms_nothing():
         print(pool.eval("print(2)").stdout + box.eval("print(3)").stdout, end="")"""
     output = subprocess.check_output([sys.executable, "-uc", script], timeout=120, text=True)
     assert output.split() == ["True", "True", "1", "2", "3"]
+
+
+def test_a_guest_cannot_replace_what_partial_has_fixed():
+    def orders(user: str, limit: int | None = 5, **rest):
+        return [user, limit]
+
+    def call(arguments):
+        return pool.run(["call-tool", "orders", arguments]).stdout.strip()
+
+    with Pool(tools=[functools.partial(orders, user="alice")]) as pool:
+        assert call('{"limit": null, "other": 1}') == '["alice",5]'
+        assert call('{"user": "bob"}') == call('{"limit": "1"}') == ""
+
+
+def test_misuse_is_named(pool):
+    async def listener(_):
+        pass
+
+    for call, words in [
+        (lambda: list(pool.map("print(1)")), "list of jobs"),
+        (lambda: pool.run(["seq", 3]), "a command's word"),
+        (lambda: pool.run("true", env={"NAME": 1}), "NAME must be a string"),
+        (lambda: pool.run("true", on_stdout=listener), "_async"),
+    ]:
+        with pytest.raises(TypeError, match=words):
+            call()
+
+
+def test_an_exit_with_work_under_way_is_clean(tmp_path):
+    policy = 'audit = "log"\n[tools.slow]\nkind = "command"\ncommand = ["sleep", "600"]\n'
+    (tmp_path / "p.toml").write_text(policy)
+    script = """if 1:
+        import os, threading, time, thawbox
+        def spin():
+            while True: time.sleep(.001)
+        pool = thawbox.Pool(size=4, policy="p.toml", tools=[thawbox.Tool(spin, timeout=.1)])
+        pool.run("call-tool spin")
+        for call in (lambda: pool.run("yes", on_stdout=len), lambda: pool.run("call-tool slow")):
+            threading.Thread(target=call, daemon=True).start()
+        results = pool.map(["pass"] + ["import time; time.sleep(600)"] * 20)
+        next(results)
+        while "slow" not in open("log").read(): time.sleep(.01)"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, timeout=120)
+    records = [line for line in (tmp_path / "log").open() if "slow" in line]
+    assert (done.returncode, len(records)) == (0, 2)

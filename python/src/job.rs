@@ -132,7 +132,7 @@ struct Listener<'a> {
 
 impl Write for Listener<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match Python::try_attach(|py| self.function.call1(py, (bytes,)).map(drop)) {
+        match crate::exit::attach(|py| self.function.call1(py, (bytes,)).map(drop)) {
             Some(Ok(())) => return Ok(bytes.len()),
             Some(Err(exception)) => self.wait.fail(exception),
             None => {}

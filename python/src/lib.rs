@@ -4,6 +4,7 @@
 //! No call holds the interpreter while it waits.
 
 mod error;
+mod exit;
 mod files;
 mod job;
 mod owned;
@@ -17,7 +18,7 @@ mod wait;
 #[pyo3::pymodule(name = "_native")]
 mod native {
     #[pymodule_export]
-    use crate::error::{Busy, Error};
+    use crate::{error::Busy, error::Error, exit::begin_exit};
     #[pymodule_export]
     use crate::{pool::Pool, sandbox::Sandbox, template::Template, tools::Tools, wait::Stop};
 

@@ -1,6 +1,8 @@
 //! Python's functions as tools, beside those of a policy file.
 
 use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -9,17 +11,18 @@ use thawbox::tools::{Argument, Call, Rate, Refusal, Tool};
 use thawbox_jobs::quantity;
 
 use crate::error::raise;
+use crate::exit;
 use crate::job::seconds;
 
-#[pyclass(frozen, module = "thawbox._native")]
+#[pyclass(frozen, weakref, module = "thawbox._native")]
 pub struct Tools(pub thawbox::Tools);
 
 /// What `Tool._pack` gives.
 #[derive(FromPyObject)]
 pub struct Function {
     name: String,
-    /// It takes the arguments as JSON, and returns `done` with JSON, or `forbidden` with a reason.
-    call: Py<PyAny>,
+    /// It takes the arguments as JSON, and a [`Reply`].
+    start: Py<PyAny>,
     description: String,
     /// Each one's name and type, and whether it is optional.
     arguments: Option<Vec<(String, String, bool)>>,
@@ -40,13 +43,17 @@ impl Tools {
         }
         Ok(Self(tools))
     }
+
+    fn settle(&self, py: Python) {
+        py.detach(|| self.0.settle(exit::PATIENCE));
+    }
 }
 
 impl Function {
     fn into_tool(self) -> PyResult<Tool> {
-        let Self { name, call, description, arguments, rate, max_calls, timeout } = self;
-        let timeout = seconds("timeout", Some(timeout))?.unwrap_or(std::time::Duration::MAX);
-        let mut tool = Tool::new(move |it| answer(&call, it)).description(description);
+        let Self { name, start, description, arguments, rate, max_calls, timeout } = self;
+        let timeout = seconds("timeout", Some(timeout))?.unwrap_or(Duration::MAX);
+        let mut tool = Tool::new(move |it| answer(&start, it)).description(description);
         if let Some(arguments) = arguments {
             let declare = |(name, kind, is_optional): (String, String, bool)| {
                 let argument = Argument::new(name, kind.parse().map_err(PyValueError::new_err)?);
@@ -65,16 +72,33 @@ impl Function {
     }
 }
 
-fn answer(function: &Py<PyAny>, call: &Call) -> Result<serde_json::Value, Refusal> {
+/// What a tool's thread calls with `done` and JSON, or with the kind of a refusal and its reason.
+#[pyclass(frozen)]
+struct Reply(mpsc::Sender<(String, String)>);
+
+#[pymethods]
+impl Reply {
+    fn __call__(&self, code: String, text: String) {
+        // The guest may have stopped waiting.
+        let _ = self.0.send((code, text));
+    }
+}
+
+fn answer(start: &Py<PyAny>, call: &Call) -> Result<serde_json::Value, Refusal> {
     let arguments = serde_json::to_string(call.arguments()).map_err(Refusal::failed)?;
-    let outcome = Python::try_attach(|py| {
-        function.call1(py, (arguments,)).ok()?.extract::<(String, String)>(py).ok()
-    });
-    match outcome.flatten() {
-        Some((code, json)) if code == "done" => {
-            serde_json::from_str(&json).map_err(Refusal::failed)
+    let (sender, replies) = mpsc::channel();
+    exit::attach(|py| start.call1(py, (arguments, Reply(sender))).is_ok());
+    // It waits past the timeout, so that functions which hang still count towards the limit on threads.
+    let reply = loop {
+        match replies.recv_timeout(Duration::from_millis(100)) {
+            Err(RecvTimeoutError::Timeout) if !exit::has_begun() => {}
+            reply => break reply.unwrap_or_default(),
         }
-        Some((code, reason)) if code == "forbidden" => Err(Refusal::forbidden(reason)),
+    };
+    match (reply.0.as_str(), reply.1) {
+        ("done", json) => serde_json::from_str(&json).map_err(Refusal::failed),
+        ("forbidden", reason) => Err(Refusal::forbidden(reason)),
+        ("invalid", reason) => Err(Refusal::invalid(reason)),
         _ => Err(Refusal::failed("the tool failed on the host")),
     }
 }

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use thawbox::Handle;
 
 use crate::error::raise;
+use crate::exit;
 
 /// How soon a signal or a stop is noticed. The guest stands still for each look.
 const INTERVAL: Duration = Duration::from_millis(50);
@@ -42,8 +43,8 @@ impl Wait {
         let wait = Self { handle, exception: Arc::default() };
         let (stop, exception) = (stop.map(|stop| stop.0.clone()), wait.exception.clone());
         wait.handle.watch(INTERVAL, move || match &stop {
-            Some(stop) => stop.load(Ordering::Relaxed),
-            None => match Python::try_attach(|py| py.check_signals()) {
+            Some(stop) => stop.load(Ordering::Relaxed) || exit::has_begun(),
+            None => match exit::attach(|py| py.check_signals()) {
                 Some(Ok(())) => false,
                 Some(Err(raised)) => keep(&exception, raised),
                 // The interpreter is exiting.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
@@ -37,7 +37,7 @@ class Job:
     """
 
     code: str | bytes | None = None
-    command: str | Sequence[str] | None = None
+    command: str | Sequence[StrPath] | None = None
     args: Sequence[str] = ()
     stdin: str | bytes = b""
     env: Mapping[str, str] | None = None
@@ -59,9 +59,9 @@ class Job:
         words = ("/bin/sh", "-c", "--", command, "sh") if isinstance(command, str) else command
         return (
             None if self.code is None else encode(self.code),
-            [*words, *self.args],
-            encode(self.stdin),
-            list(self.env.items()) if self.env else (),
+            [text(word, "a command's word") for word in (*words, *self.args)],
+            encode(self.stdin or b""),
+            [(name, text(it, name)) for name, it in self.env.items()] if self.env else (),
             self.workdir,
             (self.timeout, self.cpu_time, size(self.max_output)),
             [(name, encode(content)) for name, content in self.files.items()] if self.files else (),
@@ -123,6 +123,18 @@ class Failed(Error):
 def failure(reason: object) -> Result:
     """The result of a job that could not be run."""
     return Result("error", 125, error=str(reason))
+
+
+def each(jobs: Iterable[Job | str]) -> Iterator[Job | str]:
+    if isinstance(jobs, str):
+        raise TypeError("map takes a list of jobs, and not one string")
+    return iter(jobs)
+
+
+def text(value: StrPath, what: str) -> str:
+    if not isinstance(value, (str, os.PathLike)):
+        raise TypeError(f"{what} must be a string or a path, and is {value!r:.60}")
+    return os.fspath(value)
 
 
 def encode(content: str | bytes) -> bytes:

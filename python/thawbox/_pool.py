@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from . import _native
 from ._command import find_command
-from ._jobs import Job, Result, StrPath, failure
+from ._jobs import Job, Result, StrPath, each, failure
 from ._jobs import size as _size
 from ._runner import Runner
 from ._sandbox import Sandbox
@@ -21,6 +22,19 @@ from ._tools import Tools, gather
 _VMS_PER_PROCESS = 16
 # How many jobs `map` takes ahead for each sandbox, so that a slow one holds up few others.
 _AHEAD = 16
+
+# What ends each `map` that is unfinished. At the exit, an executor would first run all that it has
+# queued, and only this hook comes before that.
+_maps: set[Callable[[], None]] = set()
+
+
+def _give_up_all() -> None:
+    for give_up in list(_maps):
+        give_up()
+
+
+vars(threading)["_register_atexit"](_give_up_all)
+os.register_at_fork(after_in_child=_maps.clear)
 
 
 class Pool(Runner):
@@ -49,6 +63,7 @@ class Pool(Runner):
             jail = policy is not None or self.size > _VMS_PER_PROCESS
         worker, granted = find_command() if jail else None, gather(tools, policy)
         self._inner = _native.Pool(opened(template), self.size, _size(memory), worker, granted)
+        self._tools = granted
         self._threads = ThreadPoolExecutor(self.size, "thawbox")
 
     def map(self, jobs: Iterable[Job | str]) -> Iterator[Result]:
@@ -59,17 +74,23 @@ class Pool(Runner):
         """
         threads, stop = self._executor(), _native.Stop()
         under_way: deque[Future[Result]] = deque()
+
+        def give_up() -> None:
+            for future in list(under_way):
+                future.cancel()
+            stop.set()
+
+        _maps.add(give_up)
         try:
-            for job in jobs:
+            for job in each(jobs):
                 under_way.append(threads.submit(self._attempt, job, stop))
                 while under_way and (len(under_way) >= _AHEAD * self.size or under_way[0].done()):
                     yield under_way.popleft().result()
             while under_way:
                 yield under_way.popleft().result()
         finally:
-            stop.set()
-            for future in under_way:
-                future.cancel()
+            _maps.discard(give_up)
+            give_up()
 
     def sandbox(self, wait: float | None = None) -> Sandbox:
         """Lends a sandbox until that is closed. Raises Busy after `wait` seconds without one."""
@@ -97,5 +118,5 @@ class Pool(Runner):
         try:
             packed = (job if isinstance(job, Job) else Job(job))._pack()
             return Result(*self._inner.run(packed, (None, None), stop))
-        except (_native.Error, OSError, TypeError, ValueError) as error:
+        except (_native.Error, AttributeError, OSError, TypeError, ValueError) as error:
             return failure(error)

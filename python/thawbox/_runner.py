@@ -50,6 +50,11 @@ class Runner:
         self, job: Job, on_stdout: Listener | None = None, on_stderr: Listener | None = None
     ) -> Result:
         """Runs a job."""
+        if on_stdout or on_stderr:
+            from inspect import iscoroutinefunction
+
+            if iscoroutinefunction(on_stdout) or iscoroutinefunction(on_stderr):
+                raise TypeError("only the _async calls can await a listener")
         return Result(*self._inner.run(job._pack(), (on_stdout, on_stderr), None))
 
     async def eval_async(

@@ -32,6 +32,7 @@ class Sandbox(Runner):
         jail: bool | None = None,
     ):
         source, granted = opened(template), gather(tools, policy)
+        self._tools = granted
         if policy is not None if jail is None else jail:
             pool = _native.Pool(source, 1, size(memory), find_command(), granted)
             self._inner = pool.lend(None, None)

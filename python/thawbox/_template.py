@@ -10,7 +10,7 @@ from . import _native
 from ._command import call
 from ._jobs import StrPath
 
-Option = bool | int | StrPath | Sequence[StrPath] | Mapping[str, str]
+Option = bool | int | StrPath | Sequence[StrPath] | Mapping[str, str] | None
 
 
 class Template:
@@ -84,7 +84,7 @@ def opened(template: Template | str) -> _native.Template:
 
 def _flags(key: str, value: Option) -> list[str]:
     flag = "--" + key.rstrip("_").replace("_", "-")
-    if isinstance(value, bool):
+    if value is None or isinstance(value, bool):
         return [flag] if value else []
     if isinstance(value, Mapping):
         return [f"{flag}={name}={text}" for name, text in value.items()]

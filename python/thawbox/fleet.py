@@ -13,10 +13,12 @@ from __future__ import annotations
 import hashlib
 import itertools
 import os
+import threading
+import time
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
-from ._jobs import Job, Result, StrPath, failure
+from ._jobs import Job, Result, StrPath, each, failure
 from ._native import Error
 from ._pool import Pool
 from ._template import Template
@@ -79,7 +81,7 @@ class Fleet:
         total = len(jobs) if isinstance(jobs, Sized) else None
         # On no terminal, tqdm shows nothing.
         with tqdm(total=total, unit="job", disable=None if progress else True) as bar:
-            for task, count in self._submit(iter(jobs), batch):
+            for task, count in self._submit(each(jobs), batch):
                 results = _results(task, count)
                 bar.update(count)
                 yield from results
@@ -151,27 +153,35 @@ def _here() -> NodeAffinitySchedulingStrategy:
 
 
 class _Unfit(Exception):
-    """A node cannot have a pool, which no retry will mend."""
+    """A node cannot have a pool, though it has tried several times."""
 
 
 class _Node:
     """An actor: one node's pool."""
 
     def __init__(self, template: str, size: int, options: dict[str, Any]):
+        self.template, self.size, self.options = template, size, options
         self.pool: Pool | None = None
-        try:
-            if "://" in template:
-                name = "fleet-" + hashlib.sha256(template.encode()).hexdigest()[:16]
-                self.pool = Pool(Template.pull(template, name, force=True), size, **options)
-            else:
-                self.pool = Pool(template, size, **options)
-        except Exception as error:
-            self.problem = f"the node {os.uname().nodename} cannot run sandboxes: {error}"
+        self.opening = threading.Lock()
 
     def run(self, jobs: list[Job | str]) -> list[Result]:
-        if self.pool is None:
-            raise _Unfit(self.problem)
-        return [self.pool._attempt(job) for job in jobs]
+        with self.opening:
+            pool = self.pool = self.pool or self.open()
+        return [pool._attempt(job) for job in jobs]
+
+    def open(self) -> Pool:
+        """The storage may be away for a moment."""
+        for pause in (0, 1, 4):
+            time.sleep(pause)
+            try:
+                template: Template | str = self.template
+                if "://" in self.template:
+                    name = "fleet-" + hashlib.sha256(self.template.encode()).hexdigest()[:16]
+                    template = Template.pull(self.template, name, force=True)
+                return Pool(template, self.size, **self.options)
+            except Exception as error:
+                problem = f"the node {os.uname().nodename} cannot run sandboxes: {error}"
+        raise _Unfit(problem)
 
     def stats(self) -> dict[str, int]:
         return self.pool.stats() if self.pool else {}
