@@ -92,3 +92,30 @@ def test_figures_and_javascript(server, full):
         ).logs.stdout == ["2\n"]
         assert box.run_code("({ b: a * 21 })", language="js").text == "{ b: 42 }"
         assert box.run_code("null.x", language="js").error.name == "TypeError"
+        child = "require('child_process').execSync('printf \"end\\n\\nx\"', {stdio: 'inherit'}); 1"
+        ran = box.run_code(child, language="js")
+        assert ("".join(ran.logs.stdout), ran.text) == ("end\n\nx", "1")
+        with pytest.raises(e2b.TimeoutException):
+            box.run_code("await new Promise(() => {})", language="js", timeout=0.5)
+        assert box.run_code("a", language="js").text == "2"
+
+        assert box.run_code("plt.title('$\\\\bad{$');").error.name == "ValueError"
+        assert box.run_code("1").error is None
+
+
+def test_odd_cells_cost_no_state(box):
+    box.run_code("    import asyncio, codecs, sys\n    x = 1")
+    assert box.run_code("raise ValueError('\\udcff')").error.name == "ValueError"
+    assert box.run_code("print('a\\u2028b')").logs.stdout == ["a\u2028b\n"]
+    assert len("".join(box.run_code("print('\\1' * 12_000_000)").logs.stdout)) == 12_000_001
+    with pytest.raises(e2b.TimeoutException):
+        box.run_code("while True: await asyncio.sleep(.01); print('old')", timeout=0.5)
+    assert box.run_code("await asyncio.sleep(.1)").logs.stdout == []
+    box.run_code("sys.stdout = codecs.getwriter('utf-8')(sys.stdout.detach())")
+    assert box.run_code("print(x)").logs.stdout == ["1\n"]
+
+
+def test_a_cell_that_a_pause_has_cut_off_is_interrupted(box):
+    code = "import time\nx = 1\nprint()\nwhile True: time.sleep(.01)"
+    assert box.run_code(code, on_stdout=lambda _: box.pause()).error.name == "InterpreterError"
+    assert box.connect().run_code("x").text == "1"

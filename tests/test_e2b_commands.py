@@ -226,3 +226,23 @@ def test_editing_a_repository_of_200_mb(server, full, tmp_path):
         assert "1 passed" in box.commands.run("python3 -B -m pytest -q", cwd="repo").stdout
         diff = box.commands.run("git diff", cwd="repo", timeout=300).stdout
     assert diff.endswith("-    return a - b\n+    return a + b\n") and diff.count("diff --git") == 1
+
+
+def test_what_a_command_leaves_in_the_background_can_go_on_writing(box):
+    box.commands.run("(until [ -e go ]; do sleep .01; done; seq 100000 && touch done) &")
+    box.files.write("go", "")
+    eventually(lambda: box.files.exists("done"))
+
+
+def test_a_command_whose_output_nobody_reads_can_be_killed(box):
+    noisy = box.commands.run("yes", background=True, timeout=0)
+    time.sleep(2)
+    assert noisy.kill()
+    eventually(lambda: box.commands.list() == [])
+
+
+def test_devices_stay_devices(box):
+    with pytest.raises(e2b.InvalidArgumentException, match="kernel's"):
+        box.files.write("/dev/null", "x")
+    assert box.commands.run("echo a >/dev/null; cat /dev/null").stdout == ""
+    assert not box.files.exists("/etc/passwd/below")

@@ -116,7 +116,8 @@ def test_snapshots_and_forks_are_independent(server, home):
     assert not Sandbox.delete_snapshot(snapshot.snapshot_id) and not Sandbox.delete_snapshot(
         "default"
     )
-    assert list((home / "nodes" / server.node).glob("*/templates/*")) == []
+    for kind in ("templates", "locks"):
+        assert list((home / "nodes" / server.node).glob(f"*/{kind}/*")) == []
 
 
 def test_what_is_missing_or_unsupported_is_named(server):

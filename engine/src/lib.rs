@@ -18,8 +18,11 @@
 //! # Ok::<(), thawbox::Error>(())
 //! ```
 //!
-//! A guest runs only inside calls to its sandbox, on the caller's thread. No signal handler is
-//! installed: during such a call the thread blocks `SIGURG` and uses it to stop the guest.
+//! From async code, use [`Pool::run_async`]. A guest reaches the host only through [`tools`].
+//!
+//! Unless it is [shared](Sandbox::share), a guest runs only inside calls to its sandbox, on the
+//! caller's thread. No signal handler is installed: during such a call the thread blocks `SIGURG`
+//! and uses it to stop the guest.
 //! Nothing is set for the whole process, unless it asks to enter a [`Jail`].
 //!
 //! With `THAWBOX_TRACE=1`, the time of each phase and the guest kernel's log go to standard error.

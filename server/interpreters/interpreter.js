@@ -1,7 +1,7 @@
 // Runs cells of code in one global scope, as a notebook does.
 //
 // Orders come on standard input and messages leave on standard output; the other side, which
-// describes them, is server/src/guest/contexts.rs.
+// describes them, is server/src/guest/relay.rs.
 (() => {
   const { inspect } = require("util");
   const session = new (require("inspector").Session)();
@@ -12,9 +12,11 @@
     );
 
   const out = process.stdout.write.bind(process.stdout);
-  // A child may have left a line of its own unfinished.
-  const write = (line) => out(`\n${line}\n`);
-  const send = (type, fields) => write(JSON.stringify({ type, ...fields }));
+  let order = "";
+  const write = (line) => out(`${order} ${line}\n`);
+  // Half of a surrogate pair does not survive this, and could not be read as JSON.
+  const clean = (_, it) => (typeof it === "string" ? Buffer.from(it).toString() : it);
+  const send = (type, fields) => write(JSON.stringify({ type, ...fields }, clean));
   for (const name of ["stdout", "stderr"]) {
     process[name].write = (data, encoding, done = encoding) => {
       send(name, { text: Buffer.from(data).toString(), timestamp: Date.now() * 1e6 });
@@ -41,18 +43,25 @@
     return [globalThis[KEY]];
   };
 
+  // It ends a cell that is waiting. One that computes never lets it run, and the host kills that.
+  let interrupt = () => {};
+  process.on("SIGINT", () => interrupt(new Error("interrupted")));
+  const unlessInterrupted = (promise) =>
+    Promise.race([promise, new Promise((_, reject) => (interrupt = reject))]);
+
   let count = 0;
   const obey = async ({ id, code, env }) => {
-    write(`begin ${id}`);
+    order = id;
+    write("begin");
     send("number_of_executions", { execution_count: ++count });
     const earlier = Object.keys(env).map((name) => [name, process.env[name]]);
     Object.assign(process.env, env);
     try {
       const options = { expression: code, replMode: true, awaitPromise: true, objectGroup: "cell" };
-      const { result, exceptionDetails } = await post("Runtime.evaluate", options);
+      const { result, exceptionDetails } = await unlessInterrupted(post("Runtime.evaluate", options));
       const [value] = await fetchValue(exceptionDetails?.exception ?? result);
       if (exceptionDetails) throw value;
-      const settled = await value;
+      const settled = await unlessInterrupted(value);
       if (settled !== undefined) send("result", { text: inspect(settled), is_main_result: true });
     } catch (error) {
       report(error);
@@ -66,8 +75,8 @@
   };
 
   (async () => {
-    for await (const order of require("readline").createInterface({ input: process.stdin })) {
-      await obey(JSON.parse(order));
+    for await (const line of require("readline").createInterface({ input: process.stdin })) {
+      await obey(JSON.parse(line));
     }
   })();
 })();

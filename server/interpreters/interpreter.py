@@ -1,7 +1,7 @@
 """Runs cells of code in one namespace, as a notebook does.
 
 Orders come on standard input and messages leave on standard output; the other side, which describes
-them, is server/src/guest/contexts.rs. It runs on CPython 3.8 and later, with nothing installed.
+them, is server/src/guest/relay.rs. It runs on CPython 3.8 and later, with nothing installed.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 REPRESENTATIONS = ("html", "markdown", "svg", "png", "jpeg", "pdf", "latex", "json", "javascript")
 FIGURES = "thawbox_figures"
+PIECE = 1 << 18
 
 
 class Channel:
@@ -38,13 +39,14 @@ class Channel:
         self.writers = 0
         self.is_interrupted = False
         self.pid = os.getpid()
+        self.order = ""
 
     def write(self, line: str) -> None:
         is_main = threading.current_thread() is threading.main_thread()
         self.writers += is_main
         try:
             with self.lock:
-                self.file.write(line.encode() + b"\n")
+                self.file.write(f"{self.order} {line}\n".encode(errors="replace"))
                 self.file.flush()
         finally:
             self.writers -= is_main
@@ -52,7 +54,7 @@ class Channel:
             self.interrupt()
 
     def send(self, kind: str, **fields: object) -> None:
-        self.write(json.dumps({"type": kind, **fields}, default=repr))
+        self.write(json.dumps({"type": kind, **fields}, default=repr, ensure_ascii=False))
 
     def interrupt(self, *_: object) -> None:
         self.is_interrupted = self.is_running_cell and self.writers > 0
@@ -86,8 +88,8 @@ class Stream(io.RawIOBase):
 
     def send(self, data: bytes) -> None:
         text = self.decoder.decode(data)
-        if text:
-            self.channel.send(self.name, text=text, timestamp=time.time_ns())
+        for start in range(0, len(text), PIECE):
+            self.channel.send(self.name, text=text[start : start + PIECE], timestamp=time.time_ns())
 
     def drain(self) -> bool:
         """Sends what the pipe holds, and returns whether it is still open."""
@@ -127,10 +129,12 @@ def represent(value: Any) -> dict[str, object]:
             forms[form] = encode(data) if isinstance(data, bytes) else data
     if type(value).__module__ == "matplotlib.figure":
         picture = io.BytesIO()
-        value.savefig(picture, format="png", bbox_inches="tight")
+        try:
+            value.savefig(picture, format="png", bbox_inches="tight")
+        finally:
+            if "matplotlib.pyplot" in sys.modules:
+                sys.modules["matplotlib.pyplot"].close(value)
         forms["png"] = encode(picture.getvalue())
-        if "matplotlib.pyplot" in sys.modules:
-            sys.modules["matplotlib.pyplot"].close(value)
     return forms
 
 
@@ -182,9 +186,13 @@ class Interpreter:
             self.display(sys.modules["matplotlib.pyplot"].figure(number))
 
     def flush(self) -> None:
-        for file, stream in zip(self.files, self.streams):  # noqa: B905 (3.8 has no `strict`)
-            if not file.closed:
+        # The code may have replaced, detached or closed any of these.
+        for file in (sys.stdout, sys.stderr, *self.files):
+            try:
                 file.flush()
+            except Exception:
+                continue
+        for stream in self.streams:
             stream.drain()
 
     def evaluate(self, tree: Any, name: str, mode: str) -> object:
@@ -196,11 +204,21 @@ class Interpreter:
 
             if not hasattr(self, "loop"):
                 self.loop = asyncio.new_event_loop()
-            return self.loop.run_until_complete(value)
+            task = self.loop.create_task(value)
+            try:
+                return self.loop.run_until_complete(task)
+            finally:
+                # After an interrupt, it would go on inside the next cell that awaits.
+                if task.cancel():
+                    self.loop.run_until_complete(asyncio.wait([task]))
         return value
 
     def run(self, source: str, env: dict[str, str]) -> None:
         os.environ.update(env)
+        if source.lstrip("\r\n")[:1] in (" ", "\t"):
+            import textwrap
+
+            source = textwrap.dedent(source)
         name = f"<cell {self.count}>"
         linecache.cache[name] = (len(source), None, source.splitlines(True), name)
         tree = parse(source, name)
@@ -230,7 +248,8 @@ class Interpreter:
 
     def obey(self, order: dict[str, Any]) -> None:
         self.count += 1
-        self.channel.write(f"begin {order['id']}")
+        self.channel.order = order["id"]
+        self.channel.write("begin")
         self.channel.send("number_of_executions", execution_count=self.count)
         earlier = {name: os.environ.get(name) for name in order["env"]}
         steps: list[Any] = [lambda: self.run(order["code"], order["env"]), self.show]
@@ -244,7 +263,7 @@ class Interpreter:
             except BaseException as error:
                 self.report(error)
             if os.getpid() != self.channel.pid:
-                self.files[0].flush()
+                sys.stdout.flush()
                 os._exit(0)
         for name, value in earlier.items():
             if name in os.environ:

@@ -96,7 +96,7 @@ fn below(entry: &Entry) -> &Path {
 }
 
 fn about(view: &mut Sandbox, path: &Path, accounts: &Accounts) -> Result<Value> {
-    let entry = view.stat(path, false)?;
+    let entry = files::find(view, path, false)?.ok_or_else(|| files::missing(path))?;
     Ok(json!({"entry": describe(view, path, &entry, accounts)}))
 }
 

@@ -105,7 +105,6 @@ pub async fn start(
     envs.iter().for_each(|(name, value)| _ = command.env(name, value));
     pty.into_iter().for_each(|terminal| _ = command.terminal(terminal.into()));
     let limit = gate::text(&headers, "connect-timeout-ms").and_then(|text| text.parse().ok());
-    command.timeout(limit.filter(|&ms| ms > 0).map(Duration::from_millis));
     let spec = Spec {
         words: [cmd].into_iter().chain(args).collect(),
         env: envs,
@@ -114,6 +113,7 @@ pub async fn start(
         has_stdin: pty.is_some() || stdin.unwrap_or(true),
         has_terminal: pty.is_some(),
         is_hidden: false,
+        timeout: limit.filter(|&ms| ms > 0).map(Duration::from_millis),
     };
     let (process, events) = guest.start(command, spec).await?;
     Ok(report(&process, events))
@@ -184,7 +184,7 @@ pub async fn send_signal(Opened(guest): Opened, Json(about): Json<About>) -> Emp
         (_, Some(number @ 1..=64)) => number as u8,
         _ => return Err(Failure::invalid(format!("{signal} is not a signal"))),
     };
-    find(&guest, &about.process)?.handle.signal(number);
+    find(&guest, &about.process)?.signal(number);
     done()
 }
 
@@ -211,7 +211,17 @@ fn unknown(selector: &Selector) -> Failure {
 
 fn report(process: &Process, events: Events) -> Response {
     let output = if process.spec.has_terminal { "pty" } else { "stdout" };
-    let rest = crate::stream::of(events).map(move |event| match event {
+    let events = stream::unfold(Some(events), async |events| {
+        let mut events = events?;
+        let event = events.recv().await.unwrap_or_else(|| {
+            Event::End(Err(Failure::busy(
+                "the command's output went unread for too long; connect to it again",
+            )))
+        });
+        let has_more = !matches!(event, Event::End(_));
+        Some((event, has_more.then_some(events)))
+    });
+    let rest = events.map(move |event| match event {
         Event::Stdout(bytes) => Ok(json!({"data": {output: BASE64_STANDARD.encode(bytes)}})),
         Event::Stderr(bytes) => Ok(json!({"data": {"stderr": BASE64_STANDARD.encode(bytes)}})),
         Event::End(outcome) => Ok(json!({"end": ending(outcome?)?})),

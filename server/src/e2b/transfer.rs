@@ -68,6 +68,7 @@ pub async fn download(
     let path = user.resolve(&target.path.ok_or_else(no_path)?);
     let ((announce, size), (pieces, receiver)) = (oneshot::channel(), mpsc::channel(4));
     let sending = tokio::spawn(async move {
+        let _turn = guest.transfers.acquire().await;
         guest.call(move |_, view| send(view, &path, announce, &pieces)).await
     });
     let Ok(size) = size.await else {
@@ -149,6 +150,7 @@ pub async fn upload(
         }
         Ok(upload.written)
     };
+    let _turn = guest.transfers.acquire().await;
     guest.call(receive).await.map(axum::Json)
 }
 

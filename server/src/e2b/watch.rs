@@ -17,15 +17,13 @@ use super::connect::{self, Framed};
 use super::filesystem::list_folder;
 use super::{AsUser, Opened};
 use crate::failure::{Failure, Result};
-use crate::guest::Guest;
+use crate::guest::{Guest, MAX_WATCHERS};
 use crate::request::Json;
 use crate::service::Service;
 use crate::{lock, random};
 
 const INTERVAL: Duration = Duration::from_millis(200);
 
-/// Each keeps a listing on the host.
-const MAX_WATCHERS: usize = 16;
 const MAX_NAMES: usize = 100_000;
 
 #[derive(Default, Deserialize)]
@@ -40,6 +38,7 @@ struct Watcher {
     folder: PathBuf,
     depth: u32,
     seen: BTreeMap<Vec<u8>, Entry>,
+    _place: crate::admission::Place,
 }
 
 type Shared = Arc<tokio::sync::Mutex<Watcher>>;
@@ -66,7 +65,11 @@ impl Watchers {
 impl Watcher {
     async fn new(AsUser(guest, user): &AsUser, watch: &Watch) -> Result<Self> {
         let depth = if watch.recursive { u32::MAX } else { 1 };
-        let mut watcher = Self { folder: user.resolve(&watch.path), depth, seen: BTreeMap::new() };
+        let _place = guest.watchers.clone().try_acquire_owned().map_err(|_| {
+            Failure::invalid(format!("a sandbox can have {MAX_WATCHERS} watchers; stop some"))
+        })?;
+        let mut watcher =
+            Self { folder: user.resolve(&watch.path), depth, seen: BTreeMap::new(), _place };
         watcher.look(guest).await?;
         Ok(watcher)
     }
@@ -129,13 +132,7 @@ pub async fn create(
 ) -> Answer {
     let (watcher, id, guest) =
         (Watcher::new(&user, &watch).await?, random::name()?, Arc::downgrade(&user.0));
-    let mut all = lock(&service.watchers.0);
-    if all.values().filter(|(it, _)| it.ptr_eq(&guest)).count() >= MAX_WATCHERS {
-        return Err(Failure::invalid(format!(
-            "a sandbox can have {MAX_WATCHERS} watchers; stop some"
-        )));
-    }
-    all.insert(id.clone(), (guest, Arc::new(watcher.into())));
+    lock(&service.watchers.0).insert(id.clone(), (guest, Arc::new(watcher.into())));
     Ok(json!({"watcherId": id}).into())
 }
 

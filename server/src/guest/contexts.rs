@@ -1,32 +1,29 @@
 //! Interpreters that keep their state from one piece of code to the next.
 //!
-//! Each is a process, whose side is in `server/interpreters`. It reads a line of JSON with `id`,
-//! `code` and `env`, and writes lines of JSON in the form of E2B's `/execute`, between a line
-//! `begin ID` and a line `end`.
+//! Each is a process, whose side is in `server/interpreters`. It reads a line of JSON with `id`, `code`
+//! and `env` for each order, and [answers](super::relay) on its standard output.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use thawbox::{Command, Outcome, Runtime};
+use thawbox::{Command, Runtime};
 use tokio::sync::mpsc;
 
-use super::{Event, Events, Guest, Process, Processes, Spec, Variables};
+use super::process::SIGKILL;
+use super::relay::{self, Line, relay};
+use super::{Events, Guest, Process, Processes, Spec, Variables};
 use crate::failure::{Failure, Result};
 use crate::{lock, random};
 
 const MAX_CONTEXTS: usize = 64;
-const MAX_LINE: usize = 64 << 20;
 
 /// How long code that nobody waits for has between its interrupt and the end of its interpreter.
 const GRACE: Duration = Duration::from_secs(3);
 
 const SIGINT: u8 = 2;
-const SIGKILL: u8 = 9;
-
-/// One of an interpreter's messages, with its newline.
-pub type Line = Vec<u8>;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -73,6 +70,9 @@ pub struct Context {
     interpreter: Mutex<Option<Arc<Process>>>,
     #[serde(skip)]
     turn: tokio::sync::Mutex<()>,
+    /// Its interpreter was lost while nobody listened, and the next code is to be told.
+    #[serde(skip)]
+    has_news: AtomicBool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -81,6 +81,7 @@ pub(super) struct Saved {
     language: Language,
     cwd: String,
     pid: Option<u32>,
+    is_busy: bool,
 }
 
 #[derive(Default)]
@@ -132,14 +133,23 @@ impl Contexts {
     pub(super) fn save(&self) -> Vec<Saved> {
         let save = |it: &Arc<Context>| {
             let pid = lock(&it.interpreter).as_ref().map(|process| process.pid);
-            Saved { id: it.id.clone(), language: it.language, cwd: it.cwd.clone(), pid }
+            Saved {
+                id: it.id.clone(),
+                language: it.language,
+                cwd: it.cwd.clone(),
+                pid,
+                is_busy: it.turn.try_lock().is_err(),
+            }
         };
         self.list().iter().map(save).collect()
     }
 
     pub(super) fn adopt(&self, saved: Vec<Saved>, processes: &Processes) {
-        lock(&self.0).extend(saved.into_iter().map(|Saved { id, language, cwd, pid }| {
-            Context::new(id, language, cwd, pid.and_then(|pid| processes.get(pid)))
+        lock(&self.0).extend(saved.into_iter().map(|Saved { id, language, cwd, pid, is_busy }| {
+            let interpreter = pid.and_then(|pid| processes.get(pid));
+            // Nobody waits for that code any more.
+            interpreter.iter().filter(|_| is_busy).for_each(|it| it.signal(SIGINT));
+            Context::new(id, language, cwd, interpreter)
         }));
     }
 }
@@ -151,12 +161,19 @@ impl Context {
         cwd: String,
         process: Option<Arc<Process>>,
     ) -> Arc<Self> {
-        Arc::new(Self { id, language, cwd, interpreter: process.into(), turn: Default::default() })
+        Arc::new(Self {
+            id,
+            language,
+            cwd,
+            interpreter: process.into(),
+            turn: Default::default(),
+            has_news: false.into(),
+        })
     }
 
     /// Forgets its state, and ends any code that runs.
     pub fn restart(&self) {
-        lock(&self.interpreter).take().into_iter().for_each(|it| it.handle.signal(SIGKILL));
+        lock(&self.interpreter).take().into_iter().for_each(|it| it.signal(SIGKILL));
     }
 
     /// Runs `code` once earlier code is done. Dropping the lines interrupts it.
@@ -172,11 +189,16 @@ impl Context {
                 turn = self.turn.lock() => turn,
                 () = lines.closed() => return,
             };
+            if self.has_news.swap(false, Ordering::Relaxed) {
+                let news = "[earlier code could not be stopped, so its interpreter was replaced, and the variables are lost]\n";
+                let _ = lines.send(relay::output("stderr", news)).await;
+            }
             if let Err(failure) = self.converse(&guest, &code, &env, &lines).await {
                 self.restart();
                 let (name, value) = ("InterpreterError", failure.message);
                 let error = json!({"type": "error", "name": name, "value": value, "traceback": ""});
-                let _ = lines.send(format!("{error}\n").into()).await;
+                let is_told = lines.send(relay::to_line(&error.to_string())).await.is_ok();
+                self.has_news.store(!is_told, Ordering::Relaxed);
             }
         });
         receiver
@@ -191,15 +213,15 @@ impl Context {
     ) -> Result<()> {
         let (process, events) = self.interpreter(guest).await?;
         let id = random::name()?;
-        let order = format!("{}\n", json!({"id": id, "code": code, "env": env}));
+        let order = relay::to_line(&json!({"id": id, "code": code, "env": env}).to_string());
         let talk = async {
             // If the order is lost, the interpreter has ended, and its events say why.
-            let send = async { process.stdin.write(order.into()).await.or(Ok(())) };
+            let send = async { process.stdin.write(order).await.or(Ok(())) };
             tokio::try_join!(send, relay(events, &id, lines)).map(drop)
         };
         let give_up = async {
             lines.closed().await;
-            process.handle.signal(SIGINT);
+            process.signal(SIGINT);
             tokio::time::sleep(GRACE).await;
         };
         tokio::select! {
@@ -221,47 +243,4 @@ impl Context {
         *lock(&self.interpreter) = Some(process.clone());
         Ok((process, events))
     }
-}
-
-/// Passes on the lines of the order `id`, and returns at their end.
-async fn relay(mut events: Events, id: &str, lines: &mpsc::Sender<Line>) -> Result<()> {
-    let (begin, mut has_begun) = (format!("begin {id}\n").into_bytes(), false);
-    let (mut line, mut last_words) = (Line::new(), String::new());
-    let outcome = loop {
-        let bytes = match events.recv().await {
-            Some(Event::Stdout(bytes)) => bytes,
-            Some(Event::Stderr(bytes)) => {
-                last_words = String::from_utf8_lossy(&bytes).into();
-                continue;
-            }
-            Some(Event::End(outcome)) => break outcome?,
-            None => break Outcome::Crashed,
-        };
-        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
-            line.extend(piece);
-            if line.len() > MAX_LINE {
-                return Err(Failure::invalid(format!("a result is larger than {MAX_LINE} bytes")));
-            } else if !line.ends_with(b"\n") {
-                continue;
-            }
-            match std::mem::take(&mut line) {
-                whole if !has_begun => has_begun = whole == begin,
-                whole if whole == b"end\n" => return Ok(()),
-                whole if whole == b"\n" => {}
-                // With no reader, the rest is still awaited, so that the next code finds it idle.
-                whole if whole.starts_with(b"{\"type\":") => _ = lines.send(whole).await,
-                // A child has written to the interpreter's own standard output.
-                stray => {
-                    let output = json!({"type": "stdout", "text": String::from_utf8_lossy(&stray), "timestamp": 0});
-                    let _ = lines.send(format!("{output}\n").into()).await;
-                }
-            }
-        }
-    };
-    let how = match outcome {
-        Outcome::OutOfMemory => "ran out of memory".into(),
-        other => format!("ended with status {}", other.exit_code()),
-    };
-    let message = format!("the interpreter {how}, and its variables are lost. {last_words}");
-    Err(Failure::internal(message.trim_end()))
 }

@@ -32,7 +32,11 @@ pub fn follow(view: &mut Sandbox, path: &Path) -> Result<(PathBuf, Option<Entry>
 
 pub fn find(view: &mut Sandbox, path: &Path, follows: bool) -> Result<Option<Entry>> {
     match view.stat(path, follows) {
-        Err(Error::GuestFile { cause, .. }) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        Err(Error::GuestFile { cause, .. })
+            if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+        {
+            Ok(None)
+        }
         entry => Ok(Some(entry?)),
     }
 }
@@ -76,6 +80,15 @@ pub fn write(
     content: impl Read,
 ) -> Result<()> {
     let (place, earlier) = follow(view, path)?;
+    // The guest lists a device as a file, and a write puts a new file in the old one's place.
+    if ["/dev", "/proc", "/sys"].iter().any(|it| place.starts_with(it))
+        && !place.starts_with("/dev/shm")
+    {
+        return Err(Failure::invalid(format!(
+            "{} is the kernel's; write to it with a command",
+            path.display()
+        )));
+    }
     let mode = match earlier {
         Some(Entry { kind: EntryKind::File { .. }, mode, .. }) => mode,
         Some(_) => return Err(not_a_file(path)),

@@ -3,7 +3,9 @@
 mod accounts;
 mod contexts;
 pub mod files;
+mod listeners;
 mod process;
+mod relay;
 mod stdin;
 
 use std::collections::BTreeMap;
@@ -15,11 +17,15 @@ use tokio::sync::Semaphore;
 
 pub use self::accounts::{Account, Accounts};
 pub use self::contexts::{Contexts, Language};
-pub use self::process::{Event, Events, Process, Processes, Spec};
+pub use self::listeners::{Event, Events};
+pub use self::process::{Process, Processes, Spec};
 pub use self::stdin::Stdin;
 use crate::failure::{Failure, Result};
 use crate::listen::THREADS_PER_SANDBOX;
 use crate::service::blocking;
+
+/// Each keeps a listing on the host.
+pub const MAX_WATCHERS: usize = 16;
 
 pub type Variables = BTreeMap<String, String>;
 
@@ -30,6 +36,9 @@ pub struct Guest {
     pub env: Variables,
     pub processes: Processes,
     pub contexts: Contexts,
+    /// Uploads and downloads wait for their clients, so they get only some of the threads.
+    pub transfers: Semaphore,
+    pub watchers: Arc<Semaphore>,
     accounts: Mutex<Option<Arc<Accounts>>>,
     threads: Arc<Semaphore>,
 }
@@ -49,6 +58,8 @@ impl Guest {
             env,
             processes: Processes::default(),
             contexts: Contexts::default(),
+            transfers: Semaphore::new(THREADS_PER_SANDBOX / 2),
+            watchers: Arc::new(Semaphore::new(MAX_WATCHERS)),
             accounts: Mutex::default(),
             threads: Arc::new(Semaphore::new(THREADS_PER_SANDBOX)),
         }))
@@ -68,10 +79,9 @@ impl Guest {
         .await
     }
 
-    /// Gives `command` the sandbox's variables, and no limit on time.
+    /// Gives `command` the sandbox's variables.
     pub fn furnish(&self, command: &mut Command) {
         self.env.iter().for_each(|(name, value)| _ = command.env(name, value));
-        command.timeout(None);
     }
 
     /// Stores the sandbox as a template. It goes on.
@@ -85,6 +95,19 @@ impl Guest {
         let template = self.sandbox.snapshot(store, name)?;
         processes.extend(self.processes.specs());
         Ok((template, Occupants { processes, contexts: self.contexts.save() }))
+    }
+
+    /// Stores the sandbox and ends it, unless that or `keep` fails.
+    pub fn suspend(
+        &self,
+        store: &thawbox::Store,
+        name: &str,
+        keep: impl FnOnce(Occupants) -> Result<()>,
+    ) -> Result<()> {
+        let keep = || {
+            keep(Occupants { processes: self.processes.specs(), contexts: self.contexts.save() })
+        };
+        self.sandbox.snapshot_and_end(store, name, keep).map(drop)
     }
 
     /// Takes over what ran when this sandbox's template was saved.

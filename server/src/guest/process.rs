@@ -4,13 +4,15 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use axum::body::Bytes;
 use serde::{Deserialize, Serialize};
 use thawbox::{Command, Handle, Input, Outcome, Output, Sandbox, Stdio};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{Semaphore, oneshot};
 
-use super::{Guest, Stdin, Variables};
+use super::listeners::Listeners;
+use super::{Event, Events, Guest, Stdin, Variables};
 use crate::admission::Place;
 use crate::failure::{Failure, Result};
 use crate::lock;
@@ -18,8 +20,10 @@ use crate::lock;
 /// The most that clients can have running in one sandbox. Their children do not count.
 const MAX_PROCESSES: usize = 256;
 
-/// How many events a listener may be behind before the process waits for it.
-const BACKLOG: usize = 16;
+/// How long a client may leave output unread, as one does that never waits for its command.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub const SIGKILL: u8 = 9;
 
 /// What a client is told of a process, and what it takes to attach to it again.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -32,16 +36,9 @@ pub struct Spec {
     pub has_terminal: bool,
     /// It is the server's own, and no client's.
     pub is_hidden: bool,
+    #[serde(skip)]
+    pub timeout: Option<Duration>,
 }
-
-#[derive(Clone)]
-pub enum Event {
-    Stdout(Bytes),
-    Stderr(Bytes),
-    End(Result<Outcome>),
-}
-
-pub type Events = mpsc::Receiver<Event>;
 
 pub struct Process {
     pub pid: u32,
@@ -50,9 +47,6 @@ pub struct Process {
     pub stdin: Stdin,
     listeners: Arc<Listeners>,
 }
-
-/// `None` once the process has ended.
-struct Listeners(Mutex<Option<Vec<mpsc::Sender<Event>>>>);
 
 pub struct Processes {
     running: Mutex<BTreeMap<u32, Arc<Process>>>,
@@ -92,23 +86,13 @@ impl Process {
     pub fn listen(&self) -> Option<Events> {
         self.listeners.add()
     }
-}
 
-impl Listeners {
-    fn add(&self) -> Option<Events> {
-        let (sender, events) = mpsc::channel(BACKLOG);
-        let mut listeners = lock(&self.0);
-        listeners.as_mut()?.retain(|listener| !listener.is_closed());
-        listeners.as_mut()?.push(sender);
-        Some(events)
-    }
-
-    fn tell(&self, event: &Event) {
-        let listeners = match event {
-            Event::End(_) => lock(&self.0).take(),
-            _ => lock(&self.0).clone(),
-        };
-        listeners.iter().flatten().for_each(|listener| _ = listener.blocking_send(event.clone()));
+    pub fn signal(&self, signal: u8) {
+        self.handle.signal(signal);
+        // An interpreter's interrupt comes only once its output is being dropped.
+        if !self.spec.is_hidden || signal == SIGKILL {
+            self.listeners.hurry();
+        }
     }
 }
 
@@ -131,23 +115,25 @@ impl Guest {
     }
 
     pub(super) fn attach(self: &Arc<Self>, pid: u32, spec: Spec) -> Result<()> {
-        self.launch(Command::attach(pid).timeout(None).clone(), spec, Some(pid)).map(drop)
+        self.launch(Command::attach(pid), spec, Some(pid)).map(drop)
     }
 
     fn launch(
         self: &Arc<Self>,
-        command: Command,
+        mut command: Command,
         spec: Spec,
         known_pid: Option<u32>,
     ) -> Result<(Started, oneshot::Receiver<Failure>)> {
+        command.timeout(spec.timeout);
         let place = self.processes.enter()?;
         let (guest, mut view) = (self.clone(), self.sandbox.open());
         let (input, stdin) = match spec.has_stdin.then(Input::pipe) {
             Some((input, writer)) => (input, Stdin::new(writer)),
             None => Default::default(),
         };
-        let (sender, events) = mpsc::channel(BACKLOG);
-        let listeners = Arc::new(Listeners(Some(vec![sender]).into()));
+        let patience = if spec.is_hidden { Duration::MAX } else { PATIENCE };
+        let (listeners, events) = Listeners::new(patience, spec.timeout);
+        let listeners = Arc::new(listeners);
         let ((announce, started), (fail, failed)) = (oneshot::channel(), oneshot::channel());
         let mut parts = Some((spec, view.handle(), stdin, listeners.clone(), announce, events));
         let mut register = move |guest: &Self, pid| {

@@ -201,15 +201,17 @@ impl Service {
         if !is_interrupted {
             self.check_room(self.sandboxes.paused(), "paused sandboxes")?;
         }
-        let (_, occupants) = guest.save(&self.paused.store, &sandbox.id)?;
         let record = sandbox.record();
         let expires_at = match is_interrupted && !record.auto_pause {
             true => Some(record.end_at),
             false => record.retention.map(|time| SystemTime::now() + time.min(FOREVER)),
         };
-        let record = Record { occupants, expires_at, is_interrupted, ..record };
-        self.paused.write(&sandbox.id, &record)?;
-        *lock(&sandbox.record) = record;
+        guest.suspend(&self.paused.store, &sandbox.id, |occupants| {
+            let record = Record { occupants, expires_at, is_interrupted, ..record };
+            self.paused.write(&sandbox.id, &record)?;
+            *lock(&sandbox.record) = record;
+            Ok(())
+        })?;
         stop(sandbox);
         self.metrics.note("paused", &sandbox.id);
         Ok(())

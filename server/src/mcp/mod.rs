@@ -3,6 +3,8 @@
 mod actions;
 mod answer;
 mod catalog;
+mod outward;
+mod running;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

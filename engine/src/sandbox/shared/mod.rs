@@ -120,6 +120,29 @@ impl SharedSandbox {
         self.on_driver(move |sandbox| sandbox.snapshot(&store, &name))
     }
 
+    /// Makes a [snapshot](Self::snapshot) that is the guest's last moment, so that nothing it does is
+    /// done again from there. `confirm` is called while the guest stands still, and must not use the
+    /// sandbox. If that or the snapshot fails, the sandbox goes on; otherwise it [ends](Self::end).
+    pub fn snapshot_and_end<E: From<Error>>(
+        &self,
+        store: &Store,
+        name: &str,
+        confirm: impl FnOnce() -> Result<(), E>,
+    ) -> Result<Template, E> {
+        let (store, name) = (store.clone(), name.to_owned());
+        let ((sender, saved), (hold, held)) = (mpsc::sync_channel(1), mpsc::channel::<()>());
+        self.0.hub.assign(Box::new(move |sandbox| {
+            let _ = sender.send(sandbox.snapshot(&store, &name));
+            let _ = held.recv();
+        }));
+        let template = saved.recv().unwrap_or_else(|_| Err(self.failure()))?;
+        confirm()?;
+        self.0.hub.end(None);
+        drop(hold);
+        self.end();
+        Ok(template)
+    }
+
     /// Does what [`Sandbox::fork`] does, with the effects of a [snapshot](Self::snapshot).
     pub fn fork(&self) -> Result<Sandbox> {
         self.on_driver(Sandbox::fork)
@@ -149,7 +172,11 @@ impl SharedSandbox {
         let (sender, result) = mpsc::sync_channel(1);
         // The caller is waiting, so the send cannot fail.
         self.0.hub.assign(Box::new(move |sandbox| drop(sender.send(task(sandbox)))));
-        result.recv().unwrap_or_else(|_| Err(self.0.hub.state().failure().unwrap_or(Error::Ended)))
+        result.recv().unwrap_or_else(|_| Err(self.failure()))
+    }
+
+    fn failure(&self) -> Error {
+        self.0.hub.state().failure().unwrap_or(Error::Ended)
     }
 }
 

@@ -1,0 +1,137 @@
+//! Code and commands, within their limits on time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+use thawbox::{Command, Handle, Outcome};
+
+use super::Session;
+use super::answer::Answer;
+use crate::failure::{Failure, Result};
+use crate::guest::{Event, Guest, Language, Spec, Variables, files};
+
+/// How often the use of CPU time is looked at.
+const LOOK: Duration = Duration::from_millis(50);
+
+impl Session {
+    pub(super) async fn run_code(
+        &self,
+        guest: &Arc<Guest>,
+        code: String,
+        language: Option<String>,
+        answer: &mut Answer,
+    ) -> Result<()> {
+        let language = language
+            .as_deref()
+            .map_or(Ok(Language::usual(guest.settings.runtime)), Language::parse)?;
+        let context = guest
+            .contexts
+            .default_for(language, self.resolve("".as_ref()).to_string_lossy().into())?;
+        let mut lines = context.execute(guest.clone(), code, Variables::new());
+        while let Some(line) = lines.recv().await {
+            let message: Value = serde_json::from_slice(&line).map_err(|cause| {
+                Failure::internal(format!("cannot read the interpreter's answer: {cause}"))
+            })?;
+            let field = |name: &str| message[name].as_str().unwrap_or_default();
+            match field("type") {
+                "stdout" | "stderr" => answer.text(field("text").as_bytes()),
+                "result" => {
+                    let mut pictures = ["png", "jpeg"]
+                        .into_iter()
+                        .filter_map(|it| BASE64_STANDARD.decode(field(it)).ok());
+                    if !pictures.any(|picture| answer.image(&picture)) {
+                        answer.paragraph(field("text"));
+                    }
+                }
+                "error" => {
+                    answer.is_error = true;
+                    match field("traceback") {
+                        "" => answer.paragraph(&format!("{}: {}", field("name"), field("value"))),
+                        traceback => answer.paragraph(traceback),
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn run_command(
+        &self,
+        guest: &Arc<Guest>,
+        line: String,
+        stdin: Option<String>,
+        answer: &mut Answer,
+    ) -> Result<()> {
+        /// Kills a command that nobody waits for any more.
+        struct Leash(Handle);
+        impl Drop for Leash {
+            fn drop(&mut self) {
+                self.0.cancel();
+            }
+        }
+        let has_bash =
+            guest.call(|_, view| files::find(view, "/bin/bash".as_ref(), true)).await?.is_some();
+        let mut command = Command::new(if has_bash { "/bin/bash" } else { "sh" });
+        guest.furnish(command.args(["-c", &line]).workdir(&self.config.workdir));
+        let (process, mut events) =
+            guest.start(command, Spec { has_stdin: stdin.is_some(), ..Spec::default() }).await?;
+        let (_leash, input) = (Leash(process.handle.clone()), process.stdin.clone());
+        if let Some(text) = stdin {
+            tokio::spawn(async move {
+                // A command need not read it all.
+                let _ = input.write(text.into()).await;
+                input.close().await;
+            });
+        }
+        while let Some(event) = events.recv().await {
+            match event {
+                Event::Stdout(bytes) | Event::Stderr(bytes) => answer.text(&bytes),
+                Event::End(outcome) => match outcome? {
+                    Outcome::Exited(0) => {}
+                    Outcome::OutOfMemory => {
+                        answer.fail("killed, as the sandbox ran out of memory".into())
+                    }
+                    other => answer.fail(format!("exit status {}", other.exit_code())),
+                },
+            }
+        }
+        Ok(())
+    }
+
+    /// A call can ask for less time than the server allows, and not for more.
+    pub(super) fn limit(&self, asked: Option<f64>) -> Result<Option<Duration>> {
+        let asked = asked
+            .map(|seconds| Duration::try_from_secs_f64(seconds).ok().filter(|it| !it.is_zero()));
+        let asked = asked.map(|it| {
+            it.ok_or_else(|| Failure::invalid("`timeout` must be a number of seconds above 0"))
+        });
+        Ok(asked.transpose()?.into_iter().chain(self.config.timeout).min())
+    }
+
+    /// Drops `work` at a limit on time.
+    pub(super) async fn within(
+        &self,
+        limit: Option<Duration>,
+        guest: &Arc<Guest>,
+        work: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let used = || guest.call(|guest, _| Ok(guest.sandbox.usage().0));
+        let out_of_cpu_time = async {
+            let Some(most) = self.config.cpu_time else { return std::future::pending().await };
+            let before = used().await?;
+            while used().await?.saturating_sub(before) < most {
+                tokio::time::sleep(LOOK).await;
+            }
+            Err(Failure::invalid(format!("stopped after {most:?} of CPU time")))
+        };
+        let limit = limit.unwrap_or(Duration::MAX);
+        tokio::select! {
+            ending = work => ending,
+            ending = out_of_cpu_time => ending,
+            () = tokio::time::sleep(limit) => Err(Failure::invalid(format!("stopped at its timeout of {limit:?}"))),
+        }
+    }
+}
