@@ -10,8 +10,6 @@ RELEASE := thawbox-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-x86_6
 GUEST := --manifest-path guest/Cargo.toml
 # In the main target folder, it finds most of its dependencies compiled.
 FUZZ := --manifest-path fuzz/Cargo.toml --target-dir $(TARGET)
-# Has cargo start each test binary under kvm_amd inside QEMU, without building it again.
-NESTED := --config 'target."cfg(unix)".runner="scripts/nested-kvm"'
 HAS_KVM := $(shell test -r /dev/kvm -a -w /dev/kvm && echo yes)
 LINTERS := target/linters
 DATA_FRAME := import pandas as pd; print(pd.DataFrame({'x': [1, 2, 3], 'y': [4, 5, 6]}).sum().sum())
@@ -79,7 +77,7 @@ else
 endif
 
 test-nested: packages-test build
-	THAWBOX_TEST_KEEP_STORE=1 cargo test $(NESTED) $(HOST) --lib --test main_job
+	scripts/nested-tests $(HOST)
 
 test-cpython: packages-test build
 ifdef HAS_KVM

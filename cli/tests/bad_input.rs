@@ -112,11 +112,12 @@ fn a_malformed_option_is_a_usage_error() {
         &["run", "--copy-out", ":file", "true"],
         &["run", "--restore", "quick", "true"],
         &["run", "--unknown", "true"],
-        &["build", "name", "--from", "nowhere"],
+        &["build", "name", "--runtime", "cobol"],
         &["rm"],
         &[],
     ] {
         assert_eq!(home.thawbox(arguments).status(2).text(), "", "{arguments:?}");
     }
+    home.thawbox(&["build", "name", "--from", "nowhere"]).complains(125, &["docker://nowhere"]);
     run(&["-m", "1K", "true"]).complains(125, &["between"]);
 }
