@@ -151,7 +151,9 @@ def test_other_threads_run_while_a_call_waits():
 @pytest.mark.parametrize("runner", ["Pool()", "Pool(jail=True)", "Sandbox()"])
 def test_ctrl_c_ends_the_call_and_no_more(runner):
     script = f"""if 1:
-        import thawbox
+        import signal, thawbox
+        # A shell's background job inherits it ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         with thawbox.{runner} as it:
             try:
                 it.eval("print(flush=True)\\nwhile 1: pass", on_stdout=lambda _: print(flush=True))
