@@ -133,7 +133,7 @@ dist: packages-dist
 	/usr/bin/python3 -m venv $(TARGET)/packaging
 	$(TARGET)/packaging/bin/pip wheel --quiet --no-deps --wheel-dir $(TARGET)/dist ./python
 	tar -czf $(TARGET)/dist/$(RELEASE).tar.gz --owner 0 --group 0 --transform 's,^,$(RELEASE)/,' \
-	    README.md LICENSE-* docs -C $(TARGET)/release thawbox
+	    README.md LICENSE-* docs examples results -C $(TARGET)/release thawbox
 
 check-install: dist
 	scripts/check-install $(TARGET)/dist

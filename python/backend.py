@@ -11,7 +11,7 @@ from typing import Any
 import maturin
 
 HERE = Path(__file__).resolve().parent
-# maturin puts whatever is here into the wheel.
+# What is here goes into the wheel: see `data` in pyproject.toml.
 DATA = HERE / "thawbox.data"
 
 
