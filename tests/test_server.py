@@ -142,3 +142,13 @@ def test_a_drain_lets_runs_finish():
         server.process.send_signal(signal.SIGTERM)
         assert json.loads(run.result().body)["stdout"] == "whole\n"
         assert server.process.wait() == 0
+
+
+def test_a_template_that_is_replaced_or_removed_is_noticed_at_once(server):
+    job = {"template": "changing", "command": ["cat", "/version"]}
+    for version in "12":
+        thawbox("build", "changing", "--run", f"printf {version} >/version")
+        for _ in range(2):
+            assert json.loads(server.ask("/v1/run", job).body)["stdout"] == version
+    thawbox("rm", "changing")
+    assert server.ask("/v1/run", job).status == 404

@@ -124,3 +124,13 @@ fn a_dead_worker_fails_only_its_own_runs_and_is_replaced() {
     drop(pool);
     assert!(rustix::process::test_kill_process(last).is_err(), "the worker outlived its pool");
 }
+
+#[test]
+fn code_after_the_warm_runtime_gets_a_new_one() {
+    let pool = in_workers(1);
+    let code =
+        Command::code("import sys; print(__name__, sys.argv, 'mark' in vars(sys)); sys.mark = 1");
+    let mut sandbox = pool.start(Options::default().warm(true)).unwrap();
+    let outputs = [sandbox.run(&code), sandbox.run(&code), sandbox.fork().unwrap().run(&code)];
+    assert_eq!(outputs.map(|it| it.unwrap().stdout), [b"__main__ ['-c'] False\n"; 3]);
+}

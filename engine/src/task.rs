@@ -22,6 +22,7 @@ pub struct Task<T> {
 }
 
 struct Slot<T> {
+    is_finished: bool,
     outcome: Option<thread::Result<Result<T>>>,
     waker: Option<Waker>,
 }
@@ -36,14 +37,14 @@ impl<T: Send + 'static> Task<T> {
         handle: Handle,
         work: impl FnOnce() -> (Result<T>, Rest) + Send + 'static,
     ) -> (Self, Errand) {
-        let slot = Arc::new(Mutex::new(Slot { outcome: None, waker: None }));
+        let slot = Arc::new(Mutex::new(Slot { is_finished: false, outcome: None, waker: None }));
         let task = Self { slot: slot.clone(), handle };
         let errand = move || {
             let (outcome, _rest) = match catch_unwind(AssertUnwindSafe(work)) {
                 Ok((result, rest)) => (Ok(result), Some(rest)),
                 Err(panic) => (Err(panic), None),
             };
-            let finished = Slot { outcome: Some(outcome), waker: None };
+            let finished = Slot { is_finished: true, outcome: Some(outcome), waker: None };
             let waker = std::mem::replace(&mut *lock(&slot), finished).waker;
             waker.into_iter().for_each(Waker::wake);
         };
@@ -51,7 +52,7 @@ impl<T: Send + 'static> Task<T> {
     }
 
     pub(crate) fn failed(error: Error) -> Self {
-        let slot = Slot { outcome: Some(Ok(Err(error))), waker: None };
+        let slot = Slot { is_finished: true, outcome: Some(Ok(Err(error))), waker: None };
         Self { slot: Arc::new(slot.into()), handle: Handle::default() }
     }
 
@@ -79,7 +80,10 @@ impl<T> Future for Task<T> {
 
 impl<T> Drop for Task<T> {
     fn drop(&mut self) {
-        self.handle.abandon();
+        // Afterwards the VM may serve another sandbox, whose run a wake would slow down.
+        if !lock(&self.slot).is_finished {
+            self.handle.abandon();
+        }
     }
 }
 
@@ -146,4 +150,22 @@ fn serve(first: Errand, crew: &Weak<Mutex<State>>) {
         assigned.recv().ok()
     };
     [first].into_iter().chain(std::iter::from_fn(next)).for_each(|errand| errand());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_unfinished_work_is_cancelled() {
+        for is_finished in [false, true] {
+            let handle = Handle::default();
+            let (task, errand) = Task::new(handle.clone(), || (Ok(()), ()));
+            if is_finished {
+                errand();
+            }
+            drop(task);
+            assert_eq!(handle.take_cancel(), !is_finished);
+        }
+    }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use thawbox::{Error, Pool, PoolOptions, PoolStats, Result, Store, Template};
+use thawbox::{Pool, PoolOptions, PoolStats, Result, Store, Template};
 
 use crate::{Config, lock};
 
@@ -21,8 +21,6 @@ pub struct Pools {
 
 struct Open {
     pool: Pool,
-    /// Tells the template from a later one of its name.
-    created: SystemTime,
     last_used: Instant,
 }
 
@@ -35,19 +33,20 @@ impl Pools {
 
     /// The pool of the template that has this name now. It may build `default`, and so blocks.
     pub fn get(&self, name: &str) -> Result<Pool> {
-        if let Some(pool) = self.current(name)? {
+        if let Some(pool) = self.current(name) {
             return Ok(pool);
+        }
+        // Only a real name gets an entry.
+        if name != Template::DEFAULT {
+            self.store.info(name)?;
         }
         let turn = lock(&self.opening).entry(name.into()).or_default().clone();
         let _turn = lock(&turn);
-        if let Some(pool) = self.current(name)? {
+        if let Some(pool) = self.current(name) {
             return Ok(pool);
         }
-        // Read first, so that a template which is replaced meanwhile is opened again next time.
-        let before = self.store.info(name);
         let pool = self.apart(&self.store.open(name, &mut |_| {})?)?;
-        let created = before.or_else(|_| self.store.info(name))?.created;
-        let open = Open { pool: pool.clone(), created, last_used: Instant::now() };
+        let open = Open { pool: pool.clone(), last_used: Instant::now() };
         let replaced = lock(&self.open).insert(name.into(), open);
         // Ending its workers takes time, so that is done outside the lock.
         drop(replaced);
@@ -59,16 +58,12 @@ impl Pools {
         Pool::new(template, self.options.clone())
     }
 
-    /// The pool, if it is open already. It only reads one small file.
-    pub fn current(&self, name: &str) -> Result<Option<Pool>> {
-        let created = match self.store.info(name) {
-            Err(Error::UnknownTemplate(_)) if name == Template::DEFAULT => return Ok(None),
-            info => info?.created,
-        };
-        Ok(lock(&self.open).get_mut(name).filter(|it| it.created == created).map(|open| {
-            open.last_used = Instant::now();
-            open.pool.clone()
-        }))
+    /// The pool, if it is open already.
+    pub fn current(&self, name: &str) -> Option<Pool> {
+        let mut all = lock(&self.open);
+        let open = all.get_mut(name).filter(|it| it.pool.template().is_current())?;
+        open.last_used = Instant::now();
+        Some(open.pool.clone())
     }
 
     /// Lets go of a template's pool. Its sandboxes go on.

@@ -11,6 +11,7 @@ use std::time::Duration;
 use abi::message::{Failure, Request, Role, Spawn, StreamId};
 
 use crate::error::printable;
+use crate::template::Origin;
 use crate::{Error, Result, Settings, TerminalSize, runtime};
 
 /// A program, or code, to run in a sandbox. Nothing is inherited from the host.
@@ -171,10 +172,11 @@ impl Command {
 
     pub(super) fn to_request(
         &self,
-        settings: &Settings,
+        origin: &Origin,
         [stdin, stdout, stderr]: [StreamId; 3],
         trace: Option<StreamId>,
     ) -> Result<Request> {
+        let settings = origin.base.settings();
         let defaults = settings.env.iter().map(|(name, value)| (name.as_ref(), value.as_ref()));
         let own = self.env.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()));
         let variables: BTreeMap<&OsStr, &OsStr> = defaults.chain(own).collect();
@@ -192,7 +194,9 @@ impl Command {
                 (argv.map(Vec::from).collect(), Role::Program)
             }
             Target::Code { name, source } => {
-                (runtime::argv(settings, false)?, self.role_for(name, source, settings))
+                let argv =
+                    if origin.knows_runtime { Vec::new() } else { runtime::argv(settings, false)? };
+                (argv, self.role_for(name, source, settings))
             }
             Target::Standby => (runtime::argv(settings, true)?, Role::Standby),
             &Target::Running(pid) => {

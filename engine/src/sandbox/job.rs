@@ -11,6 +11,7 @@ use super::wire::{Event, Wire};
 use super::{Command, Handle, Input, Killed, Outcome, Output, Report, Stdio};
 use crate::error::printable;
 use crate::link::Wait;
+use crate::template::Origin;
 use crate::{Error, Result, Settings};
 
 /// How long a guest gets to hand over the last output of a command that has been killed.
@@ -51,7 +52,7 @@ impl<'a, 'io> Job<'a, 'io> {
     pub fn spawn(
         wire: &'a mut Wire,
         handle: &'a Handle,
-        settings: &'a Settings,
+        origin: &'a Origin,
         command: &'a Command,
         Stdio { stdin: input, stdout, stderr, trace, on_start }: Stdio<'io>,
     ) -> Result<Self> {
@@ -65,7 +66,7 @@ impl<'a, 'io> Job<'a, 'io> {
         }
         let streams = [stdin.id, sinks[STDOUT].stream.id, sinks[STDERR].stream.id];
         let trace = is_traced.then_some(sinks[TRACE].stream.id);
-        let id = wire.request(&command.to_request(settings, streams, trace)?)?;
+        let id = wire.request(&command.to_request(origin, streams, trace)?)?;
         let report = Report {
             outcome: Outcome::Crashed,
             stdout: Vec::new(),
@@ -82,7 +83,7 @@ impl<'a, 'io> Job<'a, 'io> {
             cpu_before: wire.cpu_time(),
             wire,
             handle,
-            settings,
+            settings: origin.base.settings(),
             command,
             id,
             input,

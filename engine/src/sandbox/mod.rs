@@ -43,7 +43,7 @@ use crate::pool::Held;
 use crate::template::Origin;
 use crate::tools::Grant;
 use crate::vm::Vm;
-use crate::{Entry, Error, Result, Settings, Template, trace};
+use crate::{Entry, Error, Result, Template, trace};
 
 /// One fresh VM. Its commands share its files and background processes, which run only during a
 /// call to it. Dropping it destroys all of that.
@@ -122,8 +122,8 @@ impl Sandbox {
     /// ```
     pub fn run_with(&mut self, command: &Command, stdio: Stdio) -> Result<Report> {
         let command = command.with_defaults(self.grant.as_ref().map_or(&[], |grant| grant.env()));
-        let report = self.operate("run", |wire, handle, settings| {
-            Job::spawn(wire, handle, settings, &command, stdio)?.finish()
+        let report = self.operate("run", |wire, handle, origin| {
+            Job::spawn(wire, handle, origin, &command, stdio)?.finish()
         })?;
         self.crash.clone_from(&report.crash);
         Ok(report)
@@ -146,8 +146,8 @@ impl Sandbox {
         options: Transfer,
         fill: impl FnOnce(&mut ArchiveWriter) -> io::Result<()>,
     ) -> Result<()> {
-        self.operate("import", |wire, handle, settings| {
-            let path = command::resolve(settings, Some(path.as_ref()))?;
+        self.operate("import", |wire, handle, origin| {
+            let path = command::resolve(origin.base.settings(), Some(path.as_ref()))?;
             Copy::new(wire, handle, options).import(path, fill)
         })
     }
@@ -163,8 +163,8 @@ impl Sandbox {
         options: Transfer,
         visit: impl FnMut(&Entry, &mut dyn Read) -> io::Result<()>,
     ) -> Result<()> {
-        self.operate("export", |wire, handle, settings| {
-            let path = command::resolve(settings, Some(path.as_ref()))?;
+        self.operate("export", |wire, handle, origin| {
+            let path = command::resolve(origin.base.settings(), Some(path.as_ref()))?;
             Copy::new(wire, handle, options).export(path, visit)
         })
     }
@@ -195,14 +195,12 @@ impl Sandbox {
     fn operate<T>(
         &mut self,
         name: &str,
-        operation: impl FnOnce(&mut Wire, &Handle, &Settings) -> Result<T>,
+        operation: impl FnOnce(&mut Wire, &Handle, &Origin) -> Result<T>,
     ) -> Result<T> {
         if let Some(reason) = &self.crash {
             return Err(Error::Crashed(reason.clone()));
         }
-        let base = &self.origin.base;
-        let result =
-            trace::phase(name, || operation(&mut self.wire, &self.handle, base.settings()));
+        let result = trace::phase(name, || operation(&mut self.wire, &self.handle, &self.origin));
         self.wire.link.release_ids();
         if let Err(Error::Crashed(reason)) = &result {
             self.crash = Some(reason.clone());
@@ -210,7 +208,7 @@ impl Sandbox {
         if matches!(result, Err(Error::Crashed(_) | Error::TimedOut(_) | Error::Cancelled)) {
             self.wire.link.condemn();
         }
-        result.map_err(|error| crate::template::blame(&base.name, error))
+        result.map_err(|error| crate::template::blame(&self.origin.base.name, error))
     }
 }
 

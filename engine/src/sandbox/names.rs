@@ -51,15 +51,15 @@ impl Sandbox {
         name: &str,
         request: impl FnOnce(&Settings) -> Result<Request>,
     ) -> Result<()> {
-        self.operate(name, |wire, handle, settings| {
-            Copy::new(wire, handle, Transfer::default()).ask(&request(settings)?)
+        self.operate(name, |wire, handle, origin| {
+            Copy::new(wire, handle, Transfer::default()).ask(&request(origin.base.settings())?)
         })
     }
 
     fn describe(&mut self, path: &Path, follows: bool, depth: u32) -> Result<Vec<Entry>> {
         let (mut entries, mut size) = (Vec::new(), 0);
-        self.operate("list", |wire, handle, settings| {
-            let path = resolve(settings, Some(path))?;
+        self.operate("list", |wire, handle, origin| {
+            let path = resolve(origin.base.settings(), Some(path))?;
             Copy::new(wire, handle, Transfer::default()).list(path, follows, depth, |entry| {
                 size += size_of::<Entry>() + entry.to_record().len();
                 entries.push(entry);

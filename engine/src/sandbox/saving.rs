@@ -91,6 +91,12 @@ impl Sandbox {
         Ok(Frozen { vm: saving(&mut self.wire)?, origin, extent, standstill })
     }
 
+    /// Has the guest keep its runtime's command line.
+    pub(crate) fn teach_runtime(&mut self) -> Result<()> {
+        let argv = crate::runtime::argv(self.origin.base.settings(), false)?;
+        self.wire.request(&Request::Remember { argv }).map(drop)
+    }
+
     /// Has the guest note the image's pages that its next commands use.
     pub(crate) fn observe(&mut self) -> Result<()> {
         self.wire.request(&Request::Observe).map(drop)

@@ -10,7 +10,7 @@ use thawbox_image::Tree;
 use thawbox_snapshotter::{Memory, Snapshot};
 
 use super::layers;
-use super::manifest::Manifest;
+use super::manifest::{Manifest, Stamp};
 use super::snapshots::Saved;
 use crate::kernel::Kernel;
 use crate::vm::{Image, Vm};
@@ -25,6 +25,8 @@ pub struct Base {
     /// Where it was opened.
     pub(super) folder: PathBuf,
     pub(super) manifest: Manifest,
+    /// That of the manifest's file, if it was read from one.
+    pub(super) stamp: Option<Stamp>,
     pub(super) kernel: &'static Kernel,
     pub(super) image: Arc<Image>,
     /// Held by a draft, whose layers must go if this process is killed.
@@ -43,6 +45,7 @@ impl Base {
             name: name.into(),
             folder: folder.into(),
             manifest,
+            stamp: None,
             kernel,
             image,
             _marker: None,

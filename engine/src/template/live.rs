@@ -16,11 +16,13 @@ pub struct Origin {
     /// The snapshot that its memory was last the same as, unless it was booted.
     pub parent: Option<Snapshot>,
     pub memory: u64,
+    /// Whether its guest is sure to hold its runtime's command line, which then need not be sent.
+    pub knows_runtime: bool,
 }
 
 impl Origin {
     pub fn booted(base: &Arc<Base>, memory: u64) -> Self {
-        Self { base: base.clone(), parent: None, memory }
+        Self { base: base.clone(), parent: None, memory, knows_runtime: false }
     }
 
     /// Makes a template of `draft`, a layer over the parent. With no place, it lives only in memory.
@@ -28,7 +30,7 @@ impl Origin {
         let settings = Settings { memory: self.memory, ..self.base.settings().clone() };
         let mut manifest = Manifest::new(self.base.manifest.image.clone(), settings);
         manifest.is_live = true;
-        let mut base = Base { manifest, ..Base::clone(&self.base) };
+        let mut base = Base { manifest, stamp: None, ..Base::clone(&self.base) };
         let Some((store, name)) = place else {
             let idle = snapshots::load(&base, draft.finish_unnamed()?)?;
             return Ok(Template { base: Arc::new(base), idle, warm: None });

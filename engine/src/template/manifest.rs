@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
@@ -119,6 +120,20 @@ pub struct Manifest {
     pub is_live: bool,
     pub image: Vec<Layer>,
     pub settings: Settings,
+}
+
+/// Tells a manifest's file from any that takes its place, without reading it.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Stamp {
+    inode: u64,
+    modified: SystemTime,
+}
+
+impl Stamp {
+    pub fn of(folder: &Path) -> Option<Self> {
+        let metadata = folder.join(FILE_NAME).metadata().ok()?;
+        Some(Self { inode: metadata.ino(), modified: metadata.modified().ok()? })
+    }
 }
 
 impl Manifest {

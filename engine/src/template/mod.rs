@@ -25,6 +25,7 @@ use thawbox_snapshotter::{Memory, Mode, PAGE_SIZE, Snapshot};
 pub(crate) use self::base::Base;
 use self::base::check_memory;
 pub(crate) use self::live::Origin;
+use self::manifest::Stamp;
 pub use self::manifest::{Info, Settings};
 pub use self::progress::Progress;
 use self::snapshots::Saved;
@@ -67,6 +68,12 @@ impl Template {
         &self.base.manifest.settings
     }
 
+    /// Whether its store still has it under its name: it has been neither replaced nor removed.
+    /// This takes one system call, so a service can ask before every run.
+    pub fn is_current(&self) -> bool {
+        self.base.stamp.is_some() && self.base.stamp == Stamp::of(&self.base.folder)
+    }
+
     /// The files of its image, as the start of another template.
     pub fn tree(&self) -> Result<thawbox_image::Tree> {
         self.base.tree()
@@ -85,7 +92,11 @@ impl Template {
     pub(crate) fn origin(&self, options: Options) -> Origin {
         let parent = options.uses_snapshot().then(|| self.snapshot(options.is_warm).clone());
         let memory = options.memory.unwrap_or(self.settings().memory);
-        Origin { base: self.base.clone(), parent, memory }
+        Origin { base: self.base.clone(), parent, memory, knows_runtime: self.starts_warm(options) }
+    }
+
+    fn starts_warm(&self, options: Options) -> bool {
+        options.is_warm && self.warm.is_some() && options.uses_snapshot()
     }
 
     pub(crate) fn snapshot(&self, is_warm: bool) -> &Snapshot {
@@ -94,7 +105,7 @@ impl Template {
 
     /// The same options, with nothing left to this template's defaults.
     pub(crate) fn settle(&self, options: Options) -> Result<Options> {
-        let is_warm = options.is_warm && self.warm.is_some() && options.uses_snapshot();
+        let is_warm = self.starts_warm(options);
         let restored = if options.uses_snapshot() { self.snapshot(is_warm).len() } else { 0 };
         let memory = options.memory.unwrap_or(self.settings().memory);
         Ok(options.warm(is_warm).memory(check_memory(memory, restored as u64)?))

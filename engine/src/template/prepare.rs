@@ -61,6 +61,7 @@ impl Maker<'_> {
         let vm = self.base.boot(self.memory)?.with_clock_behind(CLOCK_LAG);
         let mut sandbox = Sandbox::around(vm, Origin::booted(self.base, self.memory));
         if self.kind == Kind::Warm {
+            sandbox.teach_runtime()?;
             let report = sandbox.run(&Command::standby())?;
             if report.outcome != Outcome::Exited(0) {
                 let runtime = self.base.settings().runtime;
@@ -77,7 +78,8 @@ impl Maker<'_> {
     ) -> Result<Sandbox> {
         let saved = load(self.base, original.freeze()?.draft().finish_unnamed()?)?;
         let vm = self.base.resume(&saved, restore, self.memory)?;
-        Ok(Sandbox::around(vm, Origin::booted(self.base, self.memory)))
+        let knows_runtime = self.kind == Kind::Warm;
+        Ok(Sandbox::around(vm, Origin { knows_runtime, ..Origin::booted(self.base, self.memory) }))
     }
 
     fn try_typical_run(&self, sandbox: &mut Sandbox) -> Result<()> {

@@ -14,7 +14,7 @@ use thawbox_image::Tree;
 
 use super::clients::with_clients;
 use super::layers::Layers;
-use super::manifest::Manifest;
+use super::manifest::{Manifest, Stamp};
 use super::{
     Base, Info, Progress, Settings, Template, check_memory, leftovers, names_in, private, snapshots,
 };
@@ -184,7 +184,10 @@ impl Store {
     }
 
     pub(super) fn base(&self, name: &str, folder: &Path) -> Result<Arc<Base>> {
-        Base::open(name, folder, Manifest::read(name, folder)?, self.kernel).map(Arc::new)
+        // Taken first, so that a replacement meanwhile does not pass for what was read.
+        let stamp = Stamp::of(folder);
+        let base = Base::open(name, folder, Manifest::read(name, folder)?, self.kernel)?;
+        Ok(Arc::new(Base { stamp, ..base }))
     }
 
     pub(super) fn layers(&self) -> Result<Layers> {

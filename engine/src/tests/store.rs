@@ -22,13 +22,16 @@ fn templates_are_private_and_can_be_listed_replaced_and_removed() {
     create(&store, "a");
     let created = store.info("b").unwrap().created;
     fs::create_dir(store.path().join("staging/a")).unwrap();
-    create(&store, "b");
+    assert!(old.is_current() && store.open("b", &mut |_| {}).unwrap().is_current());
+    let new = create(&store, "b");
+    assert!(new.is_current() && !old.is_current());
     assert!(store.info("b").unwrap().created > created);
     assert_eq!(store.list().unwrap(), ["a", "b"]);
     assert_eq!(fs::read_dir(store.path().join("staging")).unwrap().count(), 0);
     assert_eq!(store.path().metadata().unwrap().permissions().mode() & 0o777, 0o700);
 
     store.remove("b").unwrap();
+    assert!(!new.is_current());
     assert!(matches!(store.open("b", &mut |_| {}), Err(Error::UnknownTemplate(_))));
     assert!(matches!(store.remove("b"), Err(Error::UnknownTemplate(_))));
     check(&mut Sandbox::start(&old).unwrap(), "syscalls");

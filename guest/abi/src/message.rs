@@ -115,6 +115,12 @@ pub enum Request {
         /// Its new path.
         to: Vec<u8>,
     },
+    /// Keeps a command line for every later [`Spawn`] that has none. A runtime's holds its source,
+    /// which would otherwise be most of what a short run copies.
+    Remember {
+        /// The program and its arguments.
+        argv: Vec<Vec<u8>>,
+    },
 }
 
 impl Request {
@@ -128,6 +134,7 @@ impl Request {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spawn {
     /// The program and its arguments. A name without a slash is looked up in `env`'s `PATH`.
+    /// Empty, it stands for the [remembered](Request::Remember) ones.
     pub argv: Vec<Vec<u8>>,
     /// The whole environment, as `NAME=value`.
     pub env: Vec<Vec<u8>>,

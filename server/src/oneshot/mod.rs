@@ -55,8 +55,8 @@ async fn run(
     let request = read(&service, &headers, body).await?;
     let name = request.template.clone().unwrap_or_else(|| Template::DEFAULT.into());
     let pool = match service.pools.current(&name) {
-        Ok(Some(pool)) => pool,
-        _ => {
+        Some(pool) => pool,
+        None => {
             let service = service.clone();
             blocking(move || service.pool(&name)).await?.0
         }

@@ -10,6 +10,10 @@ use crate::prelude::*;
 use crate::process::{Credentials, Ids, Limit, Process};
 use crate::tty::{Console, Terminal, WindowSize};
 
+frame::global! {
+    static REMEMBERED: RefCell<Vec<Vec<u8>>> = RefCell::default();
+}
+
 /// A process, and the kernel's ends of its standard streams.
 #[derive(Clone)]
 pub struct Launched {
@@ -18,6 +22,11 @@ pub struct Launched {
     pub feed: Rc<File>,
     /// Standard output and then standard error, unless a terminal has both.
     pub sources: Vec<Rc<File>>,
+}
+
+/// Sets the command line for the requests that have none.
+pub fn remember(argv: Vec<Vec<u8>>) {
+    REMEMBERED.replace(argv);
 }
 
 /// The job's user, in its working directory.
@@ -31,7 +40,8 @@ pub fn caller_for(request: &Spawn) -> Result<Caller, Failure> {
 
 /// The process first runs after the request that asked for it has been served.
 pub fn launch(caller: Caller, request: Spawn) -> Result<Launched, Failure> {
-    let program = load(&caller, request.argv, request.env)?;
+    let argv = if request.argv.is_empty() { REMEMBERED.borrow().clone() } else { request.argv };
+    let program = load(&caller, argv, request.env)?;
     let console = request.terminal.map(|size| Console::open(request.uid, window(size)));
     let console = console.transpose().map_err(|errno| file_failure(b"/dev/ptmx", errno))?;
 

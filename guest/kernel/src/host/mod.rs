@@ -101,6 +101,10 @@ fn serve(id: u32, request: Option<Request>) {
             observe::keep_in_ram(pages);
             reply(id, Ok(()));
         }
+        Some(Request::Remember { argv }) => {
+            launch::remember(argv);
+            reply(id, Ok(()));
+        }
         None => reply(id, Err(Failure::UnknownRequest)),
     }
 }
