@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::{self, Child, Stdio};
 use std::time::{Duration, Instant};
 
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use thawbox::{Command, Pool, PoolOptions, Template};
 use thawbox_benches::{SUM, ours, profile_folder, store, template};
 
@@ -24,19 +25,23 @@ pub fn server(table: &mut Table) {
         (pool(PoolOptions::default()), pool(PoolOptions::default().worker(serve.get_program())));
     let [mut runs, mut empties] = [(); 2].map(|()| Http::connect(&url));
     let (code, job) = (Command::code(SUM.0), format!(r#"{{"code": "{}"}}"#, SUM.0));
-    let [remote, library, in_worker, empty] = interleave(
+    let [remote, library, whole, in_worker, empty] = interleave(
         60,
         5,
         [
             &mut || runs.time("POST /v1/run", &job, r#""stdout":"2\n""#),
             &mut || after_pause(|| ours::in_pool(&own, &code, SUM.1).to_result),
+            &mut || after_pause(|| ours::in_pool(&own, &code, SUM.1).whole()),
             &mut || after_pause(|| ours::in_pool(&jailed, &code, SUM.1).to_result),
             &mut || empties.time("GET /health", "", ""),
         ],
     );
-    for (pool, call, target) in
-        [("the pooled call", library, Some(1.0)), ("the same in a jailed worker", in_worker, None)]
-    {
+    // The server answers before it rewinds, so the target's peer is timed without its rewind too.
+    for (pool, call, target) in [
+        ("the pooled call up to its result", library, Some(1.0)),
+        ("the same in a jailed worker", in_worker, None),
+        ("`Pool::run`, which also rewinds", whole, None),
+    ] {
         let peer = format!("{pool}, and two empty round trips");
         table.compare(
             ("`print(1+1)` over HTTP", &remote),
@@ -64,6 +69,10 @@ pub fn server(table: &mut Table) {
 }
 
 pub fn python(table: &mut Table) {
+    // Two cores of a shared host can differ by more than Python adds, so both sides use this one.
+    let (cores, mut one) = (sched_getaffinity(None).expect("it has cores"), CpuSet::new());
+    one.set(sched_getcpu());
+    sched_setaffinity(None, &one).expect("it runs there already");
     let pool = Pool::new(&template(Template::DEFAULT, |_| {}), PoolOptions::default().size(1));
     let (pool, code, mut clients) =
         (pool.expect("a pool can be made"), Command::code(SUM.0), Helper::clients(""));
@@ -72,6 +81,7 @@ pub fn python(table: &mut Table) {
         10,
         [&mut || clients.time("pool"), &mut || ours::in_pool(&pool, &code, SUM.1).whole()],
     );
+    sched_setaffinity(None, &cores).expect("they were its own");
     let bound = rust.median() + Duration::from_micros(100);
     table.compare(
         ("`print(1+1)`, pool, from Python", &python),
