@@ -15,7 +15,7 @@ LINTERS := target/linters
 DATA_FRAME := import pandas as pd; print(pd.DataFrame({'x': [1, 2, 3], 'y': [4, 5, 6]}).sum().sum())
 
 .PHONY: help demo build clients test test-host test-clients test-guest test-fuzz test-nested
-.PHONY: test-cpython lint docs bench results conformance soak dist check-install
+.PHONY: test-cpython lint docs bench results conformance soak dist check-install kvm
 .NOTPARALLEL:
 
 help:
@@ -33,7 +33,13 @@ help:
 packages-%:
 	@scripts/install-packages $*
 
-demo: packages-demo
+# Said before a build of several minutes, not after it.
+kvm:
+ifndef HAS_KVM
+	$(error `make $(MAKECMDGOALS)` needs to read and write /dev/kvm: see "What the host needs" in README.md)
+endif
+
+demo: kvm packages-demo
 	cargo build --release --package thawbox-cli
 	$(THAWBOX) run -- python3 -c 'import json, hashlib; print(hashlib.sha256(json.dumps([1]).encode()).hexdigest())'
 	$(THAWBOX) run -- bash -c 'seq 1000 | sort -rn | head -n 3'
@@ -53,9 +59,9 @@ test-host: packages-test build
 ifdef HAS_KVM
 	cargo test $(HOST) --no-fail-fast
 else
-	@echo 'No usable /dev/kvm: the engine tests and main_job run inside QEMU.'
-	@echo 'SKIPPED: the other tests of thawbox-cli, which are too slow there.'
-	cargo test --package thawbox-snapshotter --package thawbox-image
+	@echo "No usable /dev/kvm: the engine's unit tests and main_job run inside QEMU."
+	@echo 'SKIPPED: the other tests of thawbox and thawbox-cli.'
+	cargo test $(HOST) --exclude thawbox --exclude thawbox-cli --no-fail-fast
 endif
 
 test-clients: clients build
@@ -107,11 +113,11 @@ $(LINTERS)/installed: scripts/linters.txt | packages-lint
 docs: packages-lint
 	REWRITE_DOCS=1 cargo test $(GUEST) --workspace --features hosted compatibility
 
-bench: packages-bench
+bench: kvm packages-bench
 	cargo bench --workspace --bench suite
 
 results: export THAWBOX_HOME := $(abspath $(TARGET))/results-templates
-results: packages-bench clients
+results: kvm packages-bench clients
 	cargo build --release --workspace
 	cargo bench --workspace --bench targets
 	rm -rf $(THAWBOX_HOME)
@@ -120,11 +126,11 @@ results: packages-bench clients
 	$(THAWBOX) bench --template pandas --code "$(DATA_FRAME)" --parts starts --duration 3m \
 	    --peers process,fork,bubblewrap,runc,gvisor-restore --report results/pandas
 
-conformance: packages-test
+conformance: kvm packages-test
 	cargo build --release --package thawbox-cli
 	scripts/compare_cpython.py --thawbox $(THAWBOX)
 
-soak: packages-demo
+soak: kvm packages-demo
 	THAWBOX_SOAK_RUNS=100000 THAWBOX_SOAK_RESULTS=$(CURDIR)/results/soak.md \
 	    cargo test --release --package thawbox-cli --test soak -- --nocapture
 
@@ -135,5 +141,5 @@ dist: packages-dist
 	tar -czf $(TARGET)/dist/$(RELEASE).tar.gz --owner 0 --group 0 --transform 's,^,$(RELEASE)/,' \
 	    README.md LICENSE-* docs examples results -C $(TARGET)/release thawbox
 
-check-install: dist
+check-install: kvm dist
 	scripts/check-install $(TARGET)/dist
