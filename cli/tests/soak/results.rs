@@ -9,7 +9,7 @@ use thawbox::{RestoreMode, doctor};
 
 use crate::jobs::Job;
 use crate::places::{Place, Places};
-use crate::usage::{self, MEMORY_SLACK, Sample, WARM_UP};
+use crate::usage::{self, MAPPING_SLACK, MEMORY_SLACK, Sample, WARM_UP};
 use crate::{CALLERS, Run, Verdict};
 
 const MAX_FAULTS_SHOWN: usize = 30;
@@ -108,19 +108,24 @@ impl Results {
             f,
             "\n## Usage\n\n\
              Between rounds, the pools are cut down to eight VMs that have run nothing hostile, and `/proc` is\n\
-             read. It is a fault if descriptors or threads ever pass their first count, or if the median of\n\
-             memory is over {} MiB higher in the last third of the samples than in the first. Resident memory\n\
-             counts each mapping of the template's files, and is judged only after {WARM_UP} runs.\n\n\
-             | After runs | Descriptors | Threads | Resident MiB (anonymous) \
-             | Workers' descriptors | Workers' threads | Workers' resident MiB (anonymous) |\n\
-             |--:|--:|--:|--:|--:|--:|--:|",
+             read. It is a fault if descriptors or threads ever pass their first count, or if a median is higher\n\
+             in the last third of the samples than in the first: by over {MAPPING_SLACK} for mappings of files, or {} MiB for\n\
+             memory. Resident memory is the proportional set size, which divides a shared page among its\n\
+             mappings. It is judged only after {WARM_UP} runs.\n\n\
+             | After runs | Descriptors | Threads | Mappings | Resident MiB (anonymous) \
+             | Workers' descriptors | Workers' threads | Workers' mappings \
+             | Workers' resident MiB (anonymous) |\n\
+             |--:|--:|--:|--:|--:|--:|--:|--:|--:|",
             MEMORY_SLACK >> 20
         )?;
         for (runs, sample) in &self.samples {
             let [here, workers] = sample.map(|it| {
                 let [all, own] =
                     [it.resident, it.anonymous].map(|it| it as f64 / f64::from(1 << 20));
-                format!("{} | {} | {all:.1} ({own:.1})", it.descriptors, it.threads)
+                format!(
+                    "{} | {} | {} | {all:.1} ({own:.1})",
+                    it.descriptors, it.threads, it.mappings
+                )
             });
             writeln!(f, "| {runs} | {here} | {workers} |")?;
         }

@@ -3,10 +3,13 @@
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use rustix::io::Errno;
 use rustix::process::Pid;
 
 /// How much the resident memory of this process, or of its workers, may rise through a soak.
 pub const MEMORY_SLACK: u64 = 16 << 20;
+/// The same for their mappings of files, whose number follows how each VM was restored.
+pub const MAPPING_SLACK: u64 = 8;
 /// Until so many runs are over, the template's files are still being mapped page by page.
 pub const WARM_UP: u64 = 2000;
 
@@ -14,7 +17,10 @@ pub const WARM_UP: u64 = 2000;
 pub struct Usage {
     pub descriptors: u64,
     pub threads: u64,
-    /// In bytes.
+    /// Of files, memfds included.
+    pub mappings: u64,
+    /// In bytes, with a shared page divided among its mappings. Counted whole in each, the template's
+    /// image would swing this by more than the slack, as the VMs that map it come and go.
     pub resident: u64,
     /// The part of that which is no file's.
     pub anonymous: u64,
@@ -63,8 +69,9 @@ pub fn growth(samples: &[(u64, Sample)]) -> Vec<String> {
         };
         check("descriptors", series(0, |it| it.descriptors), passes_first);
         check("threads", series(0, |it| it.threads), passes_first);
-        check("anonymous memory", series(0, |it| it.anonymous), trends_up);
-        check("resident memory", series(WARM_UP, |it| it.resident), trends_up);
+        check("mappings", series(0, |it| it.mappings), trends_up::<MAPPING_SLACK>);
+        check("anonymous memory", series(0, |it| it.anonymous), trends_up::<MEMORY_SLACK>);
+        check("resident memory", series(WARM_UP, |it| it.resident), trends_up::<MEMORY_SLACK>);
     }
     faults
 }
@@ -73,9 +80,9 @@ fn passes_first(counts: &[u64]) -> bool {
     counts.iter().any(|&count| count > counts[0])
 }
 
-fn trends_up(bytes: &[u64]) -> bool {
-    let third = bytes.len().div_ceil(3);
-    median(&bytes[bytes.len() - third..]) > median(&bytes[..third]) + MEMORY_SLACK
+fn trends_up<const SLACK: u64>(values: &[u64]) -> bool {
+    let third = values.len().div_ceil(3);
+    median(&values[values.len() - third..]) > median(&values[..third]) + SLACK
 }
 
 fn median(values: &[u64]) -> u64 {
@@ -91,14 +98,20 @@ fn sample() -> Sample {
 fn total(processes: impl IntoIterator<Item = Pid>) -> Usage {
     let mut usage = Usage::default();
     for pid in processes {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        let read = |name| match fs::read_to_string(format!("/proc/{pid}/{name}")) {
+            // A worker that waits to be reaped has no memory.
+            Err(cause) if Errno::from_io_error(&cause) == Some(Errno::SRCH) => String::new(),
+            text => text.unwrap(),
+        };
+        let status = read("status") + &read("smaps_rollup");
         let field = |name: &str| {
             let line = status.lines().find_map(|line| line.strip_prefix(name));
             line.map_or(0, |text| text.trim_end_matches("kB").trim().parse::<u64>().unwrap())
         };
         usage.descriptors += fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() as u64;
         usage.threads += field("Threads:");
-        usage.resident += field("VmRSS:") << 10;
+        usage.mappings += read("maps").lines().filter(|line| line.contains('/')).count() as u64;
+        usage.resident += field("Pss:") << 10;
         usage.anonymous += field("RssAnon:") << 10;
     }
     usage
