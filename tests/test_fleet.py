@@ -62,8 +62,20 @@ def test_jobs_with_tools_are_retried_only_if_asked(cluster, tmp_path, retries, c
     from thawbox import Job
     from thawbox.fleet import Fleet
 
+    class Log:
+        def __init__(self):
+            self.path = tmp_path / "calls"
+
+        def __setstate__(self, state):
+            vars(self).update(state)
+            if self.path.exists():
+                # The pool's next process is slow to start, as on a busy node.
+                time.sleep(3)
+
+    log = Log()
+
     def act():
-        with open(tmp_path / "calls", "a") as file:
+        with open(log.path, "a") as file:
             is_first = file.tell() == 0
             file.write("x")
         if is_first:
@@ -72,5 +84,7 @@ def test_jobs_with_tools_are_retried_only_if_asked(cluster, tmp_path, retries, c
             time.sleep(60)
 
     with Fleet(cluster.url, tools=[act], retries=retries) as fleet:
-        (result,) = fleet.map([Job(command=["call-tool", "act"])])
-    assert (result.outcome, (tmp_path / "calls").read_text()) == (outcome, "x" * calls)
+        result, *later = fleet.map([Job(command=["call-tool", "act"]), *["print(1)"] * 8], batch=1)
+    assert (result.outcome, log.path.read_text()) == (outcome, "x" * calls)
+    # These waited for the pool to come back.
+    assert [it.stdout for it in later] == ["1\n"] * 8

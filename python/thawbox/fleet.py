@@ -164,6 +164,9 @@ class _Node:
         self.pool: Pool | None = None
         self.opening = threading.Lock()
 
+    def ping(self) -> None:
+        """Answers once this process has started. Unlike `run`, it is safe for Ray to repeat."""
+
     def run(self, jobs: list[Job | str]) -> list[Result]:
         with self.opening:
             pool = self.pool = self.pool or self.open()
@@ -220,6 +223,14 @@ def _run_batch(roster: Any, jobs: list[Job | str]) -> list[Result]:
     if roster not in _pool_here:
         _pool_here.clear()
         node = ray.get_runtime_context().get_node_id()
-        _pool_here[roster] = roster.pool_on.remote(node).future().result()
-    # In `ray.get` a task gives up its CPU, and the node would be sent more than it can run.
-    return list(_pool_here[roster].run.remote(jobs).future().result())
+        _pool_here[roster] = _wait(roster.pool_on.remote(node))
+    pool = _pool_here[roster]
+    # While an actor restarts, Ray fails any call that it may not repeat. That would use up the
+    # retries of a batch which has not run.
+    _wait(pool.ping.options(max_task_retries=-1).remote())
+    return list(_wait(pool.run.remote(jobs)))
+
+
+def _wait(call: Any) -> Any:
+    """In `ray.get` a task gives up its CPU, and the node would be sent more than it can run."""
+    return call.future().result()
