@@ -88,3 +88,27 @@ def test_jobs_with_tools_are_retried_only_if_asked(cluster, tmp_path, retries, c
     assert (result.outcome, log.path.read_text()) == (outcome, "x" * calls)
     # These waited for the pool to come back.
     assert [it.stdout for it in later] == ["1\n"] * 8
+
+
+def test_a_pool_whose_process_never_starts_ends_the_map(cluster):
+    from thawbox import Error
+    from thawbox.fleet import Fleet
+
+    class Fatal:
+        def __init__(self):
+            self.copies = 0
+
+        def __setstate__(self, state):
+            # The first copy is the roster's, and the second a pool's.
+            self.copies = state["copies"] + 1
+            if self.copies == 2:
+                os._exit(1)
+
+    fatal = Fatal()
+
+    def act():
+        return fatal.copies
+
+    with Fleet(cluster.url, tools=[act], start_timeout=3) as fleet:
+        with pytest.raises(Error, match="its pool's process did not start in 3 s"):
+            list(fleet.map(["print(1)"]))

@@ -16,6 +16,7 @@ import os
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sized
+from concurrent import futures
 from typing import Any
 
 from ._jobs import Job, Result, StrPath, each, failure
@@ -47,6 +48,8 @@ class Fleet:
 
     A batch that is lost with its node is run again, unless its jobs can call tools: they may have
     done so already. Those jobs then get the outcome "error". Pass `retries` to decide otherwise.
+
+    `start_timeout` is the seconds that a pool's process may take to start and load the tools.
     """
 
     def __init__(
@@ -58,9 +61,11 @@ class Fleet:
         policy: StrPath | None = None,
         retries: int | None = None,
         jail: bool = True,
+        start_timeout: float = 300,
     ):
         has_tools = bool(tools) or policy is not None
         self.retries = (0 if has_tools else _RETRIES) if retries is None else retries
+        self.start_timeout = start_timeout
         options = {"memory": memory, "tools": tools, "policy": policy, "jail": jail}
         if not ray.is_initialized():
             ray.init()
@@ -125,7 +130,8 @@ class Fleet:
                 if turn % 64 == 0:
                     room = _AHEAD * max(1, int(ray.cluster_resources().get("CPU", 0)))
                 while len(under_way) < room and (some := list(itertools.islice(jobs, batch))):
-                    under_way.append((self._task.remote(self._alive_roster(), some), len(some)))
+                    task = self._task.remote(self._alive_roster(), some, self.start_timeout)
+                    under_way.append((task, len(some)))
                 if not under_way:
                     return
                 yield under_way[0]
@@ -156,6 +162,10 @@ class _Unfit(Exception):
     """A node cannot have a pool, though it has tried several times."""
 
 
+def _unfit(cause: object) -> _Unfit:
+    return _Unfit(f"the node {os.uname().nodename} cannot run sandboxes: {cause}")
+
+
 class _Node:
     """An actor: one node's pool."""
 
@@ -183,8 +193,8 @@ class _Node:
                     template = Template.pull(self.template, name, force=True)
                 return Pool(template, self.size, **self.options)
             except Exception as error:
-                problem = f"the node {os.uname().nodename} cannot run sandboxes: {error}"
-        raise _Unfit(problem)
+                problem = _unfit(error)
+        raise problem
 
     def stats(self) -> dict[str, int]:
         return self.pool.stats() if self.pool else {}
@@ -201,8 +211,8 @@ class _Roster:
         if node not in self.nodes:
             resources = next(it["Resources"] for it in ray.nodes() if it["NodeID"] == node)
             size = max(1, int(resources.get("CPU", 0)))
-            # The tasks hold the CPUs.
-            actor = ray.remote(_Node).options(
+            # The tasks hold the CPUs. A ping has its own thread, so that it waits for no job.
+            actor = ray.remote(concurrency_groups={"ping": 1})(_Node).options(
                 num_cpus=0,
                 max_concurrency=size + 1,
                 max_restarts=-1,
@@ -219,7 +229,7 @@ class _Roster:
 _pool_here: dict[Any, Any] = {}
 
 
-def _run_batch(roster: Any, jobs: list[Job | str]) -> list[Result]:
+def _run_batch(roster: Any, jobs: list[Job | str], start_timeout: float) -> list[Result]:
     if roster not in _pool_here:
         _pool_here.clear()
         node = ray.get_runtime_context().get_node_id()
@@ -227,10 +237,14 @@ def _run_batch(roster: Any, jobs: list[Job | str]) -> list[Result]:
     pool = _pool_here[roster]
     # While an actor restarts, Ray fails any call that it may not repeat. That would use up the
     # retries of a batch which has not run.
-    _wait(pool.ping.options(max_task_retries=-1).remote())
+    ping = pool.ping.options(max_task_retries=-1, concurrency_group="ping").remote()
+    try:
+        _wait(ping, start_timeout)
+    except futures.TimeoutError:
+        raise _unfit(f"its pool's process did not start in {start_timeout:g} s") from None
     return list(_wait(pool.run.remote(jobs)))
 
 
-def _wait(call: Any) -> Any:
+def _wait(call: Any, timeout: float | None = None) -> Any:
     """In `ray.get` a task gives up its CPU, and the node would be sent more than it can run."""
-    return call.future().result()
+    return call.future().result(timeout)
