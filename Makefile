@@ -6,13 +6,17 @@ THAWBOX := $(TARGET)/release/thawbox
 HOST := --workspace --all-features
 # As part of a build, Clippy needs no pass of its own over the dependencies.
 CLIPPY := RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings
-RELEASE := thawbox-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-x86_64-linux
+# The oldest that the release archive and the wheel run on: that of RHEL 8 and Debian 10.
+GLIBC := 2.28
+LANES := test-host test-clients test-guest test-fuzz test-nested test-cpython
+TEST := scripts/scratch-home cargo test --no-fail-fast
 GUEST := --manifest-path guest/Cargo.toml
 # In the main target folder, it finds most of its dependencies compiled.
 FUZZ := --manifest-path fuzz/Cargo.toml --target-dir $(TARGET)
 HAS_KVM := $(shell test -r /dev/kvm -a -w /dev/kvm && echo yes)
 LINTERS := target/linters
 DATA_FRAME := import pandas as pd; print(pd.DataFrame({'x': [1, 2, 3], 'y': [4, 5, 6]}).sum().sum())
+with-namespaces = if reason=$$(scripts/check-namespaces); then $(1); else echo "SKIPPED $@: $$reason"; fi
 
 .PHONY: help demo build clients test test-host test-clients test-guest test-fuzz test-nested
 .PHONY: test-cpython lint docs bench results conformance soak dist check-install kvm
@@ -53,33 +57,35 @@ build: packages-demo
 clients: packages-test
 	scripts/install-clients
 
-test: test-host test-clients test-guest test-fuzz test-nested test-cpython
+test: packages-test
+	@failed=; for lane in $(LANES); do $(MAKE) --no-print-directory $$lane || failed="$$failed $$lane"; done; \
+	    test -z "$$failed" || { echo "FAILED:$$failed" >&2; exit 1; }
 
 test-host: packages-test build
 ifdef HAS_KVM
-	cargo test $(HOST) --no-fail-fast
+	$(TEST) $(HOST)
 else
 	@echo "No usable /dev/kvm: the engine's unit tests and main_job run inside QEMU."
 	@echo 'SKIPPED: the other tests of thawbox and thawbox-cli.'
-	cargo test $(HOST) --exclude thawbox --exclude thawbox-cli --no-fail-fast
+	$(TEST) $(HOST) --exclude thawbox --exclude thawbox-cli
 endif
 
 test-clients: clients build
 ifdef HAS_KVM
-	scripts/offline scripts/with-build $(TARGET)/debug target/clients/bin/pytest --quiet tests
+	$(call with-namespaces,scripts/offline scripts/with-build $(TARGET)/debug target/clients/bin/pytest --quiet tests)
 else
 	@echo 'SKIPPED: the tests with real clients and servers, which need /dev/kvm.'
 endif
 
 test-guest: packages-test
-	cargo test $(GUEST) --workspace --features hosted
+	$(TEST) $(GUEST) --workspace --features hosted
 
 test-fuzz: packages-test
 ifdef HAS_KVM
-	cargo test $(FUZZ)
+	$(TEST) $(FUZZ)
 else
 	@echo 'SKIPPED: the archive target, which needs /dev/kvm.'
-	cargo test $(FUZZ) -- --skip archive
+	$(TEST) $(FUZZ) -- --skip archive
 endif
 
 test-nested: packages-test build
@@ -87,7 +93,7 @@ test-nested: packages-test build
 
 test-cpython: packages-test build
 ifdef HAS_KVM
-	scripts/compare_cpython.py --quick --thawbox $(TARGET)/debug/thawbox
+	$(call with-namespaces,scripts/scratch-home scripts/compare_cpython.py --quick --thawbox $(TARGET)/debug/thawbox)
 else
 	@echo "SKIPPED: CPython's tests, which are too slow without /dev/kvm."
 endif
@@ -107,7 +113,7 @@ lint: packages-lint $(LINTERS)/installed
 
 $(LINTERS)/installed: scripts/linters.txt | packages-lint
 	/usr/bin/python3 -m venv --clear $(LINTERS)
-	$(LINTERS)/bin/pip install --quiet --requirement $<
+	$(LINTERS)/bin/pip install --quiet --no-cache-dir --requirement $<
 	touch $@
 
 docs: packages-lint
@@ -135,11 +141,7 @@ soak: kvm packages-demo
 	    cargo test --release --package thawbox-cli --test soak -- --nocapture
 
 dist: packages-dist
-	rm -rf $(TARGET)/dist $(TARGET)/packaging
-	/usr/bin/python3 -m venv $(TARGET)/packaging
-	$(TARGET)/packaging/bin/pip wheel --quiet --no-deps --wheel-dir $(TARGET)/dist ./python
-	tar -czf $(TARGET)/dist/$(RELEASE).tar.gz --owner 0 --group 0 --transform 's,^,$(RELEASE)/,' \
-	    README.md LICENSE-* docs examples results -C $(TARGET)/release thawbox
+	scripts/dist $(TARGET) $(GLIBC)
 
 check-install: kvm dist
-	scripts/check-install $(TARGET)/dist
+	scripts/check-install $(TARGET)/dist $(GLIBC)

@@ -39,11 +39,12 @@ fn main() {
 
 fn build(guest: &Path, target: &Path) {
     let mut cargo = Command::new(env::var_os("CARGO").expect("Cargo names itself"));
-    // Whatever was asked of the host's build (Clippy, sanitizers, a profile) is not for the guest.
+    // Whatever was asked of the host's build (Clippy, a profile, a linker) is not for the guest.
     for (name, _) in env::vars_os() {
         let leaks = ["RUSTFLAGS", "RUSTC_WRAPPER", "RUSTC_WORKSPACE_WRAPPER", "CLIPPY_"]
             .into_iter()
             .chain(["CARGO_BUILD_", "CARGO_PROFILE_", "CARGO_FEATURE_", "CARGO_CFG_"])
+            .chain(["CARGO_TARGET_"])
             .any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
         if leaks {
             cargo.env_remove(name);
