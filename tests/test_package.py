@@ -148,7 +148,9 @@ def test_other_threads_run_while_a_call_waits():
         assert box.run(["call-tool", "meet"]).stdout == "true\n"
 
 
-@pytest.mark.parametrize("runner", ["Pool()", "Pool(jail=True)", "Sandbox()"])
+@pytest.mark.parametrize(
+    "runner", ["Pool()", "Pool(jail=False)", "Sandbox()", "Sandbox(jail=False)"]
+)
 def test_ctrl_c_ends_the_call_and_no_more(runner):
     script = f"""if 1:
         import signal, thawbox
@@ -182,6 +184,31 @@ def test_a_child_of_fork_is_told_so_and_harms_nothing():
         print(pool.eval("print(2)").stdout + box.eval("print(3)").stdout, end="")"""
     output = subprocess.check_output([sys.executable, "-uc", script], timeout=120, text=True)
     assert output.split() == ["True", "True", "1", "2", "3"]
+
+
+def test_no_guest_is_in_this_process_unless_that_is_asked_for(tmp_path):
+    script = """if 1:
+        import glob, os, thawbox
+        def holds_vm(pid):
+            return any("kvm-vm" in os.path.realpath(it) for it in glob.glob(f"/proc/{pid}/fd/*"))
+        def workers():
+            lists = glob.glob("/proc/self/task/*/children")
+            return [pid for it in lists for pid in open(it).read().split()]
+        pool, box, other = thawbox.Pool(), thawbox.Sandbox(), thawbox.Sandbox()
+        box.write("a", "1")
+        forks = [box.fork().fork(), pool.sandbox().fork(), thawbox.Sandbox(box.snapshot("live"))]
+        assert [it.run("cat a").stdout for it in forks] == ["1", "", "1"]
+        assert not holds_vm("self") and len(workers()) == 2
+        # Its worker speaks for no other sandbox.
+        armed = thawbox.Sandbox(tools={"one": lambda: 1})
+        assert armed.fork().run("call-tool one").stdout == "1\\n" and len(workers()) == 3
+        assert all("NoNewPrivs:\\t1" in open(f"/proc/{pid}/status").read() for pid in workers())
+        armed.close()
+        assert len(workers()) == 2
+        bare = thawbox.Sandbox(jail=False)
+        assert holds_vm("self")"""
+    env = {**os.environ, "THAWBOX_HOME": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], env=env, check=True, timeout=240)
 
 
 def test_a_guest_cannot_replace_what_partial_has_fixed():

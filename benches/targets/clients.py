@@ -19,7 +19,7 @@ os.environ.update(E2B_API_URL=URL, E2B_SANDBOX_URL=URL, E2B_API_KEY="e2b_0", NO_
 
 
 def pool() -> Callable[[], object]:
-    one = thawbox.Pool(size=1)
+    one = thawbox.Pool(size=1, jail=False)
     return lambda: expect(one.eval("print(1+1)").stdout_bytes == b"2\n")
 
 

@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags};
 use thawbox::snapshotter::unnamed;
-use thawbox::{Error, Result, Store};
+use thawbox::{Error, Result, Store, Template};
 
 use crate::console::say;
 use crate::progress::Meter;
+use crate::values::{self, show_size};
+use crate::workers;
 
 #[derive(clap::Args)]
 pub struct ExportArguments {
@@ -23,11 +25,38 @@ pub struct ExportArguments {
 pub struct ImportArguments {
     /// What `thawbox export` wrote, or - for standard input
     file: PathBuf,
-    /// The template's name [default: the one that it had]
+    /// The template's name [default: the one that it had, unless that is `default`]
     name: Option<String>,
     /// Replace a template of that name
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    intake: Intake,
+}
+
+/// What `import` and `pull` let a template's author choose.
+#[derive(clap::Args)]
+pub struct Intake {
+    /// The most memory that the template may give its sandboxes by default
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = values::size)]
+    max_memory: u64,
+}
+
+impl Intake {
+    pub fn store(&self) -> Result<Store> {
+        Ok(workers::store()?.max_import_memory(self.max_memory))
+    }
+}
+
+/// Says so if the template has less memory than its author gave it.
+pub fn tell_of_lowering(template: &Template) {
+    if let Some(wanted) = template.settings().authors_memory {
+        let [wanted, given] = [wanted, template.settings().memory].map(show_size);
+        say(format_args!(
+            "its author gave it {wanted} of memory, and here it has {given}; allow more with \
+             --max-memory, or give a run more with -m"
+        ));
+    }
 }
 
 fn failed(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error {
@@ -68,15 +97,16 @@ pub fn export(ExportArguments { name, file: path }: &ExportArguments) -> Result<
     Ok(0)
 }
 
-pub fn import(ImportArguments { file: path, name, force }: &ImportArguments) -> Result<u8> {
+pub fn import(ImportArguments { file: path, name, force, intake }: &ImportArguments) -> Result<u8> {
     let archive: Box<dyn io::Read> = match path == Path::new("-") {
         true => Box::new(io::stdin().lock()),
         false => Box::new(BufReader::new(File::open(path).map_err(failed("read", path))?)),
     };
-    let (store, name) = (Store::from_env()?, name.as_deref());
+    let (store, name) = (intake.store()?, name.as_deref());
     let mut meter = Meter::new(name.unwrap_or("the template"));
     let template = store.import(archive, name, *force, &mut |progress| meter.show(progress))?;
     drop(meter);
+    tell_of_lowering(&template);
     say(format_args!("imported {0:?}; use it with `thawbox run -T {0}`", template.name()));
     Ok(0)
 }

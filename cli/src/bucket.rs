@@ -4,6 +4,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use thawbox::{Error, Result, Store};
 use thawbox_bucket::{Existing, Moved, Place};
 
+use crate::archive::{Intake, tell_of_lowering};
 use crate::console::say;
 use crate::values::show_size;
 
@@ -33,6 +34,8 @@ pub struct PullArguments {
     /// Replace a template of that name, fetching only what it lacks
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    intake: Intake,
 }
 
 pub fn push(PushArguments { name, url, force }: &PushArguments) -> Result<u8> {
@@ -42,10 +45,11 @@ pub fn push(PushArguments { name, url, force }: &PushArguments) -> Result<u8> {
     Ok(0)
 }
 
-pub fn pull(PullArguments { url, name, force }: &PullArguments) -> Result<u8> {
-    let (store, place) = (Store::from_env()?, Place::parse(url).map_err(explain)?);
+pub fn pull(PullArguments { url, name, force, intake }: &PullArguments) -> Result<u8> {
+    let (store, place) = (intake.store()?, Place::parse(url).map_err(explain)?);
     let pulled = place.pull(&store, name.as_deref(), existing(*force), &mut bar("pulling"));
     let (template, moved) = pulled.map_err(explain)?;
+    tell_of_lowering(&template);
     let (name, amounts) = (template.name(), amounts(moved, "fetched"));
     say(format_args!("pulled {name:?} {amounts}; use it with `thawbox run -T {name}`"));
     Ok(0)

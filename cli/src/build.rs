@@ -7,13 +7,14 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use thawbox::copy::Exclude;
-use thawbox::{Progress, Recipe, Result, Runtime, Store};
+use thawbox::{Progress, Recipe, Result, Runtime};
 
 use crate::console::say;
 use crate::image::ImageOptions;
 use crate::policy::{self, PolicyOption};
 use crate::progress::Meter;
 use crate::values::{self, Ends, Limit};
+use crate::workers;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -105,7 +106,7 @@ pub fn build(arguments: Arguments) -> Result<u8> {
     recipe.compress = arguments.compress;
     recipe.preload = arguments.preload.iter().map(|name| name.trim().into()).collect();
 
-    let (name, started, store) = (&arguments.name, Instant::now(), Store::from_env()?);
+    let (name, started, store) = (&arguments.name, Instant::now(), workers::store()?);
     let mut meter = Meter::new(name);
     let (stderr, progress) = (io::stderr(), &mut |progress: Progress| meter.show(progress));
     let output = Some(stderr.as_fd());

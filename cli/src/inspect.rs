@@ -34,7 +34,8 @@ fn to_text(name: &str, Details { info, image, snapshots, .. }: &Details) -> Stri
     };
     row("template", name.into());
     row("content", settings.description.clone());
-    row("memory", show_size(settings.memory));
+    let wish = settings.authors_memory.map(|it| format!(" (its author gave it {})", show_size(it)));
+    row("memory", show_size(settings.memory) + &wish.unwrap_or_default());
     row(
         "runtime",
         format!("{} {}", settings.runtime, settings.preload.join(", ")).trim_end().into(),

@@ -23,6 +23,7 @@ mod sandbox;
 mod serve;
 mod templates;
 mod values;
+mod workers;
 
 use std::process::ExitCode;
 

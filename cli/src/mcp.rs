@@ -5,11 +5,11 @@ use std::fs;
 use std::path::PathBuf;
 
 use thawbox::copy::Exclude;
-use thawbox::{Error, Options, Pool, PoolOptions, RestoreMode, Result, Runtime, Tools};
+use thawbox::{Error, Options, Pool, PoolOptions, Result, Runtime, Tools};
 use thawbox_server::McpConfig;
 
-use crate::policy;
 use crate::sandbox::SandboxOptions;
+use crate::{policy, workers};
 
 /// About 8,000 of a model's tokens.
 const DEFAULT_MAX_OUTPUT: u64 = 32 << 10;
@@ -38,11 +38,8 @@ pub fn serve(Arguments { sandbox: options, export }: Arguments) -> Result<u8> {
     let env = options.env.iter().map(|(name, value)| Ok((text(name)?, text(value)?)));
     let template = options.open_template()?;
     let settings = template.settings();
-    if options.restore != RestoreMode::Auto {
-        policy::warn_of_no_jail();
-    }
     let pool =
-        policy::in_workers(PoolOptions::default().size(2 * McpConfig::MAX_NAMED), tools.as_ref())?;
+        workers::pool(PoolOptions::default().size(2 * McpConfig::MAX_NAMED), tools.as_ref())?;
     let start = Options::default().memory(options.memory(settings)).restore(options.restore);
     let served = McpConfig {
         pool: Pool::new(&template, pool)?,

@@ -1,12 +1,9 @@
-//! `--policy`, and where a sandbox with tools runs.
-//!
-//! Tools need the host's files and network, so their process can be in no jail. The VM is then kept
-//! in a jailed worker, which has neither the secrets nor that reach.
+//! `--policy`.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use thawbox::{Error, Jail, PoolOptions, Result, Tools};
+use thawbox::{Result, Tools};
 
 use crate::console::say;
 
@@ -23,25 +20,6 @@ pub struct PolicyOption {
 impl PolicyOption {
     pub fn load(&self) -> Result<Option<Tools>> {
         Ok(self.policy.as_ref().map(thawbox_tools::load).transpose()?)
-    }
-}
-
-/// A path that leads to this very release, even after an upgrade has replaced its file.
-pub fn this_program() -> Result<PathBuf> {
-    let (path, action) = (PathBuf::from("/proc/self/exe"), "find this program, for its workers");
-    let found = if path.exists() { Ok(path) } else { std::env::current_exe() };
-    found.map_err(|cause| Error::System { action, cause })
-}
-
-/// A pool that keeps its VMs in workers, and grants `tools`.
-pub fn in_workers(options: PoolOptions, tools: Option<&Tools>) -> Result<PoolOptions> {
-    Ok(tools.cloned().into_iter().fold(options.worker(this_program()?), PoolOptions::tools))
-}
-
-/// Only `auto` can be restored in a worker.
-pub fn warn_of_no_jail() {
-    if !Jail::is_turned_off() {
-        say("this way of restoring runs the VM outside the jail here; use --restore auto");
     }
 }
 

@@ -4,13 +4,14 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use thawbox::copy::{CopyIn, Exclude};
-use thawbox::{Command, Options, RestoreMode, Result, Settings, Store, Template};
+use thawbox::{Command, Options, RestoreMode, Result, Settings, Template};
 use thawbox_jobs::Limits;
 
 use crate::image::ImageOptions;
 use crate::policy::PolicyOption;
 use crate::progress::Meter;
 use crate::values::{self, Ends, Limit};
+use crate::workers;
 
 #[derive(clap::Args)]
 pub struct SandboxOptions {
@@ -58,7 +59,7 @@ pub struct SandboxOptions {
 
 impl SandboxOptions {
     pub fn open_template(&self) -> Result<Template> {
-        let store = Store::from_env()?;
+        let store = workers::store()?;
         let Some(image) = &self.image else {
             let mut meter = Meter::new(&self.template);
             return store.open(&self.template, &mut |progress| meter.show(progress));

@@ -60,7 +60,7 @@ pub fn serve(arguments: Arguments) -> Result<u8> {
         api_key: arguments.api_key.map_or_else(key_from_env, |key| Ok(Some(key)))?,
         node: arguments.node,
         store: Store::from_env()?,
-        worker: policy::this_program()?,
+        worker: crate::workers::this_program()?,
         tools: tools.clone(),
         max_sandboxes: arguments.max_sandboxes,
         max_stored: arguments.max_stored,
@@ -70,9 +70,9 @@ pub fn serve(arguments: Arguments) -> Result<u8> {
         drain: arguments.drain.0.unwrap_or_default(),
     })?;
     print(&format!("http://{}\n", server.address()))?;
-    server.run();
+    let served = server.run();
     policy::settle(tools.as_ref());
-    Ok(0)
+    served.and(Ok(0))
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use thawbox::snapshotter::DamagedCopy;
 use thawbox::{Result, Store, printable};
 
 use crate::console::{complain, print};
@@ -64,16 +65,27 @@ pub fn verify(VerifyArguments { names }: &VerifyArguments) -> Result<u8> {
     let (store, mut status) = (Store::from_env()?, 0);
     for name in if names.is_empty() { store.list()? } else { names.clone() } {
         match store.verify(&name) {
-            Ok(()) => print(&format!("{name}: ok\n"))?,
+            Ok(mended) if mended.is_empty() => print(&format!("{name}: ok\n"))?,
+            Ok(mended) => mended.iter().try_for_each(|copy| print(&describe(&name, copy)))?,
             Err(error) => status = complain(&error),
         }
     }
     Ok(status)
 }
 
+fn describe(template: &str, DamagedCopy { path, pages, .. }: &DamagedCopy) -> String {
+    format!(
+        "{template}: mended: the cache {} was damaged in {pages} of its pages, and has been made \
+         again from its snapshot; runs since the damage may have given wrong results\n",
+        printable(path.file_name().unwrap_or_default().as_encoded_bytes())
+    )
+}
+
 pub fn collect_garbage() -> Result<u8> {
     let store = Store::from_env()?;
-    let freed = store.collect_garbage()? + thawbox_containers::clear_cache(&store)?;
+    // First, since a paused sandbox keeps its template's layers alive.
+    let of_servers = thawbox_server::collect_garbage(&store)?;
+    let freed = of_servers + store.collect_garbage()? + thawbox_containers::clear_cache(&store)?;
     print(&format!("freed {}\n", show_size(freed))).map(|()| 0)
 }
 

@@ -75,7 +75,7 @@ fn a_virtual_environment_and_a_wheel_become_the_templates_python() {
 
     // An archive's word for a program on the host is not taken.
     home.thawbox_in(&folder, &["export", "base", "base.tar"]).stdout();
-    home.thawbox_in(&folder, &["import", "base.tar", "--force"]).stdout();
+    home.thawbox_in(&folder, &["import", "base.tar", "base", "--force"]).stdout();
     home.thawbox_in(&folder, &add_wheel).ends_with_complaint(125, "--python");
     home.thawbox_in(&folder, &[&add_wheel[..], &["--python", "./env"]].concat()).stdout();
 }

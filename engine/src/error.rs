@@ -17,10 +17,16 @@ pub enum Error {
     #[error("KVM is unavailable: {reason}; {remedy}")]
     NoKvm { reason: String, remedy: &'static str },
 
+    #[error(
+        "KVM cannot start its helper task for a VM, as a limit on tasks has been reached; raise \
+         Docker's `--pids-limit`, systemd's `TasksMax` or `ulimit -u`, or run fewer sandboxes at once"
+    )]
+    NoTasks,
+
     #[error("cannot enter the jail: {0}; to run without this second wall, set THAWBOX_JAIL=off")]
     Jail(String),
 
-    #[error("cannot {action}: {cause}{}", remedy_for(cause))]
+    #[error("cannot {action}: {cause}{}", remedy_for_call(cause))]
     System { action: &'static str, cause: io::Error },
 
     /// A failure in the store.
@@ -102,7 +108,7 @@ pub enum Error {
     #[error("every sandbox of the pool is in use; try again, or give the pool more")]
     Busy,
 
-    #[error("a worker process of the pool failed: {0}")]
+    #[error("a worker process failed: {0}")]
     Worker(String),
 
     #[error("the sandbox did not finish within {0:?}")]
@@ -166,9 +172,19 @@ pub(crate) fn remedy_for(cause: &io::Error) -> &'static str {
     }
 }
 
+/// Nothing that fails in this way waits for a descriptor, so `EAGAIN` is a thread's refusal.
+pub(crate) fn remedy_for_call(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
+        Some(libc::EAGAIN) => {
+            "; raise the limit on tasks (Docker's `--pids-limit`, systemd's `TasksMax` or `ulimit -u`)"
+        }
+        _ => remedy_for(cause),
+    }
+}
+
 fn remedy_for_snapshot(error: &thawbox_snapshotter::Error) -> &'static str {
     use thawbox_snapshotter::Error::{File, System};
-    if let File { cause, .. } | System { cause, .. } = error { remedy_for(cause) } else { "" }
+    if let File { cause, .. } | System { cause, .. } = error { remedy_for_call(cause) } else { "" }
 }
 
 fn remedy_in_store(cause: &io::Error) -> &'static str {

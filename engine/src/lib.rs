@@ -23,7 +23,8 @@
 //! Unless it is [shared](Sandbox::share), a guest runs only inside calls to its sandbox, on the
 //! caller's thread. No signal handler is installed: during such a call the thread blocks `SIGURG`
 //! and uses it to stop the guest.
-//! Nothing is set for the whole process, unless it asks to enter a [`Jail`].
+//! Nothing is set for the whole process, unless it asks to enter a [`Jail`]. A program that cannot
+//! be jailed itself can keep its guests in jailed [`Workers`].
 //!
 //! With `THAWBOX_TRACE=1`, the time of each phase and the guest kernel's log go to standard error.
 
@@ -46,12 +47,13 @@ mod tests;
 pub mod tools;
 mod trace;
 mod vm;
+mod worker;
 
 pub use abi::archive::{Entry, Kind as EntryKind};
 pub use abi::message::TerminalSize;
 pub use error::{Error, Result, printable};
 pub use jail::Jail;
-pub use pool::{Pool, PoolOptions, PoolStats, Ticket, serve_pool};
+pub use pool::{Pool, PoolOptions, PoolStats, Ticket};
 pub use recipe::Recipe;
 pub use runtime::Runtime;
 pub use sandbox::{
@@ -64,6 +66,7 @@ pub use template::{Details, ImageLayer, Info, Progress, Settings, Store, Templat
 pub use thawbox_image as image;
 pub use thawbox_snapshotter as snapshotter;
 pub use tools::Tools;
+pub use worker::{Workers, serve_pool};
 
 /// No update under this crate's locks can panic half way, so a poisoned one is as good as any.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

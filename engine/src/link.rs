@@ -3,6 +3,7 @@
 //! Only packets and plain data cross it, so the VM can as well be in another process.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -101,6 +102,20 @@ pub trait Saving {
 
     /// Counts changes from now on. Each page then costs a fault when it is first written.
     fn track_changes(&mut self) -> Result<()>;
+
+    /// What the guest has used so far, as far as its way of restoring keeps note.
+    fn usage(&mut self) -> Result<Usage>;
+}
+
+/// What a guest has used of its snapshot and its image.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Usage {
+    /// The snapshot's pages.
+    pub working_set: Vec<u32>,
+    /// Runs of the image's pages.
+    pub image: Vec<Range<u32>>,
+    /// The time, page and latency of each traced fault.
+    pub faults: Vec<(Duration, u32, Duration)>,
 }
 
 /// A guest that stands still.

@@ -20,7 +20,9 @@ mod native {
     #[pymodule_export]
     use crate::{error::Busy, error::Error, exit::begin_exit};
     #[pymodule_export]
-    use crate::{pool::Pool, sandbox::Sandbox, template::Template, tools::Tools, wait::Stop};
+    use crate::{pool::Pool, sandbox::Sandbox, tools::Tools, wait::Stop};
+    #[pymodule_export]
+    use crate::{template::Template, template::Workers};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

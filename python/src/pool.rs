@@ -1,7 +1,6 @@
 //! A pool of the engine's.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use thawbox::{Options, PoolOptions, PoolStats, Store, Ticket};
@@ -10,7 +9,7 @@ use crate::error::{raise, size};
 use crate::job::{Answer, Job, Listeners, Packed, seconds};
 use crate::owned::Owned;
 use crate::sandbox::Sandbox;
-use crate::template::Template;
+use crate::template::{Template, Workers};
 use crate::tools::Tools;
 use crate::wait::{Stop, Wait};
 
@@ -29,14 +28,13 @@ impl Pool {
         template: &Template,
         most: usize,
         memory: Option<&str>,
-        worker: Option<PathBuf>,
+        workers: Option<&Workers>,
         tools: Option<&Tools>,
     ) -> PyResult<Self> {
         let tools = tools.map(|tools| tools.0.clone());
-        let choices =
-            worker.into_iter().fold(PoolOptions::default().size(most), PoolOptions::worker);
+        let choices = PoolOptions::default().size(most);
         let choices = tools.clone().into_iter().fold(choices, PoolOptions::tools);
-        let pool = thawbox::Pool::new(&template.inner.get()?, choices).map_err(raise)?;
+        let pool = thawbox::Pool::new(&template.get(workers)?, choices).map_err(raise)?;
         let options = size("memory", memory)?.into_iter().fold(Options::default(), Options::memory);
         Ok(Self { inner: Owned::new("pool", pool), options, store: template.store.clone(), tools })
     }

@@ -10,7 +10,7 @@ use thawbox::{Options, Settings, SharedSandbox, Store, Transfer};
 use crate::error::{raise, size};
 use crate::job::{Answer, Job, Listeners, Packed};
 use crate::owned::Owned;
-use crate::template::Template;
+use crate::template::{Template, Workers};
 use crate::tools::Tools;
 use crate::wait::{Stop, Wait};
 
@@ -60,9 +60,10 @@ impl Sandbox {
         py: Python,
         template: &Template,
         memory: Option<&str>,
+        workers: Option<&Workers>,
         tools: Option<&Tools>,
     ) -> PyResult<Self> {
-        let (inner, tools) = (template.inner.get()?, tools.map(|tools| tools.0.clone()));
+        let (inner, tools) = (template.get(workers)?, tools.map(|tools| tools.0.clone()));
         let memory = size("memory", memory)?.unwrap_or(inner.settings().memory);
         let options = Options::default().warm(true).memory(memory);
         let start = || share(thawbox::Sandbox::start_with(&inner, options)?, tools.as_ref());

@@ -1,4 +1,4 @@
-//! An open template, and the store that it is in.
+//! An open template, the store that it is in, and where its sandboxes run.
 
 use std::path::PathBuf;
 
@@ -8,9 +8,21 @@ use thawbox::Store;
 use crate::error::raise;
 use crate::owned::Owned;
 
+/// Jailed processes for VMs.
+#[pyclass(frozen, module = "thawbox._native")]
+pub struct Workers(Owned<thawbox::Workers>);
+
+#[pymethods]
+impl Workers {
+    #[new]
+    fn new(program: PathBuf) -> Self {
+        Self(Owned::new("set of workers", thawbox::Workers::new(program)))
+    }
+}
+
 #[pyclass(frozen, module = "thawbox._native")]
 pub struct Template {
-    pub inner: Owned<thawbox::Template>,
+    inner: Owned<thawbox::Template>,
     pub store: Store,
 }
 
@@ -18,13 +30,20 @@ impl Template {
     pub fn new(template: thawbox::Template, store: Store) -> Self {
         Self { inner: Owned::new("template", template), store }
     }
+
+    /// With no workers, its sandboxes are in this process.
+    pub fn get(&self, workers: Option<&Workers>) -> PyResult<thawbox::Template> {
+        let template = self.inner.get()?;
+        workers.map_or(Ok(template.clone()), |workers| Ok(template.in_workers(&workers.0.get()?)))
+    }
 }
 
 #[pymethods]
 impl Template {
     #[new]
-    fn open(py: Python, name: &str, home: Option<PathBuf>) -> PyResult<Self> {
+    fn open(py: Python, name: &str, home: Option<PathBuf>, worker: PathBuf) -> PyResult<Self> {
         let store = home.map_or_else(Store::from_env, |home| Ok(Store::at(home))).map_err(raise)?;
+        let store = store.worker(worker);
         let template = py.detach(|| store.open(name, &mut |_| {})).map_err(raise)?;
         Ok(Self::new(template, store))
     }

@@ -6,7 +6,7 @@ import functools
 import os
 
 from ._jobs import StrPath
-from ._native import Error
+from ._native import Error, Workers
 
 
 @functools.cache
@@ -28,6 +28,25 @@ def find_command() -> str:
     if found is None:
         raise Error("cannot find the thawbox command; install it, or set THAWBOX_COMMAND")
     return found
+
+
+def workers_for(jail: bool | None, may_share: bool) -> Workers | None:
+    """Where a sandbox or a pool keeps its VMs.
+
+    Sandboxes share workers by default, which spares each a process. One with tools does not, since
+    a guest that took over its worker could use the tools of all in it.
+    """
+    if jail is None and may_share:
+        return _shared_workers()
+    return Workers(find_command()) if jail or jail is None else None
+
+
+@functools.cache
+def _shared_workers() -> Workers:
+    return Workers(find_command())
+
+
+os.register_at_fork(after_in_child=_shared_workers.cache_clear)
 
 
 def call(arguments: list[str], home: StrPath | None) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from . import _native
-from ._command import find_command
+from ._command import workers_for
 from ._jobs import Job, Result, StrPath, each, failure
 from ._jobs import size as _size
 from ._runner import Runner
@@ -18,8 +18,6 @@ from ._template import Template, opened
 from ._threads import in_thread
 from ._tools import Tools, gather
 
-# Each VM in a process slows down the page faults of all the others.
-_VMS_PER_PROCESS = 16
 # How many jobs `map` takes ahead for each sandbox, so that a slow one holds up few others.
 _AHEAD = 16
 
@@ -40,8 +38,7 @@ os.register_at_fork(after_in_child=_maps.clear)
 class Pool(Runner):
     """Gives each job a fresh sandbox, at most `size` at once; by default, one for each core.
 
-    With `jail`, the VMs are in jailed worker processes. That is the default with a `policy` file
-    and for more than 16 sandboxes.
+    The VMs are in jailed worker processes, or with `jail=False` in this one.
     """
 
     _inner: _native.Pool
@@ -59,10 +56,8 @@ class Pool(Runner):
         self.size = len(os.sched_getaffinity(0)) if size is None else size
         if self.size < 1:
             raise ValueError("a pool needs room for at least one sandbox")
-        if jail is None:
-            jail = policy is not None or self.size > _VMS_PER_PROCESS
-        worker, granted = find_command() if jail else None, gather(tools, policy)
-        self._inner = _native.Pool(opened(template), self.size, _size(memory), worker, granted)
+        workers, granted = workers_for(jail, may_share=False), gather(tools, policy)
+        self._inner = _native.Pool(opened(template), self.size, _size(memory), workers, granted)
         self._tools = granted
         self._threads = ThreadPoolExecutor(self.size, "thawbox")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from . import _native
-from ._command import find_command
+from ._command import workers_for
 from ._jobs import StrPath, encode, size
 from ._runner import Runner
 from ._template import Template, opened
@@ -16,8 +16,8 @@ from ._tools import Tools, gather
 class Sandbox(Runner):
     """A fresh VM. Its jobs share its files and background processes, until it is closed.
 
-    Each piece of code has an interpreter of its own, and only the first finds one waiting. With
-    `jail`, which is the default with a `policy` file, the VM is in a jailed worker process.
+    Each piece of code has an interpreter of its own, and only the first finds one waiting. The VM
+    is in a jailed worker process, or with `jail=False` in this one.
     """
 
     _inner: _native.Sandbox
@@ -33,11 +33,8 @@ class Sandbox(Runner):
     ):
         source, granted = opened(template), gather(tools, policy)
         self._tools = granted
-        if policy is not None if jail is None else jail:
-            pool = _native.Pool(source, 1, size(memory), find_command(), granted)
-            self._inner = pool.lend(None, None)
-        else:
-            self._inner = _native.Sandbox(source, size(memory), granted)
+        workers = workers_for(jail, may_share=granted is None)
+        self._inner = _native.Sandbox(source, size(memory), workers, granted)
 
     @classmethod
     def _around(cls, inner: _native.Sandbox) -> Sandbox:
@@ -79,7 +76,7 @@ class Sandbox(Runner):
         return Template._around(self._inner.snapshot(name))
 
     def fork(self) -> Sandbox:
-        """Starts an independent copy in this process, with the same tools."""
+        """Starts an independent copy, with the same tools, and jailed if this one is."""
         return self._around(self._inner.fork())
 
     async def snapshot_async(self, name: str) -> Template:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from . import _native
-from ._command import call
+from ._command import call, find_command
 from ._jobs import StrPath
 
 Option = bool | int | StrPath | Sequence[StrPath] | Mapping[str, str] | None
@@ -21,7 +21,7 @@ class Template:
     """
 
     def __init__(self, name: str = "default", home: StrPath | None = None):
-        self._inner = _native.Template(name, home)
+        self._inner = _native.Template(name, home, find_command())
 
     @classmethod
     def _around(cls, inner: _native.Template) -> Template:
@@ -42,14 +42,30 @@ class Template:
 
     @classmethod
     def pull(
-        cls, url: str, name: str | None = None, home: StrPath | None = None, *, force: bool = False
+        cls,
+        url: str,
+        name: str | None = None,
+        home: StrPath | None = None,
+        *,
+        force: bool = False,
+        max_memory: int | str | None = None,
     ) -> Template:
-        """Does what `thawbox pull` does."""
+        """Does what `thawbox pull` does, and warns if that lowers the template's memory."""
+        import warnings
         from urllib.parse import unquote
 
         name = unquote(url.rpartition("/")[2]) if name is None else name
-        call(["pull", *_flags("force", force), "--", url, name], home)
-        return cls(name, home)
+        flags = _flags("force", force) + _flags("max_memory", max_memory)
+        call(["pull", *flags, "--", url, name], home)
+        template = cls(name, home)
+        if wanted := template.settings.get("authors_memory"):
+            given = template.settings["memory"]
+            warnings.warn(
+                f"the author of {name!r} gave it {wanted >> 20}M of memory, and here it has "
+                f"{given >> 20}M; pass max_memory, or give its sandboxes more with memory",
+                stacklevel=2,
+            )
+        return template
 
     def push(self, url: str, *, force: bool = False) -> None:
         """Does what `thawbox push` does, with the store's template of this name."""

@@ -20,6 +20,7 @@ mod service;
 mod stream;
 
 pub use config::Config;
+pub use lasting::collect_garbage;
 pub use listen::Server;
 pub use log::{LogLevel, log_to_stderr};
 pub use mcp::McpConfig;

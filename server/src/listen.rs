@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use futures_util::{FutureExt, StreamExt, stream};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -65,11 +64,12 @@ impl Server {
     }
 
     /// Serves until a signal comes. Requests then get time to finish, which a second signal cuts
-    /// short, and the sandboxes that still run are stored for this node's next server.
-    pub fn run(self) {
+    /// short, and the sandboxes that still run are stored for this node's next server. It fails if
+    /// any of those is lost, and names them.
+    pub fn run(self) -> Result<()> {
         let Self { service, listener, address, mut signals, runtime } = self;
         tracing::info!(%address, node = service.config.node, "listening");
-        runtime.block_on(async {
+        let stored = runtime.block_on(async {
             let (stop, stopping) = watch::channel(());
             let routes = Arc::new(Routes::new(service.clone()));
             let mut connections = JoinSet::new();
@@ -91,17 +91,11 @@ impl Server {
                 () = signals.next() => {}
             }
             service.admission.close();
-            let storing = stream::iter(service.sandboxes.all()).for_each_concurrent(4, |sandbox| {
-                let service = service.clone();
-                tokio::task::spawn_blocking(move || service.interrupt(&sandbox)).map(drop)
-            });
-            tokio::select! {
-                () = storing => {}
-                () = signals.next() => {}
-            }
+            service.store_all(signals.next()).await
         });
         runtime.shutdown_background();
         tracing::info!("stopped");
+        stored
     }
 }
 

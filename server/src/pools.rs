@@ -28,6 +28,7 @@ impl Pools {
     pub fn new(config: &Config, store: Store) -> Self {
         let options = PoolOptions::default().size(config.max_sandboxes).worker(&config.worker);
         let options = config.tools.clone().into_iter().fold(options, PoolOptions::tools);
+        let store = store.worker(&config.worker);
         Self { store, options, open: Mutex::default(), opening: Mutex::default() }
     }
 
@@ -45,17 +46,12 @@ impl Pools {
         if let Some(pool) = self.current(name) {
             return Ok(pool);
         }
-        let pool = self.apart(&self.store.open(name, &mut |_| {})?)?;
+        let pool = Pool::new(&self.store.open(name, &mut |_| {})?, self.options.clone())?;
         let open = Open { pool: pool.clone(), last_used: Instant::now() };
         let replaced = lock(&self.open).insert(name.into(), open);
         // Ending its workers takes time, so that is done outside the lock.
         drop(replaced);
         Ok(pool)
-    }
-
-    /// A pool that is not kept here, and ends with its last sandbox.
-    pub fn apart(&self, template: &Template) -> Result<Pool> {
-        Pool::new(template, self.options.clone())
     }
 
     /// The pool, if it is open already.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use thawbox::{Pool, Template};
+use thawbox::{Pool, Template, Workers};
 
 use crate::admission::Admission;
 use crate::e2b::Watchers;
@@ -13,9 +13,6 @@ use crate::metrics::Metrics;
 use crate::oneshot::Runs;
 use crate::pools::Pools;
 use crate::{Config, lock};
-
-/// The names by which E2B's clients ask for a default.
-const ALIASES: [&str; 2] = ["base", "code-interpreter-v1"];
 
 /// How late a sandbox's timeout can be noticed.
 const TICK: Duration = Duration::from_millis(200);
@@ -31,6 +28,8 @@ pub struct Service {
     pub paused: Shelf<Record>,
     pub snapshots: Shelf<Snapshot>,
     pub snapshot_pools: Pools,
+    /// For sandboxes that were resumed or forked.
+    pub workers: Workers,
     /// Held while a snapshot's template and record may not agree.
     pub naming: Mutex<()>,
 }
@@ -51,6 +50,7 @@ impl Service {
             sandboxes,
             paused,
             snapshot_pools: Pools::new(&config, snapshots.store.clone()),
+            workers: Workers::new(&config.worker),
             snapshots,
             naming: Mutex::default(),
             config,
@@ -70,12 +70,16 @@ impl Service {
 
     pub fn real_name<'a>(&self, name: &'a str) -> &'a str {
         let name = untagged(name);
-        if ALIASES.contains(&name) && !self.has_template(name) { Template::DEFAULT } else { name }
+        if Template::ALIASES.contains(&name) && !self.has_template(name) {
+            Template::DEFAULT
+        } else {
+            name
+        }
     }
 
     /// Whether this name is one that no client may take.
     pub fn is_operators(&self, name: &str) -> bool {
-        name == Template::DEFAULT || ALIASES.contains(&name) || self.has_template(name)
+        name == Template::DEFAULT || Template::ALIASES.contains(&name) || self.has_template(name)
     }
 
     fn has_template(&self, name: &str) -> bool {

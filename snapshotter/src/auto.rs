@@ -1,10 +1,8 @@
 //! The choices behind [`Mode::Auto`](crate::Mode::Auto).
 
-use std::fs::File;
-
-use crate::flat::Nearest;
-use crate::format::{Buffers, Reader};
-use crate::hot::{self, Copies};
+use crate::flat::{self, Nearest};
+use crate::format::{Buffers, Chunk, Reader};
+use crate::hot::Copies;
 use crate::mapping::Mapping;
 use crate::memory::Backing;
 use crate::{Memory, Mode, PAGE_SIZE, Result, bytes};
@@ -19,48 +17,71 @@ pub fn is_small(reader: &Reader) -> bool {
     reader.manifest.stored_pages() <= ALWAYS_READ_PAGES
 }
 
-/// A mapping of the nearest flat copy, which is not yet a restore.
+/// Whether a restore has lately read the working set from the snapshot's own files.
+pub fn was_restored(reader: &Reader) -> Result<bool> {
+    let is_cached = |chunk: &Chunk| {
+        let middle = (chunk.offset() + chunk.stored_len() as u64 / 2) / PAGE_SIZE as u64;
+        let view = Mapping::private(&chunk.layer.file, middle as u32 + 1);
+        view.is_ok_and(|view| view.is_cached(middle as u32))
+    };
+    Ok(reader.chunks_of(sample(reader))?.iter().all(is_cached))
+}
+
+fn sample(reader: &Reader) -> impl Iterator<Item = u32> {
+    let working_set = &reader.manifest.working_set;
+    working_set.iter().copied().step_by(working_set.len().div_ceil(SAMPLED_PAGES).max(1))
+}
+
+/// A mapping of a flat copy, which is not yet a restore.
 pub struct Mapped<'a> {
     reader: &'a Reader,
-    flat: Nearest,
+    pub flat: Nearest,
     mapping: Mapping,
 }
 
 impl<'a> Mapped<'a> {
-    pub fn new(reader: &'a Reader) -> Option<Self> {
-        let flat = Nearest::to(reader)?;
+    pub fn new(reader: &'a Reader, flat: Option<Nearest>) -> Option<Self> {
+        let flat = flat?;
         let mapping = Mapping::private(&flat.file, reader.manifest.pages).ok()?;
         Some(Self { reader, flat, mapping })
     }
 
-    /// False if touching the working set would mostly wait for the disk.
+    /// The same, if the copy is in the page cache, or passes its check on the way there.
+    pub fn trusted(reader: &'a Reader, flat: Option<Nearest>) -> Result<Option<Self>> {
+        match Self::new(reader, flat) {
+            Some(mapped) if mapped.is_cached()? || flat::is_sound(reader, &mapped.flat)? => {
+                Ok(Some(mapped))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// False if some of the working set would come from the disk.
     pub fn is_cached(&self) -> Result<bool> {
-        let working_set = &self.reader.manifest.working_set;
-        let (mut cached, mut cold) = (0, 0);
-        for &page in working_set.iter().step_by(working_set.len().div_ceil(SAMPLED_PAGES).max(1)) {
-            if self.flat.covers(page) && self.reader.extent_of(page)?.is_some() {
-                *(if self.mapping.is_cached(page) { &mut cached } else { &mut cold }) += 1;
+        for page in sample(self.reader).filter(|&page| self.flat.covers(page)) {
+            if self.reader.extent_of(page)?.is_some() && !self.mapping.is_cached(page) {
+                return Ok(false);
             }
         }
-        Ok(cached >= cold)
-    }
-
-    /// Starts to bring what a restore needs into the page cache.
-    pub fn read_ahead(&self) {
-        hot::read_ahead(self.reader, &self.flat.file);
-    }
-
-    pub fn file(&self) -> Option<File> {
-        self.flat.file.try_clone().ok()
+        Ok(true)
     }
 
     /// Copies the busiest blocks, and then the pages in which the snapshot differs from the copy.
     pub fn restore(self) -> Result<Memory> {
+        self.finish(Copies::make)
+    }
+
+    /// Copies only the pages in which the snapshot differs from the copy.
+    pub fn share(self) -> Result<Memory> {
+        self.finish(|_, _, _| Ok(Copies::default()))
+    }
+
+    fn finish(self, copy: fn(&Reader, &Nearest, &mut Mapping) -> Result<Copies>) -> Result<Memory> {
         let Self { reader, flat, mut mapping } = self;
         if flat.base.pages < mapping.pages() {
             mapping.make_anonymous(flat.base.pages..mapping.pages())?;
         }
-        let copies = Copies::make(reader, &flat, &mut mapping)?;
+        let copies = copy(reader, &flat, &mut mapping)?;
 
         let (memory, mut buffers) = (mapping.as_mut_slice(), Buffers::default());
         for &page in &flat.base.changed {

@@ -4,7 +4,6 @@
 //! copy is not shared, so a process may hold only so many.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::iter;
 use std::os::unix::fs::FileExt;
 use std::panic::resume_unwind;
@@ -30,7 +29,7 @@ const MOST_THREADS: usize = 4;
 
 static PAGES_HELD: AtomicUsize = AtomicUsize::new(0);
 
-static HAS_HUGE_PAGES: LazyLock<bool> = LazyLock::new(|| {
+pub static HAS_HUGE_PAGES: LazyLock<bool> = LazyLock::new(|| {
     let setting = std::fs::read("/sys/kernel/mm/transparent_hugepage/enabled");
     setting.is_ok_and(|setting| !setting.trim_ascii_end().ends_with(b"[never]"))
 });
@@ -112,12 +111,14 @@ fn copy_block(reader: &Reader, flat: &Nearest, start: u32, block: &mut [u8]) -> 
     Ok(())
 }
 
-/// Has the kernel start to read what a restore from `flat`, and then a typical run, will need.
-pub fn read_ahead(reader: &Reader, flat: &File) {
+/// The pages that a restore from a flat copy, and then a typical run, will need, in order.
+pub fn busy_pages(reader: &Reader) -> Vec<u32> {
     let blocks = hottest_first(reader).into_iter().take(MOST_PAGES / BLOCK_PAGES as usize);
     let mut pages = Vec::from_iter(blocks.flat_map(|(block, _)| block));
     pages.extend(&reader.manifest.working_set);
-    crate::read_ahead(flat, pages);
+    pages.sort_unstable();
+    pages.dedup();
+    pages
 }
 
 /// The whole blocks that are worth copying, each with its number of hot pages.

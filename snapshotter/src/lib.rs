@@ -31,13 +31,14 @@ mod format;
 mod hot;
 mod id;
 mod lazy;
+mod lend;
 mod mapping;
 mod memory;
 mod mode;
 #[cfg(feature = "page-server")]
 pub mod page_server;
 mod page_set;
-mod pagemap;
+pub mod pagemap;
 mod policy;
 pub mod probe;
 mod read_ahead;
@@ -50,7 +51,7 @@ pub mod unnamed;
 
 pub use draft::Draft;
 pub use error::{Error, Result};
-pub use flat::Flat;
+pub use flat::{DamagedCopy, Flat};
 pub use id::Id;
 pub use lazy::reserve;
 pub use memory::{Memory, Stats};

@@ -7,7 +7,7 @@ use crate::hot::Copies;
 use crate::lazy::Registration;
 use crate::mapping::Mapping;
 use crate::record::Recording;
-use crate::{Error, Mode, PAGE_SIZE, Result, bytes, pagemap};
+use crate::{Error, Mode, PAGE_SIZE, Result, TracedFault, bytes, pagemap};
 
 /// A private, writable mapping of a snapshot's memory, aligned to 2 MiB and unmapped on drop.
 ///
@@ -116,6 +116,14 @@ impl Memory {
                 failure.get_or_init(|| error);
                 Vec::new()
             }),
+        }
+    }
+
+    /// The faults so far of a lazy restore that was given a [trace](crate::Lazy::trace).
+    pub fn faults(&self) -> Vec<TracedFault> {
+        match &self.backing {
+            Backing::Lazy(region) => region.faults(),
+            _ => Vec::new(),
         }
     }
 

@@ -26,7 +26,7 @@ pub struct Recording {
 
 impl Recording {
     pub fn start(reader: &Reader) -> Result<Self> {
-        let pagemap = File::open(PAGEMAP).map_err(Error::file("open", Path::new(PAGEMAP)))?;
+        let pagemap = crate::pagemap::open().map_err(Error::file("open", Path::new(PAGEMAP)))?;
         // A cache of its own, since a touch through this mapping fills holes behind its back.
         let cache = PageCache::new(reader)?;
         cache.load_chunks(&reader.chunks()?)?;

@@ -1,18 +1,21 @@
 //! An open snapshot, and the way from it to each kind of restore.
 
 use std::fmt;
+use std::fs::File;
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use crate::auto::Mapped;
+use crate::flat::Nearest;
 use crate::folder::{self, Folder};
 use crate::format::Reader;
 use crate::lazy::{self, Caching};
 use crate::mapping::Mapping;
 use crate::memory::Backing;
 use crate::record::Recording;
+use crate::{DamagedCopy, FaultTrace, Lazy, OnDemand, WorkingSet, lend};
 use crate::{Draft, Error, Flat, Id, Memory, Mode, Result, StoredFile, Summary, auto, eager, flat};
-use crate::{FaultTrace, Lazy, OnDemand, WorkingSet};
 
 /// An immutable snapshot, with its files held open.
 ///
@@ -22,6 +25,8 @@ use crate::{FaultTrace, Lazy, OnDemand, WorkingSet};
 pub struct Snapshot {
     pub(crate) reader: Arc<Reader>,
     lazy: Arc<lazy::Shared>,
+    /// How many pages its shared restores have copied, for want of a flat copy of its own.
+    unshared: Arc<AtomicUsize>,
 }
 
 impl Snapshot {
@@ -46,7 +51,7 @@ impl Snapshot {
     }
 
     pub(crate) fn new(reader: Reader) -> Self {
-        Self { reader: Arc::new(reader), lazy: Arc::default() }
+        Self { reader: Arc::new(reader), lazy: Arc::default(), unshared: Arc::default() }
     }
 
     /// Equal only for snapshots whose files are equal.
@@ -65,6 +70,11 @@ impl Snapshot {
         self.reader.memory_len()
     }
 
+    /// Whether it was written with compression.
+    pub fn is_compressed(&self) -> bool {
+        self.reader.manifest.is_compressed
+    }
+
     /// The working set, in first-touch order.
     pub fn working_set(&self) -> &[u32] {
         &self.reader.manifest.working_set
@@ -81,8 +91,8 @@ impl Snapshot {
     }
 
     /// Checks every byte of every file, which no restore does. Call it on a snapshot that came from
-    /// elsewhere. A flat copy that differs is removed.
-    pub fn verify(&self) -> Result<()> {
+    /// elsewhere. Flat copies that differ from it are removed, and returned.
+    pub fn verify(&self) -> Result<Vec<DamagedCopy>> {
         self.reader.verify()?;
         flat::verify(&self.reader)
     }
@@ -95,7 +105,7 @@ impl Snapshot {
         for layer in &layers[1..] {
             folder.adopt(layer, &folder::layer_path(path, layer.id()))?;
         }
-        if let Some(copy) = flat::Nearest::to(&self.reader) {
+        if let Some(copy) = Nearest::to(&self.reader) {
             // Only a cache.
             let _ = folder.link(&copy.file, &copy.path_beside(path, self.id()));
         }
@@ -142,19 +152,39 @@ impl Snapshot {
         Ok(Memory { backing: Backing::Lazy(registration), mode })
     }
 
-    /// The flat copy, made if need be. It is made in memory if the snapshot is compressed, or if
-    /// its folder cannot take it.
-    pub fn flat(&self) -> Result<Flat> {
+    /// Gives a copy of the memory that shares every page that it can with other restores, of this
+    /// snapshot or of its base. It takes the least memory, and its first touches are the slowest.
+    pub fn restore_shared(&self) -> Result<Memory> {
         let reader = &self.reader;
-        let file = if reader.manifest.is_compressed && reader.unnamed.is_none() {
-            flat::existing(reader).map_or_else(|| flat::in_memory(reader), Ok)
-        } else {
-            match flat::open(reader) {
-                Err(Error::File { .. }) => flat::in_memory(reader),
-                file => file,
-            }
+        // A flat copy of its own pays once the restores would hold more than that does.
+        let is_cheap = |mapped: &Mapped| {
+            let changed = mapped.flat.base.changed.len();
+            let unshared = self.unshared.fetch_add(changed, Ordering::Relaxed) + changed;
+            unshared <= reader.manifest.stored_pages()
         };
-        Flat::from_file(file?, self.len())
+        match Mapped::trusted(reader, Nearest::to(reader))?.filter(is_cheap) {
+            Some(mapped) => mapped.share(),
+            None => self.flat()?.restore(),
+        }
+    }
+
+    /// The flat copy, open for reading. It is made if need be: in memory if the snapshot is
+    /// compressed, or if its folder cannot take it. One that comes from the disk is checked.
+    pub fn flat(&self) -> Result<Flat> {
+        Flat::from_file(lend::read_only(&self.flat_file()?)?, self.len())
+    }
+
+    pub(crate) fn flat_file(&self) -> Result<File> {
+        let reader = &self.reader;
+        if let Some(mapped) = Mapped::trusted(reader, Nearest::own(reader))? {
+            return Ok(mapped.flat.file);
+        } else if reader.manifest.is_compressed && reader.unnamed.is_none() {
+            return flat::in_memory(reader);
+        }
+        match flat::make(reader) {
+            Err(Error::File { .. }) => flat::in_memory(reader),
+            file => file,
+        }
     }
 
     /// Restores slowly, noting each page that is used: see [`Memory::touched`].
@@ -177,29 +207,35 @@ impl Snapshot {
         Ok(Memory { backing: Backing::Lazy(registration), mode: Mode::Prefetch })
     }
 
+    /// A flat copy comes into the page cache only through its check, which reads all of it. So a
+    /// cold start leaves it alone if it can, and the start after that one brings it in.
     fn restore_auto(&self) -> Result<Memory> {
-        let cold = match Mapped::new(&self.reader) {
+        let reader = &self.reader;
+        let cold = match Mapped::new(reader, Nearest::to(reader)) {
             Some(mapped) if mapped.is_cached()? => return mapped.restore(),
             cold => cold,
         };
-        if auto::is_small(&self.reader) {
-            let memory = self.restore(Mode::Eager);
-            cold.inspect(Mapped::read_ahead);
-            return memory;
-        }
         let attempt = |restored| match restored {
             // The host denies this mode, or the folder cannot take a flat copy.
             Err(Error::Unavailable(_) | Error::File { .. }) => None,
             outcome => Some(outcome),
         };
+        if cold.is_none() || !auto::was_restored(reader)? {
+            if auto::is_small(reader) {
+                return self.restore(Mode::Eager);
+            } else if let Some(restored) = attempt(self.prefetch(Caching::Fill)) {
+                return restored;
+            }
+        }
+        if let Some(mapped) = Mapped::trusted(reader, cold.map(|it| it.flat))? {
+            return mapped.restore();
+        }
         // A flat copy would take the room that compression was meant to save.
-        let unaided = if self.reader.manifest.is_compressed { Mode::Uffd } else { Mode::Mmap };
-        // Either way the next restore finds what it needs in the page cache.
-        let caching = cold.as_ref().and_then(Mapped::file).map_or(Caching::Fill, Caching::FlatCopy);
-        attempt(self.prefetch(caching))
-            .or_else(|| cold.inspect(Mapped::read_ahead).map(Mapped::restore))
-            .or_else(|| attempt(self.restore(unaided)))
-            .unwrap_or_else(|| self.restore(Mode::Eager))
+        let unaided = match reader.manifest.is_compressed {
+            true => self.restore(Mode::Uffd),
+            false => flat::make(reader).and_then(|it| Flat::from_file(it, self.len())?.restore()),
+        };
+        attempt(unaided).unwrap_or_else(|| self.restore(Mode::Eager))
     }
 }
 

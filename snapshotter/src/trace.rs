@@ -55,6 +55,14 @@ impl FaultTrace {
     }
 }
 
+/// From each fault's time, page and latency.
+impl FromIterator<(Duration, u32, Duration)> for FaultTrace {
+    fn from_iter<I: IntoIterator<Item = (Duration, u32, Duration)>>(faults: I) -> Self {
+        let fault = |(time, page, latency)| TracedFault { time, page, latency };
+        Self(Arc::new(Mutex::new(faults.into_iter().map(fault).collect())))
+    }
+}
+
 /// Reads page numbers below `pages`, in order and each once.
 ///
 /// The text has one number a line, in decimal or after `0x`. Or it is CSV whose header names a

@@ -3,8 +3,7 @@
 use serde::Serialize;
 use thawbox::copy::{CopyIn, Exclude};
 use thawbox::{
-    Command, Error, Input, Jail, Pool, PoolOptions, RestoreMode, Result, Sandbox, Stdio, Tools,
-    Transfer,
+    Command, Error, Input, Jail, Pool, PoolOptions, Result, Sandbox, Stdio, Tools, Transfer,
 };
 use thawbox_jobs::{Collected, Job, Object, Rules, Run, to_line};
 
@@ -12,7 +11,6 @@ use super::Arguments;
 use super::job::Id;
 use super::remote::RemoteRunner;
 use super::schedule::Answer;
-use crate::policy;
 use crate::sandbox::SandboxOptions;
 
 pub enum Runner {
@@ -79,14 +77,9 @@ impl LocalRunner {
         };
         // Code and commands start from different snapshots, and a thread keeps a VM for each.
         let mut pool = PoolOptions::default().size(2 * jobs);
-        // Any other mode is restored in this process, workers or not.
-        let is_auto = options.restore == RestoreMode::Auto;
-        if tools.is_some() || jobs > PoolOptions::VMS_PER_PROCESS && is_auto {
+        if tools.is_some() || jobs > PoolOptions::VMS_PER_PROCESS {
             // The workers jail themselves. This process must stay able to replace them.
-            pool = policy::in_workers(pool, tools)?;
-            if !is_auto {
-                policy::warn_of_no_jail();
-            }
+            pool = crate::workers::pool(pool, tools)?;
         } else if !Jail::is_turned_off() {
             Jail::new().allow_pool(&template, options.restore)?.allow_copy_in(&copy_in).enter()?;
         }

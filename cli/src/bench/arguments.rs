@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use thawbox::{Store, Template};
+use thawbox::Template;
 use thawbox_measure::{Cache, FirecrackerSnapshot, Part, Peer, Plan, Result, Way, Work};
 
 use super::files::{Outputs, read_peers};
@@ -113,7 +113,7 @@ impl Arguments {
         let program = std::env::current_exe();
         let action = "find the thawbox command";
         let program = program.map_err(|cause| thawbox::Error::System { action, cause })?;
-        let mut plan = Plan::new(Store::from_env()?, program);
+        let mut plan = Plan::new(crate::workers::store()?, program);
         let command = (!self.command.is_empty()).then(|| Work::Command(self.command.clone()));
         plan.template.clone_from(&self.template);
         plan.work = self.code.clone().map(Work::Code).or(command);

@@ -6,10 +6,11 @@ use super::RunOptions;
 use super::copies::Copies;
 
 /// Confines this process to running `sandbox`, whose guest has yet to run.
-pub fn enter(sandbox: &Sandbox, options: &RunOptions, copies: &Copies) -> Result<()> {
+pub fn enter(sandbox: &mut Sandbox, options: &RunOptions, copies: &Copies) -> Result<()> {
     if Jail::is_turned_off() {
         return Ok(());
     }
+    sandbox.prime()?;
     let mut jail = Jail::new();
     copies.allow_in(jail.allow_sandbox(sandbox))?;
     if options.tty {

@@ -9,9 +9,7 @@ pub mod stdin;
 mod streams;
 pub mod terminal;
 
-use thawbox::{
-    Command, Error, Outcome, Pool, PoolOptions, Report, RestoreMode, Result, Sandbox, Stdio, Store,
-};
+use thawbox::{Command, Error, Outcome, Report, Result, Sandbox, Stdio, Store, Workers};
 use thawbox_jobs::{Bytes, Job, Run, to_line};
 
 pub use self::arguments::{Arguments, RunOptions};
@@ -20,8 +18,8 @@ pub use self::signals::{GRACE, Signals, Target, stop_signals};
 use self::streams::Streams;
 use self::terminal::RawMode;
 use crate::console::{complain, print, say};
-use crate::policy;
 use crate::remote::{self, Plan, Remote};
+use crate::{policy, workers};
 
 /// Returns the exit status.
 pub fn run(arguments: &Arguments) -> u8 {
@@ -76,29 +74,22 @@ fn execute(
 ) -> Result<()> {
     options.snapshot.as_deref().map_or(Ok(()), Store::check_name)?;
     let tools = options.sandbox.policy.load()?;
-    let template = options.sandbox.open_template()?;
+    let mut template = options.sandbox.open_template()?;
+    if tools.is_some() {
+        template = template.in_workers(&Workers::new(workers::this_program()?));
+    }
     let settings = template.settings();
     run.memory = options.sandbox.memory(settings);
     let copies = Copies::plan(options, settings)?;
     let command = job()?.to_command(settings, |command| options.apply(command, settings));
 
     let start = options.sandbox.start(&command, run.memory);
-    let mode = options.sandbox.restore;
-    let (mut sandbox, trace) = match &tools {
-        Some(_) if mode == RestoreMode::Auto && !options.research.is_used() => {
-            let pool = policy::in_workers(PoolOptions::default().size(1), None)?;
-            (Pool::new(&template, pool)?.start(start)?, None)
-        }
-        Some(_) => {
-            options.research.start(&template, start, mode).inspect(|_| policy::warn_of_no_jail())?
-        }
-        None => options.research.start(&template, start, mode)?,
-    };
+    let (mut sandbox, trace) = options.research.start(&template, start, options.sandbox.restore)?;
     run.start_time = sandbox.start_time();
     let streams = Streams::open();
     match &tools {
         Some(tools) => sandbox.grant(tools)?,
-        None => jail::enter(&sandbox, options, &copies)?,
+        None => jail::enter(&mut sandbox, options, &copies)?,
     }
     let watched = Signals::watch(sandbox.handle(), options.tty)
         .map_err(|cause| Error::System { action: "watch for signals", cause })?;
@@ -108,7 +99,7 @@ fn execute(
         signals.forward_during(|| run_command(&mut sandbox, &command, options, &streams))
     });
     run.restore = Some(sandbox.restore());
-    run.errors.extend(trace.and_then(|trace| trace.write().err()));
+    run.errors.extend(trace.and_then(|trace| trace.write(&mut sandbox).err()));
     copies.take_out(&mut sandbox, &report, signals, run);
     if let Some(name) = &options.snapshot {
         match &report {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind;
-use thawbox::snapshotter::{FaultTrace, Lazy, OnDemand, WorkingSet, probe, read_page_list};
+use thawbox::snapshotter::{probe, read_page_list};
 use thawbox::{Error, Options, RestoreMode, Result, Sandbox, Template};
 
 use thawbox_jobs::text;
@@ -19,9 +19,8 @@ pub struct ResearchOptions {
     working_set: Option<PathBuf>,
 }
 
-/// A trace, and the file that it will go to.
+/// The file that a trace will go to.
 pub struct Export<'a> {
-    trace: FaultTrace,
     file: File,
     path: &'a Path,
 }
@@ -41,10 +40,6 @@ impl ResearchOptions {
         Err(clap::Error::raw(ErrorKind::ArgumentConflict, message))
     }
 
-    pub fn is_used(&self) -> bool {
-        self.working_set.is_some() || self.fault_trace.is_some()
-    }
-
     /// Starts a sandbox as these options ask. `mode` is that of `options`.
     pub fn start(
         &self,
@@ -52,32 +47,32 @@ impl ResearchOptions {
         options: Options,
         mode: RestoreMode,
     ) -> Result<(Sandbox, Option<Export<'_>>)> {
-        let lazy = match (&self.working_set, &self.fault_trace, mode) {
+        let (options, working_set) = match (&self.working_set, &self.fault_trace, mode) {
             (None, None, _) => return Ok((Sandbox::start_with(template, options)?, None)),
-            (Some(path), ..) => Lazy::new(read_working_set(path, template.pages(options))?),
-            (.., RestoreMode::Uffd) => Lazy::new(OnDemand),
-            (.., RestoreMode::Auto) if probe::io_uring().is_err() => Lazy::new(OnDemand),
-            _ => Lazy::new(WorkingSet::default()),
+            (Some(path), ..) => (options, Some(read_working_set(path, template.pages(options))?)),
+            (.., RestoreMode::Auto) if probe::io_uring().is_err() => {
+                (options.restore(RestoreMode::Uffd), None)
+            }
+            _ => (options, None),
         };
-        let trace = FaultTrace::default();
-        let sandbox = Sandbox::start_lazily(template, options, lazy.trace(&trace))?;
+        let sandbox = Sandbox::start_traced(template, options, working_set)?;
         // Only now, since it may be the file that the working set came from.
         let export = self.fault_trace.as_deref().map(|path| {
-            File::create(path).map(|file| Export { trace, file, path }).map_err(unwritable(path))
+            File::create(path).map(|file| Export { file, path }).map_err(unwritable(path))
         });
         Ok((sandbox, export.transpose()?))
     }
 }
 
 impl Export<'_> {
-    pub fn write(self) -> Result<()> {
-        self.trace.write_csv(self.file).map_err(unwritable(self.path))
+    pub fn write(self, sandbox: &mut Sandbox) -> Result<()> {
+        sandbox.faults()?.write_csv(self.file).map_err(unwritable(self.path))
     }
 }
 
-fn read_working_set(path: &Path, pages: u32) -> Result<WorkingSet> {
+fn read_working_set(path: &Path, pages: u32) -> Result<Vec<u32>> {
     let list = File::open(path).and_then(text::open).and_then(|text| read_page_list(text, pages));
-    list.map(WorkingSet::of).map_err(|cause| {
+    list.map_err(|cause| {
         Error::InvalidInput(format!("cannot read the working set in {}: {cause}", path.display()))
     })
 }

@@ -40,7 +40,11 @@ fn every_thread_is_jailed_before_the_guest_first_runs() {
     let mut strace = Home::shared().program("strace");
     strace.args(["-f", "-e", "trace=seccomp,ioctl", THAWBOX, "run", "true"]);
     let calls = finish(&mut strace).status(0).stderr();
-    assert!(calls.find("seccomp(").unwrap() < calls.find("KVM_RUN").unwrap());
+    // The entry that finishes the VM leaves before any instruction.
+    let (before, after) = calls.split_once("seccomp(").unwrap();
+    let entries = Vec::from_iter(before.lines().filter(|line| line.contains("KVM_RUN")));
+    assert!(matches!(entries[..], [entry] if entry.contains("EINTR")), "{entries:?}");
+    assert!(after.contains("KVM_RUN"));
 
     let home = Home::shared();
     let mut run = home.command(&["run", "sh", "-c", "echo ready; sleep 600"]).spawn().unwrap();

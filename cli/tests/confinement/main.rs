@@ -1,5 +1,6 @@
 //! The host's side of the command: its jail, its private store, and what is left when it is killed.
 
+mod guests;
 mod jail;
 mod owners;
 #[path = "../support/mod.rs"]

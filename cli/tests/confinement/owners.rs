@@ -129,7 +129,7 @@ fn what_a_killed_build_leaves_goes_at_the_next_run() {
     let under_way = stored();
     home.run(&["true"]).status(0);
     assert!(stored() == under_way && under_way != before, "a live build keeps its files");
-    assert_eq!(kill(building), 0);
+    assert_eq!(kill(building), 1);
     home.run(&["true"]).status(0);
     assert_eq!(stored(), before);
 }

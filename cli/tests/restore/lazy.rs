@@ -4,8 +4,6 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::thread;
-use std::time::Duration;
 
 use rustix::fs::{Advice, fadvise};
 use serde_json::Value;
@@ -85,12 +83,63 @@ pub fn auto_is_cold_only_once() {
     let eval = || home.thawbox(&["eval", "--json", "-c", "pass"]).status(0).json();
     let mode = |result: Value| result["restore"]["mode"].clone();
     assert_ne!(mode(eval()), "mmap");
-    // The disk may still be at it.
-    let is_mapped = |_| {
-        thread::sleep(Duration::from_millis(100));
-        mode(eval()) == "mmap"
-    };
-    assert!((0..50).any(is_mapped));
+    assert_eq!([mode(eval()), mode(eval())], ["mmap"; 2]);
+}
+
+/// Damages the flat copy of the warm snapshot as a disk would, and returns it.
+fn rot(home: &Home) -> PathBuf {
+    let mut copies = home.files("default", "flat").into_iter();
+    let path = copies.find(|it| it.to_str().unwrap().contains("/warm-")).unwrap();
+    let (mut bytes, sealed) = (fs::read(&path).unwrap(), fs::metadata(&path).unwrap().modified());
+    let (right, wrong) = (b"division by zero", b"division by nine");
+    for at in 0..bytes.len() - right.len() {
+        if bytes[at] == right[0] && bytes[at..].starts_with(right) {
+            bytes[at..][..wrong.len()].copy_from_slice(wrong);
+        }
+    }
+    fs::write(&path, bytes).unwrap();
+    File::open(&path).unwrap().set_modified(sealed.unwrap()).unwrap();
+    path
+}
+
+const DIVIDE: &str = "try: 1 / 0\nexcept Exception as error: print(error)";
+
+/// A store whose `default` holds the words that [`rot`] changes in its memory.
+fn home_that_can_rot(name: &str) -> Home {
+    let home = Home::at(Home::shared().path.with_extension(name));
+    home.thawbox(&["build", "default", "--typical-code", DIVIDE]).status(0);
+    home
+}
+
+pub fn verify_says_what_it_has_mended() {
+    let home = home_that_can_rot("mended");
+    let (path, eval) = (rot(&home), || home.thawbox(&["eval", "-c", DIVIDE]).stdout());
+    assert_eq!(eval(), "division by nine\n");
+    let report = home.thawbox(&["verify"]).stdout();
+    assert!(
+        report.starts_with("default: mended: ") && report.contains("wrong results"),
+        "{report}"
+    );
+    assert!(report.contains(path.file_name().unwrap().to_str().unwrap()), "{report}");
+    assert_eq!(eval(), "division by zero\n");
+    assert!(path.exists());
+    assert_eq!(home.thawbox(&["verify"]).stdout(), "default: ok\n");
+}
+
+pub fn a_flat_copy_is_checked_as_it_comes_from_the_disk() {
+    let home = home_that_can_rot("rotten");
+    let line = serde_json::json!({"code": DIVIDE}).to_string();
+    for arguments in
+        [&["eval", "-c", DIVIDE][..], &["eval", "--policy=/dev/null", "-c", DIVIDE], &["batch"]]
+    {
+        rot(&home);
+        evict(&home);
+        for _ in 0..3 {
+            let said = finish_with_input(&mut home.command(arguments), line.as_bytes()).stdout();
+            assert!(said.contains("division by zero"), "{arguments:?}: {said}");
+        }
+        assert_eq!(home.thawbox(&["verify"]).stdout(), "default: ok\n");
+    }
 }
 
 pub fn a_cold_start_reads_little_of_the_image() {
@@ -104,6 +153,11 @@ pub fn a_cold_start_reads_little_of_the_image() {
 fn cold_home(name: &str) -> Home {
     let home = Home::at(Home::shared().path.with_extension(name));
     home.run(&["true"]).stdout();
+    evict(&home);
+    home
+}
+
+fn evict(home: &Home) {
     let files = ["snap", "flat", "layer", "erofs"].map(|it| home.files("default", it)).concat();
     let is_cold = |_| {
         for file in files.iter().map(|path| File::open(path).unwrap()) {
@@ -113,7 +167,6 @@ fn cold_home(name: &str) -> Home {
         cached_bytes(files.clone()) == 0
     };
     assert!((0..50).any(is_cold), "{} is not on a disk", home.path.display());
-    home
 }
 
 fn cached_bytes(files: Vec<PathBuf>) -> u64 {

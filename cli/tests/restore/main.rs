@@ -23,6 +23,8 @@ fn main() -> std::process::ExitCode {
         lazy::options_that_mean_nothing_are_misuse,
         lazy::a_bad_working_set_is_named,
         lazy::a_cold_start_reads_little_of_the_image,
+        lazy::a_flat_copy_is_checked_as_it_comes_from_the_disk,
+        lazy::verify_says_what_it_has_mended,
         page_server::the_first_vm_records_and_later_ones_prefetch,
         page_server::a_recording_ends_while_its_vm_runs,
         page_server::many_vms_remove_pages_while_they_fault,

@@ -61,14 +61,20 @@ impl Jail {
         std::env::var_os("THAWBOX_JAIL").is_some_and(|value| value == "off")
     }
 
-    pub(crate) fn for_worker() -> Result<Self> {
+    /// For a worker whose VMs may be restored in `mode`, or in any that is not lazy.
+    pub(crate) fn for_worker(mode: RestoreMode) -> Result<Self> {
         Hypervisor::get()?;
-        let needs = [Need::RunVm, Need::StartVm, Need::TrackVm, Need::ServePool];
-        Ok(Self { needs: needs.into(), paths: Vec::new() })
+        // It tells which pages a guest has used or changed.
+        thawbox_snapshotter::pagemap::keep_open();
+        // A restore that needs what is missing says so.
+        let _ = thawbox_snapshotter::reserve(mode.to_snapshotter().unwrap_or_default());
+        let needs = [Need::StartVm, Need::TrackVm, Need::ServePool];
+        Ok(Self { needs: needs.into(), paths: Vec::new() }.allow_mode(mode).clone())
     }
 
     /// Allows running a sandbox that has been started. Its guest does not run before its first
     /// command or copy, so a jail that is entered before those is there in time.
+    /// [Prime](Sandbox::prime) it first.
     pub fn allow_sandbox(&mut self, sandbox: &Sandbox) -> &mut Self {
         self.allow_mode(sandbox.restore().mode)
     }

@@ -4,7 +4,6 @@ mod loan;
 mod options;
 mod queue;
 mod supply;
-mod worker;
 
 use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
@@ -16,10 +15,9 @@ use self::loan::Loan;
 pub use self::options::{PoolOptions, Ticket};
 use self::queue::Queue;
 use self::supply::Supply;
-pub use self::worker::serve_pool;
 use crate::link::Link;
 use crate::task::{Crew, Task};
-use crate::{Command, Error, Options, Report, Result, Sandbox, Template, Tools, lock};
+use crate::{Command, Error, Options, Report, Result, Sandbox, Template, Tools, Workers, lock};
 
 /// Lends out sandboxes of one template, at most so many at once. Clones share the pool.
 ///
@@ -91,7 +89,8 @@ impl Pool {
             return Err(Error::InvalidInput("a pool needs room for at least one sandbox".into()));
         }
         Ok(Self(Arc::new(Shared {
-            template: template.clone(),
+            template: worker
+                .map_or_else(|| template.clone(), |it| template.in_workers(&Workers::new(it))),
             size,
             tools,
             queue: Queue::new(size, max_waiting),
@@ -99,7 +98,7 @@ impl Pool {
             max_waiting,
             shelf: Mutex::default(),
             stats: Mutex::default(),
-            supply: Supply::new(size, worker)?,
+            supply: Supply::new(size)?,
         })))
     }
 
@@ -135,7 +134,7 @@ impl Pool {
     /// Lends a sandbox. While all are in use, callers wait, and are served in order.
     ///
     /// A VM serves again only for the same options. One whose [`RestoreMode`](crate::RestoreMode)
-    /// is not `Auto` is really restored that way each time, in this process, and never rewound.
+    /// is not `Auto` is really restored that way each time, and never rewound.
     pub fn start(&self, ticket: impl Into<Ticket>) -> Result<Sandbox> {
         let (Ticket { options, patience, handle }, pool) = (ticket.into(), &self.0);
         let options = pool.template.settle(options)?;
@@ -166,10 +165,11 @@ impl Pool {
 
     /// The counts now.
     pub fn stats(&self) -> PoolStats {
-        let Shared { queue, crew, shelf, stats, supply, .. } = &*self.0;
+        let Shared { queue, crew, shelf, stats, template, .. } = &*self.0;
         let ((busy, callers), ready) = (queue.counts(), lock(shelf).len());
         let waiting = callers + crew.waiting();
-        PoolStats { busy, ready, waiting, workers: supply.workers(), ..*lock(stats) }
+        let workers = template.workers().map_or(0, Workers::count);
+        PoolStats { busy, ready, waiting, workers, ..*lock(stats) }
     }
 }
 

@@ -39,11 +39,9 @@ impl PoolOptions {
         Self { max_waiting, ..self }
     }
 
-    /// Keeps the VMs in worker processes, [so many](Self::VMS_PER_PROCESS) to each. Use it for a pool
-    /// that is larger than that. By default they are all in this process.
-    ///
-    /// `program` is the `thawbox` command of this very release, by path or by a name in `PATH`, or a
-    /// program that calls [`serve_pool`](crate::serve_pool) when its one argument is `worker`.
+    /// Keeps the VMs in jailed [`Workers`](crate::Workers) of `program`, [so many](Self::VMS_PER_PROCESS)
+    /// to each. Use it for a pool that is larger than that, too. By default they are where
+    /// [the template's](crate::Template::in_workers) are.
     #[must_use]
     pub fn worker(self, program: impl Into<PathBuf>) -> Self {
         Self { worker: Some(program.into()), ..self }

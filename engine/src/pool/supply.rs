@@ -1,12 +1,9 @@
 //! Where a pool's VMs come from, and where they go.
 
-use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use super::PoolOptions;
-use super::worker::Worker;
 use crate::link::Link;
 use crate::vm::Seed;
 use crate::{Error, Options, RestoreMode, Result, Template, lock, trace};
@@ -17,9 +14,6 @@ const MAX_DOOMED: usize = 64;
 pub struct Supply {
     /// The idle snapshot and the warm one, each opened on first use.
     seeds: Mutex<[Option<Arc<Seed>>; 2]>,
-    worker_program: Option<PathBuf>,
-    /// Each VM in a worker holds a further reference to it.
-    workers: Mutex<Vec<Arc<Worker>>>,
     /// `None` only once dropped.
     undertaker: Option<(Doomed, JoinHandle<()>)>,
 }
@@ -27,53 +21,38 @@ pub struct Supply {
 type Doomed = SyncSender<Box<dyn Link>>;
 
 impl Supply {
-    pub fn new(size: usize, worker_program: Option<PathBuf>) -> Result<Self> {
+    pub fn new(size: usize) -> Result<Self> {
         let (sender, doomed) = mpsc::sync_channel::<Box<dyn Link>>(size.min(MAX_DOOMED));
         let destroy_all =
             || doomed.into_iter().for_each(|vm| trace::phase("teardown", || drop(vm)));
         let thread = thread::Builder::new().name("thawbox-pool".into()).spawn(destroy_all);
         let undertaker = Some((sender, thread.map_err(Error::system("start the pool's thread"))?));
-        Ok(Self { seeds: Mutex::default(), worker_program, workers: Mutex::default(), undertaker })
+        Ok(Self { seeds: Mutex::default(), undertaker })
     }
 
     /// `options` are [settled](Template::settle).
     pub fn start(&self, template: &Template, options: Options) -> Result<Box<dyn Link>> {
         let (RestoreMode::Auto, Some(limit)) = (options.restore, options.memory) else {
-            return Ok(Box::new(template.start_vm(options)?));
+            return template.start_vm(options);
         };
         let seed = match &mut lock(&self.seeds)[usize::from(options.is_warm)] {
             Some(seed) => seed.clone(),
             empty => empty.insert(Arc::new(template.seed(options.is_warm)?)).clone(),
         };
-        trace::phase("start", || match &self.worker_program {
-            Some(program) => {
-                let worker = self.worker_with_room(program)?;
-                Ok(Box::new(worker.start(&seed, options.is_warm, limit)?) as Box<dyn Link>)
-            }
-            None => Ok(Box::new(seed.start(limit)?) as Box<dyn Link>),
+        trace::phase("start", || {
+            Ok(match template.workers() {
+                Some(workers) => {
+                    let key = template.key(options.is_warm);
+                    Box::new(workers.start_seeded(key, &seed, limit)?) as Box<dyn Link>
+                }
+                None => Box::new(seed.start(limit)?),
+            })
         })
     }
 
     pub fn destroy(&self, link: Box<dyn Link>) {
         // If the thread has gone, the error holds the VM and drops it here.
         let _ = self.undertaker.as_ref().map(|(sender, _)| sender.send(link));
-    }
-
-    pub fn workers(&self) -> usize {
-        lock(&self.workers).len()
-    }
-
-    fn worker_with_room(&self, program: &Path) -> Result<Arc<Worker>> {
-        let mut workers = lock(&self.workers);
-        workers.retain(|worker| worker.is_alive());
-        let has_room =
-            |worker: &&Arc<Worker>| Arc::strong_count(worker) <= PoolOptions::VMS_PER_PROCESS;
-        if let Some(worker) = workers.iter().find(has_room) {
-            return Ok(worker.clone());
-        }
-        let worker = Arc::new(Worker::spawn(program)?);
-        workers.push(worker.clone());
-        Ok(worker)
     }
 }
 

@@ -166,7 +166,9 @@ impl Recipe {
         }
         let mut tree = self.add_from_host(tree, &mut settings, progress)?;
 
-        settings.memory = self.memory.unwrap_or(settings.memory);
+        if let Some(memory) = self.memory {
+            (settings.memory, settings.authors_memory) = (memory, None);
+        }
         settings.env.extend(self.env.clone());
         if let Some(workdir) = &self.workdir {
             settings.workdir = Path::new(&settings.workdir).join(workdir).display().to_string();
@@ -175,6 +177,7 @@ impl Recipe {
 
         if !self.commands.is_empty() {
             let draft = store.draft(name, &tree, settings.clone(), progress)?;
+            let draft = draft.in_workers(store.new_workers());
             tree = seal::run_and_seal(self, &draft, store.path(), output, progress)?;
         }
         runtime::choose(self, &tree, &mut settings, had_python)?;
@@ -197,7 +200,9 @@ impl Recipe {
         let template = store.open(base, progress)?;
         let mut tree = template.tree()?;
         if template.is_live() {
-            tree = seal::seal(&mut Sandbox::start(&template)?, tree, store.path())?;
+            let confined = store.new_workers().map(|workers| template.in_workers(&workers));
+            let mut sandbox = Sandbox::start(confined.as_ref().unwrap_or(&template))?;
+            tree = seal::seal(&mut sandbox, tree, store.path())?;
         }
         Ok((tree, template.settings().clone()))
     }

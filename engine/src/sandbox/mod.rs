@@ -39,10 +39,11 @@ use self::transfer::Copy;
 pub(crate) use self::transfer::is_safe;
 pub use self::transfer::{ArchiveWriter, Transfer};
 use self::wire::Wire;
+use crate::link::Link;
 use crate::pool::Held;
 use crate::template::Origin;
 use crate::tools::Grant;
-use crate::vm::Vm;
+use crate::vm::Restoring;
 use crate::{Entry, Error, Result, Template, trace};
 
 /// One fresh VM. Its commands share its files and background processes, which run only during a
@@ -65,14 +66,12 @@ impl Sandbox {
 
     /// Starts a sandbox.
     pub fn start_with(template: &Template, options: Options) -> Result<Self> {
-        let started = Instant::now();
-        let vm = trace::phase("start", || template.start_vm(options))?;
-        let link = Held::own(Box::new(vm));
-        Ok(Self::holding(link, template.origin(options), Handle::default(), started))
+        Self::start_by(template, options, || template.start_vm(options))
     }
 
     /// Starts a sandbox whose memory follows a [prefetch policy](crate::snapshotter::Policy) of the
-    /// caller's, or whose faults are traced. The mode in `options` is not used.
+    /// caller's, or whose faults are traced. The mode in `options` is not used. The caller's code
+    /// cannot run in a worker, so the template must have [none](Template::in_workers).
     ///
     /// ```no_run
     /// use thawbox::snapshotter::{FaultTrace, Lazy, OnDemand};
@@ -86,14 +85,43 @@ impl Sandbox {
     /// # Ok::<(), thawbox::Error>(())
     /// ```
     pub fn start_lazily(template: &Template, options: Options, lazy: Lazy) -> Result<Self> {
-        let (started, options) = (Instant::now(), options.restore(RestoreMode::Auto));
-        let resume = || template.resume(options, move |snapshot| snapshot.restore_lazily(lazy));
-        let link = Held::own(Box::new(trace::phase("start", resume)?));
+        let options = options.restore(RestoreMode::Auto);
+        Self::start_by(template, options, || template.resume_lazily(options, lazy))
+    }
+
+    /// Starts a sandbox whose [faults](Self::faults) are traced. It is restored by
+    /// [`RestoreMode::Uffd`] if `options` say so, and otherwise it prefetches `working_set`, or
+    /// else the snapshot's own.
+    pub fn start_traced(
+        template: &Template,
+        options: Options,
+        working_set: Option<Vec<u32>>,
+    ) -> Result<Self> {
+        let prefetches = options.restore != RestoreMode::Uffd;
+        let options = options.restore(RestoreMode::Auto);
+        let restoring = Restoring::Traced { prefetches, working_set };
+        Self::start_by(template, options, || template.resume(options, restoring))
+    }
+
+    fn start_by(
+        template: &Template,
+        options: Options,
+        start: impl FnOnce() -> Result<Box<dyn Link>>,
+    ) -> Result<Self> {
+        let started = Instant::now();
+        let link = Held::own(trace::phase("start", start)?);
         Ok(Self::holding(link, template.origin(options), Handle::default(), started))
     }
 
-    pub(crate) fn around(vm: Vm, origin: Origin) -> Self {
-        Self::holding(Held::own(Box::new(vm)), origin, Handle::default(), Instant::now())
+    pub(crate) fn around(vm: Box<dyn Link>, origin: Origin) -> Self {
+        Self::holding(Held::own(vm), origin, Handle::default(), Instant::now())
+    }
+
+    /// Has KVM finish making the VM, which it otherwise does at the first command or copy. No
+    /// instruction of the guest's runs. On some kernels that step can need another VM, which a
+    /// [jail](crate::Jail::allow_sandbox) would forbid, so call this before entering one.
+    pub fn prime(&mut self) -> Result<()> {
+        trace::phase("prime", || self.wire.link.local().map_or(Ok(()), |vm| vm.prime()))
     }
 
     pub(crate) fn holding(link: Held, origin: Origin, handle: Handle, since: Instant) -> Self {

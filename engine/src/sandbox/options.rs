@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
 use thawbox_snapshotter::Mode;
 
 /// Choices for [`Sandbox::start_with`](crate::Sandbox::start_with).
@@ -17,6 +18,7 @@ pub struct Options {
     pub(crate) memory: Option<u64>,
     pub(crate) restore: RestoreMode,
     pub(crate) is_warm: bool,
+    pub(crate) shares_memory: bool,
 }
 
 impl Options {
@@ -40,13 +42,21 @@ impl Options {
         Self { is_warm, ..self }
     }
 
+    /// Has [`RestoreMode::Auto`] share every page that the guest has not written, as it does in a
+    /// [`Pool`](crate::Pool), instead of copying the busy parts of the snapshot. Use it for many
+    /// sandboxes that mostly wait.
+    #[must_use]
+    pub fn share_memory(self, shares_memory: bool) -> Self {
+        Self { shares_memory, ..self }
+    }
+
     pub(crate) fn uses_snapshot(self) -> bool {
         self.restore != RestoreMode::Boot
     }
 }
 
 /// How a guest's memory comes to be. Only `Auto` falls back: any other mode runs or fails.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum RestoreMode {
     /// The quickest way for this snapshot that the host allows.

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use abi::message::{self, Notice, Request};
 use abi::packet::Kind;
-use thawbox_snapshotter::{Draft, PAGE_SIZE, Snapshot};
+use thawbox_snapshotter::{Draft, FaultTrace, PAGE_SIZE, Snapshot};
 
 use super::wire::{Event, RESERVED_ID};
 use super::{Sandbox, Wire};
-use crate::link::{Saving, Standstill, Wait};
+use crate::link::{Saving, Standstill, Usage, Wait};
 use crate::template::{Origin, blame};
-use crate::vm::Vm;
+use crate::vm::State;
 use crate::{Error, Result, Store, Template};
 
 /// Long enough for a busy host that emulates its CPU.
@@ -34,6 +34,15 @@ pub struct Frozen<'a> {
 }
 
 impl Frozen<'_> {
+    /// Has the snapshot say which runs of the image's pages a typical run reads.
+    pub fn set_image_use(&mut self, runs: Vec<Range<u32>>) -> Result<()> {
+        let state = State::decode_for_any_cpu(&self.standstill.state);
+        let mut state = state.map_err(|reason| Error::Crashed(reason.into()))?;
+        state.image_use = runs;
+        self.standstill.state = state.encode();
+        Ok(())
+    }
+
     pub fn draft(&mut self) -> Draft<'_> {
         let (parent, Standstill { state, changed }) =
             (self.origin.parent.as_ref(), &self.standstill);
@@ -66,7 +75,7 @@ impl Sandbox {
     }
 
     /// Starts an independent copy of this sandbox, as a [snapshot](Self::snapshot) would, but
-    /// stores nothing.
+    /// stores nothing. The copy of a sandbox in [workers](crate::Workers) is in those too.
     pub fn fork(&mut self) -> Result<Self> {
         Self::start(&self.save(None)?)
     }
@@ -87,7 +96,8 @@ impl Sandbox {
     pub(crate) fn freeze(&mut self) -> Result<Frozen<'_>> {
         self.quiesce(0)?;
         let standstill = self.operate("save vCPU", |wire, _, _| saving(wire)?.freeze())?;
-        let (extent, origin) = (self.wire.link.memory_extent(), &self.origin);
+        let (extent, origin) =
+            (self.wire.link.memory_extent().min(self.origin.memory), &self.origin);
         Ok(Frozen { vm: saving(&mut self.wire)?, origin, extent, standstill })
     }
 
@@ -145,21 +155,17 @@ impl Sandbox {
         })
     }
 
-    pub(crate) fn set_image_use(&mut self, runs: Vec<Range<u32>>) -> Result<()> {
-        local(&mut self.wire).map(|vm| vm.set_image_use(runs))
+    /// The faults so far, of a sandbox that was [started with a trace](Self::start_traced).
+    pub fn faults(&mut self) -> Result<FaultTrace> {
+        Ok(self.usage()?.faults.into_iter().collect())
     }
 
-    pub(crate) fn working_set(&mut self) -> Result<Vec<u32>> {
-        Ok(local(&mut self.wire)?.working_set())
+    pub(crate) fn usage(&mut self) -> Result<Usage> {
+        saving(&mut self.wire)?.usage()
     }
 }
 
 fn saving(wire: &mut Wire) -> Result<&mut dyn Saving> {
     let what = "a view of a shared sandbox cannot be saved; use `SharedSandbox::snapshot`";
     wire.link.saving().ok_or_else(|| Error::InvalidInput(what.into()))
-}
-
-fn local(wire: &mut Wire) -> Result<&mut Vm> {
-    let what = "only a VM in this process can be made into a template's snapshot";
-    wire.link.local().ok_or_else(|| Error::InvalidInput(what.into()))
 }

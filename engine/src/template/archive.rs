@@ -18,7 +18,7 @@ use super::snapshots::{Kind, blame};
 use super::{Base, Progress, Store, Template, upkeep};
 use crate::error::printable;
 use crate::vm::{Image, Shape};
-use crate::{Error, Result};
+use crate::{Error, Result, Settings};
 
 impl Store {
     /// Checks a template, and writes it as a tar archive. It needs no KVM.
@@ -57,6 +57,9 @@ impl Store {
 
     /// Takes in what [`export`](Self::export) wrote, under `name` or else the name that it had. All of
     /// it is checked before any guest sees it. A template of that name is replaced only if asked.
+    ///
+    /// The archive's author chooses neither a name that is used without being asked for, such as
+    /// `default`, nor a memory limit above [this store's](Self::max_import_memory).
     pub fn import(
         &self,
         archive: impl Read,
@@ -78,7 +81,7 @@ impl Store {
         if file != manifest_name(&text) {
             return Err(Error::BadArchive("its manifest fails its checksum".into()));
         }
-        let name = name.unwrap_or(&old_name);
+        let (is_named, name) = (name.is_some(), name.map_or_else(|| unreserved(&old_name), Ok)?);
         let blame_archive = |error| match blame(name, error) {
             Error::DamagedTemplate { reason, .. } => Error::BadArchive(reason),
             Error::Image(thawbox_image::Error::Damaged(what)) => {
@@ -89,6 +92,11 @@ impl Store {
         let mut manifest = Manifest::decode(name, &text).map_err(blame_archive)?;
         // Only this store's user can choose a program to run on the host.
         manifest.settings.host_python = None;
+        if !is_named {
+            // Nor may it pass for the stored form of a container image.
+            manifest.settings.source_version = None;
+        }
+        limit_memory(&mut manifest.settings, self.import_memory);
         let layer = match &manifest.image[..] {
             [layer] if layer.is_whole && is_one_run(&layer.shape) => layer,
             _ => return Err(not_ours()),
@@ -133,12 +141,36 @@ impl Store {
     }
 }
 
+/// The name in an archive, unless runs that name no template, or servers' clients, would get it.
+fn unreserved(name: &str) -> Result<&str> {
+    if name == Template::DEFAULT || Template::ALIASES.contains(&name) {
+        return Err(Error::BadArchive(format!(
+            "it calls itself {name:?}, a template that is used without being asked for; give it \
+             a name, as in `thawbox import FILE NAME`"
+        )));
+    }
+    Ok(name)
+}
+
+fn limit_memory(settings: &mut Settings, most: u64) {
+    let wanted = settings.authors_memory.unwrap_or_default().max(settings.memory);
+    settings.memory = wanted.min(most);
+    settings.authors_memory = (wanted > most).then_some(wanted);
+}
+
 /// Checks what an archive has put in `folder`.
 fn check_content(base: &Base, folder: &Path) -> Result<()> {
     base.tree()?;
     for (_, snapshot) in upkeep::stored_snapshots(base, folder)? {
-        if snapshot.len() as u64 > base.settings().memory {
+        let Settings { memory, authors_memory, .. } = *base.settings();
+        let len = snapshot.len() as u64;
+        if len > authors_memory.unwrap_or(memory) {
             return Err(base.damaged("its snapshot is larger than its memory"));
+        } else if len > memory {
+            return Err(Error::BadArchive(format!(
+                "its sandboxes start with {}M of memory in use; allow that with --max-memory",
+                len >> 20
+            )));
         }
         snapshot.verify()?;
         // Equal pages are stored once, so a small file can describe a cache that fills the disk.

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use abi::layout::{BLOCK, MAX_RAM};
 use tempfile::NamedTempFile;
 use thawbox_image::Tree;
-use thawbox_snapshotter::{Memory, Snapshot};
+use thawbox_snapshotter::Lazy;
 
 use super::layers;
 use super::manifest::{Manifest, Stamp};
 use super::snapshots::Saved;
 use crate::kernel::Kernel;
-use crate::vm::{Image, Vm};
-use crate::{Error, Result, Settings};
+use crate::link::Link;
+use crate::vm::{Image, Restoring, Vm};
+use crate::{Error, Result, Settings, Workers};
 
 /// The least RAM in which the kernel can run a small program and keep its reserve.
 const MIN_MEMORY: u64 = 16 << 20;
@@ -29,6 +30,8 @@ pub struct Base {
     pub(super) stamp: Option<Stamp>,
     pub(super) kernel: &'static Kernel,
     pub(super) image: Arc<Image>,
+    /// Where its guests run, if not in this process.
+    pub(super) workers: Option<Workers>,
     /// Held by a draft, whose layers must go if this process is killed.
     pub(super) _marker: Option<Arc<NamedTempFile>>,
 }
@@ -48,8 +51,13 @@ impl Base {
             stamp: None,
             kernel,
             image,
+            workers: None,
             _marker: None,
         })
+    }
+
+    pub fn in_workers(&self, workers: Option<Workers>) -> Arc<Self> {
+        Arc::new(Self { workers, ..self.clone() })
     }
 
     pub fn settings(&self) -> &Settings {
@@ -61,25 +69,47 @@ impl Base {
         Ok(Tree::read_erofs_layers(files.map_err(Error::system("read the image"))?)?)
     }
 
-    pub fn boot(&self, memory: u64) -> Result<Vm> {
+    pub fn boot(&self, memory: u64) -> Result<Box<dyn Link>> {
         if self.manifest.is_live {
             return Err(Error::InvalidInput(format!(
                 "{:?} is a snapshot of a sandbox, so it cannot be booted; choose another mode",
                 self.name
             )));
         }
-        Vm::boot(self.kernel, self.image.clone(), check_memory(memory, 0)?)
+        let limit = check_memory(memory, 0)?;
+        Ok(match &self.workers {
+            Some(workers) => Box::new(workers.boot(&self.image, limit)?),
+            None => Box::new(Vm::boot(self.kernel, self.image.clone(), limit)?),
+        })
     }
 
     pub(super) fn resume(
         &self,
-        Saved { snapshot, state, .. }: &Saved,
-        restore: impl FnOnce(&Snapshot) -> thawbox_snapshotter::Result<Memory>,
+        Saved { snapshot, state, key, .. }: &Saved,
+        restoring: Restoring,
         memory: u64,
-    ) -> Result<Vm> {
+    ) -> Result<Box<dyn Link>> {
+        let (image, limit) = (&self.image, check_memory(memory, snapshot.len() as u64)?);
+        Ok(match &self.workers {
+            Some(workers) => Box::new(workers.resume(image, *key, snapshot, restoring, limit)?),
+            None => Box::new(restoring.resume(self.kernel, image, state, snapshot, limit)?),
+        })
+    }
+
+    pub(super) fn resume_lazily(
+        &self,
+        Saved { snapshot, state, .. }: &Saved,
+        lazy: Lazy,
+        memory: u64,
+    ) -> Result<Box<dyn Link>> {
+        if self.workers.is_some() {
+            let what =
+                "a worker cannot follow a prefetch policy of its owner's; use `start_traced`";
+            return Err(Error::InvalidInput(what.into()));
+        }
         let limit = check_memory(memory, snapshot.len() as u64)?;
-        let restore = || Ok(restore(snapshot)?);
-        Vm::resume(self.kernel, self.image.clone(), state.clone(), restore, limit)
+        let restore = || Ok(snapshot.restore_lazily(lazy)?);
+        Ok(Box::new(Vm::resume(self.kernel, self.image.clone(), state.clone(), restore, limit)?))
     }
 
     pub(super) fn damaged(&self, reason: impl Into<String>) -> Error {

@@ -173,15 +173,19 @@ impl Layers {
         .map_err(failed())
     }
 
-    /// Gives `folder` the layer that is open as `file`, by a copy if the store has it no longer.
+    /// Gives `folder` the layer that is open as `file`, which may be another store's. If no link can
+    /// be made, the store gets a copy, which its later templates share.
     pub fn link(&self, layer: &Layer, file: &File, folder: &Path) -> Result<()> {
-        let path = folder.join(layer.file_name());
-        if fs::hard_link(self.0.join(layer.file_name()), &path).is_ok() {
+        let (stored, path) = (self.0.join(layer.file_name()), folder.join(layer.file_name()));
+        if fs::hard_link(&stored, &path).or_else(|_| unnamed::name(file, CWD, &path)).is_ok() {
             return Ok(());
         }
         let mut copy = private::new_file(&path)?;
         let copied = io::copy(&mut Part { file, range: 0..layer.shape.size }, &mut copy);
-        copied.and_then(|_| copy.sync_all()).map_err(Error::file("write", &path))
+        copied.and_then(|_| copy.sync_all()).map_err(Error::file("write", &path))?;
+        // Without hard links, each template simply has its own.
+        let _ = fs::hard_link(&path, stored);
+        Ok(())
     }
 
     /// Removes the layers that no template has and no build is using, and returns the bytes freed.

@@ -27,7 +27,8 @@ impl Origin {
 
     /// Makes a template of `draft`, a layer over the parent. With no place, it lives only in memory.
     pub fn save(&self, draft: Draft, place: Option<(&Store, &str)>) -> Result<Template> {
-        let settings = Settings { memory: self.memory, ..self.base.settings().clone() };
+        let settings =
+            Settings { memory: self.memory, authors_memory: None, ..self.base.settings().clone() };
         let mut manifest = Manifest::new(self.base.manifest.image.clone(), settings);
         manifest.is_live = true;
         let mut base = Base { manifest, stamp: None, ..Base::clone(&self.base) };

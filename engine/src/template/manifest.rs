@@ -36,6 +36,9 @@ pub struct Settings {
     pub workdir: String,
     /// The limit on RAM, in bytes: 1 GiB.
     pub memory: u64,
+    /// The limit that the author of an imported template had set, if it was lowered: none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authors_memory: Option<u64>,
     /// The user: root.
     pub uid: u32,
     /// The group: root.
@@ -63,6 +66,9 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The limit on RAM unless another is asked for.
+    pub const USUAL_MEMORY: u64 = 1 << 30;
+
     /// The command that `thawbox run` makes of these words: with none, the template's own.
     pub fn command_for(&self, words: &[std::ffi::OsString]) -> crate::Command {
         let fallback = Vec::from_iter(self.command.iter().map(Into::into));
@@ -80,7 +86,8 @@ impl Default for Settings {
         Self {
             env: env.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
             workdir: "/sandbox".into(),
-            memory: 1 << 30,
+            memory: Self::USUAL_MEMORY,
+            authors_memory: None,
             uid: 0,
             gid: 0,
             command: Vec::new(),
@@ -133,6 +140,11 @@ impl Stamp {
     pub fn of(folder: &Path) -> Option<Self> {
         let metadata = folder.join(FILE_NAME).metadata().ok()?;
         Some(Self { inode: metadata.ino(), modified: metadata.modified().ok()? })
+    }
+
+    /// Has those who hold the template open find that it is no longer current.
+    pub fn renew(folder: &Path) -> std::io::Result<()> {
+        File::open(folder.join(FILE_NAME))?.set_modified(SystemTime::now())
     }
 }
 

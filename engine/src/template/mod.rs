@@ -20,7 +20,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, fs};
 
-use thawbox_snapshotter::{Memory, Mode, PAGE_SIZE, Snapshot};
+use thawbox_snapshotter::{Lazy, Mode, PAGE_SIZE, Snapshot};
 
 pub(crate) use self::base::Base;
 use self::base::check_memory;
@@ -33,8 +33,9 @@ pub(crate) use self::snapshots::blame;
 pub use self::store::Store;
 pub(crate) use self::store::default_content;
 pub use self::upkeep::{Details, ImageLayer};
-use crate::vm::{Seed, Vm};
-use crate::{Error, Options, RestoreMode, Result};
+use crate::link::Link;
+use crate::vm::{Restoring, Seed};
+use crate::{Error, Options, RestoreMode, Result, Workers};
 
 /// A read-only root file system, default [`Settings`], and snapshots: one of the idle guest kernel,
 /// and one of its [`Runtime`](crate::Runtime) waiting for code. Or else it is a
@@ -53,9 +54,22 @@ impl Template {
     /// The name of the template that is built on first use, from the host's system programs.
     pub const DEFAULT: &str = "default";
 
+    /// The names by which E2B's clients ask a server for the default, unless templates have them.
+    pub const ALIASES: [&str; 2] = ["base", "code-interpreter-v1"];
+
     /// Opens a template in [the user's store](Store::from_env), showing no progress.
     pub fn open(name: &str) -> Result<Self> {
         Store::from_env()?.open(name, &mut |_| {})
+    }
+
+    /// The same template, whose sandboxes, pools and forks all keep their VMs in `workers`.
+    #[must_use]
+    pub fn in_workers(&self, workers: &Workers) -> Self {
+        Self { base: self.base.in_workers(Some(workers.clone())), ..self.clone() }
+    }
+
+    pub(crate) fn workers(&self) -> Option<&Workers> {
+        self.base.workers.as_ref()
     }
 
     /// Its name in the store.
@@ -91,7 +105,7 @@ impl Template {
 
     pub(crate) fn origin(&self, options: Options) -> Origin {
         let parent = options.uses_snapshot().then(|| self.snapshot(options.is_warm).clone());
-        let memory = options.memory.unwrap_or(self.settings().memory);
+        let memory = self.memory(options);
         Origin { base: self.base.clone(), parent, memory, knows_runtime: self.starts_warm(options) }
     }
 
@@ -107,23 +121,27 @@ impl Template {
     pub(crate) fn settle(&self, options: Options) -> Result<Options> {
         let is_warm = self.starts_warm(options);
         let restored = if options.uses_snapshot() { self.snapshot(is_warm).len() } else { 0 };
-        let memory = options.memory.unwrap_or(self.settings().memory);
+        let memory = self.memory(options);
         Ok(options.warm(is_warm).memory(check_memory(memory, restored as u64)?))
     }
 
-    pub(crate) fn start_vm(&self, options: Options) -> Result<Vm> {
-        let memory = options.memory.unwrap_or(self.settings().memory);
-        let Some(mode) = options.restore.to_snapshotter() else { return self.base.boot(memory) };
-        self.resume(options, move |snapshot| snapshot.restore(mode))
+    pub(crate) fn start_vm(&self, options: Options) -> Result<Box<dyn Link>> {
+        match options.restore {
+            RestoreMode::Boot => self.base.boot(self.memory(options)),
+            RestoreMode::Auto if options.shares_memory => self.resume(options, Restoring::Shared),
+            mode => self.resume(options, Restoring::Mode(mode)),
+        }
     }
 
-    pub(crate) fn resume(
-        &self,
-        options: Options,
-        restore: impl FnOnce(&Snapshot) -> thawbox_snapshotter::Result<Memory> + Send + 'static,
-    ) -> Result<Vm> {
-        let memory = options.memory.unwrap_or(self.settings().memory);
-        let resumed = self.base.resume(self.saved(options.is_warm), restore, memory);
+    pub(crate) fn resume(&self, options: Options, restoring: Restoring) -> Result<Box<dyn Link>> {
+        let saved = self.saved(options.is_warm);
+        let resumed = self.base.resume(saved, restoring, self.memory(options));
+        resumed.map_err(|error| blame(self.name(), error))
+    }
+
+    pub(crate) fn resume_lazily(&self, options: Options, lazy: Lazy) -> Result<Box<dyn Link>> {
+        let saved = self.saved(options.is_warm);
+        let resumed = self.base.resume_lazily(saved, lazy, self.memory(options));
         resumed.map_err(|error| blame(self.name(), error))
     }
 
@@ -131,6 +149,15 @@ impl Template {
         let saved = self.saved(is_warm);
         let flat = saved.flat().map_err(|error| blame(self.name(), error))?;
         Seed::new(self.base.kernel, self.base.image.clone(), flat, saved.state.clone())
+    }
+
+    /// That of the snapshot that a sandbox starts from, for workers.
+    pub(crate) fn key(&self, is_warm: bool) -> u64 {
+        self.saved(is_warm).key
+    }
+
+    fn memory(&self, options: Options) -> u64 {
+        options.memory.unwrap_or(self.settings().memory)
     }
 
     /// Does now what a pool's first restores in `mode` would need the store or a new kernel object

@@ -6,14 +6,14 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use abi::layout::PAGE;
-use thawbox_snapshotter::{Memory, Mode, Snapshot};
+use thawbox_snapshotter::Snapshot;
 
 use super::snapshots::{Kind, load};
 use super::{Base, Origin};
-use crate::{Command, Error, Outcome, Result, Sandbox};
+use crate::vm::Restoring;
+use crate::{Command, Error, Outcome, RestoreMode, Result, Sandbox};
 
 /// The limit while the idle kernel is saved. A restored guest is given its own.
 const IDLE_MEMORY: u64 = 256 << 20;
@@ -21,10 +21,6 @@ const IDLE_MEMORY: u64 = 256 << 20;
 /// The most of the image that a snapshot holds copies of, in bytes and as a part of its RAM.
 const MAX_MIRROR: u64 = 64 << 20;
 const MIRROR_SHARE: u64 = 8;
-
-/// How far the clock is set back while a runtime starts. Every copy of OpenSSL reseeds itself when
-/// an hour has passed, so none goes on from the state that it has in the snapshot.
-const CLOCK_LAG: Duration = Duration::from_secs(2 * 3600);
 
 struct Maker<'a> {
     base: &'a Arc<Base>,
@@ -38,27 +34,25 @@ pub fn make(base: &Arc<Base>, kind: Kind, donors: &[Snapshot], path: &Path) -> R
     let maker = Maker { base, kind, memory: if is_tiny { IDLE_MEMORY } else { settings.memory } };
     let mut original = maker.boot()?;
 
-    let mut trial = maker.copy(&mut original, |snapshot| snapshot.restore(Mode::Eager))?;
+    let mut trial = maker.copy(&mut original, Restoring::Mode(RestoreMode::Eager))?;
     trial.observe()?;
     maker.try_typical_run(&mut trial)?;
     let most = (settings.memory / MIRROR_SHARE).min(MAX_MIRROR) / PAGE;
     original.mirror(trial.quiesce(most as usize)?)?;
 
-    let recorded =
-        Arc::new(Base { image: base.image.for_recording()?.into(), ..Base::clone(base) });
-    let mut trial = Maker { base: &recorded, ..maker }.copy(&mut original, Snapshot::record)?;
+    let mut trial = maker.copy(&mut original, Restoring::Recording)?;
     maker.try_typical_run(&mut trial)?;
-    let working_set = trial.working_set()?;
-    original.set_image_use(recorded.image.used())?;
+    let usage = trial.usage()?;
     let mut frozen = original.freeze()?;
-    let draft = frozen.draft().working_set(&working_set).compress(settings.compress);
+    frozen.set_image_use(usage.image)?;
+    let draft = frozen.draft().working_set(&usage.working_set).compress(settings.compress);
     Ok(draft.share_with(donors).finish(path)?)
 }
 
 impl Maker<'_> {
     /// Boots the kernel, and brings it to the state that is to be saved.
     fn boot(&self) -> Result<Sandbox> {
-        let vm = self.base.boot(self.memory)?.with_clock_behind(CLOCK_LAG);
+        let vm = self.base.boot(self.memory)?;
         let mut sandbox = Sandbox::around(vm, Origin::booted(self.base, self.memory));
         if self.kind == Kind::Warm {
             sandbox.teach_runtime()?;
@@ -71,13 +65,9 @@ impl Maker<'_> {
         Ok(sandbox)
     }
 
-    fn copy(
-        &self,
-        original: &mut Sandbox,
-        restore: fn(&Snapshot) -> thawbox_snapshotter::Result<Memory>,
-    ) -> Result<Sandbox> {
+    fn copy(&self, original: &mut Sandbox, restoring: Restoring) -> Result<Sandbox> {
         let saved = load(self.base, original.freeze()?.draft().finish_unnamed()?)?;
-        let vm = self.base.resume(&saved, restore, self.memory)?;
+        let vm = self.base.resume(&saved, restoring, self.memory)?;
         let knows_runtime = self.kind == Kind::Warm;
         Ok(Sandbox::around(vm, Origin { knows_runtime, ..Origin::booted(self.base, self.memory) }))
     }

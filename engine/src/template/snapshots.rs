@@ -3,11 +3,11 @@
 //! The first two hold nothing that cannot be made again, and their names say what they depend on.
 //! So after an upgrade, or on another CPU, they are simply missing, and are remade.
 
-use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::ErrorKind;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use abi::layout::BLOCK;
@@ -22,31 +22,26 @@ use crate::{Error, Result, Runtime, runtime};
 pub struct Saved {
     pub snapshot: Snapshot,
     pub state: Arc<State>,
+    /// No other open snapshot has the same. By it a worker knows one that it has mapped already.
+    pub key: u64,
     /// Its flat copy, once a pool has asked for it.
-    flat: Arc<OnceLock<File>>,
+    flat: Arc<OnceLock<Flat>>,
 }
 
 impl Saved {
     /// Only the first call opens a file.
     pub fn flat(&self) -> Result<Flat> {
-        let file = match self.flat.get() {
-            Some(file) => file,
+        let flat = match self.flat.get() {
+            Some(flat) => flat,
             None => {
-                let file = read_only(&self.snapshot.flat()?)?;
-                self.flat.get_or_init(|| file)
+                let flat = self.snapshot.flat()?;
+                self.flat.get_or_init(|| flat)
             }
         };
-        let file = file.try_clone().map_err(Error::system("share a snapshot's memory"))?;
-        Ok(Flat::from_file(file, self.snapshot.len())?)
+        let file = flat.as_fd().try_clone_to_owned();
+        let file = file.map_err(Error::system("share a snapshot's memory"))?;
+        Ok(Flat::from_file(file.into(), flat.len())?)
     }
-}
-
-/// A copy that has just been made is open for writing, and a worker must not be able to change it.
-/// Without `/proc` there is no way to drop that right.
-fn read_only(flat: &Flat) -> Result<File> {
-    File::open(format!("/proc/self/fd/{}", flat.as_fd().as_raw_fd()))
-        .or_else(|_| flat.as_fd().try_clone_to_owned().map(File::from))
-        .map_err(Error::system("share a snapshot's memory"))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -103,8 +98,9 @@ pub fn make(store: &Store, base: &Arc<Base>, folder: &Path) -> Result<Template> 
         // One that stays behind only takes up space.
         let _ = std::fs::remove_file(folder.join(name));
     }
+    let confined = base.in_workers(store.new_workers());
     let template = assemble(base, |kind| {
-        load(base, prepare::make(base, kind, &donors, &kind.path(base, folder)?)?)
+        load(base, prepare::make(&confined, kind, &donors, &kind.path(base, folder)?)?)
     })?;
     thawbox_snapshotter::tidy(folder)?;
     Ok(template)
@@ -124,7 +120,9 @@ pub fn load(base: &Base, snapshot: Snapshot) -> Result<Saved> {
     if !(snapshot.len() as u64).is_multiple_of(BLOCK) {
         return Err(base.damaged("its snapshot is not of a guest's memory"));
     }
-    Ok(Saved { snapshot, state: Arc::new(state), flat: Arc::default() })
+    static NEXT_KEY: AtomicU64 = AtomicU64::new(0);
+    let key = NEXT_KEY.fetch_add(1, Ordering::Relaxed);
+    Ok(Saved { snapshot, state: Arc::new(state), key, flat: Arc::default() })
 }
 
 fn is_missing(error: &Error) -> bool {

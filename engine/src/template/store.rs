@@ -20,7 +20,7 @@ use super::{
 };
 use crate::kernel::{self, Kernel};
 use crate::vm::Hypervisor;
-use crate::{Error, Result, Runtime, trace};
+use crate::{Error, Result, Runtime, Workers, trace};
 
 /// A folder of [`Template`]s, private to its user. Any number of processes may share it.
 ///
@@ -36,6 +36,8 @@ use crate::{Error, Result, Runtime, trace};
 pub struct Store {
     root: PathBuf,
     pub(crate) kernel: &'static Kernel,
+    worker: Option<PathBuf>,
+    pub(super) import_memory: u64,
 }
 
 /// The right to write one template, and the empty folder in which to do so.
@@ -49,7 +51,27 @@ pub(super) struct Staging<'a> {
 impl Store {
     /// The store in `root`, which is made when something is first written.
     pub fn at(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), kernel: &kernel::LINUX }
+        let import_memory = Settings::USUAL_MEMORY;
+        Self { root: root.into(), kernel: &kernel::LINUX, worker: None, import_memory }
+    }
+
+    /// Keeps the guests that make templates in jailed [`Workers`] of `program`: those of a build's
+    /// commands, and those that snapshots are made of. By default they are in this process.
+    #[must_use]
+    pub fn worker(self, program: impl Into<PathBuf>) -> Self {
+        Self { worker: Some(program.into()), ..self }
+    }
+
+    /// The most memory that an [imported](Self::import) template can give its sandboxes. The default
+    /// is [the usual](Settings::USUAL_MEMORY).
+    #[must_use]
+    pub fn max_import_memory(self, bytes: u64) -> Self {
+        Self { import_memory: bytes, ..self }
+    }
+
+    /// Workers for one piece of work, which end with it.
+    pub(crate) fn new_workers(&self) -> Option<Workers> {
+        self.worker.as_ref().map(Workers::new)
     }
 
     /// `$THAWBOX_HOME`, else `$XDG_DATA_HOME/thawbox`, else `~/.local/share/thawbox`.
@@ -158,7 +180,8 @@ impl Store {
         if !folder.exists() {
             return Err(Error::UnknownTemplate(name.into()));
         }
-        let staging = self.stage(name, &mut |_| {})?;
+        // No folder is made, which on a full disk would keep this from making room.
+        let staging = self.claim(name, self.lock(name, &mut |_| {})?)?;
         fs::rename(&folder, &staging.folder).map_err(|cause| match cause.kind() {
             ErrorKind::NotFound => Error::UnknownTemplate(name.into()),
             _ => Error::file("remove", &folder)(cause),
@@ -236,9 +259,14 @@ impl Store {
     }
 
     fn stage_with<'a>(&'a self, name: &'a str, lock: File) -> Result<Staging<'a>> {
+        let staging = self.claim(name, lock)?;
+        private::new_folder(&staging.folder).map(|()| staging)
+    }
+
+    /// A place whose folder does not exist yet.
+    fn claim<'a>(&'a self, name: &'a str, lock: File) -> Result<Staging<'a>> {
         self.clear_staging(Some(name))?;
         let folder = self.private_folder("staging")?.join(name);
-        private::new_folder(&folder)?;
         Ok(Staging { store: self, name, folder, _lock: lock })
     }
 }

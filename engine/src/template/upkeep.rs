@@ -4,8 +4,9 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use thawbox_snapshotter::{Snapshot, Summary};
+use thawbox_snapshotter::{DamagedCopy, Snapshot, Summary};
 
+use super::manifest::Stamp;
 use super::snapshots::{Kind, blame};
 use super::{Base, Info, Store, layers, names_in};
 use crate::{Error, Result};
@@ -55,7 +56,11 @@ impl Store {
     }
 
     /// Checks every byte of a template's image and snapshots. It needs no KVM.
-    pub fn verify(&self, name: &str) -> Result<()> {
+    ///
+    /// A damaged cache is no error: it is made again from its snapshot, and returned. Sandboxes
+    /// that were started from it may have gone wrong, and an open template is then no longer
+    /// [current](super::Template::is_current).
+    pub fn verify(&self, name: &str) -> Result<Vec<DamagedCopy>> {
         let (base, snapshots) = self.open_stored(name)?;
         verify(&base, &snapshots)
     }
@@ -122,14 +127,22 @@ pub fn stored_snapshots(base: &Base, folder: &Path) -> Result<Vec<(Kind, Snapsho
     paths.into_iter().map(|(kind, path)| Ok((kind, Snapshot::open(path)?))).collect()
 }
 
-pub fn verify(base: &Base, snapshots: &[(Kind, Snapshot)]) -> Result<()> {
+pub fn verify(base: &Base, snapshots: &[(Kind, Snapshot)]) -> Result<Vec<DamagedCopy>> {
     for (layer, file) in base.manifest.image.iter().zip(&base.image.files) {
         if layers::hash_of(file).map_err(Error::system("read the image"))? != layer.hash {
             return Err(base.damaged("its image fails its checksum"));
         }
     }
-    let checked = snapshots.iter().try_for_each(|(_, snapshot)| snapshot.verify());
-    checked.map_err(|error| blame(&base.name, error.into()))
+    let mut mended = Vec::new();
+    for (_, snapshot) in snapshots {
+        let damaged = snapshot.verify().map_err(|error| blame(&base.name, error.into()))?;
+        if !damaged.is_empty() {
+            snapshot.flat()?;
+            Stamp::renew(&base.folder).map_err(Error::file("write in", &base.folder))?;
+        }
+        mended.extend(damaged);
+    }
+    Ok(mended)
 }
 
 fn snapshot_paths(folder: &Path) -> Result<Vec<(Kind, PathBuf)>> {

@@ -6,8 +6,8 @@ use abi::message::{self, Failure, Notice, Reply, Request, Role, Spawn, Status, T
 use abi::{control, layout};
 
 use super::{create, new_store};
-use crate::vm::STATE_VERSION;
-use crate::{Error, Sandbox, snapshotter};
+use crate::vm::{STATE_VERSION, State};
+use crate::{Command, Entry, EntryKind, Error, Outcome, Sandbox, Store, Transfer, snapshotter};
 
 fn hex(message: &impl serde::Serialize) -> String {
     message::encode(message).iter().map(|byte| format!("{byte:02x}")).collect()
@@ -61,20 +61,79 @@ fn the_layout_of_version_1_stays() {
     assert_eq!(fields.map(|address| address - layout::CONTROL), [48, 72, 136, 424]);
 }
 
+/// The templates `plain` and `live`, as the first release stored them.
+fn store_of_version_1() -> (tempfile::TempDir, Store) {
+    let folder = tempfile::tempdir().unwrap();
+    let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/golden/store-v1.tar.gz");
+    let mut tar = std::process::Command::new("tar");
+    assert!(tar.args(["-xzf", archive]).current_dir(&folder).status().unwrap().success());
+    let store = Store::at(folder.path());
+    (folder, store)
+}
+
+fn read(sandbox: &mut Sandbox, path: &str) -> String {
+    let mut text = String::new();
+    let visit =
+        |_: &Entry, content: &mut dyn std::io::Read| content.read_to_string(&mut text).map(drop);
+    sandbox.export(path, Transfer::default(), visit).unwrap();
+    text
+}
+
+#[test]
+fn a_store_of_version_1_opens_whole() {
+    let (_folder, store) = store_of_version_1();
+    for name in ["live", "plain"] {
+        assert_eq!(store.verify(name).unwrap(), []);
+        let stored = std::fs::read(store.path().join(format!("templates/{name}/manifest.json")));
+        let stored: serde_json::Value = serde_json::from_slice(&stored.unwrap()).unwrap();
+        let settings = serde_json::to_value(store.info(name).unwrap().settings).unwrap();
+        for (key, value) in stored["settings"].as_object().unwrap() {
+            assert_eq!(&settings[key], value, "{key}");
+        }
+    }
+    let mut sandbox = Sandbox::start(&store.open("plain", &mut |_| {}).unwrap()).unwrap();
+    assert_eq!(read(&mut sandbox, "/etc/motd"), "from the image\n");
+    assert_eq!(read(&mut sandbox, "/extra"), "from a layer\n");
+}
+
+#[test]
+fn the_kernel_of_the_first_release_is_still_served() {
+    let (_folder, store) = store_of_version_1();
+    // Its guest uses nothing that a CPU of the last ten years lacks.
+    let path = snapshot_of(&store, "live");
+    let stored = snapshotter::Snapshot::open(&path).unwrap();
+    let state = State::decode_for_any_cpu(stored.state()).unwrap();
+    assert_eq!(state.encode(), stored.state());
+    let state = state.made_here().encode();
+    snapshotter::Draft::new(stored.len()).parent(&stored).state(&state).finish(path).unwrap();
+
+    let mut sandbox = Sandbox::start(&store.open("live", &mut |_| {}).unwrap()).unwrap();
+    let report = sandbox.run(Command::new("call-tool").arg("--help")).unwrap();
+    assert!(report.outcome == Outcome::Exited(0) && report.stdout.starts_with(b"Usage"));
+    let kind = EntryKind::File { size: 3 };
+    let file = Entry { path: Vec::new(), kind, mode: 0o644, uid: 0, gid: 0, modified: 0 };
+    sandbox.import("/new", Transfer::default(), |it| it.append(&file, &b"new"[..])).unwrap();
+    let mut copy = sandbox.fork().unwrap();
+    assert_eq!([read(&mut copy, "/note"), read(&mut copy, "/new")], ["from memory\n", "new"]);
+}
+
+fn snapshot_of(store: &Store, name: &str) -> std::path::PathBuf {
+    let folder = std::fs::read_dir(store.path().join("templates").join(name)).unwrap();
+    let mut paths = folder.map(|entry| entry.unwrap().path());
+    paths.find(|path| path.extension() == Some("snap".as_ref())).unwrap()
+}
+
 #[test]
 fn a_snapshot_from_a_newer_release_or_a_richer_cpu_is_refused() {
     let (_folder, store) = new_store();
     let mut sandbox = Sandbox::start(&create(&store, "parent")).unwrap();
-    // The state begins with the two versions and the kernel's name. Then comes a word of features,
-    // seven bits to a byte, of which no CPU has bit 16.
-    let bit_16 = 3 + store.kernel.id.len() + 2;
-    for (at, bit, reason) in [(1, 2, "newer release"), (bit_16, 4, "features that")] {
+    for reason in ["newer release", "features that"] {
         let snapshot = sandbox.snapshot(&store, "live").unwrap().snapshot(false).clone();
-        let mut state = snapshot.state().to_vec();
-        state[at] |= bit;
-        let folder = std::fs::read_dir(store.path().join("templates/live")).unwrap();
-        let mut paths = folder.map(|entry| entry.unwrap().path());
-        let path = paths.find(|path| path.extension() == Some("snap".as_ref())).unwrap();
+        let state = State::decode_for_any_cpu(snapshot.state()).unwrap();
+        let mut state = state.with_unknown_feature().encode();
+        // The state begins with the two versions.
+        state[1] |= if reason == "newer release" { 2 } else { 0 };
+        let path = snapshot_of(&store, "live");
         snapshotter::Draft::new(snapshot.len())
             .parent(&snapshot)
             .state(&state)

@@ -1,6 +1,6 @@
 //! What the host writes into a guest's memory before it starts or resumes.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use abi::control;
 use abi::control::NEVER;
@@ -40,13 +40,13 @@ pub fn load_kernel(ram: &Ram, kernel: &Kernel, image_size: u64) -> u64 {
 }
 
 /// Leaves what no two guests may share, for the kernel to find before it runs any program.
-pub fn announce_resume(ram: &Ram, ticks_per_millisecond: u32, clock_lag: Duration) -> Result<()> {
+pub fn announce_resume(ram: &Ram, ticks_per_millisecond: u32) -> Result<()> {
     let mut entropy = [0; 32];
     // Up to 256 bytes are never cut short.
     let flags = rustix::rand::GetRandomFlags::empty();
     rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut entropy, flags))
         .map_err(Error::system("get entropy for the guest"))?;
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(clock_lag);
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
 
     ram.write(control!(entropy), &entropy);
     ram.store(control!(realtime), now.as_nanos() as u64);

@@ -4,6 +4,7 @@
 
 use std::arch::x86_64::{__cpuid_count, _xgetbv, CpuidResult};
 use std::io;
+use std::path::Path;
 use std::sync::OnceLock;
 
 use kvm_bindings::{KVM_CPUID_FLAG_SIGNIFCANT_INDEX, KVM_MAX_CPUID_ENTRIES, kvm_cpuid_entry2};
@@ -12,14 +13,31 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 
+/// Where each word of [`Features::bits`] stands in CPUID: its function, index and register. The
+/// third is XCR0, which a guest has as its table says.
+const WORDS: [(u32, u32, usize); 9] = [
+    (1, 0, 2),
+    (1, 0, 3),
+    (0xd, 0, 0),
+    (7, 1, 0),
+    (7, 0, 1),
+    (7, 0, 2),
+    (7, 0, 3),
+    (0x8000_0001, 0, 2),
+    (0x8000_0001, 0, 3),
+];
+const XCR0_WORD: usize = 2;
+/// VMX and SVM, each as its word and its bit.
+const VIRTUALISATION: [(usize, u32); 2] = [(0, 1 << 5), (7, 1 << 2)];
+
 /// An open `/dev/kvm`, shared by the whole process.
 pub struct Hypervisor {
     kvm: Kvm,
     pub features: Features,
 }
 
-/// What programs can learn of the CPU. Some kinds of KVM show a guest the host's CPU whatever they
-/// are told, so a snapshot is good only on a CPU that [covers](Self::cover) the one it was made on.
+/// A host's CPU. A snapshot is good only on one that [covers](Self::cover) all that its guest
+/// [could see](Self::seen_through) of the CPU that it was made on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Features {
     /// Each bit is a feature.
@@ -126,8 +144,7 @@ impl Leaf {
 
 impl Features {
     fn of_host() -> Result<Self> {
-        let [basic, extended, more, amd] =
-            [(1, 0), (7, 0), (7, 1), (0x8000_0001, 0)].map(|(leaf, sub)| __cpuid_count(leaf, sub));
+        let [basic, extended] = [1, 7].map(|function| __cpuid_count(function, 0));
         let (has_xsave, has_base_registers) = (basic.ecx >> 27 & 1 != 0, extended.ebx & 1 != 0);
         if !has_xsave || !has_base_registers {
             let reason = "the CPU lacks XSAVE or FSGSBASE".into();
@@ -136,17 +153,12 @@ impl Features {
         }
         // SAFETY: OSXSAVE, checked above, says that the instruction is enabled.
         let enabled = unsafe { _xgetbv(0) } as u32;
-        let bits = [
-            basic.ecx,
-            basic.edx,
-            enabled,
-            more.eax,
-            extended.ebx,
-            extended.ecx,
-            extended.edx,
-            amd.ecx,
-            amd.edx,
-        ];
+        let mut bits = WORDS.map(|(function, index, register)| words(function, index)[register]);
+        bits[XCR0_WORD] = enabled;
+        // PVM does not use them, even where the CPU has them.
+        if has_virtualisation(&bits) && Path::new("/sys/module/kvm_pvm").exists() {
+            VIRTUALISATION.into_iter().for_each(|(word, bit)| bits[word] &= !bit);
+        }
         let offset =
             |part: usize| if enabled >> part & 1 != 0 { words(0xd, part as u32)[1] } else { 0 };
         Ok(Self {
@@ -157,6 +169,27 @@ impl Features {
         })
     }
 
+    #[cfg(test)]
+    pub fn add_basic(&mut self, bits: u32) {
+        self.bits[0] |= bits;
+    }
+
+    /// As much of this as a guest with the CPUID `table` could see. With hardware virtualisation
+    /// that is what the table has. Without, its programs ask the real CPU.
+    pub fn seen_through(&self, table: &[Leaf]) -> Self {
+        let mut seen = self.clone();
+        if has_virtualisation(&self.bits) {
+            for (word, (function, index, register)) in seen.bits.iter_mut().zip(WORDS) {
+                let leaf = table.iter().find(|it| (it.function, it.index) == (function, index));
+                *word &= leaf.map_or(0, |leaf| leaf.registers[register]);
+            }
+            for (part, offset) in (2..).zip(&mut seen.vector_offsets) {
+                *offset *= seen.bits[XCR0_WORD] >> part & 1;
+            }
+        }
+        seen
+    }
+
     /// Whether programs that were started on `other` can go on here.
     pub fn cover(&self, other: &Self) -> bool {
         let mut bits = self.bits.iter().zip(other.bits);
@@ -164,6 +197,10 @@ impl Features {
         bits.all(|(ours, theirs)| theirs & !ours == 0)
             && offsets.all(|(&ours, theirs)| theirs == 0 || theirs == ours)
     }
+}
+
+fn has_virtualisation(bits: &[u32; 9]) -> bool {
+    VIRTUALISATION.into_iter().any(|(word, bit)| bits[word] & bit != 0)
 }
 
 fn refused(what: &'static str, cause: io::Error) -> Error {
@@ -182,4 +219,41 @@ fn refused(what: &'static str, cause: io::Error) -> Error {
         }
     };
     Error::NoKvm { reason: format!("{what}: {cause}"), remedy }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const AVX2: u32 = 1 << 5;
+    const MPX: u32 = 1 << 14;
+
+    /// A CPU with these features of leaf 7, and the table that its guests get.
+    fn cpu(has_vmx: bool, extended: u32) -> (Features, Vec<Leaf>) {
+        let has_mpx = extended & MPX != 0;
+        let (mut bits, bounds) = ([0; 9], if has_mpx { [960, 1024] } else { [0; 2] });
+        (bits[0], bits[4]) = (u32::from(has_vmx) << 5, extended);
+        bits[XCR0_WORD] = if has_mpx { 0x1f } else { 0x7 };
+        let flags = KVM_CPUID_FLAG_SIGNIFCANT_INDEX;
+        let table = [(1, [0, 0, bits[0], 0]), (7, [0, extended, 0, 0]), (0xd, [bits[2], 0, 0, 0])]
+            .map(|(function, registers)| Leaf { function, index: 0, flags, registers });
+        let vector_offsets = [576, bounds[0], bounds[1], 0, 0, 0];
+        let features = Features { bits, vector_offsets, model: 0, host_release: Vec::new() };
+        (features, table.into_iter().filter_map(Leaf::for_guest).collect())
+    }
+
+    fn moves((from, table): (Features, Vec<Leaf>), (to, _): (Features, Vec<Leaf>)) -> bool {
+        to.cover(&from.seen_through(&table))
+    }
+
+    #[test]
+    fn only_what_a_guest_could_see_keeps_it_from_another_cpu() {
+        assert!(moves(cpu(true, AVX2 | MPX), cpu(true, AVX2)));
+        assert!(moves(cpu(true, AVX2 | MPX), cpu(false, AVX2)));
+        assert!(moves(cpu(true, 0), cpu(true, AVX2)));
+        assert!(!moves(cpu(true, AVX2 | MPX), cpu(true, MPX)));
+        // Under PVM nothing is hidden.
+        assert!(!moves(cpu(false, AVX2 | MPX), cpu(false, AVX2)));
+        assert!(!moves(cpu(false, AVX2 | MPX), cpu(true, AVX2)));
+    }
 }

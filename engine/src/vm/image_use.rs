@@ -39,7 +39,7 @@ impl Image {
 
     /// The runs of pages that have been touched. Without `/proc` none are known.
     pub fn used(&self) -> Vec<Range<u32>> {
-        let Ok(pagemap) = File::open("/proc/self/pagemap") else { return Vec::new() };
+        let Ok(pagemap) = thawbox_snapshotter::pagemap::open() else { return Vec::new() };
         let is_touched = |stripe: &Range<u32>| {
             let page = self.as_ptr().addr() as u64 / PAGE + u64::from(stripe.start);
             let mut entries = vec![[0; 8]; stripe.len()];

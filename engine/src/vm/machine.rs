@@ -27,6 +27,9 @@ use crate::{Error, Result, trace};
 /// The RAM that a guest has before it first asks. A slot costs time by its size, used or not.
 const FIRST_RAM: u64 = 64 << 20;
 
+/// How many VMs are made before a lack of memory at the first entry is believed.
+const MOST_ATTEMPTS: u32 = 4;
+
 const KVM_INTERRUPT: libc::Ioctl = libc::_IOW::<kvm_interrupt>(KVMIO, 0x86);
 const KVM_SET_SIGNAL_MASK: libc::Ioctl = libc::_IOW::<u32>(KVMIO, 0x8b);
 
@@ -41,12 +44,13 @@ pub enum Exit {
 pub struct Chassis {
     vcpu: VcpuFd,
     vm: VmFd,
+    state: Arc<State>,
     logs_writes: bool,
 }
 
 impl Chassis {
     /// There is no interrupt controller: it takes milliseconds to make, and one vector is enough.
-    pub fn new(state: &State, logs_writes: bool) -> Result<Self> {
+    pub fn new(state: &Arc<State>, logs_writes: bool) -> Result<Self> {
         let vm = trace::phase("create VM", || Hypervisor::get()?.create_vm())?;
         trace::phase("deny MSRs", || deny_msrs(&vm))?;
         if logs_writes {
@@ -55,7 +59,7 @@ impl Chassis {
         let vcpu = trace::phase("create vCPU", || vm.create_vcpu(0));
         let vcpu = vcpu.map_err(Error::system("create a vCPU"))?;
         trace::phase("load vCPU", || state.load(&vcpu))?;
-        Ok(Self { vcpu, vm, logs_writes })
+        Ok(Self { vcpu, vm, state: state.clone(), logs_writes })
     }
 }
 
@@ -64,7 +68,9 @@ pub struct Machine {
     vcpu: VcpuFd,
     vm: VmFd,
     pub ram: Ram,
-    image: Arc<Image>,
+    pub image: Arc<Image>,
+    /// What the vCPU was loaded with, until it is [primed](Self::prime).
+    unprimed: Option<Arc<State>>,
     ram_slots: Vec<RamSlot>,
     slots: u32,
     logs_writes: bool,
@@ -73,11 +79,13 @@ pub struct Machine {
 
 impl Machine {
     pub fn new(chassis: Chassis, image: Arc<Image>, ram: Ram) -> Result<Self> {
-        let Chassis { vcpu, vm, logs_writes } = chassis;
+        let Chassis { vcpu, vm, state, logs_writes } = chassis;
         // KVM logs writes by the page, so it could not map a huge one.
         ram.use_huge_pages(!logs_writes);
         let (ram_slots, slots, signal_mask) = Default::default();
-        let mut machine = Self { vcpu, vm, ram, image, ram_slots, slots, logs_writes, signal_mask };
+        let unprimed = Some(state);
+        let mut machine =
+            Self { vcpu, vm, ram, image, unprimed, ram_slots, slots, logs_writes, signal_mask };
         trace::phase("add memory", || {
             machine.add_read_only(IMAGE, machine.image.as_ptr(), machine.image.len())?;
             machine.back_ram(machine.ram.restored_len())?;
@@ -85,6 +93,27 @@ impl Machine {
         })?;
         machine.ram.check()?;
         Ok(machine)
+    }
+
+    /// Enters the vCPU for the first time, and leaves before any instruction.
+    ///
+    /// KVM starts a helper task at this entry. Some kernels from 6.8 to 6.13 answer `ENOMEM` if a
+    /// signal is pending just then, and go on doing so for that VM. As the guest has not run, another
+    /// VM can take its place.
+    pub fn prime(&mut self) -> Result<()> {
+        let Some(state) = self.unprimed.clone() else { return Ok(()) };
+        let mut entered = self.leave_at_once();
+        for _ in 1..MOST_ATTEMPTS {
+            let Err(Error::System { cause, .. }) = &entered else { break };
+            if cause.raw_os_error() != Some(libc::ENOMEM) {
+                break;
+            }
+            Chassis { vcpu: self.vcpu, vm: self.vm, .. } = Chassis::new(&state, self.logs_writes)?;
+            self.set_slot(0, IMAGE, self.image.as_ptr(), self.image.len(), KVM_MEM_READONLY)?;
+            self.ram_slots.iter().try_for_each(|&slot| self.set_ram_slot(slot))?;
+            entered = self.leave_at_once();
+        }
+        entered.inspect(|()| self.unprimed = None)
     }
 
     pub fn vcpu(&self) -> &VcpuFd {
@@ -223,9 +252,8 @@ impl Machine {
             }
             Ok(VcpuExit::InternalError) => "did something that KVM cannot emulate".into(),
             Ok(other) => format!("stopped with {other:?}"),
-            Err(cause) if matches!(cause.errno(), libc::EINTR | libc::EAGAIN) => {
-                return Ok(Exit::Signal);
-            }
+            Err(cause) if cause.errno() == libc::EINTR => return Ok(Exit::Signal),
+            Err(cause) if cause.errno() == libc::EAGAIN => return Err(Error::NoTasks),
             Err(cause) => {
                 self.ram.check()?;
                 return Err(Error::system("run the guest")(cause));
@@ -239,6 +267,10 @@ impl Machine {
     /// Finishes the doorbell write at which the vCPU has stopped, if it has. Until then, its
     /// registers can be neither saved nor replaced.
     pub fn complete_exit(&mut self) -> Result<()> {
+        if self.unprimed.is_some() { self.prime() } else { self.leave_at_once() }
+    }
+
+    fn leave_at_once(&mut self) -> Result<()> {
         self.vcpu.set_kvm_immediate_exit(1);
         let exit = self.run();
         self.vcpu.set_kvm_immediate_exit(0);

@@ -14,6 +14,7 @@ pub mod log;
 mod machine;
 pub mod pace;
 mod ram;
+mod restoring;
 mod rewind;
 mod run;
 mod save;
@@ -35,6 +36,7 @@ pub use self::image::{Image, MAX_LAYERS, Shape};
 use self::kick::Kicker;
 use self::machine::{Chassis, Machine};
 use self::ram::Ram;
+pub use self::restoring::Restoring;
 use self::rewind::Rewinder;
 pub use self::rewind::Seed;
 use self::run::Schedule;
@@ -53,7 +55,6 @@ pub struct Vm {
     schedule: Schedule,
     kicker: Arc<Kicker>,
     cpu_time: Duration,
-    clock_lag: Duration,
     /// The dirty log is of the changes since a snapshot of this VM, and no longer since its start.
     is_tracked: bool,
     /// What stopped the guest for good, held back while its last packets are handed over.
@@ -69,8 +70,9 @@ impl Vm {
             let root = boot::load_kernel(&ram, kernel, image.len());
             State::at_boot(Hypervisor::get()?, kernel, root)
         })?;
+        let state = Arc::new(state);
         let machine = Machine::new(Chassis::new(&state, false)?, image, ram)?;
-        Ok(Self::new(machine, kernel, Arc::new(state)))
+        Ok(Self::new(machine, kernel, state))
     }
 
     /// Resumes a snapshot. `limit` is whole blocks, with room for it.
@@ -88,9 +90,9 @@ impl Vm {
         Ok(Self::new(machine, kernel, state))
     }
 
-    /// The same VM, if it has not run yet, with a clock that is this far behind the host's.
-    pub fn with_clock_behind(self, clock_lag: Duration) -> Self {
-        Self { clock_lag, ..self }
+    /// Has KVM finish making the VM, which it otherwise does as the guest first runs.
+    pub fn prime(&mut self) -> Result<()> {
+        self.machine.prime()
     }
 
     fn new(machine: Machine, kernel: &'static Kernel, initial: Arc<State>) -> Self {
@@ -103,7 +105,6 @@ impl Vm {
             schedule: Schedule::default(),
             kicker: Arc::default(),
             cpu_time: Duration::ZERO,
-            clock_lag: Duration::ZERO,
             is_tracked: false,
             failure: None,
         }

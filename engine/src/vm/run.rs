@@ -72,11 +72,12 @@ fn has_passed(time: Option<Instant>, now: Instant) -> bool {
 impl Vm {
     pub(super) fn run(&mut self, wait: Wait, received: &mut VecDeque<Packet>) -> Result<()> {
         let mut thread = Kickable::new(&self.kicker);
+        self.machine.prime()?;
         self.machine.set_signal_mask(thread.guest_mask())?;
         if self.schedule.place == Place::NotStarted {
             // Not before now, since the guest's clock starts with its first instruction.
             let rate = self.machine.ticks_per_millisecond()?;
-            boot::announce_resume(&self.machine.ram, rate, self.clock_lag)?;
+            boot::announce_resume(&self.machine.ram, rate)?;
             self.schedule.place = Place::Doorbell;
             // A short run then reaches its end with no exit on the way.
             self.schedule.poll = Some(Instant::now() + FIRST_POLL);

@@ -1,14 +1,11 @@
 //! What a snapshot takes from a guest that is idle.
 
-use std::ops::Range;
-use std::sync::Arc;
-
 use abi::layout::{PAGE, RAM};
 use abi::ring::Shared;
 use thawbox_snapshotter::Memory;
 
 use super::Vm;
-use crate::link::{Link, Saving, Standstill};
+use crate::link::{Link, Saving, Standstill, Usage};
 use crate::{Error, Result};
 
 impl Saving for Vm {
@@ -34,19 +31,19 @@ impl Saving for Vm {
         let restarted = self.machine.restart_log();
         restarted.inspect_err(|error| self.failure = Some(Error::Crashed(error.to_string())))
     }
+
+    fn usage(&mut self) -> Result<Usage> {
+        let memory = self.machine.ram.restored();
+        let faults = memory.into_iter().flat_map(Memory::faults);
+        Ok(Usage {
+            working_set: memory.map(Memory::touched).unwrap_or_default(),
+            image: self.machine.image.used(),
+            faults: faults.map(|fault| (fault.time, fault.page, fault.latency)).collect(),
+        })
+    }
 }
 
 impl Vm {
-    /// Has its snapshots say which pages of the image a typical run reads.
-    pub fn set_image_use(&mut self, runs: Vec<Range<u32>>) {
-        Arc::make_mut(&mut self.initial).image_use = runs;
-    }
-
-    /// The snapshot's pages used so far, if the VM was started to record them.
-    pub fn working_set(&self) -> Vec<u32> {
-        self.machine.ram.restored().map(Memory::touched).unwrap_or_default()
-    }
-
     fn changed_pages(&self) -> Result<Vec<u32>> {
         let (machine, number) = (&self.machine, |offset| (offset / PAGE) as u32);
         // A VM that can be rewound has logged its changes from the start.

@@ -121,6 +121,16 @@ impl State {
 
     /// Decodes a state that this release can run on this host, or says why not.
     pub fn decode(bytes: &[u8], hypervisor: &Hypervisor) -> Result<Self, &'static str> {
+        let state = Self::decode_for_any_cpu(bytes)?;
+        if !hypervisor.features.cover(&state.host.seen_through(&state.cpu)) {
+            return Err(
+                "its snapshot was made on a CPU with features that this one lacks; use one like it",
+            );
+        }
+        Ok(state)
+    }
+
+    pub fn decode_for_any_cpu(bytes: &[u8]) -> Result<Self, &'static str> {
         let versions = abi::message::encode(&(VERSION, abi::VERSION));
         let bytes = bytes.strip_prefix(&*versions);
         let bytes = bytes.ok_or("its snapshot comes from a newer release; upgrade Thawbox")?;
@@ -130,13 +140,22 @@ impl State {
         // Without vectors to load, a rewind would leave the last run's in place.
         let state = state.filter(|state| !state.vectors.is_empty());
         let state = state.ok_or("its saved vCPU is malformed")?;
-        if !hypervisor.features.cover(&state.host) {
-            return Err(
-                "its snapshot was made on a CPU with features that this one lacks; use one like it",
-            );
-        }
         // The table may have come from anywhere.
         Ok(Self { cpu: state.cpu.into_iter().filter_map(Leaf::for_guest).collect(), ..state })
+    }
+
+    /// The same, as if it had been made on this host.
+    #[cfg(test)]
+    pub fn made_here(self) -> Self {
+        Self { host: Hypervisor::get().unwrap().features.clone(), ..self }
+    }
+
+    /// The same, as if its guest had seen a feature that no CPU has: bit 16 of leaf 1's ECX.
+    #[cfg(test)]
+    pub fn with_unknown_feature(mut self) -> Self {
+        self.host.add_basic(1 << 16);
+        self.cpu.iter_mut().filter(|it| it.function == 1).for_each(|it| it.registers[2] |= 1 << 16);
+        self
     }
 
     /// Sets up a new vCPU. CPUID comes first, because KVM checks all the rest against it.

@@ -5,17 +5,17 @@ use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use axum::http::StatusCode;
-use thawbox::{Options, Pool, Runtime};
+use thawbox::{Options, Runtime, Sandbox, Settings, Template};
 
 use super::{Lasting, Record, Running, Snapshot, unknown};
 use crate::admission::Place;
 use crate::failure::{Failure, Result};
 use crate::guest::{Guest, Occupants, Variables};
-use crate::service::{Service, blocking};
+use crate::service::Service;
 use crate::{lock, random};
 
 /// With no limit on timeouts, times must still fit a date.
-const FOREVER: Duration = Duration::from_secs(100 * 365 * 86_400);
+pub const FOREVER: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// What a client asks of a new sandbox.
 pub struct Order {
@@ -54,7 +54,10 @@ impl Service {
             is_interrupted: false,
             occupants: Occupants::default(),
         };
-        let running = start(&pool, &record, occupants, place)?;
+        let settings = pool.template().settings();
+        let options = Options::default().warm(settings.runtime == Runtime::Python);
+        let sandbox = pool.start(options.memory(record.memory))?;
+        let running = adopt(sandbox, settings, &record, occupants, place)?;
         self.metrics.note("created", &record.id);
         Ok(self.sandboxes.add(record, Some(running)))
     }
@@ -75,50 +78,6 @@ impl Service {
 
     pub fn kill(&self, sandbox: &Lasting) -> Result<()> {
         self.end(sandbox, &mut turn(sandbox)?, "killed")
-    }
-
-    pub fn pause(&self, sandbox: &Lasting) -> Result<()> {
-        let _turn = turn(sandbox)?;
-        self.shelve(sandbox, false)
-    }
-
-    /// Returns whether it was paused. It gets `timeout`, or else the one that it had.
-    pub fn resume(&self, sandbox: &Lasting, timeout: Option<Duration>) -> Result<bool> {
-        let _turn = turn(sandbox)?;
-        if sandbox.guest().is_some() {
-            timeout.map(|timeout| self.set_timeout(sandbox, timeout, false)).transpose()?;
-            return Ok(false);
-        }
-        let mut record = sandbox.record();
-        if timeout.is_some() || !record.is_interrupted {
-            record.timeout = timeout.unwrap_or(record.timeout.min(self.config.max_timeout));
-            record.end_at = self.deadline(record.timeout)?;
-        }
-        let (place, occupants) = (self.admission.enter()?, std::mem::take(&mut record.occupants));
-        let pool = self.pools.apart(&self.paused.store.open(&sandbox.id, &mut |_| {})?)?;
-        let running = start(&pool, &record, occupants, place)?;
-        // After a crash of the server, it must not come back as it was before this.
-        self.paused.remove_record(&sandbox.id).inspect_err(|_| running.guest.sandbox.end())?;
-        *lock(&sandbox.record) = Record { expires_at: None, is_interrupted: false, ..record };
-        *lock(&sandbox.running) = Some(running);
-        self.metrics.note("resumed", &sandbox.id);
-        Ok(true)
-    }
-
-    /// The guest for a request, which resumes a sandbox that allows it. It does not block.
-    pub async fn reach(self: &Arc<Self>, sandbox: Arc<Lasting>) -> Result<Arc<Guest>> {
-        if let Some(guest) = sandbox.guest() {
-            return Ok(guest);
-        }
-        let (Record { auto_resume, is_interrupted, .. }, service) =
-            (sandbox.record(), self.clone());
-        blocking(move || {
-            if auto_resume || is_interrupted {
-                service.resume(&sandbox, None)?;
-            }
-            sandbox.guest().ok_or_else(|| Failure::gone("it is paused; connect to it first"))
-        })
-        .await
     }
 
     /// Stores a sandbox under a name that new ones can start from.
@@ -158,63 +117,49 @@ impl Service {
         let (end_at, name) = (self.deadline(timeout)?, format!("fork-{}", random::name()?));
         let _turn = turn(sandbox)?;
         let (template, occupants) = running(sandbox)?.save(&self.paused.store, &name)?;
-        let pool = self.pools.apart(&template);
-        let copy = |pool: &Pool| {
+        let point = self.paused.keep_unrecorded(name);
+        lock(&sandbox.running).iter_mut().for_each(|it| it.fork_point = Some(point.clone()));
+        let copy = || {
             let (id, token, started_at) = (self.new_id()?, random::token()?, SystemTime::now());
             let record = Record { id, token, started_at, end_at, timeout, ..sandbox.record() };
-            let running = start(pool, &record, occupants.clone(), self.admission.enter()?)?;
+            let place = self.admission.enter()?;
+            let running = self.start_copy(&template, &record, occupants.clone(), place)?;
             self.metrics.note("forked", &record.id);
+            let running = Running { fork_point: Some(point.clone()), ..running };
             Ok(self.sandboxes.add(record, Some(running)))
         };
-        let copies = pool.map(|pool| (0..count).map(|_| copy(&pool)).collect());
-        self.paused.remove(&name)?;
-        Ok(copies?)
+        Ok((0..count).map(|_| copy()).collect())
+    }
+
+    /// Starts a sandbox from a template of its own. It needs no pool, and shares workers and the
+    /// pages that it has never changed with the others.
+    pub(super) fn start_copy(
+        &self,
+        template: &Template,
+        record: &Record,
+        occupants: Occupants,
+        place: Place,
+    ) -> Result<Running> {
+        let options = Options::default().memory(record.memory).share_memory(true);
+        let mut sandbox = Sandbox::start_with(&template.in_workers(&self.workers), options)?;
+        self.config.tools.iter().try_for_each(|tools| sandbox.grant(tools))?;
+        adopt(sandbox, template.settings(), record, occupants, place)
     }
 
     /// Ends or pauses a sandbox whose time is up, or that has crashed. A busy one is left for later.
     pub fn reap(&self, sandbox: &Lasting) {
         let Ok(mut turn) = sandbox.turn.try_lock() else { return };
         let Some(event) = sandbox.fate().filter(|_| !*turn) else { return };
-        if event == "timed_out" && sandbox.record().auto_pause {
-            let Err(error) = self.shelve(sandbox, false) else { return };
-            tracing::warn!(sandbox = sandbox.id, %error, "cannot pause a sandbox at its timeout");
+        if event == "timed_out" && sandbox.record().auto_pause && self.pause_at_timeout(sandbox) {
+            return;
         }
         if let Err(error) = self.end(sandbox, &mut turn, event) {
             tracing::error!(sandbox = sandbox.id, %error, "cannot remove a sandbox");
         }
     }
 
-    /// Pauses a sandbox until the next server on this node finds it.
-    pub fn interrupt(&self, sandbox: &Lasting) {
-        let Some(_turn) = turn(sandbox).ok().filter(|_| sandbox.guest().is_some()) else { return };
-        if let Err(error) = self.shelve(sandbox, true) {
-            tracing::warn!(sandbox = sandbox.id, %error, "a sandbox is lost");
-        }
-    }
-
     pub fn new_id(&self) -> Result<String> {
         Ok(format!("{}-{}", self.config.node, random::name()?))
-    }
-
-    fn shelve(&self, sandbox: &Lasting, is_interrupted: bool) -> Result<()> {
-        let guest = running(sandbox)?;
-        if !is_interrupted {
-            self.check_room(self.sandboxes.paused(), "paused sandboxes")?;
-        }
-        let record = sandbox.record();
-        let expires_at = match is_interrupted && !record.auto_pause {
-            true => Some(record.end_at),
-            false => record.retention.map(|time| SystemTime::now() + time.min(FOREVER)),
-        };
-        guest.suspend(&self.paused.store, &sandbox.id, |occupants| {
-            let record = Record { occupants, expires_at, is_interrupted, ..record };
-            self.paused.write(&sandbox.id, &record)?;
-            *lock(&sandbox.record) = record;
-            Ok(())
-        })?;
-        stop(sandbox);
-        self.metrics.note("paused", &sandbox.id);
-        Ok(())
     }
 
     fn end(
@@ -230,7 +175,7 @@ impl Service {
         Ok(self.paused.remove(&sandbox.id)?)
     }
 
-    fn deadline(&self, timeout: Duration) -> Result<SystemTime> {
+    pub(super) fn deadline(&self, timeout: Duration) -> Result<SystemTime> {
         let most = self.config.max_timeout.min(FOREVER);
         (timeout <= most).then(|| SystemTime::now() + timeout).ok_or_else(|| {
             let most = most.as_secs();
@@ -238,7 +183,7 @@ impl Service {
         })
     }
 
-    fn check_room(&self, count: usize, what: &str) -> Result<()> {
+    pub(super) fn check_room(&self, count: usize, what: &str) -> Result<()> {
         (count < self.config.max_stored).then_some(()).ok_or_else(|| {
             let message = format!("the server keeps {count} {what}, which is its limit; remove some, or raise --max-stored");
             Failure::new(StatusCode::INSUFFICIENT_STORAGE, message)
@@ -259,27 +204,30 @@ impl Lasting {
     }
 }
 
-fn turn(sandbox: &Lasting) -> Result<MutexGuard<'_, bool>> {
+pub fn turn(sandbox: &Lasting) -> Result<MutexGuard<'_, bool>> {
     Some(lock(&sandbox.turn)).filter(|is_killed| !**is_killed).ok_or_else(|| unknown(&sandbox.id))
 }
 
-fn running(sandbox: &Lasting) -> Result<Arc<Guest>> {
+pub fn running(sandbox: &Lasting) -> Result<Arc<Guest>> {
     sandbox
         .guest()
         .ok_or_else(|| Failure::conflict(format!("the sandbox {} is paused", sandbox.id)))
 }
 
-fn start(pool: &Pool, record: &Record, occupants: Occupants, place: Place) -> Result<Running> {
-    let settings = pool.template().settings();
-    let options =
-        Options::default().memory(record.memory).warm(settings.runtime == Runtime::Python);
-    let guest = Guest::new(pool.start(options)?, settings, record.env.clone())?;
+fn adopt(
+    sandbox: Sandbox,
+    settings: &Settings,
+    record: &Record,
+    occupants: Occupants,
+    place: Place,
+) -> Result<Running> {
+    let guest = Guest::new(sandbox, settings, record.env.clone())?;
     guest.adopt(occupants).inspect_err(|_| guest.sandbox.end())?;
-    Ok(Running { guest, since: SystemTime::now(), _place: place })
+    Ok(Running { guest, since: SystemTime::now(), fork_point: None, _place: place })
 }
 
 /// Its place is free only once its VM is.
-fn stop(sandbox: &Lasting) {
+pub fn stop(sandbox: &Lasting) {
     let running = lock(&sandbox.running).take();
     running.iter().for_each(|running| running.guest.sandbox.end());
 }

@@ -1,8 +1,10 @@
 //! Sandboxes that last from one request to the next: running, or paused on disk.
 
 mod life;
+mod pausing;
 mod record;
 mod shelf;
+mod stopping;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -10,7 +12,8 @@ use std::time::SystemTime;
 
 pub use self::life::Order;
 pub use self::record::{Record, Snapshot};
-pub use self::shelf::Shelf;
+use self::shelf::Unrecorded;
+pub use self::shelf::{Shelf, collect_garbage};
 use crate::admission::Place;
 use crate::failure::{Failure, Result};
 use crate::guest::Guest;
@@ -29,6 +32,8 @@ pub struct Lasting {
 struct Running {
     guest: Arc<Guest>,
     since: SystemTime,
+    /// The template of its last fork, or of the fork that made it. Its pause links to those files.
+    fork_point: Option<Arc<Unrecorded>>,
     _place: Place,
 }
 

@@ -1,13 +1,15 @@
 //! A node's own files, in `nodes/NAME` below the store: paused sandboxes and snapshots.
 //!
 //! Each is a template in a store of its kind, and a record in `records/NAME.json` there. The record
-//! is written last and removed first, so a template without one is a leftover.
+//! is written last and removed first, so a template without one is a leftover, unless a server that
+//! runs is using it.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::marker::PhantomData;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -29,6 +31,79 @@ pub struct Shelf<T> {
     _kind: PhantomData<fn(T)>,
 }
 
+/// A template that has no record, and is removed when this is dropped.
+pub struct Unrecorded {
+    store: Store,
+    name: String,
+}
+
+impl Drop for Unrecorded {
+    fn drop(&mut self) {
+        // What stays is a leftover.
+        let _ = self.store.remove(&self.name);
+    }
+}
+
+/// Removes what killed servers left in `store`, and the files that no paused sandbox or snapshot
+/// needs. It is safe beside running servers. Returns the bytes freed.
+pub fn collect_garbage(store: &Store) -> Result<u64> {
+    let mut freed = 0;
+    for node in paths_in(&store.path().join("nodes"))? {
+        for folder in paths_in(&node)?.into_iter().filter(|it| it.join("records").is_dir()) {
+            let gate = enter(&folder)?;
+            if let Some(_claim) = claim(&folder)? {
+                freed += clear_leftovers(&folder)?;
+            }
+            drop(gate);
+            freed += Store::at(folder).collect_garbage()?;
+        }
+    }
+    Ok(freed)
+}
+
+/// Held while a claim is tried, and through a short one, so that only a server keeps another out.
+fn enter(folder: &Path) -> Result<File> {
+    File::open(folder).and_then(|gate| gate.lock().map(|()| gate)).map_err(failure("lock", folder))
+}
+
+/// `None` if a server is using the folder.
+fn claim(folder: &Path) -> Result<Option<File>> {
+    let records = folder.join("records");
+    let claim = File::open(&records).map_err(failure("open", &records))?;
+    match claim.try_lock() {
+        Ok(()) => Ok(Some(claim)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(cause)) => Err(failure("lock", &records)(cause)),
+    }
+}
+
+/// Removes templates that have no record, and half-written records. Returns the bytes freed.
+fn clear_leftovers(folder: &Path) -> Result<u64> {
+    let (store, records, mut freed) = (Store::at(folder), folder.join("records"), 0);
+    for name in store.list()?.iter().filter(|name| !records.join(format!("{name}.json")).exists()) {
+        let files = paths_in(&folder.join("templates").join(name))?;
+        let own = files.iter().flat_map(fs::metadata).filter(|status| status.nlink() == 1);
+        freed += own.map(|status| status.blocks() * 512).sum::<u64>();
+        store.remove(name)?;
+    }
+    for draft in paths_in(&records)?.iter().filter(|it| it.extension() != Some("json".as_ref())) {
+        fs::remove_file(draft).map_err(failure("remove", draft))?;
+    }
+    Ok(freed)
+}
+
+/// What is no folder has none.
+fn paths_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    match fs::read_dir(folder) {
+        Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(Vec::new())
+        }
+        entries => entries
+            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+            .map_err(failure("read", folder)),
+    }
+}
+
 impl<T: Serialize + DeserializeOwned> Shelf<T> {
     /// Claims `folder` for this process, and removes leftovers.
     pub fn open(folder: PathBuf) -> Result<Self> {
@@ -39,18 +114,18 @@ impl<T: Serialize + DeserializeOwned> Shelf<T> {
             .mode(0o700)
             .create(&records)
             .map_err(failure("make", &records))?;
-        let claim = File::open(&records).map_err(failure("open", &records))?;
-        claim.try_lock().map_err(|error| match error {
-            TryLockError::Error(cause) => failure("lock", &records)(cause),
-            TryLockError::WouldBlock => Error::InvalidInput(
-                "another server on this store has this node's name; choose one with --node".into(),
-            ),
+        let _gate = enter(&folder)?;
+        let claim = claim(&folder)?.ok_or_else(|| {
+            let what = "another server on this store has this node's name; choose one with --node";
+            Error::InvalidInput(what.into())
         })?;
-        let shelf = Self { store: Store::at(folder), records, _claim: claim, _kind: PhantomData };
-        for name in shelf.store.list()?.iter().filter(|name| !shelf.has(name)) {
-            shelf.store.remove(name)?;
-        }
-        Ok(shelf)
+        clear_leftovers(&folder)?;
+        Ok(Self { store: Store::at(folder), records, _claim: claim, _kind: PhantomData })
+    }
+
+    /// Keeps a template that is to have no record, for as long as it is held.
+    pub fn keep_unrecorded(&self, name: String) -> Arc<Unrecorded> {
+        Arc::new(Unrecorded { store: self.store.clone(), name })
     }
 
     pub fn has(&self, name: &str) -> bool {

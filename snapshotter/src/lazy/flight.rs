@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 use std::sync::{Condvar, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crate::lock;
 
@@ -78,14 +78,9 @@ impl Flight {
     /// Says that the memory is no longer in use.
     pub fn cancel(&self) {
         lock(&self.state).is_cancelled = true;
-        self.changed.notify_all();
     }
 
     pub fn is_cancelled(&self) -> bool {
         lock(&self.state).is_cancelled
-    }
-
-    pub fn wait_for_cancel(&self, most: Duration) {
-        drop(self.changed.wait_timeout_while(lock(&self.state), most, |it| !it.is_cancelled));
     }
 }

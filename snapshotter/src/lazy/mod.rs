@@ -19,7 +19,7 @@ mod ring;
 mod server;
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 pub use cache::PageCache;
 pub use descriptor::open_userfaultfd;
@@ -42,6 +42,7 @@ const RESERVED_RINGS: usize = 8;
 /// Takes from the kernel now what this process's later restores in `mode` need: the userfaultfd,
 /// and rings that can only read. It is for a process that is about to forbid itself both calls.
 pub fn reserve(mode: Mode) -> Result<()> {
+    LazyLock::force(&crate::hot::HAS_HUGE_PAGES);
     if matches!(mode, Mode::Uffd | Mode::Prefetch) {
         Server::get()?;
     }

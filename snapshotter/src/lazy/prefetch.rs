@@ -1,11 +1,9 @@
 //! The thread that brings pages in ahead of their use, checking each read while later ones fly.
 
-use std::fs::File;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use super::Region;
 use super::fill::Source;
@@ -13,12 +11,10 @@ use super::plan::{Plan, Read};
 use super::queue::{Finished, QUEUE_DEPTH, Queue};
 use super::ring::Lease;
 use crate::format::Buffers;
-use crate::{Error, PAGE_SIZE, Result, hot};
+use crate::{Error, PAGE_SIZE, Result};
 
 /// How many of the pages that need no read are placed in one step.
 const BATCH: usize = 128;
-/// How long the disk is left to the restore's own faults, before it works for the next restore.
-const HEAD_START: Duration = Duration::from_millis(200);
 
 /// What a prefetch leaves in the page cache.
 pub enum Caching {
@@ -26,8 +22,6 @@ pub enum Caching {
     Bypass,
     /// What it reads.
     Fill,
-    /// Once it is done, what a restore from this flat copy needs.
-    FlatCopy(File),
 }
 
 pub struct Prefetch {
@@ -42,7 +36,7 @@ impl Prefetch {
     /// The kernel cancels the requests of a thread that ends, so the new one makes them all.
     pub fn start(mut self, ring: Lease) -> Result<JoinHandle<()>> {
         // On this thread, because the caller may next forbid the process to open files.
-        if !matches!(self.caching, Caching::Fill) {
+        if matches!(self.caching, Caching::Bypass) {
             self.plan.bypass_cold_cache(&self.region.reader);
         }
         let first = self.plan.reads.iter().take(QUEUE_DEPTH).flat_map(|read| &read.pages);
@@ -55,11 +49,6 @@ impl Prefetch {
     fn run(self, ring: Lease) {
         if let Err(error) = self.load(ring) {
             self.region.fail(&error);
-        }
-        self.end();
-        if let Caching::FlatCopy(flat) = &self.caching {
-            self.region.flight.wait_for_cancel(HEAD_START);
-            hot::read_ahead(&self.region.reader, flat);
         }
     }
 

@@ -71,6 +71,10 @@ impl Region {
         }
     }
 
+    pub fn faults(&self) -> Vec<TracedFault> {
+        self.trace.as_ref().map(FaultTrace::faults).unwrap_or_default()
+    }
+
     /// The traced pages in first-touch order.
     pub fn touched(&self) -> Vec<u32> {
         self.trace.as_ref().map(FaultTrace::pages).unwrap_or_default()

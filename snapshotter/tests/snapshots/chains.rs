@@ -145,6 +145,17 @@ pub fn random_chains_read_back(mode: Mode) {
         }
         drop(folders);
         let (last, memory) = made.pop().unwrap();
+        for maps in [false, true] {
+            let lent = Snapshot::from_lent(last.lend(maps)?)?;
+            for mode in [Mode::Auto, Mode::Eager] {
+                prop_assert!(contents(&lent.restore(mode)?) == memory);
+            }
+            // The first ones are over the base's flat copy, and the later ones may have their own.
+            for _ in 0..4 {
+                prop_assert!(contents(&lent.restore_shared()?) == memory);
+            }
+        }
+        prop_assert!(contents(&last.restore_shared()?) == memory);
         prop_assert!(contents(&last.flat()?.restore()?) == memory);
         Ok(())
     });

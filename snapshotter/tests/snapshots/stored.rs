@@ -66,12 +66,13 @@ pub fn verify_removes_a_flat_copy_that_rotted() {
     let (snapshot, flat) = (fixture.open(), fixture.flat_path());
     for stored_or_zero_page in [3, 4] {
         snapshot.restore(Mode::Mmap).unwrap();
-        snapshot.verify().unwrap();
+        assert_eq!(snapshot.verify().unwrap(), []);
         // A fault of the disk leaves the modification time alone.
         let sealed = fs::metadata(&flat).unwrap().modified().unwrap();
         flip(&flat, stored_or_zero_page * PAGE_SIZE as u64);
         File::open(&flat).unwrap().set_modified(sealed).unwrap();
-        snapshot.verify().unwrap();
+        let [damaged] = &snapshot.verify().unwrap()[..] else { panic!("it found not one copy") };
+        assert_eq!((&damaged.path, damaged.pages), (&flat, 1));
         assert!(!flat.exists());
     }
 }

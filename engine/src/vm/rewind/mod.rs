@@ -6,6 +6,7 @@
 mod stub;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use abi::doorbell::Call;
 use abi::layout::{MAX_PRISTINE, PRISTINE};
@@ -21,6 +22,9 @@ use crate::{Error, Result};
 
 /// How many pages may stay in the log, beyond twice those that a run changed, before it is cleared.
 const LOG_SLACK: usize = 256;
+
+/// Far longer than the stub needs, even on an emulated CPU.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A snapshot in the form from which VMs can be started and then rewound.
 pub struct Seed {
@@ -98,11 +102,12 @@ impl Vm {
         initial.load_stub(machine.vcpu(), Stub::ROOT, &registers)?;
         let thread = Kickable::new(kicker);
         machine.set_signal_mask(thread.guest_mask())?;
+        let started = Instant::now();
         loop {
             match machine.run()? {
                 Exit::Doorbell(Call::Idle, 0) => break,
-                Exit::Signal => thread.collect(),
-                Exit::Doorbell(..) => return Err(Error::protocol("could not be rewound")),
+                Exit::Signal if started.elapsed() < PATIENCE => thread.collect(),
+                _ => return Err(Error::protocol("could not be rewound")),
             }
         }
         machine.complete_exit()?;

@@ -1,4 +1,4 @@
-//! The inside of a worker: one thread hears the pool, and one more runs each VM.
+//! The inside of a worker: one thread hears its owner, and one more runs each VM.
 
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
@@ -13,24 +13,31 @@ use std::time::Instant;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::retry_on_intr;
 use rustix::process::{PidfdFlags, getppid, pidfd_open};
-use thawbox_snapshotter::{Flat, PAGE_SIZE};
+use thawbox_snapshotter::PAGE_SIZE;
 
-use super::protocol::{self, Answer, Notice, Order, Parcel, Progress, Start};
+use super::launch::{Launcher, Mapping};
+use super::protocol::{self, Answer, Launch, MODE_VARIABLE, Notice, Order, Parcel, Progress};
 use crate::link::{Link, Saving, Wait};
-use crate::vm::{Hypervisor, Image, Seed, State, Vm};
-use crate::{Error, Jail, Result, kernel, lock};
+use crate::vm::Vm;
+use crate::{Error, Jail, Restore, Result, lock};
 
 #[derive(Default)]
 struct Server {
-    /// Why it can start no VM. The pool is told when it asks for one.
+    /// Why it can start no VM. The owner is told when it asks for one.
     refusal: Option<String>,
-    /// The idle snapshot and the warm one.
-    seeds: Mutex<[Option<Arc<Seed>>; 2]>,
+    launcher: Launcher,
     wakers: Mutex<HashMap<u64, Waker>>,
 }
 
-/// Works for the [`Pool`](crate::Pool) that started this process as its
-/// [worker](crate::PoolOptions::worker), until the pool has gone. The process should then exit.
+/// A [`Notice::Start`] with what came of its files.
+struct Start {
+    release: String,
+    vm: u64,
+    files: Option<Vec<File>>,
+}
+
+/// Works for the process that started this one among its [`Workers`](crate::Workers), until that has
+/// no more use for it. This process should then exit.
 ///
 /// It first puts the whole process in a [`Jail`] that opens no file, unless jails are
 /// [turned off](Jail::is_turned_off).
@@ -46,26 +53,34 @@ pub fn serve_pool() -> Result<()> {
             (Notice::Wake { vm }, _) => {
                 lock(&server.wakers).get(&vm).into_iter().for_each(Waker::wake_by_ref);
             }
-            (Notice::Start(start), Some(socket)) => {
-                let (server, files) = (server.clone(), descriptors.map(File::from).collect());
-                // Without a thread the socket closes, which the pool reports.
-                let _ = thread::Builder::new().spawn(move || {
-                    let _ = server.serve(&start, &socket.into(), files);
-                    lock(&server.wakers).remove(&start.vm);
+            (Notice::Start { release, vm, files: count }, Some(socket)) => {
+                let files = Vec::from_iter(descriptors.map(File::from));
+                let start = Start { release, vm, files: (files.len() == count).then_some(files) };
+                let (server, socket) = (server.clone(), Arc::new(UnixStream::from(socket)));
+                let theirs = socket.clone();
+                let spawned = thread::Builder::new().spawn(move || {
+                    let _ = server.serve(start, &theirs);
+                    lock(&server.wakers).remove(&vm);
                 });
+                if let Err(cause) = spawned {
+                    let refusal = Answer::Err(Error::system("start a thread")(cause).into());
+                    let _ = protocol::read_frame::<Launch>(&socket)
+                        .and_then(|_| protocol::write_frame(&socket, &refusal));
+                }
             }
             // There was no room for the socket in this process, so it is closed.
-            (Notice::Start(_), None) => {}
+            (Notice::Start { .. }, None) => {}
         }
     }
     Ok(())
 }
 
 fn enter_jail() -> Result<()> {
-    if Jail::is_turned_off() { Ok(()) } else { Jail::for_worker()?.enter() }
+    let mode = std::env::var(MODE_VARIABLE).ok().and_then(|name| name.parse().ok());
+    if Jail::is_turned_off() { Ok(()) } else { Jail::for_worker(mode.unwrap_or_default())?.enter() }
 }
 
-/// `None` once the pool, or the process that owns it, has gone.
+/// `None` once the owner has let go of this worker, or has ended.
 fn next_notice(owner: Option<&OwnedFd>) -> io::Result<Option<(Notice, Vec<OwnedFd>)>> {
     let socket = io::stdin();
     if let Some(owner) = owner {
@@ -81,48 +96,41 @@ fn next_notice(owner: Option<&OwnedFd>) -> io::Result<Option<(Notice, Vec<OwnedF
 
 impl Server {
     /// Serves one VM, until its socket closes or fails.
-    fn serve(&self, start: &Start, socket: &UnixStream, files: Vec<File>) -> io::Result<()> {
-        let mut vm = match self.seed(start, files).and_then(|seed| seed.start(start.limit)) {
-            Ok(vm) => vm,
+    fn serve(&self, start: Start, socket: &UnixStream) -> io::Result<()> {
+        let (number, launch) = (start.vm, protocol::read_frame(socket));
+        let (_mapping, mut vm) = match self.start(start, launch) {
+            Ok(started) => started,
             Err(error) => return protocol::write_frame(socket, &Answer::Err(error.into())),
         };
-        lock(&self.wakers).insert(start.vm, vm.waker());
+        lock(&self.wakers).insert(number, vm.waker());
         let mut outcome = Ok(Progress::default());
         loop {
-            let (backlog, cpu_time, memory_extent) =
-                (vm.backlog(), vm.cpu_time(), vm.memory_extent());
-            let is_idle = vm.is_idle();
-            let answer =
-                outcome.map(|it| Progress { backlog, cpu_time, memory_extent, is_idle, ..it });
+            let Restore { mode, faults, pages_prefetched, .. } = vm.restore();
+            let answer = outcome.map(|progress| Progress {
+                backlog: vm.backlog(),
+                cpu_time: vm.cpu_time(),
+                memory_extent: vm.memory_extent(),
+                is_idle: vm.is_idle(),
+                mode,
+                faults,
+                pages_prefetched,
+                ..progress
+            });
             protocol::write_frame::<Answer>(socket, &answer.map_err(Error::into))?;
             outcome = obey(&mut vm, protocol::read_frame(socket)?);
         }
     }
 
-    fn seed(&self, start: &Start, mut files: Vec<File>) -> Result<Arc<Seed>> {
-        let (ours, theirs) = (protocol::release(), &start.release);
-        if ours != *theirs {
-            let what = format!("it is release {ours}, and the pool is {theirs}; use the same one");
+    fn start(&self, start: Start, launch: io::Result<Launch>) -> Result<(Mapping, Vm)> {
+        let (ours, theirs) = (protocol::release(), start.release);
+        if ours != theirs {
+            let what = format!("it is release {ours}, and its owner is {theirs}; use the same one");
             return Err(Error::InvalidInput(what));
-        }
-        if let Some(refusal) = &self.refusal {
+        } else if let Some(refusal) = &self.refusal {
             return Err(Error::InvalidInput(refusal.clone()));
         }
-        match &mut lock(&self.seeds)[usize::from(start.is_warm)] {
-            Some(seed) => Ok(seed.clone()),
-            _ if files.len() != 1 + start.shapes.len() => {
-                let cause = io::Error::from_raw_os_error(libc::EMFILE);
-                Err(Error::System { action: "take the template's files", cause })
-            }
-            empty => {
-                let state = State::decode(&start.state, Hypervisor::get()?)
-                    .map_err(|reason| Error::InvalidInput(reason.into()))?;
-                let flat = Flat::from_file(files.remove(0), start.snapshot_len)?;
-                let image = Arc::new(Image::map(start.shapes.clone(), files)?);
-                let seed = Seed::new(&kernel::LINUX, image, flat, Arc::new(state))?;
-                Ok(empty.insert(Arc::new(seed)).clone())
-            }
-        }
+        let launch = launch.map_err(Error::system("hear which VM is wanted"))?;
+        self.launcher.start(launch, start.files)
     }
 }
 
@@ -130,7 +138,7 @@ fn obey(vm: &mut Vm, order: Order) -> Result<Progress> {
     match order {
         Order::Exchange { packets, patience } => {
             for parcel in packets {
-                vm.send(parcel.open().map_err(Error::system("read the pool's packets"))?);
+                vm.send(parcel.open().map_err(Error::system("read the owner's packets"))?);
             }
             let until = patience.and_then(|patience| Instant::now().checked_add(patience));
             let mut received = VecDeque::new();
@@ -146,6 +154,7 @@ fn obey(vm: &mut Vm, order: Order) -> Result<Progress> {
             places.try_for_each(|(page, into)| vm.read_page(page, into))?;
             Ok(Progress { pages, ..Progress::default() })
         }
+        Order::Usage => Ok(Progress { usage: vm.usage()?, ..Progress::default() }),
         Order::TrackChanges => vm.track_changes().map(|()| Progress::default()),
     }
 }

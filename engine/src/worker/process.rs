@@ -1,14 +1,7 @@
-//! Processes that hold a pool's VMs, as the pool sees them.
-//!
-//! KVM has each VM in a process told of every change to that process's page tables, so a thousand
-//! VMs in one make each copy-on-write fault fifty times slower.
-
-mod protocol;
-mod remote;
-mod serve;
+//! One worker process, as its owner sees it.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -20,11 +13,10 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
 
-use self::protocol::{Notice, Start, send_notice};
-use self::remote::Remote;
-pub use self::serve::serve_pool;
-use crate::vm::Seed;
-use crate::{Error, Result};
+use super::protocol::{self, Launch, MODE_VARIABLE, Notice, send_notice};
+use super::remote::Remote;
+use crate::error::remedy_for_call;
+use crate::{Error, RestoreMode, Result};
 
 /// All that a worker learns of its owner's environment, which may hold secrets.
 const INHERITED: [&str; 5] =
@@ -32,7 +24,9 @@ const INHERITED: [&str; 5] =
 
 /// A running worker. Dropping it ends the process, and so does the end of this one.
 pub struct Worker {
-    notices: Arc<OwnedFd>,
+    pub notices: Arc<OwnedFd>,
+    /// The lazy mode that its jail allows, or else `Auto`.
+    pub mode: RestoreMode,
     process: Child,
     next_vm: AtomicU64,
     /// One of its VMs has stopped answering, so it is given no more work.
@@ -40,7 +34,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn spawn(program: &Path) -> Result<Self> {
+    pub fn spawn(program: &Path, mode: RestoreMode) -> Result<Self> {
         let (family, kind, flags) =
             (AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC);
         let (ours, theirs) = rustix::net::socketpair(family, kind, flags, None)
@@ -50,14 +44,25 @@ impl Worker {
             .arg("worker")
             .env_clear()
             .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+            .env(MODE_VARIABLE, mode.name())
             .stdin(theirs)
             .stdout(Stdio::null())
             .process_group(0)
             .spawn();
         let process = spawned.map_err(|cause| {
-            Error::Worker(format!("cannot start {}: {cause}", program.display()))
+            Error::Worker(format!(
+                "cannot start {}: {cause}{}",
+                program.display(),
+                remedy_for_call(&cause)
+            ))
         })?;
-        Ok(Self { notices: Arc::new(ours), process, next_vm: 0.into(), is_suspect: false.into() })
+        Ok(Self {
+            notices: Arc::new(ours),
+            mode,
+            process,
+            next_vm: 0.into(),
+            is_suspect: false.into(),
+        })
     }
 
     pub fn is_alive(&self) -> bool {
@@ -68,7 +73,7 @@ impl Worker {
     }
 
     /// The error for a failure to talk to it.
-    fn lost(&self, cause: io::Error) -> Error {
+    pub fn lost(&self, cause: io::Error) -> Error {
         self.is_suspect.store(true, Ordering::Relaxed);
         Error::Worker(match cause.kind() {
             ErrorKind::TimedOut | ErrorKind::WouldBlock => "it has stopped answering".into(),
@@ -81,19 +86,20 @@ impl Worker {
         })
     }
 
-    /// `is_warm` names the seed, which the worker maps only once.
-    pub fn start(self: Arc<Self>, seed: &Seed, is_warm: bool, limit: u64) -> Result<Remote> {
+    /// `files` are those that `launch` describes.
+    pub fn start(self: Arc<Self>, launch: &Launch, files: &[BorrowedFd]) -> Result<Remote> {
         let (ours, theirs) = UnixStream::pair().map_err(Error::system("connect to a worker"))?;
         let vm = self.next_vm.fetch_add(1, Ordering::Relaxed);
-        let (snapshot_len, state) = (seed.flat.len(), seed.state.encode());
-        let (release, shapes) = (protocol::release(), seed.image.shapes.clone());
-        let start = Start { release, vm, is_warm, shapes, snapshot_len, state, limit };
-        let mut descriptors = vec![theirs.as_fd(), seed.flat.as_fd()];
-        descriptors.extend(seed.image.files.iter().map(AsFd::as_fd));
-        send_notice(&self.notices, &Notice::Start(start), &descriptors, SendFlags::empty())
-            .map_err(|cause| self.lost(cause))?;
+        let notice = Notice::Start { release: protocol::release(), vm, files: files.len() };
+        send_notice(
+            &self.notices,
+            &notice,
+            &[&[theirs.as_fd()], files].concat(),
+            SendFlags::empty(),
+        )
+        .map_err(|cause| self.lost(cause))?;
         drop(theirs);
-        Remote::connect(self, vm, ours)
+        Remote::connect(self, vm, ours, launch)
     }
 }
 

@@ -2,8 +2,9 @@
 //!
 //! It is a cache. It is made from checked chunks, and made again whenever it looks wrong.
 
+mod check;
+
 use std::fs::File;
-use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use zerocopy::little_endian::I64;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
+pub use self::check::{DamagedCopy, is_sound, verify};
 use crate::folder::{self, Folder};
 use crate::format::{Base, Layer, Reader};
 use crate::mapping::Mapping;
@@ -72,6 +74,15 @@ impl Held {
     pub fn new(base: Option<File>) -> Self {
         Self { own: OnceLock::new(), base }
     }
+
+    /// Holds `copy`, which is that of the snapshot `id` or else of its base.
+    pub fn of(copy: File, id: Id) -> Self {
+        let trailer = copy.metadata().ok().and_then(|status| Trailer::read(&copy, status.len()));
+        match trailer.is_some_and(|trailer| trailer.id == id.0) {
+            true => Self { own: copy.into(), base: None },
+            false => Self::new(Some(copy)),
+        }
+    }
 }
 
 /// A flat copy that holds all of a snapshot's memory but the pages `base.changed`: its own, or else
@@ -83,8 +94,12 @@ pub struct Nearest {
 
 impl Nearest {
     pub fn to(reader: &Reader) -> Option<Self> {
-        let own = Base { id: reader.id(), pages: reader.manifest.pages, changed: Vec::new() };
-        existing(reader).map(|file| Self { file, base: own }).or_else(|| Self::of_base(reader))
+        Self::own(reader).or_else(|| Self::of_base(reader))
+    }
+
+    pub fn own(reader: &Reader) -> Option<Self> {
+        let base = Base { id: reader.id(), pages: reader.manifest.pages, changed: Vec::new() };
+        existing(reader).map(|file| Self { file, base })
     }
 
     fn of_base(reader: &Reader) -> Option<Self> {
@@ -194,11 +209,13 @@ pub fn existing(reader: &Reader) -> Option<File> {
     (trailer.written == Trailer::of(reader).ok()?.written).then_some(file)
 }
 
-/// The copy, made if need be. Processes that race each make a whole one, and the last stays.
+/// The copy, made if need be.
 pub fn open(reader: &Reader) -> Result<File> {
-    if let Some(file) = existing(reader) {
-        return Ok(file);
-    }
+    existing(reader).map_or_else(|| make(reader), Ok)
+}
+
+/// Processes that race each make a whole copy, and the last stays.
+pub fn make(reader: &Reader) -> Result<File> {
     if let Some(held) = &reader.unnamed {
         let file = in_memory(reader)?;
         let shared = held.own.get_or_init(|| file).try_clone();
@@ -221,47 +238,8 @@ pub fn in_memory(reader: &Reader) -> Result<File> {
     let failed = || Error::system::<std::io::Error>("keep a snapshot's pages in memory");
     let file = memfd_create("thawbox-flat", MemfdFlags::CLOEXEC).map_err(Into::into);
     let file = File::from(file.map_err(failed())?);
-    file.set_len(reader.memory_len() as u64).map_err(failed())?;
+    let trailer = Trailer::of(reader)?;
+    file.write_all_at(trailer.as_bytes(), reader.memory_len() as u64).map_err(failed())?;
     reader.for_each_extent(|at, data| file.write_all_at(data, at as u64).map_err(failed()))?;
     Ok(file)
-}
-
-/// Removes each copy that a restore would use and that differs from the snapshot's chunks.
-pub fn verify(reader: &Reader) -> Result<()> {
-    // Removing the snapshot's own copy uncovers that of its base.
-    while let Some(copy) = Nearest::to(reader) {
-        if agrees(reader, &copy)? {
-            return Ok(());
-        }
-        if reader.unnamed.is_some() {
-            return Err(Error::damaged(&reader.path, "its flat copy differs from it"));
-        }
-        let path = copy.path_beside(&reader.path, reader.id());
-        // Breaks the seal, so that other folders stop using their links to it.
-        let _ = copy.file.set_modified(SystemTime::now());
-        match std::fs::remove_file(&path) {
-            Err(cause) if cause.kind() != ErrorKind::NotFound => {
-                return Err(Error::file("remove the damaged cache", &path)(cause));
-            }
-            _ => {}
-        }
-    }
-    Ok(())
-}
-
-fn agrees(reader: &Reader, copy: &Nearest) -> Result<bool> {
-    let is_right = |page: u32, data: &[u8]| match copy.covers(page) {
-        true => copy.holds(page, data),
-        false => data == [0; PAGE_SIZE] || copy.base.changed.binary_search(&page).is_ok(),
-    };
-    let mut agrees = true;
-    for page in 0..copy.base.pages {
-        agrees &= reader.extent_of(page)?.is_some() || is_right(page, &[0; PAGE_SIZE]);
-    }
-    reader.for_each_extent(|offset, data| {
-        let pages = (offset / PAGE_SIZE) as u32..;
-        agrees &= pages.zip(data.chunks(PAGE_SIZE)).all(|(page, data)| is_right(page, data));
-        Ok(())
-    })?;
-    Ok(agrees)
 }

@@ -1,7 +1,8 @@
-//! What a pool and its workers say to each other.
+//! What workers and their owner say to each other.
 //!
 //! A worker's standard input is a packet socket for [`Notice`]s, which have no answer. Each VM has
-//! a stream socket of its own, on which each [`Order`] is answered before the next is sent.
+//! a stream socket of its own, on which a [`Launch`] and then each [`Order`] is answered before the
+//! next is sent.
 
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
@@ -18,35 +19,57 @@ use rustix::net::{
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use thawbox_snapshotter::{Error as SnapshotError, Snapshot};
 
-use crate::Error;
-use crate::link::{Packet, Standstill};
-use crate::vm::{MAX_LAYERS, Shape};
+use crate::link::{Packet, Standstill, Usage};
+use crate::vm::{MAX_LAYERS, Restoring, Shape};
+use crate::{Error, RestoreMode, printable};
 
-const MAX_NOTICE: usize = 32 * 1024;
-const MAX_DESCRIPTORS: usize = 2 + MAX_LAYERS;
+/// Names the lazy mode that a worker's jail must allow. It enters that before it hears any notice.
+pub const MODE_VARIABLE: &str = "THAWBOX_WORKER_RESTORE";
+
+const MAX_NOTICE: usize = 1024;
+const MAX_DESCRIPTORS: usize = 1 + MAX_LAYERS + Snapshot::MAX_LENT;
 /// More than the packets that can be queued for a guest.
 const MAX_FRAME: usize = 8 * MAX_REQUEST;
 
 #[derive(Serialize, Deserialize)]
 pub enum Notice {
-    /// Comes with the VM's socket, which gets an answer, the snapshot's memory and the image's layers.
-    Start(Start),
+    /// Comes with the VM's socket, and so many files: the image's layers, then those of the memory.
+    Start {
+        /// It stands first, so that any release can tell that it has met another.
+        release: String,
+        vm: u64,
+        files: usize,
+    },
     Wake {
         vm: u64,
     },
 }
 
+/// The VM that is wanted.
 #[derive(Serialize, Deserialize)]
-pub struct Start {
-    /// It stands first, so that any release can tell that it has met another.
-    pub release: String,
-    pub vm: u64,
-    pub is_warm: bool,
+pub struct Launch {
     pub shapes: Vec<Shape>,
-    pub snapshot_len: usize,
-    pub state: Vec<u8>,
+    pub source: Source,
     pub limit: u64,
+}
+
+/// Where a VM's memory comes from. VMs with the same `key` share one mapping of their files.
+#[derive(Serialize, Deserialize)]
+pub enum Source {
+    Boot,
+    /// A flat copy, to which the VM can be rewound.
+    Seed {
+        key: u64,
+        len: usize,
+        state: Vec<u8>,
+    },
+    /// A snapshot that is [lent](Snapshot::lend).
+    Snapshot {
+        key: u64,
+        restoring: Restoring,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,6 +79,7 @@ pub enum Order {
     Freeze,
     ReadPages(Vec<u32>),
     TrackChanges,
+    Usage,
 }
 
 /// How a VM stands after an order.
@@ -67,7 +91,11 @@ pub struct Progress {
     pub memory_extent: u64,
     pub is_idle: bool,
     pub is_rewound: bool,
+    pub mode: RestoreMode,
+    pub faults: u64,
+    pub pages_prefetched: u64,
     pub standstill: Standstill,
+    pub usage: Usage,
     #[serde(with = "serde_bytes")]
     pub pages: Vec<u8>,
 }
@@ -77,6 +105,8 @@ pub type Answer = Result<Progress, Fault>;
 #[derive(Serialize, Deserialize)]
 pub enum Fault {
     Crashed(String),
+    /// What is wrong with the snapshot.
+    Damaged(String),
     Other(String),
 }
 
@@ -84,6 +114,7 @@ impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         match error {
             Error::Crashed(reason) => Self::Crashed(reason),
+            Error::Snapshot(SnapshotError::Damaged { what, .. }) => Self::Damaged(what),
             other => Self::Other(other.to_string()),
         }
     }
@@ -93,7 +124,10 @@ impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Crashed(reason) => Self::Crashed(reason),
-            Fault::Other(reason) => Self::Worker(reason),
+            Fault::Damaged(what) => {
+                SnapshotError::Damaged { path: "(lent)".into(), what: printable(what) }.into()
+            }
+            Fault::Other(reason) => Self::Worker(printable(reason)),
         }
     }
 }
@@ -114,7 +148,7 @@ impl Parcel {
     }
 }
 
-/// What a pool and its workers must have in common.
+/// What workers and their owner must have in common.
 pub fn release() -> String {
     format!("{} with kernel {}", env!("CARGO_PKG_VERSION"), crate::kernel::LINUX.id)
 }
@@ -155,7 +189,7 @@ pub fn send_notice(
     Ok(())
 }
 
-/// The next notice, or `None` once the pool has gone.
+/// The next notice, or `None` once the owner has gone.
 pub fn receive_notice(socket: impl AsFd) -> io::Result<Option<(Notice, Vec<OwnedFd>)>> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let (mut control, mut bytes) = (RecvAncillaryBuffer::new(&mut space), [0; MAX_NOTICE]);

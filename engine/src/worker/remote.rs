@@ -14,15 +14,15 @@ use rustix::io::Errno;
 use rustix::net::SendFlags;
 use thawbox_snapshotter::PAGE_SIZE;
 
-use super::Worker;
-use super::protocol::{self, Answer, Notice, Order, Parcel, Progress};
-use crate::link::{Link, Packet, Saving, Standstill, Wait};
-use crate::{Error, Restore, RestoreMode, Result};
+use super::process::Worker;
+use super::protocol::{self, Answer, Launch, Notice, Order, Parcel, Progress};
+use crate::link::{Link, Packet, Saving, Standstill, Usage, Wait};
+use crate::{Error, Restore, Result};
 
 /// How late a worker's answer may be before the worker counts as stuck.
 const SLACK: Duration = Duration::from_secs(30);
 
-/// How many pages of a frozen guest are fetched at a time.
+/// The most pages of a frozen guest that are fetched at a time.
 const PAGE_BATCH: usize = 128;
 
 /// Dropping it closes the socket, at which the worker destroys the VM.
@@ -57,11 +57,17 @@ impl Wake for Bell {
 
 impl Remote {
     /// Waits until the worker has started the VM.
-    pub fn connect(worker: Arc<Worker>, vm: u64, socket: UnixStream) -> Result<Self> {
+    pub fn connect(
+        worker: Arc<Worker>,
+        vm: u64,
+        socket: UnixStream,
+        launch: &Launch,
+    ) -> Result<Self> {
         let (slack, lost) = (Some(SLACK), |cause| worker.lost(cause));
         socket
             .set_read_timeout(slack)
             .and_then(|()| socket.set_write_timeout(slack))
+            .and_then(|()| protocol::write_frame(&socket, launch))
             .map_err(lost)?;
         let last = protocol::read_frame::<Answer>(&socket).map_err(lost)??;
         let waker = Arc::new(Bell { notices: Arc::downgrade(&worker.notices), vm }).into();
@@ -141,7 +147,8 @@ impl Link for Remote {
     }
 
     fn restore(&self) -> Restore {
-        Restore { mode: RestoreMode::Mmap, faults: 0, pages_prefetched: 0, rewound: false }
+        let Progress { mode, faults, pages_prefetched, .. } = self.last;
+        Restore { mode, faults, pages_prefetched, rewound: false }
     }
 
     fn is_alive(&self) -> bool {
@@ -174,8 +181,13 @@ impl Saving for Remote {
 
     fn read_page(&mut self, page: u32, into: &mut [u8]) -> Result<()> {
         if self.fetched.binary_search(&page).is_err() {
-            let later = &self.changed[self.changed.partition_point(|&it| it <= page)..];
-            let batch = Vec::from_iter([&page].into_iter().chain(later).take(PAGE_BATCH).copied());
+            let (earlier, later) =
+                self.changed.split_at(self.changed.partition_point(|&it| it <= page));
+            // A snapshot asks for its working set in no order, and for the rest from low to high.
+            let goes_on =
+                earlier.iter().nth_back(1).is_some_and(|it| Some(it) == self.fetched.last());
+            let count = if goes_on { (4 * self.fetched.len()).min(PAGE_BATCH) } else { 1 };
+            let batch = Vec::from_iter([&page].into_iter().chain(later).take(count).copied());
             self.tell(&Order::ReadPages(batch.clone()))?;
             self.fetched = batch;
         }
@@ -190,5 +202,9 @@ impl Saving for Remote {
     fn track_changes(&mut self) -> Result<()> {
         self.changed = Vec::new();
         self.tell(&Order::TrackChanges)
+    }
+
+    fn usage(&mut self) -> Result<Usage> {
+        self.tell(&Order::Usage).map(|()| std::mem::take(&mut self.last.usage))
     }
 }

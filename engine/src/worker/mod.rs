@@ -1,0 +1,147 @@
+//! Jailed processes that hold VMs for their owner.
+//!
+//! They are the second wall for a process that cannot be jailed itself. They also spread a large
+//! pool: KVM has each VM in a process told of every change to that process's page tables, so a
+//! thousand VMs in one make each copy-on-write fault fifty times slower.
+
+mod launch;
+mod process;
+mod protocol;
+mod remote;
+mod serve;
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, Weak};
+
+use thawbox_snapshotter::{Error as SnapshotError, Snapshot, probe};
+
+use self::process::Worker;
+use self::protocol::{Launch, Source};
+use self::remote::Remote;
+pub use self::serve::serve_pool;
+use crate::vm::{Image, Restoring, Seed};
+use crate::{PoolOptions, RestoreMode, Result, lock};
+
+/// [Jailed](crate::Jail) processes for VMs, started as they are needed. Clones share them.
+///
+/// Each holds [so many](PoolOptions::VMS_PER_PROCESS) VMs, with no second wall between those. It
+/// ends with its last VM, except for the one used last, which stays for as long as this does.
+///
+/// ```no_run
+/// use thawbox::{Command, Sandbox, Store, Workers};
+///
+/// let store = Store::from_env()?.worker("thawbox");
+/// let template = store.open("default", &mut |_| {})?.in_workers(&Workers::new("thawbox"));
+/// let mut copy = Sandbox::start(&template)?.fork()?;
+/// copy.run(&Command::new("date"))?;
+/// # Ok::<(), thawbox::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Workers(Arc<Shared>);
+
+struct Shared {
+    program: PathBuf,
+    running: Mutex<Running>,
+}
+
+/// Each VM holds its worker.
+#[derive(Default)]
+struct Running {
+    all: Vec<Weak<Worker>>,
+    /// Kept so that sandboxes that follow each other need no new process.
+    last_used: Option<Arc<Worker>>,
+}
+
+impl Workers {
+    /// `program` is the `thawbox` command of this very release, by path or by a name in `PATH`, or a
+    /// program that calls [`serve_pool`] when its one argument is `worker`.
+    pub fn new(program: impl Into<PathBuf>) -> Self {
+        Self(Arc::new(Shared { program: program.into(), running: Mutex::default() }))
+    }
+
+    /// How many processes there are now.
+    pub fn count(&self) -> usize {
+        lock(&self.0.running).all.iter().filter(|worker| worker.strong_count() > 0).count()
+    }
+
+    pub(crate) fn boot(&self, image: &Image, limit: u64) -> Result<Remote> {
+        start(self.with_room(RestoreMode::Auto)?, image, Source::Boot, &[], limit)
+    }
+
+    /// Starts a VM that can be rewound. `key` names the seed.
+    pub(crate) fn start_seeded(&self, key: u64, seed: &Seed, limit: u64) -> Result<Remote> {
+        let source = Source::Seed { key, len: seed.flat.len(), state: seed.state.encode() };
+        start(self.with_room(RestoreMode::Auto)?, &seed.image, source, &[seed.flat.as_fd()], limit)
+    }
+
+    /// `key` names the snapshot with its image.
+    pub(crate) fn resume(
+        &self,
+        image: &Image,
+        key: u64,
+        snapshot: &Snapshot,
+        restoring: Restoring,
+        limit: u64,
+    ) -> Result<Remote> {
+        let maps = match restoring {
+            // Unpacking it into a flat copy, and then copying from that, would do the work twice.
+            Restoring::Mode(RestoreMode::Auto) => !snapshot.is_compressed(),
+            Restoring::Mode(RestoreMode::Mmap) | Restoring::Shared => true,
+            Restoring::Recording => false,
+            _ => check_host(restoring.lazy_mode()).map(|()| false)?,
+        };
+        let (files, worker) = (snapshot.lend(maps)?, self.with_room(restoring.lazy_mode())?);
+        let files = Vec::from_iter(files.iter().map(AsFd::as_fd));
+        start(worker, image, Source::Snapshot { key, restoring }, &files, limit)
+    }
+
+    fn with_room(&self, mode: RestoreMode) -> Result<Arc<Worker>> {
+        let mut running = lock(&self.0.running);
+        let Running { all, last_used } = &mut *running;
+        all.retain(|worker| worker.upgrade().is_some_and(|worker| worker.is_alive()));
+        let has_room = |worker: &Arc<Worker>| {
+            let is_last = last_used.as_ref().is_some_and(|last| Arc::ptr_eq(last, worker));
+            let vms = Arc::strong_count(worker) - 1 - usize::from(is_last);
+            worker.mode == mode && vms < PoolOptions::VMS_PER_PROCESS
+        };
+        let worker = match all.iter().filter_map(Weak::upgrade).find(has_room) {
+            Some(worker) => worker,
+            None => {
+                let worker = Arc::new(Worker::spawn(&self.0.program, mode)?);
+                all.push(Arc::downgrade(&worker));
+                worker
+            }
+        };
+        Ok(last_used.insert(worker).clone())
+    }
+}
+
+impl fmt::Debug for Workers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Workers").field("program", &self.0.program).finish_non_exhaustive()
+    }
+}
+
+fn start(
+    worker: Arc<Worker>,
+    image: &Image,
+    source: Source,
+    memory: &[BorrowedFd],
+    limit: u64,
+) -> Result<Remote> {
+    let files = Vec::from_iter(image.files.iter().map(AsFd::as_fd).chain(memory.iter().copied()));
+    worker.start(&Launch { shapes: image.shapes.clone(), source, limit }, &files)
+}
+
+/// In its jail a worker cannot tell what the host lacks from what the jail forbids.
+fn check_host(mode: RestoreMode) -> Result<(), SnapshotError> {
+    if mode == RestoreMode::Prefetch {
+        probe::io_uring()?;
+    }
+    if mode != RestoreMode::Auto {
+        probe::userfaultfd()?;
+    }
+    Ok(())
+}

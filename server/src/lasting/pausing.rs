@@ -1,0 +1,111 @@
+//! Pausing a lasting sandbox, and resuming it. The steps block, except where they say so.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use axum::http::StatusCode;
+
+use super::life::{FOREVER, running, stop, turn};
+use super::{Lasting, Record};
+use crate::failure::{Failure, Result};
+use crate::guest::Guest;
+use crate::lock;
+use crate::service::{Service, blocking};
+
+/// How much longer a sandbox runs when it could not be paused at its timeout.
+const RESPITE: Duration = Duration::from_secs(5);
+
+impl Service {
+    pub fn pause(&self, sandbox: &Lasting) -> Result<()> {
+        let _turn = turn(sandbox)?;
+        self.shelve(sandbox, false)
+    }
+
+    /// Returns whether it was paused. It gets `timeout`, or else the one that it had.
+    pub fn resume(&self, sandbox: &Lasting, timeout: Option<Duration>) -> Result<bool> {
+        let _turn = turn(sandbox)?;
+        if sandbox.guest().is_some() {
+            timeout.map(|timeout| self.set_timeout(sandbox, timeout, false)).transpose()?;
+            return Ok(false);
+        }
+        let mut record = sandbox.record();
+        if timeout.is_some() || !record.is_interrupted {
+            record.timeout = timeout.unwrap_or(record.timeout.min(self.config.max_timeout));
+            record.end_at = self.deadline(record.timeout)?;
+        }
+        let (place, occupants) = (self.admission.enter()?, std::mem::take(&mut record.occupants));
+        let template = self.paused.store.open(&sandbox.id, &mut |_| {})?;
+        let running = self.start_copy(&template, &record, occupants, place)?;
+        // After a crash of the server, it must not come back as it was before this.
+        self.paused.remove_record(&sandbox.id).inspect_err(|_| running.guest.sandbox.end())?;
+        *lock(&sandbox.record) = Record { expires_at: None, is_interrupted: false, ..record };
+        *lock(&sandbox.running) = Some(running);
+        self.metrics.note("resumed", &sandbox.id);
+        Ok(true)
+    }
+
+    /// The guest for a request, which resumes a sandbox that allows it. It does not block.
+    pub async fn reach(self: &Arc<Self>, sandbox: Arc<Lasting>) -> Result<Arc<Guest>> {
+        if let Some(guest) = sandbox.guest() {
+            return Ok(guest);
+        }
+        let (Record { auto_resume, is_interrupted, .. }, service) =
+            (sandbox.record(), self.clone());
+        blocking(move || {
+            if auto_resume || is_interrupted {
+                service.resume(&sandbox, None)?;
+            }
+            sandbox.guest().ok_or_else(|| Failure::gone("it is paused; connect to it first"))
+        })
+        .await
+    }
+
+    /// Pauses a sandbox whose time is up, and whose turn the caller has. Says whether it lives on:
+    /// paused, or running until the next try.
+    pub(super) fn pause_at_timeout(&self, sandbox: &Lasting) -> bool {
+        let Err(error) = self.shelve(sandbox, false) else { return true };
+        let lives_on = may_pass(&error);
+        if lives_on {
+            lock(&sandbox.record).end_at = SystemTime::now() + RESPITE;
+            tracing::warn!(sandbox = sandbox.id, %error, "cannot pause a sandbox yet, so it runs on");
+        } else {
+            tracing::error!(sandbox = sandbox.id, %error, "cannot pause a sandbox, so it is lost");
+        }
+        lives_on
+    }
+
+    /// Pauses a sandbox, if it still runs, until the next server on this node finds it.
+    pub(super) fn interrupt(&self, sandbox: &Lasting) -> Result<()> {
+        match turn(sandbox) {
+            Ok(_turn) if sandbox.guest().is_some() => self.shelve(sandbox, true),
+            _ => Ok(()),
+        }
+    }
+
+    fn shelve(&self, sandbox: &Lasting, is_interrupted: bool) -> Result<()> {
+        let guest = running(sandbox)?;
+        if !is_interrupted {
+            self.check_room(self.sandboxes.paused(), "paused sandboxes")?;
+        }
+        let record = sandbox.record();
+        let expires_at = match is_interrupted && !record.auto_pause {
+            true => Some(record.end_at),
+            false => record.retention.map(|time| SystemTime::now() + time.min(FOREVER)),
+        };
+        guest.suspend(&self.paused.store, &sandbox.id, |occupants| {
+            let record = Record { occupants, expires_at, is_interrupted, ..record };
+            self.paused.write(&sandbox.id, &record)?;
+            *lock(&sandbox.record) = record;
+            Ok(())
+        })?;
+        stop(sandbox);
+        self.metrics.note("paused", &sandbox.id);
+        Ok(())
+    }
+}
+
+/// Whether a pause failed for a cause on the host, such as a full disk. A guest that will not stand
+/// still gets no more time by that.
+pub fn may_pass(failure: &Failure) -> bool {
+    matches!(failure.status, StatusCode::INTERNAL_SERVER_ERROR | StatusCode::INSUFFICIENT_STORAGE)
+}

@@ -1,0 +1,102 @@
+//! Compares a flat copy with its snapshot, since a disk can damage one and leave no other sign.
+
+use std::io::ErrorKind;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use super::Nearest;
+use crate::format::{Extent, Fingerprint, Layer, Reader, fingerprint};
+use crate::{Error, PAGE_SIZE, Result, bytes, hot};
+
+/// A restore checks all of a copy of up to 256 MiB, and the busy parts of a larger one.
+const MOST_PAGES_AT_RESTORE: u32 = 65536;
+const PAGES_PER_READ: usize = 256;
+
+/// A flat copy that differed from its snapshot, and has been removed.
+#[derive(Clone, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct DamagedCopy {
+    /// Where it was.
+    pub path: PathBuf,
+    /// How many of its pages were wrong.
+    pub pages: usize,
+}
+
+/// Checks a copy that is about to be mapped, which brings it into the page cache. One that fails is
+/// removed, if it can be.
+pub fn is_sound(reader: &Reader, copy: &Nearest) -> Result<bool> {
+    let pages = match copy.base.pages {
+        ..=MOST_PAGES_AT_RESTORE => Vec::from_iter(0..copy.base.pages),
+        _ => hot::busy_pages(reader),
+    };
+    Ok(count_wrong(reader, copy, pages)? == 0 || {
+        let _ = discard(reader, copy);
+        false
+    })
+}
+
+/// Removes each copy that a restore would use and that differs from the snapshot.
+pub fn verify(reader: &Reader) -> Result<Vec<DamagedCopy>> {
+    let mut damaged = Vec::new();
+    // Removing the snapshot's own copy uncovers that of its base.
+    while let Some(copy) = Nearest::to(reader) {
+        match count_wrong(reader, &copy, Vec::from_iter(0..copy.base.pages))? {
+            0 => break,
+            pages => damaged.push(DamagedCopy { path: discard(reader, &copy)?, pages }),
+        }
+    }
+    Ok(damaged)
+}
+
+fn discard(reader: &Reader, copy: &Nearest) -> Result<PathBuf> {
+    if reader.unnamed.is_some() {
+        return Err(Error::damaged(&reader.path, "its flat copy differs from it"));
+    }
+    let path = copy.path_beside(&reader.path, reader.id());
+    // Breaks the seal, so that other folders stop using their links to it.
+    let _ = copy.file.set_modified(SystemTime::now());
+    match std::fs::remove_file(&path) {
+        Err(cause) if cause.kind() != ErrorKind::NotFound => {
+            Err(Error::file("remove the damaged cache", &path)(cause))
+        }
+        _ => Ok(path),
+    }
+}
+
+/// How many of `pages`, which are in order, the copy has wrong or cannot read.
+fn count_wrong(reader: &Reader, copy: &Nearest, mut pages: Vec<u32>) -> Result<usize> {
+    // The base's own restores will trust the cached copy, even where this snapshot differs from it.
+    let base = (copy.base.id != reader.id()).then(|| base_of(reader, copy)).flatten();
+    pages.retain(|&page| copy.covers(page) || base.is_some() && page < copy.base.pages);
+    let owner = base.as_ref().unwrap_or(reader);
+    let listed = owner.layers.iter().map(|layer| layer.fingerprints());
+    let listed = listed.collect::<Result<Vec<_>>>()?;
+    let expected = |extent: Extent, page| -> Option<Fingerprint> {
+        let place = extent.place_of(page);
+        listed[usize::from(place.layer)].get(place.slot as usize).copied()
+    };
+
+    let (mut wrong, mut buffer) = (0, vec![0; PAGES_PER_READ * PAGE_SIZE]);
+    for run in pages.chunk_by(|&a, &b| a + 1 == b).flat_map(|run| run.chunks(PAGES_PER_READ)) {
+        let buffer = &mut buffer[..run.len() * PAGE_SIZE];
+        let is_read = copy.file.read_exact_at(buffer, bytes(run[0]) as u64).is_ok();
+        for (&page, data) in run.iter().zip(buffer.chunks(PAGE_SIZE)) {
+            let is_right = match owner.extent_of(page)? {
+                Some(extent) => expected(extent, page) == Some(fingerprint(&blake3::hash(data))),
+                None => data == [0; PAGE_SIZE],
+            };
+            wrong += usize::from(!is_read || !is_right);
+        }
+    }
+    Ok(wrong)
+}
+
+/// The snapshot that `copy` was made of, if all its files are among those of `reader`.
+fn base_of(reader: &Reader, copy: &Nearest) -> Option<Reader> {
+    let find = |id: [u8; 32]| reader.layers.iter().find(|layer| layer.id().0 == id);
+    let own = find(copy.base.id.0)?;
+    let links = own.manifest().ok()?.links.iter().map(|link| find(link.id).cloned());
+    let links = links.collect::<Option<_>>()?;
+    Reader::new(Layer::from_file(own.file.try_clone().ok()?, &own.path).ok()?, links, None).ok()
+}

@@ -1,0 +1,156 @@
+"""What a server stores of its sandboxes, and what it does when it cannot."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import e2b
+import pytest
+from e2b import Sandbox, SandboxState
+from support import Server, eventually, thawbox
+
+MIB = 1 << 20
+
+
+def room_taken(folder):
+    """Files with several names count once."""
+    return int(subprocess.check_output(["du", "-sB1", folder]).split()[0])
+
+
+def workers_of(server):
+    children = Path(f"/proc/{server.process.pid}/task").glob("*/children")
+    return [int(pid) for file in children for pid in file.read_text().split()]
+
+
+def private_memory(pids):
+    lines = (line for pid in pids for line in open(f"/proc/{pid}/smaps_rollup"))
+    return sum(int(line.split()[1]) << 10 for line in lines if line.startswith("Anonymous:"))
+
+
+@pytest.fixture
+def store(home, tmp_path, monkeypatch):
+    """A store with `default`, on a small file system of its own."""
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=512m", "store", tmp_path], check=True)
+    try:
+        (tmp_path / "templates").mkdir()
+        subprocess.run(["cp", "-a", home / "templates/default", tmp_path / "templates"], check=True)
+        monkeypatch.setenv("THAWBOX_HOME", str(tmp_path))
+        yield tmp_path
+    finally:
+        subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+def fill(store):
+    with contextlib.suppress(OSError), open(store / "ballast", "wb", buffering=0) as ballast:
+        while True:
+            ballast.write(bytes(MIB))
+    assert os.statvfs(store).f_bavail == 0
+    return store / "ballast"
+
+
+def test_a_pause_stores_what_changed_and_resumed_sandboxes_share(store):
+    before = room_taken(store)
+    with Server() as first:
+        boxes = [Sandbox.create() for _ in range(12)]
+        boxes += boxes[0].fork(count=7)
+        boxes += boxes[-1].fork(count=1)
+        for number, box in enumerate(boxes):
+            box.files.write("number", str(number))
+        boxes[1].create_snapshot()
+        first.process.terminate()
+        assert first.process.wait() == 0
+
+    for _ in range(2):
+        with Server(node=first.node) as server:
+            for number, box in enumerate(boxes):
+                assert Sandbox.connect(box.sandbox_id).files.read("number") == str(number)
+            assert len(workers_of(server)) == 2
+            assert private_memory(workers_of(server)) < len(boxes) * 4 * MIB
+            server.process.terminate()
+            assert server.process.wait() == 0
+        assert room_taken(store) - before < len(boxes) * 2 * MIB
+
+
+def test_pauses_share_one_copy_of_a_template_that_was_removed(store):
+    with Server():
+        boxes = [Sandbox.create() for _ in range(3)]
+        thawbox("rm", "default")
+        for box in boxes:
+            box.pause()
+        images = list(store.glob("nodes/*/paused/templates/*/*.erofs"))
+        assert len(images) == 3 and len({it.stat().st_ino for it in images}) == 1
+        assert boxes[0].connect().commands.run("echo hi").stdout == "hi\n"
+
+
+def test_gc_clears_what_a_killed_server_left(store):
+    with Server() as first:
+        kept, resumed = Sandbox.create(), Sandbox.create()
+        for box in (kept, resumed):
+            box.commands.run("head -c 4M /dev/urandom >noise")
+            box.pause()
+        resumed.connect()
+        paused = store / "nodes" / first.node / "paused"
+        # As a pause leaves them that is killed before it is whole.
+        (paused / "staging/half").mkdir()
+        (paused / "locks/half").touch()
+        (paused / "staging/half/snapshot").write_bytes(os.urandom(MIB))
+        assert thawbox("gc").out == "freed 1M\n"
+        assert resumed.commands.run("wc -c <noise").stdout == f"{4 * MIB}\n"
+        assert (paused / "templates" / resumed.sandbox_id).exists()
+    (paused / "records/.tmpHalf").touch()
+    before = room_taken(store)
+    assert thawbox("gc").out.startswith("freed 4.") and before - room_taken(store) > 4 * MIB
+    left = {
+        it.stem for kind in ("staging", "templates", "records") for it in paused.glob(f"{kind}/*")
+    }
+    assert left == {kept.sandbox_id}
+    with Server(node=first.node):
+        assert (
+            Sandbox.connect(kept.sandbox_id).commands.run("wc -c <noise").stdout == f"{4 * MIB}\n"
+        )
+
+
+def test_a_sandbox_that_cannot_be_paused_runs_on_until_it_can(store):
+    with Server() as server:
+        box = Sandbox.create(lifecycle={"on_timeout": "pause"})
+        box.files.write("kept", "yes")
+        ballast = fill(store)
+        with pytest.raises(e2b.SandboxException, match="No space left"):
+            box.pause()
+        box.set_timeout(1)
+        eventually(lambda: "cannot pause a sandbox yet" in server.logged())
+        assert box.files.read("kept") == "yes"
+        ballast.unlink()
+        eventually(lambda: box.get_info().state == SandboxState.PAUSED)
+        assert box.connect().files.read("kept") == "yes"
+
+
+def test_a_server_that_stops_on_a_full_disk_waits_for_room(store):
+    with Server("--drain", "5m") as first:
+        box = Sandbox.create()
+        box.files.write("kept", "yes")
+        ballast = fill(store)
+        first.process.terminate()
+        eventually(lambda: "cannot store a sandbox" in first.logged())
+        ballast.unlink()
+        assert first.process.wait() == 0
+    with Server(node=first.node):
+        assert Sandbox.connect(box.sandbox_id).files.read("kept") == "yes"
+
+
+@pytest.mark.parametrize("drain", ["1s", "5m"])
+def test_a_server_names_the_sandboxes_that_it_loses(store, drain):
+    with Server("--drain", drain) as server:
+        safe, *doomed = (Sandbox.create() for _ in range(3))
+        safe.pause()
+        fill(store)
+        server.process.terminate()
+        if drain == "5m":
+            eventually(lambda: server.logged().count("cannot store a sandbox") >= 2)
+            server.process.send_signal(signal.SIGINT)
+        assert server.process.wait() == 125
+        last = server.logged().splitlines()[-1]
+    assert last.startswith("thawbox: 2 of 2 sandboxes are lost") and "No space left" in last
+    assert all(box.sandbox_id in last for box in doomed) and safe.sandbox_id not in last
