@@ -8,6 +8,8 @@ HOST := --workspace --all-features
 CLIPPY := RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings
 # The oldest that the release archive and the wheel run on: that of RHEL 8 and Debian 10.
 GLIBC := 2.28
+# The commit whose stored data every later one must open.
+RELEASED := 15448f6
 LANES := test-host test-clients test-guest test-fuzz test-nested test-cpython
 TEST := scripts/scratch-home cargo test --no-fail-fast
 GUEST := --manifest-path guest/Cargo.toml
@@ -19,12 +21,13 @@ DATA_FRAME := import pandas as pd; print(pd.DataFrame({'x': [1, 2, 3], 'y': [4, 
 with-namespaces = if reason=$$(scripts/check-namespaces); then $(1); else echo "SKIPPED $@: $$reason"; fi
 
 .PHONY: help demo build clients test test-host test-clients test-guest test-fuzz test-nested
-.PHONY: test-cpython lint docs bench results conformance soak dist check-install kvm
+.PHONY: test-cpython test-release lint docs bench results conformance soak dist check-install kvm
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo         build thawbox and run a few commands in sandboxes'
 	@echo 'make test         run every test (test-host, -clients, -guest, -fuzz, -nested, -cpython)'
+	@echo 'make test-release build the release, have it store data, and use all that with this build'
 	@echo 'make lint         check formatting, lints and types'
 	@echo 'make docs         regenerate docs/compatibility.md from the table of system calls'
 	@echo 'make bench        run the criterion suite'
@@ -97,6 +100,10 @@ ifdef HAS_KVM
 else
 	@echo "SKIPPED: CPython's tests, which are too slow without /dev/kvm."
 endif
+
+test-release: kvm clients build
+	released=$$(scripts/build-release $(RELEASED) $(TARGET)/released) && THAWBOX_RELEASED=$$released \
+	    scripts/offline scripts/with-build $(TARGET)/debug target/clients/bin/pytest --quiet tests/release.py
 
 lint: packages-lint $(LINTERS)/installed
 	cargo fmt --all --check
