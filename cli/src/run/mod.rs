@@ -75,7 +75,7 @@ fn execute(
     options.snapshot.as_deref().map_or(Ok(()), Store::check_name)?;
     let tools = options.sandbox.policy.load()?;
     let mut template = options.sandbox.open_template()?;
-    if tools.is_some() {
+    if tools.is_some() || jail::would_open_every_file(options) {
         template = template.in_workers(&Workers::new(workers::this_program()?));
     }
     let settings = template.settings();

@@ -88,16 +88,20 @@ fn without_seccomp_nothing_runs_unless_the_jail_is_turned_off() {
 #[test]
 fn copies_and_snapshots_work_with_the_first_landlock_or_none() {
     // Thawbox and the landlock crate each begin by asking for the version.
-    for answer in ["error=ENOSYS", "retval=1:when=1..2"] {
+    for (answer, can_copy) in [("error=ENOSYS", false), ("retval=1:when=1..2", true)] {
         for options in ["--force", "--snapshot=plain"] {
             let folder = TempDir::new().unwrap();
             prepare(&folder, "mkdir -p in/deep; echo text > in/a; ln in/a in/deep/b");
             let mut strace = Home::shared().program("strace");
-            strace.args(["-o", "/dev/null", "-e"]);
+            strace.args(["-o", "calls", "-e"]);
             strace.arg(format!("inject=landlock_create_ruleset:{answer}"));
             strace.args([THAWBOX, "run", options, "--copy-in=in:.", "--copy-out=.:out", "true"]);
             finish(strace.current_dir(&folder)).status(0);
             assert_eq!(prepare(&folder, "cat out/a out/deep/b"), "text\ntext\n");
+            // A process that could reach any file has its guest in a worker.
+            let calls = fs::read_to_string(folder.path().join("calls")).unwrap();
+            assert_eq!(calls.contains("KVM_RUN"), can_copy && options == "--force");
+            assert!(calls.contains("seccomp("));
         }
     }
 }

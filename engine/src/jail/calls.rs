@@ -51,6 +51,7 @@ pub enum Need {
     ServeFaults,
     Prefetch,
     ServePool,
+    WakeWorker,
     SetTerminal,
     Read,
     /// Making files, folders and links. No file that exists can be opened for writing.
@@ -159,6 +160,7 @@ impl Need {
             // No ring can be made or changed, and the snapshotter's can only read.
             Self::Prefetch => rules.allow(&[SYS_io_uring_enter, SYS_fadvise64]),
             Self::ServePool => rules.allow(&[SYS_recvmsg]),
+            Self::WakeWorker => rules.allow(&[SYS_sendmsg]),
             Self::SetTerminal => rules.allow_requests(requests::SET_TERMINAL),
             // `O_TRUNC` works without the right to write, and Landlock sees it only from Linux 6.2.
             Self::Read => allow_open(rules, O_ACCMODE | O_CREAT | O_TRUNC | UNNAMED, O_RDONLY),

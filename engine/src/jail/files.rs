@@ -5,6 +5,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use landlock::{
     ABI, Access as _, AccessFs, BitFlags, RestrictSelfAttr, Ruleset, RulesetAttr,
@@ -59,13 +60,19 @@ pub fn landlock() -> io::Result<u32> {
     u32::try_from(version).map_err(|_| io::Error::last_os_error())
 }
 
-/// Does nothing on a kernel without Landlock.
-pub fn confine(paths: &[(PathBuf, Access)]) -> Result<()> {
-    let Ok(version) = landlock() else { return Ok(()) };
+/// The version of Landlock, if it can keep a process to paths with this access.
+pub fn version_for(access: Access) -> Option<u32> {
+    static VERSION: LazyLock<Option<u32>> = LazyLock::new(|| landlock().ok());
     // A template is published by moving its folder.
-    if version < WITH_MOVES && paths.iter().any(|&(_, access)| access == Access::Keep) {
+    VERSION.filter(|&version| version >= WITH_MOVES || access != Access::Keep)
+}
+
+/// Does nothing on a kernel whose Landlock cannot serve.
+pub fn confine(paths: &[(PathBuf, Access)]) -> Result<()> {
+    let keeps = paths.iter().any(|&(_, access)| access == Access::Keep);
+    let Some(version) = version_for(if keeps { Access::Keep } else { Access::Read }) else {
         return Ok(());
-    }
+    };
     let failed = |cause: RulesetError| Error::Jail(format!("Landlock: {cause}"));
     // A path that cannot be opened gets no rule, and the work that needs it says why.
     let rules = paths.iter().flat_map(|(path, access)| path_beneath_rules([path], access.rights()));

@@ -61,6 +61,17 @@ impl Jail {
         std::env::var_os("THAWBOX_JAIL").is_some_and(|value| value == "off")
     }
 
+    /// Whether this host can keep a jail to the paths of its copies. If not, a guest belongs in
+    /// [`Workers`](crate::Workers), which open no file at all.
+    pub fn can_limit_copies() -> bool {
+        files::version_for(Access::Add).is_some()
+    }
+
+    /// The same for [snapshots](Self::allow_snapshots).
+    pub fn can_limit_snapshots() -> bool {
+        files::version_for(Access::Keep).is_some()
+    }
+
     /// For a worker whose VMs may be restored in `mode`, or in any that is not lazy.
     pub(crate) fn for_worker(mode: RestoreMode) -> Result<Self> {
         Hypervisor::get()?;
@@ -76,6 +87,10 @@ impl Jail {
     /// command or copy, so a jail that is entered before those is there in time.
     /// [Prime](Sandbox::prime) it first.
     pub fn allow_sandbox(&mut self, sandbox: &Sandbox) -> &mut Self {
+        if sandbox.is_in_worker() {
+            self.needs.insert(Need::WakeWorker);
+            return self;
+        }
         self.allow_mode(sandbox.restore().mode)
     }
 

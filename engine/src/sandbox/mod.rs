@@ -124,6 +124,10 @@ impl Sandbox {
         trace::phase("prime", || self.wire.link.local().map_or(Ok(()), |vm| vm.prime()))
     }
 
+    pub(crate) fn is_in_worker(&self) -> bool {
+        self.origin.base.workers.is_some()
+    }
+
     pub(crate) fn holding(link: Held, origin: Origin, handle: Handle, since: Instant) -> Self {
         handle.attach(link.waker());
         let (wire, start_time) = (Wire::new(link), since.elapsed());

@@ -31,7 +31,7 @@ pub struct Base {
     pub(super) kernel: &'static Kernel,
     pub(super) image: Arc<Image>,
     /// Where its guests run, if not in this process.
-    pub(super) workers: Option<Workers>,
+    pub workers: Option<Workers>,
     /// Held by a draft, whose layers must go if this process is killed.
     pub(super) _marker: Option<Arc<NamedTempFile>>,
 }
