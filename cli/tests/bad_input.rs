@@ -19,6 +19,9 @@ fn confined(home: &Home, mounts: &[&str], arguments: &[&str]) -> Command {
 
 #[test]
 fn without_kvm_nothing_runs_on_the_host() {
+    if support::skips_without_namespaces("all") {
+        return;
+    }
     let folder = TempDir::new().unwrap();
     let (witness, forbidden) = (folder.path().join("witness"), folder.path().join("kvm"));
     File::create(&forbidden).unwrap().set_permissions(fs::Permissions::from_mode(0o000)).unwrap();
@@ -37,6 +40,9 @@ fn without_kvm_nothing_runs_on_the_host() {
 
 #[test]
 fn an_ordinary_user_needs_only_kvm() {
+    if support::skips_without_namespaces("all") {
+        return;
+    }
     let home = Home::empty();
     let thawbox = |arguments| {
         finish(&mut confined(&home, &["--dev-bind", "/dev/kvm", "/dev/kvm"], arguments))

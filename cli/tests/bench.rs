@@ -38,6 +38,9 @@ fn subjects(results: &Value) -> Vec<&str> {
 
 #[test]
 fn every_part_runs_with_every_mode_and_peer() {
+    if support::skips_without_namespaces("all") {
+        return;
+    }
     // A cold cache needs a template that nothing else is using.
     let home = Home::at(Path::new(env!("CARGO_TARGET_TMPDIR")).join("bench-cold"));
     let folder = TempDir::new().unwrap();

@@ -48,7 +48,7 @@ impl Case {
         }
     }
 
-    fn check(&self, name: &str, programs: &str) -> Result<(), String> {
+    fn check(&self, name: &str, programs: &str, is_proved: bool) -> Result<(), String> {
         let command = self.command(name)?;
         let mut linux = on_linux(&["--ro-bind", programs, PROGRAMS]);
         let mut sandbox = Home::shared().command(&["run", "-T", TEMPLATE, "--timeout", PATIENCE]);
@@ -56,7 +56,9 @@ impl Case {
             linux.args(["sh", "-ec", &format!("({script}); exec \"$@\""), "sh"]);
             sandbox.args(["--workdir", &format!("/given/{name}")]);
         }
-        self.check_in("on Linux", linux.args(["timeout", PATIENCE]).args(&command))?;
+        if is_proved {
+            self.check_in("on Linux", linux.args(["timeout", PATIENCE]).args(&command))?;
+        }
         self.check_in("in the sandbox", sandbox.arg("--").args(&command))
     }
 
@@ -121,6 +123,7 @@ fn each_case_gives_its_result_on_linux_and_in_a_sandbox() {
     let folder = TempDir::new().unwrap();
     let programs = folder.path().to_str().unwrap();
     build_template(&cases, programs);
+    let is_proved = !support::skips_without_namespaces("the runs on Linux");
 
     let (waiting, failures) = (Mutex::new(cases.iter()), Mutex::new(Vec::new()));
     let next = || waiting.lock().unwrap().next();
@@ -129,7 +132,7 @@ fn each_case_gives_its_result_on_linux_and_in_a_sandbox() {
         for _ in 0..2 * thread::available_parallelism().unwrap().get() {
             scope.spawn(|| {
                 while let Some((name, case)) = next() {
-                    if let Err(reason) = case.check(name, programs) {
+                    if let Err(reason) = case.check(name, programs, is_proved) {
                         failures.lock().unwrap().push(format!("{name}: {reason}"));
                     }
                 }

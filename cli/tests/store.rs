@@ -275,6 +275,9 @@ fn a_writer_killed_at_any_step_leaves_the_old_template_or_the_new() {
 
 #[test]
 fn a_full_disk_is_named_and_loses_nothing() {
+    if support::skips_without_namespaces("all") {
+        return;
+    }
     let script = r#"t="$0"; $t run --snapshot t sh -c 'echo old > /note' 2>/dev/null
         $t run --snapshot t sh -c 'head -c 300M /dev/urandom > /note' || echo refused
         $t build t --from template:t --run 'head -c 300M /dev/urandom > /note' 2>/dev/null || echo refused

@@ -4,6 +4,7 @@ mod support;
 
 use std::fs;
 
+use support::namespaces::skips_without_namespaces;
 use support::{Unpacked, prepare};
 use tempfile::TempDir;
 use thawbox_image::host::{Collector, default_tree};
@@ -17,6 +18,9 @@ fn default_with(add: impl FnOnce(&mut Collector)) -> Unpacked {
 
 #[test]
 fn the_default_set_runs_shell_and_python() {
+    if skips_without_namespaces("all") {
+        return;
+    }
     let (tree, summary) = default_tree().unwrap();
     assert!(summary.to_string().contains("/usr/bin/python3"), "{summary}");
     let image = Unpacked::new(&tree);
@@ -24,6 +28,8 @@ fn the_default_set_runs_shell_and_python() {
         echo é | wc -m; date +%Z; id -un 1000
         LD_DEBUG=libs /bin/true 2>&1 | grep -c 'search path' || true";
     assert_eq!(image.bash(shell), "x3\n2\nUTC\nuser\n0\n");
+
+    assert_eq!(image.bash("stdbuf -oL sed p <<<a 2>&1"), "a\na\n");
 
     // Python would write bytecode for any module whose own was stale.
     let python = "touch /tmp/before
@@ -56,6 +62,9 @@ fn the_default_set_holds_nothing_private_and_repeats() {
 
 #[test]
 fn developer_tools_work() {
+    if skips_without_namespaces("all") {
+        return;
+    }
     let image = default_with(|collector| {
         ["git", "make", "gcc", "node"].iter().for_each(|name| collector.add(name).unwrap());
     });
@@ -69,6 +78,9 @@ fn developer_tools_work() {
 
 #[test]
 fn a_package_comes_with_dependencies_alternatives_and_bytecode() {
+    if skips_without_namespaces("all") {
+        return;
+    }
     let image = default_with(|collector| collector.add_package("python3-pandas").unwrap());
     let script = "touch /tmp/before; python3 -c 'import pandas; print(pandas.Series([1, 2]).sum())'
         find /usr -name '*.pyc' -newer /tmp/before; test ! -e /usr/share/doc";
@@ -77,6 +89,9 @@ fn a_package_comes_with_dependencies_alternatives_and_bytecode() {
 
 #[test]
 fn libraries_are_found_through_origin_and_a_missing_one_is_named() {
+    if skips_without_namespaces("all") {
+        return;
+    }
     let folder = TempDir::new().unwrap();
     prepare(
         folder.path(),

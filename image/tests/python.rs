@@ -5,6 +5,7 @@ mod support;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use support::namespaces::skips_without_namespaces;
 use support::{Unpacked, prepare};
 use tempfile::TempDir;
 use thawbox_image::host::{Collector, Python, SEARCH_PATH, Wheels, default_tree};
@@ -74,6 +75,9 @@ fn install(
 
 #[test]
 fn wheels_are_installed_compiled_and_upgraded() {
+    if skips_without_namespaces("all") {
+        return;
+    }
     let folder = TempDir::new().unwrap();
     let (mut collector, python) = default_set();
     let app = wheel(folder.path(), "app", "1", Some("base"));
@@ -90,6 +94,9 @@ fn wheels_are_installed_compiled_and_upgraded() {
 
 #[test]
 fn a_virtual_environment_keeps_its_packages_and_none_of_them_runs() {
+    if skips_without_namespaces("all") {
+        return;
+    }
     let folder = TempDir::new().unwrap();
     wheel(folder.path(), "base", "1", None);
     prepare(

@@ -7,7 +7,7 @@ use std::sync::Once;
 
 use tempfile::TempDir;
 
-use crate::support::{Home, SYSTEM_PATH, finish, on_linux, prepare};
+use crate::support::{Home, SYSTEM_PATH, finish, on_linux, prepare, skips_without_namespaces};
 
 /// Ends a job that hangs. It is no target for speed.
 const PATIENCE: &str = "240s";
@@ -92,6 +92,9 @@ impl Job {
         arguments.extend(copy.iter().flat_map(|copy| ["--copy-out", copy]));
         arguments.extend(["sh", "job.sh"]);
         let guest = Home::shared().thawbox_in(&self.scratch, &arguments);
+        if skips_without_namespaces("the run on Linux") {
+            return Outcome(guest.stdout());
+        }
         let mut linux = on_linux(&["--bind", self.folder("host").to_str().unwrap(), "/sandbox"]);
         let host = finish(linux.args(["timeout", PATIENCE, "sh", "job.sh"]));
         assert!(host.0.status.success(), "on the host: {}{}", host.text(), host.stderr());

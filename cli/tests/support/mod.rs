@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 mod daemon;
+mod namespaces;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -17,6 +18,8 @@ use tempfile::TempDir;
 
 #[allow(unused_imports, reason = "each test program uses a part")]
 pub use self::daemon::{Daemon, free_address};
+#[allow(unused_imports, reason = "each test program uses a part")]
+pub use self::namespaces::skips_without_namespaces;
 
 pub const THAWBOX: &str = env!("CARGO_BIN_EXE_thawbox");
 /// A sandbox's `PATH`, less `/usr/local`, whose programs are not the distribution's.

@@ -21,13 +21,15 @@ const PROGRAMS: &str = "\
 /// Programs that scripts name by their full path, wherever the host keeps them.
 const FIXED_PATHS: [&str; 3] = ["/bin/sh", "/bin/bash", "/usr/bin/env"];
 
-/// The C.UTF-8 locale, and the library that `stdbuf` preloads.
-const DATA: [&str; 5] = [
+/// The C.UTF-8 locale, and the library that `stdbuf` preloads, be it GNU's or uutils'.
+const DATA: [&str; 7] = [
     "/usr/lib/locale/C.utf8",
     "/usr/lib/locale/C.UTF-8",
     "/usr/libexec/coreutils",
     "/usr/lib/coreutils/libstdbuf.so",
     "/usr/lib/x86_64-linux-gnu/coreutils",
+    "/usr/libexec/rust-coreutils/libstdbuf.so",
+    "/usr/lib/uutils-coreutils/libstdbuf.so",
 ];
 
 const TERMINFO_FOLDERS: [&str; 2] = ["/lib/terminfo", "/usr/share/terminfo"];

@@ -2,6 +2,9 @@
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
+#[path = "../../../cli/tests/support/namespaces.rs"]
+pub mod namespaces;
+
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
