@@ -8,7 +8,6 @@ use std::{env, fs};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
-use oci_client::secrets::RegistryAuth;
 use serde::Deserialize;
 use thawbox::printable;
 
@@ -16,6 +15,21 @@ use crate::{Error, Result};
 
 /// The name under which Docker files its own registry.
 const DOCKER_HUB: &str = "https://index.docker.io/v1/";
+/// The user's name by which a helper says that the secret is no password.
+const TOKEN_USER: &str = "<token>";
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Credentials {
+    None,
+    Password {
+        user: String,
+        password: String,
+    },
+    /// For the token server, which exchanges it.
+    RefreshToken(String),
+    /// For the registry itself.
+    Token(String),
+}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,24 +52,24 @@ struct Entry {
 }
 
 /// From `config.json` in `$DOCKER_CONFIG` or `~/.docker`, or from the helper that it names.
-pub fn find(registry: &str) -> Result<RegistryAuth> {
+pub fn find(registry: &str) -> Result<Credentials> {
     let folder = env::var_os("DOCKER_CONFIG").filter(|it| !it.is_empty()).map(PathBuf::from);
     let Some(folder) = folder.or_else(|| Some(env::home_dir()?.join(".docker"))) else {
-        return Ok(RegistryAuth::Anonymous);
+        return Ok(Credentials::None);
     };
     let path = folder.join("config.json");
     let unusable = |reason| Error::Credentials { place: path.display().to_string(), reason };
     match fs::read(&path) {
         Ok(bytes) => in_config(&bytes, registry).map_err(unusable),
-        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(RegistryAuth::Anonymous),
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(Credentials::None),
         Err(cause) => Err(unusable(cause.to_string())),
     }
 }
 
-pub fn in_config(bytes: &[u8], registry: &str) -> Result<RegistryAuth, String> {
+pub fn in_config(bytes: &[u8], registry: &str) -> Result<Credentials, String> {
     let text = thawbox_jobs::text::decode(bytes)?;
     if text.trim().is_empty() {
-        return Ok(RegistryAuth::Anonymous);
+        return Ok(Credentials::None);
     }
     // The parser's own message could quote a password.
     let config: Config = serde_json::from_str(&text).map_err(|cause| {
@@ -66,7 +80,7 @@ pub fn in_config(bytes: &[u8], registry: &str) -> Result<RegistryAuth, String> {
     let helper = helper.map(|(_, name)| name).or(config.creds_store).filter(|it| !it.is_empty());
     let filed = config.auths.into_iter().flatten().find(|(key, _)| is_ours(key));
     let helped = helper.map(|name| ask(&name, registry)).transpose()?.flatten();
-    helped.or(filed.map(|(_, entry)| entry)).unwrap_or_default().into_auth()
+    helped.or(filed.map(|(_, entry)| entry)).unwrap_or_default().into_credentials()
 }
 
 /// A key may be a URL.
@@ -102,7 +116,7 @@ fn ask(helper: &str, registry: &str) -> Result<Option<Entry>, String> {
 }
 
 impl Entry {
-    fn into_auth(mut self) -> Result<RegistryAuth, String> {
+    fn into_credentials(mut self) -> Result<Credentials, String> {
         if !self.auth.is_empty() {
             let pair = BASE64_STANDARD_NO_PAD.decode(self.auth.trim().trim_end_matches('='));
             let pair = pair.ok().and_then(|bytes| String::from_utf8(bytes).ok());
@@ -111,12 +125,15 @@ impl Entry {
             (self.username, self.password) = (user.into(), password.into());
         }
         Ok(match self {
-            Self { registrytoken: token, .. } if !token.is_empty() => RegistryAuth::Bearer(token),
-            Self { username, identitytoken: token, .. } if !token.is_empty() => {
-                RegistryAuth::Basic(username, token)
+            Self { registrytoken: token, .. } if !token.is_empty() => Credentials::Token(token),
+            Self { identitytoken: token, .. } if !token.is_empty() => {
+                Credentials::RefreshToken(token)
             }
-            Self { username, .. } if username.is_empty() => RegistryAuth::Anonymous,
-            Self { username, password, .. } => RegistryAuth::Basic(username, password),
+            Self { username, password, .. } if username == TOKEN_USER => {
+                Credentials::RefreshToken(password)
+            }
+            Self { username, .. } if username.is_empty() => Credentials::None,
+            Self { username: user, password, .. } => Credentials::Password { user, password },
         })
     }
 }

@@ -27,6 +27,7 @@ fn main() {
         trial("a_failed_build_leaves_nothing", small::a_failed_build_leaves_nothing),
         trial("a_registry_wants_credentials", registry::wants_credentials),
         trial("a_flaky_registry_with_tokens", registry::flaky_with_tokens),
+        trial("a_refresh_token_is_exchanged", registry::exchanges_a_refresh_token),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

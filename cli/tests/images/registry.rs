@@ -79,13 +79,38 @@ pub fn wants_credentials() {
     assert_eq!(run(&[]).stdout(), WHO.replace('I', "You"));
 }
 
+fn start_flaky(folder: &Path, address: &str) -> Daemon {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/images/flaky_registry.py");
+    Daemon::start(Command::new("python3").arg(script).arg(address).current_dir(folder), address)
+}
+
+pub fn exchanges_a_refresh_token() {
+    let (home, folder, address) = (Home::empty(), image(), free_address());
+    let (folder, source) = (folder.path(), format!("docker://{address}/app"));
+    let _daemon = start_flaky(folder, &address);
+    let build = || thawbox(&home, folder, &["build", "it", "--from", &source]);
+    let write = |name, text: &str| fs::write(folder.join(name), text).unwrap();
+    let filed = |token| format!(r#"{{"auths": {{"{address}": {{"identitytoken": "{token}"}}}}}}"#);
+
+    write("config.json", &filed("revoked"));
+    build().complains(125, &["refuses the token", "docker login"]);
+    write("config.json", &filed("a+b/c="));
+    build().stdout();
+
+    write("config.json", r#"{"credsStore": "test"}"#);
+    let helper = r#"printf '#!/bin/sh\ncat "$DOCKER_CONFIG/answer"\n' >docker-credential-test"#;
+    prepare(folder, &format!("{helper}; chmod +x docker-credential-test"));
+    write("answer", r#"{"Username": "<token>", "Secret": "a+b/c="}"#);
+    write("outages", "429 503 500");
+    build().stdout();
+    assert_eq!(home.run(&["-T", "it"]).stdout(), WHO);
+    write("outages", "503 503 503 429");
+    build().complains(125, &["its token server answers with status 429"]);
+}
+
 pub fn flaky_with_tokens() {
     let (home, folder, address) = (Home::empty(), image(), free_address());
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/images/flaky_registry.py");
-    let _daemon = Daemon::start(
-        Command::new("python3").arg(script).arg(&address).current_dir(&folder),
-        &address,
-    );
+    let _daemon = start_flaky(folder.path(), &address);
     let source = format!("docker://{address}/app");
     let build = || thawbox(&home, folder.path(), &["build", "it", "--from", &source]);
     let downloads = || fs::read_to_string(folder.path().join("downloads")).unwrap();
@@ -93,6 +118,7 @@ pub fn flaky_with_tokens() {
     log_in(folder.path(), &address, "me:wrong");
     build().complains(125, &["refuses the credentials"]);
     log_in(folder.path(), &address, "me:word");
+    fs::write(folder.path().join("outages"), "429 502").unwrap();
     build().stdout();
     assert_eq!(home.run(&["-T", "it"]).stdout(), WHO);
     assert_eq!(downloads(), "busy\nfrom 0\nfrom 100000\n");

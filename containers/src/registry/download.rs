@@ -76,6 +76,7 @@ impl Session {
     ) -> Result<()> {
         let (digest, size, mut taken) = (descriptor.digest().to_string(), descriptor.size(), 0);
         let attempt = async || {
+            self.log_in().await?;
             let (client, digest) = (&self.client, digest.as_str());
             let response = match taken {
                 0 => BlobResponse::Full(client.pull_blob_stream(&self.reference, digest).await?),

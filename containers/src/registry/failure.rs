@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use oci_client::errors::{OciDistributionError, OciErrorCode};
-use oci_client::secrets::RegistryAuth;
 use thawbox::printable;
 
 use super::Session;
 use crate::Error;
+use crate::credentials::Credentials;
 
 /// The waits before the second try and the later ones.
 const PAUSES: [Duration; 3] =
@@ -64,10 +64,12 @@ impl Failure {
         let registry = session.reference.registry().into();
         match self {
             Self::Refused => {
-                let how = match &session.auth {
-                    RegistryAuth::Anonymous => "a pull without credentials".into(),
-                    RegistryAuth::Basic(user, _) => format!("the credentials of {user:?}"),
-                    RegistryAuth::Bearer(_) => "the token in Docker's credentials".into(),
+                let how = match &session.credentials {
+                    Credentials::None => "a pull without credentials".into(),
+                    Credentials::Password { user, .. } => format!("the credentials of {user:?}"),
+                    Credentials::Token(_) | Credentials::RefreshToken(_) => {
+                        "the token in Docker's credentials".into()
+                    }
                 };
                 Error::Refused { registry, how }
             }

@@ -2,9 +2,11 @@
 
 mod download;
 mod failure;
+mod token;
 
+use std::cell::Cell;
 use std::net::IpAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::manifest::{
@@ -18,7 +20,9 @@ use thawbox::Progress;
 use tokio::runtime::Runtime;
 
 use self::failure::{Failure, retry};
+use self::token::Challenge;
 use crate::cache::Cache;
+use crate::credentials::Credentials;
 use crate::digest::Check;
 use crate::manifest::{self, Documents, Image, MAX_DOCUMENT};
 use crate::{Error, Limits, Result, credentials};
@@ -30,6 +34,12 @@ const MANIFESTS: [&str; 4] = [
     IMAGE_MANIFEST_MEDIA_TYPE,
 ];
 
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+const USER_AGENT: &str = concat!("thawbox/", env!("CARGO_PKG_VERSION"));
+/// How long a login serves that has no end of its own.
+const DAY: Duration = Duration::from_secs(86_400);
+
 /// One image's repository, which has accepted our credentials.
 pub struct Repository {
     session: Session,
@@ -40,8 +50,12 @@ pub struct Repository {
 
 struct Session {
     client: Client,
+    /// For the challenge and the token server.
+    http: reqwest::Client,
+    scheme: &'static str,
     reference: Reference,
-    auth: RegistryAuth,
+    credentials: Credentials,
+    next_login: Cell<Instant>,
 }
 
 impl Repository {
@@ -52,21 +66,18 @@ impl Repository {
         let _ = provider.install_default();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|cause| thawbox::Error::System { action: "pull", cause })?;
-        let auth = credentials::find(reference.registry())?;
-        let session = |protocol| Session::new(reference, auth.clone(), protocol);
+        let credentials = credentials::find(reference.registry())?;
+        let session = |protocol| Session::new(reference, credentials.clone(), protocol);
 
         let mut chosen =
             session(if plain_http { ClientProtocol::Http } else { ClientProtocol::Https })?;
         if !plain_http
             && is_loopback(reference.registry())
-            && runtime.block_on(chosen.log_in()).is_err_and(|failure| failure.is_not_tls())
+            && runtime.block_on(chosen.ping()).is_err_and(|failure| failure.is_not_tls())
         {
             chosen = session(ClientProtocol::Http)?;
         }
-        let top = runtime.block_on(retry(async || {
-            chosen.log_in().await?;
-            chosen.manifest(reference).await
-        }));
+        let top = runtime.block_on(retry(async || chosen.manifest(reference).await));
         let top = top.map_err(|failure| failure.explain(&chosen))?;
         if let Some(digest) = reference.digest().and_then(|digest| digest.parse().ok()) {
             Check::bytes(&digest, &top, "the manifest")?;
@@ -117,33 +128,80 @@ impl Documents for Repository {
 }
 
 impl Session {
-    fn new(reference: &Reference, auth: RegistryAuth, protocol: ClientProtocol) -> Result<Self> {
+    fn new(
+        reference: &Reference,
+        credentials: Credentials,
+        protocol: ClientProtocol,
+    ) -> Result<Self> {
+        let scheme = if protocol == ClientProtocol::Http { "http" } else { "https" };
         let mut config = ClientConfig {
             protocol,
-            connect_timeout: Some(Duration::from_secs(15)),
-            read_timeout: Some(Duration::from_secs(60)),
-            user_agent: concat!("thawbox/", env!("CARGO_PKG_VERSION")),
+            connect_timeout: Some(CONNECT_TIMEOUT),
+            read_timeout: Some(READ_TIMEOUT),
+            user_agent: USER_AGENT,
+            // `log_in` knows better when a token ends.
+            default_token_expiration_secs: DAY.as_secs() as usize,
             ..ClientConfig::default()
         };
+        let mut http = reqwest::Client::builder().user_agent(USER_AGENT);
+        http = http.connect_timeout(CONNECT_TIMEOUT).read_timeout(READ_TIMEOUT);
         if is_loopback(reference.registry()) {
             // Only naming a proxy, to be used for no host, keeps the client from the environment's.
             (config.http_proxy, config.no_proxy) =
                 (Some("http://localhost".into()), Some("*,0.0.0.0/0,::/0".into()));
+            http = http.no_proxy();
         }
-        let client = Client::try_from(config).map_err(|cause| Error::Registry {
+        let failed = |failure: Failure| Error::Registry {
             registry: reference.registry().into(),
-            reason: Failure::from(cause).reason(),
-        })?;
-        Ok(Self { client, reference: reference.clone(), auth })
+            reason: failure.reason(),
+        };
+        Ok(Self {
+            client: Client::try_from(config).map_err(|cause| failed(cause.into()))?,
+            http: http.build().map_err(|cause| failed(Failure::broken(&cause)))?,
+            scheme,
+            reference: reference.clone(),
+            credentials,
+            next_login: Cell::new(Instant::now()),
+        })
     }
 
+    async fn ping(&self) -> Result<reqwest::Response, Failure> {
+        let url = format!("{}://{}/v2/", self.scheme, self.reference.resolve_registry());
+        self.http.get(url).send().await.map_err(|cause| Failure::broken(&cause))
+    }
+
+    /// Comes before each request, since a pull can outlast a token.
     async fn log_in(&self) -> Result<(), Failure> {
-        self.client.auth(&self.reference, &self.auth, RegistryOperation::Pull).await?;
+        let now = Instant::now();
+        if now < self.next_login.get() {
+            return Ok(());
+        }
+        let response = self.ping().await?;
+        if let status @ (408 | 429 | 500..) = response.status().as_u16() {
+            return Err(Failure::Passing(format!("it answers with status {status}")));
+        }
+        let (auth, life) = match (self.credentials.clone(), Challenge::of(&response)?) {
+            (Credentials::Token(token), _) => (RegistryAuth::Bearer(token), DAY),
+            (credentials, Some(challenge)) => {
+                let repository = self.reference.repository();
+                let token = challenge.answer(&self.http, &credentials, repository).await?;
+                (RegistryAuth::Bearer(token.text), token.life.min(DAY))
+            }
+            (Credentials::Password { user, password }, None) => {
+                (RegistryAuth::Basic(user, password), DAY)
+            }
+            (_, None) => (RegistryAuth::Anonymous, DAY),
+        };
+        self.client.auth(&self.reference, &auth, RegistryOperation::Pull).await?;
+        self.next_login.set(now + life / 2);
         Ok(())
     }
 
     async fn manifest(&self, reference: &Reference) -> Result<Vec<u8>, Failure> {
-        Ok(self.client.pull_manifest_raw(reference, &self.auth, &MANIFESTS).await?.0.into())
+        self.log_in().await?;
+        // The client keeps to what it was given at the login.
+        let unused = RegistryAuth::Anonymous;
+        Ok(self.client.pull_manifest_raw(reference, &unused, &MANIFESTS).await?.0.into())
     }
 }
 
