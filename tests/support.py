@@ -76,7 +76,7 @@ def web_server(handler):
             self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             handler(self)
 
-        do_POST = do_DELETE = do_GET
+        do_POST = do_PUT = do_HEAD = do_DELETE = do_GET
 
         def reply(self, body, status=200, **headers):
             self.send_response(status)

@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from support import COMMAND, ROOT, daemon, eventually, free_port, thawbox
+from support import COMMAND, ROOT, daemon, eventually, free_port, thawbox, web_server
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +51,43 @@ def test_an_interrupted_push_is_no_template(full, tmp_path):
         push.kill()
     assert push.returncode == -signal.SIGKILL
     assert "no template" in thawbox("pull", url, "half", status=125).err
+
+
+def test_get_and_put_are_enough_and_a_denial_is_named(tmp_path):
+    objects, allowed = {}, {"GET", "HEAD", "PUT"}
+
+    def like_amazon_without_list_bucket(request):
+        if request.command not in allowed:
+            return request.reply(b"", 403)
+        if request.command == "PUT":
+            objects[request.path] = request.body
+            return request.reply(b"", ETag='"1"')
+        if (body := objects.get(request.path)) is None:
+            return request.reply(b"", 403)
+        headers = {"ETag": '"1"', "Last_Modified": "Thu, 01 Jan 2026 00:00:00 GMT"}
+        sent = body if request.command == "GET" else b""
+        return request.reply(sent, Content_Length=len(body), **headers)
+
+    with web_server(like_amazon_without_list_bucket) as url:
+        env = {"AWS_ENDPOINT_URL": url, "AWS_REGION": "us-east-1"}
+        env |= {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "secret"}
+        elsewhere = env | {"THAWBOX_HOME": str(tmp_path)}
+
+        def push(name, status=0):
+            return thawbox("push", "default", f"s3://builds/{name}", env=env, status=status)
+
+        assert moved(push("first")) > 0 and moved(push("second")) == 0
+        thawbox("pull", "s3://builds/first", env=elsewhere)
+        assert thawbox("run", "-T", "first", "echo", "hi", env=elsewhere).out == "hi\n"
+        assert "is missing, or" in thawbox("pull", "s3://builds/no", env=elsewhere, status=125).err
+
+        objects["/builds/notes"] = b"no template"
+        assert "something other" in push("notes", 125).err
+        allowed = {"GET", "HEAD"}
+        assert "s3:PutObject" in push("third", 125).err
+        allowed = {"PUT"}
+        assert "s3:GetObject" in push("notes", 125).err
+        assert objects["/builds/notes"] == b"no template"
 
 
 def test_s3(layered, tmp_path):

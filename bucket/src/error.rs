@@ -21,8 +21,18 @@ pub enum Error {
     #[error("the endpoint {0} is plain HTTP; use HTTPS, or set AWS_ALLOW_HTTP=true")]
     PlainHttp(String),
 
-    #[error("{url} refuses these credentials, or they do not allow this")]
+    #[error("{url} refuses these credentials, or they do not allow s3:PutObject")]
     Refused { url: String },
+
+    /// S3 tells only those who may list a bucket that a key is missing.
+    #[error(
+        "cannot read {what} at {url}: it is missing, or these credentials are wrong or do not allow \
+         s3:GetObject; with s3:ListBucket, S3 tells which"
+    )]
+    Unreadable { url: String, what: &'static str },
+
+    #[error("cannot see what a push would replace at {0}; the credentials need s3:GetObject")]
+    WriteOnly(String),
 
     #[error("there is no template at {0}")]
     NotFound(String),

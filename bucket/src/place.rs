@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
@@ -126,9 +127,10 @@ impl Objects {
         self.chunks.clone().join(chunk.blake3.as_str())
     }
 
+    /// To credentials without `s3:ListBucket`, a missing key is a forbidden one.
     pub async fn has(&self, path: &Path) -> Result<bool> {
         match self.store.head(path).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            Err(NotFound { .. } | PermissionDenied { .. }) => Ok(false),
             found => found.map(|_| true).map_err(|cause| self.explain(&cause)),
         }
     }
@@ -136,7 +138,11 @@ impl Objects {
     /// An object, if there is one. Of one that is longer than `most`, only about so much.
     pub async fn get(&self, path: &Path, most: usize) -> Result<Option<Vec<u8>>> {
         let mut parts = match self.store.get(path).await {
-            Err(object_store::Error::NotFound { .. }) => return Ok(None),
+            Err(NotFound { .. }) => return Ok(None),
+            Err(PermissionDenied { .. } | Unauthenticated { .. }) => {
+                let what = if *path == self.index { "the template" } else { "a chunk" };
+                return Err(Error::Unreadable { url: self.url.to_string(), what });
+            }
             found => found.map_err(|cause| self.explain(&cause))?.into_stream(),
         };
         let mut bytes = Vec::new();
@@ -163,7 +169,6 @@ impl Objects {
     }
 
     fn explain(&self, cause: &object_store::Error) -> Error {
-        use object_store::Error::{PermissionDenied, Unauthenticated};
         match cause {
             PermissionDenied { .. } | Unauthenticated { .. } => {
                 Error::Refused { url: self.url.to_string() }

@@ -22,10 +22,11 @@ impl Place {
     ) -> Result<Moved> {
         let Self { objects, runtime } = self;
         let mut moved = Moved { total: store.info(name)?.image_size, ..Moved::default() };
-        match runtime.block_on(objects.index()) {
-            Ok(_) | Err(Error::NotFound(_) | Error::Damaged { .. }) => {}
+        let is_hidden = match runtime.block_on(objects.index()) {
+            Ok(_) | Err(Error::NotFound(_) | Error::Damaged { .. }) => false,
+            Err(Error::Unreadable { .. }) => true,
             Err(error) => return Err(error),
-        }
+        };
 
         let mut finish = |(size, sending): (usize, JoinHandle<Result<usize>>)| {
             moved.sent +=
@@ -47,6 +48,13 @@ impl Place {
             under_way.drain(..under_way.len().saturating_sub(AT_ONCE - 1)).try_for_each(&mut finish)
         })?;
         under_way.into_iter().try_for_each(finish)?;
+        // Credentials that can read a chunk could have read the index, had there been one. Others
+        // might overwrite anything unseen.
+        if let Some(chunk) = chunks.first().filter(|_| is_hidden)
+            && !runtime.block_on(objects.has(&objects.path_of(chunk)))?
+        {
+            return Err(Error::WriteOnly(objects.url.to_string()));
+        }
         runtime.block_on(objects.put(&objects.index, Index::new(chunks).encode()))?;
         Ok(Moved { total: moved.done, ..moved })
     }
