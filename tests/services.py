@@ -75,12 +75,13 @@ def database(request, tmp_path):
     if request.param == "postgres":
         url, column = request.getfixturevalue("postgres")
         column("drop table if exists orders;" + SHOP)
-        yield SimpleNamespace(url=url, column=column)
+        yield SimpleNamespace(url=url, column=column, execute=column)
     else:
         connection = sqlite3.connect(tmp_path / "shop.db")
         connection.executescript(SHOP)
         yield SimpleNamespace(
             url=f"sqlite:{tmp_path}/shop.db",
             column=lambda sql: [str(row[0]) for row in connection.execute(sql)],
+            execute=connection.executescript,
         )
         connection.close()

@@ -1,5 +1,6 @@
 """The policy's `sql`, `email` and `command` tools, against real servers."""
 
+import functools
 import json
 import os
 import shutil
@@ -32,6 +33,10 @@ def mail_policy(mail, more=""):
     """
 
 
+def sql_tool(url: str, name: str, statement: str, more: str = "") -> str:
+    return f'[tools.{name}]\nkind = "sql"\ndatabase = "{url}"\nstatement = "{statement}"\n{more}\n'
+
+
 def test_the_example_ships_an_order_and_emails_its_customer(database, mail, tmp_path):
     folder = shutil.copytree(ROOT / "examples/orders", tmp_path / "orders")
     options = {"cwd": folder, "env": {"SHOP_DATABASE": database.url, "SHOP_MAIL": mail.url}}
@@ -58,10 +63,7 @@ def test_the_example_ships_an_order_and_emails_its_customer(database, mail, tmp_
 
 
 def test_sql_is_bound_and_limited(database, policy):
-    def tool(name, statement, more=""):
-        head = f'[tools.{name}]\nkind = "sql"\ndatabase = "{database.url}"\n'
-        return f'{head}statement = "{statement}"\n{more}\n'
-
+    tool = functools.partial(sql_tool, database.url)
     endless = (
         "with recursive n(i) as (select 1 union all select i + 1 from n) select count(*) from n"
     )
@@ -90,6 +92,104 @@ def test_sql_is_bound_and_limited(database, policy):
         "unknown_tool",
     ]
     assert " ".join(database.column(STATUSES)) == "paid é'; --"
+
+
+FAMILY = """
+    drop table if exists child; drop table if exists parent; drop table if exists note;
+    create table parent (id int primary key);
+    create table child (parent int references parent on delete cascade);
+    create table note (id int);
+    insert into parent values (1), (2), (3);
+    insert into child values (1), (1), (1), (2);
+"""
+PURGE = {
+    "sqlite": "create trigger purge after insert on note begin delete from child; end;",
+    "postgres": """
+        create or replace function purge() returns trigger language plpgsql
+            as 'begin delete from child; return null; end';
+        create constraint trigger purge after insert on note initially deferred
+            for each row execute function purge();
+    """,
+}
+
+
+def test_max_rows_counts_triggers_and_cascades(database, policy):
+    database.execute(FAMILY + PURGE[database.url.partition(":")[0]])
+    tool = functools.partial(sql_tool, database.url, more="max_rows = 2")
+    path = policy(
+        tool("remove", "delete from parent where id = :id")
+        + tool("returning", "delete from parent where id = 1 returning id")
+        + tool("note", "insert into note values (1)")
+    )
+    calls = [("remove", {"id": 1}), ("returning", {}), ("note", {}), ("remove", {"id": 2})]
+    assert call_tools(path, *calls) == ["too_large"] * 3 + [{"rows_affected": 2}]
+    assert database.column("select parent from child") == ["1"] * 3
+    assert database.column("select id from note") == []
+
+
+def test_max_rows_counts_what_a_postgres_query_changes(postgres, policy):
+    url, column = postgres
+    column(
+        FAMILY
+        + """create or replace function wipe() returns int language sql as 'truncate child; select 1';
+        drop role if exists clerk; create role clerk login password 'clerk-word';
+        grant all on parent, child to clerk"""
+    )
+    clerk = url.replace(f"shop:{PASSWORD}", "clerk:clerk-word")
+    tool = functools.partial(sql_tool, clerk, more="max_rows = 1")
+    clause = "with gone as (delete from child where parent = :id) select 1 as done"
+    path = policy(
+        tool("clause", clause) + tool("wipe", "select wipe()") + tool("empty", "truncate child")
+    )
+    calls = [("clause", {"id": 1}), ("wipe", {}), ("empty", {}), ("clause", {"id": 2})]
+    assert call_tools(path, *calls) == ["too_large", "forbidden", "forbidden", [{"done": 1}]]
+    assert column("select parent from child") == ["1"] * 3
+
+
+def test_numbers_keep_their_digits_both_ways(postgres, policy, full):
+    whole, fraction = "123456789012345678901234567890", "0.1234567890123456789012345"
+    numbers = f"[{whole},{fraction},0.5,7]"
+    statement = f"select '{numbers}'::json a, :it::jsonb b, to_json(row({fraction})) c"
+    path = policy(sql_tool(postgres[0], "sql", statement, 'arguments.it = "any"') + COMMANDS)
+
+    def run(*words):
+        return thawbox("run", "-T", full, "--policy", path, *words).out.strip()
+
+    given = f'{{"it":{numbers}}}'
+    row = f'[{{"a":{numbers},"b":{numbers},"c":{{"f1":{fraction}}}}}]'
+    assert run("call-tool", "sql", given) == row
+    assert run("call-tool", "echo", given) == given
+    python = f"""import thawbox_tools
+row = thawbox_tools.call_tool("sql", it=[{whole}])[0]
+print(*row["a"], *row["b"], row["a"][1] < 1)"""
+    assert run("python3", "-c", python) == f"{whole} {fraction} 0.5 7 {whole} True"
+    node = """const call = it => require("thawbox-tools").callToolSync("sql", {it})[0];
+        const [whole, fraction, half, text] = call([...call(0).a.slice(0, 3), '"1e999']).b;
+        console.log(`${whole} ${fraction}`, typeof half, text, fraction < 1)"""
+    assert run("node", "-e", node) == f'{whole} {fraction} number "1e999 true'
+
+
+def test_sqlite_values_that_json_lacks_are_not_lost(policy, tmp_path):
+    (tmp_path / "empty.db").touch()
+    statement = "select cast(x'e9' as text) a, -9e999 b, :c c"
+    path = policy(sql_tool("sqlite:empty.db", "odd", statement))
+    row = {"a": {"base64": "6Q=="}, "b": "-Infinity", "c": 0.21291890726713458}
+    assert call_tools(path, ("odd", {"c": row["c"]})) == [[row]]
+
+
+def test_postgres_beyond_loopback_needs_tls_unless_its_url_says_otherwise(postgres, policy):
+    # This reaches the same server, by an address that is not loopback's.
+    url = postgres[0].replace("127.0.0.1", "0.0.0.0")
+    path = policy(
+        sql_tool(url, "plain", "select 1 n")
+        + sql_tool(postgres[0] + "?hostaddr=0.0.0.0", "renamed", "select 1 n")
+        + sql_tool(url + "?sslmode=disable", "disable", "select 1 n")
+        + sql_tool(url + "?application_name=a&sslmode=prefer", "prefer", "select 1 n")
+    )
+    for name in ("plain", "renamed"):
+        error = thawbox("run", "--policy", path, "call-tool", name, status=1).err
+        assert "does not support TLS" in error and "sslmode=disable" in error
+    assert call_tools(path, ("disable", {}), ("prefer", {})) == [[{"n": 1}]] * 2
 
 
 def test_a_guests_text_adds_no_header_or_recipient(mail, policy):

@@ -16,15 +16,57 @@ class ToolError extends Error {
   }
 }
 
+/** A fraction with more digits than a number holds. `String` gives them all. */
+class LongNumber extends Number {
+  constructor(text) {
+    super(text);
+    this.text = text;
+  }
+
+  toString(radix = 10) {
+    return radix === 10 ? this.text : super.toString(radix);
+  }
+}
+
+const digits = (number) => number.replace(/e.*|[-.]/gi, "").replace(/^0+|0+$/g, "");
+
+// JSON's functions cannot be given a number's text, so long ones pass through them as marked strings.
+const newMark = () => `number${Math.random().toString(36).slice(2)}:`;
+
+function parse(json) {
+  const mark = newMark();
+  let isInString = false;
+  const marked = json.replace(/\\.|"|-?\d[\d.eE+-]*/g, (token) => {
+    if (token === '"') isInString = !isInString;
+    if (isInString || token === '"') return token;
+    const number = Number(token);
+    const fits = /[.eE]/.test(token) ? digits(String(number)) === digits(token) : Number.isSafeInteger(number);
+    return fits ? token : `"${mark}${token}"`;
+  });
+  if (marked.length === json.length) return JSON.parse(json);
+  return JSON.parse(marked, (_, value) => {
+    if (typeof value !== "string" || !value.startsWith(mark)) return value;
+    const text = value.slice(mark.length);
+    return /[.eE]/.test(text) ? new LongNumber(text) : BigInt(text);
+  });
+}
+
+function stringify(args) {
+  const mark = newMark();
+  const isLong = (value) => typeof value === "bigint" || value instanceof LongNumber;
+  const marked = JSON.stringify(args, (_, value) => (isLong(value) ? mark + String(value) : value));
+  return marked.replace(new RegExp(`"${mark}([^"]*)"`, "g"), "$1");
+}
+
 function encode(name, args) {
   if (typeof name !== "string" || name === "" || name.includes("\n")) {
     throw new TypeError(`${JSON.stringify(name)} cannot name a tool`);
   }
-  return `${name}\n${JSON.stringify(args)}`;
+  return `${name}\n${stringify(args)}`;
 }
 
 function decode(answer) {
-  if (answer.startsWith("+")) return JSON.parse(answer.slice(1));
+  if (answer.startsWith("+")) return parse(answer.slice(1));
   const end = answer.indexOf("\n");
   const [code, delay] = answer.slice(1, end).split(" ");
   throw new ToolError(answer.slice(end + 1), code, delay === "-" ? null : Number(delay));

@@ -18,7 +18,30 @@ __all__ = ["ToolError", "call_tool", "list_tools"]
 
 _CHUNK = 1 << 16
 _encode = json.JSONEncoder(allow_nan=False).encode
-_decode = json.JSONDecoder().raw_decode
+
+
+class _LongFloat(float):
+    """A number with more digits than a float holds. `str` gives them all."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def _digits(number: str) -> str:
+    return number.lower().partition("e")[0].replace(".", "").strip("-0")
+
+
+def _read_float(text: str) -> float:
+    if _digits(repr(number := float(text))) == _digits(text):
+        return number
+    long = _LongFloat(text)
+    long.text = text
+    return long
+
+
+_decode = json.JSONDecoder(parse_float=_read_float).raw_decode
 
 
 class ToolError(Exception):

@@ -1,5 +1,6 @@
 //! Python's functions as tools, beside those of a policy file.
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use thawbox::Store;
-use thawbox::tools::{Argument, Call, Rate, Refusal, Tool};
+use thawbox::tools::{Argument, Call, Json, Rate, Refusal, Tool};
 use thawbox_jobs::quantity;
 
 use crate::error::raise;
@@ -44,6 +45,19 @@ impl Tools {
         Ok(Self(tools))
     }
 
+    /// The same tools, whose rates also pass `take(name, count, seconds)`. It gives None or a wait.
+    fn sharing_rates(&self, take: Py<PyAny>) -> Self {
+        let mut tools = self.0.clone();
+        tools.share_rates(move |name, count, period| {
+            let ask = |py: Python| take.call1(py, (name, count, period.as_secs_f64()))?.extract(py);
+            let wait: Option<PyResult<Option<f64>>> = exit::attach(ask);
+            let wait =
+                wait.and_then(Result::ok).ok_or(io::Error::other("the fleet does not answer"))?;
+            Ok(wait.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(period)))
+        });
+        Self(tools)
+    }
+
     fn settle(&self, py: Python) {
         py.detach(|| self.0.settle(exit::PATIENCE));
     }
@@ -53,7 +67,7 @@ impl Function {
     fn into_tool(self) -> PyResult<Tool> {
         let Self { name, start, description, arguments, rate, max_calls, timeout } = self;
         let timeout = seconds("timeout", Some(timeout))?.unwrap_or(Duration::MAX);
-        let mut tool = Tool::new(move |it| answer(&start, it)).description(description);
+        let mut tool = Tool::exact(move |it| answer(&start, it)).description(description);
         if let Some(arguments) = arguments {
             let declare = |(name, kind, is_optional): (String, String, bool)| {
                 let argument = Argument::new(name, kind.parse().map_err(PyValueError::new_err)?);
@@ -84,8 +98,8 @@ impl Reply {
     }
 }
 
-fn answer(start: &Py<PyAny>, call: &Call) -> Result<serde_json::Value, Refusal> {
-    let arguments = serde_json::to_string(call.arguments()).map_err(Refusal::failed)?;
+fn answer(start: &Py<PyAny>, call: &Call) -> Result<Json, Refusal> {
+    let arguments = Json::Object(call.exact_arguments()).to_string();
     let (sender, replies) = mpsc::channel();
     exit::attach(|py| start.call1(py, (arguments, Reply(sender))).is_ok());
     // It waits past the timeout, so that functions which hang still count towards the limit on threads.
@@ -96,7 +110,7 @@ fn answer(start: &Py<PyAny>, call: &Call) -> Result<serde_json::Value, Refusal> 
         }
     };
     match (reply.0.as_str(), reply.1) {
-        ("done", json) => serde_json::from_str(&json).map_err(Refusal::failed),
+        ("done", json) => Json::parse(json.as_bytes()).map_err(Refusal::failed),
         ("forbidden", reason) => Err(Refusal::forbidden(reason)),
         ("invalid", reason) => Err(Refusal::invalid(reason)),
         _ => Err(Refusal::failed("the tool failed on the host")),

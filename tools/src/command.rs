@@ -9,8 +9,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Access, access};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
-use serde_json::Value;
-use thawbox::tools::{Call, Refusal, Tool};
+use thawbox::tools::{Call, Json, Refusal, Tool};
 
 use crate::policy::{self, Table};
 
@@ -43,7 +42,7 @@ pub fn read(table: &Table) -> policy::Result<Tool> {
     }
     let program =
         Program { path, arguments: words[1..].into(), env, folder: field.folder().into() };
-    let tool = Tool::new(move |call| program.run(call));
+    let tool = Tool::exact(move |call| program.run(call));
     Ok(if table.get("arguments").is_some() {
         tool.arguments(policy::declared(table)?)
     } else {
@@ -64,7 +63,7 @@ fn find(name: &str, folder: &Path) -> Option<PathBuf> {
 }
 
 impl Program {
-    fn run(&self, call: &Call) -> Result<Value, Refusal> {
+    fn run(&self, call: &Call) -> Result<Json, Refusal> {
         let mut command = Command::new(&self.path);
         command.args(&self.arguments).env_clear().envs(self.env.clone()).current_dir(&self.folder);
         command
@@ -85,15 +84,14 @@ impl Program {
             let last = complaint.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default();
             return Err(Refusal::failed(format!("the program ended with {status}: {last}")));
         }
-        Ok(serde_json::from_slice(&output)
-            .unwrap_or_else(|_| String::from_utf8_lossy(&output).into()))
+        Ok(Json::parse(&output).unwrap_or_else(|_| String::from_utf8_lossy(&output).into()))
     }
 }
 
 /// Returns the standard output and the end of standard error, once the program itself has ended.
 fn converse(child: &mut Child, call: &Call) -> io::Result<[Vec<u8>; 2]> {
     let ended = pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
-    let request = Value::from(call.arguments().clone()).to_string() + "\n";
+    let request = Json::Object(call.exact_arguments()).to_string() + "\n";
     let (mut unsent, mut received) = (request.as_bytes(), [Vec::new(), Vec::new()]);
     let mut stdin = child.stdin.take();
     let outputs = [child.stdout.take().map(Into::into), child.stderr.take().map(Into::into)];

@@ -59,7 +59,7 @@ impl Caller {
         arguments: Map<String, Value>,
     ) -> Result<(Call, Permit<'a>), Refusal> {
         let tool = self.tool(name).map_err(|refusal| self.refuse(name, Value::Null, refusal))?;
-        let call = self.call(tool, arguments, Arc::default());
+        let call = self.call(tool, arguments, &[], Arc::default());
         self.pass(name, tool, &call).map(|permit| (call, permit))
     }
 
@@ -96,14 +96,14 @@ impl Caller {
     ) -> Result<Vec<u8>, Refusal> {
         let parsed = self.tool(name).and_then(|tool| Ok((tool, parse(arguments, tool.max_input)?)));
         let as_text = || String::from_utf8_lossy(arguments).into();
-        let (tool, arguments) = parsed.map_err(|refusal| self.refuse(name, as_text(), refusal))?;
-        let call = self.call(tool, arguments, is_abandoned);
+        let (tool, parsed) = parsed.map_err(|refusal| self.refuse(name, as_text(), refusal))?;
+        let call = self.call(tool, parsed, arguments, is_abandoned);
         let permit = self.pass(name, tool, &call)?;
         // Waiting for the rate's file or the log may have taken all its time.
         let work =
             || if call.is_cancelled() { Err(Refusal::timeout()) } else { (tool.work)(&call) };
         let encoded = contain(work).and_then(|mut result| {
-            self.secrets().hide_in(&mut result);
+            self.secrets().hide_in_exact(&mut result);
             let encoded =
                 Some(result.to_string().into_bytes()).filter(|it| it.len() <= tool.max_output);
             encoded.ok_or_else(|| {
@@ -135,11 +135,13 @@ impl Caller {
         &self,
         tool: &Tool,
         arguments: Map<String, Value>,
+        written: &[u8],
         is_abandoned: Arc<AtomicBool>,
     ) -> Call {
         let (arguments, deadline) = (arguments.into(), Instant::now() + tool.timeout);
         Call {
             arguments,
+            written: written.into(),
             deadline,
             max_input: tool.max_input,
             max_output: tool.max_output,
@@ -169,7 +171,8 @@ impl Caller {
         *count += 1;
         // The rate's file may be locked, and other tools must not wait for that.
         drop(admitted);
-        tool.rate.iter().try_for_each(|rate| rate.take()).inspect_err(|_| {
+        let shared = self.tools.0.shared_rates.as_ref();
+        tool.rate.iter().try_for_each(|rate| rate.take(name, shared)).inspect_err(|_| {
             lock(&self.admitted).entry(name.into()).and_modify(|count| *count -= 1);
         })
     }

@@ -22,6 +22,7 @@ mod argument;
 mod audit;
 mod caller;
 mod grant;
+mod json;
 mod rate;
 mod refusal;
 mod secrets;
@@ -30,10 +31,10 @@ mod tests;
 mod tool;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 pub use serde_json::{Value, json};
 
@@ -42,6 +43,7 @@ use self::audit::Audit;
 pub use self::caller::{Caller, Permit};
 use self::grant::Workload;
 pub(crate) use self::grant::{Grant, Pending};
+pub use self::json::Json;
 pub use self::rate::Rate;
 pub use self::refusal::{Code, Refusal};
 pub use self::secrets::{Secrets, Veil};
@@ -62,6 +64,7 @@ struct Set {
     files: Vec<(PathBuf, Arc<[u8]>)>,
     audit: Option<Audit>,
     secrets: Secrets,
+    shared_rates: Option<rate::SharedRates>,
     workload: Arc<Workload>,
 }
 
@@ -72,6 +75,7 @@ impl Tools {
     }
 
     /// Adds a tool. Its name is up to 64 letters, digits, `_` and `-`, and begins with a letter.
+    /// It must differ from the others by more than case, or than `-` for `_`.
     pub fn add(&mut self, name: &str, tool: Tool) -> Result<&mut Self> {
         let is_valid = name.len() <= 64
             && name.starts_with(|first: char| first.is_ascii_alphabetic())
@@ -84,7 +88,18 @@ impl Tools {
         } else if self.0.tools.contains_key(name) {
             return Err(Error::InvalidInput(format!("there is a tool {name:?} already")));
         }
+        let variable = Self::variable_name(name);
+        if let Some(twin) = self.0.tools.keys().find(|it| Self::variable_name(it) == variable) {
+            return Err(Error::InvalidInput(format!(
+                "the tools {twin:?} and {name:?} are both {variable} in a variable's name; rename one"
+            )));
+        }
         Ok(self.change(|set| set.tools.insert(name.into(), tool)))
+    }
+
+    /// A tool's name as a part of a variable's. No two tools of a set have the same.
+    pub fn variable_name(name: &str) -> String {
+        name.to_ascii_uppercase().replace('-', "_")
     }
 
     /// Records every call and refusal in this file, as JSON Lines. A call that cannot be recorded
@@ -97,6 +112,15 @@ impl Tools {
     /// fewer than [`Secrets::MIN_LEN`] bytes is too likely to turn up by chance, and is left in.
     pub fn hide(&mut self, secret: &str) -> &mut Self {
         self.change(|set| set.secrets.add(secret))
+    }
+
+    /// Makes the rates hold across hosts too. `take` gets a tool's name, count and period. It counts
+    /// the call, or else says how long it must wait. If it fails, the call is refused.
+    pub fn share_rates(
+        &mut self,
+        take: impl Fn(&str, u32, Duration) -> io::Result<Option<Duration>> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.change(|set| set.shared_rates = Some(Arc::new(take)))
     }
 
     /// Listens on a port of the guest's loopback. `serve` gets each connection on a new thread.

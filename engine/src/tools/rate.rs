@@ -9,10 +9,14 @@ use std::fs::{DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::{Code, Refusal};
 use crate::{Error, Result};
+
+pub(super) type SharedRates =
+    Arc<dyn Fn(&str, u32, Duration) -> io::Result<Option<Duration>> + Send + Sync>;
 
 /// At most so many calls in any period, by all who use the same file.
 #[derive(Clone, Debug)]
@@ -35,9 +39,10 @@ impl Rate {
         Ok(Self { count, period, file: file.into() })
     }
 
-    pub(super) fn take(&self) -> Result<(), Refusal> {
+    pub(super) fn take(&self, tool: &str, shared: Option<&SharedRates>) -> Result<(), Refusal> {
         let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        match self.take_at(now) {
+        let wait = shared.map_or(Ok(None), |take| take(tool, self.count, self.period));
+        match wait.and_then(|wait| if wait.is_some() { Ok(wait) } else { self.take_at(now) }) {
             Ok(None) => Ok(()),
             Ok(Some(wait)) => {
                 let message = format!("its rate of {self} is used up");

@@ -8,6 +8,8 @@ use std::fmt;
 
 use serde_json::Value;
 
+use super::Json;
+
 const MARK: &str = "[secret]";
 
 /// The texts that a set of tools [hides](super::Tools::hide).
@@ -46,6 +48,23 @@ impl Secrets {
             }
             Value::Number(number) if self.0.contains(&number.to_string()) => *value = MARK.into(),
             _ => {}
+        }
+    }
+
+    pub(super) fn hide_in_exact(&self, json: &mut Json) {
+        match json {
+            _ if self.0.is_empty() => {}
+            Json::Plain(value) => self.hide_in(value),
+            Json::Number(number) if self.0.iter().any(|it| it == number.get()) => {
+                *json = MARK.into()
+            }
+            Json::Number(_) => {}
+            Json::Array(items) => items.iter_mut().for_each(|item| self.hide_in_exact(item)),
+            Json::Object(items) => {
+                items.values_mut().for_each(|item| self.hide_in_exact(item));
+                let hide_key = |(key, item): (String, Json)| (self.hide(&key), item);
+                *items = std::mem::take(items).into_iter().map(hide_key).collect();
+            }
         }
     }
 

@@ -136,3 +136,32 @@ fn a_secret_is_hidden_however_a_stream_is_cut() {
     }
     assert_eq!(secrets.veil().push(b"data: 1\n\n"), b"data: 1\n\n");
 }
+
+#[test]
+fn names_that_would_share_a_variable_are_refused() {
+    for twin in ["a_b", "A-b"] {
+        let error = Tools::new().add("a-b", echo()).unwrap().add(twin, echo()).unwrap_err();
+        assert!(error.to_string().contains(&format!("\"a-b\" and {twin:?}")), "{error}");
+    }
+}
+
+#[test]
+fn an_exact_tool_keeps_every_digit_and_no_secret() {
+    let mut tools = only(Tool::exact(|call| Ok(Json::Object(call.exact_arguments()))));
+    let (grant, mut random) =
+        (tools.hide("hunter22").hide("424242").grant(), fastrand::Rng::with_seed(5));
+    for _ in 0..100 {
+        let mut digits =
+            || String::from_iter((0..random.usize(7..40)).map(|_| random.char('1'..='9')));
+        let object = format!(r#"{{"a":[-{},{{"b":{}.{}0}}]}}"#, digits(), digits(), digits());
+        assert_eq!(
+            ask(&grant, &format!("it\n{}", object.replace(',', ",\n "))),
+            format!("+{object}")
+        );
+    }
+    let call = r#"{"hunter22": [424242, "\u0068unter22"], "a": {"b": 1, "b": 2}}"#;
+    let answer = r#"+{"[secret]":["[secret]","[secret]"],"a":{"b":2}}"#;
+    assert_eq!(ask(&grant, &format!("it\n{call}")), answer);
+    assert_eq!(ask(&grant, "it\n"), "+{}");
+    assert!(Json::parse(["[".repeat(9999), "]".repeat(9999)].concat().as_bytes()).is_err());
+}

@@ -1,5 +1,6 @@
 //! One tool, with its limits, and a call as the tool sees it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Map, Value, json};
 
-use super::{Argument, Rate, Refusal, Secrets, Tools};
+use super::{Argument, Json, Rate, Refusal, Secrets, Tools};
 
 type Step<T> = Arc<dyn Fn(&Call) -> Result<T, Refusal> + Send + Sync>;
 
@@ -17,7 +18,7 @@ type Step<T> = Arc<dyn Fn(&Call) -> Result<T, Refusal> + Send + Sync>;
 /// on meanwhile. A panic is a failure of that call alone.
 #[derive(Clone)]
 pub struct Tool {
-    pub(super) work: Step<Value>,
+    pub(super) work: Step<Json>,
     pub(super) scope: Option<Step<()>>,
     description: String,
     pub(super) arguments: Option<Vec<Argument>>,
@@ -32,6 +33,11 @@ pub struct Tool {
 impl Tool {
     /// A tool that takes any arguments, within the default limits.
     pub fn new(work: impl Fn(&Call) -> Result<Value, Refusal> + Send + Sync + 'static) -> Self {
+        Self::exact(move |call| work(call).map(Json::Plain))
+    }
+
+    /// The same for a tool that passes on JSON from elsewhere, whose numbers a [`Value`] may round.
+    pub fn exact(work: impl Fn(&Call) -> Result<Json, Refusal> + Send + Sync + 'static) -> Self {
         Self {
             work: Arc::new(work),
             scope: None,
@@ -131,6 +137,8 @@ impl fmt::Debug for Tool {
 #[derive(Clone, Debug)]
 pub struct Call {
     pub(super) arguments: Arc<Map<String, Value>>,
+    /// The same as the guest wrote them. It is empty if they came from a service.
+    pub(super) written: Arc<[u8]>,
     pub(super) deadline: Instant,
     pub(super) max_input: usize,
     pub(super) max_output: usize,
@@ -142,6 +150,16 @@ impl Call {
     /// All the arguments.
     pub fn arguments(&self) -> &Map<String, Value> {
         &self.arguments
+    }
+
+    /// All the arguments, with every digit that the guest gave their numbers.
+    pub fn exact_arguments(&self) -> BTreeMap<String, Json> {
+        match Json::parse(&self.written) {
+            Ok(Json::Object(all)) => all,
+            _ => {
+                self.arguments.iter().map(|(name, it)| (name.clone(), it.clone().into())).collect()
+            }
+        }
     }
 
     /// An argument, or null if it was not given.

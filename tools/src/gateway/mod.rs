@@ -19,6 +19,7 @@ use thawbox::{Connection, Tools};
 use self::request::{Head, turn_away};
 use crate::http::Endpoint;
 use crate::network::Allowed;
+use crate::policy::{self, Table};
 
 /// No registered service has it, and no program picks a port this low by chance.
 const PORT: u16 = 880;
@@ -44,24 +45,36 @@ type Guest = BufReader<Connection>;
 #[derive(Default)]
 pub struct Gateway {
     endpoints: BTreeMap<String, Arc<Endpoint>>,
-    env: Vec<(String, String)>,
+    /// Each variable's value, and the tool that has set it.
+    env: BTreeMap<String, (String, String)>,
     allowed: Allowed,
 }
 
 impl Gateway {
     /// Serves a tool below `/NAME`. Variables give the guest that URL, or a stand-in for a key.
-    pub fn mount(
-        &mut self,
-        name: &str,
-        endpoint: Arc<Endpoint>,
-        urls: Vec<String>,
-        keys: Vec<String>,
-    ) {
-        let own = format!("THAWBOX_{}_URL", name.to_ascii_uppercase().replace('-', "_"));
+    pub fn mount(&mut self, tool: &Table, endpoint: Arc<Endpoint>) -> policy::Result<()> {
+        let name = tool.name();
         let url = format!("http://{AUTHORITY}/{name}");
-        self.env.extend(urls.into_iter().chain([own]).map(|variable| (variable, url.clone())));
-        self.env.extend(keys.into_iter().map(|variable| (variable, "added-by-the-host".into())));
+        let (own, base) =
+            (format!("THAWBOX_{}_URL", Tools::variable_name(name)), tool.require("base_url")?);
+        self.set(own, &url, name).map_err(|reason| base.mistake(reason))?;
+        for (key, value) in [("url_env", &*url), ("key_env", "added-by-the-host")] {
+            for field in tool.items(key)? {
+                self.set(field.text()?, value, name).map_err(|reason| field.mistake(reason))?;
+            }
+        }
         self.endpoints.insert(name.into(), endpoint);
+        Ok(())
+    }
+
+    /// Were a variable set twice, the calls meant for one tool would reach the other.
+    fn set(&mut self, variable: String, value: &str, tool: &str) -> Result<(), String> {
+        match self.env.insert(variable.clone(), (value.into(), tool.into())) {
+            Some((old, first)) if old != value => {
+                Err(format!("the tools {first:?} and {tool:?} both set {variable}; rename one"))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn allow(&mut self, allowed: Allowed) {
@@ -69,7 +82,7 @@ impl Gateway {
     }
 
     pub fn install(self, tools: &mut Tools) {
-        self.env.iter().for_each(|(name, value)| _ = tools.env(name, value));
+        self.env.iter().for_each(|(name, (value, _))| _ = tools.env(name, value));
         if !self.allowed.is_empty() {
             // The guest's own loopback is reached directly, unless the policy means the host's.
             let own =

@@ -3,6 +3,7 @@
 mod answer;
 mod base;
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -12,7 +13,7 @@ use base64::prelude::BASE64_STANDARD;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Method, Response, redirect};
 use serde_json::{Map, Value, json};
-use thawbox::tools::{Argument, Call, Kind, Refusal, Tool};
+use thawbox::tools::{Argument, Call, Json, Kind, Refusal, Tool};
 use url::Url;
 
 pub use self::answer::Answer;
@@ -87,7 +88,7 @@ pub fn read(table: &Table, gateway: &mut Gateway) -> policy::Result<Tool> {
         passed: texts("pass_headers")?,
         client: OnceLock::new(),
     });
-    gateway.mount(table.name(), endpoint.clone(), texts("url_env")?, texts("key_env")?);
+    gateway.mount(table, endpoint.clone())?;
 
     let arguments = [
         Argument::new("method", Kind::String).description(endpoint.methods.join(", ")),
@@ -98,7 +99,7 @@ pub fn read(table: &Table, gateway: &mut Gateway) -> policy::Result<Tool> {
         Argument::new("json", Kind::Any).description("a body to send as JSON"),
     ];
     let checker = endpoint.clone();
-    Ok(Tool::new(move |call| endpoint.fetch(call))
+    Ok(Tool::exact(move |call| endpoint.fetch(call))
         .scope(move |call| checker.target(call).map(drop))
         .arguments(arguments.map(Argument::optional))
         // A model's answer takes minutes, and its stream has many times the bytes of its text.
@@ -171,10 +172,10 @@ impl Endpoint {
         }
     }
 
-    fn fetch(&self, call: &Call) -> Result<Value, Refusal> {
-        let (kind, body) = match call.get("json") {
-            Value::Null => (None, call.text("body").into()),
-            json => (Some(("content-type", "application/json".into())), json.to_string()),
+    fn fetch(&self, call: &Call) -> Result<Json, Refusal> {
+        let (kind, body) = match call.exact_arguments().remove("json") {
+            None | Some(Json::Plain(Value::Null)) => (None, call.text("body").into()),
+            Some(json) => (Some(("content-type", "application/json".into())), json.to_string()),
         };
         let headers = call.get("headers").as_object().into_iter().flatten();
         let headers = kind.into_iter().chain(headers.map(|(name, it)| (&**name, plain(it))));
@@ -184,22 +185,24 @@ impl Endpoint {
         let headers =
             Map::from_iter(visible_headers(response).map(|(name, it)| (name.into(), it.into())));
         let is_json = headers.get("content-type").is_some_and(|kind| plain(kind).contains("json"));
-        let mut result = json!({"status": response.status().as_u16(), "headers": headers});
+        let status = response.status().as_u16();
 
         let (most, mut body) = (call.max_output(), Vec::new());
         let read = answer.take((most as u64).saturating_add(1)).read_to_end(&mut body);
         if read.map_err(|cause| cause.downcast().unwrap_or_else(|cause| explain(&cause)))? > most {
             return Err(Refusal::too_large("the server's answer", most));
         }
-        match (serde_json::from_slice(&body).ok().filter(|_| is_json), String::from_utf8(body)) {
-            (Some(json), _) => result["json"] = json,
-            (None, Ok(text)) => result["body"] = text.into(),
+        let json = is_json.then(|| Json::parse(&body).ok()).flatten();
+        let content = match (json, String::from_utf8(body)) {
+            (Some(json), _) => ("json", json),
+            (None, Ok(text)) => ("body", text.into()),
             (None, Err(binary)) => {
-                result["body_base64"] =
-                    BASE64_STANDARD.encode(call.secrets().veil().finish(binary.as_bytes())).into();
+                let veiled = call.secrets().veil().finish(binary.as_bytes());
+                ("body_base64", BASE64_STANDARD.encode(veiled).into())
             }
-        }
-        Ok(result)
+        };
+        let fields = [("status", status.into()), ("headers", headers.into()), content];
+        Ok(Json::Object(BTreeMap::from(fields.map(|(name, it)| (name.into(), it)))))
     }
 
     fn connect(&self) -> Result<(Client, Reactor), Refusal> {

@@ -102,3 +102,19 @@ fn files_are_read_as_editors_save_them() {
     }
     assert!(load("/dev/zero").unwrap_err().to_string().contains("1 MiB"));
 }
+
+#[test]
+fn two_tools_cannot_share_a_urls_variable() {
+    let http = |name: &str, more: &str| {
+        format!("[tools.{name}]\nkind = 'http'\nbase_url = 'https://api.example/'\n{more}\n")
+    };
+    for (first, second) in [
+        (http("a-b", ""), http("a_b", "")),
+        (http("a-b", "url_env = 'URL'"), http("c", "url_env = 'URL'")),
+        (http("a-b", "url_env = 'THAWBOX_C_URL'"), http("c", "")),
+    ] {
+        let message = read(&(first + &second)).unwrap_err().to_string();
+        assert!(message.contains("the tools \"a-b\" and"), "{message}");
+    }
+    read(&(http("a", "key_env = 'KEY'") + &http("b", "key_env = 'KEY'"))).unwrap();
+}

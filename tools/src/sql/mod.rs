@@ -3,12 +3,15 @@
 //! Each call has a connection and a transaction of its own, which is committed only if the call
 //! has kept within its limits.
 
+mod changes;
 mod postgres;
 mod sqlite;
 mod statement;
 
-use serde_json::{Map, Value, json};
-use thawbox::tools::{Argument, Call, Code, Kind, Refusal, Tool};
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use thawbox::tools::{Argument, Call, Code, Json, Kind, Refusal, Tool};
 
 use self::statement::Statement;
 use crate::policy::{self, Table};
@@ -40,10 +43,10 @@ pub fn read(table: &Table) -> policy::Result<Tool> {
         if !path.is_file() {
             return Err(database.mistake(format!("there is no file {}", path.display())));
         }
-        Tool::new(move |call| sqlite::run(&path, &statement, call, Rows::new(call, max_rows)))
+        Tool::exact(move |call| sqlite::run(&path, &statement, call, Rows::new(call, max_rows)))
     } else if is_postgres {
         let server = postgres::Server::parse(&url, &database)?;
-        Tool::new(move |call| server.run(&statement, call, Rows::new(call, max_rows)))
+        Tool::exact(move |call| server.run(&statement, call, Rows::new(call, max_rows)))
     } else {
         return Err(database.mistake("write \"sqlite:FILE\" or a postgres:// URL"));
     };
@@ -54,7 +57,7 @@ pub fn read(table: &Table) -> policy::Result<Tool> {
 struct Rows<'a> {
     call: &'a Call,
     max_rows: u64,
-    rows: Vec<Value>,
+    rows: Vec<Json>,
     bytes: usize,
 }
 
@@ -63,15 +66,18 @@ impl<'a> Rows<'a> {
         Self { call, max_rows, rows: Vec::new(), bytes: 1 }
     }
 
-    fn push(&mut self, columns: &[String], values: Vec<Value>) -> Result<(), Refusal> {
-        let mut row = Map::new();
+    fn push(&mut self, columns: &[String], values: Vec<Json>) -> Result<(), Refusal> {
+        let mut row = BTreeMap::new();
         for (name, value) in columns.iter().zip(values) {
             // As with `select a.id, b.id`.
             let mut names =
                 [name.clone()].into_iter().chain((2..).map(|it| format!("{name}_{it}")));
-            row.insert(names.find(|name| !row.contains_key(name)).unwrap_or_default(), value);
+            row.insert(
+                names.find(|name: &String| !row.contains_key(name)).unwrap_or_default(),
+                value,
+            );
         }
-        let row = Value::from(row);
+        let row = Json::Object(row);
         self.bytes += row.to_string().len() + 1;
         self.rows.push(row);
         if self.bytes > self.call.max_output() {
@@ -80,14 +86,14 @@ impl<'a> Rows<'a> {
         self.check(self.rows.len() as u64)
     }
 
-    /// The rows, or for a statement that has no columns the number that it has changed. After this
-    /// the transaction may be committed.
-    fn finish(self, columns: &[String], changed: u64) -> Result<Value, Refusal> {
+    /// The rows, or for a statement that has no columns the number that its transaction has changed,
+    /// by triggers and cascades too. After this it may be committed.
+    fn finish(self, columns: &[String], changed: u64) -> Result<Json, Refusal> {
         self.check(changed)?;
         match columns {
             _ if self.call.is_cancelled() => Err(timeout()),
-            [] => Ok(json!({"rows_affected": changed})),
-            _ => Ok(self.rows.into()),
+            [] => Ok(json!({"rows_affected": changed}).into()),
+            _ => Ok(Json::Array(self.rows)),
         }
     }
 
@@ -100,6 +106,14 @@ impl<'a> Rows<'a> {
             )
         })
     }
+}
+
+/// The call's argument for each of the statement's parameters.
+fn bind(statement: &Statement, call: &Call) -> Vec<Json> {
+    let mut given = call.exact_arguments();
+    Vec::from_iter(
+        statement.parameters.iter().map(|name| given.remove(name).unwrap_or(Value::Null.into())),
+    )
 }
 
 fn timeout() -> Refusal {

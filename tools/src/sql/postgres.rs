@@ -9,14 +9,15 @@ use futures_util::TryStreamExt;
 use futures_util::future::{Either, select};
 use rustls_platform_verifier::ConfigVerifierExt;
 use serde_json::Value;
-use thawbox::tools::{Call, Refusal};
+use serde_json::value::RawValue;
+use thawbox::tools::{Call, Json, Refusal};
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::types::{self, Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Client, Config, NoTls, Row, Transaction};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{Rows, Statement, binary, timeout};
+use super::{Rows, Statement, binary, bind, changes, timeout};
 use crate::policy::{self, Field};
 use crate::{cause, is_loopback, provide_tls};
 
@@ -35,8 +36,15 @@ impl Server {
         let mut config: Config = url.parse().map_err(|error| field.mistake(cause(&error)))?;
         config.get_password().inspect(|it| field.hide(&String::from_utf8_lossy(it)));
         let is_local = |host: &Host| !matches!(host, Host::Tcp(name) if !is_loopback(name));
-        if config.get_ssl_mode() == SslMode::Prefer && config.get_hosts().iter().all(is_local) {
+        let is_local = config.get_hosts().iter().all(is_local)
+            && config.get_hostaddrs().iter().all(|it| it.to_canonical().is_loopback());
+        // The parser gives `prefer` also when nothing was asked for.
+        let options = url.rsplit_once('?').map_or("", |(_, options)| options);
+        let is_chosen = options.split('&').any(|it| it.starts_with("sslmode="));
+        if config.get_ssl_mode() == SslMode::Prefer && is_local {
             config.ssl_mode(SslMode::Disable);
+        } else if config.get_ssl_mode() == SslMode::Prefer && !is_chosen {
+            config.ssl_mode(SslMode::Require);
         }
         let tls = (config.get_ssl_mode() != SslMode::Disable).then(|| {
             provide_tls();
@@ -45,7 +53,7 @@ impl Server {
         Ok(Self { config, tls: tls.transpose().map_err(|error| field.mistake(error))? })
     }
 
-    pub fn run(&self, statement: &Statement, call: &Call, result: Rows) -> Result<Value, Refusal> {
+    pub fn run(&self, statement: &Statement, call: &Call, result: Rows) -> Result<Json, Refusal> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         runtime.map_err(Refusal::failed)?.block_on(async {
             let work = async {
@@ -79,16 +87,17 @@ async fn transact(
     statement: &Statement,
     call: &Call,
     mut result: Rows<'_>,
-) -> Result<Value, Refusal> {
+) -> Result<Json, Refusal> {
     let transaction = client.transaction().await.map_err(explain)?;
     // The server would go on working after we have hung up.
     let milliseconds = call.time_left().as_millis().clamp(1, i32::MAX as u128);
     let limit = format!("set local statement_timeout = {milliseconds}");
     transaction.batch_execute(&limit).await.map_err(explain)?;
+    let before = changes::so_far(&transaction).await?;
 
     let prepared = transaction.prepare(&statement.text).await.map_err(explain)?;
     let columns = Vec::from_iter(prepared.columns().iter().map(|it| it.name().to_owned()));
-    let parameters = statement.parameters.iter().map(|name| Parameter(call.get(name)));
+    let parameters = bind(statement, call).into_iter().map(Parameter);
     let portal = transaction.bind_raw(&prepared, parameters).await.map_err(explain)?;
     let most = result.max_rows.saturating_add(1).min(i32::MAX as u64) as i32;
     let mut stream = pin!(transaction.query_portal_raw(&portal, most).await.map_err(explain)?);
@@ -104,22 +113,37 @@ async fn transact(
     result.check(rows.len() as u64)?;
     for row in &rows {
         let values = (0..columns.len()).map(|at| load(row, at, &transaction));
-        result
-            .push(&columns, futures_util::future::try_join_all(values).await.map_err(explain)?)?;
+        result.push(&columns, futures_util::future::try_join_all(values).await?)?;
     }
-    let result = result.finish(&columns, stream.rows_affected().unwrap_or(0))?;
+    // Only the statement's own count has the rows of a foreign table.
+    let changed =
+        changes::since(before, &transaction).await?.max(stream.rows_affected().unwrap_or(0));
+    let result = result.finish(&columns, changed)?;
     transaction.commit().await.map(|()| result).map_err(explain)
 }
 
+async fn load(row: &Row, at: usize, server: &Transaction<'_>) -> Result<Json, Refusal> {
+    match read(row, at, server).await.map_err(explain)? {
+        Cell::Plain(value) => Ok(value.into()),
+        Cell::Document(text) => Json::parse(text.0.get().as_bytes())
+            .map_err(|cause| Refusal::failed(format!("a json value cannot be read: {cause}"))),
+    }
+}
+
+enum Cell {
+    Plain(Value),
+    Document(types::Json<Box<RawValue>>),
+}
+
 /// The server itself writes any type that is not one of JSON's, be it a user's own.
-async fn load(
+async fn read(
     row: &Row,
     at: usize,
     server: &Transaction<'_>,
-) -> Result<Value, tokio_postgres::Error> {
-    let Some(raw) = row.try_get::<_, Option<Raw>>(at)? else { return Ok(Value::Null) };
+) -> Result<Cell, tokio_postgres::Error> {
+    let Some(raw) = row.try_get::<_, Option<Raw>>(at)? else { return Ok(Cell::Plain(Value::Null)) };
     let kind = row.columns()[at].type_();
-    Ok(match *kind {
+    Ok(Cell::Plain(match *kind {
         Type::BOOL => row.try_get::<_, bool>(at)?.into(),
         Type::INT2 => row.try_get::<_, i16>(at)?.into(),
         Type::INT4 => row.try_get::<_, i32>(at)?.into(),
@@ -128,33 +152,35 @@ async fn load(
         Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME => {
             row.try_get::<_, &str>(at)?.into()
         }
-        Type::JSON | Type::JSONB => row.try_get(at)?,
+        Type::JSON | Type::JSONB => return row.try_get(at).map(Cell::Document),
         Type::BYTEA => binary(raw.0),
         Type::VOID => Value::Null,
         _ => {
-            // As a JSON number, a decimal would be rounded.
+            // Most readers of JSON would take a decimal for a double.
             let query = match *kind {
                 Type::NUMERIC => "select to_json($1::text)",
                 Type::NUMERIC_ARRAY => "select to_json($1::text[])",
                 _ => "select to_json($1)",
             };
             let rows = server.query_typed(query, &[(&raw, kind.clone())]).await?;
-            rows.first().map_or(Ok(Value::Null), |row| row.try_get(0))?
+            return rows
+                .first()
+                .map_or(Ok(Cell::Plain(Value::Null)), |row| row.try_get(0).map(Cell::Document));
         }
-    })
+    }))
 }
 
 /// An argument, sent as text so that the server reads it as whatever type the statement needs.
 #[derive(Debug)]
-struct Parameter<'a>(&'a Value);
+struct Parameter(Json);
 
-impl ToSql for Parameter<'_> {
+impl ToSql for Parameter {
     fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Result<IsNull, Failure> {
         let is_array = matches!(kind.kind(), tokio_postgres::types::Kind::Array(_));
-        let text = match self.0 {
-            Value::Null => return Ok(IsNull::Yes),
-            Value::String(text) => text.clone(),
-            list @ Value::Array(_) if is_array => array_item(list),
+        let text = match &self.0 {
+            Json::Plain(Value::Null) => return Ok(IsNull::Yes),
+            Json::Plain(Value::String(text)) => text.clone(),
+            list @ Json::Array(_) if is_array => array_item(list),
             other => other.to_string(),
         };
         out.extend(text.as_bytes());
@@ -172,14 +198,14 @@ impl ToSql for Parameter<'_> {
     to_sql_checked!();
 }
 
-fn array_item(value: &Value) -> String {
+fn array_item(value: &Json) -> String {
     let quote = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
     match value {
-        Value::Null => "NULL".into(),
-        Value::Array(items) => {
+        Json::Plain(Value::Null) => "NULL".into(),
+        Json::Array(items) => {
             format!("{{{}}}", Vec::from_iter(items.iter().map(array_item)).join(","))
         }
-        Value::String(text) => quote(text),
+        Json::Plain(Value::String(text)) => quote(text),
         other => quote(&other.to_string()),
     }
 }
@@ -212,10 +238,19 @@ impl ToSql for Raw<'_> {
 }
 
 /// An error's detail is left out, since it can quote rows that the statement does not return.
-fn explain(error: tokio_postgres::Error) -> Refusal {
+pub fn explain(error: tokio_postgres::Error) -> Refusal {
     match error.as_db_error() {
         Some(error) if *error.code() == SqlState::QUERY_CANCELED => timeout(),
         Some(error) => Refusal::failed(error.message()),
-        None => Refusal::failed(format!("the host cannot use the database: {}", cause(&error))),
+        None => {
+            let reason = cause(&error);
+            let lacks_tls = reason.contains("does not support TLS");
+            let remedy = if lacks_tls {
+                "; on a trusted network, add sslmode=disable to its URL"
+            } else {
+                ""
+            };
+            Refusal::failed(format!("the host cannot use the database: {reason}{remedy}"))
+        }
     }
 }

@@ -6,9 +6,9 @@ use rusqlite::limits::Limit;
 use rusqlite::types::{Value as Stored, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
 use serde_json::Value;
-use thawbox::tools::{Call, Refusal};
+use thawbox::tools::{Call, Json, Refusal};
 
-use super::{Rows, Statement, binary, timeout};
+use super::{Rows, Statement, binary, bind, timeout};
 
 /// The instructions between two looks at the clock.
 const STEPS: i32 = 10_000;
@@ -18,7 +18,7 @@ pub fn run(
     statement: &Statement,
     call: &Call,
     mut result: Rows,
-) -> Result<Value, Refusal> {
+) -> Result<Json, Refusal> {
     let connection = open(path, call).map_err(explain)?;
     let mut prepared = connection.prepare(&statement.text).map_err(explain)?;
     // A writer that began as a reader would fail at once, where this one waits its turn.
@@ -26,14 +26,16 @@ pub fn run(
     connection.execute_batch(begin).map_err(explain)?;
 
     let columns = Vec::from_iter(prepared.column_names().map(String::from));
-    let parameters = statement.parameters.iter().map(|name| store(call.get(name)));
+    let parameters = bind(statement, call).into_iter().map(store);
     let mut rows = prepared.query(params_from_iter(parameters)).map_err(explain)?;
     while let Some(row) = rows.next().map_err(explain)? {
-        result
-            .push(&columns, (0..columns.len()).map(|at| load(row.get_ref_unwrap(at))).collect())?;
+        result.push(
+            &columns,
+            (0..columns.len()).map(|at| load(row.get_ref_unwrap(at)).into()).collect(),
+        )?;
     }
     drop(rows);
-    let result = result.finish(&columns, connection.changes())?;
+    let result = result.finish(&columns, connection.total_changes())?;
     connection.execute_batch("commit").map(|()| result).map_err(explain)
 }
 
@@ -48,15 +50,15 @@ fn open(path: &Path, call: &Call) -> rusqlite::Result<Connection> {
     Ok(connection)
 }
 
-fn store(value: &Value) -> Stored {
+fn store(value: Json) -> Stored {
     match value {
-        Value::Null => Stored::Null,
-        Value::Bool(truth) => Stored::Integer((*truth).into()),
-        Value::Number(number) => match number.as_i64() {
-            Some(whole) => Stored::Integer(whole),
-            None => Stored::Real(number.as_f64().unwrap_or(f64::NAN)),
+        Json::Plain(Value::Null) => Stored::Null,
+        Json::Plain(Value::Bool(truth)) => Stored::Integer(truth.into()),
+        Json::Plain(Value::String(text)) => Stored::Text(text),
+        Json::Number(number) => match number.get().parse() {
+            Ok(whole) => Stored::Integer(whole),
+            Err(_) => Stored::Real(number.get().parse().unwrap_or(f64::NAN)),
         },
-        Value::String(text) => Stored::Text(text.clone()),
         nested => Stored::Text(nested.to_string()),
     }
 }
@@ -65,8 +67,11 @@ fn load(value: ValueRef) -> Value {
     match value {
         ValueRef::Null => Value::Null,
         ValueRef::Integer(number) => number.into(),
+        // JSON has no such numbers. These are PostgreSQL's words for them.
+        ValueRef::Real(f64::INFINITY) => "Infinity".into(),
+        ValueRef::Real(f64::NEG_INFINITY) => "-Infinity".into(),
         ValueRef::Real(number) => number.into(),
-        ValueRef::Text(text) => String::from_utf8_lossy(text).into(),
+        ValueRef::Text(text) => str::from_utf8(text).map_or_else(|_| binary(text), Value::from),
         ValueRef::Blob(bytes) => binary(bytes),
     }
 }

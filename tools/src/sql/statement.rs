@@ -53,6 +53,17 @@ fn token_len(text: &str, is_postgres: bool) -> Option<usize> {
     let through = |from: usize, end: &str| text[from..].find(end).map(|at| from + at + end.len());
     match text.as_bytes() {
         [b'-', b'-', ..] => through(2, "\n").or(Some(text.len())),
+        [b'/', b'*', ..] if is_postgres => {
+            let (mut depth, mut at) = (1, 2);
+            while depth > 0 {
+                (depth, at) = match text.as_bytes().get(at..at + 2)? {
+                    b"/*" => (depth + 1, at + 2),
+                    b"*/" => (depth - 1, at + 2),
+                    _ => (depth, at + 1),
+                };
+            }
+            Some(at)
+        }
         [b'/', b'*', ..] => through(2, "*/"),
         [b':', b':', ..] => Some(2),
         [b':', ..] => Some(word(1, &[])),
@@ -94,6 +105,8 @@ mod tests {
             Statement::parse("select [:x]/* ; */, :y", false).unwrap().text,
             "select [:x] , ?1"
         );
+        let nested = "select 1 /* a /* b */ , :c */";
+        assert_eq!(Statement::parse(nested, true).unwrap().text, "select 1  ");
         for source in ["", " ;", "select 'a", "select ?", "select $1", "select 1; select 2"] {
             assert!(Statement::parse(source, false).is_err(), "{source}");
         }
