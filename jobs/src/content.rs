@@ -1,11 +1,13 @@
 //! Bytes in JSON, which has only text.
 
-use std::borrow::Cow;
 use std::ffi::OsString;
+use std::fmt;
 use std::os::unix::ffi::OsStringExt;
 
+use base64::display::Base64Display;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::de::Error;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A string, or `{"base64": "..."}`.
@@ -13,10 +15,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub struct Bytes(pub Vec<u8>);
 
 #[derive(Serialize, Deserialize)]
-#[serde(untagged, deny_unknown_fields)]
-enum Form<'a> {
-    Text(Cow<'a, str>),
-    Binary { base64: String },
+#[serde(deny_unknown_fields)]
+struct Binary<T> {
+    base64: T,
 }
 
 impl Bytes {
@@ -37,29 +38,69 @@ impl Serialize for Bytes {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         // JSON spends six bytes on a NUL, and binary data is full of them.
         match str::from_utf8(&self.0).ok().filter(|text| !text.contains('\0')) {
-            Some(text) => Form::Text(text.into()),
-            None => Form::Binary { base64: BASE64_STANDARD.encode(&self.0) },
+            Some(text) => serializer.serialize_str(text),
+            None => Binary { base64: Base64(&self.0) }.serialize(serializer),
         }
-        .serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Bytes {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match Form::deserialize(deserializer)? {
-            Form::Text(text) => Ok(Self(text.into_owned().into())),
-            Form::Binary { base64 } => (BASE64_STANDARD.decode(base64).map(Self))
-                .map_err(|cause| D::Error::custom(format!("{BAD_BASE64}: {cause}"))),
-        }
+        deserializer.deserialize_any(Forms)
+    }
+}
+
+/// An untagged enum would first load whatever stands there, at 32 bytes for each item of a list.
+struct Forms;
+
+impl<'de> Visitor<'de> for Forms {
+    type Value = Bytes;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Bytes::FORM)
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Bytes, E> {
+        Ok(Bytes(text.into()))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Bytes, A::Error> {
+        let Binary::<String> { base64 } = Binary::deserialize(MapAccessDeserializer::new(map))?;
+        (BASE64_STANDARD.decode(base64).map(Bytes))
+            .map_err(|cause| A::Error::custom(format!("{BAD_BASE64}: {cause}")))
     }
 }
 
 /// How the message begins when the form is right and its content is not.
 pub const BAD_BASE64: &str = "Base64 that is not valid";
 
-/// Output as text, and in Base64 too if the text loses something.
-pub fn text(bytes: &[u8]) -> (Cow<'_, str>, Option<String>) {
-    let text = String::from_utf8_lossy(bytes);
-    let exact = matches!(text, Cow::Owned(_)).then(|| BASE64_STANDARD.encode(bytes));
-    (text, exact)
+/// Output as text, and in Base64 too if the text loses something. Either is encoded only as it is
+/// written, since together they can be seven times as long as the bytes.
+pub fn text(bytes: &[u8]) -> (Lossy<'_>, Option<Base64<'_>>) {
+    (Lossy(bytes), str::from_utf8(bytes).is_err().then_some(Base64(bytes)))
+}
+
+pub struct Lossy<'a>(&'a [u8]);
+
+impl fmt::Display for Lossy<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.utf8_chunks().try_for_each(|chunk| {
+            f.write_str(chunk.valid())?;
+            f.write_str(if chunk.invalid().is_empty() { "" } else { "\u{fffd}" })
+        })
+    }
+}
+
+impl Serialize for Lossy<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+pub struct Base64<'a>(&'a [u8]);
+
+impl Serialize for Base64<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&Base64Display::new(self.0, &BASE64_STANDARD))
+    }
 }

@@ -5,7 +5,8 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::time::SystemTime;
 
-use serde::Serialize;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
 use thawbox::copy::{Exclude, is_repository};
 use thawbox::{Entry, EntryKind, Error, Result, Sandbox, Settings, Transfer};
 
@@ -35,21 +36,41 @@ pub struct Rules {
 }
 
 /// The files that go into a result.
-#[derive(Serialize)]
 pub struct Collected {
-    /// One that is missing, or does not fit, has no text.
-    files: BTreeMap<String, Option<String>>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    files_base64: BTreeMap<String, String>,
-    #[serde(skip)]
+    /// One that is missing, or does not fit, has no content.
+    files: BTreeMap<String, Option<Vec<u8>>>,
     room: u64,
-    #[serde(skip)]
     pub is_truncated: bool,
+}
+
+impl Serialize for Collected {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (mut files, mut files_base64) = (BTreeMap::new(), BTreeMap::new());
+        for (name, content) in &self.files {
+            let (file, exact) = content.as_deref().map(text).unzip();
+            files.insert(name, file);
+            files_base64.extend(exact.flatten().map(|exact| (name, exact)));
+        }
+        let mut fields = serializer.serialize_map(None)?;
+        fields.serialize_entry("files", &files)?;
+        if !files_base64.is_empty() {
+            fields.serialize_entry("files_base64", &files_base64)?;
+        }
+        fields.end()
+    }
 }
 
 impl Collected {
     pub fn with_room(room: u64) -> Self {
-        Self { files: BTreeMap::new(), files_base64: BTreeMap::new(), room, is_truncated: false }
+        Self { files: BTreeMap::new(), room, is_truncated: false }
+    }
+
+    /// About how many bytes it holds.
+    pub fn size(&self) -> usize {
+        let size = |(name, content): (&String, &Option<Vec<u8>>)| {
+            NAME_COST as usize + name.len() + content.as_ref().map_or(0, Vec::len)
+        };
+        self.files.iter().map(size).sum()
     }
 
     /// Takes the file at `path`, or the files below it, and calls it `name`.
@@ -103,24 +124,21 @@ impl Collected {
             self.miss(&name);
         }
         self.spend(name.len() as u64 + NAME_COST)?;
-        let (file, exact) = match &entry.kind {
+        let file = match &entry.kind {
             _ if is_left_out => return Ok(()),
             EntryKind::File { size } => {
                 self.spend(*size)?;
                 let mut bytes = Vec::new();
                 content.read_to_end(&mut bytes)?;
-                let (file, exact) = text(&bytes);
-                (Some(file.into_owned()), exact)
+                Some(bytes)
             }
             EntryKind::HardLink { target } => {
-                let first = name_of(target);
-                let file = self.files.get(&first).cloned().flatten();
-                self.spend(file.as_ref().map_or(0, String::len) as u64)?;
-                (file, self.files_base64.get(&first).cloned())
+                let file = self.files.get(&name_of(target)).cloned().flatten();
+                self.spend(file.as_ref().map_or(0, Vec::len) as u64)?;
+                file
             }
             _ => return Ok(()),
         };
-        self.files_base64.extend(exact.map(|exact| (name.clone(), exact)));
         self.files.insert(name, file);
         Ok(())
     }

@@ -51,6 +51,12 @@ impl Job {
         }
     }
 
+    /// About how many bytes its lists hold beyond their text.
+    pub fn overhead(&self) -> usize {
+        let words = self.command.iter().chain(&self.args).map(Vec::len).sum::<usize>();
+        64 * (words + self.env.len() + self.files.len() + self.collect.len())
+    }
+
     /// The job's command. What it sets itself outranks what `defaults` does.
     pub fn to_command(&self, settings: &Settings, defaults: impl FnOnce(&mut Command)) -> Command {
         let words = self.command.iter().chain(&self.args).flatten();

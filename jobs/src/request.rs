@@ -6,6 +6,9 @@ use thawbox::TerminalSize;
 use crate::quantity::{self, Limit};
 use crate::{Archive, Bytes, Fields, Item, Job};
 
+/// Each file has five.
+const MAX_COPIED_ITEMS: usize = 2_500_000;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Request {
     #[serde(flatten)]
@@ -73,7 +76,9 @@ impl Request {
             workdir: fields.take("workdir", "a path")?,
             cpu_time: fields.take_quantity("cpu_time", quantity::limit)?,
             max_output: fields.take_quantity("max_output", quantity::size)?,
-            copy_in: fields.take("copy_in", "a list of archives")?.unwrap_or_default(),
+            copy_in: fields
+                .take_up_to(MAX_COPIED_ITEMS, "copy_in", "a list of archives")?
+                .unwrap_or_default(),
             exclude: fields.take("exclude", "a list of patterns")?.unwrap_or_default(),
             max_copy_size: fields.take_quantity("max_copy_size", quantity::size)?,
             copy_timeout: fields.take_quantity("copy_timeout", quantity::limit)?,

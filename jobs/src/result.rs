@@ -1,11 +1,11 @@
 //! How a run is reported: its exit status, Thawbox's own remarks, and the result object.
 
-use std::borrow::Cow;
 use std::time::Duration;
 
 use serde::Serialize;
 use thawbox::{Error, Outcome, Report, Restore};
 
+use crate::content::{Base64, Lossy};
 use crate::quantity::show_size;
 use crate::text;
 
@@ -45,12 +45,12 @@ pub struct Object<'a> {
     exit_code: u8,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
-    stdout: Cow<'a, str>,
+    stdout: Lossy<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    stdout_base64: Option<String>,
-    stderr: Cow<'a, str>,
+    stdout_base64: Option<Base64<'a>>,
+    stderr: Lossy<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    stderr_base64: Option<String>,
+    stderr_base64: Option<Base64<'a>>,
     truncated: bool,
     cpu_us: u128,
     peak_memory_bytes: u64,
@@ -76,6 +76,10 @@ struct Counts {
 impl Run {
     pub fn exit_code(&self) -> u8 {
         self.verdict().1
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.verdict().0 == "error"
     }
 
     /// The outcome's name and the exit status. A command's own failure outranks a later one of a

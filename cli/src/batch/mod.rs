@@ -4,6 +4,7 @@
 //! is joined: when the last result is written, or the batch is stopped, the process ends, and its
 //! sandboxes with it.
 
+mod descriptors;
 mod job;
 mod lines;
 mod remote;
@@ -13,20 +14,21 @@ mod schedule;
 mod streams;
 
 use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::num::NonZero;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use thawbox::{Error, Result};
+use thawbox_jobs::Job;
 
 use self::lines::Lines;
-use self::resume::Answered;
+use self::resume::{Answered, Verdict};
 use self::runner::Runner;
-use self::schedule::{Schedule, Stop, Task};
+use self::schedule::{Output, Schedule, Stop, Task};
 use self::streams::is_standard_output;
 use crate::FAILURE;
 use crate::blocking::Blocking;
@@ -45,7 +47,7 @@ pub struct Arguments {
     /// Write results as they finish, not in the order of the input
     #[arg(long)]
     unordered: bool,
-    /// Skip the ids that this file of results has
+    /// Skip the ids that this file of results has, but for Thawbox's own failures
     #[arg(long, value_name = "RESULTS")]
     resume: Option<PathBuf>,
     #[command(flatten)]
@@ -78,19 +80,20 @@ pub fn batch(arguments: Arguments) -> Result<u8> {
     let answered = resume.map(|path| Answered::read(path).map_err(unreadable(path))).transpose()?;
     let cores = || thread::available_parallelism().map_or(1, NonZero::get);
     let jobs = arguments.jobs.map_or_else(cores, usize::from);
+    let jobs = descriptors::make_room(jobs, arguments.sandbox.policy.policy.is_some());
     let schedule = Schedule::new(jobs, !arguments.unordered);
-    allow_more_files();
     let tools = arguments.sandbox.policy.load()?;
     let runner = Arc::new(Runner::new(arguments, jobs, tools.as_ref())?);
 
-    let reader = schedule.clone();
+    let (reader, old_errors) = (schedule.clone(), Arc::new(AtomicUsize::new(0)));
+    let skipped = old_errors.clone();
     let read = move || {
-        let end = submit_all(input, &answered.unwrap_or_default(), &runner, &reader);
+        let end = submit_all(input, &answered.unwrap_or_default(), &runner, &reader, &skipped);
         reader.end_input(end.map_err(unreadable(&path)));
     };
     (streams::watch(&schedule).and_then(|()| thread::Builder::new().spawn(read)))
         .map_err(|cause| Error::System { action: "start the batch's threads", cause })?;
-    let status = write_results(&schedule);
+    let status = write_results(&schedule, &old_errors);
     crate::policy::settle(tools.as_ref());
     status
 }
@@ -111,17 +114,12 @@ fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| Error::InvalidInput(format!("cannot read {}: {cause}", name.display()))
 }
 
-/// Each VM takes several. If the limit stays too low, the lines that it hits say so.
-fn allow_more_files() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-}
-
 fn submit_all(
     input: File,
     answered: &Answered,
     runner: &Arc<Runner>,
     schedule: &Arc<Schedule>,
+    old_errors: &AtomicUsize,
 ) -> io::Result<()> {
     let mut lines = Lines::new(Blocking(input), MAX_LINE)?;
     while let Some(line) = lines.read()? {
@@ -133,29 +131,40 @@ fn submit_all(
                 (None, Err(format!("it is longer than {most}; use --copy-in for large files")))
             }
         };
-        if !answered.has(&id, job.is_err().then_some(number)) {
-            let runner = runner.clone();
-            schedule.submit(Task { size, work: Box::new(move || runner.answer(number, id, job)) });
+        match answered.verdict(&id, job.is_err().then_some(number)) {
+            Some(Verdict::Done) => {}
+            Some(Verdict::Error) => _ = old_errors.fetch_add(1, Ordering::Relaxed),
+            Some(Verdict::Failure) | None => {
+                let size = size + job.as_ref().map_or(0, Job::overhead);
+                let runner = runner.clone();
+                schedule
+                    .submit(Task { size, work: Box::new(move || runner.answer(number, id, job)) });
+            }
         }
     }
     Ok(())
 }
 
 /// Returns the exit status.
-fn write_results(schedule: &Arc<Schedule>) -> Result<u8> {
-    let mut output = BufWriter::new(Blocking(io::stdout()));
+fn write_results(schedule: &Arc<Schedule>, old_errors: &AtomicUsize) -> Result<u8> {
+    let mut stdout = Blocking(io::stdout());
+    let mut output = Output::with_capacity(64 << 10, &mut stdout);
     let (mut results, mut errors) = (0, 0);
     let end = schedule.write_all(|answers| {
         results += answers.len();
         errors += answers.iter().filter(|answer| answer.is_error).count();
-        let written = answers.iter().try_for_each(|it| output.write_all(it.line.as_bytes()));
+        let written = answers.into_iter().try_for_each(|answer| (answer.write)(&mut output));
         written.and_then(|()| output.flush()).map_err(|cause| match cause.kind() {
             ErrorKind::BrokenPipe => Stop::OutputClosed,
             _ => Stop::Failure(Error::InvalidInput(format!("cannot write the results: {cause}"))),
         })
     });
+    let old_errors = old_errors.load(Ordering::Relaxed);
+    if old_errors > 0 {
+        say(format_args!("{old_errors} lines were not run again, as their errors are their own"));
+    }
     match end {
-        Ok(()) if errors == 0 => Ok(0),
+        Ok(()) if errors == 0 => Ok(if old_errors == 0 { 0 } else { FAILURE }),
         Ok(()) => {
             say(format_args!("{errors} of {results} lines ended in an error; see their results"));
             Ok(FAILURE)

@@ -1,16 +1,22 @@
 //! Runs one line on a server.
 
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
+
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use tempfile::SpooledTempFile;
 use thawbox::Result;
 use thawbox_jobs::{Job, Request, to_line};
 
 use super::Arguments;
 use super::job::Id;
-use super::schedule::Answer;
-use crate::client::{failure, read_json};
+use super::resume::MAX_RESULT;
+use super::schedule::{Answer, Output};
+use crate::client::failure;
 use crate::remote::Remote;
 use crate::values::Limit;
+
+/// A longer result waits for its turn in a nameless file.
+const MAX_IN_MEMORY: usize = 1 << 20;
 
 pub struct RemoteRunner {
     remote: Remote,
@@ -38,18 +44,39 @@ impl RemoteRunner {
     pub fn answer(&self, number: u64, id: &Id, job: Job) -> Result<Answer> {
         let (max_copy_size, copy_timeout) = (Some(self.max_copy_size), Some(self.copy_timeout));
         let request = Request { max_copy_size, copy_timeout, ..self.remote.request(job) };
-        let result: Box<RawValue> = read_json(self.remote.send(&request)?)?;
-        let verdict =
-            serde_json::from_str::<Verdict>(result.get()).ok().filter(|it| it.id.is_none());
-        let fields = result.get().strip_prefix('{').filter(|fields| !fields.contains('\n'));
-        let (verdict, fields) = verdict
-            .zip(fields)
+        let unread = |cause| failure(format!("cannot take the server's answer: {cause}"));
+        let (mut result, len) = receive(self.remote.send(&request)?).map_err(unread)?;
+        let verdict = serde_json::from_reader::<_, Verdict>(BufReader::new(&mut result)).ok();
+        let mut first = [0];
+        let begins = result.rewind().and_then(|()| result.read_exact(&mut first));
+        let verdict = verdict
+            .filter(|it| it.id.is_none() && begins.is_ok() && first == *b"{")
             .ok_or_else(|| failure("the server's answer is no result".into()))?;
         let is_error = verdict.outcome == "error";
         let line = if is_error { format!("\"line\":{number},") } else { String::new() };
-        Ok(Answer {
-            line: format!("{{\"id\":{},{line}{fields}\n", to_line(id).trim_end()),
-            is_error,
-        })
+        let start = format!("{{\"id\":{},{line}", to_line(id).trim_end());
+        let size = start.len() + len;
+        let write = Box::new(move |output: &mut Output| {
+            output.write_all(start.as_bytes())?;
+            io::copy(&mut result, output)?;
+            output.write_all(b"\n")
+        });
+        Ok(Answer { size, is_error, write })
     }
+}
+
+/// The answer's first line without its ending, and its length.
+fn receive(answer: impl Read) -> io::Result<(SpooledTempFile, usize)> {
+    let mut answer = BufReader::with_capacity(64 << 10, answer.take(MAX_RESULT as u64));
+    let (mut result, mut len, mut part) = (SpooledTempFile::new(MAX_IN_MEMORY), 0, Vec::new());
+    while answer.by_ref().take(MAX_IN_MEMORY as u64).read_until(b'\n', &mut part)? > 0 {
+        let is_last = part.pop_if(|last| *last == b'\n').is_some();
+        result.write_all(&part)?;
+        len += part.len();
+        part.clear();
+        if is_last {
+            break;
+        }
+    }
+    result.rewind().map(|()| (result, len))
 }

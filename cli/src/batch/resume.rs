@@ -1,6 +1,6 @@
 //! `--resume`: which lines an earlier batch has answered.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
@@ -8,8 +8,8 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
 use serde_json::value::RawValue;
+use thawbox::tools::Json;
 
 use super::is_standard_output;
 use super::job::Id;
@@ -17,13 +17,17 @@ use super::lines::Lines;
 use crate::console::say;
 
 /// More than a result holds under the default limits, however its bytes are escaped.
-const MAX_RESULT: usize = 2 << 30;
+pub const MAX_RESULT: usize = 2 << 30;
+
+/// A parsed id can take twenty times the room of its text.
+const MAX_PARSED_ID: usize = 1 << 20;
 
 const RESULT_START: &[u8] = br#"{"id":"#;
 
 #[derive(Default)]
 pub struct Answered {
-    ids: HashSet<String>,
+    /// The last result of each.
+    ids: HashMap<String, Verdict>,
     /// The bad lines that had no id.
     lines: HashSet<u64>,
 }
@@ -32,8 +36,31 @@ pub struct Answered {
 struct Record {
     id: Id,
     line: Option<u64>,
-    #[serde(rename = "outcome")]
-    _outcome: IgnoredAny,
+    outcome: String,
+    exit_code: Option<u8>,
+    error: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Done,
+    /// An `error` that the line would only get again.
+    Error,
+    /// Thawbox has failed, or may have: the line runs again.
+    Failure,
+}
+
+impl Record {
+    fn verdict(&self) -> Verdict {
+        match (&*self.outcome, self.exit_code) {
+            // The program cannot be run, or was not found.
+            ("error", Some(126 | 127)) => Verdict::Error,
+            ("error", _) => Verdict::Failure,
+            // The command's own failure outranks that of collecting its files.
+            (outcome, _) if outcome != "crashed" && self.error.is_some() => Verdict::Failure,
+            _ => Verdict::Done,
+        }
+    }
 }
 
 impl Answered {
@@ -53,7 +80,9 @@ impl Answered {
             is_ended = line.is_ended;
             let bytes = line.bytes.unwrap_or_default();
             match serde_json::from_slice(&bytes) {
-                Ok(Record { id: Some(id), .. }) => _ = answered.ids.insert(key(&id)),
+                Ok(ref record @ Record { id: Some(ref id), .. }) => {
+                    answered.ids.insert(key(id), record.verdict());
+                }
                 Ok(Record { line, .. }) => answered.lines.extend(line),
                 Err(cause) if !is_ended && is_cut(&bytes, &cause) => cut_len = bytes.len(),
                 Err(_) => strays += 1,
@@ -73,18 +102,24 @@ impl Answered {
         Ok(answered)
     }
 
-    pub fn has(&self, id: &Id, bad_line: Option<u64>) -> bool {
-        match id {
-            Some(id) => !self.ids.is_empty() && self.ids.contains(&key(id)),
-            None => bad_line.is_some_and(|number| self.lines.contains(&number)),
-        }
+    /// What became of a line, if it has a result. `bad_line` is its number if it is no job.
+    pub fn verdict(&self, id: &Id, bad_line: Option<u64>) -> Option<Verdict> {
+        let verdict = match id {
+            Some(_) if self.ids.is_empty() => None,
+            Some(id) => self.ids.get(&key(id)).copied(),
+            None => bad_line.filter(|number| self.lines.contains(number)).map(|_| Verdict::Error),
+        };
+        verdict.map(
+            |it| if it == Verdict::Failure && bad_line.is_some() { Verdict::Error } else { it },
+        )
     }
 }
 
-/// The same for an id however it is spaced or escaped. A number is not parsed, which could round it.
+/// The same for an id however it is spaced or escaped. Its numbers keep their digits.
 fn key(id: &RawValue) -> String {
-    let value = serde_json::from_str::<Value>(id.get()).ok().filter(|value| !value.is_number());
-    value.map_or_else(|| id.get().into(), |value| value.to_string())
+    let json = Some(id.get()).filter(|text| text.len() <= MAX_PARSED_ID);
+    let json = json.and_then(|text| Json::parse(text.as_bytes()).ok());
+    json.map_or_else(|| id.get().into(), |json| json.to_string())
 }
 
 fn is_cut(bytes: &[u8], cause: &serde_json::Error) -> bool {

@@ -1,17 +1,22 @@
 //! Runs one line in a sandbox of the pool, and writes its result.
 
+use std::io::Write;
+
 use serde::Serialize;
 use thawbox::copy::{CopyIn, Exclude};
 use thawbox::{
     Command, Error, Input, Jail, Pool, PoolOptions, Result, Sandbox, Stdio, Tools, Transfer,
 };
-use thawbox_jobs::{Collected, Job, Object, Rules, Run, to_line};
+use thawbox_jobs::{Collected, Job, Object, Rules, Run};
 
 use super::Arguments;
 use super::job::Id;
 use super::remote::RemoteRunner;
-use super::schedule::Answer;
+use super::schedule::{Answer, Output};
 use crate::sandbox::SandboxOptions;
+
+/// What a result holds besides its id, its output and its files.
+const RESULT_COST: usize = 512;
 
 pub enum Runner {
     Local(Box<LocalRunner>),
@@ -58,10 +63,18 @@ impl Runner {
             },
         };
         run.errors.extend(error);
-        let object = run.to_object();
-        let is_error = object.outcome == "error";
-        let record = Record { id, line: is_error.then_some(number), object, collected };
-        Answer { line: to_line(&record), is_error }
+        let is_error = run.is_error();
+        let size = RESULT_COST
+            + id.as_ref().map_or(0, |id| id.get().len())
+            + run.report.as_ref().map_or(0, |report| report.stdout.len() + report.stderr.len())
+            + collected.as_ref().map_or(0, Collected::size);
+        // As JSON it could be seven times as large, so it is not encoded before it is written.
+        let write = Box::new(move |output: &mut Output| {
+            let (line, object) = (is_error.then_some(number), run.to_object());
+            serde_json::to_writer(&mut *output, &Record { id, line, object, collected })?;
+            output.write_all(b"\n")
+        });
+        Answer { size, is_error, write }
     }
 }
 

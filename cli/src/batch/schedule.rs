@@ -4,6 +4,7 @@
 //! writer needs next is never held back by that bound.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, BufWriter, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, Thread};
@@ -26,9 +27,13 @@ pub struct Task {
 }
 
 pub struct Answer {
-    pub line: String,
+    /// The bytes that it holds until it is written.
+    pub size: usize,
     pub is_error: bool,
+    pub write: Box<dyn FnOnce(&mut Output) -> io::Result<()> + Send>,
 }
+
+pub type Output<'a> = BufWriter<&'a mut dyn Write>;
 
 /// Why a batch ends before its input does.
 pub enum Stop {
@@ -111,16 +116,17 @@ impl Schedule {
     /// those that had finished are due, whatever was before them.
     pub fn write_all(
         self: &Arc<Self>,
-        mut write: impl FnMut(&[Answer]) -> Result<(), Stop>,
+        mut write: impl FnMut(Vec<Answer>) -> Result<(), Stop>,
     ) -> Result<(), Stop> {
         let mut state = self.state();
         loop {
             let due = self.take_due(&mut state);
             if !due.is_empty() {
                 drop(state);
-                write(&due)?;
+                let size: usize = due.iter().map(|answer| answer.size).sum();
+                write(due)?;
                 state = self.state();
-                state.answer_bytes -= due.iter().map(|answer| answer.line.len()).sum::<usize>();
+                state.answer_bytes -= size;
                 self.rouse(&mut state);
                 continue;
             }
@@ -201,7 +207,7 @@ impl Schedule {
             self.call_reader(&state);
             // The signal may have reached a worker process too, and spoilt the answer.
             if state.stop.is_none() {
-                state.answer_bytes += answer.line.len();
+                state.answer_bytes += answer.size;
                 state.answers.insert(place, answer);
                 self.for_writer.notify_one();
             }
@@ -237,18 +243,24 @@ mod tests {
         thread::spawn(move || {
             for index in 0..count {
                 let work = work.clone();
-                let work = Box::new(move || Answer { line: work(index), is_error: false });
+                let work = Box::new(move || {
+                    let line = work(index);
+                    let size = line.len();
+                    let write = Box::new(move |output: &mut Output| writeln!(output, "{line:.8}"));
+                    Answer { size, is_error: false, write }
+                });
                 reader.submit(Task { size, work });
             }
             reader.end_input(Ok(()));
         });
         let mut starts = Vec::new();
         let written = schedule.write_all(|answers| {
-            starts.extend(answers.iter().map(|it| it.line[..it.line.len().min(8)].to_owned()));
+            let mut output = Output::new(&mut starts);
+            answers.into_iter().for_each(|answer| (answer.write)(&mut output).unwrap());
             Ok(())
         });
         assert!(written.is_ok());
-        starts
+        String::from_utf8(starts).unwrap().lines().map(String::from).collect()
     }
 
     #[test]

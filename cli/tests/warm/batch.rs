@@ -4,8 +4,10 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
+use std::thread;
+use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -158,6 +160,26 @@ fn many_jobs_run_in_workers_past_a_low_limit_on_files() {
 }
 
 #[test]
+fn lines_wait_for_descriptors() {
+    let kinds = [
+        json!({"code": "import time; time.sleep(0.2)"}),
+        json!({"command": ["sleep", "0.2"]}),
+        json!({"command": ["sleep", "600"], "timeout": "0.2s"}),
+    ];
+    let lines = to_lines(&Vec::from_iter(kinds.into_iter().cycle().take(60)));
+    for (files, jobs) in [(44, 16), (64, 60), (140, 200)] {
+        let mut command = Home::shared().program("sh");
+        command.args(["-c", &format!("ulimit -n {files} && exec \"$0\" batch -j {jobs}"), THAWBOX]);
+        let finished = finish_with_input(&mut command, lines.as_bytes());
+        finished.complains(0, &["lines at once", "ulimit -n"]);
+        assert_eq!(
+            column(&parse_lines(&finished.text()), "exit_code"),
+            json!([0, 0, 124].repeat(20))
+        );
+    }
+}
+
+#[test]
 fn ctrl_c_leaves_only_whole_results() {
     for jobs in ["3", "20"] {
         let lines = [stuck(0), stuck(1), json!({"id": 2, "code": ""})];
@@ -221,4 +243,81 @@ fn what_cannot_work_is_refused() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let mut command = home.command(&["batch", file.path().to_str().unwrap()]);
     finish(command.stdout(file.reopen().unwrap())).complains(125, &["is the output too"]);
+}
+
+#[test]
+fn resuming_retries_what_a_killed_worker_lost_and_nothing_else() {
+    let folder = TempDir::new().unwrap();
+    let (output, policy) = (folder.path().join("out"), folder.path().join("policy.toml"));
+    // The first call marks that it has come, and hangs.
+    let tool = "command = ['sh', '-c', 'test -e came || { touch came; sleep 600; }']";
+    fs::write(&policy, format!("[tools.wait]\nkind = 'command'\ntimeout = '10m'\n{tool}")).unwrap();
+    let lines = [
+        json!({"id": 1, "command": ["false"]}),
+        json!({"id": 2, "command": ["nope"]}),
+        json!({"id": 3, "cod": ""}),
+        json!({"id": 4, "command": ["call-tool", "wait"]}),
+    ];
+    let options =
+        ["-j", "1", "--policy", policy.to_str().unwrap(), "--resume", output.to_str().unwrap()];
+    let child = start(&options, &lines);
+    while !folder.path().join("came").exists() {
+        thread::sleep(Duration::from_millis(10));
+    }
+    for task in fs::read_dir(format!("/proc/{}/task", child.id())).unwrap() {
+        let children =
+            fs::read_to_string(task.unwrap().path().join("children")).unwrap_or_default();
+        for pid in children.split_whitespace() {
+            if fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|it| it.ends_with("thawbox")) {
+                kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+            }
+        }
+    }
+    let mut written = wait(child).status(125).text();
+    assert_eq!(column(&parse_lines(&written), "exit_code"), json!([1, 127, 125, 125]));
+
+    for retried in [json!([4]), json!([])] {
+        fs::write(&output, &written).unwrap();
+        let finished = batch(&options, to_lines(&lines));
+        finished.complains(125, &["2 lines were not run again"]);
+        assert_eq!(column(&parse_lines(&finished.text()), "id"), retried);
+        written += &finished.text();
+    }
+    assert_eq!(parse_lines(&written)[4]["exit_code"], 0);
+}
+
+/// The most memory that a process has held, in MiB.
+fn peak_memory(child: &Child) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+    let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() >> 10
+}
+
+#[test]
+fn a_line_of_many_items_is_refused_before_they_are_read() {
+    let mut child = start(&[], &[]);
+    let mut answers = BufReader::new(child.stdout.take().unwrap()).lines();
+    let list = format!("[{}\"\"]", "\"\",".repeat(4 << 20));
+    let fields = String::from_iter((0..1 << 20).map(|name| format!("\"{name}\":0,")));
+    let lines = ["command", "collect", "stdin", "timeout"].map(|it| format!("{{\"{it}\":{list}}}"));
+    for line in lines.into_iter().chain([format!("{{{fields}\"id\":0}}")]) {
+        writeln!(child.stdin.as_mut().unwrap(), "{line}").unwrap();
+        let answer = answers.next().unwrap().unwrap();
+        assert!(answer.contains("has more than"), "{answer}");
+    }
+    assert!(peak_memory(&child) < 90, "{} MiB", peak_memory(&child));
+    wait(child).status(125);
+}
+
+#[test]
+fn a_result_waits_unencoded() {
+    // In JSON, these 24 MiB are 144.
+    let script = "head -c 12M /dev/zero; head -c 12M /dev/zero >file";
+    let line = json!({"command": ["sh", "-c", script], "collect": ["file"]});
+    let mut child = start(&[], &[line]);
+    let mut answer = String::new();
+    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut answer).unwrap();
+    assert_eq!(answer.len() >> 20, 144);
+    assert!(peak_memory(&child) < 140, "{} MiB", peak_memory(&child));
+    wait(child).status(0);
 }

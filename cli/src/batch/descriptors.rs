@@ -1,0 +1,33 @@
+//! Runs no more lines at once than there are descriptors for.
+//!
+//! Trying a line again once it has lacked one would not do. It may have called a tool by then, or a
+//! tool may be what lacked it, and the line would only see that its call has failed.
+
+use std::fs;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::console::say;
+
+/// For the template, KVM, signals and the pool's workers.
+const FIXED: u64 = 24;
+/// Two for each VM: one for code, one for commands, and as many that wait to be destroyed.
+const PER_JOB: u64 = 8;
+/// Starting a tool's program takes the most: four pipes.
+const PER_JOB_FOR_TOOLS: u64 = 8;
+
+/// Raises the limit on open files as far as it may, and returns how many of `jobs` fit in it.
+pub fn make_room(jobs: usize, has_tools: bool) -> usize {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let open = fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64;
+    let each = PER_JOB + if has_tools { PER_JOB_FOR_TOOLS } else { 0 };
+    let most = (limit.saturating_sub(open + FIXED) / each).clamp(1, jobs as u64) as usize;
+    if most < jobs {
+        say(format_args!(
+            "running {most} lines at once, and not {jobs}, within {limit} open files (`ulimit -n`)"
+        ));
+    }
+    most
+}
