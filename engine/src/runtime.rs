@@ -59,6 +59,8 @@ struct Worker {
     option: &'static str,
     source: &'static str,
     rehearsal: &'static str,
+    /// The code that reseeds its copies.
+    generators: &'static str,
     /// Its own variables, beyond [`READ_AT_START`].
     read_at_start: &'static str,
 }
@@ -68,6 +70,7 @@ const PYTHON: Worker = Worker {
     option: "-c",
     source: include_str!("../../guest/runtimes/worker.py"),
     rehearsal: include_str!("../../guest/runtimes/rehearsal.py"),
+    generators: include_str!("../../guest/runtimes/generators.py"),
     read_at_start: "PYTHON* _PYTHON* __PYVENV_LAUNCHER__",
 };
 
@@ -76,6 +79,7 @@ const NODE: Worker = Worker {
     option: "-e",
     source: include_str!("../../guest/runtimes/worker.js"),
     rehearsal: include_str!("../../guest/runtimes/rehearsal.js"),
+    generators: include_str!("../../guest/runtimes/generators.js"),
     read_at_start: "NODE_* UV_* ICU_*",
 };
 
@@ -117,7 +121,8 @@ pub fn argv(settings: &Settings, rehearses: bool) -> Result<Vec<Vec<u8>>> {
         return Err(Error::InvalidInput(what.into()));
     };
     let rehearsal = if rehearses { worker.rehearsal } else { "" };
-    let start = [worker.program, worker.option, worker.source, rehearsal];
+    let generators = if rehearses || !settings.preload.is_empty() { worker.generators } else { "" };
+    let start = [worker.program, worker.option, worker.source, rehearsal, generators];
     let preload = settings.preload.iter().map(String::as_str);
     Ok(start.into_iter().chain(preload).map(Vec::from).collect())
 }

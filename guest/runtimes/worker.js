@@ -1,8 +1,8 @@
 // Waits, with its modules loaded, for code to run as `node -e` would.
 //
-// Its arguments are the rehearsal, which is empty in a cold start, and the modules to preload.
-// engine/src/runtime.rs describes the orders. It runs under `node -e` itself, so the job finds the
-// globals of that, and the block keeps this file's names from the job.
+// Its arguments are the rehearsal, which is empty in a cold start, generators.js, and the modules to
+// preload. engine/src/runtime.rs describes the orders. It runs under `node -e` itself, so the job
+// finds the globals of that, and the block keeps this file's names from the job.
 'use strict';
 {
   const fs = require('fs');
@@ -12,53 +12,12 @@
 
   const ORDERS = 3;
   const REHEARSALS = 4;
-  // How many values Node makes from one batch of entropy, at most.
-  const CACHED_UUIDS = 128;
-  const CACHED_INTEGERS = 1024;
 
-  const [rehearsal, ...preloads] = process.argv.splice(1);
+  const [rehearsal, generatorsSource, ...preloads] = process.argv.splice(1);
   const isWarm = rehearsal !== '';
   const evalModule = module;
   const chunk = Buffer.allocUnsafeSlow(1 << 16);
   const reseeders = [];
-
-  // V8's generator cannot be seeded again, so xoshiro128** takes its place, seeded on first use.
-  const replaceMathRandom = () => {
-    const state = new Int32Array(4);
-    let isSeeded = false;
-    const rotate = (word, bits) => (word << bits) | (word >>> (32 - bits));
-    const next = () => {
-      const result = Math.imul(rotate(Math.imul(state[1], 5), 7), 9);
-      const shifted = state[1] << 9;
-      state[2] ^= state[0];
-      state[3] ^= state[1];
-      state[1] ^= state[2];
-      state[0] ^= state[3];
-      state[2] ^= shifted;
-      state[3] = rotate(state[3], 11);
-      return result;
-    };
-    const { openSync, readSync, closeSync } = fs;
-    const random = () => {
-      if (!isSeeded) {
-        const source = openSync('/dev/urandom');
-        readSync(source, state);
-        closeSync(source);
-        isSeeded = true;
-      }
-      return ((next() >>> 5) * 2 ** 26 + (next() >>> 6)) / 2 ** 53;
-    };
-    Math.random = random;
-    random();
-    reseeders.push(() => (isSeeded = false));
-  };
-
-  // OpenSSL reseeds itself, but Node keeps some of its output for later calls.
-  const dropCachedEntropy = () => {
-    const { randomInt, randomUUID } = require('crypto');
-    for (let count = 0; count < CACHED_UUIDS; count++) randomUUID();
-    for (let count = 0; count < CACHED_INTEGERS; count++) randomInt(2);
-  };
 
   // The wall clock jumps at a restore, and the monotonic one does not.
   const correctTimeOrigin = () => {
@@ -81,6 +40,19 @@
         process.exit(1);
       }
     }
+  };
+
+  // Tells the kernel which variables the modules read, so that a job which sets one starts cold.
+  const preloadForSnapshot = () => {
+    const { env } = process;
+    const read = new Set();
+    const noting = (act) => (_, name) => (typeof name === 'string' && read.add(name), act(env, name));
+    const set = (_, name, value) => Reflect.set(env, name, value);
+    const watched = new Proxy(env, { get: noting(Reflect.get), has: noting(Reflect.has), set });
+    process.env = watched;
+    preload();
+    if (process.env === watched) process.env = env;
+    fs.writeSync(ORDERS, [...read, ''].join('\0'));
   };
 
   // Node calls its own loader experimental when a script borrows it, once.
@@ -153,11 +125,19 @@
   };
 
   // Freeing the heap takes longer than most jobs. Node runs microtasks after `exit` only when the
-  // event loop has drained; if nothing else listens, the job is then over.
+  // event loop has drained; if nothing else listens, the job is then over. But only
+  // the whole teardown runs the cleanup hooks of native add-ons, which all come through `dlopen`.
   const skipTeardown = () => {
-    const { emit, reallyExit } = process;
+    const { dlopen, emit, reallyExit } = process;
+    let mayHaveAddOn = false;
+    const set = (value) => {
+      mayHaveAddOn = true;
+      Object.defineProperty(process, 'dlopen', { value, writable: true });
+      return value;
+    };
+    Object.defineProperty(process, 'dlopen', { get: () => set(dlopen), set });
     const exit = () => {
-      if (process.listenerCount('exit') === listeners && process.emit === emit) {
+      if (!mayHaveAddOn && process.listenerCount('exit') === listeners && process.emit === emit) {
         reallyExit(Number(process.exitCode ?? 0));
       }
     };
@@ -171,14 +151,16 @@
     set: (value) => Object.defineProperty(globalThis, 'crypto', { value, writable: true }),
   });
 
+  const generators = isWarm && vm.runInThisContext(generatorsSource, 'generators.js')(require);
   if (isWarm) {
-    replaceMathRandom();
+    reseeders.push(generators.resetMathRandom);
     correctTimeOrigin();
     skipTeardown();
   }
-  preload();
+  if (isWarm && preloads.length > 0) preloadForSnapshot();
+  else preload();
   if (isWarm && process.moduleLoadList.includes('NativeModule internal/crypto/random')) {
-    if (preloads.length > 0) reseeders.push(dropCachedEntropy);
+    if (preloads.length > 0) reseeders.push(generators.dropCachedEntropy);
   }
   const importer = findImporter();
   if (isWarm) {
@@ -190,5 +172,8 @@
     process.chdir('.');
   }
   // What preloading has left in the queues runs before the snapshot.
-  setImmediate(() => process.nextTick(takeOrders(readOrders(), importer)));
+  setImmediate(() => {
+    if (isWarm) generators.expireOpenSsl();
+    process.nextTick(takeOrders(readOrders(), importer));
+  });
 }

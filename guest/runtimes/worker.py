@@ -1,7 +1,7 @@
 """Waits, with its modules loaded, for code to run as `python3 -c` would.
 
-Its arguments are the rehearsal, which is empty in a cold start, and the modules to preload.
-engine/src/runtime.rs describes the orders. It runs on Python 3.8 to 3.14.
+Its arguments are the rehearsal, which is empty in a cold start, generators.py, and the modules to
+preload. engine/src/runtime.rs describes the orders. It runs on Python 3.8 to 3.14.
 
 All that can be is done before the orders are read, as that is where the snapshot is taken: after
 it, each page touched costs more than a hundred bytecodes. A `__future__` import would leak into
@@ -13,9 +13,17 @@ import builtins
 import gc
 import os
 import sys
-from _io import BufferedRandom, BufferedWriter, TextIOWrapper, _IOBase
+from _io import (
+    BufferedRandom,
+    BufferedReader,
+    BufferedWriter,
+    BytesIO,
+    FileIO,
+    StringIO,
+    TextIOWrapper,
+    _IOBase,
+)
 from _thread import _count as count_threads
-from os import _exit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +36,8 @@ ORDERS_CHUNK = 4096
 # The status after an uncaught KeyboardInterrupt, which is no exit code.
 INTERRUPTED = -2
 BUFFERED = (TextIOWrapper, BufferedWriter, BufferedRandom)
+# Flushing these does all that closing them would.
+PLAIN_FILES = (*BUFFERED, BufferedReader, BytesIO, FileIO, StringIO)
 # Enough for the interpreter to specialise the job's path, and so to stop writing to its code.
 REHEARSALS = 12
 MAIN_NAMES = "__name__ __doc__ __package__ __loader__ __spec__ __annotations__ __builtins__"
@@ -46,6 +56,8 @@ linecache: "Any" = modules.get("linecache") if sys.version_info >= (3, 13) else 
 
 reseeders: "list[Callable[[], object]]" = []
 preloaded_files: "list[Any]" = []
+# The server's interpreter, which runs as a job, goes on with this.
+generators: "Any" = None
 
 
 def preload(names: "list[str]") -> None:
@@ -67,68 +79,62 @@ def import_own(name: str) -> "Any":
         sys.path[:] = path
 
 
-def preload_for_clones(names: "list[str]") -> None:
-    """Preloads, and notes every generator that must start anew in each copy of this process.
-
-    One that a module made with a seed of its own choice is meant to repeat, and is left alone.
-    """
-    random = import_own("random")
-    seed, chosen = random.Random.seed, {}
-
-    def watch(self: object, a: object = None, version: int = 2) -> None:
-        chosen[id(self)] = a is not None
-        seed(self, a, version)
-
-    random.Random.seed = watch
+def preload_watched(names: "list[str]", source: str) -> None:
+    """Preloads, and notes which generators are given a seed."""
+    global generators
+    generators = Module("generators")
+    exec(compile(source, "<generators>", "exec"), vars(generators))
+    generators.watch()
     preload(names)
-    random.Random.seed = seed
+    generators.stop_watching_imports()
 
-    gc.collect()
-    numpy = modules.get("numpy.random")
-    for thing in gc.get_objects():
-        kind = type(thing)
-        if issubclass(kind, random.Random) and not chosen.get(id(thing), True):
-            reseeders.append(thing.seed)
-        elif numpy and issubclass(kind, getattr(numpy, "BitGenerator", ())):
-            # The system's seeds have 128 bits, and people's are short.
-            entropy = getattr(thing._seed_seq, "entropy", None)
-            is_global = thing is numpy.mtrand._rand._bit_generator
-            if isinstance(entropy, int) and entropy >> 64 and not is_global:
-                reseeders.append(thing.__init__)
-        elif kind in BUFFERED and thing not in (sys.stdin, sys.stdout, sys.stderr):
-            preloaded_files.append(thing)
 
-    reseeders.append(lambda: random.seed(int.from_bytes(os.urandom(32), "little")))
-    if numpy:
-        reseeders.append(numpy_reseeder(numpy))
+def preload_for_snapshot(names: "list[str]", source: str) -> None:
+    """Tells the kernel which variables the modules read: a job that sets one must start cold."""
+    kind: Any = type(os.environ)
+    get, read = kind.__getitem__, set()
+
+    def watch(self: object, name: "str | bytes") -> object:
+        if isinstance(name, (str, bytes)):
+            read.add(name)
+        return get(self, name)
+
+    kind.__getitem__ = watch
+    preload_watched(names, source)
+    kind.__getitem__ = get
+    if names:
+        os.write(ORDERS, b"".join(os.fsencode(name) + b"\0" for name in read))
+
+
+def plan_reseeding() -> None:
+    reseeders.extend(generators.reseeders(for_snapshot=True))
     if "multiprocessing" in modules:
         process = modules["multiprocessing"].current_process()
         reseeders.append(lambda: setattr(process, "authkey", os.urandom(32)))
 
 
-def numpy_reseeder(numpy: "Any") -> "Callable[[], object]":
-    """`numpy.random.seed()` touches hundreds of pages, and overwriting the key only a few."""
-    numpy.seed()
-    try:
-        key = numpy.get_state()[1].tobytes()
-        address = numpy.mtrand._rand._bit_generator.ctypes.state_address
-        memory = (import_own("ctypes").c_ubyte * len(key)).from_address(address)
-        view = memoryview(memory).cast("B")
-        if view == key:
-            return lambda: view.__setitem__(slice(None), os.urandom(len(view)))
-    except (AttributeError, ImportError, KeyError):
-        pass
-    return lambda: numpy.seed()
+class Native:
+    """The C library's part of an exit."""
+
+    def __init__(self, ffi: "Any") -> None:
+        names = ("exit", "Py_AtExit", "_PyRuntime", "getppid")
+        self.call, program = ffi.call_function, ffi.dlopen(None)
+        self.exit, register, runtime, marker = (ffi.dlsym(program, name) for name in names)
+        # Only the interpreter can run the functions given to `Py_AtExit`, and it does not say
+        # whether there are any. A harmless one shows where it keeps them.
+        pointer: Any = type("Pointer", (ffi._SimpleCData,), {"_type_": "P"})
+        if self.call(register, (pointer(marker),)):
+            raise OSError
+        while pointer.from_address(runtime).value != marker:
+            runtime += 8
+        self.next_handler = pointer.from_address(runtime + 8)
 
 
-def find_c_flush() -> "Callable[[], object] | None":
-    """`fflush(NULL)`, for what extensions have printed."""
+def find_native() -> "Native | None":
     try:
-        ffi = import_own("_ctypes")
-        call, address = ffi.call_function, ffi.dlsym(ffi.dlopen(None), "fflush")
+        return Native(import_own("_ctypes"))
     except (ImportError, AttributeError, OSError):
         return None
-    return lambda: call(address, (None,))
 
 
 def forget_folders() -> None:
@@ -315,17 +321,17 @@ def release_main() -> bool:
     return not needs_finalising()
 
 
-def needs_finalising() -> bool:
+def needs_finalising(but: "tuple[type, ...]" = ()) -> bool:
     things = gc.get_objects()
     for kind in set(map(type, things)):
-        if hasattr(kind, "__del__"):
+        if hasattr(kind, "__del__") and kind not in but:
             instances: list[Any] = [thing for thing in things if type(thing) is kind]
             if not issubclass(kind, _IOBase) or not all(file.closed for file in instances):
                 return True
     return False
 
 
-def tidy(flush_c: "Callable[[], object]") -> bool:
+def tidy() -> bool:
     """Does all of the interpreter's finalisation that a job can notice, or returns False."""
     try:
         is_redirected = sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__
@@ -337,12 +343,11 @@ def tidy(flush_c: "Callable[[], object]") -> bool:
         return False
     flush(preloaded_files)
     flush_standard_streams()
-    flush_c()
     return True
 
 
-def finish(status: int, flush_c: "Callable[[], object] | None") -> "NoReturn":
-    if flush_c and status != INTERRUPTED:
+def finish(status: int, native: "Native | None") -> "NoReturn":
+    if native and status != INTERRUPTED:
         try:
             if "threading" in modules:
                 modules["threading"]._shutdown()
@@ -351,9 +356,13 @@ def finish(status: int, flush_c: "Callable[[], object] | None") -> "NoReturn":
             display(*without_worker(error))
         atexit._run_exitfuncs()
         # After a failed flush, the interpreter's own fails too, and it reports that.
-        if flush_standard_streams() and tidy(flush_c):
-            _exit(status)
+        if flush_standard_streams() and not native.next_handler and tidy():
+            native.call(native.exit, (status,))
     flush(preloaded_files)
+    if not native:
+        # So that what was preloaded is finalised too. But the list would keep its files open.
+        preloaded_files.clear()
+        gc.unfreeze()
     if status == INTERRUPTED:
         # The interpreter then ends by the signal, as the exception has been shown already.
         sys.excepthook = lambda *_: None
@@ -361,31 +370,38 @@ def finish(status: int, flush_c: "Callable[[], object] | None") -> "NoReturn":
     raise SystemExit(status)
 
 
-def prepare() -> "tuple[bool, Callable[[], object] | None]":
-    """Returns whether this process is on its way to a snapshot, and if so `find_c_flush()`."""
-    rehearsal, *names = sys.argv[1:]
+def prepare() -> "tuple[bool, Native | None]":
+    """Returns whether this process is on its way to a snapshot, and the means for a quick exit."""
+    rehearsal, source, *names = sys.argv[1:]
     del sys.argv[1:]
     new_main()
     if not rehearsal:
-        preload(names)
+        if names:
+            preload_watched(names, source)
         return False, None
-    flush_c = find_c_flush()
-    if names:
-        preload_for_clones(names)
+    native = find_native()
     gc.collect()
+    gc.freeze()
+    preload_for_snapshot(names, source)
+    plan_reseeding()
+    gc.collect()
+    preloaded_files.extend(thing for thing in gc.get_objects() if type(thing) in BUFFERED)
+    if needs_finalising(but=PLAIN_FILES):
+        native = None
     gc.freeze()
     for _ in range(REHEARSALS):
         new_main()
         if run(b"\x000\x000\x00" + os.fsencode(rehearsal), True):
             sys.exit(1)
         flush_standard_streams()
-        tidy(flush_c or tuple)
+        tidy()
     forget_folders()
+    generators.expire_native()
     gc.collect()
     gc.freeze()
     new_main()
-    return True, flush_c
+    return True, native
 
 
-is_warm, flush_c = prepare()
-finish(run(read_orders(), is_warm), flush_c)
+is_warm, native = prepare()
+finish(run(read_orders(), is_warm), native)

@@ -3,7 +3,35 @@
 // Orders come on standard input and messages leave on standard output; the other side, which
 // describes them, is server/src/guest/relay.rs.
 (() => {
+  const { readFileSync, writeFileSync } = require("fs");
+  const { performance } = require("perf_hooks");
   const { inspect } = require("util");
+  const [generatorsSource, user] = process.argv.splice(1);
+
+  // The user whom commands run as can change what root's cells make.
+  if (process.geteuid() === 0 && user !== "0") {
+    // Git then trusts that user's repositories.
+    process.env.SUDO_UID ??= user;
+    try {
+      writeFileSync("/proc/thawbox/co_owner", user);
+    } catch {
+      // A stored sandbox keeps the kernel that it had.
+    }
+  }
+
+  const generators = require("vm").runInThisContext(generatorsSource, "generators.js")(require);
+  const bootId = () => readFileSync("/proc/sys/kernel/random/boot_id", "utf8");
+  let boot = bootId();
+  const reseedIfCopied = () => {
+    const earlier = boot;
+    if ((boot = bootId()) === earlier) return;
+    generators.resetMathRandom();
+    generators.expireOpenSsl();
+    generators.dropCachedEntropy();
+  };
+  // Timers and servers need not wait for the next cell.
+  process.on("SIGURG", reseedIfCopied);
+
   const session = new (require("inspector").Session)();
   session.connect();
   const post = (method, parameters) =>
@@ -49,14 +77,26 @@
   const unlessInterrupted = (promise) =>
     Promise.race([promise, new Promise((_, reject) => (interrupt = reject))]);
 
+  // The output of a process that a cell has started may still be on its way at the cell's end.
+  const LINGER_MS = 250;
+  const { setTimeout: sleep } = require("timers/promises");
+  const load = () => readFileSync("/proc/loadavg", "utf8").split(" ");
+  const lastPid = () => load()[4];
+  const waitForHelpers = async () => {
+    const end = performance.now() + LINGER_MS;
+    while (performance.now() < end && !load()[3].startsWith("1/")) await sleep(1);
+  };
+
   let count = 0;
   const obey = async ({ id, code, env }) => {
     order = id;
     write("begin");
+    const earlierPid = lastPid();
     send("number_of_executions", { execution_count: ++count });
     const earlier = Object.keys(env).map((name) => [name, process.env[name]]);
     Object.assign(process.env, env);
     try {
+      reseedIfCopied();
       const options = { expression: code, replMode: true, awaitPromise: true, objectGroup: "cell" };
       const { result, exceptionDetails } = await unlessInterrupted(post("Runtime.evaluate", options));
       const [value] = await fetchValue(exceptionDetails?.exception ?? result);
@@ -71,6 +111,7 @@
       if (value === undefined) delete process.env[name];
       else process.env[name] = value;
     }
+    if (lastPid() !== earlierPid) await waitForHelpers();
     write("end");
   };
 

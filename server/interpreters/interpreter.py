@@ -19,6 +19,7 @@ import sys
 import threading
 import time
 import types
+from time import monotonic, sleep
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 REPRESENTATIONS = ("html", "markdown", "svg", "png", "jpeg", "pdf", "latex", "json", "javascript")
 FIGURES = "thawbox_figures"
 PIECE = 1 << 18
+# How long a cell that has started a process waits for all others to be idle, in seconds.
+LINGER = 0.25
 
 
 class Channel:
@@ -138,8 +141,73 @@ def represent(value: Any) -> dict[str, object]:
     return forms
 
 
-class Interpreter:
+class Reseeder:
+    """Reseeds the generators when it finds itself in a copy of the sandbox."""
+
+    def __init__(self, source: str) -> None:
+        # The worker that this may be a job of knows what the preloaded modules have seeded.
+        frame = sys._getframe()
+        while frame.f_back:
+            frame = frame.f_back
+        self.generators: Any = frame.f_globals.get("generators")
+        if not self.generators:
+            self.generators = types.ModuleType("generators")
+            exec(compile(source, "<generators>", "exec"), vars(self.generators))
+        self.generators.watch()
+        self.boot_file = os.open("/proc/sys/kernel/random/boot_id", os.O_RDONLY)
+        self.boot = os.pread(self.boot_file, 64, 0)
+        signal.signal(signal.SIGURG, self.check_early)
+
+    def check(self) -> None:
+        if (boot := os.pread(self.boot_file, 64, 0)) != self.boot:
+            for reseed in self.generators.reseeders():
+                reseed()
+            self.generators.expire_native()
+            self.boot = boot
+
+    def check_early(self, *_: object) -> None:
+        """For threads, which do not wait for the next cell. That cell reports a failure."""
+        try:
+            self.check()
+        except Exception:
+            pass
+
+
+class Helpers:
+    """The processes that a cell has started, whose output may still be on its way at the end."""
+
     def __init__(self) -> None:
+        self.file = os.open("/proc/loadavg", os.O_RDONLY)
+        self.last_pid = b""
+
+    def read(self) -> list[bytes]:
+        return os.pread(self.file, 64, 0).split()
+
+    def begin(self) -> None:
+        self.last_pid = self.read()[-1]
+
+    def wait(self) -> None:
+        end = monotonic() + (LINGER if self.read()[-1] != self.last_pid else 0)
+        while monotonic() < end and not self.read()[-2].startswith(b"1/"):
+            sleep(0.001)
+
+
+def share_with(user: str) -> None:
+    """Lets the user whom commands run as change what root's cells make."""
+    if os.geteuid() == 0 and user != "0":
+        # Git then trusts that user's repositories.
+        os.environ.setdefault("SUDO_UID", user)
+        try:
+            with open("/proc/thawbox/co_owner", "w") as setting:
+                setting.write(user)
+        except OSError:
+            # A stored sandbox keeps the kernel that it had.
+            pass
+
+
+class Interpreter:
+    def __init__(self, reseeder: Reseeder) -> None:
+        self.reseeder = reseeder
         self.channel = Channel()
         self.streams = [Stream(self.channel, "stdout", 1), Stream(self.channel, "stderr", 2)]
         sys.stdout, sys.stderr = self.files = [
@@ -153,6 +221,7 @@ class Interpreter:
         vars(builtins)["display"] = self.display
         self.offer_backend()
         threading.Thread(target=pump, args=(self.streams,), daemon=True).start()
+        self.helpers = Helpers()
         signal.signal(signal.SIGINT, self.channel.interrupt)
 
     def offer_backend(self) -> None:
@@ -250,9 +319,14 @@ class Interpreter:
         self.count += 1
         self.channel.order = order["id"]
         self.channel.write("begin")
+        self.helpers.begin()
         self.channel.send("number_of_executions", execution_count=self.count)
         earlier = {name: os.environ.get(name) for name in order["env"]}
-        steps: list[Any] = [lambda: self.run(order["code"], order["env"]), self.show]
+        steps: list[Any] = [
+            self.reseeder.check,
+            lambda: self.run(order["code"], order["env"]),
+            self.show,
+        ]
         for step in steps:
             try:
                 try:
@@ -268,6 +342,7 @@ class Interpreter:
         for name, value in earlier.items():
             if name in os.environ:
                 os.environ.pop(name) if value is None else os.environ.update({name: value})
+        self.helpers.wait()
         self.flush()
         self.channel.write("end")
 
@@ -305,9 +380,12 @@ def parse(source: str, name: str) -> Any:
 
 
 def main() -> None:
+    _, generators, user = sys.argv
+    del sys.argv[1:]
+    share_with(user)
     with open(os.dup(0), "rb") as orders:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        interpreter = Interpreter()
+        interpreter = Interpreter(Reseeder(generators))
         for order in orders:
             interpreter.obey(json.loads(order))
 

@@ -121,3 +121,44 @@ fn a_template_inherits_its_runtime_and_survives_a_failed_preload() {
     build("third", node(), &["--preload", "nope"]).ends_with_complaint(125, "module 'nope'");
     assert!(build("third", "first", &["--runtime", "go"]).status(2).stderr().contains("node"));
 }
+
+#[test]
+fn a_run_that_changes_what_a_preloaded_module_has_read_starts_cold() {
+    let base = format!("template:{}", node());
+    let python = "import os; seen = os.getenv('MODE', '-'), open('config').read(), 'one', os.urandom(8).hex()";
+    let script =
+        "exports.seen = [process.env.MODE ?? '-', `${require('fs').readFileSync('config')}`,
+        'one', require('crypto').randomUUID()]";
+    for (options, file, source, code) in [
+        (&["--preload", "early"][..], "early.py", python, "import early; print(*early.seen)"),
+        (
+            &["--preload", "./early", "--from", &base],
+            "early.js",
+            script,
+            "console.log(...require('./early').seen)",
+        ),
+    ] {
+        let folder = TempDir::new().unwrap();
+        let write = |name, text: &str| fs::write(folder.path().join(name), text).unwrap();
+        let thawbox = |words: &[&str], options: &[&str]| {
+            Home::shared()
+                .thawbox_in(&folder, &[words, &["--copy-in", ".:."], options].concat())
+                .stdout()
+        };
+        write(file, source);
+        write("config", "old");
+        thawbox(&["build", "reader"], options);
+        let seen = |options: &[&str]| {
+            thawbox(&["eval", "-T", "reader"], &[options, &["-c", code]].concat())
+        };
+        let warm = seen(&[]);
+        assert!(warm.starts_with("- old one "), "{warm}");
+        assert_eq!(seen(&["-e", "OTHER=1"]), warm);
+        assert!(seen(&["-e", "MODE=set"]).starts_with("set old one "));
+        write("config", "new");
+        assert!(seen(&[]).starts_with("- new one "));
+        write("config", "old");
+        write(file, &source.replace("one", "three"));
+        assert!(seen(&[]).starts_with("- old three "));
+    }
+}

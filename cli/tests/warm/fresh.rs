@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::time::UNIX_EPOCH;
 
 use serde_json::json;
 use tempfile::TempDir;
@@ -45,6 +46,8 @@ const NODE: &str = "
 const { getRandomValues, randomBytes, randomInt, randomUUID } = require('crypto');
 console.log([Math.random(), randomBytes(16).toString('hex'), randomUUID()].join('\\n'));
 console.log([randomInt(2 ** 47), getRandomValues(new Uint32Array(4))].join('\\n'));
+console.log(require('vm').runInNewContext('Math.random()'));
+randomBytes(16, (_, bytes) => console.log(bytes.toString('hex')));
 ";
 
 #[test]
@@ -58,7 +61,7 @@ fn python_with_generators_that_were_used_before_the_snapshot() {
         "{PYTHON}
 import numpy.random
 own, modern, legacy = random.Random(), numpy.random.default_rng(), numpy.random.RandomState()
-chosen, chosen_modern = random.Random(1), numpy.random.default_rng(1)
+chosen, chosen_modern = random.Random(1), numpy.random.default_rng(2 ** 100)
 numpy.random.randn()
 log = open('/dev/stdout', 'w')
 "
@@ -76,14 +79,28 @@ print(numpy.random.randn(), own.random(), modern.random(), legacy.rand(), sep='\
 import sys; assert 'pandas' in sys.modules
 from early import *
 assert chosen.random() == random.Random(1).random()
-assert chosen_modern.random() == numpy.random.default_rng(1).random()
+assert chosen_modern.random() == numpy.random.default_rng(2 ** 100).random()
 print(sys.modules['pandas'].DataFrame({'a': [1, 2]}).sum().sum(), file=log)";
     assert_eq!(eval(&["-T", "pandas", "-c", code]).stdout(), "3\n");
 }
 
 #[test]
+fn a_preloaded_module_keeps_its_seeds_and_sees_the_true_time() {
+    let early = "import random, time, numpy.random
+random.seed(42); numpy.random.seed(42); random.random(); made = time.time()";
+    let options = ["--with-package", "python3-pandas", "--preload", "early"];
+    let start = UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+    build_with_early("seeded", &options, "early.py", early);
+    let code = "from early import *; print(random.random(), numpy.random.rand())";
+    let real = Home::shared().run(&["-T", "seeded", "python3", "-c", code]).stdout();
+    assert_eq!(eval(&["-T", "seeded", "-c", code]).stdout(), real);
+    let made = eval(&["-T", "seeded", "-c", "import early; print(early.made)"]).stdout();
+    assert!(made.trim().parse::<f64>().unwrap() >= start, "{made} is before {start}");
+}
+
+#[test]
 fn node() {
-    assert_fresh(crate::node(), NODE, 5);
+    assert_fresh(crate::node(), NODE, 7);
 }
 
 #[test]
@@ -91,5 +108,5 @@ fn node_with_generators_that_were_used_before_the_snapshot() {
     let (base, early) =
         (format!("template:{}", crate::node()), format!("{NODE}exports.random = Math.random"));
     build_with_early("early-node", &["--from", &base, "--preload", "./early"], "early.js", &early);
-    assert_fresh("early-node", &format!("{NODE}console.log(require('./early').random())"), 6);
+    assert_fresh("early-node", &format!("{NODE}console.log(require('./early').random())"), 8);
 }

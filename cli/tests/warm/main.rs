@@ -2,6 +2,7 @@
 
 mod batch;
 mod eval;
+mod exit;
 mod fresh;
 mod parity;
 #[path = "../support/mod.rs"]

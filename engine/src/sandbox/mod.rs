@@ -139,7 +139,7 @@ impl Sandbox {
         self.run_with(command, Stdio::default())
     }
 
-    /// Runs a command until it ends, whatever it leaves in the background.
+    /// Runs a command until it ends. What it leaves in the background gets only a moment to finish.
     ///
     /// ```no_run
     /// use std::os::fd::AsFd;
@@ -162,7 +162,7 @@ impl Sandbox {
     }
 
     /// Copies in the entries that `fill` appends, with their root at `path`. A relative path starts
-    /// at the template's working directory. After a failure, a part may have been copied.
+    /// at the template's working directory. A failure leaves the sandbox's files as they were.
     ///
     /// ```no_run
     /// # use thawbox::{Entry, EntryKind, Sandbox, Template, Transfer};

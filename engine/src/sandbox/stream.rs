@@ -108,6 +108,13 @@ impl Outbound {
         len
     }
 
+    /// Ends a stream whose content is not whole.
+    pub fn abandon(&mut self, wire: &mut Wire) {
+        if std::mem::take(&mut self.is_open) {
+            wire.send(Kind::Reset, self.id, &[]);
+        }
+    }
+
     pub fn end(&mut self, wire: &mut Wire) {
         if std::mem::take(&mut self.is_open) {
             wire.send(Kind::End, self.id, &[]);

@@ -135,7 +135,8 @@ impl<'a> Copy<'a> {
     }
 
     fn finish(mut self, callers_part: io::Result<()>) -> Result<()> {
-        self.outbound.iter_mut().for_each(|stream| stream.end(self.wire));
+        let close = if callers_part.is_ok() { Outbound::end } else { Outbound::abandon };
+        self.outbound.iter_mut().for_each(|stream| close(stream, self.wire));
         self.inbound.iter_mut().for_each(|stream| stream.close(self.wire));
         self.failure.take().map_or(Ok(()), Err)?;
         callers_part.map_err(Error::Archive)?;

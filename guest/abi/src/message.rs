@@ -21,8 +21,8 @@ pub type StreamId = u32;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
     /// Starts a job: a program in a session of its own. The reply comes once the program is
-    /// loaded. When it exits, what it wrote is sent, its streams end, and [`Notice::Exited`]
-    /// follows, whatever it left in the background.
+    /// loaded. When it has exited and its helpers have had a moment to finish, what they wrote is
+    /// sent, its streams end, and [`Notice::Exited`] follows, whatever it left in the background.
     Spawn(Spawn),
     /// Signals a job's process group.
     Signal {
@@ -39,7 +39,7 @@ pub enum Request {
         size: TerminalSize,
     },
     /// Unpacks an [archive](crate::archive) at `path`, making the folders above it. The reply
-    /// comes after the stream has ended, or at the first failure.
+    /// comes after the stream has ended, or at the first failure, which undoes the rest.
     Import {
         /// Where the archive's root goes.
         path: Vec<u8>,
@@ -161,7 +161,8 @@ pub struct Spawn {
 /// What a job's program is for.
 ///
 /// A runtime is an interpreter that reads its orders, to their end, from descriptor [`ORDERS`].
-/// What they say is between it and the host.
+/// What they say is between it and the host. Before that, a standby may write there the names of the
+/// variables that it has read, each ended by a NUL byte.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     /// An ordinary program.
@@ -174,7 +175,8 @@ pub enum Role {
         /// What it reads.
         orders: Vec<u8>,
         /// Lets the standby, if there is one, become the job instead of a new process. It moves
-        /// to the job's working directory, and keeps its own environment and user.
+        /// to the job's working directory, and keeps its own environment and user. It is passed
+        /// over if a variable or a file that it has read has changed.
         may_be_warm: bool,
     },
 }

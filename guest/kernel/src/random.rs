@@ -16,9 +16,12 @@ pub fn reseed(seed: [u8; 32]) {
     GENERATOR.replace(Some(ChaCha20Rng::from_seed(seed)));
 }
 
-/// Takes the host's key, if it has left one.
+/// Takes the host's key, if it has left one, and wipes the pages in which libraries keep theirs.
 pub fn reseed_if_resumed() {
-    frame::host::take_resume().into_iter().for_each(reseed);
+    if let Some(seed) = frame::host::take_resume() {
+        reseed(seed);
+        crate::mm::wipe_for_copy();
+    }
 }
 
 /// Fills `bytes` with random ones.

@@ -25,6 +25,9 @@ const GRACE: Duration = Duration::from_secs(3);
 
 const SIGINT: u8 = 2;
 
+/// Tells an interpreter that it is a copy. Its children, who get this too, ignore it.
+const SIGURG: u8 = 23;
+
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Language {
@@ -49,14 +52,22 @@ impl Language {
     }
 
     /// Only Python's can be the runtime that is waiting, which ends with its code's event loop.
-    fn command(self, runtime: Runtime) -> Command {
+    ///
+    /// The arguments are the code that reseeds its copies, and the user who shares what it makes.
+    fn command(self, runtime: Runtime, co_owner: u32) -> Command {
         const PYTHON: &str = include_str!("../../interpreters/interpreter.py");
         const NODE: &str = include_str!("../../interpreters/interpreter.js");
-        match (self, runtime) {
+        let mut command = match (self, runtime) {
             (Self::Python, Runtime::Python) => Command::code(PYTHON),
             (Self::Python, _) => Command::new("python3").args(["-c", PYTHON]).clone(),
             (Self::Javascript, _) => Command::new("node").args(["-e", NODE]).clone(),
-        }
+        };
+        let generators = match self {
+            Self::Python => include_str!("../../../guest/runtimes/generators.py"),
+            Self::Javascript => include_str!("../../../guest/runtimes/generators.js"),
+        };
+        command.args([generators, &co_owner.to_string()]);
+        command
     }
 }
 
@@ -147,6 +158,7 @@ impl Contexts {
     pub(super) fn adopt(&self, saved: Vec<Saved>, processes: &Processes) {
         lock(&self.0).extend(saved.into_iter().map(|Saved { id, language, cwd, pid, is_busy }| {
             let interpreter = pid.and_then(|pid| processes.get(pid));
+            interpreter.iter().for_each(|it| it.signal(SIGURG));
             // Nobody waits for that code any more.
             interpreter.iter().filter(|_| is_busy).for_each(|it| it.signal(SIGINT));
             Context::new(id, language, cwd, interpreter)
@@ -236,7 +248,8 @@ impl Context {
         if let Some(running) = running.and_then(|it| it.listen().map(|events| (it, events))) {
             return Ok(running);
         }
-        let mut command = self.language.command(guest.settings.runtime);
+        let usual_user = guest.account(None).await?;
+        let mut command = self.language.command(guest.settings.runtime, usual_user.uid);
         guest.furnish(command.workdir(&self.cwd));
         let spec = Spec { has_stdin: true, is_hidden: true, ..Spec::default() };
         let (process, events) = guest.start(command, spec).await?;

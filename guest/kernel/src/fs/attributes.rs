@@ -18,7 +18,7 @@ impl Inode {
         } else {
             0
         };
-        let granted = if metadata.uid == credentials.user.effective {
+        let granted = if metadata.owner_for(credentials) == credentials.user.effective {
             metadata.mode >> 6
         } else if credentials.is_in_group(metadata.gid) {
             metadata.mode >> 3
@@ -30,7 +30,8 @@ impl Inode {
 
     /// Whether the caller is the owner, or may act as any owner.
     pub fn is_owned_by(&self, credentials: &Credentials) -> bool {
-        credentials.can(CAP_FOWNER) || self.metadata().uid == credentials.user.effective
+        credentials.can(CAP_FOWNER)
+            || self.metadata().owner_for(credentials) == credentials.user.effective
     }
 
     pub fn set_mode(&self, credentials: &Credentials, mode: u32) -> Result {
@@ -39,7 +40,13 @@ impl Inode {
         let keeps_setgid =
             credentials.can(CAP_FSETID) || credentials.is_in_group(self.metadata().gid);
         let mode = mode & 0o7777 & !if keeps_setgid { 0 } else { S_ISGID };
-        self.change(|metadata| metadata.mode = metadata.mode & S_IFMT | mode);
+        self.change(|metadata| {
+            metadata.mode = metadata.mode & S_IFMT | mode;
+            // Or a co-owner could make a program that runs as root.
+            if mode & S_ISUID != 0 {
+                metadata.uid = metadata.owner_for(credentials);
+            }
+        });
         self.announce(IN_ATTRIB);
         Ok(())
     }
@@ -51,7 +58,7 @@ impl Inode {
         gid: Option<u32>,
     ) -> Result {
         let old = self.metadata();
-        let is_modest = uid.is_none_or(|uid| uid == old.uid)
+        let is_modest = uid.is_none_or(|uid| uid == old.owner_for(credentials))
             && gid.is_none_or(|gid| gid == old.gid || credentials.is_in_group(gid));
         let is_idle = uid.is_none() && gid.is_none();
         ensure(
@@ -61,6 +68,7 @@ impl Inode {
         let dropped = self.privileges();
         self.change(|metadata| {
             (metadata.uid, metadata.gid) = (uid.unwrap_or(old.uid), gid.unwrap_or(old.gid));
+            metadata.co_owner.take_if(|_| metadata.uid != old.uid);
             metadata.mode &= !dropped;
         });
         self.announce(IN_ATTRIB);

@@ -119,6 +119,21 @@ impl Content {
         self.read(position, &mut sink).map_or(Vec::new(), |_| sink.bytes)
     }
 
+    /// Adds to a content that no file has yet.
+    pub fn append(&self, bytes: &[u8]) -> Result<usize> {
+        pour(bytes.len(), |done| {
+            let (index, part) = span(self.size(), bytes.len() - done);
+            if part.start == 0 {
+                oom::make_room_for_file()?;
+                self.pages.borrow_mut().insert(index, Page::zeroed().map_err(|_| ENOSPC)?);
+                STORED_PAGES.update(|pages| pages + 1);
+            }
+            self.pages.borrow()[&index].write(part.start, &bytes[done..done + part.len()]);
+            self.size.update(|size| size + part.len() as u64);
+            Ok(part.len())
+        })
+    }
+
     fn image_pages(&self) -> u64 {
         self.image.get().blocks.len().div_ceil(PAGE_SIZE) as u64
     }
@@ -143,6 +158,13 @@ impl Content {
 
     fn ensure_unsealed(&self, seals: u32) -> Result {
         ensure(self.seals.get() & seals == 0, EPERM)
+    }
+}
+
+impl PartialEq for Content {
+    fn eq(&self, other: &Self) -> bool {
+        let is_same_at = |at| self.read_vec(at, PAGE_SIZE) == other.read_vec(at, PAGE_SIZE);
+        self.size() == other.size() && (0..self.size()).step_by(PAGE_SIZE).all(is_same_at)
     }
 }
 
@@ -196,6 +218,16 @@ impl Inode {
         content.size.set(size);
         self.modified();
         Ok(())
+    }
+
+    /// Gives a regular file all of `new` at once.
+    pub fn replace_content(&self, new: Content) {
+        let Some(content) = self.content() else { return };
+        self.release(content, 0..MAX_SIZE.div_ceil(PAGE));
+        content.size.swap(&new.size);
+        content.image.swap(&new.image);
+        content.pages.swap(&new.pages);
+        self.touch();
     }
 
     /// Gives `range` pages of its own, so that writing there cannot run out of room.

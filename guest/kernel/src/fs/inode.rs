@@ -2,12 +2,14 @@
 
 use core::any::Any;
 use core::cell::OnceCell;
+use core::num::NonZeroU32;
 
 use super::erofs::{self, Node};
 use super::synthetic::Generator;
 use super::{Content, Directory, Listing, inotify, locks};
 use crate::io::pipe::Pipe;
 use crate::prelude::*;
+use crate::process::Credentials;
 use crate::time::Timespec;
 
 /// The numbers of inodes made since the image was built start here, above those of the image.
@@ -39,6 +41,8 @@ pub struct Metadata {
     pub mode: u32,
     pub uid: u32,
     pub gid: u32,
+    /// A user to whom the inode is their own, whoever it belongs to for all others.
+    pub co_owner: Option<NonZeroU32>,
     pub links: u32,
     pub accessed: Timespec,
     pub modified: Timespec,
@@ -48,7 +52,14 @@ pub struct Metadata {
 impl Metadata {
     pub(super) fn new(mode: u32, time: Timespec) -> Self {
         let links = if mode & S_IFMT == S_IFDIR { 2 } else { 1 };
-        Self { mode, uid: 0, gid: 0, links, accessed: time, modified: time, changed: time }
+        let [accessed, modified, changed] = [time; 3];
+        Self { mode, uid: 0, gid: 0, co_owner: None, links, accessed, modified, changed }
+    }
+
+    /// The owner, as a process with these credentials finds it.
+    pub fn owner_for(&self, credentials: &Credentials) -> u32 {
+        let co_owner = self.co_owner.map(NonZeroU32::get);
+        co_owner.filter(|&uid| uid == credentials.user.effective).unwrap_or(self.uid)
     }
 }
 
@@ -98,6 +109,7 @@ pub struct Inode {
     place: RefCell<Option<Place>>,
     /// Whether the inode is as the image has it.
     is_pristine: Cell<bool>,
+    pub(super) is_relied_on: Cell<bool>,
     extras: OnceCell<Box<Extras>>,
 }
 
@@ -188,6 +200,7 @@ impl Inode {
             metadata,
             place,
             is_pristine: Cell::new(false),
+            is_relied_on: Cell::new(false),
             extras,
         })
     }
@@ -206,6 +219,7 @@ impl Inode {
 
     /// Records that the content has changed.
     pub fn touch(&self) {
+        self.note_change();
         self.change(|metadata| metadata.modified = metadata.changed);
     }
 

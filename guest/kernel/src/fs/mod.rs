@@ -18,6 +18,7 @@ mod names;
 mod open;
 mod path;
 mod proc;
+pub mod relied;
 pub mod synthetic;
 mod sys;
 

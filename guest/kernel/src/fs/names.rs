@@ -113,6 +113,7 @@ impl Caller {
         inode.change(|metadata| {
             (metadata.uid, metadata.gid) =
                 (self.credentials.user.effective, self.credentials.group.effective);
+            metadata.co_owner = self.credentials.shares_with();
             if above.mode & S_ISGID != 0 {
                 metadata.gid = above.gid;
                 metadata.mode |= if mode & S_IFMT == S_IFDIR { S_ISGID } else { 0 };
@@ -159,6 +160,15 @@ impl Caller {
     }
 }
 
+impl Location {
+    /// Gives this vacant name back to the file that has lost it. Nothing can make that fail.
+    pub fn restore(&self, inode: &Rc<Inode>) {
+        inode.change(|metadata| metadata.links += 1);
+        attach(self, inode);
+        self.parent.announce_entry(IN_CREATE, 0, &self.name, inode);
+    }
+}
+
 /// Whether `directory` is `inode` or lies below it.
 fn holds(inode: &Rc<Inode>, directory: &Rc<Inode>) -> bool {
     inode.is_directory()
@@ -186,6 +196,7 @@ fn count_subdirectory(parent: &Inode, inode: &Inode, change: i32) {
 
 fn arrive(inode: &Rc<Inode>, from: &Location, to: &Location) {
     attach(to, inode);
+    inode.note_change();
     inode.change(|_| {});
     let cookie = inotify::new_cookie();
     from.parent.announce_entry(IN_MOVED_FROM, cookie, &from.name, inode);
@@ -195,6 +206,7 @@ fn arrive(inode: &Rc<Inode>, from: &Location, to: &Location) {
 
 /// Counts a name that is gone for good.
 fn forget(inode: &Inode) {
+    inode.note_change();
     let is_directory = inode.is_directory();
     inode.change(|metadata| {
         metadata.links = if is_directory { 0 } else { metadata.links.saturating_sub(1) }

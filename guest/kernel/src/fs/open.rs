@@ -87,6 +87,7 @@ fn instantiate(inode: Rc<Inode>, flags: u32) -> Result<Rc<File>> {
         }
         _ => return Err(ENXIO),
     };
+    inode.note_look();
     inode.announce(IN_OPEN);
     Ok(File::new(inode, object, flags | O_LARGEFILE))
 }

@@ -73,6 +73,8 @@ pub enum Leaf {
     Number(u64),
     /// A file with this text in it.
     Text(fn() -> Vec<u8>),
+    /// A file to which anybody can write a number.
+    Setting(fn(u32) -> Result),
     Symlink(&'static str),
 }
 
@@ -82,7 +84,13 @@ impl Generator for Leaf {
             Self::Line(text) | Self::Symlink(text) => line(text.as_bytes()),
             Self::Number(number) => format!("{number}\n").into(),
             Self::Text(text) => text(),
+            Self::Setting(_) => Vec::new(),
         })
+    }
+
+    fn write(&self, value: &[u8]) -> Result {
+        let Self::Setting(set) = self else { return Err(EINVAL) };
+        set(number_named(value).ok_or(EINVAL)?)
     }
 }
 
@@ -133,6 +141,7 @@ impl Listing for Tree {
                 site.directory(0o555, Self { site, leaves, prefix: end + 1 })
             }
             (_, Leaf::Symlink(target)) => site.symlink(target),
+            (_, leaf @ Leaf::Setting(_)) => site.file(0o666, leaf),
             (_, leaf) => site.file(0o444, leaf),
         })
     }

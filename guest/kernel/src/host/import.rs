@@ -1,27 +1,38 @@
-//! Unpacking an archive from the host into the guest's files.
+//! Unpacking an archive from the host into the guest's files: all of it, or none.
+//!
+//! A file gets its name only when its content is whole, and the old names are put back after a
+//! failure. Files that were there get their new content last, when nothing can fail any more.
 
 use abi::archive::{Entry, Kind, MAX_ENTRY};
 use abi::message::{self, Reply};
 
 use super::file_failure;
 use super::stream::Incoming;
-use crate::fs::{Body, Caller, Content, Directory, Follow, Inode};
-use crate::mm::oom;
+use crate::fs::{Body, Caller, Content, Directory, Follow, Inode, Location};
+use crate::mm::{self, oom};
 use crate::prelude::*;
 use crate::time::{SECOND, Timespec};
 
+/// What an import has done so far, and what it has put off.
+#[derive(Default)]
+struct Import {
+    /// Each new name, its inode, and the one that had the name before.
+    named: Vec<(Location, Rc<Inode>, Option<Rc<Inode>>)>,
+    /// Files that stay, by number, with their new content unless it is the same.
+    rewritten: BTreeMap<u64, (Rc<Inode>, Option<Content>, Entry)>,
+    /// Adding to a directory changes its time, so directories get theirs last.
+    directories: Vec<(Rc<Inode>, Entry)>,
+}
+
 pub async fn import(root: Vec<u8>, stream: Incoming) -> Reply {
-    // Adding to a directory changes its time, so directories get theirs last.
-    let mut directories = Vec::new();
-    while let Some(entry) = next_entry(&stream).await.map_err(|errno| file_failure(&root, errno))? {
-        let path = below(&root, &entry.path);
-        let inode = unpack(&root, &path, &entry, &stream)
-            .await
-            .map_err(|errno| file_failure(&path, errno))?;
-        directories.extend(inode.filter(|inode| inode.is_directory()).map(|inode| (inode, entry)));
+    let mut import = Import::default();
+    let outcome = import.receive(&root, &stream).await;
+    if outcome.is_ok() {
+        import.commit()
+    } else {
+        import.undo()
     }
-    directories.iter().for_each(|(inode, entry)| describe(inode, entry));
-    Ok(())
+    outcome
 }
 
 /// The path of an entry in an archive whose root is `root`.
@@ -38,7 +49,7 @@ async fn next_entry(stream: &Incoming) -> Result<Option<Entry>> {
         Ok(piece.len())
     };
     match stream.feed(size_of::<u32>() as u64, &mut keep).await {
-        Err(ENODATA) if bytes.is_empty() => return Ok(None),
+        Err(ENODATA) if bytes.is_empty() && !stream.is_cut() => return Ok(None),
         outcome => outcome?,
     }
     let length = u32::read_from_bytes(&bytes)
@@ -50,49 +61,107 @@ async fn next_entry(stream: &Incoming) -> Result<Option<Entry>> {
     message::decode(&bytes.bytes).map(Some).ok_or(EINVAL)
 }
 
-/// Makes what `entry` describes, and returns it unless it was there before.
-async fn unpack(
-    root: &[u8],
-    path: &[u8],
-    entry: &Entry,
-    stream: &Incoming,
-) -> Result<Option<Rc<Inode>>> {
-    ensure(oom::room_for_files() > 0, ENOSPC)?;
-    let caller = Caller { umask: 0o022, ..Caller::kernel() };
-    if entry.path.is_empty()
-        && let Some(end) =
-            path.strip_suffix(b"/").unwrap_or(path).iter().rposition(|&byte| byte == b'/')
-    {
-        caller.make_directories(&path[..=end])?;
-    }
-    if entry.kind == Kind::Folder
-        && caller.resolve(path, Follow::Yes).is_ok_and(|inode| inode.is_directory())
-    {
-        return Ok(None);
-    }
-    let at = caller.locate(path)?;
-    match caller.remove(&at, false) {
-        Err(ENOENT) => {}
-        outcome => outcome?,
-    }
-    let (kind, body) = match &entry.kind {
-        Kind::Folder => (S_IFDIR, Body::Directory(Directory::default())),
-        Kind::File { .. } => (S_IFREG, Body::Regular(Content::default())),
-        Kind::Symlink { target } => (S_IFLNK, Body::Symlink(target.as_slice().into())),
-        Kind::Fifo => (S_IFIFO, Body::Fifo(RefCell::default())),
-        Kind::HardLink { target } => {
-            return caller
-                .link(&caller.resolve(&below(root, target), Follow::No)?, &at)
-                .map(|()| None);
+impl Import {
+    async fn receive(&mut self, root: &[u8], stream: &Incoming) -> Reply {
+        while let Some(entry) = next_entry(stream).await.map_err(|it| file_failure(root, it))? {
+            let path = below(root, &entry.path);
+            self.unpack(root, &path, entry, stream).await.map_err(|it| file_failure(&path, it))?;
         }
-        Kind::Removed => return Err(EINVAL),
-    };
-    let inode = caller.create(&at, kind | 0o777, body)?;
-    if let Kind::File { size } = entry.kind {
-        stream.feed(size, |mut piece| inode.write(inode.size(), &mut piece)).await?;
+        Ok(())
     }
-    describe(&inode, entry);
-    Ok(Some(inode))
+
+    async fn unpack(
+        &mut self,
+        root: &[u8],
+        path: &[u8],
+        entry: Entry,
+        stream: &Incoming,
+    ) -> Result {
+        let size = if let Kind::File { size } = entry.kind { size } else { 0 };
+        ensure(size < oom::room_for_files(), ENOSPC)?;
+        let content = Content::default();
+        stream.feed(size, |piece| content.append(piece)).await?;
+
+        let caller = Caller { umask: 0o022, ..Caller::kernel() };
+        if entry.path.is_empty()
+            && let Some(end) =
+                path.strip_suffix(b"/").unwrap_or(path).iter().rposition(|&byte| byte == b'/')
+        {
+            caller.make_directories(&path[..=end])?;
+        }
+        if entry.kind == Kind::Folder
+            && caller.resolve(path, Follow::Yes).is_ok_and(|inode| inode.is_directory())
+        {
+            return Ok(());
+        }
+        let (at, old) = (caller.locate(path)?, caller.resolve(path, Follow::No).ok());
+        if let Some(old) = old.as_ref().filter(|old| can_take(old, &entry)) {
+            // So that copying a folder again needs room only for what has changed.
+            let content = Some(content).filter(|new| old.content() != Some(new));
+            self.rewritten.insert(old.number, (old.clone(), content, entry));
+            return Ok(());
+        }
+
+        let make = |kind, body| caller.create(&at, kind | 0o777, body);
+        let make = || match &entry.kind {
+            Kind::Folder => make(S_IFDIR, Body::Directory(Directory::default())),
+            Kind::File { .. } => make(S_IFREG, Body::Regular(content)),
+            Kind::Symlink { target } => make(S_IFLNK, Body::Symlink(target.as_slice().into())),
+            Kind::Fifo => make(S_IFIFO, Body::Fifo(RefCell::default())),
+            Kind::HardLink { target } => {
+                let inode = caller.resolve(&below(root, target), Follow::No)?;
+                caller.link(&inode, &at).map(|()| inode)
+            }
+            Kind::Removed => Err(EINVAL),
+        };
+        if old.is_some() {
+            caller.remove(&at, false)?;
+        }
+        let inode = make().inspect_err(|_| old.iter().for_each(|old| at.restore(old)))?;
+        self.named.push((at, inode.clone(), old));
+        if !matches!(entry.kind, Kind::HardLink { .. }) {
+            describe(&inode, &entry);
+        }
+        match entry.kind {
+            Kind::Folder => self.directories.push((inode, entry)),
+            Kind::File { .. } => announce_written(&inode),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn commit(self) {
+        for (inode, content, entry) in self.rewritten.into_values() {
+            content.into_iter().for_each(|content| inode.replace_content(content));
+            describe(&inode, &entry);
+            announce_written(&inode);
+        }
+        self.directories.iter().for_each(|(inode, entry)| describe(inode, entry));
+    }
+
+    /// A name that a program has taken over meanwhile, or a folder that it has used, stays.
+    fn undo(self) {
+        let caller = Caller::kernel();
+        for (at, inode, old) in self.named.into_iter().rev() {
+            let is_untouched = caller.find(&at).is_ok_and(|now| Rc::ptr_eq(&now, &inode));
+            if is_untouched && caller.remove(&at, inode.is_directory()).is_ok() {
+                old.inspect(|old| at.restore(old));
+            }
+        }
+    }
+}
+
+/// Whether the entry's content goes into `old` itself, where its other names and its descriptors
+/// see it. Loaded code must not change under its process. And the names in a folder may have been
+/// one file only in an earlier copy.
+fn can_take(old: &Rc<Inode>, entry: &Entry) -> bool {
+    matches!(entry.kind, Kind::File { .. })
+        && old.content().is_some_and(|it| !(it.was_mapped() && mm::is_mapped_privately(old)))
+        && (entry.path.is_empty() || old.metadata().links == 1)
+}
+
+fn announce_written(inode: &Inode) {
+    [IN_MODIFY, IN_CLOSE_WRITE].into_iter().for_each(|event| inode.announce(event));
 }
 
 fn describe(inode: &Inode, entry: &Entry) {
@@ -105,5 +174,6 @@ fn describe(inode: &Inode, entry: &Entry) {
         metadata.mode = metadata.mode & S_IFMT | u32::from(entry.mode) & 0o7777;
         (metadata.uid, metadata.gid, metadata.accessed, metadata.modified) =
             (entry.uid, entry.gid, time, time);
+        metadata.co_owner.take_if(|_| entry.uid != 0);
     });
 }

@@ -4,13 +4,14 @@ use abi::message::{Failure, Notice, Reply, Role, Spawn, Status, StreamId, Termin
 
 use super::Tracer;
 use super::launch::{Launched, caller_for, launch, window};
+use super::linger::Linger;
 use super::pump::{self, Input, Output};
 use super::runtime::Runtime;
 use super::stream::{Incoming, Outgoing};
 use crate::mm::Memory;
 use crate::prelude::*;
 use crate::process::{self, Process};
-use crate::sched;
+use crate::sched::{self, Events};
 use crate::tty::Terminal;
 
 frame::global! {
@@ -29,6 +30,8 @@ struct Job {
     terminal: Option<Rc<Terminal>>,
     /// Its key in `JOBS`, unless it is detached.
     request: Cell<Option<u32>>,
+    /// The host has no patience left for the job's helpers.
+    is_hurried: Cell<bool>,
     /// Each of these goes when either of its sides closes.
     input: RefCell<Option<Input>>,
     outputs: RefCell<[Option<Output>; 2]>,
@@ -42,11 +45,12 @@ pub fn spawn(id: u32, mut request: Spawn) -> Reply {
     let (launched, standby) = match core::mem::replace(&mut request.role, Role::Program) {
         Role::Program => (launch(caller, request)?, None),
         Role::Standby => {
-            let runtime = Runtime::new(launch(caller, request)?);
+            let env = request.env.clone();
+            let runtime = Runtime::for_standby(launch(caller, request)?, env);
             (runtime.launched.clone(), Some(runtime))
         }
         Role::Runtime { orders, may_be_warm } => {
-            let runtime = match may_be_warm.then(Runtime::take_standby).flatten() {
+            let runtime = match may_be_warm.then(|| Runtime::take_standby(&request.env)).flatten() {
                 Some(runtime) => {
                     runtime.launched.process.caller.borrow_mut().start = caller.start;
                     runtime
@@ -62,11 +66,13 @@ pub fn spawn(id: u32, mut request: Spawn) -> Reply {
     let mut sources = sources.into_iter();
     let outputs =
         streams.map(|stream| Some(Output { file: sources.next()?, stream, left: usize::MAX }));
+    process.session.borrow().outlasts_leader.set(terminal.is_some());
+    let input_pipe = feed.inode.number;
     let input = RefCell::new(Some(Input { stream: stdin, file: feed }));
-    let job =
-        Rc::new(Job { process, terminal, request: None.into(), input, outputs: outputs.into() });
+    let (request, is_hurried, outputs) = (None.into(), false.into(), outputs.into());
+    let job = Rc::new(Job { process, terminal, request, is_hurried, input, outputs });
     job.begin(id);
-    sched::spawn_service(attend(job, tracer, standby));
+    sched::spawn_service(attend(job, input_pipe, tracer, standby));
     Ok(())
 }
 
@@ -95,11 +101,15 @@ pub fn attach(id: u32, pid: u32, [stdin, stdout, stderr]: [StreamId; 3]) -> Repl
 }
 
 pub fn signal(job: u32, signal: u32) -> Reply {
-    let job = running(job)?;
+    let job = JOBS.borrow().get(&job).cloned().ok_or(Failure::UnknownJob)?;
     if !(1..=crate::signal::LAST).contains(&signal) {
         return Err(Failure::UnknownRequest);
     }
     process::signal_group(job.process.group.get(), signal);
+    if signal == SIGKILL || job.process.status().is_some() {
+        job.is_hurried.set(true);
+        job.process.queue.wake();
+    }
     Ok(())
 }
 
@@ -141,10 +151,43 @@ impl Job {
         outputs.iter_mut().for_each(|output| drop(output.take_if(|output| !output.pump())));
         outputs.iter().any(Option::is_some)
     }
+
+    /// Goes on moving output after the job's end, while its helpers [have work](Linger).
+    async fn linger(&self, input_pipe: u64) {
+        let has_writer = |it: &Output| !it.file.object().poll().contains(Events::HUNG_UP);
+        if !self.outputs.borrow().iter().flatten().any(has_writer) {
+            return;
+        }
+        let number = |it: &Output| it.file.inode.number;
+        let outputs = self.outputs.borrow().iter().flatten().map(number).collect();
+        let mut linger = Linger::new(&self.process, input_pipe, outputs);
+        self.outputs.borrow_mut().iter_mut().flatten().for_each(|it| it.left = usize::MAX);
+        loop {
+            self.attached().await;
+            if self.is_hurried.get() || !self.pump_outputs() {
+                return;
+            }
+            let (mut sent, mut is_held_up) = (0, false);
+            for output in self.outputs.borrow().iter().flatten() {
+                sent += usize::MAX - output.left;
+                is_held_up |= output.file.object().readable_bytes().is_ok_and(|count| count > 0);
+            }
+            if !linger.goes_on(sent, is_held_up) {
+                return;
+            }
+            self.process.queue.enlist();
+            linger.wait(is_held_up).await;
+        }
+    }
 }
 
 /// Moves the job's bytes until it has ended and what it wrote before then has been sent.
-async fn attend(job: Rc<Job>, tracer: Option<Rc<Tracer>>, mut standby: Option<Runtime>) {
+async fn attend(
+    job: Rc<Job>,
+    input_pipe: u64,
+    tracer: Option<Rc<Tracer>>,
+    mut standby: Option<Runtime>,
+) {
     let (process, mut memory) = (&job.process, None);
     let status = loop {
         job.attached().await;
@@ -162,8 +205,14 @@ async fn attend(job: Rc<Job>, tracer: Option<Rc<Tracer>>, mut standby: Option<Ru
         process.queue.wait().await;
     };
     job.input.take();
+    if process.status().is_some() {
+        job.linger(input_pipe).await;
+        if job.terminal.is_some() {
+            process.session.borrow().lose_leader();
+        }
+    }
 
-    // What the job left in the background may write for ever, and is not waited for.
+    // What the job left in the background may write for ever, and is waited for no longer.
     let mut pipes = Vec::new();
     for output in job.outputs.borrow_mut().iter_mut().flatten() {
         output.left = output.file.object().readable_bytes().unwrap_or(0);

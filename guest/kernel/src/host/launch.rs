@@ -32,7 +32,8 @@ pub fn remember(argv: Vec<Vec<u8>>) {
 /// The job's user, in its working directory.
 pub fn caller_for(request: &Spawn) -> Result<Caller, Failure> {
     let (user, group) = (Ids::all(request.uid), Ids::all(request.gid));
-    let credentials = Rc::new(Credentials::new(user, group));
+    let supplementary = super::groups::of(request.uid, request.gid);
+    let credentials = Rc::new(Credentials { supplementary, ..Credentials::new(user, group) });
     let caller = Caller { credentials, umask: 0o022, ..Caller::kernel() };
     let start = caller.make_directories(&request.workdir);
     Ok(Caller { start: start.map_err(|errno| file_failure(&request.workdir, errno))?, ..caller })

@@ -1,9 +1,11 @@
 //! The guest's end of the channel: the host's requests, and the streams that they open.
 
 mod export;
+mod groups;
 mod import;
 mod job;
 mod launch;
+mod linger;
 mod names;
 mod ports;
 mod pump;

@@ -3,9 +3,13 @@
 use abi::message::ORDERS;
 
 use super::launch::Launched;
-use crate::io::{ByteQueue, File, Object, Sink};
+use crate::fs::relied;
+use crate::io::{ByteQueue, File, Object, Sink, Source};
 use crate::prelude::*;
 use crate::sched::{Events, WaitQueue};
+
+/// The most bytes that a runtime can write to its orders.
+const MAX_NAMES: usize = 1 << 20;
 
 frame::global! {
     static STANDBY: RefCell<Option<Runtime>> = RefCell::new(None);
@@ -15,11 +19,15 @@ frame::global! {
 pub struct Runtime {
     pub launched: Launched,
     orders: Rc<Orders>,
+    /// The environment that a standby started with.
+    env: Vec<Vec<u8>>,
 }
 
 #[derive(Default)]
 struct Orders {
     bytes: RefCell<Option<ByteQueue>>,
+    /// What the runtime has written: the variables that it has read, each ended by a NUL byte.
+    names: RefCell<Vec<u8>>,
     is_awaited: Cell<bool>,
     queue: WaitQueue,
 }
@@ -29,12 +37,28 @@ impl Runtime {
         let orders = Rc::<Orders>::default();
         let file = File::anonymous("[orders]", orders.clone(), 0);
         launched.process.descriptors().replace(ORDERS, file, false);
-        Self { launched, orders }
+        Self { launched, orders, env: Vec::new() }
     }
 
-    /// The standby, if there is one and it is still alive.
-    pub fn take_standby() -> Option<Self> {
-        STANDBY.take().filter(|runtime| !runtime.launched.process.is_exiting())
+    /// One that is to [stand by](Self::stand_by).
+    pub fn for_standby(launched: Launched, env: Vec<Vec<u8>>) -> Self {
+        relied::start_noting();
+        Self { env, ..Self::new(launched) }
+    }
+
+    /// The standby, if it is still alive, and would find the same if it started now with `env`.
+    pub fn take_standby(env: &[Vec<u8>]) -> Option<Self> {
+        let suits = |runtime: &mut Self| !relied::has_changed() && runtime.would_read_the_same(env);
+        STANDBY.borrow_mut().take_if(suits).filter(|it| !it.launched.process.is_exiting())
+    }
+
+    fn would_read_the_same(&self, env: &[Vec<u8>]) -> bool {
+        let names = self.orders.names.borrow();
+        let was_read = |variable: &Vec<u8>| {
+            let name = variable.split(|&byte| byte == b'=').next();
+            names.split(|&byte| byte == 0).any(|it| Some(it) == name)
+        };
+        names.is_empty() || !env.iter().any(|it| !self.env.contains(it) && was_read(it))
     }
 
     /// Whether it has asked for its orders. If not, the current task is woken when it does.
@@ -43,10 +67,8 @@ impl Runtime {
         self.orders.is_awaited.get()
     }
 
-    /// Makes it the standby. Every restore of it is a copy, as a forked child is, so it loses the
-    /// memory in which libraries keep what a child must not share.
     pub fn stand_by(self) {
-        self.launched.process.memory().inspect(|memory| memory.wipe_as_for_fork());
+        relied::stop_noting();
         STANDBY.replace(Some(self));
     }
 
@@ -66,6 +88,14 @@ impl Object for Rc<Orders> {
             self.queue.notify(Events::empty());
         }
         Err(EAGAIN)
+    }
+
+    fn write(&self, _: u64, source: &mut dyn Source) -> Result<usize> {
+        ensure(self.names.borrow().len() + source.remaining() <= MAX_NAMES, ENOSPC)?;
+        let mut bytes = vec![0; source.remaining()];
+        source.take(&mut bytes)?;
+        self.names.borrow_mut().extend(&bytes);
+        Ok(bytes.len())
     }
 
     fn poll(&self) -> Events {

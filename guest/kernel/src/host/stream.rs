@@ -16,7 +16,7 @@ struct Stream {
     bytes: RefCell<ByteQueue>,
     /// Outgoing: what may still be sent. Incoming: what has been used and not yet granted again.
     credit: Cell<usize>,
-    /// It was open when its host went away.
+    /// It was open when its host went away, or gave it up.
     is_cut: Cell<bool>,
     queue: WaitQueue,
 }
@@ -82,7 +82,10 @@ pub fn receive(kind: Kind, id: StreamId, payload: &[u8]) {
         Kind::Credit => stream
             .credit
             .update(|credit| credit + u32::read_from_bytes(payload).unwrap_or(0) as usize),
-        Kind::End | Kind::Reset => drop(OPEN.borrow_mut().remove(&id)),
+        Kind::End | Kind::Reset => {
+            stream.is_cut.set(kind == Kind::Reset);
+            OPEN.borrow_mut().remove(&id);
+        }
         _ => return,
     }
     stream.queue.wake();

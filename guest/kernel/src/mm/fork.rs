@@ -9,6 +9,20 @@ use crate::prelude::*;
 /// fault for each one that they write again, and the parent all its cached translations.
 const COPIED_AT_ONCE: usize = 4096;
 
+frame::global! {
+    /// The address spaces that may have `MADV_WIPEONFORK` areas, so that a restore looks at no other.
+    static WIPED: RefCell<Vec<Weak<Memory>>> = RefCell::default();
+}
+
+/// Clears what a forked child would find cleared, since a restored guest is a copy too.
+pub fn wipe_for_copy() {
+    for memory in WIPED.borrow().iter().filter_map(Weak::upgrade) {
+        for area in memory.areas().iter().filter(|it| it.fork_advice == Some(MADV_WIPEONFORK)) {
+            memory.space.borrow_mut().unmap(area.range.clone());
+        }
+    }
+}
+
 impl Memory {
     /// An address space with the same content, whose private pages change apart from these.
     pub fn fork(&self) -> Result<Rc<Self>> {
@@ -22,18 +36,18 @@ impl Memory {
         for area in &areas {
             match area.fork_advice {
                 Some(MADV_DONTFORK) => child.unmap(area.range.clone()),
-                Some(_) => {}
+                Some(_) => child.note_wiped_area(),
                 None => oom::insist(|| self.bequeath(area, &child, copies))?,
             }
         }
         Ok(child)
     }
 
-    /// Clears the areas that a child would find cleared.
-    pub fn wipe_as_for_fork(&self) {
-        for area in self.areas().iter().filter(|area| area.fork_advice == Some(MADV_WIPEONFORK)) {
-            self.space.borrow_mut().unmap(area.range.clone());
-        }
+    /// Has [`wipe_for_copy`] look at this address space.
+    pub fn note_wiped_area(self: &Rc<Self>) {
+        let (mut all, own) = (WIPED.borrow_mut(), Rc::downgrade(self));
+        all.retain(|memory| memory.strong_count() > 0 && !memory.ptr_eq(&own));
+        all.push(own);
     }
 
     fn written_pages(&self, areas: &[Area]) -> usize {

@@ -15,6 +15,7 @@ mod user;
 
 pub use areas::{Area, Backing};
 pub use fault::{Fault, Intent};
+pub use fork::wipe_for_copy;
 use frame::space::{AddressSpace, USER_END};
 pub use map::Placement;
 pub use user::UserBuffer;
@@ -153,6 +154,11 @@ pub fn revoke(inode: &Inode, pages: Range<u64>, only_image: bool) {
 pub fn is_mapped_for_writing(inode: &Inode) -> bool {
     let writes = |area: &Area| area.is_shared && area.may_write;
     all_memories().any(|memory| memory.areas.borrow().of_file(inode).any(writes))
+}
+
+/// Whether any process has mapped the file as programs and libraries are.
+pub fn is_mapped_privately(inode: &Inode) -> bool {
+    all_memories().any(|memory| memory.areas.borrow().of_file(inode).any(|area| !area.is_shared))
 }
 
 fn all_memories() -> impl Iterator<Item = Rc<Memory>> {

@@ -1,5 +1,7 @@
 //! Users and groups. They make programs behave as on Linux; the VM is the only real boundary.
 
+use core::num::NonZeroU32;
+
 use super::Capabilities;
 use crate::prelude::*;
 
@@ -59,6 +61,8 @@ pub struct Credentials {
     pub capabilities: Capabilities,
     /// Set by `PR_SET_NO_NEW_PRIVS`: setuid and setgid bits are ignored from then on.
     pub gains_nothing: bool,
+    /// Who else owns the files and processes that it makes as root.
+    pub co_owner: Option<NonZeroU32>,
 }
 
 impl Credentials {
@@ -77,8 +81,16 @@ impl Credentials {
         self.group.effective == gid || self.supplementary.contains(&gid)
     }
 
+    /// Who else owns what the process makes now.
+    pub fn shares_with(&self) -> Option<NonZeroU32> {
+        self.co_owner.filter(|_| self.user.effective == 0)
+    }
+
     pub fn may_signal(&self, target: &Self) -> bool {
-        let is_theirs = |uid| uid == target.user.real || uid == target.user.saved;
+        let is_theirs = |uid| {
+            [target.user.real, target.user.saved].contains(&uid)
+                || target.shares_with().is_some_and(|other| other.get() == uid)
+        };
         self.can(CAP_KILL) || is_theirs(self.user.real) || is_theirs(self.user.effective)
     }
 }

@@ -17,11 +17,13 @@ pub struct Session {
     /// The pid of its leader.
     pub id: u32,
     pub attachment: RefCell<Attachment>,
+    /// Whether its terminal is a job's, which is hung up only when the job's helpers have finished.
+    pub outlasts_leader: Cell<bool>,
 }
 
 impl Session {
     pub fn new(id: u32) -> Rc<Self> {
-        Rc::new(Self { id, attachment: RefCell::default() })
+        Rc::new(Self { id, attachment: RefCell::default(), outlasts_leader: Cell::new(false) })
     }
 }
 
@@ -43,7 +45,7 @@ pub fn is_orphaned(group: u32) -> bool {
 
 /// Sees to what `process` leaves behind. A stopped group that nobody can continue is hung up.
 pub(super) fn departed<'a>(process: &Process, children: impl Iterator<Item = &'a Rc<Process>>) {
-    if process.session_id() == process.pid {
+    if process.session_id() == process.pid && !process.session.borrow().outlasts_leader.get() {
         process.session.borrow().lose_leader();
     }
     if STOPPED.get() == 0 {

@@ -29,6 +29,10 @@ pub struct Thread {
     /// The most pages that its address space has had in place while it ran.
     pub(super) peak_pages: Cell<usize>,
     pub hints: Cell<Hints>,
+    /// When its present wait ends by itself, on the monotonic clock.
+    pub wakes_at: Cell<Option<u64>>,
+    /// Set through `/proc/thawbox/feign_fork`.
+    pub feigns_fork: Cell<bool>,
 }
 
 impl Thread {
@@ -53,6 +57,8 @@ impl Thread {
             user_time: Cell::new(0),
             peak_pages: Cell::new(0),
             hints: Cell::default(),
+            wakes_at: Cell::new(None),
+            feigns_fork: Cell::new(false),
         });
         thread.register();
         thread
@@ -176,7 +182,9 @@ impl Thread {
         ensure(deadline.is_none_or(|deadline| frame::clock::monotonic() < deadline), ETIMEDOUT)?;
         let task = Rc::downgrade(&self.task);
         let _alarm = deadline.map(|deadline| Alarm::set(deadline, task));
+        self.wakes_at.set(deadline);
         sched::park().await;
+        self.wakes_at.set(None);
         self.sit_out_stop().await;
         ensure(!self.is_dying(), ERESTART_IF_ASKED)
     }

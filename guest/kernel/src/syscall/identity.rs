@@ -56,7 +56,7 @@ pub(super) fn process(thread: &Thread, pid: i32) -> Result<Rc<Process>> {
 }
 
 pub fn getpid(thread: &Thread) -> Result<u32> {
-    Ok(thread.process.pid)
+    Ok(if thread.feigns_fork.get() { process::ID_LIMIT } else { thread.process.pid })
 }
 
 pub fn gettid(thread: &Thread) -> Result<u32> {

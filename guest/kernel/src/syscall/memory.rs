@@ -163,6 +163,9 @@ pub fn madvise(thread: &Thread, address: usize, length: usize, advice: u32) -> R
         _ if range.is_empty() => Ok(()),
         MADV_DONTNEED | MADV_DONTNEED_LOCKED | MADV_FREE => memory.discard(range),
         MADV_DONTFORK | MADV_WIPEONFORK => {
+            if advice == MADV_WIPEONFORK {
+                memory.note_wiped_area();
+            }
             memory.alter(range, |area| area.fork_advice = Some(advice))
         }
         MADV_DOFORK | MADV_KEEPONFORK => memory.alter(range, |area| area.fork_advice = None),

@@ -73,12 +73,14 @@ struct Statfs {
 impl From<&Inode> for Stat {
     fn from(inode: &Inode) -> Self {
         let metadata = inode.metadata();
+        inode.note_look();
+        let viewer = metadata.co_owner.and_then(|_| crate::process::current());
         Self {
             volume: inode.volume as u64,
             number: inode.number,
             links: metadata.links.into(),
             mode: metadata.mode,
-            uid: metadata.uid,
+            uid: viewer.map_or(metadata.uid, |it| metadata.owner_for(&it.process.credentials())),
             gid: metadata.gid,
             padding: 0,
             device: if let Body::Device(number) = inode.body { number.into() } else { 0 },

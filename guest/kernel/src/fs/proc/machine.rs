@@ -2,8 +2,8 @@
 
 use frame::clock::{cpu_time, monotonic, realtime};
 
-use super::mounts;
-use crate::fs::synthetic::Leaf::{self, Line, Number, Symlink, Text};
+use super::{mounts, own};
+use crate::fs::synthetic::Leaf::{self, Line, Number, Setting, Symlink, Text};
 use crate::fs::synthetic::line;
 use crate::prelude::*;
 use crate::process::{self, ID_LIMIT, MAX_OPEN_FILES};
@@ -50,6 +50,8 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("sys/vm/mmap_min_addr", Number(crate::mm::LOWEST_ADDRESS as u64)),
     ("sys/vm/overcommit_memory", Number(1)),
     ("sys/vm/swappiness", Number(0)),
+    ("thawbox/co_owner", Setting(own::set_co_owner)),
+    ("thawbox/feign_fork", Setting(own::feign_fork)),
     ("tty/drivers", Line(TERMINAL_DRIVERS)),
     ("uptime", Text(uptime)),
     ("version", Text(|| format!("Linux version {RELEASE} (thawbox) {VERSION}\n").into())),

@@ -7,6 +7,7 @@ mod machine;
 mod maps;
 mod mounts;
 mod network;
+mod own;
 mod status;
 mod task;
 

@@ -1,0 +1,85 @@
+//! What native code and preloaded modules do at the exit.
+
+use tempfile::TempDir;
+
+use crate::node;
+use crate::support::{Home, prepare};
+
+const LIBRARY: &str = r#"
+#include <stdio.h>
+#include <stdlib.h>
+int Py_AtExit(void (*)(void));
+static void handler(void) { puts("atexit"); }
+static void pythons(void) { puts("Py_AtExit"); }
+__attribute__((constructor)) static void start(void) { atexit(handler); }
+__attribute__((destructor)) static void end(void) { puts("destructor"); }
+void ask_python(void) { Py_AtExit(pythons); }
+"#;
+
+const ADD_ON: &str = r#"
+#include <stdio.h>
+#include <stdlib.h>
+int napi_add_env_cleanup_hook(void *, void (*)(void *), void *);
+static void hook(void *unused) { puts("hook"); }
+static void handler(void) { puts("atexit"); }
+void *napi_register_module_v1(void *env, void *exports) {
+    napi_add_env_cleanup_hook(env, hook, 0);
+    atexit(handler);
+    return exports;
+}
+"#;
+
+/// Builds `template` with `source` compiled as `library`, and these other files.
+fn build(
+    template: &str,
+    options: &[&str],
+    (library, source): (&str, &str),
+    files: &[(&str, &str)],
+) {
+    let folder = TempDir::new().unwrap();
+    for (name, content) in [("source.c", source)].iter().chain(files) {
+        std::fs::write(folder.path().join(name), content).unwrap();
+    }
+    prepare(&folder, &format!("gcc -shared -fPIC source.c -o {library}"));
+    let build = [&["build", template, "--copy-in", ".:."], options].concat();
+    Home::shared().thawbox_in(&folder, &build).stdout();
+}
+
+fn printed(template: &str, code: &str) -> String {
+    crate::eval(&["-T", template, "-c", code]).stdout()
+}
+
+#[test]
+fn a_native_librarys_handlers_run() {
+    let load = "import ctypes; library = ctypes.CDLL('./library.so')";
+    build("native", &[], ("library.so", LIBRARY), &[]);
+    assert_eq!(printed("native", load), "atexit\ndestructor\n");
+    let code = format!("{load}; library.ask_python()");
+    assert_eq!(printed("native", &code), "Py_AtExit\natexit\ndestructor\n");
+    build("native", &["--preload", "early"], ("library.so", LIBRARY), &[("early.py", load)]);
+    assert_eq!(printed("native", "print(1)"), "1\natexit\ndestructor\n");
+}
+
+#[test]
+fn what_a_preloaded_module_made_is_finalised() {
+    let early = "import gzip
+class Log:
+    def __del__(self): print('finalised', flush=True)
+log = Log()
+packed = gzip.open('/tmp/log.gz', 'wt')";
+    build("finalised", &["--preload", "early"], ("library.so", ""), &[("early.py", early)]);
+    let folder = TempDir::new().unwrap();
+    let code = "import early; early.packed.write('kept')";
+    let words = ["eval", "-T", "finalised", "--copy-out", "/tmp/log.gz:.", "-c", code];
+    assert_eq!(Home::shared().thawbox_in(&folder, &words).stdout(), "finalised\n");
+    assert_eq!(prepare(&folder, "zcat log.gz"), "kept");
+}
+
+#[test]
+fn an_add_ons_cleanup_hooks_run() {
+    let base = format!("template:{}", node());
+    build("add-on", &["--from", &base], ("a.node", ADD_ON), &[]);
+    assert_eq!(printed("add-on", "require('./a.node')"), "hook\natexit\n");
+    build("add-on", &["--from", &base, "--preload", "./a.node"], ("a.node", ADD_ON), &[]);
+    assert_eq!(printed("add-on", "console.log(1)"), "1\nhook\natexit\n");
+}

@@ -1,0 +1,72 @@
+"""Every way of writing into a guest keeps what was there, and cells and commands share files."""
+
+import e2b
+import pytest
+from e2b_code_interpreter import Sandbox
+from support import thawbox
+
+STATE = "stat -c '%U %a %s' data; cat data; df --output=used . | tail -n 1"
+
+
+def test_a_write_that_does_not_fit_leaves_the_old_file(server, tmp_path):
+    name = thawbox("create", "-m", "64M").out.strip()
+    with Sandbox.connect(name) as box:
+        box.files.write("data", "old\n")
+        before = box.commands.run(STATE).stdout
+        with pytest.raises(e2b.SandboxException):
+            box.files.write("data", bytes(52 << 20))
+        assert box.commands.run(STATE).stdout == before
+
+        (tmp_path / "data").write_bytes(bytes(52 << 20))
+        copied = thawbox("cp", tmp_path / "data", f"{name}:/home/user/data", status=None)
+        assert copied.returncode != 0 and "data" in copied.err
+        assert box.commands.run(STATE).stdout == before
+
+        box.commands.run("ln data twin")
+        box.files.write("data", "new")
+        assert box.files.read("twin") == "new"
+
+
+def test_a_command_is_heard_through_its_helper_and_has_its_users_groups(server):
+    with Sandbox.create() as box:
+        assert box.commands.run("exec > >(tee log); echo hello").stdout == "hello\n"
+        cell = box.run_code("!bash -c 'exec > >(tee log); echo hello'")
+        assert cell.logs.stdout == ["hello\n"]
+        box.commands.run("echo team:x:77:user >>/etc/group", user="root")
+        assert "team" in box.commands.run("id -Gn").stdout.split()
+
+
+def test_cells_and_commands_change_each_others_files(server, full):
+    with Sandbox.create(full) as box:
+
+        def cell(code, **options):
+            ran = box.run_code(code, **options)
+            assert ran.error is None and ran.logs.stderr == [], ran
+            return "".join(ran.logs.stdout)
+
+        cell("""if 1:
+            import os, subprocess, tempfile
+            open("o.txt", "w").close()
+            os.makedirs("/data/deep")
+            os.rename(tempfile.mkdtemp(), "/tmp/private")
+            os.system("git init -q by-cell")
+            open("pid", "w").write(str(subprocess.Popen(["sleep", "600"]).pid))""")
+        cell("require('fs').writeFileSync('j.txt', '', { mode: 0o600 })", language="js")
+        box.commands.run("""set -e
+            echo y >>o.txt; echo z >>j.txt; chmod +x o.txt; sed -i s/z/Z/ j.txt
+            touch /data/deep/new /tmp/private/new; rm -r /tmp/private
+            git -C by-cell status; git init -q by-command; kill $(cat pid)
+            echo mine >mine; chmod 600 mine""")
+        code = """if 1:
+            for name in ("o.txt", "j.txt", "mine"): print(end=open(name, "r+").read())
+            for name in ("by-cell", "by-command"): assert os.system(f"git -C {name} status -s") == 0
+            open("/etc/hosts", "a").close()
+            print(os.getuid(), os.stat("o.txt").st_uid)"""
+        assert cell(code) == "y\nZ\nmine\n0 0\n"
+
+        # No other user gains anything, and this one no more than the cell's own files.
+        for command, user in [("echo >>o.txt", "nobody"), ("echo >>/etc/hosts", "user")]:
+            with pytest.raises(e2b.CommandExitException, match="Permission denied"):
+                box.commands.run(command, user=user, cwd="/home/user")
+        box.commands.run("chmod u+s o.txt")
+        assert cell("print(os.stat('o.txt').st_uid)") != "0\n"
