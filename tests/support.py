@@ -111,9 +111,9 @@ def fetch(url, body=None, method=None, headers=None):
 class Server:
     """A `thawbox serve` on loopback."""
 
-    def __init__(self, *options, key=KEY, node=None):
+    def __init__(self, *options, key=KEY, node=None, listen="127.0.0.1:0", prefix=()):
         self.node, self.log = node or uuid.uuid4().hex[:8], tempfile.TemporaryFile()
-        words = [COMMAND, "serve", "--listen", "127.0.0.1:0", "--node", self.node, *options]
+        words = [*prefix, COMMAND, "serve", "--listen", listen, "--node", self.node, *options]
         env = {**os.environ, "THAWBOX_API_KEY": key or ""}
         self.process = subprocess.Popen(words, stdout=subprocess.PIPE, stderr=self.log, env=env)
         self.url = self.process.stdout.readline().decode().strip()

@@ -35,6 +35,19 @@ def test_a_one_shot_run_matches_the_openapi_file(server):
     events = [next(iter(check("Event", json.loads(line)))) for line in lines]
     assert [it for it in events if it != "stdout"] == ["id", "entry", "data", "copied", "result"]
 
+    assert check("Limits", json.loads(server.ask("/v1/limits").body))["max_upload"] == 1 << 30
+    entry = {"path": "", "kind": "file", "mode": 0o644}
+    cat = {"command": ["cat", "a"]}
+    whole = check("Job", cat | {"copy_in": [{"to": "a", "entries": [entry | {"content": "z"}]}]})
+    lines = [{"archive": {"to": "a"}}, {"entry": entry | {"size": 1}}]
+    lines = [cat, *(check("UploadLine", line) for line in lines)]
+    upload = "".join(json.dumps(line) + "\n" for line in lines).encode() + b"z"
+    for body, kind in [(whole, "application/json"), (upload, "application/x-thawbox-upload")]:
+        answer = server.ask(
+            "/v1/run", body, headers={"X-API-KEY": server.key, "Content-Type": kind}
+        )
+        assert json.loads(answer.body)["stdout"] == "z"
+
     refusal = check("Failure", json.loads(server.ask("/v1/run", {"code": "", "polcy": 1}).body))
     fields = refusal["message"].partition("the fields are ")[2].split(", ")
     assert set(fields) == set(document["components"]["schemas"]["Job"]["properties"])

@@ -151,13 +151,12 @@ pub fn exec(arguments: &ExecArguments) -> u8 {
 
 pub fn copy(arguments: &CopyArguments) -> u8 {
     remote::run(false, || {
-        let (exclude, mut base, mut outward) =
-            (Exclude::new(&arguments.exclude)?, Request::default(), Vec::new());
-        let id = match (in_sandbox(&arguments.from), in_sandbox(&arguments.to)) {
+        let (exclude, mut outward) = (Exclude::new(&arguments.exclude)?, Vec::new());
+        let remote =
+            |id| arguments.server.client().map(|it| Remote::lasting(it, id, Request::default()));
+        let remote = match (in_sandbox(&arguments.from), in_sandbox(&arguments.to)) {
             (None, Some((id, to))) => {
-                base.copy_in =
-                    remote::archives(|inward| inward.add(&arguments.from, to, &exclude).map(drop))?;
-                id
+                remote(id)?.with_copies(|inward| inward.add(&arguments.from, to, &exclude))?
             }
             (Some((id, from)), None) => {
                 outward.push(
@@ -166,14 +165,13 @@ pub fn copy(arguments: &CopyArguments) -> u8 {
                         .overwrite(arguments.force)
                         .checked()?,
                 );
-                id
+                remote(id)?
             }
             _ => {
                 let usage = "write one end as ID:PATH, and the other as a path here (./NAME if it has a colon)";
                 return Err(Error::InvalidInput(usage.into()));
             }
         };
-        let remote = Remote::lasting(arguments.server.client()?, id, base);
         Ok(Plan {
             remote,
             job: None,

@@ -20,6 +20,9 @@ pub struct Arguments {
     /// The key that clients must show; `ps` shows it too, so prefer $THAWBOX_API_KEY
     #[arg(long, value_name = "KEY")]
     api_key: Option<String>,
+    /// The domain whose subdomains lead to this server, for the names of guests' ports
+    #[arg(long, value_name = "NAME[:PORT]")]
+    domain: Option<String>,
     /// The name that sandbox ids start with; one for each server
     #[arg(long, value_name = "NAME", default_value = "local")]
     node: String,
@@ -58,6 +61,7 @@ pub fn serve(arguments: Arguments) -> Result<u8> {
     let server = Server::bind(Config {
         listen: arguments.listen,
         api_key: arguments.api_key.map_or_else(key_from_env, |key| Ok(Some(key)))?,
+        domain: arguments.domain,
         node: arguments.node,
         store: Store::from_env()?,
         worker: crate::workers::this_program()?,

@@ -1,11 +1,11 @@
 //! Files and folders with their modes, times and links, as JSON.
 
-use std::io::{self, Read};
+use std::io;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use thawbox::copy::{self, Source};
-use thawbox::{Entry, EntryKind, Error, Result, Sandbox, Settings, Transfer};
+use thawbox::copy;
+use thawbox::{Entry, EntryKind, Result, Sandbox, Settings, Transfer};
 
 use crate::Bytes;
 
@@ -83,31 +83,27 @@ impl Item {
 }
 
 impl Archive {
-    /// Reads the host's files into memory.
-    pub fn read(source: &Source) -> Result<Self> {
-        let mut entries = Vec::new();
-        let keep = |entry: &Entry, content: &mut dyn Read| {
-            let mut item = Item::of(entry)?;
-            content.take(item.size.take().unwrap_or(0)).read_to_end(&mut item.content.0)?;
-            entries.push(item);
-            Ok(())
-        };
-        source.read(keep).map_err(Error::Archive)?;
-        let name = source.host().file_name().unwrap_or_default().into();
-        Ok(Self { to: source.guest().into(), name, entries })
-    }
-
     /// A relative path starts at the template's working directory.
     pub fn put(&self, sandbox: &mut Sandbox, settings: &Settings) -> Result<()> {
-        let mut path = PathBuf::from(self.to.clone().into_os_string());
-        if self.entries.first().is_some_and(|root| root.kind != Kind::Folder) {
-            let name = self.name.clone().into_os_string();
-            path = copy::place_in(sandbox, name.as_ref(), &path, Transfer::default())?;
-        }
+        let path = place(sandbox, &self.to, &self.name, self.entries.first())?;
         sandbox.import(path, Transfer::default(), |archive| {
             self.entries.iter().try_for_each(|item| {
                 archive.append(&item.to_entry(settings.uid, settings.gid), &item.content.0[..])
             })
         })
     }
+}
+
+/// Where a copy with this root goes.
+pub(crate) fn place(
+    sandbox: &mut Sandbox,
+    to: &Bytes,
+    name: &Bytes,
+    root: Option<&Item>,
+) -> Result<PathBuf> {
+    let path = PathBuf::from(to.clone().into_os_string());
+    if root.is_none_or(|root| root.kind == Kind::Folder) {
+        return Ok(path);
+    }
+    copy::place_in(sandbox, name.clone().into_os_string().as_ref(), &path, Transfer::default())
 }

@@ -12,6 +12,7 @@ pub mod quantity;
 mod request;
 mod result;
 pub mod text;
+pub mod upload;
 
 pub use archive::{Archive, Item};
 pub use content::{Bytes, text};

@@ -1,11 +1,13 @@
 //! The limit on the sandboxes that run at once.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use axum::http::StatusCode;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, TryAcquireError};
 
 use crate::failure::{Failure, Result};
+use crate::lock;
 
 /// The right to run one sandbox, until it is dropped.
 pub type Place = OwnedSemaphorePermit;
@@ -13,11 +15,12 @@ pub type Place = OwnedSemaphorePermit;
 pub struct Admission {
     places: Arc<Semaphore>,
     size: usize,
+    last_refusal: Mutex<Option<Instant>>,
 }
 
 impl Admission {
     pub fn new(size: usize) -> Self {
-        Self { places: Arc::new(Semaphore::new(size)), size }
+        Self { places: Arc::new(Semaphore::new(size)), size, last_refusal: Mutex::default() }
     }
 
     /// Never waits: a place may be held for hours, and clients try again by themselves.
@@ -26,12 +29,19 @@ impl Admission {
             TryAcquireError::Closed => {
                 Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping")
             }
-            TryAcquireError::NoPermits => Failure::busy(format!(
-                "the server runs {} sandboxes, which is its limit; try again, kill or pause some, \
-                 or raise --max-sandboxes",
-                self.size
-            )),
+            TryAcquireError::NoPermits => {
+                *lock(&self.last_refusal) = Some(Instant::now());
+                Failure::busy(format!(
+                    "the server runs {} sandboxes, which is its limit; try again, kill or pause \
+                     some, or raise --max-sandboxes",
+                    self.size
+                ))
+            }
         })
+    }
+
+    pub fn has_refused_since(&self, time: Instant) -> bool {
+        lock(&self.last_refusal).is_some_and(|last| last >= time)
     }
 
     pub fn taken(&self) -> usize {

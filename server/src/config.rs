@@ -10,8 +10,10 @@ use thawbox::{Error, Result, Store, Tools};
 pub struct Config {
     /// Where to listen. Anything but loopback needs a key.
     pub listen: SocketAddr,
-    /// What clients must show. With none, any local program is served.
+    /// What clients must show. With none, the programs of this process's user are served.
     pub api_key: Option<String>,
+    /// What the names of guests' ports end in, with any port, if they are to lead here from afar.
+    pub domain: Option<String>,
     /// The name that every sandbox's id starts with.
     pub node: String,
     /// The templates. The server's own files go below it too.
@@ -50,6 +52,8 @@ impl Config {
             )
         } else if self.api_key.as_deref().is_some_and(|key| !is_key(key)) {
             "the API key must be printable ASCII without spaces, and not empty".into()
+        } else if let Some(bad) = self.domain.as_ref().filter(|it| !crate::domain::is_valid(it)) {
+            format!("{bad:?} is not a domain; write NAME or NAME:PORT, such as boxes.example.org")
         } else if !(1..=24).contains(&self.node.len()) || !self.node.bytes().all(is_name) {
             format!("{:?} cannot name a node; use up to 24 lowercase letters and digits", self.node)
         } else if !(1..=1 << 20).contains(&self.max_sandboxes) {

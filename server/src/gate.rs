@@ -1,4 +1,4 @@
-//! Who may ask: the API key, and without one, only programs on this host.
+//! Who may ask: the API key, and without one, only the programs of the server's own user.
 
 use std::net::IpAddr;
 
@@ -6,8 +6,9 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
 use subtle::ConstantTimeEq;
 
-use crate::Config;
+use crate::connection::Peer;
 use crate::failure::{Failure, Result};
+use crate::{Config, domain};
 
 /// Without a key, refuses what a web page could have a browser send: a request for a name that was
 /// rebound to loopback, or one from another origin.
@@ -16,8 +17,16 @@ pub fn check_origin(config: &Config, headers: &HeaderMap) -> Result<()> {
         return Ok(());
     }
     let host = text(headers, header::HOST.as_str()).unwrap_or_default();
-    let is_own = |origin: &[u8]| origin.strip_prefix(b"http://") == Some(host.as_bytes());
-    let foreign = if !is_loopback(host) {
+    let guest = |host| domain::parse(config, host).map(|(id, _)| id);
+    // The pages on one sandbox's ports may call each other.
+    let is_own =
+        |origin: &[u8]| match str::from_utf8(origin).ok().and_then(|it| it.split_once("://")) {
+            Some((_, name)) if guest(host).is_some() => {
+                domain::parse(config, name).map(|(id, _)| id) == guest(host)
+            }
+            other => other == Some(("http", host)),
+        };
+    let foreign = if !is_loopback(host) && guest(host).is_none() {
         "Host"
     } else if !headers.get_all(header::ORIGIN).iter().all(|origin| is_own(origin.as_bytes())) {
         "Origin"
@@ -31,8 +40,16 @@ pub fn check_origin(config: &Config, headers: &HeaderMap) -> Result<()> {
     Err(Failure::new(StatusCode::FORBIDDEN, message))
 }
 
-pub fn check_key(config: &Config, headers: &HeaderMap) -> Result<()> {
-    let Some(key) = &config.api_key else { return Ok(()) };
+/// Whether the request is that of the server's one tenant.
+pub fn check_tenant(config: &Config, headers: &HeaderMap, peer: &Peer) -> Result<()> {
+    let Some(key) = &config.api_key else {
+        let message = "a server without an API key serves only the user that it runs as; start \
+                       one of your own, or give this one a key in THAWBOX_API_KEY";
+        return peer
+            .is_own_user()
+            .then_some(())
+            .ok_or(Failure::new(StatusCode::FORBIDDEN, message));
+    };
     let bearer = || text(headers, header::AUTHORIZATION.as_str())?.strip_prefix("Bearer ");
     let message = match text(headers, "x-api-key").or_else(bearer) {
         Some(given) if is_secret(given, key) => return Ok(()),
@@ -60,7 +77,7 @@ pub fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
-fn is_loopback(authority: &str) -> bool {
+pub fn is_loopback(authority: &str) -> bool {
     let Ok(parsed) = authority.parse::<Authority>() else { return false };
     let host = parsed.host();
     let address = host.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>();

@@ -2,6 +2,8 @@
 
 mod admission;
 mod config;
+mod connection;
+mod domain;
 mod e2b;
 mod failure;
 mod gate;
@@ -17,6 +19,7 @@ mod random;
 mod request;
 mod routes;
 mod service;
+mod spool;
 mod stream;
 
 pub use config::Config;

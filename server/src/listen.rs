@@ -1,16 +1,11 @@
 //! Accepts connections until a signal comes, and then drains them.
 
-use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use futures_util::{StreamExt, stream};
 use thawbox::{Error, Result};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::Runtime;
@@ -20,11 +15,9 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::Config;
+use crate::connection::{self, Connections, converse};
 use crate::routes::Routes;
 use crate::service::Service;
-
-/// Longer than E2B's clients keep an idle connection, so that they are the ones to close it.
-const IDLE: Duration = Duration::from_secs(330);
 
 /// The most threads for blocking work, for each sandbox that may run. No sandbox can take more.
 pub const THREADS_PER_SANDBOX: usize = 16;
@@ -54,6 +47,13 @@ impl Server {
             let address = config.listen;
             Error::InvalidInput(format!("cannot listen on {address}: {cause}; change --listen"))
         })?;
+        if config.api_key.is_none() {
+            connection::check_support(address).map_err(|cause| {
+                Error::InvalidInput(format!(
+                    "cannot tell this host's users apart ({cause}); set a key in THAWBOX_API_KEY"
+                ))
+            })?;
+        }
         let signals = Signals::watch().map_err(system("watch for signals"))?;
         Ok(Self { service: Arc::new(Service::new(config)?), listener, address, signals, runtime })
     }
@@ -68,22 +68,28 @@ impl Server {
     /// any of those is lost, and names them.
     pub fn run(self) -> Result<()> {
         let Self { service, listener, address, mut signals, runtime } = self;
-        tracing::info!(%address, node = service.config.node, "listening");
+        let open = Connections::new(service.config.max_sandboxes);
+        let (node, max_connections) = (&service.config.node, open.limit);
+        tracing::info!(%address, node, max_connections, "listening");
         let stored = runtime.block_on(async {
             let (stop, stopping) = watch::channel(());
             let routes = Arc::new(Routes::new(service.clone()));
             let mut connections = JoinSet::new();
             tokio::spawn(service.clone().keep_house());
+            // As a stream, it keeps a connection that waits for a place while other branches win.
+            let mut sockets = Box::pin(stream::unfold(listener, |listener| async {
+                Some((open.admit(accept(&listener).await).await, listener))
+            }));
             loop {
                 tokio::select! {
-                    stream = accept(&listener) => {
-                        connections.spawn(converse(stream, routes.clone(), stopping.clone()));
+                    Some(socket) = sockets.next() => {
+                        connections.spawn(converse(socket, routes.clone(), stopping.clone()));
                     }
                     Some(_) = connections.join_next() => {}
                     () = signals.next() => break,
                 }
             }
-            drop((listener, stop));
+            drop((sockets, stop));
             tracing::info!("draining");
             tokio::select! {
                 () = async { while connections.join_next().await.is_some() {} } => {}
@@ -119,22 +125,6 @@ async fn accept(listener: &TcpListener) -> TcpStream {
             }
         }
     }
-}
-
-/// A connection's failure is its client's affair, so none is reported.
-async fn converse(stream: TcpStream, routes: Arc<Routes>, mut stopping: watch::Receiver<()>) {
-    let _ = stream.set_nodelay(true);
-    let answer = service_fn(|request: hyper::Request<_>| async {
-        Ok::<_, Infallible>(routes.answer(request.map(Body::new)).await)
-    });
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(IDLE);
-    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), answer).with_upgrades());
-    tokio::select! {
-        _ = connection.as_mut() => return,
-        _ = stopping.changed() => connection.as_mut().graceful_shutdown(),
-    }
-    let _ = connection.await;
 }
 
 struct Signals([Signal; 2]);

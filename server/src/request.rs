@@ -1,15 +1,20 @@
 //! Reads the parts of a request, and fails in E2B's form where axum would fail in its own.
 
+use std::io::Read;
+use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, Bytes};
+use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Request};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode, header};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 
 use crate::failure::{Failure, Result};
+use crate::gate;
+use crate::service::Service;
+use crate::spool::Spool;
 
 /// The longest that a client may pause in the middle of a body, or leave a download unread.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -17,11 +22,11 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 /// A body of at most `LIMIT` bytes of JSON, whatever its stated type. An empty one is `{}`.
 pub struct Json<T, const LIMIT: usize = { 1 << 20 }>(pub T);
 
-impl<S: Sync, T: DeserializeOwned, const LIMIT: usize> FromRequest<S> for Json<T, LIMIT> {
+impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<Arc<Service>> for Json<T, LIMIT> {
     type Rejection = Failure;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self> {
-        parse(&read(request.into_body(), LIMIT).await?).map(Self)
+    async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self> {
+        parse(&read(service, request, LIMIT).await?).map(Self)
     }
 }
 
@@ -54,15 +59,34 @@ pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
 }
 
 /// A whole body, of at most `limit` bytes.
-pub async fn read(body: Body, limit: usize) -> Result<Vec<u8>> {
-    let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
+pub async fn read(service: &Service, request: Request, limit: usize) -> Result<Vec<u8>> {
+    let mut body = receive(service, request, limit as u64).await?;
+    let mut bytes = vec![0; body.len() as usize];
+    body.read_exact(&mut bytes).map_err(unreadable).and(Ok(bytes))
+}
+
+/// The same, without holding much memory, however many bodies are half sent.
+pub async fn receive(service: &Service, request: Request, limit: u64) -> Result<Spool> {
+    if length(request.headers()).is_some_and(|len| len > limit) {
+        return Err(too_large(limit));
+    }
+    let (mut pieces, mut body) = (request.into_body().into_data_stream(), service.requests.open());
     while let Some(piece) = next_piece(pieces.next()).await? {
-        if bytes.len() + piece.len() > limit {
+        if body.len() + piece.len() as u64 > limit {
             return Err(too_large(limit));
         }
-        bytes.extend_from_slice(&piece);
+        body.accept(&piece)?;
     }
-    Ok(bytes)
+    Ok(body)
+}
+
+/// What a request says that its body has.
+pub fn length(headers: &HeaderMap) -> Option<u64> {
+    gate::text(headers, header::CONTENT_LENGTH.as_str())?.parse().ok()
+}
+
+pub fn unreadable(cause: std::io::Error) -> Failure {
+    Failure::internal(format!("cannot read the request back from the server's disk: {cause}"))
 }
 
 /// Waits for the next piece of a body, with [`PATIENCE`].
@@ -79,7 +103,7 @@ pub fn stalled() -> Failure {
     Failure::new(StatusCode::REQUEST_TIMEOUT, "the request's body has stopped coming")
 }
 
-pub fn too_large(limit: usize) -> Failure {
+pub fn too_large(limit: u64) -> Failure {
     let message = format!("the request is larger than the {limit} bytes that this route takes");
     Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message)
 }

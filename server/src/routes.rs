@@ -5,17 +5,18 @@ use std::time::Instant;
 
 use axum::Router;
 use axum::extract::{MatchedPath, Request};
-use axum::http::{Method, StatusCode, Uri};
+use axum::http::{Method, StatusCode, Uri, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use hyper::service::Service as _;
 use hyper_util::service::TowerToHyperService;
 
+use crate::connection::Peer;
 use crate::failure::{Failure, Result};
 use crate::lasting::Lasting;
 use crate::service::Service;
-use crate::{e2b, gate, metrics, oneshot};
+use crate::{domain, e2b, gate, metrics, oneshot};
 
 pub struct Routes {
     service: Arc<Service>,
@@ -38,9 +39,9 @@ impl Routes {
         Self { service, api, agent, interpreter }
     }
 
-    pub async fn answer(&self, request: Request) -> Response {
+    pub async fn answer(&self, request: Request, peer: &Peer) -> Response {
         let (started, method) = (Instant::now(), request.method().clone());
-        let response = self.dispatch(request).await.into_response();
+        let response = self.dispatch(request, peer).await.into_response();
         let (status, elapsed) = (response.status(), started.elapsed());
         let route = response.extensions().get::<Name>().map_or("other", |name| &name.0);
         self.service.metrics.count_request(route, status, elapsed);
@@ -54,16 +55,30 @@ impl Routes {
         response
     }
 
-    async fn dispatch(&self, request: Request) -> Result<Response> {
-        gate::check_origin(&self.service.config, request.headers())?;
-        let (path, headers) = (request.uri().path(), request.headers());
+    async fn dispatch(&self, request: Request, peer: &Peer) -> Result<Response> {
+        let (config, path, headers) =
+            (&self.service.config, request.uri().path(), request.headers());
+        gate::check_origin(config, headers)?;
+        let find = |id| self.service.sandboxes.get(id).map_err(|it| Failure::gone(&it.message));
+        let by_name = gate::text(headers, header::HOST.as_str())
+            .and_then(|host| domain::parse(config, host))
+            .filter(|&(_, port)| {
+                port != e2b::AGENT_PORT || !e2b::transfer::is_signed(request.uri())
+            });
         if let [Some(id), Some(port)] =
             ["e2b-sandbox-id", "e2b-sandbox-port"].map(|it| gate::text(headers, it))
         {
             let port = port.parse().map_err(|_| Failure::invalid("E2b-Sandbox-Port is no port"))?;
-            let sandbox =
-                self.service.sandboxes.get(id).map_err(|it| Failure::gone(&it.message))?;
+            let sandbox = find(id)?;
             gate::check_token(&sandbox.token, request.headers())?;
+            self.enter(sandbox, port, request).await
+        } else if let Some((id, port)) = by_name {
+            let sandbox = find(id)?;
+            // A guest's page in the tenant's browser must not get to run commands.
+            let is_guests = ![e2b::AGENT_PORT, e2b::INTERPRETER_PORT].contains(&port);
+            if !(is_guests && gate::check_tenant(config, headers, peer).is_ok()) {
+                gate::check_token(&sandbox.token, headers)?;
+            }
             self.enter(sandbox, port, request).await
         } else if path == "/files" {
             let sandbox = e2b::transfer::signer(&self.service, request.method(), request.uri())?;
@@ -71,7 +86,7 @@ impl Routes {
         } else if path == "/health" {
             Ok(named("/health", StatusCode::NO_CONTENT.into_response()))
         } else {
-            gate::check_key(&self.service.config, request.headers())?;
+            gate::check_tenant(config, headers, peer)?;
             Ok(self.api.answer(request).await)
         }
     }
@@ -83,7 +98,7 @@ impl Routes {
         port: u16,
         mut request: Request,
     ) -> Result<Response> {
-        let guest = self.service.reach(sandbox).await?;
+        let guest = self.service.reach(sandbox.clone()).await?;
         let table = match port {
             e2b::AGENT_PORT => &self.agent,
             e2b::INTERPRETER_PORT => &self.interpreter,
@@ -96,6 +111,7 @@ impl Routes {
             }
         };
         request.extensions_mut().insert(e2b::Opened(guest));
+        request.extensions_mut().insert(sandbox);
         Ok(table.answer(request).await)
     }
 }

@@ -12,10 +12,14 @@ use crate::lasting::{Record, Sandboxes, Shelf, Snapshot};
 use crate::metrics::Metrics;
 use crate::oneshot::Runs;
 use crate::pools::Pools;
+use crate::spool::Spools;
 use crate::{Config, lock};
 
 /// How late a sandbox's timeout can be noticed.
 const TICK: Duration = Duration::from_millis(200);
+
+/// The most that requests, and that answers, have on disk, unless `--max-upload` calls for more.
+const SPOOLED: u64 = 16 << 30;
 
 pub struct Service {
     pub config: Config,
@@ -23,6 +27,8 @@ pub struct Service {
     pub pools: Pools,
     pub metrics: Metrics,
     pub runs: Runs,
+    pub requests: Arc<Spools>,
+    pub answers: Arc<Spools>,
     pub watchers: Watchers,
     pub sandboxes: Sandboxes,
     pub paused: Shelf<Record>,
@@ -41,11 +47,14 @@ impl Service {
             (Shelf::open(folder.join("paused"))?, Shelf::open(folder.join("snapshots"))?);
         let sandboxes = Sandboxes::default();
         paused.all()?.into_iter().for_each(|record| sandboxes.add_paused(record));
+        let uploads = SPOOLED.max(config.max_upload.saturating_mul(4));
         Ok(Self {
             admission: Admission::new(config.max_sandboxes),
             pools: Pools::new(&config, config.store.clone()),
             metrics: Metrics::default(),
             runs: Runs::default(),
+            requests: Spools::new(folder.clone(), "uploads under way", uploads),
+            answers: Spools::new(folder, "answers that their clients have not read", SPOOLED),
             watchers: Watchers::default(),
             sandboxes,
             paused,

@@ -2,28 +2,27 @@
 
 mod events;
 mod run;
+mod upload;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use reqwest::blocking::Response;
+use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Method, StatusCode};
 use thawbox::copy::CopyIn;
-use thawbox::{Error, Result, Settings};
-use thawbox_jobs::{Archive, Bytes, Job, Request};
+use thawbox::{Error, Result};
+use thawbox_jobs::{Bytes, Job, Request};
 
 pub use self::run::{Plan, run};
+use self::upload::Upload;
 use crate::client::{self, Client};
 use crate::sandbox::SandboxOptions;
 
 /// How long a server that is full is asked again.
 const PATIENCE: Duration = Duration::from_secs(600);
-
-/// A request is built in memory, and a server takes none larger unless it is told to.
-const MAX_COPIED: u64 = 1 << 30;
 
 /// A server, and what each request to it starts from.
 pub struct Remote {
@@ -31,6 +30,7 @@ pub struct Remote {
     /// The lasting sandbox to run in, if not a fresh one.
     sandbox: Option<String>,
     base: Request,
+    upload: Option<Upload>,
 }
 
 impl Remote {
@@ -44,14 +44,25 @@ impl Remote {
             cpu_time: Some(options.cpu_time),
             max_output: options.max_output,
             exclude: options.exclude.clone(),
-            copy_in: archives(|inward| options.add_copies(inward))?,
             ..Request::default()
         };
-        Ok(Self { client, sandbox: None, base })
+        let remote = Self { client, sandbox: None, base, upload: None };
+        if options.copy_in.is_empty() {
+            return Ok(remote);
+        }
+        remote.with_copies(|inward| options.add_copies(inward))
     }
 
     pub fn lasting(client: Client, id: &str, base: Request) -> Self {
-        Self { client, sandbox: Some(id.into()), base }
+        Self { client, sandbox: Some(id.into()), base, upload: None }
+    }
+
+    /// Has every request bring the files that `add` names.
+    pub fn with_copies(self, add: impl FnOnce(&mut CopyIn) -> Result<()>) -> Result<Self> {
+        let limits = self.route(Method::GET, "limits");
+        let limits = limits.query(&[("template", &self.base.template)]);
+        let limits = limits.query(&[("memory", self.base.job.memory)]);
+        Ok(Self { upload: Some(Upload::plan(&self.client, limits, add)?), ..self })
     }
 
     /// What the job sets itself outranks the options.
@@ -65,20 +76,28 @@ impl Remote {
     /// Waits for as long as the server asks, since a request that it has put off has not run.
     pub fn send(&self, request: &Request) -> Result<Response> {
         let started = Instant::now();
-        let path: &[&str] = match &self.sandbox {
-            Some(id) => &["v1", "sandboxes", id, "run"],
-            None => &["v1", "run"],
-        };
         loop {
-            let response = self
-                .client
-                .send_unchecked(self.client.request(Method::POST, path).json(request))?;
+            let (tried, post) = (Instant::now(), self.route(Method::POST, "run"));
+            let response = match &self.upload {
+                Some(upload) => upload.send(&self.client, post, request)?,
+                None => self.client.send_unchecked(post.json(request))?,
+            };
             if response.status() != StatusCode::TOO_MANY_REQUESTS || started.elapsed() > PATIENCE {
                 return client::check(response);
             }
             let delay =
                 response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
-            thread::sleep(Duration::from_secs(delay.unwrap_or(1).clamp(1, 30)));
+            // A large upload must not keep a full server busy.
+            thread::sleep(
+                Duration::from_secs(delay.unwrap_or(1).clamp(1, 30)).max(tried.elapsed()),
+            );
+        }
+    }
+
+    fn route(&self, method: Method, name: &str) -> RequestBuilder {
+        match &self.sandbox {
+            Some(id) => self.client.request(method, &["v1", "sandboxes", id, name]),
+            None => self.client.request(method, &["v1", name]),
         }
     }
 }
@@ -89,11 +108,4 @@ pub fn variables(pairs: &[(OsString, OsString)]) -> Result<BTreeMap<String, Byte
         None => Err(Error::InvalidInput(format!("for a server, the name {name:?} must be UTF-8"))),
     };
     pairs.iter().map(pair).collect()
-}
-
-/// Reads the files that `add` names.
-pub fn archives(add: impl FnOnce(&mut CopyIn) -> Result<()>) -> Result<Vec<Archive>> {
-    let mut inward = CopyIn::new(&Settings::default(), MAX_COPIED);
-    add(&mut inward)?;
-    inward.items().iter().map(Archive::read).collect()
 }

@@ -185,6 +185,11 @@ impl Source {
         &self.guest
     }
 
+    /// What it held when it was added, the root first.
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
     fn root(&self) -> Option<&EntryKind> {
         self.entries.first().map(|entry| &entry.kind)
     }

@@ -1,5 +1,7 @@
 //! The Connect protocol in JSON: calls with one message each way, and streams of framed messages.
 
+use std::sync::Arc;
+
 use axum::extract::{FromRequest, Request};
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
@@ -12,6 +14,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result};
+use crate::service::Service;
 use crate::{gate, request};
 
 pub const MAX_MESSAGE: usize = 16 << 20;
@@ -22,11 +25,11 @@ const IS_LAST: u8 = 2;
 /// The one message of a request whose answer is a stream.
 pub struct Framed<T>(pub T);
 
-impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Framed<T> {
+impl<T: DeserializeOwned> FromRequest<Arc<Service>> for Framed<T> {
     type Rejection = Failure;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let mut bytes = request::read(request.into_body(), MAX_MESSAGE).await?;
+    async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self> {
+        let mut bytes = request::read(service, request, MAX_MESSAGE).await?;
         take_message(&mut bytes)?.map(Self).ok_or_else(cut_short)
     }
 }
@@ -38,7 +41,7 @@ pub fn take_message<T: DeserializeOwned>(bytes: &mut Vec<u8>) -> Result<Option<T
     if flags != 0 {
         return Err(Failure::unsupported("compressed messages", "send them as they are"));
     } else if len > MAX_MESSAGE {
-        return Err(request::too_large(MAX_MESSAGE));
+        return Err(request::too_large(MAX_MESSAGE as u64));
     }
     let message = rest.get(..len).map(request::parse).transpose()?;
     bytes.drain(..if message.is_some() { 5 + len } else { 0 });

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::listing::summary;
+use crate::domain::Domain;
 use crate::failure::{Failure, Result};
 use crate::guest::Variables;
 use crate::lasting::{Lasting, Order};
@@ -110,7 +111,7 @@ impl Change {
     }
 }
 
-pub async fn create(State(service): App, Json(create): Json<Create>) -> Answer {
+pub async fn create(State(service): App, domain: Domain, Json(create): Json<Create>) -> Answer {
     create.check(&service)?;
     let usual = Duration::from_secs(DEFAULT_TIMEOUT).min(service.config.max_timeout);
     let order = Order {
@@ -125,26 +126,31 @@ pub async fn create(State(service): App, Json(create): Json<Create>) -> Answer {
     };
     let place = service.admission.enter()?;
     let sandbox = blocking(move || service.create(order, place)).await?;
-    Ok((StatusCode::CREATED, summary(&sandbox.record()).into()))
+    Ok((StatusCode::CREATED, summary(&sandbox.record(), &domain).into()))
 }
 
 pub async fn kill(State(service): App, Id(id): Id) -> Result<StatusCode> {
     step(service, &id, Service::kill).await.and(Ok(StatusCode::NO_CONTENT))
 }
 
-pub async fn connect(State(service): App, Id(id): Id, Json(change): Json<Change>) -> Answer {
+pub async fn connect(
+    State(service): App,
+    Id(id): Id,
+    domain: Domain,
+    Json(change): Json<Change>,
+) -> Answer {
     step(service, &id, move |service, sandbox| {
         let was_paused = service.resume(sandbox, change.timeout()?)?;
         Ok((
             if was_paused { StatusCode::CREATED } else { StatusCode::OK },
-            summary(&sandbox.record()).into(),
+            summary(&sandbox.record(), &domain).into(),
         ))
     })
     .await
 }
 
-pub async fn resume(service: App, id: Id, change: Json<Change>) -> Answer {
-    match connect(service, id, change).await? {
+pub async fn resume(service: App, id: Id, domain: Domain, change: Json<Change>) -> Answer {
+    match connect(service, id, domain, change).await? {
         (StatusCode::OK, _) => Err(Failure::conflict("the sandbox runs already")),
         resumed => Ok(resumed),
     }
@@ -180,7 +186,12 @@ pub async fn refresh(
     service.set_timeout(&sandbox, timeout, false).and(Ok(StatusCode::NO_CONTENT))
 }
 
-pub async fn fork(State(service): App, Id(id): Id, Json(change): Json<Change>) -> Answer {
+pub async fn fork(
+    State(service): App,
+    Id(id): Id,
+    domain: Domain,
+    Json(change): Json<Change>,
+) -> Answer {
     let count = Some(change.count.unwrap_or(1)).filter(|count| (1..=MAX_FORKS).contains(count));
     let count =
         count.ok_or_else(|| Failure::invalid(format!("`count` must be from 1 to {MAX_FORKS}")))?;
@@ -189,7 +200,7 @@ pub async fn fork(State(service): App, Id(id): Id, Json(change): Json<Change>) -
         service.fork(sandbox, count, change.timeout()?.unwrap_or_else(|| sandbox.record().timeout))
     });
     let describe = |copy: &Result<Arc<Lasting>>| match copy {
-        Ok(sandbox) => json!({"sandbox": summary(&sandbox.record())}),
+        Ok(sandbox) => json!({"sandbox": summary(&sandbox.record(), &domain)}),
         Err(failure) => json!({"error": failure.to_json()}),
     };
     Ok((StatusCode::CREATED, Value::from_iter(copies.await?.iter().map(describe)).into()))

@@ -10,6 +10,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
 use super::{AGENT_VERSION, timestamp};
+use crate::domain::Domain;
 use crate::failure::{Failure, Result};
 use crate::lasting::{Lasting, Record};
 use crate::request::Id;
@@ -20,9 +21,10 @@ const DEFAULT_PAGE: usize = 100;
 type App = State<Arc<Service>>;
 
 /// What a client needs in order to use a sandbox.
-pub fn summary(record: &Record) -> Value {
+pub fn summary(record: &Record, domain: &Domain) -> Value {
     // Some of the clients' calls send only the second token.
     let mut summary = identity(record);
+    summary["domain"] = domain.0.as_str().into();
     summary["envdAccessToken"] = record.token.as_str().into();
     summary["trafficAccessToken"] = record.token.as_str().into();
     summary
@@ -59,10 +61,10 @@ fn state(sandbox: &Lasting, record: &Record) -> &'static str {
     if sandbox.guest().is_some() || is_within_time { "running" } else { "paused" }
 }
 
-pub async fn info(State(service): App, Id(id): Id) -> Result<Json<Value>> {
+pub async fn info(State(service): App, Id(id): Id, domain: Domain) -> Result<Json<Value>> {
     let sandbox = service.sandboxes.get(&id)?;
     let record = sandbox.record();
-    Ok(details(&sandbox, &record, summary(&record)).into())
+    Ok(details(&sandbox, &record, summary(&record, &domain)).into())
 }
 
 /// One sample, with the CPU's share since the sandbox was started or resumed.

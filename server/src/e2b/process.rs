@@ -71,6 +71,15 @@ enum Selector {
     Tag(String),
 }
 
+impl Selector {
+    fn means(&self, pid: u32, tag: Option<&str>) -> bool {
+        match self {
+            Self::Pid(meant) => pid == *meant,
+            Self::Tag(meant) => tag == Some(meant),
+        }
+    }
+}
+
 #[derive(Deserialize)]
 struct Input {
     #[serde(alias = "pty")]
@@ -115,13 +124,12 @@ pub async fn start(
         is_hidden: false,
         timeout: limit.filter(|&ms| ms > 0).map(Duration::from_millis),
     };
-    let (process, events) = guest.start(command, spec).await?;
-    Ok(report(&process, events))
+    Ok(report(guest.start(command, spec).await?.1))
 }
 
 pub async fn connect(Opened(guest): Opened, Framed(about): Framed<About>) -> Result<Response> {
-    let process = find(&guest, &about.process)?;
-    Ok(report(&process, process.listen().ok_or_else(|| unknown(&about.process))?))
+    let events = guest.processes.backlog.find(|pid, tag| about.process.means(pid, tag));
+    events.map(report).ok_or_else(|| unknown(&about.process))
 }
 
 pub async fn list(Opened(guest): Opened) -> axum::Json<Value> {
@@ -195,11 +203,10 @@ pub async fn update(Opened(guest): Opened, Json(about): Json<About>) -> Empty {
 }
 
 fn find(guest: &Guest, selector: &Selector) -> Result<Arc<Process>> {
-    let found = guest.processes.list().into_iter().find(|process| match selector {
-        Selector::Pid(pid) => process.pid == *pid,
-        Selector::Tag(tag) => process.spec.tag.as_ref() == Some(tag),
-    });
-    found.ok_or_else(|| unknown(selector))
+    let mut running = guest.processes.list().into_iter();
+    running
+        .find(|it| selector.means(it.pid, it.spec.tag.as_deref()))
+        .ok_or_else(|| unknown(selector))
 }
 
 fn unknown(selector: &Selector) -> Failure {
@@ -209,24 +216,24 @@ fn unknown(selector: &Selector) -> Failure {
     })
 }
 
-fn report(process: &Process, events: Events) -> Response {
-    let output = if process.spec.has_terminal { "pty" } else { "stdout" };
-    let events = stream::unfold(Some(events), async |events| {
-        let mut events = events?;
-        let event = events.recv().await.unwrap_or_else(|| {
-            Event::End(Err(Failure::busy(
-                "the command's output went unread for too long; connect to it again",
-            )))
-        });
-        let has_more = !matches!(event, Event::End(_));
-        Some((event, has_more.then_some(events)))
-    });
+fn report(events: Events) -> Response {
+    let (pid, [stdout, stderr, newline]) = match events.has_terminal {
+        true => (events.pid, ["pty", "pty", "\r\n"]),
+        false => (events.pid, ["stdout", "stderr", "\n"]),
+    };
+    let data =
+        |name: &str, bytes: &[u8]| Ok(json!({"data": {name: BASE64_STANDARD.encode(bytes)}}));
+    let events = stream::unfold(events, async |mut events| Some((events.recv().await?, events)));
     let rest = events.map(move |event| match event {
-        Event::Stdout(bytes) => Ok(json!({"data": {output: BASE64_STANDARD.encode(bytes)}})),
-        Event::Stderr(bytes) => Ok(json!({"data": {"stderr": BASE64_STANDARD.encode(bytes)}})),
+        Event::Stdout(bytes) => data(stdout, &bytes),
+        Event::Stderr(bytes) => data(stderr, &bytes),
+        Event::Cut(len) => {
+            let note = format!("[thawbox: {len} bytes of earlier output were cut]{newline}");
+            data(stderr, note.as_bytes())
+        }
         Event::End(outcome) => Ok(json!({"end": ending(outcome?)?})),
     });
-    let all = stream::iter([Ok(json!({"start": {"pid": process.pid}}))]).chain(rest);
+    let all = stream::iter([Ok(json!({"start": {"pid": pid}}))]).chain(rest);
     let messages = all.map(|event| event.map(|event| json!({"event": event})));
     connect::respond(messages, &json!({"event": {"keepalive": {}}}))
 }

@@ -1,10 +1,11 @@
 //! `/files`: whole files in and out, and the signed URLs for that.
 
-use std::io::{self, ErrorKind, Read, Seek};
+use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use axum::Extension;
 use axum::body::{Body, Bytes};
 use axum::extract::{FromRequest, Multipart, Request, State};
 use axum::http::{Method, StatusCode, Uri, header};
@@ -30,8 +31,8 @@ use crate::service::Service;
 
 const PIECE: u64 = 256 << 10;
 
-/// A larger upload waits on disk until its size is known.
-const MAX_IN_MEMORY: usize = 4 << 20;
+/// More than a form's reader looks ahead, so that a file that is too large is refused as such.
+const FORM_SLACK: u64 = 16 << 20;
 
 #[derive(Deserialize)]
 pub struct Target {
@@ -39,6 +40,11 @@ pub struct Target {
     username: Option<String>,
     signature: Option<String>,
     signature_expiration: Option<u64>,
+}
+
+pub fn is_signed(uri: &Uri) -> bool {
+    let target = axum::extract::Query::<Target>::try_from_uri(uri);
+    uri.path() == "/files" && target.is_ok_and(|target| target.signature.is_some())
 }
 
 /// The sandbox whose token has signed this URL, which does not name it.
@@ -112,6 +118,7 @@ fn send(
 
 pub async fn upload(
     State(service): State<Arc<Service>>,
+    Extension(sandbox): Extension<Arc<Lasting>>,
     AsUser(guest, user): AsUser,
     Query(target): Query<Target>,
     request: Request,
@@ -129,12 +136,22 @@ pub async fn upload(
             ));
         }
     };
-    let limit = service.config.max_upload;
-    if header(header::CONTENT_LENGTH).parse().is_ok_and(|len: u64| len > limit) {
-        return Err(request::too_large(limit as usize));
+    let (limit, memory) = (service.config.max_upload, sandbox.record().memory);
+    let (room, excess) = if memory < limit {
+        let message = format!(
+            "no space for the upload: it is larger than the sandbox's {} MiB of memory",
+            memory >> 20
+        );
+        (memory, Failure::new(StatusCode::INSUFFICIENT_STORAGE, message))
+    } else {
+        (limit, request::too_large(limit))
+    };
+    if request::length(headers).is_some_and(|len| len > room) {
+        return Err(excess);
     }
     let receive = move |_: &_, view: &mut Sandbox| {
-        let mut upload = Upload { view, user, service: &service, room: limit, written: Vec::new() };
+        let mut upload =
+            Upload { view, user, service: &service, room, excess, written: Vec::new() };
         if is_form {
             upload.take_form(request, target.path)?;
         } else {
@@ -160,6 +177,8 @@ struct Upload<'a> {
     service: &'a Service,
     /// The bytes that the request may still bring.
     room: u64,
+    /// The answer if it brings more.
+    excess: Failure,
     written: Vec<Value>,
 }
 
@@ -168,8 +187,8 @@ impl Upload<'_> {
     fn take_form(&mut self, request: Request, path: Option<String>) -> Result<()> {
         let unreadable = |text: String| Failure::invalid(format!("cannot read the form: {text}"));
         // What lies between the files counts too.
-        let request =
-            request.map(|body| Body::new(http_body_util::Limited::new(body, self.room as usize)));
+        let most = self.room.saturating_add(FORM_SLACK) as usize;
+        let request = request.map(|body| Body::new(http_body_util::Limited::new(body, most)));
         let runtime = Handle::current();
         let mut form = runtime
             .block_on(Multipart::from_request(request, &()))
@@ -189,20 +208,18 @@ impl Upload<'_> {
     }
 
     /// Nothing in the guest changes unless all of `content` arrives.
-    fn take(&mut self, path: &str, content: impl Read) -> Result<()> {
-        let mut spool =
-            tempfile::spooled_tempfile_in(MAX_IN_MEMORY, self.service.paused.store.path());
-        let size = io::copy(&mut content.take(self.room.saturating_add(1)), &mut spool)
-            .and_then(|size| spool.rewind().and(Ok(size)));
-        let size = size.map_err(|cause| {
-            cause.downcast().unwrap_or_else(|cause| {
-                Failure::invalid(format!("cannot take the upload: {cause}"))
-            })
-        })?;
-        let limit = self.service.config.max_upload as usize;
-        self.room = self.room.checked_sub(size).ok_or_else(|| request::too_large(limit))?;
+    fn take(&mut self, path: &str, mut content: impl Read) -> Result<()> {
+        let unreadable = |cause: io::Error| {
+            let other = |cause| Failure::invalid(format!("cannot take the upload: {cause}"));
+            cause.downcast().unwrap_or_else(other)
+        };
+        let (mut spool, mut piece) = (self.service.requests.open(), vec![0; PIECE as usize]);
+        while let len @ 1.. = content.read(&mut piece).map_err(unreadable)? {
+            self.room = self.room.checked_sub(len as u64).ok_or_else(|| self.excess.clone())?;
+            spool.accept(&piece[..len])?;
+        }
         let path = self.user.resolve(path);
-        files::write(self.view, &path, &self.user, size, spool)?;
+        files::write(self.view, &path, &self.user, spool.len(), spool)?;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         self.written.push(json!({"name": name, "type": "file", "path": path.to_string_lossy()}));
         Ok(())

@@ -1,9 +1,10 @@
 //! A sandbox that runs, with what the E2B API and MCP keep about it: users, processes and contexts.
 
 mod accounts;
+mod backlog;
 mod contexts;
 pub mod files;
-mod listeners;
+mod log;
 mod process;
 mod relay;
 mod stdin;
@@ -16,8 +17,8 @@ use thawbox::{Command, Sandbox, Settings, SharedSandbox};
 use tokio::sync::Semaphore;
 
 pub use self::accounts::{Account, Accounts};
+pub use self::backlog::{Event, Events};
 pub use self::contexts::{Contexts, Language};
-pub use self::listeners::{Event, Events};
 pub use self::process::{Process, Processes, Spec};
 pub use self::stdin::Stdin;
 use crate::failure::{Failure, Result};
@@ -48,6 +49,9 @@ pub struct Guest {
 pub struct Occupants {
     processes: BTreeMap<u32, Spec>,
     contexts: Vec<contexts::Saved>,
+    /// Only a pause keeps it: a copy has the commands, but not their past or their timeouts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    progress: Option<Arc<process::Progress>>,
 }
 
 impl Guest {
@@ -94,7 +98,7 @@ impl Guest {
         let mut processes = self.processes.specs();
         let template = self.sandbox.snapshot(store, name)?;
         processes.extend(self.processes.specs());
-        Ok((template, Occupants { processes, contexts: self.contexts.save() }))
+        Ok((template, Occupants { processes, contexts: self.contexts.save(), progress: None }))
     }
 
     /// Stores the sandbox and ends it, unless that or `keep` fails.
@@ -105,16 +109,16 @@ impl Guest {
         keep: impl FnOnce(Occupants) -> Result<()>,
     ) -> Result<()> {
         let keep = || {
-            keep(Occupants { processes: self.processes.specs(), contexts: self.contexts.save() })
+            let (processes, contexts) = (self.processes.specs(), self.contexts.save());
+            keep(Occupants { processes, contexts, progress: Some(self.processes.save().into()) })
         };
-        self.sandbox.snapshot_and_end(store, name, keep).map(drop)
+        let pause = || self.sandbox.snapshot_and_end(store, name, keep).map(drop);
+        self.processes.backlog.while_pausing(pause)
     }
 
     /// Takes over what ran when this sandbox's template was saved.
     pub fn adopt(self: &Arc<Self>, occupants: Occupants) -> Result<()> {
-        for (pid, spec) in occupants.processes {
-            self.attach(pid, spec)?;
-        }
+        self.attach(occupants.processes, occupants.progress.as_deref())?;
         self.contexts.adopt(occupants.contexts, &self.processes);
         Ok(())
     }

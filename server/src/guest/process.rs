@@ -1,27 +1,25 @@
 //! Processes that outlive the request that started them. Each has a thread, which passes its output
-//! to whoever listens at the time.
+//! to the [backlog](super::backlog).
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use axum::body::Bytes;
 use serde::{Deserialize, Serialize};
 use thawbox::{Command, Handle, Input, Outcome, Output, Sandbox, Stdio};
 use tokio::sync::{Semaphore, oneshot};
 
-use super::listeners::Listeners;
-use super::{Event, Events, Guest, Stdin, Variables};
+use super::backlog::{Backlog, Writer};
+use super::log::{Saved, Stream};
+use super::{Events, Guest, Stdin, Variables};
 use crate::admission::Place;
 use crate::failure::{Failure, Result};
 use crate::lock;
 
 /// The most that clients can have running in one sandbox. Their children do not count.
 const MAX_PROCESSES: usize = 256;
-
-/// How long a client may leave output unread, as one does that never waits for its command.
-const PATIENCE: Duration = Duration::from_secs(20);
 
 pub const SIGKILL: u8 = 9;
 
@@ -45,17 +43,27 @@ pub struct Process {
     pub spec: Spec,
     pub handle: Handle,
     pub stdin: Stdin,
-    listeners: Arc<Listeners>,
+    deadline: Option<Instant>,
+    log: Writer,
+}
+
+/// What a pause keeps of the commands beyond their [`Spec`].
+#[derive(Serialize, Deserialize)]
+pub struct Progress {
+    logs: Vec<Saved>,
+    time_left: BTreeMap<u32, Duration>,
 }
 
 pub struct Processes {
+    pub backlog: Arc<Backlog>,
     running: Mutex<BTreeMap<u32, Arc<Process>>>,
     places: Arc<Semaphore>,
 }
 
 impl Default for Processes {
     fn default() -> Self {
-        Self { running: Mutex::default(), places: Arc::new(Semaphore::new(MAX_PROCESSES)) }
+        let places = Arc::new(Semaphore::new(MAX_PROCESSES));
+        Self { backlog: Arc::default(), running: Mutex::default(), places }
     }
 }
 
@@ -79,19 +87,25 @@ impl Processes {
     pub(super) fn specs(&self) -> BTreeMap<u32, Spec> {
         lock(&self.running).values().map(|it| (it.pid, it.spec.clone())).collect()
     }
+
+    pub(super) fn save(&self) -> Progress {
+        let now = Instant::now();
+        let left = |it: &Arc<Process>| Some((it.pid, it.deadline?.saturating_duration_since(now)));
+        let time_left = lock(&self.running).values().filter_map(left).collect();
+        Progress { logs: self.backlog.save(), time_left }
+    }
 }
 
 impl Process {
-    /// Its events from now on, unless it has ended.
     pub fn listen(&self) -> Option<Events> {
-        self.listeners.add()
+        self.log.listen()
     }
 
     pub fn signal(&self, signal: u8) {
         self.handle.signal(signal);
         // An interpreter's interrupt comes only once its output is being dropped.
         if !self.spec.is_hidden || signal == SIGKILL {
-            self.listeners.hurry();
+            self.log.hurry(Instant::now());
         }
     }
 }
@@ -114,8 +128,16 @@ impl Guest {
         }
     }
 
-    pub(super) fn attach(self: &Arc<Self>, pid: u32, spec: Spec) -> Result<()> {
-        self.launch(Command::attach(pid), spec, Some(pid)).map(drop)
+    pub(super) fn attach(
+        self: &Arc<Self>,
+        specs: BTreeMap<u32, Spec>,
+        progress: Option<&Progress>,
+    ) -> Result<()> {
+        progress.iter().for_each(|it| self.processes.backlog.restore(&it.logs));
+        specs.into_iter().try_for_each(|(pid, spec)| {
+            let timeout = progress.and_then(|it| it.time_left.get(&pid).copied());
+            self.launch(Command::attach(pid), Spec { timeout, ..spec }, Some(pid)).map(drop)
+        })
     }
 
     fn launch(
@@ -131,28 +153,31 @@ impl Guest {
             Some((input, writer)) => (input, Stdin::new(writer)),
             None => Default::default(),
         };
-        let patience = if spec.is_hidden { Duration::MAX } else { PATIENCE };
-        let (listeners, events) = Listeners::new(patience, spec.timeout);
-        let listeners = Arc::new(listeners);
+        let deadline = spec.timeout.and_then(|limit| Instant::now().checked_add(limit));
         let ((announce, started), (fail, failed)) = (oneshot::channel(), oneshot::channel());
-        let mut parts = Some((spec, view.handle(), stdin, listeners.clone(), announce, events));
+        let mut parts = Some((spec, view.handle(), stdin, announce));
         let mut register = move |guest: &Self, pid| {
-            let (spec, handle, stdin, listeners, announce, events) = parts.take()?;
-            let process = Arc::new(Process { pid, spec, handle, stdin, listeners });
+            let (spec, handle, stdin, announce) = parts.take()?;
+            let log = guest.processes.backlog.open(pid, &spec);
+            deadline.into_iter().for_each(|deadline| log.hurry(deadline));
+            let process = Arc::new(Process { pid, spec, handle, stdin, deadline, log });
             lock(&guest.processes.running).insert(pid, process.clone());
-            let _ = announce.send((process, events));
-            Some(pid)
+            if known_pid.is_none() {
+                let _ = announce.send((process.clone(), process.listen()?));
+            }
+            Some(process)
         };
-        let mut pid = known_pid.and_then(|pid| register(self, pid));
+        let process = OnceCell::new();
+        known_pid.and_then(|pid| process.set(register(self, pid)?).ok());
         let attend = move || {
-            let mut on_start = |id| pid = register(&guest, id).or(pid);
-            let outcome = run(&mut view, &command, input, &listeners, &mut on_start);
-            pid.and_then(|pid| lock(&guest.processes.running).remove(&pid));
+            let mut on_start = |pid| _ = register(&guest, pid).map(|it| process.set(it));
+            let outcome = run(&mut view, &command, input, &process, &mut on_start);
+            process.get().and_then(|it| lock(&guest.processes.running).remove(&it.pid));
             drop((place, register));
             if let Err(failure) = &outcome {
                 let _ = fail.send(failure.clone());
             }
-            listeners.tell(&Event::End(outcome));
+            process.get().into_iter().for_each(|it| it.log.end(outcome.clone()));
         };
         let thread = std::thread::Builder::new().name("thawbox-process".into());
         thread.spawn(attend).map_err(Failure::no_thread)?;
@@ -164,11 +189,11 @@ fn run(
     view: &mut Sandbox,
     command: &Command,
     input: Input,
-    listeners: &Listeners,
+    process: &OnceCell<Arc<Process>>,
     on_start: &mut dyn FnMut(u32),
 ) -> Result<Outcome> {
     let [mut stdout, mut stderr] =
-        [Event::Stdout, Event::Stderr].map(|event| Tap { event, listeners });
+        [Stream::Stdout, Stream::Stderr].map(|stream| Tap { stream, process });
     let stdio = Stdio::default().stdin(input).on_start(on_start);
     let stdio = stdio.stdout(Output::Writer(&mut stdout)).stderr(Output::Writer(&mut stderr));
     let report = view.run_with(command, stdio)?;
@@ -176,13 +201,13 @@ fn run(
 }
 
 struct Tap<'a> {
-    event: fn(Bytes) -> Event,
-    listeners: &'a Listeners,
+    stream: Stream,
+    process: &'a OnceCell<Arc<Process>>,
 }
 
 impl Write for Tap<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.listeners.tell(&(self.event)(Bytes::copy_from_slice(bytes)));
+        self.process.get().into_iter().for_each(|it| it.log.write(self.stream, bytes));
         Ok(bytes.len())
     }
 

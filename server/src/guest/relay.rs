@@ -31,7 +31,7 @@ pub async fn relay(mut events: Events, id: &str, lines: &mpsc::Sender<Line>) -> 
                 continue;
             }
             Some(Event::End(outcome)) => break outcome?,
-            None => break Outcome::Crashed,
+            Some(Event::Cut(_)) | None => break Outcome::Crashed,
         };
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             held.extend(piece);

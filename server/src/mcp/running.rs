@@ -89,6 +89,7 @@ impl Session {
         while let Some(event) = events.recv().await {
             match event {
                 Event::Stdout(bytes) | Event::Stderr(bytes) => answer.text(&bytes),
+                Event::Cut(len) => answer.note(format!("{len} bytes of output were cut")),
                 Event::End(outcome) => match outcome? {
                     Outcome::Exited(0) => {}
                     Outcome::OutOfMemory => {

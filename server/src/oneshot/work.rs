@@ -1,17 +1,20 @@
 //! Carries out one request in a sandbox, on a thread that may block.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, Read, Write};
+use std::mem::take;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Serialize;
-use serde_json::value::to_raw_value;
 use thawbox::copy::Exclude;
 use thawbox::{
     Command, Entry, Error, Input, InputWriter, Output, Result, Sandbox, Settings, Stdio, Transfer,
 };
 use thawbox_jobs::quantity::Limit;
-use thawbox_jobs::{Bytes, Collected, Event, Item, Limits, Object, Request, Rules, Run};
+use thawbox_jobs::{Bytes, Collected, Event, Item, Limits, Object, Request, Rules, Run, upload};
+
+use super::outbox::Outbox;
+use crate::spool::Spool;
 
 /// The most that a result holds of output, and of collected files.
 const MAX_KEPT: u64 = Command::DEFAULT_MAX_CAPTURED;
@@ -19,11 +22,13 @@ const MAX_KEPT: u64 = Command::DEFAULT_MAX_CAPTURED;
 /// The most of a file's content in one event.
 const PIECE: u64 = 64 * 1024;
 
-/// Sends an event, and fails once the client has gone.
-pub type Emit<'a> = &'a dyn Fn(Event) -> io::Result<()>;
+/// The copies that follow the job in its request, if any do.
+pub type Upload = Option<BufReader<Spool>>;
 
 pub struct Work {
     request: Request,
+    upload: Upload,
+    copy_timeout: Option<Duration>,
     settings: Settings,
     command: Command,
     limits: Limits,
@@ -43,7 +48,12 @@ pub struct Answer<'a> {
 
 impl Work {
     /// No limit on time is longer than `longest`, and that is also what no limit means.
-    pub fn new(request: Request, settings: &Settings, longest: Duration) -> Result<Self> {
+    pub fn new(
+        request: Request,
+        upload: Upload,
+        settings: &Settings,
+        longest: Duration,
+    ) -> Result<Self> {
         let time = |asked: Option<Limit>| {
             let asked = asked.map_or(Some(Command::DEFAULT_TIMEOUT), |Limit(limit)| limit);
             Some(asked.map_or(longest, |asked| asked.min(longest)))
@@ -63,14 +73,26 @@ impl Work {
         });
         command.timeout(limits.timeout).cpu_time(limits.cpu_time).workdir(&workdir);
         limits.max_output.into_iter().for_each(|bytes| _ = command.max_output(bytes));
+        let copy_timeout = time(request.copy_timeout);
         let rules = Rules {
             max_bytes: request.max_copy_size.unwrap_or(MAX_KEPT).min(MAX_KEPT),
-            limit: Transfer::default().timeout(time(request.copy_timeout)),
+            limit: Transfer::default().timeout(copy_timeout),
             exclude: Exclude::new(&request.exclude)?,
         };
         let run = Run { memory: request.job.memory.unwrap_or(settings.memory), ..Run::default() };
         let settings = settings.clone();
-        Ok(Self { request, settings, command, limits, rules, workdir, run, collected: None })
+        Ok(Self {
+            request,
+            upload,
+            copy_timeout,
+            settings,
+            command,
+            limits,
+            rules,
+            workdir,
+            run,
+            collected: None,
+        })
     }
 
     pub fn is_code(&self) -> bool {
@@ -81,20 +103,25 @@ impl Work {
         self.request.stream.is_some()
     }
 
-    pub fn timeout(&self) -> Duration {
-        self.limits.timeout.unwrap_or(Duration::MAX)
+    pub fn has_terminal(&self) -> bool {
+        self.request.stream.as_ref().is_some_and(|stream| stream.terminal.is_some())
     }
 
     /// If more input is to come, a pipe for it. The job's own must be written there first.
     pub fn open_stdin(&mut self) -> Option<(Input<'static>, InputWriter, Vec<u8>)> {
         self.request.stream.as_ref().filter(|stream| stream.stdin)?;
         let (input, writer) = Input::pipe();
-        Some((input, writer, std::mem::take(&mut self.request.job.stdin.0)))
+        Some((input, writer, take(&mut self.request.job.stdin.0)))
     }
 
-    pub fn carry_out(&mut self, sandbox: &mut Sandbox, stdin: Option<Input>, emit: Emit) {
+    pub fn carry_out(
+        &mut self,
+        sandbox: &mut Sandbox,
+        stdin: Option<Input>,
+        outbox: Option<&Outbox>,
+    ) {
         self.run.start_time = sandbox.start_time();
-        let outcome = self.try_carry_out(sandbox, stdin, emit);
+        let outcome = self.try_carry_out(sandbox, stdin, outbox);
         self.run.errors.extend(outcome.err());
         self.run.restore = Some(sandbox.restore());
     }
@@ -103,22 +130,31 @@ impl Work {
         Answer { object: self.run.to_object(), collected: &self.collected }
     }
 
+    pub fn remarks(&self) -> Vec<String> {
+        self.run.remarks(self.limits)
+    }
+
     fn try_carry_out(
         &mut self,
         sandbox: &mut Sandbox,
         stdin: Option<Input>,
-        emit: Emit,
+        outbox: Option<&Outbox>,
     ) -> Result<()> {
         let Self { request: Request { job, copy_in, stream, .. }, settings, workdir, .. } = self;
-        copy_in.iter().try_for_each(|archive| archive.put(sandbox, settings))?;
+        // The command may run for long, and needs none of this kept.
+        take(copy_in).iter().try_for_each(|archive| archive.put(sandbox, settings))?;
+        self.upload.take().map_or(Ok(()), |body| upload::put(body, sandbox, settings))?;
         job.put_files(sandbox, settings, workdir)?;
+        job.files.clear();
 
-        let [mut stdout, mut stderr] =
-            [Event::Stdout, Event::Stderr].map(|event| Tap { event, emit });
+        let is_tapped = stream.as_ref().is_some_and(|stream| !stream.capture);
+        let tap = |outbox| [Event::Stdout, Event::Stderr].map(|event| Tap { event, outbox });
+        let mut taps = outbox.filter(|_| is_tapped).map(tap);
         let mut stdio = Stdio::default().stdin(stdin.unwrap_or(Input::bytes(&job.stdin.0)));
-        if stream.as_ref().is_some_and(|stream| !stream.capture) {
-            stdio = stdio.stdout(Output::Writer(&mut stdout)).stderr(Output::Writer(&mut stderr));
+        if let Some([stdout, stderr]) = &mut taps {
+            stdio = stdio.stdout(Output::Writer(stdout)).stderr(Output::Writer(stderr));
         }
+        outbox.into_iter().for_each(|outbox| outbox.begin(self.limits.timeout));
         let mut collected = Ok(());
         if stream.as_ref().is_some_and(|stream| stream.copies_only) {
             self.run.has_no_command = true;
@@ -127,48 +163,40 @@ impl Work {
             collected = job.collect(sandbox, workdir, &self.rules, report, &mut self.collected);
         }
         let is_whole = self.run.report.as_ref().is_none_or(|report| report.crash.is_none());
-        for path in stream.iter().flat_map(|it| &it.copy_out).filter(|_| is_whole) {
+        let Some(outbox) = outbox.filter(|_| is_whole) else { return collected };
+        for path in stream.iter().flat_map(|it| &it.copy_out) {
+            outbox.begin(self.copy_timeout);
             let path = path.clone().into_os_string();
-            let send = |entry: &Entry, content: &mut dyn Read| send(entry, content, emit);
+            let send = |entry: &Entry, content: &mut dyn Read| send(entry, content, outbox);
             let failure = sandbox.export(path, self.rules.limit, send).err();
-            emit(Event::Copied(failure.map(|error| error.to_string()))).map_err(Error::Output)?;
+            outbox
+                .send(&Event::Copied(failure.map(|error| error.to_string())))
+                .map_err(Error::Output)?;
         }
         collected
     }
 }
 
-/// How a stream ends, whether or not its job got a sandbox.
-pub fn last_events(outcome: Result<Work>) -> Vec<Event> {
-    let (remarks, result) = match outcome {
-        Ok(work) => (work.run.remarks(work.limits), to_raw_value(&work.answer())),
-        Err(error) => {
-            let remark = error.to_string();
-            (vec![remark], to_raw_value(&Run { errors: vec![error], ..Run::default() }.to_object()))
-        }
-    };
-    remarks.into_iter().map(Event::Remark).chain(result.map(Event::Result)).collect()
-}
-
-fn send(entry: &Entry, content: &mut dyn Read, emit: Emit) -> io::Result<()> {
-    emit(Event::Entry(Item::of(entry)?))?;
+fn send(entry: &Entry, content: &mut dyn Read, outbox: &Outbox) -> io::Result<()> {
+    outbox.send(&Event::Entry(Item::of(entry)?))?;
     loop {
         let mut piece = Vec::new();
         if content.take(PIECE).read_to_end(&mut piece)? == 0 {
             return Ok(());
         }
-        emit(Event::Data(Bytes(piece)))?;
+        outbox.send(&Event::Data(Bytes(piece)))?;
     }
 }
 
 /// Makes events of a stream of output.
 struct Tap<'a> {
     event: fn(Bytes) -> Event,
-    emit: Emit<'a>,
+    outbox: &'a Outbox,
 }
 
 impl Write for Tap<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        (self.emit)((self.event)(Bytes(bytes.into()))).map(|()| bytes.len())
+        self.outbox.send(&(self.event)(Bytes(bytes.into()))).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use abi::packet::{Header, INITIAL_CREDIT};
 
@@ -20,6 +20,9 @@ const MAX_NOTICES: usize = 64;
 
 /// How long a look at the figures waits for new ones. The driver may be making a snapshot.
 const REFRESH: Duration = Duration::from_millis(20);
+
+/// How long the views get to deal with a guest's last packets. One's writer may be blocked.
+const SETTLE: Duration = Duration::from_secs(2);
 
 /// Work for the driver's thread.
 pub type Task = Box<dyn FnOnce(&mut Sandbox) + Send>;
@@ -55,6 +58,8 @@ pub struct Mailbox {
     pub packets: VecDeque<Packet>,
     pub unread: usize,
     pub is_woken: bool,
+    /// Its view has been given packets, and has not yet come back for more.
+    pub is_busy: bool,
     /// Its view has seen a backlog, and may be waiting for that to clear.
     pub wants_room: bool,
     pub changed: Arc<Condvar>,
@@ -121,6 +126,20 @@ impl Hub {
             }
         }
         Ok(())
+    }
+
+    /// Hands out what a guest has said before it stood still.
+    pub fn publish_held(&self, wire: &mut Wire) -> Result<()> {
+        let mut held = std::iter::from_fn(|| wire.packet().transpose()).collect::<Result<_>>()?;
+        self.publish(wire, &mut held)
+    }
+
+    /// Waits until every view has dealt with its packets.
+    pub fn settle(&self) {
+        let started = Instant::now();
+        while self.state().mailboxes.values().any(|it| it.is_busy) && started.elapsed() < SETTLE {
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     /// Only the first reason counts.
@@ -201,6 +220,7 @@ impl Mailbox {
         if self.packets.is_empty() {
             self.changed.notify_one();
         }
+        self.is_busy |= packet.id != 0;
         self.packets.push_back(packet);
         Ok(())
     }

@@ -121,8 +121,9 @@ impl SharedSandbox {
     }
 
     /// Makes a [snapshot](Self::snapshot) that is the guest's last moment, so that nothing it does is
-    /// done again from there. `confirm` is called while the guest stands still, and must not use the
-    /// sandbox. If that or the snapshot fails, the sandbox goes on; otherwise it [ends](Self::end).
+    /// done again from there. `confirm` is called while the guest stands still and its commands have
+    /// had their last output, and must not use the sandbox. If that or the snapshot fails, the
+    /// sandbox goes on; otherwise it [ends](Self::end).
     pub fn snapshot_and_end<E: From<Error>>(
         &self,
         store: &Store,
@@ -131,11 +132,14 @@ impl SharedSandbox {
     ) -> Result<Template, E> {
         let (store, name) = (store.clone(), name.to_owned());
         let ((sender, saved), (hold, held)) = (mpsc::sync_channel(1), mpsc::channel::<()>());
+        let hub = self.0.hub.clone();
         self.0.hub.assign(Box::new(move |sandbox| {
-            let _ = sender.send(sandbox.snapshot(&store, &name));
+            let saved = sandbox.snapshot(&store, &name);
+            let _ = sender.send(hub.publish_held(&mut sandbox.wire).and(saved));
             let _ = held.recv();
         }));
         let template = saved.recv().unwrap_or_else(|_| Err(self.failure()))?;
+        self.0.hub.settle();
         confirm()?;
         self.0.hub.end(None);
         drop(hold);

@@ -73,7 +73,9 @@ impl Link for View {
                 mailbox.unread = 0;
                 received.append(&mut mailbox.packets);
                 return Ok(());
-            } else if std::mem::take(&mut mailbox.is_woken) || failure.is_some() {
+            }
+            mailbox.is_busy = false;
+            if std::mem::take(&mut mailbox.is_woken) || failure.is_some() {
                 return failure.map_or(Ok(()), Err);
             }
             let changed = mailbox.changed.clone();

@@ -1,0 +1,173 @@
+//! Starts a job, and answers with its result or its events.
+//!
+//! The job's place is free once its thread has put the result in a spool, whether or not the client
+//! reads. A client that goes away drops the task, which cancels the job.
+
+use std::collections::HashMap;
+use std::io::{self, BufWriter, Write};
+use std::sync::{Arc, Mutex};
+
+use axum::body::Body;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use futures_util::FutureExt;
+use serde::Serialize;
+use thawbox::{Error, Handle, Sandbox, Task};
+use thawbox_jobs::{Event, Message, Run, to_line};
+
+use super::JSON;
+use super::outbox::Outbox;
+use super::work::Work;
+use crate::admission::Place;
+use crate::failure::{Failure, Result};
+use crate::guest::Stdin;
+use crate::service::Service;
+use crate::spool::Spool;
+use crate::{lock, stream};
+
+/// What is left to do once there is a sandbox.
+type Errand = Box<dyn FnOnce(&mut Sandbox) -> thawbox::Result<Spool> + Send>;
+
+/// The streamed runs, for their messages.
+#[derive(Default)]
+pub struct Runs(Mutex<HashMap<String, (Handle, Stdin, Arc<Outbox>)>>);
+
+impl Runs {
+    pub async fn tell(&self, id: &str, message: Message) -> Result<()> {
+        let run = lock(&self.0).get(id).cloned();
+        let (handle, stdin, outbox) =
+            run.ok_or_else(|| Failure::not_found(format!("no run has the id {id:?}")))?;
+        let Message { stdin: input, end_stdin, signal, terminal, cancel } = message;
+        signal.into_iter().for_each(|signal| handle.signal(signal));
+        terminal.into_iter().for_each(|size| handle.resize(size));
+        if cancel {
+            handle.cancel();
+        }
+        if cancel || signal.is_some() {
+            outbox.hurry();
+        }
+        if !input.0.is_empty() {
+            stdin.write(input.0).await?;
+        }
+        if end_stdin {
+            stdin.close().await;
+        }
+        Ok(())
+    }
+}
+
+pub async fn answer(
+    service: Arc<Service>,
+    mut work: Work,
+    place: Place,
+    has_own_sandbox: bool,
+    spawn: impl FnOnce(Errand) -> Task<Spool>,
+) -> Result<Response> {
+    let mut last = service.answers.open();
+    if !work.is_streamed() {
+        let task = spawn(Box::new(move |sandbox| {
+            work.carry_out(sandbox, None, None);
+            write_line(&mut last, &work.answer()).map_err(Error::Output)?;
+            drop((work, place));
+            Ok(last)
+        }));
+        let mut result = task.await?;
+        let length = [(header::CONTENT_LENGTH, result.len())];
+        let pieces = std::iter::from_fn(move || (result.len() > 0).then(|| result.next_piece()));
+        let body = Body::from_stream(futures_util::stream::iter(pieces));
+        return Ok((JSON, length, body).into_response());
+    }
+
+    let id = service.new_id()?;
+    let outbox = Arc::new(Outbox::new(service.clone(), has_own_sandbox, work.has_terminal()));
+    outbox.send(&Event::Id(id.clone())).map_err(Error::Output)?;
+    let (input, stdin, first) = match work.open_stdin() {
+        Some((input, writer, first)) => (Some(input), Stdin::new(writer), first),
+        None => Default::default(),
+    };
+    let events = outbox.clone();
+    let task = spawn(Box::new(move |sandbox| {
+        work.carry_out(sandbox, input, Some(&events));
+        write_ending(&mut last, work.remarks(), work.answer()).map_err(Error::Output)?;
+        drop((work, place));
+        Ok(last)
+    }));
+    if !first.is_empty() {
+        // Polled here, it is ahead of any message. The write goes on by itself.
+        stdin.write(first).now_or_never();
+    }
+    lock(&service.runs.0).insert(id.clone(), (task.handle(), stdin, outbox.clone()));
+    let run = Streamed { service, id, outbox, task, last: None };
+    let pieces = futures_util::stream::unfold(run, async |mut run| {
+        Some((run.next_piece().await.ok().filter(|piece| !piece.is_empty())?, run))
+    });
+    Ok(stream::respond("application/x-ndjson", pieces, b"\n".into()))
+}
+
+/// The client's end of a streamed run.
+struct Streamed {
+    service: Arc<Service>,
+    id: String,
+    outbox: Arc<Outbox>,
+    task: Task<Spool>,
+    /// The last events, once the task has ended.
+    last: Option<Spool>,
+}
+
+impl Streamed {
+    /// Empty at the end. It never waits in the middle of a line.
+    async fn next_piece(&mut self) -> io::Result<Vec<u8>> {
+        loop {
+            match (self.outbox.next_piece()?, &mut self.last) {
+                (piece, _) if !piece.is_empty() => return Ok(piece),
+                (_, Some(last)) => return last.next_piece(),
+                (_, None) => {}
+            }
+            tokio::select! {
+                last = &mut self.task => self.last = Some(last.or_else(|it| self.failed(it))?),
+                () = self.outbox.has_news.notified() => {}
+            }
+        }
+    }
+
+    /// The last events of a job that got no sandbox.
+    fn failed(&self, error: Error) -> io::Result<Spool> {
+        let (mut last, remarks) = (self.service.answers.open(), vec![error.to_string()]);
+        let run = Run { errors: vec![error], ..Run::default() };
+        write_ending(&mut last, remarks, run.to_object()).and(Ok(last))
+    }
+}
+
+impl Drop for Streamed {
+    fn drop(&mut self) {
+        lock(&self.service.runs.0).remove(&self.id);
+        self.outbox.close();
+    }
+}
+
+fn write_ending(spool: &mut Spool, remarks: Vec<String>, result: impl Serialize) -> io::Result<()> {
+    /// An [`Event::Result`] that needs no copy of its text.
+    #[derive(Serialize)]
+    struct Last<T> {
+        result: T,
+    }
+    remarks.into_iter().try_for_each(|it| spool.keep(to_line(&Event::Remark(it)).as_bytes()))?;
+    write_line(spool, &Last { result })
+}
+
+fn write_line(spool: &mut Spool, value: &impl Serialize) -> io::Result<()> {
+    struct Keeper<'a>(&'a mut Spool);
+    impl Write for Keeper<'_> {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0.keep(bytes).and(Ok(bytes.len()))
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut writer = BufWriter::new(Keeper(spool));
+    serde_json::to_writer(&mut writer, value)?;
+    writer.write_all(b"\n")?;
+    writer.flush()
+}
