@@ -26,6 +26,10 @@ const LOG_SLACK: usize = 256;
 /// Far longer than the stub needs, even on an emulated CPU.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// How many pages a run may have written without changing them, as a file of zeros does. They need
+/// no rewinding, but the VM would keep their memory.
+const MAX_UNCHANGED: usize = 2 * stub::MAX_PAGES;
+
 /// A snapshot in the form from which VMs can be started and then rewound.
 pub struct Seed {
     kernel: &'static Kernel,
@@ -82,7 +86,7 @@ impl Vm {
         machine.ram.forget_written();
         let logged = offsets.len();
         offsets.retain(|&offset| machine.ram.page_differs(offset, pristine));
-        if offsets.len() > stub::MAX_PAGES {
+        if offsets.len() > stub::MAX_PAGES || logged - offsets.len() > MAX_UNCHANGED {
             return Ok(false);
         }
         // The stub runs even if nothing has changed: the change of page tables flushes the TLB.
