@@ -79,6 +79,9 @@ impl Command {
     /// A command that was running when the sandbox's template was
     /// [snapshotted](crate::SharedSandbox::snapshot), by its [process id](crate::Stdio::on_start).
     /// Running this takes over its streams, terminal and exit status. Only the limits apply to it.
+    ///
+    /// For a command that has ended, it gets what that left in the background prints, and exits
+    /// with 0 after the last of it. Such output waits a second for this, and is then discarded.
     pub fn attach(pid: u32) -> Self {
         Self::of(Target::Running(pid))
     }

@@ -72,7 +72,8 @@ pub enum Request {
     },
     /// Says that the host is the one that asked for the `Quiesce` just before. It has no reply.
     Continue,
-    /// Goes on with a job of an earlier host's as if this request had spawned it.
+    /// Goes on with a job of an earlier host's as if this request had spawned it. For a job that
+    /// has ended, gets the output of what it left in the background; older kernels refuse that.
     Attach {
         /// Its first process.
         pid: u32,

@@ -2,12 +2,12 @@
 
 use abi::message::{Failure, Notice, Reply, Role, Spawn, Status, StreamId, TerminalSize};
 
-use super::Tracer;
 use super::launch::{Launched, caller_for, launch, window};
 use super::linger::Linger;
-use super::pump::{self, Input, Output};
+use super::pump::{Input, Output};
 use super::runtime::Runtime;
 use super::stream::{Incoming, Outgoing};
+use super::{Tracer, leftover};
 use crate::mm::Memory;
 use crate::prelude::*;
 use crate::process::{self, Process};
@@ -86,7 +86,9 @@ pub fn detach_all() {
 
 pub fn attach(id: u32, pid: u32, [stdin, stdout, stderr]: [StreamId; 3]) -> Reply {
     let (stdin, streams) = (Incoming::open(stdin), [stdout, stderr].map(Outgoing::open));
-    let job = DETACHED.borrow_mut().remove(&pid).ok_or(Failure::UnknownJob)?;
+    let Some(job) = DETACHED.borrow_mut().remove(&pid) else {
+        return leftover::attach(id, pid, streams);
+    };
     if let Some(input) = &mut *job.input.borrow_mut() {
         input.stream.resume_with(stdin);
     }
@@ -213,11 +215,12 @@ async fn attend(
     }
 
     // What the job left in the background may write for ever, and is waited for no longer.
-    let mut pipes = Vec::new();
-    for output in job.outputs.borrow_mut().iter_mut().flatten() {
+    let mut pipes = leftover::Pipes::default();
+    for (output, pipe) in job.outputs.borrow_mut().iter_mut().zip(&mut pipes) {
+        let Some(output) = output else { continue };
         output.left = output.file.object().readable_bytes().unwrap_or(0);
         if job.terminal.is_none() && process.status().is_some() {
-            pipes.push(output.file.clone());
+            *pipe = Some(output.file.clone());
         }
     }
     let id = loop {
@@ -230,5 +233,5 @@ async fn attend(
     JOBS.borrow_mut().remove(&id);
     tracer.inspect(|tracer| tracer.0.end());
     super::notify(id, &Notice::Exited { status, peak_memory: frame::memory::usage().peak });
-    pump::discard(pipes);
+    leftover::keep(process.pid, pipes);
 }

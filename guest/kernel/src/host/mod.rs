@@ -5,6 +5,7 @@ mod groups;
 mod import;
 mod job;
 mod launch;
+mod leftover;
 mod linger;
 mod names;
 mod ports;

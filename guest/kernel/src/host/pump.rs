@@ -3,7 +3,6 @@
 use super::stream::{Incoming, Outgoing};
 use crate::io::{File, VecSink};
 use crate::prelude::*;
-use crate::sched;
 
 /// Carries what the host sends to a job.
 pub struct Input {
@@ -17,30 +16,6 @@ pub struct Output {
     pub stream: Outgoing,
     /// Once the job has ended, how much of what it wrote is still to be sent.
     pub left: usize,
-}
-
-/// Empties the pipes of a job that has ended, for as long as they have writers. Closing them would
-/// kill a server that the job has left in the background, at its first line of log.
-pub fn discard(mut pipes: Vec<Rc<File>>) {
-    let has_writer = |pipe: &Rc<File>| loop {
-        match pipe.try_read(None, &mut VecSink::new(1 << 16)) {
-            Ok(1..) => {}
-            outcome => break outcome == Err(EAGAIN),
-        }
-    };
-    pipes.retain(has_writer);
-    if !pipes.is_empty() {
-        sched::spawn_service(async move {
-            loop {
-                pipes.retain(has_writer);
-                if pipes.is_empty() {
-                    return;
-                }
-                pipes.iter().flat_map(|pipe| pipe.object().queue()).for_each(|it| it.enlist());
-                sched::park().await;
-            }
-        });
-    }
 }
 
 impl Input {
