@@ -2,12 +2,14 @@
 
 import re
 import signal
+import subprocess
 from collections.abc import Iterator
 
 import e2b
+import e2b_code_interpreter
 import pytest
 from e2b import CommandExitException, CommandHandle, Sandbox
-from support import Server, eventually
+from support import COMMAND, Server, eventually
 
 WAIT = "until [ -e go ]; do sleep .01; done"
 
@@ -95,3 +97,44 @@ def test_output_results_and_timeouts_survive_a_restart() -> None:
         # It was printing at the moment of the pause.
         numbers = [int(it) for it in box.commands.connect(counting.pid).wait().stdout.split()[1:]]
         assert numbers == list(range(numbers[0], numbers[-1] + 1))
+
+
+def test_what_a_command_leaves_in_the_background_adds_to_its_output(box: Sandbox) -> None:
+    script = f"({WAIT}; seq 50000; rm go; {WAIT}; echo resumed >&2) & echo first; exit 2"
+    command = start(box, script)
+    assert ending(command) == (2, "first\n", "")
+    box.files.write("go", "")
+    out = "first\n" + "".join(f"{n + 1}\n" for n in range(50000))
+    eventually(lambda: ending(box.commands.connect(command.pid)) == (2, out, ""))
+    eventually(lambda: not box.files.exists("go"))
+    box.pause()
+    box.connect().files.write("go", "")
+    eventually(lambda: ending(box.commands.connect(command.pid)) == (2, out, "resumed\n"))
+
+
+def test_what_is_printed_between_cells_comes_with_the_next(server: Server) -> None:
+    code = """if 1:
+        import os, threading, time
+        def report():
+            while not os.path.exists("/tmp/go"): time.sleep(.01)
+            print("late", flush=True)
+            open("/tmp/done", "w").close()
+        threading.Thread(target=report).start()"""
+    with e2b_code_interpreter.Sandbox.create() as box:
+        assert box.run_code(code).logs.stdout == []
+        box.files.write("/tmp/go", "")
+        eventually(lambda: box.files.exists("/tmp/done"))
+        for expected in ("late\nown\n", "own\n"):
+            assert "".join(box.run_code("print('own')").logs.stdout) == expected
+
+
+def test_a_command_of_exec_is_kept_across_a_pause(box: Sandbox) -> None:
+    script = f"echo $$; cd /tmp; {WAIT}; yes | head -c 1000000; exit 7"
+    words = [COMMAND, "exec", box.sandbox_id, "sh", "-c", script]
+    with subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as client:
+        pid = int(client.stdout.readline())
+        box.pause()
+        assert client.wait() == 125
+    assert [it.pid for it in box.connect().commands.list()] == [pid]
+    box.files.write("/tmp/go", "")
+    assert ending(box.commands.connect(pid)) == (7, "y\n" * 500_000, "")

@@ -122,3 +122,22 @@ def test_copies_tools_and_exports(tmp_path):
             assert not any((tmp_path / "elsewhere").iterdir()) and not (tmp_path / "x").exists()
 
     asyncio.run(main())
+
+
+def test_output_from_the_background_comes_once_with_a_later_answer() -> None:
+    async def main() -> None:
+        async with connect() as session:
+
+            async def run(command: str) -> str:
+                return await text(session, "run_command", command=command, sandbox="s")
+
+            assert await run("mkfifo go; (cat go; echo late >&2) & echo hi") == "hi\n"
+            answers = [await run("echo ready >go")]
+            while "late" not in answers[-1]:
+                assert len(answers) < 1000
+                answers.append(await run("sleep .05"))
+            assert "[from the background:\n" in answers[-1]
+            assert "".join(answers).count("ready") == 1
+            assert await run("echo own") == "own\n"
+
+    asyncio.run(main())

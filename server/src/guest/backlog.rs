@@ -14,7 +14,7 @@ use thawbox::Outcome;
 use tokio::sync::Notify;
 
 use super::Spec;
-use super::log::{Listener, Log, Saved, Stream};
+use super::log::{Log, Saved, Stream};
 use crate::failure::Result;
 use crate::lock;
 
@@ -118,9 +118,26 @@ impl Backlog {
         saved.into_values().collect()
     }
 
-    pub fn restore(&self, saved: &[Saved]) {
+    /// Returns the logs that were being [followed](Writer::set_followed), with their process ids.
+    pub fn restore(self: &Arc<Self>, saved: &[Saved]) -> Vec<(u32, Writer)> {
         let mut state = self.state();
-        saved.iter().for_each(|saved| _ = state.add(Log::restore(saved)));
+        let restore = |saved| {
+            let log = Log::restore(saved);
+            let (pid, is_followed, key) = (log.pid, log.is_followed, state.add(log));
+            is_followed.then(|| (pid, Writer { backlog: self.clone(), key }))
+        };
+        saved.iter().filter_map(restore).collect()
+    }
+
+    /// For each command that has ended, the output that no listener has had.
+    pub fn unseen(self: &Arc<Self>) -> Vec<Events> {
+        let has_unseen = |log: &Log| !log.is_hidden && log.has_ended() && log.has_unseen();
+        let state = self.state();
+        let logs =
+            state.logs.iter().filter(|(_, (log, _))| has_unseen(log) && log.listeners.is_empty());
+        let logs = Vec::from_iter(logs.map(|(&key, _)| Writer { backlog: self.clone(), key }));
+        drop(state);
+        logs.iter().filter_map(|log| log.listen_from(|log| Some(log.seen))).collect()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -155,7 +172,7 @@ impl State {
 
     /// Forgets the oldest results that nobody listens to, and first those that a client has had.
     fn forget(&mut self) {
-        let is_over = |log: &Log| log.has_ended() && log.listeners.is_empty();
+        let is_over = |log: &Log| log.has_ended() && !log.is_followed && log.listeners.is_empty();
         self.logs.retain(|_, (log, _)| !(log.is_hidden && is_over(log)));
         let over = self.logs.iter().filter(|(_, (log, _))| is_over(log));
         let mut over = Vec::from_iter(over.map(|(key, (log, _))| (!log.is_collected, *key)));
@@ -165,16 +182,20 @@ impl State {
 }
 
 impl Writer {
-    /// A command's events from its start. An interpreter's come from now on, unless it has ended.
+    /// A command's events from its start. An interpreter's are those that nobody has had, unless it
+    /// has ended.
     pub fn listen(&self) -> Option<Events> {
+        self.listen_from(|log| match log.is_hidden {
+            true => (!log.has_ended()).then_some(log.seen),
+            false => Some(0),
+        })
+    }
+
+    fn listen_from(&self, offset: impl FnOnce(&Log) -> Option<u64>) -> Option<Events> {
         let mut state = self.backlog.state();
         let key = state.new_key();
         let (log, has_news) = state.logs.get_mut(&self.key)?;
-        let offset = match log.is_hidden {
-            true => Some(log.len()).filter(|_| !log.has_ended())?,
-            false => 0,
-        };
-        log.listeners.insert(key, Listener { offset, moved_at: Instant::now() });
+        log.add_listener(key, offset(log)?);
         let (pid, has_terminal) = (log.pid, log.has_terminal);
         Some(Events { log: self.clone(), key, has_news: has_news.clone(), pid, has_terminal })
     }
@@ -204,6 +225,11 @@ impl Writer {
         self.backlog.state().forget();
     }
 
+    /// Says whether what the command has left in the background may still add output.
+    pub fn set_followed(&self, is_followed: bool) {
+        self.change(|log| log.is_followed = is_followed);
+    }
+
     fn change(&self, change: impl FnOnce(&mut Log)) {
         if let Some((log, has_news)) = self.backlog.state().logs.get_mut(&self.key) {
             change(log);
@@ -224,6 +250,11 @@ impl Events {
             }
             news.await;
         }
+    }
+
+    /// Leaves the last `len` bytes that it was given for the next listener.
+    pub fn leave(self, len: usize) {
+        self.log.change(|log| log.seen -= len as u64);
     }
 }
 

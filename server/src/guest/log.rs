@@ -26,6 +26,9 @@ const PIECE_COST: usize = 64;
 /// A log this small is not cut for the sake of others, until a client has had it.
 const SMALL: usize = 64 << 10;
 
+/// How much an interpreter's threads and children can print while no code runs.
+const BETWEEN_CELLS: usize = 256 << 10;
+
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Stream {
@@ -37,10 +40,14 @@ pub struct Log {
     pub pid: u32,
     pub tag: Option<String>,
     pub has_terminal: bool,
-    /// It is an interpreter's, which is kept only for the listeners that it has.
+    /// It is an interpreter's, of which each listener goes on where the last one stopped.
     pub is_hidden: bool,
     /// A listener has been given its end.
     pub is_collected: bool,
+    /// The command has ended, and what it left in the background may still add output.
+    pub is_followed: bool,
+    /// How far any listener has read.
+    pub seen: u64,
     /// When the command's thread has something else to do.
     pub due: Option<Instant>,
     pub listeners: BTreeMap<u64, Listener>,
@@ -52,6 +59,8 @@ pub struct Log {
 
 pub struct Listener {
     pub offset: u64,
+    /// Where it gets the result, once there is one.
+    until: u64,
     /// When it last read, or had nothing to read.
     pub moved_at: Instant,
 }
@@ -69,6 +78,7 @@ pub struct Saved {
     tag: Option<String>,
     has_terminal: bool,
     is_collected: bool,
+    is_followed: bool,
     cut: u64,
     pieces: Vec<(Stream, thawbox_jobs::Bytes)>,
     ending: Option<Ending>,
@@ -92,6 +102,8 @@ impl Log {
             has_terminal: spec.has_terminal,
             is_hidden: spec.is_hidden,
             is_collected: false,
+            is_followed: false,
+            seen: 0,
             due: None,
             listeners: BTreeMap::new(),
             pieces: VecDeque::new(),
@@ -100,8 +112,13 @@ impl Log {
         }
     }
 
-    pub fn len(&self) -> u64 {
-        self.len
+    pub fn has_unseen(&self) -> bool {
+        self.seen < self.len
+    }
+
+    pub fn add_listener(&mut self, key: u64, offset: u64) {
+        let until = if self.has_ended() { self.len } else { u64::MAX };
+        self.listeners.insert(key, Listener { offset, until, moved_at: Instant::now() });
     }
 
     /// The memory that it takes.
@@ -125,7 +142,7 @@ impl Log {
     }
 
     pub fn append(&mut self, stream: Stream, bytes: &[u8]) {
-        while self.is_hidden && self.can_be_cut() {
+        while self.is_hidden && self.size() > BETWEEN_CELLS && self.can_be_cut() {
             self.cut();
         }
         let waiting = self.listeners.values_mut().filter(|it| it.offset == self.len);
@@ -140,10 +157,12 @@ impl Log {
             }
         }
         self.len += bytes.len() as u64;
+        self.is_collected = false;
     }
 
     pub fn end(&mut self, outcome: Result<Outcome>) {
         (self.outcome, self.due) = (Some(outcome), None);
+        self.listeners.values_mut().for_each(|it| it.until = self.len);
     }
 
     /// Whether it has a first piece that can be spared.
@@ -165,18 +184,22 @@ impl Log {
         let (start, listener) = (self.start(), self.listeners.get_mut(&key)?);
         let offset = listener.offset;
         listener.moved_at = Instant::now();
-        if offset < start {
-            listener.offset = start;
-            return Some(Some(Event::Cut(start - offset)));
-        } else if offset == self.len {
-            let Some(outcome) = self.outcome.clone() else { return Some(None) };
+        if offset >= listener.until {
             self.listeners.remove(&key);
-            self.is_collected = true;
-            return Some(Some(Event::End(outcome)));
+            self.is_collected = offset == self.len;
+            return Some(self.outcome.clone().map(Event::End));
+        } else if offset < start {
+            listener.offset = start.min(listener.until);
+            self.seen = self.seen.max(listener.offset);
+            return Some(Some(Event::Cut(listener.offset - offset)));
+        } else if offset == self.len {
+            return Some(None);
         }
         let piece = &self.pieces[self.pieces.partition_point(|it| it.offset <= offset) - 1];
-        let bytes = Bytes::copy_from_slice(&piece.bytes[(offset - piece.offset) as usize..]);
-        listener.offset += bytes.len() as u64;
+        listener.offset = listener.until.min(piece.offset + piece.bytes.len() as u64);
+        self.seen = self.seen.max(listener.offset);
+        let part = (offset - piece.offset) as usize..(listener.offset - piece.offset) as usize;
+        let bytes = Bytes::copy_from_slice(&piece.bytes[part]);
         Some(Some(match piece.stream {
             Stream::Stdout => Event::Stdout(bytes),
             Stream::Stderr => Event::Stderr(bytes),
@@ -200,15 +223,17 @@ impl Log {
             Ok(_) => Ending::Signaled(super::process::SIGKILL),
             Err(failure) => Ending::Failed(failure.message.clone()),
         });
-        let Self { pid, has_terminal, is_collected, .. } = *self;
-        Saved { pid, tag: self.tag.clone(), has_terminal, is_collected, cut, pieces, ending }
+        let Self { pid, has_terminal, is_collected, is_followed, .. } = *self;
+        let tag = self.tag.clone();
+        Saved { pid, tag, has_terminal, is_collected, is_followed, cut, pieces, ending }
     }
 
     pub fn restore(saved: &Saved) -> Self {
-        let Saved { pid, has_terminal, is_collected, cut, .. } = *saved;
+        let Saved { pid, has_terminal, is_collected, is_followed, cut, .. } = *saved;
         let spec = Spec { tag: saved.tag.clone(), has_terminal, ..Spec::default() };
-        let mut log = Self { len: cut, is_collected, ..Self::new(pid, &spec) };
+        let mut log = Self { len: cut, is_followed, ..Self::new(pid, &spec) };
         saved.pieces.iter().for_each(|(stream, bytes)| log.append(*stream, &bytes.0));
+        log.is_collected = is_collected;
         log.outcome = saved.ending.as_ref().map(|ending| match ending {
             Ending::Exited(code) => Ok(Outcome::Exited(*code)),
             Ending::Signaled(signal) => Ok(Outcome::Signaled(*signal)),

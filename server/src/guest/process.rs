@@ -57,13 +57,28 @@ pub struct Progress {
 pub struct Processes {
     pub backlog: Arc<Backlog>,
     running: Mutex<BTreeMap<u32, Arc<Process>>>,
+    /// Those that a one-shot request runs by itself, with their deadlines.
+    borrowed: Mutex<BTreeMap<u32, (Spec, Option<Instant>)>>,
     places: Arc<Semaphore>,
+    /// For commands that have ended, and whose background processes have not.
+    followers: Semaphore,
+}
+
+/// Until it is dropped, a stored sandbox knows of a process that a request runs by itself. That
+/// request is gone when the sandbox resumes, and the process is then kept like any other.
+pub struct Borrowed<'a>(&'a Processes, u32);
+
+impl Drop for Borrowed<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.borrowed).remove(&self.1);
+    }
 }
 
 impl Default for Processes {
     fn default() -> Self {
         let places = Arc::new(Semaphore::new(MAX_PROCESSES));
-        Self { backlog: Arc::default(), running: Mutex::default(), places }
+        let (backlog, running, borrowed) = Default::default();
+        Self { backlog, running, borrowed, places, followers: Semaphore::new(MAX_PROCESSES) }
     }
 }
 
@@ -84,15 +99,34 @@ impl Processes {
         lock(&self.running).values().filter(|it| !it.spec.is_hidden).cloned().collect()
     }
 
+    pub fn borrow(&self, pid: u32, spec: Spec) -> Borrowed<'_> {
+        let deadline = spec.deadline();
+        lock(&self.borrowed).insert(pid, (spec, deadline));
+        Borrowed(self, pid)
+    }
+
     pub(super) fn specs(&self) -> BTreeMap<u32, Spec> {
-        lock(&self.running).values().map(|it| (it.pid, it.spec.clone())).collect()
+        self.all().into_iter().map(|(pid, (spec, _))| (pid, spec)).collect()
     }
 
     pub(super) fn save(&self) -> Progress {
-        let now = Instant::now();
-        let left = |it: &Arc<Process>| Some((it.pid, it.deadline?.saturating_duration_since(now)));
-        let time_left = lock(&self.running).values().filter_map(left).collect();
-        Progress { logs: self.backlog.save(), time_left }
+        let (all, now) = (self.all().into_iter(), Instant::now());
+        let time_left =
+            all.filter_map(|(pid, (_, end))| Some((pid, end?.saturating_duration_since(now))));
+        Progress { logs: self.backlog.save(), time_left: time_left.collect() }
+    }
+
+    fn all(&self) -> BTreeMap<u32, (Spec, Option<Instant>)> {
+        let mut all = lock(&self.borrowed).clone();
+        all.extend(lock(&self.running).values().map(|it| (it.pid, (it.spec.clone(), it.deadline))));
+        all
+    }
+}
+
+impl Spec {
+    /// For a process that starts now.
+    fn deadline(&self) -> Option<Instant> {
+        Instant::now().checked_add(self.timeout?)
     }
 }
 
@@ -133,7 +167,10 @@ impl Guest {
         specs: BTreeMap<u32, Spec>,
         progress: Option<&Progress>,
     ) -> Result<()> {
-        progress.iter().for_each(|it| self.processes.backlog.restore(&it.logs));
+        for (pid, log) in progress.iter().flat_map(|it| self.processes.backlog.restore(&it.logs)) {
+            let guest = self.clone();
+            spawn(move || guest.follow(pid, &log))?;
+        }
         specs.into_iter().try_for_each(|(pid, spec)| {
             let timeout = progress.and_then(|it| it.time_left.get(&pid).copied());
             self.launch(Command::attach(pid), Spec { timeout, ..spec }, Some(pid)).map(drop)
@@ -153,7 +190,7 @@ impl Guest {
             Some((input, writer)) => (input, Stdin::new(writer)),
             None => Default::default(),
         };
-        let deadline = spec.timeout.and_then(|limit| Instant::now().checked_add(limit));
+        let deadline = spec.deadline();
         let ((announce, started), (fail, failed)) = (oneshot::channel(), oneshot::channel());
         let mut parts = Some((spec, view.handle(), stdin, announce));
         let mut register = move |guest: &Self, pid| {
@@ -167,47 +204,75 @@ impl Guest {
             }
             Some(process)
         };
-        let process = OnceCell::new();
+        let process = OnceCell::<Arc<Process>>::new();
         known_pid.and_then(|pid| process.set(register(self, pid)?).ok());
         let attend = move || {
             let mut on_start = |pid| _ = register(&guest, pid).map(|it| process.set(it));
-            let outcome = run(&mut view, &command, input, &process, &mut on_start);
+            let outcome =
+                run(&mut view, &command, input, &|| Some(&process.get()?.log), &mut on_start);
             process.get().and_then(|it| lock(&guest.processes.running).remove(&it.pid));
             drop((place, register));
             if let Err(failure) = &outcome {
                 let _ = fail.send(failure.clone());
             }
-            process.get().into_iter().for_each(|it| it.log.end(outcome.clone()));
+            let Some(Process { pid, spec, log, .. }) = process.get().map(Arc::as_ref) else {
+                return;
+            };
+            // A terminal hangs up with its first process.
+            let may_leave_output = outcome.is_ok() && !spec.is_hidden && !spec.has_terminal;
+            log.set_followed(may_leave_output);
+            log.end(outcome);
+            drop(view);
+            if may_leave_output {
+                guest.follow(*pid, log);
+            }
         };
-        let thread = std::thread::Builder::new().name("thawbox-process".into());
-        thread.spawn(attend).map_err(Failure::no_thread)?;
-        Ok((started, failed))
+        spawn(attend).and(Ok((started, failed)))
+    }
+
+    /// Adds to a command's log what it has left in the background, until all that has ended.
+    fn follow(&self, pid: u32, log: &Writer) {
+        if let Ok(_turn) = self.processes.followers.try_acquire() {
+            let (mut view, mut command) = (self.sandbox.open(), Command::attach(pid));
+            // Most have left nothing, and the guest refuses.
+            let _ =
+                run(&mut view, command.timeout(None), Input::default(), &|| Some(log), &mut drop);
+        }
+        log.set_followed(false);
     }
 }
+
+fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let thread = std::thread::Builder::new().name("thawbox-process".into());
+    thread.spawn(work).map(drop).map_err(Failure::no_thread)
+}
+
+/// A process has a log only once it has started.
+type FindLog<'a, 'log> = &'a dyn Fn() -> Option<&'log Writer>;
 
 fn run(
     view: &mut Sandbox,
     command: &Command,
     input: Input,
-    process: &OnceCell<Arc<Process>>,
+    log: FindLog,
     on_start: &mut dyn FnMut(u32),
 ) -> Result<Outcome> {
     let [mut stdout, mut stderr] =
-        [Stream::Stdout, Stream::Stderr].map(|stream| Tap { stream, process });
+        [Stream::Stdout, Stream::Stderr].map(|stream| Tap { stream, log });
     let stdio = Stdio::default().stdin(input).on_start(on_start);
     let stdio = stdio.stdout(Output::Writer(&mut stdout)).stderr(Output::Writer(&mut stderr));
     let report = view.run_with(command, stdio)?;
     report.crash.map_or(Ok(report.outcome), |reason| Err(thawbox::Error::Crashed(reason).into()))
 }
 
-struct Tap<'a> {
+struct Tap<'a, 'log> {
     stream: Stream,
-    process: &'a OnceCell<Arc<Process>>,
+    log: FindLog<'a, 'log>,
 }
 
-impl Write for Tap<'_> {
+impl Write for Tap<'_, '_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.process.get().into_iter().for_each(|it| it.log.write(self.stream, bytes));
+        (self.log)().into_iter().for_each(|log| log.write(self.stream, bytes));
         Ok(bytes.len())
     }
 

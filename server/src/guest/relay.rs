@@ -1,9 +1,10 @@
 //! Reads what an interpreter says about one order.
 //!
 //! Each of its lines begins with the order's id and a space, and goes on with `begin`, `end`, or JSON
-//! in the form of E2B's `/execute`. All else was written by a child that shares its streams.
+//! in the form of E2B's `/execute`. All else was written by a child that shares its streams. What
+//! threads and children have printed since the last order comes first.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use thawbox::Outcome;
 use tokio::sync::mpsc;
 
@@ -18,22 +19,28 @@ pub type Line = Vec<u8>;
 /// Passes on the messages of the order `id`, and returns at their end. With no reader the rest is
 /// still awaited, so that the next order finds the interpreter idle.
 pub async fn relay(mut events: Events, id: &str, lines: &mpsc::Sender<Line>) -> Result<()> {
-    let (mark, mut has_begun) = (format!("{id} "), false);
+    let (mark, mut has_begun, mut is_torn) = (format!("{id} "), false, false);
     let (mut held, mut last_words) = (Vec::new(), String::new());
     let outcome = loop {
         let bytes = match events.recv().await {
             Some(Event::Stdout(bytes)) => bytes,
             Some(Event::Stderr(bytes)) => {
                 last_words = String::from_utf8_lossy(&bytes).into();
-                if has_begun {
-                    let _ = lines.send(output("stderr", &last_words)).await;
-                }
+                let _ = lines.send(output("stderr", &last_words)).await;
                 continue;
             }
             Some(Event::End(outcome)) => break outcome?,
+            Some(Event::Cut(_)) if !has_begun => {
+                let note = "[thawbox: output from before this code was cut]\n";
+                let _ = lines.send(output("stderr", note)).await;
+                (held, is_torn) = (Vec::new(), true);
+                continue;
+            }
             Some(Event::Cut(_)) | None => break Outcome::Crashed,
         };
+        let mut left = bytes.len();
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
+            left -= piece.len();
             held.extend(piece);
             if held.len() > MAX_LINE {
                 let message = format!(
@@ -45,13 +52,21 @@ pub async fn relay(mut events: Events, id: &str, lines: &mpsc::Sender<Line>) -> 
             }
             let line = String::from_utf8_lossy(&std::mem::take(&mut held)).into_owned();
             let (stray, message) = line.split_once(&mark).unwrap_or((&line, ""));
-            if has_begun && !stray.is_empty() {
-                let _ = lines.send(output("stdout", stray)).await;
+            let strays = match (std::mem::take(&mut is_torn), has_begun) {
+                (true, _) => Vec::new(),
+                (_, true) => printed(stray),
+                (_, false) => earlier(stray, id.len()),
+            };
+            for line in strays {
+                let _ = lines.send(line).await;
             }
             match message.trim_end() {
                 "" => {}
                 "begin" => has_begun = true,
-                "end" => return Ok(()),
+                "end" => {
+                    events.leave(left);
+                    return Ok(());
+                }
                 json => _ = lines.send(to_line(json)).await,
             }
         }
@@ -62,6 +77,26 @@ pub async fn relay(mut events: Events, id: &str, lines: &mpsc::Sender<Line>) -> 
     };
     let message = format!("the interpreter {how}, and its variables are lost. {last_words}");
     Err(Failure::internal(message.trim_end()))
+}
+
+/// The output in a line from before this order. Results and errors belong to their own.
+fn earlier(line: &str, id_len: usize) -> Vec<Line> {
+    let start = line.find(" {\"type\"");
+    let start = start.or(["begin", "end"]
+        .iter()
+        .find_map(|it| line.trim_end().strip_suffix(it)?.strip_suffix(' ').map(str::len)));
+    let marked = start.and_then(|start| {
+        let (stray, id) = line[..start].split_at_checked(start.checked_sub(id_len)?)?;
+        id.bytes().all(|it| it.is_ascii_alphanumeric()).then(|| (stray, line[start..].trim()))
+    });
+    let (stray, message) = marked.unwrap_or((line, ""));
+    let is_output = serde_json::from_str::<Value>(message)
+        .is_ok_and(|it| matches!(it["type"].as_str(), Some("stdout" | "stderr")));
+    printed(stray).into_iter().chain(is_output.then(|| to_line(message))).collect()
+}
+
+fn printed(text: &str) -> Vec<Line> {
+    Vec::from_iter((!text.is_empty()).then(|| output("stdout", text)))
 }
 
 pub fn output(stream: &str, text: &str) -> Line {

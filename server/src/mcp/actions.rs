@@ -68,6 +68,7 @@ impl Session {
                     .within(limit, &lease.0, self.run_code(&lease.0, code, language, &mut answer))
                     .await;
                 ending.unwrap_or_else(|failure| answer.fail(failure.message));
+                self.catch_up(&lease.0, &mut answer).await;
             }
             Action::RunCommand { command, stdin, sandbox, timeout } => {
                 let (limit, lease) =
@@ -80,6 +81,7 @@ impl Session {
                     )
                     .await;
                 ending.unwrap_or_else(|failure| answer.fail(failure.message));
+                self.catch_up(&lease.0, &mut answer).await;
             }
             Action::ReadFile { path, offset, sandbox } => {
                 let lease = self.sandbox(sandbox.as_deref()).await?;

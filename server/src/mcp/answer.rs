@@ -73,7 +73,8 @@ impl Answer {
         self.note(note);
     }
 
-    pub fn finish(mut self) -> CallToolResult {
+    /// Its text, without the notes.
+    pub fn take_text(&mut self) -> String {
         if self.left_out > 0 {
             let cut = format!(
                 "\n[{} bytes are left out here; write the output to a file to read them]\n",
@@ -81,8 +82,12 @@ impl Answer {
             );
             self.head.extend(cut.bytes());
         }
-        self.head.extend(self.tail);
-        let mut text = String::from_utf8_lossy(&self.head).into_owned();
+        self.head.extend(self.tail.drain(..));
+        String::from_utf8_lossy(&std::mem::take(&mut self.head)).into_owned()
+    }
+
+    pub fn finish(mut self) -> CallToolResult {
+        let mut text = self.take_text();
         for note in self.notes {
             let gap = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
             text += &format!("{gap}[{note}]");

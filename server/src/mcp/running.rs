@@ -102,6 +102,25 @@ impl Session {
         Ok(())
     }
 
+    /// Adds what the processes that earlier commands left in the background have printed since.
+    pub(super) async fn catch_up(&self, guest: &Guest, answer: &mut Answer) {
+        let mut news = Answer::new(self.config.max_output / 4);
+        for mut events in guest.processes.backlog.unseen() {
+            news.paragraph("");
+            while let Some(event) = events.recv().await {
+                match event {
+                    Event::Stdout(bytes) | Event::Stderr(bytes) => news.text(&bytes),
+                    Event::Cut(len) => news.paragraph(&format!("[{len} bytes were cut]\n")),
+                    Event::End(_) => {}
+                }
+            }
+        }
+        let text = news.take_text();
+        if !text.trim().is_empty() {
+            answer.note(format!("from the background:\n{}", text.trim_end()));
+        }
+    }
+
     /// A call can ask for less time than the server allows, and not for more.
     pub(super) fn limit(&self, asked: Option<f64>) -> Result<Option<Duration>> {
         let asked = asked

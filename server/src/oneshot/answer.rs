@@ -60,7 +60,6 @@ pub async fn answer(
     service: Arc<Service>,
     mut work: Work,
     place: Place,
-    has_own_sandbox: bool,
     spawn: impl FnOnce(Errand) -> Task<Spool>,
 ) -> Result<Response> {
     let mut last = service.answers.open();
@@ -79,7 +78,7 @@ pub async fn answer(
     }
 
     let id = service.new_id()?;
-    let outbox = Arc::new(Outbox::new(service.clone(), has_own_sandbox, work.has_terminal()));
+    let outbox = Arc::new(Outbox::new(service.clone(), work.guest.is_none(), work.has_terminal()));
     outbox.send(&Event::Id(id.clone())).map_err(Error::Output)?;
     let (input, stdin, first) = match work.open_stdin() {
         Some((input, writer, first)) => (Some(input), Stdin::new(writer), first),

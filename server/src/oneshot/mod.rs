@@ -52,7 +52,7 @@ async fn run(State(service): App, request: Request) -> Result<Response> {
     let work = Work::new(request, upload, pool.template().settings(), service.config.max_timeout)?;
     let memory = service.check_memory(work.run.memory, pool.template())?;
     let options = Options::default().memory(memory).warm(work.is_code());
-    answer(service, work, place, true, |errand| pool.spawn(options, errand)).await
+    answer(service, work, place, |errand| pool.spawn(options, errand)).await
 }
 
 async fn run_in_lasting(State(service): App, Id(id): Id, request: Request) -> Result<Response> {
@@ -68,8 +68,9 @@ async fn run_in_lasting(State(service): App, Id(id): Id, request: Request) -> Re
     for (name, value) in &guest.env {
         request.job.env.entry(name.clone()).or_insert_with(|| value.into());
     }
-    let work = Work::new(request, upload, &guest.settings, service.config.max_timeout)?;
-    answer(service, work, place, false, |errand| guest.sandbox.spawn(errand)).await
+    let mut work = Work::new(request, upload, &guest.settings, service.config.max_timeout)?;
+    work.guest = Some(guest.clone());
+    answer(service, work, place, |errand| guest.sandbox.spawn(errand)).await
 }
 
 async fn message(

@@ -3,6 +3,7 @@
 use std::io::{self, BufReader, Read, Write};
 use std::mem::take;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -14,6 +15,7 @@ use thawbox_jobs::quantity::Limit;
 use thawbox_jobs::{Bytes, Collected, Event, Item, Limits, Object, Request, Rules, Run, upload};
 
 use super::outbox::Outbox;
+use crate::guest::{Guest, Spec};
 use crate::spool::Spool;
 
 /// The most that a result holds of output, and of collected files.
@@ -34,6 +36,8 @@ pub struct Work {
     limits: Limits,
     rules: Rules,
     workdir: PathBuf,
+    /// The lasting sandbox, if it is not to have a fresh one.
+    pub guest: Option<Arc<Guest>>,
     pub run: Run,
     collected: Option<Collected>,
 }
@@ -90,6 +94,7 @@ impl Work {
             limits,
             rules,
             workdir,
+            guest: None,
             run,
             collected: None,
         })
@@ -134,12 +139,28 @@ impl Work {
         self.run.remarks(self.limits)
     }
 
+    /// What a list of the sandbox's commands would say of it.
+    fn spec(&self) -> Spec {
+        let Request { job, workdir, .. } = &self.request;
+        let text = |Bytes(bytes): &Bytes| String::from_utf8_lossy(bytes).into_owned();
+        Spec {
+            words: job.command.iter().chain(&job.args).flatten().map(text).collect(),
+            workdir: workdir.as_ref().map(text),
+            // Input that was cut off must not seem to have ended.
+            has_stdin: true,
+            has_terminal: self.has_terminal(),
+            timeout: self.limits.timeout,
+            ..Spec::default()
+        }
+    }
+
     fn try_carry_out(
         &mut self,
         sandbox: &mut Sandbox,
         stdin: Option<Input>,
         outbox: Option<&Outbox>,
     ) -> Result<()> {
+        let mut spec = self.guest.is_some().then(|| self.spec());
         let Self { request: Request { job, copy_in, stream, .. }, settings, workdir, .. } = self;
         // The command may run for long, and needs none of this kept.
         take(copy_in).iter().try_for_each(|archive| archive.put(sandbox, settings))?;
@@ -150,7 +171,11 @@ impl Work {
         let is_tapped = stream.as_ref().is_some_and(|stream| !stream.capture);
         let tap = |outbox| [Event::Stdout, Event::Stderr].map(|event| Tap { event, outbox });
         let mut taps = outbox.filter(|_| is_tapped).map(tap);
-        let mut stdio = Stdio::default().stdin(stdin.unwrap_or(Input::bytes(&job.stdin.0)));
+        let (processes, mut borrowed) = (self.guest.as_ref().map(|it| &it.processes), None);
+        let mut on_start =
+            |pid| borrowed = processes.zip(spec.take()).map(|(all, it)| all.borrow(pid, it));
+        let stdin = stdin.unwrap_or(Input::bytes(&job.stdin.0));
+        let mut stdio = Stdio::default().stdin(stdin).on_start(&mut on_start);
         if let Some([stdout, stderr]) = &mut taps {
             stdio = stdio.stdout(Output::Writer(stdout)).stderr(Output::Writer(stderr));
         }
@@ -160,6 +185,7 @@ impl Work {
             self.run.has_no_command = true;
         } else {
             let report = self.run.report.insert(sandbox.run_with(&self.command, stdio)?);
+            drop(borrowed);
             collected = job.collect(sandbox, workdir, &self.rules, report, &mut self.collected);
         }
         let is_whole = self.run.report.as_ref().is_none_or(|report| report.crash.is_none());
