@@ -35,7 +35,7 @@ pub fn restrict_others(ruleset: OwnedFd) -> io::Result<()> {
     RULESET.store(ruleset.as_raw_fd(), SeqCst);
     let _handler = Handler::install();
     // SAFETY: it takes no arguments.
-    let mut done = HashSet::from([unsafe { libc::gettid() }]);
+    let mut done = HashSet::from([unsafe { libc::syscall(libc::SYS_gettid) as libc::pid_t }]);
     // A thread may start another before its own turn comes.
     loop {
         let count = done.len();
@@ -92,7 +92,7 @@ fn flags_in(status: &[u8]) -> Option<u32> {
 extern "C" fn restrict_this_thread(_: c_int) {
     // SAFETY: these are plain system calls that take no pointers, and `errno` is this thread's.
     unsafe {
-        let thread = libc::gettid();
+        let thread = libc::syscall(libc::SYS_gettid) as libc::pid_t;
         if ASKED.load(SeqCst) != thread {
             return;
         }

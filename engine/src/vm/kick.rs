@@ -79,7 +79,8 @@ impl Kickable {
         // SAFETY: both sets are valid, and then neither call can fail.
         let thread = unsafe {
             libc::pthread_sigmask(libc::SIG_BLOCK, &only_signal(), &mut old_mask);
-            libc::gettid()
+            // glibc has a function for it only since 2.30.
+            libc::syscall(libc::SYS_gettid) as libc::pid_t
         };
         kicker.target().thread = Some(thread);
         let (timer, alarm, not_send) = (None, None, PhantomData);
