@@ -1,5 +1,6 @@
 """A fleet on a real Ray cluster, whose nodes each have their own processes and store."""
 
+import itertools
 import os
 import time
 
@@ -33,28 +34,67 @@ def cluster(tmp_path_factory):
     cluster.shutdown()
 
 
+def all_have_run(fleet, nodes: int, jobs: int) -> bool:
+    """Ray can take an idle node for a busy one for seconds, so no number of jobs ensures this."""
+    return sum(it.get("rewound", 0) > jobs for it in fleet.stats().values()) == nodes
+
+
 def test_every_job_gets_one_right_result_though_a_node_is_killed(cluster):
     from thawbox.fleet import Fleet
 
-    doomed, results, taken = cluster.add("second"), [], []
+    doomed, results, taken, end = cluster.add("second"), [], [], None
 
     def jobs():
-        for n in range(5000):
+        for n in itertools.takewhile(lambda n: n != end, itertools.count()):
             taken.append(n)
             yield f"print({n} * {n})"
 
+    deadline = time.monotonic() + 240
     with Fleet(cluster.url) as fleet:
-        eventually(lambda: list(fleet.map(["pass"] * 8, batch=1)) and len(fleet.stats()) == 2, 240)
         for result in fleet.map(jobs()):
             results.append(result)
             assert len(taken) - len(results) <= 16 * 8
-            if len(results) == 2500:
-                assert all(node["rewound"] > 16 for node in fleet.stats().values())
-                cluster.remove_node(doomed, allow_graceful=False)
-    assert [it.stdout for it in results] == [f"{n * n}\n" for n in range(5000)]
+            if end is None and len(results) % 256 == 0:
+                assert time.monotonic() < deadline, fleet.stats()
+                if all_have_run(fleet, nodes=2, jobs=500):
+                    cluster.remove_node(doomed, allow_graceful=False)
+                    end = len(taken) + 2000
+    assert [it.stdout for it in results] == [f"{n * n}\n" for n in range(end)]
     assert [
         len(list((cluster.folder / node / "templates").iterdir())) for node in ("head", "second")
     ] == [1, 1]
+
+
+def test_a_late_node_takes_no_other_template_and_shares_the_rates(cluster):
+    from thawbox import Error, Job, Tool
+    from thawbox.fleet import Fleet
+
+    url = cluster.url + "-moving"
+    thawbox("push", "default", url)
+    thawbox("run", "--snapshot", "newer", "touch", "/newer")
+    with Fleet(url) as fleet:
+        old = [Job(command=["test", "!", "-e", "/newer"])] * 8
+        assert [it.exit_code for it in fleet.map(old)] == [0] * 8
+        thawbox("push", "newer", url)
+        late = cluster.add("late")
+        with pytest.raises(Error, match="has changed since the fleet first pulled it"):
+            eventually(lambda: any(it.exit_code for it in fleet.map(old, batch=1)), 240)
+
+    def rare():
+        return "done"
+
+    results = []
+    with Fleet(url, tools=[Tool(rare, rate="5/h")]) as fleet:
+
+        def call_more():
+            results.extend(fleet.map([Job(command=["call-tool", "rare"])] * 32, batch=1))
+            return all_have_run(fleet, nodes=2, jobs=5)
+
+        eventually(call_more, 240)
+    cluster.remove_node(late, allow_graceful=False)
+    refused = [it for it in results if "done" not in it.stdout]
+    assert len(results) - len(refused) == 5
+    assert all("rate of 5/h is used up" in it.stderr for it in refused)
 
 
 @pytest.mark.parametrize("retries, calls, outcome", [(None, 1, "error"), (1, 2, "exited")])

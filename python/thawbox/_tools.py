@@ -97,10 +97,13 @@ class Tool:
 
 
 Function = Tool | Callable[..., Any]
-Tools = Sequence[Function] | Mapping[str, Function]
+Tools = Sequence[Function] | Mapping[str, Function] | _native.Tools
 
 
 def gather(tools: Tools | None, policy: StrPath | None) -> _native.Tools | None:
+    if isinstance(tools, _native.Tools):
+        _granted.add(tools)
+        return tools
     if isinstance(tools, Mapping):
         chosen = [replace(_as_tool(tool), name=name) for name, tool in tools.items()]
     else:

@@ -12,18 +12,22 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import json
 import os
+import subprocess
 import threading
 import time
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sized
 from concurrent import futures
 from typing import Any
 
+from ._command import find_command
 from ._jobs import Job, Result, StrPath, each, failure
 from ._native import Error
 from ._pool import Pool
 from ._template import Template
-from ._tools import Tools
+from ._tools import Tools, gather
 
 try:
     import ray
@@ -38,13 +42,16 @@ __all__ = ["Fleet"]
 _RETRIES = 3
 # How many batches are under way for each of the cluster's CPUs.
 _AHEAD = 4
+# The seconds that a call waits for leave under its tool's rate.
+_RATE_PATIENCE = 60
 
 
 class Fleet:
     """Pools of one template on the nodes of the Ray cluster that this process is connected to.
 
     `template` is a URL, which each node pulls once, or a name in each node's store. `policy` is a
-    path on each node, and each node has its own copy of `tools`.
+    path on each node, and each node has its own copy of `tools`. Their rates hold for the whole
+    fleet.
 
     A batch that is lost with its node is run again, unless its jobs can call tools: they may have
     done so already. Those jobs then get the outcome "error". Pass `retries` to decide otherwise.
@@ -169,8 +176,8 @@ def _unfit(cause: object) -> _Unfit:
 class _Node:
     """An actor: one node's pool."""
 
-    def __init__(self, template: str, size: int, options: dict[str, Any]):
-        self.template, self.size, self.options = template, size, options
+    def __init__(self, roster: Any, template: str, size: int, options: dict[str, Any]):
+        self.roster, self.template, self.size, self.options = roster, template, size, options
         self.pool: Pool | None = None
         self.opening = threading.Lock()
 
@@ -191,13 +198,28 @@ class _Node:
                 if "://" in self.template:
                     name = "fleet-" + hashlib.sha256(self.template.encode()).hexdigest()[:16]
                     template = Template.pull(self.template, name, force=True)
-                return Pool(template, self.size, **self.options)
+                    if not ray.get(self.roster.is_agreed.remote(_version(name))):
+                        raise Error(f"{self.template} has changed since the fleet first pulled it")
+                tools = gather(self.options["tools"], self.options["policy"])
+                shared = tools and tools.sharing_rates(self.take)
+                return Pool(template, self.size, **self.options | {"tools": shared, "policy": None})
             except Exception as error:
                 problem = _unfit(error)
         raise problem
 
+    def take(self, tool: str, count: int, period: float) -> Any:
+        return _wait(self.roster.take.remote(tool, count, period), _RATE_PATIENCE)
+
     def stats(self) -> dict[str, int]:
         return self.pool.stats() if self.pool else {}
+
+
+def _version(name: str) -> str:
+    """Is the same for two templates that were pulled from the same push."""
+    found = json.loads(subprocess.check_output([find_command(), "inspect", "--json", name]))
+    memory = found["snapshots"].get("live", {}).get("layers", [])
+    layers = [it["hash"] for it in found["image"]["layers"]] + [it["id"] for it in memory]
+    return json.dumps([found["settings"], layers])
 
 
 class _Roster:
@@ -206,6 +228,23 @@ class _Roster:
     def __init__(self, template: str, options: dict[str, Any]):
         self.template, self.options = template, options
         self.nodes: dict[str, Any] = {}
+        self.version: str | None = None
+        self.calls: defaultdict[str, deque[float]] = defaultdict(deque)
+
+    def is_agreed(self, version: str) -> bool:
+        """The first node to pull the template decides which one the fleet runs."""
+        self.version = self.version or version
+        return self.version == version
+
+    def take(self, tool: str, count: int, period: float) -> float | None:
+        """Counts a call towards its tool's rate, or else says how long it must wait."""
+        now, calls = time.monotonic(), self.calls[tool]
+        while calls and now - calls[0] >= period:
+            calls.popleft()
+        if len(calls) >= count:
+            return calls[-count] + period - now
+        calls.append(now)
+        return None
 
     def pool_on(self, node: str) -> Any:
         if node not in self.nodes:
@@ -218,7 +257,8 @@ class _Roster:
                 max_restarts=-1,
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
             )
-            self.nodes[node] = actor.remote(self.template, size, self.options)
+            roster = ray.get_runtime_context().current_actor
+            self.nodes[node] = actor.remote(roster, self.template, size, self.options)
         return self.nodes[node]
 
     def pools(self) -> dict[str, Any]:
