@@ -38,6 +38,7 @@ INTERRUPTED = -2
 BUFFERED = (TextIOWrapper, BufferedWriter, BufferedRandom)
 # Flushing these does all that closing them would.
 PLAIN_FILES = (*BUFFERED, BufferedReader, BytesIO, FileIO, StringIO)
+OPENSSL_NO_ATEXIT = 0x80000
 # Enough for the interpreter to specialise the job's path, and so to stop writing to its code.
 REHEARSALS = 12
 MAIN_NAMES = "__name__ __doc__ __package__ __loader__ __spec__ __annotations__ __builtins__"
@@ -128,6 +129,17 @@ class Native:
         while pointer.from_address(runtime).value != marker:
             runtime += 8
         self.next_handler = pointer.from_address(runtime + 8)
+
+
+def skip_openssl_cleanup() -> None:
+    """Its exit handler only frees memory, and takes longer than all the others together."""
+    try:
+        ffi = import_own("_ctypes")
+        finder = modules["_frozen_importlib_external"].PathFinder
+        library = ffi.dlopen(finder.find_spec("_hashlib", list(filter(None, sys.path))).origin)
+        ffi.call_function(ffi.dlsym(library, "OPENSSL_init_crypto"), (OPENSSL_NO_ATEXIT, None))
+    except (ImportError, AttributeError, OSError):
+        pass
 
 
 def find_native() -> "Native | None":
@@ -380,13 +392,17 @@ def prepare() -> "tuple[bool, Native | None]":
             preload_watched(names, source)
         return False, None
     native = find_native()
+    if names:
+        skip_openssl_cleanup()
     gc.collect()
     gc.freeze()
     preload_for_snapshot(names, source)
     plan_reseeding()
     gc.collect()
     preloaded_files.extend(thing for thing in gc.get_objects() if type(thing) in BUFFERED)
-    if needs_finalising(but=PLAIN_FILES):
+    # The tracker's process ends by itself when its pipe closes.
+    tracker = getattr(modules.get("multiprocessing.resource_tracker"), "ResourceTracker", FileIO)
+    if needs_finalising(but=(*PLAIN_FILES, tracker)):
         native = None
     gc.freeze()
     for _ in range(REHEARSALS):

@@ -39,7 +39,9 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         if status == 401:
-            self.send_header("WWW-Authenticate", f'Bearer realm="http://{ADDRESS}/token",service="flaky"')
+            self.send_header(
+                "WWW-Authenticate", f'Bearer realm="http://{ADDRESS}/token",service="flaky"'
+            )
         self.end_headers()
         self.wfile.write(body[:sent])
 
