@@ -131,7 +131,8 @@ def test_max_rows_counts_what_a_postgres_query_changes(postgres, policy):
     url, column = postgres
     column(
         FAMILY
-        + """create or replace function wipe() returns int language sql as 'truncate child; select 1';
+        + """create or replace function wipe() returns int language sql
+            as 'truncate child; select 1';
         drop role if exists clerk; create role clerk login password 'clerk-word';
         grant all on parent, child to clerk"""
     )

@@ -201,8 +201,9 @@ class _Node:
                     if not ray.get(self.roster.is_agreed.remote(_version(name))):
                         raise Error(f"{self.template} has changed since the fleet first pulled it")
                 tools = gather(self.options["tools"], self.options["policy"])
-                shared = tools and tools.sharing_rates(self.take)
-                return Pool(template, self.size, **self.options | {"tools": shared, "policy": None})
+                options = {**self.options, "policy": None}
+                options["tools"] = tools and tools.sharing_rates(self.take)
+                return Pool(template, self.size, **options)
             except Exception as error:
                 problem = _unfit(error)
         raise problem

@@ -30,9 +30,10 @@ pub struct Answer {
     /// The bytes that it holds until it is written.
     pub size: usize,
     pub is_error: bool,
-    pub write: Box<dyn FnOnce(&mut Output) -> io::Result<()> + Send>,
+    pub write: Writing,
 }
 
+type Writing = Box<dyn FnOnce(&mut Output) -> io::Result<()> + Send>;
 pub type Output<'a> = BufWriter<&'a mut dyn Write>;
 
 /// Why a batch ends before its input does.

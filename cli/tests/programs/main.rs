@@ -50,7 +50,9 @@ fn a_static_musl_program_runs() {
 
 #[test]
 fn a_static_go_program_runs() {
-    let job = Job::of_tests("go").prepared("CGO_ENABLED=0 go build static.go");
+    let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/go");
+    let build = format!("CGO_ENABLED=0 GOCACHE='{cache}' go build static.go");
+    let job = Job::of_tests("go").prepared(&build);
     job.compare("default").shows("200 OK \"served\\n\"");
 }
 

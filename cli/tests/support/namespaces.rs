@@ -16,7 +16,7 @@ pub fn skips_without_namespaces(part: &str) -> bool {
     OBSTACLE.as_ref().is_some_and(|reason| {
         let test = thread::current().name().unwrap_or_default().to_owned();
         // The harness would swallow what `eprintln` says in a test that passes.
-        write!(io::stderr(), "SKIPPED {part} of {test}: {reason}").unwrap();
+        io::stderr().write_all(format!("SKIPPED {part} of {test}: {reason}").as_bytes()).unwrap();
         true
     })
 }
