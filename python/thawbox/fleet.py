@@ -197,7 +197,8 @@ class _Node:
                 template: Template | str = self.template
                 if "://" in self.template:
                     name = "fleet-" + hashlib.sha256(self.template.encode()).hexdigest()[:16]
-                    template = Template.pull(self.template, name, force=True)
+                    memory = self.options["memory"]
+                    template = Template.pull(self.template, name, force=True, max_memory=memory)
                     if not ray.get(self.roster.is_agreed.remote(_version(name))):
                         raise Error(f"{self.template} has changed since the fleet first pulled it")
                 tools = gather(self.options["tools"], self.options["policy"])

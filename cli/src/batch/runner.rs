@@ -90,7 +90,9 @@ impl LocalRunner {
         };
         // Code and commands start from different snapshots, and a thread keeps a VM for each.
         let mut pool = PoolOptions::default().size(2 * jobs);
-        if tools.is_some() || jobs > PoolOptions::VMS_PER_PROCESS {
+        let would_open_every_file =
+            !options.copy_in.is_empty() && !Jail::is_turned_off() && !Jail::can_limit_copies();
+        if tools.is_some() || jobs > PoolOptions::VMS_PER_PROCESS || would_open_every_file {
             // The workers jail themselves. This process must stay able to replace them.
             pool = crate::workers::pool(pool, tools)?;
         } else if !Jail::is_turned_off() {

@@ -107,6 +107,17 @@ fn copies_and_snapshots_work_with_the_first_landlock_or_none() {
 }
 
 #[test]
+fn without_landlock_a_batch_that_copies_has_its_guests_in_a_worker() {
+    let folder = TempDir::new().unwrap();
+    prepare(&folder, r#"echo '{"command": ["cat", "in"]}' > in"#);
+    let mut strace = Home::shared().program("strace");
+    strace.args(["-f", "-o", "calls", "-e", "inject=landlock_create_ruleset:error=ENOSYS"]);
+    strace.args([THAWBOX, "batch", "--copy-in=in:.", "in"]);
+    assert_eq!(finish(strace.current_dir(&folder)).json()["outcome"], "exited");
+    assert!(fs::read_to_string(folder.path().join("calls")).unwrap().contains(r#""worker"]"#));
+}
+
+#[test]
 fn the_store_is_private_whatever_the_umask() {
     let home = Home::empty();
     let script = r#"umask 0; mkdir -p "$THAWBOX_HOME/templates"
