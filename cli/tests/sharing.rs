@@ -270,3 +270,28 @@ fn every_client_says_that_no_tool_is_granted() {
     };
     assert!(shell.contains("--policy") && python.contains("ToolError") && large.contains("4 MiB"));
 }
+
+#[test]
+fn output_from_the_background_goes_to_whoever_attaches_or_else_holds_nothing_up() {
+    let shared = Sandbox::start(&template()).unwrap().share().unwrap();
+    let (mut view, mut pid) = (shared.open(), 0);
+    let until = |name| format!("until [ -e {name} ]; do sleep .01; done");
+    let (go, done) = (until("go"), until("done"));
+    let script = format!(
+        "({go}; yes late | head -n 200000; sleep .1; >done; until [ -e seen ]; do echo late; sleep .01; done) &"
+    );
+    let mut on_start = |id| pid = id;
+    view.run_with(&shell(&script), Stdio::default().on_start(&mut on_start)).unwrap();
+    printed(&mut view, &format!(">go; {done}"));
+
+    let (mut reader, mut writer) = io::pipe().unwrap();
+    let following = thread::spawn(move || {
+        let stdio = Stdio::default().stdout(Output::Writer(&mut writer));
+        view.run_with(&Command::attach(pid), stdio).unwrap().outcome
+    });
+    let mut first = [0; 5];
+    reader.read_exact(&mut first).unwrap();
+    printed(&mut shared.open(), ">seen");
+    assert_eq!((&first, following.join().unwrap()), (b"late\n", Outcome::Exited(0)));
+    assert!(shared.open().run(&Command::attach(pid)).is_err());
+}

@@ -1,5 +1,6 @@
 //! The Connect protocol in JSON: calls with one message each way, and streams of framed messages.
 
+use std::io::Read;
 use std::sync::Arc;
 
 use axum::extract::{FromRequest, Request};
@@ -15,6 +16,7 @@ use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result};
 use crate::service::Service;
+use crate::spool::Spool;
 use crate::{gate, request};
 
 pub const MAX_MESSAGE: usize = 16 << 20;
@@ -35,7 +37,7 @@ impl<T: DeserializeOwned> FromRequest<Arc<Service>> for Framed<T> {
 }
 
 /// Takes the first message from `bytes`, if it is whole.
-pub fn take_message<T: DeserializeOwned>(bytes: &mut Vec<u8>) -> Result<Option<T>> {
+fn take_message<T: DeserializeOwned>(bytes: &mut Vec<u8>) -> Result<Option<T>> {
     let Some((&[flags, a, b, c, d], rest)) = bytes.split_first_chunk() else { return Ok(None) };
     let len = u32::from_be_bytes([a, b, c, d]) as usize;
     if flags != 0 {
@@ -46,6 +48,24 @@ pub fn take_message<T: DeserializeOwned>(bytes: &mut Vec<u8>) -> Result<Option<T
     let message = rest.get(..len).map(request::parse).transpose()?;
     bytes.drain(..if message.is_some() { 5 + len } else { 0 });
     Ok(message)
+}
+
+/// Takes the first message from `spool`, if it is whole. `head` keeps its header until then.
+pub fn take_spooled<T: DeserializeOwned>(
+    spool: &mut Spool,
+    head: &mut Vec<u8>,
+) -> Result<Option<T>> {
+    loop {
+        let missing = head.last_chunk().map_or(5, |&len| u32::from_be_bytes(len).into());
+        if spool.len() < missing {
+            return Ok(None);
+        }
+        spool.take(missing).read_to_end(head).map_err(request::unreadable)?;
+        if let Some(message) = take_message(head)? {
+            head.shrink_to_fit();
+            return Ok(Some(message));
+        }
+    }
 }
 
 pub fn cut_short() -> Failure {
@@ -134,9 +154,11 @@ mod tests {
                 Vec::from_iter((0..5).map(|_| json!({"a": "é".repeat(random.usize(..200))})));
             let bytes = Vec::from_iter(sent.iter().flat_map(|message| frame(0, message)));
             let (mut held, mut received) = (Vec::new(), Vec::<Value>::new());
+            let mut spool = crate::spool::Spools::new("".into(), "tests", 0).open();
             for piece in bytes.chunks(random.usize(1..700)) {
-                held.extend(piece);
-                received.extend(std::iter::from_fn(|| take_message(&mut held).unwrap()));
+                spool.accept(piece).unwrap();
+                received
+                    .extend(std::iter::from_fn(|| take_spooled(&mut spool, &mut held).unwrap()));
             }
             assert_eq!((received, held), (sent, Vec::new()));
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
+use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -17,6 +18,7 @@ use super::{AsUser, Opened};
 use crate::failure::{Failure, Result};
 use crate::guest::{Event, Events, Guest, Process, Spec, Variables, files};
 use crate::request::Json;
+use crate::service::Service;
 use crate::{gate, request};
 
 #[derive(Deserialize)]
@@ -147,7 +149,11 @@ pub async fn send_input(Opened(guest): Opened, Json(about): Json<About, MAX_MESS
     find(&guest, &about.process)?.stdin.write(bytes).await.and(done())
 }
 
-pub async fn stream_input(Opened(guest): Opened, body: Body) -> Result<Response> {
+pub async fn stream_input(
+    State(service): State<Arc<Service>>,
+    Opened(guest): Opened,
+    body: Body,
+) -> Result<Response> {
     #[derive(Deserialize)]
     #[serde(rename_all = "lowercase")]
     enum Message {
@@ -155,10 +161,11 @@ pub async fn stream_input(Opened(guest): Opened, body: Body) -> Result<Response>
         Data { input: Input },
         Keepalive {},
     }
-    let (mut pieces, mut held, mut target) = (body.into_data_stream(), Vec::new(), None);
+    let (mut pieces, mut held) = (body.into_data_stream(), service.requests.open());
+    let (mut head, mut target) = (Vec::new(), None);
     while let Some(piece) = request::next_piece(pieces.next()).await? {
-        held.extend(piece);
-        while let Some(message) = connect::take_message(&mut held)? {
+        held.accept(&piece)?;
+        while let Some(message) = connect::take_spooled(&mut held, &mut head)? {
             match (message, &target) {
                 (Message::Start { process }, _) => target = Some(find(&guest, &process)?),
                 (Message::Data { input }, Some(process)) => {
@@ -171,7 +178,8 @@ pub async fn stream_input(Opened(guest): Opened, body: Body) -> Result<Response>
             }
         }
     }
-    let answer = held.is_empty().then(|| json!({})).ok_or_else(connect::cut_short);
+    let answer =
+        (held.len() == 0 && head.is_empty()).then(|| json!({})).ok_or_else(connect::cut_short);
     Ok(connect::respond(stream::iter([answer]), &Value::Null))
 }
 
