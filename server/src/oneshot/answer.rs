@@ -30,7 +30,9 @@ type Errand = Box<dyn FnOnce(&mut Sandbox) -> thawbox::Result<Spool> + Send>;
 
 /// The streamed runs, for their messages.
 #[derive(Default)]
-pub struct Runs(Mutex<HashMap<String, (Handle, Stdin, Arc<Outbox>)>>);
+pub struct Runs(Mutex<HashMap<String, Controls>>);
+
+type Controls = (Handle, Stdin, Arc<Outbox>);
 
 impl Runs {
     pub async fn tell(&self, id: &str, message: Message) -> Result<()> {
