@@ -138,3 +138,15 @@ def test_a_command_of_exec_is_kept_across_a_pause(box: Sandbox) -> None:
     assert [it.pid for it in box.connect().commands.list()] == [pid]
     box.files.write("/tmp/go", "")
     assert ending(box.commands.connect(pid)) == (7, "y\n" * 500_000, "")
+
+
+def test_an_interpreter_that_ends_between_cells_is_reported(server: Server) -> None:
+    with e2b_code_interpreter.Sandbox.create() as box:
+        pid = box.run_code("import os; x = 1; os.getpid()").text
+        box.commands.run(
+            f"kill -9 {pid}; while [ -e /proc/{pid} ]; do sleep .01; done", user="root"
+        )
+        # The news may also reach the server only once the cell has been sent.
+        cell = box.run_code("x")
+        assert "the variables are lost" in "".join(cell.logs.stderr) + cell.error.value
+        assert box.run_code("1").logs.stderr == []

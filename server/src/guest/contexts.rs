@@ -223,7 +223,7 @@ impl Context {
         env: &Variables,
         lines: &mpsc::Sender<Line>,
     ) -> Result<()> {
-        let (process, events) = self.interpreter(guest).await?;
+        let (process, events) = self.interpreter(guest, lines).await?;
         let id = random::name()?;
         let order = relay::to_line(&json!({"id": id, "code": code, "env": env}).to_string());
         let talk = async {
@@ -243,10 +243,19 @@ impl Context {
         }
     }
 
-    async fn interpreter(&self, guest: &Arc<Guest>) -> Result<(Arc<Process>, Events)> {
-        let running = lock(&self.interpreter).clone();
-        if let Some(running) = running.and_then(|it| it.listen().map(|events| (it, events))) {
-            return Ok(running);
+    async fn interpreter(
+        &self,
+        guest: &Arc<Guest>,
+        lines: &mpsc::Sender<Line>,
+    ) -> Result<(Arc<Process>, Events)> {
+        let earlier = lock(&self.interpreter).clone();
+        if let Some(process) = earlier {
+            if let Some(events) = process.listen() {
+                return Ok((process, events));
+            }
+            let news =
+                "[the interpreter has ended since the last code, and the variables are lost]\n";
+            let _ = lines.send(relay::output("stderr", news)).await;
         }
         let usual_user = guest.account(None).await?;
         let mut command = self.language.command(guest.settings.runtime, usual_user.uid);
