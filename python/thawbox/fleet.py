@@ -166,7 +166,7 @@ def _here() -> NodeAffinitySchedulingStrategy:
 
 
 class _Unfit(Exception):
-    """A node cannot have a pool, though it has tried several times."""
+    """A node cannot have a pool, and trying again will not help."""
 
 
 def _unfit(cause: object) -> _Unfit:
@@ -200,7 +200,10 @@ class _Node:
                     memory = self.options["memory"]
                     template = Template.pull(self.template, name, force=True, max_memory=memory)
                     if not ray.get(self.roster.is_agreed.remote(_version(name))):
-                        raise Error(f"{self.template} has changed since the fleet first pulled it")
+                        problem = _unfit(
+                            f"{self.template} has changed since the fleet first pulled it"
+                        )
+                        break
                 tools = gather(self.options["tools"], self.options["policy"])
                 options = {**self.options, "policy": None}
                 options["tools"] = tools and tools.sharing_rates(self.take)
