@@ -49,6 +49,14 @@ fn what_stays_in_the_background_does_not_hold_the_command_up() {
 }
 
 #[test]
+fn a_limit_that_only_the_background_reaches_is_no_timeout() {
+    let limited = |script| run(&["--cpu-time", "250ms", "bash", "-c", script]);
+    assert_eq!(limited("while :; do :; done & echo hi").stdout(), "hi\n");
+    limited("while :; do :; done & exit 3").status(3);
+    limited("while :; do :; done & wait").status(124);
+}
+
+#[test]
 fn a_slow_reader_costs_a_helper_no_output() {
     struct Slow(usize);
 

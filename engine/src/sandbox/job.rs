@@ -43,7 +43,9 @@ pub struct Job<'a, 'io> {
     cpu_before: Duration,
     has_spawned: bool,
     status: Option<Status>,
-    /// Why the host has killed it, and when its grace is over.
+    /// How the command has ended, while the guest still waits for what it left in the background.
+    early_status: Option<Status>,
+    /// Its outcome once the host has killed it, and when its grace is over.
     killed: Option<(Outcome, Instant)>,
     report: Report,
 }
@@ -94,6 +96,7 @@ impl<'a, 'io> Job<'a, 'io> {
             started,
             has_spawned: false,
             status: None,
+            early_status: None,
             killed: None,
             report,
         })
@@ -139,9 +142,7 @@ impl<'a, 'io> Job<'a, 'io> {
             let status = self.status.filter(|_| !self.is_stalled());
             match (self.killed, status) {
                 (Some((why, grace)), _) if status.is_some() || grace <= now => return Ok(why),
-                (_, Some(Status::Code(code))) => return Ok(Outcome::Exited(code)),
-                (_, Some(Status::Signal(signal))) => return Ok(Outcome::Signaled(signal)),
-                (_, Some(Status::OutOfMemory)) => return Ok(Outcome::OutOfMemory),
+                (_, Some(status)) => return Ok(outcome_of(status)),
                 (_, None) => {}
             }
             let until = self.handle.check().into_iter().chain(self.enforce(now)?).min();
@@ -172,7 +173,9 @@ impl<'a, 'io> Job<'a, 'io> {
         if self.killed.is_none()
             && let Some((_, why)) = reasons.into_iter().find(|(applies, _)| *applies)
         {
-            self.killed = Some((why, now + GRACE));
+            // A command that has ended in time is not late because of its background.
+            let ended = self.early_status.filter(|_| !is_cancelled && !self.is_stalled());
+            self.killed = Some((ended.map_or(why, outcome_of), now + GRACE));
             self.signal(libc::SIGKILL as u8)?;
         }
         // One vCPU cannot use CPU time faster than the wall clock runs.
@@ -220,6 +223,7 @@ impl<'a, 'io> Job<'a, 'io> {
                 self.status = Some(status);
                 self.report.peak_memory = peak_memory;
             }
+            Notice::Lingering { status } if id == self.id => self.early_status = Some(status),
             Notice::Started { pid } if id == self.id => {
                 self.on_start.take().into_iter().for_each(|on_start| on_start(pid));
             }
@@ -243,5 +247,13 @@ impl<'a, 'io> Job<'a, 'io> {
 
     fn cpu_time(&mut self) -> Duration {
         self.wire.cpu_time().saturating_sub(self.cpu_before)
+    }
+}
+
+fn outcome_of(status: Status) -> Outcome {
+    match status {
+        Status::Code(code) => Outcome::Exited(code),
+        Status::Signal(signal) => Outcome::Signaled(signal),
+        Status::OutOfMemory => Outcome::OutOfMemory,
     }
 }

@@ -171,7 +171,8 @@ impl Wire {
 
 fn is_possible(notice: &Notice) -> bool {
     match *notice {
-        Notice::Exited { status: Status::Signal(signal), .. } => {
+        Notice::Exited { status: Status::Signal(signal), .. }
+        | Notice::Lingering { status: Status::Signal(signal) } => {
             (1..=LAST_SIGNAL).contains(&signal)
         }
         _ => true,

@@ -267,6 +267,12 @@ pub enum Notice {
         /// The id of its first process.
         pid: u32,
     },
+    /// The job's first process has ended and its output has been sent. [`Notice::Exited`] waits only
+    /// for processes that may never end.
+    Lingering {
+        /// How it ended.
+        status: Status,
+    },
 }
 
 /// How a process ended.

@@ -155,7 +155,7 @@ impl Job {
     }
 
     /// Goes on moving output after the job's end, while its helpers [have work](Linger).
-    async fn linger(&self, input_pipe: u64) {
+    async fn linger(&self, status: Status, input_pipe: u64) {
         let has_writer = |it: &Output| !it.file.object().poll().contains(Events::HUNG_UP);
         if !self.outputs.borrow().iter().flatten().any(has_writer) {
             return;
@@ -164,8 +164,9 @@ impl Job {
         let outputs = self.outputs.borrow().iter().flatten().map(number).collect();
         let mut linger = Linger::new(&self.process, input_pipe, outputs);
         self.outputs.borrow_mut().iter_mut().flatten().for_each(|it| it.left = usize::MAX);
+        let mut told = None;
         loop {
-            self.attached().await;
+            let id = self.attached().await;
             if self.is_hurried.get() || !self.pump_outputs() {
                 return;
             }
@@ -176,6 +177,9 @@ impl Job {
             }
             if !linger.goes_on(sent, is_held_up) {
                 return;
+            }
+            if !is_held_up && !linger.awaits_filter && told.replace(id) != Some(id) {
+                super::notify(id, &Notice::Lingering { status });
             }
             self.process.queue.enlist();
             linger.wait(is_held_up).await;
@@ -208,7 +212,7 @@ async fn attend(
     };
     job.input.take();
     if process.status().is_some() {
-        job.linger(input_pipe).await;
+        job.linger(status, input_pipe).await;
         if job.terminal.is_some() {
             process.session.borrow().lose_leader();
         }

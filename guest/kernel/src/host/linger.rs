@@ -34,12 +34,14 @@ pub struct Linger {
     /// Time in which the host's reader held the output up is not counted.
     spent: u64,
     next_look: u64,
+    /// Whether the last look found a filter whose input has ended.
+    pub awaits_filter: bool,
 }
 
 impl Linger {
     /// For the job with this first process, given the inodes of its standard streams.
     pub fn new(first: &Process, input: u64, outputs: Vec<u64>) -> Self {
-        Self { session: first.pid, input, outputs, spent: 0, next_look: 0 }
+        Self { session: first.pid, input, outputs, spent: 0, next_look: 0, awaits_filter: false }
     }
 
     /// Whether to wait on, after `sent` bytes. With `is_held_up`, more wait for the host's reader.
@@ -50,7 +52,8 @@ impl Linger {
         let mut helpers = process::all();
         helpers.retain(|process| process.status().is_none() && self.concerns(process));
         let has_ended = |it: &Rc<Process>| self.piped_input(it).contains(Events::HUNG_UP);
-        let limit = if helpers.iter().any(has_ended) { LONG } else { SHORT };
+        self.awaits_filter = helpers.iter().any(has_ended);
+        let limit = if self.awaits_filter { LONG } else { SHORT };
         let end = time::after(limit.time.saturating_sub(self.spent));
         let has_work = |process: &Rc<Process>| {
             // A pause counts as work only in a filter: `sleep 1 &` has nothing to finish.
