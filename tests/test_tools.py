@@ -162,8 +162,10 @@ def test_numbers_keep_their_digits_both_ways(postgres, policy, full):
     assert run("call-tool", "echo", given) == given
     python = f"""import thawbox_tools
 row = thawbox_tools.call_tool("sql", it=[{whole}])[0]
-print(*row["a"], *row["b"], row["a"][1] < 1)"""
-    assert run("python3", "-c", python) == f"{whole} {fraction} 0.5 7 {whole} True"
+back = thawbox_tools.call_tool("sql", it={{1: (row["a"][1], None)}})[0]["b"]
+print(*row["a"], *row["b"], row["a"][1] < 1, back)"""
+    back = f"{{'1': [{fraction}, None]}}"
+    assert run("python3", "-c", python) == f"{whole} {fraction} 0.5 7 {whole} True {back}"
     node = """const call = it => require("thawbox-tools").callToolSync("sql", {it})[0];
         const [whole, fraction, half, text] = call([...call(0).a.slice(0, 3), '"1e999']).b;
         console.log(`${whole} ${fraction}`, typeof half, text, fraction < 1)"""

@@ -24,6 +24,8 @@ class _LongFloat(float):
     """A number with more digits than a float holds. `str` gives them all."""
 
     text: str
+    # Until one has been read, arguments need no search for them.
+    is_in_use = False
 
     def __repr__(self) -> str:
         return self.text
@@ -37,8 +39,20 @@ def _read_float(text: str) -> float:
     if _digits(repr(number := float(text))) == _digits(text):
         return number
     long = _LongFloat(text)
-    long.text = text
+    long.text, _LongFloat.is_in_use = text, True
     return long
+
+
+def _encode_exactly(value: Any) -> str:
+    """The encoder writes any kind of float with a double's digits."""
+    if isinstance(value, _LongFloat):
+        return value.text
+    if isinstance(value, (list, tuple)):
+        return f"[{', '.join(map(_encode_exactly, value))}]"
+    if isinstance(value, dict):
+        items = (_encode({key: 0})[1:-2] + _encode_exactly(it) for key, it in value.items())
+        return f"{{{', '.join(items)}}}"
+    return _encode(value)
 
 
 _decode = json.JSONDecoder(parse_float=_read_float).raw_decode
@@ -61,7 +75,8 @@ def call_tool(name: str, /, **arguments: Any) -> Any:
     """Returns the tool's result, or raises ToolError. Other threads go on meanwhile."""
     if not name or "\n" in name:
         raise ValueError(f"{name!r} cannot name a tool")
-    return _ask(f"{name}\n{_encode(arguments) if arguments else ''}".encode())
+    encode = _encode_exactly if _LongFloat.is_in_use else _encode
+    return _ask(f"{name}\n{encode(arguments) if arguments else ''}".encode())
 
 
 def list_tools() -> Any:
