@@ -1,9 +1,15 @@
 """Every way of writing into a guest keeps what was there, and cells and commands share files."""
 
+import asyncio
+import json
+
 import e2b
 import pytest
 from e2b_code_interpreter import Sandbox
 from support import thawbox
+from test_mcp import connect, text
+
+import thawbox as package
 
 STATE = "stat -c '%U %a %s' data; cat data; df --output=used . | tail -n 1"
 
@@ -25,6 +31,44 @@ def test_a_write_that_does_not_fit_leaves_the_old_file(server, tmp_path):
         box.commands.run("ln data twin")
         box.files.write("data", "new")
         assert box.files.read("twin") == "new"
+
+
+def test_so_does_one_from_python(tmp_path):
+    (tmp_path / "a").write_text("fits")
+    (tmp_path / "data").write_bytes(bytes(52 << 20))
+    with package.Sandbox(memory="64M") as box:
+        box.write("data", "old\n")
+        before = box.run(f"ls; {STATE}").check().stdout
+        with pytest.raises(OSError, match="No space"):
+            box.write("data", bytes(52 << 20))
+        with pytest.raises(OSError, match="No space"):
+            box.copy_in(tmp_path)
+        assert box.run(f"ls; {STATE}").stdout == before
+
+
+def test_so_does_one_through_mcp():
+    async def main():
+        async with connect("-m", "64M") as session:
+            where = {"sandbox": "s", "path": "data"}
+            await text(session, "write_file", **where, content="old\n")
+            await text(session, "run_command", sandbox="s", command="head -c 28M /dev/zero >f")
+            before = await text(session, "run_command", sandbox="s", command=STATE)
+            refusal = await text(session, "write_file", True, **where, content="x" * (8 << 20))
+            assert "space" in refusal
+            assert await text(session, "run_command", sandbox="s", command=STATE) == before
+
+    asyncio.run(main())
+
+
+def test_a_batch_line_whose_file_does_not_fit_is_not_run(tmp_path):
+    (tmp_path / "data").write_text("old\n")
+    lines = [
+        {"command": ["cat", "data"], "files": files} for files in ({"data": "x" * (52 << 20)}, {})
+    ]
+    words = ["batch", "-j1", "-m", "64M", "--copy-in", f"{tmp_path}:."]
+    done = thawbox(*words, stdin="\n".join(map(json.dumps, lines)).encode(), status=125)
+    refused, after = map(json.loads, done.out.splitlines())
+    assert "No space" in refused["error"] and (refused["stdout"], after["stdout"]) == ("", "old\n")
 
 
 def test_a_command_is_heard_through_its_helper_and_has_its_users_groups(server):
