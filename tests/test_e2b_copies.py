@@ -86,6 +86,30 @@ def test_python(box):
     assert distinct([box, *box.fork()], shared) == [2, 2]
 
 
+@pytest.mark.parametrize("kind", ["MT19937", "PCG64", "SFC64"])
+def test_numpys_shared_generator_may_be_of_any_kind(box, kind):
+    code = f"""if 1:
+        import numpy.random as npr
+        npr.set_bit_generator(npr.{kind}())
+        npr.seed(1)
+        state, first = npr.get_state(legacy=False), npr.rand()
+        npr.set_state(state)
+        twin = npr.RandomState(1 if "{kind}" == "MT19937" else npr.{kind}(1))
+        print([first, npr.rand(), twin.rand()])"""
+    assert len(set(printed(box, code))) == 1
+    assert distinct([box, *box.fork()], "print([npr.rand()])") == [1]
+    printed(box, "npr.seed()")
+    assert distinct([box, *box.fork()], "print([npr.rand()])") == [2]
+
+
+def test_the_functions_that_seed_can_be_pickled(box):
+    code = """if 1:
+        import numpy.random as npr, pickle, random
+        functions = [random.Random.seed, random.Random.getstate, npr.seed, npr.set_state]
+        print(sum(pickle.loads(pickle.dumps(it)) is it for it in functions))"""
+    assert printed(box, code) == 4
+
+
 def test_javascript(box):
     printed(box, NODE, language="js")
     boxes = family(box)

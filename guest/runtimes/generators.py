@@ -37,7 +37,8 @@ class Entropy(int):
 def replace(owner: "Any", wrapper: "Any") -> None:
     """Puts `wrapper` in the place of the function of its name."""
     wrapper.__wrapped__ = original = getattr(owner, wrapper.__name__)
-    wrapper.__doc__, wrapper.__qualname__ = original.__doc__, wrapper.__name__
+    prefix = f"{owner.__name__}." if isinstance(owner, type) else ""
+    wrapper.__doc__, wrapper.__qualname__ = original.__doc__, prefix + wrapper.__name__
     wrapper.__module__ = getattr(owner, "__module__", owner.__name__)
     setattr(owner, wrapper.__name__, wrapper)
 
@@ -82,7 +83,7 @@ def watch_random(random: "Any") -> None:
 
 def watch_numpy(numpy: "Any") -> None:
     """Has every unseeded generator hold an `Entropy`. Seeding one drops that."""
-    shared, old_randbits = numpy.mtrand._rand, numpy.bit_generator.randbits
+    shared, old_seed, old_randbits = numpy.mtrand._rand, numpy.seed, numpy.bit_generator.randbits
 
     def randbits(count: int) -> int:
         bits: int = old_randbits(count)
@@ -91,9 +92,10 @@ def watch_numpy(numpy: "Any") -> None:
         return bits if is_copy else Entropy(bits)
 
     def seed(seed: object = None) -> None:
-        shared.seed(seed)
-        if seed is None:
-            shared._bit_generator.__init__()
+        old_seed(seed)
+        # Only the default kind forgets its first seed. `set_bit_generator` may have chosen another.
+        if seed is None or shared._bit_generator._seed_seq is not None:
+            shared._bit_generator.__init__(seed)
 
     def fingerprint() -> object:
         state = shared.get_state(legacy=False)["state"]
