@@ -44,6 +44,7 @@ var draw = async () => console.log(JSON.stringify([
   Math.random(), randomUUID(), randomInt(2 ** 47), randomBytes(16).toString("hex"),
   (await require("util").promisify(randomBytes)(16)).toString("hex"),
   vm.runInContext("Math.random()", context), vm.runInNewContext("Math.random()"),
+  vm.compileFunction("return Math.random()", [], { parsingContext: vm.createContext() })(),
 ]));
 await draw();
 """
@@ -113,7 +114,7 @@ def test_the_functions_that_seed_can_be_pickled(box):
 def test_javascript(box):
     printed(box, NODE, language="js")
     boxes = family(box)
-    assert distinct(boxes, "await draw()", language="js") == [len(boxes)] * 7
+    assert distinct(boxes, "await draw()", language="js") == [len(boxes)] * 8
 
 
 def test_a_thread_need_not_wait_for_a_cell(box):

@@ -37,19 +37,25 @@
   Math.random = random;
   random();
 
-  // Each context has a `Math` of its own, and all ways into one lead through this method.
+  // Each context has a `Math` of its own. Node's `runInNewContext` makes one without `vm.createContext`,
+  // and `compileFunction` and modules enter one without `runInContext`, so both are wrapped.
+  const { createContext } = vm;
   const { runInContext } = vm.Script.prototype;
   const contexts = new WeakSet();
   const install = new vm.Script(`(draw) => {
     const isOwn = typeof Math === 'object' && Math instanceof ({}).constructor;
     if (isOwn) Math.random = { random: () => draw() }.random;
   }`);
-  vm.Script.prototype.runInContext = function (context, options) {
+  const prepare = (context) => {
     if (!contexts.has(context)) {
       runInContext.call(install, context)(random);
       contexts.add(context);
     }
-    return runInContext.call(this, context, options);
+    return context;
+  };
+  vm.createContext = { createContext: (...all) => prepare(createContext(...all)) }.createContext;
+  vm.Script.prototype.runInContext = function (context, options) {
+    return runInContext.call(this, prepare(context), options);
   };
 
   return {
