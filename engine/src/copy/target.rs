@@ -5,12 +5,13 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 use thawbox_snapshotter::unnamed;
 
@@ -57,10 +58,7 @@ impl Target {
             (_, None) => return self.create(&folder, name, path, entry, content),
             (_, Some(_)) => {}
         }
-        let draft = format!(
-            ".thawbox-{:016x}",
-            std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), name)
-        );
+        let draft = draft_name();
         let skipped = self.create(&folder, draft.as_bytes(), path, entry, content)?;
         if skipped.is_none() {
             let renamed = rustix::fs::renameat(&folder, &draft, &folder, name);
@@ -147,7 +145,7 @@ impl Target {
     }
 }
 
-/// Where the file system can, the name appears only with the whole content, even under `SIGKILL`.
+/// The name appears only with the whole content, even under `SIGKILL`.
 fn create_file(
     folder: &OwnedFd,
     name: &[u8],
@@ -158,10 +156,33 @@ fn create_file(
         io::copy(content, &mut file)?;
         return unnamed::name(&file, folder, name).map(|()| file);
     }
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mut file = File::from(rustix::fs::openat(folder, name, flags, mode)?);
-    let filled = io::copy(content, &mut file);
-    filled.map(|_| file).inspect_err(|_| _ = rustix::fs::unlinkat(folder, name, AtFlags::empty()))
+    create_from_draft(folder, name, mode, content)
+}
+
+/// For a file system that has no unnamed files. A kill leaves the draft behind.
+pub(super) fn create_from_draft(
+    folder: &OwnedFd,
+    name: &[u8],
+    mode: Mode,
+    content: &mut dyn Read,
+) -> io::Result<File> {
+    let (draft, flags) = (draft_name(), OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL);
+    let mut file = File::from(rustix::fs::openat(folder, &draft, flags | OFlags::CLOEXEC, mode)?);
+    let named = io::copy(content, &mut file).and_then(|_| {
+        match rustix::fs::renameat_with(folder, &draft, folder, name, RenameFlags::NOREPLACE) {
+            // NFS cannot rename in that way, and FAT has no links.
+            Err(Errno::INVAL) => {
+                Ok(rustix::fs::linkat(folder, &draft, folder, name, AtFlags::empty())?)
+            }
+            renamed => Ok(renamed?),
+        }
+    });
+    let _ = rustix::fs::unlinkat(folder, &draft, AtFlags::empty());
+    named.map(|()| file)
+}
+
+fn draft_name() -> String {
+    format!(".thawbox-{:016x}", RandomState::new().hash_one(()))
 }
 
 /// Whether the link at `path` cannot lead out. `..` is allowed only at the start of its target,

@@ -103,3 +103,23 @@ fn patterns_read_as_in_gitignore() {
     }
     assert!(Exclude::new(["[a"]).is_err());
 }
+
+#[test]
+fn without_unnamed_files_a_name_still_appears_only_with_all_its_content() {
+    struct Watching<'a>(&'a Path, &'a [u8]);
+    impl io::Read for Watching<'_> {
+        fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+            assert!(!self.0.exists());
+            self.1.read(into)
+        }
+    }
+    let folder = TempDir::new().unwrap();
+    let (path, handle) = (folder.path().join("a"), fs::File::open(&folder).unwrap().into());
+    let create = |content: &mut dyn io::Read| {
+        super::target::create_from_draft(&handle, b"a", rustix::fs::Mode::RUSR, content)
+    };
+    create(&mut Watching(&path, b"whole")).unwrap();
+    assert_eq!(create(&mut &b"other"[..]).unwrap_err().kind(), io::ErrorKind::AlreadyExists);
+    assert_eq!(fs::read(&path).unwrap(), b"whole");
+    assert_eq!(all_below(folder.path()), [path]);
+}
