@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import e2b
@@ -125,6 +126,15 @@ def test_a_sandbox_that_cannot_be_paused_runs_on_until_it_can(store):
         ballast.unlink()
         eventually(lambda: box.get_info().state == SandboxState.PAUSED)
         assert box.connect().files.read("kept") == "yes"
+
+
+@pytest.mark.parametrize("step", [Sandbox.create_snapshot, Sandbox.pause])
+def test_requests_at_once_keep_to_the_limit_on_what_is_stored(step):
+    with Server("--max-stored", "2"), ThreadPoolExecutor(8) as threads:
+        boxes = [Sandbox.create() for _ in range(8)]
+        tries = [threads.submit(step, box) for box in boxes]
+        refusals = [str(it.exception()) for it in tries if it.exception()]
+        assert len(refusals) == 6 and all("--max-stored" in it for it in refusals)
 
 
 def test_a_server_that_stops_on_a_full_disk_waits_for_room(store):

@@ -85,10 +85,11 @@ impl Service {
         let name = name.map_or_else(|| random::name().map(|it| format!("snapshot-{it}")), Ok)?;
         if self.is_operators(&name) {
             return Err(Failure::conflict(format!("{name:?} names one of the server's templates")));
-        } else if !self.snapshots.has(&name) {
-            self.check_room(self.snapshots.store.list()?.len(), "snapshots")?;
         }
         let (_turn, _naming) = (turn(sandbox)?, lock(&self.naming));
+        if !self.snapshots.has(&name) {
+            self.check_room(self.snapshots.store.list()?.len(), "snapshots")?;
+        }
         let (_, occupants) = running(sandbox)?.save(&self.snapshots.store, &name)?;
         let (sandbox, env) = (sandbox.id.clone(), sandbox.record().env);
         self.metrics.note("snapshotted", &sandbox);

@@ -7,6 +7,7 @@ mod shelf;
 mod stopping;
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
@@ -27,6 +28,8 @@ pub struct Lasting {
     running: Mutex<Option<Running>>,
     /// Held through a step of its life. It holds whether the sandbox has been killed.
     turn: Mutex<bool>,
+    /// A pause is under way, and has its place among the stored.
+    is_pausing: AtomicBool,
 }
 
 struct Running {
@@ -53,11 +56,30 @@ impl Sandboxes {
         lock(&self.0).values().filter(|sandbox| sandbox.guest().is_none()).count()
     }
 
+    /// Runs `pause` if `has_room` accepts the count of those that are paused or about to be.
+    fn pause_with_room(
+        &self,
+        sandbox: &Lasting,
+        has_room: impl FnOnce(usize) -> Result<()>,
+        pause: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let all = lock(&self.0);
+        has_room(
+            all.values().filter(|it| it.is_pausing.load(SeqCst) || it.guest().is_none()).count(),
+        )?;
+        sandbox.is_pausing.store(true, SeqCst);
+        drop(all);
+        let paused = pause();
+        sandbox.is_pausing.store(false, SeqCst);
+        paused
+    }
+
     /// With no `running`, it is paused.
     fn add(&self, record: Record, running: Option<Running>) -> Arc<Lasting> {
         let (id, token) = (record.id.clone(), record.token.clone());
         let (record, running) = (record.into(), running.into());
-        let sandbox = Arc::new(Lasting { id, token, record, running, turn: false.into() });
+        let (turn, is_pausing) = Default::default();
+        let sandbox = Arc::new(Lasting { id, token, record, running, turn, is_pausing });
         lock(&self.0).insert(sandbox.id.clone(), sandbox.clone());
         sandbox
     }

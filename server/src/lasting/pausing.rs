@@ -18,7 +18,7 @@ const RESPITE: Duration = Duration::from_secs(5);
 impl Service {
     pub fn pause(&self, sandbox: &Lasting) -> Result<()> {
         let _turn = turn(sandbox)?;
-        self.shelve(sandbox, false)
+        self.shelve_within_limit(sandbox)
     }
 
     /// Returns whether it was paused. It gets `timeout`, or else the one that it had.
@@ -63,10 +63,13 @@ impl Service {
     /// Pauses a sandbox whose time is up, and whose turn the caller has. Says whether it lives on:
     /// paused, or running until the next try.
     pub(super) fn pause_at_timeout(&self, sandbox: &Lasting) -> bool {
-        let Err(error) = self.shelve(sandbox, false) else { return true };
+        let Err(error) = self.shelve_within_limit(sandbox) else { return true };
         let lives_on = may_pass(&error);
         if lives_on {
-            lock(&sandbox.record).end_at = SystemTime::now() + RESPITE;
+            // A client may have given it more time meanwhile.
+            let mut record = lock(&sandbox.record);
+            record.end_at = record.end_at.max(SystemTime::now() + RESPITE);
+            drop(record);
             tracing::warn!(sandbox = sandbox.id, %error, "cannot pause a sandbox yet, so it runs on");
         } else {
             tracing::error!(sandbox = sandbox.id, %error, "cannot pause a sandbox, so it is lost");
@@ -82,11 +85,14 @@ impl Service {
         }
     }
 
+    fn shelve_within_limit(&self, sandbox: &Lasting) -> Result<()> {
+        running(sandbox)?;
+        let has_room = |count| self.check_room(count, "paused sandboxes");
+        self.sandboxes.pause_with_room(sandbox, has_room, || self.shelve(sandbox, false))
+    }
+
     fn shelve(&self, sandbox: &Lasting, is_interrupted: bool) -> Result<()> {
         let guest = running(sandbox)?;
-        if !is_interrupted {
-            self.check_room(self.sandboxes.paused(), "paused sandboxes")?;
-        }
         let record = sandbox.record();
         let expires_at = match is_interrupted && !record.auto_pause {
             true => Some(record.end_at),
