@@ -147,7 +147,8 @@ impl State {
     /// The same, as if it had been made on this host.
     #[cfg(test)]
     pub fn made_here(self) -> Self {
-        Self { host: Hypervisor::get().unwrap().features.clone(), ..self }
+        let hypervisor = Hypervisor::get().unwrap();
+        Self { host: hypervisor.features.clone(), cpu: hypervisor.guest_cpu().unwrap(), ..self }
     }
 
     /// The same, as if its guest had seen a feature that no CPU has: bit 16 of leaf 1's ECX.
