@@ -130,6 +130,17 @@ def test_jobs_with_tools_are_retried_only_if_asked(cluster, tmp_path, retries, c
     assert [it.stdout for it in later] == ["1\n"] * 8
 
 
+def test_the_rest_of_an_abandoned_map_does_not_run(cluster):
+    from thawbox.fleet import Fleet
+
+    with Fleet(cluster.url) as fleet:
+        results = fleet.map(["pass"] * 100 + ["import time; time.sleep(1)"] * 300, batch=100)
+        next(results)
+        results.close()
+        assert [it.stdout for it in fleet.map(["print(1)"])] == ["1\n"]
+        assert sum(it["rewound"] for it in fleet.stats().values()) < 200
+
+
 def test_a_pool_whose_process_never_starts_ends_the_map(cluster):
     from thawbox import Error
     from thawbox.fleet import Fleet

@@ -17,6 +17,7 @@ import os
 import subprocess
 import threading
 import time
+import uuid
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sized
 from concurrent import futures
@@ -130,22 +131,33 @@ class Fleet:
         if batch < 1:
             raise ValueError("a batch needs room for at least one job")
         under_way: list[tuple[Any, int]] = []
-        room = 0
+        room, name = 0, uuid.uuid4().hex
         try:
             for turn in itertools.count():
                 # The cluster may have grown, but asking costs about as much as a task.
                 if turn % 64 == 0:
                     room = _AHEAD * max(1, int(ray.cluster_resources().get("CPU", 0)))
                 while len(under_way) < room and (some := list(itertools.islice(jobs, batch))):
-                    task = self._task.remote(self._alive_roster(), some, self.start_timeout)
+                    task = self._task.remote(self._alive_roster(), name, some, self.start_timeout)
                     under_way.append((task, len(some)))
                 if not under_way:
                     return
                 yield under_way[0]
                 del under_way[0]
         finally:
-            for task, _ in under_way if ray.is_initialized() else ():
-                ray.cancel(task)
+            if under_way and ray.is_initialized():
+                self._abandon(name, [task for task, _ in under_way])
+
+    def _abandon(self, name: str, tasks: list[Any]) -> None:
+        """Has the pools skip what is left of a map.
+
+        `ray.cancel` ends the whole driver if it meets a task that is being handed to a worker.
+        """
+        if self._roster is not None:
+            self._roster.abandon.remote(name)
+        # Ray logs each failure that nobody has asked for.
+        for task in tasks:
+            task.future()
 
 
 def _results(task: Any, count: int) -> list[Result]:
@@ -180,17 +192,22 @@ class _Node:
         self.roster, self.template, self.size, self.options = roster, template, size, options
         self.pool: Pool | None = None
         self.opening = threading.Lock()
+        self.abandoned: set[str] = set()
 
     def ping(self) -> None:
         """Answers once this process has started. Unlike `run`, it is safe for Ray to repeat."""
 
-    def run(self, jobs: list[Job | str]) -> list[Result]:
+    def abandon(self, name: str) -> None:
+        self.abandoned.add(name)
+
+    def run(self, name: str, jobs: list[Job | str]) -> list[Result]:
         with self.opening:
             pool = self.pool = self.pool or self.open()
-        return [pool._attempt(job) for job in jobs]
+        return [pool._attempt(job) for job in jobs if name not in self.abandoned]
 
     def open(self) -> Pool:
         """The storage may be away for a moment."""
+        self.abandoned.update(ray.get(self.roster.abandoned_maps.remote()))
         for pause in (0, 1, 4):
             time.sleep(pause)
             try:
@@ -234,6 +251,7 @@ class _Roster:
         self.template, self.options = template, options
         self.nodes: dict[str, Any] = {}
         self.version: str | None = None
+        self.abandoned: set[str] = set()
         self.calls: defaultdict[str, deque[float]] = defaultdict(deque)
 
     def is_agreed(self, version: str) -> bool:
@@ -250,6 +268,14 @@ class _Roster:
             return calls[-count] + period - now
         calls.append(now)
         return None
+
+    def abandon(self, name: str) -> None:
+        self.abandoned.add(name)
+        for node in self.nodes.values():
+            node.abandon.options(concurrency_group="ping").remote(name).future()
+
+    def abandoned_maps(self) -> set[str]:
+        return self.abandoned
 
     def pool_on(self, node: str) -> Any:
         if node not in self.nodes:
@@ -274,7 +300,7 @@ class _Roster:
 _pool_here: dict[Any, Any] = {}
 
 
-def _run_batch(roster: Any, jobs: list[Job | str], start_timeout: float) -> list[Result]:
+def _run_batch(roster: Any, name: str, jobs: list[Job | str], start_timeout: float) -> list[Result]:
     if roster not in _pool_here:
         _pool_here.clear()
         node = ray.get_runtime_context().get_node_id()
@@ -287,7 +313,7 @@ def _run_batch(roster: Any, jobs: list[Job | str], start_timeout: float) -> list
         _wait(ping, start_timeout)
     except futures.TimeoutError:
         raise _unfit(f"its pool's process did not start in {start_timeout:g} s") from None
-    return list(_wait(pool.run.remote(jobs)))
+    return list(_wait(pool.run.remote(name, jobs)))
 
 
 def _wait(call: Any, timeout: float | None = None) -> Any:
