@@ -6,9 +6,11 @@ pub mod bare;
 pub mod ours;
 pub mod peers;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Mutex;
 
-use thawbox::{Recipe, Store, Template};
+use thawbox::{Recipe, Runtime, Store, Template};
 
 /// The Python that the templates hold.
 pub const PYTHON: &str = "/usr/bin/python3";
@@ -46,18 +48,34 @@ pub fn store() -> Store {
     Store::at(profile_folder().join("bench-templates"))
 }
 
-/// Builds a template afresh, from the default set and whatever `add` asks for.
-pub fn template(name: &str, add: impl FnOnce(&mut Recipe)) -> Template {
-    let mut recipe = Recipe::default();
-    add(&mut recipe);
-    let built = recipe.build(&store(), name, None, &mut |_| {});
-    built.unwrap_or_else(|error| panic!("cannot build the template {name}: {error}"))
+/// Opens a template of the default set and whatever `add` asks for. The first call with each name
+/// builds it afresh.
+pub fn template(name: &'static str, add: impl FnOnce(&mut Recipe)) -> Template {
+    static BUILT: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let template = if BUILT.lock().expect("nothing panics with it").insert(name) {
+        let mut recipe = Recipe::default();
+        add(&mut recipe);
+        recipe.build(&store(), name, None, &mut |_| {})
+    } else {
+        store().open(name, &mut |_| {})
+    };
+    template.unwrap_or_else(|error| panic!("cannot build the template {name}: {error}"))
 }
 
-/// Builds the template whose runtime has pandas loaded.
+/// The template that a user has without asking.
+pub fn default_template() -> Template {
+    template(Template::DEFAULT, |_| {})
+}
+
+/// The template whose runtime has pandas loaded.
 pub fn pandas_template() -> Template {
     template("pandas", |recipe| {
         recipe.packages.push("python3-pandas".into());
         recipe.preload.push("pandas".into());
     })
+}
+
+/// The template whose runtime is Node.
+pub fn node_template() -> Template {
+    template("node", |recipe| recipe.runtime = Some(Runtime::Node))
 }

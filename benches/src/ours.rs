@@ -1,8 +1,10 @@
-//! Thawbox's side, through the library.
+//! Thawbox's side, through the library and as a command.
 
 use std::time::{Duration, Instant};
 
-use thawbox::{Command, Options, Outcome, Pool, Report, Sandbox, Template};
+use thawbox::{Command, Options, Outcome, Pool, PoolOptions, Report, Sandbox, Template};
+
+use crate::{peers, profile_folder, store};
 
 /// The two parts of a sandbox's life.
 pub struct Life {
@@ -17,6 +19,18 @@ impl Life {
     pub fn whole(self) -> Duration {
         self.to_result + self.teardown
     }
+}
+
+/// The whole `thawbox` command, with the benchmarks' store.
+pub fn command(arguments: &[&str]) -> std::process::Command {
+    let mut command = peers::process(profile_folder().join("thawbox"), arguments);
+    command.env("THAWBOX_HOME", store().path());
+    command
+}
+
+/// A pool of one VM.
+pub fn pool_of_one(template: &Template) -> Pool {
+    Pool::new(template, PoolOptions::default().size(1)).expect("a pool can be made")
 }
 
 /// Runs `command` in a new VM. Its output must end with `expected`.

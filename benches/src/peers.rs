@@ -1,11 +1,12 @@
 //! The peers' side.
 
 use std::ffi::OsStr;
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
-use crate::{PYTHON, SYSTEM_PATH};
+use thawbox_measure::Workdir;
+
+use crate::SYSTEM_PATH;
 
 /// A plain process, with the environment that a sandbox has.
 pub fn process(program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
@@ -45,30 +46,33 @@ pub fn time(command: &mut Command, expected: &str) -> Duration {
     elapsed
 }
 
-/// A started Python that forks for each piece of code, and so never runs any itself.
-pub struct ForkServer(Child);
-
-impl ForkServer {
-    /// Starts it.
-    pub fn start() -> Self {
-        let mut command = process(PYTHON, &["-c", include_str!("fork_server.py")]);
-        Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("Python starts"))
-    }
-
-    /// The time from the fork until the child has been waited for, as the server measures it. The
-    /// code is one line, and prints the one line `expected`.
-    pub fn time(&mut self, (code, expected): (&str, &str)) -> Duration {
-        writeln!(self.0.stdin.as_mut().expect("it is piped"), "{code}").expect("the server reads");
-        let mut lines = BufReader::new(self.0.stdout.as_mut().expect("it is piped")).lines();
-        let mut line = || lines.next().and_then(Result::ok).expect("the server answers");
-        assert_eq!(line(), expected.trim_end());
-        Duration::from_nanos(line().parse().expect("the server gives a number"))
-    }
+/// What a process prints. It must succeed.
+pub fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|cause| panic!("{command:?}: {cause}"));
+    assert!(output.status.success(), "{command:?}: {output:?}");
+    String::from_utf8(output.stdout).expect("it prints text")
 }
 
-impl Drop for ForkServer {
-    fn drop(&mut self) {
-        // This closes its input first, at which it ends.
-        let _ = self.0.wait();
+/// An empty folder for work on the host.
+pub fn workdir() -> Workdir {
+    Workdir::new_in(std::env::temp_dir()).expect("there is a temporary folder")
+}
+
+/// A started Python that forks for each piece of code: the same as `thawbox bench` has.
+pub struct ForkServer(thawbox_measure::ForkServer);
+
+impl ForkServer {
+    /// Starts it, with `modules` loaded.
+    pub fn start(modules: &[String]) -> Self {
+        let timeout = Duration::from_secs(60);
+        let server = thawbox_measure::ForkServer::start(SYSTEM_PATH, modules, workdir(), timeout);
+        Self(server.unwrap_or_else(|failure| panic!("the fork server: {failure}")))
+    }
+
+    /// The time until the fork has been waited for, by the server's clock. It must print `expected`.
+    pub fn time(&mut self, (code, expected): (&str, &str)) -> Duration {
+        let (time, stdout) = self.0.time(code).unwrap_or_else(|it| panic!("{code}\n{it}"));
+        assert_eq!(String::from_utf8_lossy(&stdout), expected, "{code}");
+        time
     }
 }

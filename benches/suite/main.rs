@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, Criterion, SamplingMode};
-use thawbox::Template;
 
 type Group<'a> = BenchmarkGroup<'a, WallTime>;
 
 fn main() {
-    let template = thawbox_benches::template(Template::DEFAULT, |_| {});
+    let template = thawbox_benches::default_template();
     let mut criterion = Criterion::default()
         .warm_up_time(Duration::from_millis(300))
         .measurement_time(Duration::from_secs(2))

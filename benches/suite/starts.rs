@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use criterion::Criterion;
-use thawbox::{Command, Options, Pool, PoolOptions, RestoreMode, Sandbox, Template};
+use thawbox::{Command, Options, RestoreMode, Sandbox, Template};
 use thawbox_benches::ours::{self, Life};
 use thawbox_benches::peers::{self, ForkServer};
 use thawbox_benches::{PYTHON, SUM};
@@ -17,7 +17,7 @@ pub fn starts(criterion: &mut Criterion, template: &Template) {
     peer(&mut group, "bubblewrap", peers::bubblewrap(&["true"]), "");
     group.finish();
 
-    let (code, mut server) = (Command::code(SUM.0), ForkServer::start());
+    let (code, mut server) = (Command::code(SUM.0), ForkServer::start(&[]));
     let mut group = criterion.benchmark_group("boot_to_result");
     each_mode(&mut group, template, &code, SUM.1, |life| life.to_result);
     peer(&mut group, "process", peers::process(PYTHON, &["-c", SUM.0]), SUM.1);
@@ -47,7 +47,7 @@ fn each_mode(
             Err(error) => eprintln!("SKIPPED {mode}: {error}"),
         }
     }
-    let pool = Pool::new(template, PoolOptions::default().size(1)).expect("a pool can be made");
+    let pool = ours::pool_of_one(template);
     measure(group, "pool", || part(ours::in_pool(&pool, command, expected)));
 }
 

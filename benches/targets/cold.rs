@@ -7,31 +7,58 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use thawbox::snapshotter::{PAGE_SIZE, Snapshot, probe};
-use thawbox::{Command, Options, RestoreMode, Sandbox, Template};
-use thawbox_benches::{DATA_FRAME, or_in_trial, ours, pandas_template, store, template};
+use thawbox::{Command, Options, RestoreMode, Sandbox};
+use thawbox_benches::ours::{self, Life};
+use thawbox_benches::{DATA_FRAME, SUM, default_template, or_in_trial, pandas_template, store};
 use thawbox_measure::page_cache::{self, folder_of};
 
-use crate::table::{Amount, Samples, Table, interleave};
+use crate::table::{Amount, Samples, Table, interleave, scaled};
 
-const TURNS: usize = 15;
+const TURNS: usize = 11;
 
-pub fn cold(table: &mut Table) {
+/// `auto` beside the modes that a user could name instead.
+pub fn auto(table: &mut Table) {
+    let jobs = [("`print(1+1)`", SUM), ("The pandas sum", DATA_FRAME)];
+    let names = [default_template, pandas_template].map(|open| open().name().to_owned());
+    for ((work, (code, answer)), name) in jobs.into_iter().zip(names) {
+        let work = format!("{work}, cold cache, `auto`, with teardown");
+        if let Err(reason) = probe::userfaultfd().and(probe::io_uring()) {
+            table.skip(&work, &reason.to_string());
+            continue;
+        }
+        let cold = |mode| {
+            evict(&name);
+            open_and_run(&name, mode, &Command::code(code), answer).whole()
+        };
+        const MODES: [RestoreMode; 5] = {
+            use RestoreMode::{Auto, Eager, Mmap, Prefetch, Uffd};
+            [Auto, Eager, Mmap, Uffd, Prefetch]
+        };
+        let mut ways = MODES.map(|mode| move || cold(mode));
+        let [auto, named @ ..] = interleave(TURNS, 1, ways.each_mut().map(|way| way as _));
+        let best = MODES[1..].iter().zip(&named).min_by_key(|(_, times)| times.median());
+        let (mode, best) = best.expect("there are four");
+        table.compare((&work, &auto), (&format!("the best named mode, `{mode}`"), best), 1.1);
+    }
+}
+
+pub fn prefetch(table: &mut Table) {
+    let work = "The pandas sum, cold cache, `prefetch`, until the result";
     if let Err(reason) = probe::userfaultfd().and(probe::io_uring()) {
-        return table.skip("A DataFrame sum, cold disk, `prefetch`", &reason.to_string());
+        return table.skip(work, &reason.to_string());
     }
     let name = pandas_template().name().to_owned();
     let (name, code) = (name.as_str(), Command::code(DATA_FRAME.0));
-    let start = |mode| open_and_run(name, mode, &code, DATA_FRAME.1);
+    let start = |mode| open_and_run(name, mode, &code, DATA_FRAME.1).to_result;
     let cold = |mode| {
         evict(name);
         start(mode)
     };
-    let [prefetch, auto, uffd, mmap, eager, cached, read] = interleave(
-        TURNS,
+    let [prefetch, uffd, mmap, eager, cached, read] = interleave(
+        7,
         1,
         [
             &mut || cold(RestoreMode::Prefetch),
-            &mut || cold(RestoreMode::Auto),
             &mut || cold(RestoreMode::Uffd),
             &mut || cold(RestoreMode::Mmap),
             &mut || cold(RestoreMode::Eager),
@@ -39,7 +66,6 @@ pub fn cold(table: &mut Table) {
             &mut || read_working_set(name),
         ],
     );
-    let work = "A DataFrame sum, cold disk, `prefetch`";
     table.compare((work, &prefetch), ("`uffd`", &uffd), 0.25);
     table.compare(("The same", &prefetch), ("`mmap`", &mmap), 1.0);
     table.compare(("The same", &prefetch), ("`eager`", &eager), 1.0);
@@ -47,14 +73,12 @@ pub fn cold(table: &mut Table) {
     let floor =
         format!("a cached start ({cached:.1?}) plus a read of the working set ({read:.1?})");
     table.compare(("The same", &prefetch), (&floor, cached + read), 1.5);
-    table.compare(("The same, `auto`", &auto), ("`prefetch`", &prefetch), None);
 }
 
 pub fn sizes(table: &mut Table) {
-    // While it is open its image is mapped, and so cannot leave the page cache.
-    drop(template(Template::DEFAULT, |_| {}));
     let holding = |mebibytes: u64| {
-        let default = store().open(Template::DEFAULT, &mut |_| {}).expect("it was built");
+        // While it is open its image is mapped, and so cannot leave the page cache.
+        let default = default_template();
         let mut sandbox = Sandbox::start_with(&default, Options::default().memory(2 << 30))
             .expect("a sandbox starts");
         write_noise(&mut sandbox, "data", mebibytes);
@@ -70,14 +94,14 @@ pub fn sizes(table: &mut Table) {
     save(&mut holding(or_in_trial(1025, 2)), "large");
     let cold = |name| {
         evict(name);
-        open_and_run(name, RestoreMode::Auto, &Command::new("true"), "")
+        open_and_run(name, RestoreMode::Auto, &Command::new("true"), "").to_result
     };
     let [large, small] = interleave(2 * TURNS, 1, [&mut || cold("large"), &mut || cold("small")]);
     let work = "`true`, cold disk, 1 GiB more of untouched data";
     table.compare((work, &large), ("without it", &small), 1.25);
 
     let (mut full, mut layer, mut bytes) = (Vec::new(), Vec::new(), 0);
-    for _ in 0..or_in_trial(5, 1) {
+    for _ in 0..scaled(3) {
         let mut sandbox = holding(or_in_trial(256, 2));
         full.push(save(&mut sandbox, "full"));
         write_noise(&mut sandbox, "more", 1);
@@ -108,13 +132,15 @@ fn best_of(tries: usize, start: impl Fn() -> Duration) -> Duration {
     (0..tries).map(|_| start()).min().expect("it is tried at least once")
 }
 
-/// From before the template is opened until the result.
-fn open_and_run(name: &str, mode: RestoreMode, command: &Command, expected: &str) -> Duration {
+/// From before the template is opened. Closing it is part of the teardown.
+fn open_and_run(name: &str, mode: RestoreMode, command: &Command, expected: &str) -> Life {
     let started = Instant::now();
     let template = store().open(name, &mut |_| {}).expect("the template was built");
     let opening = started.elapsed();
-    opening
-        + ours::in_new_vm(&template, Options::default().restore(mode), command, expected).to_result
+    let life = ours::in_new_vm(&template, Options::default().restore(mode), command, expected);
+    let closing = Instant::now();
+    drop(template);
+    Life { to_result: opening + life.to_result, teardown: life.teardown + closing.elapsed() }
 }
 
 /// One direct read of as many bytes as the working set has, from where it is stored.

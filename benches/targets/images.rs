@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use thawbox_benches::{is_trial, peers, profile_folder};
 
-use crate::table::{Amount, Table, interleave};
+use crate::table::{Amount, Table, alternate};
 
 /// Each adds a layer to a copy of the usual image, with nine times its bytes or its files.
 const MORE_BYTES: &str = "
@@ -21,7 +21,7 @@ pub fn images(table: &mut Table) {
     let usual = Path::new(env!("CARGO_TARGET_TMPDIR")).join("debian");
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/debian-image");
     peers::time(std::process::Command::new(script).arg(&usual), "");
-    let usual_memory = compare(table, "Debian with Python", &usual, 5);
+    let usual_memory = compare(table, "Debian with Python", &usual, 3);
 
     for (what, script, target) in [("bytes", MORE_BYTES, 1.25), ("files", MORE_FILES, 10.0)] {
         let scratch = scratch();
@@ -65,7 +65,7 @@ fn compare(table: &mut Table, image: &str, folder: &Path, turns: usize) -> u64 {
             peers::process("sh", &["-ec", script, "sh"]).args(layers(&layout)).current_dir(&root),
         )
     };
-    let [ours, theirs] = interleave(turns, 1, [&mut build, &mut unpack]);
+    let [ours, theirs] = alternate(turns, [&mut build, &mut unpack]);
     table.compare((&format!("A build from an image: {image}"), &ours), ("`tar x`", &theirs), 2.0);
     peak
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use thawbox::{Command, Options, Outcome, Output, Report, Sandbox, Stdio, Template};
-use thawbox_benches::template;
+use thawbox_benches::default_template;
 
 use crate::table::{Samples, Table};
 
@@ -39,7 +39,7 @@ gate[:] = struct.pack('<4HQ', spin & 0xffff, selector, kind, spin >> 16 & 0xffff
 ctypes.CFUNCTYPE(None)(start)()";
 
 pub fn limits(table: &mut Table) {
-    let template = template(Template::DEFAULT, |_| {});
+    let template = default_template();
     let bash = |script| Command::new("bash").args(["-c", script]).clone();
     let mut row = |work: &str, overshoot: &dyn Fn() -> Duration| {
         let worst = Samples::of((0..TURNS).map(|_| overshoot())).quantile(1.0);

@@ -1,33 +1,52 @@
 //! Each of Thawbox's targets for speed, measured beside its peer in the same run.
 //!
-//! With the names of some parts as arguments it runs only those. With none it runs them all, and
-//! writes the page `results/targets.md`. Under `cargo test --benches` each runs once, and small.
+//! With the names of some parts as arguments it runs only those, and with `--quick` it takes a third
+//! of the turns. With neither it writes the page `results/targets.md`. Under `cargo test --benches`
+//! each part runs once, and small.
 
 mod cold;
-mod density;
+mod crowds;
 mod images;
 mod limits;
+mod pausing;
 mod programs;
+mod server;
 mod service;
 mod starts;
 mod table;
 mod tools;
+mod varied;
 
 use std::fs;
 use std::path::Path;
+use std::time::Instant;
 
-use table::Table;
+use table::{Table, is_quick};
 use thawbox_benches::is_trial;
 use thawbox_measure::Host;
 
 type Part = (&'static str, fn(&mut Table));
 
-const PARTS: [Part; 12] = [
-    ("starts", starts::starts),
+const PARTS: &[Part] = &[
+    ("idle", starts::after_a_pause),
+    ("eval", starts::whole_command),
+    ("varied-eval", varied::python),
+    ("varied-pool", varied::pool),
+    ("node", varied::node),
+    ("shell", varied::shell),
+    ("pool", starts::pool),
+    ("new-vm", starts::new_vm),
     ("pandas", starts::pandas),
-    ("cold", cold::cold),
+    ("policy", starts::policy),
+    ("fill", starts::fill),
+    ("cold", cold::auto),
+    ("burst", crowds::burst),
+    ("memory", crowds::memory),
+    ("pause", pausing::pausing),
+    ("true", starts::empty_program),
+    ("prefetch", cold::prefetch),
     ("sizes", cold::sizes),
-    ("density", density::density),
+    ("density", crowds::density),
     ("programs", programs::programs),
     ("scaling", programs::scaling),
     ("limits", limits::limits),
@@ -38,14 +57,25 @@ const PARTS: [Part; 12] = [
 ];
 
 fn main() {
+    if std::env::args().any(|argument| argument == crowds::HOLD) {
+        return crowds::hold();
+    }
     let wanted = Vec::from_iter(std::env::args().skip(1).filter(|it| !it.starts_with('-')));
+    let names = Vec::from_iter(PARTS.iter().map(|(name, _)| *name));
+    // `cargo test` hands every benchmark its filter, which may be meant for another.
+    if let Some(name) = wanted.iter().find(|it| !is_trial() && !names.contains(&it.as_str())) {
+        eprintln!("there is no part {name:?}; use {}", names.join(", "));
+        std::process::exit(2);
+    }
     let mut table = Table::default();
     for (name, part) in PARTS {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            let started = Instant::now();
             part(&mut table);
+            eprintln!("{name} took {:.1?}", started.elapsed());
         }
     }
-    if wanted.is_empty() && !is_trial() {
+    if wanted.is_empty() && !is_quick() && !is_trial() {
         let path =
             Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("results").join("targets.md");
         let page = format!(

@@ -3,10 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use thawbox::{Command, Options, Sandbox, Template};
-use thawbox_benches::{PYTHON, SYSTEM_PATH, is_trial, or_in_trial, ours, peers, template};
+use thawbox::{Command, Options, Sandbox};
+use thawbox_benches::{
+    PYTHON, SYSTEM_PATH, default_template, is_trial, or_in_trial, ours, peers, template,
+};
 
-use crate::table::{Table, interleave};
+use crate::table::{Table, alternate};
 
 const JOBS: [&str; 3] = ["pytest", "git", "gcc"];
 
@@ -15,7 +17,7 @@ fn workloads() -> PathBuf {
 }
 
 pub fn programs(table: &mut Table) {
-    let template = template("tools", |recipe| {
+    let template = template("programs", |recipe| {
         recipe.packages.push("python3-pytest".into());
         recipe.programs.extend(["git", "make", "gcc"].map(|name| Path::new("/usr/bin").join(name)));
         recipe.copies.push((workloads(), "/workloads".into()));
@@ -25,13 +27,12 @@ pub fn programs(table: &mut Table) {
         ours::in_new_vm(&template, Options::default(), command, expected).whole()
     };
 
-    let steps = or_in_trial(20_000_000, 1000);
+    let steps = or_in_trial(10_000_000, 1000);
     let code = &format!("x = 1\nfor i in range({steps}): x = (x * 31 + i) % 1_000_003\nprint(x)");
     let mut native = peers::process(PYTHON, &["-c", code]);
     let answer = output_of(&mut native);
-    let [ours, theirs] = interleave(
+    let [ours, theirs] = alternate(
         7,
-        1,
         [&mut || in_sandbox(Command::new("python3").args(["-c", code]), &answer), &mut || {
             peers::time(&mut native, &answer)
         }],
@@ -48,9 +49,8 @@ pub fn programs(table: &mut Table) {
         let on = |mut peer| in_copy_of(job, &mut peer, |peer| peers::time(peer, &answer));
         let mut command = Command::new("sh");
         command.arg("job.sh").workdir(Path::new("/workloads").join(job));
-        let [ours, native, gvisor] = interleave(
-            5,
-            1,
+        let [ours, native, gvisor] = alternate(
+            3,
             [
                 &mut || in_sandbox(&command, &answer),
                 &mut || on(peers::process("sh", &argv[1..])),
@@ -80,14 +80,11 @@ fn in_copy_of<T>(
 
 /// The last line of a peer's output, which the others must match.
 fn output_of(command: &mut std::process::Command) -> String {
-    let output = command.output().expect("the peer starts");
-    let text = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success(), "{output:?}");
-    text.lines().last().expect("the work prints something").to_owned() + "\n"
+    peers::output(command).lines().last().expect("the work prints something").to_owned() + "\n"
 }
 
 pub fn scaling(table: &mut Table) {
-    let template = template(Template::DEFAULT, |_| {});
+    let template = default_template();
     for (kind, count) in [("files", 3000), ("processes", 50), ("mappings", 3000)] {
         let count = or_in_trial(count, 2);
         let time = |count: u32| {
@@ -98,7 +95,7 @@ pub fn scaling(table: &mut Table) {
             let nanoseconds = String::from_utf8_lossy(&report.stdout).trim().parse();
             Duration::from_nanos(nanoseconds.expect("the program prints its time"))
         };
-        let [many, few] = interleave(3, 1, [&mut || time(10 * count), &mut || time(count)]);
+        let [many, few] = alternate(3, [&mut || time(10 * count), &mut || time(count)]);
         let (work, peer) = (format!("{} {kind}", 10 * count), format!("{count} {kind}"));
         // Growth by 10 is the aim; caches that overflow add to it, and a square would give 100.
         table.compare((&work, &many), (&peer, &few), 20.0);

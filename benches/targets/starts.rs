@@ -1,37 +1,146 @@
 //! How soon a fresh sandbox gives its first result, and how soon it is gone.
 
-use thawbox::{Command, Options, Pool, PoolOptions, Template};
+use std::process;
+use std::time::Duration;
+
+use thawbox::{Command, Options};
 use thawbox_benches::peers::{self, ForkServer};
 use thawbox_benches::{
-    DATA_FRAME, PYTHON, SUM, ours, pandas_template, profile_folder, store, template,
+    DATA_FRAME, PYTHON, SUM, default_template, or_in_trial, ours, pandas_template,
 };
 
-use crate::table::{Table, interleave};
+use crate::table::{Table, alternate, interleave};
 
-const TURNS: usize = 40;
+const TURNS: usize = 20;
 const IN_A_ROW: usize = 5;
+const PAUSE: Duration = Duration::from_secs(3);
+const NATIVE: &str = "`python3 -c`";
 
-pub fn starts(table: &mut Table) {
-    let template = template(Template::DEFAULT, |_| {});
-    empty_program(table, &template);
-    python(table, &template);
-    pool(table, &template);
-
-    let start = |memory| {
-        let options = Options::default().memory(memory);
-        ours::in_new_vm(&template, options, &Command::code(SUM.0), SUM.1).to_result
-    };
-    let [large, small] =
-        interleave(TURNS, IN_A_ROW, [&mut || start(8 << 30), &mut || start(128 << 20)]);
-    table.compare(("`print(1+1)`, new VM, `-m 8G`", &large), ("`-m 128M`", &small), 1.25);
+fn python(code: &str) -> process::Command {
+    peers::process(PYTHON, &["-c", code])
 }
 
-fn empty_program(table: &mut Table, template: &Template) {
+pub fn after_a_pause(table: &mut Table) {
+    drop(default_template());
+    let mut ways = [ours::command(&["eval", "-c", SUM.0]), python(SUM.0)].map(|mut command| {
+        peers::time(&mut command, SUM.1);
+        move || {
+            std::thread::sleep(or_in_trial(PAUSE, Duration::ZERO));
+            peers::time(&mut command, SUM.1)
+        }
+    });
+    let [eval, native] = alternate(11, ways.each_mut().map(|way| way as _));
+    let work = "Whole `thawbox eval -c 'print(1+1)'`, 3 s after the last run";
+    table.compare((work, &eval), ("`python3 -c`, after the same pause", &native), 0.5);
+}
+
+pub fn whole_command(table: &mut Table) {
+    drop(default_template());
+    let commands = [
+        ours::command(&["eval", "-c", SUM.0]),
+        python(SUM.0),
+        peers::process(PYTHON, &["-S", "-c", SUM.0]),
+    ];
+    let mut ways = commands.map(|mut command| move || peers::time(&mut command, SUM.1));
+    let [eval, native, bare] = interleave(TURNS, IN_A_ROW, ways.each_mut().map(|way| way as _));
+    let work = "Whole `thawbox eval -c 'print(1+1)'`, back to back";
+    table.compare((work, &eval), (NATIVE, &native), 0.4);
+    // What a host's packages add to every start of its Python can be a good part of it.
+    table.compare(("The same", &eval), ("`python3 -S -c`, which skips `site`", &bare), None);
+}
+
+pub fn pool(table: &mut Table) {
+    let pool = ours::pool_of_one(&default_template());
+    let (code, mut server) = (Command::code(SUM.0), ForkServer::start(&[]));
+    let [pooled, forked] = interleave(
+        TURNS,
+        100,
+        [&mut || ours::in_pool(&pool, &code, SUM.1).whole(), &mut || server.time(SUM)],
+    );
+    assert_eq!(pool.stats().started, 1, "one VM serves throughout");
+    let work = "`print(1+1)`, pool, with rewind";
+    table.compare((work, &pooled), ("a bare fork loop", &forked), 0.25);
+    table.compare(("The same, p99", pooled.quantile(0.99)), ("its median", &pooled), 3.0);
+}
+
+pub fn new_vm(table: &mut Table) {
+    let (template, code, usual) = (default_template(), Command::code(SUM.0), Options::default());
+    let run = |options, command: &Command| ours::in_new_vm(&template, options, command, SUM.1);
+    let [warm, cold, native, teardown, empty, large, small] = interleave(
+        TURNS,
+        IN_A_ROW,
+        [
+            &mut || run(usual, &code).whole(),
+            &mut || run(usual, Command::new("python3").args(["-c", SUM.0])).whole(),
+            &mut || peers::time(&mut python(SUM.0), SUM.1),
+            &mut || run(usual, &code).teardown,
+            &mut thawbox_benches::bare::close_empty_vm,
+            &mut || run(usual.memory(8 << 30), &code).whole(),
+            &mut || run(usual.memory(128 << 20), &code).whole(),
+        ],
+    );
+    table.compare(("`print(1+1)`, new VM, with teardown", &warm), (NATIVE, &native), 0.2);
+    table.compare(("The same, with Python started cold", &cold), (NATIVE, &native), 3.0);
+    table.compare(("`print(1+1)`, new VM, `-m 8G`", &large), ("`-m 128M`", &small), 1.25);
+    table.compare(("Teardown after `print(1+1)`", &teardown), ("closing an empty VM", &empty), 2.0);
+}
+
+pub fn pandas(table: &mut Table) {
+    let ((code, sum), template) = (DATA_FRAME, pandas_template());
+    let (pool, command) = (ours::pool_of_one(&template), Command::code(code));
+    let [new, pooled, native] = interleave(
+        6,
+        3,
+        [
+            &mut || ours::in_new_vm(&template, Options::default(), &command, sum).whole(),
+            &mut || ours::in_pool(&pool, &command, sum).whole(),
+            &mut || peers::time(&mut python(code), sum),
+        ],
+    );
+    let native = ("`python3 -c`, importing pandas", &native);
+    table.compare(("The pandas sum, new VM, with teardown", &new), native, 0.03);
+    table.compare(("The same, pool, with rewind", &pooled), native, None);
+}
+
+pub fn policy(table: &mut Table) {
+    let name = pandas_template().name().to_owned();
+    let policy = tempfile::NamedTempFile::new().expect("there is a temporary folder");
+    // The code connects to nothing: it is the grant alone that is measured.
+    std::fs::write(&policy, "[network]\nallow = ['packages.invalid']\n").expect("it is ours");
+    let eval = || ours::command(&["eval", "-T", &name, "-c", DATA_FRAME.0]);
+    let [with, without] = interleave(
+        6,
+        3,
+        [&mut || peers::time(eval().arg("--policy").arg(policy.path()), DATA_FRAME.1), &mut || {
+            peers::time(&mut eval(), DATA_FRAME.1)
+        }],
+    );
+    let work = "The pandas sum, whole `thawbox eval`, with a `[network]` policy";
+    table.compare((work, &with), ("no policy", &without), 1.5);
+}
+
+pub fn fill(table: &mut Table) {
+    let (code, answer) = (Command::code("print(len(b'x' * 100_000_000))"), "100000000\n");
+    let template = default_template();
+    let pool = ours::pool_of_one(&template);
+    let [pooled, new] = interleave(
+        6,
+        IN_A_ROW,
+        [&mut || ours::in_pool(&pool, &code, answer).whole(), &mut || {
+            ours::in_new_vm(&template, Options::default(), &code, answer).whole()
+        }],
+    );
+    let work = "A job that fills 100 MB, pool, with rewind";
+    table.compare((work, &pooled), ("a new VM, with teardown", &new), 1.0);
+}
+
+pub fn empty_program(table: &mut Table) {
     let mut bubblewrap = peers::bubblewrap(&["true"]);
     if let Some(reason) = peers::failure(&mut bubblewrap) {
         return table.skip("`true`, new VM", &reason);
     }
-    let life = || ours::in_new_vm(template, Options::default(), &Command::new("true"), "");
+    let template = default_template();
+    let life = || ours::in_new_vm(&template, Options::default(), &Command::new("true"), "");
     let [to_result, whole, theirs] = interleave(
         TURNS,
         IN_A_ROW,
@@ -41,59 +150,4 @@ fn empty_program(table: &mut Table, template: &Template) {
     );
     table.compare(("`true`, new VM", &to_result), ("bubblewrap", &theirs), 2.0 / 3.0);
     table.compare(("`true`, new VM, with teardown", &whole), ("bubblewrap", &theirs), 1.0);
-}
-
-fn python(table: &mut Table, template: &Template) {
-    let run = |command: &Command| ours::in_new_vm(template, Options::default(), command, SUM.1);
-    let mut eval = peers::process(profile_folder().join("thawbox"), &["eval", "-c", SUM.0]);
-    eval.env("THAWBOX_HOME", store().path());
-    let [process, warm, cold, native, teardown, empty] = interleave(
-        TURNS,
-        IN_A_ROW,
-        [
-            &mut || peers::time(&mut eval, SUM.1),
-            &mut || run(&Command::code(SUM.0)).to_result,
-            &mut || run(Command::new("python3").args(["-c", SUM.0])).to_result,
-            &mut || peers::time(&mut peers::process(PYTHON, &["-c", SUM.0]), SUM.1),
-            &mut || run(&Command::code(SUM.0)).teardown,
-            &mut thawbox_benches::bare::close_empty_vm,
-        ],
-    );
-    let native = ("`python3 -c`", &native);
-    table.compare(("`thawbox eval -c 'print(1+1)'`, whole process", &process), native, 1.0);
-    table.compare(("`print(1+1)`, new VM", &warm), native, 0.5);
-    table.compare(("`python3 -c 'print(1+1)'` started cold, new VM", &cold), native, 3.0);
-    table.compare(("Teardown after `print(1+1)`", &teardown), ("closing an empty VM", &empty), 2.0);
-}
-
-fn pool(table: &mut Table, template: &Template) {
-    let pool = Pool::new(template, PoolOptions::default().size(1)).expect("a pool can be made");
-    let (code, mut server) = (Command::code(SUM.0), ForkServer::start());
-    let [pooled, forked] = interleave(
-        10,
-        200,
-        [&mut || ours::in_pool(&pool, &code, SUM.1).whole(), &mut || server.time(SUM)],
-    );
-    assert_eq!(pool.stats().started, 1, "one VM serves throughout");
-    let work = "`print(1+1)`, pool, with rewind";
-    table.compare((work, &pooled), ("forking a started Python", &forked), 1.0 / 3.0);
-    table.compare(("The same, p99", pooled.quantile(0.99)), ("its median", &pooled), 3.0);
-}
-
-pub fn pandas(table: &mut Table) {
-    let ((code, sum), template) = (DATA_FRAME, pandas_template());
-    let pool = Pool::new(&template, PoolOptions::default().size(1)).expect("a pool can be made");
-    let command = Command::code(code);
-    let [new, pooled, native] = interleave(
-        10,
-        3,
-        [
-            &mut || ours::in_new_vm(&template, Options::default(), &command, sum).to_result,
-            &mut || ours::in_pool(&pool, &command, sum).whole(),
-            &mut || peers::time(&mut peers::process(PYTHON, &["-c", code]), sum),
-        ],
-    );
-    let native = ("`python3 -c`, importing it", &native);
-    table.compare(("A DataFrame sum, pandas preloaded, new VM", &new), native, 0.05);
-    table.compare(("The same, pool, with rewind", &pooled), native, None);
 }

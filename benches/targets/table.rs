@@ -33,14 +33,41 @@ pub fn interleave<const N: usize>(
     in_a_row: usize,
     mut ways: [&mut dyn FnMut() -> Duration; N],
 ) -> [Samples; N] {
-    let (turns, in_a_row) = or_in_trial((turns, in_a_row), (0, 1));
+    if !is_trial() {
+        take_turns(1, in_a_row, &mut ways);
+    }
+    take_turns(turns, or_in_trial(in_a_row, 1), &mut ways)
+}
+
+/// The same for samples that take seconds, or whose caches are full already: every one counts.
+pub fn alternate<const N: usize>(
+    turns: usize,
+    mut ways: [&mut dyn FnMut() -> Duration; N],
+) -> [Samples; N] {
+    take_turns(turns, 1, &mut ways)
+}
+
+/// So many, or with `--quick` a third of that, or in a trial one.
+pub fn scaled(turns: usize) -> usize {
+    or_in_trial(if is_quick() { turns.div_ceil(3) } else { turns }, 1)
+}
+
+pub fn is_quick() -> bool {
+    std::env::args().any(|argument| argument == "--quick")
+}
+
+fn take_turns<const N: usize>(
+    turns: usize,
+    in_a_row: usize,
+    ways: &mut [&mut dyn FnMut() -> Duration; N],
+) -> [Samples; N] {
     let mut times = [const { Vec::new() }; N];
-    for _ in 0..=turns {
+    for _ in 0..scaled(turns) {
         for (way, times) in ways.iter_mut().zip(&mut times) {
             times.extend((0..in_a_row).map(|_| way()));
         }
     }
-    times.map(|times| Samples::of(times.into_iter().skip(or_in_trial(in_a_row, 0))))
+    times.map(Samples::of)
 }
 
 /// A figure, and how it is written.

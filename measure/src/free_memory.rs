@@ -17,8 +17,8 @@ pub fn free_memory() -> io::Result<u64> {
     Ok(sum("/proc/meminfo", "MemAvailable:")? * 1024 + kept)
 }
 
-/// The same, once the kernel has stopped freeing what has just ended, or after a second.
-pub fn once_settled() -> io::Result<u64> {
+/// [`free_memory`], once the kernel has stopped freeing what has just ended, or after a second.
+pub fn settled_free_memory() -> io::Result<u64> {
     let mut last = free_memory()?;
     for _ in 0..25 {
         thread::sleep(Duration::from_millis(40));

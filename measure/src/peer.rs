@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::error::{Attempt, excerpt};
 use crate::subject::container::Container;
 use crate::subject::firecracker::Restorer;
-use crate::subject::fork::ForkServer;
+use crate::subject::fork::Forks;
 use crate::subject::plain::Plain;
 use crate::subject::{Child, Entrant, Setup, process};
 use crate::{Error, Profile, Result, Way};
@@ -150,7 +150,7 @@ impl Peer {
             }
             Kind::Oci => setup.enter(name, Container::new(setup, words)?),
             Kind::OciCheckpoint => setup.enter(name, Container::checkpointed(setup, words)?),
-            Kind::Fork => setup.enter(name, ForkServer::start(setup)?),
+            Kind::Fork => setup.enter(name, Forks::start(setup)?),
             Kind::Firecracker => setup.enter(name, Restorer::floor(setup)?),
             Kind::FirecrackerFile => setup.enter(name, Restorer::mapping(setup)?),
             Kind::FirecrackerPageServer => setup.enter(name, Restorer::served(setup)?),

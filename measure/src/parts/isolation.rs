@@ -13,7 +13,7 @@ use super::USUAL;
 use super::sweeps::check_room;
 use crate::contest::{Contestant, Sample};
 use crate::error::{Attempt, excerpt};
-use crate::free_memory::once_settled;
+use crate::free_memory::settled_free_memory;
 use crate::job::{Expect, Job};
 use crate::session::Session;
 use crate::subject::{Entrant, Setup};
@@ -97,12 +97,12 @@ pub fn memory(session: &Session) {
 /// something else has freed more meanwhile.
 fn each_held(entrant: &Entrant, time: Duration) -> Attempt<Option<u64>> {
     let _first = entrant.hold()?;
-    let (before, started, mut held) = (once_settled()?, Instant::now(), Vec::new());
+    let (before, started, mut held) = (settled_free_memory()?, Instant::now(), Vec::new());
     while held.len() < FEWEST_HELD || (held.len() < MOST_HELD && started.elapsed() < time) {
         check_room()?;
         held.push(entrant.hold()?);
     }
-    Ok(before.checked_sub(once_settled()?).map(|fall| fall / held.len() as u64))
+    Ok(before.checked_sub(settled_free_memory()?).map(|fall| fall / held.len() as u64))
 }
 
 #[cfg(test)]

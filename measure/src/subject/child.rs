@@ -97,12 +97,27 @@ impl Child {
 
     /// Waits until its output holds `text`. It must not end before.
     pub fn await_text(&mut self, text: &str) -> Attempt<()> {
-        match self
-            .wait_for(&|stdout| String::from_utf8_lossy(stdout).contains(text), self.deadline)?
-        {
+        self.await_output(&|stdout| String::from_utf8_lossy(stdout).contains(text))
+    }
+
+    /// Waits until its output is `enough`. It must not end before.
+    pub fn await_output(&mut self, enough: &dyn Fn(&[u8]) -> bool) -> Attempt<()> {
+        match self.wait_for(enough, self.deadline)? {
             true => Ok(()),
             false => Err(self.ended_early()),
         }
+    }
+
+    /// Gives it `timeout` from now for a further piece of work, and forgets its complaints.
+    pub fn renew(&mut self, timeout: Duration) {
+        self.deadline = Instant::now() + timeout;
+        self.streams[1].1.clear();
+    }
+
+    /// A piece of work that has `ended` badly, with the last that has been said of it.
+    pub fn failure(&mut self, ended: &str) -> Failure {
+        let _ = self.wait_for(&|_| false, Instant::now());
+        Failure::of_run(ended, &self.streams[1].1)
     }
 
     /// Fails if it has ended, or its time has.

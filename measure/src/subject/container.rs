@@ -9,8 +9,9 @@ use rustix::process::{getegid, geteuid};
 use serde_json::{Value, json};
 
 use super::plain::Plain;
-use super::{Child, Held, Life, Setup, Subject, fork};
+use super::{Child, Held, Life, Setup, Subject};
 use crate::error::Attempt;
+use crate::job::Job;
 
 /// The host's folders that a bundle sees, read-only.
 const SHARED: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt"];
@@ -31,7 +32,7 @@ impl Container {
     /// One that is restored for each run, with its interpreter waiting if the job is Python code.
     pub fn checkpointed(setup: Setup, words: &[String]) -> Attempt<Self> {
         let shell = ["sh", "-c", r#"echo ready; read -r _; exec "$@""#, "sh"].map(String::from);
-        let argv = fork::standby(setup.job).unwrap_or([&shell[..], &setup.job.argv()].concat());
+        let argv = standby(setup.job).unwrap_or([&shell[..], &setup.job.argv()].concat());
         let mut container = Self::running(setup, words, argv)?;
         fs::create_dir(container.runtime.folder.path().join(CHECKPOINT))?;
         container.with_name(|name| {
@@ -81,6 +82,12 @@ impl Subject for Container {
     fn snapshots(&self) -> Vec<PathBuf> {
         Vec::from_iter(self.restores.then(|| self.runtime.folder.path().join(CHECKPOINT)))
     }
+}
+
+/// The command of a Python that prints `ready` and waits to run the job, if that is Python code.
+fn standby(job: &Job) -> Option<Vec<String>> {
+    let argv = ["python3", "-c", include_str!("standby.py"), job.python()?].map(String::from);
+    Some([&argv[..], &job.preload].concat())
 }
 
 /// A bundle with the host's system folders, every usual namespace, and somewhere to write.

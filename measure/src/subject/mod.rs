@@ -4,6 +4,7 @@ mod child;
 pub mod container;
 pub mod firecracker;
 pub mod fork;
+mod fork_server;
 mod ours;
 pub mod plain;
 
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 pub use self::child::{Child, process};
+pub use self::fork_server::ForkServer;
 use crate::error::Attempt;
 use crate::job::{Expect, Job};
 use crate::{Cache, Failure, Phase, Plan, page_cache};
