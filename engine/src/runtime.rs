@@ -61,6 +61,8 @@ struct Worker {
     rehearsal: &'static str,
     /// The code that reseeds its copies.
     generators: &'static str,
+    /// The code that holds common modules ready.
+    held: &'static str,
     /// Its own variables, beyond [`READ_AT_START`].
     read_at_start: &'static str,
 }
@@ -71,6 +73,7 @@ const PYTHON: Worker = Worker {
     source: include_str!("../../guest/runtimes/worker.py"),
     rehearsal: include_str!("../../guest/runtimes/rehearsal.py"),
     generators: include_str!("../../guest/runtimes/generators.py"),
+    held: include_str!("../../guest/runtimes/held.py"),
     read_at_start: "PYTHON* _PYTHON* __PYVENV_LAUNCHER__",
 };
 
@@ -80,6 +83,7 @@ const NODE: Worker = Worker {
     source: include_str!("../../guest/runtimes/worker.js"),
     rehearsal: include_str!("../../guest/runtimes/rehearsal.js"),
     generators: include_str!("../../guest/runtimes/generators.js"),
+    held: "",
     read_at_start: "NODE_* UV_* ICU_*",
 };
 
@@ -120,9 +124,9 @@ pub fn argv(settings: &Settings, rehearses: bool) -> Result<Vec<Vec<u8>>> {
         let what = "the template has no runtime for code; build it with --runtime";
         return Err(Error::InvalidInput(what.into()));
     };
-    let rehearsal = if rehearses { worker.rehearsal } else { "" };
+    let (rehearsal, held) = if rehearses { (worker.rehearsal, worker.held) } else { ("", "") };
     let generators = if rehearses || !settings.preload.is_empty() { worker.generators } else { "" };
-    let start = [worker.program, worker.option, worker.source, rehearsal, generators];
+    let start = [worker.program, worker.option, worker.source, rehearsal, generators, held];
     let preload = settings.preload.iter().map(String::as_str);
     Ok(start.into_iter().chain(preload).map(Vec::from).collect())
 }

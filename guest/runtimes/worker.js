@@ -13,7 +13,7 @@
   const ORDERS = 3;
   const REHEARSALS = 4;
 
-  const [rehearsal, generatorsSource, ...preloads] = process.argv.splice(1);
+  const [rehearsal, generatorsSource, , ...preloads] = process.argv.splice(1);
   const isWarm = rehearsal !== '';
   const evalModule = module;
   const chunk = Buffer.allocUnsafeSlow(1 << 16);

@@ -1,18 +1,21 @@
 """Waits, with its modules loaded, for code to run as `python3 -c` would.
 
-Its arguments are the rehearsal, which is empty in a cold start, generators.py, and the modules to
-preload. engine/src/runtime.rs describes the orders. It runs on Python 3.8 to 3.14.
+Its arguments are the rehearsal, which is empty in a cold start, generators.py, held.py, and the
+modules to preload. engine/src/runtime.rs describes the orders. It runs on Python 3.8 to 3.14.
 
 All that can be is done before the orders are read, as that is where the snapshot is taken: after
 it, each page touched costs more than a hundred bytecodes. A `__future__` import would leak into
 the job, so annotations are strings.
 """
 
+import sys
+
+AT_START = set(sys.modules)
+
 import atexit
 import builtins
 import gc
 import os
-import sys
 from _io import (
     BufferedRandom,
     BufferedReader,
@@ -41,6 +44,8 @@ PLAIN_FILES = (*BUFFERED, BufferedReader, BytesIO, FileIO, StringIO)
 OPENSSL_NO_ATEXIT = 0x80000
 # Enough for the interpreter to specialise the job's path, and so to stop writing to its code.
 REHEARSALS = 12
+# The common modules take 12 MiB, which a template with less memory free than this would miss.
+ROOM_FOR_HOLDING = 96 << 20
 MAIN_NAMES = "__name__ __doc__ __package__ __loader__ __spec__ __annotations__ __builtins__"
 
 Module = type(sys)
@@ -80,11 +85,16 @@ def import_own(name: str) -> "Any":
         sys.path[:] = path
 
 
+def load_part(name: str, source: str, file: str) -> "Any":
+    part = Module(name)
+    exec(compile(source, file, "exec"), vars(part))
+    return part
+
+
 def preload_watched(names: "list[str]", source: str) -> None:
     """Preloads, and notes which generators are given a seed."""
     global generators
-    generators = Module("generators")
-    exec(compile(source, "<generators>", "exec"), vars(generators))
+    generators = load_part("generators", source, "<generators>")
     generators.watch()
     preload(names)
     generators.stop_watching_imports()
@@ -105,6 +115,18 @@ def preload_for_snapshot(names: "list[str]", source: str) -> None:
     kind.__getitem__ = get
     if names:
         os.write(ORDERS, b"".join(os.fsencode(name) + b"\0" for name in read))
+
+
+def hold(source: str, own: "list[str]") -> "Any":
+    """Loads the common modules, and tells the kernel which files need not make a job start cold."""
+    # Another thread's imports would be taken for those of the common modules.
+    if count_threads() or os.path.dirname(getattr(os, "__file__", "")) not in sys.path[1:]:
+        return None
+    if os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGESIZE") < ROOM_FOR_HOLDING:
+        return None
+    holder = load_part("held", source, "<frozen importlib._bootstrap>").Holder(own)
+    os.write(ORDERS, b"".join(b"=" + os.fsencode(path) + b"\0" for path in holder.files()))
+    return holder
 
 
 def plan_reseeding() -> None:
@@ -384,7 +406,7 @@ def finish(status: int, native: "Native | None") -> "NoReturn":
 
 def prepare() -> "tuple[bool, Native | None]":
     """Returns whether this process is on its way to a snapshot, and the means for a quick exit."""
-    rehearsal, source, *names = sys.argv[1:]
+    rehearsal, source, held_source, *names = sys.argv[1:]
     del sys.argv[1:]
     new_main()
     if not rehearsal:
@@ -392,8 +414,7 @@ def prepare() -> "tuple[bool, Native | None]":
             preload_watched(names, source)
         return False, None
     native = find_native()
-    if names:
-        skip_openssl_cleanup()
+    skip_openssl_cleanup()
     gc.collect()
     gc.freeze()
     preload_for_snapshot(names, source)
@@ -404,15 +425,22 @@ def prepare() -> "tuple[bool, Native | None]":
     tracker = getattr(modules.get("multiprocessing.resource_tracker"), "ResourceTracker", FileIO)
     if needs_finalising(but=(*PLAIN_FILES, tracker)):
         native = None
+    # A preloaded module may have imported the worker's own too.
+    holder = hold(held_source, [] if names else [name for name in modules if name not in AT_START])
+    gc.collect()
     gc.freeze()
     for _ in range(REHEARSALS):
         new_main()
+        if holder:
+            holder.hide(is_rehearsal=True)
         if run(b"\x000\x000\x00" + os.fsencode(rehearsal), True):
             sys.exit(1)
         flush_standard_streams()
         tidy()
     forget_folders()
     generators.expire_native()
+    if holder:
+        holder.hide(is_rehearsal=False)
     gc.collect()
     gc.freeze()
     new_main()

@@ -4,6 +4,7 @@ mod batch;
 mod eval;
 mod exit;
 mod fresh;
+mod held;
 mod parity;
 #[path = "../support/mod.rs"]
 mod support;

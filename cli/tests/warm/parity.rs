@@ -71,14 +71,23 @@ fn compare(table: &str, template: &str, interpreter: [&str; 2]) {
     assert!(failures.is_empty(), "in {template}:\n{}", failures.join("\n"));
 }
 
+/// Calls `check` with the default template, and then with one called `name` for each of `PYTHONS`.
+pub fn for_each_python(name: &str, check: impl Fn(&str)) {
+    check("default");
+    for python in env::var("PYTHONS").unwrap_or_default().split_terminator(':') {
+        Home::shared().thawbox(&["build", name, "--python", python]).stdout();
+        check(name);
+    }
+}
+
 #[test]
 fn python_behaves_as_under_dash_c() {
-    let table = include_str!("python.toml");
-    compare(table, "default", ["python3", "-c"]);
-    for python in env::var("PYTHONS").unwrap_or_default().split_terminator(':') {
-        Home::shared().thawbox(&["build", "other", "--python", python]).stdout();
-        compare(table, "other", ["python3", "-c"]);
-    }
+    for_each_python("other", |it| compare(include_str!("python.toml"), it, ["python3", "-c"]));
+}
+
+#[test]
+fn held_modules_behave_as_if_they_were_imported() {
+    for_each_python("held", |it| compare(include_str!("held.toml"), it, ["python3", "-c"]));
 }
 
 #[test]

@@ -163,7 +163,8 @@ pub struct Spawn {
 ///
 /// A runtime is an interpreter that reads its orders, to their end, from descriptor [`ORDERS`].
 /// What they say is between it and the host. Before that, a standby may write there the names of the
-/// variables that it has read, each ended by a NUL byte.
+/// variables that it has read, and `=` and the path of each file whose change it copes with by
+/// itself. Each is ended by a NUL byte.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     /// An ordinary program.

@@ -5,6 +5,7 @@ use core::cell::OnceCell;
 use core::num::NonZeroU32;
 
 use super::erofs::{self, Node};
+use super::relied::Reliance;
 use super::synthetic::Generator;
 use super::{Content, Directory, Listing, inotify, locks};
 use crate::io::pipe::Pipe;
@@ -109,7 +110,7 @@ pub struct Inode {
     place: RefCell<Option<Place>>,
     /// Whether the inode is as the image has it.
     is_pristine: Cell<bool>,
-    pub(super) is_relied_on: Cell<bool>,
+    pub(super) reliance: Cell<Reliance>,
     extras: OnceCell<Box<Extras>>,
 }
 
@@ -200,7 +201,7 @@ impl Inode {
             metadata,
             place,
             is_pristine: Cell::new(false),
-            is_relied_on: Cell::new(false),
+            reliance: Cell::new(Reliance::None),
             extras,
         })
     }

@@ -1,12 +1,24 @@
 //! The files that the standby runtime looked at as it started. Once one of them has changed, what it
 //! has loaded is out of date.
 
-use super::Inode;
+use super::{Caller, Follow, Inode};
 use crate::prelude::*;
 
 frame::global! {
     static IS_NOTING: Cell<bool> = Cell::new(false);
-    static HAS_CHANGED: Cell<bool> = Cell::new(false);
+    /// The first needed file to change.
+    static CHANGED: RefCell<Option<Vec<u8>>> = RefCell::new(None);
+    static HAS_HELD_CHANGED: Cell<bool> = Cell::new(false);
+}
+
+/// What a change to a file means for the standby.
+#[derive(Clone, Copy)]
+pub enum Reliance {
+    None,
+    /// It can no longer be used.
+    Needed,
+    /// It must load one of the modules that it holds ready again.
+    Held,
 }
 
 pub fn start_noting() {
@@ -16,25 +28,39 @@ pub fn start_noting() {
 /// What the runtime has changed by itself does not count.
 pub fn stop_noting() {
     IS_NOTING.set(false);
-    HAS_CHANGED.set(false);
+    CHANGED.take();
 }
 
-pub fn has_changed() -> bool {
-    HAS_CHANGED.get()
+/// Has a change to this file only be [told](has_held_changed) to the runtime.
+pub fn leave_to_runtime(path: &[u8]) {
+    if let Ok(inode) = Caller::kernel().resolve(path, Follow::Yes) {
+        inode.reliance.set(Reliance::Held);
+    }
+}
+
+/// The path of a needed file that has changed.
+pub fn changed() -> Option<Vec<u8>> {
+    CHANGED.borrow().clone()
+}
+
+pub fn has_held_changed() -> bool {
+    HAS_HELD_CHANGED.get()
 }
 
 impl Inode {
     /// A program has opened the file, or has asked for its size and times.
     pub fn note_look(&self) {
         if IS_NOTING.get() && self.is_pristine() && self.content().is_some() {
-            self.is_relied_on.set(true);
+            self.reliance.set(Reliance::Needed);
         }
     }
 
-    /// The file has new content, or has lost a name.
+    /// The file has new content, or is losing a name.
     pub(super) fn note_change(&self) {
-        if self.is_relied_on.get() {
-            HAS_CHANGED.set(true);
+        match self.reliance.get() {
+            Reliance::None => {}
+            Reliance::Needed => _ = CHANGED.borrow_mut().get_or_insert_with(|| self.path()),
+            Reliance::Held => HAS_HELD_CHANGED.set(true),
         }
     }
 }

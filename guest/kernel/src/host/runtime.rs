@@ -26,7 +26,7 @@ pub struct Runtime {
 #[derive(Default)]
 struct Orders {
     bytes: RefCell<Option<ByteQueue>>,
-    /// What the runtime has written: the variables that it has read, each ended by a NUL byte.
+    /// What the runtime has written. Once it stands by, only the variables that it has read are left.
     names: RefCell<Vec<u8>>,
     is_awaited: Cell<bool>,
     queue: WaitQueue,
@@ -48,7 +48,8 @@ impl Runtime {
 
     /// The standby, if it is still alive, and would find the same if it started now with `env`.
     pub fn take_standby(env: &[Vec<u8>]) -> Option<Self> {
-        let suits = |runtime: &mut Self| !relied::has_changed() && runtime.would_read_the_same(env);
+        let suits =
+            |runtime: &mut Self| relied::changed().is_none() && runtime.would_read_the_same(env);
         STANDBY.borrow_mut().take_if(suits).filter(|it| !it.launched.process.is_exiting())
     }
 
@@ -69,6 +70,13 @@ impl Runtime {
 
     pub fn stand_by(self) {
         relied::stop_noting();
+        let written = self.orders.names.take();
+        for entry in written.split_inclusive(|&byte| byte == 0) {
+            match entry {
+                [b'=', path @ .., 0] => relied::leave_to_runtime(path),
+                name => self.orders.names.borrow_mut().extend(name),
+            }
+        }
         STANDBY.replace(Some(self));
     }
 

@@ -12,7 +12,7 @@ mod status;
 mod task;
 
 use super::synthetic::{Site, Tree, number_named, numbered_names};
-use super::{Inode, Listing, Volume};
+use super::{Inode, Listing, Volume, relied};
 use crate::prelude::*;
 use crate::process;
 
@@ -36,6 +36,8 @@ impl Listing for Top {
                 let thread = process::current()?;
                 Some(site.symlink(&format!("{}/task/{}", thread.process.pid, thread.tid())))
             }
+            // A runtime asks at each import, and no answer is cheaper than a name that is not there.
+            (b"held_file_changed", _) => relied::has_held_changed().then(|| site.symlink(".")),
             (_, Some(id)) => task::directory(site, task::Id::Process(id)),
             _ => self.0.find(name),
         }

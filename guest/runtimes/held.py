@@ -1,0 +1,338 @@
+"""Holds commonly used standard modules ready, and out of sight until they are imported.
+
+Before the snapshot each is imported, with a record of what it depended on and of what it did to the
+rest of the process. Then it is taken out of `sys.modules`, and the rest is undone. An import puts
+it back, with its dependencies, if importing them now would make the same modules. In any doubt the
+import is left to Python, which asks here again for each dependency.
+
+The worker compiles this under the file name of `importlib`, so that tracebacks and warnings pass
+over its frames as they do over those.
+"""
+
+import _imp
+import atexit
+import builtins
+import os
+import sys
+import time
+from _thread import get_ident
+from os import access, getpid, listdir, stat
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    Call = tuple[Callable[..., object], tuple[Any, ...], dict[str, Any]]
+
+# What they import is held too. None may print, warn, start a thread or keep a descriptor.
+COMMON = """
+    re json collections collections.abc math itertools functools operator datetime random string
+    typing dataclasses enum heapq bisect copy fractions decimal statistics cmath numbers array
+    struct textwrap pprint csv calendar _strptime pathlib glob fnmatch shutil tempfile base64
+    binascii hashlib hmac secrets uuid unicodedata difflib html urllib.parse ipaddress contextlib
+    warnings traceback inspect ast __future__ queue threading signal select subprocess logging
+    argparse unittest timeit platform pickle zlib gzip zipfile sqlite3 zoneinfo graphlib shlex
+    configparser xml.etree.ElementTree encodings.ascii encodings.latin_1 encodings.utf_8_sig
+    encodings.utf_16
+"""
+# It exists once a file that is named in `Holder.files` has changed.
+CHANGE_FLAG = "/proc/held_file_changed"
+# Stands for a module that was looked for in vain.
+MISSING: "Any" = object()
+
+Module = type(sys)
+modules = sys.modules
+bootstrap: "Any" = modules["_frozen_importlib"]
+find_and_load = bootstrap._find_and_load
+# The job may patch the builtins.
+globals().update(item for item in vars(builtins).items() if not item[0].startswith("_"))
+
+
+class Record:
+    """What one module's import depended on, and what it did."""
+
+    __slots__ = ("borrowed", "effects", "imports", "module", "name", "parent", "stamp", "variables")
+
+    def __init__(self, name: str, module: "Any" = MISSING) -> None:
+        self.name, self.module = name, module
+        # In the order of their import.
+        self.imports: dict[str, Any] = {}
+        # What `from a import b` gave it: the name of `a`, `b`, and the value.
+        self.borrowed: list[tuple[str, str, object]] = []
+        self.variables: dict[bytes, bytes | None] = {}
+        self.effects: list[Call] = []
+        # Its package, unless that imports it.
+        self.parent: Any = None
+        self.stamp: object = None
+
+
+def stamp_of(path: str) -> object:
+    try:
+        status = stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns
+
+
+def source_of(module: object) -> str:
+    """The file that `module` was compiled from, if it is one of Python code."""
+    spec: Any = getattr(module, "__spec__", None)
+    return spec.origin if spec and spec.has_location and spec.cached else ""
+
+
+def restart_clock(logging: "Any") -> None:
+    logging._startTime = time.time_ns() if isinstance(logging._startTime, int) else time.time()
+
+
+# What makes each of these as new as its import would.
+REFRESHERS = {"random": lambda random: random.seed(), "logging": restart_clock}
+
+
+class Recorder:
+    """Imports modules, and keeps a record of each."""
+
+    def __init__(self) -> None:
+        self.records: dict[str, Record] = {}
+        self.stack = [Record("")]
+        self.known = set(modules)
+        self.reducers = set(self.reducer_table())
+
+    def record(self, names: "list[str]") -> "dict[str, Record]":
+        environment: Any = type(os.environ)
+        hooks = [
+            (bootstrap, "_find_and_load", self.load),
+            (builtins, "__import__", self.watch_statements(builtins.__import__)),
+            (environment, "__getitem__", self.watch_variables(environment.__getitem__)),
+            (atexit, "register", self.put_off(atexit.register)),
+            (os, "register_at_fork", self.put_off(os.register_at_fork)),
+        ]
+        originals = {id(hook): getattr(owner, name) for owner, name, hook in hooks}
+        for owner, name, hook in hooks:
+            setattr(owner, name, hook)
+        for name in names:
+            try:
+                __import__(name)
+            except Exception:
+                continue
+        for owner, name, hook in hooks:
+            setattr(owner, name, originals[id(hook)])
+        for record in self.records.values():
+            # It may have kept a hook under a name of its own.
+            names_in = getattr(record.module, "__dict__", {})
+            for name in [name for name, value in names_in.items() if id(value) in originals]:
+                names_in[name] = originals[id(names_in[name])]
+            record.borrowed = [
+                (owner, name, value)
+                for owner, name, value in record.borrowed
+                if vars(modules[owner]).get(name, MISSING) is value
+            ]
+        return self.records
+
+    def load(self, name: str, import_: object) -> object:
+        if name in modules:
+            return find_and_load(name, import_)
+        package = name.rpartition(".")[0]
+        self.settle()
+        self.known.add(name)
+        self.stack.append(record := Record(name))
+        try:
+            if package:
+                builtins.__import__(package)
+            return find_and_load(name, import_)
+        finally:
+            self.settle()
+            self.stack.pop()
+            record.module = modules.get(name, MISSING)
+            if record.module is MISSING:
+                self.stack[-1].imports.update(record.imports)
+            else:
+                self.records[name] = record
+            self.stack[-1].imports[name] = record.module
+
+    def settle(self) -> None:
+        """Puts what has appeared since the last look down to the module that is running."""
+        record, table = self.stack[-1], self.reducer_table()
+        # Such as `typing.io`, which no import loads.
+        for name in [name for name in modules if name not in self.known]:
+            self.known.add(name)
+            self.records[name] = Record(name, modules[name])
+            self.records[name].imports[record.name] = modules.get(record.name, MISSING)
+            record.imports[name] = modules[name]
+        for kind in [kind for kind in table if kind not in self.reducers]:
+            record.effects.append((table.__setitem__, (kind, table.pop(kind)), {}))
+
+    def reducer_table(self) -> "dict[type, object]":
+        return getattr(modules.get("copyreg"), "dispatch_table", {})
+
+    def watch_statements(self, original: "Callable[..., Any]") -> "Callable[..., Any]":
+        def watch(name: str, *more: "Any", **options: "Any") -> "Any":
+            given = {**dict(zip(("globals", "locals", "fromlist", "level"), more)), **options}
+            module, record = original(name, *more, **options), self.stack[-1]
+            if given.get("level"):
+                name = module.__name__
+            record.imports[name] = modules[name]
+            for part in given.get("fromlist") or ():
+                if f"{name}.{part}" in modules:
+                    record.imports[f"{name}.{part}"] = modules[f"{name}.{part}"]
+                elif part in vars(module):
+                    record.borrowed.append((name, part, vars(module)[part]))
+            return module
+
+        return watch
+
+    def watch_variables(self, original: "Callable[..., Any]") -> "Callable[..., Any]":
+        def watch(environment: "Any", name: "str | bytes") -> object:
+            key = os.fsencode(name)
+            self.stack[-1].variables[key] = environment._data.get(key)
+            return original(environment, name)
+
+        return watch
+
+    def put_off(self, register: "Callable[..., object]") -> "Callable[..., object]":
+        def note(*arguments: object, **options: object) -> object:
+            self.stack[-1].effects.append((register, arguments, options))
+            return arguments[0] if arguments else None
+
+        return note
+
+
+class Holder:
+    """The held modules, and what their imports would have to find unchanged."""
+
+    def __init__(self, own: "list[str]") -> None:
+        """`own` names modules that are loaded only because the worker uses them."""
+        self.path, self.finders = sys.path[:], sys.meta_path[:]
+        self.import_ = builtins.__import__
+        self.variables: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
+        self.main_thread = getpid(), get_ident()
+        library = self.path.index(os.path.dirname(os.__file__))
+        # The folders that can shadow the library, each with its stamp and the names in it.
+        self.listings: dict[str, tuple[object, set[str]]] = {
+            folder or ".": (MISSING, set())
+            for folder in self.path[:library]
+            if not folder.endswith("python{}{}.zip".format(*sys.version_info))
+        }
+        self.hidden: dict[str, Record] = {}
+        self.is_rehearsal = True
+
+        folders = set(sys.path_importer_cache)
+        sys.path[:] = self.path[library:]
+        self.records = Recorder().record(COMMON.split())
+        sys.path[:] = self.path
+        for folder in sys.path_importer_cache.keys() - folders - set(self.path):
+            del sys.path_importer_cache[folder]
+        self.records.update((name, Record(name, modules[name])) for name in own)
+        for name, record in self.records.items():
+            record.stamp = stamp_of(source_of(record.module))
+            package, _, child = name.rpartition(".")
+            is_attribute = getattr(modules.get(package), child, None) is record.module
+            if is_attribute and name not in self.reach(package, set()):
+                record.parent = modules[package]
+        bootstrap._find_and_load = self.find_and_load
+
+    def reach(self, name: str, seen: "set[str]") -> "set[str]":
+        """Adds `name` to `seen`, and all that importing it loads."""
+        seen.add(name)
+        for other in self.records[name].imports if name in self.records else ():
+            if other not in seen:
+                self.reach(other, seen)
+        return seen
+
+    def files(self) -> "list[str]":
+        """The files whose change this notices by itself."""
+        held = [record.module for record in self.records.values() if record.stamp]
+        return [path for module in held for path in (source_of(module), module.__spec__.cached)]
+
+    def hide(self, is_rehearsal: bool) -> None:
+        """After the last call, which is for no rehearsal, imports have their effects again."""
+        if "re" in self.records:
+            self.records["re"].module.purge()
+        self.hidden, self.is_rehearsal = dict(self.records), is_rehearsal
+        for name, record in self.records.items():
+            modules.pop(name, None)
+            if record.parent:
+                vars(record.parent).pop(name.rpartition(".")[2], None)
+
+    def find_and_load(self, name: str, import_: object) -> object:
+        if name in self.hidden and name not in modules:
+            _imp.acquire_lock()
+            try:
+                if self.reveal(name):
+                    return modules[name]
+            finally:
+                _imp.release_lock()
+        return find_and_load(name, import_)
+
+    def reveal(self, name: str) -> bool:
+        wanted: list[Record] = []
+        seen = {name}
+        if name not in self.hidden or not self.gather(self.hidden[name], wanted, seen):
+            return False
+        if builtins.__import__ is not self.import_:
+            return False
+        if not self.is_undisturbed(seen) and not all(map(self.is_found_again, wanted)):
+            return False
+        for record in wanted:
+            if record.name in REFRESHERS:
+                REFRESHERS[record.name](record.module)
+            if record.effects and not self.is_rehearsal:
+                for function, arguments, options in record.effects:
+                    function(*arguments, **options)
+            if record.parent:
+                setattr(record.parent, record.name.rpartition(".")[2], record.module)
+        for record in wanted:
+            modules[record.name] = record.module
+            del self.hidden[record.name]
+        return True
+
+    def gather(self, record: Record, wanted: "list[Record]", seen: "set[str]") -> bool:
+        """Lists what must appear with `record`, in order, unless it would now differ."""
+        for name, module in record.imports.items():
+            if name in seen:
+                continue
+            seen.add(name)
+            if name in modules:
+                if modules[name] is not module:
+                    return False
+            elif module is not MISSING:
+                if name not in self.hidden or not self.gather(self.hidden[name], wanted, seen):
+                    return False
+        for owner, name, value in record.borrowed:
+            if owner in modules and getattr(modules[owner], name, MISSING) is not value:
+                return False
+        for key in record.variables:
+            if self.variables.get(key) != record.variables[key]:
+                return False
+        wanted.append(record)
+        # It takes the thread that imports it for the main one.
+        return record.name != "threading" or (getpid(), get_ident()) == self.main_thread
+
+    def is_undisturbed(self, names: "set[str]") -> bool:
+        """Whether it is plain, with no search, that `names` would be found where they were."""
+        if sys.path != self.path or sys.meta_path != self.finders or access(CHANGE_FLAG, 0):
+            return False
+        for folder, (stamp, stems) in self.listings.items():
+            if (now := stamp_of(folder)) != stamp:
+                try:
+                    stems = {entry.partition(".")[0] for entry in (listdir(folder) if now else ())}
+                except OSError:
+                    return False
+                self.listings[folder] = now, stems
+            if not stems.isdisjoint(names):
+                return False
+        return True
+
+    def is_found_again(self, record: Record) -> bool:
+        missed = [name for name, module in record.imports.items() if module is MISSING]
+        if any(bootstrap._find_spec(name, None) for name in missed if "." not in name):
+            return False
+        spec: Any = getattr(record.module, "__spec__", None)
+        if not spec or spec.name != record.name:
+            # It is a part of another module, which is asked about too.
+            return True
+        package = record.name.rpartition(".")[0]
+        parent = self.hidden[package].module if package in self.hidden else modules.get(package)
+        if bootstrap._find_spec(record.name, getattr(parent, "__path__", None)) != spec:
+            return False
+        return not record.stamp or stamp_of(spec.origin) == record.stamp
