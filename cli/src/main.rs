@@ -34,7 +34,7 @@ const FAILURE: u8 = 125;
 
 /// Runs untrusted programs in fresh KVM micro-VMs
 #[derive(Parser)]
-#[command(name = "thawbox", version, after_help = AFTER_HELP)]
+#[command(name = "thawbox", version, after_help = AFTER_HELP, defer = true)]
 enum Action {
     /// Run a command in a fresh sandbox
     Run(run::Arguments),
