@@ -1,6 +1,8 @@
 """What a server stores of its sandboxes, and what it does when it cannot."""
 
 import contextlib
+import hashlib
+import json
 import os
 import signal
 import subprocess
@@ -72,6 +74,59 @@ def test_a_pause_stores_what_changed_and_resumed_sandboxes_share(store):
             server.process.terminate()
             assert server.process.wait() == 0
         assert room_taken(store) - before < len(boxes) * 2 * MIB
+
+
+def io_of(pid: int, counter: str) -> int:
+    lines = Path(f"/proc/{pid}/io").read_text().splitlines()
+    return int(dict(line.split(": ") for line in lines)[counter])
+
+
+def test_the_fiftieth_pause_or_fork_costs_what_the_first_does(store: Path) -> None:
+    with Server() as first:
+        box, digest = Sandbox.create(), hashlib.md5()
+        for number in range(50):
+            box.files.write(f"{number:02}", data := os.urandom(MIB))
+            digest.update(data)
+            before = io_of(first.process.pid, "wchar")
+            if number % 5 == 3:
+                box, parent = box.fork(count=1)[0], box
+                parent.kill()
+            else:
+                box.pause()
+                box.connect()
+            assert MIB < io_of(first.process.pid, "wchar") - before < 6 * MIB
+            assert private_memory(workers_of(first)) < 24 * MIB
+        box.pause()
+        folder = store / "nodes" / first.node / "paused"
+        assert len(list(folder.glob("templates/*/*.layer"))) <= 32
+        assert not list(folder.glob("templates/*/*.snap.flat")) + list(folder.glob("staging/*"))
+    with Server(node=first.node):
+        printed = Sandbox.connect(box.sandbox_id).commands.run("cat ?? | md5sum").stdout
+        assert printed.split()[0] == digest.hexdigest()
+
+
+def test_a_pause_that_a_crash_met_counts_only_if_it_is_whole(store: Path) -> None:
+    with Server() as first:
+        boxes = {fate: Sandbox.create() for fate in ("whole", "record", "snapshot", "older")}
+        for box in boxes.values():
+            box.files.write("kept", "yes")
+            box.pause()
+    paused = store / "nodes" / first.node / "paused"
+    for fate, box in boxes.items():
+        folder = paused / "templates" / box.sandbox_id
+        build = json.loads((folder / "manifest.json").read_text())["build"] + (fate == "older")
+        record = paused / "records" / f"{box.sandbox_id}.json"
+        record = record.rename(record.with_suffix(f".{build}.pending"))
+        if fate == "record":
+            os.truncate(record, 20)
+        if fate == "snapshot":
+            with next(folder.glob("live-*.snap")).open("r+b") as file:
+                os.pwrite(file.fileno(), os.urandom(4096), 8192)
+    with Server(node=first.node):
+        whole = boxes["whole"].sandbox_id
+        assert [it.name for it in paused.glob("records/*")] == [f"{whole}.json"]
+        assert [it.name for it in paused.glob("templates/*")] == [whole]
+        assert Sandbox.connect(whole).files.read("kept") == "yes"
 
 
 def test_pauses_share_one_copy_of_a_template_that_was_removed(store):

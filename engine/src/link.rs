@@ -97,8 +97,8 @@ pub trait Saving {
     /// its random key.
     fn freeze(&mut self) -> Result<Standstill>;
 
-    /// Copies out a page of a frozen guest's RAM.
-    fn read_page(&mut self, page: u32, into: &mut [u8]) -> Result<()>;
+    /// Copies out pages of a frozen guest's RAM, one after another.
+    fn read_pages(&mut self, pages: &[u32], into: &mut [u8]) -> Result<()>;
 
     /// Counts changes from now on. Each page then costs a fault when it is first written.
     fn track_changes(&mut self) -> Result<()>;

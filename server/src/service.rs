@@ -43,8 +43,10 @@ pub struct Service {
 impl Service {
     pub fn new(config: Config) -> thawbox::Result<Self> {
         let folder = config.store.path().join("nodes").join(&config.node);
-        let (paused, snapshots) =
-            (Shelf::open(folder.join("paused"))?, Shelf::open(folder.join("snapshots"))?);
+        let (paused, snapshots) = (
+            Shelf::open(folder.join("paused"))?.sync_once(),
+            Shelf::open(folder.join("snapshots"))?,
+        );
         let sandboxes = Sandboxes::default();
         paused.all()?.into_iter().for_each(|record| sandboxes.add_paused(record));
         let uploads = SPOOLED.max(config.max_upload.saturating_mul(4));

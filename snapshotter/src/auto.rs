@@ -5,6 +5,7 @@ use crate::format::{Buffers, Chunk, Reader};
 use crate::hot::Copies;
 use crate::mapping::Mapping;
 use crate::memory::Backing;
+use crate::overlay::{Allowance, Overlay};
 use crate::{Memory, Mode, PAGE_SIZE, Result, bytes};
 
 /// Up to 4 MiB, reading all of a snapshot costs less than setting up a lazy restore.
@@ -66,22 +67,20 @@ impl<'a> Mapped<'a> {
         Ok(true)
     }
 
+    /// Copies only a few of the pages in which the snapshot differs from the copy.
+    pub fn share(self, overlay: Overlay, allowance: Allowance) -> Result<Memory> {
+        let Self { flat, mut mapping, .. } = self;
+        lengthen(&flat, &mut mapping)?;
+        mapping.allowance = Some(allowance);
+        overlay.apply(&mut mapping)?;
+        Ok(Memory { backing: Backing::Plain(mapping), mode: Mode::Mmap })
+    }
+
     /// Copies the busiest blocks, and then the pages in which the snapshot differs from the copy.
     pub fn restore(self) -> Result<Memory> {
-        self.finish(Copies::make)
-    }
-
-    /// Copies only the pages in which the snapshot differs from the copy.
-    pub fn share(self) -> Result<Memory> {
-        self.finish(|_, _, _| Ok(Copies::default()))
-    }
-
-    fn finish(self, copy: fn(&Reader, &Nearest, &mut Mapping) -> Result<Copies>) -> Result<Memory> {
         let Self { reader, flat, mut mapping } = self;
-        if flat.base.pages < mapping.pages() {
-            mapping.make_anonymous(flat.base.pages..mapping.pages())?;
-        }
-        let copies = copy(reader, &flat, &mut mapping)?;
+        lengthen(&flat, &mut mapping)?;
+        let copies = Copies::make(reader, &flat, &mut mapping)?;
 
         let (memory, mut buffers) = (mapping.as_mut_slice(), Buffers::default());
         for &page in &flat.base.changed {
@@ -94,4 +93,10 @@ impl<'a> Mapped<'a> {
         }
         Ok(Memory { backing: Backing::PartlyCopied(mapping, copies), mode: Mode::Mmap })
     }
+}
+
+/// A snapshot may have more memory than its base.
+fn lengthen(flat: &Nearest, mapping: &mut Mapping) -> Result<()> {
+    let beyond = flat.base.pages..mapping.pages();
+    if beyond.is_empty() { Ok(()) } else { mapping.make_anonymous(beyond) }
 }

@@ -43,6 +43,7 @@ pub fn names(path: &Path, file: &File) -> bool {
 pub struct Folder {
     path: PathBuf,
     handle: File,
+    syncs: bool,
 }
 
 impl Folder {
@@ -52,7 +53,12 @@ impl Folder {
         let handle = File::open(path).map_err(Error::file("create", file))?;
         // On a file system that has no locks, `tidy` refuses to run.
         while handle.lock_shared().is_err_and(|error| error.kind() == ErrorKind::Interrupted) {}
-        Ok(Self { path: path.into(), handle })
+        Ok(Self { path: path.into(), handle, syncs: true })
+    }
+
+    /// Leaves it to the caller to sync the folder, and the file that it [replaces](Self::replace).
+    pub fn unsynced(self) -> Self {
+        Self { syncs: false, ..self }
     }
 
     /// Lets `fill` write a new file, then puts it at `path`, durably. Until then `path` is as it was.
@@ -69,7 +75,9 @@ impl Folder {
             .tempfile_in(&self.path)
             .map_err(Error::file("create", path))?;
         let value = fill(draft.as_file())?;
-        draft.as_file().sync_all().map_err(Error::file("write", path))?;
+        if self.syncs {
+            draft.as_file().sync_all().map_err(Error::file("write", path))?;
+        }
         let file = draft.persist(path).map_err(Error::file("replace", path))?;
         self.sync().map(|()| (file, value))
     }
@@ -98,23 +106,26 @@ impl Folder {
             }
             copy.set_modified(modified).map_err(Error::file("write", path))
         };
-        self.replace(path, fill).map(drop)
+        let (copy, ()) = self.replace(path, fill)?;
+        // The caller knows nothing of this file.
+        if self.syncs { Ok(()) } else { copy.sync_all().map_err(Error::file("write", path)) }
     }
 
     /// Makes `path` a hard link to `file`, in place of any other file, which might be damaged.
     pub fn link(&self, file: &File, path: &Path) -> io::Result<()> {
-        if names(path, file) {
-            return Ok(());
-        }
         // Its old name may be gone, or belong to another file.
         let source = format!("/proc/self/fd/{}", file.as_raw_fd());
-        let link = |draft: &Path| Ok(linkat(CWD, &source, CWD, draft, AtFlags::SYMLINK_FOLLOW)?);
+        let link = |name: &Path| Ok(linkat(CWD, &source, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+        if link(path).is_ok() || names(path, file) {
+            return Ok(());
+        }
         let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).make_in(&self.path, link)?;
         // Dropping the draft removes its name, which a rename onto the same file leaves in place.
         fs::rename(draft.path(), path)
     }
 
     pub fn sync(&self) -> Result<()> {
-        self.handle.sync_all().map_err(Error::file("sync", &self.path))
+        let synced = if self.syncs { self.handle.sync_all() } else { Ok(()) };
+        synced.map_err(Error::file("sync", &self.path))
     }
 }

@@ -24,8 +24,17 @@ impl Snapshot {
             Some(mapped) => Ok(mapped.flat.file),
             None => self.flat_file(),
         });
-        let copy = copy.transpose()?;
-        reader.layers.iter().map(|layer| &layer.file).chain(&copy).map(read_only).collect()
+        self.lend_with(copy.transpose()?)
+    }
+
+    /// The same, for a borrower that will call [`restore_shared`](Self::restore_shared).
+    pub fn lend_shared(&self) -> Result<Vec<File>> {
+        let copy = self.shared_parts()?.map(|(mapped, _)| mapped.flat.file);
+        self.lend_with(Some(copy.map_or_else(|| self.flat_file(), Ok)?))
+    }
+
+    fn lend_with(&self, copy: Option<File>) -> Result<Vec<File>> {
+        self.reader.layers.iter().map(|layer| &layer.file).chain(&copy).map(read_only).collect()
     }
 
     /// The snapshot whose files [`lend`](Self::lend) gave, in their order. It has no name.

@@ -35,6 +35,7 @@ mod lend;
 mod mapping;
 mod memory;
 mod mode;
+mod overlay;
 #[cfg(feature = "page-server")]
 pub mod page_server;
 mod page_set;

@@ -11,6 +11,7 @@ use std::io;
 use memmap2::{MmapMut, MmapOptions, MmapRaw};
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 
+use crate::overlay::Allowance;
 use crate::{Error, PAGE_SIZE, Pages, Result, bytes};
 
 /// KVM uses a huge page only where the host and guest addresses agree modulo its size.
@@ -24,6 +25,8 @@ pub struct Mapping {
     reservation: MmapRaw,
     offset: usize,
     pages: u32,
+    /// For the runs that are laid over it.
+    pub allowance: Option<Allowance>,
 }
 
 impl Mapping {
@@ -58,6 +61,17 @@ impl Mapping {
             .map_err(Error::system("keep memory from child processes"))
     }
 
+    /// Makes `pages` a copy-on-write view of `file`, which must go on that far from `offset`.
+    pub fn replace_by_file(&mut self, pages: Pages, file: &File, offset: u64) -> Result<()> {
+        let (start, len) = self.span(pages.clone());
+        let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
+        // SAFETY: the range is ours, and `&mut self` says that nothing refers to it.
+        unsafe { mm::mmap(start, len, ProtFlags::READ | ProtFlags::WRITE, flags, file, offset) }
+            .map_err(Error::system("map a snapshot"))?;
+        self.advise(pages, Advice::LinuxDontFork)
+            .map_err(Error::system("keep memory from child processes"))
+    }
+
     fn reserve(pages: u32) -> Result<Self> {
         let reservation: MmapMut = (MmapOptions::new().len(bytes(pages) + ALIGNMENT))
             .no_reserve_swap()
@@ -65,7 +79,7 @@ impl Mapping {
             .map_err(Error::system("reserve memory for a snapshot"))?;
         let base = reservation.as_ptr().addr();
         let offset = base.next_multiple_of(ALIGNMENT) - base;
-        Ok(Self { reservation: reservation.into(), offset, pages })
+        Ok(Self { reservation: reservation.into(), offset, pages, allowance: None })
     }
 
     /// A forked child would lose the userfaultfd registration and read holes as zeros. It would

@@ -13,6 +13,7 @@ use crate::format::Reader;
 use crate::lazy::{self, Caching};
 use crate::mapping::Mapping;
 use crate::memory::Backing;
+use crate::overlay::Overlay;
 use crate::record::Recording;
 use crate::{DamagedCopy, FaultTrace, Lazy, OnDemand, WorkingSet, lend};
 use crate::{Draft, Error, Flat, Id, Memory, Mode, Result, StoredFile, Summary, auto, eager, flat};
@@ -105,7 +106,7 @@ impl Snapshot {
         for layer in &layers[1..] {
             folder.adopt(layer, &folder::layer_path(path, layer.id()))?;
         }
-        if let Some(copy) = Nearest::to(&self.reader) {
+        if let Some(copy) = Nearest::however_far(&self.reader) {
             // Only a cache.
             let _ = folder.link(&copy.file, &copy.path_beside(path, self.id()));
         }
@@ -155,17 +156,27 @@ impl Snapshot {
     /// Gives a copy of the memory that shares every page that it can with other restores, of this
     /// snapshot or of its base. It takes the least memory, and its first touches are the slowest.
     pub fn restore_shared(&self) -> Result<Memory> {
-        let reader = &self.reader;
         // A flat copy of its own pays once the restores would hold more than that does.
-        let is_cheap = |mapped: &Mapped| {
-            let changed = mapped.flat.base.changed.len();
-            let unshared = self.unshared.fetch_add(changed, Ordering::Relaxed) + changed;
-            unshared <= reader.manifest.stored_pages()
+        let is_cheap = |overlay: &Overlay| {
+            let copied = overlay.copied_pages();
+            let unshared = self.unshared.fetch_add(copied, Ordering::Relaxed) + copied;
+            unshared <= self.reader.manifest.stored_pages()
         };
-        match Mapped::trusted(reader, Nearest::to(reader))?.filter(is_cheap) {
-            Some(mapped) => mapped.share(),
-            None => self.flat()?.restore(),
+        if let Some((mapped, overlay)) = self.shared_parts()?
+            && is_cheap(&overlay)
+            && let Some(allowance) = overlay.allowance()
+        {
+            return mapped.share(overlay, allowance);
         }
+        self.flat()?.restore()
+    }
+
+    /// A flat copy that exists, and what a shared restore would lay over it.
+    pub(crate) fn shared_parts(&self) -> Result<Option<(Mapped<'_>, Overlay<'_>)>> {
+        let reader = &self.reader;
+        let Some(flat) = Nearest::however_far(reader) else { return Ok(None) };
+        let Some(overlay) = Overlay::plan(reader, &flat.base)? else { return Ok(None) };
+        Ok(Mapped::trusted(reader, Some(flat))?.map(|mapped| (mapped, overlay)))
     }
 
     /// The flat copy, open for reading. It is made if need be: in memory if the snapshot is

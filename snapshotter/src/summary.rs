@@ -65,7 +65,7 @@ impl Summary {
         };
         let layers = reader.layers.iter().zip(manifest.pages_by_layer()).map(summarise);
         let layers = layers.collect::<Result<Vec<_>>>()?;
-        let flat = Nearest::to(reader).map(|copy| copy.file.metadata()).transpose();
+        let flat = Nearest::however_far(reader).map(|copy| copy.file.metadata()).transpose();
         let flat = flat.map_err(Error::file("read the flat copy of", &reader.path))?;
         let stored_pages = manifest.stored_pages();
         Ok(Self {

@@ -14,7 +14,7 @@ use super::{Sandbox, Wire};
 use crate::link::{Saving, Standstill, Usage, Wait};
 use crate::template::{Origin, blame};
 use crate::vm::State;
-use crate::{Error, Result, Store, Template};
+use crate::{Error, Result, Store, Template, trace};
 
 /// Long enough for a busy host that emulates its CPU.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -48,8 +48,10 @@ impl Frozen<'_> {
             (self.origin.parent.as_ref(), &self.standstill);
         let len = parent.map_or(0, Snapshot::len).max(self.extent as usize);
         let changed = changed.iter().copied().filter(|&page| (page as usize) < len / PAGE_SIZE);
-        let read = |page, into: &mut [u8]| self.vm.read_page(page, into).map_err(io::Error::other);
-        let draft = Draft::new(len).state(state).pages(changed, read);
+        let read = |pages: &[u32], into: &mut [u8]| {
+            self.vm.read_pages(pages, into).map_err(io::Error::other)
+        };
+        let draft = Draft::new(len).state(state).batches(changed, read);
         parent.into_iter().fold(draft, Draft::parent)
     }
 }
@@ -80,17 +82,27 @@ impl Sandbox {
         Self::start(&self.save(None)?)
     }
 
+    /// Makes a template, over which the sandbox's next one is a layer.
     fn save(&mut self, place: Option<(&Store, &str)>) -> Result<Template> {
-        saving(&mut self.wire)?;
-        let template = self.freeze().and_then(|mut frozen| {
-            let origin = frozen.origin;
-            origin.save(frozen.draft(), place).map_err(|error| blame(&origin.base.name, error))
-        });
-        self.wire.send(Kind::Request, 0, &message::encode(&Request::Continue));
-        let template = template?;
+        let template = self.save_aside(place)?;
+        if let Some((store, name)) = place.filter(|(store, _)| store.syncs_once) {
+            store.sync(name, &[])?;
+        }
         saving(&mut self.wire)?.track_changes()?;
         self.origin.parent = Some(template.snapshot(false).clone());
         Ok(template)
+    }
+
+    /// Makes a template that no later one depends on.
+    pub(super) fn save_aside(&mut self, place: Option<(&Store, &str)>) -> Result<Template> {
+        saving(&mut self.wire)?;
+        let template = self.freeze().and_then(|mut frozen| {
+            let origin = frozen.origin;
+            let saved = trace::phase("write snapshot", || origin.save(frozen.draft(), place));
+            saved.map_err(|error| blame(&origin.base.name, error))
+        });
+        self.wire.send(Kind::Request, 0, &message::encode(&Request::Continue));
+        template
     }
 
     pub(crate) fn freeze(&mut self) -> Result<Frozen<'_>> {

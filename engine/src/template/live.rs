@@ -44,7 +44,10 @@ impl Origin {
         }
         // A layer leaves its parent's pages where they are, and has few of its own to look for.
         let donors = if self.parent.is_none() { store.donors(name) } else { Vec::new() };
-        draft.share_with(&donors).finish(Kind::Live.path(&base, &staging.folder)?)?;
-        staging.publish(&base.manifest, &mut |_| {})
+        draft.share_with(&donors).finish_unsynced(Kind::Live.path(&base, &staging.folder)?)?;
+        match store.syncs_once {
+            true => staging.publish_unsynced(&base.manifest),
+            false => staging.publish(&base.manifest, &mut |_| {}),
+        }
     }
 }

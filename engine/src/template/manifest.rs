@@ -15,7 +15,7 @@ use super::snapshots::Kind;
 use crate::error::printable;
 use crate::{Error, Result, Runtime};
 
-const FILE_NAME: &str = "manifest.json";
+pub const FILE_NAME: &str = "manifest.json";
 const VERSION: u32 = 1;
 pub const MAX_SIZE: u64 = 1 << 20;
 
@@ -201,10 +201,10 @@ impl Manifest {
         Some(text).filter(|text| text.len() as u64 <= MAX_SIZE).ok_or_else(too_long)
     }
 
+    /// It does not wait for the disk.
     pub fn write(&self, folder: &Path) -> Result<()> {
         let (path, text) = (folder.join(FILE_NAME), self.encode()?);
         let mut file = private::new_file(&path)?;
-        (file.write_all(text.as_bytes()).and_then(|()| file.sync_all()))
-            .map_err(Error::file("write", &path))
+        file.write_all(text.as_bytes()).map_err(Error::file("write", &path))
     }
 }

@@ -12,6 +12,7 @@ mod private;
 mod progress;
 mod snapshots;
 mod store;
+mod sync;
 mod upkeep;
 
 use std::ffi::OsString;

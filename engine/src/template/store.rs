@@ -16,7 +16,8 @@ use super::clients::with_clients;
 use super::layers::Layers;
 use super::manifest::{Manifest, Stamp};
 use super::{
-    Base, Info, Progress, Settings, Template, check_memory, leftovers, names_in, private, snapshots,
+    Base, Info, Progress, Settings, Template, check_memory, leftovers, names_in, private,
+    snapshots, sync,
 };
 use crate::kernel::{self, Kernel};
 use crate::vm::Hypervisor;
@@ -38,6 +39,7 @@ pub struct Store {
     pub(crate) kernel: &'static Kernel,
     worker: Option<PathBuf>,
     pub(super) import_memory: u64,
+    pub(crate) syncs_once: bool,
 }
 
 /// The right to write one template, and the empty folder in which to do so.
@@ -45,6 +47,8 @@ pub(super) struct Staging<'a> {
     store: &'a Store,
     name: &'a str,
     pub folder: PathBuf,
+    /// The folder stays as a leftover, for [`Store::sync`] to clear.
+    is_left: bool,
     _lock: File,
 }
 
@@ -52,7 +56,13 @@ impl Store {
     /// The store in `root`, which is made when something is first written.
     pub fn at(root: impl Into<PathBuf>) -> Self {
         let import_memory = Settings::USUAL_MEMORY;
-        Self { root: root.into(), kernel: &kernel::LINUX, worker: None, import_memory }
+        Self {
+            root: root.into(),
+            kernel: &kernel::LINUX,
+            worker: None,
+            import_memory,
+            syncs_once: false,
+        }
     }
 
     /// Keeps the guests that make templates in jailed [`Workers`] of `program`: those of a build's
@@ -267,7 +277,7 @@ impl Store {
     fn claim<'a>(&'a self, name: &'a str, lock: File) -> Result<Staging<'a>> {
         self.clear_staging(Some(name))?;
         let folder = self.private_folder("staging")?.join(name);
-        Ok(Staging { store: self, name, folder, _lock: lock })
+        Ok(Staging { store: self, name, folder, is_left: false, _lock: lock })
     }
 }
 
@@ -296,18 +306,35 @@ impl Staging<'_> {
             snapshots::make(store, &base, staging)?;
         }
         let templates = store.private_folder("templates")?;
-        let (folder, sync) = (templates.join(name), |path| File::open(path)?.sync_all());
-        (sync(staging).and_then(|()| exchange(staging, &folder)).and_then(|()| sync(&templates)))
+        let folder = templates.join(name);
+        (sync::folder(staging, manifest).and_then(|()| exchange(staging, &folder)))
+            .and_then(|()| File::open(&templates)?.sync_all())
             .map_err(Error::file("create", &folder))?;
         // Opened again, because a snapshot keeps its cache beside the path that it was given.
-        let base = Arc::new(Base { folder: folder.clone(), ..Base::clone(&base) });
-        snapshots::open(&base, &folder)?.ok_or_else(|| Error::UnknownTemplate((*name).into()))
+        self.open(Arc::new(Base { folder, ..Base::clone(&base) }))
+    }
+
+    /// The same for a live template, which the caller must then [sync](Store::sync).
+    pub fn publish_unsynced(mut self, manifest: &Manifest) -> Result<Template> {
+        manifest.write(&self.folder)?;
+        let folder = self.store.private_folder("templates")?.join(self.name);
+        exchange(&self.folder, &folder).map_err(Error::file("create", &folder))?;
+        self.is_left = true;
+        self.open(self.store.base(self.name, &folder)?)
+    }
+
+    fn open(&self, base: Arc<Base>) -> Result<Template> {
+        let template = snapshots::open(&base, &base.folder)?;
+        template.ok_or_else(|| Error::UnknownTemplate(self.name.into()))
     }
 }
 
 impl Drop for Staging<'_> {
     /// The folder now holds a failed build or a replaced one. What stays, the next writer removes.
     fn drop(&mut self) {
+        if self.is_left {
+            return;
+        }
         let _ = fs::remove_dir_all(&self.folder);
         let _ = self.store.layers().and_then(|layers| layers.sweep());
     }

@@ -20,8 +20,10 @@ impl Saving for Vm {
         Ok(Standstill { state, changed: self.changed_pages()? })
     }
 
-    fn read_page(&mut self, page: u32, into: &mut [u8]) -> Result<()> {
-        self.machine.ram.read(RAM + u64::from(page) * PAGE, into);
+    fn read_pages(&mut self, pages: &[u32], into: &mut [u8]) -> Result<()> {
+        for (&page, into) in pages.iter().zip(into.chunks_mut(PAGE as usize)) {
+            self.machine.ram.read(RAM + u64::from(page) * PAGE, into);
+        }
         self.machine.ram.check()
     }
 

@@ -85,14 +85,15 @@ impl Workers {
         restoring: Restoring,
         limit: u64,
     ) -> Result<Remote> {
-        let maps = match restoring {
+        let files = match restoring {
             // Unpacking it into a flat copy, and then copying from that, would do the work twice.
-            Restoring::Mode(RestoreMode::Auto) => !snapshot.is_compressed(),
-            Restoring::Mode(RestoreMode::Mmap) | Restoring::Shared => true,
-            Restoring::Recording => false,
-            _ => check_host(restoring.lazy_mode()).map(|()| false)?,
-        };
-        let (files, worker) = (snapshot.lend(maps)?, self.with_room(restoring.lazy_mode())?);
+            Restoring::Mode(RestoreMode::Auto) => snapshot.lend(!snapshot.is_compressed()),
+            Restoring::Mode(RestoreMode::Mmap) => snapshot.lend(true),
+            Restoring::Shared => snapshot.lend_shared(),
+            Restoring::Recording => snapshot.lend(false),
+            _ => check_host(restoring.lazy_mode()).and_then(|()| snapshot.lend(false)),
+        }?;
+        let worker = self.with_room(restoring.lazy_mode())?;
         let files = Vec::from_iter(files.iter().map(AsFd::as_fd));
         start(worker, image, Source::Snapshot { key, restoring }, &files, limit)
     }
@@ -114,7 +115,11 @@ impl Workers {
                 worker
             }
         };
-        Ok(last_used.insert(worker).clone())
+        let former = last_used.replace(worker.clone());
+        // Ending a process takes time, so that is done outside the lock.
+        drop(running);
+        drop(former);
+        Ok(worker)
     }
 }
 

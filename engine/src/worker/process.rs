@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
+use thawbox_snapshotter::{Draft, PAGE_SIZE};
 
 use super::protocol::{self, Launch, MODE_VARIABLE, Notice, send_notice};
 use super::remote::Remote;
@@ -21,6 +22,9 @@ use crate::{Error, RestoreMode, Result};
 /// All that a worker learns of its owner's environment, which may hold secrets.
 const INHERITED: [&str; 5] =
     ["PATH", "LD_LIBRARY_PATH", "RUST_BACKTRACE", "THAWBOX_JAIL", "THAWBOX_TRACE"];
+
+/// Room for the largest usual answer, a batch of a snapshot's pages.
+const ANSWER_BUFFER: usize = Draft::MAX_BATCH * PAGE_SIZE;
 
 /// A running worker. Dropping it ends the process, and so does the end of this one.
 pub struct Worker {
@@ -89,6 +93,8 @@ impl Worker {
     /// `files` are those that `launch` describes.
     pub fn start(self: Arc<Self>, launch: &Launch, files: &[BorrowedFd]) -> Result<Remote> {
         let (ours, theirs) = UnixStream::pair().map_err(Error::system("connect to a worker"))?;
+        // Each time that it fills, both ends wait for a CPU. The host may allow less.
+        let _ = rustix::net::sockopt::set_socket_send_buffer_size(&theirs, ANSWER_BUFFER);
         let vm = self.next_vm.fetch_add(1, Ordering::Relaxed);
         let notice = Notice::Start { release: protocol::release(), vm, files: files.len() };
         send_notice(

@@ -12,7 +12,6 @@ use abi::packet::Header;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::SendFlags;
-use thawbox_snapshotter::PAGE_SIZE;
 
 use super::process::Worker;
 use super::protocol::{self, Answer, Launch, Notice, Order, Parcel, Progress};
@@ -22,19 +21,12 @@ use crate::{Error, Restore, Result};
 /// How late a worker's answer may be before the worker counts as stuck.
 const SLACK: Duration = Duration::from_secs(30);
 
-/// The most pages of a frozen guest that are fetched at a time.
-const PAGE_BATCH: usize = 128;
-
 /// Dropping it closes the socket, at which the worker destroys the VM.
 pub struct Remote {
     socket: UnixStream,
     waker: Waker,
     unsent: Vec<Parcel>,
     last: Progress,
-    /// The pages of a frozen guest that a snapshot will ask for, in order.
-    changed: Vec<u32>,
-    /// Those whose content came with the last answer.
-    fetched: Vec<u32>,
     /// After a failure, answers could no longer be matched with orders.
     has_failed: bool,
     worker: Arc<Worker>,
@@ -71,8 +63,7 @@ impl Remote {
             .map_err(lost)?;
         let last = protocol::read_frame::<Answer>(&socket).map_err(lost)??;
         let waker = Arc::new(Bell { notices: Arc::downgrade(&worker.notices), vm }).into();
-        let (unsent, changed, fetched) = Default::default();
-        Ok(Self { socket, waker, unsent, last, changed, fetched, has_failed: false, worker })
+        Ok(Self { socket, waker, unsent: Vec::new(), last, has_failed: false, worker })
     }
 
     /// Gives an order that does not wait for the guest.
@@ -84,7 +75,6 @@ impl Remote {
         if std::mem::replace(&mut self.has_failed, true) {
             return Err(Error::protocol("has already failed"));
         }
-        self.fetched.clear();
         let lost = |cause| self.worker.lost(cause);
         protocol::write_frame(&self.socket, order).and_then(|()| self.wait(wait)).map_err(lost)?;
         self.last = protocol::read_frame::<Answer>(&self.socket).map_err(lost)??;
@@ -172,35 +162,20 @@ impl Saving for Remote {
     }
 
     fn freeze(&mut self) -> Result<Standstill> {
-        self.tell(&Order::Freeze)?;
-        let standstill = std::mem::take(&mut self.last.standstill);
-        self.changed.clone_from(&standstill.changed);
-        self.changed.sort_unstable();
-        Ok(standstill)
+        self.tell(&Order::Freeze).map(|()| std::mem::take(&mut self.last.standstill))
     }
 
-    fn read_page(&mut self, page: u32, into: &mut [u8]) -> Result<()> {
-        if self.fetched.binary_search(&page).is_err() {
-            let (earlier, later) =
-                self.changed.split_at(self.changed.partition_point(|&it| it <= page));
-            // A snapshot asks for its working set in no order, and for the rest from low to high.
-            let goes_on =
-                earlier.iter().nth_back(1).is_some_and(|it| Some(it) == self.fetched.last());
-            let count = if goes_on { (4 * self.fetched.len()).min(PAGE_BATCH) } else { 1 };
-            let batch = Vec::from_iter([&page].into_iter().chain(later).take(count).copied());
-            self.tell(&Order::ReadPages(batch.clone()))?;
-            self.fetched = batch;
+    fn read_pages(&mut self, pages: &[u32], into: &mut [u8]) -> Result<()> {
+        self.tell(&Order::ReadPages(pages.into()))?;
+        let contents = std::mem::take(&mut self.last.pages);
+        if contents.len() != into.len() {
+            return Err(self.worker.lost(io::ErrorKind::InvalidData.into()));
         }
-        let index = self.fetched.partition_point(|&it| it < page);
-        let content = self.last.pages.chunks_exact(PAGE_SIZE).nth(index);
-        into.copy_from_slice(
-            content.ok_or_else(|| self.worker.lost(io::ErrorKind::InvalidData.into()))?,
-        );
+        into.copy_from_slice(&contents);
         Ok(())
     }
 
     fn track_changes(&mut self) -> Result<()> {
-        self.changed = Vec::new();
         self.tell(&Order::TrackChanges)
     }
 

@@ -150,8 +150,7 @@ fn obey(vm: &mut Vm, order: Order) -> Result<Progress> {
         Order::Freeze => Ok(Progress { standstill: vm.freeze()?, ..Progress::default() }),
         Order::ReadPages(numbers) => {
             let mut pages = vec![0; numbers.len() * PAGE_SIZE];
-            let mut places = numbers.into_iter().zip(pages.chunks_mut(PAGE_SIZE));
-            places.try_for_each(|(page, into)| vm.read_page(page, into))?;
+            vm.read_pages(&numbers, &mut pages)?;
             Ok(Progress { pages, ..Progress::default() })
         }
         Order::Usage => Ok(Progress { usage: vm.usage()?, ..Progress::default() }),

@@ -119,7 +119,9 @@ impl Service {
         let _turn = turn(sandbox)?;
         let (template, occupants) = running(sandbox)?.save(&self.paused.store, &name)?;
         let point = self.paused.keep_unrecorded(name);
-        lock(&sandbox.running).iter_mut().for_each(|it| it.fork_point = Some(point.clone()));
+        let former = lock(&sandbox.running).as_mut().map(|it| it.fork_point.replace(point.clone()));
+        // That may remove a template, and requests about any sandbox can be waiting for the lock.
+        drop(former);
         let copy = || {
             let (id, token, started_at) = (self.new_id()?, random::token()?, SystemTime::now());
             let record = Record { id, token, started_at, end_at, timeout, ..sandbox.record() };

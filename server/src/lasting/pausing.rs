@@ -100,7 +100,7 @@ impl Service {
         };
         guest.suspend(&self.paused.store, &sandbox.id, |occupants| {
             let record = Record { occupants, expires_at, is_interrupted, ..record };
-            self.paused.write(&sandbox.id, &record)?;
+            self.paused.commit(&sandbox.id, &record)?;
             *lock(&sandbox.record) = record;
             Ok(())
         })?;

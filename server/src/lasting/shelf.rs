@@ -3,6 +3,10 @@
 //! Each is a template in a store of its kind, and a record in `records/NAME.json` there. The record
 //! is written last and removed first, so a template without one is a leftover, unless a server that
 //! runs is using it.
+//!
+//! A pause waits for the disk only once, so its record and its template get there in any order. Until
+//! both have, the record is `records/NAME.BUILD.pending`. After a crash, such a record counts if it
+//! is whole, and the template is whole and of that build.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
@@ -10,12 +14,14 @@ use std::marker::PhantomData;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use thawbox::{Error, Result, Store};
 
 const VERSION: u32 = 1;
+const PENDING: &str = "pending";
 
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
@@ -80,6 +86,12 @@ fn claim(folder: &Path) -> Result<Option<File>> {
 /// Removes templates that have no record, and half-written records. Returns the bytes freed.
 fn clear_leftovers(folder: &Path) -> Result<u64> {
     let (store, records, mut freed) = (Store::at(folder), folder.join("records"), 0);
+    for path in paths_in(&records)? {
+        if let Some(name) = whole_pause(&store, &path)? {
+            let record = records.join(format!("{name}.json"));
+            fs::rename(&path, &record).map_err(failure("write", &record))?;
+        }
+    }
     for name in store.list()?.iter().filter(|name| !records.join(format!("{name}.json")).exists()) {
         let files = paths_in(&folder.join("templates").join(name))?;
         let own = files.iter().flat_map(fs::metadata).filter(|status| status.nlink() == 1);
@@ -90,6 +102,30 @@ fn clear_leftovers(folder: &Path) -> Result<u64> {
         fs::remove_file(draft).map_err(failure("remove", draft))?;
     }
     Ok(freed)
+}
+
+/// The name of the sandbox, if `path` is a pending record that counts.
+fn whole_pause<'a>(store: &Store, path: &'a Path) -> Result<Option<&'a str>> {
+    let parts = path.file_name().and_then(|name| name.to_str()?.rsplit_once('.'));
+    let Some((stem, PENDING)) = parts else { return Ok(None) };
+    let Some((name, _)) = stem.rsplit_once('.') else { return Ok(None) };
+    let is_whole = || {
+        let json = fs::read(path).map_err(failure("read", path))?;
+        Ok(serde_json::from_slice::<IgnoredAny>(&json).is_ok()
+            && path.ends_with(pending_name(store, name)?)
+            && store.verify(name).and(Ok(true))?)
+    };
+    match is_whole() {
+        Err(Error::DamagedTemplate { .. } | Error::UnknownTemplate(_) | Error::InvalidName(_)) => {
+            Ok(None)
+        }
+        is_whole => Ok(is_whole?.then_some(name)),
+    }
+}
+
+fn pending_name(store: &Store, name: &str) -> Result<String> {
+    let build = store.info(name)?.created.duration_since(UNIX_EPOCH).unwrap_or_default();
+    Ok(format!("{name}.{}.{PENDING}", build.as_nanos()))
 }
 
 /// What is no folder has none.
@@ -121,6 +157,11 @@ impl<T: Serialize + DeserializeOwned> Shelf<T> {
         })?;
         clear_leftovers(&folder)?;
         Ok(Self { store: Store::at(folder), records, _claim: claim, _kind: PhantomData })
+    }
+
+    /// For templates that replace none worth keeping. Their records are [committed](Self::commit).
+    pub fn sync_once(self) -> Self {
+        Self { store: self.store.sync_once(), ..self }
     }
 
     /// Keeps a template that is to have no record, for as long as it is held.
@@ -155,6 +196,21 @@ impl<T: Serialize + DeserializeOwned> Shelf<T> {
             File::open(&self.records)?.sync_all()
         };
         write().map_err(failure("write", &path))
+    }
+
+    /// Writes the record of a template that has yet to be synced, and waits for both.
+    pub fn commit(&self, name: &str, record: &T) -> Result<()> {
+        let (path, pending) = (self.path(name)?, pending_name(&self.store, name)?);
+        let write = || {
+            // It is removed if it is dropped.
+            let mut builder = tempfile::Builder::new();
+            let mut file = builder.prefix(&pending).rand_bytes(0).tempfile_in(&self.records)?;
+            file.write_all(&serde_json::to_vec(&Stored { version: VERSION, record })?)?;
+            Ok((file, File::open(&self.records)?))
+        };
+        let (file, folder) = write().map_err(failure("write", &path))?;
+        self.store.sync(name, &[file.as_file(), &folder])?;
+        file.persist(&path).map(drop).map_err(|it| failure("write", &path)(it.error))
     }
 
     /// Leaves the template, for the sandbox that now runs from it.

@@ -19,7 +19,7 @@ use pack::Packed;
 /// Stands for a path in messages.
 const UNNAMED: &str = "(unnamed)";
 
-type CopyOut<'a> = Box<dyn FnMut(u32, &mut [u8]) -> io::Result<()> + 'a>;
+type CopyOut<'a> = Box<dyn FnMut(&[u32], &mut [u8]) -> io::Result<()> + 'a>;
 
 /// A snapshot that is yet to be written: whole, or as a layer over a parent.
 ///
@@ -62,6 +62,9 @@ pub struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
+    /// The most pages in one of the [`batches`](Self::batches).
+    pub const MAX_BATCH: usize = 512;
+
     /// A memory of `len` bytes in whole pages, which are zero unless given or inherited.
     pub fn new(len: usize) -> Self {
         Self {
@@ -107,7 +110,20 @@ impl<'a> Draft<'a> {
     pub fn pages(
         self,
         numbers: impl IntoIterator<Item = u32>,
-        copy_out: impl FnMut(u32, &mut [u8]) -> io::Result<()> + 'a,
+        mut copy_out: impl FnMut(u32, &mut [u8]) -> io::Result<()> + 'a,
+    ) -> Self {
+        self.batches(numbers, move |batch, contents| {
+            let mut places = batch.iter().zip(contents.chunks_mut(PAGE_SIZE));
+            places.try_for_each(|(&page, data)| copy_out(page, data))
+        })
+    }
+
+    /// The same as [`pages`](Self::pages), for a memory that is dear to ask: `copy_out` fills its
+    /// bytes with several pages, in the order of the numbers that it gets.
+    pub fn batches(
+        self,
+        numbers: impl IntoIterator<Item = u32>,
+        copy_out: impl FnMut(&[u32], &mut [u8]) -> io::Result<()> + 'a,
     ) -> Self {
         let mut given = Vec::from_iter(numbers);
         given.sort_unstable();
@@ -153,12 +169,20 @@ impl<'a> Draft<'a> {
     /// Each file that it needs is hard-linked, or else copied, into the same folder as `ID.layer`.
     /// Unless it is a layer or compressed, a cache appears there too, as `PATH.flat`.
     pub fn finish(self, path: impl AsRef<Path>) -> Result<Snapshot> {
-        let path = path.as_ref();
+        self.finish_in(Folder::of(path.as_ref())?, path.as_ref())
+    }
+
+    /// The same as [`finish`](Self::finish), without waiting for the disk. The snapshot survives a
+    /// crash of the host only once the caller has synced both `path` and its folder.
+    pub fn finish_unsynced(self, path: impl AsRef<Path>) -> Result<Snapshot> {
+        self.finish_in(Folder::of(path.as_ref())?.unsynced(), path.as_ref())
+    }
+
+    fn finish_in(self, folder: Folder, path: &Path) -> Result<Snapshot> {
         self.check()?;
         let wants_flat = !self.compresses()
             && self.parent.is_none_or(|it| self.replaces_parent && flat::existing(it).is_some());
 
-        let folder = Folder::of(path)?;
         let (file, links) = folder.replace(path, |file| {
             let Packed { links, base } = pack::pack(self, file, path)?;
             if let Some(copy) = base {

@@ -4,6 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,12 +12,13 @@ use super::sources::Sources;
 use super::{Draft, donors};
 use crate::flat::Nearest;
 use crate::format::{
-    CHUNK_PAGES, Extent, Fingerprint, Layer, Link, MAX_CHANGED_PAGES, Outline, Place, Writer,
-    fingerprint,
+    CHUNK_PAGES, Extent, Fingerprint, Layer, Link, Outline, Place, Writer, fingerprint,
 };
 use crate::{Error, PAGE_SIZE, Result};
 
 type Page = [u8; PAGE_SIZE];
+
+const ZEROS: Page = [0; PAGE_SIZE];
 
 /// What a written file needs beside it.
 pub struct Packed {
@@ -26,14 +28,24 @@ pub struct Packed {
 
 /// Writes `draft`, which has been checked, to the empty `file`.
 pub fn pack(draft: Draft<'_>, file: &File, path: &Path) -> Result<Packed> {
+    let is_layer = draft.parent.is_some();
     let mut packer = Packer::new(draft, file, path)?;
     let (working_set, hot, cold) = packer.order();
     packer.find_donors(&cold, file)?;
-    hot.into_iter().try_for_each(|page| packer.visit(page, true))?;
+    packer.each(&hot, |packer, page, given| packer.visit(page, given, true))?;
     // No chunk mixes the two kinds, so a prefetch reads the working set and nothing else.
     packer.writer.end_chunk()?;
-    cold.into_iter().try_for_each(|page| packer.visit(page, false))?;
-    packer.finish(working_set)
+    packer.each(&cold, |packer, page, given| packer.visit(page, given, false))?;
+    let packed = packer.finish(working_set)?;
+    if is_layer {
+        // Without its seal, it is only checked more often.
+        let _ = seal(file, path);
+    }
+    Ok(packed)
+}
+
+fn seal(file: &File, path: &Path) -> io::Result<()> {
+    Layer::from_file(file.try_clone()?, path).map_err(io::Error::other)?.seal()
 }
 
 struct Packer<'a> {
@@ -60,7 +72,7 @@ impl<'a> Packer<'a> {
             writer: Writer::new(file, path, draft.compresses()),
             sources: parent.map(|it| Sources::of(it, &draft)).unwrap_or_default(),
             inherited: inherited.into_iter().flatten().map(Sources::inherit).collect(),
-            parents_copy: parent.filter(|_| !draft.stands_alone).and_then(Nearest::to),
+            parents_copy: parent.filter(|_| !draft.stands_alone).and_then(Nearest::however_far),
             stored: HashMap::new(),
             offered: HashMap::new(),
             moved: Vec::new(),
@@ -93,48 +105,64 @@ impl<'a> Packer<'a> {
         if self.draft.donors.is_empty() {
             return Ok(());
         }
-        let (mut wanted, mut data) = (HashSet::new(), [0; PAGE_SIZE]);
-        for &page in pages {
-            if self.copy_out(page, &mut data)? && data != [0; PAGE_SIZE] {
-                let print = fingerprint(&blake3::hash(&data));
-                if !self.old_place(page).is_some_and(|it| self.sources.has_fingerprint(it, print)) {
+        let mut wanted = HashSet::new();
+        self.each(pages, |packer, page, given| {
+            if let Some(data) = given.filter(|data| **data != ZEROS) {
+                let (print, old) = (fingerprint(&blake3::hash(data)), packer.old_place(page));
+                if !old.is_some_and(|old| packer.sources.has_fingerprint(old, print)) {
                     wanted.insert(print);
                 }
             }
-        }
+            Ok(())
+        })?;
         self.offered = donors::choose(&self.draft.donors, file, &wanted, &mut self.sources);
         Ok(())
     }
 
-    fn visit(&mut self, page: u32, is_hot: bool) -> Result<()> {
+    /// Calls `visit` with each of `pages`, and with the content of those that were given.
+    fn each(
+        &mut self,
+        pages: &[u32],
+        mut visit: impl FnMut(&mut Self, u32, Option<&Page>) -> Result<()>,
+    ) -> Result<()> {
+        let mut given = pages.to_vec();
+        given.retain(|page| self.draft.given.binary_search(page).is_ok());
+        let mut room = vec![0; given.len().min(Draft::MAX_BATCH) * PAGE_SIZE];
+        let mut pages = pages.iter().copied();
+        for batch in given.chunks(Draft::MAX_BATCH) {
+            let contents = &mut room[..batch.len() * PAGE_SIZE];
+            (self.draft.copy_out)(batch, contents)
+                .map_err(Error::system("read the memory to snapshot"))?;
+            for (&next, data) in batch.iter().zip(contents.as_chunks().0) {
+                let mut before = pages.by_ref().take_while(|&page| page != next);
+                before.try_for_each(|page| visit(self, page, None))?;
+                visit(self, next, Some(data))?;
+            }
+        }
+        pages.try_for_each(|page| visit(self, page, None))
+    }
+
+    fn visit(&mut self, page: u32, given: Option<&Page>, is_hot: bool) -> Result<()> {
         let old = self.old_place(page);
         let must_move = is_hot && self.draft.working_set.is_some()
             || old.is_some_and(|old| self.sources.is_absorbed(old.layer));
-        let mut data = [0; PAGE_SIZE];
-        if self.copy_out(page, &mut data)? {
-            if self.differs(page, old, &data) {
+        let mut inherited;
+        let data = match (given, old) {
+            (Some(data), _) if self.differs(page, old, data) => {
                 self.changed.push(page);
-            } else if !must_move {
-                return Ok(());
+                data
             }
-        } else if must_move && let Some(old) = old {
-            data.copy_from_slice(self.sources.read(old)?);
-        } else {
-            return Ok(());
-        }
-        let place = (data != [0; PAGE_SIZE]).then(|| self.place(&data, is_hot)).transpose()?;
+            (Some(data), _) if must_move => data,
+            (None, Some(old)) if must_move => {
+                inherited = ZEROS;
+                inherited.copy_from_slice(self.sources.read(old)?);
+                &inherited
+            }
+            _ => return Ok(()),
+        };
+        let place = (*data != ZEROS).then(|| self.place(data, is_hot)).transpose()?;
         self.moved.push((page, place));
         Ok(())
-    }
-
-    /// Fills `data` if the page was given, and says whether it was.
-    fn copy_out(&mut self, page: u32, data: &mut Page) -> Result<bool> {
-        let is_given = self.draft.given.binary_search(&page).is_ok();
-        if is_given {
-            (self.draft.copy_out)(page, data)
-                .map_err(Error::system("read the memory to snapshot"))?;
-        }
-        Ok(is_given)
     }
 
     fn old_place(&self, page: u32) -> Option<Place> {
@@ -145,7 +173,7 @@ impl<'a> Packer<'a> {
 
     /// Whether `data` is not known to be what the parent has in `page`.
     fn differs(&mut self, page: u32, old: Option<Place>, data: &Page) -> bool {
-        let Some(old) = old else { return *data != [0; PAGE_SIZE] };
+        let Some(old) = old else { return *data != ZEROS };
         match &self.parents_copy {
             // Several times quicker than hashing.
             Some(copy) if copy.covers(page) => !copy.holds(page, data),
@@ -195,6 +223,10 @@ impl<'a> Packer<'a> {
             place.layer = numbers[usize::from(place.layer)];
         }
 
+        // A far base is worth its room only for as long as the snapshot has pages of it.
+        let is_linked = |copy: &Nearest| layers.iter().any(|layer| layer.id() == copy.base.id);
+        let base = base.filter(|copy| copy.base.is_near() || is_linked(copy));
+
         self.writer.finish(Outline {
             pages: (self.draft.len / PAGE_SIZE) as u32,
             own_pages: counts[0],
@@ -207,17 +239,16 @@ impl<'a> Packer<'a> {
         Ok(Packed { links: layers, base })
     }
 
-    /// The parent's flat copy, if it is near enough to serve the new snapshot too.
+    /// The parent's flat copy, if it can serve the new snapshot too.
     fn base(&mut self) -> Option<Nearest> {
         let mut copy = self.parents_copy.take()?;
         let changed = &mut copy.base.changed;
         changed.append(&mut self.changed);
-        changed.sort_unstable();
+        changed.sort();
         changed.dedup();
         let is_replaced = self.draft.replaces_parent && self.draft.parent?.id() == copy.base.id;
         // A compressed snapshot should not keep so large a file alive.
-        (changed.len() <= MAX_CHANGED_PAGES && !is_replaced && !self.draft.compresses())
-            .then_some(copy)
+        (!is_replaced && !self.draft.compresses()).then_some(copy)
     }
 }
 

@@ -40,7 +40,7 @@ pub fn is_sound(reader: &Reader, copy: &Nearest) -> Result<bool> {
 pub fn verify(reader: &Reader) -> Result<Vec<DamagedCopy>> {
     let mut damaged = Vec::new();
     // Removing the snapshot's own copy uncovers that of its base.
-    while let Some(copy) = Nearest::to(reader) {
+    while let Some(copy) = Nearest::however_far(reader) {
         match count_wrong(reader, &copy, Vec::from_iter(0..copy.base.pages))? {
             0 => break,
             pages => damaged.push(DamagedCopy { path: discard(reader, &copy)?, pages }),

@@ -93,7 +93,12 @@ pub struct Nearest {
 }
 
 impl Nearest {
+    /// For a restore that copies every page that differs.
     pub fn to(reader: &Reader) -> Option<Self> {
+        Self::however_far(reader).filter(|copy| copy.base.is_near())
+    }
+
+    pub fn however_far(reader: &Reader) -> Option<Self> {
         Self::own(reader).or_else(|| Self::of_base(reader))
     }
 

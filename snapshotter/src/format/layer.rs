@@ -1,11 +1,12 @@
 //! One snapshot file, seen as a store of chunks for itself and for the snapshots that link to it.
 
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
 
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -58,6 +59,23 @@ impl Layer {
     /// The length of the file.
     pub fn len(&self) -> u64 {
         self.header.file_len.get()
+    }
+
+    /// Gives a file that has just been written a modification time by which any later write shows:
+    /// its fraction of a second comes from the id.
+    pub fn seal(&self) -> io::Result<()> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        // In the past, so that a later write also makes it later.
+        let time = Duration::new(now.as_secs().saturating_sub(2), self.seal_nanoseconds());
+        self.file.set_modified(SystemTime::UNIX_EPOCH + time)
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.file.metadata().is_ok_and(|it| it.mtime_nsec() == i64::from(self.seal_nanoseconds()))
+    }
+
+    fn seal_nanoseconds(&self) -> u32 {
+        u32::from_le_bytes(std::array::from_fn(|index| self.header.checksum[index])) % 1_000_000_000
     }
 
     pub fn manifest(&self) -> Result<&Arc<Manifest>> {

@@ -19,7 +19,7 @@ use crate::{Id, Pages};
 /// Set in the tag of a section that a reader may skip if it does not know it.
 const OPTIONAL: u32 = 1 << 31;
 /// In the order in which `encode` and `decode` name them.
-const TAGS: [u32; 7] = [1, 2, 3, 4, 5, 6, OPTIONAL | 7];
+const TAGS: [u32; 8] = [1, 2, 3, 4, 5, 6, OPTIONAL | 7, OPTIONAL | 8];
 const COMPRESSED: u32 = 1;
 
 /// A range of the file, and its hash.
@@ -74,13 +74,30 @@ pub struct MapRecord {
 const _: () = assert!(size_of::<Part>() == 44 && size_of::<Overview>() == 60);
 const _: () = assert!(size_of::<Link>() == 36 && size_of::<MapRecord>() == 48);
 
-/// A snapshot whose memory is nearly the same, so that its flat copy is of use.
+/// A snapshot whose memory is partly the same, so that its flat copy is of use.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Base {
     pub id: Id,
     pub pages: u32,
     /// In ascending order. Past the base's end, the pages that are not zero.
     pub changed: Vec<u32>,
+}
+
+impl Base {
+    /// Whether a restore can afford to copy all that has changed.
+    pub fn is_near(&self) -> bool {
+        self.changed.len() <= MAX_CHANGED_PAGES
+    }
+
+    fn encode(&self, encode_changed: fn(&[u32]) -> Vec<u8>) -> Vec<u8> {
+        [&self.id.0[..], &self.pages.to_le_bytes(), &encode_changed(&self.changed)].concat()
+    }
+
+    fn decode(body: &[u8], changed: fn(&[u8]) -> Result<Vec<u32>, Flaw>) -> Result<Self, Flaw> {
+        let (Link { id, pages }, rest) =
+            Link::read_from_prefix(body).map_err(|_| Flaw::Malformed("the base is cut short"))?;
+        Ok(Self { id: Id(id), pages: pages.get(), changed: changed(rest)? })
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -110,9 +127,11 @@ impl Manifest {
             chunks: self.chunks.into(),
             fingerprints: self.fingerprints,
         };
-        let base = self.base.as_ref().map_or_else(Vec::new, |Base { id, pages, changed }| {
-            [&id.0[..], &pages.to_le_bytes(), &encode_pages(changed)].concat()
-        });
+        let (base, far_base) = match &self.base {
+            Some(base) if base.is_near() => (base.encode(encode_pages), Vec::new()),
+            Some(base) => (Vec::new(), base.encode(encode_bitmap)),
+            None => Default::default(),
+        };
         let bodies = [
             overview.as_bytes(),
             &self.state,
@@ -121,6 +140,7 @@ impl Manifest {
             self.maps.as_bytes(),
             self.tables.as_bytes(),
             &base,
+            &far_base,
         ];
         let mut out = Vec::new();
         for (tag, body) in TAGS.into_iter().zip(bodies).filter(|(_, body)| !body.is_empty()) {
@@ -132,7 +152,8 @@ impl Manifest {
 
     /// Decodes a manifest whose parts must lie in the range `data` of the file.
     pub(super) fn decode(encoded: &[u8], data: &Range<u64>) -> Result<Self, Flaw> {
-        let [overview, state, working_set, links, maps, tables, base] = sections(encoded)?;
+        let [overview, state, working_set, links, maps, tables, base, far_base] =
+            sections(encoded)?;
         let overview = Overview::read_from_bytes(overview)
             .map_err(|_| Flaw::Malformed("the overview has the wrong size"))?;
         if overview.flags.get() & !COMPRESSED != 0 {
@@ -149,7 +170,11 @@ impl Manifest {
             links: records(links)?.to_vec(),
             maps: records(maps)?.to_vec(),
             tables: records(tables)?.to_vec(),
-            base: (!base.is_empty()).then(|| decode_base(base)).transpose()?,
+            base: match (base, far_base) {
+                ([], []) => None,
+                ([], far_base) => Some(Base::decode(far_base, decode_bitmap)?),
+                (base, _) => Some(Base::decode(base, decode_pages)?),
+            },
         };
         manifest.check_memory()?;
         manifest.check_parts(data)?;
@@ -183,8 +208,7 @@ impl Manifest {
         require(numbers().is_sorted_by(|a, b| a < b), "the maps are out of order")?;
         require(numbers().all(|n| n < pages.div_ceil(MAP_PAGES)), "a map is outside the memory")?;
         let Some(Base { pages: base_pages, changed, .. }) = &self.base else { return Ok(()) };
-        let fits = (1..=pages).contains(base_pages) && changed.len() <= MAX_CHANGED_PAGES;
-        require(fits && inside(changed), "the base is out of range")?;
+        require((1..=pages).contains(base_pages) && inside(changed), "the base is out of range")?;
         require(changed.is_sorted_by(|a, b| a < b), "the changed pages are out of order")
     }
 
@@ -224,10 +248,17 @@ fn sections(mut rest: &[u8]) -> Result<[&[u8]; TAGS.len()], Flaw> {
     Ok(bodies.map(Option::unwrap_or_default))
 }
 
-fn decode_base(body: &[u8]) -> Result<Base, Flaw> {
-    let (Link { id, pages }, changed) =
-        Link::read_from_prefix(body).map_err(|_| Flaw::Malformed("the base is cut short"))?;
-    Ok(Base { id: Id(id), pages: pages.get(), changed: decode_pages(changed)? })
+/// `pages` are in ascending order.
+fn encode_bitmap(pages: &[u32]) -> Vec<u8> {
+    let mut bitmap = vec![0; pages.last().map_or(0, |&last| last as usize / 8 + 1)];
+    pages.iter().for_each(|&page| bitmap[page as usize / 8] |= 1 << (page % 8));
+    bitmap
+}
+
+fn decode_bitmap(bitmap: &[u8]) -> Result<Vec<u32>, Flaw> {
+    require(bitmap.len() <= MAX_PAGES as usize / 8, "the base is out of range")?;
+    let is_set = |&page: &u32| bitmap[page as usize / 8] >> (page % 8) & 1 != 0;
+    Ok((0..bitmap.len() as u32 * 8).filter(is_set).collect())
 }
 
 fn encode_pages(pages: &[u32]) -> Vec<u8> {
@@ -267,6 +298,16 @@ mod tests {
         let with = |tag: u32| [[tag, 4, 0].map(U32::new).as_bytes(), &sample().encode()].concat();
         assert_eq!(Manifest::decode(&with(OPTIONAL | 9), &DATA), Ok(sample()));
         assert_eq!(Manifest::decode(&with(9), &DATA), Err(Flaw::Unknown("manifest section", 9)));
+    }
+
+    #[test]
+    fn a_far_base_is_in_a_section_that_older_readers_skip() {
+        let mut manifest = sample();
+        manifest.base.as_mut().unwrap().changed = (0..5000).filter(|page| page % 9 != 3).collect();
+        let encoded = manifest.encode();
+        let [.., base, far_base] = sections(&encoded).unwrap();
+        assert_eq!((base.len(), far_base.len()), (0, 36 + 5000 / 8));
+        assert_eq!(Manifest::decode(&encoded, &DATA), Ok(manifest));
     }
 
     #[test]

@@ -38,7 +38,7 @@ pub const MAX_PAGES: u32 = 1 << 28;
 pub const MAX_LINKS: usize = 64;
 /// The longest manifest, state included.
 const MAX_MANIFEST_BYTES: usize = 1 << 30;
-/// The most pages in which a snapshot differs from its base (16 MiB). A restore copies them all.
+/// The most pages that a restore copies over its base's flat copy (16 MiB).
 pub const MAX_CHANGED_PAGES: usize = 4096;
 
 /// The start of a page's hash. It only says where to look: pages are compared before they are shared.

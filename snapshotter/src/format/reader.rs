@@ -111,8 +111,13 @@ impl Reader {
 
     /// The chunks that fill the whole memory, in the order of their files and offsets.
     pub fn chunks(&self) -> Result<Vec<Chunk>> {
+        self.chunks_for(&self.extents_in(0..self.manifest.pages)?)
+    }
+
+    /// The same for `extents`, and no other page.
+    pub fn chunks_for(&self, extents: &[Extent]) -> Result<Vec<Chunk>> {
         let mut chunks = BTreeMap::<_, Vec<Extent>>::new();
-        for part in self.extents_in(0..self.manifest.pages)?.iter().flat_map(Extent::by_chunk) {
+        for part in extents.iter().flat_map(Extent::by_chunk) {
             chunks.entry(part.place.chunk()).or_default().push(part);
         }
         self.resolve(chunks)

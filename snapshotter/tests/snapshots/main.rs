@@ -9,6 +9,7 @@ mod forged;
 mod golden;
 mod layers;
 mod lazy;
+mod overlays;
 mod restore;
 mod sharing;
 mod stored;
@@ -98,6 +99,10 @@ fn main() -> std::process::ExitCode {
         layers::a_compressed_snapshot_leaves_no_flat_copy,
         layers::its_files_are_a_whole_snapshot,
         layers::bad_drafts_are_refused,
+        overlays::the_fiftieth_layer_costs_what_the_first_does,
+        overlays::writes_stay_in_their_restore,
+        overlays::a_layer_that_was_written_to_or_comes_from_the_disk_is_checked,
+        overlays::given_pages_are_asked_for_in_batches,
         sharing::equal_pages_are_stored_once,
         sharing::donors_give_pages_from_any_address,
         sharing::a_donor_that_saves_little_is_not_kept_alive,

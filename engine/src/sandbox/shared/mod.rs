@@ -124,6 +124,8 @@ impl SharedSandbox {
     /// done again from there. `confirm` is called while the guest stands still and its commands have
     /// had their last output, and must not use the sandbox. If that or the snapshot fails, the
     /// sandbox goes on; otherwise it [ends](Self::end).
+    ///
+    /// In a store that [syncs once](Store::sync_once), `confirm` must call [`Store::sync`].
     pub fn snapshot_and_end<E: From<Error>>(
         &self,
         store: &Store,
@@ -134,7 +136,7 @@ impl SharedSandbox {
         let ((sender, saved), (hold, held)) = (mpsc::sync_channel(1), mpsc::channel::<()>());
         let hub = self.0.hub.clone();
         self.0.hub.assign(Box::new(move |sandbox| {
-            let saved = sandbox.snapshot(&store, &name);
+            let saved = sandbox.save_aside(Some((&store, &name)));
             let _ = sender.send(hub.publish_held(&mut sandbox.wire).and(saved));
             let _ = held.recv();
         }));

@@ -1,0 +1,165 @@
+//! Lays the pages in which a snapshot differs from its base over a mapping of the base's flat copy.
+//!
+//! Most are mapped from the files that store them. So a restore costs by the number of runs of
+//! such pages and not by their size, and restores share them.
+
+use std::cmp::Reverse;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rustix::fs::{Advice, fadvise};
+
+use crate::format::{Base, Buffers, CHUNK_PAGES, Chunk, Extent, Layer, MAX_CHANGED_PAGES, Reader};
+use crate::mapping::Mapping;
+use crate::{PAGE_SIZE, Pages, Result, bytes};
+
+/// The most runs that one restore maps. Each makes up to two of the kernel's mappings.
+const MOST_RUNS: usize = 1024;
+/// The same for all of a process's live restores. Linux allows it 65,530 mappings.
+const MOST_RUNS_IN_PROCESS: usize = 16 * MOST_RUNS;
+/// How many of a file's runs are looked for in the page cache.
+const SAMPLED_RUNS: usize = 4;
+
+static RUNS_HELD: AtomicUsize = AtomicUsize::new(0);
+
+/// A share of the mappings that a process may make.
+pub struct Allowance(usize);
+
+impl Drop for Allowance {
+    fn drop(&mut self) {
+        RUNS_HELD.fetch_sub(self.0, Ordering::Relaxed);
+    }
+}
+
+/// Neighbouring pages that come from one place.
+enum Run {
+    Zeros(Pages),
+    Stored(Extent),
+}
+
+impl Run {
+    fn pages(&self) -> &Pages {
+        let (Self::Zeros(pages) | Self::Stored(Extent { pages, .. })) = self;
+        pages
+    }
+}
+
+/// A plan for one restore.
+pub struct Overlay<'a> {
+    reader: &'a Reader,
+    /// Each with its offset in its file.
+    mapped: Vec<(Run, u64)>,
+    copied: Vec<Run>,
+}
+
+impl<'a> Overlay<'a> {
+    /// `None` if so much would have to be copied that a new flat copy is the better way.
+    pub fn plan(reader: &'a Reader, base: &Base) -> Result<Option<Self>> {
+        let mut runs = changed_runs(reader, base)?;
+        runs.sort_by_key(|run| Reverse(run.pages().len()));
+        let mut plan = Self { reader, mapped: Vec::new(), copied: Vec::new() };
+        for run in runs {
+            let is_short = run.pages().len() < CHUNK_PAGES as usize;
+            let offset = match &run {
+                _ if plan.mapped.len() == MOST_RUNS => None,
+                Run::Zeros(_) => (!is_short).then_some(0),
+                // Scattered pages that have only just changed are likely to be written again.
+                Run::Stored(extent) if is_short && extent.place.layer == 0 => None,
+                Run::Stored(extent) => offset_of(reader, extent)?,
+            };
+            match offset {
+                Some(offset) => plan.mapped.push((run, offset)),
+                None => plan.copied.push(run),
+            }
+        }
+        Ok((plan.copied_pages() <= MAX_CHANGED_PAGES).then_some(plan))
+    }
+
+    /// How many pages the restore will have to itself.
+    pub fn copied_pages(&self) -> usize {
+        self.copied.iter().map(|run| run.pages().len()).sum()
+    }
+
+    /// `None` if the process has too many mappings already.
+    pub fn allowance(&self) -> Option<Allowance> {
+        let runs = self.mapped.len();
+        let add = |held| Some(held + runs).filter(|&total| total <= MOST_RUNS_IN_PROCESS);
+        let taken = RUNS_HELD.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
+        taken.ok().map(|_| Allowance(runs))
+    }
+
+    /// `mapping` holds the base's memory, and has not been used. Throw it away if this fails.
+    pub fn apply(self, mapping: &mut Mapping) -> Result<()> {
+        let mut by_layer = vec![Vec::new(); self.reader.layers.len()];
+        for (run, offset) in self.mapped {
+            match run {
+                Run::Zeros(pages) => mapping.make_anonymous(pages)?,
+                Run::Stored(extent) => {
+                    let layer = usize::from(extent.place.layer);
+                    let file = &self.reader.layers[layer].file;
+                    mapping.replace_by_file(extent.pages.clone(), file, offset)?;
+                    by_layer[layer].push(extent);
+                }
+            }
+        }
+        for (layer, extents) in self.reader.layers.iter().zip(by_layer) {
+            if !extents.is_empty() && !is_trusted(layer, &extents, mapping) {
+                // Left in the page cache, a damaged file would be trusted by the next restore.
+                let forget = |_: &_| _ = fadvise(&layer.file, 0, None, Advice::DontNeed);
+                check(self.reader, &extents).inspect_err(forget)?;
+            }
+        }
+
+        let (memory, mut stored) = (mapping.as_mut_slice(), Vec::new());
+        for run in self.copied {
+            match run {
+                Run::Zeros(pages) => memory[bytes(pages.start)..bytes(pages.end)].fill(0),
+                Run::Stored(extent) => stored.push(extent),
+            }
+        }
+        let mut buffers = Buffers::default();
+        let chunks = self.reader.chunks_for(&stored)?;
+        chunks.iter().try_for_each(|chunk| chunk.read_into(memory, &mut buffers))
+    }
+}
+
+fn changed_runs(reader: &Reader, base: &Base) -> Result<Vec<Run>> {
+    let mut runs = Vec::new();
+    for changed in base.changed.chunk_by(|&a, &b| a + 1 == b) {
+        let (mut next, end) = (changed[0], changed[0] + changed.len() as u32);
+        for extent in reader.extents_in(next..end)? {
+            let pages = extent.pages.start.max(next)..extent.pages.end.min(end);
+            runs.push(Run::Zeros(next..pages.start));
+            next = pages.end;
+            runs.push(Run::Stored(extent.part(pages)));
+        }
+        runs.push(Run::Zeros(next..end));
+    }
+    runs.retain(|run| !run.pages().is_empty());
+    Ok(runs)
+}
+
+/// Where `extent` begins in its file, if it lies there as it does in memory.
+fn offset_of(reader: &Reader, extent: &Extent) -> Result<Option<u64>> {
+    let (layer, mut start) = (&reader.layers[usize::from(extent.place.layer)], None);
+    for part in extent.by_chunk() {
+        let (before, slot) = (part.pages.start - extent.pages.start, part.place.slot);
+        let chunk = Chunk::new(layer, slot / CHUNK_PAGES, vec![part])?;
+        let offset = chunk.offset() + bytes(slot % CHUNK_PAGES) as u64;
+        let expected = *start.get_or_insert(offset) + bytes(before) as u64;
+        if chunk.stored_len() != chunk.len() || offset != expected {
+            return Ok(None);
+        }
+    }
+    Ok(start.filter(|start| start.is_multiple_of(PAGE_SIZE as u64)))
+}
+
+/// As with a flat copy, an untouched file that is in the page cache has been written or checked.
+fn is_trusted(layer: &Layer, mapped: &[Extent], mapping: &Mapping) -> bool {
+    let mut sample = mapped.iter().step_by(mapped.len().div_ceil(SAMPLED_RUNS));
+    layer.is_sealed() && sample.all(|it| mapping.is_cached(it.pages.start.midpoint(it.pages.end)))
+}
+
+fn check(reader: &Reader, extents: &[Extent]) -> Result<()> {
+    let mut buffers = Buffers::default();
+    reader.chunks_for(extents)?.iter().try_for_each(|chunk| chunk.read(&mut buffers).map(drop))
+}
