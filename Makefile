@@ -129,14 +129,15 @@ docs: packages-lint
 bench: kvm packages-bench
 	cargo bench --workspace --bench suite
 
+# One build makes the command, the Python package and the benchmark, so they share their dependencies.
 results: export THAWBOX_HOME := $(abspath $(TARGET))/results-templates
 results: kvm packages-bench clients
-	cargo build --release --workspace
+	cargo build --release --workspace --bins --lib --bench targets
 	cargo bench --workspace --bench targets
 	rm -rf $(THAWBOX_HOME)
-	$(THAWBOX) bench --duration 6m --report results/sum
+	$(THAWBOX) bench --duration 225s --report results/sum
 	$(THAWBOX) build pandas --with-package python3-pandas --preload pandas
-	$(THAWBOX) bench --template pandas --code "$(DATA_FRAME)" --parts starts --duration 3m \
+	$(THAWBOX) bench --template pandas --code "$(DATA_FRAME)" --parts starts --duration 45s \
 	    --peers process,fork,bubblewrap,runc,gvisor-restore --report results/pandas
 
 conformance: kvm packages-test

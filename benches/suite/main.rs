@@ -18,7 +18,7 @@ fn main() {
         .sample_size(30)
         .configure_from_args();
     starts::starts(&mut criterion, &template);
-    memory::snapshot_and_fork(&mut criterion, &template);
+    memory::changes(&mut criterion, &template);
     memory::rewind(&mut criterion, &template);
     memory::fault_service(&mut criterion);
     criterion.final_summary();

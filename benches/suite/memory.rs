@@ -4,47 +4,42 @@ use std::time::{Duration, Instant};
 
 use criterion::{Criterion, Throughput};
 use thawbox::snapshotter::{Memory, Mode, PAGE_SIZE, Snapshot};
-use thawbox::{Command, Options, Pool, PoolOptions, Sandbox, Template};
-use thawbox_benches::{ours, profile_folder, store};
+use thawbox::{Command, Options, RestoreMode, Template};
+use thawbox_benches::{or_in_trial, ours, profile_folder, store};
+use thawbox_measure::{Changes, Failure, Way};
 
 use crate::measure;
 
 /// The pages that a run writes, besides those that it would anyway.
 const DIRTIED: [usize; 4] = [0, 256, 1024, 4096];
+/// The mebibytes that a sandbox has changed since its last checkpoint.
+const CHANGED: &[u64] = &[0, 1, 8, 64];
 const FAULTS: usize = 1024;
 
-pub fn snapshot_and_fork(criterion: &mut Criterion, template: &Template) {
-    let mut each = |name, save: fn(&mut Sandbox) -> Duration| {
+/// The same steps as the parts of `thawbox bench` with these names.
+pub fn changes(criterion: &mut Criterion, template: &Template) {
+    let (store, new_vm) = (store(), Way::NewVm(RestoreMode::Auto));
+    let mut each = |name, ways: &[Way], step: fn(&Changes) -> Result<Duration, Failure>| {
         let mut group = criterion.benchmark_group(name);
-        for pages in DIRTIED {
-            let script = format!("head -c {} /dev/urandom >data", pages * PAGE_SIZE);
-            measure(&mut group, &format!("{pages} pages"), || {
-                let mut sandbox = Sandbox::start(template).expect("a sandbox starts");
-                ours::check(sandbox.run(Command::new("sh").args(["-c", &script])), "");
-                save(&mut sandbox)
-            });
+        for &way in ways {
+            for &mebibytes in or_in_trial(CHANGED, &[1]) {
+                let changes = Changes::new(&store, template, way, mebibytes << 20);
+                let changes = changes.unwrap_or_else(|failure| panic!("{failure}"));
+                measure(&mut group, &format!("{}, {mebibytes} MiB", way.name()), || {
+                    step(&changes).unwrap_or_else(|failure| panic!("{failure}"))
+                });
+            }
         }
     };
-    each("snapshot", |sandbox| {
-        let started = Instant::now();
-        let _saved = sandbox.snapshot(&store(), "saved").expect("a sandbox can be saved");
-        let elapsed = started.elapsed();
-        store().remove("saved").expect("a template can be removed");
-        elapsed
-    });
-    each("fork", |sandbox| {
-        let started = Instant::now();
-        let mut child = sandbox.fork().expect("a sandbox can be forked");
-        let elapsed = started.elapsed();
-        ours::check(child.run(&Command::new("ls")), "data\n");
-        elapsed
-    });
+    each("checkpoint", &[new_vm], |changes| changes.checkpoint());
+    each("fork", &[new_vm], |changes| changes.fork());
+    each("rollback", &[new_vm, Way::Pool], |changes| changes.rollback());
 }
 
 pub fn rewind(criterion: &mut Criterion, template: &Template) {
     let mut group = criterion.benchmark_group("rewind");
     for pages in DIRTIED {
-        let pool = Pool::new(template, PoolOptions::default().size(1)).expect("a pool can be made");
+        let pool = ours::pool_of_one(template);
         let code = Command::code(format!("print(len(b'x' * {PAGE_SIZE} * {pages}))"));
         let answer = format!("{}\n", pages * PAGE_SIZE);
         measure(&mut group, &format!("{pages} pages"), || {

@@ -10,6 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use support::{Finished, Home, expect, finish, wait};
 use tempfile::TempDir;
+use thawbox_measure::programs::Language;
 
 const FEW: &str = "--parts starts --cache warm --modes pool --samples 5";
 
@@ -45,7 +46,7 @@ fn every_part_runs_with_every_mode_and_peer() {
     let home = Home::at(Path::new(env!("CARGO_TARGET_TMPDIR")).join("bench-cold"));
     let folder = TempDir::new().unwrap();
     let options = "bench --samples 1 --duration 5s --burst 3 --rate 1 --live 2 --working-sets 1M \
-        --memory-sizes 128M,8G --report out";
+        --memory-sizes 128M,8G --changes 1M --pause 10ms --report out";
     let mut command = home.command(&Vec::from_iter(options.split_whitespace()));
     let table = finish(command.current_dir(&folder).env_remove("FIRECRACKER")).stdout();
     let results = load(folder.path().join("out/results.json"));
@@ -62,6 +63,16 @@ fn every_part_runs_with_every_mode_and_peer() {
     }
     has(json!({"part": "starts", "cache": "cold", "subject": "eager", "restored_by": ["eager"]}));
     has(json!({"part": "starts", "subject": "pool", "restored_by": ["rewind"]}));
+    for subject in ["pool", "auto", "cli", "process", "fork"] {
+        has(json!({"part": "varied", "subject": subject}));
+        has(json!({"part": "idle", "subject": subject, "size": 10}));
+        has(json!({"part": "throughput", "subject": subject, "size": 1}));
+        has(json!({"part": "throughput", "subject": subject, "size": results["host"]["cores"]}));
+    }
+    for part in ["checkpoint", "fork", "rollback"] {
+        has(json!({"part": part, "subject": "auto", "size": 1 << 20}));
+    }
+    has(json!({"part": "rollback", "subject": "pool", "size": 1 << 20}));
     has(json!({"part": "burst", "subject": "fork", "size": 3, "turns": [0, 0, 0]}));
     has(json!({"part": "arrivals", "subject": "pool", "size": 1}));
     has(json!({"part": "memory", "subject": "auto", "size": 8_u64 << 30}));
@@ -73,7 +84,7 @@ fn every_part_runs_with_every_mode_and_peer() {
     }
     // Other tests free memory meanwhile, which spoils the sample of any one subject.
     has(json!({"cost": "memory", "unit": "bytes"}));
-    for series in list(&results, "series").filter(|series| series["cost"].is_null()) {
+    for series in list(&results, "series").filter(|series| series["phases"] != json!({})) {
         let phases = series["phases"].as_object().unwrap().values();
         assert_eq!(series["samples"][0], phases.map(|it| it[0].as_u64().unwrap()).sum::<u64>());
     }
@@ -84,7 +95,7 @@ fn every_part_runs_with_every_mode_and_peer() {
     assert!(table.contains("$FIRECRACKER does not name its binary"), "{table}");
 
     let html = fs::read_to_string(folder.path().join("out/report.html")).unwrap();
-    assert!(html.matches("<svg").count() >= 12 && !html.contains("src="));
+    assert!(html.matches("<svg").count() >= 19 && !html.contains("src="));
     assert_eq!(home.thawbox(&["ls"]).stdout().matches("bench-").count(), 0);
 }
 
@@ -105,6 +116,24 @@ fn a_users_work_reaches_the_host_only_when_peers_are_named() {
     assert_eq!(results["series"][1]["samples"].as_array().unwrap().len(), 5);
     assert_eq!(results["omitted"][0]["reason"], "it runs only Python code");
     assert!(marker.exists());
+}
+
+#[test]
+fn each_varied_program_is_run_and_checked() {
+    let folder = TempDir::new().unwrap();
+    // It prints what the first program does, whatever it is given.
+    let first = Language::Python.held_out()[0].source;
+    let command = json!(["sh", "-c", r#"python3 -c "$0""#, first]);
+    let peer = format!("[[peer]]\nname='stuck'\nisolates=''\ncommand={command}");
+    fs::write(folder.path().join("peers"), peer).unwrap();
+    let options = "--parts varied --samples 4 --modes pool,cli --json - --peer-file peers \
+        --peers process,fork,stuck";
+    let results: Value =
+        serde_json::from_str(&bench(folder.path(), options, &[]).stdout()).unwrap();
+    assert_eq!(subjects(&results), ["pool", "cli", "process", "fork"]);
+    assert!(list(&results, "series").all(|series| series["turns"] == json!([0, 0, 0, 0])));
+    let blame = format!("{}: wrong answer", Language::Python.held_out()[1].name);
+    assert!(results["omitted"][0]["reason"].as_str().unwrap().starts_with(&blame), "{results}");
 }
 
 #[test]
@@ -173,6 +202,8 @@ fn bad_options_are_refused_before_anything_runs() {
     run("--parts burst --cache cold").complains(2, &["starts and working-set"]);
     let pointless = run("--parts starts --cache cold --modes pool --peers none");
     assert!(pointless.status(1).text().contains("a pool's VMs are never cold"));
+    run("--changes 5G").complains(2, &["--changes"]);
+    run("--pause 1h").complains(2, &["--pause", "60"]);
     run("--samples 0").complains(2, &["--samples"]);
     run("--json no/such/folder").complains(125, &["cannot write no/such/folder"]);
     run("--peer-file /dev/zero").complains(125, &["larger than 1 MiB"]);

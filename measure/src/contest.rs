@@ -27,6 +27,11 @@ impl Sample {
         let value = phases.iter().map(|(_, time)| time).sum();
         Self { size, cost: None, value, phases, restored_by: life.restored_by }
     }
+
+    /// A time that has no phases.
+    pub fn lasting(time: Duration) -> Self {
+        Self { value: time.as_nanos() as u64, ..Self::default() }
+    }
 }
 
 pub struct Contestant<'a> {

@@ -72,8 +72,7 @@ impl Job {
             if stop.load(Ordering::Relaxed) {
                 return Err(thawbox::Error::Cancelled.into());
             }
-            let report = Sandbox::start_with(template, job.options())?.run(&job.command())?;
-            stdout_of(report).map_err(Error::Work)
+            job.answer(template)
         };
         let first = answer()?;
         let expect = match (&plan.expect, &plan.work) {
@@ -87,6 +86,20 @@ impl Job {
         };
         expect.check(&first).map_err(Error::Work)?;
         Ok(Self { expect, ..job })
+    }
+
+    /// What it prints in a new VM.
+    pub fn answer(&self, template: &Template) -> Result<Vec<u8>> {
+        let report = Sandbox::start_with(template, self.options())?.run(&self.command())?;
+        stdout_of(report).map_err(Error::Work)
+    }
+
+    /// Its code, or its command's last argument.
+    pub fn source(&self) -> &str {
+        match &self.work {
+            Work::Code(code) => code,
+            Work::Command(argv) => argv.last().map_or("", String::as_str),
+        }
     }
 
     /// Work of the benchmark's own, in the same template.

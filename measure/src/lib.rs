@@ -14,10 +14,12 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod changes;
 pub mod compare;
 mod contest;
 mod error;
 mod free_memory;
+mod guest_file;
 mod host;
 mod job;
 pub mod output;
@@ -30,8 +32,10 @@ mod results;
 mod session;
 mod statistics;
 mod subject;
+mod transient;
 mod workdir;
 
+pub use changes::Changes;
 pub use error::{Error, Failure, Result};
 pub use free_memory::{free_memory, settled_free_memory};
 pub use host::Host;

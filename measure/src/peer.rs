@@ -115,6 +115,15 @@ impl Peer {
         matches!(self.kind, Kind::Command | Kind::Process | Kind::Oci)
     }
 
+    pub(crate) fn is_bare_host(&self) -> bool {
+        matches!(self.kind, Kind::Process | Kind::Fork)
+    }
+
+    /// Whether it can be given other work without being prepared again.
+    pub(crate) fn takes_any_work(&self) -> bool {
+        self.is_bare_host() || self.kind == Kind::Command
+    }
+
     pub(crate) fn profile(&self, setup: Setup) -> Profile {
         let version =
             self.found_version.get_or_init(|| self.ask_version(setup).unwrap_or_default());

@@ -33,12 +33,14 @@ pub struct Plan {
     pub peers: Option<Vec<String>>,
     /// The states of the page cache: both.
     pub caches: Vec<Cache>,
-    /// The time that the parts share: a minute.
+    /// The time that the parts share: two minutes.
     pub duration: Duration,
     /// The samples for each row. [`Part::Starts`] then takes as long as it needs.
     pub samples: Option<usize>,
     /// The limit for one run: a minute.
     pub timeout: Duration,
+    /// The pause before each run of [`Part::Idle`]: 3 s.
+    pub pause: Duration,
     /// How many runs a burst starts at once: 100.
     pub burst: usize,
     /// The mean arrivals a second: 50.
@@ -49,6 +51,8 @@ pub struct Plan {
     pub working_sets: Vec<u64>,
     /// The numbers of live sandboxes to sweep over.
     pub live: Vec<u64>,
+    /// The amounts of changed memory to sweep over, in bytes.
+    pub changes: Vec<u64>,
     /// The Firecracker binary: `$FIRECRACKER`.
     pub firecracker: Option<PathBuf>,
     /// A snapshot of the user's own for it to restore: none.
@@ -80,7 +84,7 @@ impl Plan {
     pub const MOST_AT_ONCE: u64 = 4096;
     /// The most samples that can be asked for, and the most arrivals a second.
     pub const MOST_SAMPLES: u64 = 1_000_000;
-    /// The largest working set, in bytes.
+    /// The largest working set, and the largest change, in bytes.
     pub const LARGEST_WORKING_SET: u64 = 4 << 30;
 
     /// The default plan.
@@ -96,14 +100,16 @@ impl Plan {
             known_peers: Peer::built_in(),
             peers: None,
             caches: Cache::ALL.into(),
-            duration: Duration::from_secs(60),
+            duration: Duration::from_secs(120),
             samples: None,
             timeout: Duration::from_secs(60),
+            pause: Duration::from_secs(3),
             burst: 100,
             rate: 50,
             memory_sizes: vec![128 << 20, 1 << 30, 8 << 30, 64 << 30],
             working_sets: vec![1 << 20, 8 << 20, 32 << 20],
             live: vec![16, 64, 256],
+            changes: vec![1 << 20, 8 << 20, 64 << 20],
             firecracker: std::env::var_os("FIRECRACKER")
                 .filter(|it| !it.is_empty())
                 .map(Into::into),
@@ -119,6 +125,8 @@ impl Plan {
             ("--rate", &vec![self.rate.into()], Self::MOST_SAMPLES),
             ("--live", &self.live, Self::MOST_AT_ONCE),
             ("--working-sets", &self.working_sets, Self::LARGEST_WORKING_SET),
+            ("--changes", &self.changes, Self::LARGEST_WORKING_SET),
+            ("--pause", &vec![self.pause.as_secs().max(1)], 60),
             ("--duration", &vec![self.duration.as_secs().max(1)], 7 * 86_400),
             ("--timeout", &vec![self.timeout.as_secs().max(1)], 7 * 86_400),
         ];
@@ -140,8 +148,9 @@ impl Plan {
     }
 
     pub(crate) fn chosen_parts(&self) -> Vec<Part> {
-        let by_default =
-            |part| self.work.is_none() || !matches!(part, Part::WorkingSet | Part::Isolation);
+        use Part::{Checkpoint, Fork, Isolation, Rollback, Varied, WorkingSet};
+        let own_work = [Varied, WorkingSet, Checkpoint, Fork, Rollback, Isolation];
+        let by_default = |part| self.work.is_none() || !own_work.contains(&part);
         let is_chosen =
             |part: &Part| self.parts.as_ref().map_or(by_default(*part), |it| it.contains(part));
         Part::ALL.into_iter().filter(is_chosen).collect()
@@ -150,6 +159,11 @@ impl Plan {
     /// Those that were chosen, else `usual`.
     pub(crate) fn chosen_ways(&self, usual: &[Way]) -> Vec<Way> {
         Way::all().filter(|way| self.ways.as_deref().unwrap_or(usual).contains(way)).collect()
+    }
+
+    /// Where each subject takes seconds, a peer must be the bare host, or else be named.
+    pub(crate) fn wants_in_slow_parts(&self, peer: &Peer) -> bool {
+        peer.is_bare_host() || self.peers.iter().flatten().any(|name| name == peer.name())
     }
 
     pub(crate) fn chosen_peers(&self) -> Result<Vec<&Peer>> {

@@ -5,6 +5,8 @@
 
 use std::collections::BTreeSet;
 
+use thawbox::Runtime;
+
 use crate::Work;
 
 /// One program.
@@ -30,6 +32,15 @@ pub enum Language {
 }
 
 impl Language {
+    /// That of a template's runtime, or without one the shell's.
+    pub fn of(runtime: Runtime) -> Self {
+        match runtime {
+            Runtime::Python => Self::Python,
+            Runtime::Node => Self::Node,
+            _ => Self::Shell,
+        }
+    }
+
     /// The programs that are kept for measuring.
     pub fn held_out(self) -> Vec<Program> {
         Program::parse(match self {

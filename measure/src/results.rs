@@ -45,16 +45,28 @@ named! {
     Part {
         /// One run at a time.
         Starts = "starts",
+        /// The same, of varied programs.
+        Varied = "varied",
+        /// The same, each after a pause.
+        Idle = "idle",
         /// Many runs at once.
         Burst = "burst",
         /// Runs that arrive at a rate, whether or not earlier ones have ended.
         Arrivals = "arrivals",
+        /// A sweep over the number of cores. A sample is the time from one result to the next.
+        Throughput = "throughput",
         /// A sweep over the limit on memory.
         Memory = "memory",
         /// A sweep over the memory that a run touches.
         WorkingSet = "working-set",
         /// A sweep over the number of live sandboxes.
         Live = "live",
+        /// Storing a sandbox, in a sweep over the memory that it has changed.
+        Checkpoint = "checkpoint",
+        /// Copying it, in the same sweep.
+        Fork = "fork",
+        /// Going back to its last checkpoint, in the same sweep.
+        Rollback = "rollback",
         /// What a program pays once it has started.
         Isolation = "isolation",
     }
@@ -164,7 +176,7 @@ pub struct Key {
     pub cache: Cache,
     /// The subject's name.
     pub subject: String,
-    /// The burst's size, the rate, or the point of a sweep.
+    /// The burst's size, the rate, the pause in milliseconds, or the point of a sweep.
     pub size: Option<u64>,
     /// The cost of isolation.
     pub cost: Option<Cost>,

@@ -33,6 +33,7 @@ pub struct Progress {
 pub fn run(plan: &Plan, stop: &AtomicBool, progress: &mut dyn FnMut(Progress)) -> Result<Results> {
     plan.check()?;
     let host = Host::here()?;
+    crate::transient::remove_abandoned(&plan.store);
     let job = Job::of(plan, &plan.store.open(&plan.template, &mut |_| {})?, stop)?;
     let scratch = TempDir::with_prefix("thawbox-bench-");
     let scratch = scratch.map_err(Error::file("make a folder in", &std::env::temp_dir()))?;
@@ -117,6 +118,9 @@ impl Session<'_> {
             let reason = match (way, self.part, self.cache) {
                 (Way::Pool, _, Cache::Cold) => "a pool's VMs are never cold",
                 (Way::Cli, Part::Live, _) => "the command holds only one sandbox",
+                (Way::Cli, Part::Checkpoint | Part::Fork | Part::Rollback, _) => {
+                    "the command keeps no sandbox"
+                }
                 _ => return true,
             };
             if self.plan.ways.is_some() {
@@ -137,12 +141,30 @@ impl Session<'_> {
         &self,
         setup: Setup,
         ways: &[Way],
-        take_part: fn(&Peer) -> bool,
+        take_part: impl Fn(&Peer) -> bool,
     ) -> Vec<Entrant> {
         let ours = ways.iter().map(|&way| self.admit(way.profile(), || setup.ours(way)));
         let peers = self.peers.iter().filter(|peer| take_part(peer));
         let peers = peers.map(|peer| self.admit(peer.profile(setup), || peer.prepare(setup)));
         ours.chain(peers).flatten().collect()
+    }
+
+    /// Omits the entrants whose typical run gives a reason to.
+    pub fn leave_out(
+        &self,
+        entrants: &mut Vec<Entrant>,
+        objection: impl Fn(Duration) -> Option<String>,
+    ) {
+        entrants.retain(|entrant| {
+            let reason = objection(entrant.typical);
+            reason.map(|reason| self.omit(&entrant.name, Failure(reason))).is_none()
+        });
+    }
+
+    /// The objection to a `step` that `takes` over a quarter of the time, unless samples are counted.
+    pub fn too_long(&self, step: &str, takes: Duration) -> Option<String> {
+        let reason = format!("{step} would take about {takes:.1?}; allow more with --duration");
+        (takes > self.time / 4 && self.plan.samples.is_none()).then_some(reason)
     }
 
     /// Lists a subject, and omits it with the reason if it cannot be prepared.

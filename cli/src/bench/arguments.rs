@@ -11,7 +11,7 @@ use crate::values;
 
 const AFTER_HELP: &str = "\
 Examples:
-  thawbox bench --report out                  about a minute; then open out/report.html
+  thawbox bench --report out                  about two minutes; then open out/report.html
   thawbox bench --parts starts --modes pool,auto --cache warm --samples 3000 --peers fork
   thawbox bench -T data --code 'import pandas' --peers all
   thawbox bench compare before.json after.json
@@ -35,7 +35,8 @@ pub struct Arguments {
     /// What every run's output must hold [default: all of the first run's]
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     expect: Option<String>,
-    /// Of starts, burst, arrivals, memory, working-set, live and isolation
+    /// Of starts, varied, idle, burst, arrivals, throughput, memory, working-set, live, checkpoint,
+    /// fork, rollback and isolation
     #[arg(long, value_name = "PART,...", value_delimiter = ',')]
     parts: Option<Vec<Part>>,
     /// Of pool, auto, boot, eager, mmap, uffd, prefetch and cli (the whole command)
@@ -50,7 +51,7 @@ pub struct Arguments {
     /// Of warm and cold [default: both]
     #[arg(long, value_name = "STATE,...", value_delimiter = ',')]
     cache: Option<Vec<Cache>>,
-    /// The time that the parts share [default: 1m]
+    /// The time that the parts share [default: 2m]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     duration: Option<Duration>,
     /// The samples for each row; `starts` then takes as long as it needs
@@ -59,6 +60,9 @@ pub struct Arguments {
     /// The limit for one run [default: 1m]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
+    /// The pause before each run of the part idle [default: 3s]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pause: Option<Duration>,
     /// The runs in a burst [default: 100]
     #[arg(long, value_name = "N")]
     burst: Option<usize>,
@@ -74,6 +78,9 @@ pub struct Arguments {
     /// The numbers of live sandboxes to sweep over [default: 16,64,256]
     #[arg(long, value_name = "N,...", value_delimiter = ',')]
     live: Option<Vec<u64>>,
+    /// The amounts of changed memory to sweep over [default: 1M,8M,64M]
+    #[arg(long, value_name = "SIZE,...", value_delimiter = ',', value_parser = values::size)]
+    changes: Option<Vec<u64>>,
     /// Also restore this snapshot in $FIRECRACKER, with and without the page server
     #[arg(long, value_name = "FILE", requires_all = ["firecracker_memory", "firecracker_expect"])]
     firecracker_snapshot: Option<PathBuf>,
@@ -125,11 +132,13 @@ impl Arguments {
         replace(&mut plan.caches, &self.cache);
         replace(&mut plan.duration, &self.duration);
         replace(&mut plan.timeout, &self.timeout);
+        replace(&mut plan.pause, &self.pause);
         replace(&mut plan.burst, &self.burst);
         replace(&mut plan.rate, &self.rate);
         replace(&mut plan.memory_sizes, &self.memory_sizes);
         replace(&mut plan.working_sets, &self.working_sets);
         replace(&mut plan.live, &self.live);
+        replace(&mut plan.changes, &self.changes);
         if let (Some(state), Some(memory), Some(expect)) =
             (&self.firecracker_snapshot, &self.firecracker_memory, &self.firecracker_expect)
         {

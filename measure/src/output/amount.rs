@@ -19,6 +19,17 @@ pub fn round_time(nanoseconds: f64) -> String {
     scaled(nanoseconds, 1000.0, &["ns", "µs", "ms", "s"], true)
 }
 
+/// Runs a second, from the nanoseconds between one and the next.
+pub fn rate(nanoseconds: f64) -> f64 {
+    1e9 / nanoseconds.max(1.0)
+}
+
+/// A number of things, with a decimal only if there are few.
+pub fn count(number: f64) -> String {
+    let decimals = usize::from(number < 9.95 && number.fract() != 0.0);
+    format!("{number:.decimals$}")
+}
+
 /// A round size, for a sweep.
 pub fn round_size(bytes: f64) -> String {
     scaled(bytes, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"], true)

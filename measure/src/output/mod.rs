@@ -4,6 +4,7 @@ mod amount;
 mod chart;
 mod comparison;
 mod data;
+mod overview;
 mod page;
 mod sections;
 mod table;

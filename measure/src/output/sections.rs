@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::amount::{amount, round_size};
+use super::amount::{amount, count, rate, round_size};
 use super::chart::{Chart, Kind, Line};
+use super::overview::{self, pause};
 use super::table::Table;
 use crate::statistics::{FEWEST_TURNS, median};
 use crate::{Cache, Cost, Part, Phase, Results, Series};
@@ -27,7 +28,12 @@ pub fn of(results: &Results) -> Vec<Section<'_>> {
         }
     }
     let measured = groups.into_iter().map(|((part, cache), lines)| section(part, cache, lines));
-    measured.chain(subjects(results)).chain(omitted(results)).collect()
+    overview::of(results)
+        .into_iter()
+        .chain(measured)
+        .chain(subjects(results))
+        .chain(omitted(results))
+        .collect()
 }
 
 fn section(part: Part, cache: Cache, lines: Vec<Line>) -> Section {
@@ -37,6 +43,36 @@ fn section(part: Part, cache: Cache, lines: Vec<Line>) -> Section {
             format!("One run at a time, {cache} cache"),
             "From the request until everything has been given back. A percentile is shown only where \
              the samples support it. The second table has the median of each phase.",
+        ),
+        Part::Varied => (
+            "Varied programs".into(),
+            "Short model-written programs for puzzles, text, dates, JSON and small files, on which \
+             no snapshot is tuned. Each subject runs them all equally often, and the fork's Python \
+             has their modules loaded.",
+        ),
+        Part::Idle => (
+            format!("After a pause of {}", pause(Some(size))),
+            "Nothing has run for that long, so the host's caches and free memory have gone cold.",
+        ),
+        Part::Throughput => (
+            "Runs a second, by the number of cores".into(),
+            "Each core has a caller that does one whole run after another. The subject and its \
+             callers are kept to those cores.",
+        ),
+        Part::Checkpoint => (
+            "A checkpoint, by the memory changed".into(),
+            "The median time to store a running sandbox durably, when it has gained this much \
+             random data since its last checkpoint.",
+        ),
+        Part::Fork => (
+            "A fork, by the memory changed".into(),
+            "The median time until a copy of a running sandbox has answered, when that has gained \
+             this much random data since its last checkpoint.",
+        ),
+        Part::Rollback => (
+            "A rollback, by the memory changed".into(),
+            "The median time to give up a sandbox that has gained this much random data, until one \
+             that is at its last checkpoint has answered.",
         ),
         Part::Burst => (format!("A burst of {size} at once"), "From the moment that all were due."),
         Part::Arrivals => (
@@ -64,8 +100,11 @@ fn section(part: Part, cache: Cache, lines: Vec<Line>) -> Section {
             vec![latencies(&lines), phases(&lines)],
             vec![Kind::Medians, Kind::Shares, Kind::Phases],
         ),
+        Part::Varied => (vec![latencies(&lines), phases(&lines)], vec![Kind::Shares]),
+        Part::Idle => (vec![latencies(&lines), phases(&lines)], vec![Kind::Phases]),
+        Part::Throughput => (vec![rates(&lines)], vec![Kind::Rates]),
         Part::Burst | Part::Arrivals => (vec![latencies(&lines)], vec![Kind::Shares]),
-        Part::Memory | Part::WorkingSet => {
+        Part::Memory | Part::WorkingSet | Part::Checkpoint | Part::Fork | Part::Rollback => {
             (vec![sweep(&lines, round_size)], vec![Kind::Curves(round_size)])
         }
         Part::Live => (vec![sweep(&lines, count)], vec![Kind::Curves(count)]),
@@ -74,10 +113,6 @@ fn section(part: Part, cache: Cache, lines: Vec<Line>) -> Section {
     let name = format!("{part}-{cache}");
     let charts = kinds.into_iter().filter_map(|kind| Chart::new(kind, &name, &title, &lines));
     Section { charts: charts.collect(), title, note, tables }
-}
-
-fn count(number: f64) -> String {
-    format!("{number:.0}")
 }
 
 fn latencies(lines: &[Line]) -> Table {
@@ -113,11 +148,20 @@ fn phases(lines: &[Line]) -> Table {
 }
 
 fn sweep(lines: &[Line], show: fn(f64) -> String) -> Table {
+    by_size(lines, show, typical)
+}
+
+fn rates(lines: &[Line]) -> Table {
+    let cores = |cores| format!("{cores} core{}", if cores == 1.0 { "" } else { "s" });
+    by_size(lines, cores, |series| count(rate(median(&series.samples) as f64)))
+}
+
+fn by_size(lines: &[Line], show: fn(f64) -> String, figure: fn(&Series) -> String) -> Table {
     let sizes =
         BTreeSet::from_iter(lines.iter().flat_map(|it| &it.series).flat_map(|it| it.key.size));
     let head = [String::new()].into_iter().chain(sizes.iter().map(|&size| show(size as f64)));
     let row = |line: &Line| {
-        let cells = sizes.iter().map(|&size| median_where(line, |it| it.key.size == Some(size)));
+        let cells = sizes.iter().map(|&size| cell(line, |it| it.key.size == Some(size), figure));
         [line.profile.label.clone()].into_iter().chain(cells).collect()
     };
     Table::new(head.collect(), lines.iter().map(row).collect(), 0)
@@ -137,11 +181,19 @@ fn costs(lines: &[Line]) -> Table {
     )
 }
 
-fn median_where(line: &Line, is_it: impl Fn(&Series) -> bool) -> String {
+pub fn median_where(line: &Line, is_it: impl Fn(&Series) -> bool) -> String {
+    cell(line, is_it, typical)
+}
+
+fn typical(series: &Series) -> String {
+    amount(median(&series.samples), series.unit)
+}
+
+fn cell(line: &Line, is_it: impl Fn(&Series) -> bool, figure: fn(&Series) -> String) -> String {
     let series = line.series.iter().find(|series| is_it(series));
     series.map_or_else(String::new, |series| {
         let mark = if BTreeSet::from_iter(&series.turns).len() < FEWEST_TURNS { "~" } else { "" };
-        format!("{mark}{}", amount(median(&series.samples), series.unit))
+        format!("{mark}{}", figure(series))
     })
 }
 

@@ -7,12 +7,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::USUAL;
+use crate::Phase;
 use crate::contest::{Contestant, Sample};
 use crate::error::Attempt;
 use crate::session::Session;
 use crate::statistics::FEWEST_TURNS;
 use crate::subject::{Entrant, Life};
-use crate::{Failure, Phase};
 
 /// The threads that take arrivals. Further runs wait for one, on the clock.
 const CALLERS: usize = 64;
@@ -24,9 +24,7 @@ const LONGEST_TURN: Duration = Duration::from_secs(2);
 pub fn burst(session: &Session) {
     let count = session.plan.burst;
     let entrants = able(session, |typical| {
-        let takes = typical * count as u32 / session.cores();
-        let reason = format!("one burst would take about {takes:.1?}; allow more with --duration");
-        (takes > session.time / 4 && session.plan.samples.is_none()).then_some(reason)
+        session.too_long("one burst", typical * count as u32 / session.cores())
     });
     let schedule = vec![Duration::ZERO; count];
     session.contest(entrants.iter().map(|entrant| {
@@ -55,10 +53,7 @@ pub fn arrivals(session: &Session) {
 /// The entrants, less those whose typical run gives a reason to leave them out.
 fn able(session: &Session, objection: impl Fn(Duration) -> Option<String>) -> Vec<Entrant> {
     let mut entrants = session.entrants(session.setup(session.job), &session.ways(USUAL), |_| true);
-    entrants.retain(|entrant| {
-        let reason = objection(entrant.typical);
-        reason.map(|reason| session.omit(&entrant.name, Failure(reason))).is_none()
-    });
+    session.leave_out(&mut entrants, objection);
     entrants
 }
 

@@ -14,23 +14,31 @@ const RESERVE: u64 = 1 << 30;
 
 pub fn memory(session: &Session) {
     let sizes = &session.plan.memory_sizes;
-    contest_over(session, sizes, USUAL, |way, memory| {
-        Setup { memory: Some(memory), ..session.setup(session.job) }.ours(way)
-    });
+    let prepare =
+        |way, memory| Setup { memory: Some(memory), ..session.setup(session.job) }.ours(way);
+    contest_over(session, sizes, USUAL, prepare, one_run);
 }
 
-/// A contest in which each way runs once at each of its points for a step.
-pub fn contest_over(
+pub fn one_run(entrant: &Entrant) -> Attempt<Sample> {
+    Ok(Sample::of(entrant.run()?, None))
+}
+
+/// A contest in which a step of each way is one sample at each of its points.
+pub fn contest_over<T>(
     session: &Session,
     points: &[u64],
     usual: &[Way],
-    prepare: impl Fn(Way, u64) -> Attempt<Entrant>,
+    prepare: impl Fn(Way, u64) -> Attempt<T>,
+    sample: impl Fn(&T) -> Attempt<Sample> + Copy,
 ) {
     let contestants = session.ways(usual).into_iter().filter_map(|way| {
         let at = |&point| Some((point, session.admit(way.profile(), || prepare(way, point))?));
-        let entrants = Vec::from_iter(points.iter().filter_map(at));
-        (!entrants.is_empty()).then_some(Contestant::new(way.name(), move || {
-            entrants.iter().map(|(point, it)| Ok(Sample::of(it.run()?, Some(*point)))).collect()
+        let prepared = Vec::from_iter(points.iter().filter_map(at));
+        (!prepared.is_empty()).then_some(Contestant::new(way.name(), move || {
+            prepared
+                .iter()
+                .map(|(point, it)| Ok(Sample { size: Some(*point), ..sample(it)? }))
+                .collect()
         }))
     });
     session.contest(contestants);

@@ -3,15 +3,14 @@
 //! Each point is a template of its own, made as a user's would be: its Python holds random data, and
 //! its working set is recorded from code that reads a byte of every page of that.
 
-use std::path::Path;
-
 use thawbox::image::Node;
-use thawbox::{RestoreMode, Runtime, Store};
+use thawbox::{RestoreMode, Runtime};
 
-use super::sweeps::contest_over;
+use super::sweeps::{contest_over, one_run};
 use crate::error::Attempt;
 use crate::job::{Expect, Job};
 use crate::session::Session;
+use crate::transient::Transient;
 use crate::{Failure, Way, Work};
 
 const FOLDER: &str = "/thawbox-bench";
@@ -27,7 +26,6 @@ const USUAL: &[Way] = &[
 ];
 
 pub fn sweep(session: &Session) {
-    remove_abandoned(&session.plan.store);
     let (sizes, mut templates) = (&session.plan.working_sets, Vec::new());
     for &size in sizes.iter().take_while(|_| session.goes_on()) {
         match Ballast::build(session, size) {
@@ -35,28 +33,17 @@ pub fn sweep(session: &Session) {
             Err(failure) => return session.omit("Thawbox", failure),
         }
     }
-    contest_over(session, &sizes[..templates.len()], USUAL, |way, size| {
+    let prepare = |way, size| {
         let template = templates.iter().find(|it| it.size == size).expect("it was built");
         session.setup(&template.job).ours(way)
-    });
+    };
+    contest_over(session, &sizes[..templates.len()], USUAL, prepare, one_run);
 }
 
-/// Removes the templates of any benchmark that was killed.
-fn remove_abandoned(store: &Store) {
-    for name in store.list().unwrap_or_default() {
-        let owner = name.strip_prefix("bench-").and_then(|rest| rest.split_once('-'));
-        let is_ours = || store.info(&name).is_ok_and(|it| it.settings.description == DESCRIPTION);
-        if owner.is_some_and(|(pid, _)| !Path::new("/proc").join(pid).exists()) && is_ours() {
-            let _ = store.remove(&name);
-        }
-    }
-}
-
-/// A template in the user's store, so on the user's disk, until this is dropped.
 struct Ballast<'a> {
-    store: &'a Store,
     size: u64,
     job: Job,
+    _stored: Transient<'a>,
 }
 
 impl<'a> Ballast<'a> {
@@ -75,17 +62,10 @@ impl<'a> Ballast<'a> {
         settings.description = DESCRIPTION.into();
         settings.memory += size.next_multiple_of(2 << 20);
 
-        let name = format!("bench-{}-{size}", std::process::id());
-        store.create(&name, &tree, settings, &mut |_| {})?;
+        let stored = Transient::new(store);
+        store.create(&stored.name, &tree, settings, &mut |_| {})?;
         let job =
             session.job.replaced_by(Work::Code(CODE.into()), Expect::Exactly(b"True\n".into()));
-        Ok(Self { store, size, job: Job { template: name, ..job } })
-    }
-}
-
-impl Drop for Ballast<'_> {
-    fn drop(&mut self) {
-        // If it stays, the next benchmark tries again.
-        let _ = self.store.remove(&self.job.template);
+        Ok(Self { size, job: Job { template: stored.name.clone(), ..job }, _stored: stored })
     }
 }

@@ -4,6 +4,7 @@ use std::sync::{Arc, Condvar, Mutex};
 
 use super::{ForkServer, Held, Life, Setup, Subject};
 use crate::error::Attempt;
+use crate::job::Job;
 use crate::{Failure, Workdir};
 
 pub struct Forks {
@@ -26,16 +27,24 @@ impl Forks {
         let holder = setup.held.map(|_| start()).transpose()?.map(|it| Arc::new(Mutex::new(it)));
         Ok(Self { code, idle, returned: Condvar::new(), holder })
     }
+
+    fn run_code(&self, code: &str) -> Attempt<Life> {
+        let idle = self.idle.lock().and_then(|it| self.returned.wait_while(it, |it| it.is_empty()));
+        let mut server = idle.expect("a run does not panic").pop().expect("it was waited for");
+        let life = server.run(code);
+        self.idle.lock().expect("a run does not panic").push(server);
+        self.returned.notify_one();
+        life
+    }
 }
 
 impl Subject for Forks {
     fn run(&self) -> Attempt<Life> {
-        let idle = self.idle.lock().and_then(|it| self.returned.wait_while(it, |it| it.is_empty()));
-        let mut server = idle.expect("a run does not panic").pop().expect("it was waited for");
-        let life = server.run(&self.code);
-        self.idle.lock().expect("a run does not panic").push(server);
-        self.returned.notify_one();
-        life
+        self.run_code(&self.code)
+    }
+
+    fn run_instead(&self, job: &Job) -> Attempt<Life> {
+        self.run_code(job.source())
     }
 
     fn hold(&self) -> Attempt<(Life, Held)> {

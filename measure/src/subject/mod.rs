@@ -66,6 +66,11 @@ pub trait Subject: Sync {
     /// Runs the job in a fresh sandbox or process, and gives everything back.
     fn run(&self) -> Attempt<Life>;
 
+    /// The same for a job that differs only in its [source](Job::source).
+    fn run_instead(&self, _job: &Job) -> Attempt<Life> {
+        Err(Failure::new("it can do only the work that it was prepared for"))
+    }
+
     /// Runs the job up to its first line of output, or further, and keeps what it ran in.
     fn hold(&self) -> Attempt<(Life, Held)>;
 
@@ -133,6 +138,11 @@ impl Entrant {
         }
         let life = self.subject.run()?;
         self.expect.check(&life.stdout).map(|()| life)
+    }
+
+    pub fn run_instead(&self, job: &Job) -> Attempt<Life> {
+        let life = self.subject.run_instead(job)?;
+        job.expect.check(&life.stdout).map(|()| life)
     }
 
     pub fn hold(&self) -> Attempt<(Life, Held)> {

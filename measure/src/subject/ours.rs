@@ -3,15 +3,13 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use thawbox::{
-    Command, Entry, EntryKind, Options, Pool, PoolOptions, Sandbox, Store, Template, Transfer,
-};
+use thawbox::{Command, Options, Pool, PoolOptions, Sandbox, Store, Template};
 
 use super::plain::Plain;
 use super::{Entrant, Held, Life, Setup, Subject};
 use crate::error::Attempt;
 use crate::job::{Job, stdout_of};
-use crate::{Cache, Phase, Way, Work, page_cache};
+use crate::{Cache, Phase, Way, Work, guest_file, page_cache};
 
 impl Setup<'_> {
     pub fn ours(self, way: Way) -> Attempt<Entrant> {
@@ -37,7 +35,7 @@ impl Setup<'_> {
     fn cli(self) -> Attempt<Plain> {
         let (store, Job { template, work, .. }) = (&self.plan.store, self.job);
         let (verb, work) = match work {
-            Work::Code(code) => ("eval", vec![format!("-c={code}")]),
+            Work::Code(code) => ("eval", vec!["-c".into(), code.clone()]),
             Work::Command(argv) => ("run", [&["--".into()], &argv[..]].concat()),
         };
         let program = self.plan.program.to_string_lossy();
@@ -77,19 +75,17 @@ impl Library {
             Source::Pool(pool) => pool.start(self.options)?,
         };
         if let (Some(content), Work::Command(argv)) = (self.job.program, &self.job.work) {
-            let kind = EntryKind::File { size: content.len() as u64 };
-            let file = Entry { path: Vec::new(), kind, mode: 0o755, uid: 0, gid: 0, modified: 0 };
-            sandbox.import(&argv[0], Transfer::default(), |it| it.append(&file, content))?;
+            guest_file::write(&mut sandbox, &argv[0], 0o755, content)?;
         }
         ends.push((Phase::Start, Instant::now()));
         Ok(sandbox)
     }
 
-    /// Runs the job, and then hands its sandbox to `end`.
-    fn live<T>(&self, end: fn(Sandbox) -> T) -> Attempt<(Life, T)> {
+    /// Runs `command`, and then hands its sandbox to `end`.
+    fn live<T>(&self, command: &Command, end: fn(Sandbox) -> T) -> Attempt<(Life, T)> {
         let (mut ends, started) = (Vec::with_capacity(4), Instant::now());
         let mut sandbox = self.start(&mut ends)?;
-        let report = sandbox.run(&self.command)?;
+        let report = sandbox.run(command)?;
         ends.push((Phase::Run, Instant::now()));
         let restore = sandbox.restore();
         let rest = end(sandbox);
@@ -101,11 +97,15 @@ impl Library {
 
 impl Subject for Library {
     fn run(&self) -> Attempt<Life> {
-        Ok(self.live(drop)?.0)
+        Ok(self.live(&self.command, drop)?.0)
+    }
+
+    fn run_instead(&self, job: &Job) -> Attempt<Life> {
+        Ok(self.live(&job.command(), drop)?.0)
     }
 
     fn hold(&self) -> Attempt<(Life, Held)> {
-        self.live(|sandbox| Box::new(sandbox) as Held)
+        self.live(&self.command, |sandbox| Box::new(sandbox) as Held)
     }
 
     fn snapshots(&self) -> Vec<PathBuf> {

@@ -7,6 +7,7 @@ use tempfile::TempDir;
 
 use super::{Child, Held, Life, Setup, Subject, process};
 use crate::error::Attempt;
+use crate::job::Job;
 
 pub struct Plain {
     program: PathBuf,
@@ -42,16 +43,16 @@ impl Plain {
 
     /// Starts it in its own folder, with `more` arguments.
     pub fn spawn(&self, more: &[&str]) -> Attempt<Child> {
-        self.spawn_in(self.folder.path(), more)
+        self.spawn_in(self.folder.path(), &self.work, more)
     }
 
-    fn spawn_in(&self, workdir: &Path, more: &[&str]) -> Attempt<Child> {
+    fn spawn_in(&self, workdir: &Path, work: &[String], more: &[&str]) -> Attempt<Child> {
         let filled = |word: &String| {
             word.replace("{workdir}", &workdir.to_string_lossy())
                 .replace("{scratch}", &self.scratch)
         };
         let mut command = process(&self.program, &self.path)?;
-        command.args(self.words.iter().map(filled)).args(&self.work).args(more);
+        command.args(self.words.iter().map(filled)).args(work).args(more);
         command.current_dir(workdir).env("HOME", workdir).envs(self.variables.iter().cloned());
         Child::spawn(&mut command, self.timeout)
     }
@@ -61,7 +62,12 @@ impl Subject for Plain {
     /// Each run starts in an empty folder, as a sandbox does.
     fn run(&self) -> Attempt<Life> {
         let workdir = TempDir::new_in(&self.folder)?;
-        self.spawn_in(workdir.path(), &[])?.finish()
+        self.spawn_in(workdir.path(), &self.work, &[])?.finish()
+    }
+
+    fn run_instead(&self, job: &Job) -> Attempt<Life> {
+        let (workdir, kept) = (TempDir::new_in(&self.folder)?, self.work.len().saturating_sub(1));
+        self.spawn_in(workdir.path(), &self.work[..kept], &[job.source()])?.finish()
     }
 
     fn hold(&self) -> Attempt<(Life, Held)> {

@@ -34,6 +34,37 @@ fn the_first_version_stays_readable() {
 }
 
 #[test]
+fn a_report_leads_with_varied_programs_and_a_paused_start() {
+    let of = |part: &str, size: Option<u64>, subject, time: u64| {
+        let mut one = series(subject, &vec![vec![time]; 5]);
+        (one["part"], one["size"]) = (part.into(), json!(size));
+        one
+    };
+    let results = read(&document(&[
+        of("starts", None, "pool", 1000),
+        of("starts", None, "process", 4000),
+        of("varied", None, "pool", 2000),
+        of("idle", Some(3000), "pool", 3000),
+        of("idle", Some(3000), "process", 5000),
+        of("throughput", Some(1), "pool", 500_000),
+        of("throughput", Some(2), "pool", 250_000),
+    ]));
+    let page = output::markdown(&results);
+    let rows = Vec::from_iter(page.lines().filter(|line| line.starts_with("| ")));
+    assert_eq!(
+        rows[..3],
+        [
+            "|  | Varied programs | print(1+1), after 3 s | print(1+1), back to back |",
+            "| pool | 2.00 µs | 3.00 µs | 1.00 µs |",
+            "| process |  | 5.00 µs | 4.00 µs |",
+        ]
+    );
+    assert!(page.contains("(overview-medians.svg)"));
+    assert!(page.contains("| 1 core | 2 cores |\n|---|--:|--:|\n| pool | 2000 | 4000 |"), "{page}");
+    assert!(!output::markdown(&read(&small())).contains("overview"));
+}
+
+#[test]
 fn csv_has_a_line_for_each_sample() {
     let text = output::csv(&read(&small()));
     let lines = Vec::from_iter(text.lines().skip(1));
@@ -89,8 +120,10 @@ fn text_stays_text_in_every_form() {
 #[test]
 fn any_results_that_are_read_can_be_shown() {
     let mut random = fastrand::Rng::with_seed(3);
-    let parts = ["starts", "burst", "arrivals", "memory", "working-set", "live", "isolation"];
-    for _ in 0..30 {
+    let parts = "starts varied idle burst arrivals throughput memory working-set live checkpoint \
+        fork rollback isolation";
+    let parts = Vec::from_iter(parts.split(' '));
+    for _ in 0..60 {
         let one = |_| {
             let top = 1 << random.u32(0..=56);
             let turns = Vec::from_iter((0..random.usize(1..4)).map(|_| vec![random.u64(..top)]));

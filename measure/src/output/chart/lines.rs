@@ -32,12 +32,17 @@ pub fn shares(area: &Area, lines: &[Line]) -> Drawn {
     Ok(())
 }
 
-pub fn curves(area: &Area, lines: &[Line], show: fn(f64) -> String) -> Drawn {
+/// What is plotted for a sample, and how that is written.
+type Measure = (fn(f64) -> f64, fn(f64) -> String);
+
+pub fn curves(area: &Area, lines: &[Line], show: fn(f64) -> String, measure: Measure) -> Drawn {
     let points = |line: &Line| {
         let mut points = Vec::from_iter(line.series.iter().map(|series| {
             let summary = series.summary();
             let [low, high] = summary.p50_interval.unwrap_or([summary.p50; 2]);
-            [series.key.size.unwrap_or(0), summary.p50, low, high].map(|it| it.max(1) as f64)
+            let [median, low, high] = [summary.p50, low, high].map(|it| measure.0(it as f64));
+            let size = series.key.size.unwrap_or(0) as f64;
+            [size, median, low.min(high), low.max(high)].map(|it| it.max(1.0))
         }));
         points.sort_by(|a, b| a[0].total_cmp(&b[0]));
         points
@@ -53,7 +58,7 @@ pub fn curves(area: &Area, lines: &[Line], show: fn(f64) -> String) -> Drawn {
         builder(&area).build_cartesian_2d(across, range.log_scale().with_key_points(marks))?;
     (chart.configure_mesh().bold_line_style(GRID).max_light_lines(0))
         .x_label_formatter(&|&size| show(size))
-        .y_label_formatter(&|&value| round_time(value))
+        .y_label_formatter(&|&value| measure.1(value))
         .label_style(font(HPos::Center))
         .draw()?;
     for (line, points) in lines.iter().zip(points) {

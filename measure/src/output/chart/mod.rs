@@ -8,7 +8,8 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 use thawbox::printable;
 
-use crate::{Profile, Series};
+use super::amount::{count, rate, round_time};
+use crate::{Part, Profile, Series};
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
@@ -37,8 +38,9 @@ pub struct Line<'a> {
     pub series: Vec<&'a Series>,
 }
 
-#[derive(Clone, Copy)]
 pub enum Kind {
+    /// Each subject's median in each of these parts, with their names.
+    Overview(Vec<(Part, String)>),
     /// Each subject's median, in order.
     Medians,
     /// The share of runs that took at most each time: the CDF.
@@ -47,6 +49,8 @@ pub enum Kind {
     Phases,
     /// The median at each point of a sweep, with the way to write a point.
     Curves(fn(f64) -> String),
+    /// The runs a second with each number of cores.
+    Rates,
 }
 
 pub struct Chart<'a> {
@@ -69,12 +73,23 @@ impl<'a> Chart<'a> {
         })
     }
 
+    pub fn overview(subject: &str, lines: Vec<Line<'a>>, parts: Vec<(Part, String)>) -> Self {
+        Self {
+            kind: Kind::Overview(parts),
+            name: "overview".into(),
+            subject: subject.into(),
+            lines,
+        }
+    }
+
     fn suffix_and_measure(&self) -> (&'static str, &'static str) {
         match self.kind {
-            Kind::Medians => ("medians", "median from request to teardown, log scale"),
+            Kind::Overview(_) | Kind::Medians => {
+                ("medians", "median from request to teardown, log scale")
+            }
             Kind::Shares => ("cdf", "share of runs that had ended by each time"),
             Kind::Phases => ("phases", "each phase's median, and their sum"),
-            Kind::Curves(_) => ("curves", "median and its 95% interval"),
+            Kind::Curves(_) | Kind::Rates => ("curves", "median and its 95% interval"),
         }
     }
 
@@ -88,10 +103,11 @@ impl<'a> Chart<'a> {
 
     pub fn svg(&self) -> String {
         let rows = self.lines.len() as u32;
-        let height = match self.kind {
+        let height = match &self.kind {
+            Kind::Overview(parts) => 110 + 18 * rows * (parts.len() as u32 + 1),
             Kind::Medians => 90 + 24 * rows,
             Kind::Phases => 110 + 24 * rows,
-            Kind::Shares | Kind::Curves(_) => (90 + 20 * rows).max(360),
+            Kind::Shares | Kind::Curves(_) | Kind::Rates => (90 + 20 * rows).max(360),
         };
         let mut svg = String::new();
         let drawn =
@@ -105,11 +121,13 @@ impl<'a> Chart<'a> {
         let bold = ("sans-serif", 18, FontStyle::Bold).into_font().color(&INK);
         whole.draw_text(&self.title(), &bold.pos(Pos::new(HPos::Left, VPos::Center)), (10, 18))?;
         let area = whole.margin(44, 0, 10, 10);
-        match self.kind {
+        match &self.kind {
+            Kind::Overview(parts) => bars::overview(&area, &self.lines, parts),
             Kind::Medians => bars::medians(&area, &self.lines),
             Kind::Phases => bars::phases(&area, &self.lines),
             Kind::Shares => lines::shares(&area, &self.lines),
-            Kind::Curves(show) => lines::curves(&area, &self.lines, show),
+            Kind::Curves(show) => lines::curves(&area, &self.lines, *show, (|it| it, round_time)),
+            Kind::Rates => lines::curves(&area, &self.lines, count, (rate, count)),
         }?;
         whole.present()
     }

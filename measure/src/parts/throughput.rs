@@ -1,0 +1,104 @@
+//! How many runs a second each number of cores gives.
+
+use std::time::{Duration, Instant};
+use std::{fs, io, iter, thread};
+
+use rustix::io::Errno;
+use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
+use thawbox::PoolOptions;
+
+use super::AS_USED;
+use crate::contest::{Contestant, Sample};
+use crate::error::Attempt;
+use crate::session::Session;
+use crate::subject::{Entrant, Setup};
+
+/// Long enough for several of the slowest runs, and short enough for several turns.
+const SPELL: Duration = Duration::from_millis(100);
+
+pub fn sweep(session: &Session) {
+    let all = session.cores() as usize;
+    let doubles = iter::successors(Some(1), |cores| Some(cores * 2)).take_while(|&it| it < all);
+    let (ways, mut entrants) = (session.ways(AS_USED), Vec::new());
+    for cores in doubles.chain([all]) {
+        // A pool takes its size from the cores that it may use, and a process inherits them.
+        let held = (cores > PoolOptions::VMS_PER_PROCESS).then_some(cores);
+        let setup = Setup { held, ..session.setup(session.job) };
+        let prepare = || session.entrants(setup, &ways, |it| session.plan.wants_in_slow_parts(it));
+        match on_cores(cores, prepare) {
+            Ok(prepared) => entrants.extend(prepared.into_iter().map(|it| (cores, it))),
+            Err(cause) => return session.omit("Every subject", cause.into()),
+        }
+    }
+    entrants.sort_by(|(_, a), (_, b)| a.name.cmp(&b.name));
+    session.contest(entrants.chunk_by(|(_, a), (_, b)| a.name == b.name).map(|points| {
+        let sample = |(cores, entrant): &(usize, Entrant)| {
+            let between = on_cores(*cores, || saturate(entrant, *cores))??;
+            Ok(Sample { size: Some(*cores as u64), ..Sample::lasting(between) })
+        };
+        Contestant::new(&points[0].1.name, move || points.iter().map(sample).collect())
+    }));
+}
+
+/// Has each of `callers` threads do one run after another. Returns the time from one result to the
+/// next, of all together.
+fn saturate(entrant: &Entrant, callers: usize) -> Attempt<Duration> {
+    let call = || {
+        // The first may have to start a pool's VM, or move it to this thread.
+        entrant.run()?;
+        let (started, mut runs) = (Instant::now(), 0);
+        while runs == 0 || started.elapsed() < SPELL {
+            runs += entrant.run().map(|_| 1)?;
+        }
+        Attempt::Ok(f64::from(runs) / started.elapsed().as_secs_f64())
+    };
+    thread::scope(|scope| {
+        let spawn = |_| thread::Builder::new().spawn_scoped(scope, call);
+        let threads = Vec::from_iter((0..callers).map(spawn));
+        let rates = threads.into_iter().map(|it| it?.join().expect("a run does not panic"));
+        rates.sum::<Attempt<f64>>().map(|rate| Duration::from_secs_f64(1.0 / rate))
+    })
+}
+
+/// Keeps this whole process to its first `count` cores during `work`, so that nothing which a subject
+/// leaves to another thread runs for free.
+fn on_cores<T>(count: usize, work: impl FnOnce() -> T) -> io::Result<T> {
+    let (all, mut some) = (sched_getaffinity(None)?, CpuSet::new());
+    let allowed = (0..CpuSet::MAX_CPU).filter(|&core| all.is_set(core));
+    allowed.take(count).for_each(|core| some.set(core));
+    let done = confine(&some).map(|()| work());
+    confine(&all).and(done)
+}
+
+fn confine(cores: &CpuSet) -> io::Result<()> {
+    for thread in fs::read_dir("/proc/self/task")? {
+        let id = thread?.file_name().to_str().and_then(|id| Pid::from_raw(id.parse().ok()?));
+        match sched_setaffinity(id, cores) {
+            // It has ended, or is one of the kernel's, such as io_uring's.
+            Ok(()) | Err(Errno::SRCH | Errno::INVAL) => {}
+            Err(cause) => return Err(cause.into()),
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_old_and_new_keep_to_the_cores_and_then_have_all_again() {
+        let cores = || sched_getaffinity(None).unwrap().count();
+        let (all, turns) = (cores(), std::sync::Barrier::new(2));
+        let seen = thread::scope(|scope| {
+            let old = scope.spawn(|| (turns.wait(), cores(), turns.wait()).1);
+            let new = on_cores(1, || {
+                turns.wait();
+                turns.wait();
+                thread::spawn(cores).join().unwrap()
+            });
+            [old.join().unwrap(), new.unwrap(), cores()]
+        });
+        assert_eq!(seen, [1, 1, all]);
+    }
+}
