@@ -8,36 +8,30 @@ use thawbox_benches::{is_trial, peers, profile_folder};
 
 use crate::table::{Amount, Table, alternate};
 
-/// Each adds a layer to a copy of the usual image, with nine times its bytes or its files.
-const MORE_BYTES: &str = "
-    tar -cf one -C \"$root\" . && mkdir more && for n in $(seq 9); do cp one more/$n; done";
-const MORE_FILES: &str = "mkdir more && for n in $(seq 9); do cp -a \"$root\" more/$n; done";
-
 pub fn images(table: &mut Table) {
     let work = "A build from an image";
     if is_trial() || !rustix::process::geteuid().is_root() {
         return table.skip(work, "debootstrap needs root, and is too slow for a trial");
     }
     let usual = Path::new(env!("CARGO_TARGET_TMPDIR")).join("debian");
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/debian-image");
-    peers::time(std::process::Command::new(script).arg(&usual), "");
+    peers::output(script("debian-image").arg(&usual));
     let usual_memory = compare(table, "Debian with Python", &usual, 3);
 
-    for (what, script, target) in [("bytes", MORE_BYTES, 1.25), ("files", MORE_FILES, 10.0)] {
-        let scratch = scratch();
-        let script = format!(
-            "root=$0/bundle/rootfs; cp -r \"$0/layout\" .; {script}
-             umoci insert --image layout:latest more /more; rm -rf more one"
-        );
-        peers::time(peers::process("sh", &["-ec", &script]).arg(&usual).current_dir(&scratch), "");
+    for (what, target) in [("bytes", 1.25), ("files", 10.0)] {
+        peers::output(script("tenfold-image").arg(&usual).arg(what));
         let image = format!("ten times the {what}");
-        let memory = compare(table, &image, scratch.path(), 1);
+        let memory = compare(table, &image, &usual.with_file_name(format!("debian-{what}")), 1);
         table.compare(
             (&format!("Peak memory of that build, with {image}"), Amount::bytes(memory)),
             ("the usual image", Amount::bytes(usual_memory)),
             target,
         );
     }
+}
+
+fn script(name: &str) -> std::process::Command {
+    let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("scripts");
+    std::process::Command::new(scripts.join(name))
 }
 
 fn scratch() -> tempfile::TempDir {
