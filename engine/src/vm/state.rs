@@ -40,6 +40,9 @@ const MSR_KERNEL_GS_BASE: u32 = 0xc000_0102;
 /// it does not enter ring 0, nothing could turn them on again.
 const SYSCALL_CLEARS: u64 = 0x4_4500;
 
+/// The word of an XSAVE image that has a bit for each part in use.
+const XSAVE_PARTS: usize = 128;
+
 /// Everything that differs between one stopped guest's vCPU and another's.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct State {
@@ -222,6 +225,8 @@ impl State {
         if !vectors.is_empty() {
             let mut image = kvm_xsave::default();
             image.region.iter_mut().zip(vectors).for_each(|(slot, word)| *slot = *word);
+            // KVM also saves parts that are hidden from guests, and that this host may lack.
+            image.region[XSAVE_PARTS] &= control.xcrs[0].value as u32;
             // SAFETY: KVM reads past the classic 4 KiB only for a vCPU whose CPUID enables AMX,
             // which `guest_cpu` hides.
             unsafe { vcpu.set_xsave(&image) }.map_err(Error::system("set the vector registers"))?;
