@@ -1,6 +1,7 @@
 //! KVM's log of the pages that the vCPU has written.
 //!
-//! Reading the log leaves its pages in it, and writable, until it is cleared.
+//! Reading the log leaves its pages in it, and writable, until it is cleared. All the pages of a
+//! slot that KVM does not log count as written.
 
 #![allow(unsafe_code, reason = "kvm-ioctls cannot clear the log")]
 
@@ -24,6 +25,7 @@ pub struct RamSlot {
     pub number: u32,
     pub offset: u64,
     pub len: u64,
+    pub is_logged: bool,
 }
 
 /// For each slot, a bit for each page.
@@ -39,7 +41,10 @@ impl DirtyLog {
     }
 
     pub fn read(vm: &VmFd, slots: &[RamSlot]) -> Result<Self> {
-        let read = |&slot: &RamSlot| Ok((slot, vm.get_dirty_log(slot.number, slot.len as usize)?));
+        let read = |&slot: &RamSlot| match slot.is_logged {
+            true => Ok((slot, vm.get_dirty_log(slot.number, slot.len as usize)?)),
+            false => Ok((slot, vec![!0; (slot.len / PAGE / 64) as usize])),
+        };
         let log: Result<_, kvm_ioctls::Error> = slots.iter().map(read).collect();
         log.map(Self).map_err(Error::system("read the log of the guest's writes"))
     }
@@ -49,9 +54,18 @@ impl DirtyLog {
         self.0.iter().flat_map(|(slot, bits)| set_bits(bits).map(|page| slot.offset + page * PAGE))
     }
 
+    /// The same log without `pages`.
+    pub fn without(mut self, pages: &PageSet) -> Self {
+        for (slot, bits) in &mut self.0 {
+            let theirs = pages.0.iter().skip((slot.offset / PAGE / 64) as usize);
+            bits.iter_mut().zip(theirs).for_each(|(word, theirs)| *word &= !theirs);
+        }
+        self
+    }
+
     /// Takes these pages out of KVM's log, which then notices the next write to each.
     pub fn clear(&self, vm: &VmFd) -> Result<()> {
-        for (slot, bits) in &self.0 {
+        for (slot, bits) in self.0.iter().filter(|(slot, _)| slot.is_logged) {
             let num_pages = (slot.len / PAGE) as u32;
             let mut request =
                 kvm_clear_dirty_log { slot: slot.number, num_pages, ..Default::default() };
@@ -66,8 +80,30 @@ impl DirtyLog {
     }
 }
 
+/// Pages of RAM, each named by its offset.
+#[derive(Default)]
+pub struct PageSet(Vec<u64>);
+
+impl PageSet {
+    pub fn insert(&mut self, offset: u64) {
+        let page = (offset / PAGE) as usize;
+        if self.0.len() <= page / 64 {
+            self.0.resize(page / 64 + 1, 0);
+        }
+        self.0[page / 64] |= 1 << (page % 64);
+    }
+
+    pub fn offsets(&self) -> impl Iterator<Item = u64> {
+        set_bits(&self.0).map(|page| page * PAGE)
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+}
+
 /// The numbers of the bits that are set.
-pub fn set_bits(words: &[u64]) -> impl Iterator<Item = u64> {
+fn set_bits(words: &[u64]) -> impl Iterator<Item = u64> {
     (0..).step_by(64).zip(words).filter(|(_, word)| **word != 0).flat_map(|(first, &word)| {
         let without_lowest = |&word: &u64| Some(word & (word - 1)).filter(|&rest| rest != 0);
         std::iter::successors(Some(word), without_lowest)

@@ -24,8 +24,11 @@ use super::ram::Ram;
 use super::state::State;
 use crate::{Error, Result, trace};
 
-/// The RAM that a guest has before it first asks. A slot costs time by its size, used or not.
-const FIRST_RAM: u64 = 64 << 20;
+/// The RAM that a guest boots with. A slot costs time by its size, used or not.
+const BOOT_RAM: u64 = 64 << 20;
+
+/// The RAM that a restored guest gains when it first asks.
+const FIRST_GROWTH: u64 = 8 << 20;
 
 /// How many VMs are made before a lack of memory at the first entry is believed.
 const MOST_ATTEMPTS: u32 = 4;
@@ -74,22 +77,33 @@ pub struct Machine {
     ram_slots: Vec<RamSlot>,
     slots: u32,
     logs_writes: bool,
+    /// Whether RAM is logged as soon as it is added. KVM then maps it page by page, which takes
+    /// several times as long.
+    logs_growth: bool,
     signal_mask: Option<u64>,
 }
 
 impl Machine {
     pub fn new(chassis: Chassis, image: Arc<Image>, ram: Ram) -> Result<Self> {
         let Chassis { vcpu, vm, state, logs_writes } = chassis;
-        // KVM logs writes by the page, so it could not map a huge one.
-        ram.use_huge_pages(!logs_writes);
-        let (ram_slots, slots, signal_mask) = Default::default();
-        let unprimed = Some(state);
-        let mut machine =
-            Self { vcpu, vm, ram, image, unprimed, ram_slots, slots, logs_writes, signal_mask };
+        let mut machine = Self {
+            vcpu,
+            vm,
+            ram,
+            image,
+            unprimed: Some(state),
+            ram_slots: Vec::new(),
+            slots: 0,
+            logs_writes,
+            logs_growth: false,
+            signal_mask: None,
+        };
         trace::phase("add memory", || {
             machine.add_read_only(IMAGE, machine.image.as_ptr(), machine.image.len())?;
-            machine.back_ram(machine.ram.restored_len())?;
-            machine.grow()
+            match machine.ram.restored_len() {
+                0 => machine.back_ram(BOOT_RAM, logs_writes),
+                restored => machine.back_ram(restored, logs_writes),
+            }
         })?;
         machine.ram.check()?;
         Ok(machine)
@@ -125,9 +139,11 @@ impl Machine {
         self.ram_slots.last().map_or(0, |slot| slot.offset + slot.len)
     }
 
-    /// Doubles the guest's RAM, as far as its limit allows.
+    /// Gives the guest more RAM, as far as its limit allows: a little at first, and soon as much
+    /// again as it has.
     pub fn grow(&mut self) -> Result<()> {
-        self.back_ram((2 * self.ram_size()).max(FIRST_RAM).min(self.ram.limit()))
+        let (size, gained) = (self.ram_size(), self.ram_size() - self.ram.restored_len());
+        self.back_ram(size + (3 * gained).min(size).max(FIRST_GROWTH), self.logs_growth)
     }
 
     /// Tells the guest how much RAM it has.
@@ -151,11 +167,22 @@ impl Machine {
     /// Logs the writes from now on, and forgets those so far.
     pub fn restart_log(&mut self) -> Result<()> {
         self.ram.forget_written();
-        if std::mem::replace(&mut self.logs_writes, true) {
-            return self.clear_dirty_log(&self.dirty_log()?);
+        match std::mem::replace(&mut self.logs_writes, true) {
+            true => self.clear_dirty_log(&self.dirty_log()?)?,
+            false => DirtyLog::enable(&self.vm)?,
         }
-        DirtyLog::enable(&self.vm)?;
-        self.ram_slots.iter().try_for_each(|&slot| self.set_ram_slot(slot))
+        self.logs_growth = true;
+        self.log_all_ram()
+    }
+
+    /// Has KVM log the RAM that it does not log yet, as if none of that had been written.
+    pub fn log_all_ram(&mut self) -> Result<()> {
+        for index in 0..self.ram_slots.len() {
+            if !std::mem::replace(&mut self.ram_slots[index].is_logged, true) {
+                self.set_ram_slot(self.ram_slots[index])?;
+            }
+        }
+        Ok(())
     }
 
     pub fn clear_dirty_log(&self, log: &DirtyLog) -> Result<()> {
@@ -167,10 +194,10 @@ impl Machine {
         self.add_slot(address, start, len, KVM_MEM_READONLY)
     }
 
-    fn back_ram(&mut self, size: u64) -> Result<()> {
-        let offset = self.ram_size();
+    fn back_ram(&mut self, size: u64, is_logged: bool) -> Result<()> {
+        let (offset, size) = (self.ram_size(), size.min(self.ram.limit()));
         if size > offset {
-            let slot = RamSlot { number: self.slots, offset, len: size - offset };
+            let slot = RamSlot { number: self.slots, offset, len: size - offset, is_logged };
             self.slots += 1;
             self.set_ram_slot(slot)?;
             self.ram_slots.push(slot);
@@ -185,8 +212,8 @@ impl Machine {
         self.set_slot(self.slots - 1, address, start, len, flags)
     }
 
-    fn set_ram_slot(&self, RamSlot { number, offset, len }: RamSlot) -> Result<()> {
-        let flags = if self.logs_writes { KVM_MEM_LOG_DIRTY_PAGES } else { 0 };
+    fn set_ram_slot(&self, RamSlot { number, offset, len, is_logged }: RamSlot) -> Result<()> {
+        let flags = if is_logged { KVM_MEM_LOG_DIRTY_PAGES } else { 0 };
         self.set_slot(number, RAM + offset, self.ram.host_address(offset), len, flags)
     }
 

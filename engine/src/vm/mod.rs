@@ -65,7 +65,6 @@ impl Vm {
     /// Starts a kernel from its first instruction. `limit` is whole blocks, with room for it.
     pub fn boot(kernel: &'static Kernel, image: Arc<Image>, limit: u64) -> Result<Self> {
         let ram = Ram::new(None, limit)?;
-        ram.use_huge_pages(true);
         let state = trace::phase("load kernel", || {
             let root = boot::load_kernel(&ram, kernel, image.len());
             State::at_boot(Hypervisor::get()?, kernel, root)

@@ -6,6 +6,7 @@
 #![allow(unsafe_code, reason = "guest RAM is a raw mapping")]
 
 use std::cell::RefCell;
+use std::num::NonZeroU8;
 use std::sync::atomic::Ordering;
 
 use abi::layout::{BLOCK, PAGE, RAM};
@@ -14,8 +15,21 @@ use memmap2::{Advice, MmapOptions, MmapRaw};
 use thawbox_snapshotter::Memory;
 use vm_memory::{Bytes, VolatileSlice};
 
-use super::dirty::set_bits;
+use super::dirty::PageSet;
 use crate::{Error, Result};
+
+/// A cache line.
+pub type Line = [u64; 8];
+
+const LINES: usize = PAGE as usize / size_of::<Line>();
+
+/// A line of RAM that differs from the snapshot's.
+pub struct Change<'a> {
+    pub offset: u64,
+    /// A bit for each word that differs.
+    pub mask: NonZeroU8,
+    pub original: &'a Line,
+}
 
 /// All the RAM that a guest may come to have: a snapshot's, if any, and then zeros.
 pub struct Ram {
@@ -23,8 +37,8 @@ pub struct Ram {
     /// Only address space until it is touched. It has a block to spare, for alignment.
     zeros: MmapRaw,
     limit: u64,
-    /// A bit for each page that the host has written, since KVM's log has only the guest's writes.
-    written: RefCell<Vec<u64>>,
+    /// The pages that the host has written, since KVM's log has only the guest's writes.
+    written: RefCell<PageSet>,
 }
 
 impl Ram {
@@ -34,13 +48,9 @@ impl Ram {
         let zeros = MmapOptions::new().len(len).no_reserve_swap().map_anon();
         let zeros = MmapRaw::from(zeros.map_err(Error::system("reserve the guest's memory"))?);
         zeros.advise(Advice::DontFork).map_err(Error::system("reserve the guest's memory"))?;
-        Ok(Self { restored, zeros, limit, written: RefCell::default() })
-    }
-
-    /// Chooses whether fresh RAM comes a block at a time, which is quicker but takes more.
-    pub fn use_huge_pages(&self, wanted: bool) {
         // A host without huge pages refuses this.
-        let _ = self.zeros.advise(if wanted { Advice::HugePage } else { Advice::NoHugePage });
+        let _ = zeros.advise(Advice::HugePage);
+        Ok(Self { restored, zeros, limit, written: RefCell::default() })
     }
 
     pub fn limit(&self) -> u64 {
@@ -74,37 +84,47 @@ impl Ram {
 
     /// The offsets of the pages that the host has written.
     pub fn written(&self) -> Vec<u64> {
-        set_bits(&self.written.borrow()).map(|page| page * PAGE).collect()
+        self.written.borrow().offsets().collect()
     }
 
     pub fn forget_written(&mut self) {
         self.written.get_mut().clear();
     }
 
-    /// Whether the page at `offset` is no longer as a restore of `pristine` would have it.
-    pub fn page_differs(&self, offset: u64, pristine: &Memory) -> bool {
-        static ZEROS: [u8; PAGE as usize] = [0; _];
-        let page = self.slice(RAM + offset, ZEROS.len());
-        let is_saved = offset < pristine.len() as u64;
-        let original = match is_saved {
-            true => pristine.as_ptr().cast_const().wrapping_add(offset as usize),
-            false => ZEROS.as_ptr(),
+    /// Reports each line of the page at `offset` that is no longer as a restore of `pristine` would
+    /// have it. Says whether there was any.
+    pub fn compare(&self, offset: u64, pristine: &Memory, mut report: impl FnMut(Change)) -> bool {
+        static ZEROS: [Line; LINES] = [[0; _]; _];
+        let Some(page) = self.slice(RAM + offset, PAGE as usize) else { return false };
+        let page = page.ptr_guard().as_ptr().cast::<Line>();
+        let original = match offset < pristine.len() as u64 {
+            // SAFETY: the page is mapped and aligned, and nothing writes to a pristine restore.
+            true => unsafe { &*pristine.as_ptr().add(offset as usize).cast::<[Line; LINES]>() },
+            false => &ZEROS,
         };
         // SAFETY: both pages are mapped, and the guest is stopped.
-        page.is_none_or(|page| unsafe {
-            libc::memcmp(page.ptr_guard().as_ptr().cast(), original.cast(), ZEROS.len()) != 0
-        })
+        if unsafe { libc::memcmp(page.cast(), original.as_ptr().cast(), PAGE as usize) } == 0 {
+            return false;
+        }
+        for (index, original) in original.iter().enumerate() {
+            // SAFETY: as above, and the line lies within the page.
+            let line = unsafe { page.add(index).read() };
+            if let Some(mask) = differing_words(&line, original) {
+                report(Change {
+                    offset: offset + (index * size_of::<Line>()) as u64,
+                    mask,
+                    original,
+                });
+            }
+        }
+        true
     }
 
     fn slice_to_write(&self, address: u64, len: usize) -> Option<VolatileSlice<'_>> {
         let slice = self.slice(address, len).filter(|_| len > 0)?;
         let (offset, mut written) = (address - RAM, self.written.borrow_mut());
-        for page in (offset / PAGE..(offset + len as u64).div_ceil(PAGE)).map(|it| it as usize) {
-            if written.len() <= page / 64 {
-                written.resize(page / 64 + 1, 0);
-            }
-            written[page / 64] |= 1 << (page % 64);
-        }
+        let pages = offset / PAGE..(offset + len as u64).div_ceil(PAGE);
+        pages.for_each(|page| written.insert(page * PAGE));
         Some(slice)
     }
 
@@ -120,6 +140,15 @@ impl Ram {
         // volatile accesses reach it.
         Some(unsafe { VolatileSlice::new(self.host_address(offset), len) })
     }
+}
+
+fn differing_words(line: &Line, other: &Line) -> Option<NonZeroU8> {
+    // Most lines are equal, which takes only a few vector instructions to find.
+    let (halves, others) = (line.split_at(4), other.split_at(4));
+    if halves == others {
+        return None;
+    }
+    NonZeroU8::new((0..8).fold(0, |mask, word| mask | u8::from(line[word] != other[word]) << word))
 }
 
 impl Shared for Ram {

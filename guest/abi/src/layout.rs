@@ -21,12 +21,6 @@ pub const DOORBELL: u64 = BLOCK;
 /// The page tables and then the code with which the host rewinds a used guest. No kernel uses them.
 pub const REWINDER: u64 = 4 * BLOCK;
 
-/// The snapshot, read-only, for that code to copy from.
-pub const PRISTINE: u64 = GIB;
-
-/// The largest snapshot that a guest can be rewound to. It ends below a PC's devices.
-pub const MAX_PRISTINE: u64 = 2 * GIB;
-
 /// The read-only image. It starts above the addresses that a PC keeps for devices.
 pub const IMAGE: u64 = 4 * GIB;
 

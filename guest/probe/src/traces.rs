@@ -22,8 +22,6 @@ use crate::running::run;
 const INVERTED: u64 = !u64::from_le_bytes(*b"SECRET42");
 /// What is planted where only an address fits.
 const ADDRESS: u64 = 0x5ec_4e70_0000;
-/// A block that the probe never uses, so that its entry in the direct map can be changed.
-const UNUSED: u64 = RAM + 20 * BLOCK;
 
 // Each runs in ring 0. With rdi set it plants that, and it returns what is there in rax.
 global_asm!(
@@ -67,9 +65,13 @@ impl Traces {
             }
             b"grown-ram" => {
                 if plants {
-                    let zeros = Vec::from_iter((0..20_000).map(|_| Page::zeroed().unwrap()));
-                    plant_page();
-                    core::mem::forget(zeros);
+                    let pages = Vec::from_iter((0..4000).map(|_| Page::zeroed().unwrap()));
+                    // More lines than the stub's list takes at once, with every mask of words.
+                    for word in (0..100 * 512).filter(|word| (word / 8) >> (word % 8) & 1 != 0) {
+                        let secret = (!black_box(INVERTED)).to_le_bytes();
+                        pages[3900 + word / 512].write(word % 512 * 8, &secret);
+                    }
+                    core::mem::forget(pages);
                 }
                 format!("{}", count_secrets())
             }
@@ -81,7 +83,7 @@ impl Traces {
             b"msr" => format!("{:x}", in_ring_0(&msr_trace, address)),
             b"control" => format!("{:x}", in_ring_0(&control_trace, address)),
             b"stub-tables" | b"stub-code" => {
-                let at = REWINDER + if place == b"stub-code" { 6 * PAGE } else { PAGE - 8 };
+                let at = REWINDER + if place == b"stub-code" { 4 * PAGE } else { PAGE - 8 };
                 plants.then(|| poke(at, address)).map_or_else(String::new, |()| "planted".into())
             }
             b"leaf-table" => self.leaf_table(plants),
@@ -140,7 +142,11 @@ fn vectors(planted: u64) -> String {
 
 /// Makes a block of the direct map show the kernel's own.
 fn upper_table(plants: bool) -> String {
-    let below = |table: u64, shift: u64| table + 8 * ((DIRECT_MAP + UNUSED) >> shift & 511);
+    while peek(control!(ram_size)) < peek(control!(ram_extent)) + 2 * BLOCK {
+        core::mem::forget(Page::zeroed().unwrap());
+    }
+    let unused = RAM + peek(control!(ram_size)) - BLOCK;
+    let below = |table: u64, shift: u64| table + 8 * ((DIRECT_MAP + unused) >> shift & 511);
     let pointers = peek(below(peek(control!(boot_root)), 39)) & entry::ADDRESS;
     let directory = peek(below(pointers, 30)) & entry::ADDRESS;
     if plants {
@@ -148,5 +154,5 @@ fn upper_table(plants: bool) -> String {
         // Running a program flushes the TLB.
         assert_eq!(run(&mut Program::Syscalls.start(0, 0), &mut space()), Stop::Syscall);
     }
-    format!("{:x}", peek(UNUSED + (control!(ram_limit) - RAM)))
+    format!("{:x}", peek(unused + (control!(ram_limit) - RAM)))
 }

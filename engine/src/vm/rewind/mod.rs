@@ -1,7 +1,8 @@
 //! Making a used VM as it was when it was restored.
 //!
 //! Nothing here takes the guest's word. The pages come from KVM's log of the vCPU's writes and from
-//! the host's own record, and the vCPU is overwritten as a whole.
+//! the host's own record, and the vCPU is overwritten as a whole. RAM that a run adds is not logged
+//! during that run, which is then as quick as in a new VM, so all of it is looked at afterwards.
 
 mod stub;
 
@@ -9,10 +10,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use abi::doorbell::Call;
-use abi::layout::{MAX_PRISTINE, PRISTINE};
 use thawbox_snapshotter::{Flat, Memory};
 
 use self::stub::Stub;
+use super::dirty::PageSet;
 use super::kick::Kickable;
 use super::machine::{Chassis, Exit, Machine};
 use super::ram::Ram;
@@ -20,15 +21,19 @@ use super::{Image, Outbox, Schedule, State, Vm};
 use crate::kernel::Kernel;
 use crate::{Error, Result};
 
-/// How many pages may stay in the log, beyond twice those that a run changed, before it is cleared.
-const LOG_SLACK: usize = 256;
+/// The most pages that a run may have changed. A new VM is quicker than putting back more.
+const MAX_CHANGED: usize = 8192;
+
+/// How many pages are compared in vain before those that no run has changed meanwhile leave the log.
+/// Each then costs a fault when it is next written, which is as much as twenty comparisons.
+const MAX_WASTED: usize = 16384;
 
 /// Far longer than the stub needs, even on an emulated CPU.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// How many pages a run may have written without changing them, as a file of zeros does. They need
 /// no rewinding, but the VM would keep their memory.
-const MAX_UNCHANGED: usize = 2 * stub::MAX_PAGES;
+const MAX_UNCHANGED: usize = 2 * MAX_CHANGED;
 
 /// A snapshot in the form from which VMs can be started and then rewound.
 pub struct Seed {
@@ -51,8 +56,13 @@ impl Seed {
     }
 
     pub fn start(&self, limit: u64) -> Result<Vm> {
-        let can_rewind = self.flat.len() as u64 <= MAX_PRISTINE.min(stub::MAX_RAM);
-        let rewinder = can_rewind.then(|| Rewinder { pristine: self.pristine.clone(), stub: None });
+        let can_rewind = self.flat.len() as u64 <= stub::MAX_RAM;
+        let rewinder = can_rewind.then(|| Rewinder {
+            pristine: self.pristine.clone(),
+            stub: None,
+            lately_changed: PageSet::default(),
+            wasted: 0,
+        });
         let ram = Ram::new(Some(self.flat.restore()?), limit)?;
         let machine =
             Machine::new(Chassis::new(&self.state, can_rewind)?, self.image.clone(), ram)?;
@@ -65,6 +75,9 @@ pub struct Rewinder {
     pristine: Arc<Memory>,
     /// Made, and given its slots, on first use.
     stub: Option<Stub>,
+    /// Since the log was last pruned: the pages that had changed, and the count of those that had not.
+    lately_changed: PageSet,
+    wasted: usize,
 }
 
 impl Vm {
@@ -75,51 +88,13 @@ impl Vm {
         else {
             return Ok(false);
         };
-        let Some(Rewinder { pristine, stub }) = rewinder else { return Ok(false) };
+        let Some(rewinder) = rewinder else { return Ok(false) };
         if machine.ram_size() > stub::MAX_RAM {
             return Ok(false);
         }
         machine.complete_exit()?;
-
-        let log = machine.dirty_log()?;
-        let mut offsets = machine.written_offsets(&log);
-        machine.ram.forget_written();
-        let logged = offsets.len();
-        offsets.retain(|&offset| machine.ram.page_differs(offset, pristine));
-        if offsets.len() > stub::MAX_PAGES || logged - offsets.len() > MAX_UNCHANGED {
+        if !rewinder.put_back_memory(machine, initial, &Kickable::new(kicker))? {
             return Ok(false);
-        }
-        // The stub runs even if nothing has changed: the change of page tables flushes the TLB.
-        offsets.extend(offsets.is_empty().then_some(0));
-
-        let stub = match stub {
-            Some(stub) if stub.is_intact() => stub,
-            Some(_) => return Ok(false),
-            None => {
-                let stub = stub.insert(Stub::new()?);
-                stub.install(machine)?;
-                machine.add_read_only(PRISTINE, pristine.as_ptr(), pristine.len() as u64)?;
-                stub
-            }
-        };
-        let registers = stub.prepare(&offsets, pristine.len() as u64);
-        initial.load_stub(machine.vcpu(), Stub::ROOT, &registers)?;
-        let thread = Kickable::new(kicker);
-        machine.set_signal_mask(thread.guest_mask())?;
-        let started = Instant::now();
-        loop {
-            match machine.run()? {
-                Exit::Doorbell(Call::Idle, 0) => break,
-                Exit::Signal if started.elapsed() < PATIENCE => thread.collect(),
-                _ => return Err(Error::protocol("could not be rewound")),
-            }
-        }
-        machine.complete_exit()?;
-        stub.forget(offsets.len());
-
-        // Pages in the log stay writable, so a run like the last one takes no fault on them.
-        if logged > 2 * offsets.len() + LOG_SLACK {
-            machine.clear_dirty_log(&log)?;
         }
         initial.reload(machine.vcpu())?;
         machine.announce_ram();
@@ -127,4 +102,69 @@ impl Vm {
         self.cpu_time = Default::default();
         Ok(true)
     }
+}
+
+impl Rewinder {
+    fn put_back_memory(
+        &mut self,
+        machine: &mut Machine,
+        initial: &State,
+        thread: &Kickable,
+    ) -> Result<bool> {
+        let log = machine.dirty_log()?;
+        let offsets = machine.written_offsets(&log);
+        machine.ram.forget_written();
+        if offsets.len() > MAX_CHANGED + MAX_UNCHANGED {
+            return Ok(false);
+        }
+        let stub = match &mut self.stub {
+            Some(stub) if stub.is_intact() => stub,
+            Some(_) => return Ok(false),
+            empty => Stub::install(empty, machine)?,
+        };
+        initial.load_stub(machine.vcpu(), Stub::ROOT, &Stub::registers())?;
+        machine.set_signal_mask(thread.guest_mask())?;
+
+        let mut changed = 0;
+        for &offset in &offsets {
+            if !stub.has_room() {
+                run(stub, machine, thread)?;
+            }
+            if machine.ram.compare(offset, &self.pristine, |change| stub.list(change)) {
+                self.lately_changed.insert(offset);
+                changed += 1;
+            }
+            if changed > MAX_CHANGED {
+                return Ok(false);
+            }
+        }
+        // The stub runs even if nothing has changed: the change of page tables flushes the TLB.
+        run(stub, machine, thread)?;
+        machine.complete_exit()?;
+
+        // Pages in the log stay writable, so a run like the last ones takes no fault on them.
+        self.wasted += offsets.len() - changed;
+        if self.wasted > MAX_WASTED {
+            machine.clear_dirty_log(&log.without(&self.lately_changed))?;
+            self.lately_changed.clear();
+            self.wasted = 0;
+        }
+        // What this run has grown into, the next ones are likely to use too.
+        machine.log_all_ram()?;
+        Ok(offsets.len() - changed <= MAX_UNCHANGED)
+    }
+}
+
+/// Has the vCPU work off the stub's list.
+fn run(stub: &mut Stub, machine: &mut Machine, thread: &Kickable) -> Result<()> {
+    let started = Instant::now();
+    loop {
+        match machine.run()? {
+            Exit::Doorbell(Call::Idle, 0) => break,
+            Exit::Signal if started.elapsed() < PATIENCE => thread.collect(),
+            _ => return Err(Error::protocol("could not be rewound")),
+        }
+    }
+    stub.forget();
+    Ok(())
 }

@@ -1,10 +1,11 @@
-//! The code that puts a used guest's pages back, from inside its VM.
+//! The code that puts a used guest's memory back, from inside its VM.
 //!
 //! Under shadow paging KVM keeps translations that it derived from guest pages, and learns that a
 //! page has changed only when the vCPU writes to it. If the host copied the pages back, one run's
-//! page tables could steer the next run. So the vCPU does the copying.
+//! page tables could steer the next run. So the host only lists the words to put back, and the
+//! vCPU writes them.
 //!
-//! The stub relies on nothing in RAM. Its code and its list of pages are read-only to the guest. Its
+//! The stub relies on nothing in RAM. Its code and its list are read-only to the guest. Its
 //! page tables cannot be, since nested paging counts walking a table as writing to it. So the host
 //! never mends them: it checks that they are unchanged, and gives up the VM if they are not.
 
@@ -13,11 +14,13 @@
 use std::sync::LazyLock;
 
 use abi::doorbell::Call;
-use abi::layout::{BLOCK, MAX_PRISTINE, PAGE, PRISTINE, RAM, REWINDER, entry};
+use abi::layout::{BLOCK, PAGE, RAM, REWINDER, entry};
 use kvm_bindings::kvm_regs;
 use memmap2::MmapMut;
+use zerocopy::IntoBytes;
 
 use crate::vm::machine::Machine;
+use crate::vm::ram::{Change, Line};
 use crate::{Error, Result};
 
 const GIB: u64 = 1 << 30;
@@ -25,47 +28,55 @@ const GIB: u64 = 1 << 30;
 /// The most RAM that the stub's page tables reach.
 pub const MAX_RAM: u64 = GIB;
 
-/// The most pages in one rewind. A new VM is quicker than copying more.
-pub const MAX_PAGES: usize = 8192;
-
 /// The first address of each GiB that the stub maps, to itself.
-const MAPPED: [u64; 4] = [0, PRISTINE, PRISTINE + MAX_PRISTINE - GIB, RAM];
+const MAPPED: [u64; 2] = [0, RAM];
 
 // Offsets in the stub's memory, which starts with the root of its page tables.
 const POINTERS: u64 = PAGE;
 const DIRECTORIES: u64 = 2 * PAGE;
 const CODE: u64 = DIRECTORIES + MAPPED.len() as u64 * PAGE;
-const ZEROS: u64 = CODE + PAGE;
-const LIST: u64 = ZEROS + PAGE;
-const ENTRY_SIZE: usize = 16;
+const COUNT: u64 = CODE + PAGE;
+const LIST: u64 = COUNT + 8;
+
+/// An entry is a word with an address and a mask, and then what the line there is to hold.
+const ENTRY_SIZE: usize = 8 + size_of::<Line>();
+const MASK_SHIFT: u32 = 56;
+const MAX_ENTRIES: usize = 4096;
 
 const CODE_SIZE: usize = 128;
 
-// rbx is the list of targets and sources, and rcx its length, which is not 0. Only words that
-// differ are written, because each write to an upper page table is emulated.
+// Only the words in each mask are written, because each write to an upper page table is emulated.
+// After the doorbell it starts again, for a further list.
 std::arch::global_asm!(
     ".pushsection .rodata",
     ".globl thawbox_rewind_stub",
     ".hidden thawbox_rewind_stub",
     "thawbox_rewind_stub:",
-    "2:  mov rdi, [rbx]",
-    "    mov rsi, [rbx + 8]",
-    "    xor edx, edx",
-    "3:  mov rax, [rsi + rdx]",
-    "    cmp rax, [rdi + rdx]",
-    "    je 4f",
-    "    mov [rdi + rdx], rax",
-    "4:  add edx, 8",
-    "    cmp edx, {page}",
-    "    jb 3b",
-    "    add rbx, {entry}",
+    "2:  mov ebx, {count}",
+    "    mov rcx, [rbx]",
+    "    add ebx, 8",
+    "    jrcxz 5f",
+    "3:  mov rdx, [rbx]",
+    "    mov rdi, {address_bits}",
+    "    and rdi, rdx",
+    "    shr rdx, {mask_shift}",
+    "4:  bsf esi, edx",
+    "    mov rax, [rbx + 8 + 8 * rsi]",
+    "    mov [rdi + 8 * rsi], rax",
+    "    lea eax, [rdx - 1]",
+    "    and edx, eax",
+    "    jnz 4b",
+    "    add ebx, {entry}",
     "    dec rcx",
-    "    jnz 2b",
-    "    mov eax, {doorbell}",
+    "    jnz 3b",
+    "5:  mov eax, {doorbell}",
     "    mov [rax], rcx",
+    "    jmp 2b",
     ".org thawbox_rewind_stub + {size}, 0xcc",
     ".popsection",
-    page = const PAGE,
+    count = const REWINDER + COUNT,
+    address_bits = const (1_u64 << MASK_SHIFT) - 1,
+    mask_shift = const MASK_SHIFT,
     entry = const ENTRY_SIZE,
     doorbell = const Call::Idle.address(),
     size = const CODE_SIZE,
@@ -93,44 +104,54 @@ fn store(memory: &mut [u8], offset: u64, word: u64) {
 }
 
 /// The memory behind [`REWINDER`]. The host refers to it only while the guest is stopped.
-pub struct Stub(MmapMut);
+pub struct Stub {
+    memory: MmapMut,
+    entries: usize,
+}
 
 impl Stub {
     /// The guest-physical address of its page tables.
     pub const ROOT: u64 = REWINDER;
 
-    pub fn new() -> Result<Self> {
-        let memory = MmapMut::map_anon(LIST as usize + MAX_PAGES * ENTRY_SIZE);
+    /// Gives the stub its slots. It must outlive the machine.
+    pub fn install<'a>(place: &'a mut Option<Self>, machine: &mut Machine) -> Result<&'a mut Self> {
+        let len = (LIST + (MAX_ENTRIES * ENTRY_SIZE) as u64).next_multiple_of(PAGE);
+        let memory = MmapMut::map_anon(len as usize);
         let mut memory = memory.map_err(Error::system("reserve memory for rewinding"))?;
         memory[..TABLES.len()].copy_from_slice(&TABLES);
         memory[CODE as usize..][..CODE_SIZE].copy_from_slice(&thawbox_rewind_stub);
-        Ok(Self(memory))
-    }
-
-    /// Gives the stub its slots. It must outlive the machine.
-    pub fn install(&mut self, machine: &mut Machine) -> Result<()> {
-        let (start, len) = (self.0.as_mut_ptr(), self.0.len() as u64);
+        let stub = place.insert(Self { memory, entries: 0 });
+        let start = stub.memory.as_mut_ptr();
         machine.add_slot(REWINDER, start, CODE, 0)?;
-        machine.add_read_only(REWINDER + CODE, start.wrapping_add(CODE as usize), len - CODE)
+        machine.add_read_only(REWINDER + CODE, start.wrapping_add(CODE as usize), len - CODE)?;
+        Ok(stub)
     }
 
     pub fn is_intact(&self) -> bool {
-        self.0.starts_with(&TABLES)
+        self.memory.starts_with(&TABLES)
     }
 
-    /// Lists pages by their offsets in RAM, at least one, and returns the registers to start with.
-    pub fn prepare(&mut self, offsets: &[u64], snapshot_len: u64) -> kvm_regs {
-        for (&offset, at) in offsets.iter().zip((LIST..).step_by(ENTRY_SIZE)) {
-            store(&mut self.0, at, RAM + offset);
-            let source = if offset < snapshot_len { PRISTINE + offset } else { REWINDER + ZEROS };
-            store(&mut self.0, at + 8, source);
-        }
-        let (rip, rbx, rcx) = (REWINDER + CODE, REWINDER + LIST, offsets.len() as u64);
-        kvm_regs { rip, rbx, rcx, rflags: 0x202, ..Default::default() }
+    /// The registers to start it with.
+    pub fn registers() -> kvm_regs {
+        kvm_regs { rip: REWINDER + CODE, rflags: 0x202, ..Default::default() }
+    }
+
+    /// Whether the list can take all the lines of another page.
+    pub fn has_room(&self) -> bool {
+        self.entries + PAGE as usize / size_of::<Line>() <= MAX_ENTRIES
+    }
+
+    pub fn list(&mut self, Change { offset, mask, original }: Change) {
+        let at = LIST + (self.entries * ENTRY_SIZE) as u64;
+        store(&mut self.memory, at, (RAM + offset) | u64::from(mask.get()) << MASK_SHIFT);
+        self.memory[at as usize + 8..][..size_of::<Line>()].copy_from_slice(original.as_bytes());
+        self.entries += 1;
+        store(&mut self.memory, COUNT, self.entries as u64);
     }
 
     /// Wipes the list, which would tell the next run what the last one changed.
-    pub fn forget(&mut self, pages: usize) {
-        self.0[LIST as usize..][..pages * ENTRY_SIZE].fill(0);
+    pub fn forget(&mut self) {
+        let end = LIST as usize + std::mem::take(&mut self.entries) * ENTRY_SIZE;
+        self.memory[COUNT as usize..end].fill(0);
     }
 }
