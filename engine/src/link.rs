@@ -112,6 +112,8 @@ pub trait Saving {
 pub struct Usage {
     /// The snapshot's pages.
     pub working_set: Vec<u32>,
+    /// The pages that may have been written.
+    pub changed: Vec<u32>,
     /// Runs of the image's pages.
     pub image: Vec<Range<u32>>,
     /// The time, page and latency of each traced fault.

@@ -1,19 +1,23 @@
-/* A kernel is one run of bytes at a fixed place in the direct map. */
+/* A kernel has a fixed place in the direct map. Its code has a block to itself: as nothing writes to
+   that, clones share it, and map it with one fault. */
 
 ENTRY(main)
 
-PHDRS { code PT_LOAD; data PT_LOAD; }
+PHDRS { entry PT_LOAD; data PT_LOAD; code PT_LOAD; }
 
 SECTIONS {
     . = kernel_start;
-    .text : { KEEP(*(.syscall_entry)) *(.text .text.*) } :code
-    .rodata : { *(.rodata .rodata.*) } :code
+    .entry : { KEEP(*(.syscall_entry)) } :entry
 
-    /* Writes stay off the pages that hold code, which clones can then share. */
+    /* Writes near code that is running would stall the CPU. */
     . = ALIGN(4096);
     .data : { *(.data.rel.ro .data.rel.ro.*) *(.got .got.*) *(.data .data.*) } :data
     .bss : { *(.bss .bss.*) } :data
-    kernel_end = .;
+    data_end = .;
+
+    . = ALIGN(2M);
+    .text : { *(.text .text.*) } :code
+    .rodata : { *(.rodata .rodata.*) } :code
 
     /DISCARD/ : { *(.eh_frame .eh_frame_hdr .gcc_except_table .gcc_except_table.* .note.*) }
 }

@@ -218,3 +218,16 @@ fn paths_resolve_as_under_chroot() {
     assert!(tree.remove("/bin") && tree.get("/usr/bin/ls").is_some());
     assert!(tree.remove("/usr") && tree.get("/usr/bin/ls").is_none() && !tree.remove("/"));
 }
+
+#[test]
+fn a_large_file_starts_a_huge_page() {
+    let mut tree = Tree::new();
+    for (name, byte, len) in [("a", 1, 5000), ("b", 2, 4 << 20), ("c", 3, 1), ("d", 4, 5 << 20)] {
+        tree.insert(name, Node::file(vec![byte; len])).unwrap();
+    }
+    let image = tempfile::NamedTempFile::new().unwrap();
+    tree.write_erofs(image.as_file(), &mut |_, _| {}).unwrap();
+    let bytes = fs::read(&image).unwrap();
+    let start = |byte| bytes.chunks(4096).skip(1).position(|page| page[0] == byte).unwrap() + 1;
+    assert_eq!([1, 2, 3, 4].map(start), [1, 512, 1536, 2048]);
+}

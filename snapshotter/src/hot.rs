@@ -1,7 +1,8 @@
-//! Replaces the busiest blocks of a file mapping by private copies in huge pages.
+//! Replaces the hot pages of a file mapping, those that a typical run writes, by private copies.
+//! A copy that waits for the write costs a guest two faults, and several times as long.
 //!
-//! Copying a whole block takes as long as about ten faults on a mapped one. The price is that the
-//! copy is not shared, so a process may hold only so many.
+//! A block that is rich in such pages is copied whole, into a huge page, and the others page by
+//! page. The price is that copies are not shared, so a process may hold only so many.
 
 use std::collections::BTreeSet;
 use std::iter;
@@ -16,8 +17,8 @@ use crate::format::Reader;
 use crate::mapping::{BLOCK_PAGES, Mapping};
 use crate::{Error, Pages, Result, bytes, lock};
 
-/// The pages of the working set that make a block worth copying.
-const LEAST_HOT_PAGES: usize = 6;
+/// The hot pages that make a block as quick to copy whole as page by page.
+const LEAST_HOT_PAGES: usize = 96;
 /// The most pages that all of a process's live restores have copied ahead: 256 MiB.
 const MOST_PAGES: usize = 65536;
 /// Reading this many zero pages costs less than another system call.
@@ -50,11 +51,11 @@ impl Drop for Allowance {
     }
 }
 
-/// The blocks that one restore has copied.
+/// What one restore has copied.
 #[derive(Default)]
 pub struct Copies {
-    blocks: Vec<Allowance>,
-    /// The pages of the working set that lie in the copies.
+    allowances: Vec<Allowance>,
+    /// The hot pages that lie in the copies.
     pub hot_pages: u64,
 }
 
@@ -62,14 +63,38 @@ impl Copies {
     /// Copies from `flat` into `mapping`, which maps it and has not been used.
     pub fn make(reader: &Reader, flat: &Nearest, mapping: &mut Mapping) -> Result<Self> {
         let mut copies = Self::default();
-        if !*HAS_HUGE_PAGES {
-            return Ok(copies);
+        let chosen = copies.copy_blocks(reader, flat, mapping)?;
+        let is_left = |page: &u32| !chosen.contains(&(page - page % BLOCK_PAGES));
+        let rest = hot_pages(reader).iter().copied().filter(is_left);
+        copies.copy_pages(rest.filter(|&page| flat.covers(page)).collect(), mapping);
+        Ok(copies)
+    }
+
+    fn copy_pages(&mut self, mut pages: Vec<u32>, mapping: &Mapping) {
+        let Some(allowance) = Allowance::take(pages.len()) else { return };
+        self.allowances.push(allowance);
+        pages.sort_unstable();
+        for run in pages.chunk_by(|&a, &b| a + 1 == b) {
+            // Before Linux 5.14, each page is copied only when it is written.
+            if mapping.copy_now(run[0]..run[0] + run.len() as u32).is_err() {
+                return;
+            }
+            self.hot_pages += run.len() as u64;
         }
+    }
+
+    /// Returns the first page of each block that it has copied.
+    fn copy_blocks(
+        &mut self,
+        reader: &Reader,
+        flat: &Nearest,
+        mapping: &mut Mapping,
+    ) -> Result<BTreeSet<u32>> {
         let mut chosen = BTreeSet::new();
-        for (block, hot_pages) in hottest_first(reader) {
+        for (block, hot_pages) in hottest_first(reader).into_iter().filter(|_| *HAS_HUGE_PAGES) {
             let Some(allowance) = Allowance::take(block.len()) else { break };
-            copies.blocks.push(allowance);
-            copies.hot_pages += hot_pages as u64;
+            self.allowances.push(allowance);
+            self.hot_pages += hot_pages as u64;
             chosen.insert(block.start);
             mapping.make_anonymous(block)?;
         }
@@ -88,8 +113,13 @@ impl Copies {
             let ended = |it: ScopedJoinHandle<_>| it.join().unwrap_or_else(|it| resume_unwind(it));
             copy().and(others.into_iter().try_for_each(ended))
         })?;
-        Ok(copies)
+        Ok(chosen)
     }
+}
+
+fn hot_pages(reader: &Reader) -> &[u32] {
+    let (working_set, written) = (&reader.manifest.working_set, &reader.manifest.written);
+    if written.is_empty() { working_set } else { written }
 }
 
 fn threads_for(blocks: usize) -> usize {
@@ -124,7 +154,7 @@ pub fn busy_pages(reader: &Reader) -> Vec<u32> {
 /// The whole blocks that are worth copying, each with its number of hot pages.
 fn hottest_first(reader: &Reader) -> Vec<(Pages, usize)> {
     let mut counts = vec![0; (reader.manifest.pages / BLOCK_PAGES) as usize];
-    for page in &reader.manifest.working_set {
+    for page in hot_pages(reader) {
         counts.get_mut((page / BLOCK_PAGES) as usize).into_iter().for_each(|count| *count += 1);
     }
     let blocks = (0..).step_by(BLOCK_PAGES as usize).map(|start| start..start + BLOCK_PAGES);

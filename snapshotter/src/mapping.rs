@@ -121,6 +121,17 @@ impl Mapping {
         self.advise(pages, Advice::LinuxDontDump)
     }
 
+    /// Makes `pages` private copies, as a write to each would.
+    pub fn copy_now(&self, pages: Pages) -> io::Result<()> {
+        self.advise(pages, Advice::LinuxPopulateWrite)
+    }
+
+    /// Reads a block of the mapped file into the page cache, as one huge page if it is not there yet.
+    pub fn cache_whole(&self, block: Pages) -> io::Result<()> {
+        let advice = [Advice::LinuxHugepage, Advice::Random, Advice::LinuxPopulateRead];
+        advice.into_iter().try_for_each(|advice| self.advise(block.clone(), advice))
+    }
+
     /// Makes every access to `pages` fail.
     pub fn poison(&self, pages: Pages) -> io::Result<()> {
         let (start, len) = self.span(pages);

@@ -129,6 +129,11 @@ impl Sandbox {
         self.wire.request(&Request::Mirror { pages }).map(drop)
     }
 
+    /// Has the guest move these pages of its RAM next to each other.
+    pub(crate) fn gather(&mut self, pages: Vec<u32>) -> Result<()> {
+        self.wire.request(&Request::Gather { pages }).map(drop)
+    }
+
     /// Has the guest stand still. Returns up to `most` of the pages that it has observed.
     ///
     /// Any further packet would set it going again, so all else that it says is left for later.

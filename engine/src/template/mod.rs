@@ -13,6 +13,7 @@ mod progress;
 mod snapshots;
 mod store;
 mod sync;
+mod typical;
 mod upkeep;
 
 use std::ffi::OsString;

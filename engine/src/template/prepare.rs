@@ -1,19 +1,26 @@
 //! Making the snapshot of a template's idle kernel, or of its runtime.
 //!
-//! Each takes two trial runs, on copies. The first finds the image's pages that a run uses, which
-//! the snapshot then holds too. The second finds its working set, and what it still reads from the
-//! image.
+//! A restored guest pays for each page that it touches, so trial runs on copies tune the snapshot:
+//!
+//! 1. The typical run shows which of the image's pages it reads. The snapshot holds copies of those.
+//! 2. That run and a sample of varied programs show which pages of RAM are hot: often written. The guest
+//!    moves those together, so that a restore readies them in few huge pages.
+//! 3. The typical run, once more, gives the working set and what is still read from the image.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use abi::layout::PAGE;
+use abi::layout::{BLOCK, MAX_IMAGE, PAGE};
 use thawbox_snapshotter::Snapshot;
 
-use super::snapshots::{Kind, load};
-use super::{Base, Origin};
+use super::snapshots::{Kind, Saved, load};
+use super::{Base, Origin, typical};
+use crate::link::Usage;
 use crate::vm::Restoring;
-use crate::{Command, Error, Outcome, RestoreMode, Result, Sandbox};
+use crate::{Command, Error, Outcome, RestoreMode, Result, Runtime, Sandbox};
 
 /// The limit while the idle kernel is saved. A restored guest is given its own.
 const IDLE_MEMORY: u64 = 256 << 20;
@@ -21,6 +28,11 @@ const IDLE_MEMORY: u64 = 256 << 20;
 /// The most of the image that a snapshot holds copies of, in bytes and as a part of its RAM.
 const MAX_MIRROR: u64 = 64 << 20;
 const MIRROR_SHARE: u64 = 8;
+
+/// The most pages that are moved, each of which leaves a hole in the snapshot: 64 MiB.
+const MAX_HOT_PAGES: usize = 16384;
+
+const BLOCK_PAGES: u32 = (BLOCK / PAGE) as u32;
 
 struct Maker<'a> {
     base: &'a Arc<Base>,
@@ -34,19 +46,28 @@ pub fn make(base: &Arc<Base>, kind: Kind, donors: &[Snapshot], path: &Path) -> R
     let maker = Maker { base, kind, memory: if is_tiny { IDLE_MEMORY } else { settings.memory } };
     let mut original = maker.boot()?;
 
-    let mut trial = maker.copy(&mut original, Restoring::Mode(RestoreMode::Eager))?;
-    trial.observe()?;
-    maker.try_typical_run(&mut trial)?;
-    let most = (settings.memory / MIRROR_SHARE).min(MAX_MIRROR) / PAGE;
-    original.mirror(trial.quiesce(most as usize)?)?;
+    let huge_pages = maker.mirror_image(&mut original)?;
+    let unsorted = maker.save(&mut original)?;
+    let mut hot = maker.hot_pages(&unsorted)?;
+    if kind == Kind::Warm {
+        original.gather(std::mem::take(&mut hot))?;
+    }
 
-    let mut trial = maker.copy(&mut original, Restoring::Recording)?;
-    maker.try_typical_run(&mut trial)?;
-    let usage = trial.usage()?;
+    let sorted = maker.save(&mut original)?;
+    let Usage { mut working_set, changed, mut image, .. } = maker.record(&sorted)?;
+    hot.extend(changed.into_iter().chain(pages_in(&unsorted)..pages_in(&sorted)));
+    hot.retain(|&page| page < pages_in(&sorted));
+    working_set.extend(&hot);
+    // Read ahead in parts, they would be cached in small pages for good.
+    image.retain(|run| !huge_pages.iter().any(|it| it.start < run.end && run.start < it.end));
     let mut frozen = original.freeze()?;
-    frozen.set_image_use(usage.image)?;
-    let draft = frozen.draft().working_set(&usage.working_set).compress(settings.compress);
-    Ok(draft.share_with(donors).finish(path)?)
+    frozen.set_image_use(image)?;
+    let draft = frozen.draft().working_set(&working_set).written(&hot);
+    Ok(draft.compress(settings.compress).share_with(donors).finish(path)?)
+}
+
+fn pages_in(saved: &Saved) -> u32 {
+    (saved.snapshot.len() / PAGE as usize) as u32
 }
 
 impl Maker<'_> {
@@ -65,28 +86,91 @@ impl Maker<'_> {
         Ok(sandbox)
     }
 
-    fn copy(&self, original: &mut Sandbox, restoring: Restoring) -> Result<Sandbox> {
-        let saved = load(self.base, original.freeze()?.draft().finish_unnamed()?)?;
-        let vm = self.base.resume(&saved, restoring, self.memory)?;
+    /// Returns the parts of the image that need no copy, since the guest maps them as huge pages.
+    fn mirror_image(&self, original: &mut Sandbox) -> Result<Vec<Range<u32>>> {
+        let mut trial = self.copy(&self.save(original)?, Restoring::Mode(RestoreMode::Eager))?;
+        trial.observe()?;
+        self.try_typical_run(&mut trial)?;
+        let observed = trial.quiesce((MAX_IMAGE / PAGE) as usize)?;
+        let blocks = observed.chunk_by(|a, b| a / BLOCK_PAGES == b / BLOCK_PAGES);
+        let (whole, parts): (Vec<_>, _) = blocks.partition(|it| it.len() == BLOCK_PAGES as usize);
+        let most = (self.base.settings().memory / MIRROR_SHARE).min(MAX_MIRROR) / PAGE;
+        original.mirror(parts.concat().into_iter().take(most as usize).collect())?;
+        Ok(whole.iter().map(|block| block[0]..block[0].saturating_add(BLOCK_PAGES)).collect())
+    }
+
+    /// The pages that the typical run or most programs write, and then the next commonest, as far as
+    /// they fill the last block.
+    fn hot_pages(&self, saved: &Saved) -> Result<Vec<u32>> {
+        let programs = self.programs();
+        let mut writes = BTreeMap::<u32, usize>::new();
+        for program in &programs {
+            let mut trial = self.copy(saved, Restoring::Shared)?;
+            // One that fails, say for want of a module, has still used the runtime.
+            let _ = trial.run(program);
+            trial
+                .usage()?
+                .changed
+                .into_iter()
+                .for_each(|page| *writes.entry(page).or_default() += 1);
+        }
+        let mut trial = self.copy(saved, Restoring::Shared)?;
+        self.try_typical_run(&mut trial)?;
+        writes.extend(trial.usage()?.changed.into_iter().map(|page| (page, usize::MAX)));
+
+        let mut ranked = Vec::from_iter(writes.into_iter().filter(|&(_, count)| count > 1));
+        ranked.sort_by_key(|&(_, count)| Reverse(count));
+        let needed = ranked.partition_point(|&(_, count)| count > programs.len() / 2);
+        let room = needed.next_multiple_of(BLOCK_PAGES as usize).min(MAX_HOT_PAGES);
+        Ok(ranked.into_iter().take(room).map(|(page, _)| page).collect())
+    }
+
+    /// None, if the template has a typical run of its own.
+    fn programs(&self) -> Vec<Command> {
+        let runtime =
+            if self.kind == Kind::Warm { self.base.settings().runtime } else { Runtime::None };
+        let programs = typical::programs(runtime).filter(|_| self.given_run().is_none());
+        programs.map(|text| self.command(text)).collect()
+    }
+
+    fn given_run(&self) -> Option<&str> {
+        let settings = self.base.settings();
+        let is_warm = self.kind == Kind::Warm;
+        if is_warm { settings.typical_code.as_deref() } else { settings.typical_command.as_deref() }
+    }
+
+    fn command(&self, text: &str) -> Command {
+        match self.kind {
+            Kind::Warm => Command::code(text),
+            _ => Command::new("sh").args(["-c", "--", text]).clone(),
+        }
+    }
+
+    fn record(&self, saved: &Saved) -> Result<Usage> {
+        let mut trial = self.copy(saved, Restoring::Recording)?;
+        self.try_typical_run(&mut trial)?;
+        trial.usage()
+    }
+
+    fn save(&self, original: &mut Sandbox) -> Result<Saved> {
+        load(self.base, original.freeze()?.draft().finish_unnamed()?)
+    }
+
+    fn copy(&self, saved: &Saved, restoring: Restoring) -> Result<Sandbox> {
+        let vm = self.base.resume(saved, restoring, self.memory)?;
         let knows_runtime = self.kind == Kind::Warm;
         Ok(Sandbox::around(vm, Origin { knows_runtime, ..Origin::booted(self.base, self.memory) }))
     }
 
     fn try_typical_run(&self, sandbox: &mut Sandbox) -> Result<()> {
         let settings = self.base.settings();
-        let (given, text) = match self.kind {
-            Kind::Warm => (&settings.typical_code, settings.runtime.rehearsal()),
-            _ => (&settings.typical_command, "exec true"),
-        };
-        let text = given.as_deref().unwrap_or(text);
-        let command = match self.kind {
-            Kind::Warm => Command::code(text),
-            _ => Command::new("sh").args(["-c", "--", text]).clone(),
-        };
-        match (sandbox.run(&command), given) {
+        let usual =
+            if self.kind == Kind::Warm { settings.runtime.rehearsal() } else { "exec true" };
+        let given = self.given_run();
+        match (sandbox.run(&self.command(given.unwrap_or(usual))), given) {
             (Ok(report), _) if report.outcome == Outcome::Exited(0) => Ok(()),
             (Ok(report), Some(command)) => {
-                let (command, outcome) = (command.clone(), report.outcome);
+                let (command, outcome) = (command.into(), report.outcome);
                 Err(Error::Step { command, outcome, reason: report.explain() })
             }
             (Ok(report), None) if self.kind == Kind::Warm => {

@@ -39,6 +39,7 @@ impl Saving for Vm {
         let faults = memory.into_iter().flat_map(Memory::faults);
         Ok(Usage {
             working_set: memory.map(Memory::touched).unwrap_or_default(),
+            changed: self.changed_pages()?,
             image: self.machine.image.used(),
             faults: faults.map(|fault| (fault.time, fault.page, fault.latency)).collect(),
         })

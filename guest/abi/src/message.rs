@@ -122,6 +122,11 @@ pub enum Request {
         /// The program and its arguments.
         argv: Vec<Vec<u8>>,
     },
+    /// Moves these pages of RAM next to each other, where a restore makes them cheaper to use.
+    Gather {
+        /// Their numbers.
+        pages: Vec<u32>,
+    },
 }
 
 impl Request {

@@ -3,11 +3,19 @@
 use std::collections::BTreeMap;
 
 use frame::memory::{self, PAGE_SIZE, Page};
-use frame::space::{Access, AddressSpace, USER_END};
+use frame::space::{Access, AddressSpace, BLOCK_SIZE, USER_END};
 
 const NONE: Access = Access { read: false, write: false, execute: false };
 const READ: Access = Access { read: true, ..NONE };
 const WRITE: Access = Access { write: true, ..READ };
+
+fn seeded() -> impl FnMut(usize) -> usize {
+    let mut seed = 1_u64;
+    move |below| {
+        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (seed >> 33) as usize % below
+    }
+}
 
 #[test]
 fn pages_run_out_before_the_reserve_and_come_back_as_zeros() {
@@ -44,11 +52,7 @@ fn copies_stop_at_the_first_page_that_refuses() {
 
 #[test]
 fn a_space_agrees_with_a_model_and_leaks_no_page() {
-    let mut seed = 1_u64;
-    let mut random = |below: usize| {
-        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (seed >> 33) as usize % below
-    };
+    let mut random = seeded();
     let page = Page::zeroed().unwrap();
     let mut space = AddressSpace::new().unwrap();
     let mut model = BTreeMap::new();
@@ -92,4 +96,62 @@ fn a_wandering_mapping_does_not_pile_up_tables() {
         space.unmap(at..at + PAGE_SIZE);
     }
     assert!(memory::usage().used - before < 1 << 20);
+}
+
+#[test]
+fn a_huge_page_agrees_with_a_model_whatever_changes_in_it() {
+    const PAGES: usize = 3 * BLOCK_SIZE / PAGE_SIZE;
+    let image = (0..PAGES).flat_map(|page| [page as u8; PAGE_SIZE]);
+    memory::install_image(Vec::from_iter(image).leak());
+    let (all, mut random) = (BLOCK_SIZE..4 * BLOCK_SIZE, seeded());
+    for _ in 0..40 {
+        let mut space = AddressSpace::new().unwrap();
+        let mut model = Vec::from_iter((0..PAGES).map(|page| Some((page as u8, READ))));
+        for (page, at) in all.clone().step_by(PAGE_SIZE).enumerate() {
+            space.map(at, Page::of_image(page).unwrap(), READ).unwrap();
+        }
+        space.join(all.clone());
+        space.update(all.clone(), |_, _, access| access);
+        assert_eq!(space.huge_pages().count(), 3);
+
+        let page = random(PAGES);
+        let at = all.start + page * PAGE_SIZE;
+        model[page] = [None, Some((0, WRITE)), Some((page as u8, NONE))][random(3)];
+        match model[page] {
+            None => space.unmap(at..at + 1),
+            Some((_, WRITE)) => space.map(at, Page::zeroed().unwrap(), WRITE).unwrap(),
+            Some(_) => space.update(at..at + 1, |_, _, _| NONE),
+        }
+        // Tables come and go elsewhere, until the empty ones are freed.
+        for far in (1..100).map(|index| index << 30) {
+            space.map(far, Page::zeroed().unwrap(), READ).unwrap();
+            space.unmap(far..far + 1);
+        }
+        space.join(all.clone());
+        assert_eq!(space.huge_pages().count(), 2);
+        assert!(space.huge_pages().all(|start| start != at / BLOCK_SIZE * BLOCK_SIZE));
+        for (expected, at) in model.into_iter().zip(all.clone().step_by(PAGE_SIZE)) {
+            let found = space.get(at).map(|(page, access)| {
+                let mut byte = [0];
+                page.read(0, &mut byte);
+                (byte[0], access)
+            });
+            assert_eq!(found, expected);
+        }
+    }
+}
+
+#[test]
+fn retired_blocks_are_used_last_but_are_not_lost() {
+    let take_all = || Vec::from_iter(std::iter::from_fn(|| Page::zeroed().ok()));
+    let early = Vec::from_iter((0..2000).map(|_| Page::zeroed().unwrap()));
+    let (first, last) = (early[0].id(), early[1999].id());
+    memory::retire_blocks();
+    drop(early);
+    let pages = take_all();
+    assert!(pages[0].id() > last);
+    assert!(pages.iter().any(|page| page.id() == first));
+    let count = pages.len();
+    drop(pages);
+    assert_eq!(take_all().len(), count);
 }

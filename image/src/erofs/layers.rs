@@ -82,7 +82,10 @@ impl Bases {
             bases.map(|base| (offered[base.index].len(), base)).filter_map(|(len, base)| {
                 let is_whole_pages =
                     base.used.iter().all(|run| run.start.is_multiple_of(BLOCK as u64));
-                let pays = size(&base) >= len.div_ceil(4).max(1) && base.used.len() <= MAX_RUNS;
+                // The padding before each large file begins a run too.
+                let gaps =
+                    base.used.iter().filter(|run| !run.start.is_multiple_of(LAYER_ALIGNMENT));
+                let pays = size(&base) >= len.div_ceil(4).max(1) && gaps.count() <= MAX_RUNS;
                 (pays && is_whole_pages).then_some((base, len))
             }),
         );

@@ -6,9 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use super::format::{
     BLOCK, CompactInode, Dirent, ExtendedInode, SLOT, SUPERBLOCK_OFFSET, Superblock,
 };
-use super::layers::{Bases, layer_starts};
+use super::layers::{Bases, LAYER_ALIGNMENT, layer_starts};
 use crate::tree::{Id, ROOT};
 use crate::{Error, Kind, Node, Result, Timestamp, Tree};
+
+/// A file of this size starts a huge page, so that a guest can map a large program's code in those.
+const ALIGNED_SIZE: u64 = 2 * LAYER_ALIGNMENT;
 
 /// The place of every inode and block.
 pub struct Layout<'a> {
@@ -58,6 +61,10 @@ impl<'a> Layout<'a> {
         let is_own =
             |inode: &&mut Inode| inode.node.content().is_some_and(|it| bases.find(it).is_none());
         for inode in inodes.iter_mut().filter(is_own) {
+            if inode.size >= ALIGNED_SIZE {
+                let unit = (LAYER_ALIGNMENT / BLOCK as u64) as u32;
+                blocks = blocks.checked_next_multiple_of(unit).ok_or(Error::TooLarge)?;
+            }
             blocks = inode.place_data(blocks)?;
         }
 

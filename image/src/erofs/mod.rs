@@ -7,7 +7,7 @@
 //! |---|---|
 //! | Superblock and inodes | Breadth first: a folder's inode and entries, then its files' inodes |
 //! | The full blocks of large folders | The same |
-//! | File data | The same |
+//! | File data | The same. A file of 4 MiB or more starts at a multiple of 2 MiB |
 //!
 //! The guest pays for every page that it touches, so a lookup should touch few: the folders near
 //! the root share the first pages, and a file's inode is usually on the page that names it.

@@ -4,6 +4,7 @@ mod donors;
 mod pack;
 mod sources;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
@@ -49,6 +50,7 @@ pub struct Draft<'a> {
     len: usize,
     state: &'a [u8],
     working_set: Option<&'a [u32]>,
+    written: Option<&'a [u32]>,
     compresses: Option<bool>,
     parent: Option<&'a Reader>,
     /// Whether the parent's own file is to be copied from instead of linked to.
@@ -71,6 +73,7 @@ impl<'a> Draft<'a> {
             len,
             state: &[],
             working_set: None,
+            written: None,
             compresses: None,
             parent: None,
             replaces_parent: false,
@@ -142,6 +145,14 @@ impl<'a> Draft<'a> {
     /// Without this, a layer has its parent's working set, and stores only what changed in it.
     pub fn working_set(self, pages: &'a [u32]) -> Self {
         Self { working_set: Some(pages), ..self }
+    }
+
+    /// The pages that a typical run writes, in any order. [`Mode::Auto`](crate::Mode::Auto) copies
+    /// these ahead and shares the others. Without this, it copies all of the working set.
+    ///
+    /// A layer that has its parent's working set has these too.
+    pub fn written(self, pages: &'a [u32]) -> Self {
+        Self { written: Some(pages), ..self }
     }
 
     /// Whether to compress each chunk with LZ4. Without this, a layer does as its parent did.
@@ -224,6 +235,12 @@ impl<'a> Draft<'a> {
         Reader::new(Layer::from_file(file, UNNAMED.as_ref())?, links, Some(held)).map(Snapshot::new)
     }
 
+    fn written_pages(&self) -> Vec<u32> {
+        let parent = self.parent.filter(|_| self.working_set.is_none());
+        let pages = self.written.or(parent.map(|it| &it.manifest.written[..])).unwrap_or_default();
+        BTreeSet::from_iter(pages).into_iter().copied().collect()
+    }
+
     fn compresses(&self) -> bool {
         self.compresses.unwrap_or(self.parent.is_some_and(|it| it.manifest.is_compressed))
     }
@@ -243,6 +260,8 @@ impl<'a> Draft<'a> {
             format!("page {page} is given, but the memory has only {pages} pages")
         } else if let Some(page) = outside(self.working_set.unwrap_or_default()) {
             format!("the working set names page {page}, but the memory has only {pages} pages")
+        } else if let Some(page) = outside(self.written.unwrap_or_default()) {
+            format!("page {page} is said to be written, but the memory has only {pages} pages")
         } else {
             return Ok(());
         };

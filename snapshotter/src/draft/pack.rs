@@ -232,6 +232,7 @@ impl<'a> Packer<'a> {
             own_pages: counts[0],
             state: self.draft.state.to_vec(),
             working_set,
+            written: self.draft.written_pages(),
             links,
             extents,
             base: base.as_ref().map(|copy| copy.base.clone()),

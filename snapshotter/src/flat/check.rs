@@ -30,6 +30,7 @@ pub fn is_sound(reader: &Reader, copy: &Nearest) -> Result<bool> {
         ..=MOST_PAGES_AT_RESTORE => Vec::from_iter(0..copy.base.pages),
         _ => hot::busy_pages(reader),
     };
+    super::cache_in_huge_pages(reader, &copy.file, copy.base.pages);
     Ok(count_wrong(reader, copy, pages)? == 0 || {
         let _ = discard(reader, copy);
         false

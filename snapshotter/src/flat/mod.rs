@@ -4,6 +4,7 @@
 
 mod check;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -18,11 +19,14 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 pub use self::check::{DamagedCopy, is_sound, verify};
 use crate::folder::{self, Folder};
 use crate::format::{Base, Layer, Reader};
-use crate::mapping::Mapping;
+use crate::mapping::{BLOCK_PAGES, Mapping};
 use crate::memory::Backing;
 use crate::{Error, Id, Memory, Mode, PAGE_SIZE, Result, bytes};
 
 const MAGIC: [u8; 8] = *b"THAWFLAT";
+
+/// 256 MiB. A working set that is spread thinly over more would fill the page cache to no purpose.
+const MOST_HUGE_PAGES: usize = 128;
 
 /// An open file that begins with a snapshot's memory. Its descriptor is all that another process
 /// needs to restore the snapshot and share its pages.
@@ -231,11 +235,24 @@ pub fn make(reader: &Reader) -> Result<File> {
         let put = |offset: usize, data: &[u8]| {
             file.write_all_at(data, offset as u64).map_err(Error::file("write", &path))
         };
-        reader.for_each_extent(put)?;
         put(reader.memory_len(), trailer.as_bytes())?;
+        cache_in_huge_pages(reader, file, reader.manifest.pages);
+        reader.for_each_extent(put)?;
         file.set_modified(sealed()).map_err(Error::file("seal", &path))
     };
     Ok(Folder::of(&path)?.replace(&path, fill)?.0)
+}
+
+/// Has the blocks that hold the working set cached whole, before anything else reads or writes them.
+/// A guest then maps such a block with one fault, and copies from it are quicker.
+fn cache_in_huge_pages(reader: &Reader, copy: &File, pages: u32) {
+    let blocks = reader.manifest.working_set.iter().map(|page| page - page % BLOCK_PAGES);
+    let blocks = BTreeSet::from_iter(blocks.filter(|start| start + BLOCK_PAGES <= pages));
+    // Where the host cannot do this, restores are only slower.
+    if let Ok(view) = Mapping::private(copy, pages) {
+        let mut blocks = blocks.into_iter().take(MOST_HUGE_PAGES);
+        let _ = blocks.try_for_each(|start| view.cache_whole(start..start + BLOCK_PAGES));
+    }
 }
 
 /// A copy that has no name.

@@ -19,7 +19,7 @@ use crate::{Id, Pages};
 /// Set in the tag of a section that a reader may skip if it does not know it.
 const OPTIONAL: u32 = 1 << 31;
 /// In the order in which `encode` and `decode` name them.
-const TAGS: [u32; 8] = [1, 2, 3, 4, 5, 6, OPTIONAL | 7, OPTIONAL | 8];
+const TAGS: [u32; 9] = [1, 2, 3, 4, 5, 6, OPTIONAL | 7, OPTIONAL | 8, OPTIONAL | 9];
 const COMPRESSED: u32 = 1;
 
 /// A range of the file, and its hash.
@@ -111,6 +111,8 @@ pub struct Manifest {
     pub state: Vec<u8>,
     /// In first-touch order; it may name zero pages.
     pub working_set: Vec<u32>,
+    /// The pages that a typical run writes, in ascending order. Empty if that is not known.
+    pub written: Vec<u32>,
     pub links: Vec<Link>,
     /// In ascending order. Memory that has no map is zero.
     pub maps: Vec<MapRecord>,
@@ -141,6 +143,7 @@ impl Manifest {
             self.tables.as_bytes(),
             &base,
             &far_base,
+            &encode_pages(&self.written),
         ];
         let mut out = Vec::new();
         for (tag, body) in TAGS.into_iter().zip(bodies).filter(|(_, body)| !body.is_empty()) {
@@ -152,7 +155,7 @@ impl Manifest {
 
     /// Decodes a manifest whose parts must lie in the range `data` of the file.
     pub(super) fn decode(encoded: &[u8], data: &Range<u64>) -> Result<Self, Flaw> {
-        let [overview, state, working_set, links, maps, tables, base, far_base] =
+        let [overview, state, working_set, links, maps, tables, base, far_base, written] =
             sections(encoded)?;
         let overview = Overview::read_from_bytes(overview)
             .map_err(|_| Flaw::Malformed("the overview has the wrong size"))?;
@@ -167,6 +170,7 @@ impl Manifest {
             fingerprints: overview.fingerprints,
             state: state.to_vec(),
             working_set: decode_pages(working_set)?,
+            written: decode_pages(written)?,
             links: records(links)?.to_vec(),
             maps: records(maps)?.to_vec(),
             tables: records(tables)?.to_vec(),
@@ -202,6 +206,8 @@ impl Manifest {
         let inside = |list: &[u32]| list.iter().all(|&page| page < pages);
         require((1..=MAX_PAGES).contains(&pages), "the memory's size is out of range")?;
         require(inside(&self.working_set), "the working set is outside the memory")?;
+        require(inside(&self.written), "the written pages are outside the memory")?;
+        require(self.written.is_sorted_by(|a, b| a < b), "the written pages are out of order")?;
         require(self.links.len() <= MAX_LINKS, "it needs too many layers")?;
         require(self.stored_pages() <= pages as usize, "it counts more pages than it has")?;
         let numbers = || self.maps.iter().map(|map| map.number.get());
@@ -286,6 +292,7 @@ mod tests {
             fingerprints: part(8192, 128),
             state: b"state".to_vec(),
             working_set: vec![5, 0],
+            written: vec![5],
             links: vec![Link { id: [2; 32], pages: 3.into() }],
             maps: vec![MapRecord { part: part(9000, 24), number: 1.into() }],
             tables: vec![part(10000, 48)],
@@ -296,7 +303,7 @@ mod tests {
     #[test]
     fn only_optional_unknown_sections_are_skipped() {
         let with = |tag: u32| [[tag, 4, 0].map(U32::new).as_bytes(), &sample().encode()].concat();
-        assert_eq!(Manifest::decode(&with(OPTIONAL | 9), &DATA), Ok(sample()));
+        assert_eq!(Manifest::decode(&with(OPTIONAL | 99), &DATA), Ok(sample()));
         assert_eq!(Manifest::decode(&with(9), &DATA), Err(Flaw::Unknown("manifest section", 9)));
     }
 
@@ -318,7 +325,8 @@ mod tests {
             encoded[at] = value;
             let Ok(manifest) = Manifest::decode(&encoded, &DATA) else { continue };
             let changed = manifest.base.iter().flat_map(|base| &base.changed);
-            assert!(manifest.working_set.iter().chain(changed).all(|&page| page < manifest.pages));
+            let mut named = manifest.working_set.iter().chain(&manifest.written).chain(changed);
+            assert!(named.all(|&page| page < manifest.pages));
             for map in &manifest.maps {
                 assert!(!manifest.span(map).is_empty() && map.part.range().end <= DATA.end);
             }

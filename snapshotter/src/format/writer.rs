@@ -23,6 +23,7 @@ pub struct Outline {
     pub own_pages: u32,
     pub state: Vec<u8>,
     pub working_set: Vec<u32>,
+    pub written: Vec<u32>,
     pub links: Vec<Link>,
     /// In address order.
     pub extents: Vec<Extent>,
@@ -87,7 +88,8 @@ impl<'a> Writer<'a> {
     /// What a restore reads comes last and together, so that one read ahead fetches most of it.
     pub fn finish(mut self, outline: Outline) -> Result<()> {
         self.end_chunk()?;
-        let Outline { pages, own_pages, state, working_set, links, extents, base } = outline;
+        let Outline { pages, own_pages, state, working_set, written, links, extents, base } =
+            outline;
         let output = &mut self.output;
         let fingerprints = output.append(self.fingerprints.as_bytes())?;
         let tables = (self.chunks.chunks(TABLE_CHUNKS as usize))
@@ -106,6 +108,7 @@ impl<'a> Writer<'a> {
             fingerprints,
             state,
             working_set,
+            written,
             links,
             maps,
             tables,

@@ -57,6 +57,21 @@ pub fn a_working_set_is_copied_only_when_given() {
     assert!(first_pages(2) == pages([60, 80]));
 }
 
+pub fn auto_copies_ahead_only_what_a_run_writes() {
+    let fixture = Fixture::new(1024, &[]);
+    let (path, busy) = (fixture.folder.path().join("busy.snap"), Vec::from_iter(0..60));
+    let draft = || Draft::of(&fixture.memory).working_set(&busy);
+    let copied = |snapshot: &Snapshot| snapshot.restore(Mode::Auto).unwrap().maybe_changed();
+    assert_eq!(copied(&draft().finish(&path).unwrap()), busy);
+
+    let parent = draft().written(&[700, 3, 4, 3]).finish(&path).unwrap();
+    assert_eq!(copied(&parent), [3, 4, 700]);
+    assert!(restored(&parent, Mode::Auto) == fixture.memory);
+    assert_eq!(copied(&layer(&parent, [9]).finish_unnamed().unwrap()), [3, 4, 9, 700]);
+    assert_eq!(copied(&parent.with_working_set(&path, &[8]).unwrap()), [8]);
+    assert!(draft().written(&[1024]).finish(&path).is_err());
+}
+
 pub fn repacking_keeps_the_memory_and_needs_no_more_files() {
     let fixture = Fixture::new(100, &[1]);
     let repacked = fixture.open().with_working_set(&fixture.path, &[70, 3]).unwrap();

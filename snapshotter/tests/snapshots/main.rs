@@ -93,6 +93,7 @@ fn main() -> std::process::ExitCode {
         golden::version_1_still_writes_them,
         layers::a_layer_stores_only_what_changed,
         layers::a_working_set_is_copied_only_when_given,
+        layers::auto_copies_ahead_only_what_a_run_writes,
         layers::repacking_keeps_the_memory_and_needs_no_more_files,
         layers::a_long_line_of_layers_needs_few_files,
         layers::auto_maps_the_flat_copy_of_a_base,

@@ -97,13 +97,14 @@ pub fn the_kernel_can_touch_it_first(mode: Mode) {
 }
 
 pub fn auto_maps_a_flat_copy_and_copies_its_busy_blocks() {
-    let busy = Vec::from_iter((500..540).step_by(2));
+    let busy = Vec::from_iter((300..540).step_by(2));
     let fixture = Fixture::new(LARGE, &[&busy[..], &[LARGE - 1]].concat());
     let memory = fixture.open().restore(Mode::Auto).unwrap();
     assert!(memory.mode() == Mode::Mmap && contents(&memory) == fixture.memory);
     let setting = fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");
     let has_huge_pages = setting.is_ok_and(|setting| !setting.contains("[never]"));
-    assert_eq!(memory.stats().pages_prefetched, if has_huge_pages { 20 } else { 0 });
+    assert_eq!(memory.stats().pages_prefetched, 121);
+    assert_eq!(memory.maybe_changed().len(), if has_huge_pages { 512 + 15 } else { 121 });
 
     let small = Fixture::new(100, &[1, 2]);
     fs::remove_file(small.flat_path()).unwrap();

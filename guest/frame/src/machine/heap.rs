@@ -1,6 +1,6 @@
 //! The kernel's heap.
 //!
-//! It starts with what the kernel leaves of its last block, and goes on in a range of virtual
+//! It starts with what the kernel's data leaves of its block, and goes on in a range of virtual
 //! addresses. That grows by whole blocks while there are any, and else by scattered frames, and
 //! gives memory back when its end falls free.
 
@@ -26,7 +26,7 @@ const END: u64 = DIRECT_MAP + (512 << 30);
 const STEP: u64 = 16 * PAGE;
 
 unsafe extern "C" {
-    static mut kernel_end: u8;
+    static mut data_end: u8;
 }
 
 crate::global! {
@@ -35,8 +35,8 @@ crate::global! {
 
 fn first_heap() -> TalcCell<Range> {
     let talc = TalcCell::new(Range { mapped: START, claimed: START });
-    let start = &raw mut kernel_end;
-    // SAFETY: the frame allocator starts at the next block, so nothing else uses these bytes. If
+    let start = &raw mut data_end;
+    // SAFETY: the kernel's code starts at the next block, so nothing else uses these bytes. If
     // they are too few to claim, the virtual range serves alone.
     unsafe { talc.claim(start, start.addr().next_multiple_of(BLOCK as usize) - start.addr()) };
     talc

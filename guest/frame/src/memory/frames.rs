@@ -3,6 +3,7 @@
 //! RAM is taken into use a 2 MiB block at a time, and a block's first frame describes the others,
 //! so the bookkeeping grows with the RAM in use. The lowest free frame is always handed out first.
 //! That keeps the guest on memory that the host has already backed, and keeps snapshots small.
+//! The exception is the blocks that a snapshot has [retired](Frames::retire), which come last.
 
 #![allow(unsafe_code, reason = "block headers live in physical memory")]
 
@@ -79,20 +80,22 @@ pub fn references(frame: u64) -> &'static Cell<u32> {
 /// The blocks of one pool that have a free frame.
 struct OpenBlocks {
     bits: [Cell<u64>; (MAX_RAM / BLOCK / 64) as usize],
-    /// No word before this one has a bit set.
-    first_word: Cell<usize>,
+    /// The first block that is not retired.
+    floor: Cell<usize>,
+    /// No block from the floor up to this one is open.
+    first: Cell<usize>,
 }
 
 impl OpenBlocks {
     fn new() -> Self {
-        Self { bits: [const { Cell::new(0) }; _], first_word: Cell::new(0) }
+        Self { bits: [const { Cell::new(0) }; _], floor: Cell::new(0), first: Cell::new(0) }
     }
 
     fn set(&self, block: u64, open: bool) {
         let index = ((block - RAM) / BLOCK) as usize;
         let bit = 1 << (index % 64);
         self.bits[index / 64].update(|word| if open { word | bit } else { word & !bit });
-        self.first_word.update(|first| first.min(index / 64));
+        self.first.update(|first| first.min(index).max(self.floor.get()));
     }
 
     fn has(&self, block: u64) -> bool {
@@ -100,12 +103,18 @@ impl OpenBlocks {
         self.bits[index / 64].get() >> (index % 64) & 1 != 0
     }
 
-    /// The lowest open block in the first `extent` bytes of RAM.
+    /// The lowest open block in the first `extent` bytes of RAM that is not retired.
     fn lowest(&self, extent: u64) -> Option<u64> {
-        let words = (extent / BLOCK).div_ceil(64) as usize;
-        let word = (self.first_word.get()..words).find(|&word| self.bits[word].get() != 0)?;
-        self.first_word.set(word);
-        Some(RAM + (word as u64 * 64 + u64::from(self.bits[word].get().trailing_zeros())) * BLOCK)
+        let block = self.lowest_from(self.first.get(), extent)?;
+        self.first.set(((block - RAM) / BLOCK) as usize);
+        Some(block)
+    }
+
+    fn lowest_from(&self, first: usize, extent: u64) -> Option<u64> {
+        (first / 64..(extent / BLOCK).div_ceil(64) as usize).find_map(|word| {
+            let bits = self.bits[word].get() & !0 << first.saturating_sub(word * 64);
+            (bits != 0).then(|| RAM + (word as u64 * 64 + u64::from(bits.trailing_zeros())) * BLOCK)
+        })
     }
 }
 
@@ -156,10 +165,11 @@ impl Frames {
         if priority == Priority::Program && !self.can_spare(2 * PAGE) {
             return Err(OutOfMemory);
         }
-        let lowest = |pool: usize| self.pools[pool].lowest(self.extent.get());
-        let block = lowest(pool as usize)
+        let any = |pool: usize| self.pools[pool].lowest_from(0, self.extent.get());
+        let block = (self.pools[pool as usize].lowest(self.extent.get()))
             .or_else(|| self.extend().inspect(|&block| self.open(block, pool, true)))
-            .or_else(|| lowest(1 - pool as usize))
+            .or_else(|| any(pool as usize))
+            .or_else(|| any(1 - pool as usize))
             .ok_or(OutOfMemory)?;
         Ok(self.take_from(block))
     }
@@ -173,6 +183,14 @@ impl Frames {
             self.pools[header.pool.get()].set(frame & !(BLOCK - 1), true);
         }
         self.used.update(|used| used - PAGE);
+    }
+
+    /// Has data go to the blocks in use so far only when there is no other RAM. After a restore the
+    /// host must copy each of their frames as it is first written, which costs more than a new block.
+    pub fn retire(&self) {
+        let (pool, blocks) = (&self.pools[Pool::Data as usize], self.extent.get() / BLOCK);
+        pool.floor.set(blocks as usize);
+        pool.first.set(blocks as usize);
     }
 
     /// Takes a new block into use, and its first `count` frames for good. If `start` is given and

@@ -38,6 +38,11 @@ pub fn scrub() {
     frames::FRAMES.scrub();
 }
 
+/// Has the pages made from now on lie together in new blocks, while RAM lasts.
+pub fn retire_blocks() {
+    frames::FRAMES.retire();
+}
+
 /// Whether the heap has eaten into the reserve. The kernel should then free some memory, because
 /// it panics when the reserve is gone too.
 #[inline]

@@ -59,6 +59,11 @@ impl Page {
         (self.address.get() < RAM).then(|| ((self.address.get() - IMAGE) / PAGE) as u32)
     }
 
+    /// The number of this page in RAM, unless it is the image's own.
+    pub fn ram_index(&self) -> Option<u32> {
+        Some((self.address.get().checked_sub(RAM)? / PAGE) as u32)
+    }
+
     /// Whether this is RAM with no other handle or mapping.
     #[inline]
     pub fn is_exclusive(&self) -> bool {

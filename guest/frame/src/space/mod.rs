@@ -1,16 +1,20 @@
 //! Address spaces: which page a program sees at each address.
 
+mod huge;
 pub(crate) mod table;
 pub(crate) mod tlb;
 
+use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::mem::ManuallyDrop;
 use core::ops::Range;
 
+use abi::layout::RAM;
 use abi::layout::entry::{ACCESSED, ADDRESS, DIRTY, NO_EXECUTE, PRESENT, USER, WRITABLE};
-use abi::layout::{BLOCK, RAM};
 use abi::ring::Shared;
 
+pub use self::huge::BLOCK_SIZE;
+use self::huge::Huge;
 use self::table::{ROOT_LEVEL, Spare, Table};
 use self::tlb::TLB;
 use crate::memory::frames::Priority;
@@ -91,6 +95,7 @@ pub struct AddressSpace {
     prune_at: usize,
     /// The lowest-level table that was last used, and which block of addresses it covers.
     last_leaf: Cell<Option<(usize, Table)>>,
+    huge: Vec<Huge>,
     not_send: core::marker::PhantomData<Page>,
 }
 
@@ -101,9 +106,9 @@ impl AddressSpace {
             Some(skeleton) => skeleton,
             None => (Table::allocate(ROOT_LEVEL, Priority::Program)?, 0),
         };
-        let (last_leaf, not_send) = Default::default();
+        let (last_leaf, huge, not_send) = Default::default();
         let prune_at = 2 * SKELETON_TABLES;
-        Ok(Self { root, resident: 0, in_ram: 0, tables, prune_at, last_leaf, not_send })
+        Ok(Self { root, resident: 0, in_ram: 0, tables, prune_at, last_leaf, huge, not_send })
     }
 
     /// Maps `page` at `at`, in place of whatever was there. A page of the image is never writable.
@@ -125,6 +130,7 @@ impl AddressSpace {
         if old == 0 {
             self.resident += 1;
         } else {
+            self.split(&(at..at + PAGE_SIZE));
             TLB.changed(self.root, at, old, new);
             self.in_ram -= usize::from(!view(old).is_image());
             drop(Page::from_address(old & ADDRESS));
@@ -163,14 +169,22 @@ impl AddressSpace {
         range: Range<usize>,
         mut change: impl FnMut(usize, &Page, Access) -> Access,
     ) {
-        self.root.change_pages(pages_of(range), &mut |at, old| {
+        let (range, root, has_changed) = (pages_of(range), self.root, Cell::new(false));
+        let mut change = |at, old| {
             let new = change(at, &view(old), Access::of(old)).entry_for(old & ADDRESS);
-            TLB.changed(self.root, at, old, new);
+            TLB.changed(root, at, old, new);
+            has_changed.update(|so_far| so_far || new != old);
             new
-        });
+        };
+        root.change_pages(range.clone(), &mut change);
+        has_changed.set(false);
+        self.huge.iter().for_each(|huge| huge.leaf.change_pages(huge.clamp(&range), &mut change));
+        if has_changed.get() {
+            self.split(&range);
+        }
     }
 
-    /// Maps the [`mirror`]'s copies in place of the image's own pages.
+    /// Maps the [`mirror`]'s copies in place of the image's own pages, outside huge ones.
     pub fn adopt_mirror(&mut self) {
         self.root.change_pages(0..USER_END, &mut |at, old| {
             let address = old & ADDRESS;
@@ -241,19 +255,27 @@ impl AddressSpace {
 
     #[inline]
     fn leaf(&self, at: usize) -> Option<Table> {
-        let block = at / BLOCK as usize;
+        let block = at / BLOCK_SIZE;
         if let Some((last, leaf)) = self.last_leaf.get()
             && last == block
         {
             return Some(Table { level: 0, ..leaf });
         }
-        let leaf = Table { level: ROOT_LEVEL, ..self.root }.child(at)?.child(at)?.child(at)?;
+        let hidden = || Some(self.huge.iter().find(|huge| huge.start / BLOCK_SIZE == block)?.leaf);
+        let leaf = self.directory(at)?.child(at).or_else(hidden)?;
         self.last_leaf.set(Some((block, leaf)));
         Some(leaf)
     }
 
+    #[inline]
+    fn directory(&self, at: usize) -> Option<Table> {
+        Table { level: ROOT_LEVEL, ..self.root }.child(at)?.child(at)
+    }
+
     fn release(&mut self, range: Range<usize>) {
-        self.root.change_pages(pages_of(range), &mut |at, old| {
+        let range = pages_of(range);
+        self.split(&range);
+        self.root.change_pages(range, &mut |at, old| {
             TLB.changed(self.root, at, old, 0);
             self.in_ram -= usize::from(!view(old).is_image());
             drop(Page::from_address(old & ADDRESS));

@@ -117,11 +117,12 @@ impl Table {
         Physical.store(self.slot(at), entry);
     }
 
-    /// The table below that covers `at`.
+    /// The table below that covers `at`. A huge page has none.
     #[inline]
     pub fn child(self, at: usize) -> Option<Self> {
         let entry = self.get(at);
-        (entry != 0).then(|| Self { address: entry & entry::ADDRESS, level: self.level - 1 })
+        let is_table = entry & (entry::PRESENT | entry::HUGE) == entry::PRESENT;
+        is_table.then(|| Self { address: entry & entry::ADDRESS, level: self.level - 1 })
     }
 
     /// The table of `level` that covers `at`. Those on the way are made, and counted in `made`.
@@ -183,7 +184,11 @@ impl Table {
         }
         let mut kept = 0;
         for part in self.parts(range) {
-            let Some(child) = self.child(part.start) else { continue };
+            let Some(child) = self.child(part.start) else {
+                // A huge page stands for a full table.
+                kept += usize::from(self.get(part.start) != 0);
+                continue;
+            };
             match child.prune(part.clone()) {
                 Some(below) => kept += below + 1,
                 None => {

@@ -126,9 +126,10 @@ impl Elf {
             self.loaded().map(|segment| segment.address + segment.memory_size).max().unwrap_or(0);
         let alignment =
             self.loaded().map(|segment| segment.alignment).filter(|it| it.is_power_of_two()).max();
+        let alignment = alignment.unwrap_or(1).max(crate::mm::alignment_for(end - start));
         let placement = match self.header.kind {
             EXECUTABLE => Placement::Exactly(start),
-            _ if is_main => Placement::Exactly(PROGRAM_BASE & !(alignment.unwrap_or(1) - 1)),
+            _ if is_main => Placement::Exactly(PROGRAM_BASE & !(alignment - 1)),
             _ => Placement::Library,
         };
         let range = memory.place(placement, end - start).map_err(|_| ENOMEM)?;

@@ -104,6 +104,10 @@ fn serve(id: u32, request: Option<Request>) {
             observe::keep_in_ram(pages);
             reply(id, Ok(()));
         }
+        Some(Request::Gather { pages }) => {
+            crate::mm::gather(pages);
+            reply(id, Ok(()));
+        }
         Some(Request::Remember { argv }) => {
             launch::remember(argv);
             reply(id, Ok(()));

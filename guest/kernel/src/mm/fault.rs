@@ -142,6 +142,7 @@ impl Memory {
                         }
                     },
                 );
+                space.join(range);
             }
             _ => drop(range.step_by(PAGE_SIZE).try_for_each(|at| self.provide(area, at, intent))),
         }

@@ -40,6 +40,9 @@ impl Memory {
                 None => oom::insist(|| self.bequeath(area, &child, copies))?,
             }
         }
+        for start in self.space.borrow().huge_pages() {
+            child.space.borrow_mut().join(start..start + 1);
+        }
         Ok(child)
     }
 

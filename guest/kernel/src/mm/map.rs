@@ -1,7 +1,7 @@
 //! Adding, removing and protecting areas.
 
 use frame::memory::mirror::GROUP;
-use frame::space::USER_END;
+use frame::space::{BLOCK_SIZE, USER_END};
 
 use super::fault::allowed;
 use super::{Area, Backing, LOWEST_ADDRESS, Memory, STACK_TOP, page_floor, page_range};
@@ -29,6 +29,12 @@ pub enum Placement {
     Exactly(usize),
 }
 
+/// Where a program or library of this length should start. A large one starts a block, as it does in
+/// the image, so that it can have huge pages.
+pub fn alignment_for(length: usize) -> usize {
+    if length >= 2 * BLOCK_SIZE { BLOCK_SIZE } else { PAGE_SIZE }
+}
+
 impl Memory {
     /// Chooses the addresses for `length` bytes.
     pub fn place(&self, placement: Placement, length: usize) -> Result<Range<usize>> {
@@ -42,7 +48,8 @@ impl Memory {
                 .map(|range| range.start)
                 .or_else(|| areas.find_room(length)),
             Placement::Library => {
-                areas.find_room(length + GROUP - PAGE_SIZE).map(|it| it.next_multiple_of(GROUP))
+                let unit = alignment_for(length).max(GROUP);
+                areas.find_room(length + unit - PAGE_SIZE).map(|it| it.next_multiple_of(unit))
             }
             Placement::Low => areas.find_room_in(1 << 30..2 << 30, length),
             Placement::Replacing(start) | Placement::Exactly(start) => Some(start),

@@ -7,6 +7,7 @@
 mod areas;
 mod fault;
 mod fork;
+mod gather;
 mod map;
 pub mod observe;
 pub mod oom;
@@ -17,7 +18,8 @@ pub use areas::{Area, Backing};
 pub use fault::{Fault, Intent};
 pub use fork::wipe_for_copy;
 use frame::space::{AddressSpace, USER_END};
-pub use map::Placement;
+pub use gather::gather;
+pub use map::{Placement, alignment_for};
 pub use user::UserBuffer;
 
 use crate::fs::Inode;

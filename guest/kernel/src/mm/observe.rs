@@ -1,8 +1,9 @@
 //! Finding the image's pages that a trial run uses, and keeping copies of them in a snapshot.
 
 use frame::memory::mirror::{self, GROUP};
+use frame::space::BLOCK_SIZE;
 
-use super::{Memory, all_memories};
+use super::{Area, Memory, all_memories};
 use crate::prelude::*;
 
 frame::global! {
@@ -35,18 +36,32 @@ pub fn keep_in_ram(pages: Vec<u32>) {
 }
 
 impl Memory {
-    /// Notes the pages of the image that lie in one group with `address`, and returns the group.
+    /// Notes the pages of the image that lie in one group with `address`, or in one huge page, and
+    /// returns their addresses.
     pub(super) fn observe(&self, address: usize) -> Range<usize> {
-        let group = address / GROUP * GROUP..address / GROUP * GROUP + GROUP;
-        let (areas, mut observed) = (self.areas.borrow(), OBSERVED.borrow_mut());
-        for at in group.clone().step_by(PAGE_SIZE) {
-            if let Some((inode, index)) = areas.at(at).and_then(|area| area.file_page(at))
-                && let (Some(content), Some(observed)) = (inode.content(), &mut *observed)
-            {
-                content
-                    .visit_pages(index..index + 1, |_, page| observed.extend(page.image_index()));
-            }
-        }
-        group
+        let around = |size: usize| address / size * size..address / size * size + size;
+        let range = around(if self.can_be_huge(around(BLOCK_SIZE)) { BLOCK_SIZE } else { GROUP });
+        let areas = self.areas.borrow();
+        let pages = range.clone().step_by(PAGE_SIZE).filter_map(|at| image_page(areas.at(at)?, at));
+        OBSERVED.borrow_mut().get_or_insert_default().extend(pages);
+        range
     }
+
+    fn can_be_huge(&self, block: Range<usize>) -> bool {
+        let is_in_step = |area: &Area| {
+            let at = area.clamp(block.clone()).start;
+            image_page(area, at)
+                .is_some_and(|page| page as usize * PAGE_SIZE % BLOCK_SIZE == at - block.start)
+        };
+        let areas = self.areas.borrow();
+        let mut parts = areas.overlapping(block.clone());
+        areas.covers(block.clone()) && parts.all(|area| !area.access().write && is_in_step(area))
+    }
+}
+
+/// The number of the image's page that lies behind `at`.
+fn image_page(area: &Area, at: usize) -> Option<u32> {
+    let ((inode, index), mut found) = (area.file_page(at)?, None);
+    inode.content()?.visit_pages(index..index + 1, |_, page| found = page.image_index());
+    found
 }
