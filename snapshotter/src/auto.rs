@@ -83,12 +83,12 @@ impl<'a> Mapped<'a> {
         let copies = Copies::make(reader, &flat, &mut mapping)?;
 
         let (memory, mut buffers) = (mapping.as_mut_slice(), Buffers::default());
-        for &page in &flat.base.changed {
+        for page in flat.base.changed.pages() {
             if reader.extent_of(page)?.is_none() {
                 memory[bytes(page)..][..PAGE_SIZE].fill(0);
             }
         }
-        for chunk in reader.chunks_of(flat.base.changed)? {
+        for chunk in reader.chunks_of(flat.base.changed.pages())? {
             chunk.read_into(memory, &mut buffers)?;
         }
         Ok(Memory { backing: Backing::PartlyCopied(mapping, copies), mode: Mode::Mmap })

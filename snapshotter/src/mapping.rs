@@ -61,14 +61,18 @@ impl Mapping {
             .map_err(Error::system("keep memory from child processes"))
     }
 
-    /// Makes `pages` a copy-on-write view of `file`, which must go on that far from `offset`.
-    pub fn replace_by_file(&mut self, pages: Pages, file: &File, offset: u64) -> Result<()> {
-        let (start, len) = self.span(pages.clone());
+    /// Makes each run a copy-on-write view of a file, which must go on that far from the offset.
+    pub fn replace_by_files(&mut self, views: Vec<(Pages, &File, u64)>) -> Result<()> {
         let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
-        // SAFETY: the range is ours, and `&mut self` says that nothing refers to it.
-        unsafe { mm::mmap(start, len, ProtFlags::READ | ProtFlags::WRITE, flags, file, offset) }
+        for (pages, file, offset) in views {
+            let (start, len) = self.span(pages);
+            // SAFETY: the range is ours, and `&mut self` says that nothing refers to it.
+            unsafe {
+                mm::mmap(start, len, ProtFlags::READ | ProtFlags::WRITE, flags, file, offset)
+            }
             .map_err(Error::system("map a snapshot"))?;
-        self.advise(pages, Advice::LinuxDontFork)
+        }
+        self.advise(0..self.pages, Advice::LinuxDontFork)
             .map_err(Error::system("keep memory from child processes"))
     }
 

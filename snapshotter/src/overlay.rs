@@ -89,19 +89,20 @@ impl<'a> Overlay<'a> {
 
     /// `mapping` holds the base's memory, and has not been used. Throw it away if this fails.
     pub fn apply(self, mapping: &mut Mapping) -> Result<()> {
-        let mut by_layer = vec![Vec::new(); self.reader.layers.len()];
+        let (layers, mut views) = (&self.reader.layers, Vec::new());
+        let mut by_layer = vec![Vec::new(); layers.len()];
         for (run, offset) in self.mapped {
             match run {
                 Run::Zeros(pages) => mapping.make_anonymous(pages)?,
                 Run::Stored(extent) => {
                     let layer = usize::from(extent.place.layer);
-                    let file = &self.reader.layers[layer].file;
-                    mapping.replace_by_file(extent.pages.clone(), file, offset)?;
+                    views.push((extent.pages.clone(), &layers[layer].file, offset));
                     by_layer[layer].push(extent);
                 }
             }
         }
-        for (layer, extents) in self.reader.layers.iter().zip(by_layer) {
+        mapping.replace_by_files(views)?;
+        for (layer, extents) in layers.iter().zip(by_layer) {
             if !extents.is_empty() && !is_trusted(layer, &extents, mapping) {
                 // Left in the page cache, a damaged file would be trusted by the next restore.
                 let forget = |_: &_| _ = fadvise(&layer.file, 0, None, Advice::DontNeed);
@@ -124,8 +125,8 @@ impl<'a> Overlay<'a> {
 
 fn changed_runs(reader: &Reader, base: &Base) -> Result<Vec<Run>> {
     let mut runs = Vec::new();
-    for changed in base.changed.chunk_by(|&a, &b| a + 1 == b) {
-        let (mut next, end) = (changed[0], changed[0] + changed.len() as u32);
+    for changed in base.changed.runs() {
+        let (mut next, end) = (changed.start, changed.end);
         for extent in reader.extents_in(next..end)? {
             let pages = extent.pages.start.max(next)..extent.pages.end.min(end);
             runs.push(Run::Zeros(next..pages.start));

@@ -19,7 +19,7 @@ use rustix::net::{
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use thawbox_snapshotter::{Error as SnapshotError, Snapshot};
+use thawbox_snapshotter::{Error as SnapshotError, PAGE_SIZE, Snapshot};
 
 use crate::link::{Packet, Standstill, Usage};
 use crate::vm::{MAX_LAYERS, Restoring, Shape};
@@ -96,8 +96,38 @@ pub struct Progress {
     pub pages_prefetched: u64,
     pub standstill: Standstill,
     pub usage: Usage,
+    pub pages: Contents,
+}
+
+/// Pages of a guest. Most of those that a snapshot asks for are fresh RAM, and need not be sent.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Contents {
+    is_zero: Vec<bool>,
     #[serde(with = "serde_bytes")]
-    pub pages: Vec<u8>,
+    others: Vec<u8>,
+}
+
+impl Contents {
+    pub fn push(&mut self, page: &[u8; PAGE_SIZE]) {
+        let is_zero = *page == [0; PAGE_SIZE];
+        self.is_zero.push(is_zero);
+        if !is_zero {
+            self.others.extend(page);
+        }
+    }
+
+    /// Fails unless there are as many as `into` has room for.
+    pub fn unpack(&self, into: &mut [u8]) -> io::Result<()> {
+        let (mut kinds, mut others) = (self.is_zero.iter(), self.others.as_chunks().0.iter());
+        for page in into.as_chunks_mut().0 {
+            let found = kinds.next().and_then(|&is_zero| match is_zero {
+                true => Some(&[0; PAGE_SIZE]),
+                false => others.next(),
+            });
+            *page = *found.ok_or(io::ErrorKind::InvalidData)?;
+        }
+        Ok(())
+    }
 }
 
 pub type Answer = Result<Progress, Fault>;

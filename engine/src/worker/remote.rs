@@ -167,12 +167,7 @@ impl Saving for Remote {
 
     fn read_pages(&mut self, pages: &[u32], into: &mut [u8]) -> Result<()> {
         self.tell(&Order::ReadPages(pages.into()))?;
-        let contents = std::mem::take(&mut self.last.pages);
-        if contents.len() != into.len() {
-            return Err(self.worker.lost(io::ErrorKind::InvalidData.into()));
-        }
-        into.copy_from_slice(&contents);
-        Ok(())
+        std::mem::take(&mut self.last.pages).unpack(into).map_err(|cause| self.worker.lost(cause))
     }
 
     fn track_changes(&mut self) -> Result<()> {

@@ -16,7 +16,9 @@ use rustix::process::{PidfdFlags, getppid, pidfd_open};
 use thawbox_snapshotter::PAGE_SIZE;
 
 use super::launch::{Launcher, Mapping};
-use super::protocol::{self, Answer, Launch, MODE_VARIABLE, Notice, Order, Parcel, Progress};
+use super::protocol::{
+    self, Answer, Contents, Launch, MODE_VARIABLE, Notice, Order, Parcel, Progress,
+};
 use crate::link::{Link, Saving, Wait};
 use crate::vm::Vm;
 use crate::{Error, Jail, Restore, Result, lock};
@@ -149,8 +151,11 @@ fn obey(vm: &mut Vm, order: Order) -> Result<Progress> {
         Order::Rewind => Ok(Progress { is_rewound: vm.rewind()?, ..Progress::default() }),
         Order::Freeze => Ok(Progress { standstill: vm.freeze()?, ..Progress::default() }),
         Order::ReadPages(numbers) => {
-            let mut pages = vec![0; numbers.len() * PAGE_SIZE];
-            vm.read_pages(&numbers, &mut pages)?;
+            let (mut pages, mut page) = (Contents::default(), [0; PAGE_SIZE]);
+            for number in numbers {
+                vm.read_pages(&[number], &mut page)?;
+                pages.push(&page);
+            }
             Ok(Progress { pages, ..Progress::default() })
         }
         Order::Usage => Ok(Progress { usage: vm.usage()?, ..Progress::default() }),

@@ -243,10 +243,7 @@ impl<'a> Packer<'a> {
     /// The parent's flat copy, if it can serve the new snapshot too.
     fn base(&mut self) -> Option<Nearest> {
         let mut copy = self.parents_copy.take()?;
-        let changed = &mut copy.base.changed;
-        changed.append(&mut self.changed);
-        changed.sort();
-        changed.dedup();
+        copy.base.changed.add(self.changed.drain(..));
         let is_replaced = self.draft.replaces_parent && self.draft.parent?.id() == copy.base.id;
         // A compressed snapshot should not keep so large a file alive.
         (!is_replaced && !self.draft.compresses()).then_some(copy)

@@ -18,7 +18,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 pub use self::check::{DamagedCopy, is_sound, verify};
 use crate::folder::{self, Folder};
-use crate::format::{Base, Layer, Reader};
+use crate::format::{Base, Layer, PageRuns, Reader};
 use crate::mapping::{BLOCK_PAGES, Mapping};
 use crate::memory::Backing;
 use crate::{Error, Id, Memory, Mode, PAGE_SIZE, Result, bytes};
@@ -107,7 +107,8 @@ impl Nearest {
     }
 
     pub fn own(reader: &Reader) -> Option<Self> {
-        let base = Base { id: reader.id(), pages: reader.manifest.pages, changed: Vec::new() };
+        let base =
+            Base { id: reader.id(), pages: reader.manifest.pages, changed: PageRuns::default() };
         existing(reader).map(|file| Self { file, base })
     }
 
@@ -138,7 +139,7 @@ impl Nearest {
 
     /// Whether the copy has the snapshot's version of `page`.
     pub fn covers(&self, page: u32) -> bool {
-        page < self.base.pages && self.base.changed.binary_search(&page).is_err()
+        page < self.base.pages && !self.base.changed.contains(page)
     }
 
     /// Whether the copy can be read, and has `data` in `page`.

@@ -11,7 +11,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::chunk::ChunkRecord;
 use super::map::ExtentRecord;
 use super::{
-    CHUNK_PAGES, Fingerprint, Flaw, MAP_PAGES, MAX_CHANGED_PAGES, MAX_LINKS, MAX_PAGES,
+    CHUNK_PAGES, Fingerprint, Flaw, MAP_PAGES, MAX_CHANGED_PAGES, MAX_LINKS, MAX_PAGES, PageRuns,
     TABLE_CHUNKS, records, require,
 };
 use crate::{Id, Pages};
@@ -79,21 +79,21 @@ const _: () = assert!(size_of::<Link>() == 36 && size_of::<MapRecord>() == 48);
 pub struct Base {
     pub id: Id,
     pub pages: u32,
-    /// In ascending order. Past the base's end, the pages that are not zero.
-    pub changed: Vec<u32>,
+    /// Past the base's end, the pages that are not zero.
+    pub changed: PageRuns,
 }
 
 impl Base {
     /// Whether a restore can afford to copy all that has changed.
     pub fn is_near(&self) -> bool {
-        self.changed.len() <= MAX_CHANGED_PAGES
+        self.changed.count() <= MAX_CHANGED_PAGES
     }
 
-    fn encode(&self, encode_changed: fn(&[u32]) -> Vec<u8>) -> Vec<u8> {
+    fn encode(&self, encode_changed: fn(&PageRuns) -> Vec<u8>) -> Vec<u8> {
         [&self.id.0[..], &self.pages.to_le_bytes(), &encode_changed(&self.changed)].concat()
     }
 
-    fn decode(body: &[u8], changed: fn(&[u8]) -> Result<Vec<u32>, Flaw>) -> Result<Self, Flaw> {
+    fn decode(body: &[u8], changed: fn(&[u8]) -> Result<PageRuns, Flaw>) -> Result<Self, Flaw> {
         let (Link { id, pages }, rest) =
             Link::read_from_prefix(body).map_err(|_| Flaw::Malformed("the base is cut short"))?;
         Ok(Self { id: Id(id), pages: pages.get(), changed: changed(rest)? })
@@ -130,8 +130,8 @@ impl Manifest {
             fingerprints: self.fingerprints,
         };
         let (base, far_base) = match &self.base {
-            Some(base) if base.is_near() => (base.encode(encode_pages), Vec::new()),
-            Some(base) => (Vec::new(), base.encode(encode_bitmap)),
+            Some(base) if base.is_near() => (base.encode(PageRuns::encode_singly), Vec::new()),
+            Some(base) => (Vec::new(), base.encode(PageRuns::encode)),
             None => Default::default(),
         };
         let bodies = [
@@ -176,8 +176,8 @@ impl Manifest {
             tables: records(tables)?.to_vec(),
             base: match (base, far_base) {
                 ([], []) => None,
-                ([], far_base) => Some(Base::decode(far_base, decode_bitmap)?),
-                (base, _) => Some(Base::decode(base, decode_pages)?),
+                ([], far_base) => Some(Base::decode(far_base, PageRuns::decode)?),
+                (base, _) => Some(Base::decode(base, PageRuns::decode_singly)?),
             },
         };
         manifest.check_memory()?;
@@ -214,8 +214,8 @@ impl Manifest {
         require(numbers().is_sorted_by(|a, b| a < b), "the maps are out of order")?;
         require(numbers().all(|n| n < pages.div_ceil(MAP_PAGES)), "a map is outside the memory")?;
         let Some(Base { pages: base_pages, changed, .. }) = &self.base else { return Ok(()) };
-        require((1..=pages).contains(base_pages) && inside(changed), "the base is out of range")?;
-        require(changed.is_sorted_by(|a, b| a < b), "the changed pages are out of order")
+        let fits = (1..=pages).contains(base_pages) && changed.end() <= pages;
+        require(fits, "the base is out of range")
     }
 
     fn check_parts(&self, data: &Range<u64>) -> Result<(), Flaw> {
@@ -254,19 +254,6 @@ fn sections(mut rest: &[u8]) -> Result<[&[u8]; TAGS.len()], Flaw> {
     Ok(bodies.map(Option::unwrap_or_default))
 }
 
-/// `pages` are in ascending order.
-fn encode_bitmap(pages: &[u32]) -> Vec<u8> {
-    let mut bitmap = vec![0; pages.last().map_or(0, |&last| last as usize / 8 + 1)];
-    pages.iter().for_each(|&page| bitmap[page as usize / 8] |= 1 << (page % 8));
-    bitmap
-}
-
-fn decode_bitmap(bitmap: &[u8]) -> Result<Vec<u32>, Flaw> {
-    require(bitmap.len() <= MAX_PAGES as usize / 8, "the base is out of range")?;
-    let is_set = |&page: &u32| bitmap[page as usize / 8] >> (page % 8) & 1 != 0;
-    Ok((0..bitmap.len() as u32 * 8).filter(is_set).collect())
-}
-
 fn encode_pages(pages: &[u32]) -> Vec<u8> {
     pages.iter().flat_map(|page| page.to_le_bytes()).collect()
 }
@@ -296,7 +283,11 @@ mod tests {
             links: vec![Link { id: [2; 32], pages: 3.into() }],
             maps: vec![MapRecord { part: part(9000, 24), number: 1.into() }],
             tables: vec![part(10000, 48)],
-            base: Some(Base { id: Id([2; 32]), pages: 4500, changed: vec![1, 4999] }),
+            base: Some(Base {
+                id: Id([2; 32]),
+                pages: 4500,
+                changed: PageRuns::from_iter([1, 4999]),
+            }),
         }
     }
 
@@ -310,10 +301,11 @@ mod tests {
     #[test]
     fn a_far_base_is_in_a_section_that_older_readers_skip() {
         let mut manifest = sample();
-        manifest.base.as_mut().unwrap().changed = (0..5000).filter(|page| page % 9 != 3).collect();
+        manifest.base.as_mut().unwrap().changed =
+            (0..5000).filter(|page| page % 1000 != 3).collect();
         let encoded = manifest.encode();
         let [.., base, far_base] = sections(&encoded).unwrap();
-        assert_eq!((base.len(), far_base.len()), (0, 36 + 5000 / 8));
+        assert_eq!((base.len(), far_base.len()), (0, 36 + 6 * 8));
         assert_eq!(Manifest::decode(&encoded, &DATA), Ok(manifest));
     }
 
@@ -324,8 +316,9 @@ mod tests {
             let mut encoded = intact.clone();
             encoded[at] = value;
             let Ok(manifest) = Manifest::decode(&encoded, &DATA) else { continue };
-            let changed = manifest.base.iter().flat_map(|base| &base.changed);
-            let mut named = manifest.working_set.iter().chain(&manifest.written).chain(changed);
+            let mut changed = manifest.base.iter().flat_map(|base| base.changed.pages());
+            assert!(changed.all(|page| page < manifest.pages));
+            let mut named = manifest.working_set.iter().chain(&manifest.written);
             assert!(named.all(|&page| page < manifest.pages));
             for map in &manifest.maps {
                 assert!(!manifest.span(map).is_empty() && map.part.range().end <= DATA.end);

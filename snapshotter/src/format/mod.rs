@@ -10,6 +10,7 @@ mod layer;
 mod manifest;
 mod map;
 mod reader;
+mod runs;
 mod verify;
 mod writer;
 
@@ -20,6 +21,7 @@ pub use layer::Layer;
 pub use manifest::{Base, Link};
 pub use map::{Extent, Place};
 pub use reader::Reader;
+pub use runs::PageRuns;
 pub use writer::{Outline, Writer};
 
 use crate::Result;
