@@ -11,7 +11,7 @@ use libc::*;
 
 use super::requests;
 use super::rules::Argument::{Is, IsNot, IsNull, Masked};
-use super::rules::Rules;
+use super::rules::{Rules, argument, load};
 use crate::{Error, Result};
 
 /// What a forbidden call fails with. It is what an older kernel would say, so a library that tries
@@ -29,16 +29,6 @@ const NAMESPACES: c_int = CLONE_NEWCGROUP
 
 /// The flag by itself: `O_TMPFILE` includes `O_DIRECTORY`.
 const UNNAMED: c_int = O_TMPFILE & !O_DIRECTORY;
-
-/// Loads an argument, to no effect. Linux tries a new filter on every call's number, to cache the
-/// verdicts that depend on nothing else, and gives up at such a load. The trials take 400 us, and
-/// then save 0.1 us a call.
-const SKIP_CACHE: seccompiler::sock_filter = seccompiler::sock_filter {
-    code: (BPF_LD | BPF_W | BPF_ABS) as u16,
-    jt: 0,
-    jf: 0,
-    k: std::mem::offset_of!(seccomp_data, args) as u32,
-};
 
 /// A kind of work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,11 +54,11 @@ pub fn confine(needs: &BTreeSet<Need>) -> Result<()> {
     let mut rules = Rules::default();
     allow_any_program(&mut rules);
     needs.iter().for_each(|need| need.allow(&mut rules));
-    let mut program = compile(rules)?;
-    // One sandbox is in a hurry to start, and a pool makes calls for long enough to gain.
-    if !needs.contains(&Need::StartVm) {
-        program.insert(0, SKIP_CACHE);
-    }
+    let mut program = rules.compile(REFUSAL);
+    // Linux tries a new filter on every call's number, to cache the verdicts that depend on nothing
+    // else, and gives up where it loads an argument. The trials take longer than all the rest of
+    // the jail, and would save a few dozen comparisons a call.
+    program.insert(0, load(argument(0)));
     seccompiler::apply_filter_all_threads(&program).map_err(refused)
 }
 
@@ -77,7 +67,7 @@ pub fn seccomp() -> Result<()> {
     let try_filter = || {
         let mut rules = Rules::default();
         allow_any_program(&mut rules);
-        seccompiler::apply_filter(&compile(rules)?).map_err(refused)?;
+        seccompiler::apply_filter(&rules.compile(REFUSAL)).map_err(refused)?;
         match std::fs::File::open("/").map_err(|cause| cause.raw_os_error()) {
             Err(Some(REFUSAL)) => Ok(()),
             _ => Err(Error::Jail("the kernel takes a seccomp filter, and ignores it".into())),
@@ -86,10 +76,6 @@ pub fn seccomp() -> Result<()> {
     let trial =
         thread::Builder::new().spawn(try_filter).map_err(Error::system("start a thread"))?;
     trial.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
-fn compile(rules: Rules) -> Result<seccompiler::BpfProgram> {
-    rules.compile(REFUSAL).map_err(|cause| refused(cause.into()))
 }
 
 fn refused(cause: seccompiler::Error) -> Error {
