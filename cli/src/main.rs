@@ -13,6 +13,7 @@ mod eval;
 mod image;
 mod inspect;
 mod lasting;
+mod math;
 mod mcp;
 mod page_server;
 mod policy;

@@ -73,10 +73,11 @@ fn execute(
     signals: &mut Option<Signals>,
 ) -> Result<()> {
     options.snapshot.as_deref().map_or(Ok(()), Store::check_name)?;
+    let workers = start_worker(options)?;
     let tools = options.sandbox.policy.load()?;
     let mut template = options.sandbox.open_template()?;
-    if tools.is_some() || jail::would_open_every_file(options) {
-        template = template.in_workers(&Workers::new(workers::this_program()?));
+    if let Some(workers) = &workers {
+        template = template.in_workers(workers);
     }
     let settings = template.settings();
     run.memory = options.sandbox.memory(settings);
@@ -114,6 +115,16 @@ fn execute(
     policy::settle(tools.as_ref());
     run.report = Some(report?);
     Ok(())
+}
+
+/// `None` if the guest can run in this process, which is then jailed.
+fn start_worker(options: &RunOptions) -> Result<Option<Workers>> {
+    if options.sandbox.policy.policy.is_none() && !jail::would_open_every_file(options) {
+        return Ok(None);
+    }
+    let workers = Workers::new(workers::this_program()?);
+    workers.start_early(options.sandbox.restore);
+    Ok(Some(workers))
 }
 
 fn run_command(

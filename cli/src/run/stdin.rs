@@ -13,7 +13,7 @@ use crate::console::say;
 
 /// The reading thread is never joined: the run ends with its command, not with its input.
 pub fn forward() -> io::Result<Input<'static>> {
-    if terminal::is_background_job() {
+    if is_null() || terminal::is_background_job() {
         return Ok(Input::default());
     }
     let (input, writer) = Input::pipe();

@@ -66,6 +66,12 @@ impl Workers {
         lock(&self.0.running).all.iter().filter(|worker| worker.strong_count() > 0).count()
     }
 
+    /// Starts the process for a first sandbox that will be restored in `mode`, so that it gets ready
+    /// while the caller does other work. If that fails, the sandbox's start says why.
+    pub fn start_early(&self, mode: RestoreMode) {
+        let _ = self.with_room(Restoring::Mode(mode).lazy_mode());
+    }
+
     pub(crate) fn boot(&self, image: &Image, limit: u64) -> Result<Remote> {
         start(self.with_room(RestoreMode::Auto)?, image, Source::Boot, &[], limit)
     }

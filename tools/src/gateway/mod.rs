@@ -5,14 +5,13 @@
 mod proxy;
 mod relay;
 mod request;
+mod roots;
 
 use std::collections::BTreeMap;
 use std::io::BufReader;
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use thawbox::tools::{Caller, Refusal, Value};
 use thawbox::{Connection, Tools};
 
@@ -93,7 +92,7 @@ impl Gateway {
             {
                 tools.env(name, value).env(&name.to_ascii_uppercase(), value);
             }
-            tools.file(ROOTS, roots().as_bytes());
+            tools.file(ROOTS, &roots::load());
             ROOTS_VARIABLES.into_iter().for_each(|name| _ = tools.env(name, ROOTS));
         }
         if !self.allowed.is_empty() || !self.endpoints.is_empty() {
@@ -129,16 +128,4 @@ impl Gateway {
             };
         }
     }
-}
-
-/// The certificates that the host trusts, and nothing else that their files may hold.
-fn roots() -> String {
-    let encode = |certificate: &[u8]| {
-        let lines = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n");
-        format!(
-            "-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n",
-            String::from_iter(lines)
-        )
-    };
-    rustls_native_certs::load_native_certs().certs.iter().map(|it| encode(it)).collect()
 }
