@@ -88,6 +88,8 @@ fn clear_leftovers(folder: &Path) -> Result<u64> {
     let (store, records, mut freed) = (Store::at(folder), folder.join("records"), 0);
     for path in paths_in(&records)? {
         if let Some(name) = whole_pause(&store, &path)? {
+            // If only the server crashed, it may have yet to reach the disk.
+            store.sync(name, &[&File::open(&path).map_err(failure("open", &path))?])?;
             let record = records.join(format!("{name}.json"));
             fs::rename(&path, &record).map_err(failure("write", &record))?;
         }
