@@ -304,7 +304,7 @@ mod tests {
         manifest.base.as_mut().unwrap().changed =
             (0..5000).filter(|page| page % 1000 != 3).collect();
         let encoded = manifest.encode();
-        let [.., base, far_base] = sections(&encoded).unwrap();
+        let [.., base, far_base, _written] = sections(&encoded).unwrap();
         assert_eq!((base.len(), far_base.len()), (0, 36 + 6 * 8));
         assert_eq!(Manifest::decode(&encoded, &DATA), Ok(manifest));
     }
