@@ -62,6 +62,13 @@ def test_an_interpreter_that_dies_is_replaced(box):
     assert box.run_code("1 + 1").text == "2"
 
 
+def test_every_interpreter_is_a_fork_of_the_runtime_that_waits(box):
+    # The collector does not list what is older than the template's snapshot.
+    code = "import gc, json; any(it is json for it in gc.get_objects())"
+    assert box.run_code(code).text == "False"
+    assert box.run_code(code, context=box.create_code_context()).text == "False"
+
+
 def test_contexts_are_apart(box):
     context = box.create_code_context(cwd="/tmp")
     box.run_code("x = 1")

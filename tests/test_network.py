@@ -130,6 +130,25 @@ def site(tmp_path):
         server.shutdown()
 
 
+def test_warm_runtimes_trust_the_hosts_roots(site, tmp_path):
+    address, env = site
+    (tmp_path / "p.toml").write_text(f'[network]\nallow = ["{address}"]\n')
+    thawbox("build", "warm-node", "--runtime", "node")
+    python = f"""import urllib.request
+print(urllib.request.urlopen("https://{address}/repo.git/HEAD").status)"""
+    node = f"""const {{ port }} = new URL(process.env.https_proxy);
+const tunnel = {{ host: "127.0.0.1", port, method: "CONNECT", path: "{address}" }};
+require("http").request(tunnel).end().on("connect", (_, socket) => {{
+  const createConnection = () => require("tls").connect({{ socket, host: "127.0.0.2" }});
+  require("https").get("https://{address}/repo.git/HEAD", {{ createConnection }}, (answer) =>
+    console.log(answer.resume().statusCode));
+}});"""
+    for template, code in ("default", python), ("warm-node", node):
+        options = ["-T", template, "--policy", tmp_path / "p.toml", "--json"]
+        result = json.loads(thawbox("eval", *options, "-c", code, env=env).out)
+        assert (result["warm"], result["stdout"]) == (True, "200\n"), result
+
+
 def test_pip_and_git_work_through_the_proxy(site, full, tmp_path):
     address, env = site
     (tmp_path / "p.toml").write_text(f'[network]\nallow = ["{address}"]\n')

@@ -87,6 +87,14 @@ def test_a_sandbox_keeps_files_and_branches(tmp_path):
         box.eval("")
 
 
+def test_each_piece_of_code_is_warm_or_says_why_not(pool):
+    with Sandbox() as sandbox:
+        assert [sandbox.eval("1").warm for _ in range(3)] == [True] * 3
+        assert sandbox.run("true").warm is None
+    cold = pool.eval("1", env={"TZ": "UTC"})
+    assert cold.warm is False and "TZ" in cold.cold_reason
+
+
 def test_a_template_is_built_by_keywords():
     with Template.build(
         "mine", from_="template:default", env={"A": "x y"}, runtime="none"

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use thawbox::copy::Exclude;
-use thawbox::{Error, Options, Pool, PoolOptions, Result, Runtime, Tools};
+use thawbox::{Error, Options, Pool, PoolOptions, Result, Tools};
 use thawbox_server::McpConfig;
 
 use crate::sandbox::SandboxOptions;
@@ -43,7 +43,7 @@ pub fn serve(Arguments { sandbox: options, export }: Arguments) -> Result<u8> {
     let start = Options::default().memory(options.memory(settings)).restore(options.restore);
     let served = McpConfig {
         pool: Pool::new(&template, pool)?,
-        options: start.warm(settings.runtime == Runtime::Python),
+        options: start.warm(true),
         copy_in: options.plan_copy_in(settings)?,
         env: env.collect::<Result<_>>()?,
         workdir: options.workdir().into(),

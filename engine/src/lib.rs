@@ -57,9 +57,9 @@ pub use pool::{Pool, PoolOptions, PoolStats, Ticket};
 pub use recipe::Recipe;
 pub use runtime::Runtime;
 pub use sandbox::{
-    ArchiveWriter, Command, Connection, Handle, Input, InputWriter, Killed, Options, Outcome,
-    Output, Report, Restore, RestoreMode, Sandbox, SharedSandbox, Stdio, Transfer,
-    UnknownRestoreMode,
+    ArchiveWriter, ColdReason, Command, Connection, Handle, Input, InputWriter, Killed, Options,
+    Outcome, Output, Report, Restore, RestoreMode, Sandbox, SharedSandbox, Stdio, Transfer,
+    UnknownRestoreMode, Warmth,
 };
 pub use task::Task;
 pub use template::{Details, ImageLayer, Info, Progress, Settings, Store, Template};

@@ -14,7 +14,10 @@ use crate::{Error, Result, Settings};
 /// The variables that the loader, libc, OpenSSL and numerical libraries read once. A `*` stands for
 /// any ending.
 const READ_AT_START: &str = "PATH HOME TMPDIR LANG LANGUAGE LC_* LOCPATH GCONV_PATH TZ TZDIR LD_* \
-    GLIBC_TUNABLES MALLOC_* OPENSSL_* SSL_CERT_* OMP_* OPENBLAS_* MKL_*";
+    GLIBC_TUNABLES MALLOC_* OPENSSL_* OMP_* OPENBLAS_* MKL_*";
+
+/// Among the variables of a runtime's [`orders`], it says that the job has a terminal.
+pub const TERMINAL: &[u8] = b"=terminal";
 
 /// What runs a template's [code](crate::Command::code).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -63,8 +66,12 @@ struct Worker {
     generators: &'static str,
     /// The code that holds common modules ready.
     held: &'static str,
+    /// The rest of the code that only a runtime in a snapshot needs.
+    warmup: &'static str,
     /// Its own variables, beyond [`READ_AT_START`].
     read_at_start: &'static str,
+    /// Those of them that the worker can apply to a runtime that has started.
+    applied_late: &'static [&'static str],
 }
 
 const PYTHON: Worker = Worker {
@@ -74,7 +81,9 @@ const PYTHON: Worker = Worker {
     rehearsal: include_str!("../../guest/runtimes/rehearsal.py"),
     generators: include_str!("../../guest/runtimes/generators.py"),
     held: include_str!("../../guest/runtimes/held.py"),
+    warmup: include_str!("../../guest/runtimes/warmup.py"),
     read_at_start: "PYTHON* _PYTHON* __PYVENV_LAUNCHER__",
+    applied_late: &[],
 };
 
 const NODE: Worker = Worker {
@@ -83,8 +92,10 @@ const NODE: Worker = Worker {
     source: include_str!("../../guest/runtimes/worker.js"),
     rehearsal: include_str!("../../guest/runtimes/rehearsal.js"),
     generators: include_str!("../../guest/runtimes/generators.js"),
-    held: "",
+    held: include_str!("../../guest/runtimes/held.js"),
+    warmup: include_str!("../../guest/runtimes/warmup.js"),
     read_at_start: "NODE_* UV_* ICU_*",
+    applied_late: &["NODE_EXTRA_CA_CERTS"],
 };
 
 impl Runtime {
@@ -107,14 +118,19 @@ impl Runtime {
         self.worker().map_or("", |worker| worker.rehearsal)
     }
 
+    pub(crate) fn is_applied_late(self, variable: &OsStr) -> bool {
+        self.worker().is_some_and(|worker| worker.applied_late.iter().any(|it| variable == *it))
+    }
+
     /// Whether the runtime reads this variable only as it starts.
     pub(crate) fn needs_restart_for(self, variable: &OsStr) -> bool {
         let own = self.worker().map_or("", |worker| worker.read_at_start);
         let mut patterns = READ_AT_START.split_whitespace().chain(own.split_whitespace());
-        patterns.any(|pattern| match pattern.strip_suffix('*') {
-            Some(prefix) => variable.as_bytes().starts_with(prefix.as_bytes()),
-            None => variable == pattern,
-        })
+        !self.is_applied_late(variable)
+            && patterns.any(|pattern| match pattern.strip_suffix('*') {
+                Some(prefix) => variable.as_bytes().starts_with(prefix.as_bytes()),
+                None => variable == pattern,
+            })
     }
 }
 
@@ -124,9 +140,10 @@ pub fn argv(settings: &Settings, rehearses: bool) -> Result<Vec<Vec<u8>>> {
         let what = "the template has no runtime for code; build it with --runtime";
         return Err(Error::InvalidInput(what.into()));
     };
-    let (rehearsal, held) = if rehearses { (worker.rehearsal, worker.held) } else { ("", "") };
+    let [rehearsal, held, warmup] =
+        if rehearses { [worker.rehearsal, worker.held, worker.warmup] } else { [""; 3] };
     let generators = if rehearses || !settings.preload.is_empty() { worker.generators } else { "" };
-    let start = [worker.program, worker.option, worker.source, rehearsal, generators, held];
+    let start = [worker.program, worker.option, worker.source, rehearsal, generators, held, warmup];
     let preload = settings.preload.iter().map(String::as_str);
     Ok(start.into_iter().chain(preload).map(Vec::from).collect())
 }

@@ -5,6 +5,10 @@
   const { closeSync, openSync, readSync, writeSync } = require('fs');
   const vm = require('vm');
 
+  // The server's interpreter may be a job of a worker that has called this already.
+  const KEY = Symbol.for('thawbox.generators');
+  if (Math.random[KEY]) return Math.random[KEY];
+
   // How many values Node makes from one batch of entropy, at most.
   const CACHED_UUIDS = 128;
   const CACHED_INTEGERS = 1024;
@@ -58,7 +62,7 @@
     return runInContext.call(this, prepare(context), options);
   };
 
-  return {
+  const generators = {
     resetMathRandom: () => (isSeeded = false),
 
     // Has OpenSSL seed itself anew at its next use, which may be in a copy.
@@ -84,4 +88,6 @@
       for (let count = 0; count < CACHED_INTEGERS; count++) randomInt(2);
     },
   };
+  Object.defineProperty(random, KEY, { value: generators });
+  return generators;
 };

@@ -78,7 +78,8 @@ def watch_random(random: "Any") -> None:
         replace(kind, method)
         setattr(random, method.__name__, getattr(random._inst, method.__name__))
     mark(random._inst, True)
-    watched["random"] = old_seed
+    # Its base class is written in C, and touches far fewer pages.
+    watched["random"] = kind.__base__.seed
 
 
 def watch_numpy(numpy: "Any") -> None:
@@ -192,6 +193,7 @@ def reseeders(for_snapshot: bool = False) -> "list[Callable[[], object]]":
     found: list[Any] = []
     for thing in [it() for it in list(unseeded.values())]:
         if thing is not None:
+            thing.gauss_next = None
             found.append(lambda thing=thing: watched["random"](thing, draw(32)))
     if "numpy.random" in watched:
         found.extend(numpy_reseeders(watched["numpy.random"], for_snapshot))

@@ -16,7 +16,7 @@ import os
 import sys
 import time
 from _thread import get_ident
-from os import access, getpid, listdir, stat
+from os import access, listdir, stat
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ COMMON = """
     configparser xml.etree.ElementTree encodings.ascii encodings.latin_1 encodings.utf_8_sig
     encodings.utf_16
 """
+BLANK_MODULES = 400
 # It exists once a file that is named in `Holder.files` has changed.
 CHANGE_FLAG = "/proc/held_file_changed"
 # Stands for a module that was looked for in vain.
@@ -86,7 +87,11 @@ def restart_clock(logging: "Any") -> None:
 
 
 # What makes each of these as new as its import would.
-REFRESHERS = {"random": lambda random: random.seed(), "logging": restart_clock}
+REFRESHERS: "dict[str, Callable[[Any], object]]" = {
+    "random": lambda random: random.seed(),
+    "logging": restart_clock,
+    "threading": lambda threading: threading.main_thread()._set_native_id(),
+}
 
 
 class Recorder:
@@ -97,11 +102,14 @@ class Recorder:
         self.stack = [Record("")]
         self.known = set(modules)
         self.reducers = set(self.reducer_table())
+        # An import writes to each module that it brings. Made together, they share a few pages.
+        self.blanks = [Module.__new__(Module) for _ in range(BLANK_MODULES)]
 
     def record(self, names: "list[str]") -> "dict[str, Record]":
         environment: Any = type(os.environ)
         hooks = [
             (bootstrap, "_find_and_load", self.load),
+            (bootstrap, "_new_module", self.new_module),
             (builtins, "__import__", self.watch_statements(builtins.__import__)),
             (environment, "__getitem__", self.watch_variables(environment.__getitem__)),
             (atexit, "register", self.put_off(atexit.register)),
@@ -128,6 +136,11 @@ class Recorder:
                 if vars(modules[owner]).get(name, MISSING) is value
             ]
         return self.records
+
+    def new_module(self, name: str) -> object:
+        module = self.blanks.pop() if self.blanks else Module.__new__(Module)
+        Module.__init__(module, name)
+        return module
 
     def load(self, name: str, import_: object) -> object:
         if name in modules:
@@ -197,6 +210,32 @@ class Recorder:
         return note
 
 
+class Plan:
+    """All that one module's import involves, in few objects: each that is used costs a page."""
+
+    __slots__ = ("borrowed", "modules", "variables")
+
+    def __init__(self, name: str, records: "dict[str, Record]", copies: "dict[str, str]") -> None:
+        # Itself, all that it imports or looks for, and so on, as they come to be in `sys.modules`.
+        self.modules: dict[str, Any] = {}
+        self.borrowed: dict[str, dict[str, object]] = {}
+        self.variables: dict[bytes, bytes | None] = {}
+        seen = set()
+
+        def visit(name: str, module: object) -> None:
+            seen.add(name)
+            if record := records.get(name):
+                for other, its_module in record.imports.items():
+                    if other not in seen:
+                        visit(other, its_module)
+                for owner, attribute, value in record.borrowed:
+                    self.borrowed.setdefault(copies[owner], {})[attribute] = value
+                self.variables.update(record.variables)
+            self.modules[copies[name]] = module
+
+        visit(name, records[name].module)
+
+
 class Holder:
     """The held modules, and what their imports would have to find unchanged."""
 
@@ -205,7 +244,7 @@ class Holder:
         self.path, self.finders = sys.path[:], sys.meta_path[:]
         self.import_ = builtins.__import__
         self.variables: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
-        self.main_thread = getpid(), get_ident()
+        self.main_thread = get_ident()
         library = self.path.index(os.path.dirname(os.__file__))
         # The folders that can shadow the library, each with its stamp and the names in it.
         self.listings: dict[str, tuple[object, set[str]]] = {
@@ -213,31 +252,34 @@ class Holder:
             for folder in self.path[:library]
             if not folder.endswith("python{}{}.zip".format(*sys.version_info))
         }
-        self.hidden: dict[str, Record] = {}
+        self.hidden: set[str] = set()
         self.is_rehearsal = True
 
         folders = set(sys.path_importer_cache)
         sys.path[:] = self.path[library:]
-        self.records = Recorder().record(COMMON.split())
+        self.records = records = Recorder().record(COMMON.split())
         sys.path[:] = self.path
         for folder in sys.path_importer_cache.keys() - folders - set(self.path):
             del sys.path_importer_cache[folder]
-        self.records.update((name, Record(name, modules[name])) for name in own)
-        for name, record in self.records.items():
+        records.update((name, Record(name, modules[name])) for name in own)
+
+        # The names themselves are all over the heap. Copies made together share a few pages.
+        names = {*records, *(name for record in records.values() for name in record.imports)}
+        copies = {name: name.encode().decode() for name in names}
+        self.plans = {copies[name]: Plan(name, records, copies) for name in records}
+        for name, record in records.items():
             record.stamp = stamp_of(source_of(record.module))
             package, _, child = name.rpartition(".")
             is_attribute = getattr(modules.get(package), child, None) is record.module
-            if is_attribute and name not in self.reach(package, set()):
+            if is_attribute and not (package in records and name in self.plans[package].modules):
                 record.parent = modules[package]
+        # Those whose import does more than to put them into `sys.modules`.
+        self.active = {
+            copies[name]: record
+            for name, record in records.items()
+            if record.effects or record.parent or name in REFRESHERS
+        }
         bootstrap._find_and_load = self.find_and_load
-
-    def reach(self, name: str, seen: "set[str]") -> "set[str]":
-        """Adds `name` to `seen`, and all that importing it loads."""
-        seen.add(name)
-        for other in self.records[name].imports if name in self.records else ():
-            if other not in seen:
-                self.reach(other, seen)
-        return seen
 
     def files(self) -> "list[str]":
         """The files whose change this notices by itself."""
@@ -248,7 +290,7 @@ class Holder:
         """After the last call, which is for no rehearsal, imports have their effects again."""
         if "re" in self.records:
             self.records["re"].module.purge()
-        self.hidden, self.is_rehearsal = dict(self.records), is_rehearsal
+        self.hidden, self.is_rehearsal = set(self.plans), is_rehearsal
         for name, record in self.records.items():
             modules.pop(name, None)
             if record.parent:
@@ -265,51 +307,45 @@ class Holder:
         return find_and_load(name, import_)
 
     def reveal(self, name: str) -> bool:
-        wanted: list[Record] = []
-        seen = {name}
-        if name not in self.hidden or not self.gather(self.hidden[name], wanted, seen):
+        plan = self.plans[name]
+        wanted = self.gather(plan)
+        if not wanted or builtins.__import__ is not self.import_:
             return False
-        if builtins.__import__ is not self.import_:
+        if not self.is_undisturbed(plan) and not all(map(self.is_found_again, wanted)):
             return False
-        if not self.is_undisturbed(seen) and not all(map(self.is_found_again, wanted)):
-            return False
-        for record in wanted:
-            if record.name in REFRESHERS:
-                REFRESHERS[record.name](record.module)
-            if record.effects and not self.is_rehearsal:
-                for function, arguments, options in record.effects:
-                    function(*arguments, **options)
+        for name in filter(self.active.__contains__, wanted):
+            record = self.active[name]
+            if name in REFRESHERS:
+                REFRESHERS[name](record.module)
+            for function, arguments, options in () if self.is_rehearsal else record.effects:
+                function(*arguments, **options)
             if record.parent:
-                setattr(record.parent, record.name.rpartition(".")[2], record.module)
-        for record in wanted:
-            modules[record.name] = record.module
-            del self.hidden[record.name]
+                setattr(record.parent, name.rpartition(".")[2], record.module)
+        modules.update(wanted)
+        self.hidden.difference_update(wanted)
         return True
 
-    def gather(self, record: Record, wanted: "list[Record]", seen: "set[str]") -> bool:
-        """Lists what must appear with `record`, in order, unless it would now differ."""
-        for name, module in record.imports.items():
-            if name in seen:
-                continue
-            seen.add(name)
+    def gather(self, plan: Plan) -> "dict[str, Any] | None":
+        """The modules that must appear, unless one of them would now see other things."""
+        wanted, hidden, borrowed = {}, self.hidden, plan.borrowed
+        for name, module in plan.modules.items():
             if name in modules:
                 if modules[name] is not module:
-                    return False
+                    return None
+                if name in borrowed and not borrowed[name].items() <= vars(module).items():
+                    return None
+            elif name in hidden:
+                wanted[name] = module
             elif module is not MISSING:
-                if name not in self.hidden or not self.gather(self.hidden[name], wanted, seen):
-                    return False
-        for owner, name, value in record.borrowed:
-            if owner in modules and getattr(modules[owner], name, MISSING) is not value:
-                return False
-        for key in record.variables:
-            if self.variables.get(key) != record.variables[key]:
-                return False
-        wanted.append(record)
+                return None
+        for key in plan.variables:
+            if self.variables.get(key) != plan.variables[key]:
+                return None
         # It takes the thread that imports it for the main one.
-        return record.name != "threading" or (getpid(), get_ident()) == self.main_thread
+        return None if "threading" in wanted and get_ident() != self.main_thread else wanted
 
-    def is_undisturbed(self, names: "set[str]") -> bool:
-        """Whether it is plain, with no search, that `names` would be found where they were."""
+    def is_undisturbed(self, plan: Plan) -> bool:
+        """Whether it is plain, with no search, that its modules would be found where they were."""
         if sys.path != self.path or sys.meta_path != self.finders or access(CHANGE_FLAG, 0):
             return False
         for folder, (stamp, stems) in self.listings.items():
@@ -319,20 +355,21 @@ class Holder:
                 except OSError:
                     return False
                 self.listings[folder] = now, stems
-            if not stems.isdisjoint(names):
+            if stems and not stems.isdisjoint(plan.modules):
                 return False
         return True
 
-    def is_found_again(self, record: Record) -> bool:
-        missed = [name for name, module in record.imports.items() if module is MISSING]
-        if any(bootstrap._find_spec(name, None) for name in missed if "." not in name):
+    def is_found_again(self, name: str) -> bool:
+        record = self.records[name]
+        missed = [other for other, module in record.imports.items() if module is MISSING]
+        if any(bootstrap._find_spec(other, None) for other in missed if "." not in other):
             return False
         spec: Any = getattr(record.module, "__spec__", None)
-        if not spec or spec.name != record.name:
+        if not spec or spec.name != name:
             # It is a part of another module, which is asked about too.
             return True
-        package = record.name.rpartition(".")[0]
-        parent = self.hidden[package].module if package in self.hidden else modules.get(package)
-        if bootstrap._find_spec(record.name, getattr(parent, "__path__", None)) != spec:
+        package = name.rpartition(".")[0]
+        parent = self.records[package].module if package in self.hidden else modules.get(package)
+        if bootstrap._find_spec(name, getattr(parent, "__path__", None)) != spec:
             return False
         return not record.stamp or stamp_of(spec.origin) == record.stamp

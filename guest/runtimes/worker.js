@@ -1,8 +1,9 @@
 // Waits, with its modules loaded, for code to run as `node -e` would.
 //
-// Its arguments are the rehearsal, which is empty in a cold start, generators.js, and the modules to
-// preload. engine/src/runtime.rs describes the orders. It runs under `node -e` itself, so the job
-// finds the globals of that, and the block keeps this file's names from the job.
+// Its arguments are the rehearsal, generators.js, held.js, warmup.js, and the modules to preload. In a
+// cold start, the rehearsal and the last two files are empty. engine/src/runtime.rs describes the
+// orders. It runs under `node -e` itself, so the job finds the globals of that, and the block keeps
+// this file's names from the job.
 'use strict';
 {
   const fs = require('fs');
@@ -13,20 +14,14 @@
   const ORDERS = 3;
   const REHEARSALS = 4;
 
-  const [rehearsal, generatorsSource, , ...preloads] = process.argv.splice(1);
+  const [rehearsal, generatorsSource, heldSource, warmupSource, ...preloads] = process.argv.splice(1);
   const isWarm = rehearsal !== '';
   const evalModule = module;
   const chunk = Buffer.allocUnsafeSlow(1 << 16);
   const reseeders = [];
 
-  // The wall clock jumps at a restore, and the monotonic one does not.
-  const correctTimeOrigin = () => {
-    const { performance } = require('perf_hooks');
-    let origin;
-    const get = () => (origin ??= Date.now() - performance.now());
-    Object.defineProperty(performance, 'timeOrigin', { get, configurable: true });
-    reseeders.push(() => (origin = undefined));
-  };
+  const load = (source, name) => vm.runInThisContext(source, name)(require);
+  const warmup = isWarm && load(warmupSource, 'warmup.js');
 
   const preload = () => {
     // With a file name, Node would look for a package.json beside it, and remember finding none.
@@ -40,19 +35,6 @@
         process.exit(1);
       }
     }
-  };
-
-  // Tells the kernel which variables the modules read, so that a job which sets one starts cold.
-  const preloadForSnapshot = () => {
-    const { env } = process;
-    const read = new Set();
-    const noting = (act) => (_, name) => (typeof name === 'string' && read.add(name), act(env, name));
-    const set = (_, name, value) => Reflect.set(env, name, value);
-    const watched = new Proxy(env, { get: noting(Reflect.get), has: noting(Reflect.has), set });
-    process.env = watched;
-    preload();
-    if (process.env === watched) process.env = env;
-    fs.writeSync(ORDERS, [...read, ''].join('\0'));
   };
 
   // Node calls its own loader experimental when a script borrows it, once.
@@ -106,8 +88,7 @@
     for (let count = 0; count < argumentCount; count++) process.argv.push(field());
     for (let count = 0; count < variableCount; count++) {
       const variable = field();
-      const equals = variable.indexOf('=');
-      process.env[variable.slice(0, equals)] = variable.slice(equals + 1);
+      if (isWarm) warmup.apply(variable);
     }
     for (const reseed of reseeders) reseed();
     enterWorkingDirectory();
@@ -124,26 +105,6 @@
     return vm.runInThisContext.bind(vm, source, { filename, importModuleDynamically });
   };
 
-  // Freeing the heap takes longer than most jobs. Node runs microtasks after `exit` only when the
-  // event loop has drained; if nothing else listens, the job is then over. But only
-  // the whole teardown runs the cleanup hooks of native add-ons, which all come through `dlopen`.
-  const skipTeardown = () => {
-    const { dlopen, emit, reallyExit } = process;
-    let mayHaveAddOn = false;
-    const set = (value) => {
-      mayHaveAddOn = true;
-      Object.defineProperty(process, 'dlopen', { value, writable: true });
-      return value;
-    };
-    Object.defineProperty(process, 'dlopen', { get: () => set(dlopen), set });
-    const exit = () => {
-      if (!mayHaveAddOn && process.listenerCount('exit') === listeners && process.emit === emit) {
-        reallyExit(Number(process.exitCode ?? 0));
-      }
-    };
-    const listeners = process.on('exit', () => queueMicrotask(exit)).listenerCount('exit');
-  };
-
   // Under `-e`, `crypto` is the module and not the Web API, for code that names it.
   Object.defineProperty(globalThis, 'crypto', {
     configurable: true,
@@ -151,19 +112,20 @@
     set: (value) => Object.defineProperty(globalThis, 'crypto', { value, writable: true }),
   });
 
-  const generators = isWarm && vm.runInThisContext(generatorsSource, 'generators.js')(require);
+  const generators = isWarm && load(generatorsSource, 'generators.js');
   if (isWarm) {
-    reseeders.push(generators.resetMathRandom);
-    correctTimeOrigin();
-    skipTeardown();
+    reseeders.push(generators.resetMathRandom, warmup.correctTimeOrigin());
+    warmup.skipTeardown();
+    warmup.declareAbsentFiles();
   }
-  if (isWarm && preloads.length > 0) preloadForSnapshot();
+  if (isWarm && preloads.length > 0) warmup.watch(preload);
   else preload();
   if (isWarm && process.moduleLoadList.includes('NativeModule internal/crypto/random')) {
     if (preloads.length > 0) reseeders.push(generators.dropCachedEntropy);
   }
   const importer = findImporter();
   if (isWarm) {
+    load(heldSource, 'held.js');
     // V8 would not compile the same text twice, here or when the working set is recorded.
     for (let count = 0; count < REHEARSALS; count++) {
       takeOrders(['', 0, 0, `${rehearsal}//${count}`].join('\0'), importer)();

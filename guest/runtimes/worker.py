@@ -1,7 +1,8 @@
 """Waits, with its modules loaded, for code to run as `python3 -c` would.
 
-Its arguments are the rehearsal, which is empty in a cold start, generators.py, held.py, and the
-modules to preload. engine/src/runtime.rs describes the orders. It runs on Python 3.8 to 3.14.
+Its arguments are the rehearsal, generators.py, held.py, warmup.py, and the modules to preload. In a
+cold start, the rehearsal and the last two files are empty. engine/src/runtime.rs describes the
+orders. It runs on Python 3.8 to 3.14.
 
 All that can be is done before the orders are read, as that is where the snapshot is taken: after
 it, each page touched costs more than a hundred bytecodes. A `__future__` import would leak into
@@ -16,17 +17,9 @@ import atexit
 import builtins
 import gc
 import os
-from _io import (
-    BufferedRandom,
-    BufferedReader,
-    BufferedWriter,
-    BytesIO,
-    FileIO,
-    StringIO,
-    TextIOWrapper,
-    _IOBase,
-)
+from _io import BufferedRandom, BufferedWriter, TextIOWrapper, _IOBase
 from _thread import _count as count_threads
+from _weakref import CallableProxyType, ProxyType, ref
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,20 +29,18 @@ if TYPE_CHECKING:
 
 ORDERS = 3
 ORDERS_CHUNK = 4096
+ORDER_TO_FORK = b"fork"
+TERMINAL = b"=terminal"
 # The status after an uncaught KeyboardInterrupt, which is no exit code.
 INTERRUPTED = -2
 BUFFERED = (TextIOWrapper, BufferedWriter, BufferedRandom)
-# Flushing these does all that closing them would.
-PLAIN_FILES = (*BUFFERED, BufferedReader, BytesIO, FileIO, StringIO)
-OPENSSL_NO_ATEXIT = 0x80000
-# Enough for the interpreter to specialise the job's path, and so to stop writing to its code.
-REHEARSALS = 12
-# The common modules take 12 MiB, which a template with less memory free than this would miss.
-ROOM_FOR_HOLDING = 96 << 20
 MAIN_NAMES = "__name__ __doc__ __package__ __loader__ __spec__ __annotations__ __builtins__"
 
 Module = type(sys)
 modules = sys.modules
+Function = type(lambda: None)
+# Nothing happens when one of these is freed.
+PLAIN = frozenset((Module, Function, dict, list, set, tuple))
 display = sys.__excepthook__
 # Holding it keeps this module alive once the job's has taken its name.
 worker = modules["__main__"]
@@ -64,6 +55,7 @@ reseeders: "list[Callable[[], object]]" = []
 preloaded_files: "list[Any]" = []
 # The server's interpreter, which runs as a job, goes on with this.
 generators: "Any" = None
+warmup: "Any" = None
 
 
 def preload(names: "list[str]") -> None:
@@ -100,89 +92,6 @@ def preload_watched(names: "list[str]", source: str) -> None:
     generators.stop_watching_imports()
 
 
-def preload_for_snapshot(names: "list[str]", source: str) -> None:
-    """Tells the kernel which variables the modules read: a job that sets one must start cold."""
-    kind: Any = type(os.environ)
-    get, read = kind.__getitem__, set()
-
-    def watch(self: object, name: "str | bytes") -> object:
-        if isinstance(name, (str, bytes)):
-            read.add(name)
-        return get(self, name)
-
-    kind.__getitem__ = watch
-    preload_watched(names, source)
-    kind.__getitem__ = get
-    if names:
-        os.write(ORDERS, b"".join(os.fsencode(name) + b"\0" for name in read))
-
-
-def hold(source: str, own: "list[str]") -> "Any":
-    """Loads the common modules, and tells the kernel which files need not make a job start cold."""
-    # Another thread's imports would be taken for those of the common modules.
-    if count_threads() or os.path.dirname(getattr(os, "__file__", "")) not in sys.path[1:]:
-        return None
-    if os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGESIZE") < ROOM_FOR_HOLDING:
-        return None
-    holder = load_part("held", source, "<frozen importlib._bootstrap>").Holder(own)
-    os.write(ORDERS, b"".join(b"=" + os.fsencode(path) + b"\0" for path in holder.files()))
-    return holder
-
-
-def plan_reseeding() -> None:
-    reseeders.extend(generators.reseeders(for_snapshot=True))
-    if "multiprocessing" in modules:
-        process = modules["multiprocessing"].current_process()
-        reseeders.append(lambda: setattr(process, "authkey", os.urandom(32)))
-
-
-class Native:
-    """The C library's part of an exit."""
-
-    def __init__(self, ffi: "Any") -> None:
-        names = ("exit", "Py_AtExit", "_PyRuntime", "getppid")
-        self.call, program = ffi.call_function, ffi.dlopen(None)
-        self.exit, register, runtime, marker = (ffi.dlsym(program, name) for name in names)
-        # Only the interpreter can run the functions given to `Py_AtExit`, and it does not say
-        # whether there are any. A harmless one shows where it keeps them.
-        pointer: Any = type("Pointer", (ffi._SimpleCData,), {"_type_": "P"})
-        if self.call(register, (pointer(marker),)):
-            raise OSError
-        while pointer.from_address(runtime).value != marker:
-            runtime += 8
-        self.next_handler = pointer.from_address(runtime + 8)
-
-
-def skip_openssl_cleanup() -> None:
-    """Its exit handler only frees memory, and takes longer than all the others together."""
-    try:
-        ffi = import_own("_ctypes")
-        finder = modules["_frozen_importlib_external"].PathFinder
-        library = ffi.dlopen(finder.find_spec("_hashlib", list(filter(None, sys.path))).origin)
-        ffi.call_function(ffi.dlsym(library, "OPENSSL_init_crypto"), (OPENSSL_NO_ATEXIT, None))
-    except (ImportError, AttributeError, OSError):
-        pass
-
-
-def find_native() -> "Native | None":
-    try:
-        return Native(import_own("_ctypes"))
-    except (ImportError, AttributeError, OSError):
-        return None
-
-
-def forget_folders() -> None:
-    """Has imports look again where a job may have been given files."""
-    for path, finder in list(sys.path_importer_cache.items()):
-        # The library's listings are worth keeping, and a change of their times is still noticed.
-        if "/lib/python3" in path:
-            continue
-        if finder is None:
-            del sys.path_importer_cache[path]
-        else:
-            getattr(finder, "invalidate_caches", tuple)()
-
-
 def new_main() -> None:
     main = modules["__main__"] = Module("__main__")
     vars(main).update(blank_main)
@@ -197,7 +106,6 @@ def read_orders() -> bytes:
     parts = [os.read(ORDERS, ORDERS_CHUNK)]
     while len(parts[-1]) >= ORDERS_CHUNK:
         parts.append(os.read(ORDERS, 1 << 20))
-    os.close(ORDERS)
     return b"".join(parts)
 
 
@@ -210,8 +118,11 @@ def take_orders(orders: bytes, is_warm: bool) -> "CodeType | str":
         *fields, source = source.split(b"\0", count + int(variables))
         sys.argv.extend(map(os.fsdecode, fields[:count]))
         for variable in fields[count:] if is_warm else ():
-            key, _, value = variable.partition(b"=")
-            os.environb[key] = value
+            if variable == TERMINAL:
+                use_terminal()
+            else:
+                key, _, value = variable.partition(b"=")
+                os.environb[key] = value
     for reseed in reseeders:
         reseed()
     if name:
@@ -221,6 +132,13 @@ def take_orders(orders: bytes, is_warm: bool) -> "CodeType | str":
         sys.orig_argv[2:] = text, *sys.argv[1:]
     text += "\n"
     return compile_with_source(text) if linecache else text
+
+
+def use_terminal() -> None:
+    """The standard streams were pipes when Python chose their buffering."""
+    for stream in (sys.__stdin__, sys.__stdout__, sys.__stderr__):
+        if stream and not stream.write_through:
+            stream.reconfigure(line_buffering=True)
 
 
 def compile_with_source(text: str) -> "CodeType":
@@ -346,17 +264,16 @@ def release_main() -> bool:
         vars(sys).update(last_type=None, last_value=None, last_traceback=None, last_exc=None)
     # A collection may close a file before the buffer above it. And as the interpreter's does, the
     # first one puts owners before what they own, which is then the order of their finalisers.
-    if needs_finalising():
+    if needs_finalising(gc.get_objects()):
         flush([thing for thing in gc.get_objects() if type(thing) in BUFFERED])
         gc.collect()
     modules.pop("__mp_main__", None)
     modules.pop("__main__", None)
     gc.collect()
-    return not needs_finalising()
+    return not needs_finalising(gc.get_objects())
 
 
-def needs_finalising(but: "tuple[type, ...]" = ()) -> bool:
-    things = gc.get_objects()
+def needs_finalising(things: "list[Any]", but: "tuple[type, ...]" = ()) -> bool:
     for kind in set(map(type, things)):
         if hasattr(kind, "__del__") and kind not in but:
             instances: list[Any] = [thing for thing in things if type(thing) is kind]
@@ -365,12 +282,33 @@ def needs_finalising(but: "tuple[type, ...]" = ()) -> bool:
     return False
 
 
-def tidy() -> bool:
-    """Does all of the interpreter's finalisation that a job can notice, or returns False."""
+def is_release_noticed() -> bool:
+    """Whether freeing the job's objects may run code, if no extension's object has work to do."""
+    things = gc.get_objects()
+    if PLAIN.issuperset(map(type, things)):
+        return False
+    kinds = set(map(type, things)) - PLAIN
+    if ProxyType in kinds or CallableProxyType in kinds or needs_finalising(things):
+        return True
+    references = tuple(kind for kind in kinds if issubclass(kind, ref))
+    # `_destroy` only takes a class out of the caches of abstract classes.
+    callbacks = (it.__callback__ for it in things if type(it) in references) if references else ()
+    return any(it is not None and getattr(it, "__name__", "") != "_destroy" for it in callbacks)
+
+
+def tidy(is_plain: bool) -> bool:
+    """Does all of the interpreter's finalisation that a job can notice, or returns False.
+
+    With `is_plain`, no extension's object does anything that lasts when it is freed.
+    """
     try:
         is_redirected = sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__
         # Only the interpreter can stop daemon threads.
-        if count_threads() or is_redirected or not release_main():
+        if count_threads() or is_redirected:
+            return False
+        if is_plain and not preloaded_files and not is_release_noticed():
+            return True
+        if not release_main():
             return False
     except Exception:
         # Looking at the job's objects runs the job's code.
@@ -380,7 +318,7 @@ def tidy() -> bool:
     return True
 
 
-def finish(status: int, native: "Native | None") -> "NoReturn":
+def finish(status: int, native: "Any") -> "NoReturn":
     if native and status != INTERRUPTED:
         try:
             if "threading" in modules:
@@ -389,9 +327,10 @@ def finish(status: int, native: "Native | None") -> "NoReturn":
             say(f"Exception ignored in: {modules['threading']!r}\n")
             display(*without_worker(error))
         atexit._run_exitfuncs()
+        is_plain = not native.next_library and "_sqlite3" not in modules
         # After a failed flush, the interpreter's own fails too, and it reports that.
-        if flush_standard_streams() and not native.next_handler and tidy():
-            native.call(native.exit, (status,))
+        if flush_standard_streams() and not native.next_handler and tidy(is_plain):
+            native.exit(status)
     flush(preloaded_files)
     if not native:
         # So that what was preloaded is finalised too. But the list would keep its files open.
@@ -404,48 +343,24 @@ def finish(status: int, native: "Native | None") -> "NoReturn":
     raise SystemExit(status)
 
 
-def prepare() -> "tuple[bool, Native | None]":
-    """Returns whether this process is on its way to a snapshot, and the means for a quick exit."""
-    rehearsal, source, held_source, *names = sys.argv[1:]
+def wait() -> "tuple[bytes, bool, Any]":
+    """Returns the orders, whether this process has stood by, and its means for a quick exit."""
+    global warmup
+    rehearsal, generators_source, held_source, warmup_source, *names = sys.argv[1:]
     del sys.argv[1:]
     new_main()
-    if not rehearsal:
-        if names:
-            preload_watched(names, source)
-        return False, None
-    native = find_native()
-    skip_openssl_cleanup()
-    gc.collect()
-    gc.freeze()
-    preload_for_snapshot(names, source)
-    plan_reseeding()
-    gc.collect()
-    preloaded_files.extend(thing for thing in gc.get_objects() if type(thing) in BUFFERED)
-    # The tracker's process ends by itself when its pipe closes.
-    tracker = getattr(modules.get("multiprocessing.resource_tracker"), "ResourceTracker", FileIO)
-    if needs_finalising(but=(*PLAIN_FILES, tracker)):
-        native = None
-    # A preloaded module may have imported the worker's own too.
-    holder = hold(held_source, [] if names else [name for name in modules if name not in AT_START])
-    gc.collect()
-    gc.freeze()
-    for _ in range(REHEARSALS):
-        new_main()
-        if holder:
-            holder.hide(is_rehearsal=True)
-        if run(b"\x000\x000\x00" + os.fsencode(rehearsal), True):
-            sys.exit(1)
-        flush_standard_streams()
-        tidy()
-    forget_folders()
-    generators.expire_native()
-    if holder:
-        holder.hide(is_rehearsal=False)
-    gc.collect()
-    gc.freeze()
-    new_main()
-    return True, native
+    native = None
+    if rehearsal:
+        warmup = load_part("warmup", warmup_source, "<warmup>")
+        warmup.worker = worker
+        native = warmup.prepare(rehearsal, generators_source, held_source, names)
+    elif names:
+        preload_watched(names, generators_source)
+    while (orders := read_orders()) == ORDER_TO_FORK:
+        warmup.fork()
+    os.close(ORDERS)
+    return orders, bool(rehearsal), native
 
 
-is_warm, native = prepare()
-finish(run(read_orders(), is_warm), native)
+orders, is_warm, native = wait()
+finish(run(orders, is_warm), native)

@@ -20,4 +20,4 @@ pub use fields::Fields;
 pub use files::{Collected, Rules, put};
 pub use job::Job;
 pub use request::{Event, Message, Request, Stream};
-pub use result::{Limits, Object, Run, to_line};
+pub use result::{Limits, Object, Run, to_line, warmth};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use thawbox::{Error, Outcome, Report, Restore};
+use thawbox::{Error, Outcome, Report, Restore, Warmth};
 
 use crate::content::{Base64, Lossy};
 use crate::quantity::show_size;
@@ -56,6 +56,10 @@ pub struct Object<'a> {
     peak_memory_bytes: u64,
     timings_us: Timings,
     restore: Option<Counts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warm: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cold_reason: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -154,6 +158,7 @@ impl Run {
         let crash = report.and_then(|report| report.crash.clone());
         let errors =
             Vec::from_iter(crash.into_iter().chain(self.errors.iter().map(Error::to_string)));
+        let (warm, cold_reason) = report.map_or((None, None), warmth);
         Object {
             outcome,
             exit_code,
@@ -176,7 +181,18 @@ impl Run {
                 pages_prefetched: restore.pages_prefetched,
                 rewound: restore.rewound,
             }),
+            warm,
+            cold_reason,
         }
+    }
+}
+
+/// Whether code found its runtime waiting, and if not, why.
+pub fn warmth(report: &Report) -> (Option<bool>, Option<String>) {
+    match &report.warmth {
+        None => (None, None),
+        Some(Warmth::Warm) => (Some(true), None),
+        Some(Warmth::Cold(reason)) => (Some(false), Some(reason.to_string())),
     }
 }
 

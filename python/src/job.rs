@@ -27,6 +27,8 @@ pub type Answer = (
     u64,
     BTreeMap<OsString, Vec<u8>>,
     Option<String>,
+    Option<bool>,
+    Option<String>,
 );
 
 /// What `Job._pack` gives. A tuple is much quicker to take apart than an object.
@@ -104,6 +106,7 @@ impl Job {
         for name in self.collect.iter().filter(|_| report.crash.is_none()) {
             collection.add(sandbox, &self.workdir, name)?;
         }
+        let (warm, cold_reason) = thawbox_jobs::warmth(&report);
         Ok((
             outcome,
             report.outcome.exit_code(),
@@ -115,6 +118,8 @@ impl Job {
             report.peak_memory,
             collection.files,
             report.crash,
+            warm,
+            cold_reason,
         ))
     }
 }

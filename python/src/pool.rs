@@ -61,8 +61,11 @@ impl Pool {
         let ticket = seconds("wait", patience)?.into_iter().fold(ticket, Ticket::patience);
         let pool = self.inner.get()?;
         let settings = pool.template().settings().clone();
-        let shared =
-            Wait::new(ticket.handle(), stop).during(py, move || pool.start(ticket)?.share())?;
+        let shared = Wait::new(ticket.handle(), stop).during(py, move || {
+            let mut sandbox = pool.start(ticket)?;
+            sandbox.keep_warm()?;
+            sandbox.share()
+        })?;
         Ok(Sandbox::around(shared, settings, self.store.clone(), self.tools.clone()))
     }
 

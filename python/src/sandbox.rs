@@ -50,6 +50,7 @@ fn share(
     tools: Option<&thawbox::Tools>,
 ) -> thawbox::Result<SharedSandbox> {
     tools.into_iter().try_for_each(|tools| sandbox.grant(tools))?;
+    sandbox.keep_warm()?;
     sandbox.share()
 }
 

@@ -83,6 +83,8 @@ class Result:
     peak_memory: int = 0
     files: dict[str, bytes] = field(default_factory=dict)
     error: str | None = None
+    warm: bool | None = None
+    cold_reason: str | None = None
 
     @property
     def stdout(self) -> str:

@@ -84,9 +84,14 @@ fn execute(
     let copies = Copies::plan(options, settings)?;
     let command = job()?.to_command(settings, |command| options.apply(command, settings));
 
-    let start = options.sandbox.start(&command, run.memory);
+    // A stored sandbox has a runtime waiting only if this one has, and has kept it.
+    let is_stored = options.snapshot.is_some();
+    let start = options.sandbox.start(&command, run.memory).warm(command.is_code() || is_stored);
     let (mut sandbox, trace) = options.research.start(&template, start, options.sandbox.restore)?;
     run.start_time = sandbox.start_time();
+    if is_stored {
+        sandbox.keep_warm()?;
+    }
     let streams = Streams::open();
     match &tools {
         Some(tools) => sandbox.grant(tools)?,

@@ -20,11 +20,11 @@ fn the_runtime_is_waiting() {
     {
         let traced = eval(&["-T", template, "--strace", "-c", code]);
         assert_eq!(traced.stdout(), stdout);
-        assert!(traced.stderr().contains("write(1") && !traced.stderr().contains("openat("));
+        assert!(traced.stderr().contains("write(1") && !traced.stderr().contains(".so"));
     }
     let cold = eval(&["--restore", "boot", "--strace", "-c", "print(2)"]);
     assert_eq!(cold.stdout(), "2\n");
-    assert!(cold.stderr().contains("openat("));
+    assert!(cold.stderr().contains(".so"));
 }
 
 #[test]

@@ -76,6 +76,16 @@ packed = gzip.open('/tmp/log.gz', 'wt')";
 }
 
 #[test]
+fn a_database_that_is_left_open_is_closed() {
+    let folder = TempDir::new().unwrap();
+    let code = "import sqlite3
+database = sqlite3.connect('data')
+database.executescript('pragma journal_mode = wal; create table numbers (number)')";
+    Home::shared().thawbox_in(&folder, &["eval", "--copy-out", ".:.", "-c", code]).stdout();
+    assert_eq!(prepare(&folder, "ls"), "data\n");
+}
+
+#[test]
 fn an_add_ons_cleanup_hooks_run() {
     let base = format!("template:{}", node());
     build("add-on", &["--from", &base], ("a.node", ADD_ON), &[]);

@@ -1,6 +1,7 @@
 //! The warm runtimes, through `thawbox eval` and `thawbox batch`.
 
 mod batch;
+mod cold;
 mod eval;
 mod exit;
 mod fresh;

@@ -12,7 +12,7 @@ use abi::message::{Failure, Request, Role, Spawn, StreamId};
 
 use crate::error::printable;
 use crate::template::Origin;
-use crate::{Error, Result, Settings, TerminalSize, runtime};
+use crate::{ColdReason, Error, Result, Settings, TerminalSize, runtime};
 
 /// A program, or code, to run in a sandbox. Nothing is inherited from the host.
 ///
@@ -63,8 +63,8 @@ impl Command {
     /// Code for the template's [`Runtime`](crate::Runtime), to run as `python3 -c` or `node -e` would.
     ///
     /// In a [warm](crate::Options::warm) sandbox, the runtime that is waiting runs the first such
-    /// command. A new one is started for any other, for one with a terminal, and for one that sets
-    /// a variable that the runtime reads only as it starts.
+    /// command, or [all of them](crate::Sandbox::keep_warm). If a new one has to be started,
+    /// [`Report::warmth`](crate::Report::warmth) says why.
     pub fn code(source: impl Into<Vec<u8>>) -> Self {
         Self::of(Target::Code { name: OsString::new(), source: source.into() })
     }
@@ -199,7 +199,7 @@ impl Command {
             Target::Code { name, source } => {
                 let argv =
                     if origin.knows_runtime { Vec::new() } else { runtime::argv(settings, false)? };
-                (argv, self.role_for(name, source, settings))
+                (argv, self.role_for(name, source, origin))
             }
             Target::Standby => (runtime::argv(settings, true)?, Role::Standby),
             &Target::Running(pid) => {
@@ -226,18 +226,40 @@ impl Command {
         }))
     }
 
-    fn role_for(&self, name: &OsStr, code: &[u8], settings: &Settings) -> Role {
-        let is_new = |(name, value): &(&OsString, &OsString)| {
-            let default = name.to_str().and_then(|name| settings.env.get(name));
-            default.is_none_or(|default| *value != default.as_str())
-        };
-        let changes = || self.env.iter().filter(is_new);
-        let variables = Vec::from_iter(changes().map(|(name, value)| assignment(name, value)));
-        let needs_restart = changes().any(|(name, _)| settings.runtime.needs_restart_for(name));
-        let is_same_user = self.user.is_none_or(|user| user == (settings.uid, settings.gid));
+    fn role_for(&self, name: &OsStr, code: &[u8], origin: &Origin) -> Role {
+        let changes = self.changes(origin.base.settings());
+        let mut variables = Vec::from_iter(changes.map(|(name, value)| assignment(name, value)));
+        let may_be_warm = self.cold_reason(origin).is_none();
+        variables.extend(self.terminal.filter(|_| may_be_warm).map(|_| runtime::TERMINAL.into()));
         Role::Runtime {
             orders: runtime::orders(name, &self.arguments, &variables, code),
-            may_be_warm: self.terminal.is_none() && is_same_user && !needs_restart,
+            may_be_warm,
+        }
+    }
+
+    /// The variables that differ from the template's.
+    fn changes(&self, settings: &Settings) -> impl Iterator<Item = (&OsString, &OsString)> {
+        self.env.iter().filter(|(name, value)| {
+            let default = name.to_str().and_then(|name| settings.env.get(name));
+            default.is_none_or(|default| *value != default.as_str())
+        })
+    }
+
+    /// Why this code cannot use a runtime that is waiting, as far as the host can tell.
+    pub(super) fn cold_reason(&self, origin: &Origin) -> Option<ColdReason> {
+        let settings = origin.base.settings();
+        let names = || self.changes(settings).map(|(name, _)| name);
+        let needs_own_worker = || {
+            self.terminal.is_some() || names().any(|name| settings.runtime.is_applied_late(name))
+        };
+        if !self.is_code() {
+            None
+        } else if let Some(name) = names().find(|name| settings.runtime.needs_restart_for(name)) {
+            Some(ColdReason::Variable(printable(name.as_bytes())))
+        } else if self.user.is_some_and(|user| user != (settings.uid, settings.gid)) {
+            Some(ColdReason::User)
+        } else {
+            (!origin.has_own_kernel && needs_own_worker()).then_some(ColdReason::OtherRelease)
         }
     }
 

@@ -8,7 +8,7 @@ use super::handle::Wishes;
 use super::output::Sink;
 use super::stream::{Inbound, Outbound};
 use super::wire::{Event, Wire};
-use super::{Command, Handle, Input, Killed, Outcome, Output, Report, Stdio};
+use super::{Command, Handle, Input, Killed, Outcome, Output, Report, Stdio, Warmth};
 use crate::error::printable;
 use crate::link::Wait;
 use crate::template::Origin;
@@ -80,6 +80,7 @@ impl<'a, 'io> Job<'a, 'io> {
             out_of_memory: Vec::new(),
             unknown_syscalls: Vec::new(),
             crash: None,
+            warmth: command.cold_reason(origin).map(Warmth::Cold),
         };
         Ok(Self {
             cpu_before: wire.cpu_time(),
@@ -217,13 +218,18 @@ impl<'a, 'io> Job<'a, 'io> {
     }
 
     fn on_notice(&mut self, id: u32, notice: Notice) {
-        let Report { out_of_memory, unknown_syscalls, .. } = &mut self.report;
+        let Report { out_of_memory, unknown_syscalls, warmth, .. } = &mut self.report;
+        let is_own_code = id == self.id && self.command.is_code();
         match notice {
             Notice::Exited { status, peak_memory } if id == self.id => {
                 self.status = Some(status);
                 self.report.peak_memory = peak_memory;
             }
             Notice::Lingering { status } if id == self.id => self.early_status = Some(status),
+            Notice::Warm if is_own_code => _ = warmth.get_or_insert(Warmth::Warm),
+            Notice::Cold(unfit) if is_own_code => {
+                _ = warmth.get_or_insert(Warmth::Cold(unfit.into()))
+            }
             Notice::Started { pid } if id == self.id => {
                 self.on_start.take().into_iter().for_each(|on_start| on_start(pid));
             }

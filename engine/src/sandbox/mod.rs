@@ -16,6 +16,7 @@ mod saving;
 mod shared;
 mod stream;
 mod transfer;
+mod warmth;
 mod wire;
 
 use std::fmt;
@@ -24,6 +25,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use abi::message::Request;
 use thawbox_snapshotter::Lazy;
 
 pub use self::command::Command;
@@ -38,6 +40,7 @@ pub use self::shared::SharedSandbox;
 use self::transfer::Copy;
 pub(crate) use self::transfer::is_safe;
 pub use self::transfer::{ArchiveWriter, Transfer};
+pub use self::warmth::{ColdReason, Warmth};
 use self::wire::Wire;
 use crate::link::Link;
 use crate::pool::Held;
@@ -66,6 +69,7 @@ impl Sandbox {
 
     /// Starts a sandbox.
     pub fn start_with(template: &Template, options: Options) -> Result<Self> {
+        let options = options.warm(template.starts_warm(options));
         Self::start_by(template, options, || template.start_vm(options))
     }
 
@@ -132,6 +136,14 @@ impl Sandbox {
         handle.attach(link.waker());
         let (wire, start_time) = (Wire::new(link), since.elapsed());
         Self { wire, handle, origin, grant: None, start_time, crash: None }
+    }
+
+    /// Has each piece of [code](Command::code) run in a fork of the runtime that is waiting, so that
+    /// later code, and snapshots, find it waiting too. Otherwise the first piece uses it up, which
+    /// is quicker. Node cannot fork, nor can a Python whose preloaded modules have started threads.
+    pub fn keep_warm(&mut self) -> Result<()> {
+        // An older kernel refuses it, and nothing waits for the reply.
+        self.operate("keep warm", |wire, _, _| wire.request(&Request::KeepStandby).map(drop))
     }
 
     /// Runs a command with no input, and captures its output.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::error::printable;
-use crate::{Command, RestoreMode};
+use crate::{Command, RestoreMode, Warmth};
 
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +66,9 @@ pub struct Report {
     pub unknown_syscalls: Vec<u32>,
     /// Why the guest crashed: one line, and then perhaps a backtrace.
     pub crash: Option<String>,
+    /// Whether [code](Command::code) found its runtime waiting. A program has none, and a sandbox
+    /// that the first release stored does not always tell.
+    pub warmth: Option<Warmth>,
 }
 
 impl Report {

@@ -18,11 +18,19 @@ pub struct Origin {
     pub memory: u64,
     /// Whether its guest is sure to hold its runtime's command line, which then need not be sent.
     pub knows_runtime: bool,
+    /// Whether its guest runs this release's kernel, as all do but those that another has stored.
+    pub has_own_kernel: bool,
 }
 
 impl Origin {
     pub fn booted(base: &Arc<Base>, memory: u64) -> Self {
-        Self { base: base.clone(), parent: None, memory, knows_runtime: false }
+        Self {
+            base: base.clone(),
+            parent: None,
+            memory,
+            knows_runtime: false,
+            has_own_kernel: true,
+        }
     }
 
     /// Makes a template of `draft`, a layer over the parent. With no place, it lives only in memory.

@@ -108,11 +108,19 @@ impl Template {
     pub(crate) fn origin(&self, options: Options) -> Origin {
         let parent = options.uses_snapshot().then(|| self.snapshot(options.is_warm).clone());
         let memory = self.memory(options);
-        Origin { base: self.base.clone(), parent, memory, knows_runtime: self.starts_warm(options) }
+        let has_own_kernel = self.idle.state.kernel == self.base.kernel.id;
+        let knows_runtime = self.starts_warm(options);
+        Origin { base: self.base.clone(), parent, memory, knows_runtime, has_own_kernel }
     }
 
-    fn starts_warm(&self, options: Options) -> bool {
-        options.is_warm && self.warm.is_some() && options.uses_snapshot()
+    pub(crate) fn starts_warm(&self, options: Options) -> bool {
+        /// What code needs beside the waiting runtime, which holds modules that a new one would not.
+        const ROOM: u64 = 4 << 20;
+        let fits = |warm: &Saved| {
+            let is_dispensable = self.settings().preload.is_empty();
+            !is_dispensable || warm.snapshot.len() as u64 + ROOM <= self.memory(options)
+        };
+        options.is_warm && self.warm.as_ref().is_some_and(fits) && options.uses_snapshot()
     }
 
     pub(crate) fn snapshot(&self, is_warm: bool) -> &Snapshot {

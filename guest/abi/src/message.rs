@@ -127,6 +127,9 @@ pub enum Request {
         /// Their numbers.
         pages: Vec<u32>,
     },
+    /// Has the standby fork for each job, if it can, and so stay for the next. That lasts until
+    /// there is a new host.
+    KeepStandby,
 }
 
 impl Request {
@@ -167,9 +170,14 @@ pub struct Spawn {
 /// What a job's program is for.
 ///
 /// A runtime is an interpreter that reads its orders, to their end, from descriptor [`ORDERS`].
-/// What they say is between it and the host. Before that, a standby may write there the names of the
-/// variables that it has read, and `=` and the path of each file whose change it copes with by
-/// itself. Each is ended by a NUL byte.
+/// What they say is between it and the host. Before that, a standby may declare these there, each
+/// ended by a NUL byte:
+///
+/// - `NAME`: it has read this variable;
+/// - `=held PATH`: it copes by itself with a change to this file;
+/// - `=absent FOLDER/ENDING`: it would have read a new name with this ending in this folder;
+/// - `=terminal`: it relies on having no terminal;
+/// - `=forks`: it obeys [`ORDER_TO_FORK`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     /// An ordinary program.
@@ -182,14 +190,41 @@ pub enum Role {
         /// What it reads.
         orders: Vec<u8>,
         /// Lets the standby, if there is one, become the job instead of a new process. It moves
-        /// to the job's working directory, and keeps its own environment and user. It is passed
-        /// over if a variable or a file that it has read has changed.
+        /// to the job's working directory and terminal, and keeps its own environment and user.
+        /// [`Notice::Warm`] or [`Notice::Cold`] tells which it was. The first release's kernel sends
+        /// neither, and gives its standby no terminal.
         may_be_warm: bool,
     },
 }
 
 /// The descriptor from which a runtime reads its orders.
 pub const ORDERS: usize = 3;
+
+/// Has a standby fork, write the child's id in decimal to [`ORDERS`], and read again. So does the child.
+pub const ORDER_TO_FORK: &[u8] = b"fork";
+
+/// Why a job could not have the standby.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unfit {
+    /// There never was one.
+    Absent,
+    /// It has become another job.
+    Used,
+    /// It has ended, or has been stopped.
+    Ended,
+    /// It relies on having no terminal.
+    Terminal,
+    /// The job changes a variable that it has read.
+    Variable {
+        /// The variable's name.
+        name: Vec<u8>,
+    },
+    /// A file that it has read or looked for has changed.
+    File {
+        /// Its path in the guest.
+        path: Vec<u8>,
+    },
+}
 
 /// The size of a terminal, in characters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -279,6 +314,10 @@ pub enum Notice {
         /// How it ended.
         status: Status,
     },
+    /// The job is the standby, or a fork of it.
+    Warm,
+    /// The job may have been the standby, and is a new process.
+    Cold(Unfit),
 }
 
 /// How a process ended.

@@ -51,8 +51,6 @@ impl Language {
         if runtime == Runtime::Node { Self::Javascript } else { Self::Python }
     }
 
-    /// Only Python's can be the runtime that is waiting, which ends with its code's event loop.
-    ///
     /// The arguments are the code that reseeds its copies, and the user who shares what it makes.
     fn command(self, runtime: Runtime, co_owner: u32) -> Command {
         const PYTHON: &str = include_str!("../../interpreters/interpreter.py");
@@ -60,6 +58,7 @@ impl Language {
         let mut command = match (self, runtime) {
             (Self::Python, Runtime::Python) => Command::code(PYTHON),
             (Self::Python, _) => Command::new("python3").args(["-c", PYTHON]).clone(),
+            (Self::Javascript, Runtime::Node) => Command::code(NODE),
             (Self::Javascript, _) => Command::new("node").args(["-e", NODE]).clone(),
         };
         let generators = match self {

@@ -55,7 +55,8 @@ pub struct Occupants {
 }
 
 impl Guest {
-    pub fn new(sandbox: Sandbox, settings: &Settings, env: Variables) -> Result<Arc<Self>> {
+    pub fn new(mut sandbox: Sandbox, settings: &Settings, env: Variables) -> Result<Arc<Self>> {
+        sandbox.keep_warm()?;
         Ok(Arc::new(Self {
             sandbox: sandbox.share()?,
             settings: settings.clone(),

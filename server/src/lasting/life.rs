@@ -5,7 +5,7 @@ use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use axum::http::StatusCode;
-use thawbox::{Options, Runtime, Sandbox, Settings, Template};
+use thawbox::{Options, Sandbox, Settings, Template};
 
 use super::{Lasting, Record, Running, Snapshot, unknown};
 use crate::admission::Place;
@@ -55,7 +55,7 @@ impl Service {
             occupants: Occupants::default(),
         };
         let settings = pool.template().settings();
-        let options = Options::default().warm(settings.runtime == Runtime::Python);
+        let options = Options::default().warm(true);
         let sandbox = pool.start(options.memory(record.memory))?;
         let running = adopt(sandbox, settings, &record, occupants, place)?;
         self.metrics.note("created", &record.id);

@@ -177,6 +177,7 @@ fn holds(inode: &Rc<Inode>, directory: &Rc<Inode>) -> bool {
 
 fn attach(at: &Location, inode: &Rc<Inode>) {
     at.parent.set_entry(&at.name, Some(inode.clone()));
+    at.parent.note_entry(&at.name);
     count_subdirectory(&at.parent, inode, 1);
 }
 

@@ -8,6 +8,8 @@ frame::global! {
     static IS_NOTING: Cell<bool> = Cell::new(false);
     /// The first needed file to change.
     static CHANGED: RefCell<Option<Vec<u8>>> = RefCell::new(None);
+    /// Each is a folder, and the ending of names that the runtime did not find in it.
+    static ABSENT: RefCell<Vec<(Vec<u8>, Vec<u8>)>> = RefCell::default();
     static HAS_HELD_CHANGED: Cell<bool> = Cell::new(false);
 }
 
@@ -38,6 +40,13 @@ pub fn leave_to_runtime(path: &[u8]) {
     }
 }
 
+/// Counts it as a change if the folder of `path` gets a name that ends as `path` does.
+pub fn rely_on_absence(path: &[u8]) {
+    if let Some(slash) = path.iter().rposition(|&byte| byte == b'/') {
+        ABSENT.borrow_mut().push((path[..slash].into(), path[slash + 1..].into()));
+    }
+}
+
 /// The path of a needed file that has changed.
 pub fn changed() -> Option<Vec<u8>> {
     CHANGED.borrow().clone()
@@ -52,6 +61,15 @@ impl Inode {
     pub fn note_look(&self) {
         if IS_NOTING.get() && self.is_pristine() && self.content().is_some() {
             self.reliance.set(Reliance::Needed);
+        }
+    }
+
+    /// The directory has a new entry.
+    pub(super) fn note_entry(&self, name: &[u8]) {
+        for (folder, ending) in &*ABSENT.borrow() {
+            if name.ends_with(ending) && self.path() == *folder {
+                CHANGED.borrow_mut().get_or_insert_with(|| [folder, name].join(&b'/'));
+            }
         }
     }
 

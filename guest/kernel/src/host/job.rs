@@ -2,10 +2,12 @@
 
 use abi::message::{Failure, Notice, Reply, Role, Spawn, Status, StreamId, TerminalSize};
 
+use super::code::Code;
 use super::launch::{Launched, caller_for, launch, window};
 use super::linger::Linger;
 use super::pump::{Input, Output};
 use super::runtime::Runtime;
+use super::standby::{self, Share, Standby};
 use super::stream::{Incoming, Outgoing};
 use super::{Tracer, leftover};
 use crate::mm::Memory;
@@ -37,35 +39,59 @@ struct Job {
     outputs: RefCell<[Option<Output>; 2]>,
 }
 
-pub fn spawn(id: u32, mut request: Spawn) -> Reply {
-    let stdin = Incoming::open(request.stdin);
-    let streams = [request.stdout, request.stderr].map(Outgoing::open);
-    let tracer = request.trace.map(|stream| Rc::new(Tracer(Outgoing::open(stream))));
-    let caller = caller_for(&request)?;
-    let (launched, standby) = match core::mem::replace(&mut request.role, Role::Program) {
-        Role::Program => (launch(caller, request)?, None),
+/// The kernel's ends of the host's streams for a job.
+struct Streams {
+    stdin: Incoming,
+    outputs: [Outgoing; 2],
+    tracer: Option<Rc<Tracer>>,
+}
+
+/// Starts a job, and replies.
+pub fn spawn(id: u32, mut request: Spawn) {
+    let streams = Streams {
+        stdin: Incoming::open(request.stdin),
+        outputs: [request.stdout, request.stderr].map(Outgoing::open),
+        tracer: request.trace.map(|stream| Rc::new(Tracer(Outgoing::open(stream)))),
+    };
+    let caller = match caller_for(&request) {
+        Ok(caller) => caller,
+        Err(failure) => return super::reply(id, Err(failure)),
+    };
+    let mut standby = None;
+    let launched = match core::mem::replace(&mut request.role, Role::Program) {
+        Role::Program => launch(caller, &mut request),
         Role::Standby => {
             let env = request.env.clone();
-            let runtime = Runtime::for_standby(launch(caller, request)?, env);
-            (runtime.launched.clone(), Some(runtime))
+            launch(caller, &mut request).inspect(|launched| {
+                standby = Some(Standby::new(Runtime::new(launched.clone()), env));
+            })
         }
         Role::Runtime { orders, may_be_warm } => {
-            let runtime = match may_be_warm.then(|| Runtime::take_standby(&request.env)).flatten() {
-                Some(runtime) => {
-                    runtime.launched.process.caller.borrow_mut().start = caller.start;
-                    runtime
+            let code = Code { id, caller, request, orders };
+            match may_be_warm.then(|| standby::claim(&code.request)) {
+                Some(Ok(Share::Whole(runtime))) => code.run_in(&runtime, None),
+                Some(Ok(Share::Fork(runtime))) => {
+                    return super::reply_later(id, async move {
+                        let launched = code.run_in_fork_of(&runtime).await?;
+                        supervise(id, launched, streams, None);
+                        Ok(())
+                    });
                 }
-                None => Runtime::new(launch(caller, request)?),
-            };
-            (runtime.give_orders(&orders), None)
+                Some(Err(unfit)) => code.run_cold(Some(unfit)),
+                None => code.run_cold(None),
+            }
         }
     };
+    super::reply(id, launched.map(|launched| supervise(id, launched, streams, standby)));
+}
 
+fn supervise(id: u32, launched: Launched, streams: Streams, standby: Option<Standby>) {
     let Launched { process, terminal, feed, sources } = launched;
+    let Streams { stdin, outputs, tracer } = streams;
     process.tracer.replace(tracer.clone());
     let mut sources = sources.into_iter();
     let outputs =
-        streams.map(|stream| Some(Output { file: sources.next()?, stream, left: usize::MAX }));
+        outputs.map(|stream| Some(Output { file: sources.next()?, stream, left: usize::MAX }));
     process.session.borrow().outlasts_leader.set(terminal.is_some());
     let input_pipe = feed.inode.number;
     let input = RefCell::new(Some(Input { stream: stdin, file: feed }));
@@ -73,7 +99,6 @@ pub fn spawn(id: u32, mut request: Spawn) -> Reply {
     let job = Rc::new(Job { process, terminal, request, is_hurried, input, outputs });
     job.begin(id);
     sched::spawn_service(attend(job, input_pipe, tracer, standby));
-    Ok(())
 }
 
 /// Keeps every job for a later [`attach`], since their host is gone.
@@ -192,7 +217,7 @@ async fn attend(
     job: Rc<Job>,
     input_pipe: u64,
     tracer: Option<Rc<Tracer>>,
-    mut standby: Option<Runtime>,
+    mut standby: Option<Standby>,
 ) {
     let (process, mut memory) = (&job.process, None);
     let status = loop {
@@ -201,8 +226,8 @@ async fn attend(
             REMAINS.set(memory);
             break status;
         }
-        if let Some(runtime) = standby.take_if(|runtime| runtime.is_waiting()) {
-            runtime.stand_by();
+        if let Some(standby) = standby.take_if(|standby| standby.runtime.is_waiting()) {
+            standby.stand_by();
             break Status::Code(0);
         }
         memory = process.memory().or(memory);

@@ -1,5 +1,7 @@
 //! Starting a job's first process, with pipes or a terminal.
 
+use core::mem::take;
+
 use abi::message::{Failure, Spawn, TerminalSize};
 
 use super::file_failure;
@@ -40,20 +42,34 @@ pub fn caller_for(request: &Spawn) -> Result<Caller, Failure> {
 }
 
 /// The process first runs after the request that asked for it has been served.
-pub fn launch(caller: Caller, request: Spawn) -> Result<Launched, Failure> {
-    let argv = if request.argv.is_empty() { REMEMBERED.borrow().clone() } else { request.argv };
-    let program = load(&caller, argv, request.env)?;
-    let console = request.terminal.map(|size| Console::open(request.uid, window(size)));
-    let console = console.transpose().map_err(|errno| file_failure(b"/dev/ptmx", errno))?;
-
+pub fn launch(caller: Caller, request: &mut Spawn) -> Result<Launched, Failure> {
+    let argv =
+        if request.argv.is_empty() { REMEMBERED.borrow().clone() } else { take(&mut request.argv) };
+    let program = load(&caller, argv, take(&mut request.env))?;
+    let console = open_console(request)?;
     let thread = Process::for_job(caller, program);
     let process = thread.process.clone();
     thread.start();
+    Ok(connect(process, console, request))
+}
+
+/// The terminal that the job asks for, if any.
+pub fn open_console(request: &Spawn) -> Result<Option<Console>, Failure> {
+    let console = request.terminal.map(|size| Console::open(request.uid, window(size)));
+    console.transpose().map_err(|errno| file_failure(b"/dev/ptmx", errno))
+}
+
+/// Gives `process` new standard streams: the terminal, or else pipes.
+pub fn connect(process: Rc<Process>, console: Option<Console>, request: &Spawn) -> Launched {
     if let Some(Console { terminal, slave, keyboard, screen }) = console {
         terminal.adopt(&process);
         (0..3).for_each(|fd| process.descriptors().replace(fd, slave.clone(), false));
-        let terminal = Some(terminal);
-        return Ok(Launched { process, terminal, feed: keyboard, sources: vec![screen] });
+        return Launched {
+            process,
+            terminal: Some(terminal),
+            feed: keyboard,
+            sources: vec![screen],
+        };
     }
     let [(their_stdin, feed), (from_stdout, their_stdout), (from_stderr, their_stderr)] =
         [(); 3].map(|()| pipe::pair(0));
@@ -61,7 +77,7 @@ pub fn launch(caller: Caller, request: Spawn) -> Result<Launched, Failure> {
         file.inode.change(|it| (it.uid, it.gid) = (request.uid, request.gid));
         process.descriptors().replace(fd, file, false);
     }
-    Ok(Launched { process, terminal: None, feed, sources: vec![from_stdout, from_stderr] })
+    Launched { process, terminal: None, feed, sources: vec![from_stdout, from_stderr] }
 }
 
 pub fn window(size: TerminalSize) -> WindowSize {

@@ -1,5 +1,6 @@
 //! The guest's end of the channel: the host's requests, and the streams that they open.
 
+mod code;
 mod export;
 mod groups;
 mod import;
@@ -11,6 +12,7 @@ mod names;
 mod ports;
 mod pump;
 mod runtime;
+mod standby;
 mod stream;
 mod tools;
 mod tracer;
@@ -44,6 +46,7 @@ pub fn receive() {
             stream::cut_all();
             ports::close_all();
             job::detach_all();
+            standby::keep(false);
         }
         if !matches!(kind, Kind::Part | Kind::Request) {
             stream::receive(kind, id, &payload);
@@ -62,7 +65,7 @@ pub fn receive() {
 fn serve(id: u32, request: Option<Request>) {
     clear_remains();
     match request {
-        Some(Request::Spawn(spawn)) => reply(id, job::spawn(id, spawn)),
+        Some(Request::Spawn(spawn)) => job::spawn(id, spawn),
         Some(Request::Signal { job, signal }) => reply(id, job::signal(job, signal.into())),
         Some(Request::Resize { job, size }) => reply(id, job::resize(job, size)),
         Some(Request::Import { path, stream }) => {
@@ -110,6 +113,10 @@ fn serve(id: u32, request: Option<Request>) {
         }
         Some(Request::Remember { argv }) => {
             launch::remember(argv);
+            reply(id, Ok(()));
+        }
+        Some(Request::KeepStandby) => {
+            standby::keep(true);
             reply(id, Ok(()));
         }
         None => reply(id, Err(Failure::UnknownRequest)),

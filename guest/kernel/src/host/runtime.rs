@@ -1,34 +1,34 @@
-//! Runtimes: interpreters that read their orders from a descriptor, and the one that stands by.
+//! Runtimes: interpreters that read their orders from a descriptor.
 
-use abi::message::ORDERS;
+use abi::message::{ORDER_TO_FORK, ORDERS};
 
 use super::launch::Launched;
-use crate::fs::relied;
 use crate::io::{ByteQueue, File, Object, Sink, Source};
 use crate::prelude::*;
+use crate::process::{self, Process};
 use crate::sched::{Events, WaitQueue};
 
 /// The most bytes that a runtime can write to its orders.
-const MAX_NAMES: usize = 1 << 20;
-
-frame::global! {
-    static STANDBY: RefCell<Option<Runtime>> = RefCell::new(None);
-}
+const MAX_WRITTEN: usize = 1 << 20;
 
 /// A runtime that has no orders yet.
+#[derive(Clone)]
 pub struct Runtime {
     pub launched: Launched,
     orders: Rc<Orders>,
-    /// The environment that a standby started with.
-    env: Vec<Vec<u8>>,
 }
 
+/// A runtime shares this with its forks.
 #[derive(Default)]
 struct Orders {
-    bytes: RefCell<Option<ByteQueue>>,
-    /// What the runtime has written. Once it stands by, only the variables that it has read are left.
-    names: RefCell<Vec<u8>>,
+    /// What each process has yet to read, by its id.
+    unread: RefCell<Vec<(u32, ByteQueue)>>,
+    written: RefCell<Vec<u8>>,
     is_awaited: Cell<bool>,
+    /// The process that has yet to read an order to fork.
+    must_fork: Cell<Option<u32>>,
+    /// That order has not been answered.
+    is_forking: Cell<bool>,
     queue: WaitQueue,
 }
 
@@ -37,29 +37,7 @@ impl Runtime {
         let orders = Rc::<Orders>::default();
         let file = File::anonymous("[orders]", orders.clone(), 0);
         launched.process.descriptors().replace(ORDERS, file, false);
-        Self { launched, orders, env: Vec::new() }
-    }
-
-    /// One that is to [stand by](Self::stand_by).
-    pub fn for_standby(launched: Launched, env: Vec<Vec<u8>>) -> Self {
-        relied::start_noting();
-        Self { env, ..Self::new(launched) }
-    }
-
-    /// The standby, if it is still alive, and would find the same if it started now with `env`.
-    pub fn take_standby(env: &[Vec<u8>]) -> Option<Self> {
-        let suits =
-            |runtime: &mut Self| relied::changed().is_none() && runtime.would_read_the_same(env);
-        STANDBY.borrow_mut().take_if(suits).filter(|it| !it.launched.process.is_exiting())
-    }
-
-    fn would_read_the_same(&self, env: &[Vec<u8>]) -> bool {
-        let names = self.orders.names.borrow();
-        let was_read = |variable: &Vec<u8>| {
-            let name = variable.split(|&byte| byte == b'=').next();
-            names.split(|&byte| byte == 0).any(|it| Some(it) == name)
-        };
-        names.is_empty() || !env.iter().any(|it| !self.env.contains(it) && was_read(it))
+        Self { launched, orders }
     }
 
     /// Whether it has asked for its orders. If not, the current task is woken when it does.
@@ -68,28 +46,61 @@ impl Runtime {
         self.orders.is_awaited.get()
     }
 
-    pub fn stand_by(self) {
-        relied::stop_noting();
-        let written = self.orders.names.take();
-        for entry in written.split_inclusive(|&byte| byte == 0) {
-            match entry {
-                [b'=', path @ .., 0] => relied::leave_to_runtime(path),
-                name => self.orders.names.borrow_mut().extend(name),
-            }
-        }
-        STANDBY.replace(Some(self));
+    /// What it has written since the last call.
+    pub fn take_written(&self) -> Vec<u8> {
+        self.orders.written.take()
     }
 
-    pub fn give_orders(self, bytes: &[u8]) -> Launched {
-        self.orders.bytes.borrow_mut().get_or_insert_default().push(bytes);
+    /// Gives orders to this runtime's process, or to a fork of it.
+    pub fn give_orders(&self, reader: &Process, bytes: &[u8]) {
+        let mut queue = ByteQueue::default();
+        queue.push(bytes);
+        let mut unread = self.orders.unread.borrow_mut();
+        unread.retain(|&(pid, _)| pid != reader.pid && process::find(pid).is_some());
+        unread.push((reader.pid, queue));
+        drop(unread);
         self.orders.queue.notify(Events::READABLE);
-        self.launched
     }
+
+    /// Has it fork. The child is made a process like those of jobs, and waits for its orders.
+    pub async fn fork(&self) -> Option<Rc<Process>> {
+        let (parent, orders) = (&self.launched.process, &self.orders);
+        self.wait_until(|| !orders.is_forking.get()).await?;
+        orders.is_forking.set(true);
+        orders.must_fork.set(Some(parent.pid));
+        orders.queue.notify(Events::READABLE);
+        self.wait_until(|| !orders.written.borrow().is_empty()).await?;
+        orders.is_forking.set(false);
+        orders.queue.wake();
+        let child = process::find(str::from_utf8(&self.take_written()).ok()?.parse().ok()?)?;
+        child.become_independent().ok().map(|()| child)
+    }
+
+    /// Fails if the runtime ends first.
+    async fn wait_until(&self, condition: impl Fn() -> bool) -> Option<()> {
+        while !condition() {
+            if self.launched.process.is_exiting() {
+                return None;
+            }
+            self.launched.process.queue.enlist();
+            self.orders.queue.wait().await;
+        }
+        Some(())
+    }
+}
+
+fn reader() -> u32 {
+    process::current().map_or(0, |thread| thread.process.pid)
 }
 
 impl Object for Rc<Orders> {
     fn read(&self, _: u64, sink: &mut dyn Sink) -> Result<usize> {
-        if let Some(bytes) = &mut *self.bytes.borrow_mut() {
+        let reader = reader();
+        if self.must_fork.get() == Some(reader) {
+            self.must_fork.set(None);
+            return sink.put_some(ORDER_TO_FORK);
+        }
+        if let Some((_, bytes)) = self.unread.borrow_mut().iter_mut().find(|it| it.0 == reader) {
             return bytes.drain_into(sink);
         }
         if !self.is_awaited.replace(true) {
@@ -99,15 +110,17 @@ impl Object for Rc<Orders> {
     }
 
     fn write(&self, _: u64, source: &mut dyn Source) -> Result<usize> {
-        ensure(self.names.borrow().len() + source.remaining() <= MAX_NAMES, ENOSPC)?;
+        ensure(self.written.borrow().len() + source.remaining() <= MAX_WRITTEN, ENOSPC)?;
         let mut bytes = vec![0; source.remaining()];
         source.take(&mut bytes)?;
-        self.names.borrow_mut().extend(&bytes);
+        self.written.borrow_mut().extend(&bytes);
+        self.queue.wake();
         Ok(bytes.len())
     }
 
     fn poll(&self) -> Events {
-        Events::READABLE.when(self.bytes.borrow().is_some())
+        let has_orders = self.unread.borrow().iter().any(|&(pid, _)| pid == reader());
+        Events::READABLE.when(has_orders || self.must_fork.get() == Some(reader()))
     }
 
     fn queue(&self) -> Option<&WaitQueue> {

@@ -32,7 +32,9 @@ impl Memory {
         child.heap.replace(self.heap.borrow().clone());
         child.layout.replace(self.layout.borrow().clone());
         let areas = self.areas();
-        let copies = is_plentiful() && self.written_pages(&areas) <= COPIED_AT_ONCE;
+        let copies = !self.is_dear_to_copy.get()
+            && is_plentiful()
+            && self.written_pages(&areas) <= COPIED_AT_ONCE;
         for area in &areas {
             match area.fork_advice {
                 Some(MADV_DONTFORK) => child.unmap(area.range.clone()),

@@ -39,6 +39,8 @@ pub struct Memory {
     pub heap: RefCell<Range<usize>>,
     /// Where `execve` put things, for `/proc`.
     pub layout: RefCell<Layout>,
+    /// Its pages are a snapshot's, so the host would have to restore each one that a fork copies.
+    pub is_dear_to_copy: Cell<bool>,
 }
 
 /// What a program found on its stack.
@@ -69,6 +71,7 @@ impl Memory {
             areas: RefCell::default(),
             heap: RefCell::default(),
             layout: RefCell::default(),
+            is_dear_to_copy: Cell::new(false),
         }))
     }
 

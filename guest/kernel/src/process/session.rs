@@ -79,6 +79,13 @@ impl Process {
         Ok(())
     }
 
+    /// Makes the process a child of init with a session of its own, as a job's first process is.
+    pub fn become_independent(self: &Rc<Self>) -> Result {
+        self.parent().inspect(|parent| parent.disown(self));
+        table::init().adopt(self);
+        self.lead_session()
+    }
+
     /// Moves `target`, which is this process or a child of it, into `group`.
     pub fn move_to_group(&self, target: &Process, group: u32) -> Result {
         if target.pid != self.pid {

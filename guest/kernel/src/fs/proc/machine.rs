@@ -51,6 +51,7 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("sys/vm/overcommit_memory", Number(1)),
     ("sys/vm/swappiness", Number(0)),
     ("thawbox/co_owner", Setting(own::set_co_owner)),
+    ("thawbox/exit", Setting(own::exit)),
     ("thawbox/feign_fork", Setting(own::feign_fork)),
     ("tty/drivers", Line(TERMINAL_DRIVERS)),
     ("uptime", Text(uptime)),

@@ -2,6 +2,8 @@
 
 use core::num::NonZeroU32;
 
+use abi::message::Status;
+
 use crate::prelude::*;
 use crate::process;
 
@@ -17,5 +19,11 @@ pub fn set_co_owner(uid: u32) -> Result {
 /// has changed, and Node offers no other way to make it.
 pub fn feign_fork(is_on: u32) -> Result {
     process::current().ok_or(EINVAL)?.feigns_fork.set(is_on != 0);
+    Ok(())
+}
+
+/// Ends the process with this code. Node has no `_exit`, and its own way first joins all its threads.
+pub fn exit(code: u32) -> Result {
+    process::current().ok_or(EINVAL)?.process.exit(Status::Code(code as u8));
     Ok(())
 }

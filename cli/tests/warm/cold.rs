@@ -1,0 +1,158 @@
+//! What keeps the runtime warm, and what the result says when it is not.
+
+use std::{fs, thread};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use thawbox::{ColdReason, Command, Options, Sandbox, Store, Warmth};
+
+use crate::support::Home;
+use crate::{batch, eval, node, parse_lines, to_lines};
+
+fn result(options: &[&str], code: &str) -> Value {
+    eval(&[options, &["--json", "-c", code]].concat()).json()
+}
+
+/// Returns the output.
+#[track_caller]
+fn assert_warm(options: &[&str], code: &str) -> String {
+    let result = result(options, code);
+    assert!(result["warm"] == true && result["exit_code"] == 0, "{options:?}: {result}");
+    assert!(result.get("cold_reason").is_none(), "{result}");
+    result["stdout"].as_str().unwrap().into()
+}
+
+#[track_caller]
+fn assert_cold(options: &[&str], reason: &str) {
+    let result = result(options, "1");
+    assert!(result["warm"] == false && result["exit_code"] == 0, "{options:?}: {result}");
+    assert!(result["cold_reason"].as_str().unwrap().contains(reason), "{result}");
+}
+
+/// A folder with one file, and the file's path.
+fn file(name: &str, content: &str) -> (TempDir, String) {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join(name);
+    fs::write(&path, content).unwrap();
+    (folder, path.display().to_string())
+}
+
+fn build_with_early(template: &str, source: &str) {
+    let (_folder, path) = file("early.py", source);
+    let copy = format!("{path}:.");
+    Home::shared().thawbox(&["build", template, "--copy-in", &copy, "--preload", "early"]).stdout();
+}
+
+#[test]
+fn thawboxs_own_features_keep_it_warm() {
+    let (_folder, policy) = file("policy.toml", "[network]\nallow = [\"127.0.0.2:9\"]\n");
+    let copy = format!("{policy}:.");
+    for template in ["default", node()] {
+        for options in [
+            &[][..],
+            &["--policy", &policy],
+            &["--tty"],
+            &["--copy-in", &copy],
+            &["-e", "A=1", "-w", "/srv/new"],
+            &["--restore", "eager"],
+        ] {
+            assert_warm(&[&["-T", template], options].concat(), "1");
+        }
+    }
+}
+
+#[test]
+fn the_result_names_the_cause() {
+    let early = "import os, ssl, sys
+os.getenv('MODE'), sys.stdout.isatty(), open('early.py').close()
+context = ssl.create_default_context()";
+    build_with_early("particular", early);
+    let (_folder, other) = file("other", "pass");
+    let site = eval(&["-c", "import site; print(site.getusersitepackages(), end='')"]).stdout();
+    for (options, reason) in [
+        (&["-e", "TZ=UTC"][..], "changes TZ,"),
+        (&["-e", "MODE=1"], "changes MODE,"),
+        (&["-e", "SSL_CERT_FILE=/roots"], "changes SSL_CERT_FILE,"),
+        (&["--copy-in", &format!("{other}:early.py")], "/sandbox/early.py has changed"),
+        (&["--copy-in", &format!("{other}:{site}/a.py")], &site),
+        (&["--tty"], "terminal"),
+        (&["--restore", "boot"], "booted"),
+    ] {
+        assert_cold(&[&["-T", "particular"], options].concat(), reason);
+    }
+    assert_cold(&["--memory", "16M"], "memory");
+    assert_cold(&["-T", node(), "-e", "NODE_DEBUG=a"], "NODE_DEBUG");
+}
+
+#[test]
+fn batch_tells_it_of_code_only() {
+    let jobs = [json!({"code": "1"}), json!({"code": "1", "env": {"TZ": "UTC"}})];
+    let lines = to_lines(&jobs) + &to_lines(&[json!({"command": ["true"]})]);
+    let results = parse_lines(&batch(&[], lines).stdout());
+    let told = Vec::from_iter(results.iter().map(|it| it.get("warm").cloned()));
+    assert_eq!(told, [Some(true.into()), Some(false.into()), None]);
+}
+
+#[test]
+fn a_stored_sandbox_has_its_runtime_waiting() {
+    let home = Home::shared();
+    home.run(&["--snapshot", "stored", "sh", "-c", "echo 'x = 1' >string.py"]).stdout();
+    let code = "import random, string; print(string.x, random.random())";
+    let first = assert_warm(&["-T", "stored", "--snapshot", "stored-again"], code);
+    let later = [(); 2].map(|()| assert_warm(&["-T", "stored-again"], code));
+    assert!(first.starts_with("1 ") && first != later[0] && later[0] != later[1], "{later:?}");
+
+    home.run(&["-T", node(), "--snapshot", "stored-node", "true"]).stdout();
+    assert_warm(&["-T", "stored-node"], "1");
+}
+
+#[test]
+fn a_kept_runtime_serves_each_piece_of_code_afresh() {
+    build_with_early("kept", "import random; random.seed(1); own = random.Random(); seen = []");
+    let template = Store::at(&Home::shared().path).open("kept", &mut |_| {}).unwrap();
+    let start = || Sandbox::start_with(&template, Options::default().warm(true)).unwrap();
+    let code = Command::code(
+        "import early, os, random, threading
+assert not early.seen and random.random() == random.Random(1).random()
+assert os.getsid(0) == os.getpid() == threading.main_thread().native_id and os.getppid() == 1
+early.seen.append(1)
+print(early.own.random())
+raise SystemExit(3)",
+    );
+
+    let mut sandbox = start();
+    sandbox.keep_warm().unwrap();
+    let reports = [(); 3].map(|()| sandbox.run(&code).unwrap());
+    for report in &reports {
+        let ending = (report.outcome.exit_code(), &report.warmth);
+        assert_eq!(ending, (3, &Some(Warmth::Warm)), "{}", report.stderr.escape_ascii());
+    }
+    assert!(reports[0].stdout != reports[1].stdout && reports[1].stdout != reports[2].stdout);
+
+    sandbox.run(Command::new("sh").args(["-c", "kill -9 2"])).unwrap();
+    let report = sandbox.run(&code).unwrap();
+    let ending = (report.outcome.exit_code(), report.warmth);
+    assert_eq!(ending, (3, Some(Warmth::Cold(ColdReason::Ended))));
+
+    let mut sandbox = start();
+    let told = [(); 2].map(|()| sandbox.run(&code).unwrap().warmth.unwrap());
+    assert_eq!(told, [Warmth::Warm, Warmth::Cold(ColdReason::Used)]);
+}
+
+#[test]
+fn a_kept_runtime_serves_several_callers_at_once() {
+    let template = Store::at(&Home::shared().path).open("default", &mut |_| {}).unwrap();
+    let mut sandbox = Sandbox::start_with(&template, Options::default().warm(true)).unwrap();
+    sandbox.keep_warm().unwrap();
+    let shared = sandbox.share().unwrap();
+    thread::scope(|scope| {
+        for number in 0..6 {
+            let mut view = shared.open();
+            scope.spawn(move || {
+                let report = view.run(&Command::code(format!("print({number})"))).unwrap();
+                assert_eq!(report.warmth, Some(Warmth::Warm));
+                assert_eq!(report.stdout, format!("{number}\n").as_bytes());
+            });
+        }
+    });
+}
