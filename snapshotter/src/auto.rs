@@ -1,12 +1,14 @@
 //! The choices behind [`Mode::Auto`](crate::Mode::Auto).
 
+use std::sync::Arc;
+
 use crate::flat::{self, Nearest};
-use crate::format::{Buffers, Chunk, Reader};
+use crate::format::{Buffers, Layer, Reader};
 use crate::hot::Copies;
 use crate::mapping::Mapping;
 use crate::memory::Backing;
 use crate::overlay::{Allowance, Overlay};
-use crate::{Memory, Mode, PAGE_SIZE, Result, bytes};
+use crate::{Memory, Mode, PAGE_SIZE, Result, bytes, read_ahead};
 
 /// Up to 4 MiB, reading all of a snapshot costs less than setting up a lazy restore.
 const ALWAYS_READ_PAGES: usize = 1024;
@@ -18,14 +20,23 @@ pub fn is_small(reader: &Reader) -> bool {
     reader.manifest.stored_pages() <= ALWAYS_READ_PAGES
 }
 
-/// Whether a restore has lately read the working set from the snapshot's own files.
+/// Leaves a sign for [`was_restored`]: one page of the snapshot's files in the page cache.
+pub fn note_restored(reader: &Reader) -> Result<()> {
+    sign(reader)?.inspect(|(layer, page)| read_ahead(&layer.file, vec![*page]));
+    Ok(())
+}
+
+/// Whether the snapshot was restored, read or written lately.
 pub fn was_restored(reader: &Reader) -> Result<bool> {
-    let is_cached = |chunk: &Chunk| {
-        let middle = (chunk.offset() + chunk.stored_len() as u64 / 2) / PAGE_SIZE as u64;
-        let view = Mapping::private(&chunk.layer.file, middle as u32 + 1);
-        view.is_ok_and(|view| view.is_cached(middle as u32))
-    };
-    Ok(reader.chunks_of(sample(reader))?.iter().all(is_cached))
+    Ok(sign(reader)?.is_none_or(|(layer, page)| {
+        Mapping::private(&layer.file, page + 1).is_ok_and(|view| view.is_cached(page))
+    }))
+}
+
+/// A page late in the working set's part of a file, beyond what opening the file reads.
+fn sign(reader: &Reader) -> Result<Option<(Arc<Layer>, u32)>> {
+    let last = reader.chunks_of(sample(reader))?.pop();
+    Ok(last.map(|chunk| (chunk.layer.clone(), (chunk.offset() / PAGE_SIZE as u64) as u32)))
 }
 
 fn sample(reader: &Reader) -> impl Iterator<Item = u32> {

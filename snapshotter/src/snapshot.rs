@@ -10,7 +10,7 @@ use crate::auto::Mapped;
 use crate::flat::Nearest;
 use crate::folder::{self, Folder};
 use crate::format::Reader;
-use crate::lazy::{self, Caching};
+use crate::lazy;
 use crate::mapping::Mapping;
 use crate::memory::Backing;
 use crate::overlay::Overlay;
@@ -133,7 +133,7 @@ impl Snapshot {
                 Backing::Plain(Mapping::private(&flat::open(reader)?, reader.manifest.pages)?)
             }
             Mode::Uffd => return self.restore_lazily(Lazy::new(OnDemand)),
-            Mode::Prefetch => return self.prefetch(Caching::Bypass),
+            Mode::Prefetch => return self.prefetch(),
         };
         Ok(Memory { backing, mode })
     }
@@ -147,7 +147,7 @@ impl Snapshot {
         let (registration, mode) = match pages.is_empty() {
             true => (self.lazy.restore(&self.reader, lazy)?, Mode::Uffd),
             false => {
-                (self.lazy.prefetch(&self.reader, lazy, &pages, Caching::Bypass)?, Mode::Prefetch)
+                (self.lazy.prefetch(&self.reader, lazy, &pages)?, Mode::Prefetch)
             }
         };
         Ok(Memory { backing: Backing::Lazy(registration), mode })
@@ -211,10 +211,10 @@ impl Snapshot {
         }
     }
 
-    fn prefetch(&self, caching: Caching) -> Result<Memory> {
+    fn prefetch(&self) -> Result<Memory> {
         let mut lazy = Lazy::new(WorkingSet::default());
         let pages = lazy.policy.at_start(self);
-        let registration = self.lazy.prefetch(&self.reader, lazy, &pages, caching)?;
+        let registration = self.lazy.prefetch(&self.reader, lazy, &pages)?;
         Ok(Memory { backing: Backing::Lazy(registration), mode: Mode::Prefetch })
     }
 
@@ -234,7 +234,8 @@ impl Snapshot {
         if cold.is_none() || !auto::was_restored(reader)? {
             if auto::is_small(reader) {
                 return self.restore(Mode::Eager);
-            } else if let Some(restored) = attempt(self.prefetch(Caching::Fill)) {
+            } else if let Some(restored) = attempt(self.prefetch()) {
+                auto::note_restored(reader)?;
                 return restored;
             }
         }

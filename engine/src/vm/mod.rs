@@ -3,6 +3,7 @@
 //! The vCPU runs on the caller's thread, so the host looks at guest memory only while the guest is
 //! stopped. Nothing found there is trusted.
 
+mod admission;
 mod boot;
 mod channel;
 mod dirty;
@@ -30,6 +31,7 @@ use abi::layout::BLOCK;
 use abi::ring::Shared;
 use thawbox_snapshotter::Memory;
 
+use self::admission::Turn;
 use self::channel::Outbox;
 pub use self::hypervisor::Hypervisor;
 pub use self::image::{Image, MAX_LAYERS, Shape};
@@ -82,6 +84,7 @@ impl Vm {
         restore: impl FnOnce() -> Result<Memory>,
         limit: u64,
     ) -> Result<Self> {
+        let _turn = Turn::wait();
         // Memory comes first: once there is a VM, each change to a mapping is reported to it.
         let ram = Ram::new(Some(trace::phase("restore memory", restore)?), limit)?;
         image.read_ahead(&state.image_use);

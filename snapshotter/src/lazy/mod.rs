@@ -23,7 +23,6 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 pub use cache::PageCache;
 pub use descriptor::open_userfaultfd;
-pub use prefetch::Caching;
 pub use region::Region;
 pub use ring::open_ring;
 pub use server::Registration;
@@ -70,7 +69,6 @@ impl Shared {
         reader: &Arc<Reader>,
         lazy: Lazy,
         pages: &[u32],
-        caching: Caching,
     ) -> Result<Registration> {
         let count = reader.manifest.pages;
         if let Some(page) = pages.iter().find(|&&page| page >= count) {
@@ -85,7 +83,7 @@ impl Shared {
         // Many a process restores just once, so the first prefetch spares itself a second copy.
         let is_first = !self.has_prefetched.swap(true, Ordering::Relaxed);
         let shares = !is_first || region.allowance.is_none();
-        registration.prefetch = Some(Prefetch { region, plan, caching, shares }.start(ring)?);
+        registration.prefetch = Some(Prefetch { region, plan, shares }.start(ring)?);
         Ok(registration)
     }
 

@@ -16,18 +16,9 @@ use crate::{Error, PAGE_SIZE, Result};
 /// How many of the pages that need no read are placed in one step.
 const BATCH: usize = 128;
 
-/// What a prefetch leaves in the page cache.
-pub enum Caching {
-    /// Nothing new.
-    Bypass,
-    /// What it reads.
-    Fill,
-}
-
 pub struct Prefetch {
     pub region: Arc<Region>,
     pub plan: Plan,
-    pub caching: Caching,
     /// Whether what is read goes into the [`PageCache`](super::PageCache), for other restores too.
     pub shares: bool,
 }
@@ -36,9 +27,7 @@ impl Prefetch {
     /// The kernel cancels the requests of a thread that ends, so the new one makes them all.
     pub fn start(mut self, ring: Lease) -> Result<JoinHandle<()>> {
         // On this thread, because the caller may next forbid the process to open files.
-        if matches!(self.caching, Caching::Bypass) {
-            self.plan.bypass_cold_cache(&self.region.reader);
-        }
+        self.plan.bypass_cold_cache(&self.region.reader);
         let first = self.plan.reads.iter().take(QUEUE_DEPTH).flat_map(|read| &read.pages);
         self.region.flight.expect(&Vec::from_iter(first.copied()));
         (thread::Builder::new().name("thawbox-prefetch".into()))

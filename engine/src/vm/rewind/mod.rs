@@ -13,6 +13,7 @@ use abi::doorbell::Call;
 use thawbox_snapshotter::{Flat, Memory};
 
 use self::stub::Stub;
+use super::admission::Turn;
 use super::dirty::PageSet;
 use super::kick::Kickable;
 use super::machine::{Chassis, Exit, Machine};
@@ -63,6 +64,7 @@ impl Seed {
             lately_changed: PageSet::default(),
             wasted: 0,
         });
+        let _turn = Turn::wait();
         let ram = Ram::new(Some(self.flat.restore()?), limit)?;
         let machine =
             Machine::new(Chassis::new(&self.state, can_rewind)?, self.image.clone(), ram)?;
