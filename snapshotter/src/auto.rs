@@ -87,7 +87,7 @@ impl<'a> Mapped<'a> {
         Ok(Memory { backing: Backing::Plain(mapping), mode: Mode::Mmap })
     }
 
-    /// Copies the busiest blocks, and then the pages in which the snapshot differs from the copy.
+    /// Copies the hot pages, and then the pages in which the snapshot differs from the copy.
     pub fn restore(self) -> Result<Memory> {
         let Self { reader, flat, mut mapping } = self;
         lengthen(&flat, &mut mapping)?;

@@ -39,7 +39,7 @@ pub struct Stats {
     /// Faults served through userfaultfd.
     pub faults: u64,
     /// Pages of the working set that have been readied ahead: so far by [`Mode::Prefetch`], or by
-    /// [`Mode::Auto`] when it copies the busiest parts of a mapping.
+    /// [`Mode::Auto`] when it copies those that runs write.
     pub pages_prefetched: u64,
 }
 
@@ -131,7 +131,7 @@ impl Memory {
     /// [`Draft`](crate::Draft) of a layer. It asks the kernel, and touches no page.
     ///
     /// They are the pages that were written, by anyone, and those that the restore copied: all that
-    /// are stored in [`Mode::Eager`], and the busiest blocks in [`Mode::Auto`]. A draft drops the
+    /// are stored in [`Mode::Eager`], and those that runs usually write in [`Mode::Auto`]. A draft drops the
     /// ones that have not changed. Without `/proc` they are every page. A page that was discarded
     /// with `madvise` is not seen.
     pub fn maybe_changed(&self) -> Vec<u32> {

@@ -62,7 +62,7 @@ served! {
     6 lstat(path, buffer) => status::stat(Link(path), buffer);
     7 poll(fds, count, milliseconds) => waiting::poll(fds, count, Milliseconds(milliseconds), 0, 0).await;
     8 lseek(fd, offset, whence) => transfer::lseek(..);
-    9 mmap(address, length, protection, flags, fd, offset) => memory::mmap(..), "no huge pages; `MAP_GROWSDOWN` areas do not grow; a private writable mapping need not show later changes to its file; writing through a mapping need not update the file's times";
+    9 mmap(address, length, protection, flags, fd, offset) => memory::mmap(..), "no `MAP_HUGETLB`; read-only data within 2 MiB of a large program's code may be executable; `MAP_GROWSDOWN` areas do not grow; a private writable mapping need not show later changes to its file; writing through a mapping need not update the file's times";
     10 mprotect(address, length, protection) => memory::mprotect(..);
     11 munmap(address, length) => memory::munmap(..);
     12 brk(address) => memory::brk(..);
