@@ -19,7 +19,7 @@ use rustix::net::{
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use thawbox_snapshotter::{Error as SnapshotError, PAGE_SIZE, Snapshot};
+use thawbox_snapshotter::{Error as SnapshotError, Snapshot};
 
 use crate::link::{Packet, Standstill, Usage};
 use crate::vm::{MAX_LAYERS, Restoring, Shape};
@@ -96,38 +96,9 @@ pub struct Progress {
     pub pages_prefetched: u64,
     pub standstill: Standstill,
     pub usage: Usage,
-    pub pages: Contents,
-}
-
-/// Pages of a guest. Most of those that a snapshot asks for are fresh RAM, and need not be sent.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Contents {
-    is_zero: Vec<bool>,
-    #[serde(with = "serde_bytes")]
-    others: Vec<u8>,
-}
-
-impl Contents {
-    pub fn push(&mut self, page: &[u8; PAGE_SIZE]) {
-        let is_zero = *page == [0; PAGE_SIZE];
-        self.is_zero.push(is_zero);
-        if !is_zero {
-            self.others.extend(page);
-        }
-    }
-
-    /// Fails unless there are as many as `into` has room for.
-    pub fn unpack(&self, into: &mut [u8]) -> io::Result<()> {
-        let (mut kinds, mut others) = (self.is_zero.iter(), self.others.as_chunks().0.iter());
-        for page in into.as_chunks_mut().0 {
-            let found = kinds.next().and_then(|&is_zero| match is_zero {
-                true => Some(&[0; PAGE_SIZE]),
-                false => others.next(),
-            });
-            *page = *found.ok_or(io::ErrorKind::InvalidData)?;
-        }
-        Ok(())
-    }
+    /// For each page that was asked for. Most are fresh RAM. The others follow the answer, as they
+    /// are: encoding so many bytes would take longer than sending them.
+    pub is_zero: Vec<bool>,
 }
 
 pub type Answer = Result<Progress, Fault>;
@@ -183,11 +154,14 @@ pub fn release() -> String {
     format!("{} with kernel {}", env!("CARGO_PKG_VERSION"), crate::kernel::LINUX.id)
 }
 
-/// Sends a message with its length before it. A peer that has gone raises no `SIGPIPE`.
+/// Sends a message with its length before it.
 pub fn write_frame<T: Serialize>(socket: &UnixStream, message: &T) -> io::Result<()> {
     let body = message::encode(message);
-    let frame = [&(body.len() as u32).to_le_bytes()[..], &body].concat();
-    let mut rest = &frame[..];
+    write_bytes(socket, &[&(body.len() as u32).to_le_bytes()[..], &body].concat())
+}
+
+/// A peer that has gone raises no `SIGPIPE`.
+pub fn write_bytes(socket: &UnixStream, mut rest: &[u8]) -> io::Result<()> {
     while !rest.is_empty() {
         rest = &rest[retry_on_intr(|| net::send(socket, rest, SendFlags::NOSIGNAL))?..];
     }

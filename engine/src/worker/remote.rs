@@ -1,7 +1,7 @@
 //! A VM in a worker, behind the [`Link`] interface.
 
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Weak};
@@ -12,6 +12,7 @@ use abi::packet::Header;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::SendFlags;
+use thawbox_snapshotter::PAGE_SIZE;
 
 use super::process::Worker;
 use super::protocol::{self, Answer, Launch, Notice, Order, Parcel, Progress};
@@ -79,6 +80,19 @@ impl Remote {
         protocol::write_frame(&self.socket, order).and_then(|()| self.wait(wait)).map_err(lost)?;
         self.last = protocol::read_frame::<Answer>(&self.socket).map_err(lost)??;
         self.has_failed = false;
+        Ok(())
+    }
+
+    /// Takes the pages that follow the last answer.
+    fn receive_pages(&mut self, mut into: &mut [u8]) -> io::Result<()> {
+        if self.last.is_zero.len() * PAGE_SIZE != into.len() {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        for run in self.last.is_zero.chunk_by(bool::eq) {
+            let pages;
+            (pages, into) = into.split_at_mut(run.len() * PAGE_SIZE);
+            if run[0] { pages.fill(0) } else { self.socket.read_exact(pages)? }
+        }
         Ok(())
     }
 
@@ -167,7 +181,9 @@ impl Saving for Remote {
 
     fn read_pages(&mut self, pages: &[u32], into: &mut [u8]) -> Result<()> {
         self.tell(&Order::ReadPages(pages.into()))?;
-        std::mem::take(&mut self.last.pages).unpack(into).map_err(|cause| self.worker.lost(cause))
+        let received = self.receive_pages(into);
+        self.has_failed = received.is_err();
+        received.map_err(|cause| self.worker.lost(cause))
     }
 
     fn track_changes(&mut self) -> Result<()> {

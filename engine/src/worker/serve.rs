@@ -16,9 +16,7 @@ use rustix::process::{PidfdFlags, getppid, pidfd_open};
 use thawbox_snapshotter::PAGE_SIZE;
 
 use super::launch::{Launcher, Mapping};
-use super::protocol::{
-    self, Answer, Contents, Launch, MODE_VARIABLE, Notice, Order, Parcel, Progress,
-};
+use super::protocol::{self, Answer, Launch, MODE_VARIABLE, Notice, Order, Parcel, Progress};
 use crate::link::{Link, Saving, Wait};
 use crate::vm::Vm;
 use crate::{Error, Jail, Restore, Result, lock};
@@ -105,7 +103,7 @@ impl Server {
             Err(error) => return protocol::write_frame(socket, &Answer::Err(error.into())),
         };
         lock(&self.wakers).insert(number, vm.waker());
-        let mut outcome = Ok(Progress::default());
+        let (mut outcome, mut pages) = (Ok(Progress::default()), Vec::new());
         loop {
             let Restore { mode, faults, pages_prefetched, .. } = vm.restore();
             let answer = outcome.map(|progress| Progress {
@@ -119,7 +117,14 @@ impl Server {
                 ..progress
             });
             protocol::write_frame::<Answer>(socket, &answer.map_err(Error::into))?;
-            outcome = obey(&mut vm, protocol::read_frame(socket)?);
+            protocol::write_bytes(socket, pages.as_flattened())?;
+            let order = protocol::read_frame(socket)?;
+            match order {
+                // Its room serves all of one snapshot's batches.
+                Order::ReadPages(_) => pages.clear(),
+                _ => pages = Vec::new(),
+            }
+            outcome = obey(&mut vm, order, &mut pages).inspect_err(|_| pages.clear());
         }
     }
 
@@ -136,7 +141,8 @@ impl Server {
     }
 }
 
-fn obey(vm: &mut Vm, order: Order) -> Result<Progress> {
+/// Adds to `pages` those that are to follow the answer.
+fn obey(vm: &mut Vm, order: Order, pages: &mut Vec<[u8; PAGE_SIZE]>) -> Result<Progress> {
     match order {
         Order::Exchange { packets, patience } => {
             for parcel in packets {
@@ -151,12 +157,18 @@ fn obey(vm: &mut Vm, order: Order) -> Result<Progress> {
         Order::Rewind => Ok(Progress { is_rewound: vm.rewind()?, ..Progress::default() }),
         Order::Freeze => Ok(Progress { standstill: vm.freeze()?, ..Progress::default() }),
         Order::ReadPages(numbers) => {
-            let (mut pages, mut page) = (Contents::default(), [0; PAGE_SIZE]);
+            let mut is_zero = Vec::new();
+            pages.reserve(numbers.len());
             for number in numbers {
+                let mut page = [0; PAGE_SIZE];
                 vm.read_pages(&[number], &mut page)?;
-                pages.push(&page);
+                let is_blank = page == [0; PAGE_SIZE];
+                is_zero.push(is_blank);
+                if !is_blank {
+                    pages.push(page);
+                }
             }
-            Ok(Progress { pages, ..Progress::default() })
+            Ok(Progress { is_zero, ..Progress::default() })
         }
         Order::Usage => Ok(Progress { usage: vm.usage()?, ..Progress::default() }),
         Order::TrackChanges => vm.track_changes().map(|()| Progress::default()),
