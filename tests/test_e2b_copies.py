@@ -117,6 +117,21 @@ def test_javascript(box):
     assert distinct(boxes, "await draw()", language="js") == [len(boxes)] * 8
 
 
+def test_javascript_in_the_runtime_that_waits(server, tmp_path):
+    (tmp_path / "early.js").write_text("exports.random = Math.random; exports.mark = Math.random()")
+    copy = f"{tmp_path}/early.js:/opt/early.js"
+    thawbox("build", "early", "--runtime", "node", "--copy-in", copy, "--preload", "/opt/early.js")
+    early = (
+        "const { mark, random } = require('/opt/early.js'); console.log(`[${mark},${random()}]`)"
+    )
+    with Sandbox.create("early") as box, Sandbox.create("early") as other:
+        assert distinct([box, other], early, language="js") == [1, 2]
+        printed(box, NODE, language="js")
+        boxes = family(box)
+        assert distinct(boxes, "await draw()", language="js") == [len(boxes)] * 8
+        assert distinct(boxes, early, language="js") == [1, len(boxes)]
+
+
 def test_a_thread_need_not_wait_for_a_cell(box):
     code = """if 1:
         import os, random, threading

@@ -130,11 +130,13 @@ class Native:
         while self.word_at(runtime).value != marker:
             runtime += 8
         self.next_handler = self.word_at(runtime + 8)
-        # While this is false, no native code is loaded that has anything to do at the end.
         self.next_library: Any = True
+        self.busy_modules = {"_sqlite3", "_dbm", "_gdbm"}
 
-    def skip_destructors(self) -> None:
-        """Has `exit` skip them, unless another library is loaded."""
+    def trust_libraries(self) -> None:
+        """Notes that none of those that are loaded now has anything to do at the end."""
+        # Code can register handlers through it. But NumPy imports it, and registers none.
+        self.busy_modules.update({"ctypes"} - modules.keys())
         # A handle is an entry of the loader's list, whose fourth word leads to the next.
         entry = self.program
         while entry:
@@ -142,8 +144,12 @@ class Native:
             entry = self.next_library.value
         self.call(self.c_flush, (None,))
 
-    def exit(self, status: int) -> None:
-        if self.next_library:
+    def is_idle(self) -> bool:
+        """Whether no native code has a handler to run, or an object whose release matters."""
+        return not self.next_library and modules.keys().isdisjoint(self.busy_modules)
+
+    def exit(self, status: int, is_idle: bool) -> None:
+        if not is_idle:
             self.call(self.c_exit, (status,))
         self.call(self.c_flush, (None,))
         self.call(self.c_exit_at_once, (status,))
@@ -228,7 +234,7 @@ def prepare(rehearsal: str, generators: str, held: str, names: "list[str]") -> "
     if holder:
         holder.hide(is_rehearsal=False)
     if native and are_inert:
-        native.skip_destructors()
+        native.trust_libraries()
     if len(os.listdir("/proc/self/task")) == 1:
         declare(["=forks"])
     gc.collect()

@@ -327,10 +327,10 @@ def finish(status: int, native: "Any") -> "NoReturn":
             say(f"Exception ignored in: {modules['threading']!r}\n")
             display(*without_worker(error))
         atexit._run_exitfuncs()
-        is_plain = not native.next_library and "_sqlite3" not in modules
+        is_plain = native.is_idle()
         # After a failed flush, the interpreter's own fails too, and it reports that.
         if flush_standard_streams() and not native.next_handler and tidy(is_plain):
-            native.exit(status)
+            native.exit(status, is_plain and native.is_idle())
     flush(preloaded_files)
     if not native:
         # So that what was preloaded is finalised too. But the list would keep its files open.
