@@ -82,6 +82,11 @@ def source_of(module: object) -> str:
     return spec.origin if spec and spec.has_location and spec.cached else ""
 
 
+def is_native(module: object) -> bool:
+    spec: Any = getattr(module, "__spec__", None)
+    return bool(spec) and (spec.origin == "built-in" or (spec.has_location and not spec.cached))
+
+
 def restart_clock(logging: "Any") -> None:
     logging._startTime = time.time_ns() if isinstance(logging._startTime, int) else time.time()
 
@@ -90,6 +95,7 @@ def restart_clock(logging: "Any") -> None:
 REFRESHERS: "dict[str, Callable[[Any], object]]" = {
     "random": lambda random: random.seed(),
     "logging": restart_clock,
+    "_strptime": lambda _: time.tzset(),
     "threading": lambda threading: threading.main_thread()._set_native_id(),
 }
 
@@ -279,12 +285,23 @@ class Holder:
             for name, record in records.items()
             if record.effects or record.parent or name in REFRESHERS
         }
+        # An extension keeps what it imported, such as `numbers`, even if it is imported again.
+        self.captured = {
+            name
+            for record in records.values()
+            if is_native(record.module)
+            for name in record.imports
+            if name in records and records[name].stamp
+        }
         bootstrap._find_and_load = self.find_and_load
 
     def files(self) -> "list[str]":
-        """The files whose change this notices by itself."""
+        """The files whose change this notices by itself, and the folders for a new name."""
         held = [record.module for record in self.records.values() if record.stamp]
-        return [path for module in held for path in (source_of(module), module.__spec__.cached)]
+        files = [path for module in held for path in (source_of(module), module.__spec__.cached)]
+        specs: list[Any] = [getattr(it.module, "__spec__", None) for it in self.records.values()]
+        folders = {os.path.dirname(spec.origin) for spec in specs if spec and spec.has_location}
+        return [*files, *sorted(folders)]
 
     def hide(self, is_rehearsal: bool) -> None:
         """After the last call, which is for no rehearsal, imports have their effects again."""
@@ -300,7 +317,7 @@ class Holder:
         if name in self.hidden and name not in modules:
             _imp.acquire_lock()
             try:
-                if self.reveal(name):
+                if self.reveal(name) or (name in self.captured and self.reveal_captured(name)):
                     return modules[name]
             finally:
                 _imp.release_lock()
@@ -313,6 +330,29 @@ class Holder:
             return False
         if not self.is_undisturbed(plan) and not all(map(self.is_found_again, wanted)):
             return False
+        self.bring_in(wanted)
+        return True
+
+    def reveal_captured(self, name: str) -> bool:
+        """An extension would not know a second copy, so patches and import hooks do not count."""
+        plan, wanted = self.plans[name], {}
+        for other, module in plan.modules.items():
+            if other in modules:
+                if getattr(modules[other], "__spec__", None) != getattr(module, "__spec__", None):
+                    return False
+            elif other in self.hidden:
+                wanted[other] = module
+        if not self.has_same_variables(plan) or not all(map(self.is_found_again, wanted)):
+            return False
+        self.bring_in(wanted)
+        for other, module in wanted.items():
+            # Its package may be a new copy.
+            package, _, child = other.rpartition(".")
+            if package in modules and package not in wanted:
+                setattr(modules[package], child, module)
+        return True
+
+    def bring_in(self, wanted: "dict[str, Any]") -> None:
         for name in filter(self.active.__contains__, wanted):
             record = self.active[name]
             if name in REFRESHERS:
@@ -323,7 +363,6 @@ class Holder:
                 setattr(record.parent, name.rpartition(".")[2], record.module)
         modules.update(wanted)
         self.hidden.difference_update(wanted)
-        return True
 
     def gather(self, plan: Plan) -> "dict[str, Any] | None":
         """The modules that must appear, unless one of them would now see other things."""
@@ -338,11 +377,13 @@ class Holder:
                 wanted[name] = module
             elif module is not MISSING:
                 return None
-        for key in plan.variables:
-            if self.variables.get(key) != plan.variables[key]:
-                return None
+        if plan.variables and not self.has_same_variables(plan):
+            return None
         # It takes the thread that imports it for the main one.
         return None if "threading" in wanted and get_ident() != self.main_thread else wanted
+
+    def has_same_variables(self, plan: Plan) -> bool:
+        return all(self.variables.get(key) == value for key, value in plan.variables.items())
 
     def is_undisturbed(self, plan: Plan) -> bool:
         """Whether it is plain, with no search, that its modules would be found where they were."""

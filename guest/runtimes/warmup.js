@@ -2,7 +2,7 @@
 // the kernel.
 (require) => {
   'use strict';
-  const { existsSync, openSync, readFileSync, realpathSync, writeSync } = require('fs');
+  const { existsSync, openSync, readFileSync, writeSync } = require('fs');
 
   const ORDERS = 3;
   const TERMINAL = '=terminal';
@@ -82,7 +82,7 @@
     declareAbsentFiles() {
       for (const folder of process.env.PATH?.split(':') ?? []) {
         if (existsSync(`${folder}/node`)) break;
-        declare([`=absent ${existsSync(folder) ? realpathSync(folder) : folder}/node`]);
+        declare([`=absent ${require('path').resolve(folder)}/node`]);
       }
     },
 

@@ -4,6 +4,7 @@ The worker runs this only on its way to a snapshot. `Role` in guest/abi describe
 to the kernel.
 """
 
+import _imp
 import gc
 import os
 import sys
@@ -39,6 +40,26 @@ def declare(entries: "Iterable[str | bytes]") -> None:
     os.write(worker.ORDERS, b"".join(os.fsencode(entry) + b"\0" for entry in entries))
 
 
+class Misses:
+    """The last finder, which is asked for the modules that are nowhere.
+
+    The kernel sees other searches for files, but imports go by their listings of folders.
+    """
+
+    def __init__(self) -> None:
+        self.stems: list[tuple[str, str]] = []
+
+    def find_spec(self, name: str, folders: "Iterable[str] | None", target: object = None) -> None:
+        for folder in sys.path if folders is None else folders:
+            if isinstance(folder, str):
+                self.stems.append((name, os.path.join(folder, name.rpartition(".")[2])))
+
+    def files(self) -> "set[str]":
+        endings = ("", ".py", *_imp.extension_suffixes())
+        stems = [os.path.abspath(stem) for name, stem in self.stems if name not in modules]
+        return {stem + ending for stem in stems for ending in endings}
+
+
 def preload(names: "list[str]", generators: str) -> None:
     """Declares what the modules have looked at: a job for which that differs must start cold."""
     kind: Any = type(os.environ)
@@ -63,7 +84,11 @@ def preload(names: "list[str]", generators: str) -> None:
     for owner in (os, *streams):
         watch_terminal(owner, "isatty")
     watch_terminal(os, "get_terminal_size")
+    misses: Any = Misses()
+    sys.meta_path.append(misses)
     worker.preload_watched(names, generators)
+    sys.meta_path[:] = (finder for finder in sys.meta_path if finder is not misses)
+    declare(f"=absent {path}" for path in sorted(misses.files()))
     kind.__getitem__ = get
     os.isatty, os.get_terminal_size = functions
     for stream in streams:
@@ -78,14 +103,12 @@ def absent_files() -> "Iterator[str]":
     """What would have changed the interpreter's start, had it been there."""
     site = modules.get("site")
     for folder in (*site.getsitepackages(), site.getusersitepackages()) if site else ():
-        folder = os.path.realpath(folder)
-        yield from (f"{folder}/.pth", f"{folder}/customize.py")
-        if not os.path.isdir(folder):
-            yield folder
+        for name in ("*.pth", "sitecustomize.py", "usercustomize.py"):
+            yield f"{os.path.abspath(folder)}/{name}"
     for folder in os.environ.get("PATH", "").split(":"):
         if os.path.exists(f"{folder}/python3"):
             break
-        yield f"{os.path.realpath(folder)}/python3"
+        yield f"{os.path.abspath(folder)}/python3"
 
 
 def hold(source: str, own: "list[str]") -> "Any":
@@ -107,10 +130,21 @@ def plan_reseeding() -> None:
         worker.reseeders.append(lambda: setattr(process, "authkey", os.urandom(32)))
 
 
-def libraries() -> "set[str]":
+def mappings() -> "list[list[bytes]]":
     with open("/proc/self/maps", "rb") as maps:
-        fields = [line.split(None, 5) for line in maps]
-    return {os.fsdecode(it[5].rstrip()) for it in fields if b"x" in it[1] and len(it) == 6}
+        return [line.split(None, 5) for line in maps]
+
+
+def libraries() -> "set[str]":
+    return {os.fsdecode(it[5].rstrip()) for it in mappings() if b"x" in it[1] and len(it) == 6}
+
+
+def can_fork() -> bool:
+    """Whether a fork would lack no thread, and could change nothing for the next one."""
+    # One descriptor is the listing's own.
+    has_descriptors = len(os.listdir("/proc/self/fd")) > worker.ORDERS + 2
+    shares_memory = any(b"w" in it[1] and b"s" in it[1] for it in mappings())
+    return len(os.listdir("/proc/self/task")) == 1 and not has_descriptors and not shares_memory
 
 
 class Native:
@@ -136,13 +170,28 @@ class Native:
     def trust_libraries(self) -> None:
         """Notes that none of those that are loaded now has anything to do at the end."""
         # Code can register handlers through it. But NumPy imports it, and registers none.
-        self.busy_modules.update({"ctypes"} - modules.keys())
+        if "ctypes" in modules:
+            self.await_lookup(modules["ctypes"].CDLL)
+        else:
+            self.busy_modules.add("ctypes")
         # A handle is an entry of the loader's list, whose fourth word leads to the next.
         entry = self.program
         while entry:
             self.next_library = self.word_at(entry + 24)
             entry = self.next_library.value
         self.call(self.c_flush, (None,))
+
+    def await_lookup(self, library_class: "Any") -> None:
+        """Counts `ctypes` as busy once code has looked a function up."""
+        original = library_class.__getitem__
+
+        # As a property, it adds no frame to the lookup's traceback.
+        def bind(library: object) -> object:
+            self.busy_modules.add("ctypes")
+            library_class.__getitem__ = original
+            return original.__get__(library)
+
+        library_class.__getitem__ = property(bind)
 
     def is_idle(self) -> bool:
         """Whether no native code has a handler to run, or an object whose release matters."""
@@ -235,7 +284,7 @@ def prepare(rehearsal: str, generators: str, held: str, names: "list[str]") -> "
         holder.hide(is_rehearsal=False)
     if native and are_inert:
         native.trust_libraries()
-    if len(os.listdir("/proc/self/task")) == 1:
+    if can_fork():
         declare(["=forks"])
     gc.collect()
     gc.freeze()

@@ -36,11 +36,16 @@ INTERRUPTED = -2
 BUFFERED = (TextIOWrapper, BufferedWriter, BufferedRandom)
 MAIN_NAMES = "__name__ __doc__ __package__ __loader__ __spec__ __annotations__ __builtins__"
 
+
+class Witness(list):  # type: ignore[type-arg]
+    """One is made with the job. If the collector does not list it, the job has frozen objects."""
+
+
 Module = type(sys)
 modules = sys.modules
 Function = type(lambda: None)
 # Nothing happens when one of these is freed.
-PLAIN = frozenset((Module, Function, dict, list, set, tuple))
+PLAIN = frozenset((Module, Function, Witness, dict, list, set, tuple))
 display = sys.__excepthook__
 # Holding it keeps this module alive once the job's has taken its name.
 worker = modules["__main__"]
@@ -56,6 +61,7 @@ preloaded_files: "list[Any]" = []
 # The server's interpreter, which runs as a job, goes on with this.
 generators: "Any" = None
 warmup: "Any" = None
+witness = Witness()
 
 
 def preload(names: "list[str]") -> None:
@@ -93,6 +99,8 @@ def preload_watched(names: "list[str]", source: str) -> None:
 
 
 def new_main() -> None:
+    global witness
+    witness = Witness()
     main = modules["__main__"] = Module("__main__")
     vars(main).update(blank_main)
     if "__annotations__" in blank_main:
@@ -260,6 +268,8 @@ def release_main() -> bool:
 
     The snapshot's objects are frozen, so the collector sees only the job's.
     """
+    if Witness not in map(type, gc.get_objects()):
+        return False
     if "last_value" in sys.__dict__:
         vars(sys).update(last_type=None, last_value=None, last_traceback=None, last_exc=None)
     # A collection may close a file before the buffer above it. And as the interpreter's does, the
@@ -285,9 +295,12 @@ def needs_finalising(things: "list[Any]", but: "tuple[type, ...]" = ()) -> bool:
 def is_release_noticed() -> bool:
     """Whether freeing the job's objects may run code, if no extension's object has work to do."""
     things = gc.get_objects()
-    if PLAIN.issuperset(map(type, things)):
+    kinds = set(map(type, things))
+    if Witness not in kinds:
+        return True
+    if kinds <= PLAIN:
         return False
-    kinds = set(map(type, things)) - PLAIN
+    kinds -= PLAIN
     if ProxyType in kinds or CallableProxyType in kinds or needs_finalising(things):
         return True
     references = tuple(kind for kind in kinds if issubclass(kind, ref))

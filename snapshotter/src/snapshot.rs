@@ -146,9 +146,7 @@ impl Snapshot {
         let pages = lazy.policy.at_start(self);
         let (registration, mode) = match pages.is_empty() {
             true => (self.lazy.restore(&self.reader, lazy)?, Mode::Uffd),
-            false => {
-                (self.lazy.prefetch(&self.reader, lazy, &pages)?, Mode::Prefetch)
-            }
+            false => (self.lazy.prefetch(&self.reader, lazy, &pages)?, Mode::Prefetch),
         };
         Ok(Memory { backing: Backing::Lazy(registration), mode })
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use thawbox::{ColdReason, Command, Options, Sandbox, Store, Warmth};
 
-use crate::support::Home;
+use crate::support::{Home, prepare};
 use crate::{batch, eval, node, parse_lines, to_lines};
 
 fn result(options: &[&str], code: &str) -> Value {
@@ -104,6 +104,101 @@ fn a_stored_sandbox_has_its_runtime_waiting() {
 
     home.run(&["-T", node(), "--snapshot", "stored-node", "true"]).stdout();
     assert_warm(&["-T", "stored-node"], "1");
+}
+
+/// Stores what `script` makes of `template`, and returns the name.
+fn after(template: &str, script: &str) -> String {
+    let name = format!("{template}-after");
+    Home::shared().run(&["-T", template, "--snapshot", &name, "sh", "-c", script]).stdout();
+    name
+}
+
+#[test]
+fn a_file_that_was_looked_for_in_vain_is_a_change() {
+    let early = "import os
+conf = open('conf').read() if os.path.exists('conf') else 'default'
+os.path.exists('/srv/a/b/conf')
+try: import extra
+except ImportError: pass";
+    build_with_early("seeking", early);
+    let stored = after("seeking", "echo mine >conf");
+    let code = "import early; print(early.conf, end='')";
+    assert_eq!(eval(&["-T", &stored, "-c", code]).stdout(), "mine\n");
+
+    let site = "$(python3 -m site --user-site)";
+    for (script, reason) in [
+        ("touch extra.py", "/sandbox/extra.py"),
+        ("mkdir -p tree/b /srv; touch tree/b/conf; mv tree /srv/a", "/srv/a/b/conf"),
+        ("mkdir -p tree/b /srv; ln -s $PWD/tree /srv/a; touch tree/b/conf", "/srv/a/b/conf"),
+        (&format!("s={site}; mkdir -p tree${{s#$HOME/.local}}; mv tree ~/.local"), "site-packages"),
+        (
+            "mkdir -p /usr/local/bin; ln -s /usr/bin/python3 /usr/local/bin",
+            "/usr/local/bin/python3",
+        ),
+        ("mv /sandbox /moved; mkdir /sandbox; cp /moved/early.py /sandbox", "has changed"),
+    ] {
+        assert_cold(&["-T", &after("seeking", script)], reason);
+    }
+}
+
+#[test]
+fn other_new_files_are_no_change() {
+    build_with_early(
+        "tolerant",
+        "import os; os.path.exists('conf'), os.path.exists('/srv/a/conf')",
+    );
+    let script = "mkdir -p /srv/a /usr/local/bin ~/.local/share node_modules __pycache__
+touch conf data.csv main.py my.conf package.json /srv/a/other /usr/local/bin/ipython3 /usr/local/bin/ts-node
+rm conf";
+    for template in ["tolerant", node()] {
+        assert_warm(&["-T", &after(template, script)], "1");
+    }
+}
+
+#[test]
+fn a_link_is_changed_only_by_another_target() {
+    let (folder, _) = file("early.py", "open('conf').close()");
+    prepare(&folder, "touch a b; ln -s a conf");
+    let copy = format!("{}:.", folder.path().join(".").display());
+    Home::shared().thawbox(&["build", "linked", "--copy-in", &copy, "--preload", "early"]).stdout();
+    assert_warm(&["-T", "linked", "--copy-in", &copy], "1");
+    assert_cold(&["-T", &after("linked", "ln -sf b conf")], "/sandbox/conf");
+}
+
+#[test]
+fn a_runtime_with_a_port_makes_way() {
+    build_with_early(
+        "listening",
+        "import socket; port = socket.create_server(('127.0.0.1', 8000))",
+    );
+    assert_warm(&["-T", "listening"], "1");
+    assert_cold(&["-T", "listening", "-e", "TZ=UTC"], "changes TZ,");
+    assert_cold(&["-T", &after("listening", "python3 -c 'import early'")], "made way");
+
+    let (_folder, path) = file("early.js", "require('net').createServer().listen(8000).unref()");
+    let (base, copy) = (format!("template:{}", node()), format!("{path}:."));
+    let options = ["--from", &base, "--copy-in", &copy, "--preload", "./early.js"];
+    Home::shared().thawbox(&[&["build", "listening-node"], &options[..]].concat()).stdout();
+    assert_cold(&["-T", &after("listening-node", "node early.js")], "made way");
+}
+
+#[test]
+fn pieces_of_code_share_nothing_that_was_preloaded() {
+    for early in [
+        "data = open('early.py', 'rb')",
+        "import mmap; memory = mmap.mmap(-1, 1); memory[0] = 1
+class data:
+    def read(): was, memory[0] = memory[0], 0; return was",
+        "import os; ends = os.pipe(); os.write(ends[1], b'a'); os.close(ends[1]); data = open(ends[0])",
+    ] {
+        build_with_early("opened", early);
+        let template = Store::at(&Home::shared().path).open("opened", &mut |_| {}).unwrap();
+        let mut sandbox = Sandbox::start_with(&template, Options::default().warm(true)).unwrap();
+        sandbox.keep_warm().unwrap();
+        let code = Command::code("import early; print(bool(early.data.read()))");
+        let printed = [(); 2].map(|()| sandbox.run(&code).unwrap().stdout);
+        assert_eq!(printed, [b"True\n"; 2], "{early}");
+    }
 }
 
 #[test]

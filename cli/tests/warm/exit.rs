@@ -61,6 +61,14 @@ fn a_native_librarys_handlers_run() {
 }
 
 #[test]
+fn a_handler_that_is_registered_through_a_preloaded_ctypes_runs() {
+    Home::shared().thawbox(&["build", "ctypes", "--preload", "ctypes"]).stdout();
+    let code = "import ctypes; c = ctypes.CDLL(None); c.strdup.restype = ctypes.c_void_p
+c.__cxa_atexit(c.puts, ctypes.c_void_p(c.strdup(b'bye')), None)";
+    assert_eq!(printed("ctypes", code), "bye\n");
+}
+
+#[test]
 fn what_a_preloaded_module_made_is_finalised() {
     let early = "import gzip
 class Log:

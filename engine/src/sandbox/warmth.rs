@@ -33,6 +33,9 @@ pub enum ColdReason {
     Used,
     /// Something in the sandbox has killed or stopped it.
     Ended,
+    /// Its preloaded modules had sockets, open files or child processes, so it was ended before an
+    /// earlier command, which might have run into those.
+    Displaced,
     /// The sandbox was stored by another release, whose runtime may not serve this command.
     OtherRelease,
 }
@@ -43,6 +46,7 @@ impl From<Unfit> for ColdReason {
             Unfit::Absent => Self::Absent,
             Unfit::Used => Self::Used,
             Unfit::Ended => Self::Ended,
+            Unfit::Displaced => Self::Displaced,
             Unfit::Terminal => Self::Terminal,
             Unfit::Variable { name } => Self::Variable(printable(&name)),
             Unfit::File { path } => Self::File(printable(&path)),
@@ -65,6 +69,10 @@ impl fmt::Display for ColdReason {
             ),
             Self::Used => f.write_str("earlier code has used the runtime that was waiting"),
             Self::Ended => f.write_str("the runtime that was waiting has been killed or stopped"),
+            Self::Displaced => f.write_str(
+                "the runtime that was waiting had sockets, open files or child processes, \
+                 and made way for an earlier command",
+            ),
             Self::OtherRelease => f.write_str("the sandbox was stored by another release"),
         }
     }

@@ -174,8 +174,9 @@ pub struct Spawn {
 /// ended by a NUL byte:
 ///
 /// - `NAME`: it has read this variable;
-/// - `=held PATH`: it copes by itself with a change to this file;
-/// - `=absent FOLDER/ENDING`: it would have read a new name with this ending in this folder;
+/// - `=held PATH`: it copes by itself with a change to this file, or a new name in this folder;
+/// - `=absent PATH`: it would have read this file, had it been there;
+/// - `=absent FOLDER/*ENDING`: the same for any name with this ending;
 /// - `=terminal`: it relies on having no terminal;
 /// - `=forks`: it obeys [`ORDER_TO_FORK`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -224,6 +225,8 @@ pub enum Unfit {
         /// Its path in the guest.
         path: Vec<u8>,
     },
+    /// It had sockets, open files or children, and was ended so that another job could start.
+    Displaced,
 }
 
 /// The size of a terminal, in characters.

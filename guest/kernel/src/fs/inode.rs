@@ -111,6 +111,8 @@ pub struct Inode {
     /// Whether the inode is as the image has it.
     is_pristine: Cell<bool>,
     pub(super) reliance: Cell<Reliance>,
+    /// Whether a new name in this directory may matter to the standby.
+    pub(super) is_searched: Cell<bool>,
     extras: OnceCell<Box<Extras>>,
 }
 
@@ -202,6 +204,7 @@ impl Inode {
             place,
             is_pristine: Cell::new(false),
             reliance: Cell::new(Reliance::None),
+            is_searched: Cell::new(false),
             extras,
         })
     }

@@ -54,7 +54,11 @@ impl Caller {
 
     /// The inode at `path`.
     pub fn resolve(&self, path: &[u8], follow: Follow) -> Result<Rc<Inode>> {
-        Walk::new(self).resolve(&self.start, path, follow)
+        let found = Walk::new(self).resolve(&self.start, path, follow);
+        if matches!(found, Err(ENOENT)) {
+            self.start.note_miss(path);
+        }
+        found
     }
 
     /// Resolves all of `path` but its last part.
@@ -136,6 +140,7 @@ impl<'a> Walk<'a> {
         match &inode.body {
             Body::Symlink(target) => {
                 self.links_left = self.links_left.checked_sub(1).ok_or(ELOOP)?;
+                inode.note_look();
                 self.resolve(parent, target, Follow::Yes)
             }
             Body::Shortcut(target) => target(),

@@ -153,8 +153,11 @@ impl Import {
 
 /// Whether the entry's content goes into `old` itself, where its other names and its descriptors
 /// see it. Loaded code must not change under its process. And the names in a folder may have been
-/// one file only in an earlier copy.
+/// one file only in an earlier copy. A link stays if it is the same, as the standby may rely on it.
 fn can_take(old: &Rc<Inode>, entry: &Entry) -> bool {
+    if let (Body::Symlink(old), Kind::Symlink { target }) = (&old.body, &entry.kind) {
+        return **old == **target;
+    }
     matches!(entry.kind, Kind::File { .. })
         && old.content().is_some_and(|it| !(it.was_mapped() && mm::is_mapped_privately(old)))
         && (entry.path.is_empty() || old.metadata().links == 1)

@@ -59,6 +59,12 @@ pub fn spawn(id: u32, mut request: Spawn) {
     };
     let mut standby = None;
     let launched = match core::mem::replace(&mut request.role, Role::Program) {
+        Role::Program if standby::is_in_the_way() => {
+            return supervise_later(id, streams, async move {
+                standby::make_way().await;
+                launch(caller, &mut request)
+            });
+        }
         Role::Program => launch(caller, &mut request),
         Role::Standby => {
             let env = request.env.clone();
@@ -68,21 +74,34 @@ pub fn spawn(id: u32, mut request: Spawn) {
         }
         Role::Runtime { orders, may_be_warm } => {
             let code = Code { id, caller, request, orders };
-            match may_be_warm.then(|| standby::claim(&code.request)) {
-                Some(Ok(Share::Whole(runtime))) => code.run_in(&runtime, None),
-                Some(Ok(Share::Fork(runtime))) => {
-                    return super::reply_later(id, async move {
-                        let launched = code.run_in_fork_of(&runtime).await?;
-                        supervise(id, launched, streams, None);
-                        Ok(())
+            match if may_be_warm { standby::claim(&code.request).map_err(Some) } else { Err(None) }
+            {
+                Ok(Share::Whole(runtime)) => code.run_in(&runtime, None),
+                Ok(Share::Fork(runtime)) => {
+                    let launching = async move { code.run_in_fork_of(&runtime).await };
+                    return supervise_later(id, streams, launching);
+                }
+                Err(reason) if standby::is_in_the_way() => {
+                    return supervise_later(id, streams, async move {
+                        standby::make_way().await;
+                        code.run_cold(reason)
                     });
                 }
-                Some(Err(unfit)) => code.run_cold(Some(unfit)),
-                None => code.run_cold(None),
+                Err(reason) => code.run_cold(reason),
             }
         }
     };
     super::reply(id, launched.map(|launched| supervise(id, launched, streams, standby)));
+}
+
+fn supervise_later(
+    id: u32,
+    streams: Streams,
+    launching: impl Future<Output = Result<Launched, Failure>> + 'static,
+) {
+    super::reply_later(id, async move {
+        launching.await.map(|launched| supervise(id, launched, streams, None))
+    });
 }
 
 fn supervise(id: u32, launched: Launched, streams: Streams, standby: Option<Standby>) {

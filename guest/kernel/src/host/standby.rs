@@ -1,15 +1,17 @@
 //! The runtime that has started ahead of time, and whether a job can use it.
 
-use abi::message::{Spawn, Unfit};
+use abi::message::{ORDERS, Spawn, Status, Unfit};
 
 use super::runtime::Runtime;
-use crate::fs::relied;
+use crate::fs::{Volume, relied};
 use crate::prelude::*;
-use crate::process::State;
+use crate::process::{self, Process, State};
 
 frame::global! {
     static STANDBY: RefCell<Result<Standby, Unfit>> = RefCell::new(Err(Unfit::Absent));
     static IS_KEPT: Cell<bool> = Cell::new(false);
+    /// The standby's session, if it has what another job could run into.
+    static OBSTACLE: Cell<Option<u32>> = Cell::new(None);
 }
 
 pub struct Standby {
@@ -52,7 +54,12 @@ impl Standby {
                 self.variables.push(entry.into());
             }
         }
-        self.runtime.launched.process.memory().inspect(|memory| memory.is_dear_to_copy.set(true));
+        let process = &self.runtime.launched.process;
+        if has_belongings(process) {
+            OBSTACLE.set(Some(process.pid));
+            self.can_fork = false;
+        }
+        process.memory().inspect(|memory| memory.is_dear_to_copy.set(true));
         *STANDBY.borrow_mut() = Ok(self);
     }
 
@@ -77,6 +84,42 @@ impl Standby {
     }
 }
 
+/// Whether it has sockets, open files or children, and so perhaps a port or a lock.
+fn has_belongings(runtime: &Process) -> bool {
+    let descriptors = runtime.descriptors();
+    let numbers = descriptors.numbers().into_iter().filter(|&fd| fd as usize > ORDERS);
+    let mut volumes = numbers.flat_map(|fd| descriptors.get(fd)).map(|file| file.inode.volume);
+    volumes.any(|it| matches!(it, Volume::Root | Volume::SharedMemory | Volume::Sockets))
+        || family(runtime.pid).len() > 1
+}
+
+/// The living processes of a session, and their descendants.
+fn family(session: u32) -> Vec<Rc<Process>> {
+    let belongs = |process: &Rc<Process>| {
+        let mut line = core::iter::successors(Some(process.clone()), |it| it.parent());
+        process.status().is_none() && line.any(|it| it.session_id() == session)
+    };
+    process::all().into_iter().filter(belongs).collect()
+}
+
+/// Whether a job that does not become the standby must first have it [`make_way`].
+pub fn is_in_the_way() -> bool {
+    OBSTACLE.get().is_some()
+}
+
+/// Ends the standby, and waits until all that it had is free.
+pub async fn make_way() {
+    *STANDBY.borrow_mut() = Err(Unfit::Displaced);
+    let family = OBSTACLE.get().map(family).unwrap_or_default();
+    family.iter().for_each(|process| process.exit(Status::Signal(SIGKILL as u8)));
+    for process in family {
+        while process.status().is_none() {
+            process.queue.wait().await;
+        }
+    }
+    OBSTACLE.set(None);
+}
+
 /// Sets whether jobs get forks of the standby, if it can make them.
 pub fn keep(is_kept: bool) {
     IS_KEPT.set(is_kept);
@@ -90,6 +133,7 @@ pub fn claim(request: &Spawn) -> Result<Share, Unfit> {
     if IS_KEPT.get() && standby.can_fork {
         return Ok(Share::Fork(runtime));
     }
+    OBSTACLE.set(None);
     // Freeing its lists would write to pages that the job has no other use for.
     if let Ok(Standby { env, variables, .. }) = core::mem::replace(&mut *slot, Err(Unfit::Used)) {
         core::mem::forget((env, variables));
