@@ -22,6 +22,7 @@
 //! A [`Policy`] steers a lazy restore, and a [`FaultTrace`] shows how it fared.
 
 mod auto;
+mod checked;
 mod draft;
 mod eager;
 mod error;

@@ -6,11 +6,9 @@
 use std::cmp::Reverse;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use rustix::fs::{Advice, fadvise};
-
 use crate::format::{Base, Buffers, CHUNK_PAGES, Chunk, Extent, Layer, MAX_CHANGED_PAGES, Reader};
 use crate::mapping::Mapping;
-use crate::{PAGE_SIZE, Pages, Result, bytes};
+use crate::{PAGE_SIZE, Pages, Result, bytes, checked};
 
 /// The most runs that one restore maps. Each makes up to two of the kernel's mappings.
 const MOST_RUNS: usize = 1024;
@@ -103,11 +101,8 @@ impl<'a> Overlay<'a> {
         }
         mapping.replace_by_files(views)?;
         for (layer, extents) in layers.iter().zip(by_layer) {
-            if !extents.is_empty() && !is_trusted(layer, &extents, mapping) {
-                // Left in the page cache, a damaged file would be trusted by the next restore.
-                let forget = |_: &_| _ = fadvise(&layer.file, 0, None, Advice::DontNeed);
-                check(self.reader, &extents).inspect_err(forget)?;
-            }
+            let is_untouched = !extents.is_empty() && is_untouched(layer, &extents, mapping);
+            checked::check(layer, &self.reader.chunks_for(&extents)?, is_untouched)?;
         }
 
         let (memory, mut stored) = (mapping.as_mut_slice(), Vec::new());
@@ -154,13 +149,8 @@ fn offset_of(reader: &Reader, extent: &Extent) -> Result<Option<u64>> {
     Ok(start.filter(|start| start.is_multiple_of(PAGE_SIZE as u64)))
 }
 
-/// As with a flat copy, an untouched file that is in the page cache has been written or checked.
-fn is_trusted(layer: &Layer, mapped: &[Extent], mapping: &Mapping) -> bool {
+/// Whether the file has not been written to, and seems to be in the page cache.
+fn is_untouched(layer: &Layer, mapped: &[Extent], mapping: &Mapping) -> bool {
     let mut sample = mapped.iter().step_by(mapped.len().div_ceil(SAMPLED_RUNS));
     layer.is_sealed() && sample.all(|it| mapping.is_cached(it.pages.start.midpoint(it.pages.end)))
-}
-
-fn check(reader: &Reader, extents: &[Extent]) -> Result<()> {
-    let mut buffers = Buffers::default();
-    reader.chunks_for(extents)?.iter().try_for_each(|chunk| chunk.read(&mut buffers).map(drop))
 }

@@ -64,6 +64,14 @@ pub fn a_layer_that_was_written_to_or_comes_from_the_disk_is_checked() {
     // A fault of the disk leaves the modification time alone.
     let file = File::open(&path).unwrap();
     file.set_modified(sealed).and_then(|()| file.sync_all()).unwrap();
+    // It is no better for being in the page cache, where any reader puts it.
+    assert!(is_refused() && is_refused());
+
+    flip(&path, 30 * PAGE_SIZE as u64);
+    file.set_modified(sealed).unwrap();
+    assert!(!is_refused());
+    flip(&path, 30 * PAGE_SIZE as u64);
+    file.set_modified(sealed).and_then(|()| file.sync_all()).unwrap();
     evict(&path);
     let is_in_memory = rustix::fs::fstatfs(&file).unwrap().f_type == libc::TMPFS_MAGIC;
     assert!(is_in_memory || is_refused() && is_refused());
