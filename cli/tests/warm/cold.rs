@@ -81,6 +81,8 @@ context = ssl.create_default_context()";
         assert_cold(&[&["-T", "particular"], options].concat(), reason);
     }
     assert_cold(&["--memory", "16M"], "memory");
+    assert_cold(&["--memory", "64M"], "memory");
+    assert_cold(&["-T", "particular", "--memory", "24M"], "memory");
     assert_cold(&["-T", node(), "-e", "NODE_DEBUG=a"], "NODE_DEBUG");
 }
 

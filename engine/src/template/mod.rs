@@ -114,11 +114,13 @@ impl Template {
     }
 
     pub(crate) fn starts_warm(&self, options: Options) -> bool {
-        /// What code needs beside the waiting runtime, which holds modules that a new one would not.
+        /// What code needs beside the waiting runtime.
         const ROOM: u64 = 4 << 20;
+        /// A smaller sandbox would miss the 12 MiB of modules that a new runtime does not hold.
+        const AMPLE: u64 = 96 << 20;
         let fits = |warm: &Saved| {
-            let is_dispensable = self.settings().preload.is_empty();
-            !is_dispensable || warm.snapshot.len() as u64 + ROOM <= self.memory(options)
+            let needed = (warm.snapshot.len() as u64 + ROOM).max(AMPLE);
+            self.memory(options) >= needed.min(self.settings().memory)
         };
         options.is_warm && self.warm.as_ref().is_some_and(fits) && options.uses_snapshot()
     }

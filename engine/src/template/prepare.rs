@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use abi::layout::{BLOCK, MAX_IMAGE, PAGE};
 use thawbox_snapshotter::Snapshot;
@@ -31,6 +32,9 @@ const MIRROR_SHARE: u64 = 8;
 
 /// The most pages that are moved, each of which leaves a hole in the snapshot: 64 MiB.
 const MAX_HOT_PAGES: usize = 16384;
+
+/// Several times what the varied programs need. In some images they may never end.
+const SAMPLING_TIME: Duration = Duration::from_secs(4);
 
 const BLOCK_PAGES: u32 = (BLOCK / PAGE) as u32;
 
@@ -102,17 +106,17 @@ impl Maker<'_> {
     /// The pages that the typical run or most programs write, and then the next commonest, as far as
     /// they fill the last block.
     fn hot_pages(&self, saved: &Saved) -> Result<Vec<u32>> {
-        let programs = self.programs();
-        let mut writes = BTreeMap::<u32, usize>::new();
-        for program in &programs {
+        let (mut writes, mut tried) = (BTreeMap::<u32, usize>::new(), 0);
+        let deadline = Instant::now() + SAMPLING_TIME;
+        for mut program in self.programs() {
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else { break };
             let mut trial = self.copy(saved, Restoring::Shared)?;
             // One that fails, say for want of a module, has still used the runtime.
-            let _ = trial.run(program);
-            trial
-                .usage()?
-                .changed
-                .into_iter()
-                .for_each(|page| *writes.entry(page).or_default() += 1);
+            let _ = trial.run(program.timeout(Some(left)));
+            for page in trial.usage()?.changed {
+                *writes.entry(page).or_default() += 1;
+            }
+            tried += 1;
         }
         let mut trial = self.copy(saved, Restoring::Shared)?;
         self.try_typical_run(&mut trial)?;
@@ -120,7 +124,7 @@ impl Maker<'_> {
 
         let mut ranked = Vec::from_iter(writes.into_iter().filter(|&(_, count)| count > 1));
         ranked.sort_by_key(|&(_, count)| Reverse(count));
-        let needed = ranked.partition_point(|&(_, count)| count > programs.len() / 2);
+        let needed = ranked.partition_point(|&(_, count)| count > tried / 2);
         let room = needed.next_multiple_of(BLOCK_PAGES as usize).min(MAX_HOT_PAGES);
         Ok(ranked.into_iter().take(room).map(|(page, _)| page).collect())
     }
