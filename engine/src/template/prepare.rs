@@ -37,6 +37,7 @@ const MAX_HOT_PAGES: usize = 16384;
 const SAMPLING_TIME: Duration = Duration::from_secs(4);
 
 const BLOCK_PAGES: u32 = (BLOCK / PAGE) as u32;
+const DENSE: usize = BLOCK_PAGES as usize / 4 * 3;
 
 struct Maker<'a> {
     base: &'a Arc<Base>,
@@ -60,6 +61,7 @@ pub fn make(base: &Arc<Base>, kind: Kind, donors: &[Snapshot], path: &Path) -> R
     let sorted = maker.save(&mut original)?;
     let Usage { mut working_set, changed, mut image, .. } = maker.record(&sorted)?;
     hot.extend(changed.into_iter().chain(pages_in(&unsorted)..pages_in(&sorted)));
+    hot.extend(in_dense_blocks(&working_set));
     hot.retain(|&page| page < pages_in(&sorted));
     working_set.extend(&hot);
     // Read ahead in parts, they would be cached in small pages for good.
@@ -68,6 +70,15 @@ pub fn make(base: &Arc<Base>, kind: Kind, donors: &[Snapshot], path: &Path) -> R
     frozen.set_image_use(image)?;
     let draft = frozen.draft().working_set(&working_set).written(&hot);
     Ok(draft.compress(settings.compress).share_with(donors).finish(path)?)
+}
+
+/// Those of `pages` that nearly fill their block. Copying such a block pays even if it is only read,
+/// as shadow paging then maps eight of its pages for one fault.
+fn in_dense_blocks(pages: &[u32]) -> Vec<u32> {
+    let mut pages = pages.to_vec();
+    pages.sort_unstable();
+    let blocks = pages.chunk_by(|a, b| a / BLOCK_PAGES == b / BLOCK_PAGES);
+    blocks.filter(|block| block.len() >= DENSE).flatten().copied().collect()
 }
 
 fn pages_in(saved: &Saved) -> u32 {
