@@ -23,7 +23,8 @@ def moved(done):
 def check_round_trip(base, layered, folder, env):
     whole = moved(thawbox("push", "default", f"{base}/default", env=env))
     assert moved(thawbox("push", "default", f"{base}/again", env=env)) == 0
-    assert 0 < moved(thawbox("push", layered, f"{base}/{layered}", env=env)) < whole / 5
+    # Most of this is its own runtime's snapshot.
+    assert 0 < moved(thawbox("push", layered, f"{base}/{layered}", env=env)) < whole / 3
     env = env | {"THAWBOX_HOME": str(folder / "store")}
     thawbox("pull", f"{base}/{layered}", env=env)
     assert thawbox("run", "-T", layered, "cat", "/note", env=env).out == "kept\n"

@@ -51,7 +51,8 @@ def test_so_does_one_through_mcp():
         async with connect("-m", "64M") as session:
             where = {"sandbox": "s", "path": "data"}
             await text(session, "write_file", **where, content="old\n")
-            await text(session, "run_command", sandbox="s", command="head -c 28M /dev/zero >f")
+            nearly_fill = "cat /dev/zero >f; truncate -s -2M f"
+            await text(session, "run_command", sandbox="s", command=nearly_fill)
             before = await text(session, "run_command", sandbox="s", command=STATE)
             refusal = await text(session, "write_file", True, **where, content="x" * (8 << 20))
             assert "space" in refusal
