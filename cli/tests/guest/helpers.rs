@@ -45,7 +45,9 @@ fn what_stays_in_the_background_does_not_hold_the_command_up() {
         assert_eq!(printed(&mut sandbox, &format!("{script} echo hi; echo $! >pid")), "hi\n");
         printed(&mut sandbox, "kill $(cat pid)");
     }
-    assert!(bash("yes & echo hi").stdout().len() < 2 << 20);
+    // Until the shell's last word, `yes` writes for as long as it happens to be scheduled.
+    let flooded = bash("yes & echo hi");
+    assert!(flooded.stdout().split_once("hi").unwrap().1.len() < 2 << 20);
 }
 
 #[test]
