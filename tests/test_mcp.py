@@ -67,6 +67,28 @@ def test_fresh_and_lasting_sandboxes():
     asyncio.run(main())
 
 
+def test_a_result_says_whether_the_runtime_was_warm(full):
+    async def run(session, **arguments):
+        result = await session.call_tool("run_code", {"code": "1", **arguments})
+        return result.content[0].text, result.meta
+
+    async def main():
+        async with connect("-T", full) as session:
+            for arguments in {}, {"sandbox": "s"}, {"sandbox": "s"}:
+                assert await run(session, **arguments) == ("1", {"warm": True})
+            cold = {"warm": False, "cold_reason": "the template has no runtime for this language"}
+            assert await run(session, language="javascript") == ("1", cold)
+            assert (await session.call_tool("run_command", {"command": "true"})).meta is None
+
+        async with connect("-e", "TZ=UTC") as session:
+            reason = "the run changes TZ, which was read as the runtime started"
+            said = f"1\n[the interpreter started cold: {reason}]"
+            assert await run(session, sandbox="s") == (said, {"warm": False, "cold_reason": reason})
+            assert await run(session, sandbox="s") == ("1", {"warm": True})
+
+    asyncio.run(main())
+
+
 def test_images_come_back_as_images(full):
     async def main():
         async with connect("-T", full) as session:

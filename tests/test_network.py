@@ -143,7 +143,10 @@ require("http").request(tunnel).end().on("connect", (_, socket) => {{
   require("https").get("https://{address}/repo.git/HEAD", {{ createConnection }}, (answer) =>
     console.log(answer.resume().statusCode));
 }});"""
-    for template, code in ("default", python), ("warm-node", node):
+    (tmp_path / "early.py").write_text("import ssl; context = ssl.create_default_context()")
+    thawbox("build", "early-tls", "--copy-in", f"{tmp_path}/early.py:.", "--preload", "early")
+    early = "import early\n" + python.replace('HEAD"', 'HEAD", context=early.context')
+    for template, code in ("default", python), ("early-tls", early), ("warm-node", node):
         options = ["-T", template, "--policy", tmp_path / "p.toml", "--json"]
         result = json.loads(thawbox("eval", *options, "-c", code, env=env).out)
         assert (result["warm"], result["stdout"]) == (True, "200\n"), result

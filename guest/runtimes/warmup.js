@@ -86,6 +86,10 @@
       }
     },
 
+    // Node cannot fork, so the kernel copies it, threads and all.
+    allowCopies: () => declare(['=replicable']),
+    becomeCopy: (pid) => Object.defineProperty(process, 'pid', { value: pid }),
+
     // The wall clock jumps at a restore, and the monotonic one does not. Returns what a copy must call.
     correctTimeOrigin() {
       const { performance } = require('perf_hooks');

@@ -9,7 +9,9 @@ import gc
 import os
 import sys
 from _io import BufferedReader, BytesIO, FileIO, StringIO
+from _thread import RLock
 from _thread import _count as count_threads
+from _weakref import ref
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,7 +62,118 @@ class Misses:
         return {stem + ending for stem in stems for ending in endings}
 
 
-def preload(names: "list[str]", generators: str) -> None:
+class Roots:
+    """Gives the preloaded modules' TLS contexts the roots that a job's variables name.
+
+    OpenSSL reads those variables as a context loads its default roots. For a job that changes them,
+    such a context gets an empty store, and loads all that it had loaded again at its first use.
+    """
+
+    VARIABLES = (b"SSL_CERT_FILE", b"SSL_CERT_DIR")
+    USES = ("_wrap_socket", "_wrap_bio", "cert_store_stats", "get_ca_certs")
+
+    def __init__(self) -> None:
+        self.at_start = self.variables()
+        # The arguments of each context's loads. None stands for the default roots.
+        self.loads: list[tuple[Any, dict[str, Any] | None]] = []
+        self.wrappers: dict[str, Any] = {}
+        self.are_repeatable = True
+
+    def variables(self) -> "list[bytes | None]":
+        return [vars(os.environ)["_data"].get(name) for name in self.VARIABLES]
+
+    def watch(self, ssl: "Any") -> None:
+        self.kind, self.base = ssl.SSLContext, ssl._ssl._SSLContext
+
+        def set_default_verify_paths(context: object) -> None:
+            self.base.set_default_verify_paths(context)
+            self.are_repeatable &= self.variables() == self.at_start
+            self.loads.append((ref(context), None))
+
+        def load_verify_locations(context: object, *given: "Any", **named: "Any") -> None:
+            self.base.load_verify_locations(context, *given, **named)
+            named.update(zip(("cafile", "capath", "cadata"), given))
+            paths = {it: os.path.abspath(named[it]) for it in ("cafile", "capath") if named.get(it)}
+            self.loads.append((ref(context), {**named, **paths}))
+
+        for wrapper in (set_default_verify_paths, load_verify_locations):
+            self.wrappers[wrapper.__name__] = wrapper
+            setattr(self.kind, wrapper.__name__, wrapper)
+
+    def stop_watching(self) -> bool:
+        """Returns whether a job may change the variables."""
+        for name, wrapper in self.wrappers.items():
+            if vars(self.kind).get(name) is wrapper:
+                delattr(self.kind, name)
+        affected = {id(context()) for context, load in self.loads if load is None and context()}
+        self.loads = [it for it in self.loads if id(it[0]()) in affected]
+        if not affected:
+            return True
+        files = [load["cafile"] for _, load in self.loads if load and load.get("cafile")]
+        if not (self.are_repeatable and all(map(os.path.isfile, files)) and self.find_openssl()):
+            return False
+        worker.refreshers.append(self.refresh)
+        return True
+
+    def find_openssl(self) -> bool:
+        try:
+            ffi = worker.import_own("_ctypes")
+            library = ffi.dlopen(getattr(modules["_ssl"], "__file__", None))
+            pointer: Any = type("Pointer", (ffi._SimpleCData,), {"_type_": "P"})
+            traits = {"_flags_": ffi.FUNCFLAG_CDECL, "_restype_": pointer}
+            function = type("Function", (ffi.CFuncPtr,), traits)
+            names = ("X509_STORE_new", "X509_STORE_up_ref", "SSL_CTX_get_cert_store")
+            new, keep, get = (function(ffi.dlsym(library, name)) for name in names)
+            put = function(ffi.dlsym(library, "SSL_CTX_set_cert_store"))
+        except (ImportError, AttributeError, OSError):
+            return False
+
+        def empty_store(context: object) -> None:
+            # The first field of the object is its `SSL_CTX`.
+            native = pointer.from_address(id(context) + object.__basicsize__)
+            # Freeing the old roots would write to all their pages.
+            keep(pointer(get(native)))
+            put(native, pointer(new()))
+
+        self.empty_store = empty_store
+        return True
+
+    def refresh(self) -> None:
+        if (values := self.variables()) == self.at_start:
+            return
+        usual = modules["_ssl"].get_default_verify_paths()[1::2]
+        file, folder = (usual[i] if it is None else it for i, it in enumerate(values))
+        named = (("cafile", file), ("capath", folder))
+        defaults = [{kind: os.path.abspath(path)} for kind, path in named if path]
+        contexts = {id(it): it for it in (context() for context, _ in self.loads) if it}
+        for context in contexts.values():
+            own = [load for owner, load in self.loads if load and owner() is context]
+            self.empty_store(context)
+            self.load_at_first_use(context, defaults + own)
+
+    def load_at_first_use(self, context: "Any", loads: "list[dict[str, Any]]") -> None:
+        """Parsing a usual list of roots takes longer than most jobs."""
+        lock = RLock()
+
+        def wrap(name: str) -> object:
+            def use(*given: object, **named: object) -> object:
+                with lock:
+                    while loads:
+                        try:
+                            self.base.load_verify_locations(context, **loads.pop(0))
+                        except OSError:
+                            # OpenSSL, too, passes over default roots that it cannot read.
+                            pass
+                    for each in self.USES:
+                        vars(context).pop(each, None)
+                return getattr(context, name)(*given, **named)
+
+            return use
+
+        vars(context).update((name, wrap(name)) for name in self.USES)
+
+
+def preload(names: "list[str]", generators: str, native: "Native | None") -> None:
     """Declares what the modules have looked at: a job for which that differs must start cold."""
     kind: Any = type(os.environ)
     get, read = kind.__getitem__, set()
@@ -86,16 +199,17 @@ def preload(names: "list[str]", generators: str) -> None:
     watch_terminal(os, "get_terminal_size")
     misses: Any = Misses()
     sys.meta_path.append(misses)
-    worker.preload_watched(names, generators)
+    roots = Roots()
+    watchers = {"ctypes": native.await_lookup} if native else {}
+    worker.preload_watched(names, generators, ssl=roots.watch, **watchers)
     sys.meta_path[:] = (finder for finder in sys.meta_path if finder is not misses)
     declare(f"=absent {path}" for path in sorted(misses.files()))
     kind.__getitem__ = get
     os.isatty, os.get_terminal_size = functions
     for stream in streams:
         vars(stream).pop("isatty", None)
-    # OpenSSL reads these when a context loads its roots.
-    if "ssl" in modules and any(type(it) is modules["ssl"].SSLContext for it in gc.get_objects()):
-        read.update(("SSL_CERT_FILE", "SSL_CERT_DIR"))
+    if not roots.stop_watching():
+        read.update(Roots.VARIABLES)
     declare(read)
 
 
@@ -124,10 +238,10 @@ def hold(source: str, own: "list[str]") -> "Any":
 
 
 def plan_reseeding() -> None:
-    worker.reseeders.extend(worker.generators.reseeders(for_snapshot=True))
+    worker.refreshers.extend(worker.generators.reseeders(for_snapshot=True))
     if "multiprocessing" in modules:
         process = modules["multiprocessing"].current_process()
-        worker.reseeders.append(lambda: setattr(process, "authkey", os.urandom(32)))
+        worker.refreshers.append(lambda: setattr(process, "authkey", os.urandom(32)))
 
 
 def mappings() -> "list[list[bytes]]":
@@ -165,15 +279,10 @@ class Native:
             runtime += 8
         self.next_handler = self.word_at(runtime + 8)
         self.next_library: Any = True
-        self.busy_modules = {"_sqlite3", "_dbm", "_gdbm"}
+        self.busy_modules = {"_sqlite3", "_dbm", "_gdbm", "ctypes"}
 
     def trust_libraries(self) -> None:
         """Notes that none of those that are loaded now has anything to do at the end."""
-        # Code can register handlers through it. But NumPy imports it, and registers none.
-        if "ctypes" in modules:
-            self.await_lookup(modules["ctypes"].CDLL)
-        else:
-            self.busy_modules.add("ctypes")
         # A handle is an entry of the loader's list, whose fourth word leads to the next.
         entry = self.program
         while entry:
@@ -181,17 +290,23 @@ class Native:
             entry = self.next_library.value
         self.call(self.c_flush, (None,))
 
-    def await_lookup(self, library_class: "Any") -> None:
-        """Counts `ctypes` as busy once code has looked a function up."""
-        original = library_class.__getitem__
+    def await_lookup(self, ctypes: "Any") -> None:
+        """Counts `ctypes` as busy once a function has been looked up, which could register a handler.
 
-        # As a property, it adds no frame to the lookup's traceback.
-        def bind(library: object) -> object:
+        NumPy imports it, and looks up none. Every way of looking one up reads the library's handle.
+        """
+        library_class, original = ctypes.CDLL, ctypes.CDLL._handle
+
+        def get(library: object) -> object:
             self.busy_modules.add("ctypes")
-            library_class.__getitem__ = original
-            return original.__get__(library)
+            library_class._handle = original
+            return vars(library).get("_handle", original)
 
-        library_class.__getitem__ = property(bind)
+        def put(library: object, handle: object) -> None:
+            vars(library)["_handle"] = handle
+
+        library_class._handle = property(get, put)
+        self.busy_modules.discard("ctypes")
 
     def is_idle(self) -> bool:
         """Whether no native code has a handler to run, or an object whose release matters."""
@@ -255,7 +370,7 @@ def prepare(rehearsal: str, generators: str, held: str, names: "list[str]") -> "
     own_libraries = libraries()
     gc.collect()
     gc.freeze()
-    preload(names, generators)
+    preload(names, generators, native)
     plan_reseeding()
     gc.collect()
     worker.preloaded_files.extend(it for it in gc.get_objects() if type(it) in worker.BUFFERED)

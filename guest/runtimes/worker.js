@@ -84,6 +84,7 @@
   const takeOrders = (orders, importModuleDynamically) => {
     let start = 0;
     const field = () => orders.slice(start, (start = orders.indexOf('\0', start) + 1) - 1);
+    if (orders[0] === '/') warmup.becomeCopy(Number(field().slice(1)));
     const [name, argumentCount, variableCount] = [field(), Number(field()), Number(field())];
     for (let count = 0; count < argumentCount; count++) process.argv.push(field());
     for (let count = 0; count < variableCount; count++) {
@@ -117,6 +118,7 @@
     reseeders.push(generators.resetMathRandom, warmup.correctTimeOrigin());
     warmup.skipTeardown();
     warmup.declareAbsentFiles();
+    warmup.allowCopies();
   }
   if (isWarm && preloads.length > 0) warmup.watch(preload);
   else preload();

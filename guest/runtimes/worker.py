@@ -56,7 +56,8 @@ globals().update(item for item in vars(builtins).items() if not item[0].startswi
 # Python 3.13 and later load it to show the source of `-c` in tracebacks.
 linecache: "Any" = modules.get("linecache") if sys.version_info >= (3, 13) else None
 
-reseeders: "list[Callable[[], object]]" = []
+# What is called once the job has its variables.
+refreshers: "list[Callable[[], object]]" = []
 preloaded_files: "list[Any]" = []
 # The server's interpreter, which runs as a job, goes on with this.
 generators: "Any" = None
@@ -89,13 +90,19 @@ def load_part(name: str, source: str, file: str) -> "Any":
     return part
 
 
-def preload_watched(names: "list[str]", source: str) -> None:
-    """Preloads, and notes which generators are given a seed."""
+def preload_watched(names: "list[str]", source: str, **watchers: "Callable[[Any], None]") -> None:
+    """Preloads, and notes which generators are given a seed.
+
+    Each of `watchers` is called with the module of its name, as soon as that is loaded.
+    """
     global generators
     generators = load_part("generators", source, "<generators>")
+    generators.WATCHERS.update(watchers)
     generators.watch()
     preload(names)
     generators.stop_watching_imports()
+    for name in watchers:
+        del generators.WATCHERS[name]
 
 
 def new_main() -> None:
@@ -131,8 +138,8 @@ def take_orders(orders: bytes, is_warm: bool) -> "CodeType | str":
             else:
                 key, _, value = variable.partition(b"=")
                 os.environb[key] = value
-    for reseed in reseeders:
-        reseed()
+    for refresh in refreshers:
+        refresh()
     if name:
         return compile_script(os.fsdecode(name), source)
     text = source.decode("utf-8", "surrogateescape")

@@ -1,10 +1,11 @@
 //! What keeps the runtime warm, and what the result says when it is not.
 
+use std::collections::BTreeSet;
 use std::{fs, thread};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use thawbox::{ColdReason, Command, Options, Sandbox, Store, Warmth};
+use thawbox::{ColdReason, Command, Options, Outcome, Sandbox, Store, Warmth};
 
 use crate::support::{Home, prepare};
 use crate::{batch, eval, node, parse_lines, to_lines};
@@ -65,7 +66,7 @@ fn thawboxs_own_features_keep_it_warm() {
 fn the_result_names_the_cause() {
     let early = "import os, ssl, sys
 os.getenv('MODE'), sys.stdout.isatty(), open('early.py').close()
-context = ssl.create_default_context()";
+ssl.get_default_verify_paths()";
     build_with_early("particular", early);
     let (_folder, other) = file("other", "pass");
     let site = eval(&["-c", "import site; print(site.getusersitepackages(), end='')"]).stdout();
@@ -87,6 +88,38 @@ context = ssl.create_default_context()";
 }
 
 #[test]
+fn a_preloaded_tls_context_gets_the_roots_that_the_run_names() {
+    let early = "import ssl
+usual, both = ssl.create_default_context(), ssl.create_default_context()
+both.load_verify_locations('own.pem')
+own = ssl.create_default_context(cafile='own.pem')";
+    let (folder, _) = file("early.py", early);
+    prepare(
+        &folder,
+        "for name in template own run late; do openssl req -x509 -newkey ed25519 -nodes \
+         -subj /CN=$name -keyout /dev/null -out $name.pem; done",
+    );
+    let options = ["--copy-in", ".:.", "-e", "SSL_CERT_FILE=/sandbox/template.pem"];
+    let build = [&["build", "tls", "--preload", "early"], &options[..]].concat();
+    Home::shared().thawbox_in(&folder, &build).stdout();
+
+    let code = "import early
+early.usual.load_verify_locations('late.pem')
+for it in early.usual, early.both, early.own:
+    print(*sorted(root['subject'][0][0][1] for root in it.get_ca_certs()), end=';')";
+    for (roots, trusted) in [
+        ("/sandbox/template.pem", "late template;own template;own;"),
+        ("run.pem", "late run;own run;own;"),
+        ("/missing", "late;own;own;"),
+    ] {
+        let options = ["-T", "tls", "-e", &format!("SSL_CERT_FILE={roots}")];
+        assert_eq!(assert_warm(&options, code), trusted);
+        let cold = eval(&[&options[..], &["--restore", "boot", "-c", code]].concat());
+        assert_eq!(cold.stdout(), format!("{trusted}\n"));
+    }
+}
+
+#[test]
 fn batch_tells_it_of_code_only() {
     let jobs = [json!({"code": "1"}), json!({"code": "1", "env": {"TZ": "UTC"}})];
     let lines = to_lines(&jobs) + &to_lines(&[json!({"command": ["true"]})]);
@@ -105,7 +138,8 @@ fn a_stored_sandbox_has_its_runtime_waiting() {
     assert!(first.starts_with("1 ") && first != later[0] && later[0] != later[1], "{later:?}");
 
     home.run(&["-T", node(), "--snapshot", "stored-node", "true"]).stdout();
-    assert_warm(&["-T", "stored-node"], "1");
+    assert_warm(&["-T", "stored-node", "--snapshot", "stored-node-again"], "1");
+    assert_warm(&["-T", "stored-node-again"], "1");
 }
 
 /// Stores what `script` makes of `template`, and returns the name.
@@ -194,12 +228,11 @@ class data:
         "import os; ends = os.pipe(); os.write(ends[1], b'a'); os.close(ends[1]); data = open(ends[0])",
     ] {
         build_with_early("opened", early);
-        let template = Store::at(&Home::shared().path).open("opened", &mut |_| {}).unwrap();
-        let mut sandbox = Sandbox::start_with(&template, Options::default().warm(true)).unwrap();
-        sandbox.keep_warm().unwrap();
+        let mut sandbox = kept("opened");
         let code = Command::code("import early; print(bool(early.data.read()))");
-        let printed = [(); 2].map(|()| sandbox.run(&code).unwrap().stdout);
-        assert_eq!(printed, [b"True\n"; 2], "{early}");
+        let [first, second] = [(); 2].map(|()| sandbox.run(&code).unwrap());
+        assert_eq!([first.stdout, second.stdout], [b"True\n"; 2], "{early}");
+        assert_eq!(second.warmth, Some(Warmth::Cold(ColdReason::Uncopied)));
     }
 }
 
@@ -236,20 +269,77 @@ raise SystemExit(3)",
     assert_eq!(told, [Warmth::Warm, Warmth::Cold(ColdReason::Used)]);
 }
 
-#[test]
-fn a_kept_runtime_serves_several_callers_at_once() {
-    let template = Store::at(&Home::shared().path).open("default", &mut |_| {}).unwrap();
+fn kept(template: &str) -> Sandbox {
+    let template = Store::at(&Home::shared().path).open(template, &mut |_| {}).unwrap();
     let mut sandbox = Sandbox::start_with(&template, Options::default().warm(true)).unwrap();
     sandbox.keep_warm().unwrap();
-    let shared = sandbox.share().unwrap();
-    thread::scope(|scope| {
-        for number in 0..6 {
-            let mut view = shared.open();
-            scope.spawn(move || {
-                let report = view.run(&Command::code(format!("print({number})"))).unwrap();
-                assert_eq!(report.warmth, Some(Warmth::Warm));
-                assert_eq!(report.stdout, format!("{number}\n").as_bytes());
-            });
-        }
-    });
+    sandbox
+}
+
+#[test]
+fn a_kept_node_serves_each_piece_of_code_afresh() {
+    let code = Command::code(
+        "const { equal } = require('assert'), { once } = require('events');
+equal(globalThis.seen, undefined);
+globalThis.seen = true;
+equal(process.pid, Number(fs.readlinkSync('/proc/self')));
+(async () => {
+  await fs.promises.readFile('/etc/passwd');
+  await util.promisify(crypto.pbkdf2)('a', 'b', 1, 8, 'sha256');
+  equal(await once(child_process.spawn('sh', ['-c', 'exit 7']), 'exit') + '', '7,');
+  const source = `require('worker_threads').parentPort.postMessage(5)`;
+  equal((await once(new worker_threads.Worker(source, { eval: true }), 'message'))[0], 5);
+  const signal = once(process, 'SIGUSR2'), timer = setTimeout(() => {}, 60000);
+  process.kill(process.pid, 'SIGUSR2');
+  await signal;
+  clearTimeout(timer);
+  let garbage;
+  for (let count = 0; count < 40; count++) garbage = Array.from({ length: 5e4 }, () => ({}));
+  console.log(Math.random(), crypto.randomUUID(), process.pid);
+  process.stderr.write('x'.repeat(300000));
+  process.exitCode = 3;
+})()",
+    );
+    let mut sandbox = kept(node());
+    let mut words = BTreeSet::new();
+    for _ in 0..3 {
+        let report = sandbox.run(&code).unwrap();
+        let ending = (report.outcome.exit_code(), report.warmth, report.stderr.len());
+        assert_eq!(ending, (3, Some(Warmth::Warm), 300_000), "{}", report.stderr.escape_ascii());
+        words.extend(report.stdout.split(|&byte| byte == b' ').map(Vec::from));
+    }
+    assert_eq!(words.len(), 9);
+
+    // It signals its own thread, by the id that its C library has noted.
+    let aborted = sandbox.run(&Command::code("process.abort()")).unwrap();
+    assert_eq!(aborted.outcome, Outcome::Signaled(6));
+    assert_eq!(sandbox.run(&Command::code("1")).unwrap().warmth, Some(Warmth::Warm));
+}
+
+#[test]
+fn a_node_that_cannot_be_copied_says_so() {
+    let (_folder, path) = file("early.js", "require('fs').openSync('/proc/uptime')");
+    let (base, copy) = (format!("template:{}", node()), format!("{path}:."));
+    let options = ["--from", &base, "--copy-in", &copy, "--preload", "./early.js"];
+    Home::shared().thawbox(&[&["build", "opened-node"], &options[..]].concat()).stdout();
+    let mut sandbox = kept("opened-node");
+    let told = [(); 2].map(|()| sandbox.run(&Command::code("1")).unwrap().warmth.unwrap());
+    assert_eq!(told, [Warmth::Warm, Warmth::Cold(ColdReason::Uncopied)]);
+}
+
+#[test]
+fn a_kept_runtime_serves_several_callers_at_once() {
+    for (template, print) in [("default", "print"), (node(), "console.log")] {
+        let shared = kept(template).share().unwrap();
+        thread::scope(|scope| {
+            for number in 0..6 {
+                let mut view = shared.open();
+                scope.spawn(move || {
+                    let report = view.run(&Command::code(format!("{print}({number})"))).unwrap();
+                    assert_eq!(report.warmth, Some(Warmth::Warm));
+                    assert_eq!(report.stdout, format!("{number}\n").as_bytes());
+                });
+            }
+        });
+    }
 }

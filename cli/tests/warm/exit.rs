@@ -69,6 +69,18 @@ c.__cxa_atexit(c.puts, ctypes.c_void_p(c.strdup(b'bye')), None)";
 }
 
 #[test]
+fn a_handler_runs_that_a_preloaded_module_registered_or_prepared_through_ctypes() {
+    let start = "import ctypes; c = ctypes.CDLL(None); kind = ctypes.CFUNCTYPE(ctypes.c_void_p)
+strdup, puts, register = (kind((name, c)) for name in ('strdup', 'puts', '__cxa_atexit'))
+def greet(): register(puts, ctypes.c_void_p(strdup(b'bye')), None)";
+    let early = format!("{start}\ngreet(); del c, strdup, puts, register");
+    for (early, code) in [(&*early, "1"), (start, "import early; early.greet()")] {
+        build("handled", &["--preload", "early"], ("library.so", ""), &[("early.py", early)]);
+        assert_eq!(printed("handled", code), "bye\n", "{early}");
+    }
+}
+
+#[test]
 fn what_a_preloaded_module_made_is_finalised() {
     let early = "import gzip
 class Log:

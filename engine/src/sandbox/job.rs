@@ -35,6 +35,7 @@ pub struct Job<'a, 'io> {
     id: u32,
     input: Input<'io>,
     on_start: Option<&'io mut dyn FnMut(u32)>,
+    on_warmth: Option<&'io mut dyn FnMut(Warmth)>,
     stdin: Outbound,
     sinks: [Sink<'io>; 3],
     /// How much output has counted towards the cap.
@@ -56,7 +57,7 @@ impl<'a, 'io> Job<'a, 'io> {
         handle: &'a Handle,
         origin: &'a Origin,
         command: &'a Command,
-        Stdio { stdin: input, stdout, stderr, trace, on_start }: Stdio<'io>,
+        Stdio { stdin: input, stdout, stderr, trace, on_start, on_warmth }: Stdio<'io>,
     ) -> Result<Self> {
         let started = Instant::now();
         let is_traced = trace.is_some();
@@ -91,6 +92,7 @@ impl<'a, 'io> Job<'a, 'io> {
             id,
             input,
             on_start,
+            on_warmth,
             stdin,
             sinks,
             output_len: 0,
@@ -231,6 +233,7 @@ impl<'a, 'io> Job<'a, 'io> {
                 _ = warmth.get_or_insert(Warmth::Cold(unfit.into()))
             }
             Notice::Started { pid } if id == self.id => {
+                self.on_warmth.take().zip(warmth.clone()).into_iter().for_each(|(to, it)| to(it));
                 self.on_start.take().into_iter().for_each(|on_start| on_start(pid));
             }
             Notice::OutOfMemory { name, pid } if out_of_memory.len() < MAX_NOTICES => {

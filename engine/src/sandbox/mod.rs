@@ -138,10 +138,10 @@ impl Sandbox {
         Self { wire, handle, origin, grant: None, start_time, crash: None }
     }
 
-    /// Has each piece of [code](Command::code) run in a fork of the runtime that is waiting, so that
+    /// Has each piece of [code](Command::code) run in a copy of the runtime that is waiting, so that
     /// later code, and snapshots, find it waiting too. Otherwise the first piece uses it up, which
-    /// is quicker. Node cannot fork, nor can a Python whose preloaded modules have started threads
-    /// or keep something open.
+    /// is quicker. A runtime cannot be copied if its preloaded modules keep something open, nor can
+    /// a Python in which they have started threads.
     pub fn keep_warm(&mut self) -> Result<()> {
         // An older kernel refuses it, and nothing waits for the reply.
         self.operate("keep warm", |wire, _, _| wire.request(&Request::KeepStandby).map(drop))

@@ -12,7 +12,7 @@ use rustix::io::{Errno, ReadWriteFlags};
 use super::Input;
 use super::stream::Inbound;
 use super::wire::Wire;
-use crate::{Error, Result};
+use crate::{Error, Result, Warmth};
 
 /// Where one stream of output goes. A reader that is slow makes the guest's writer wait, and one
 /// that has gone gives it `SIGPIPE`.
@@ -50,11 +50,12 @@ pub struct Stdio<'a> {
     pub(super) stderr: Output<'a>,
     pub(super) trace: Option<Output<'a>>,
     pub(super) on_start: Option<&'a mut dyn FnMut(u32)>,
+    pub(super) on_warmth: Option<&'a mut dyn FnMut(Warmth)>,
 }
 
 impl fmt::Debug for Stdio<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { stdin, stdout, stderr, trace, on_start: _ } = self;
+        let Self { stdin, stdout, stderr, trace, on_start: _, on_warmth: _ } = self;
         let mut f = f.debug_struct("Stdio");
         f.field("stdin", stdin).field("stdout", stdout).field("stderr", stderr);
         f.field("trace", trace).finish_non_exhaustive()
@@ -90,6 +91,13 @@ impl<'a> Stdio<'a> {
     #[must_use]
     pub fn on_start(self, on_start: &'a mut dyn FnMut(u32)) -> Self {
         Self { on_start: Some(on_start), ..self }
+    }
+
+    /// Asks for the [`Report::warmth`](crate::Report::warmth) of code, if it has any, just before
+    /// [`on_start`](Self::on_start).
+    #[must_use]
+    pub fn on_warmth(self, on_warmth: &'a mut dyn FnMut(Warmth)) -> Self {
+        Self { on_warmth: Some(on_warmth), ..self }
     }
 }
 

@@ -31,6 +31,8 @@ pub enum ColdReason {
     Absent,
     /// Earlier code has used it. See [`Sandbox::keep_warm`](crate::Sandbox::keep_warm).
     Used,
+    /// Earlier code has used it although it was to be kept, since it could not be copied.
+    Uncopied,
     /// Something in the sandbox has killed or stopped it.
     Ended,
     /// Its preloaded modules had sockets, open files or child processes, so it was ended before an
@@ -45,6 +47,7 @@ impl From<Unfit> for ColdReason {
         match unfit {
             Unfit::Absent => Self::Absent,
             Unfit::Used => Self::Used,
+            Unfit::Uncopied => Self::Uncopied,
             Unfit::Ended => Self::Ended,
             Unfit::Displaced => Self::Displaced,
             Unfit::Terminal => Self::Terminal,
@@ -67,7 +70,14 @@ impl fmt::Display for ColdReason {
                 "the sandbox has no runtime waiting: it was booted, was not started for code, \
                  or has too little memory",
             ),
-            Self::Used => f.write_str("earlier code has used the runtime that was waiting"),
+            Self::Used => f.write_str(
+                "earlier code has used the runtime that was waiting, \
+                 as `Sandbox::keep_warm` had not been called",
+            ),
+            Self::Uncopied => f.write_str(
+                "earlier code has used the runtime that was waiting, which could not be copied \
+                 with the threads, descriptors or shared memory that it had",
+            ),
             Self::Ended => f.write_str("the runtime that was waiting has been killed or stopped"),
             Self::Displaced => f.write_str(
                 "the runtime that was waiting had sockets, open files or child processes, \

@@ -127,7 +127,7 @@ pub enum Request {
         /// Their numbers.
         pages: Vec<u32>,
     },
-    /// Has the standby fork for each job, if it can, and so stay for the next. That lasts until
+    /// Has the standby copied for each job, if it can be, and so stay for the next. That lasts until
     /// there is a new host.
     KeepStandby,
 }
@@ -178,7 +178,9 @@ pub struct Spawn {
 /// - `=absent PATH`: it would have read this file, had it been there;
 /// - `=absent FOLDER/*ENDING`: the same for any name with this ending;
 /// - `=terminal`: it relies on having no terminal;
-/// - `=forks`: it obeys [`ORDER_TO_FORK`].
+/// - `=forks`: it obeys [`ORDER_TO_FORK`];
+/// - `=replicable`: the kernel may copy it with its threads. The copy's orders begin with a slash,
+///   its process id in decimal, and a NUL byte.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     /// An ordinary program.
@@ -227,6 +229,8 @@ pub enum Unfit {
     },
     /// It had sockets, open files or children, and was ended so that another job could start.
     Displaced,
+    /// It was to be [kept](Request::KeepStandby), could not be copied, and has become another job.
+    Uncopied,
 }
 
 /// The size of a terminal, in characters.
@@ -317,7 +321,7 @@ pub enum Notice {
         /// How it ended.
         status: Status,
     },
-    /// The job is the standby, or a fork of it.
+    /// The job is the standby, or a copy of it.
     Warm,
     /// The job may have been the standby, and is a new process.
     Cold(Unfit),

@@ -38,7 +38,7 @@ pub async fn execute(
             .contexts
             .default_for(language(&guest, order.language)?, user.home.to_string_lossy().into())?,
     };
-    let lines = context.execute(guest, order.code, order.env_vars.unwrap_or_default());
+    let (lines, _) = context.execute(guest, order.code, order.env_vars.unwrap_or_default());
     // Clients skip a type that they do not know, and fail at an empty line.
     Ok(stream::respond(
         "application/x-ndjson",

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use thawbox::{Command, Runtime};
-use tokio::sync::mpsc;
+use thawbox::{Command, Runtime, Warmth};
+use tokio::sync::{mpsc, oneshot};
 
 use super::process::SIGKILL;
 use super::relay::{self, Line, relay};
@@ -68,6 +68,16 @@ impl Language {
         command.args([generators, &co_owner.to_string()]);
         command
     }
+}
+
+/// What a piece of code found to run it.
+pub enum Start {
+    /// An interpreter that earlier code has used, or one made from the runtime that was waiting.
+    Warm,
+    /// The runtime that was waiting could not be used, for this reason.
+    Cold(thawbox::ColdReason),
+    /// The template's runtime is not one for its language.
+    NoRuntime,
 }
 
 #[derive(Serialize)]
@@ -187,14 +197,15 @@ impl Context {
         lock(&self.interpreter).take().into_iter().for_each(|it| it.signal(SIGKILL));
     }
 
-    /// Runs `code` once earlier code is done. Dropping the lines interrupts it.
+    /// Runs `code` once earlier code is done. Dropping the lines interrupts it. Its start is told
+    /// before any line of its own.
     pub fn execute(
         self: Arc<Self>,
         guest: Arc<Guest>,
         code: String,
         env: Variables,
-    ) -> mpsc::Receiver<Line> {
-        let (lines, receiver) = mpsc::channel(16);
+    ) -> (mpsc::Receiver<Line>, oneshot::Receiver<Start>) {
+        let ((lines, receiver), (tell_start, start)) = (mpsc::channel(16), oneshot::channel());
         tokio::spawn(async move {
             let _turn = tokio::select! {
                 turn = self.turn.lock() => turn,
@@ -204,7 +215,7 @@ impl Context {
                 let news = "[earlier code could not be stopped, so its interpreter was replaced, and the variables are lost]\n";
                 let _ = lines.send(relay::output("stderr", news)).await;
             }
-            if let Err(failure) = self.converse(&guest, &code, &env, &lines).await {
+            if let Err(failure) = self.converse(&guest, &code, &env, &lines, tell_start).await {
                 self.restart();
                 let (name, value) = ("InterpreterError", failure.message);
                 let error = json!({"type": "error", "name": name, "value": value, "traceback": ""});
@@ -212,7 +223,7 @@ impl Context {
                 self.has_news.store(!is_told, Ordering::Relaxed);
             }
         });
-        receiver
+        (receiver, start)
     }
 
     async fn converse(
@@ -221,8 +232,10 @@ impl Context {
         code: &str,
         env: &Variables,
         lines: &mpsc::Sender<Line>,
+        tell_start: oneshot::Sender<Start>,
     ) -> Result<()> {
-        let (process, events) = self.interpreter(guest, lines).await?;
+        let (process, events, start) = self.interpreter(guest, lines).await?;
+        let _ = start.map(|start| tell_start.send(start));
         let id = random::name()?;
         let order = relay::to_line(&json!({"id": id, "code": code, "env": env}).to_string());
         let talk = async {
@@ -242,15 +255,16 @@ impl Context {
         }
     }
 
+    /// A kernel of the first release does not always tell how code has started.
     async fn interpreter(
         &self,
         guest: &Arc<Guest>,
         lines: &mpsc::Sender<Line>,
-    ) -> Result<(Arc<Process>, Events)> {
+    ) -> Result<(Arc<Process>, Events, Option<Start>)> {
         let earlier = lock(&self.interpreter).clone();
         if let Some(process) = earlier {
             if let Some(events) = process.listen() {
-                return Ok((process, events));
+                return Ok((process, events, Some(Start::Warm)));
             }
             let news =
                 "[the interpreter has ended since the last code, and the variables are lost]\n";
@@ -260,8 +274,14 @@ impl Context {
         let mut command = self.language.command(guest.settings.runtime, usual_user.uid);
         guest.furnish(command.workdir(&self.cwd));
         let spec = Spec { has_stdin: true, is_hidden: true, ..Spec::default() };
+        let is_code = command.is_code();
         let (process, events) = guest.start(command, spec).await?;
         *lock(&self.interpreter) = Some(process.clone());
-        Ok((process, events))
+        let start = match process.warmth.clone() {
+            Some(Warmth::Warm) => Some(Start::Warm),
+            Some(Warmth::Cold(reason)) => Some(Start::Cold(reason)),
+            None => (!is_code).then_some(Start::NoRuntime),
+        };
+        Ok((process, events, start))
     }
 }

@@ -18,7 +18,7 @@ use tokio::sync::Semaphore;
 
 pub use self::accounts::{Account, Accounts};
 pub use self::backlog::{Event, Events};
-pub use self::contexts::{Contexts, Language};
+pub use self::contexts::{Contexts, Language, Start};
 pub use self::process::{Process, Processes, Spec};
 pub use self::stdin::Stdin;
 use crate::failure::{Failure, Result};
@@ -55,8 +55,7 @@ pub struct Occupants {
 }
 
 impl Guest {
-    pub fn new(mut sandbox: Sandbox, settings: &Settings, env: Variables) -> Result<Arc<Self>> {
-        sandbox.keep_warm()?;
+    pub fn new(sandbox: Sandbox, settings: &Settings, env: Variables) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             sandbox: sandbox.share()?,
             settings: settings.clone(),

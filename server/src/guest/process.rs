@@ -1,14 +1,14 @@
 //! Processes that outlive the request that started them. Each has a thread, which passes its output
 //! to the [backlog](super::backlog).
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use thawbox::{Command, Handle, Input, Outcome, Output, Sandbox, Stdio};
+use thawbox::{Command, Handle, Input, Outcome, Output, Sandbox, Stdio, Warmth};
 use tokio::sync::{Semaphore, oneshot};
 
 use super::backlog::{Backlog, Writer};
@@ -43,6 +43,8 @@ pub struct Process {
     pub spec: Spec,
     pub handle: Handle,
     pub stdin: Stdin,
+    /// Only code that this server has started has any.
+    pub warmth: Option<Warmth>,
     deadline: Option<Instant>,
     log: Writer,
 }
@@ -193,11 +195,11 @@ impl Guest {
         let deadline = spec.deadline();
         let ((announce, started), (fail, failed)) = (oneshot::channel(), oneshot::channel());
         let mut parts = Some((spec, view.handle(), stdin, announce));
-        let mut register = move |guest: &Self, pid| {
+        let mut register = move |guest: &Self, pid, warmth| {
             let (spec, handle, stdin, announce) = parts.take()?;
             let log = guest.processes.backlog.open(pid, &spec);
             deadline.into_iter().for_each(|deadline| log.hurry(deadline));
-            let process = Arc::new(Process { pid, spec, handle, stdin, deadline, log });
+            let process = Arc::new(Process { pid, spec, handle, stdin, warmth, deadline, log });
             lock(&guest.processes.running).insert(pid, process.clone());
             if known_pid.is_none() {
                 let _ = announce.send((process.clone(), process.listen()?));
@@ -205,9 +207,10 @@ impl Guest {
             Some(process)
         };
         let process = OnceCell::<Arc<Process>>::new();
-        known_pid.and_then(|pid| process.set(register(self, pid)?).ok());
+        known_pid.and_then(|pid| process.set(register(self, pid, None)?).ok());
         let attend = move || {
-            let mut on_start = |pid| _ = register(&guest, pid).map(|it| process.set(it));
+            let mut on_start =
+                |pid, warmth| _ = register(&guest, pid, warmth).map(|it| process.set(it));
             let outcome =
                 run(&mut view, &command, input, &|| Some(&process.get()?.log), &mut on_start);
             process.get().and_then(|it| lock(&guest.processes.running).remove(&it.pid));
@@ -235,8 +238,13 @@ impl Guest {
         if let Ok(_turn) = self.processes.followers.try_acquire() {
             let (mut view, mut command) = (self.sandbox.open(), Command::attach(pid));
             // Most have left nothing, and the guest refuses.
-            let _ =
-                run(&mut view, command.timeout(None), Input::default(), &|| Some(log), &mut drop);
+            let _ = run(
+                &mut view,
+                command.timeout(None),
+                Input::default(),
+                &|| Some(log),
+                &mut |_, _| {},
+            );
         }
         log.set_followed(false);
     }
@@ -255,11 +263,14 @@ fn run(
     command: &Command,
     input: Input,
     log: FindLog,
-    on_start: &mut dyn FnMut(u32),
+    on_start: &mut dyn FnMut(u32, Option<Warmth>),
 ) -> Result<Outcome> {
     let [mut stdout, mut stderr] =
         [Stream::Stdout, Stream::Stderr].map(|stream| Tap { stream, log });
-    let stdio = Stdio::default().stdin(input).on_start(on_start);
+    let warmth = Cell::new(None);
+    let (mut on_warmth, mut on_start) =
+        (|it| warmth.set(Some(it)), |pid| on_start(pid, warmth.take()));
+    let stdio = Stdio::default().stdin(input).on_warmth(&mut on_warmth).on_start(&mut on_start);
     let stdio = stdio.stdout(Output::Writer(&mut stdout)).stderr(Output::Writer(&mut stderr));
     let report = view.run_with(command, stdio)?;
     report.crash.map_or(Ok(report.outcome), |reason| Err(thawbox::Error::Crashed(reason).into()))

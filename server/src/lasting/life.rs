@@ -218,12 +218,13 @@ pub fn running(sandbox: &Lasting) -> Result<Arc<Guest>> {
 }
 
 fn adopt(
-    sandbox: Sandbox,
+    mut sandbox: Sandbox,
     settings: &Settings,
     record: &Record,
     occupants: Occupants,
     place: Place,
 ) -> Result<Running> {
+    sandbox.keep_warm()?;
     let guest = Guest::new(sandbox, settings, record.env.clone())?;
     guest.adopt(occupants).inspect_err(|_| guest.sandbox.end())?;
     Ok(Running { guest, since: SystemTime::now(), fork_point: None, _place: place })

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rmcp::model::{CallToolResult, ContentBlock};
+use rmcp::model::{CallToolResult, ContentBlock, MetaObject};
 
 const MAX_IMAGES: usize = 16;
 
@@ -18,13 +18,24 @@ pub struct Answer {
     left_out: usize,
     images: Vec<ContentBlock>,
     notes: Vec<String>,
+    /// What the client is told, and the model is not.
+    meta: Option<MetaObject>,
     pub is_error: bool,
 }
 
 impl Answer {
     pub fn new(max_text: usize) -> Self {
-        let (head, tail, images, notes) = Default::default();
-        Self { half: max_text.div_ceil(2), head, tail, left_out: 0, images, notes, is_error: false }
+        let (head, tail, images, notes, meta) = Default::default();
+        Self {
+            half: max_text.div_ceil(2),
+            head,
+            tail,
+            left_out: 0,
+            images,
+            notes,
+            meta,
+            is_error: false,
+        }
     }
 
     pub fn text(&mut self, bytes: &[u8]) {
@@ -68,6 +79,13 @@ impl Answer {
         }
     }
 
+    /// Says that code ran warm, or else why it did not, as a result object does.
+    pub fn warmth(&mut self, cold_reason: Option<String>) {
+        let warm = ("warm".into(), cold_reason.is_none().into());
+        let reason = cold_reason.map(|reason| ("cold_reason".into(), reason.into()));
+        self.meta = Some(MetaObject([warm].into_iter().chain(reason).collect()));
+    }
+
     pub fn fail(&mut self, note: String) {
         self.is_error = true;
         self.note(note);
@@ -96,11 +114,13 @@ impl Answer {
             .then_some(text)
             .or_else(|| self.images.is_empty().then(|| "[no output]".into()));
         let content = text.map(ContentBlock::text).into_iter().chain(self.images).collect();
-        if self.is_error {
+        let mut result = if self.is_error {
             CallToolResult::error(content)
         } else {
             CallToolResult::success(content)
-        }
+        };
+        result.meta = self.meta;
+        result
     }
 }
 

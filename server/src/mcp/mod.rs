@@ -98,7 +98,7 @@ impl McpConfig {
 impl Session {
     /// The sandbox of this name, which starts if need be, or else a fresh one.
     async fn sandbox(&self, name: Option<&str>) -> Result<Arc<Lease>> {
-        let Some(name) = name else { return self.start().await };
+        let Some(name) = name else { return self.start(false).await };
         let slot = {
             let mut named = lock(&self.named);
             if named.len() >= McpConfig::MAX_NAMED && !named.contains_key(name) {
@@ -109,7 +109,7 @@ impl Session {
             }
             named.entry(name.into()).or_default().clone()
         };
-        let lease = slot.get_or_try_init(|| self.start()).await?;
+        let lease = slot.get_or_try_init(|| self.start(true)).await?;
         if !lease.0.sandbox.is_alive() {
             lock(&self.named).remove(name);
             return Err(Failure::gone("it has crashed, and the next call starts a fresh one"));
@@ -128,10 +128,13 @@ impl Session {
         self.sandbox(Some(name)).await
     }
 
-    async fn start(&self) -> Result<Arc<Lease>> {
+    async fn start(&self, is_lasting: bool) -> Result<Arc<Lease>> {
         let config = self.config.clone();
         blocking(move || {
             let mut sandbox = config.pool.start(config.options)?;
+            if is_lasting {
+                sandbox.keep_warm()?;
+            }
             config.copy_in.apply(&mut sandbox, Transfer::default())?;
             let guest = Guest::new(sandbox, config.pool.template().settings(), config.env.clone())?;
             Ok(Arc::new(Lease(guest)))

@@ -10,7 +10,7 @@ use thawbox::{Command, Handle, Outcome};
 use super::Session;
 use super::answer::Answer;
 use crate::failure::{Failure, Result};
-use crate::guest::{Event, Guest, Language, Spec, Variables, files};
+use crate::guest::{Event, Guest, Language, Spec, Start, Variables, files};
 
 /// How often the use of CPU time is looked at.
 const LOOK: Duration = Duration::from_millis(50);
@@ -29,7 +29,19 @@ impl Session {
         let context = guest
             .contexts
             .default_for(language, self.resolve("".as_ref()).to_string_lossy().into())?;
-        let mut lines = context.execute(guest.clone(), code, Variables::new());
+        let (mut lines, start) = context.execute(guest.clone(), code, Variables::new());
+        // The few lines that can come before it fit in their channel.
+        match start.await {
+            Ok(Start::Warm) => answer.warmth(None),
+            Ok(Start::Cold(reason)) => {
+                answer.note(format!("the interpreter started cold: {reason}"));
+                answer.warmth(Some(reason.to_string()));
+            }
+            Ok(Start::NoRuntime) => {
+                answer.warmth(Some("the template has no runtime for this language".into()));
+            }
+            Err(_) => {}
+        }
         while let Some(line) = lines.recv().await {
             let message: Value = serde_json::from_slice(&line).map_err(|cause| {
                 Failure::internal(format!("cannot read the interpreter's answer: {cause}"))

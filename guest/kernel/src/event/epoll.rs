@@ -112,6 +112,12 @@ impl Epoll {
         self.0.interests.borrow_mut().remove(&key(fd, file)).map(drop).ok_or(ENOENT)
     }
 
+    /// Each file that it watches, with the descriptor and the event that it was added with.
+    pub fn interests(&self) -> Vec<(i32, Rc<File>, EpollEvent)> {
+        let describe = |it: &Rc<Interest>| Some((it.key.0, it.file.upgrade()?, it.event.get()));
+        self.0.interests.borrow().values().filter_map(describe).collect()
+    }
+
     /// Takes up to `most` events, or fails with `EAGAIN`.
     pub fn harvest(&self, most: usize) -> Result<Vec<EpollEvent>> {
         let (mut harvest, mut candidates) = (Vec::new(), self.0.candidates.take());

@@ -18,6 +18,11 @@ impl EventFd {
     pub fn new(count: u64, is_semaphore: bool) -> Self {
         Self { count: Cell::new(count), is_semaphore, queue: WaitQueue::default() }
     }
+
+    /// Another counter, which starts where this one stands.
+    pub fn duplicate(&self) -> Self {
+        Self::new(self.count.get(), self.is_semaphore)
+    }
 }
 
 impl Object for EventFd {

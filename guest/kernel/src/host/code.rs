@@ -1,10 +1,11 @@
-//! Getting a job's code into a runtime: the standby, a fork of that, or a new one.
+//! Getting a job's code into a runtime: the standby, a copy of that, or a new one.
 
 use abi::message::{Failure, Notice, Spawn, Unfit};
 
 use super::launch::{Launched, connect, launch, open_console};
 use super::notify;
 use super::runtime::Runtime;
+use super::standby::{self, Copying};
 use crate::fs::Caller;
 use crate::prelude::*;
 use crate::process::Process;
@@ -18,10 +19,15 @@ pub struct Code {
 }
 
 impl Code {
-    /// Makes the job of `runtime`, or of this `fork` of it.
+    /// Makes the job of `runtime`, or of this `fork` or other copy of it.
     pub fn run_in(self, runtime: &Runtime, fork: Option<Rc<Process>>) -> Result<Launched, Failure> {
         let launched = match (fork, open_console(&self.request)?) {
             (None, None) => runtime.launched.clone(),
+            (Some(fork), None) => {
+                let launched = connect(fork, None, &self.request);
+                keep_stream_flags(&runtime.launched.process, &launched.process);
+                launched
+            }
             (fork, console) => {
                 let process = fork.unwrap_or_else(|| runtime.launched.process.clone());
                 connect(process, console, &self.request)
@@ -33,10 +39,26 @@ impl Code {
         Ok(launched)
     }
 
-    pub async fn run_in_fork_of(self, runtime: &Runtime) -> Result<Launched, Failure> {
-        match runtime.fork().await {
-            None => self.run_cold(Some(Unfit::Ended)),
-            fork => self.run_in(runtime, fork),
+    pub async fn run_in_copy_of(
+        mut self,
+        runtime: &Runtime,
+        copying: Copying,
+    ) -> Result<Launched, Failure> {
+        match copying {
+            Copying::Fork => match runtime.fork().await {
+                None => self.run_cold(Some(Unfit::Ended)),
+                fork => self.run_in(runtime, fork),
+            },
+            Copying::Replica => match runtime.replicate().await {
+                Some(copy) => {
+                    self.orders.splice(..0, format!("/{}\0", copy.pid).bytes());
+                    self.run_in(runtime, Some(copy))
+                }
+                None => match standby::claim_whole(&self.request) {
+                    Ok(runtime) => self.run_in(&runtime, None),
+                    Err(reason) => self.run_cold(Some(reason)),
+                },
+            },
         }
     }
 
@@ -46,5 +68,14 @@ impl Code {
         runtime.give_orders(&runtime.launched.process, &self.orders);
         reason.into_iter().for_each(|reason| notify(self.id, &Notice::Cold(reason)));
         Ok(runtime.launched)
+    }
+}
+
+/// A runtime that has made its standard streams non-blocking counts on that in its copies too.
+fn keep_stream_flags(original: &Process, copy: &Process) {
+    for fd in 0..3 {
+        if let (Ok(old), Ok(new)) = (original.descriptors().get(fd), copy.descriptors().get(fd)) {
+            new.flags.update(|flags| flags | old.flags.get() & O_NONBLOCK);
+        }
     }
 }

@@ -77,8 +77,8 @@ pub fn spawn(id: u32, mut request: Spawn) {
             match if may_be_warm { standby::claim(&code.request).map_err(Some) } else { Err(None) }
             {
                 Ok(Share::Whole(runtime)) => code.run_in(&runtime, None),
-                Ok(Share::Fork(runtime)) => {
-                    let launching = async move { code.run_in_fork_of(&runtime).await };
+                Ok(Share::Copy(runtime, copying)) => {
+                    let launching = async move { code.run_in_copy_of(&runtime, copying).await };
                     return supervise_later(id, streams, launching);
                 }
                 Err(reason) if standby::is_in_the_way() => {

@@ -11,6 +11,7 @@ mod linger;
 mod names;
 mod ports;
 mod pump;
+mod replica;
 mod runtime;
 mod standby;
 mod stream;

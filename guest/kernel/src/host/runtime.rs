@@ -6,10 +6,15 @@ use super::launch::Launched;
 use crate::io::{ByteQueue, File, Object, Sink, Source};
 use crate::prelude::*;
 use crate::process::{self, Process};
-use crate::sched::{Events, WaitQueue};
+use crate::sched::{self, Alarm, Events, WaitQueue};
 
 /// The most bytes that a runtime can write to its orders.
 const MAX_WRITTEN: usize = 1 << 20;
+
+/// How long a runtime gets to come to rest before it is copied, and how often that is looked at, in
+/// nanoseconds.
+const TIME_TO_REST: u64 = 200_000_000;
+const LOOK_AGAIN: u64 = 200_000;
 
 /// A runtime that has no orders yet.
 #[derive(Clone)]
@@ -29,6 +34,8 @@ struct Orders {
     must_fork: Cell<Option<u32>>,
     /// That order has not been answered.
     is_forking: Cell<bool>,
+    /// The runtime itself has become a job.
+    is_taken: Cell<bool>,
     queue: WaitQueue,
 }
 
@@ -53,6 +60,7 @@ impl Runtime {
 
     /// Gives orders to this runtime's process, or to a fork of it.
     pub fn give_orders(&self, reader: &Process, bytes: &[u8]) {
+        self.orders.is_taken.update(|was| was || reader.pid == self.launched.process.pid);
         let mut queue = ByteQueue::default();
         queue.push(bytes);
         let mut unread = self.orders.unread.borrow_mut();
@@ -74,6 +82,23 @@ impl Runtime {
         orders.queue.wake();
         let child = process::find(str::from_utf8(&self.take_written()).ok()?.parse().ok()?)?;
         child.become_independent().ok().map(|()| child)
+    }
+
+    /// Copies it with its threads and descriptors. The copy is otherwise like a [fork](Self::fork).
+    pub async fn replicate(&self) -> Option<Rc<Process>> {
+        let (original, deadline) = (&self.launched.process, crate::time::after(TIME_TO_REST));
+        while !original.is_at_rest() && frame::clock::monotonic() < deadline {
+            let task = Rc::downgrade(&sched::current());
+            let _alarm = Alarm::set(crate::time::after(LOOK_AGAIN), task);
+            sched::park().await;
+        }
+        // Another job may have given up on a copy meanwhile, and have taken the original.
+        if !original.is_at_rest() || original.is_exiting() || self.orders.is_taken.get() {
+            return None;
+        }
+        let descriptors = super::replica::copy(&original.descriptors()).ok()?;
+        let copy = original.replicate(descriptors).ok()?;
+        copy.become_independent().ok().map(|()| copy)
     }
 
     /// Fails if the runtime ends first.

@@ -21,21 +21,30 @@ pub struct Standby {
     /// The names of the variables that it has read.
     variables: Vec<Vec<u8>>,
     has_sought_terminal: bool,
-    can_fork: bool,
+    copying: Option<Copying>,
+}
+
+/// How a runtime is copied for a job.
+#[derive(Clone, Copy)]
+pub enum Copying {
+    /// It forks when it is told to.
+    Fork,
+    /// The kernel copies it, with its threads.
+    Replica,
 }
 
 /// How a job gets the standby.
 pub enum Share {
     Whole(Runtime),
-    /// It stays the standby, and the job is to be a fork of it.
-    Fork(Runtime),
+    /// It stays the standby, and the job is to be a copy of it.
+    Copy(Runtime, Copying),
 }
 
 impl Standby {
     /// For a runtime that has yet to start.
     pub fn new(runtime: Runtime, env: Vec<Vec<u8>>) -> Self {
         relied::start_noting();
-        Self { runtime, env, variables: Vec::new(), has_sought_terminal: false, can_fork: false }
+        Self { runtime, env, variables: Vec::new(), has_sought_terminal: false, copying: None }
     }
 
     /// Takes in what the runtime has declared, and keeps it for a job.
@@ -49,7 +58,9 @@ impl Standby {
             } else if entry == b"=terminal" {
                 self.has_sought_terminal = true;
             } else if entry == b"=forks" {
-                self.can_fork = true;
+                self.copying = Some(Copying::Fork);
+            } else if entry == b"=replicable" {
+                self.copying = Some(Copying::Replica);
             } else if !entry.is_empty() {
                 self.variables.push(entry.into());
             }
@@ -57,7 +68,7 @@ impl Standby {
         let process = &self.runtime.launched.process;
         if has_belongings(process) {
             OBSTACLE.set(Some(process.pid));
-            self.can_fork = false;
+            self.copying = None;
         }
         process.memory().inspect(|memory| memory.is_dear_to_copy.set(true));
         *STANDBY.borrow_mut() = Ok(self);
@@ -120,23 +131,32 @@ pub async fn make_way() {
     OBSTACLE.set(None);
 }
 
-/// Sets whether jobs get forks of the standby, if it can make them.
+/// Sets whether jobs get copies of the standby, if those can be made.
 pub fn keep(is_kept: bool) {
     IS_KEPT.set(is_kept);
 }
 
 pub fn claim(request: &Spawn) -> Result<Share, Unfit> {
+    match &*STANDBY.borrow() {
+        Ok(standby @ Standby { copying: Some(copying), .. }) if IS_KEPT.get() => {
+            return standby.check(request).map(|()| Share::Copy(standby.runtime.clone(), *copying));
+        }
+        _ => {}
+    }
+    claim_whole(request).map(Share::Whole)
+}
+
+/// Leaves no standby.
+pub fn claim_whole(request: &Spawn) -> Result<Runtime, Unfit> {
     let mut slot = STANDBY.borrow_mut();
     let standby = slot.as_ref().map_err(Unfit::clone)?;
     standby.check(request)?;
     let runtime = standby.runtime.clone();
-    if IS_KEPT.get() && standby.can_fork {
-        return Ok(Share::Fork(runtime));
-    }
+    let reason = if IS_KEPT.get() { Unfit::Uncopied } else { Unfit::Used };
     OBSTACLE.set(None);
     // Freeing its lists would write to pages that the job has no other use for.
-    if let Ok(Standby { env, variables, .. }) = core::mem::replace(&mut *slot, Err(Unfit::Used)) {
+    if let Ok(Standby { env, variables, .. }) = core::mem::replace(&mut *slot, Err(reason)) {
         core::mem::forget((env, variables));
     }
-    Ok(Share::Whole(runtime))
+    Ok(runtime)
 }

@@ -56,7 +56,7 @@ impl Process {
         self.children.borrow_mut().insert(child.pid, child.clone());
     }
 
-    fn fork(self: &Rc<Self>, pid: u32, request: &CloneRequest) -> Rc<Self> {
+    pub(super) fn fork(self: &Rc<Self>, pid: u32, request: &CloneRequest) -> Rc<Self> {
         let has = |flag| request.flags & flag != 0;
         let descriptors =
             if has(CLONE_FILES) { self.descriptors() } else { self.descriptors().duplicate() };

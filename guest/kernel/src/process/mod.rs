@@ -10,6 +10,7 @@ mod exit;
 pub mod futex;
 mod life;
 mod limits;
+mod replica;
 mod session;
 mod table;
 mod thread;
