@@ -95,6 +95,18 @@ def test_each_piece_of_code_is_warm_or_says_why_not(pool):
     assert cold.warm is False and "TZ" in cold.cold_reason
 
 
+def test_stats_come_when_asked_for(pool):
+    code = "import os\nfor _ in range(5): os.getpgrp()"
+    with Sandbox() as sandbox:
+        results = [it.eval(code, stats=True) for it in (pool, sandbox)]
+    for result in *results, *pool.map([thawbox.Job(code, stats=True)]):
+        stats = result.stats
+        assert isinstance(stats, thawbox.Stats) and stats.syscalls["getpgrp"] == 5
+        whole = stats.program_time + stats.kernel_time + stats.host_time
+        assert whole == pytest.approx(result.cpu_time)
+    assert pool.eval(code).stats is None
+
+
 def test_a_template_is_built_by_keywords():
     with Template.build(
         "mine", from_="template:default", env={"A": "x y"}, runtime="none"

@@ -109,3 +109,10 @@ def test_a_lasting_sandbox_from_a_shell(server, tmp_path):
     assert "nothing" in thawbox("kill", "nothing", box, status=125).err
     assert thawbox("ps", "-q").out == ""
     assert box in thawbox("exec", box, "true", status=125).err
+
+
+def test_stats_come_from_the_server(server):
+    words = ["eval", "--remote", server.url, "--stats", "-c", "import os; os.getpgrp()"]
+    assert " 1   getpgrp\n" in thawbox(*words, env=server.env).err
+    result = json.loads(thawbox(*words, "--json", env=server.env).out)
+    assert result["stats"]["syscalls"]["getpgrp"] == 1

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use abi::packet::Kind;
 use thawbox_image::Tree;
 
-use crate::link::{Link, Packet, Wait};
+use crate::link::{Effort, Link, Packet, Wait};
 use crate::pool::Held;
 use crate::template::{Base, Origin};
 use crate::{Error, Handle, Restore, RestoreMode, Result, Sandbox, Settings, Store};
@@ -68,6 +68,10 @@ impl<G: FnMut(Vec<Message>) -> Option<Vec<Message>> + Send> Link for Pretence<G>
 
     fn cpu_time(&self) -> Duration {
         self.cpu_time
+    }
+
+    fn effort(&mut self) -> Result<Effort> {
+        Ok(Effort::default())
     }
 
     fn memory_extent(&self) -> u64 {

@@ -58,8 +58,8 @@ pub use recipe::Recipe;
 pub use runtime::Runtime;
 pub use sandbox::{
     ArchiveWriter, ColdReason, Command, Connection, Handle, Input, InputWriter, Killed, Options,
-    Outcome, Output, Report, Restore, RestoreMode, Sandbox, SharedSandbox, Stdio, Transfer,
-    UnknownRestoreMode, Warmth,
+    Outcome, Output, PageOwner, Report, Restore, RestoreMode, Sandbox, SharedSandbox, Stats, Stdio,
+    Transfer, UnknownRestoreMode, Warmth,
 };
 pub use task::Task;
 pub use template::{Details, ImageLayer, Info, Progress, Settings, Store, Template};

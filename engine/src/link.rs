@@ -49,6 +49,9 @@ pub trait Link: Send {
     /// The CPU time spent in exchanges so far, by the thread that runs the vCPU.
     fn cpu_time(&self) -> Duration;
 
+    /// What the host has done for the guest so far. It takes several system calls.
+    fn effort(&mut self) -> Result<Effort>;
+
     /// The most RAM that the guest can have had in use, in bytes.
     fn memory_extent(&self) -> u64;
 
@@ -118,6 +121,19 @@ pub struct Usage {
     pub image: Vec<Range<u32>>,
     /// The time, page and latency of each traced fault.
     pub faults: Vec<(Duration, u32, Duration)>,
+}
+
+/// Running totals of the host's work for a guest.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Effort {
+    /// How often the vCPU has returned to this crate.
+    pub exits: u64,
+    /// How often it has left the guest at all.
+    pub kvm_exits: Option<u64>,
+    /// As [`Link::cpu_time`].
+    pub cpu_time: Duration,
+    /// The time of the vCPU's thread in the host's kernel.
+    pub system_time: Duration,
 }
 
 /// A guest that stands still.

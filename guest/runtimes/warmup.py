@@ -291,7 +291,7 @@ class Native:
         self.call(self.c_flush, (None,))
 
     def await_lookup(self, ctypes: "Any") -> None:
-        """Counts `ctypes` as busy once a function has been looked up, which could register a handler.
+        """Counts `ctypes` as busy once a function is looked up, which could register a handler.
 
         NumPy imports it, and looks up none. Every way of looking one up reads the library's handle.
         """

@@ -23,6 +23,9 @@ pub struct Job {
     pub memory: Option<u64>,
     pub files: BTreeMap<String, Bytes>,
     pub collect: Vec<String>,
+    /// A server of the first release refuses the field.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stats: bool,
 }
 
 impl Job {
@@ -40,6 +43,7 @@ impl Job {
             memory: fields.take_quantity("memory", quantity::size)?,
             files: fields.take("files", &contents)?.unwrap_or_default(),
             collect: fields.take("collect", "a list of paths")?.unwrap_or_default(),
+            stats: fields.take("stats", "true or false")?.unwrap_or_default(),
         };
         fields.finish()?;
         match (&job.code, job.command.as_deref()) {
@@ -69,7 +73,7 @@ impl Job {
             (None, _, Some(_)) => Command::new(words.next().unwrap_or_default()),
             (None, _, None) => settings.command_for(&Vec::from_iter(words.by_ref())),
         };
-        defaults(command.args(words));
+        defaults(command.args(words).stats(self.stats));
         for (name, value) in &self.env {
             command.env(name, value.clone().into_os_string());
         }

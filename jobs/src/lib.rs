@@ -11,6 +11,7 @@ mod job;
 pub mod quantity;
 mod request;
 mod result;
+mod stats;
 pub mod text;
 pub mod upload;
 
@@ -21,3 +22,4 @@ pub use files::{Collected, Rules, put};
 pub use job::Job;
 pub use request::{Event, Message, Request, Stream};
 pub use result::{Limits, Object, Run, to_line, warmth};
+pub use stats::Stats;

@@ -7,7 +7,7 @@ use thawbox::{Error, Outcome, Report, Restore, Warmth};
 
 use crate::content::{Base64, Lossy};
 use crate::quantity::show_size;
-use crate::text;
+use crate::{Stats, text};
 
 /// The exit status when Thawbox itself fails.
 const FAILURE: u8 = 125;
@@ -60,6 +60,8 @@ pub struct Object<'a> {
     warm: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cold_reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stats: Option<Stats>,
 }
 
 #[derive(Serialize)]
@@ -183,6 +185,7 @@ impl Run {
             }),
             warm,
             cold_reason,
+            stats: report.and_then(|report| report.stats.as_ref()).map(Stats::from),
         }
     }
 }

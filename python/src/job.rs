@@ -15,8 +15,10 @@ use crate::error::size;
 use crate::files::Collection;
 use crate::wait::Wait;
 
-/// The arguments of `Result`, in order.
-pub type Answer = (
+/// The arguments of `Result` in order, but for the last, and then those of its `Stats`.
+pub type Answer = (Fields, Option<Stats>);
+
+type Fields = (
     &'static str,
     u8,
     Vec<u8>,
@@ -31,6 +33,8 @@ pub type Answer = (
     Option<String>,
 );
 
+type Stats = (BTreeMap<String, u64>, u64, u64, Option<u64>, f64, f64, f64);
+
 /// What `Job._pack` gives. A tuple is much quicker to take apart than an object.
 #[derive(FromPyObject)]
 pub struct Packed(
@@ -42,6 +46,7 @@ pub struct Packed(
     (Option<f64>, Option<f64>, Option<String>),
     Vec<(PathBuf, PyBackedBytes)>,
     Vec<PathBuf>,
+    bool,
 );
 
 /// What is called with standard output, and with standard error.
@@ -57,7 +62,7 @@ pub struct Job {
 
 impl Job {
     pub fn new(packed: Packed) -> PyResult<Self> {
-        let Packed(code, words, stdin, env, workdir, limits, files, collect) = packed;
+        let Packed(code, words, stdin, env, workdir, limits, files, collect, stats) = packed;
         let ((timeout, cpu_time, max_output), mut words) = (limits, words.into_iter());
         let mut command = match code {
             Some(code) => Command::code(&*code),
@@ -65,7 +70,7 @@ impl Job {
                 words.next().ok_or_else(|| PyValueError::new_err("the command is empty"))?,
             ),
         };
-        command.args(words).workdir(&workdir);
+        command.args(words).workdir(&workdir).stats(stats);
         command.timeout(seconds("timeout", timeout)?).cpu_time(seconds("cpu_time", cpu_time)?);
         for (name, value) in env {
             command.env(name, value);
@@ -107,7 +112,12 @@ impl Job {
             collection.add(sandbox, &self.workdir, name)?;
         }
         let (warm, cold_reason) = thawbox_jobs::warmth(&report);
-        Ok((
+        let stats = report.stats.map(|it| {
+            let times = [it.program_time, it.kernel_time, it.host_time];
+            let [program, kernel, host] = times.map(|time| time.as_secs_f64());
+            (it.syscalls, it.page_faults, it.exits, it.kvm_exits, program, kernel, host)
+        });
+        let fields = (
             outcome,
             report.outcome.exit_code(),
             report.stdout,
@@ -120,7 +130,8 @@ impl Job {
             report.crash,
             warm,
             cold_reason,
-        ))
+        );
+        Ok((fields, stats))
     }
 }
 

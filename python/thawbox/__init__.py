@@ -6,7 +6,7 @@ with thawbox.Sandbox() as box:
     print(box.eval("print(6 * 7)").stdout)
 """
 
-from ._jobs import Failed, Job, Result
+from ._jobs import Failed, Job, Result, Stats
 from ._native import VERSION, Busy, Error
 from ._pool import Pool
 from ._sandbox import Sandbox
@@ -24,6 +24,7 @@ __all__ = [
     "Refusal",
     "Result",
     "Sandbox",
+    "Stats",
     "Template",
     "Tool",
 ]

@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
     max_output: int | str | None
     files: Mapping[str, str | bytes] | None
     collect: Sequence[str]
+    stats: bool
 
 
 @dataclass(slots=True)
@@ -32,8 +33,8 @@ class Job:
     """Code for the template's runtime, or else a command.
 
     A command is a program with its arguments, or a string for `/bin/sh`. Times are in seconds.
-    `files` are put in first, and the paths in `collect` come back in `Result.files`. Nothing is
-    inherited from the host.
+    `files` are put in first, and the paths in `collect` come back in `Result.files`. `stats` asks
+    for `Result.stats`. Nothing is inherited from the host.
     """
 
     code: str | bytes | None = None
@@ -47,6 +48,7 @@ class Job:
     max_output: int | str | None = None
     files: Mapping[str, str | bytes] | None = None
     collect: Sequence[str] = ()
+    stats: bool = False
 
     def __post_init__(self) -> None:
         if (self.code is None) == (self.command is None):
@@ -66,7 +68,21 @@ class Job:
             (self.timeout, self.cpu_time, size(self.max_output)),
             [(name, encode(content)) for name, content in self.files.items()] if self.files else (),
             self.collect,
+            self.stats,
         )
+
+
+@dataclass(slots=True)
+class Stats:
+    """What a job's isolation has cost. The times are in seconds, and add up to its `cpu_time`."""
+
+    syscalls: dict[str, int]
+    page_faults: int
+    exits: int
+    kvm_exits: int | None
+    program_time: float
+    kernel_time: float
+    host_time: float
 
 
 @dataclass(slots=True)
@@ -85,6 +101,7 @@ class Result:
     error: str | None = None
     warm: bool | None = None
     cold_reason: str | None = None
+    stats: Stats | None = None
 
     @property
     def stdout(self) -> str:
@@ -120,6 +137,14 @@ class Failed(Error):
         last = result.error or result.stderr.strip().rpartition("\n")[2]
         ending = f"the job ended as {result.outcome!r}, with status {result.exit_code}"
         return f"{ending}: {last[:200]!r}" if last else ending
+
+
+def result_of(answer: tuple[Any, Any]) -> Result:
+    fields, stats = answer
+    result = Result(*fields)
+    if stats:
+        result.stats = Stats(*stats)
+    return result
 
 
 def failure(reason: object) -> Result:

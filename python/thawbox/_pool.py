@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from . import _native
 from ._command import workers_for
-from ._jobs import Job, Result, StrPath, each, failure
+from ._jobs import Job, Result, StrPath, each, failure, result_of
 from ._jobs import size as _size
 from ._runner import Runner
 from ._sandbox import Sandbox
@@ -112,6 +112,6 @@ class Pool(Runner):
     def _attempt(self, job: Job | str, stop: _native.Stop | None = None) -> Result:
         try:
             packed = (job if isinstance(job, Job) else Job(job))._pack()
-            return Result(*self._inner.run(packed, (None, None), stop))
+            return result_of(self._inner.run(packed, (None, None), stop))
         except (_native.Error, AttributeError, OSError, TypeError, ValueError) as error:
             return failure(error)

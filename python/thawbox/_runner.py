@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from . import _native
-from ._jobs import Job, Options, Result
+from ._jobs import Job, Options, Result, result_of
 from ._threads import Listener, in_thread, on_loop
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Runner:
 
             if iscoroutinefunction(on_stdout) or iscoroutinefunction(on_stderr):
                 raise TypeError("only the _async calls can await a listener")
-        return Result(*self._inner.run(job._pack(), (on_stdout, on_stderr), None))
+        return result_of(self._inner.run(job._pack(), (on_stdout, on_stderr), None))
 
     async def eval_async(
         self,
@@ -85,7 +85,7 @@ class Runner:
         """`execute` for asyncio. Listeners are called on the loop, and may be coroutines."""
         packed, listeners = job._pack(), (on_loop(on_stdout), on_loop(on_stderr))
         answer = in_thread(lambda stop: self._inner.run(packed, listeners, stop), self._executor())
-        return Result(*await answer)
+        return result_of(await answer)
 
     def close(self) -> None:
         """Gives everything back. It can be called again."""

@@ -41,11 +41,23 @@ impl FaultTrace {
 
     /// Writes the header `time_us,page,latency_us`, and a line for each fault.
     pub fn write_csv(&self, to: impl Write) -> io::Result<()> {
+        self.write_csv_with(to, [], |_| [])
+    }
+
+    /// The same with further columns, whose `fields` for a page may be any text. Control characters,
+    /// `,`, `"`, `#` and `%` in those are escaped as in a URL.
+    pub fn write_csv_with<const N: usize>(
+        &self,
+        to: impl Write,
+        columns: [&str; N],
+        fields: impl Fn(u32) -> [String; N],
+    ) -> io::Result<()> {
         let mut to = io::BufWriter::new(to);
-        writeln!(to, "time_us,page,latency_us")?;
+        writeln!(to, "time_us,page,latency_us{}", columns.map(after_comma).concat())?;
         for TracedFault { time, page, latency } in self.faults() {
             let [time, latency] = [time, latency].map(|it| it.as_secs_f64() * 1e6);
-            writeln!(to, "{time:.1},{page},{latency:.1}")?;
+            let more = fields(page).map(|field| after_comma(&field)).concat();
+            writeln!(to, "{time:.1},{page},{latency:.1}{more}")?;
         }
         to.flush()
     }
@@ -53,6 +65,14 @@ impl FaultTrace {
     pub(crate) fn push(&self, fault: TracedFault) {
         lock(&self.0).push(fault);
     }
+}
+
+fn after_comma(field: &str) -> String {
+    let escape = |letter: char| match letter.is_ascii_control() || ",\"#%".contains(letter) {
+        true => format!("%{:02X}", letter as u8),
+        false => letter.into(),
+    };
+    [",".into()].into_iter().chain(field.chars().map(escape)).collect()
 }
 
 /// From each fault's time, page and latency.
@@ -138,6 +158,11 @@ mod tests {
         }
         trace.write_csv(&mut csv).unwrap();
         assert!(csv.starts_with(b"time_us,page,latency_us\n1000.0,9,2.5\n"));
+        assert_eq!(read_page_list(&csv[..], 10).unwrap(), [9, 2]);
+
+        csv.clear();
+        trace.write_csv_with(&mut csv, ["file"], |page| [format!("a,#\n{page}")]).unwrap();
+        assert!(csv.starts_with(b"time_us,page,latency_us,file\n1000.0,9,2.5,a%2C%23%0A9\n"));
         assert_eq!(read_page_list(&csv[..], 10).unwrap(), [9, 2]);
     }
 

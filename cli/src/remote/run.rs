@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
+use serde::Deserialize;
 use serde_json::{Map, Value};
 use thawbox::copy::CopyOut;
 use thawbox::{Error, Result, TerminalSize};
-use thawbox_jobs::{Bytes, Event, Job, Message, Request, Run, Stream, to_line};
+use thawbox_jobs::{Bytes, Event, Job, Message, Request, Run, Stats, Stream, to_line};
 
 use super::Remote;
 use super::events::Events;
 use crate::blocking::Blocking;
-use crate::console::{complain, print, say};
+use crate::console::{complain, print, say, show_stats};
 use crate::run::{Signals, Target, copies, stdin, terminal};
 use crate::values::Limit;
 
@@ -33,10 +34,16 @@ pub struct Plan {
 pub fn run(is_json: bool, plan: impl FnOnce() -> Result<Plan>) -> u8 {
     // What has gone wrong on this side.
     let mut own = Run::default();
-    let object = plan().and_then(|plan| converse(plan, is_json, &mut own));
+    let plan = plan();
+    let wants_stats = plan.iter().flat_map(|plan| &plan.job).any(|job| job.stats);
+    let object = plan.and_then(|plan| converse(plan, is_json, &mut own));
     let object = object.map_err(|error| own.errors.insert(0, error)).ok();
     own.notes.iter().for_each(say);
     own.errors.iter().for_each(say);
+
+    if let Some(object) = object.as_ref().filter(|_| wants_stats) {
+        show_stats(object.get("stats").and_then(|it| Stats::deserialize(it).ok()), is_json);
+    }
 
     let object = merge(object, &own);
     let status = object.get("exit_code").and_then(Value::as_u64).and_then(|it| it.try_into().ok());

@@ -58,6 +58,9 @@ pub struct RunOptions {
     /// Print each system call to standard error
     #[arg(long)]
     pub strace: bool,
+    /// Print the system calls by name, the page faults, the exits and where the time went
+    #[arg(long)]
+    pub stats: bool,
     #[command(flatten)]
     pub research: ResearchOptions,
 }

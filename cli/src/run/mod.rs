@@ -29,6 +29,7 @@ pub fn run(arguments: &Arguments) -> u8 {
 
 /// Runs the job, here or on a server, and reports it. Returns the exit status.
 pub fn run_job(options: &RunOptions, job: impl FnOnce() -> Result<Job>) -> u8 {
+    let job = || job().map(|job| Job { stats: options.stats, ..job });
     let Some(url) = &options.remote else { return run_here(options, job) };
     remote::run(options.json, || {
         Ok(Plan {
@@ -57,6 +58,9 @@ fn run_here(options: &RunOptions, job: impl FnOnce() -> Result<Job>) -> u8 {
         say(format_args!("system calls that the sandbox lacks: {numbers:?}"));
     }
     run.remarks(options.sandbox.limits(options.json)).into_iter().for_each(say);
+    if options.stats && run.report.is_some() {
+        crate::console::show_stats(run.to_object().stats, options.json);
+    }
     if options.json
         && let Err(error) = print(&to_line(&run.to_object()))
     {

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind;
 use thawbox::snapshotter::{probe, read_page_list};
-use thawbox::{Error, Options, RestoreMode, Result, Sandbox, Template};
+use thawbox::{Error, Options, PageOwner, RestoreMode, Result, Sandbox, Template};
 
 use thawbox_jobs::text;
 
 #[derive(clap::Args)]
 pub struct ResearchOptions {
-    /// Write each page fault's time, page and latency to this file, as CSV
+    /// Write each page fault's time, page, latency and owner to this file, as CSV
     #[arg(long, value_name = "FILE")]
     fault_trace: Option<PathBuf>,
     /// Prefetch these pages, in order: one number a line, or a fault trace
@@ -23,6 +23,9 @@ pub struct ResearchOptions {
 pub struct Export<'a> {
     file: File,
     path: &'a Path,
+    /// A sandbox of the same snapshot, which is asked what its pages held. It is started early, for
+    /// the jail's sake, and loads nothing until the traced one has ended.
+    untouched: Sandbox,
 }
 
 impl ResearchOptions {
@@ -55,18 +58,38 @@ impl ResearchOptions {
             }
             _ => (options, None),
         };
+        let untouched = self.fault_trace.as_ref().map(|_| {
+            let mut sandbox = Sandbox::start_with(template, options.restore(RestoreMode::Uffd))?;
+            sandbox.prime().map(|()| sandbox)
+        });
+        let untouched = untouched.transpose()?;
         let sandbox = Sandbox::start_traced(template, options, working_set)?;
         // Only now, since it may be the file that the working set came from.
-        let export = self.fault_trace.as_deref().map(|path| {
-            File::create(path).map(|file| Export { file, path }).map_err(unwritable(path))
+        let export = self.fault_trace.as_deref().zip(untouched).map(|(path, untouched)| {
+            File::create(path)
+                .map(|file| Export { file, path, untouched })
+                .map_err(unwritable(path))
         });
         Ok((sandbox, export.transpose()?))
     }
 }
 
 impl Export<'_> {
-    pub fn write(self, sandbox: &mut Sandbox) -> Result<()> {
-        sandbox.faults()?.write_csv(self.file).map_err(unwritable(self.path))
+    /// The faults are written even if their owners cannot be found.
+    pub fn write(mut self, sandbox: &mut Sandbox) -> Result<()> {
+        let trace = sandbox.faults()?;
+        let owners = self.untouched.page_owners(&trace.pages());
+        let fields = |page| match owners.iter().find_map(|it| it.get(&page)).map(|it| &**it) {
+            Some(PageOwner::Process { pid, name, area }) => {
+                ["process".into(), pid.to_string(), name.clone(), area.clone()]
+            }
+            Some(PageOwner::File(path)) => ["file", "", "", path].map(Into::into),
+            Some(PageOwner::Kernel) => ["kernel", "", "", ""].map(Into::into),
+            Some(PageOwner::Free) => ["free", "", "", ""].map(Into::into),
+            _ => Default::default(),
+        };
+        let written = trace.write_csv_with(self.file, ["owner", "pid", "process", "file"], fields);
+        written.map_err(unwritable(self.path)).and(owners.map(drop))
     }
 }
 

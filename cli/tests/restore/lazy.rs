@@ -11,6 +11,39 @@ use tempfile::TempDir;
 
 use crate::support::{Home, expect, finish, finish_with_input, run, wait};
 
+pub fn a_trace_names_the_owner_of_each_page() {
+    let folder = TempDir::new().unwrap();
+    let owners = |verb: &str, words: &[&str]| {
+        let arguments = [&[verb, "--restore", "uffd", "--fault-trace", "trace"], words].concat();
+        Home::shared().thawbox_in(&folder, &arguments).stdout();
+        let trace = fs::read_to_string(folder.path().join("trace")).unwrap();
+        Vec::from_iter(
+            trace.lines().skip(1).map(|row| row.splitn(4, ',').last().unwrap().to_owned()),
+        )
+    };
+    let count = |owners: &[String], wanted: &str| owners.iter().filter(|it| *it == wanted).count();
+
+    let of_code = owners("eval", &["-c", "print(6 * 7)"]);
+    for owner in ["kernel,,,", "process,2,python3,[stack]", "process,2,python3,[anonymous]"] {
+        assert!(count(&of_code, owner) > 0, "no {owner} in {of_code:?}");
+    }
+    assert!(of_code.iter().any(|it| it.starts_with("process,2,python3,/usr/bin/python3")));
+    assert_eq!(count(&of_code, ",,,"), 0);
+
+    // The run removes the file, so only the snapshot can tell whose pages those were.
+    let fill = "head -c 409600 /dev/urandom >'a,b'";
+    Home::shared().run(&["--snapshot", "filled", "sh", "-c", fill]).stdout();
+    let of_file = owners("run", &["-T", "filled", "sh", "-c", "cat a,b >/dev/null; rm a,b"]);
+    assert_eq!(count(&of_file, "file,,,/sandbox/a%2Cb"), 100, "{of_file:?}");
+
+    // With no process in it, the idle snapshot has its copies of the image's pages as files.
+    let of_command = owners("run", &["sh", "-c", "true"]);
+    assert!(count(&of_command, "free,,,") > 0, "{of_command:?}");
+    assert!(
+        of_command.iter().any(|it| it.starts_with("file,,,/usr/lib") && it.contains("libc.so"))
+    );
+}
+
 pub fn a_trace_becomes_a_working_set() {
     let folder = TempDir::new().unwrap();
     let eval = |options: &[&str]| {
@@ -22,8 +55,10 @@ pub fn a_trace_becomes_a_working_set() {
     };
     let (_, faults, _) = eval(&["--restore", "uffd", "--fault-trace", "trace.csv"]);
     let trace = fs::read_to_string(folder.path().join("trace.csv")).unwrap();
-    let rows = trace.strip_prefix("time_us,page,latency_us\n").unwrap().lines();
-    let numbers = |row: &str| Vec::from_iter(row.split(',').map(|it| it.parse::<f64>().unwrap()));
+    let rows =
+        trace.strip_prefix("time_us,page,latency_us,owner,pid,process,file\n").unwrap().lines();
+    let numbers =
+        |row: &str| Vec::from_iter(row.split(',').take(3).map(|it| it.parse::<f64>().unwrap()));
     let rows = Vec::from_iter(rows.map(numbers));
     assert!(faults > 50 && rows.len() as u64 == faults, "{faults} faults, {} rows", rows.len());
     assert!(rows.is_sorted_by_key(|row| row[0]) && rows.iter().all(|row| row[2] > 0.0));

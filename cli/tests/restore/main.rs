@@ -36,6 +36,7 @@ fn main() -> std::process::ExitCode {
         page_server::bad_files_are_named,
     ));
     all.extend(trials!(has_both;
+        lazy::a_trace_names_the_owner_of_each_page,
         lazy::a_trace_becomes_a_working_set,
         lazy::a_read_that_fails_in_mid_run_ends_the_sandbox,
         lazy::a_jailed_batch_restores_in_every_mode,

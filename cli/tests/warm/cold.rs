@@ -115,7 +115,7 @@ for it in early.usual, early.both, early.own:
         let options = ["-T", "tls", "-e", &format!("SSL_CERT_FILE={roots}")];
         assert_eq!(assert_warm(&options, code), trusted);
         let cold = eval(&[&options[..], &["--restore", "boot", "-c", code]].concat());
-        assert_eq!(cold.stdout(), format!("{trusted}\n"));
+        assert_eq!(cold.stdout(), trusted);
     }
 }
 

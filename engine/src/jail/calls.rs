@@ -105,6 +105,7 @@ fn allow_any_program(rules: &mut Rules) {
 
     // Clocks need a call where the vDSO cannot read them.
     rules.allow(&[SYS_clock_gettime, SYS_clock_nanosleep, SYS_nanosleep, SYS_getrandom]);
+    rules.allow_if(SYS_getrusage, &[Is(0, RUSAGE_THREAD as u32)]);
 
     rules.allow(&[SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sigaltstack]);
     // The kernel makes this call for a sleeper that was stopped and continued.

@@ -24,6 +24,7 @@ requests!(RUN_VM:
     KVM_SET_USER_MEMORY_REGION = _IOW::<kvm_userspace_memory_region>(KVMIO, 0x46),
     KVM_GET_REGS = _IOR::<kvm_regs>(KVMIO, 0x81),
     KVM_GET_TSC_KHZ = _IO(KVMIO, 0xa3),
+    KVM_GET_STATS_FD = _IO(KVMIO, 0xce),
 );
 
 requests!(START_VM:

@@ -33,6 +33,7 @@ pub struct Command {
     pub(super) timeout: Option<Duration>,
     pub(super) cpu_time: Option<Duration>,
     pub(super) max_output: Option<u64>,
+    pub(super) wants_stats: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -107,6 +108,7 @@ impl Command {
             timeout: Some(Self::DEFAULT_TIMEOUT),
             cpu_time: None,
             max_output: None,
+            wants_stats: false,
         }
     }
 
@@ -161,6 +163,12 @@ impl Command {
     /// By default only captured output has a cap.
     pub fn max_output(&mut self, bytes: u64) -> &mut Self {
         self.max_output = Some(bytes);
+        self
+    }
+
+    /// Asks for [`Report::stats`](crate::Report::stats). Nothing is counted otherwise.
+    pub fn stats(&mut self, wants_stats: bool) -> &mut Self {
+        self.wants_stats = wants_stats && !matches!(self.target, Target::Running(_));
         self
     }
 

@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use abi::message::{Notice, Request, Status};
+use abi::message::{Counts, Notice, Request, Status};
 
 use super::handle::Wishes;
 use super::output::Sink;
 use super::stream::{Inbound, Outbound};
 use super::wire::{Event, Wire};
-use super::{Command, Handle, Input, Killed, Outcome, Output, Report, Stdio, Warmth};
+use super::{Command, Handle, Input, Killed, Outcome, Output, Report, Stats, Stdio, Warmth};
 use crate::error::printable;
-use crate::link::Wait;
+use crate::link::{Effort, Wait};
 use crate::template::Origin;
 use crate::{Error, Result, Settings};
 
@@ -42,6 +42,9 @@ pub struct Job<'a, 'io> {
     output_len: u64,
     started: Instant,
     cpu_before: Duration,
+    /// Both are there only if the command asks for stats.
+    effort_before: Option<Effort>,
+    counts: Option<Counts>,
     has_spawned: bool,
     status: Option<Status>,
     /// How the command has ended, while the guest still waits for what it left in the background.
@@ -69,7 +72,13 @@ impl<'a, 'io> Job<'a, 'io> {
         }
         let streams = [stdin.id, sinks[STDOUT].stream.id, sinks[STDERR].stream.id];
         let trace = is_traced.then_some(sinks[TRACE].stream.id);
-        let id = wire.request(&command.to_request(origin, streams, trace)?)?;
+        let (request, id) = (command.to_request(origin, streams, trace)?, wire.new_id());
+        let effort_before = command.wants_stats.then(|| wire.link.effort()).transpose()?;
+        if command.wants_stats {
+            // An older kernel refuses it, and nothing waits for the reply.
+            wire.request(&Request::Count { job: id })?;
+        }
+        wire.request_as(id, &request)?;
         let report = Report {
             outcome: Outcome::Crashed,
             stdout: Vec::new(),
@@ -82,9 +91,12 @@ impl<'a, 'io> Job<'a, 'io> {
             unknown_syscalls: Vec::new(),
             crash: None,
             warmth: command.cold_reason(origin).map(Warmth::Cold),
+            stats: None,
         };
         Ok(Self {
             cpu_before: wire.cpu_time(),
+            effort_before,
+            counts: None,
             wire,
             handle,
             settings: origin.base.settings(),
@@ -122,6 +134,9 @@ impl<'a, 'io> Job<'a, 'io> {
         }
         let truncated = self.report.truncated || self.is_stalled();
         let cpu_time = self.cpu_time();
+        let stats = self.counts.take().zip(self.effort_before).and_then(|(counts, before)| {
+            Some(Stats::new(counts, [before, self.wire.link.effort().ok()?], cpu_time))
+        });
         let [stdout, mut stderr, trace] = self.sinks.map(|sink| sink.captured);
         stderr.extend(trace);
         Ok(Report {
@@ -130,6 +145,7 @@ impl<'a, 'io> Job<'a, 'io> {
             truncated,
             wall_time: self.started.elapsed(),
             cpu_time,
+            stats,
             peak_memory: self.report.peak_memory.min(self.wire.link.memory_extent()),
             ..self.report
         })
@@ -228,6 +244,7 @@ impl<'a, 'io> Job<'a, 'io> {
                 self.report.peak_memory = peak_memory;
             }
             Notice::Lingering { status } if id == self.id => self.early_status = Some(status),
+            Notice::Counted(counts) if id == self.id => self.counts = Some(counts),
             Notice::Warm if is_own_code => _ = warmth.get_or_insert(Warmth::Warm),
             Notice::Cold(unfit) if is_own_code => {
                 _ = warmth.get_or_insert(Warmth::Cold(unfit.into()))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::error::printable;
-use crate::{Command, RestoreMode, Warmth};
+use crate::{Command, RestoreMode, Stats, Warmth};
 
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +69,9 @@ pub struct Report {
     /// Whether [code](Command::code) found its runtime waiting. A program has none, and a sandbox
     /// that the first release stored does not always tell.
     pub warmth: Option<Warmth>,
+    /// What its isolation has cost, if that was [asked for](Command::stats). There is none after a
+    /// crash, or from a sandbox that was stored with a kernel that cannot count.
+    pub stats: Option<Stats>,
 }
 
 impl Report {

@@ -61,6 +61,12 @@ impl Wire {
 
     /// Sends a request, and returns the number that its reply will have.
     pub fn request(&mut self, request: &Request) -> Result<u32> {
+        let id = self.new_id();
+        self.request_as(id, request).map(|()| id)
+    }
+
+    /// The same, with a [number](Self::new_id) that has been taken for it.
+    pub fn request_as(&mut self, id: u32, request: &Request) -> Result<()> {
         let bytes = message::encode(request);
         if bytes.len() > MAX_REQUEST {
             return Err(Error::InvalidInput(format!(
@@ -69,12 +75,11 @@ impl Wire {
                 MAX_REQUEST >> 20
             )));
         }
-        let id = self.new_id();
         let mut parts = bytes.chunks(MAX_PAYLOAD).peekable();
         while let Some(part) = parts.next() {
             self.send(if parts.peek().is_some() { Kind::Part } else { Kind::Request }, id, part);
         }
-        Ok(id)
+        Ok(())
     }
 
     /// Runs the guest for a while, unless there are events still to be taken.

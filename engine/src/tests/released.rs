@@ -108,8 +108,9 @@ fn the_kernel_of_the_first_release_is_still_served() {
     snapshotter::Draft::new(stored.len()).parent(&stored).state(&state).finish(path).unwrap();
 
     let mut sandbox = Sandbox::start(&store.open("live", &mut |_| {}).unwrap()).unwrap();
-    let report = sandbox.run(Command::new("call-tool").arg("--help")).unwrap();
+    let report = sandbox.run(Command::new("call-tool").arg("--help").stats(true)).unwrap();
     assert!(report.outcome == Outcome::Exited(0) && report.stdout.starts_with(b"Usage"));
+    assert!(report.stats.is_none() && sandbox.page_owners(&[0]).unwrap().is_empty());
     let kind = EntryKind::File { size: 3 };
     let file = Entry { path: Vec::new(), kind, mode: 0o644, uid: 0, gid: 0, modified: 0 };
     sandbox.import("/new", Transfer::default(), |it| it.append(&file, &b"new"[..])).unwrap();

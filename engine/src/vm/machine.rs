@@ -81,6 +81,7 @@ pub struct Machine {
     /// several times as long.
     logs_growth: bool,
     signal_mask: Option<u64>,
+    exits: u64,
 }
 
 impl Machine {
@@ -97,6 +98,7 @@ impl Machine {
             logs_writes,
             logs_growth: false,
             signal_mask: None,
+            exits: 0,
         };
         trace::phase("add memory", || {
             machine.add_read_only(IMAGE, machine.image.as_ptr(), machine.image.len())?;
@@ -261,6 +263,7 @@ impl Machine {
     }
 
     pub fn run(&mut self) -> Result<Exit> {
+        self.exits += 1;
         let what = match self.vcpu.run() {
             Ok(VcpuExit::MmioWrite(address, bytes)) => {
                 match (Call::at(address), <[u8; 8]>::try_from(bytes)) {
@@ -289,6 +292,11 @@ impl Machine {
         self.ram.check()?;
         let rip = self.vcpu.get_regs().map_or(0, |registers| registers.rip);
         Err(Error::protocol(&format!("{what} (at {rip:#x})")))
+    }
+
+    /// How often the vCPU has come back to this process, and how often to KVM.
+    pub fn exits(&self) -> (u64, Option<u64>) {
+        (self.exits, super::effort::kvm_exits(&self.vcpu))
     }
 
     /// Finishes the doorbell write at which the vCPU has stopped, if it has. Until then, its

@@ -7,6 +7,7 @@ mod admission;
 mod boot;
 mod channel;
 mod dirty;
+mod effort;
 mod hypervisor;
 mod image;
 mod image_use;
@@ -44,7 +45,7 @@ pub use self::rewind::Seed;
 use self::run::Schedule;
 pub use self::state::{State, VERSION as STATE_VERSION};
 use crate::kernel::Kernel;
-use crate::link::{Link, Packet, Saving, Wait, thread_cpu_time};
+use crate::link::{Effort, Link, Packet, Saving, Wait, thread_cpu_time};
 use crate::{Error, Restore, RestoreMode, Result, trace};
 
 /// The fields are dropped in this order, so the machine goes before the memory that it was shown.
@@ -144,6 +145,11 @@ impl Link for Vm {
 
     fn cpu_time(&self) -> Duration {
         self.cpu_time
+    }
+
+    fn effort(&mut self) -> Result<Effort> {
+        let (exits, kvm_exits) = self.machine.exits();
+        Ok(Effort { exits, kvm_exits, cpu_time: self.cpu_time, system_time: effort::system_time() })
     }
 
     fn memory_extent(&self) -> u64 {

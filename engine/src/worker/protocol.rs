@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use thawbox_snapshotter::{Error as SnapshotError, Snapshot};
 
-use crate::link::{Packet, Standstill, Usage};
+use crate::link::{Effort, Packet, Standstill, Usage};
 use crate::vm::{MAX_LAYERS, Restoring, Shape};
 use crate::{Error, RestoreMode, printable};
 
@@ -80,6 +80,7 @@ pub enum Order {
     ReadPages(Vec<u32>),
     TrackChanges,
     Usage,
+    Effort,
 }
 
 /// How a VM stands after an order.
@@ -96,6 +97,7 @@ pub struct Progress {
     pub pages_prefetched: u64,
     pub standstill: Standstill,
     pub usage: Usage,
+    pub effort: Option<Effort>,
     /// For each page that was asked for. Most are fresh RAM. The others follow the answer, as they
     /// are: encoding so many bytes would take longer than sending them.
     pub is_zero: Vec<bool>,

@@ -16,7 +16,7 @@ use thawbox_snapshotter::PAGE_SIZE;
 
 use super::process::Worker;
 use super::protocol::{self, Answer, Launch, Notice, Order, Parcel, Progress};
-use crate::link::{Link, Packet, Saving, Standstill, Usage, Wait};
+use crate::link::{Effort, Link, Packet, Saving, Standstill, Usage, Wait};
 use crate::{Error, Restore, Result};
 
 /// How late a worker's answer may be before the worker counts as stuck.
@@ -144,6 +144,14 @@ impl Link for Remote {
 
     fn cpu_time(&self) -> Duration {
         self.last.cpu_time
+    }
+
+    fn effort(&mut self) -> Result<Effort> {
+        // The worker knows nothing of the packets that have yet to be sent.
+        let backlog = self.last.backlog;
+        self.tell(&Order::Effort)?;
+        self.last.backlog = backlog;
+        Ok(self.last.effort.unwrap_or_default())
     }
 
     fn memory_extent(&self) -> u64 {

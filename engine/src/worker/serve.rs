@@ -171,6 +171,7 @@ fn obey(vm: &mut Vm, order: Order, pages: &mut Vec<[u8; PAGE_SIZE]>) -> Result<P
             Ok(Progress { is_zero, ..Progress::default() })
         }
         Order::Usage => Ok(Progress { usage: vm.usage()?, ..Progress::default() }),
+        Order::Effort => Ok(Progress { effort: Some(vm.effort()?), ..Progress::default() }),
         Order::TrackChanges => vm.track_changes().map(|()| Progress::default()),
     }
 }

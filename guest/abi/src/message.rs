@@ -130,6 +130,17 @@ pub enum Request {
     /// Has the standby copied for each job, if it can be, and so stay for the next. That lasts until
     /// there is a new host.
     KeepStandby,
+    /// Asks for [`Notice::Counted`] at the end of a job that is about to be spawned.
+    Count {
+        /// The number of the request that will spawn it.
+        job: u32,
+    },
+    /// Tells in [`Notice::Owned`] what these pages of RAM hold, and then replies. Those that it does
+    /// not tell of are the kernel's own.
+    Identify {
+        /// Their numbers.
+        pages: Vec<u32>,
+    },
 }
 
 impl Request {
@@ -325,6 +336,49 @@ pub enum Notice {
     Warm,
     /// The job may have been the standby, and is a new process.
     Cold(Unfit),
+    /// The answer to [`Request::Count`], just before [`Notice::Exited`].
+    Counted(Counts),
+    /// Some of the answer to [`Request::Identify`].
+    Owned {
+        /// The numbers of pages of RAM.
+        pages: Vec<u32>,
+        /// What they belong to.
+        owner: Owner,
+    },
+}
+
+/// What a job's processes have asked of the kernel.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    /// Each system call's name, and how often it was made.
+    pub calls: Vec<(Vec<u8>, u64)>,
+    /// The faults that their programs took.
+    pub page_faults: u64,
+    /// The nanoseconds in their programs, by the guest's clock.
+    pub program_time: u64,
+    /// The nanoseconds in the kernel on their behalf.
+    pub kernel_time: u64,
+}
+
+/// What a page of RAM belongs to, if not to the kernel.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Owner {
+    /// A process that maps it.
+    Process {
+        /// Its id.
+        pid: u32,
+        /// Its name.
+        name: Vec<u8>,
+        /// The mapping's file, or its kind in brackets.
+        area: Vec<u8>,
+    },
+    /// A file that is not mapped there.
+    File {
+        /// Its path.
+        path: Vec<u8>,
+    },
+    /// It is free.
+    Nobody,
 }
 
 /// How a process ended.

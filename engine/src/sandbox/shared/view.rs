@@ -1,7 +1,7 @@
 //! One thread's use of a shared sandbox, behind the [`Link`] interface.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, PoisonError, mpsc};
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
@@ -9,8 +9,8 @@ use abi::packet::Kind;
 
 use super::Owner;
 use super::hub::Hub;
-use crate::link::{Link, Packet, Wait};
-use crate::{Restore, Result};
+use crate::link::{Effort, Link, Packet, Wait};
+use crate::{Error, Restore, Result};
 
 /// How often a descriptor that has stalled is tried again.
 const POLL: Duration = Duration::from_millis(2);
@@ -101,6 +101,13 @@ impl Link for View {
 
     fn cpu_time(&self) -> Duration {
         self.owner.hub.state().cpu_time
+    }
+
+    /// Only the thread that runs the vCPU can tell.
+    fn effort(&mut self) -> Result<Effort> {
+        let (hub, (answer, answered)) = (&self.owner.hub, mpsc::channel());
+        hub.assign(Box::new(move |sandbox| _ = answer.send(sandbox.wire.link.effort())));
+        answered.recv().unwrap_or_else(|_| Err(hub.state().failure().unwrap_or(Error::Ended)))
     }
 
     fn memory_extent(&self) -> u64 {

@@ -294,6 +294,14 @@ impl Frames {
         Frame { address: block + index as u64 * PAGE, is_fresh }
     }
 
+    pub fn is_free(&self, frame: u64) -> bool {
+        let index = index_in_block(frame);
+        // Only a block that is open has a free frame, and a header for certain.
+        frame - RAM >= self.extent.get()
+            || self.pools.iter().any(|pool| pool.has(frame))
+                && header(frame).free[index / 64].get() >> (index % 64) & 1 != 0
+    }
+
     fn charge(&self, bytes: u64) {
         self.used.update(|used| used + bytes);
         self.peak.update(|peak| peak.max(self.used.get()));

@@ -33,6 +33,11 @@ pub fn usage() -> Usage {
     frames::FRAMES.usage()
 }
 
+/// Whether the page of RAM with this number is not in use.
+pub fn is_free(page: u32) -> bool {
+    frames::FRAMES.is_free(abi::layout::RAM + u64::from(page) * abi::layout::PAGE)
+}
+
 /// Clears the free frames, so that they take no room in a snapshot.
 pub fn scrub() {
     frames::FRAMES.scrub();

@@ -9,7 +9,7 @@ use super::pump::{Input, Output};
 use super::runtime::Runtime;
 use super::standby::{self, Share, Standby};
 use super::stream::{Incoming, Outgoing};
-use super::{Tracer, leftover};
+use super::{Tracer, leftover, tally};
 use crate::mm::Memory;
 use crate::prelude::*;
 use crate::process::{self, Process};
@@ -51,7 +51,7 @@ pub fn spawn(id: u32, mut request: Spawn) {
     let streams = Streams {
         stdin: Incoming::open(request.stdin),
         outputs: [request.stdout, request.stderr].map(Outgoing::open),
-        tracer: request.trace.map(|stream| Rc::new(Tracer(Outgoing::open(stream)))),
+        tracer: Tracer::new(id, request.trace),
     };
     let caller = match caller_for(&request) {
         Ok(caller) => caller,
@@ -108,6 +108,7 @@ fn supervise(id: u32, launched: Launched, streams: Streams, standby: Option<Stan
     let Launched { process, terminal, feed, sources } = launched;
     let Streams { stdin, outputs, tracer } = streams;
     process.tracer.replace(tracer.clone());
+    tracer.iter().flat_map(|it| &it.tally).for_each(|tally| tally.begin(&process));
     let mut sources = sources.into_iter();
     let outputs =
         outputs.map(|stream| Some(Output { file: sources.next()?, stream, left: usize::MAX }));
@@ -271,6 +272,9 @@ async fn attend(
             *pipe = Some(output.file.clone());
         }
     }
+    if let Some(tracer) = &tracer {
+        tracer.finish().await;
+    }
     let id = loop {
         let id = job.attached().await;
         if !job.pump_outputs() {
@@ -279,7 +283,9 @@ async fn attend(
         sched::park().await;
     };
     JOBS.borrow_mut().remove(&id);
-    tracer.inspect(|tracer| tracer.0.end());
+    if let Some(counts) = tracer.as_ref().and_then(tally::counts) {
+        super::notify(id, &Notice::Counted(counts));
+    }
     super::notify(id, &Notice::Exited { status, peak_memory: frame::memory::usage().peak });
     leftover::keep(process.pid, pipes);
 }

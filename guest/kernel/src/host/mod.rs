@@ -9,12 +9,14 @@ mod launch;
 mod leftover;
 mod linger;
 mod names;
+mod owners;
 mod ports;
 mod pump;
 mod replica;
 mod runtime;
 mod standby;
 mod stream;
+mod tally;
 mod tools;
 mod tracer;
 
@@ -118,6 +120,14 @@ fn serve(id: u32, request: Option<Request>) {
         }
         Some(Request::KeepStandby) => {
             standby::keep(true);
+            reply(id, Ok(()));
+        }
+        Some(Request::Count { job }) => {
+            tally::ask_for(job);
+            reply(id, Ok(()));
+        }
+        Some(Request::Identify { pages }) => {
+            owners::identify(id, pages);
             reply(id, Ok(()));
         }
         None => reply(id, Err(Failure::UnknownRequest)),

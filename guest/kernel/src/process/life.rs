@@ -85,6 +85,7 @@ impl Thread {
     }
 
     fn page_fault(&self, address: usize, write: bool, execute: bool) {
+        self.process.tracer.borrow().iter().for_each(|tracer| tracer.note_fault());
         let intent = match (write, execute) {
             (true, _) => Intent::Write,
             (_, true) => Intent::Execute,

@@ -26,6 +26,8 @@ mod trace;
 mod transfer;
 mod waiting;
 
+pub use trace::{describe_end, name_of};
+
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::signal::Interruption;
@@ -84,6 +86,7 @@ pub async fn serve(thread: &Rc<Thread>) -> Option<Interruption> {
         .tracer
         .borrow()
         .clone()
+        .filter(|tracer| tracer.note_call(call.number))
         .map(|tracer| (tracer, trace::describe(thread, call)));
     let outcome = table::dispatch(thread, call).await;
     if let Some((tracer, description)) = traced {
