@@ -68,6 +68,18 @@ impl<'a> Mapped<'a> {
         }
     }
 
+    /// A mapping of the snapshot's own copy, of which no page is read before it is touched.
+    pub fn unchecked(reader: &'a Reader) -> Result<Mapping> {
+        let flat = Nearest::of_itself(reader, flat::open(reader)?);
+        let mapping = Mapping::private(&flat.file, reader.manifest.pages)?;
+        let mapped = Self { reader, flat, mapping };
+        if !mapped.is_cached()? {
+            // Cached in small pages, the copy would slow every later restore, in any mode.
+            let _ = mapped.mapping.read_in_blocks(0..reader.manifest.pages);
+        }
+        Ok(mapped.mapping)
+    }
+
     /// False if some of the working set would come from the disk.
     pub fn is_cached(&self) -> Result<bool> {
         for page in sample(self.reader).filter(|&page| self.flat.covers(page)) {

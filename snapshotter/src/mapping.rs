@@ -132,8 +132,14 @@ impl Mapping {
 
     /// Reads a block of the mapped file into the page cache, as one huge page if it is not there yet.
     pub fn cache_whole(&self, block: Pages) -> io::Result<()> {
-        let advice = [Advice::LinuxHugepage, Advice::Random, Advice::LinuxPopulateRead];
-        advice.into_iter().try_for_each(|advice| self.advise(block.clone(), advice))
+        self.read_in_blocks(block.clone())?;
+        self.advise(block, Advice::LinuxPopulateRead)
+    }
+
+    /// Has a touch of one of `pages` that misses the page cache read its block, as one huge page.
+    pub fn read_in_blocks(&self, pages: Pages) -> io::Result<()> {
+        self.advise(pages.clone(), Advice::LinuxHugepage)?;
+        self.advise(pages, Advice::Random)
     }
 
     /// Makes every access to `pages` fail.

@@ -6,9 +6,9 @@
 use std::cmp::Reverse;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::format::{Base, Buffers, CHUNK_PAGES, Chunk, Extent, Layer, MAX_CHANGED_PAGES, Reader};
+use crate::format::{Base, Buffers, CHUNK_PAGES, Extent, Layer, MAX_CHANGED_PAGES, Reader};
 use crate::mapping::Mapping;
-use crate::{PAGE_SIZE, Pages, Result, bytes, checked};
+use crate::{Pages, Result, bytes, checked};
 
 /// The most runs that one restore maps. Each makes up to two of the kernel's mappings.
 const MOST_RUNS: usize = 1024;
@@ -62,7 +62,9 @@ impl<'a> Overlay<'a> {
                 Run::Zeros(_) => (!is_short).then_some(0),
                 // Scattered pages that have only just changed are likely to be written again.
                 Run::Stored(extent) if is_short && extent.place.layer == 0 => None,
-                Run::Stored(extent) => offset_of(reader, extent)?,
+                Run::Stored(extent) => {
+                    reader.layers[usize::from(extent.place.layer)].offset_of(extent)?
+                }
             };
             match offset {
                 Some(offset) => plan.mapped.push((run, offset)),
@@ -102,7 +104,7 @@ impl<'a> Overlay<'a> {
         mapping.replace_by_files(views)?;
         for (layer, extents) in layers.iter().zip(by_layer) {
             let is_untouched = !extents.is_empty() && is_untouched(layer, &extents, mapping);
-            checked::check(layer, &self.reader.chunks_for(&extents)?, is_untouched)?;
+            checked::check(layer, &extents, is_untouched)?;
         }
 
         let (memory, mut stored) = (mapping.as_mut_slice(), Vec::new());
@@ -132,21 +134,6 @@ fn changed_runs(reader: &Reader, base: &Base) -> Result<Vec<Run>> {
     }
     runs.retain(|run| !run.pages().is_empty());
     Ok(runs)
-}
-
-/// Where `extent` begins in its file, if it lies there as it does in memory.
-fn offset_of(reader: &Reader, extent: &Extent) -> Result<Option<u64>> {
-    let (layer, mut start) = (&reader.layers[usize::from(extent.place.layer)], None);
-    for part in extent.by_chunk() {
-        let (before, slot) = (part.pages.start - extent.pages.start, part.place.slot);
-        let chunk = Chunk::new(layer, slot / CHUNK_PAGES, vec![part])?;
-        let offset = chunk.offset() + bytes(slot % CHUNK_PAGES) as u64;
-        let expected = *start.get_or_insert(offset) + bytes(before) as u64;
-        if chunk.stored_len() != chunk.len() || offset != expected {
-            return Ok(None);
-        }
-    }
-    Ok(start.filter(|start| start.is_multiple_of(PAGE_SIZE as u64)))
 }
 
 /// Whether the file has not been written to, and seems to be in the page cache.

@@ -11,7 +11,6 @@ use crate::flat::Nearest;
 use crate::folder::{self, Folder};
 use crate::format::Reader;
 use crate::lazy;
-use crate::mapping::Mapping;
 use crate::memory::Backing;
 use crate::overlay::Overlay;
 use crate::record::Recording;
@@ -129,9 +128,7 @@ impl Snapshot {
         let backing = match mode {
             Mode::Auto => return self.restore_auto(),
             Mode::Eager => Backing::Plain(eager::restore(reader)?),
-            Mode::Mmap => {
-                Backing::Plain(Mapping::private(&flat::open(reader)?, reader.manifest.pages)?)
-            }
+            Mode::Mmap => Backing::Plain(Mapped::unchecked(reader)?),
             Mode::Uffd => return self.restore_lazily(Lazy::new(OnDemand)),
             Mode::Prefetch => return self.prefetch(),
         };

@@ -14,11 +14,15 @@ use crate::flat::Nearest;
 use crate::format::{
     CHUNK_PAGES, Extent, Fingerprint, Layer, Link, Outline, Place, Writer, fingerprint,
 };
-use crate::{Error, PAGE_SIZE, Result};
+use crate::{Error, PAGE_SIZE, Pages, Result};
 
 type Page = [u8; PAGE_SIZE];
 
 const ZEROS: Page = [0; PAGE_SIZE];
+
+/// After so many new pages in a row, a layer stores the next even if it has an equal one. That takes
+/// little room, and saves each restore two mappings.
+const LONG_RUN: u32 = 256;
 
 /// What a written file needs beside it.
 pub struct Packed {
@@ -57,6 +61,8 @@ struct Packer<'a> {
     parents_copy: Option<Nearest>,
     /// The slots of the new file, by the whole hash of their pages.
     stored: HashMap<blake3::Hash, u32>,
+    /// The pages that were stored last, as far back as they adjoin and no two were equal.
+    run: Pages,
     offered: HashMap<Fingerprint, Place>,
     /// The pages that are no longer where the parent has them. `None` is zero.
     moved: Vec<(u32, Option<Place>)>,
@@ -74,6 +80,7 @@ impl<'a> Packer<'a> {
             inherited: inherited.into_iter().flatten().map(Sources::inherit).collect(),
             parents_copy: parent.filter(|_| !draft.stands_alone).and_then(Nearest::however_far),
             stored: HashMap::new(),
+            run: 0..0,
             offered: HashMap::new(),
             moved: Vec::new(),
             changed: Vec::new(),
@@ -160,7 +167,7 @@ impl<'a> Packer<'a> {
             }
             _ => return Ok(()),
         };
-        let place = (*data != ZEROS).then(|| self.place(data, is_hot)).transpose()?;
+        let place = (*data != ZEROS).then(|| self.place(page, data, is_hot)).transpose()?;
         self.moved.push((page, place));
         Ok(())
     }
@@ -185,10 +192,15 @@ impl<'a> Packer<'a> {
     }
 
     /// Finds a slot that holds `data`, or fills one.
-    fn place(&mut self, data: &Page, is_hot: bool) -> Result<Place> {
+    fn place(&mut self, page: u32, data: &Page, is_hot: bool) -> Result<Place> {
         let hash = blake3::hash(data);
+        let start = if self.run.end == page { self.run.start } else { page };
         if let Some(&slot) = self.stored.get(&hash) {
-            return Ok(Place { layer: 0, slot });
+            if page - start < LONG_RUN || self.draft.parent.is_none() {
+                return Ok(Place { layer: 0, slot });
+            }
+            self.run = page + 1..page + 1;
+            return Ok(Place { layer: 0, slot: self.writer.push(data, fingerprint(&hash))? });
         }
         if let Some(&place) = self.offered.get(&fingerprint(&hash))
             && !is_hot
@@ -198,6 +210,7 @@ impl<'a> Packer<'a> {
         }
         let slot = self.writer.push(data, fingerprint(&hash))?;
         self.stored.insert(hash, slot);
+        self.run = start..page + 1;
         Ok(Place { layer: 0, slot })
     }
 

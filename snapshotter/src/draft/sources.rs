@@ -11,6 +11,10 @@ use crate::{Error, PAGE_SIZE, Result, bytes};
 
 /// The most files that a layer goes on needing from its parent. The rest of the limit is for donors.
 const MAX_INHERITED: usize = MAX_LINKS / 2;
+/// So many files of about one size are merged, as each costs every save and restore some time.
+const MERGED_FILES: usize = 4;
+/// The most pages that one layer takes over for that reason: 24 MiB.
+const MOST_MERGED_PAGES: u32 = 6144;
 /// A working set scatters neighbouring pages over many chunks, which are then read by turns.
 const CACHED_CHUNKS: usize = 64;
 
@@ -32,8 +36,12 @@ impl Sources {
         let replaced = draft.replaces_parent.then(|| by_use.remove(0));
         by_use.sort_by_key(|&(_, pages)| std::cmp::Reverse(pages));
         let kept = if draft.stands_alone { 0 } else { MAX_INHERITED };
-        let absorbed = by_use.into_iter().skip(kept).chain(replaced);
-        let absorbed = absorbed.map(|(layer, _)| layer).collect();
+        let surplus = by_use.split_off(kept.min(by_use.len()));
+        // Other snapshots share the base's file, and its flat copy goes with it.
+        let base = parent.manifest.base.as_ref().map(|base| base.id);
+        by_use.retain(|&(layer, _)| Some(parent.layers[usize::from(layer) - 1].id()) != base);
+        let absorbed = surplus.iter().chain(to_merge(&by_use)).chain(&replaced);
+        let absorbed = absorbed.map(|&(layer, _)| layer).collect();
         Self { layers: parent.layers.clone(), absorbed, ..Self::default() }
     }
 
@@ -98,4 +106,15 @@ impl Sources {
     fn layer(&self, place: Place) -> &Arc<Layer> {
         &self.layers[usize::from(place.layer) - 1]
     }
+}
+
+/// Of files with their numbers of pages, the largest first: those that are due to become one. A page
+/// is then copied about once each time that its line of layers grows fourfold.
+fn to_merge(files: &[(u16, u32)]) -> &[(u16, u32)] {
+    let size = |&(_, pages): &(u16, u32)| pages.max(1).ilog(MERGED_FILES as u32);
+    let is_due = |rest: &&[(u16, u32)]| {
+        rest.get(MERGED_FILES - 1).is_some_and(|last| size(last) == size(&rest[0]))
+            && rest.iter().map(|&(_, pages)| pages).sum::<u32>() <= MOST_MERGED_PAGES
+    };
+    (0..files.len()).map(|first| &files[first..]).find(is_due).unwrap_or_default()
 }

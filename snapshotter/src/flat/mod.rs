@@ -107,9 +107,13 @@ impl Nearest {
     }
 
     pub fn own(reader: &Reader) -> Option<Self> {
-        let base =
-            Base { id: reader.id(), pages: reader.manifest.pages, changed: PageRuns::default() };
-        existing(reader).map(|file| Self { file, base })
+        existing(reader).map(|file| Self::of_itself(reader, file))
+    }
+
+    /// `file` is the snapshot's own copy.
+    pub fn of_itself(reader: &Reader, file: File) -> Self {
+        let (id, pages) = (reader.id(), reader.manifest.pages);
+        Self { file, base: Base { id, pages, changed: PageRuns::default() } }
     }
 
     fn of_base(reader: &Reader) -> Option<Self> {

@@ -10,11 +10,13 @@ use std::time::{Duration, SystemTime};
 
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::chunk::ChunkRecord;
+use super::chunk::{ChunkRecord, RAW};
 use super::header::{DATA_START, HEADER_BYTES, Header, MAGIC, VERSION};
 use super::manifest::{Manifest, Part};
-use super::{Fingerprint, Flaw, MAX_MANIFEST_BYTES, TABLE_CHUNKS, load_once, records};
-use crate::{Error, Id, Result};
+use super::{
+    CHUNK_PAGES, Extent, Fingerprint, Flaw, MAX_MANIFEST_BYTES, TABLE_CHUNKS, load_once, records,
+};
+use crate::{Error, Id, PAGE_SIZE, Result, bytes};
 
 /// Keeps the file open, so replacing or removing it harms no restore.
 pub struct Layer {
@@ -94,6 +96,25 @@ impl Layer {
         let start = self.manifest()?.fingerprints.offset.get();
         self.read_unchecked(&mut found, start + u64::from(slot) * size_of::<Fingerprint>() as u64)?;
         Ok(found)
+    }
+
+    /// Where `extent` begins in the file, if it lies there as it does in memory.
+    pub fn offset_of(&self, extent: &Extent) -> Result<Option<u64>> {
+        let mut start = None;
+        for part in extent.by_chunk() {
+            let (record, first) =
+                (self.chunk(part.place.chunk().1)?, part.place.slot % CHUNK_PAGES);
+            let offset = record.part.offset.get() + bytes(first) as u64;
+            let before = bytes(part.pages.start - extent.pages.start) as u64;
+            let is_filled = first + part.pages.len() as u32 <= record.pages.get().into();
+            if record.encoding != RAW
+                || !is_filled
+                || offset != *start.get_or_insert(offset) + before
+            {
+                return Ok(None);
+            }
+        }
+        Ok(start.filter(|start| start.is_multiple_of(PAGE_SIZE as u64)))
     }
 
     pub fn read_unchecked(&self, data: &mut [u8], offset: u64) -> Result<()> {

@@ -89,9 +89,11 @@ pub fn repacking_keeps_the_memory_and_needs_no_more_files() {
 pub fn a_long_line_of_layers_needs_few_files() {
     let fixture = Fixture::new(200, &[]);
     let mut snapshot = fixture.open();
+    let base = snapshot.id();
     for page in 0..100 {
         snapshot = layer(&snapshot, [page]).finish_unnamed().unwrap();
-        assert!(snapshot.files().len() <= 33 && pages_in(&snapshot) <= 8);
+        assert!(snapshot.files().len() <= 12);
+        assert!(snapshot.summary().unwrap().layers.iter().any(|layer| layer.id == base));
     }
     snapshot.verify().unwrap();
     assert!(restored(&snapshot, Mode::Eager) == layered(&fixture.memory, 0..100));

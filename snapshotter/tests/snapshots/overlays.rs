@@ -19,6 +19,7 @@ pub fn the_fiftieth_layer_costs_what_the_first_does() {
     let (fixture, folder) = (Fixture::new(500, &[3]), TempDir::new().unwrap());
     let (mut snapshot, mut memory) = (fixture.open(), fixture.memory.clone());
     memory.resize(7000 * PAGE_SIZE, 0);
+    let mut stored = Vec::new();
     for round in 0..50 {
         let fresh = 400 + round * STEP..400 + (round + 1) * STEP;
         let place = |page: u32| page as usize * PAGE_SIZE..(page as usize + 1) * PAGE_SIZE;
@@ -32,16 +33,37 @@ pub fn the_fiftieth_layer_costs_what_the_first_does() {
         snapshot = draft.finish_unsynced(folder.path().join("it")).unwrap();
         tidy(&folder).unwrap();
 
-        // A long line also takes over its smallest file.
-        assert!(snapshot.summary().unwrap().own_pages <= 2 * STEP as usize + 1);
+        stored.push(snapshot.summary().unwrap().own_pages);
+        assert!(snapshot.files().len() <= 10);
         let lent = Snapshot::from_lent(snapshot.lend_shared().unwrap()).unwrap();
         for restored in [&snapshot, &lent].map(|it| it.restore_shared().unwrap()) {
             assert_eq!(restored.maybe_changed(), [3]);
             assert!(round % 7 != 0 || contents(&restored) == memory);
         }
     }
+    // Only now and then does a layer take over others.
+    assert!(stored.iter().filter(|&&pages| pages > STEP as usize + 1).count() <= 50 / 4);
+    assert!(stored.iter().sum::<usize>() <= 3 * 50 * STEP as usize);
     assert!(!names_in(&folder).contains(&"it.flat".into()));
     snapshot.verify().unwrap();
+}
+
+pub fn an_equal_page_does_not_cut_a_long_run() {
+    let (fixture, folder) = (Fixture::new(10, &[]), TempDir::new().unwrap());
+    let (parent, path) = (fixture.open(), folder.path().join("runs.snap"));
+    let content = |page: u32| noise(if page % 300 == 10 || page > 1000 { 0 } else { page });
+    let draft = Draft::new(1200 * PAGE_SIZE).parent(&parent).pages(10..1200, |page, data| {
+        data.copy_from_slice(&content(page));
+        Ok(())
+    });
+    let restored = draft.finish(&path).unwrap().restore_shared().unwrap();
+    assert!(
+        contents(&restored)[10 * PAGE_SIZE..]
+            == *Vec::from_iter((10..1200).map(content)).as_flattened()
+    );
+    // Short runs are copied. Only the equal pages at the end are such, and they take no room.
+    assert_eq!(restored.maybe_changed(), Vec::from_iter(1001..1200));
+    assert!((fs::metadata(&path).unwrap().len() as usize) < 1000 * PAGE_SIZE);
 }
 
 pub fn writes_stay_in_their_restore() {

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use thawbox_snapshotter::{Error, Mode, PAGE_SIZE, Snapshot};
 
-use crate::fixture::{Fixture, STATE, contents, flip, truncate};
+use crate::fixture::{Fixture, STATE, contents, evict, flip, peek, truncate};
 
 pub fn zero_pages_take_no_room() {
     let mut memory = vec![0; 64 << 20];
@@ -36,6 +36,22 @@ pub fn bad_arguments_leave_the_old_snapshot() {
 
     assert!(contents(&fixture.open().restore(Mode::Eager).unwrap()) == fixture.memory);
     assert_eq!(fs::read_dir(&fixture.folder).unwrap().count(), 3);
+}
+
+pub fn a_cold_mapping_leaves_the_flat_copy_in_as_many_huge_pages() {
+    let working_set = [100, 700, 1100, 1900];
+    let fixture = Fixture::new(2048, &working_set);
+    let huge_pages = || {
+        let memory = fixture.open().restore(Mode::Mmap).unwrap();
+        working_set.iter().for_each(|&page| _ = peek(&memory, page));
+        let all = fs::read_to_string("/proc/self/smaps").unwrap();
+        let own = all.split_once(&format!("{:x}-", memory.as_ptr().addr())).unwrap().1;
+        own.lines().find(|line| line.starts_with("FilePmdMapped")).map(str::to_owned)
+    };
+    let as_made = huge_pages();
+    evict(&fixture.flat_path());
+    huge_pages();
+    assert_eq!(huge_pages(), as_made);
 }
 
 pub fn the_flat_copy_is_remade_when_wrong() {
