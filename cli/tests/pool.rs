@@ -49,6 +49,22 @@ subprocess.Popen(['sleep', '600'])";
 }
 
 #[test]
+fn a_vm_that_has_grown_much_is_shrunk_and_serves_again() {
+    // A kernel takes RAM that is new to it for zeros, so whatever was left there would show.
+    let look = "print(any(bytes(90_000_000).strip(b'\\0')))";
+    let leave =
+        "import os; data = b'x' * 100_000_000; open('/tmp/x', 'wb').write(data[:20_000_000])
+os.system('sleep 600 >/dev/null 2>&1 &')";
+    for pool in [Pool::new(&template(), PoolOptions::default().size(1)).unwrap(), in_workers(1)] {
+        for _ in 0..3 {
+            printed(&pool, &Command::code(leave));
+            assert_eq!(printed(&pool, &Command::code(look)), "False\n");
+        }
+        assert_eq!((pool.stats().started, pool.stats().rewound), (1, 6));
+    }
+}
+
+#[test]
 fn a_large_pool_spreads_over_workers() {
     let pool = in_workers(40);
     let start = |_| pool.start(Options::default().warm(true)).unwrap();

@@ -30,6 +30,9 @@ const BOOT_RAM: u64 = 64 << 20;
 /// The RAM that a restored guest gains when it first asks.
 const FIRST_GROWTH: u64 = 8 << 20;
 
+/// The slots before this one are for the image and the rewinding stub.
+const FIRST_RAM_SLOT: u32 = 3;
+
 /// How many VMs are made before a lack of memory at the first entry is believed.
 const MOST_ATTEMPTS: u32 = 4;
 
@@ -75,7 +78,7 @@ pub struct Machine {
     /// What the vCPU was loaded with, until it is [primed](Self::prime).
     unprimed: Option<Arc<State>>,
     ram_slots: Vec<RamSlot>,
-    slots: u32,
+    other_slots: u32,
     logs_writes: bool,
     /// Whether RAM is logged as soon as it is added. KVM then maps it page by page, which takes
     /// several times as long.
@@ -94,7 +97,7 @@ impl Machine {
             image,
             unprimed: Some(state),
             ram_slots: Vec::new(),
-            slots: 0,
+            other_slots: 0,
             logs_writes,
             logs_growth: false,
             signal_mask: None,
@@ -148,6 +151,16 @@ impl Machine {
         self.back_ram(size + (3 * gained).min(size).max(FIRST_GROWTH), self.logs_growth)
     }
 
+    /// Takes away the RAM that a restored guest has gained, and frees it. With a slot, KVM drops
+    /// whatever it has derived from the page tables there.
+    pub fn shrink(&mut self) -> Result<()> {
+        while let Some(slot) = self.ram_slots.pop_if(|slot| slot.offset >= self.ram.restored_len())
+        {
+            self.set_ram_slot(RamSlot { len: 0, ..slot })?;
+        }
+        self.ram.discard_growth()
+    }
+
     /// Tells the guest how much RAM it has.
     pub fn announce_ram(&self) {
         self.ram.store(control!(ram_size), self.ram_size());
@@ -199,8 +212,8 @@ impl Machine {
     fn back_ram(&mut self, size: u64, is_logged: bool) -> Result<()> {
         let (offset, size) = (self.ram_size(), size.min(self.ram.limit()));
         if size > offset {
-            let slot = RamSlot { number: self.slots, offset, len: size - offset, is_logged };
-            self.slots += 1;
+            let number = FIRST_RAM_SLOT + self.ram_slots.len() as u32;
+            let slot = RamSlot { number, offset, len: size - offset, is_logged };
             self.set_ram_slot(slot)?;
             self.ram_slots.push(slot);
             self.announce_ram();
@@ -210,8 +223,9 @@ impl Machine {
 
     /// As [`add_read_only`](Self::add_read_only), with any of KVM's flags.
     pub fn add_slot(&mut self, address: u64, start: *const u8, len: u64, flags: u32) -> Result<()> {
-        self.slots += 1;
-        self.set_slot(self.slots - 1, address, start, len, flags)
+        assert!(self.other_slots < FIRST_RAM_SLOT, "a VM has a fixed number of these");
+        self.other_slots += 1;
+        self.set_slot(self.other_slots - 1, address, start, len, flags)
     }
 
     fn set_ram_slot(&self, RamSlot { number, offset, len, is_logged }: RamSlot) -> Result<()> {

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering;
 
 use abi::layout::{BLOCK, PAGE, RAM};
 use abi::ring::Shared;
-use memmap2::{Advice, MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 use thawbox_snapshotter::Memory;
 use vm_memory::{Bytes, VolatileSlice};
 
@@ -75,6 +75,13 @@ impl Ram {
                 start.wrapping_add((offset - self.restored_len()) as usize)
             }
         }
+    }
+
+    /// Frees all that lies past the snapshot's memory, which is then zeros again.
+    pub fn discard_growth(&mut self) -> Result<()> {
+        // SAFETY: `&mut self` says that nothing on the host refers to it.
+        unsafe { self.zeros.unchecked_advise(UncheckedAdvice::DontNeed) }
+            .map_err(Error::system("free the guest's memory"))
     }
 
     /// Fails once a page of the snapshot could not be read. Such pages read as zeros here.
@@ -142,10 +149,10 @@ impl Ram {
     }
 }
 
+#[inline]
 fn differing_words(line: &Line, other: &Line) -> Option<NonZeroU8> {
     // Most lines are equal, which takes only a few vector instructions to find.
-    let (halves, others) = (line.split_at(4), other.split_at(4));
-    if halves == others {
+    if (0..8).fold(0, |bits, word| bits | (line[word] ^ other[word])) == 0 {
         return None;
     }
     NonZeroU8::new((0..8).fold(0, |mask, word| mask | u8::from(line[word] != other[word]) << word))

@@ -3,6 +3,7 @@
 //! Nothing here takes the guest's word. The pages come from KVM's log of the vCPU's writes and from
 //! the host's own record, and the vCPU is overwritten as a whole. RAM that a run adds is not logged
 //! during that run, which is then as quick as in a new VM, so all of it is looked at afterwards.
+//! If that is much, it is taken away instead.
 
 mod stub;
 
@@ -24,6 +25,9 @@ use crate::{Error, Result};
 
 /// The most pages that a run may have changed. A new VM is quicker than putting back more.
 const MAX_CHANGED: usize = 8192;
+
+/// The most pages of added RAM that are looked at. New zeros are quicker than putting back more.
+const MAX_GROWN: usize = 8192;
 
 /// How many pages are compared in vain before those that no run has changed meanwhile leave the log.
 /// Each then costs a fault when it is next written, which is as much as twenty comparisons.
@@ -113,7 +117,12 @@ impl Rewinder {
         initial: &State,
         thread: &Kickable,
     ) -> Result<bool> {
-        let log = machine.dirty_log()?;
+        let mut log = machine.dirty_log()?;
+        let grown = log.offsets().filter(|&offset| offset >= machine.ram.restored_len());
+        if grown.take(MAX_GROWN + 1).count() > MAX_GROWN {
+            machine.shrink()?;
+            log = machine.dirty_log()?;
+        }
         let offsets = machine.written_offsets(&log);
         machine.ram.forget_written();
         if offsets.len() > MAX_CHANGED + MAX_UNCHANGED {
