@@ -7,6 +7,7 @@ mod layers;
 mod leftovers;
 mod live;
 mod manifest;
+mod parallel;
 mod prepare;
 mod private;
 mod progress;

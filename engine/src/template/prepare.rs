@@ -18,7 +18,7 @@ use abi::layout::{BLOCK, MAX_IMAGE, PAGE};
 use thawbox_snapshotter::Snapshot;
 
 use super::snapshots::{Kind, Saved, load};
-use super::{Base, Origin, typical};
+use super::{Base, Origin, parallel, typical};
 use crate::link::Usage;
 use crate::vm::Restoring;
 use crate::{Command, Error, Outcome, RestoreMode, Result, Runtime, Sandbox};
@@ -117,21 +117,29 @@ impl Maker<'_> {
     /// The pages that the typical run or most programs write, and then the next commonest, as far as
     /// they fill the last block.
     fn hot_pages(&self, saved: &Saved) -> Result<Vec<u32>> {
+        // This comes first, as it makes the flat copy that the others share.
+        let mut trial = self.copy(saved, Restoring::Shared)?;
+        self.try_typical_run(&mut trial)?;
+        let typical = trial.usage()?.changed;
+        drop(trial);
+
         let (mut writes, mut tried) = (BTreeMap::<u32, usize>::new(), 0);
         let deadline = Instant::now() + SAMPLING_TIME;
-        for mut program in self.programs() {
-            let Some(left) = deadline.checked_duration_since(Instant::now()) else { break };
-            let mut trial = self.copy(saved, Restoring::Shared)?;
-            // One that fails, say for want of a module, has still used the runtime.
-            let _ = trial.run(program.timeout(Some(left)));
-            for page in trial.usage()?.changed {
+        let sample = |program: &Command| {
+            let left = deadline.checked_duration_since(Instant::now())?;
+            Some(self.copy(saved, Restoring::Shared).and_then(|mut trial| {
+                // One that fails, say for want of a module, has still used the runtime.
+                let _ = trial.run(program.clone().timeout(Some(left)));
+                trial.usage()
+            }))
+        };
+        for usage in parallel::map(&self.programs(), sample).into_iter().flatten() {
+            for page in usage?.changed {
                 *writes.entry(page).or_default() += 1;
             }
             tried += 1;
         }
-        let mut trial = self.copy(saved, Restoring::Shared)?;
-        self.try_typical_run(&mut trial)?;
-        writes.extend(trial.usage()?.changed.into_iter().map(|page| (page, usize::MAX)));
+        writes.extend(typical.into_iter().map(|page| (page, usize::MAX)));
 
         let mut ranked = Vec::from_iter(writes.into_iter().filter(|&(_, count)| count > 1));
         ranked.sort_by_key(|&(_, count)| Reverse(count));

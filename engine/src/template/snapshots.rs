@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 use abi::layout::BLOCK;
 use thawbox_snapshotter::{Error as SnapshotError, Flat, Snapshot};
 
-use super::{Base, Store, Template, names_in, prepare};
+use super::{Base, Store, Template, names_in, parallel, prepare};
 use crate::vm::{Hypervisor, STATE_VERSION, State};
 use crate::{Error, Result, Runtime, runtime};
 
@@ -84,7 +84,8 @@ impl Kind {
 
 /// The template, unless a snapshot has yet to be made.
 pub fn open(base: &Arc<Base>, folder: &Path) -> Result<Option<Template>> {
-    match assemble(base, |kind| load(base, Snapshot::open(kind.path(base, folder)?)?)) {
+    let open = |kind: &Kind| load(base, Snapshot::open(kind.path(base, folder)?)?);
+    match assemble(base, kinds(base).iter().map(open)) {
         Err(error) if !base.manifest.is_live && is_missing(&error) => Ok(None),
         opened => opened.map(Some).map_err(|error| blame(&base.name, error)),
     }
@@ -99,18 +100,26 @@ pub fn make(store: &Store, base: &Arc<Base>, folder: &Path) -> Result<Template> 
         let _ = std::fs::remove_file(folder.join(name));
     }
     let confined = base.in_workers(store.new_workers());
-    let template = assemble(base, |kind| {
+    let made = parallel::map(kinds(base), |&kind| {
         load(base, prepare::make(&confined, kind, &donors, &kind.path(base, folder)?)?)
-    })?;
+    });
+    let template = assemble(base, made.into_iter())?;
     thawbox_snapshotter::tidy(folder)?;
     Ok(template)
 }
 
-fn assemble(base: &Arc<Base>, get: impl Fn(Kind) -> Result<Saved>) -> Result<Template> {
-    let is_live = base.manifest.is_live;
-    let idle = get(if is_live { Kind::Live } else { Kind::Idle })?;
-    let has_warm = !is_live && base.settings().runtime != Runtime::None;
-    Ok(Template { base: base.clone(), idle, warm: has_warm.then(|| get(Kind::Warm)).transpose()? })
+fn kinds(base: &Base) -> &'static [Kind] {
+    match (base.manifest.is_live, base.settings().runtime) {
+        (true, _) => &[Kind::Live],
+        (false, Runtime::None) => &[Kind::Idle],
+        (false, _) => &[Kind::Idle, Kind::Warm],
+    }
+}
+
+/// `saved` has a snapshot for each of [`kinds`].
+fn assemble(base: &Arc<Base>, mut saved: impl Iterator<Item = Result<Saved>>) -> Result<Template> {
+    let idle = saved.next().expect("a template has at least one kind")?;
+    Ok(Template { base: base.clone(), idle, warm: saved.next().transpose()? })
 }
 
 pub fn load(base: &Base, snapshot: Snapshot) -> Result<Saved> {
