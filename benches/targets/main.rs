@@ -6,6 +6,7 @@
 
 mod cold;
 mod crowds;
+mod floors;
 mod images;
 mod limits;
 mod pausing;

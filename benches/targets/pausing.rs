@@ -25,19 +25,26 @@ pub fn pausing(table: &mut Table) {
         forked.fork();
     }
 
-    let (mut first, mut last, mut syncs) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut first, mut last, mut least) = (Vec::new(), Vec::new(), Vec::new());
+    let mut syncs = Vec::new();
     for _ in 0..scaled(11) {
         first.push(each_step(&mut Chain::start(&server), &mut Chain::start(&server)));
         last.push(each_step(&mut paused, &mut forked));
         syncs.push(one_fsync());
+        let [mut paused, mut forked] = [(); 2].map(|()| Chain::holding(&server, paused.files - 2));
+        each_step(&mut paused, &mut forked);
+        least.push(each_step(&mut paused, &mut forked));
     }
     let sync = Samples::of(syncs).median();
     let budget = (format!("50 ms and one `fsync` ({sync:.1?})"), BUDGET + sync);
     for (index, step) in STEPS.into_iter().enumerate() {
-        let [first, last] = [&first, &last].map(|it| Samples::of(it.iter().map(|it| it[index])));
+        let [first, last, least] =
+            [&first, &last, &least].map(|it| Samples::of(it.iter().map(|it| it[index])));
         let work = format!("{step} through the server, with 1 MiB changed");
         table.compare((&work, &first), (&budget.0, budget.1), 1.0);
         table.compare(("The same, from the 50th in a chain on", &last), ("the first", &first), 1.0);
+        let floor = "Its floor: the second in a chain, of a sandbox with as many files";
+        table.compare((floor, &least), ("the first", &first), None);
     }
 
     let client = || {
@@ -86,6 +93,13 @@ impl Chain {
         let mut http = server.connect();
         let sandbox = parse(&http.ask("POST /sandboxes", "", br#"{"timeout": 3600}"#));
         Self { http, sandbox, files: 0 }
+    }
+
+    /// One that has gained so many files without a step.
+    fn holding(server: &Server, files: u64) -> Self {
+        let mut chain = Self::start(server);
+        (0..files).for_each(|_| chain.change());
+        chain
     }
 
     /// A resume lasts until the guest has answered, since its memory may come only on demand.

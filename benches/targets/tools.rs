@@ -2,7 +2,7 @@
 
 use thawbox::tools::{Tool, Value};
 use thawbox::{Command, Pool, PoolOptions, Tools};
-use thawbox_benches::bare::Exiter;
+use thawbox_benches::bare::Guest;
 use thawbox_benches::{ours, template};
 
 use crate::table::{Table, interleave};
@@ -11,7 +11,7 @@ const MANY: u32 = 101;
 
 pub fn tools(table: &mut Table) {
     let template = template("tools", |recipe| recipe.preload.push("thawbox_tools".into()));
-    let mut exiter = Exiter::start();
+    let mut exiter = Guest::new(0);
     let nothing = Tool::new(|_| Ok(Value::Null));
     for (kind, tool, target) in
         [("quick", nothing.clone().quick(), Some(5.0)), ("threaded", nothing, None)]

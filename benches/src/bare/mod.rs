@@ -1,0 +1,47 @@
+//! What KVM itself costs, with no guest to speak of.
+
+#![allow(unsafe_code, reason = "KVM is given raw mappings")]
+
+mod guest;
+mod statistics;
+
+use std::time::{Duration, Instant};
+
+use kvm_bindings::kvm_userspace_memory_region;
+use kvm_ioctls::Kvm;
+use memmap2::MmapMut;
+
+pub use self::guest::Guest;
+pub use self::statistics::faults_so_far;
+
+/// The time that closing a VM takes, if it has 66 MiB in two slots that were never touched, and one
+/// vCPU that was entered once.
+pub fn close_empty_vm() -> Duration {
+    let memory = [64 << 20, 2 << 20].map(|len| MmapMut::map_anon(len).expect("there is room"));
+    let vm = Kvm::new().and_then(|kvm| kvm.create_vm()).expect("KVM works");
+    for (slot, mapping) in (0..).zip(&memory) {
+        let region = kvm_userspace_memory_region {
+            slot,
+            flags: 0,
+            guest_phys_addr: u64::from(slot) << 30,
+            memory_size: mapping.len() as u64,
+            userspace_addr: mapping.as_ptr() as u64,
+        };
+        // SAFETY: the mapping outlives the VM, which runs no instruction.
+        unsafe { vm.set_user_memory_region(region) }.expect("KVM works");
+    }
+    let mut vcpu = vm.create_vcpu(0).expect("KVM works");
+    vcpu.set_kvm_immediate_exit(1);
+    vcpu.run().expect_err("the entry is interrupted");
+    let started = Instant::now();
+    drop((vcpu, vm, memory));
+    started.elapsed()
+}
+
+/// The whole life of a VM that takes so many page faults, of the cheapest kind, and does nothing else.
+pub fn life(faults: usize) -> Duration {
+    Guest::prepare();
+    let started = Instant::now();
+    Guest::new(faults).time(1);
+    started.elapsed()
+}
