@@ -23,11 +23,6 @@ pub fn bubblewrap(argv: &[&str]) -> Command {
     process("bwrap", &[&walls, argv].concat())
 }
 
-/// `argv` under gVisor, with no network, and with its writes kept in memory as a sandbox's are.
-pub fn gvisor(argv: &[&str]) -> Command {
-    process("runsc", &[&["--network=none", "--rootless", "do"], argv].concat())
-}
-
 /// Why `command` does not work on this host, if it does not.
 pub fn failure(command: &mut Command) -> Option<String> {
     match command.output() {

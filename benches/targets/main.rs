@@ -17,6 +17,7 @@ mod starts;
 mod table;
 mod tools;
 mod varied;
+mod workloads;
 
 use std::fs;
 use std::path::Path;
@@ -48,7 +49,10 @@ const PARTS: &[Part] = &[
     ("prefetch", cold::prefetch),
     ("sizes", cold::sizes),
     ("density", crowds::density),
-    ("programs", programs::programs),
+    ("workloads", workloads::workloads),
+    ("gvisor", workloads::beside_gvisor),
+    ("operations", workloads::operations),
+    ("computation", programs::computation),
     ("scaling", programs::scaling),
     ("limits", limits::limits),
     ("images", images::images),

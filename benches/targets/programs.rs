@@ -1,28 +1,14 @@
 //! What programs pay for running in a sandbox, once it has started.
 
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use thawbox::{Command, Options, Sandbox};
-use thawbox_benches::{
-    PYTHON, SYSTEM_PATH, default_template, is_trial, or_in_trial, ours, peers, template,
-};
+use thawbox_benches::{PYTHON, default_template, or_in_trial, ours, peers};
 
 use crate::table::{Table, alternate};
 
-const JOBS: [&str; 3] = ["pytest", "git", "gcc"];
-
-fn workloads() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("workloads")
-}
-
-pub fn programs(table: &mut Table) {
-    let template = template("programs", |recipe| {
-        recipe.packages.push("python3-pytest".into());
-        recipe.programs.extend(["git", "make", "gcc"].map(|name| Path::new("/usr/bin").join(name)));
-        recipe.copies.push((workloads(), "/workloads".into()));
-        recipe.env.insert("PATH".into(), SYSTEM_PATH.into());
-    });
+pub fn computation(table: &mut Table) {
+    let template = default_template();
     let in_sandbox = |command: &Command, expected: &str| {
         ours::in_new_vm(&template, Options::default(), command, expected).whole()
     };
@@ -38,44 +24,6 @@ pub fn programs(table: &mut Table) {
         }],
     );
     table.compare(("Pure computation in Python", &ours), ("the host", &theirs), 1.05);
-
-    let gvisor_absence = peers::failure(&mut peers::gvisor(&["true"]));
-    for job in JOBS {
-        let is_too_slow = is_trial() && job == "git";
-        let too_slow = is_too_slow.then(|| "under gVisor it is too slow for a trial".to_owned());
-        let gvisor_failure = gvisor_absence.clone().or(too_slow);
-        let (work, argv) = (format!("The {job} job"), ["sh", "job.sh"]);
-        let answer = in_copy_of(job, &mut peers::process("sh", &argv[1..]), output_of);
-        let on = |mut peer| in_copy_of(job, &mut peer, |peer| peers::time(peer, &answer));
-        let mut command = Command::new("sh");
-        command.arg("job.sh").workdir(Path::new("/workloads").join(job));
-        let [ours, native, gvisor] = alternate(
-            3,
-            [
-                &mut || in_sandbox(&command, &answer),
-                &mut || on(peers::process("sh", &argv[1..])),
-                &mut || {
-                    if gvisor_failure.is_none() { on(peers::gvisor(&argv)) } else { Duration::ZERO }
-                },
-            ],
-        );
-        match &gvisor_failure {
-            None => table.compare((&work, &ours), ("gVisor", &gvisor), 1.0),
-            Some(reason) => table.skip(&work, reason),
-        }
-        table.compare((&work, &ours), ("the host", &native), None);
-    }
-}
-
-/// A job writes in its folder, so each peer's run gets a fresh copy.
-fn in_copy_of<T>(
-    job: &str,
-    peer: &mut std::process::Command,
-    run: impl FnOnce(&mut std::process::Command) -> T,
-) -> T {
-    let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).expect("Cargo made the folder");
-    peers::time(peers::process("cp", &["-R"]).arg(workloads().join(job)).arg(scratch.path()), "");
-    run(peer.current_dir(scratch.path().join(job)).env("HOME", scratch.path()))
 }
 
 /// The last line of a peer's output, which the others must match.

@@ -83,6 +83,9 @@ impl Amount {
 impl From<Duration> for Amount {
     fn from(time: Duration) -> Self {
         let milliseconds = time.as_secs_f64() * 1000.0;
+        if milliseconds < 0.01 {
+            return Self(milliseconds, format!("{:.2} µs", milliseconds * 1000.0));
+        }
         let decimals = [0.1, 10.0, 100.0].iter().filter(|&&bound| milliseconds < bound).count();
         Self(milliseconds, format!("{milliseconds:.decimals$} ms"))
     }

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
-use support::{Finished, Home, expect, finish, wait};
+use support::{Finished, Home, expect, finish, prepare, wait};
 use tempfile::TempDir;
 use thawbox_measure::programs::Language;
 
@@ -78,7 +78,9 @@ fn every_part_runs_with_every_mode_and_peer() {
     has(json!({"part": "memory", "subject": "auto", "size": 8_u64 << 30}));
     has(json!({"part": "working-set", "cache": "cold", "subject": "mmap", "size": 1 << 20}));
     has(json!({"part": "live", "subject": "pool", "size": 2}));
-    for cost in ["system-call", "fork-exec", "page-fault", "small-file", "computation"] {
+    let costs = "system-call fork-exec page-fault small-file computation glibc-call musl-call \
+        create-remove dynamic-exec heap-touch";
+    for cost in costs.split(' ') {
         has(json!({"subject": "auto", "cost": cost}));
         has(json!({"subject": "bubblewrap", "cost": cost}));
     }
@@ -146,6 +148,110 @@ fn each_run_of_a_peer_starts_in_an_empty_folder() {
     assert_eq!(subjects(&results.unwrap()), ["pool", "process", "fork", "bubblewrap"]);
 }
 
+/// The subjects that ran it, which must be all of Thawbox's and those that need no privilege.
+#[track_caller]
+fn ran_everywhere(folder: &Path, options: &str, more: &[&str]) -> Value {
+    let options = format!(
+        "--parts starts --cache warm --modes pool,auto,cli --samples 2 --json - {options} \
+         --peers process,fork,bubblewrap,runc,gvisor,gvisor-restore"
+    );
+    let results: Value = serde_json::from_str(&bench(folder, &options, more).stdout()).unwrap();
+    for omission in list(&results, "omitted") {
+        let reason = omission["reason"].as_str().unwrap();
+        assert!(!reason.contains("wrong answer") && !reason.contains("Error"), "{omission}");
+        eprintln!("SKIPPED {omission}");
+    }
+    let usual = ["pool", "auto", "cli", "process", "fork", "bubblewrap"];
+    assert!(subjects(&results).starts_with(&usual), "{results}");
+    results
+}
+
+#[test]
+fn every_subject_gets_the_variables() {
+    if support::skips_without_namespaces("peers") {
+        return;
+    }
+    let folder = TempDir::new().unwrap();
+    let code = "import os; print(os.environ['A'])";
+    let results = ran_everywhere(folder.path(), "-e A=secret --expect secret", &["-c", code]);
+    assert_eq!(results["inputs"], json!(["-e A"]));
+}
+
+#[test]
+fn every_run_gets_the_templates_files_and_fresh_copies() {
+    if support::skips_without_namespaces("peers") {
+        return;
+    }
+    let folder = TempDir::new().unwrap();
+    prepare(&folder, "mkdir data; echo 1 >data/count; touch data/junk; echo given >note");
+    let build = ["build", "peers", "--run", "mkdir /opt; echo built >/opt/made; echo kept >old"];
+    Home::shared().thawbox(&[&build[..], &["-e", "B=template"]].concat()).stdout();
+    Home::shared().run(&["-T", "peers", "--snapshot", "peers-live", "touch", "late"]).stdout();
+    let code = "import os
+for name in 'data/count', 'old', '/tmp/scratch', '/srv/more/count': print(2, file=open(name, 'a'))
+names = 'data/count old /tmp/scratch /srv/more/count /opt/made /etc/note'.split()
+print(*(''.join(open(name).read().split()) for name in names), *sorted(os.listdir('data')), end=' ')
+print(os.getcwd(), os.environ['A'], os.environ['B'], os.path.exists('late'))";
+    let options = "-T peers-live -m 256M -e A=run --copy-in data:data --copy-in data:/srv/more \
+        --copy-in note:/etc/ --exclude junk";
+    let answer = "12 kept2 2 12 built given count /sandbox run template True";
+    ran_everywhere(folder.path(), options, &["-c", code, "--expect", answer]);
+    assert_eq!(fs::read(folder.path().join("data/count")).unwrap(), b"1\n");
+}
+
+#[test]
+fn thawbox_gets_the_limit_and_the_policy() {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("policy"), "[tools.echo]\nkind='command'\ncommand=['cat']")
+        .unwrap();
+    let script = "call-tool echo '{}'; grep MemTotal /proc/meminfo | tr -d ' '";
+    let options = "--parts starts --cache warm --modes pool,auto,cli --samples 2 --json - -m 128M \
+        --policy policy --peers process";
+    let more = ["--expect", "{}\nMemTotal:131072kB", "--", "sh", "-c", script];
+    let results = serde_json::from_str(&bench(folder.path(), options, &more).stdout()).unwrap();
+    assert_eq!(subjects(&results), ["pool", "auto", "cli"]);
+    assert!(results["omitted"][0]["reason"].as_str().unwrap().starts_with("wrong answer"));
+}
+
+#[test]
+fn fixed_operations_neither_run_nor_show_the_users_code() {
+    let folder = TempDir::new().unwrap();
+    let options = "--parts isolation --modes auto --peers process --samples 1 --duration 1s";
+    let finished = bench(folder.path(), options, &["-c", "my_code / 0"]);
+    let table = finished.stdout();
+    assert!(!table.contains("my_code") && table.starts_with("Each part brings its own"), "{table}");
+    let row = table.lines().find(|line| line.contains("glibc-call")).unwrap();
+    assert!(row.contains("×)"), "{table}");
+    assert!(finished.stderr().contains("do not run yours"));
+}
+
+#[test]
+fn every_workload_gives_the_same_answer_on_the_host() {
+    if support::skips_without_namespaces("workloads") {
+        return;
+    }
+    let (home, folder) = (Home::with_default(), TempDir::new().unwrap());
+    let options = "bench --parts workloads --modes auto --peers process --samples 1 --report out";
+    let table = home.thawbox_in(&folder, &Vec::from_iter(options.split(' '))).stdout();
+    let results = load(folder.path().join("out/results.json"));
+    assert_eq!((results["omitted"].clone(), subjects(&results).len()), (json!([]), 2 * 14));
+    for row in ["make-g++", "geometric mean", "worst"] {
+        let line = table.lines().find(|line| line.trim_start().starts_with(row));
+        assert!(line.is_some_and(|line| line.contains('×')), "no {row} in:\n{table}");
+    }
+    assert!(!home.thawbox(&["ls"]).stdout().contains("bench-"));
+}
+
+#[test]
+fn the_users_work_is_a_workload_on_one_core() {
+    let folder = TempDir::new().unwrap();
+    let options = "--parts workloads --peers process --samples 2 --json - -- nproc";
+    let results: Value =
+        serde_json::from_str(&bench(folder.path(), options, &[]).stdout()).unwrap();
+    assert_eq!(subjects(&results), ["pool", "auto", "process"]);
+    assert!(list(&results, "series").all(|series| series["workload"] == "yours"), "{results}");
+}
+
 #[test]
 fn a_peer_is_a_few_lines_and_its_wrong_answer_is_no_time() {
     let folder = TempDir::new().unwrap();
@@ -204,6 +310,9 @@ fn bad_options_are_refused_before_anything_runs() {
     assert!(pointless.status(1).text().contains("a pool's VMs are never cold"));
     run("--changes 5G").complains(2, &["--changes"]);
     run("--pause 1h").complains(2, &["--pause", "60"]);
+    run("--workloads git,rust").complains(2, &["unknown workload \"rust\"", "sqlite"]);
+    run("--copy-in no-such:.").complains(125, &["cannot copy no-such"]);
+    run("--policy no-such").complains(125, &["no-such"]);
     run("--samples 0").complains(2, &["--samples"]);
     run("--json no/such/folder").complains(125, &["cannot write no/such/folder"]);
     run("--peer-file /dev/zero").complains(125, &["larger than 1 MiB"]);

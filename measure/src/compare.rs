@@ -122,13 +122,14 @@ fn interval(old: &Series, new: &Series) -> Option<[f64; 2]> {
 fn drift(rows: &[Row], row: &Row) -> Option<f64> {
     let among = |place| {
         let peers = rows.iter().filter(|it| it.verdict == Verdict::Peer);
-        let peers = peers.filter(|it| (it.key.part, it.key.cache, it.key.cost) == place);
+        let peers = peers.filter(|it| (it.key.part, it.key.cache, it.key.item()) == place);
         let ratios = Some(Vec::from_iter(peers.map(Row::ratio))).filter(|it| !it.is_empty())?;
         let [low, high] = middle(ratios, 1e-9);
         Some((low * high).sqrt())
     };
-    let Key { part, cache, cost, .. } = row.key;
-    let drift = among((part, cache, cost)).or_else(|| among((Part::Starts, Cache::Warm, None)));
+    let Key { part, cache, .. } = row.key;
+    let drift =
+        among((part, cache, row.key.item())).or_else(|| among((Part::Starts, Cache::Warm, None)));
     drift.filter(|_| row.verdict != Verdict::Peer && row.unit == Unit::Nanoseconds)
 }
 
@@ -145,6 +146,7 @@ fn remarks(before: &Results, after: &Results) -> Vec<String> {
             ("builds", build),
             ("templates", template),
             ("jobs", work),
+            ("inputs", it.inputs.join(" ")),
         ]
     };
     let pairs = facts(before).into_iter().zip(facts(after)).filter(|(old, new)| old != new);

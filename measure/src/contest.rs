@@ -15,6 +15,7 @@ const ROUNDS: u32 = 20;
 pub struct Sample {
     pub size: Option<u64>,
     pub cost: Option<Cost>,
+    pub workload: Option<String>,
     pub value: u64,
     pub phases: Vec<(Phase, u64)>,
     pub restored_by: Option<&'static str>,
@@ -25,7 +26,7 @@ impl Sample {
         let phases = life.phases.into_iter().map(|(phase, time)| (phase, time.as_nanos() as u64));
         let phases = Vec::from_iter(phases);
         let value = phases.iter().map(|(_, time)| time).sum();
-        Self { size, cost: None, value, phases, restored_by: life.restored_by }
+        Self { size, value, phases, restored_by: life.restored_by, ..Self::default() }
     }
 
     /// A time that has no phases.
@@ -38,7 +39,7 @@ pub struct Contestant<'a> {
     subject: String,
     /// The least that can be measured: a run, a burst, or each point of a sweep.
     step: Box<dyn FnMut() -> Attempt<Vec<Sample>> + 'a>,
-    series: BTreeMap<(Option<u64>, Option<Cost>), Series>,
+    series: BTreeMap<Key, Series>,
     failure: Option<Failure>,
 }
 
@@ -60,8 +61,10 @@ impl<'a> Contestant<'a> {
 
     fn record(&mut self, contest: &Contest, turn: u32, sample: Sample) {
         let (Contest { part, cache, .. }, Sample { size, cost, .. }) = (*contest, &sample);
-        let series = self.series.entry((*size, *cost)).or_insert_with(|| Series {
-            key: Key { part, cache, subject: self.subject.clone(), size: *size, cost: *cost },
+        let (subject, workload) = (self.subject.clone(), sample.workload.clone());
+        let key = Key { part, cache, subject, size: *size, cost: *cost, workload };
+        let series = self.series.entry(key).or_insert_with_key(|key| Series {
+            key: key.clone(),
             unit: if *cost == Some(Cost::Memory) { Unit::Bytes } else { Unit::Nanoseconds },
             restored_by: <_>::default(),
             samples: Vec::new(),

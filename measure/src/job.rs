@@ -1,12 +1,15 @@
 //! Some work in the forms that Thawbox and its peers take, and the answer that it must give.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use thawbox::{Command, Outcome, Report, Runtime, Sandbox, Settings, Template};
+use thawbox::copy::CopyIn;
+use thawbox::{Command, Options, Outcome, Report, Runtime, Sandbox, Settings, Template, Transfer};
 
 use crate::error::{Attempt, excerpt};
-use crate::{Error, Failure, Plan, Result, Work};
+use crate::stage::Stage;
+use crate::{Error, Failure, Inputs, Plan, Result, Work, guest_file};
 
 /// What a run's standard output must be.
 #[derive(Clone, Debug)]
@@ -29,7 +32,7 @@ impl Expect {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Job {
     pub template: String,
     pub work: Work,
@@ -38,8 +41,13 @@ pub struct Job {
     pub preload: Vec<String>,
     /// Where peers look for programs.
     pub path: String,
-    /// A program that a sandbox is given first, under the name that the command has.
-    pub program: Option<&'static [u8]>,
+    /// Programs that a sandbox is given first, by their paths, which are in one folder of the host's.
+    pub programs: Vec<(String, Arc<[u8]>)>,
+    pub inputs: Inputs,
+    /// Those of the inputs, as they were listed at the start.
+    pub copies: CopyIn,
+    /// The sandbox's files for the peers, once one has needed them. Without it the host's own serve.
+    pub stage: Option<Arc<OnceLock<Attempt<Arc<Stage>>>>>,
     pub timeout: Duration,
     pub expect: Expect,
 }
@@ -54,17 +62,23 @@ impl Job {
             _ => Work::Command(vec!["echo".into(), "2".into()]),
         };
         let folders = host_python.iter().map(String::as_str).chain(["/usr/bin:/bin"]);
+        let is_of_hosts_files =
+            plan.template == Template::DEFAULT && plan.inputs.copy_in.is_empty();
         let job = Self {
             template: plan.template.clone(),
             work: sum,
             runtime: *runtime,
             preload: Vec::new(),
             path: Vec::from_iter(folders).join(":"),
-            program: None,
+            programs: Vec::new(),
+            inputs: plan.inputs.clone(),
+            copies: plan.inputs.list_copies(template.settings())?,
+            stage: (!is_of_hosts_files).then(Arc::default),
             timeout: plan.timeout,
             expect: Expect::Exactly(b"2\n".into()),
         };
-        let job = match plan.work.clone() {
+        let work = plan.work.as_ref().filter(|_| plan.runs_the_work());
+        let job = match work.cloned() {
             Some(work) => Self { work, preload: preload.clone(), ..job },
             None => job,
         };
@@ -75,7 +89,7 @@ impl Job {
             job.answer(template)
         };
         let first = answer()?;
-        let expect = match (&plan.expect, &plan.work) {
+        let expect = match (plan.expect.as_ref().filter(|_| plan.runs_the_work()), work) {
             (Some(text), _) => Expect::Containing(text.clone()),
             (None, None) => job.expect.clone(),
             (None, Some(_)) if answer()? == first => Expect::Exactly(first.clone()),
@@ -90,8 +104,24 @@ impl Job {
 
     /// What it prints in a new VM.
     pub fn answer(&self, template: &Template) -> Result<Vec<u8>> {
-        let report = Sandbox::start_with(template, self.options())?.run(&self.command())?;
-        stdout_of(report).map_err(Error::Work)
+        let mut sandbox = Sandbox::start_with(template, self.options())?;
+        self.furnish(&mut sandbox)?;
+        stdout_of(sandbox.run(&self.command())?).map_err(Error::Work)
+    }
+
+    /// Gives a new sandbox its tools and files.
+    pub fn furnish(&self, sandbox: &mut Sandbox) -> thawbox::Result<()> {
+        self.inputs.tools().into_iter().try_for_each(|tools| sandbox.grant(tools))?;
+        self.copies.apply(sandbox, Transfer::default())?;
+        let mut programs = self.programs.iter();
+        programs.try_for_each(|(path, content)| guest_file::write(sandbox, path, 0o755, content))
+    }
+
+    /// The same job in another template.
+    pub fn in_template(&self, template: &Template) -> thawbox::Result<Self> {
+        let (settings, stage) = (template.settings(), Some(Arc::default()));
+        let (template, copies) = (template.name().into(), self.inputs.list_copies(settings)?);
+        Ok(Self { template, runtime: settings.runtime, copies, stage, ..self.clone() })
     }
 
     /// Its code, or its command's last argument.
@@ -115,8 +145,9 @@ impl Job {
         }
     }
 
-    pub fn options(&self) -> thawbox::Options {
-        thawbox::Options::default().warm(matches!(self.work, Work::Code(_)))
+    pub fn options(&self) -> Options {
+        let options = Options::default().warm(matches!(self.work, Work::Code(_)));
+        self.inputs.memory.into_iter().fold(options, Options::memory)
     }
 
     pub fn command(&self) -> Command {
@@ -124,6 +155,7 @@ impl Job {
             Work::Code(code) => Command::code(code.as_str()),
             Work::Command(argv) => Command::new(&argv[0]).args(&argv[1..]).clone(),
         };
+        self.inputs.env.iter().for_each(|(name, value)| _ = command.env(name, value));
         command.timeout(Some(self.timeout));
         command
     }

@@ -25,6 +25,8 @@ pub struct Peer {
     kind: Kind,
     #[serde(default)]
     command: Vec<String>,
+    /// In place of `command`, to show the work a template's files.
+    command_in_root: Option<Vec<String>>,
     version: Option<Vec<String>>,
     #[serde(skip)]
     found_version: OnceLock<String>,
@@ -91,6 +93,10 @@ impl Peer {
             Some("needs a `command`")
         } else if !self.kind.has_command() && !self.command.is_empty() {
             Some("is of a kind that takes no `command`")
+        } else if self.command_in_root.is_some() && self.kind != Kind::Command {
+            Some("is of a kind that takes no `command_in_root`")
+        } else if self.command_in_root.as_ref().is_some_and(|it| !it.concat().contains("{root}")) {
+            Some("needs `{root}` in its `command_in_root`")
         } else {
             None
         }
@@ -154,8 +160,9 @@ impl Peer {
     pub(crate) fn prepare(&self, setup: Setup) -> Attempt<Entrant> {
         let (name, words) = (self.name(), &self.command);
         match self.kind {
-            Kind::Command | Kind::Process => {
-                setup.enter(name, Plain::new(setup, words, setup.job.argv())?)
+            Kind::Process => setup.enter(name, Plain::for_job(setup, &[], Some(&[]))?),
+            Kind::Command => {
+                setup.enter(name, Plain::for_job(setup, words, self.command_in_root.as_deref())?)
             }
             Kind::Oci => setup.enter(name, Container::new(setup, words)?),
             Kind::OciCheckpoint => setup.enter(name, Container::checkpointed(setup, words)?),

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use thawbox::{RestoreMode, Store, Template};
 
-use crate::{Cache, Error, Part, Peer, Profile, Result};
+use crate::workloads::Workload;
+use crate::{Cache, Error, Inputs, Part, Peer, Profile, Result};
 
 /// The choices for one [`run`](crate::run). Where one is `None`, the default depends on the others.
 #[derive(Clone, Debug)]
@@ -14,7 +15,7 @@ use crate::{Cache, Error, Part, Peer, Profile, Result};
 pub struct Plan {
     /// Where the template is.
     pub store: Store,
-    /// The `thawbox` command, for [`Way::Cli`] and for a pool's workers.
+    /// The `thawbox` command, for [`Way::Cli`], a pool's workers, and showing peers a template's files.
     pub program: PathBuf,
     /// The template: `default`.
     pub template: String,
@@ -22,7 +23,12 @@ pub struct Plan {
     pub work: Option<Work>,
     /// What the work's output must hold. Without it, every run must print the same.
     pub expect: Option<String>,
-    /// The parts: all, or with the user's work, those that use it.
+    /// What each run is given besides the template: nothing.
+    pub inputs: Inputs,
+    /// The names of those that [`Part::Workloads`] runs, if the work is not the user's: all.
+    /// With names, that is the only part by default.
+    pub workloads: Option<Vec<String>>,
+    /// The parts: all but [`Part::Workloads`], or with the user's work, those of them that use it.
     pub parts: Option<Vec<Part>>,
     /// The ways of using Thawbox: all for [`Part::Starts`], and a few for each other part.
     pub ways: Option<Vec<Way>>,
@@ -35,7 +41,7 @@ pub struct Plan {
     pub caches: Vec<Cache>,
     /// The time that the parts share: two minutes.
     pub duration: Duration,
-    /// The samples for each row. [`Part::Starts`] then takes as long as it needs.
+    /// The samples for each row. [`Part::Starts`] and [`Part::Workloads`] then take as long as they need.
     pub samples: Option<usize>,
     /// The limit for one run: a minute.
     pub timeout: Duration,
@@ -95,6 +101,8 @@ impl Plan {
             template: Template::DEFAULT.into(),
             work: None,
             expect: None,
+            inputs: Inputs::default(),
+            workloads: None,
             parts: None,
             ways: None,
             known_peers: Peer::built_in(),
@@ -140,6 +148,11 @@ impl Plan {
         if matches!(&self.work, Some(Work::Command(argv)) if argv.is_empty()) {
             return Err(Error::InvalidInput("the command is empty".into()));
         }
+        let known = Vec::from_iter(Workload::all().into_iter().map(|it| it.name));
+        if let Some(name) = self.workloads.iter().flatten().find(|name| !known.contains(name)) {
+            let known = known.join(", ");
+            return Err(Error::InvalidInput(format!("unknown workload {name:?}; use {known}")));
+        }
         if crate::parts::stages(self).is_empty() {
             let reason = "only the parts starts and working-set have a cold cache";
             return Err(Error::InvalidInput(reason.into()));
@@ -147,10 +160,28 @@ impl Plan {
         self.chosen_peers().map(drop)
     }
 
-    pub(crate) fn chosen_parts(&self) -> Vec<Part> {
+    /// Whether any chosen part runs [the work](Self::work), and not only some of its own.
+    pub fn runs_the_work(&self) -> bool {
+        self.chosen_parts().into_iter().any(|part| !self.brings_own_work(part))
+    }
+
+    fn brings_own_work(&self, part: Part) -> bool {
         use Part::{Checkpoint, Fork, Isolation, Rollback, Varied, WorkingSet};
-        let own_work = [Varied, WorkingSet, Checkpoint, Fork, Rollback, Isolation];
-        let by_default = |part| self.work.is_none() || !own_work.contains(&part);
+        [Varied, WorkingSet, Checkpoint, Fork, Rollback, Isolation].contains(&part)
+            || part == Part::Workloads && self.work.is_none()
+    }
+
+    /// Whether it runs work of the user's, which only peers that are named may do.
+    fn runs_users_work(&self) -> bool {
+        self.work.is_some() && self.runs_the_work()
+    }
+
+    pub(crate) fn chosen_parts(&self) -> Vec<Part> {
+        let by_default = |part| match part {
+            Part::Workloads => self.workloads.is_some(),
+            _ if self.workloads.is_some() => false,
+            _ => self.work.is_none() || !self.brings_own_work(part),
+        };
         let is_chosen =
             |part: &Part| self.parts.as_ref().map_or(by_default(*part), |it| it.contains(part));
         Part::ALL.into_iter().filter(is_chosen).collect()
@@ -174,7 +205,7 @@ impl Plan {
             false => is_wanted,
         };
         let Some(names) = &self.peers else {
-            return Ok(known.filter(|peer| by_default(peer, self.work.is_none())).collect());
+            return Ok(known.filter(|peer| by_default(peer, !self.runs_users_work())).collect());
         };
         let choices = Vec::from_iter(known.clone().map(Peer::name).chain(["all", "none"]));
         if let Some(name) = names.iter().find(|name| !choices.contains(&name.as_str())) {

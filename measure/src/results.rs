@@ -69,6 +69,8 @@ named! {
         Rollback = "rollback",
         /// What a program pays once it has started.
         Isolation = "isolation",
+        /// Whole jobs on one core.
+        Workloads = "workloads",
     }
 }
 
@@ -113,6 +115,16 @@ named! {
         SmallFile = "small-file",
         /// A million steps of arithmetic.
         Computation = "computation",
+        /// `getppid` through glibc.
+        GlibcCall = "glibc-call",
+        /// `getppid` through musl.
+        MuslCall = "musl-call",
+        /// Creating, writing and removing a file of 100 bytes, through glibc.
+        CreateRemove = "create-remove",
+        /// `fork`, `execv` of a tiny program that is linked with glibc, and `waitpid`.
+        DynamicExec = "dynamic-exec",
+        /// The first write to a page, far from the last one, in 128 MiB from `malloc`.
+        HeapTouch = "heap-touch",
         /// The host's memory for one idle Python.
         Memory = "memory",
     }
@@ -138,8 +150,11 @@ pub struct Results {
     pub host: Host,
     /// The template's name.
     pub template: String,
-    /// The code or command.
+    /// The code or command. It is empty if each part brought its own.
     pub work: String,
+    /// The options that gave it more than its template.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<String>,
     /// Whether it was stopped before its end.
     pub was_interrupted: bool,
     /// Who took part.
@@ -180,6 +195,9 @@ pub struct Key {
     pub size: Option<u64>,
     /// The cost of isolation.
     pub cost: Option<Cost>,
+    /// The workload's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload: Option<String>,
 }
 
 /// The samples of one subject at one thing, in the order that they were taken.
@@ -275,6 +293,6 @@ impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}/{}", self.part, self.cache, self.subject)?;
         self.size.map_or(Ok(()), |size| write!(f, "/{size}"))?;
-        self.cost.map_or(Ok(()), |cost| write!(f, "/{cost}"))
+        self.item().map_or(Ok(()), |item| write!(f, "/{item}"))
     }
 }

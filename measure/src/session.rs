@@ -41,7 +41,8 @@ pub fn run(plan: &Plan, stop: &AtomicBool, progress: &mut dyn FnMut(Progress)) -
         version: Results::VERSION,
         host,
         template: plan.template.clone(),
-        work: job.describe(),
+        work: if plan.runs_the_work() { job.describe() } else { String::new() },
+        inputs: plan.inputs.describe(),
         was_interrupted: false,
         subjects: Vec::new(),
         series: Vec::new(),
@@ -68,6 +69,7 @@ pub fn run(plan: &Plan, stop: &AtomicBool, progress: &mut dyn FnMut(Progress)) -
             cache,
             time,
             scratch: scratch.path(),
+            workload: None,
             started: Instant::now(),
             peers: &peers,
             results: &results,
@@ -82,6 +84,7 @@ pub fn run(plan: &Plan, stop: &AtomicBool, progress: &mut dyn FnMut(Progress)) -
 }
 
 /// What a part is given to work with.
+#[derive(Clone, Copy)]
 pub struct Session<'a> {
     pub plan: &'a Plan,
     pub job: &'a Job,
@@ -90,6 +93,8 @@ pub struct Session<'a> {
     /// Its share of the plan's duration.
     pub time: Duration,
     pub scratch: &'a Path,
+    /// What the reasons for omissions are about.
+    workload: Option<&'a str>,
     started: Instant,
     peers: &'a [&'a Peer],
     results: &'a RefCell<Results>,
@@ -97,6 +102,10 @@ pub struct Session<'a> {
 }
 
 impl Session<'_> {
+    pub fn about<'a>(&'a self, workload: &'a str) -> Session<'a> {
+        Session { workload: Some(workload), ..*self }
+    }
+
     pub fn cores(&self) -> u32 {
         self.results.borrow().host.cores as u32
     }
@@ -186,7 +195,8 @@ impl Session<'_> {
     pub fn contest<'a>(&self, contestants: impl Iterator<Item = Contestant<'a>>) {
         let mut contestants = Vec::from_iter(contestants);
         let Self { part, cache, plan: Plan { samples, .. }, .. } = *self;
-        let limit = (part != Part::Starts || samples.is_none()).then(|| self.time_left());
+        let awaits_samples = matches!(part, Part::Starts | Part::Workloads) && samples.is_some();
+        let limit = (!awaits_samples).then(|| self.time_left());
         let contest = Contest { part, cache, time: limit, samples: *samples };
         contest.hold(&mut contestants, &mut |share| (self.go_on)(share));
         for (subject, series) in contestants.into_iter().map(Contestant::finish) {
@@ -207,6 +217,11 @@ impl Session<'_> {
         let part = match self.cache {
             Cache::Warm => self.part.to_string(),
             Cache::Cold => format!("{} (cold)", self.part),
+        };
+        // A subject that is absent is so for every workload.
+        let reason = match self.workload.filter(|_| !reason.ends_with("is not installed")) {
+            Some(workload) => format!("{workload}: {reason}"),
+            None => reason,
         };
         let omission = Omission { subject, part, reason, broke_down };
         if !results.omitted.contains(&omission) {

@@ -23,12 +23,17 @@ impl Workdir {
 
     /// Removes all that is in it.
     pub fn clear(&self) -> io::Result<()> {
-        fs::read_dir(&self.0)?.try_for_each(|entry| {
-            let entry = entry?;
-            match entry.file_type()?.is_dir() {
-                true => fs::remove_dir_all(entry.path()),
-                false => fs::remove_file(entry.path()),
-            }
-        })
+        clear(self.0.path())
     }
+}
+
+/// Removes all that is in `folder`.
+pub fn clear(folder: &Path) -> io::Result<()> {
+    fs::read_dir(folder)?.try_for_each(|entry| {
+        let entry = entry?;
+        match entry.file_type()?.is_dir() {
+            true => fs::remove_dir_all(entry.path()),
+            false => fs::remove_file(entry.path()),
+        }
+    })
 }

@@ -1,19 +1,24 @@
 //! The options of `thawbox bench`.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::TypedValueParser;
 use thawbox::Template;
 use thawbox_measure::{Cache, FirecrackerSnapshot, Part, Peer, Plan, Result, Way, Work};
 
 use super::files::{Outputs, read_peers};
-use crate::values;
+use crate::policy::PolicyOption;
+use crate::values::{self, Ends};
 
 const AFTER_HELP: &str = "\
 Examples:
   thawbox bench --report out                  about two minutes; then open out/report.html
   thawbox bench --parts starts --modes pool,auto --cache warm --samples 3000 --peers fork
   thawbox bench -T data --code 'import pandas' --peers all
+  thawbox bench --parts workloads              real jobs beside the host, bubblewrap, runc and gVisor
+  thawbox bench --parts workloads --copy-in .:. --peers process -- make test
   thawbox bench compare before.json after.json
 
 Peers run your own work only if you name them: `process` and `fork` are the bare host.";
@@ -35,10 +40,27 @@ pub struct Arguments {
     /// What every run's output must hold [default: all of the first run's]
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     expect: Option<String>,
+    /// The sandbox's RAM, files written included [default: the template's]
+    #[arg(short, long, value_name = "SIZE", value_parser = values::size)]
+    memory: Option<u64>,
+    /// Set a variable for every run
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = values::variable().try_map(as_text))]
+    env: Vec<(String, String)>,
+    /// Give every run a fresh copy of a file or folder
+    #[arg(long, value_name = "HOST:GUEST", value_parser = values::inward())]
+    copy_in: Vec<Ends>,
+    /// Leave what matches out of the copies
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    #[command(flatten)]
+    policy: PolicyOption,
     /// Of starts, varied, idle, burst, arrivals, throughput, memory, working-set, live, checkpoint,
-    /// fork, rollback and isolation
+    /// fork, rollback, isolation and workloads [default: all but workloads]
     #[arg(long, value_name = "PART,...", value_delimiter = ',')]
     parts: Option<Vec<Part>>,
+    /// Run only these of the part workloads, such as git,gcc,node
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', conflicts_with_all = ["code", "command"])]
+    workloads: Option<Vec<String>>,
     /// Of pool, auto, boot, eager, mmap, uffd, prefetch and cli (the whole command)
     #[arg(long, value_name = "MODE,...", value_delimiter = ',')]
     modes: Option<Vec<Way>>,
@@ -54,7 +76,7 @@ pub struct Arguments {
     /// The time that the parts share [default: 2m]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     duration: Option<Duration>,
-    /// The samples for each row; `starts` then takes as long as it needs
+    /// The samples for each row; `starts` and `workloads` then take as long as they need
     #[arg(long, value_name = "N")]
     samples: Option<usize>,
     /// The limit for one run [default: 1m]
@@ -113,6 +135,13 @@ pub enum Action {
         #[command(flatten)]
         outputs: Outputs,
     },
+    /// Show a peer a template's files, for the benchmark that started this process
+    #[command(hide = true)]
+    Stage {
+        orders: String,
+        #[arg(last = true)]
+        argv: Vec<OsString>,
+    },
 }
 
 impl Arguments {
@@ -125,6 +154,13 @@ impl Arguments {
         plan.template.clone_from(&self.template);
         plan.work = self.code.clone().map(Work::Code).or(command);
         plan.expect.clone_from(&self.expect);
+        plan.inputs.memory = self.memory;
+        plan.inputs.env.clone_from(&self.env);
+        plan.inputs.copy_in =
+            self.copy_in.iter().map(|it| (it.host.clone(), it.guest.clone())).collect();
+        plan.inputs.exclude.clone_from(&self.exclude);
+        plan.inputs.policy = self.policy.policy.clone().zip(self.policy.load()?);
+        plan.workloads.clone_from(&self.workloads);
         plan.parts.clone_from(&self.parts);
         plan.ways.clone_from(&self.modes);
         plan.peers.clone_from(&self.peers);
@@ -159,6 +195,10 @@ fn replace<T: Clone>(default: &mut T, given: &Option<T>) {
     if let Some(given) = given {
         default.clone_from(given);
     }
+}
+
+fn as_text((name, value): (OsString, OsString)) -> Result<(String, String), &'static str> {
+    name.into_string().ok().zip(value.into_string().ok()).ok_or("a peer takes only UTF-8")
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {

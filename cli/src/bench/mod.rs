@@ -46,6 +46,10 @@ fn act(arguments: &Arguments) -> Result<u8> {
             let results = read_results(result)?;
             outputs.check().and_then(|()| outputs.write(&results)).map(|()| 0)
         }
+        Some(Action::Stage { orders, argv }) => {
+            say(thawbox_measure::enter_stage(orders, argv));
+            Ok(FAILURE)
+        }
     }
 }
 
@@ -59,7 +63,9 @@ fn measure(arguments: &Arguments) -> Result<u8> {
     let mut meter = Meter::new(&plan.template);
     plan.store.open(&plan.template, &mut |progress| meter.show(progress))?;
     drop(meter);
-    if plan.work.is_some() && plan.peers.is_none() {
+    if plan.work.is_some() && !plan.runs_the_work() {
+        say("these parts bring their own work, and do not run yours; `--parts workloads` does");
+    } else if plan.work.is_some() && plan.peers.is_none() {
         say("no peer runs your work, since some are the bare host; ask for them with --peers");
     }
     // Each live VM takes descriptors. With the lower limit the larger points are left out.
@@ -67,6 +73,7 @@ fn measure(arguments: &Arguments) -> Result<u8> {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 
     let (results, signal) = run_until_stopped(&plan)?;
+    crate::policy::settle(plan.inputs.policy.as_ref().map(|(_, tools)| tools));
     arguments.outputs.write(&results)?;
     Ok(match signal {
         0 if results.series.is_empty() || results.thawbox_breakdowns().count() > 0 => 1,

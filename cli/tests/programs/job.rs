@@ -52,17 +52,9 @@ pub struct Job {
 pub struct Outcome(String);
 
 impl Job {
-    pub fn of_tests(name: &str) -> Self {
-        Self::copy("tests/programs/jobs", name)
-    }
-
-    pub fn of_benchmarks(name: &str) -> Self {
-        Self::copy("../benches/workloads", name)
-    }
-
-    fn copy(parent: &str, name: &str) -> Self {
+    pub fn named(name: &str) -> Self {
         let job = Self { scratch: TempDir::new().unwrap(), product: None };
-        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(parent).join(name);
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs/jobs").join(name);
         finish(Command::new("cp").arg("-R").arg(source).arg(job.folder("host"))).status(0);
         job
     }

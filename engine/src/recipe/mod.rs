@@ -1,7 +1,7 @@
 //! Building a template in steps.
 
 mod runtime;
-mod seal;
+pub(crate) mod seal;
 
 use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;

@@ -32,6 +32,13 @@ impl Sandbox {
         Ok(entries)
     }
 
+    /// All its files as they are now: the template's, with the changes since. What has been written is
+    /// kept in a nameless file in the folder `scratch`.
+    pub fn tree(&mut self, scratch: impl AsRef<Path>) -> Result<thawbox_image::Tree> {
+        let image = self.origin.base.tree()?;
+        crate::recipe::seal::seal(self, image, scratch.as_ref())
+    }
+
     /// Removes a file, a link, or a folder with all that it holds.
     pub fn remove(&mut self, path: impl AsRef<Path>) -> Result<()> {
         self.ask("remove", |it| Ok(Request::Remove { path: resolve(it, Some(path.as_ref()))? }))

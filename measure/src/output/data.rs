@@ -27,14 +27,16 @@ pub fn json(results: &Results) -> String {
 pub fn csv(results: &Results) -> String {
     let phases = Phase::ALL.map(|phase| format!("{phase}_ns")).join(",");
     let mut text = format!("# {}\n", provenance(results).replace([',', '"'], ""));
-    text += &format!("part,cache,subject,size,cost,turn,value,unit,{phases}\n");
+    text += &format!("part,cache,subject,size,cost,turn,value,unit,{phases},workload\n");
     for series in &results.series {
-        let Key { part, cache, subject, size, cost } = &series.key;
+        let Key { part, cache, subject, size, cost, workload } = &series.key;
+        let workload = or_empty(workload.as_deref().map(plain));
         let key =
             format!("{part},{cache},{},{},{}", plain(subject), or_empty(*size), or_empty(*cost));
         for (index, (turn, value)) in series.turns.iter().zip(&series.samples).enumerate() {
             let phases = Phase::ALL.map(|it| or_empty(series.phases.get(&it).map(|it| it[index])));
-            let _ = writeln!(text, "{key},{turn},{value},{},{}", series.unit, phases.join(","));
+            let (unit, phases) = (series.unit, phases.join(","));
+            let _ = writeln!(text, "{key},{turn},{value},{unit},{phases},{workload}");
         }
     }
     text
@@ -53,7 +55,9 @@ pub fn hdr_log(results: &Results) -> String {
         .begin_log_with(&mut log, &mut serializer)
         .expect("it writes to memory");
     for series in &results.series {
-        let tag = Key { subject: plain(&series.key.subject), ..series.key.clone() }.to_string();
+        let (subject, workload) =
+            (plain(&series.key.subject), series.key.workload.as_deref().map(plain));
+        let tag = Key { subject, workload, ..series.key.clone() }.to_string();
         let (histogram, zero) = (histogram(&series.samples), Duration::ZERO);
         writer
             .write_histogram(&histogram, zero, zero, Tag::new(&tag))
@@ -68,8 +72,8 @@ fn provenance(results: &Results) -> String {
 
 /// A name in a file of results may be anything. This one needs no quoting, and is no formula.
 fn plain(name: &str) -> String {
-    let is_odd = |letter: char| !letter.is_ascii_alphanumeric() && !"._-".contains(letter);
-    name.replace(is_odd, "_").trim_start_matches('-').into()
+    let is_odd = |letter: char| !letter.is_ascii_alphanumeric() && !"._-+".contains(letter);
+    name.replace(is_odd, "_").trim_start_matches(['-', '+']).into()
 }
 
 fn or_empty(value: Option<impl ToString>) -> String {

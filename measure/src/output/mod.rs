@@ -6,6 +6,7 @@ mod comparison;
 mod data;
 mod overview;
 mod page;
+mod ratios;
 mod sections;
 mod table;
 

@@ -51,8 +51,12 @@ pub fn html(results: &Results) -> String {
 }
 
 fn preamble(results: &Results) -> Vec<String> {
-    let Results { host, template, work, was_interrupted, .. } = results;
-    let mut lines = vec![format!("The work, in the template {template}: {}", excerpt(work))];
+    let Results { host, template, work, inputs, was_interrupted, .. } = results;
+    let mut lines = vec![match work.is_empty() {
+        true => format!("Each part brings its own work. The template: {template}"),
+        false => format!("The work, in the template {template}: {}", excerpt(work)),
+    }];
+    lines.extend((!inputs.is_empty()).then(|| format!("With {}", excerpt(&inputs.join(" ")))));
     lines.push(host.to_string());
     lines.push("A figure with ~, or with no interval, rests on fewer than five turns.".into());
     lines.extend(was_interrupted.then(|| "The run was interrupted, so parts are missing.".into()));

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::amount::{amount, count, rate, round_size};
 use super::chart::{Chart, Kind, Line};
 use super::overview::{self, pause};
+use super::ratios;
 use super::table::Table;
 use crate::statistics::{FEWEST_TURNS, median};
-use crate::{Cache, Cost, Part, Phase, Results, Series};
+use crate::{Cache, Part, Phase, Results, Series};
 
 pub struct Section<'a> {
     pub title: String,
@@ -27,7 +28,8 @@ pub fn of(results: &Results) -> Vec<Section<'_>> {
             groups.entry(group).or_default().push(Line { number, profile, series });
         }
     }
-    let measured = groups.into_iter().map(|((part, cache), lines)| section(part, cache, lines));
+    let measured =
+        groups.into_iter().map(|((part, cache), lines)| section(results, part, cache, lines));
     overview::of(results)
         .into_iter()
         .chain(measured)
@@ -36,7 +38,7 @@ pub fn of(results: &Results) -> Vec<Section<'_>> {
         .collect()
 }
 
-fn section(part: Part, cache: Cache, lines: Vec<Line>) -> Section {
+fn section<'a>(results: &Results, part: Part, cache: Cache, lines: Vec<Line<'a>>) -> Section<'a> {
     let size = lines[0].series[0].key.size.unwrap_or_default();
     let (title, note) = match part {
         Part::Starts => (
@@ -90,9 +92,15 @@ fn section(part: Part, cache: Cache, lines: Vec<Line>) -> Section {
              worker processes, and the other ways keep them all in one.",
         ),
         Part::Isolation => (
-            "The cost of isolation".into(),
-            "The median of one operation, timed by the same static program inside each subject. \
-             Memory is the host's, its kernel included, for each further idle Python.",
+            "The cost of isolation, for fixed operations".into(),
+            "The median of one operation, timed by the same small programs inside each subject, and \
+             its ratio to a plain process, or else to the first peer. Memory is the host's, its \
+             kernel included, for each further idle Python.",
+        ),
+        Part::Workloads => (
+            "Whole jobs on one core".into(),
+            "The median from the request until everything has been given back, and its ratio to a \
+             plain process, or else to the first peer. Every subject has the same files.",
         ),
     };
     let (tables, kinds) = match part {
@@ -108,7 +116,9 @@ fn section(part: Part, cache: Cache, lines: Vec<Line>) -> Section {
             (vec![sweep(&lines, round_size)], vec![Kind::Curves(round_size)])
         }
         Part::Live => (vec![sweep(&lines, count)], vec![Kind::Curves(count)]),
-        Part::Isolation => (vec![costs(&lines)], Vec::new()),
+        Part::Isolation | Part::Workloads => {
+            (vec![ratios::table(results, part, &lines)], Vec::new())
+        }
     };
     let name = format!("{part}-{cache}");
     let charts = kinds.into_iter().filter_map(|kind| Chart::new(kind, &name, &title, &lines));
@@ -165,20 +175,6 @@ fn by_size(lines: &[Line], show: fn(f64) -> String, figure: fn(&Series) -> Strin
         [line.profile.label.clone()].into_iter().chain(cells).collect()
     };
     Table::new(head.collect(), lines.iter().map(row).collect(), 0)
-}
-
-fn costs(lines: &[Line]) -> Table {
-    let head = [String::new()].into_iter().chain(Cost::ALL.map(|cost| cost.to_string()));
-    let row = |line: &Line| {
-        let cells = Cost::ALL.map(|cost| median_where(line, |it| it.key.cost == Some(cost)));
-        let [label, isolates] = [&line.profile.label, &line.profile.isolates].map(String::clone);
-        [label].into_iter().chain(cells).chain([isolates]).collect()
-    };
-    Table::new(
-        head.chain(["what it isolates with".into()]).collect(),
-        lines.iter().map(row).collect(),
-        1,
-    )
 }
 
 pub fn median_where(line: &Line, is_it: impl Fn(&Series) -> bool) -> String {

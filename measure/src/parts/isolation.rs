@@ -3,9 +3,10 @@
 #[path = "../../probe/work.rs"]
 mod work;
 
-use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use thawbox::Runtime;
 
@@ -19,36 +20,95 @@ use crate::session::Session;
 use crate::subject::{Entrant, Setup};
 use crate::{Cost, Failure, Peer, Way, Work};
 
-const PROBE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probe"));
+const STATIC: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/main"));
+const LINKED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/linked"));
+/// Its loader and its library in one.
+const MUSL: &str = "/lib/ld-musl-x86_64.so.1";
+
+const STATIC_COSTS: &[Cost] = &[
+    Cost::SystemCall,
+    Cost::ForkExec,
+    Cost::PageFault,
+    Cost::ScatteredFault,
+    Cost::SmallFile,
+    Cost::Computation,
+];
+const GLIBC_COSTS: &[Cost] =
+    &[Cost::GlibcCall, Cost::CreateRemove, Cost::DynamicExec, Cost::HeapTouch];
+
 const IDLE: &str = "import sys; print(2, flush=True); sys.stdin.read()";
 /// The most that are held at once: enough to fill two workers.
 const MOST_HELD: usize = 32;
 const FEWEST_HELD: usize = 2;
 
-pub fn operations(session: &Session) {
-    let path = session.scratch.join("bin/probe");
-    let written = fs::create_dir_all(session.scratch.join("bin"))
-        .and_then(|()| fs::write(&path, PROBE))
-        .and_then(|()| fs::set_permissions(&path, PermissionsExt::from_mode(0o755)));
-    if let Err(cause) = written {
-        return session.omit("Every subject", cause.into());
+/// A program that times some of the costs from inside a subject.
+struct Probe {
+    name: &'static str,
+    /// Its command line is these programs, and then any `argument`.
+    programs: Vec<(&'static str, Arc<[u8]>)>,
+    argument: Option<&'static str>,
+    costs: &'static [Cost],
+}
+
+impl Probe {
+    /// The template may have no C library, and the host no musl. Neither spoils the other probes.
+    fn all(session: &Session) -> Vec<Self> {
+        let probe = |name, programs, argument, costs| Self { name, programs, argument, costs };
+        let linked = || ("linked", LINKED.into());
+        let mut all = vec![
+            probe("the static probe", vec![("probe", STATIC.into())], None, STATIC_COSTS),
+            probe("the probe for glibc", vec![linked()], None, GLIBC_COSTS),
+        ];
+        match fs::read(MUSL) {
+            Ok(musl) => {
+                let programs = vec![("ld-musl", musl.into()), linked()];
+                all.push(probe("the probe for musl", programs, Some("musl"), &[Cost::MuslCall]));
+            }
+            Err(_) => session.omit("The cost musl-call", Failure::new("musl is not installed")),
+        }
+        all
     }
-    let command = Work::Command(vec![path.to_string_lossy().into()]);
-    let job = session.job.replaced_by(command, Expect::Containing(Cost::Computation.to_string()));
-    let job = Job { program: Some(PROBE), ..job };
-    let mut ways = session.ways(USUAL);
+
+    /// The peers find its programs in the session's folder, and need nothing else of the template's.
+    fn job(&self, session: &Session) -> io::Result<Job> {
+        let (folder, mut programs) = (session.scratch.join("bin"), Vec::new());
+        fs::create_dir_all(&folder)?;
+        for (name, content) in &self.programs {
+            let path = folder.join(name);
+            fs::write(&path, content)?;
+            fs::set_permissions(&path, PermissionsExt::from_mode(0o755))?;
+            programs.push((path.to_string_lossy().into_owned(), content.clone()));
+        }
+        let words = programs.iter().map(|(path, _)| path.clone());
+        let command = Work::Command(words.chain(self.argument.map(Into::into)).collect());
+        let job = session.job.replaced_by(command, Expect::Containing(self.costs[0].to_string()));
+        Ok(Job { programs, stage: None, ..job })
+    }
+}
+
+pub fn operations(session: &Session) {
+    let (mut ways, mut contestants) = (session.ways(USUAL), Vec::new());
     ways.retain(|&way| way != Way::Cli);
-    let entrants = session.entrants(session.setup(&job), &ways, Peer::starts_afresh);
-    session.contest(entrants.iter().map(|entrant| {
-        Contestant::new(&entrant.name, || read(&String::from_utf8_lossy(&entrant.run()?.stdout)))
-    }));
+    for probe in Probe::all(session) {
+        let (session, costs) = (session.about(probe.name), probe.costs);
+        let job = match probe.job(&session) {
+            Ok(job) => job,
+            Err(cause) => return session.omit("Every subject", cause.into()),
+        };
+        for entrant in session.entrants(session.setup(&job), &ways, Peer::starts_afresh) {
+            contestants.push(Contestant::new(&entrant.name.clone(), move || {
+                read(&String::from_utf8_lossy(&entrant.run()?.stdout), costs)
+            }));
+        }
+    }
+    session.contest(contestants.into_iter());
 }
 
 /// Checks each line of the probe's, and gives the time of one operation.
-fn read(stdout: &str) -> Attempt<Vec<Sample>> {
+fn read(stdout: &str, costs: &[Cost]) -> Attempt<Vec<Sample>> {
     let sample = |line: &str| {
         let mut words = line.split(' ');
-        let cost: Cost = words.next()?.parse().ok()?;
+        let cost: Cost = words.next()?.parse().ok().filter(|cost| costs.contains(cost))?;
         let numbers: Vec<u64> = words.map(|word| word.parse().ok()).collect::<Option<_>>()?;
         let [count @ 1..=100_000, elapsed, answer] = numbers[..] else { return None };
         let right = if cost == Cost::Computation {
@@ -65,8 +125,7 @@ fn read(stdout: &str) -> Attempt<Vec<Sample>> {
     let checked =
         |line| sample(line).ok_or_else(|| Failure(format!("wrong answer: {}", excerpt(line))));
     let samples = stdout.lines().map(checked).collect::<Attempt<Vec<_>>>()?;
-    // It measures every cost but memory.
-    match samples.len() as u64 == work::REPEATS * (Cost::ALL.len() as u64 - 1) {
+    match samples.len() as u64 == work::REPEATS * costs.len() as u64 {
         true => Ok(samples),
         false => Err(Failure::new("wrong answer: some of the probe's lines are missing")),
     }
@@ -117,7 +176,7 @@ mod tests {
              small-file 5 2 5\ncomputation 1 2 {sum}\n"
         );
         let whole = once.repeat(work::REPEATS as usize);
-        let first = &read(&whole).unwrap()[0];
+        let first = &read(&whole, STATIC_COSTS).unwrap()[0];
         assert_eq!((first.cost, first.value), (Some(Cost::SystemCall), 99));
         for wrong in [
             once,
@@ -126,7 +185,10 @@ mod tests {
             whole.replace(&sum.to_string(), "1"),
             whole.replace("fork-exec", "fork"),
         ] {
-            assert!(read(&wrong).is_err_and(|it| it.0.starts_with("wrong answer")), "{wrong}");
+            assert!(
+                read(&wrong, STATIC_COSTS).is_err_and(|it| it.0.starts_with("wrong answer")),
+                "{wrong}"
+            );
         }
     }
 }

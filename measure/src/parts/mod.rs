@@ -7,6 +7,7 @@ mod starts;
 mod sweeps;
 mod throughput;
 mod working_set;
+mod workloads;
 
 use crate::session::Session;
 use crate::{Cache, Part, Plan, Way};
@@ -44,6 +45,7 @@ pub fn stages(plan: &Plan) -> Vec<Stage> {
         stage(Part::Rollback, Cache::Warm, 2.0, changes::rollback),
         stage(Part::Isolation, Cache::Warm, 5.0, isolation::operations),
         stage(Part::Isolation, Cache::Warm, 7.0, isolation::memory),
+        stage(Part::Workloads, Cache::Warm, 100.0, workloads::beside_peers),
     ];
     let parts = plan.chosen_parts();
     all.into_iter()

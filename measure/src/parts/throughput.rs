@@ -1,14 +1,13 @@
 //! How many runs a second each number of cores gives.
 
 use std::time::{Duration, Instant};
-use std::{fs, io, iter, thread};
+use std::{iter, thread};
 
-use rustix::io::Errno;
-use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 use thawbox::PoolOptions;
 
 use super::AS_USED;
 use crate::contest::{Contestant, Sample};
+use crate::cores::on_cores;
 use crate::error::Attempt;
 use crate::session::Session;
 use crate::subject::{Entrant, Setup};
@@ -58,47 +57,4 @@ fn saturate(entrant: &Entrant, callers: usize) -> Attempt<Duration> {
         let rates = threads.into_iter().map(|it| it?.join().expect("a run does not panic"));
         rates.sum::<Attempt<f64>>().map(|rate| Duration::from_secs_f64(1.0 / rate))
     })
-}
-
-/// Keeps this whole process to its first `count` cores during `work`, so that nothing which a subject
-/// leaves to another thread runs for free.
-fn on_cores<T>(count: usize, work: impl FnOnce() -> T) -> io::Result<T> {
-    let (all, mut some) = (sched_getaffinity(None)?, CpuSet::new());
-    let allowed = (0..CpuSet::MAX_CPU).filter(|&core| all.is_set(core));
-    allowed.take(count).for_each(|core| some.set(core));
-    let done = confine(&some).map(|()| work());
-    confine(&all).and(done)
-}
-
-fn confine(cores: &CpuSet) -> io::Result<()> {
-    for thread in fs::read_dir("/proc/self/task")? {
-        let id = thread?.file_name().to_str().and_then(|id| Pid::from_raw(id.parse().ok()?));
-        match sched_setaffinity(id, cores) {
-            // It has ended, or is one of the kernel's, such as io_uring's.
-            Ok(()) | Err(Errno::SRCH | Errno::INVAL) => {}
-            Err(cause) => return Err(cause.into()),
-        }
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn threads_old_and_new_keep_to_the_cores_and_then_have_all_again() {
-        let cores = || sched_getaffinity(None).unwrap().count();
-        let (all, turns) = (cores(), std::sync::Barrier::new(2));
-        let seen = thread::scope(|scope| {
-            let old = scope.spawn(|| (turns.wait(), cores(), turns.wait()).1);
-            let new = on_cores(1, || {
-                turns.wait();
-                turns.wait();
-                thread::spawn(cores).join().unwrap()
-            });
-            [old.join().unwrap(), new.unwrap(), cores()]
-        });
-        assert_eq!(seen, [1, 1, all]);
-    }
 }

@@ -11,7 +11,7 @@ use crate::error::Attempt;
 use crate::job::{Expect, Job};
 use crate::session::Session;
 use crate::transient::Transient;
-use crate::{Failure, Way, Work};
+use crate::{Failure, Inputs, Way, Work};
 
 const FOLDER: &str = "/thawbox-bench";
 const DESCRIPTION: &str = "made by `thawbox bench` for a moment";
@@ -66,6 +66,12 @@ impl<'a> Ballast<'a> {
         store.create(&stored.name, &tree, settings, &mut |_| {})?;
         let job =
             session.job.replaced_by(Work::Code(CODE.into()), Expect::Exactly(b"True\n".into()));
-        Ok(Self { size, job: Job { template: stored.name.clone(), ..job }, _stored: stored })
+        // The limit on memory is that of the template, which has room for its data.
+        let inputs = Inputs { memory: None, ..job.inputs.clone() };
+        Ok(Self {
+            size,
+            job: Job { template: stored.name.clone(), inputs, ..job },
+            _stored: stored,
+        })
     }
 }

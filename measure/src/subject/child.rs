@@ -1,6 +1,7 @@
 //! A peer's process, timed from outside, which never outlasts its owner's use of it.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -14,6 +15,7 @@ use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
 use super::{Held, Life};
 use crate::error::Attempt;
+use crate::stage::READY;
 use crate::{Failure, Phase};
 
 const MOST_OUTPUT: usize = thawbox::Command::DEFAULT_MAX_CAPTURED as usize;
@@ -49,6 +51,8 @@ pub struct Child {
     printed: Option<Instant>,
     deadline: Instant,
     is_reaped: bool,
+    /// A launcher's namespace, so that taking it apart is no part of the process's exit.
+    mounts: Option<File>,
 }
 
 impl Child {
@@ -70,7 +74,25 @@ impl Child {
             printed: None,
             deadline: started + timeout,
             is_reaped: false,
+            mounts: None,
         })
+    }
+
+    /// Starts a [launcher](crate::stage::Stage::command), and the clock when that is ready.
+    pub fn launch(launcher: &mut Command, timeout: Duration) -> Attempt<Self> {
+        let mut child = Self::spawn(launcher, timeout)?;
+        child.await_text(READY)?;
+        child.stdout();
+        child.mounts = Some(File::open(format!("/proc/{}/ns/mnt", child.id()))?);
+        (child.started, child.printed) = (Instant::now(), None);
+        child.deadline = child.started + timeout;
+        child.send(b"\n")?;
+        child.spawned = Instant::now();
+        Ok(child)
+    }
+
+    pub fn id(&self) -> u32 {
+        self.process.id()
     }
 
     /// Writes a little to its input.

@@ -1,5 +1,6 @@
 //! A runtime with runc's command line, which runs a bundle or restores a checkpoint of one.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use super::plain::Plain;
 use super::{Child, Held, Life, Setup, Subject};
 use crate::error::Attempt;
 use crate::job::Job;
+use crate::stage::Stage;
 
 /// The host's folders that a bundle sees, read-only.
 const SHARED: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt"];
@@ -46,8 +48,9 @@ impl Container {
 
     fn running(setup: Setup, words: &[String], argv: Vec<String>) -> Attempt<Self> {
         let words = [words, &["--root".into(), "{workdir}/state".into()]].concat();
-        let runtime = Plain::new(setup, &words, Vec::new())?;
-        write_bundle(runtime.folder.path(), setup, &argv)?;
+        let stage = setup.stage()?;
+        let runtime = Plain::on(stage.clone(), setup, &words, Vec::new())?;
+        write_bundle(runtime.folder.path(), setup, stage.as_deref(), &argv)?;
         Ok(Self { runtime, restores: false })
     }
 
@@ -90,27 +93,51 @@ fn standby(job: &Job) -> Option<Vec<String>> {
     Some([&argv[..], &job.preload].concat())
 }
 
-/// A bundle with the host's system folders, every usual namespace, and somewhere to write.
-fn write_bundle(bundle: &Path, setup: Setup, argv: &[String]) -> Attempt<()> {
-    let root = bundle.join("root");
+fn mount(path: impl AsRef<Path>, kind: &str, source: impl AsRef<Path>, options: &[&str]) -> Value {
+    let (path, source) = (path.as_ref(), source.as_ref());
+    json!({"destination": path, "type": kind, "source": source, "options": options})
+}
+
+/// Makes `root` a place for the host's system folders, and for somewhere to write.
+fn share_hosts_folders(root: &Path, job: &Job, mounts: &mut Vec<Value>) -> Attempt<()> {
     let inside = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
-    let mut mounts = Vec::new();
-    let mut mount = |path: &Path, kind: &str, source: &Path, options: &[&str]| {
-        mounts
-            .push(json!({"destination": path, "type": kind, "source": source, "options": options}));
-        fs::create_dir_all(inside(path))
-    };
-    mount("/proc".as_ref(), "proc", "proc".as_ref(), &[])?;
-    for path in ["/dev", "/dev/shm", "/tmp", "/sandbox"] {
-        mount(path.as_ref(), "tmpfs", "tmpfs".as_ref(), &[])?;
+    for path in ["/proc", "/dev", "/tmp", "/sandbox"] {
+        fs::create_dir_all(inside(path.as_ref()))?;
     }
-    let program = setup.job.program.and(Path::new(&argv[0]).parent());
-    for path in SHARED.iter().map(Path::new).chain(program).filter(|path| path.exists()) {
-        match fs::read_link(path) {
-            Ok(target) => symlink(target, inside(path))?,
-            Err(_) => mount(path, "bind", path, &["rbind", "ro"])?,
+    mounts.extend(["/tmp", "/sandbox"].map(|path| mount(path, "tmpfs", "tmpfs", &[])));
+    let programs = job.programs.first().and_then(|(path, _)| Path::new(path).parent());
+    for path in SHARED.iter().map(Path::new).chain(programs).filter(|path| path.exists()) {
+        if let Ok(target) = fs::read_link(path) {
+            symlink(target, inside(path))?;
+        } else {
+            fs::create_dir_all(inside(path))?;
+            mounts.push(mount(path, "bind", path, &["rbind", "ro"]));
         }
     }
+    Ok(())
+}
+
+/// A bundle with every usual namespace, and with the stage's files or else the host's.
+fn write_bundle(
+    bundle: &Path,
+    setup: Setup,
+    stage: Option<&Stage>,
+    argv: &[String],
+) -> Attempt<()> {
+    let (job, mut mounts) = (setup.job, vec![mount("/proc", "proc", "proc", &[])]);
+    mounts.extend(["/dev", "/dev/shm"].map(|path| mount(path, "tmpfs", "tmpfs", &[])));
+    let (root, workdir, env) = match stage {
+        Some(stage) => (stage.root().into(), stage.workdir(), stage.env().clone()),
+        None => {
+            share_hosts_folders(&bundle.join("root"), job, &mut mounts)?;
+            let usual = [("PATH", &*job.path), ("LANG", "C.UTF-8"), ("HOME", "/sandbox")];
+            let usual = usual.into_iter().map(|(name, value)| (name.into(), value.into()));
+            let env = BTreeMap::from_iter(usual.chain(job.inputs.env.clone()));
+            (bundle.join("root"), Path::new("/sandbox"), env)
+        }
+    };
+    // Only root is sure to be given a control group.
+    let limit = job.inputs.memory.filter(|_| geteuid().is_root());
 
     let user = (!geteuid().is_root()).then_some("user");
     let namespaces = ["pid", "network", "ipc", "uts", "mount"].into_iter().chain(user);
@@ -119,17 +146,19 @@ fn write_bundle(bundle: &Path, setup: Setup, argv: &[String]) -> Attempt<()> {
     };
     let config = json!({
         "ociVersion": "1.0.2",
-        "root": {"path": root, "readonly": true},
+        // A stage is read-only already, but for the folders that must not be.
+        "root": {"path": root, "readonly": stage.is_none()},
         "mounts": mounts,
         "process": {
             "args": argv,
-            "env": [format!("PATH={}", setup.job.path), "LANG=C.UTF-8", "HOME=/sandbox"],
-            "cwd": "/sandbox",
+            "env": Value::from_iter(env.iter().map(|(name, value)| format!("{name}={value}"))),
+            "cwd": workdir,
             "user": {"uid": 0, "gid": 0},
             "noNewPrivileges": true,
         },
         "linux": {
             "namespaces": Value::from_iter(namespaces.map(|kind| json!({"type": kind}))),
+            "resources": limit.map(|bytes| json!({"memory": {"limit": bytes}})),
             "uidMappings": mapped(geteuid().as_raw()),
             "gidMappings": mapped(getegid().as_raw()),
         },

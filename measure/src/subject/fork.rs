@@ -3,9 +3,9 @@
 use std::sync::{Arc, Condvar, Mutex};
 
 use super::{ForkServer, Held, Life, Setup, Subject};
+use crate::Failure;
 use crate::error::Attempt;
 use crate::job::Job;
-use crate::{Failure, Workdir};
 
 pub struct Forks {
     code: String,
@@ -17,11 +17,8 @@ pub struct Forks {
 
 impl Forks {
     pub fn start(setup: Setup) -> Attempt<Self> {
-        let job = setup.job;
-        let code = job.python().ok_or(Failure::new("it runs only Python code"))?.into();
-        let start = || {
-            ForkServer::start(&job.path, &job.preload, Workdir::new_in(setup.scratch)?, job.timeout)
-        };
+        let code = setup.job.python().ok_or(Failure::new("it runs only Python code"))?.into();
+        let start = || ForkServer::for_job(setup);
         let cores = std::thread::available_parallelism()?.get();
         let idle = Mutex::new((0..cores).map(|_| start()).collect::<Attempt<_>>()?);
         let holder = setup.held.map(|_| start()).transpose()?.map(|it| Arc::new(Mutex::new(it)));

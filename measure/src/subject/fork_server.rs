@@ -1,10 +1,13 @@
 //! A Python that has started, and forks for one piece of code at a time. `fork_server.py` has the
 //! other side.
 
+use std::process::Command;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Child, Life, process};
+use super::{Child, Life, Setup, process};
 use crate::error::Attempt;
+use crate::stage::{Side, Stage};
 use crate::{Failure, Phase, Workdir};
 
 /// What the server writes after a fork's output, and before its status and time.
@@ -14,8 +17,14 @@ const TRAILER: usize = ENDED.len() + 20;
 /// A bare loop of `fork`, `exec(code)` and `wait`, which times itself.
 pub struct ForkServer {
     python: Child,
-    workdir: Workdir,
+    files: Files,
     timeout: Duration,
+}
+
+/// What each fork finds as it was at the start.
+enum Files {
+    Empty(Workdir),
+    Staged(Arc<Stage>),
 }
 
 impl ForkServer {
@@ -26,12 +35,40 @@ impl ForkServer {
         workdir: Workdir,
         timeout: Duration,
     ) -> Result<Self, Failure> {
-        let mut command = process("python3", path)?;
-        command.args(["-c", include_str!("fork_server.py")]).args(modules);
-        let mut python = Child::spawn(workdir.enter(&mut command), timeout)?;
+        let mut python = process("python3", path)?;
+        Self::around(workdir.enter(&mut python), modules, Files::Empty(workdir), timeout)
+    }
+
+    /// One with the modules, files and variables of the setup's job.
+    pub(super) fn for_job(setup: Setup) -> Attempt<Self> {
+        let job = setup.job;
+        if let Some(stage) = setup.stage()? {
+            let mut launcher = stage.command(Side::Inside)?;
+            return Self::around(
+                launcher.arg("python3"),
+                &job.preload,
+                Files::Staged(stage),
+                job.timeout,
+            );
+        }
+        let (mut python, workdir) =
+            (process("python3", &job.path)?, Workdir::new_in(setup.scratch)?);
+        workdir.enter(&mut python).envs(job.inputs.env.clone());
+        Self::around(&mut python, &job.preload, Files::Empty(workdir), job.timeout)
+    }
+
+    fn around(
+        python: &mut Command,
+        modules: &[String],
+        files: Files,
+        timeout: Duration,
+    ) -> Attempt<Self> {
+        python.args(["-c", include_str!("fork_server.py")]).args(modules);
+        let start = if matches!(files, Files::Staged(_)) { Child::launch } else { Child::spawn };
+        let mut python = start(python, timeout)?;
         python.await_text("ready\n")?;
         python.stdout();
-        Ok(Self { python, workdir, timeout })
+        Ok(Self { python, files, timeout })
     }
 
     /// Runs `code` in an empty folder. Returns the time from before it was compiled until its fork
@@ -48,7 +85,10 @@ impl ForkServer {
         if status != 0 {
             return Err(self.python.failure(&format!("ended with status {status}")));
         }
-        self.workdir.clear()?;
+        match &self.files {
+            Files::Empty(workdir) => workdir.clear()?,
+            Files::Staged(stage) => stage.reset(self.python.id())?,
+        }
         printed = printed.min(started + time);
         Ok(Life::new(started, &[(Phase::Run, printed), (Phase::Teardown, started + time)], stdout))
     }

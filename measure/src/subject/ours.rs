@@ -9,7 +9,7 @@ use super::plain::Plain;
 use super::{Entrant, Held, Life, Setup, Subject};
 use crate::error::Attempt;
 use crate::job::{Job, stdout_of};
-use crate::{Cache, Phase, Way, Work, guest_file, page_cache};
+use crate::{Cache, Inputs, Phase, Way, Work, page_cache};
 
 impl Setup<'_> {
     pub fn ours(self, way: Way) -> Attempt<Entrant> {
@@ -33,17 +33,23 @@ impl Setup<'_> {
     }
 
     fn cli(self) -> Attempt<Plain> {
-        let (store, Job { template, work, .. }) = (&self.plan.store, self.job);
+        let (store, Job { template, work, inputs, .. }) = (&self.plan.store, self.job);
         let (verb, work) = match work {
             Work::Code(code) => ("eval", vec!["-c".into(), code.clone()]),
             Work::Command(argv) => ("run", [&["--".into()], &argv[..]].concat()),
         };
         let program = self.plan.program.to_string_lossy();
         let start = [&program, verb, "--timeout=0", "-T", template].map(String::from);
-        let memory = self.memory.map(|bytes| format!("--memory={bytes}"));
+        let options =
+            Inputs { memory: self.memory.or(inputs.memory), ..inputs.clone() }.to_options()?;
+        let options = options.into_iter().map(|option| option.to_string_lossy().into());
         let mut plain =
-            Plain::new(self, &[], start.into_iter().chain(memory).chain(work).collect())?;
-        plain.variables.push(("THAWBOX_HOME", std::path::absolute(store.path())?));
+            Plain::new(self, &[], start.into_iter().chain(options).chain(work).collect())?;
+        if inputs.policy.is_some() {
+            // A policy takes its secrets from there.
+            plain.variables.extend(std::env::vars_os());
+        }
+        plain.variables.push(("THAWBOX_HOME".into(), std::path::absolute(store.path())?.into()));
         plain.snapshots.push(page_cache::folder_of(store, template));
         Ok(plain)
     }
@@ -74,9 +80,7 @@ impl Library {
             Source::Template(template) => Sandbox::start_with(template, self.options)?,
             Source::Pool(pool) => pool.start(self.options)?,
         };
-        if let (Some(content), Work::Command(argv)) = (self.job.program, &self.job.work) {
-            guest_file::write(&mut sandbox, &argv[0], 0o755, content)?;
-        }
+        self.job.furnish(&mut sandbox)?;
         ends.push((Phase::Start, Instant::now()));
         Ok(sandbox)
     }

@@ -65,16 +65,36 @@ fn a_report_leads_with_varied_programs_and_a_paused_start() {
 }
 
 #[test]
+fn workloads_have_their_ratios_the_geometric_mean_and_the_worst() {
+    let one = |(subject, workload, time): (&str, &str, u64)| {
+        let mut one = series(subject, &vec![vec![time]; 5]);
+        (one["part"], one["workload"]) = ("workloads".into(), workload.into());
+        one
+    };
+    let all = [
+        ("pool", "git", 800),
+        ("pool", "tar", 100),
+        ("pool", "alone", 900),
+        ("process", "git", 100),
+        ("process", "tar", 200),
+    ];
+    let page = output::markdown(&read(&document(&all.map(one))));
+    let rows = "| git | 800 ns (8.00×) | 100 ns |\n| tar | 100 ns (0.50×) | 200 ns |\n\
+        | alone | 900 ns |  |\n| geometric mean | 2.00×, of 2 |  |\n| worst | git 8.00× |  |\n";
+    assert!(page.contains(rows), "{page}");
+}
+
+#[test]
 fn csv_has_a_line_for_each_sample() {
     let text = output::csv(&read(&small()));
     let lines = Vec::from_iter(text.lines().skip(1));
     assert_eq!(
         lines[..4],
         [
-            "part,cache,subject,size,cost,turn,value,unit,queue_ns,open_ns,start_ns,run_ns,teardown_ns",
-            "starts,warm,pool,,,0,100,ns,,,,100,",
-            "starts,warm,pool,,,0,300,ns,,,,300,",
-            "starts,warm,pool,,,1,200,ns,,,,200,",
+            "part,cache,subject,size,cost,turn,value,unit,queue_ns,open_ns,start_ns,run_ns,teardown_ns,workload",
+            "starts,warm,pool,,,0,100,ns,,,,100,,",
+            "starts,warm,pool,,,0,300,ns,,,,300,,",
+            "starts,warm,pool,,,1,200,ns,,,,200,,",
         ]
     );
     assert_eq!(lines.len(), 5);
@@ -106,11 +126,14 @@ fn text_stays_text_in_every_form() {
     {
         *made_up.pointer_mut(path).unwrap() = nasty.into();
     }
+    made_up["inputs"] = json!([nasty]);
+    made_up["series"][1]["part"] = "workloads".into();
+    made_up["series"][1]["workload"] = nasty.into();
     let results = read(&made_up);
     let (html, markdown) = (output::html(&results), output::markdown(&results));
     assert!(html.contains("&lt;script&gt;") && !html.contains("<script"));
     assert!(markdown.contains(r"\<script\> \[2J\|\[a\](b) =1,2") && !markdown.contains(" <script"));
-    assert!(output::csv(&results).lines().skip(1).all(|line| line.split(',').count() == 13));
+    assert!(output::csv(&results).lines().skip(1).all(|line| line.split(',').count() == 14));
     let compared = output::comparison(&Comparison::new(&results, &results, 0.1).unwrap());
     for text in [html, markdown, compared, output::text(&results), output::hdr_log(&results)] {
         assert!(!text.contains('\x1b'));
@@ -121,7 +144,7 @@ fn text_stays_text_in_every_form() {
 fn any_results_that_are_read_can_be_shown() {
     let mut random = fastrand::Rng::with_seed(3);
     let parts = "starts varied idle burst arrivals throughput memory working-set live checkpoint \
-        fork rollback isolation";
+        fork rollback isolation workloads";
     let parts = Vec::from_iter(parts.split(' '));
     for _ in 0..60 {
         let one = |_| {
@@ -131,6 +154,7 @@ fn any_results_that_are_read_can_be_shown() {
             one["part"] = parts[random.usize(..parts.len())].into();
             one["size"] = json!(random.bool().then(|| u64::MAX >> random.u32(..64)));
             one["cost"] = json!(random.bool().then_some("memory"));
+            one["workload"] = json!(random.bool().then(|| ["a", "b"][random.usize(..2)]));
             one
         };
         let results = read(&document(&Vec::from_iter((0..4).map(one))));
