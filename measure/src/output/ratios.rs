@@ -38,15 +38,15 @@ pub fn table(results: &Results, part: Part, lines: &[Line]) -> Table {
         };
         let worst =
             |pairs: &Vec<Pair>| Pair::worst(pairs).map(|it| format!("{} {}", it.name, times(it)));
-        let summaries: [(&str, &dyn Fn(&_) -> _); 2] =
-            [("geometric mean", &mean), ("worst", &worst)];
-        for (name, summary) in summaries {
-            let cells = pairs.iter().map(|pairs| summary(pairs).unwrap_or_default());
-            rows.push([name.into()].into_iter().chain(cells).collect());
-        }
+        rows.push(summary("geometric mean", pairs.iter().map(mean)));
+        rows.push(summary("worst", pairs.iter().map(worst)));
     }
     let labels = lines.iter().map(|line| line.profile.label.clone());
     Table::new([String::new()].into_iter().chain(labels).collect(), rows, 0)
+}
+
+fn summary(name: &str, cells: impl Iterator<Item = Option<String>>) -> Vec<String> {
+    [name.into()].into_iter().chain(cells.map(Option::unwrap_or_default)).collect()
 }
 
 fn times(pair: &Pair) -> String {
