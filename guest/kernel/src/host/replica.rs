@@ -1,5 +1,7 @@
 //! Descriptors for a copy of a runtime, which must have no pipe, counter or epoll in common with it.
 
+use alloc::collections::btree_map::Entry;
+
 use abi::message::ORDERS;
 
 use crate::event::{Epoll, EventFd};
@@ -55,10 +57,10 @@ fn copy_file(file: &Rc<File>, pipes: &mut Pipes) -> Result<Rc<File>> {
     } else if let Some(end) = file.downcast::<pipe::End>() {
         let mode = file.flags.get() & O_ACCMODE;
         ensure(file.inode.volume == Volume::Pipes && mode != O_RDWR, ENOSYS)?;
-        if !pipes.contains_key(&file.inode.number) {
-            pipes.insert(file.inode.number, copy_pipe(end)?);
-        }
-        let (reader, writer) = &pipes[&file.inode.number];
+        let (reader, writer) = match pipes.entry(file.inode.number) {
+            Entry::Occupied(ends) => &*ends.into_mut(),
+            Entry::Vacant(place) => place.insert(copy_pipe(end)?),
+        };
         Ok(if mode == O_RDONLY { reader } else { writer }.clone())
     } else {
         // Such as /dev/null, which has no state.
