@@ -123,6 +123,10 @@ pub(crate) fn enter(_: &mut Saved) -> Stop {
     Stop::Interrupted
 }
 
+pub(crate) fn jump_entry() -> u64 {
+    abi::layout::DIRECT_MAP
+}
+
 pub(crate) fn load_root(_: u64) {}
 
 pub(crate) fn segment_bases() -> [u64; 2] {

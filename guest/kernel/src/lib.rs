@@ -22,6 +22,7 @@ mod net;
 mod prelude;
 mod process;
 mod random;
+mod rewrite;
 mod sched;
 mod signal;
 mod syscall;

@@ -54,7 +54,8 @@ crate::global! {
     static CAPABILITIES: u64 = leaf(1)[EDX].into();
 }
 
-fn leaf(number: u32) -> [u32; 4] {
+/// What `cpuid` leaves in eax, ebx, ecx and edx when asked for the first part of leaf `number`.
+pub fn leaf(number: u32) -> [u32; 4] {
     let words = __cpuid_count(number, 0);
     [words.eax, words.ebx, words.ecx, words.edx]
 }

@@ -5,7 +5,7 @@ mod identity;
 mod vector;
 
 pub use context::UserContext;
-pub use identity::{capabilities, describe};
+pub use identity::{capabilities, describe, leaf as cpuid};
 pub(crate) use vector::Vectors;
 pub use vector::{vector_features, vector_state_size};
 
@@ -34,11 +34,19 @@ pub struct Registers {
     pub rflags: u64,
 }
 
+/// Where user code can jump for a system call, which needs no trap. It puts the address at which it
+/// is to go on in `rcx`, and finds all else as `syscall` would have left it.
+pub fn jump_entry() -> u64 {
+    crate::machine::jump_entry()
+}
+
 /// Why user code stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
     /// It made a system call. The instruction pointer is past the two-byte instruction.
     Syscall,
+    /// It made a system call by a jump to the [`jump_entry`].
+    Jumped,
     /// It could not use an address. The fault may be spurious: the mapping may allow it by now.
     PageFault {
         /// The address.

@@ -12,8 +12,12 @@ use crate::cpu::{Exception, Registers, Saved, Stop};
 
 const BREAKPOINT: u8 = 3;
 const PAGE_FAULT: u8 = 14;
-/// Not a vector: what `frame_enter` returns for a system call.
+/// Not vectors: what `frame_enter` returns for the two ways to make a system call.
 const SYSCALL: u8 = 255;
+const JUMP: u8 = 254;
+/// The flags that change how the kernel's code would run: trap, direction, nested task and
+/// alignment check.
+const MODE_FLAGS: u32 = 0x4_4500;
 /// The distance between the stubs of consecutive exceptions.
 const STUB_SIZE: u64 = 16;
 
@@ -38,6 +42,8 @@ global_asm!(
     data = const selector::DATA,
     interrupt = const ATTENTION_VECTOR,
     syscall = const SYSCALL,
+    jump = const JUMP,
+    mode_flags = const MODE_FLAGS,
     stub_size = const STUB_SIZE,
     saved_rax = const offset_of!(Registers, rax),
     saved_rsp = const offset_of!(Registers, rsp),
@@ -61,6 +67,7 @@ unsafe extern "C" {
     static frame_breakpoint: u8;
     static frame_page_fault: u8;
     static frame_interrupt: u8;
+    static frame_jump_entry: u8;
     fn frame_enter(saved: *mut Saved) -> u8;
 }
 
@@ -77,6 +84,10 @@ pub fn install() {
     install_gate(ATTENTION_VECTOR, &raw const frame_interrupt as u64, Stack::Interrupt, 0);
 }
 
+pub(crate) fn jump_entry() -> u64 {
+    &raw const frame_jump_entry as u64
+}
+
 /// Switches to the page tables at `root`, which map the kernel, and flushes all translations.
 pub fn load_root(root: u64) {
     // SAFETY: in the kernel a breakpoint is this request, and the stub changes no register.
@@ -91,6 +102,7 @@ pub(crate) fn enter(saved: &mut Saved) -> Stop {
     let vector = unsafe { frame_enter(saved) };
     Stop::Exception(match vector {
         SYSCALL => return Stop::Syscall,
+        JUMP => return Stop::Jumped,
         ATTENTION_VECTOR => return Stop::Interrupted,
         PAGE_FAULT => {
             let Trap { address, error, .. } = last_trap();

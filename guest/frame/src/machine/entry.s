@@ -25,6 +25,16 @@
     .endif
 .endm
 
+# Saves the state of a program that makes a system call, with its address in rcx and flags in r11.
+.macro save_caller
+    mov rsp, [rip + .Lsaved]
+    each_register save_register
+    mov [rsp + {saved_rip}], rcx
+    mov [rsp + {saved_rflags}], r11
+    mov rax, [rip + .Luser_stack]
+    mov [rsp + {saved_rsp}], rax
+.endm
+
 # Leaves ring 0 for `.Ltrapped`.
 .macro reflect
     lea rsp, [rip + .Lreflection]
@@ -33,12 +43,7 @@
 
 .pushsection .syscall_entry, "ax"
     mov [rip + .Luser_stack], rsp
-    mov rsp, [rip + .Lsaved]
-    each_register save_register
-    mov [rsp + {saved_rip}], rcx
-    mov [rsp + {saved_rflags}], r11
-    mov rax, [rip + .Luser_stack]
-    mov [rsp + {saved_rsp}], rax
+    save_caller
     # Hardware has entered ring 0. A host that emulates ring 0 has not, and `sysret` would fault.
     mov ecx, cs
     mov eax, {syscall}
@@ -47,6 +52,22 @@
     lea rcx, [rip + .Lstopped]
     mov r11d, 0x202
     sysretq
+
+# A program jumps here in place of a `syscall`, and this does the rest of that instruction's work.
+.globl frame_jump_entry
+frame_jump_entry:
+    mov [rip + .Luser_stack], rsp
+    mov rsp, [rip + .Lkernel_stack]
+    pushfq
+    pop r11
+    test r11d, {mode_flags}
+    jz .Lhas_plain_flags
+    push 0x202
+    popfq
+.Lhas_plain_flags:
+    save_caller
+    mov eax, {jump}
+    jmp .Lstopped
 
 .Ltrapped:
     cmp byte ptr [rip + .Lin_user], 0
@@ -92,13 +113,24 @@ frame_enter:
     push {code}
     push qword ptr [rdi + {saved_rip}]
     movabs rax, {attention}
-    # An interrupt from here to the `iretq` comes too late for this test, so it abandons the entry.
+    # An interrupt from here until user code runs comes too late for this test, so it abandons the entry.
 .Lcommitted:
     cmp qword ptr [rax], 0
     jne .Labandoned
     mov byte ptr [rip + .Lin_user], 1
     mov rax, rdi
     each_register load_register
+    # After a system call rcx holds the address anyway, and a jump is several times quicker.
+    cmp rcx, [rax + {saved_rip}]
+    jne .Lreturn_anywhere
+    test dword ptr [rax + {saved_rflags}], {mode_flags}
+    jnz .Lreturn_anywhere
+    push qword ptr [rax + {saved_rflags}]
+    popfq
+    mov rsp, [rax + {saved_rsp}]
+    mov rax, [rax + {saved_rax}]
+    jmp rcx
+.Lreturn_anywhere:
     mov rax, [rax + {saved_rax}]
     iretq
 .Labandoned:

@@ -15,7 +15,7 @@ use abi::doorbell::Call;
 use abi::layout::{DIRECT_MAP, IMAGE};
 use abi::ring::Shared;
 pub use crash::panic;
-pub(crate) use entry::{enter, load_root};
+pub(crate) use entry::{enter, jump_entry, load_root};
 pub use heap::Heap;
 
 use crate::clock::Base;

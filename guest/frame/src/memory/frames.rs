@@ -1,11 +1,9 @@
 //! The allocator of 4 KiB frames.
 //!
-//! RAM is taken into use a 2 MiB block at a time, and a block's first frame describes the others,
+//! RAM is taken into use a 2 MiB block at a time, and each block has a [header](super::header),
 //! so the bookkeeping grows with the RAM in use. The lowest free frame is always handed out first.
 //! That keeps the guest on memory that the host has already backed, and keeps snapshots small.
 //! The exception is the blocks that a snapshot has [retired](Frames::retire), which come last.
-
-#![allow(unsafe_code, reason = "block headers live in physical memory")]
 
 use core::cell::Cell;
 
@@ -14,12 +12,11 @@ use abi::doorbell::Call;
 use abi::layout::{BLOCK, MAX_RAM, PAGE, RAM};
 use abi::ring::Shared;
 
+use super::header::{self, Bits, header, index_in_block};
 use super::{OutOfMemory, Usage};
 use crate::machine;
 use crate::physical::Physical;
 use crate::space::table::Table;
-
-const FRAMES_PER_BLOCK: usize = (BLOCK / PAGE) as usize;
 
 /// The RAM that one table of the direct map covers.
 const DIRECTORY_SPAN: u64 = 512 * BLOCK;
@@ -48,33 +45,6 @@ pub struct Frame {
     pub address: u64,
     /// It holds only zeros: it has never been used, or has been scrubbed since.
     pub is_fresh: bool,
-}
-
-/// The first frame of a block. Any bytes are a valid header.
-#[repr(C)]
-struct Header {
-    free: [Cell<u64>; FRAMES_PER_BLOCK / 64],
-    free_count: Cell<usize>,
-    /// The free frames that may hold something other than zeros.
-    stale: [Cell<u64>; FRAMES_PER_BLOCK / 64],
-    pool: Cell<usize>,
-    references: [Cell<u32>; FRAMES_PER_BLOCK],
-}
-
-fn header(address: u64) -> &'static Header {
-    // SAFETY: this frame of a block is never handed out, so only this module reaches it. A block
-    // that the heap takes whole is in no pool and has no live frames, so it is not looked at.
-    unsafe { &*machine::pointer(address & !(BLOCK - 1)).cast() }
-}
-
-fn index_in_block(address: u64) -> usize {
-    (address % BLOCK / PAGE) as usize
-}
-
-/// The reference count of an allocated frame.
-#[inline]
-pub fn references(frame: u64) -> &'static Cell<u32> {
-    &header(frame).references[index_in_block(frame)]
 }
 
 /// The blocks of one pool that have a free frame.
@@ -208,12 +178,10 @@ impl Frames {
     pub fn scrub(&self) {
         let blocks = (RAM..RAM + self.extent.get()).step_by(BLOCK as usize);
         for block in blocks.filter(|&block| self.pools.iter().any(|pool| pool.has(block))) {
-            let words = (0..).step_by(64).zip(&header(block).stale);
-            for (first, word) in words.filter(|(_, word)| word.get() != 0) {
-                let stale = word.take();
-                for index in (0..64).filter(|index| stale >> index & 1 != 0) {
-                    Physical.zero(block + (first + index) * PAGE, PAGE as usize);
-                }
+            let stale = &header(block).stale;
+            // A header that is only read stays out of a snapshot's layer.
+            if stale.iter().any(|word| word.get() != 0) {
+                clear(block, stale.each_ref().map(Cell::take));
             }
         }
     }
@@ -221,21 +189,46 @@ impl Frames {
     /// Takes a whole block out of the allocator, if one is free and the reserve can do without it.
     #[cfg(not(feature = "hosted"))]
     pub fn allocate_block(&self) -> Option<u64> {
-        if !self.can_spare(BLOCK) {
+        self.take_block().map(|(block, _)| block)
+    }
+
+    /// Allocates every frame of one block, cleared.
+    pub fn allocate_whole(&self) -> Option<u64> {
+        let (block, stale) = self.take_block()?;
+        let spare = || self.allocate(Pool::Data, Priority::Program).ok().map(|frame| frame.address);
+        if header::move_out(block, spare).is_none() {
+            self.free_block(block);
+            return None;
+        }
+        clear(block, stale);
+        let header = header(block);
+        header.free.iter().chain(&header.stale).for_each(|word| word.set(0));
+        header.free_count.set(0);
+        header.pool.set(Pool::Data as usize);
+        header.references.iter().for_each(|count| count.set(1));
+        self.charge(0);
+        Some(block)
+    }
+
+    /// A block that is in no pool and wholly charged, and which of its frames may not be zeros.
+    fn take_block(&self) -> Option<(u64, Bits)> {
+        if !self.can_spare(BLOCK + 2 * PAGE) {
             return None;
         }
         let pool = &self.pools[Pool::Data as usize];
         let is_unused = |&block: &u64| {
-            pool.has(block) && header(block).free_count.get() == FRAMES_PER_BLOCK - 1
+            pool.has(block) && header(block).free_count.get() == header::capacity(block)
         };
-        let mut blocks = (RAM..RAM + self.extent.get()).step_by(BLOCK as usize);
-        let Some(block) = blocks.find(is_unused) else { return self.extend() };
+        let first = RAM + pool.floor.get() as u64 * BLOCK;
+        let mut blocks = (first..RAM + self.extent.get()).step_by(BLOCK as usize);
+        let Some(block) = blocks.find(is_unused) else { return Some((self.extend()?, [0; _])) };
         pool.set(block, false);
-        self.charge(BLOCK - PAGE);
-        Some(block)
+        self.charge(header::capacity(block) as u64 * PAGE);
+        let mut stale = header(block).stale.each_ref().map(Cell::get);
+        stale[0] |= 1;
+        Some((block, stale))
     }
 
-    #[cfg(not(feature = "hosted"))]
     pub fn free_block(&self, block: u64) {
         self.open(block, Pool::Data, false);
     }
@@ -267,14 +260,14 @@ impl Frames {
     fn open(&self, block: u64, pool: Pool, is_fresh: bool) {
         let header = header(block);
         header.free.iter().for_each(|word| word.set(!0));
-        header.free[0].set(!1);
-        header.free_count.set(FRAMES_PER_BLOCK - 1);
+        header.free[0].set(if header::is_inside(block) { !1 } else { !0 });
+        header.free_count.set(header::capacity(block));
         for (stale, free) in header.stale.iter().zip(&header.free) {
             stale.set(if is_fresh { 0 } else { free.get() });
         }
         header.pool.set(pool as usize);
         self.pools[pool as usize].set(block, true);
-        self.used.update(|used| used - (BLOCK - PAGE));
+        self.used.update(|used| used - header::capacity(block) as u64 * PAGE);
     }
 
     fn take_from(&self, block: u64) -> Frame {
@@ -305,5 +298,15 @@ impl Frames {
     fn charge(&self, bytes: u64) {
         self.used.update(|used| used + bytes);
         self.peak.update(|peak| peak.max(self.used.get()));
+    }
+}
+
+/// Zeroes the frames of `block` that `stale` has a bit for.
+fn clear(block: u64, stale: Bits) {
+    if stale.iter().all(|&word| word == !0) {
+        return Physical.zero(block, BLOCK as usize);
+    }
+    for index in (0..64 * stale.len()).filter(|index| stale[index / 64] >> (index % 64) & 1 != 0) {
+        Physical.zero(block + index as u64 * PAGE, PAGE as usize);
     }
 }

@@ -1,6 +1,7 @@
 //! Pages of RAM and of the image, and how much RAM is left.
 
 pub(crate) mod frames;
+mod header;
 pub mod mirror;
 mod page;
 

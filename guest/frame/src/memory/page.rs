@@ -8,7 +8,8 @@ use core::ops::Range;
 use abi::layout::{IMAGE, PAGE, RAM};
 use abi::ring::Shared;
 
-use super::frames::{FRAMES, Pool, Priority, references};
+use super::frames::{FRAMES, Pool, Priority};
+use super::header::references;
 use super::{OutOfMemory, PAGE_SIZE, mirror};
 use crate::physical::Physical;
 
@@ -45,6 +46,21 @@ impl Page {
         let frame = FRAMES.allocate(Pool::Data, Priority::Program)?;
         Physical.copy(self.address.get(), frame.address, PAGE_SIZE);
         Ok(Self::from_address(frame.address))
+    }
+
+    /// Takes the content of another page. Panics on a page of the image.
+    #[inline]
+    pub(crate) fn copy_from(&self, other: &Page) {
+        assert!(
+            !self.is_image() && self.address != other.address,
+            "a copy needs a frame of its own"
+        );
+        Physical.copy(other.address.get(), self.address.get(), PAGE_SIZE);
+    }
+
+    /// Whether every byte is zero.
+    pub fn is_zeros(&self) -> bool {
+        (0..PAGE).step_by(8).all(|offset| Physical.load(self.address.get() + offset) == 0)
     }
 
     /// The image's page number `index`, if it has one.

@@ -1,10 +1,11 @@
 //! Address spaces: which page a program sees at each address.
 
 mod huge;
+mod recycle;
 pub(crate) mod table;
 pub(crate) mod tlb;
 
-use alloc::vec::Vec;
+use alloc::collections::BTreeMap;
 use core::cell::{Cell, RefCell};
 use core::mem::ManuallyDrop;
 use core::ops::Range;
@@ -14,8 +15,7 @@ use abi::layout::entry::{ACCESSED, ADDRESS, DIRTY, NO_EXECUTE, PRESENT, USER, WR
 use abi::ring::Shared;
 
 pub use self::huge::BLOCK_SIZE;
-use self::huge::Huge;
-use self::table::{ROOT_LEVEL, Spare, Table};
+use self::table::{RECYCLED, ROOT_LEVEL, Spare, Table};
 use self::tlb::TLB;
 use crate::memory::frames::Priority;
 use crate::memory::{OutOfMemory, PAGE_SIZE, Page, mirror};
@@ -95,7 +95,9 @@ pub struct AddressSpace {
     prune_at: usize,
     /// The lowest-level table that was last used, and which block of addresses it covers.
     last_leaf: Cell<Option<(usize, Table)>>,
-    huge: Vec<Huge>,
+    /// The hidden table of each [huge] page, by its start.
+    huge: BTreeMap<usize, Table>,
+    is_recycled: bool,
     not_send: core::marker::PhantomData<Page>,
 }
 
@@ -106,9 +108,13 @@ impl AddressSpace {
             Some(skeleton) => skeleton,
             None => (Table::allocate(ROOT_LEVEL, Priority::Program)?, 0),
         };
-        let (last_leaf, huge, not_send) = Default::default();
-        let prune_at = 2 * SKELETON_TABLES;
-        Ok(Self { root, resident: 0, in_ram: 0, tables, prune_at, last_leaf, huge, not_send })
+        Ok(Self::with_tables(root, tables))
+    }
+
+    fn with_tables(root: Table, tables: usize) -> Self {
+        let (resident, in_ram, last_leaf, huge, is_recycled, not_send) = Default::default();
+        let prune_at = 2 * tables.max(SKELETON_TABLES);
+        Self { root, resident, in_ram, tables, prune_at, last_leaf, huge, is_recycled, not_send }
     }
 
     /// Maps `page` at `at`, in place of whatever was there. A page of the image is never writable.
@@ -129,6 +135,10 @@ impl AddressSpace {
         }
         if old == 0 {
             self.resident += 1;
+        } else if old & RECYCLED != 0 {
+            self.resident += 1;
+            TLB.changed(self.root, at, old, new);
+            recycle::forget(old);
         } else {
             self.split(&(at..at + PAGE_SIZE));
             TLB.changed(self.root, at, old, new);
@@ -178,7 +188,12 @@ impl AddressSpace {
         };
         root.change_pages(range.clone(), &mut change);
         has_changed.set(false);
-        self.huge.iter().for_each(|huge| huge.leaf.change_pages(huge.clamp(&range), &mut change));
+        for (start, leaf) in self.huge_in(&range) {
+            leaf.change_pages(
+                range.start.max(start)..range.end.min(start + BLOCK_SIZE),
+                &mut change,
+            );
+        }
         if has_changed.get() {
             self.split(&range);
         }
@@ -250,7 +265,7 @@ impl AddressSpace {
         if at >= USER_END {
             return None;
         }
-        Some(self.leaf(at)?.get(at)).filter(|&entry| entry != 0)
+        Some(self.leaf(at)?.get(at)).filter(|&entry| entry != 0 && entry & RECYCLED == 0)
     }
 
     #[inline]
@@ -261,7 +276,7 @@ impl AddressSpace {
         {
             return Some(Table { level: 0, ..leaf });
         }
-        let hidden = || Some(self.huge.iter().find(|huge| huge.start / BLOCK_SIZE == block)?.leaf);
+        let hidden = || self.huge.get(&(block * BLOCK_SIZE)).copied();
         let leaf = self.directory(at)?.child(at).or_else(hidden)?;
         self.last_leaf.set(Some((block, leaf)));
         Some(leaf)
@@ -294,6 +309,10 @@ impl AddressSpace {
 
 impl Drop for AddressSpace {
     fn drop(&mut self) {
+        if self.root.address == Table::kernel_root().address {
+            return;
+        }
+        self.sweep(0..USER_END);
         self.release(0..USER_END);
         if self.tables > SKELETON_TABLES || !SKELETONS.borrow_mut().push((self.root, self.tables)) {
             self.prune();

@@ -18,6 +18,9 @@ use crate::physical::Physical;
 /// The level of a root. Tables of level 0 map pages.
 pub const ROOT_LEVEL: u32 = 3;
 
+/// A bit that the CPU ignores, which marks an entry as [recycled](super::recycle).
+pub const RECYCLED: u64 = 1 << 10;
+
 const ENTRIES: usize = 512;
 
 crate::global! {
@@ -157,17 +160,27 @@ impl Table {
 
     /// Replaces each page's entry in `range` by what `change` makes of its address and entry.
     pub fn change_pages(self, range: Range<usize>, change: &mut impl FnMut(usize, u64) -> u64) {
+        self.change_entries(range, 0, change);
+    }
+
+    /// The same for the entries whose [`RECYCLED`] bit is `mark`.
+    pub fn change_entries(
+        self,
+        range: Range<usize>,
+        mark: u64,
+        change: &mut impl FnMut(usize, u64) -> u64,
+    ) {
         if self.level > 0 {
             for part in self.parts(range) {
                 if let Some(child) = self.child(part.start) {
-                    child.change_pages(part, change);
+                    child.change_entries(part, mark, change);
                 }
             }
             return;
         }
         for at in range.step_by(PAGE_SIZE) {
             let old = self.get(at);
-            if old != 0 {
+            if old != 0 && old & RECYCLED == mark {
                 let new = change(at, old);
                 if new != old {
                     self.set(at, new);

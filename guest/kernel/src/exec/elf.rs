@@ -67,6 +67,11 @@ pub struct Placed {
     pub heap_start: usize,
 }
 
+/// Whether `inode` is a library that a loader maps in more than one step.
+pub fn has_several_segments(inode: &Rc<Inode>) -> bool {
+    Elf::parse(inode).is_ok_and(|elf| elf.loaded().count() > 1)
+}
+
 impl Elf {
     pub fn parse(inode: &Rc<Inode>) -> Result<Self, LoadError> {
         let content = inode.content().ok_or(EACCES)?;
@@ -119,7 +124,8 @@ impl Elf {
         Ok(Some(path))
     }
 
-    /// Maps the segments. Only the main program has a fixed place, with room for its heap after it.
+    /// Maps the segments. The main program has a fixed place, with room for its heap after it. One
+    /// that loads itself goes among the libraries, as in Linux, and only its heap has that place.
     pub fn load(&self, memory: &Memory, is_main: bool) -> Result<Placed> {
         let start = page_floor(self.loaded().map(|segment| segment.address).min().unwrap_or(0));
         let end =
@@ -127,10 +133,13 @@ impl Elf {
         let alignment =
             self.loaded().map(|segment| segment.alignment).filter(|it| it.is_power_of_two()).max();
         let alignment = alignment.unwrap_or(1).max(crate::mm::alignment_for(end - start));
+        let has_loader = self.segments.iter().any(|segment| segment.kind == INTERPRETER);
         let placement = match self.header.kind {
             EXECUTABLE => Placement::Exactly(start),
-            _ if is_main => Placement::Exactly(PROGRAM_BASE & !(alignment - 1)),
-            _ => Placement::Library,
+            _ if is_main && (has_loader || alignment > crate::mm::alignment_for(end - start)) => {
+                Placement::Exactly(PROGRAM_BASE & !(alignment - 1))
+            }
+            _ => Placement::for_library(&self.inode, end - start),
         };
         let range = memory.place(placement, end - start).map_err(|_| ENOMEM)?;
         let bias = range.start.wrapping_sub(start);
@@ -149,7 +158,11 @@ impl Elf {
                 (segment.address + (table - segment.offset)).wrapping_add(bias)
             }),
             segment_count: self.segments.len(),
-            heap_start: range.end,
+            heap_start: if matches!(placement, Placement::Exactly(_)) {
+                range.end
+            } else {
+                PROGRAM_BASE
+            },
         })
     }
 

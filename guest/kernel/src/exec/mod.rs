@@ -7,6 +7,7 @@ mod script;
 mod stack;
 
 use abi::message::Failure;
+pub use elf::has_several_segments;
 use frame::space::Access;
 
 use crate::fs::{Caller, Follow, Inode};
@@ -16,6 +17,7 @@ use crate::process::Credentials;
 
 /// How many scripts may name each other as interpreters.
 const MAX_SCRIPTS: usize = 5;
+const GLIBC_LOADER: &[u8] = b"/lib64/ld-linux-x86-64.so.2";
 /// The longest name that `ps` shows.
 pub const MAX_NAME: usize = 15;
 
@@ -107,10 +109,12 @@ impl Program {
         }
 
         let main = elf::Elf::parse(&inode)?;
-        let loader = main.interpreter()?.map(|path| interpreter(caller, &path)).transpose()?;
+        let loader = main.interpreter()?;
+        let has_glibc_loader = loader.as_deref() == Some(GLIBC_LOADER);
+        let loader = loader.map(|path| interpreter(caller, &path)).transpose()?;
         let loader =
             loader.map(|inode| elf::Elf::parse(&inode).map_err(|_| ELIBBAD)).transpose()?;
-        let memory = Memory::new()?;
+        let memory = Memory::for_program(&inode)?;
         memory.grow_stack(invocation.stack_limit.max(2 * Invocation::MAX_STRING as u64));
         let placed = main.load(&memory, true)?;
         let loader = loader.map(|loader| loader.load(&memory, false)).transpose()?;
@@ -124,9 +128,19 @@ impl Program {
             credentials: &credentials,
         };
         let stack_pointer = stack::build(&memory, &invocation, &facts)?;
+        memory.sweep_loaded(has_glibc_loader);
         let entry = loader.unwrap_or(placed).entry;
         Ok(Self { memory, entry, stack_pointer, executable: inode, name, credentials })
     }
+}
+
+/// Makes glibc's loader quicker for every program to come, if there is one. That takes as long as a
+/// few starts, so it is for a snapshot.
+pub fn tune_loader() -> Option<()> {
+    let inode = crate::process::init().caller.borrow().resolve(GLIBC_LOADER, Follow::Yes).ok()?;
+    let memory = Memory::new().ok()?;
+    let placed = elf::Elf::parse(&inode).ok()?.load(&memory, false).ok()?;
+    memory.area_at(placed.entry).map(|area| crate::rewrite::cpuid::rewrite(&area))
 }
 
 fn ensure_executable(caller: &Caller, inode: &Inode) -> Result {

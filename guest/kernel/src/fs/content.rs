@@ -3,12 +3,15 @@
 //! These same pages are what `mmap` maps, so reads, writes and mappings always agree. The bytes of
 //! a page that lie past the end of the file are zero.
 
+use core::cell::RefMut;
+
 use frame::memory::{OutOfMemory, Page};
 
 use super::{Inode, erofs};
 use crate::io::{Sink, Source, pour};
 use crate::mm::{self, Fault, oom};
 use crate::prelude::*;
+use crate::rewrite::{self, Code};
 
 const PAGE: u64 = PAGE_SIZE as u64;
 const MAX_SIZE: u64 = i64::MAX as u64;
@@ -29,6 +32,7 @@ pub struct Content {
     image: Cell<erofs::Data>,
     pages: RefCell<BTreeMap<u64, Page>>,
     was_mapped: Cell<bool>,
+    code: RefCell<Option<Box<Code>>>,
     /// `F_SEAL_` bits. Only a memfd can lack `F_SEAL_SEAL`.
     pub seals: Cell<u32>,
 }
@@ -47,6 +51,7 @@ impl Content {
             image,
             pages: RefCell::default(),
             was_mapped: Cell::new(false),
+            code: RefCell::default(),
             seals: Cell::new(F_SEAL_SEAL),
         }
     }
@@ -63,6 +68,16 @@ impl Content {
 
     pub fn was_mapped(&self) -> bool {
         self.was_mapped.get()
+    }
+
+    /// What is kept about a file that is run. From now on this is one.
+    pub fn code(&self) -> RefMut<'_, Code> {
+        RefMut::map(self.code.borrow_mut(), |code| &mut **code.get_or_insert_default())
+    }
+
+    /// The same, if it is one already.
+    pub fn known_code(&self) -> Option<RefMut<'_, Code>> {
+        RefMut::filter_map(self.code.borrow_mut(), Option::as_deref_mut).ok()
     }
 
     /// Shows `visit` each page of `range` that is neither a hole nor past the end.
@@ -223,6 +238,7 @@ impl Inode {
     /// Gives a regular file all of `new` at once.
     pub fn replace_content(&self, new: Content) {
         let Some(content) = self.content() else { return };
+        rewrite::undo(self);
         self.release(content, 0..MAX_SIZE.div_ceil(PAGE));
         content.size.swap(&new.size);
         content.image.swap(&new.image);
@@ -281,6 +297,7 @@ impl Inode {
     }
 
     fn modified(&self) {
+        rewrite::undo(self);
         self.touch();
         self.drop_privileges();
         self.announce(IN_MODIFY);

@@ -97,6 +97,7 @@ fn serve(id: u32, request: Option<Request>) {
             for pages in observe::finish().chunks(MAX_REPLY / 8) {
                 notify(id, &Notice::Observed { pages: pages.into() });
             }
+            crate::mm::recycle::release();
             frame::memory::scrub();
             reply(id, Ok(()));
             frame::host::pause();
@@ -108,6 +109,8 @@ fn serve(id: u32, request: Option<Request>) {
         }
         Some(Request::Mirror { pages }) => {
             observe::keep_in_ram(pages);
+            crate::rewrite::all_that_trapped();
+            crate::exec::tune_loader();
             reply(id, Ok(()));
         }
         Some(Request::Gather { pages }) => {

@@ -2,12 +2,9 @@
 
 use frame::space::{Access, USER_END};
 
+use super::layout::ARENA;
 use crate::fs::Inode;
 use crate::prelude::*;
-
-/// Where new mappings go while they fit: above any program and its heap, and below the room that
-/// the stack may grow into. The top shares its page directory with the stack.
-const ARENA: Range<usize> = 0x5800_0000_0000..USER_END - (512 << 20);
 
 /// Where an area's pages come from.
 #[derive(Clone)]

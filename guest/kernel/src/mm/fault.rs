@@ -5,6 +5,7 @@ use frame::space::Access;
 
 use super::{Area, Backing, Memory, is_plentiful, observe, oom, page_floor};
 use crate::prelude::*;
+use crate::rewrite;
 
 /// The most of a file that is mapped at once. Its pages exist already, so this costs no RAM.
 const FILE_WINDOW: usize = 16 << 20;
@@ -62,6 +63,9 @@ impl Memory {
         let area = self.area_at(at).ok_or(Fault::Unmapped)?;
         if !intent.is_met_by(area.access()) {
             return Err(Fault::Forbidden);
+        }
+        if intent == Intent::Write && self.try_huge_page(&area, at, area.range.len() > SPARSE) {
+            return Ok(());
         }
         let window = self.window(&area, at, intent);
         while let Err(fault) = self.provide(&area, at, intent) {
@@ -132,6 +136,7 @@ impl Memory {
                 let (mut space, Some(content)) = (self.space.borrow_mut(), inode.content()) else {
                     return;
                 };
+                rewrite::map_ahead(&mut space, area, range.clone());
                 content.visit_pages(
                     first..first + (range.len() / PAGE_SIZE) as u64,
                     |index, page| {
@@ -149,6 +154,7 @@ impl Memory {
     }
 
     fn provide(&self, area: &Area, at: usize, intent: Intent) -> Result<(), Fault> {
+        rewrite::map_ahead(&mut self.space.borrow_mut(), area, at..at + PAGE_SIZE);
         if self.space.borrow().access(at).is_some_and(|access| intent.is_met_by(access)) {
             return Ok(());
         }
@@ -163,10 +169,10 @@ impl Memory {
             // The address space is not borrowed here, since the file may revoke pages from it.
             (_, Some((inode, index))) => inode.page_to_map(index, writes && area.is_shared)?,
             _ if !writes && area.range.len() > SPARSE => zeros()?,
-            _ => Page::zeroed()?,
+            _ => self.space.borrow_mut().zeroed_for(at)?,
         };
         let page = if writes && !area.is_shared && !page.is_exclusive() {
-            page.duplicate()?
+            self.space.borrow_mut().copy_for(at, &page)?
         } else {
             page
         };

@@ -1,7 +1,9 @@
 //! Copying an address space for a child.
 
 use frame::memory::OutOfMemory;
+use frame::space::USER_END;
 
+use super::recycle::{self, Origin};
 use super::{Area, Memory, is_plentiful, oom};
 use crate::prelude::*;
 
@@ -26,15 +28,17 @@ pub fn wipe_for_copy() {
 impl Memory {
     /// An address space with the same content, whose private pages change apart from these.
     pub fn fork(&self) -> Result<Rc<Self>> {
-        let child = Self::new()?;
         self.make_room_for_areas()?;
-        child.areas.replace(self.areas.borrow().clone());
-        child.heap.replace(self.heap.borrow().clone());
-        child.layout.replace(self.layout.borrow().clone());
         let areas = self.areas();
         let copies = !self.is_dear_to_copy.get()
             && is_plentiful()
             && self.written_pages(&areas) <= COPIED_AT_ONCE;
+        let origin = self.origin.map(Origin::forked).filter(|_| copies);
+        let child = Self::with(origin, origin.and_then(recycle::take))?;
+        child.guessed_blocks.replace(self.guessed_blocks.borrow().clone());
+        child.areas.replace(self.areas.borrow().clone());
+        child.heap.replace(self.heap.borrow().clone());
+        child.layout.replace(self.layout.borrow().clone());
         for area in &areas {
             match area.fork_advice {
                 Some(MADV_DONTFORK) => child.unmap(area.range.clone()),
@@ -42,6 +46,8 @@ impl Memory {
                 None => oom::insist(|| self.bequeath(area, &child, copies))?,
             }
         }
+        crate::rewrite::stubs::inherit(&self.space.borrow(), &mut child.space.borrow_mut());
+        child.sweep(0..USER_END);
         for start in self.space.borrow().huge_pages() {
             child.space.borrow_mut().join(start..start + 1);
         }
@@ -73,7 +79,7 @@ impl Memory {
             access.write &= copies || area.is_shared;
             if outcome.is_ok() {
                 let page = if is_private_and_written && copies {
-                    page.duplicate()
+                    theirs.copy_for(at, page)
                 } else {
                     Ok(page.clone())
                 };

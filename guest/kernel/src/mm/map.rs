@@ -4,29 +4,51 @@ use frame::memory::mirror::GROUP;
 use frame::space::{BLOCK_SIZE, USER_END};
 
 use super::fault::allowed;
+use super::layout::{LIBRARIES, MAX_STACK};
 use super::{Area, Backing, LOWEST_ADDRESS, Memory, STACK_TOP, page_floor, page_range};
+use crate::fs::Inode;
 use crate::prelude::*;
+use crate::rewrite;
 
 /// The most areas in one address space, as Linux's `vm.max_map_count` has it on most systems.
 const MAX_AREAS: usize = 1 << 20;
-
-/// The size of a stack that has no limit. It stays clear of where new mappings go.
-const MAX_STACK: u64 = 511 << 20;
 
 /// Where a new area may go.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Placement {
     /// At this address if it is free and not zero, and otherwise anywhere.
     Near(usize),
-    /// Anywhere, at the start of a [`GROUP`]. A library's pages then form the same groups in every
-    /// process, so copies that were chosen for one serve all.
-    Library,
+    /// At the library's home, if it has one and that is free, and otherwise anywhere. Either is the
+    /// start of a [`GROUP`]: its pages then form the same groups in every process, so copies that were
+    /// chosen for one serve all.
+    Library { home: Option<usize> },
     /// Anywhere in the second gibibyte.
     Low,
     /// At this address, replacing what is there.
     Replacing(usize),
     /// At this address, which must be free.
     Exactly(usize),
+}
+
+frame::global! {
+    static NEXT_HOME: Cell<usize> = Cell::new(LIBRARIES.start);
+}
+
+impl Placement {
+    /// For `length` bytes of the library `inode`. A small one gets a home, an address that it has in
+    /// every process, so that what was done for one mapping of it serves the next.
+    pub fn for_library(inode: &Inode, length: usize) -> Self {
+        let Some(content) = inode.content() else { return Self::Library { home: None } };
+        let (mut code, start) = (content.code(), NEXT_HOME.get());
+        if code.home.is_none()
+            && alignment_for(length) == PAGE_SIZE
+            && start + length <= LIBRARIES.end
+        {
+            code.home = Some(start);
+            NEXT_HOME.set((start + length).next_multiple_of(GROUP));
+        }
+        Self::Library { home: code.home.filter(|_| alignment_for(length) == PAGE_SIZE) }
+    }
 }
 
 /// Where a program or library of this length should start. A large one starts a block, as it does in
@@ -47,7 +69,10 @@ impl Memory {
                 .filter(|range| range.start >= LOWEST_ADDRESS && areas.is_free(range.clone()))
                 .map(|range| range.start)
                 .or_else(|| areas.find_room(length)),
-            Placement::Library => {
+            Placement::Library { home: Some(home) } if areas.is_free(home..home + length) => {
+                Some(home)
+            }
+            Placement::Library { .. } => {
                 let unit = alignment_for(length).max(GROUP);
                 areas.find_room(length + unit - PAGE_SIZE).map(|it| it.next_multiple_of(unit))
             }
@@ -67,23 +92,29 @@ impl Memory {
     pub fn map(&self, area: Area) {
         self.reserve(area.clone());
         self.anticipate(&area);
+        self.sweep(area.range);
     }
 
-    /// Adds `area` in place of whatever is there, without any pages.
+    /// Adds `area` in place of whatever is there, without any pages. In a recycled space its
+    /// addresses must be [swept](Self::sweep) before the program uses them.
     pub fn reserve(&self, area: Area) {
         self.unmap(area.range.clone());
         if let Backing::File { inode, .. } = &area.backing {
             inode.note_mapped();
+            if area.is_shared && area.may_write {
+                rewrite::undo(inode);
+            }
         }
         self.areas.borrow_mut().insert(area);
     }
 
     /// Provides the likely pages of an area that was only [reserved](Self::reserve).
     pub fn anticipate_at(&self, address: usize) {
-        let area = self
-            .area_at(address)
-            .filter(|area| self.space.borrow().access(area.range.start).is_none());
-        area.inspect(|area| self.anticipate(area));
+        let Some(area) = self.area_at(address) else { return };
+        if self.space.borrow().access(area.range.start).is_none() {
+            self.anticipate(&area);
+        }
+        self.sweep(area.range);
     }
 
     pub fn unmap(&self, range: Range<usize>) {
@@ -103,9 +134,13 @@ impl Memory {
     }
 
     pub fn protect(&self, range: Range<usize>, protection: u32) -> Result {
+        self.sweep(0..USER_END);
         let may_write = self.areas.borrow().overlapping(range.clone()).all(|area| area.may_write);
         ensure(may_write || protection & PROT_WRITE == 0, EACCES)?;
         self.alter(range, |area| {
+            if protection != area.protection {
+                rewrite::leave(self, area);
+            }
             area.protection = protection;
             self.space.borrow_mut().update(area.range.clone(), |_, page, _| allowed(area, page));
         })
@@ -158,7 +193,7 @@ impl Memory {
             let range = self.place(Placement::Exactly(old), new - old)?;
             self.map(Area::new(range, PROT_READ | PROT_WRITE, Backing::Anonymous));
         } else if new < old {
-            self.unmap(new..old);
+            self.trim_heap(new..old);
         }
         self.heap.borrow_mut().end = wanted;
         Ok(())

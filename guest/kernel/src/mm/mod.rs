@@ -8,9 +8,12 @@ mod areas;
 mod fault;
 mod fork;
 mod gather;
+mod huge;
+pub mod layout;
 mod map;
 pub mod observe;
 pub mod oom;
+pub mod recycle;
 mod remap;
 mod user;
 
@@ -19,17 +22,12 @@ pub use fault::{Fault, Intent};
 pub use fork::wipe_for_copy;
 use frame::space::{AddressSpace, USER_END};
 pub use gather::gather;
+pub use layout::{LOWEST_ADDRESS, STACK_TOP};
 pub use map::{Placement, alignment_for};
 pub use user::UserBuffer;
 
 use crate::fs::Inode;
 use crate::prelude::*;
-
-/// The lowest address that can be mapped, so that null pointers fault.
-pub const LOWEST_ADDRESS: usize = 0x1_0000;
-
-/// Where the first thread's stack ends.
-pub const STACK_TOP: usize = USER_END;
 
 /// An address space, shared by the threads of a process.
 pub struct Memory {
@@ -41,6 +39,11 @@ pub struct Memory {
     pub layout: RefCell<Layout>,
     /// Its pages are a snapshot's, so the host would have to restore each one that a fork copies.
     pub is_dear_to_copy: Cell<bool>,
+    /// Without one, its space is not recycled.
+    origin: Option<recycle::Origin>,
+    heap_trims: Cell<u8>,
+    /// The blocks that got [huge] pages, or nothing once it is to get no more.
+    guessed_blocks: RefCell<Option<BTreeSet<usize>>>,
 }
 
 /// What a program found on its stack.
@@ -65,9 +68,15 @@ pub struct Footprint {
 impl Memory {
     /// An address space with nothing in it.
     pub fn new() -> Result<Rc<Self>> {
-        let space = RefCell::new(oom::insist(AddressSpace::new)?);
+        Self::with(None, None)
+    }
+
+    fn with(origin: Option<recycle::Origin>, recycled: Option<AddressSpace>) -> Result<Rc<Self>> {
         Ok(Rc::new(Self {
-            space,
+            space: RefCell::new(recycled.map_or_else(|| oom::insist(AddressSpace::new), Ok)?),
+            origin,
+            heap_trims: Cell::new(0),
+            guessed_blocks: RefCell::new(Some(BTreeSet::new())),
             areas: RefCell::default(),
             heap: RefCell::default(),
             layout: RefCell::default(),
@@ -83,6 +92,11 @@ impl Memory {
     /// Every area, from the lowest up.
     pub fn areas(&self) -> Vec<Area> {
         self.areas.borrow().overlapping(0..USER_END).cloned().collect()
+    }
+
+    /// The areas that map `inode`.
+    pub fn areas_of(&self, inode: &Inode) -> Vec<Area> {
+        self.areas.borrow().of_file(inode).cloned().collect()
     }
 
     /// Finds the RAM for a few copies of the list of areas.
@@ -132,7 +146,7 @@ pub fn page_range(start: usize, length: usize) -> Result<Range<usize>> {
     ensure(start.is_multiple_of(PAGE_SIZE), EINVAL)?;
     let end =
         length.checked_next_multiple_of(PAGE_SIZE).and_then(|length| start.checked_add(length));
-    Ok(start..end.filter(|&end| end <= USER_END).ok_or(ENOMEM)?)
+    Ok(start..end.filter(|&end| end <= STACK_TOP).ok_or(ENOMEM)?)
 }
 
 /// Whether RAM is so plentiful that it may be spent on pages that nobody has asked for yet.
@@ -166,7 +180,7 @@ pub fn is_mapped_privately(inode: &Inode) -> bool {
     all_memories().any(|memory| memory.areas.borrow().of_file(inode).any(|area| !area.is_shared))
 }
 
-fn all_memories() -> impl Iterator<Item = Rc<Memory>> {
+pub fn all_memories() -> impl Iterator<Item = Rc<Memory>> {
     crate::process::all().into_iter().filter_map(|process| process.memory())
 }
 

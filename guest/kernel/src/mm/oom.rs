@@ -17,8 +17,14 @@ const MOST_REPORTED: usize = 8;
 /// whether the running process is still alive to try again. No address space may be borrowed.
 pub fn make_room() -> bool {
     crate::host::clear_remains()
+        || release_spare()
         || strip_a_victim()
         || largest().is_some_and(|(_, suspect)| punish(&suspect))
+}
+
+/// Frees the RAM that is held only for speed, and says whether there may have been any.
+fn release_spare() -> bool {
+    super::recycle::release() || super::huge::release_guesses()
 }
 
 /// Repeats `allocate`, making room each time that it fails.
@@ -54,6 +60,9 @@ pub fn room_for_files() -> u64 {
 /// Makes sure that a file may grow by a page. If files are what fills RAM, the writer is killed.
 pub fn make_room_for_file() -> Result {
     while room_for_files() < PAGE_SIZE as u64 {
+        if release_spare() {
+            continue;
+        }
         let writer = process::current().ok_or(ENOSPC)?.process.clone();
         let hog = || largest().filter(|&(bytes, _)| bytes as u64 > crate::fs::footprint());
         let kill_one = || hog().map_or_else(|| kill(&writer), |(_, hog)| punish(&hog));
@@ -66,7 +75,7 @@ pub fn make_room_for_file() -> Result {
 /// room; if no process is large enough to be the cause, kills the one that is running.
 pub fn guard_reserve(running: &Rc<Process>) {
     const SIGNIFICANT: usize = 4 << 20;
-    if frame::memory::is_low() && !running.is_exiting() {
+    if frame::memory::is_low() && !running.is_exiting() && !release_spare() {
         let hog = largest().filter(|&(bytes, _)| bytes >= SIGNIFICANT);
         punish(hog.as_ref().map_or(running, |(_, hog)| hog));
     }

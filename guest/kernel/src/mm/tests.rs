@@ -121,3 +121,56 @@ fn a_sparse_reservation_costs_only_what_is_touched() {
     range.step_by(1 << 35).for_each(|at| memory.write_bytes(at, &[1]).unwrap());
     assert_eq!(memory.footprint().in_ram, 32 * PAGE_SIZE);
 }
+
+#[test]
+fn a_recycled_space_shows_nothing_of_the_last_and_leaks_nothing() {
+    let program = Inode::unnamed_file(b"program");
+    let (mut dice, mut recycled, mut used) = (Dice::new(5), 0, Vec::new());
+    for _ in 0..4 {
+        for _ in 0..15 {
+            let (memory, mut model) = (Memory::for_program(&program).unwrap(), [None; PAGES]);
+            recycled += usize::from(memory.space.borrow().is_recycled());
+            memory.sweep_loaded(true);
+            (0..30).for_each(|_| change_at_random(&mut dice, &memory, &mut model));
+            let child = memory.fork().unwrap();
+            for (at, page) in (BASE..).step_by(PAGE_SIZE).zip(model) {
+                let bytes = [&memory, &child].map(|memory| first_byte(memory, at).ok());
+                assert_eq!(bytes, [page.map(|page| page.1); 2]);
+            }
+        }
+        assert!(recycle::release());
+        used.push(frame::memory::usage().used);
+    }
+    assert_eq!((recycled, used[3]), (56, used[0]));
+}
+
+#[test]
+fn a_walk_gets_huge_pages_and_they_are_freed_by_the_page() {
+    let memory = Memory::new().unwrap();
+    let mut used = Vec::new();
+    for _ in 0..3 {
+        let range = anonymous(&memory, Placement::Near(0), 12 << 20);
+        let pages = range.clone().step_by(PAGE_SIZE);
+        for at in pages.clone() {
+            memory.write_bytes(at + 1, &[1]).unwrap();
+            assert_eq!(first_byte(&memory, at), Ok(0));
+            memory.write_bytes(at, &[2]).unwrap();
+        }
+        assert!(memory.space.borrow().huge_pages().count() >= 5);
+        assert_eq!(memory.footprint().in_ram, range.len());
+        pages.for_each(|at| memory.unmap(at..at + PAGE_SIZE));
+        used.push(frame::memory::usage().used);
+    }
+    assert_eq!((memory.footprint().in_ram, used[2]), (0, used[1]));
+}
+
+#[test]
+fn guessed_huge_pages_give_back_what_was_never_written() {
+    let memory = Memory::new().unwrap();
+    let spots = anonymous(&memory, Placement::Near(0), 64 << 20).step_by(16 * PAGE_SIZE);
+    spots.clone().for_each(|at| memory.write_bytes(at, &[1]).unwrap());
+    assert!(memory.footprint().in_ram > 60 << 20);
+    assert!(memory.release_guessed_zeros());
+    assert!((4 << 20..6 << 20).contains(&memory.footprint().in_ram));
+    assert!(spots.into_iter().all(|at| first_byte(&memory, at) == Ok(1)));
+}

@@ -8,7 +8,7 @@ use frame::cpu::Stop;
 use super::{Process, State, Thread};
 use crate::mm::{Intent, oom};
 use crate::prelude::*;
-use crate::{sched, syscall};
+use crate::{rewrite, sched, syscall};
 
 /// How long a program may run whatever alarms are due, in nanoseconds. Without this, enough timers
 /// would leave it no time at all.
@@ -47,8 +47,8 @@ impl Thread {
             if self.run_handlers(None) || self.is_dying() {
                 continue;
             }
-            match self.run_program() {
-                Stop::Syscall => {
+            match rewrite::review(&self, self.run_program()) {
+                Stop::Syscall | Stop::Jumped => {
                     let interrupted = syscall::serve(&self).await;
                     self.run_handlers(interrupted);
                 }
@@ -73,8 +73,8 @@ impl Thread {
     }
 
     fn run_program(&self) -> Stop {
-        let soonest = crate::time::after(LEAST_RUN);
-        frame::host::prepare_to_run(sched::deadline().map(|deadline| deadline.max(soonest)));
+        let soonest = || crate::time::after(LEAST_RUN);
+        frame::host::prepare_to_run(sched::deadline().map(|deadline| deadline.max(soonest())));
         let memory = self.memory.borrow();
         let mut space = memory.space.borrow_mut();
         self.peak_pages.update(|peak| peak.max(space.resident()));

@@ -171,7 +171,7 @@ pub async fn go_last() {
 /// Does the work that cannot wait for a slice to end, and says whether the running thread must now
 /// [take turns](take_turns). Threads call it before each return to their program.
 pub fn checkpoint() -> bool {
-    let was_interrupted = attend();
+    let has_woken = attend();
     let executor = &mut *EXECUTOR.borrow_mut();
     let (Some((task, since)), Some((&(next, _), _))) =
         (&executor.thread, executor.threads.first_key_value())
@@ -181,7 +181,7 @@ pub fn checkpoint() -> bool {
     // A thread that the running one woke waits its turn, since a switch is dear. One that a timer
     // or the host woke may cut in.
     let elapsed = monotonic() - since;
-    executor.has_claimant |= was_interrupted && next < task.standing.get() + elapsed;
+    executor.has_claimant |= has_woken && next < task.standing.get() + elapsed;
     elapsed >= if executor.has_claimant { LEAST_TURN } else { SLICE }
 }
 
@@ -222,9 +222,11 @@ pub fn step() -> bool {
     true
 }
 
-/// Hears the host, rings due alarms and runs services. Returns whether the host had called.
+/// Hears the host, rings due alarms and runs services. Returns whether the host had called, and
+/// a thread has woken.
 fn attend() -> bool {
     let was_interrupted = frame::host::take_attention();
+    let arrivals = EXECUTOR.borrow().arrivals;
     if was_interrupted {
         crate::host::receive();
         let heir = EXECUTOR.borrow().heir;
@@ -234,7 +236,9 @@ fn attend() -> bool {
     loop {
         let mut executor = EXECUTOR.borrow_mut();
         executor.service = executor.services.pop_front();
-        let Some(service) = executor.service.clone() else { return was_interrupted };
+        let Some(service) = executor.service.clone() else {
+            return was_interrupted && executor.arrivals != arrivals;
+        };
         drop(executor);
         service.poll();
     }

@@ -1,5 +1,6 @@
 //! Mapping memory, and changing what is mapped.
 
+use crate::exec;
 use crate::fs::{Body, Inode, dev};
 use crate::io::{Direction, File};
 use crate::mm::{Area, Backing, Intent, Placement, page_floor, page_range};
@@ -30,12 +31,14 @@ pub fn mmap(
     ensure(!has(MAP_HUGETLB), ENOMEM)?;
     let is_promise = !has(MAP_SHARED | MAP_NORESERVE) && protection & PROT_WRITE != 0;
     ensure(!is_promise || length <= ABSURD, ENOMEM)?;
-    let placement = match () {
-        () if has(MAP_FIXED_NOREPLACE) => Placement::Exactly(address),
-        () if has(MAP_FIXED) => Placement::Replacing(address),
-        () if has(MAP_32BIT) => Placement::Low,
-        () if has(MAP_DENYWRITE) && address == 0 => Placement::Library,
-        () => Placement::Near(address),
+    let placement = match &file {
+        _ if has(MAP_FIXED_NOREPLACE) => Placement::Exactly(address),
+        _ if has(MAP_FIXED) => Placement::Replacing(address),
+        _ if has(MAP_32BIT) => Placement::Low,
+        Some(file) if has(MAP_DENYWRITE) && address == 0 => {
+            Placement::for_library(&file.inode, length)
+        }
+        _ => Placement::Near(address),
     };
     let range = memory.place(placement, length)?;
     ensure_room(thread, if has(MAP_FIXED) { 0 } else { range.len() })?;
@@ -56,7 +59,16 @@ pub fn mmap(
     // glibc's loader, which alone says MAP_DENYWRITE, maps a whole library and then each segment
     // but the first over it. Pages mapped in the first step would only have to be taken back.
     match (has(MAP_DENYWRITE), has(MAP_FIXED)) {
-        (true, false) => memory.reserve(area),
+        (true, false) => {
+            let is_one_step = memory.space.borrow().is_recycled()
+                && area
+                    .file_page(range.start)
+                    .is_none_or(|(it, _)| !exec::has_several_segments(it));
+            memory.reserve(area);
+            if is_one_step {
+                memory.sweep(range.clone());
+            }
+        }
         (true, true) => {
             memory.map(area);
             memory.anticipate_at(range.start - 1);

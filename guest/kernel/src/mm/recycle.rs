@@ -1,0 +1,120 @@
+//! Which dead address space a new process gets, and when the last program's entries go from it.
+//!
+//! A shell forks the same image again and again, and a build runs the same compiler. In a
+//! [recycled](frame::space::AddressSpace::recycle) space they take hardly any faults.
+//!
+//! A fork knows all its pages at once, and sweeps the rest away before the child runs. A new program
+//! does not: its loader has yet to map the libraries. glibc's touches only what it has mapped, so for
+//! that one the old entries stay where nothing is, and each mapping sweeps its own addresses. They all
+//! go at its first `mprotect`, which comes before any code of the program's.
+
+use frame::space::{AddressSpace, USER_END};
+
+use super::layout::{ARENA, LIBRARIES};
+use super::{Area, Backing, Memory, is_plentiful};
+use crate::fs::Inode;
+use crate::prelude::*;
+
+const MOST_SPACES: usize = 8;
+const MOST_PAGES: usize = 2048;
+const MOST_TABLES: usize = 64;
+/// How often a heap shrinks before its end is recycled, and how much of that may be.
+const TRIMS: u8 = 8;
+const MOST_TRIMMED: usize = 1 << 20;
+
+frame::global! {
+    /// The oldest first.
+    static SPACES: RefCell<VecDeque<(Origin, AddressSpace)>> = RefCell::default();
+}
+
+/// How an address space was made, and for which program. Two of one origin are much alike.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Origin {
+    /// Its address in the kernel. If another file comes to have that, only time is lost.
+    program: usize,
+    is_fork: bool,
+}
+
+impl Origin {
+    pub(super) fn forked(self) -> Self {
+        Self { is_fork: true, ..self }
+    }
+}
+
+/// Frees the dead spaces, and says whether there were any.
+pub fn release() -> bool {
+    !SPACES.take().is_empty()
+}
+
+/// The latest dead space of this origin.
+pub(super) fn take(origin: Origin) -> Option<AddressSpace> {
+    let mut spaces = SPACES.borrow_mut();
+    let index = spaces.iter().rposition(|(it, _)| *it == origin)?;
+    spaces.remove(index).map(|(_, space)| space)
+}
+
+/// The oldest dead space of any program, which is likely to have the C library.
+fn take_any() -> Option<AddressSpace> {
+    let origin = SPACES.borrow().iter().map(|(origin, _)| *origin).find(|it| !it.is_fork)?;
+    take(origin)
+}
+
+impl Memory {
+    /// An address space to load `program` into, after which it must be [swept](Self::sweep_loaded).
+    pub fn for_program(program: &Inode) -> Result<Rc<Self>> {
+        let origin = Origin { program: core::ptr::from_ref(program).addr(), is_fork: false };
+        // Programs that take turns would take each other's space for ever.
+        let has_run = |it: &crate::fs::Content| core::mem::replace(&mut it.code().has_run, true);
+        let is_new = !program.content().is_some_and(has_run);
+        Self::with(Some(origin), take(origin).or_else(|| is_new.then(take_any)?))
+    }
+
+    /// Removes the last program's entries, but for those that glibc's loader may find a use for.
+    pub fn sweep_loaded(&self, has_glibc_loader: bool) {
+        let mut space = self.space.borrow_mut();
+        if !has_glibc_loader {
+            return space.sweep(0..USER_END);
+        }
+        space.sweep(0..ARENA.start);
+        space.sweep(LIBRARIES.end..super::STACK_TOP);
+        let areas = self.areas.borrow();
+        areas.overlapping(ARENA.start..LIBRARIES.end).for_each(|it| space.sweep(it.range.clone()));
+    }
+
+    /// Unmaps the end of the heap. An allocator that keeps giving a little back is about to ask for it
+    /// again, so its pages stay within its reach until then.
+    pub(super) fn trim_heap(&self, range: Range<usize>) {
+        self.heap_trims.update(|trims| trims.saturating_add(1));
+        let is_habit = self.heap_trims.get() > TRIMS && range.len() <= MOST_TRIMMED;
+        let is_plain =
+            |area: Area| range.end <= area.range.end && matches!(area.backing, Backing::Anonymous);
+        if is_habit && self.area_at(range.start).is_some_and(is_plain) {
+            let mut space = self.space.borrow_mut();
+            space.sweep(range.start + MOST_TRIMMED..range.end + MOST_TRIMMED);
+            space.recycle_range(range.clone());
+        }
+        self.unmap(range);
+    }
+
+    /// Removes the last program's entries from `range`.
+    pub fn sweep(&self, range: Range<usize>) {
+        self.space.borrow_mut().sweep(range);
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        let Some(origin) = self.origin.filter(|_| is_plentiful()) else { return };
+        let space = self.space.get_mut();
+        if space.in_ram() > MOST_PAGES && !origin.is_fork {
+            space.unmap(self.heap.get_mut().start..ARENA.end);
+        }
+        if space.in_ram() <= MOST_PAGES && space.tables() <= MOST_TABLES {
+            let mut spaces = SPACES.borrow_mut();
+            if spaces.len() == MOST_SPACES {
+                spaces.pop_front();
+            }
+            spaces.push_back((origin, space.recycle()));
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Turning a file's busy `syscall` instructions into jumps to the kernel, which need no trap.
+//!
+//! 1. Each trap is counted for its site, a place in a file. So a site is known to be an instruction,
+//!    and one that matters.
+//! 2. At [`TRAPS`] of them, [`site`] looks for a detour that leaves every other path through the code
+//!    as it was. If there is any doubt, the site stays as it is.
+//! 3. The detour leads to a [stub](stubs), which says where to return to and enters the kernel.
+//! 4. It is written into a copy of the file's page. All processes that run the file at the same
+//!    address map that copy, and the file itself never changes. A library has the same address
+//!    everywhere, as a rule: see [`Placement::for_library`](crate::mm::Placement::for_library).
+//!
+//! Nothing else in the kernel, and no signal handler, sees a thread in mid-detour: [`review`] moves it
+//! to where it would have been without one. A call returns to the end of its own `syscall`, and
+//! restarts two bytes before that, as ever.
+//!
+//! A mapping gets the file's own pages back before it is moved or its protection changes, and all
+//! mappings do when the file changes.
+
+pub mod cpuid;
+mod decode;
+mod site;
+pub mod stubs;
+mod text;
+
+use frame::cpu::{Exception, Stop};
+use frame::space::AddressSpace;
+
+use self::site::SITE_LENGTH;
+use self::stubs::Work;
+use self::text::{Rewrites, Text};
+use crate::fs::Inode;
+use crate::mm::{self, Area, Memory};
+use crate::prelude::*;
+use crate::process::Thread;
+
+const SYSCALL: [u8; SITE_LENGTH] = [0x0f, 0x05];
+
+/// How often a site traps before it is rewritten. That costs about as much as these traps did.
+const TRAPS: u32 = 16;
+/// The same in a huge page, whose other pages must then be mapped one by one.
+const TRAPS_IN_HUGE_PAGE: u32 = 512;
+
+/// What is kept about a file that is run.
+#[derive(Default)]
+pub struct Code {
+    /// Where it goes as a library.
+    pub home: Option<usize>,
+    /// Whether a process has been started from it.
+    pub has_run: bool,
+    rewrites: Option<Rewrites>,
+}
+
+/// Takes note of why `thread` stopped, and returns what the kernel is to make of it.
+#[inline]
+pub fn review(thread: &Thread, stop: Stop) -> Stop {
+    match stop {
+        Stop::Jumped => stop,
+        Stop::Syscall => {
+            let registers = *thread.context.borrow().registers();
+            // Unwinders and debuggers know a signal's frame by the bytes of this call.
+            if registers.rax != u64::from(__NR_rt_sigreturn) {
+                count_trap(&thread.memory(), registers.rip as usize - SITE_LENGTH);
+            }
+            stop
+        }
+        _ => end_detour(thread, stop),
+    }
+}
+
+fn count_trap(memory: &Memory, site: usize) -> Option<()> {
+    let area = memory.area_at(site)?;
+    let text = Text::of(&area)?;
+    let enough = if memory.space.borrow().is_huge(site) { TRAPS_IN_HUGE_PAGE } else { TRAPS };
+    let is_due = text.claim(|rewrites| {
+        let traps = rewrites.traps.entry(site).or_insert(Some(0));
+        *traps = traps.map(|traps| traps + 1);
+        traps.is_some_and(|traps| traps >= enough)
+    });
+    is_due?.then(|| rewrite_call(&text, site))
+}
+
+fn rewrite_call(text: &Text, site: usize) {
+    text.with(|rewrites| rewrites.traps.insert(site, None));
+    // The process may have written the instruction that trapped into a page of its own.
+    text.rewrite(site, |code, _| {
+        (code.get(site..site + SITE_LENGTH)? == SYSCALL).then_some(Work::Syscall)
+    });
+}
+
+/// Moves a thread that has stopped in mid-detour.
+fn end_detour(thread: &Thread, stop: Stop) -> Stop {
+    let (memory, mut context) = (thread.memory(), thread.context.borrow_mut());
+    let (registers, mut space) = (context.registers_mut(), memory.space.borrow_mut());
+    let Some(((detour, work), done)) = stubs::detour_at(&space, registers.rip as usize) else {
+        return stop;
+    };
+    if detour.is_in_padding {
+        // Its `syscall` is gone, so the call is made now. A single step reports none either.
+        stubs::map(&mut space, detour.site);
+        registers.rip = (detour.site + SITE_LENGTH) as u64;
+        (registers.rcx, registers.r11) = (registers.rip, registers.rflags);
+        return Stop::Jumped;
+    }
+    let is_step = stop == Stop::Exception(Exception::Debug);
+    if is_step && done == 0 {
+        // The jump itself is no step of the program's.
+        return Stop::Interrupted;
+    }
+    let moved = detour.moved();
+    registers.rip = match work {
+        _ if done <= moved.len() => moved.start + done,
+        // Only rcx has changed since, which `syscall` sets anew.
+        Work::Syscall => detour.site,
+        // The question is gone, and the one moved instruction puts it back.
+        Work::Identify(_) => moved.start,
+    } as u64;
+    match stop {
+        Stop::PageFault { execute: true, .. } => {
+            stubs::map(&mut space, detour.site);
+            Stop::Interrupted
+        }
+        _ => stop,
+    }
+}
+
+/// Rewrites every site that has trapped at all. Before a snapshot, that spares each run the traps.
+pub fn all_that_trapped() {
+    for memory in mm::all_memories() {
+        for text in memory.areas().iter().filter_map(Text::of) {
+            let due = |rewrites: &mut Rewrites| {
+                let traps = rewrites.traps.range(text.area.range.clone());
+                Vec::from_iter(traps.filter_map(|(&site, traps)| traps.and(Some(site))))
+            };
+            let is_small = |&site: &usize| !memory.space.borrow().is_huge(site);
+            text.with(due)
+                .into_iter()
+                .flatten()
+                .filter(is_small)
+                .for_each(|it| rewrite_call(&text, it));
+        }
+    }
+}
+
+/// Maps the rewritten pages of `range`, in `area`, where there is no page yet.
+#[inline]
+pub fn map_ahead(space: &mut AddressSpace, area: &Area, range: Range<usize>) {
+    Text::of(area).filter(|_| !range.is_empty()).inspect(|text| text.map_ahead(space, range));
+}
+
+/// Takes the rewritten pages out of `area`, which is about to change.
+pub fn leave(memory: &Memory, area: &Area) {
+    Text::of(area).inspect(|text| text.unmap(&mut memory.space.borrow_mut()));
+}
+
+/// Gives up all rewriting of a file whose bytes change.
+#[inline]
+pub fn undo(inode: &Inode) {
+    let Some(content) = inode.content() else { return };
+    if content.known_code().is_some_and(|code| code.rewrites.is_some()) {
+        for memory in mm::all_memories() {
+            memory.areas_of(inode).iter().for_each(|area| leave(&memory, area));
+        }
+        content.code().rewrites = None;
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,112 @@
+//! Which sites get a detour, and that one changes nothing else. `cli/tests/rewriting` runs them.
+
+use super::decode::{self, Kind};
+use super::site::{Detour, Excerpt, MOST_MOVED};
+use super::*;
+use crate::testing::Dice;
+
+const START: usize = 0x40_1000;
+const LOAD_NUMBER: &[u8] = &[0xb8, 39, 0, 0, 0];
+const CLEAR_NUMBER: &[u8] = &[0x31, 0xc0];
+const RETURN: &[u8] = &[0xc3];
+const PADDING: &[u8] = &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0];
+
+/// Instructions of many lengths, some with the bytes of others inside them.
+const ASSORTED: [&[u8]; 12] = [
+    LOAD_NUMBER,
+    CLEAR_NUMBER,
+    RETURN,
+    PADDING,
+    &[0x48, 0x89, 0xfe],
+    &[0x41, 0xb8, 0, 0, 0, 0],
+    &[0xc7, 0x43, 0xb8, 39, 0, 0, 0],
+    &[0x48, 0xb9, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
+    &[0x48, 0xba, 0xcc, 0xcc, 0xcc, 0xcc, 0xcc, 0xcc, 0xcc, 0xcc],
+    &[0x48, 0x8d, 0x35, 0xb8, 0, 0, 0],
+    &[0xe8, 0xb8, 0x0f, 0x05, 0],
+    &[0x74, 0xb8],
+];
+
+/// The offsets from the site of the instruction that gives way, if any does.
+fn room(before: &[&[u8]], after: &[&[u8]]) -> Option<Range<isize>> {
+    let before = [&RETURN.repeat(40)[..], &before.concat()].concat();
+    let site = START + before.len();
+    let code = Excerpt { bytes: [&before, &SYSCALL[..], &after.concat()].concat(), start: START };
+    let Detour { room, .. } = code.plan(site, |_| true)?;
+    Some(room.start as isize - site as isize..room.end as isize - site as isize)
+}
+
+#[test]
+fn the_nearest_long_instruction_of_a_straight_run_gives_way() {
+    assert_eq!(room(&[LOAD_NUMBER], &[]), Some(-5..0));
+    assert_eq!(room(&[LOAD_NUMBER, &[0x48, 0x89, 0xfe]], &[]), Some(-8..-3));
+    // These end with the bytes of `mov eax`, and are moved whole.
+    assert_eq!(room(&[ASSORTED[5]], &[]), Some(-6..0));
+    assert_eq!(room(&[ASSORTED[6]], &[]), Some(-7..0));
+}
+
+#[test]
+fn code_that_can_be_read_in_two_ways_stays() {
+    // From its last byte on, `mov rsi, rdi` repeated is other instructions, which take `mov r8d` apart.
+    let repeated = [0x48, 0x89, 0xfe].repeat(40);
+    let code = Excerpt { bytes: [&repeated, ASSORTED[5], &SYSCALL].concat(), start: START };
+    assert_eq!(code.plan(START + 126, |_| true), None);
+}
+
+#[test]
+fn nothing_is_moved_that_depends_on_its_address() {
+    for fixed in &ASSORTED[9..] {
+        assert_eq!(room(&[LOAD_NUMBER, fixed], &[RETURN]), None, "{fixed:x?}");
+    }
+}
+
+#[test]
+fn padding_serves_if_it_is_long_and_near_enough() {
+    assert_eq!(room(&[CLEAR_NUMBER], &[RETURN, PADDING]), Some(3..11));
+    assert_eq!(room(&[PADDING, CLEAR_NUMBER], &[]), Some(-10..-2));
+    assert_eq!(room(&[CLEAR_NUMBER], &[RETURN, &[0xcc; 8]]), Some(4..11));
+    assert_eq!(room(&[CLEAR_NUMBER], &[RETURN, &[0xcc; 7]]), None);
+    assert_eq!(room(&[CLEAR_NUMBER], &[RETURN, &[0x66, 0x0f, 0x1f, 0x44, 0, 0]]), None);
+    assert_eq!(room(&[CLEAR_NUMBER], &[&RETURN.repeat(125), PADDING]), Some(127..135));
+    assert_eq!(room(&[CLEAR_NUMBER], &[&RETURN.repeat(126), PADDING]), None);
+    assert_eq!(room(&[CLEAR_NUMBER], &[ASSORTED[7], ASSORTED[8]]), None);
+}
+
+#[test]
+fn a_detour_replaces_only_whole_instructions_of_any_code() {
+    let (mut dice, mut found) = (Dice::new(3), [0; 2]);
+    for _ in 0..300 {
+        let mut instructions =
+            Vec::from_iter((0..90).map(|_| ASSORTED[dice.below(ASSORTED.len())]));
+        instructions[60] = &SYSCALL;
+        let start_of = |index| START + instructions[..index].concat().len();
+        // The excerpt starts anywhere, not only where an instruction does.
+        let skipped = dice.below(30);
+        let code =
+            Excerpt { bytes: instructions.concat()[skipped..].into(), start: START + skipped };
+        let Some(detour) = code.plan(start_of(60), |_| true) else { continue };
+        found[usize::from(detour.is_in_padding)] += 1;
+
+        let index = (0..90).find(|&index| start_of(index) == detour.room.start).unwrap();
+        assert_eq!(instructions[index].len(), detour.room.len());
+        assert_eq!(instructions[index] == PADDING, detour.is_in_padding);
+        let moved = code.get(detour.moved()).unwrap();
+        assert!(moved.len() <= MOST_MOVED);
+        assert!(decode::forwards(moved, 0).all(|it| it.kind == Kind::Movable));
+        for (at, bytes) in detour.changes(0x9020) {
+            let is_in_room = detour.room.start <= at && at + bytes.len() <= detour.room.end;
+            assert!(is_in_room || (at, bytes.len()) == (detour.site, SITE_LENGTH));
+        }
+    }
+    assert!(found.iter().all(|&count| count > 30), "{found:?}");
+}
+
+#[test]
+fn bytes_that_are_no_code_get_a_plan_or_none() {
+    let mut dice = Dice::new(4);
+    let plans = (0..300).filter_map(|_| {
+        let (bytes, site) = (dice.bytes(400), dice.below(400));
+        Excerpt { bytes, start: START }.plan(START + site, |_| true)
+    });
+    assert!(plans.into_iter().all(|it| it.room.start >= START && it.room.end <= START + 400));
+}
