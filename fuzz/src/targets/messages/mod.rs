@@ -59,14 +59,14 @@ pub fn run(input: &[u8]) -> bool {
 fn command(sandbox: &mut Sandbox, choices: u8, max_output: u16) -> Result<bool> {
     /// More than a stream's first credit.
     static LONG: [u8; 300_000] = [0; _];
-    let [is_code, has_input, is_traced, is_stalled, is_timed, is_signalled, is_cancelled, _] =
+    let [is_code, has_input, is_traced, is_stalled, is_timed, is_signalled, is_cancelled, counts] =
         std::array::from_fn(|bit| choices >> bit & 1 != 0);
     let (_reader, unread) = io::pipe().unwrap();
 
     let mut command = if is_code { Command::code("code") } else { Command::new("program") };
     command.cpu_time(is_timed.then_some(Duration::from_millis(2)));
     let limit = if max_output > 0 { max_output.into() } else { Command::DEFAULT_MAX_CAPTURED };
-    command.max_output(limit);
+    command.max_output(limit).stats(counts);
     let mut stdio = Stdio::default().stdin(Input::bytes(if has_input { &LONG } else { &[] }));
     if is_traced {
         stdio = stdio.trace(Output::Capture);
@@ -88,7 +88,11 @@ fn command(sandbox: &mut Sandbox, choices: u8, max_output: u16) -> Result<bool> 
     assert!(report.out_of_memory.len().max(report.unknown_syscalls.len()) <= 64);
     assert_eq!(report.crash.is_some(), report.outcome == Outcome::Crashed);
     let names = report.out_of_memory.iter().map(|killed| &killed.name);
-    names.chain(&report.crash).for_each(assert_printable);
+    let calls = report.stats.iter().flat_map(|stats| stats.syscalls.keys());
+    if let Some(stats) = &report.stats {
+        assert_eq!(stats.program_time + stats.kernel_time + stats.host_time, report.cpu_time);
+    }
+    names.chain(calls).chain(&report.crash).for_each(assert_printable);
     Ok(report.crash.is_none())
 }
 

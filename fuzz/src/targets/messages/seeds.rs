@@ -1,7 +1,7 @@
 //! Conversations that a sound guest could have.
 
 use abi::archive::{Entry, Kind as EntryKind};
-use abi::message::{Failure, Notice, Reply, Status, encode};
+use abi::message::{Counts, Failure, Notice, Reply, Status, encode};
 use abi::packet::Kind;
 
 use crate::records::{record, words};
@@ -45,6 +45,12 @@ fn job() -> Vec<u8> {
         refusal(Failure::Interpreter { path: b"/bin/sh".into() }),
         notice(Notice::OutOfMemory { name: b"hog".into(), pid: 7 }),
         notice(Notice::UnknownSyscall { number: 500 }),
+        notice(Notice::Counted(Counts {
+            calls: vec![(b"read".into(), 3)],
+            page_faults: 2,
+            program_time: 900,
+            kernel_time: 100,
+        })),
         packet(Kind::Reset, STDIN, &[]),
         record(b'R', &[&words(&[Kind::End as u32, STDOUT.into(), 0])]),
         packet(Kind::Part, JOB, &exit[..2]),
