@@ -37,10 +37,13 @@ impl Saving for Vm {
     fn usage(&mut self) -> Result<Usage> {
         let memory = self.machine.ram.restored();
         let faults = memory.into_iter().flat_map(Memory::faults);
+        let working_set = memory.map(Memory::touched).unwrap_or_default();
+        // Only a recording has one, and an image of its own whose use can be told.
+        let image = if working_set.is_empty() { Vec::new() } else { self.machine.image.used() };
         Ok(Usage {
-            working_set: memory.map(Memory::touched).unwrap_or_default(),
+            working_set,
             changed: self.changed_pages()?,
-            image: self.machine.image.used(),
+            image,
             faults: faults.map(|fault| (fault.time, fault.page, fault.latency)).collect(),
         })
     }
