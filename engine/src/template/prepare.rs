@@ -33,6 +33,9 @@ const MIRROR_SHARE: u64 = 8;
 /// The most pages that are moved, each of which leaves a hole in the snapshot: 64 MiB.
 const MAX_HOT_PAGES: usize = 16384;
 
+/// More programs rank the pages no better.
+const MOST_SAMPLED: usize = 32;
+
 /// Several times what the varied programs need. In some images they may never end.
 const SAMPLING_TIME: Duration = Duration::from_secs(4);
 
@@ -152,8 +155,9 @@ impl Maker<'_> {
     fn programs(&self) -> Vec<Command> {
         let runtime =
             if self.kind == Kind::Warm { self.base.settings().runtime } else { Runtime::None };
-        let programs = typical::programs(runtime).filter(|_| self.given_run().is_none());
-        programs.map(|text| self.command(text)).collect()
+        let all = Vec::from_iter(typical::programs(runtime).filter(|_| self.given_run().is_none()));
+        let step = all.len().div_ceil(MOST_SAMPLED).max(1);
+        all.into_iter().step_by(step).map(|text| self.command(text)).collect()
     }
 
     fn given_run(&self) -> Option<&str> {
