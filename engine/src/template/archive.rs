@@ -12,8 +12,9 @@ use std::path::Path;
 use abi::layout::MAX_IMAGE;
 use thawbox_snapshotter::{Draft, PAGE_SIZE};
 
-use super::layers::{Layer, Part};
+use super::layers::Layer;
 use super::manifest::{self, Manifest};
+use super::part::Part;
 use super::snapshots::{Kind, blame};
 use super::{Base, Progress, Store, Template, upkeep};
 use crate::error::printable;
@@ -197,7 +198,7 @@ fn joined(image: &Image) -> impl Read {
     let (mut whole, mut end): (Box<dyn Read>, u64) = (Box::new(io::empty()), 0);
     for (file, run, position) in image.runs() {
         let gap = io::repeat(0).take(position - end);
-        whole = Box::new(whole.chain(gap).chain(Part { file, range: run.clone() }));
+        whole = Box::new(whole.chain(gap).chain(Part::new(file, run.clone())));
         end = position + (run.end - run.start);
     }
     whole.chain(io::repeat(0).take(image.len() - end))

@@ -5,8 +5,8 @@
 //! a layer with one link is unused.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use abi::layout::MAX_IMAGE;
@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use thawbox_image::Tree;
 use thawbox_snapshotter::unnamed;
 
+use super::part::Part;
 use super::{Progress, private};
 use crate::vm::{Image, Shape};
 use crate::{Error, Result};
@@ -78,15 +79,8 @@ pub fn open(name: &str, folder: &Path, layers: &[Layer]) -> Result<Image> {
 }
 
 pub fn hash_of(file: &File) -> io::Result<[u8; 32]> {
-    let (mut hasher, mut buffer) = (blake3::Hasher::new(), vec![0; 256 << 10]);
-    loop {
-        match file.read_at(&mut buffer, hasher.count()) {
-            Ok(0) => return Ok(hasher.finalize().into()),
-            Ok(len) => _ = hasher.update(&buffer[..len]),
-            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-            Err(cause) => return Err(cause),
-        }
-    }
+    let whole = Part::new(file, 0..file.metadata()?.len());
+    Ok(blake3::Hasher::new().update_reader(whole)?.finalize().into())
 }
 
 /// A store's folder of layers.
@@ -181,7 +175,7 @@ impl Layers {
             return Ok(());
         }
         let mut copy = private::new_file(&path)?;
-        let copied = io::copy(&mut Part { file, range: 0..layer.shape.size }, &mut copy);
+        let copied = io::copy(&mut Part::new(file, 0..layer.shape.size), &mut copy);
         copied.and_then(|_| copy.sync_all()).map_err(Error::file("write", &path))?;
         // Without hard links, each template simply has its own.
         let _ = fs::hard_link(&path, stored);
@@ -201,20 +195,5 @@ impl Layers {
     fn all(&self) -> Result<impl Iterator<Item = (PathBuf, File)>> {
         let paths = super::names_in(&self.0)?.into_iter().map(|name| self.0.join(name));
         Ok(paths.filter_map(|path| File::open(&path).ok().map(|file| (path, file))))
-    }
-}
-
-/// Reads a range of a file, and leaves its cursor alone for other threads.
-pub struct Part<'a> {
-    pub file: &'a File,
-    pub range: std::ops::Range<u64>,
-}
-
-impl Read for Part<'_> {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        let most = (self.range.end - self.range.start).min(into.len() as u64) as usize;
-        let len = self.file.read_at(&mut into[..most], self.range.start)?;
-        self.range.start += len as u64;
-        if len == 0 && most > 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(len) }
     }
 }

@@ -8,6 +8,7 @@ mod leftovers;
 mod live;
 mod manifest;
 mod parallel;
+mod part;
 mod prepare;
 mod private;
 mod progress;
