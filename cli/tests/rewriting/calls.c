@@ -290,6 +290,21 @@ static void own_bytes(void) {
     CHECK(sites_start[PAGE - 1] == 'x');
 }
 
+// Pointers near null fault, and a program can have all the low addresses for itself.
+static void low_addresses(void) {
+    heat();
+    handle(SIGSEGV, escape_from, 0);
+    for (volatile long at = 0; at < 1 << 20; at += PAGE)
+        if (!sigsetjmp(escape, 1)) CHECK(*(volatile char *)at * 0);
+    char *low = mmap((void *)(1 << 20), 1 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    for (int at = 0; at < 1 << 20; at += 64) CHECK(low[at]++ == 0);
+    heat();
+    CHECK(!memcmp(sites_start, original, PAGE) || sites_start > (char *)(1L << 32));
+    for (int at = 0; at < 1 << 20; at += 64) CHECK(low[at] == 1);
+    CHECK(!munmap(low, 1 << 20) && !madvise(sites_start, PAGE, MADV_DONTNEED));
+    heat();
+}
+
 // mov eax, NUMBER; syscall; ret
 #define ASK(number) {0xb8, number, 0, 0, 0, 0x0f, 0x05, 0xc3}
 
@@ -352,6 +367,7 @@ int main(int count, char **arguments) {
         SCENARIO(state), SCENARIO(other_paths), SCENARIO(single_steps), SCENARIO(signals),
         SCENARIO(restarts), SCENARIO(faults), SCENARIO(cancellation), SCENARIO(threads),
         SCENARIO(children), SCENARIO(own_bytes), SCENARIO(generated_code), SCENARIO(serve), SCENARIO(heat),
+        SCENARIO(low_addresses),
     };
     if (count < 2) return 0;
     parent = getppid();

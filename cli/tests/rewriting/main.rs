@@ -117,6 +117,11 @@ fn the_file_and_writable_code_have_their_own_bytes() {
 }
 
 #[test]
+fn the_stubs_are_far_from_null_and_give_way_to_a_mapping() {
+    passes("low_addresses");
+}
+
+#[test]
 fn generated_code_runs_as_it_was_last_written() {
     passes("generated_code");
 }

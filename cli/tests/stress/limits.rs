@@ -103,3 +103,20 @@ fn a_stalled_reader_stops_the_writer_and_loses_nothing() {
     assert_eq!(io::copy(&mut stdout, &mut io::sink()).unwrap(), OUTPUT);
     wait(child).status(0);
 }
+
+#[test]
+fn huge_pages_never_take_the_room_that_a_program_needs() {
+    let touch = "import mmap, os, resource
+heap = mmap.mmap(-1, 200 << 20, mmap.MAP_PRIVATE)
+def touch(): heap[::128 << 10] = b'x' * 1600";
+    let needs = [
+        "touch(); b'y' * (150 << 20)",
+        "touch(); heap.resize(400 << 20); b'y' * (150 << 20)",
+        "touch(); os.posix_fallocate(os.open('file', os.O_CREAT | os.O_RDWR), 0, 150 << 20)",
+        "heap.madvise(mmap.MADV_NOHUGEPAGE); touch(); assert resource.getrusage(0).ru_maxrss < 50_000",
+    ];
+    for need in needs {
+        let code = format!("{touch}\n{need}\nprint(heap[:200 << 20:128 << 10].count(b'x'))");
+        assert_eq!(run(&["--memory=256M", "python3", "-c", &code]).stdout(), "1600\n", "{need}");
+    }
+}

@@ -97,7 +97,8 @@ pub struct AddressSpace {
     last_leaf: Cell<Option<(usize, Table)>>,
     /// The hidden table of each [huge] page, by its start.
     huge: BTreeMap<usize, Table>,
-    is_recycled: bool,
+    /// No [recycled](recycle) entry lies outside this.
+    recycled: Range<usize>,
     not_send: core::marker::PhantomData<Page>,
 }
 
@@ -112,9 +113,9 @@ impl AddressSpace {
     }
 
     fn with_tables(root: Table, tables: usize) -> Self {
-        let (resident, in_ram, last_leaf, huge, is_recycled, not_send) = Default::default();
+        let (resident, in_ram, last_leaf, huge, recycled, not_send) = Default::default();
         let prune_at = 2 * tables.max(SKELETON_TABLES);
-        Self { root, resident, in_ram, tables, prune_at, last_leaf, huge, is_recycled, not_send }
+        Self { root, resident, in_ram, tables, prune_at, last_leaf, huge, recycled, not_send }
     }
 
     /// Maps `page` at `at`, in place of whatever was there. A page of the image is never writable.
@@ -166,7 +167,12 @@ impl AddressSpace {
 
     /// Removes the pages in `range`. The time goes by the tables there, not by its length.
     pub fn unmap(&mut self, range: Range<usize>) {
-        self.release(range);
+        self.unmap_where(range, |_| true);
+    }
+
+    /// Removes those of them that `is_unwanted`.
+    pub fn unmap_where(&mut self, range: Range<usize>, is_unwanted: impl Fn(&Page) -> bool) {
+        self.release(range, is_unwanted);
         if self.tables >= self.prune_at {
             self.prune();
         }
@@ -287,10 +293,13 @@ impl AddressSpace {
         Table { level: ROOT_LEVEL, ..self.root }.child(at)?.child(at)
     }
 
-    fn release(&mut self, range: Range<usize>) {
+    fn release(&mut self, range: Range<usize>, is_unwanted: impl Fn(&Page) -> bool) {
         let range = pages_of(range);
         self.split(&range);
         self.root.change_pages(range, &mut |at, old| {
+            if !is_unwanted(&view(old)) {
+                return old;
+            }
             TLB.changed(self.root, at, old, 0);
             self.in_ram -= usize::from(!view(old).is_image());
             drop(Page::from_address(old & ADDRESS));
@@ -313,7 +322,7 @@ impl Drop for AddressSpace {
             return;
         }
         self.sweep(0..USER_END);
-        self.release(0..USER_END);
+        self.release(0..USER_END, |_| true);
         if self.tables > SKELETON_TABLES || !SKELETONS.borrow_mut().push((self.root, self.tables)) {
             self.prune();
             self.root.free();

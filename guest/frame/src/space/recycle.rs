@@ -28,7 +28,7 @@ impl AddressSpace {
         self.recycle_range(0..USER_END);
         let root = mem::replace(&mut self.root, Table::kernel_root());
         let mut next = Self::with_tables(root, self.tables);
-        next.is_recycled = true;
+        next.recycled = 0..USER_END;
         next
     }
 
@@ -36,7 +36,8 @@ impl AddressSpace {
     pub fn recycle_range(&mut self, range: Range<usize>) {
         let range = pages_of(range);
         self.split(&range);
-        self.is_recycled = true;
+        let Range { start, end } = if self.is_recycled() { &self.recycled } else { &range }.clone();
+        self.recycled = start.min(range.start)..end.max(range.end);
         self.root.change_pages(range, &mut |at, old| {
             let new = match view(old).is_exclusive() {
                 _ if old & PRESENT == 0 => 0,
@@ -56,7 +57,7 @@ impl AddressSpace {
     /// Whether any of the last program's entries may be left.
     #[inline]
     pub fn is_recycled(&self) -> bool {
-        self.is_recycled
+        !self.recycled.is_empty()
     }
 
     /// How many page tables it has.
@@ -67,8 +68,11 @@ impl AddressSpace {
     /// Removes what is left of the last program in `range`.
     #[inline]
     pub fn sweep(&mut self, range: Range<usize>) {
-        if self.is_recycled {
-            self.is_recycled = range != (0..USER_END);
+        let range = range.start.max(self.recycled.start)..range.end.min(self.recycled.end);
+        if !range.is_empty() {
+            if range == self.recycled {
+                self.recycled = 0..0;
+            }
             self.root.change_entries(pages_of(range), RECYCLED, &mut |at, old| {
                 TLB.changed(self.root, at, old, 0);
                 forget(old);
@@ -92,7 +96,7 @@ impl AddressSpace {
 
     #[inline]
     fn take_frame(&mut self, at: usize) -> Option<Page> {
-        let leaf = self.is_recycled.then(|| self.leaf(at))??;
+        let leaf = self.recycled.contains(&at).then(|| self.leaf(at))??;
         let entry = Some(leaf.get(at)).filter(|entry| entry & OWNED != 0)?;
         leaf.set(at, entry & !OWNED);
         Some(Page::from_address(entry & ADDRESS))

@@ -69,7 +69,7 @@ pub struct Placed {
 
 /// Whether `inode` is a library that a loader maps in more than one step.
 pub fn has_several_segments(inode: &Rc<Inode>) -> bool {
-    Elf::parse(inode).is_ok_and(|elf| elf.loaded().count() > 1)
+    Elf::parse(inode).is_ok_and(|elf| elf.loaded().nth(1).is_some_and(|it| it.file_size > 0))
 }
 
 impl Elf {

@@ -253,7 +253,7 @@ impl Inode {
             content.ensure_unsealed(F_SEAL_GROW)?;
         }
         let owned = content.pages.borrow().range(pages.clone()).count() as u64;
-        ensure((pages.end - pages.start - owned) * PAGE <= oom::room_for_files(), ENOSPC)?;
+        oom::find_room_for_files((pages.end - pages.start - owned) * PAGE)?;
         pages
             .into_iter()
             .try_for_each(|index| self.own_page(content, index).map(drop))

@@ -78,7 +78,7 @@ impl Import {
         stream: &Incoming,
     ) -> Result {
         let size = if let Kind::File { size } = entry.kind { size } else { 0 };
-        ensure(size < oom::room_for_files(), ENOSPC)?;
+        oom::find_room_for_files(size.saturating_add(1))?;
         let content = Content::default();
         stream.feed(size, |piece| content.append(piece)).await?;
 

@@ -31,12 +31,22 @@ pub struct Area {
     pub may_write: bool,
     /// `MADV_DONTFORK` or `MADV_WIPEONFORK`, if a child is not to get the content.
     pub fork_advice: Option<u32>,
+    /// Set by `MADV_NOHUGEPAGE`.
+    pub refuses_huge_pages: bool,
 }
 
 impl Area {
     /// A private area.
     pub fn new(range: Range<usize>, protection: u32, backing: Backing) -> Self {
-        Self { range, protection, backing, is_shared: false, may_write: true, fork_advice: None }
+        Self {
+            range,
+            protection,
+            backing,
+            is_shared: false,
+            may_write: true,
+            fork_advice: None,
+            refuses_huge_pages: false,
+        }
     }
 
     /// What the protection allows. The hardware cannot write or execute without reading.
@@ -85,8 +95,15 @@ impl Area {
     }
 
     fn is_continued_by(&self, next: &Self) -> bool {
-        let traits =
-            |area: &Self| (area.protection, area.is_shared, area.may_write, area.fork_advice);
+        let traits = |area: &Self| {
+            (
+                area.protection,
+                area.is_shared,
+                area.may_write,
+                area.fork_advice,
+                area.refuses_huge_pages,
+            )
+        };
         let backing_goes_on = match (&self.backing, &next.backing) {
             (Backing::Anonymous, Backing::Anonymous) | (Backing::Stack, Backing::Stack) => true,
             (_, Backing::File { inode, first_page }) => self

@@ -132,11 +132,11 @@ impl Memory {
         let range = area.clamp(range);
         match area.file_page(range.start) {
             Some((inode, first)) if intent != Intent::Write || area.is_shared => {
+                rewrite::map_ahead(self, area, range.clone());
                 // Only pages that the file has: reading near a hole should not fill it.
                 let (mut space, Some(content)) = (self.space.borrow_mut(), inode.content()) else {
                     return;
                 };
-                rewrite::map_ahead(&mut space, area, range.clone());
                 content.visit_pages(
                     first..first + (range.len() / PAGE_SIZE) as u64,
                     |index, page| {
@@ -154,7 +154,7 @@ impl Memory {
     }
 
     fn provide(&self, area: &Area, at: usize, intent: Intent) -> Result<(), Fault> {
-        rewrite::map_ahead(&mut self.space.borrow_mut(), area, at..at + PAGE_SIZE);
+        rewrite::map_ahead(self, area, at..at + PAGE_SIZE);
         if self.space.borrow().access(at).is_some_and(|access| intent.is_met_by(access)) {
             return Ok(());
         }

@@ -35,7 +35,7 @@ impl Memory {
             && self.written_pages(&areas) <= COPIED_AT_ONCE;
         let origin = self.origin.map(Origin::forked).filter(|_| copies);
         let child = Self::with(origin, origin.and_then(recycle::take))?;
-        child.guessed_blocks.replace(self.guessed_blocks.borrow().clone());
+        child.huge_pages.set(self.huge_pages.get());
         child.areas.replace(self.areas.borrow().clone());
         child.heap.replace(self.heap.borrow().clone());
         child.layout.replace(self.layout.borrow().clone());
@@ -46,7 +46,7 @@ impl Memory {
                 None => oom::insist(|| self.bequeath(area, &child, copies))?,
             }
         }
-        crate::rewrite::stubs::inherit(&self.space.borrow(), &mut child.space.borrow_mut());
+        crate::rewrite::stubs::inherit(self, &child);
         child.sweep(0..USER_END);
         for start in self.space.borrow().huge_pages() {
             child.space.borrow_mut().join(start..start + 1);

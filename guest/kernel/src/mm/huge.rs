@@ -3,7 +3,7 @@
 //! A block gets one when a program walks into it, or has touched a dozen spots of it. Either is a
 //! guess that can waste much, so the pages that are still zeros go back when RAM runs short.
 
-use frame::space::BLOCK_SIZE;
+use frame::space::{BLOCK_SIZE, USER_END};
 
 use super::{Area, Backing, Memory, all_memories};
 use crate::prelude::*;
@@ -13,6 +13,16 @@ const WALK: usize = 128 * PAGE_SIZE;
 /// How many pages of a block are present when spots are being touched at random.
 const SPOTS: Range<usize> = 12..32;
 
+/// An address space's history with huge pages.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Use {
+    #[default]
+    NotYet,
+    Begun,
+    /// RAM has run short, so it has given back what it could and gets no more.
+    Ended,
+}
+
 impl Memory {
     /// Maps the block around `at` as a huge page, if it is about to be written and that looks
     /// worthwhile. Says whether it did.
@@ -21,6 +31,8 @@ impl Memory {
         let (block, usage) = (start..start + BLOCK_SIZE, frame::memory::usage());
         let mut space = self.space.borrow_mut();
         if !matches!(area.backing, Backing::Anonymous)
+            || area.refuses_huge_pages
+            || self.huge_pages.get() == Use::Ended
             || area.clamp(block.clone()) != block
             || usage.used > usage.limit / 4 * 3
             || space.access(at).is_some()
@@ -38,35 +50,32 @@ impl Memory {
             });
             SPOTS.contains(&present)
         };
-        let mut guesses = self.guessed_blocks.borrow_mut();
-        let Some(guesses) = guesses.as_mut().filter(|_| is_walk || is_sparse && is_spotted())
-        else {
-            return false;
-        };
-        guesses.insert(start);
-        space.map_block(start, area.access()).is_ok()
+        let is_worthwhile = is_walk || is_sparse && is_spotted();
+        let is_mapped = is_worthwhile && space.map_block(start, area.access()).is_ok();
+        if is_mapped {
+            self.huge_pages.set(Use::Begun);
+        }
+        is_mapped
     }
 
-    pub(super) fn release_guessed_zeros(&self) -> bool {
-        let Some(blocks) = self.guessed_blocks.borrow_mut().take_if(|it| !it.is_empty()) else {
+    /// Frees the anonymous pages that are zeros, if huge pages may have brought any.
+    pub(super) fn release_zeros(&self) -> bool {
+        if self.huge_pages.get() != Use::Begun {
             return false;
-        };
-        let (mut space, areas) = (self.space.borrow_mut(), self.areas.borrow());
-        let is_anonymous =
-            |at| areas.at(at).is_some_and(|it| matches!(it.backing, Backing::Anonymous));
-        for at in
-            blocks.into_iter().flat_map(|start| (start..start + BLOCK_SIZE).step_by(PAGE_SIZE))
+        }
+        self.huge_pages.set(Use::Ended);
+        let areas = self.areas.borrow();
+        for area in
+            areas.overlapping(0..USER_END).filter(|it| matches!(it.backing, Backing::Anonymous))
         {
-            if is_anonymous(at) && space.get(at).is_some_and(|(page, _)| page.is_zeros()) {
-                space.unmap(at..at + PAGE_SIZE);
-            }
+            self.space.borrow_mut().unmap_where(area.range.clone(), |page| page.is_zeros());
         }
         true
     }
 }
 
-/// Takes back the unused parts of huge pages, and says whether there were any huge
-/// pages. Their processes get no more. No address space may be borrowed.
-pub(super) fn release_guesses() -> bool {
-    all_memories().filter(|memory| memory.release_guessed_zeros()).count() > 0
+/// Takes back the unused parts of huge pages, and says whether there may have been any. No address
+/// space may be borrowed.
+pub(super) fn release_unused() -> bool {
+    all_memories().filter(|memory| memory.release_zeros()).count() > 0
 }

@@ -7,8 +7,8 @@
 //!               ┼ ARENA, filled downwards
 //!               ┼ a position-independent program, and its heap
 //!               ┼ any other program, and its heap
-//! LOWEST_ADDRESS┼ LOW_STUBS
-//! 0             ┴ nothing
+//!               ┼ LOW_STUBS, unless the program wants that place
+//! LOWEST_ADDRESS┴
 //! ```
 //!
 //! The stack, the libraries and the top of the arena share a page directory, and the last two start
@@ -33,6 +33,7 @@ pub const LIBRARIES: Range<usize> = 0x7fff_cff0_0000..0x7fff_dff0_0000;
 /// Where new mappings go while they fit.
 pub const ARENA: Range<usize> = 0x5800_0000_0000..LIBRARIES.start;
 
-/// The [stubs](crate::rewrite::stubs) for code at the two ends of the space.
-pub const LOW_STUBS: Range<usize> = 0x9000..LOWEST_ADDRESS;
+/// The [stubs](crate::rewrite::stubs) for code at the two ends of the space. The low ones are far
+/// from null, and below where linkers put programs.
+pub const LOW_STUBS: Range<usize> = 0x1f_0000..0x1f_7000;
 pub const HIGH_STUBS: Range<usize> = STACK_TOP..USER_END;

@@ -98,6 +98,7 @@ impl Memory {
     /// Adds `area` in place of whatever is there, without any pages. In a recycled space its
     /// addresses must be [swept](Self::sweep) before the program uses them.
     pub fn reserve(&self, area: Area) {
+        rewrite::make_way(self, &area.range);
         self.unmap(area.range.clone());
         if let Backing::File { inode, .. } = &area.backing {
             inode.note_mapped();

@@ -42,8 +42,7 @@ pub struct Memory {
     /// Without one, its space is not recycled.
     origin: Option<recycle::Origin>,
     heap_trims: Cell<u8>,
-    /// The blocks that got [huge] pages, or nothing once it is to get no more.
-    guessed_blocks: RefCell<Option<BTreeSet<usize>>>,
+    huge_pages: Cell<huge::Use>,
 }
 
 /// What a program found on its stack.
@@ -76,7 +75,7 @@ impl Memory {
             space: RefCell::new(recycled.map_or_else(|| oom::insist(AddressSpace::new), Ok)?),
             origin,
             heap_trims: Cell::new(0),
-            guessed_blocks: RefCell::new(Some(BTreeSet::new())),
+            huge_pages: Cell::default(),
             areas: RefCell::default(),
             heap: RefCell::default(),
             layout: RefCell::default(),
@@ -92,6 +91,11 @@ impl Memory {
     /// Every area, from the lowest up.
     pub fn areas(&self) -> Vec<Area> {
         self.areas.borrow().overlapping(0..USER_END).cloned().collect()
+    }
+
+    /// Whether no area lies in `range`.
+    pub fn is_free(&self, range: Range<usize>) -> bool {
+        self.areas.borrow().is_free(range)
     }
 
     /// The areas that map `inode`.
@@ -111,12 +115,7 @@ impl Memory {
     }
 
     fn unmap_image_pages(&self, range: Range<usize>) {
-        let (mut space, mut found) = (self.space.borrow_mut(), Vec::new());
-        space.update(range, |at, page, access| {
-            found.extend(page.is_image().then_some(at));
-            access
-        });
-        found.into_iter().for_each(|at| space.unmap(at..at + PAGE_SIZE));
+        self.space.borrow_mut().unmap_where(range, |page| page.is_image());
     }
 
     pub fn footprint(&self) -> Footprint {
@@ -147,6 +146,12 @@ pub fn page_range(start: usize, length: usize) -> Result<Range<usize>> {
     let end =
         length.checked_next_multiple_of(PAGE_SIZE).and_then(|length| start.checked_add(length));
     Ok(start..end.filter(|&end| end <= STACK_TOP).ok_or(ENOMEM)?)
+}
+
+/// How much RAM is in use, for a program to read. Dead address spaces are no part of it.
+pub fn usage_to_report() -> frame::memory::Usage {
+    recycle::release();
+    frame::memory::usage()
 }
 
 /// Whether RAM is so plentiful that it may be spent on pages that nobody has asked for yet.

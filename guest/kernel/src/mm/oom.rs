@@ -24,7 +24,7 @@ pub fn make_room() -> bool {
 
 /// Frees the RAM that is held only for speed, and says whether there may have been any.
 fn release_spare() -> bool {
-    super::recycle::release() || super::huge::release_guesses()
+    super::recycle::release() || super::huge::release_unused()
 }
 
 /// Repeats `allocate`, making room each time that it fails.
@@ -57,12 +57,17 @@ pub fn room_for_files() -> u64 {
     usage.limit.saturating_sub(usage.used + kept)
 }
 
+/// Makes sure that files may grow by `bytes`, as far as that takes no kill.
+pub fn find_room_for_files(bytes: u64) -> Result {
+    while room_for_files() < bytes {
+        ensure(release_spare(), ENOSPC)?;
+    }
+    Ok(())
+}
+
 /// Makes sure that a file may grow by a page. If files are what fills RAM, the writer is killed.
 pub fn make_room_for_file() -> Result {
-    while room_for_files() < PAGE_SIZE as u64 {
-        if release_spare() {
-            continue;
-        }
+    while find_room_for_files(PAGE_SIZE as u64).is_err() {
         let writer = process::current().ok_or(ENOSPC)?.process.clone();
         let hog = || largest().filter(|&(bytes, _)| bytes as u64 > crate::fs::footprint());
         let kill_one = || hog().map_or_else(|| kill(&writer), |(_, hog)| punish(&hog));

@@ -170,7 +170,7 @@ fn guessed_huge_pages_give_back_what_was_never_written() {
     let spots = anonymous(&memory, Placement::Near(0), 64 << 20).step_by(16 * PAGE_SIZE);
     spots.clone().for_each(|at| memory.write_bytes(at, &[1]).unwrap());
     assert!(memory.footprint().in_ram > 60 << 20);
-    assert!(memory.release_guessed_zeros());
+    assert!(memory.release_zeros());
     assert!((4 << 20..6 << 20).contains(&memory.footprint().in_ram));
     assert!(spots.into_iter().all(|at| first_byte(&memory, at) == Ok(1)));
 }

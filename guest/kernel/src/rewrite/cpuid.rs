@@ -4,7 +4,7 @@
 //! program that it starts. They never trap to this kernel, so they are found by their bytes. One is
 //! rewritten only if decoding confirms it, and the instruction before it fixes the question.
 
-use super::site::{Detour, Excerpt};
+use super::site::{Excerpt, JUMP_LENGTH, Witness};
 use super::stubs::{LOADS, Work};
 use super::text::Text;
 use crate::mm::Area;
@@ -21,20 +21,19 @@ pub fn rewrite(area: &Area) {
     text.claim(|_| ());
     let code = text.excerpt(area.range.clone());
     let sites = (code.start..).zip(code.bytes.windows(2)).filter(|(_, bytes)| *bytes == CPUID);
-    for (site, _) in sites.filter(|&(site, _)| question(&code, site).is_some()) {
-        text.rewrite(site, answer);
+    for (site, question) in sites.filter_map(|(site, _)| Some((site, question(&code, site)?))) {
+        let mut witness = Witness::default();
+        witness.0[0] = question;
+        text.rewrite(site, witness, |_, detour| {
+            let is_direct = detour.moved() == (site - JUMP_LENGTH..site);
+            is_direct.then(|| Work::Identify(frame::cpu::cpuid(question)))
+        });
     }
 }
 
 /// What eax is at `site`, if the five bytes before it are an instruction.
 fn question(code: &Excerpt, site: usize) -> Option<u32> {
-    let (&load, number) = code.get(site - 5..site)?.split_first()?;
+    let (&load, number) = code.get(site - JUMP_LENGTH..site)?.split_first()?;
     Some(u32::from_le_bytes(number.try_into().ok()?))
         .filter(|it| load == LOADS[0] && FIXED.contains(it))
-}
-
-fn answer(code: &Excerpt, detour: &Detour) -> Option<Work> {
-    let question =
-        question(code, detour.site).filter(|_| detour.moved() == (detour.site - 5..detour.site))?;
-    Some(Work::Identify(frame::cpu::cpuid(question)))
 }

@@ -2,7 +2,8 @@
 //!
 //! Instructions cannot be read backwards. But they are at most 15 bytes long, so among 15 decodings
 //! that start at consecutive bytes, well before the known one, one is the true one. What all those
-//! that arrive at it agree on is therefore so.
+//! that arrive at it agree on is therefore so, unless data lies between. For that case,
+//! [`site`](super::site) asks for more evidence.
 
 use yaxpeax_arch::LengthedInstruction;
 use yaxpeax_x86::long_mode::Opcode::*;
@@ -21,9 +22,10 @@ pub struct Instruction {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
-    /// The kind of `nop` that assemblers pad with.
+    /// The long kind of `nop` that assemblers pad with.
     Padding,
     Breakpoint,
+    Return,
     /// It does the same at any address, and then goes on to the next.
     Movable,
     Other,
@@ -61,7 +63,8 @@ fn kind(instruction: &long_mode::Instruction, bytes: &[u8]) -> Kind {
     let opcode = bytes.iter().skip_while(|&&byte| matches!(byte, 0x2e | 0x66));
     match instruction.opcode() {
         // Other encodings that do nothing are hints, which a newer CPU may give a meaning.
-        NOP if opcode.take(2).eq(&[0x0f, 0x1f]) => Kind::Padding,
+        NOP if opcode.take(2).eq(&[0x0f, 0x1f]) && bytes.ends_with(&[0; 4]) => Kind::Padding,
+        RETURN => Kind::Return,
         INT if bytes.len() == 1 => Kind::Breakpoint,
         MOV | MOVZX | MOVSX | MOVSXD | MOVUPS | MOVAPS | LEA | ADD | SUB | AND | OR | XOR
             if !(0..instruction.operand_count()).any(is_relative) =>

@@ -9,8 +9,8 @@
 //!    address map that copy, and the file itself never changes. A library has the same address
 //!    everywhere, as a rule: see [`Placement::for_library`](crate::mm::Placement::for_library).
 //!
-//! Nothing else in the kernel, and no signal handler, sees a thread in mid-detour: [`review`] moves it
-//! to where it would have been without one. A call returns to the end of its own `syscall`, and
+//! [`review`] moves a thread that stops in mid-detour to where it would have been without one, so the
+//! rest of the kernel and signal handlers know nothing of this. A call returns to the end of its own `syscall`, and
 //! restarts two bytes before that, as ever.
 //!
 //! A mapping gets the file's own pages back before it is moved or its protection changes, and all
@@ -22,14 +22,14 @@ mod site;
 pub mod stubs;
 mod text;
 
-use frame::cpu::{Exception, Stop};
-use frame::space::AddressSpace;
+use frame::cpu::{Exception, Registers, Stop};
 
-use self::site::SITE_LENGTH;
+use self::site::{SITE_LENGTH, Witness};
 use self::stubs::Work;
 use self::text::{Rewrites, Text};
 use crate::fs::Inode;
-use crate::mm::{self, Area, Memory};
+use crate::mm::layout::LOW_STUBS;
+use crate::mm::{self, Area, Memory, oom};
 use crate::prelude::*;
 use crate::process::Thread;
 
@@ -59,7 +59,7 @@ pub fn review(thread: &Thread, stop: Stop) -> Stop {
             let registers = *thread.context.borrow().registers();
             // Unwinders and debuggers know a signal's frame by the bytes of this call.
             if registers.rax != u64::from(__NR_rt_sigreturn) {
-                count_trap(&thread.memory(), registers.rip as usize - SITE_LENGTH);
+                count_trap(&thread.memory(), &registers);
             }
             stop
         }
@@ -67,43 +67,47 @@ pub fn review(thread: &Thread, stop: Stop) -> Stop {
     }
 }
 
-fn count_trap(memory: &Memory, site: usize) -> Option<()> {
+fn count_trap(memory: &Memory, registers: &Registers) -> Option<()> {
+    let site = registers.rip as usize - SITE_LENGTH;
     let area = memory.area_at(site)?;
     let text = Text::of(&area)?;
     let enough = if memory.space.borrow().is_huge(site) { TRAPS_IN_HUGE_PAGE } else { TRAPS };
+    let first = || Some(Box::new((0, Witness::of(registers))));
     let is_due = text.claim(|rewrites| {
-        let traps = rewrites.traps.entry(site).or_insert(Some(0));
-        *traps = traps.map(|traps| traps + 1);
-        traps.is_some_and(|traps| traps >= enough)
+        let (traps, _) = rewrites.traps.entry(site).or_insert_with(first).as_deref_mut()?;
+        *traps += 1;
+        Some(*traps >= enough)
     });
-    is_due?.then(|| rewrite_call(&text, site))
+    is_due??.then(|| rewrite_call(&text, site))?
 }
 
-fn rewrite_call(text: &Text, site: usize) {
-    text.with(|rewrites| rewrites.traps.insert(site, None));
+fn rewrite_call(text: &Text, site: usize) -> Option<()> {
+    let (_, witness) = *text.with(|rewrites| rewrites.traps.get_mut(&site)?.take())??;
     // The process may have written the instruction that trapped into a page of its own.
-    text.rewrite(site, |code, _| {
+    text.rewrite(site, witness, |code, _| {
         (code.get(site..site + SITE_LENGTH)? == SYSCALL).then_some(Work::Syscall)
-    });
+    })
 }
 
 /// Moves a thread that has stopped in mid-detour.
 fn end_detour(thread: &Thread, stop: Stop) -> Stop {
-    let (memory, mut context) = (thread.memory(), thread.context.borrow_mut());
-    let (registers, mut space) = (context.registers_mut(), memory.space.borrow_mut());
-    let Some(((detour, work), done)) = stubs::detour_at(&space, registers.rip as usize) else {
-        return stop;
-    };
+    let (memory, address) = (thread.memory(), thread.context.borrow().registers().rip as usize);
+    let Some(((detour, work), done)) = stubs::detour_at(&memory, address) else { return stop };
+    let lacks_stubs = matches!(stop, Stop::PageFault { execute: true, .. });
+    // If there is no RAM for them, the process has been killed.
+    if lacks_stubs && oom::insist(|| stubs::map(&mut memory.space.borrow_mut(), address)).is_err() {
+        return Stop::Interrupted;
+    }
+    let mut context = thread.context.borrow_mut();
+    let registers = context.registers_mut();
     if detour.is_in_padding {
         // Its `syscall` is gone, so the call is made now. A single step reports none either.
-        stubs::map(&mut space, detour.site);
         registers.rip = (detour.site + SITE_LENGTH) as u64;
         (registers.rcx, registers.r11) = (registers.rip, registers.rflags);
         return Stop::Jumped;
     }
-    let is_step = stop == Stop::Exception(Exception::Debug);
-    if is_step && done == 0 {
-        // The jump itself is no step of the program's.
+    if stop == Stop::Exception(Exception::Debug) && done == 0 {
+        // The jump itself is no step of the program's, so this thread stays for one instruction.
         return Stop::Interrupted;
     }
     let moved = detour.moved();
@@ -114,37 +118,36 @@ fn end_detour(thread: &Thread, stop: Stop) -> Stop {
         // The question is gone, and the one moved instruction puts it back.
         Work::Identify(_) => moved.start,
     } as u64;
-    match stop {
-        Stop::PageFault { execute: true, .. } => {
-            stubs::map(&mut space, detour.site);
-            Stop::Interrupted
-        }
-        _ => stop,
-    }
+    if lacks_stubs { Stop::Interrupted } else { stop }
 }
 
 /// Rewrites every site that has trapped at all. Before a snapshot, that spares each run the traps.
 pub fn all_that_trapped() {
     for memory in mm::all_memories() {
         for text in memory.areas().iter().filter_map(Text::of) {
-            let due = |rewrites: &mut Rewrites| {
-                let traps = rewrites.traps.range(text.area.range.clone());
-                Vec::from_iter(traps.filter_map(|(&site, traps)| traps.and(Some(site))))
-            };
-            let is_small = |&site: &usize| !memory.space.borrow().is_huge(site);
-            text.with(due)
-                .into_iter()
-                .flatten()
-                .filter(is_small)
-                .for_each(|it| rewrite_call(&text, it));
+            let sites = text.with(|it| Vec::from_iter(it.traps.keys().copied()));
+            for site in sites.into_iter().flatten().filter(|site| text.area.range.contains(site)) {
+                if !memory.space.borrow().is_huge(site) {
+                    rewrite_call(&text, site);
+                }
+            }
         }
     }
 }
 
 /// Maps the rewritten pages of `range`, in `area`, where there is no page yet.
 #[inline]
-pub fn map_ahead(space: &mut AddressSpace, area: &Area, range: Range<usize>) {
-    Text::of(area).filter(|_| !range.is_empty()).inspect(|text| text.map_ahead(space, range));
+pub fn map_ahead(memory: &Memory, area: &Area, range: Range<usize>) {
+    Text::of(area).filter(|_| !range.is_empty()).inspect(|text| text.map_ahead(memory, range));
+}
+
+/// Takes the stubs, and all that leads to them, out of the way of a new area at `range`.
+#[inline]
+pub fn make_way(memory: &Memory, range: &Range<usize>) {
+    if range.start < LOW_STUBS.end && LOW_STUBS.start < range.end && memory.is_free(LOW_STUBS) {
+        memory.areas().iter().for_each(|area| leave(memory, area));
+        memory.space.borrow_mut().unmap(LOW_STUBS);
+    }
 }
 
 /// Takes the rewritten pages out of `area`, which is about to change.

@@ -12,6 +12,11 @@
 //! ```
 //!
 //! In the first, the stub starts with a copy of what lies between the jump and the site.
+//!
+//! Data among the code can mislead any decoder. So what gives way must also be of a few usual forms,
+//! and a constant that it loads must have been in its register when the site trapped.
+
+use frame::cpu::Registers;
 
 use super::decode::{self, Instruction, Kind};
 use crate::prelude::*;
@@ -23,6 +28,7 @@ pub const JUMP_LENGTH: usize = 5;
 const SHORT_JUMP: u8 = 0xeb;
 /// Padding that has room for a jump, and for a short one over it.
 const ROOM: usize = 2 + JUMP_LENGTH;
+const FUNCTION_ALIGNMENT: usize = 16;
 /// The most code that a stub has a copy of.
 pub const MOST_MOVED: usize = 19;
 
@@ -33,6 +39,32 @@ pub const REACH: usize = 256;
 pub struct Excerpt {
     pub bytes: Vec<u8>,
     pub start: usize,
+}
+
+/// The low halves of the registers at a site, in the order in which instructions number them.
+#[derive(Clone, Copy, Default)]
+pub struct Witness(pub [u32; 16]);
+
+impl Witness {
+    pub fn of(registers: &Registers) -> Self {
+        let Registers { rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, .. } = *registers;
+        let Registers { r8, r9, r10, r11, r12, r13, r14, r15, .. } = *registers;
+        let all = [rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15];
+        Self(all.map(|register| register as u32))
+    }
+
+    /// Whether these bytes, which decode as one instruction, are surely that.
+    fn confirms(&self, instruction: &[u8]) -> bool {
+        let holds = |register: u8, constant| self.0[usize::from(register)].as_bytes() == constant;
+        match instruction {
+            [load @ 0xb8..=0xbf, constant @ ..] => holds(load & 7, constant),
+            [0x41, load @ 0xb8..=0xbf, constant @ ..] => holds(8 | load & 7, constant),
+            [0x48, 0xc7, load @ 0xc0..=0xc7, constant @ ..] => holds(load & 7, constant),
+            // A store to the stack, as musl has before each call that can be cancelled.
+            [0x48 | 0x4c, 0x89, operands, 0x24, _] => operands & 0xc7 == 0x44,
+            _ => false,
+        }
+    }
 }
 
 /// How a site is led to its stub.
@@ -50,24 +82,38 @@ impl Excerpt {
     }
 
     /// Finds a detour for the instruction at `site`. It changes only addresses that `is_free` allows.
-    pub fn plan(&self, site: usize, is_free: impl Fn(Range<usize>) -> bool) -> Option<Detour> {
+    pub fn plan(
+        &self,
+        site: usize,
+        witness: Witness,
+        is_free: impl Fn(Range<usize>) -> bool,
+    ) -> Option<Detour> {
         let (before, from_site) = self.bytes.split_at_checked(site - self.start)?;
         let mut known = decode::backwards(before, self.start);
+        let bytes = |it: &Instruction| &before[it.range.start - self.start..][..it.range.len()];
+        // Compilers hardly ever use this opcode, and data is full of it.
+        if known.iter().any(|it| bytes(it)[0] == 0) {
+            return None;
+        }
         let movable =
             |it: &&Instruction| it.kind == Kind::Movable && site - it.range.start <= MOST_MOVED;
         if let Some(Instruction { range, .. }) =
-            known.iter().rev().take_while(movable).find(|it| it.range.len() >= JUMP_LENGTH)
+            known.iter().rev().take_while(movable).find(|it| witness.confirms(bytes(it)))
             && is_free(range.start..site)
         {
             return Some(Detour { site, room: range.clone(), is_in_padding: false });
         }
 
         known.extend(decode::forwards(from_site, site));
-        let nops = known.iter().filter(|it| it.kind == Kind::Padding && it.range.len() >= ROOM);
-        // Of a long run of breakpoints, which is how some linkers pad, only the first could be run.
-        let breakpoints = known.chunk_by(|one, next| one.kind == next.kind).filter_map(|run| {
-            let Instruction { range, kind } = run.last()?;
-            (*kind == Kind::Breakpoint && run.len() > ROOM).then(|| range.end - ROOM..range.end)
+        let nops = known.iter().filter(|it| it.kind == Kind::Padding);
+        // Some linkers fill the way from a function's end to the next one's start with breakpoints. A
+        // table of the same bytes would start at a round address.
+        let after_returns = known.split(|it| it.kind == Kind::Return).skip(1);
+        let breakpoints = after_returns.filter_map(|rest| {
+            let last = rest.iter().take_while(|it| it.kind == Kind::Breakpoint).last()?;
+            let Range { start, end } = rest[0].range.start..last.range.end;
+            let is_filling = !start.is_multiple_of(8) && end.is_multiple_of(FUNCTION_ALIGNMENT);
+            (is_filling && end - start >= ROOM).then(|| end - ROOM..end)
         });
         let room = (nops.map(|it| it.range.clone()).chain(breakpoints))
             .filter(|it| short_jump(site, it.start + 2).is_some() && is_free(it.clone()))

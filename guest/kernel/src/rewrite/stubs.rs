@@ -1,8 +1,8 @@
 //! The code that rewritten sites jump to.
 //!
 //! A jump goes at most 2 GiB, and the kernel is farther than that from any program. So each end of
-//! the address space has a few pages of stubs, the same in every process, where nothing else can be
-//! mapped. A page starts with the kernel's address. The stubs after that are of two kinds:
+//! the address space has a few pages of stubs, the same in every process. A program that maps
+//! something of its own there goes without. A page starts with the kernel's address. The stubs after that are of two kinds:
 //!
 //! ```text
 //! (the moved instructions)        (the moved instruction)
@@ -10,12 +10,12 @@
 //! jmp [KERNEL]                    jmp SITE + 2
 //! ```
 
-use frame::memory::Page;
+use frame::memory::{OutOfMemory, Page};
 use frame::space::{Access, AddressSpace};
 
 use super::site::{Detour, JUMP, JUMP_LENGTH, SITE_LENGTH, relative};
 use crate::mm::layout::{HIGH_STUBS, LOW_STUBS};
-use crate::mm::page_floor;
+use crate::mm::{Memory, page_floor};
 use crate::prelude::*;
 
 const LOAD_RETURN_ADDRESS: [u8; 3] = [0x48, 0x8d, 0x0d];
@@ -104,33 +104,46 @@ impl Drop for Stub {
     }
 }
 
+/// Whether `memory` has room for the stubs of code at `address`.
+pub fn have_room(memory: &Memory, address: usize) -> bool {
+    Window::near(address).is_some_and(|window| memory.is_free(window.range.clone()))
+}
+
 /// Maps the stubs that code at `address` can jump to. Where this is left out or fails, or more are
 /// added, the first jump faults and has it done again.
-pub fn map(space: &mut AddressSpace, address: usize) {
-    let Some(window) = Window::near(address) else { return };
-    for (at, page) in window.range.clone().step_by(PAGE_SIZE).zip(&*window.pages.borrow()) {
-        let _ = space.map(at, page.clone(), Access { read: true, write: false, execute: true });
-    }
+pub fn map(space: &mut AddressSpace, address: usize) -> Result<(), OutOfMemory> {
+    const ACCESS: Access = Access { read: true, write: false, execute: true };
+    let Some(window) = Window::near(address) else { return Ok(()) };
+    let pages = window.pages.borrow();
+    let mut places = window.range.clone().step_by(PAGE_SIZE).zip(&*pages);
+    places.try_for_each(|(at, page)| space.map(at, page.clone(), ACCESS))
 }
 
 /// Gives a child the stubs that its parent has.
-pub fn inherit(parent: &AddressSpace, child: &mut AddressSpace) {
-    let starts = WINDOWS.iter().map(|window| window.range.start);
-    starts.filter(|&start| parent.access(start).is_some()).for_each(|start| map(child, start));
+pub fn inherit(parent: &Memory, child: &Memory) {
+    for start in WINDOWS.iter().map(|window| window.range.start) {
+        if parent.space.borrow().access(start).is_some() && have_room(parent, start) {
+            let _ = map(&mut child.space.borrow_mut(), start);
+        }
+    }
 }
 
 /// The detour that a thread at `address` is on, if any, and how far it has come in the stub.
-pub fn detour_at(space: &AddressSpace, address: usize) -> Option<((Detour, Work), usize)> {
+pub fn detour_at(memory: &Memory, address: usize) -> Option<((Detour, Work), usize)> {
     let window = Window::near(address)?;
     let detours = Some(window.detours.borrow()).filter(|detours| !detours.is_empty())?;
-    if window.range.contains(&address) {
-        return Some((detours.get(&(address / SIZE * SIZE))?.clone(), address % SIZE));
-    }
-    let mut bytes = [0; JUMP_LENGTH];
-    let (JUMP_LENGTH, [JUMP, distance @ ..]) = (space.read(address, &mut bytes), bytes) else {
-        return None;
+    let target_of = |jump: usize| {
+        let mut bytes = [0; JUMP_LENGTH];
+        let length = memory.space.borrow().read(jump, &mut bytes);
+        let (JUMP_LENGTH, [JUMP, distance @ ..]) = (length, bytes) else { return None };
+        Some((jump + JUMP_LENGTH).wrapping_add(i32::from_le_bytes(distance) as usize))
     };
-    let target = (address + JUMP_LENGTH).wrapping_add(i32::from_le_bytes(distance) as usize);
-    let detour = detours.get(&target).filter(|(it, _)| it.is_in_padding && it.jump() == address)?;
-    Some((detour.clone(), 0))
+    if window.range.contains(&address) {
+        // The stub may be another program's, and the thread astray.
+        let stub = address / SIZE * SIZE;
+        let detour = detours.get(&stub).filter(|(it, _)| target_of(it.jump()) == Some(stub))?;
+        return Some((detour.clone(), address - stub));
+    }
+    let detour = detours.get(&target_of(address)?);
+    detour.filter(|(it, _)| it.is_in_padding && it.jump() == address).map(|it| (it.clone(), 0))
 }

@@ -3,10 +3,10 @@
 use frame::memory::Page;
 use frame::space::AddressSpace;
 
-use super::site::{Detour, Excerpt, REACH};
+use super::site::{Detour, Excerpt, REACH, Witness};
 use super::stubs::{self, Stub, Work};
 use crate::fs::{Content, Inode};
-use crate::mm::{self, Area, page_floor};
+use crate::mm::{self, Area, Memory, page_floor};
 use crate::prelude::*;
 
 /// What has been done to a file.
@@ -14,8 +14,8 @@ use crate::prelude::*;
 pub struct Rewrites {
     /// What a mapping must add to an offset to get its address, for all this to be right there.
     bias: usize,
-    /// How often each site has trapped, or nothing once it has been dealt with.
-    pub traps: BTreeMap<usize, Option<u32>>,
+    /// How often each site has trapped, and with what; or nothing once it has been dealt with.
+    pub traps: BTreeMap<usize, Option<Box<(u32, Witness)>>>,
     /// The rewritten copies, by their addresses.
     pub pages: BTreeMap<usize, Page>,
     stubs: Vec<Stub>,
@@ -63,6 +63,7 @@ impl<'a> Text<'a> {
     pub fn rewrite(
         &self,
         site: usize,
+        witness: Witness,
         choose: impl FnOnce(&Excerpt, &Detour) -> Option<Work>,
     ) -> Option<()> {
         let start = page_floor(site);
@@ -74,7 +75,7 @@ impl<'a> Text<'a> {
         // A change must lie in this page, and not where one was made for another site.
         let is_free =
             |it: Range<usize>| page.get(it.clone()).is_some_and(|now| Some(now) == code.get(it));
-        let detour = code.plan(site, is_free)?;
+        let detour = code.plan(site, witness, is_free)?;
         let stub = Stub::new(&detour, code.get(detour.moved())?, choose(&code, &detour)?)?;
 
         let is_new = copy.is_none();
@@ -98,19 +99,24 @@ impl<'a> Text<'a> {
                 |text: Text| core::ptr::eq(text.inode, self.inode) && text.bias == self.bias;
             let space = &mut *memory.space.borrow_mut();
             if memory.area_at(at).as_ref().and_then(Text::of).is_some_and(is_same)
+                && stubs::have_room(&memory, at)
                 && let Some((_, access)) = space.get(at).filter(|(page, _)| page.id() == own.id())
             {
-                stubs::map(space, at);
+                let _ = stubs::map(space, at);
                 let _ = space.map(at, copy.clone(), access);
             }
         }
     }
 
     /// Maps the rewritten pages of `range` where there is no page yet.
-    pub fn map_ahead(&self, space: &mut AddressSpace, range: Range<usize>) {
+    pub fn map_ahead(&self, memory: &Memory, range: Range<usize>) {
         self.with(|rewrites| {
             let mut pages = rewrites.pages.range(range.clone()).peekable();
-            pages.peek().inspect(|_| stubs::map(space, range.start));
+            if pages.peek().is_none() || !stubs::have_room(memory, range.start) {
+                return;
+            }
+            let space = &mut *memory.space.borrow_mut();
+            let _ = stubs::map(space, range.start);
             for (&at, page) in pages {
                 if space.access(at).is_none() {
                     let _ = space.map(at, page.clone(), self.area.access());

@@ -52,7 +52,7 @@ pub fn set_name(thread: &Thread, name: &RefCell<Vec<u8>>, address: usize, length
 }
 
 pub fn sysinfo(thread: &Thread, address: usize) -> Result {
-    let usage = frame::memory::usage();
+    let usage = crate::mm::usage_to_report();
     let summary = Summary {
         uptime: frame::clock::monotonic().div_ceil(SECOND),
         total: usage.limit,

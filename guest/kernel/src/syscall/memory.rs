@@ -75,7 +75,7 @@ pub fn mmap(
         }
         (false, _) => memory.map(area),
     }
-    if has(MAP_POPULATE) && range.len() as u64 <= crate::mm::oom::room_for_files() {
+    if has(MAP_POPULATE) && crate::mm::oom::find_room_for_files(range.len() as u64).is_ok() {
         memory.populate(
             range.clone(),
             if protection & PROT_WRITE != 0 { Intent::Write } else { Intent::Read },
@@ -181,6 +181,9 @@ pub fn madvise(thread: &Thread, address: usize, length: usize, advice: u32) -> R
             memory.alter(range, |area| area.fork_advice = Some(advice))
         }
         MADV_DOFORK | MADV_KEEPONFORK => memory.alter(range, |area| area.fork_advice = None),
+        MADV_HUGEPAGE | MADV_NOHUGEPAGE => {
+            memory.alter(range, |area| area.refuses_huge_pages = advice == MADV_NOHUGEPAGE)
+        }
         MADV_REMOVE => {
             let area =
                 memory.area_at(address).filter(|area| range.end <= area.range.end).ok_or(ENOMEM)?;

@@ -150,6 +150,7 @@ pub fn statfs(thread: &Thread, subject: Subject, address: usize) -> Result {
         Volume::Anonymous => (ANON_INODE_FS_MAGIC, false),
     };
     let pages = |bytes: u64| if holds_files { bytes / page } else { 0 };
+    crate::mm::recycle::release();
     let free = pages(crate::mm::oom::room_for_files());
     let blocks = free + pages(crate::fs::stored_bytes());
     let status = Statfs {

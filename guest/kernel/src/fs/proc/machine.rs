@@ -86,7 +86,7 @@ fn loadavg() -> Vec<u8> {
 
 /// Files are in RAM that nothing can reclaim, as those of Linux's tmpfs are.
 fn meminfo() -> Vec<u8> {
-    let (usage, files) = (frame::memory::usage(), crate::fs::stored_bytes());
+    let (usage, files) = (crate::mm::usage_to_report(), crate::fs::stored_bytes());
     let (free, rest) = (usage.limit.saturating_sub(usage.used), usage.used.saturating_sub(files));
     let amounts = [
         ("MemTotal:", usage.limit),
@@ -111,7 +111,7 @@ fn meminfo() -> Vec<u8> {
 }
 
 fn vmstat() -> Vec<u8> {
-    let usage = frame::memory::usage();
+    let usage = crate::mm::usage_to_report();
     let free = usage.limit.saturating_sub(usage.used) / PAGE_SIZE as u64;
     format!(
         "nr_free_pages {free}\npgpgin 0\npgpgout 0\npswpin 0\npswpout 0\npgfault 0\npgmajfault 0\n"
