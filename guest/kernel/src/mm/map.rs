@@ -135,7 +135,8 @@ impl Memory {
     }
 
     pub fn protect(&self, range: Range<usize>, protection: u32) -> Result {
-        self.sweep(0..USER_END);
+        self.finish_loading();
+        self.sweep(range.clone());
         let may_write = self.areas.borrow().overlapping(range.clone()).all(|area| area.may_write);
         ensure(may_write || protection & PROT_WRITE == 0, EACCES)?;
         self.alter(range, |area| {
@@ -194,7 +195,7 @@ impl Memory {
             let range = self.place(Placement::Exactly(old), new - old)?;
             self.map(Area::new(range, PROT_READ | PROT_WRITE, Backing::Anonymous));
         } else if new < old {
-            self.trim_heap(new..old);
+            self.give_back(new..old);
         }
         self.heap.borrow_mut().end = wanted;
         Ok(())

@@ -5,6 +5,7 @@
 //! copied early rather than on write.
 
 mod areas;
+mod churn;
 mod fault;
 mod fork;
 mod gather;
@@ -41,7 +42,9 @@ pub struct Memory {
     pub is_dear_to_copy: Cell<bool>,
     /// Without one, its space is not recycled.
     origin: Option<recycle::Origin>,
-    heap_trims: Cell<u8>,
+    /// Its loader may still find a use for recycled entries.
+    is_loading: Cell<bool>,
+    churn: RefCell<churn::Churn>,
     huge_pages: Cell<huge::Use>,
 }
 
@@ -74,7 +77,8 @@ impl Memory {
         Ok(Rc::new(Self {
             space: RefCell::new(recycled.map_or_else(|| oom::insist(AddressSpace::new), Ok)?),
             origin,
-            heap_trims: Cell::new(0),
+            is_loading: Cell::new(false),
+            churn: RefCell::default(),
             huge_pages: Cell::default(),
             areas: RefCell::default(),
             heap: RefCell::default(),

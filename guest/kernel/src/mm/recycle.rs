@@ -11,16 +11,13 @@
 use frame::space::{AddressSpace, USER_END};
 
 use super::layout::{ARENA, LIBRARIES};
-use super::{Area, Backing, Memory, is_plentiful};
+use super::{Memory, is_plentiful};
 use crate::fs::Inode;
 use crate::prelude::*;
 
 const MOST_SPACES: usize = 8;
 const MOST_PAGES: usize = 2048;
 const MOST_TABLES: usize = 64;
-/// How often a heap shrinks before its end is recycled, and how much of that may be.
-const TRIMS: u8 = 8;
-const MOST_TRIMMED: usize = 1 << 20;
 
 frame::global! {
     /// The oldest first.
@@ -75,28 +72,21 @@ impl Memory {
         if !has_glibc_loader {
             return space.sweep(0..USER_END);
         }
+        self.is_loading.set(true);
         space.sweep(0..ARENA.start);
         space.sweep(LIBRARIES.end..super::STACK_TOP);
         let areas = self.areas.borrow();
         areas.overlapping(ARENA.start..LIBRARIES.end).for_each(|it| space.sweep(it.range.clone()));
     }
 
-    /// Unmaps the end of the heap. An allocator that keeps giving a little back is about to ask for it
-    /// again, so its pages stay within its reach until then.
-    pub(super) fn trim_heap(&self, range: Range<usize>) {
-        self.heap_trims.update(|trims| trims.saturating_add(1));
-        let is_habit = self.heap_trims.get() > TRIMS && range.len() <= MOST_TRIMMED;
-        let is_plain =
-            |area: Area| range.end <= area.range.end && matches!(area.backing, Backing::Anonymous);
-        if is_habit && self.area_at(range.start).is_some_and(is_plain) {
-            let mut space = self.space.borrow_mut();
-            space.sweep(range.start + MOST_TRIMMED..range.end + MOST_TRIMMED);
-            space.recycle_range(range.clone());
+    /// Removes the rest of them, once the loader has mapped the libraries.
+    pub(super) fn finish_loading(&self) {
+        if self.is_loading.take() {
+            self.sweep(0..USER_END);
         }
-        self.unmap(range);
     }
 
-    /// Removes the last program's entries from `range`.
+    /// Removes the recycled entries from `range`.
     pub fn sweep(&self, range: Range<usize>) {
         self.space.borrow_mut().sweep(range);
     }

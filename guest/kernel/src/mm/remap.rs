@@ -19,7 +19,6 @@ impl Memory {
         destination: Option<Placement>,
         keep_source: bool,
     ) -> Result<usize> {
-        self.sweep(0..frame::space::USER_END);
         let area = self.area_at(old.start).ok_or(EFAULT)?;
         let length = page_range(0, length)?.len();
         let must_move =
@@ -34,6 +33,7 @@ impl Memory {
         if !must_move
             && let Ok(extension) = self.place(Placement::Exactly(old.end), length - old.len())
         {
+            self.sweep(extension.clone());
             self.reserve(area.over(extension));
             return Ok(old.start);
         }
@@ -41,6 +41,7 @@ impl Memory {
         let new = self.place(destination.ok_or(ENOMEM)?, length)?;
         ensure(new.end <= old.start || old.end <= new.start, EINVAL)?;
         crate::rewrite::leave(self, &area);
+        self.sweep(new.clone());
         self.reserve(Area { range: new.clone(), ..area.over(kept.clone()) });
         self.share_pages(kept, new.start).inspect_err(|_| self.unmap(new.clone()))?;
         if keep_source {

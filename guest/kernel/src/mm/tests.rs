@@ -32,7 +32,7 @@ fn change_at_random(dice: &mut Dice, memory: &Memory, model: &mut Model) {
             pages.fill(Some((true, 0)));
         }
         2 => {
-            memory.unmap(range);
+            memory.give_back(range);
             pages.fill(None);
         }
         3 => {

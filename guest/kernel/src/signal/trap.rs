@@ -28,6 +28,7 @@ impl Thread {
             Fault::Forbidden => (SIGSEGV, SEGV_ACCERR),
             Fault::BeyondFile | Fault::OutOfMemory => (SIGBUS, BUS_ADRERR),
         };
+        self.memory().expect_faults();
         let access = match intent {
             Intent::Read => 0,
             Intent::Write => WRITE,

@@ -111,7 +111,7 @@ fn ensure_room(thread: &Thread, growth: usize) -> Result {
 
 pub fn munmap(thread: &Thread, address: usize, length: usize) -> Result {
     let range = page_range(address, length).ok().filter(|range| !range.is_empty()).ok_or(EINVAL)?;
-    thread.memory().unmap(range);
+    thread.memory().give_back(range);
     Ok(())
 }
 

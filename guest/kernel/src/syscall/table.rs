@@ -64,8 +64,8 @@ served! {
     8 lseek(fd, offset, whence) => transfer::lseek(..);
     9 mmap(address, length, protection, flags, fd, offset) => memory::mmap(..), "no `MAP_HUGETLB`; read-only data within 2 MiB of a large program's code may be executable; `MAP_GROWSDOWN` areas do not grow; a private writable mapping need not show later changes to its file; writing through a mapping need not update the file's times";
     10 mprotect(address, length, protection) => memory::mprotect(..);
-    11 munmap(address, length) => memory::munmap(..);
-    12 brk(address) => memory::brk(..), "in a heap that shrinks often, touching the mebibyte past the break need not fault";
+    11 munmap(address, length) => memory::munmap(..), "once a process has given back the same anonymous memory 16 times, touching up to 1 MiB of it need not fault, unless the process has had such a fault before";
+    12 brk(address) => memory::brk(..), "as for `munmap`, when the heap shrinks";
     13 rt_sigaction(signal, new, old, size) => signals::sigaction(..);
     14 rt_sigprocmask(how, new, old, size) => signals::sigprocmask(..);
     15 rt_sigreturn() => signals::sigreturn(..);
