@@ -200,6 +200,27 @@ print(os.getcwd(), os.environ['A'], os.environ['B'], os.path.exists('late'))";
 }
 
 #[test]
+fn no_peer_gets_a_template_or_a_copy_unless_it_is_named() {
+    let folder = TempDir::new().unwrap();
+    // It prints the sum only in a sandbox.
+    let script = "#!/bin/sh\n[ -d /proc/thawbox ] && echo 2 || echo escaped";
+    fs::write(folder.path().join("echo"), script).unwrap();
+    prepare(&folder, "chmod +x echo");
+    let build = "build untrusted --runtime none --copy-in echo:/opt/ -e PATH=/opt:/usr/bin:/bin";
+    Home::shared().thawbox_in(&folder, &Vec::from_iter(build.split(' '))).stdout();
+    let run = |options: &str| {
+        let few = "--parts starts --cache warm --modes pool --samples 1 --json -";
+        let finished = bench(folder.path(), &format!("{few} {options}"), &[]);
+        assert!(finished.stderr().contains("with --peers"), "{}", finished.stderr());
+        serde_json::from_str::<Value>(&finished.stdout()).unwrap()
+    };
+    let results = run("-T untrusted");
+    assert!(subjects(&results).contains(&"process"), "{results}");
+    assert!(!results.to_string().contains("escaped"), "{results}");
+    assert_eq!(subjects(&run("--copy-in echo:.")), ["pool"]);
+}
+
+#[test]
 fn thawbox_gets_the_limit_and_the_policy() {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("policy"), "[tools.echo]\nkind='command'\ncommand=['cat']")
@@ -311,7 +332,8 @@ fn bad_options_are_refused_before_anything_runs() {
     run("--changes 5G").complains(2, &["--changes"]);
     run("--pause 1h").complains(2, &["--pause", "60"]);
     run("--workloads git,rust").complains(2, &["unknown workload \"rust\"", "sqlite"]);
-    run("--copy-in no-such:.").complains(125, &["cannot copy no-such"]);
+    run("--parts starts --workloads git").complains(2, &["--workloads", "--parts"]);
+    run("--copy-in no-such:. --peers none").complains(125, &["cannot copy no-such"]);
     run("--policy no-such").complains(125, &["no-such"]);
     run("--samples 0").complains(2, &["--samples"]);
     run("--json no/such/folder").complains(125, &["cannot write no/such/folder"]);

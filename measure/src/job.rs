@@ -62,8 +62,6 @@ impl Job {
             _ => Work::Command(vec!["echo".into(), "2".into()]),
         };
         let folders = host_python.iter().map(String::as_str).chain(["/usr/bin:/bin"]);
-        let is_of_hosts_files =
-            plan.template == Template::DEFAULT && plan.inputs.copy_in.is_empty();
         let job = Self {
             template: plan.template.clone(),
             work: sum,
@@ -73,7 +71,7 @@ impl Job {
             programs: Vec::new(),
             inputs: plan.inputs.clone(),
             copies: plan.inputs.list_copies(template.settings())?,
-            stage: (!is_of_hosts_files).then(Arc::default),
+            stage: plan.shows_peers_its_files().then(Arc::default),
             timeout: plan.timeout,
             expect: Expect::Exactly(b"2\n".into()),
         };

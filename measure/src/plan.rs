@@ -34,8 +34,9 @@ pub struct Plan {
     pub ways: Option<Vec<Way>>,
     /// The peers that there are: the built-in ones.
     pub known_peers: Vec<Peer>,
-    /// The names of those to run, or `all`, or `none`. By default all run, unless the work is the
-    /// user's: a peer may be the bare host.
+    /// The names of those to run, or `all`, or `none`. A peer may be the bare host, so by default
+    /// none runs the user's work, copies or template: all run, on the host's own programs, unless
+    /// there is such work or a copy.
     pub peers: Option<Vec<String>>,
     /// The states of the page cache: both.
     pub caches: Vec<Cache>,
@@ -153,6 +154,9 @@ impl Plan {
             let known = known.join(", ");
             return Err(Error::InvalidInput(format!("unknown workload {name:?}; use {known}")));
         }
+        if self.workloads.is_some() && !self.chosen_parts().contains(&Part::Workloads) {
+            return Err(Error::InvalidInput("--workloads needs workloads among --parts".into()));
+        }
         if crate::parts::stages(self).is_empty() {
             let reason = "only the parts starts and working-set have a cold cache";
             return Err(Error::InvalidInput(reason.into()));
@@ -171,9 +175,15 @@ impl Plan {
             || part == Part::Workloads && self.work.is_none()
     }
 
-    /// Whether it runs work of the user's, which only peers that are named may do.
-    fn runs_users_work(&self) -> bool {
-        self.work.is_some() && self.runs_the_work()
+    /// Whether it has work or files of the user's, which only peers that are named may get.
+    pub fn needs_named_peers(&self) -> bool {
+        self.work.is_some() && self.runs_the_work() || !self.inputs.copy_in.is_empty()
+    }
+
+    /// Whether the peers get the sandbox's files, and so run its programs in place of the host's.
+    pub(crate) fn shows_peers_its_files(&self) -> bool {
+        let differ = self.template != Template::DEFAULT || !self.inputs.copy_in.is_empty();
+        differ && self.peers.is_some()
     }
 
     pub(crate) fn chosen_parts(&self) -> Vec<Part> {
@@ -205,7 +215,7 @@ impl Plan {
             false => is_wanted,
         };
         let Some(names) = &self.peers else {
-            return Ok(known.filter(|peer| by_default(peer, !self.runs_users_work())).collect());
+            return Ok(known.filter(|peer| by_default(peer, !self.needs_named_peers())).collect());
         };
         let choices = Vec::from_iter(known.clone().map(Peer::name).chain(["all", "none"]));
         if let Some(name) = names.iter().find(|name| !choices.contains(&name.as_str())) {

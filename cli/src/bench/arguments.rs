@@ -21,7 +21,8 @@ Examples:
   thawbox bench --parts workloads --copy-in .:. --peers process -- make test
   thawbox bench compare before.json after.json
 
-Peers run your own work only if you name them: `process` and `fork` are the bare host.";
+Peers get your own work, copies or template only if you name them:
+`process` and `fork` are the bare host.";
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, after_help = AFTER_HELP)]

@@ -65,8 +65,13 @@ fn measure(arguments: &Arguments) -> Result<u8> {
     drop(meter);
     if plan.work.is_some() && !plan.runs_the_work() {
         say("these parts bring their own work, and do not run yours; `--parts workloads` does");
-    } else if plan.work.is_some() && plan.peers.is_none() {
+    }
+    if plan.peers.is_none() && plan.needs_named_peers() {
         say("no peer runs your work, since some are the bare host; ask for them with --peers");
+    } else if plan.peers.is_none() && plan.template != thawbox::Template::DEFAULT {
+        say(
+            "the peers run the host's programs; to give them this template's, name them with --peers",
+        );
     }
     // Each live VM takes descriptors. With the lower limit the larger points are left out.
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
