@@ -141,3 +141,20 @@ fn no_persistence_after_everything_is_removed() {
     assert_eq!(run(&["--", "ls", "/usr/bin/ls"]).stdout(), "/usr/bin/ls\n");
     assert!(paths().zip(before).all(|(path, bytes)| fs::read(path).unwrap() == bytes));
 }
+
+/// `tests/rewriting` has the whole of this, which would take too long under an emulated CPU.
+#[test]
+fn system_calls_become_jumps_and_nothing_else_changes() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let sources = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rewriting");
+    support::prepare(
+        &folder,
+        &format!("cc -static '{sources}/calls.c' '{sources}/sites.S' -o calls"),
+    );
+    let scenarios = ["single_steps", "state", "signals", "restarts", "faults", "children"];
+    let script = ["for scenario; do /calls $scenario; done", "sh"];
+    let options = ["run", "--copy-in", "calls:/calls", "sh", "-c"];
+    let finished =
+        Home::shared().thawbox_in(&folder, &[&options[..], &script, &scenarios].concat());
+    assert_eq!(finished.stdout(), "changed\n".repeat(scenarios.len()));
+}
