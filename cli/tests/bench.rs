@@ -264,11 +264,15 @@ fn every_workload_gives_the_same_answer_on_the_host() {
 }
 
 #[test]
-fn the_users_work_is_a_workload_on_one_core() {
+fn the_users_work_is_a_workload_on_one_core_that_writes_to_memory() {
+    if support::skips_without_namespaces("peers") {
+        return;
+    }
     let folder = TempDir::new().unwrap();
-    let options = "--parts workloads --peers process --samples 2 --json - -- nproc";
+    let options = "--parts workloads --peers process --samples 2 --json - -- sh -c";
+    let script = "nproc; pwd; [ -d /proc/thawbox ] || [ $(stat -f -c %T .) = tmpfs ]";
     let results: Value =
-        serde_json::from_str(&bench(folder.path(), options, &[]).stdout()).unwrap();
+        serde_json::from_str(&bench(folder.path(), options, &[script]).stdout()).unwrap();
     assert_eq!(subjects(&results), ["pool", "auto", "process"]);
     assert!(list(&results, "series").all(|series| series["workload"] == "yours"), "{results}");
 }

@@ -122,6 +122,12 @@ impl Job {
         Ok(Self { template, runtime: settings.runtime, copies, stage, ..self.clone() })
     }
 
+    /// The same job, for which the peers get the sandbox's files even where the host's would serve.
+    /// They then write to memory as a sandbox does, and not to a disk.
+    pub fn staged(&self) -> Self {
+        Self { stage: Some(self.stage.clone().unwrap_or_default()), ..self.clone() }
+    }
+
     /// Its code, or its command's last argument.
     pub fn source(&self) -> &str {
         match &self.work {

@@ -18,7 +18,7 @@ const OWN: &str = "yours";
 pub fn beside_peers(session: &Session) {
     let stored = Transient::new(&session.plan.store);
     let jobs = match session.plan.work {
-        Some(_) => Ok(vec![(OWN.into(), session.job.clone())]),
+        Some(_) => Ok(vec![(OWN.into(), session.job.staged())]),
         None => built_in(session, &stored.name),
     };
     // A process, and a pool's threads, inherit the core.
