@@ -113,7 +113,7 @@ frame_enter:
     push {code}
     push qword ptr [rdi + {saved_rip}]
     movabs rax, {attention}
-    # An interrupt from here until user code runs comes too late for this test, so it abandons the entry.
+    # An interrupt from here until user code runs is too late for this test, and abandons the entry.
 .Lcommitted:
     cmp qword ptr [rax], 0
     jne .Labandoned

@@ -178,12 +178,15 @@ impl Table {
             }
             return;
         }
-        for at in range.step_by(PAGE_SIZE) {
-            let old = self.get(at);
+        // Most entries of most tables are empty, so this loop is kept tight.
+        let first = self.slot(range.start);
+        for index in 0..range.len().div_ceil(PAGE_SIZE) {
+            let slot = first + 8 * index as u64;
+            let old = Physical.load(slot);
             if old != 0 && old & RECYCLED == mark {
-                let new = change(at, old);
+                let new = change(range.start + index * PAGE_SIZE, old);
                 if new != old {
-                    self.set(at, new);
+                    Physical.store(slot, new);
                 }
             }
         }

@@ -32,7 +32,8 @@ impl Memory {
         let areas = self.areas();
         let copies = !self.is_dear_to_copy.get()
             && is_plentiful()
-            && self.written_pages(&areas) <= COPIED_AT_ONCE;
+            && (self.space.borrow().in_ram() <= COPIED_AT_ONCE
+                || self.written_pages(&areas) <= COPIED_AT_ONCE);
         let origin = self.origin.map(Origin::forked).filter(|_| copies);
         let child = Self::with(origin, origin.and_then(recycle::take))?;
         child.huge_pages.set(self.huge_pages.get());

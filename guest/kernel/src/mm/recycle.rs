@@ -17,7 +17,7 @@ use crate::prelude::*;
 
 const MOST_SPACES: usize = 8;
 const MOST_PAGES: usize = 2048;
-const MOST_TABLES: usize = 64;
+const MOST_TABLES: usize = 512;
 
 frame::global! {
     /// The oldest first.

@@ -10,8 +10,8 @@
 //!    everywhere, as a rule: see [`Placement::for_library`](crate::mm::Placement::for_library).
 //!
 //! [`review`] moves a thread that stops in mid-detour to where it would have been without one, so the
-//! rest of the kernel and signal handlers know nothing of this. A call returns to the end of its own `syscall`, and
-//! restarts two bytes before that, as ever.
+//! rest of the kernel and signal handlers know nothing of this. A call returns to the end of its own
+//! `syscall`, and restarts two bytes before that, as ever.
 //!
 //! A mapping gets the file's own pages back before it is moved or its protection changes, and all
 //! mappings do when the file changes.

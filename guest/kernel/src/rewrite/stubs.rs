@@ -2,7 +2,8 @@
 //!
 //! A jump goes at most 2 GiB, and the kernel is farther than that from any program. So each end of
 //! the address space has a few pages of stubs, the same in every process. A program that maps
-//! something of its own there goes without. A page starts with the kernel's address. The stubs after that are of two kinds:
+//! something of its own there goes without. A page starts with the kernel's address. The stubs after
+//! that are of two kinds:
 //!
 //! ```text
 //! (the moved instructions)        (the moved instruction)

@@ -67,7 +67,7 @@ fn data_among_the_code_is_not_taken_for_it() {
 
 #[test]
 fn code_that_can_be_read_in_two_ways_stays() {
-    // From its last byte on, `mov rsi, rdi` repeated is other instructions, which take `mov r8d` apart.
+    // Read from its last byte on, `mov rsi, rdi` repeated is other code, which takes `mov r8d` apart.
     let repeated = [0x48, 0x89, 0xfe].repeat(40);
     let code = Excerpt { bytes: [&repeated, ASSORTED[5], &SYSCALL].concat(), start: START };
     assert_eq!(code.plan(START + 126, witness(), |_| true), None);
