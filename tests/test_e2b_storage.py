@@ -83,7 +83,7 @@ def io_of(pid: int, counter: str) -> int:
 
 def test_the_fiftieth_pause_or_fork_costs_what_the_first_does(store: Path) -> None:
     with Server() as first:
-        box, digest = Sandbox.create(), hashlib.md5()
+        box, digest, written = Sandbox.create(), hashlib.md5(), []
         for number in range(50):
             box.files.write(f"{number:02}", data := os.urandom(MIB))
             digest.update(data)
@@ -94,8 +94,11 @@ def test_the_fiftieth_pause_or_fork_costs_what_the_first_does(store: Path) -> No
             else:
                 box.pause()
                 box.connect()
-            assert MIB < io_of(first.process.pid, "wchar") - before < 6 * MIB
+            written.append(io_of(first.process.pid, "wchar") - before)
             assert private_memory(workers_of(first)) < 24 * MIB
+        # Now and then a step also merges up to 24 MiB of earlier layers.
+        assert min(written) > MIB and max(written) < (6 + 24) * MIB, written
+        assert sum(written) < 6 * MIB * len(written), written
         box.pause()
         folder = store / "nodes" / first.node / "paused"
         assert len(list(folder.glob("templates/*/*.layer"))) <= 32

@@ -30,6 +30,9 @@ const LEAD: u64 = LIMIT as u64 / 2;
 /// The same when there is none, and for an interpreter.
 const SHORT_LEAD: u64 = 256 << 10;
 
+/// A log of this size is cut last, even if it was sent: the client may have left without reading it.
+const SMALL: usize = 16 << 10;
+
 /// How many commands that have ended are remembered.
 const MAX_ENDED: usize = 256;
 
@@ -162,9 +165,8 @@ impl State {
         let mut size: usize = self.logs.values().map(|(log, _)| log.size()).sum();
         while size > LIMIT {
             let logs = self.logs.values_mut().map(|(log, _)| log).filter(|log| log.can_be_cut());
-            let Some(log) = logs.max_by_key(|log| (log.is_collected, log.size())) else {
-                return false;
-            };
+            let rank = |log: &&mut Log| (log.is_collected && log.size() > SMALL, log.size());
+            let Some(log) = logs.max_by_key(rank) else { return false };
             size -= log.cut();
         }
         true
@@ -312,6 +314,17 @@ mod tests {
                 total += kept.len();
             }
             assert!((limit * 9 / 10..=limit).contains(&total), "{total}");
+        }
+    }
+
+    #[test]
+    fn a_small_log_that_was_sent_outlasts_a_flood() {
+        let backlog = Arc::<Backlog>::default();
+        for (pid, size) in [(1, 7), (2, 2 * LIMIT)] {
+            let log = backlog.open(pid, &Spec::default());
+            vec![0; size].chunks(1 << 16).for_each(|piece| log.write(Stream::Stdout, piece));
+            log.end(Ok(Outcome::Exited(pid as u8)));
+            assert_eq!(replay(&backlog, 1), (0, vec![0; 7]));
         }
     }
 
