@@ -68,7 +68,7 @@ test-host: packages-test build
 ifdef HAS_KVM
 	$(TEST) $(HOST)
 else
-	@echo "No usable /dev/kvm: the engine's unit tests and main_job run inside QEMU."
+	@echo "No usable /dev/kvm: the engine's unit tests and tests/smoke run inside QEMU."
 	@echo 'SKIPPED: the other tests of thawbox and thawbox-cli.'
 	$(TEST) $(HOST) --exclude thawbox --exclude thawbox-cli
 endif
@@ -103,7 +103,7 @@ endif
 
 test-release: kvm clients build
 	released=$$(scripts/build-release $(RELEASED) $(TARGET)/released) && THAWBOX_RELEASED=$$released \
-	    scripts/offline scripts/with-build $(TARGET)/debug target/clients/bin/pytest --quiet tests/release.py
+	    scripts/offline scripts/with-build $(TARGET)/debug target/clients/bin/pytest --quiet tests/release/release.py
 
 lint: packages-lint $(LINTERS)/installed
 	cargo fmt --all --check

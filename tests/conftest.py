@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import COMMAND, Server, thawbox
 
-pytest_plugins = ["services"]
+pytest_plugins = ["support.services"]
 
 
 @pytest.fixture(scope="session", autouse=True)

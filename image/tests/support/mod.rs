@@ -2,7 +2,7 @@
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
-#[path = "../../../cli/tests/support/namespaces.rs"]
+#[path = "../../../tests/support/namespaces.rs"]
 pub mod namespaces;
 
 use std::fs::File;

@@ -1,4 +1,4 @@
-//! Which sites get a detour, and that one changes nothing else. `cli/tests/rewriting` runs them.
+//! Which sites get a detour, and that one changes nothing else. `tests/linux/rewriting` runs them.
 
 use super::decode::{self, Kind};
 use super::site::{Detour, Excerpt, MOST_MOVED};

@@ -1,0 +1,10 @@
+//! The `thawbox` command: its options, copies, signals, reports and errors.
+
+mod bad_input;
+mod bench;
+mod copies;
+mod interrupts;
+mod run;
+mod stats;
+#[path = "../support/mod.rs"]
+mod support;

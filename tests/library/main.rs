@@ -1,0 +1,9 @@
+//! The Rust library: sandboxes, pools, snapshots and forks.
+
+mod branches;
+mod embedding;
+mod guest;
+mod pool;
+mod sharing;
+#[path = "../support/mod.rs"]
+mod support;

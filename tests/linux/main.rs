@@ -1,0 +1,8 @@
+//! The guest's kernel behaves as Linux does: small cases, real programs, and extremes.
+
+mod cases;
+mod programs;
+mod rewriting;
+mod stress;
+#[path = "../support/mod.rs"]
+mod support;
