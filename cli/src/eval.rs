@@ -5,9 +5,10 @@ use std::fs::File;
 use std::io::{self, Read};
 
 use thawbox::{Error, Result};
-use thawbox_jobs::{Bytes, Job, text};
+use thawbox_jobs::{Bytes, Job};
 
 use crate::run::{self, RunOptions};
+use crate::text;
 use crate::values::show_size;
 
 /// No sandbox takes more, and a file may have no end.
@@ -48,7 +49,7 @@ fn script(file: &OsStr) -> Result<Job> {
 
 fn read(file: impl Read) -> io::Result<Vec<u8>> {
     let mut source = Vec::new();
-    text::open(file)?.take(MAX_CODE + 1).read_to_end(&mut source)?;
+    text::reader(file).take(MAX_CODE + 1).read_to_end(&mut source)?;
     if source.len() as u64 > MAX_CODE {
         let most = show_size(MAX_CODE);
         return Err(io::Error::other(format!("it is longer than {most}; use --copy-in and `run`")));

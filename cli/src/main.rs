@@ -23,6 +23,7 @@ mod run;
 mod sandbox;
 mod serve;
 mod templates;
+mod text;
 mod values;
 mod workers;
 

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-pub use thawbox_jobs::quantity::{Limit, limit, show_size, size};
+pub use thawbox_units::{Limit, limit, show_size, size};
 
 type Parsed<T> = Result<T, &'static str>;
 

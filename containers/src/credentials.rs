@@ -67,7 +67,9 @@ pub fn find(registry: &str) -> Result<Credentials> {
 }
 
 pub fn in_config(bytes: &[u8], registry: &str) -> Result<Credentials, String> {
-    let text = thawbox_jobs::text::decode(bytes)?;
+    let (text, _, false) = encoding_rs::UTF_8.decode(bytes) else {
+        return Err("it is not UTF-8; save the file as UTF-8".into());
+    };
     if text.trim().is_empty() {
         return Ok(Credentials::None);
     }

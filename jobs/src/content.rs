@@ -21,8 +21,6 @@ struct Binary<T> {
 }
 
 impl Bytes {
-    pub const FORM: &str = r#"a string or {"base64": "..."}"#;
-
     pub fn into_os_string(self) -> OsString {
         OsString::from_vec(self.0)
     }
@@ -57,7 +55,7 @@ impl<'de> Visitor<'de> for Forms {
     type Value = Bytes;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(Bytes::FORM)
+        f.write_str(r#"a string or {"base64": "..."}"#)
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Bytes, E> {
@@ -67,12 +65,9 @@ impl<'de> Visitor<'de> for Forms {
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Bytes, A::Error> {
         let Binary::<String> { base64 } = Binary::deserialize(MapAccessDeserializer::new(map))?;
         (BASE64_STANDARD.decode(base64).map(Bytes))
-            .map_err(|cause| A::Error::custom(format!("{BAD_BASE64}: {cause}")))
+            .map_err(|cause| A::Error::custom(format!("holds Base64 that is not valid: {cause}")))
     }
 }
-
-/// How the message begins when the form is right and its content is not.
-pub const BAD_BASE64: &str = "Base64 that is not valid";
 
 /// Output as text, and in Base64 too if the text loses something. Either is encoded only as it is
 /// written, since together they can be seven times as long as the bytes.

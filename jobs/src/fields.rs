@@ -1,20 +1,25 @@
-//! A JSON object whose fields are taken one by one, so that an error can name its field.
+//! Reads one JSON object into several structs, within bounds, and names the field that is wrong.
+//!
+//! `#[serde(flatten)]` would load the whole object first, and could name no field.
 
 use std::collections::BTreeMap;
 
-use serde::de::DeserializeOwned;
+use serde::de::value::MapDeserializer;
+use serde::de::{Error, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
+use thawbox_units::Limit;
 
-use crate::content::BAD_BASE64;
-
-/// The most letters of a user's text that an error quotes.
-const MAX_QUOTED: usize = 60;
+/// The most bytes of a user's text that an error repeats.
+const MAX_QUOTED: usize = 120;
 
 /// An item takes three bytes to write and tens to hold, so they are counted before they are read.
 const MAX_FIELDS: usize = 1000;
 /// Linux starts no program with more arguments and variables, under its usual limits.
 const MAX_ITEMS: usize = 250_000;
+/// For `copy_in`, where each file has five.
+const MAX_COPIED_ITEMS: usize = 2_500_000;
 
 pub struct Fields<'a> {
     left: BTreeMap<String, &'a RawValue>,
@@ -45,55 +50,93 @@ impl<'a> Fields<'a> {
         self.left.remove(name).filter(|value| value.get() != "null")
     }
 
-    /// `form` says what the field must be.
-    pub fn take<T: DeserializeOwned>(
-        &mut self,
-        name: &'static str,
-        form: &str,
-    ) -> Result<Option<T>, String> {
-        self.take_up_to(MAX_ITEMS, name, form)
-    }
-
-    /// The same for a field that may have `most` items, at all depths together.
-    pub fn take_up_to<T: DeserializeOwned>(
-        &mut self,
-        most: usize,
-        name: &'static str,
-        form: &str,
-    ) -> Result<Option<T>, String> {
-        let Some(value) = self.take_raw(name) else { return Ok(None) };
-        if has_more_items(value.get(), usize::MAX, most) {
-            return Err(format!("`{name}` has more than {most} items"));
-        }
-        serde_json::from_str(value.get()).map(Some).map_err(|cause| match cause.to_string() {
-            reason if reason.starts_with(BAD_BASE64) => format!("`{name}` holds {BAD_BASE64}"),
-            _ if cause.is_data() => format!("`{name}` must be {form}"),
-            _ => format!("`{name}` holds an escape or a number that is not valid"),
+    /// Takes the fields that the struct `T` has.
+    pub(crate) fn take<T: Deserialize<'a>>(&mut self) -> Result<T, String> {
+        serde_path_to_error::deserialize(self).map_err(|error| {
+            let (path, cause) = (error.path().to_string(), error.inner().to_string());
+            match path.find(['.', '[']).map(|end| path.split_at(end)) {
+                None => format!("`{path}` {}", explain(&cause)),
+                Some(("", _)) => cause,
+                Some((field, below)) => {
+                    let below = shorten(below.trim_start_matches('.'));
+                    format!("`{below}` in `{field}` {}", explain(&cause))
+                }
+            }
         })
-    }
-
-    /// Written as on the command line, in a string or as a bare number.
-    pub fn take_quantity<T>(
-        &mut self,
-        name: &'static str,
-        parse: fn(&str) -> Result<T, &'static str>,
-    ) -> Result<Option<T>, String> {
-        let parsed = self.take::<Value>(name, "a string or a number")?.map(|value| {
-            let text = match value {
-                Value::String(text) => text,
-                // Unlike JSON's, this form of a number has no exponent.
-                other => other.as_f64().map_or_else(|| other.to_string(), |it| it.to_string()),
-            };
-            parse(&text).map_err(|usage| format!("`{name}` cannot be {}: {usage}", quote(&text)))
-        });
-        parsed.transpose()
     }
 
     /// Refuses a field that nobody has asked for.
-    pub fn finish(self) -> Result<(), String> {
+    pub(crate) fn finish(self) -> Result<(), String> {
         self.left.keys().next().map_or(Ok(()), |name| {
-            Err(format!("unknown field {}; the fields are {}", quote(name), self.known.join(", ")))
+            let known = self.known.join(", ");
+            Err(format!("unknown field {:?}; the fields are {known}", shorten(name)))
         })
+    }
+}
+
+impl<'a> Deserializer<'a> for &mut Fields<'a> {
+    type Error = serde_json::Error;
+
+    fn deserialize_struct<V: Visitor<'a>>(
+        self,
+        _: &'static str,
+        names: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Self::Error> {
+        let taken = Vec::from_iter(names.iter().filter_map(|&it| Some((it, self.take_raw(it)?))));
+        for &(name, value) in &taken {
+            let most = if name == "copy_in" { MAX_COPIED_ITEMS } else { MAX_ITEMS };
+            if has_more_items(value.get(), usize::MAX, most) {
+                return Err(Error::custom(format!("`{name}` has more than {most} items")));
+            }
+        }
+        visitor.visit_map(MapDeserializer::new(taken.into_iter()))
+    }
+
+    fn deserialize_any<V: Visitor<'a>>(self, _: V) -> Result<V::Value, Self::Error> {
+        Err(Error::custom("only a struct has fields"))
+    }
+
+    serde::forward_to_deserialize_any! {
+        <V: Visitor<'a>>
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit
+        unit_struct newtype_struct seq tuple tuple_struct map enum identifier ignored_any
+    }
+}
+
+pub fn size<'a, D: Deserializer<'a>>(field: D) -> Result<Option<u64>, D::Error> {
+    quantity(field, thawbox_units::size).map(Some)
+}
+
+pub fn limit<'a, D: Deserializer<'a>>(field: D) -> Result<Option<Limit>, D::Error> {
+    quantity(field, thawbox_units::limit).map(Some)
+}
+
+/// Written as on the command line, in a string or as a bare number.
+fn quantity<'a, D: Deserializer<'a>, T>(
+    field: D,
+    parse: fn(&str) -> Result<T, &'static str>,
+) -> Result<T, D::Error> {
+    let text = match Value::deserialize(field)? {
+        Value::String(text) => text,
+        // Unlike JSON's, this form of a number has no exponent.
+        other => other.as_f64().map_or_else(|| other.to_string(), |it| it.to_string()),
+    };
+    parse(&text).map_err(|usage| Error::custom(format!("cannot be {:?}: {usage}", shorten(&text))))
+}
+
+/// Puts serde's message in JSON's words, to follow a field's name. This crate's own already do.
+fn explain(cause: &str) -> String {
+    // The position is within the field, and would mislead.
+    let cause = cause.rsplit_once(" at line ").map_or(cause, |(cause, _)| cause);
+    match cause.rsplit_once(", expected ").filter(|_| cause.starts_with("invalid")) {
+        Some((_, "a sequence")) => "must be a list".into(),
+        Some((_, form)) if form == "a map" || form.starts_with("struct") => {
+            "must be an object".into()
+        }
+        Some((_, form)) => format!("must be {form}"),
+        None if cause.starts_with("cannot be") || cause.starts_with("holds") => cause.into(),
+        None => format!("is not valid: {}", shorten(cause)),
     }
 }
 
@@ -121,8 +164,8 @@ fn has_more_items(json: &str, max_depth: usize, most: usize) -> bool {
     items > most
 }
 
-fn quote(text: &str) -> String {
-    format!("{:?}", String::from_iter(text.chars().take(MAX_QUOTED)))
+fn shorten(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_QUOTED)]
 }
 
 #[cfg(test)]

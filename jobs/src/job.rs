@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use thawbox::{Command, Report, Result, Sandbox, Settings};
+use thawbox_units::Limit;
 
-use crate::quantity::{self, Limit};
-use crate::{Bytes, Collected, Fields, Rules, put};
+use crate::fields::{self, Fields};
+use crate::{Bytes, Collected, Rules, put};
 
 /// It has `code`, or `command`, or only `args` for the template's own command.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Job {
     pub code: Option<Bytes>,
     /// The name of the file that `code` is the content of.
@@ -19,7 +21,9 @@ pub struct Job {
     pub args: Option<Vec<Bytes>>,
     pub stdin: Bytes,
     pub env: BTreeMap<String, Bytes>,
+    #[serde(deserialize_with = "fields::limit")]
     pub timeout: Option<Limit>,
+    #[serde(deserialize_with = "fields::size")]
     pub memory: Option<u64>,
     pub files: BTreeMap<String, Bytes>,
     pub collect: Vec<String>,
@@ -30,21 +34,8 @@ pub struct Job {
 
 impl Job {
     /// Takes the job's fields, which must be all that are left.
-    pub fn take(mut fields: Fields) -> Result<Self, String> {
-        let contents = format!("an object from each path to {}", Bytes::FORM);
-        let job = Self {
-            code: fields.take("code", "a string")?,
-            script: fields.take("script", "a file's name")?,
-            command: fields.take("command", r#"a list such as ["ls", "-l"]"#)?,
-            args: fields.take("args", "a list of strings")?,
-            stdin: fields.take("stdin", Bytes::FORM)?.unwrap_or_default(),
-            env: fields.take("env", "an object of strings")?.unwrap_or_default(),
-            timeout: fields.take_quantity("timeout", quantity::limit)?,
-            memory: fields.take_quantity("memory", quantity::size)?,
-            files: fields.take("files", &contents)?.unwrap_or_default(),
-            collect: fields.take("collect", "a list of paths")?.unwrap_or_default(),
-            stats: fields.take("stats", "true or false")?.unwrap_or_default(),
-        };
+    pub fn from_fields(mut fields: Fields) -> Result<Self, String> {
+        let job: Self = fields.take()?;
         fields.finish()?;
         match (&job.code, job.command.as_deref()) {
             (Some(_), Some(_)) => Err("it has both `code` and `command`".into()),

@@ -8,11 +8,9 @@ mod content;
 mod fields;
 mod files;
 mod job;
-pub mod quantity;
 mod request;
 mod result;
 mod stats;
-pub mod text;
 pub mod upload;
 
 pub use archive::{Archive, Item};

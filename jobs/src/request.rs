@@ -2,24 +2,27 @@
 
 use serde::{Deserialize, Serialize};
 use thawbox::TerminalSize;
+use thawbox_units::Limit;
 
-use crate::quantity::{self, Limit};
-use crate::{Archive, Bytes, Fields, Item, Job};
+use crate::fields::{self, Fields};
+use crate::{Archive, Bytes, Item, Job};
 
-/// Each file has five.
-const MAX_COPIED_ITEMS: usize = 2_500_000;
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Request {
-    #[serde(flatten)]
+    #[serde(flatten, skip_deserializing)]
     pub job: Job,
     pub template: Option<String>,
     pub workdir: Option<Bytes>,
+    #[serde(deserialize_with = "fields::limit")]
     pub cpu_time: Option<Limit>,
+    #[serde(deserialize_with = "fields::size")]
     pub max_output: Option<u64>,
     pub copy_in: Vec<Archive>,
     pub exclude: Vec<String>,
+    #[serde(deserialize_with = "fields::size")]
     pub max_copy_size: Option<u64>,
+    #[serde(deserialize_with = "fields::limit")]
     pub copy_timeout: Option<Limit>,
     /// Asks for [`Event`]s in place of one result.
     pub stream: Option<Stream>,
@@ -70,21 +73,8 @@ pub struct Message {
 impl Request {
     pub fn parse(json: &str) -> Result<Self, String> {
         let mut fields = Fields::of(json)?;
-        let stream = "an object with any of stdin, capture, terminal, copy_out and copies_only";
-        Ok(Self {
-            template: fields.take("template", "a template's name")?,
-            workdir: fields.take("workdir", "a path")?,
-            cpu_time: fields.take_quantity("cpu_time", quantity::limit)?,
-            max_output: fields.take_quantity("max_output", quantity::size)?,
-            copy_in: fields
-                .take_up_to(MAX_COPIED_ITEMS, "copy_in", "a list of archives")?
-                .unwrap_or_default(),
-            exclude: fields.take("exclude", "a list of patterns")?.unwrap_or_default(),
-            max_copy_size: fields.take_quantity("max_copy_size", quantity::size)?,
-            copy_timeout: fields.take_quantity("copy_timeout", quantity::limit)?,
-            stream: fields.take("stream", stream)?,
-            job: Job::take(fields)?,
-        })
+        let options = fields.take()?;
+        Ok(Self { job: Job::from_fields(fields)?, ..options })
     }
 }
 
@@ -98,6 +88,27 @@ mod tests {
     fn bytes(random: &mut fastrand::Rng) -> Bytes {
         let letters: [&[u8]; 7] = [b"a", b"\0", b"\xff", "é".as_bytes(), b"\"", b"\n", b"\\"];
         Bytes((0..random.usize(..6)).flat_map(|_| letters[random.usize(..7)]).copied().collect())
+    }
+
+    #[test]
+    fn a_mistake_is_named_by_its_path() {
+        let long = "x".repeat(9999);
+        for (field, message) in [
+            (r#""args": "-l""#, "`args` must be a list"),
+            (r#""files": []"#, "`files` must be an object"),
+            (r#""env": {"A": 1}"#, r#"`A` in `env` must be a string or {"base64": "..."}"#),
+            (r#""stdin": {"base64": "?"}"#, "`stdin` holds Base64 that is not valid"),
+            (r#""cpu_time": -1"#, r#"`cpu_time` cannot be "-1": write a duration"#),
+            (r#""stream": {"stdin": 1}"#, "`stdin` in `stream` must be a boolean"),
+            (r#""copy_in": [{"to": "a"}]"#, "`[0]` in `copy_in` is not valid: missing field"),
+            (r#""workdir": "\ud800""#, "`workdir` is not valid"),
+            (&format!(r#""stats": "{long}""#), "`stats` must be a boolean"),
+            (&format!(r#""stream": {{"{long}": 1}}"#), "xxx` in `stream` is not valid: unknown"),
+        ] {
+            let error = Request::parse(&format!(r#"{{"code": "", {field}}}"#)).unwrap_err();
+            assert!(error.contains(message) && error.len() < 400, "{error}");
+        }
+        assert!(Request::parse(r#"{"code": "", "env": null, "memory": 1e9}"#).is_ok());
     }
 
     #[test]

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 use thawbox::{Error, Outcome, Report, Restore, Warmth};
+use thawbox_units::show_size;
 
 use crate::content::{Base64, Lossy};
-use crate::quantity::show_size;
 use crate::{Stats, text};
 
 /// The exit status when Thawbox itself fails.

@@ -34,5 +34,5 @@ pub fn size(name: &str, text: Option<&str>) -> Result<Option<u64>, PyErr> {
     let wrong = |usage| {
         PyValueError::new_err(format!("{name} cannot be {:?}: {usage}", text.unwrap_or_default()))
     };
-    text.map(thawbox_jobs::quantity::size).transpose().map_err(wrong)
+    text.map(thawbox_units::size).transpose().map_err(wrong)
 }

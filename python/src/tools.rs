@@ -9,7 +9,6 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use thawbox::Store;
 use thawbox::tools::{Argument, Call, Json, Rate, Refusal, Tool};
-use thawbox_jobs::quantity;
 
 use crate::error::raise;
 use crate::exit;
@@ -77,7 +76,7 @@ impl Function {
                 tool.arguments(arguments.into_iter().map(declare).collect::<PyResult<Vec<_>>>()?);
         }
         if let Some(text) = rate {
-            let (count, period) = quantity::rate(&text).map_err(PyValueError::new_err)?;
+            let (count, period) = thawbox_units::rate(&text).map_err(PyValueError::new_err)?;
             let file =
                 Store::from_env().map_err(raise)?.path().join(format!("rates/python-{name}"));
             tool = tool.rate(Rate::new(count, period, file).map_err(raise)?);

@@ -9,7 +9,7 @@ pub type Id = Option<Box<RawValue>>;
 /// A bad line still has its id, if it is an object at all.
 pub fn parse(line: &[u8]) -> (Id, Result<Job, String>) {
     match fields(line) {
-        Ok(mut fields) => (fields.take_raw("id").map(RawValue::to_owned), Job::take(fields)),
+        Ok(mut fields) => (fields.take_raw("id").map(RawValue::to_owned), Job::from_fields(fields)),
         Err(reason) => (None, Err(reason)),
     }
 }

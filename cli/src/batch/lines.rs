@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, Read};
 
-use thawbox_jobs::text;
+use crate::text;
 
 /// A line that is not blank.
 pub struct Line {
@@ -22,8 +22,8 @@ pub struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    pub fn new(source: impl Read + 'a, max_len: usize) -> io::Result<Self> {
-        Ok(Self { source: text::open(source)?, max_len, number: 0, follows_return: false })
+    pub fn new(source: impl Read + 'a, max_len: usize) -> Self {
+        Self { source: Box::new(text::reader(source)), max_len, number: 0, follows_return: false }
     }
 
     pub fn read(&mut self) -> io::Result<Option<Line>> {
@@ -77,7 +77,7 @@ mod tests {
 
     #[test]
     fn lines_keep_their_numbers_and_their_bound() {
-        let mut lines = Lines::new(&b"a\r\n\r\n \t\nb\rtoo long\n\xef\xbb\xbfc\nd"[..], 4).unwrap();
+        let mut lines = Lines::new(&b"a\r\n\r\n \t\nb\rtoo long\n\xef\xbb\xbfc\nd"[..], 4);
         for (number, text, is_ended) in [
             (1, Some("a"), true),
             (4, Some("b"), true),

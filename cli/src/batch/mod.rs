@@ -121,7 +121,7 @@ fn submit_all(
     schedule: &Arc<Schedule>,
     old_errors: &AtomicUsize,
 ) -> io::Result<()> {
-    let mut lines = Lines::new(Blocking(input), MAX_LINE)?;
+    let mut lines = Lines::new(Blocking(input), MAX_LINE);
     while let Some(line) = lines.read()? {
         let (number, size) = (line.number, line.bytes.as_ref().map_or(0, Vec::len));
         let (id, job) = match line.bytes {

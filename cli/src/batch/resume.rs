@@ -74,7 +74,7 @@ impl Answered {
             }
             file => file?,
         };
-        let (mut lines, mut strays) = (Lines::new(&file, MAX_RESULT)?, 0);
+        let (mut lines, mut strays) = (Lines::new(&file, MAX_RESULT), 0);
         let (mut is_ended, mut cut_len) = (true, 0);
         while let Some(line) = lines.read()? {
             is_ended = line.is_ended;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use thawbox_measure::{Error, Peer, Result, Results, output};
 
 use crate::console::print;
-use thawbox_jobs::text;
+use crate::text;
 
 const LARGEST_PEER_FILE: u64 = 1 << 20;
 
@@ -76,13 +76,13 @@ fn is_stdout(path: &Path) -> bool {
 
 pub fn read_results(path: &Path) -> Result<Results> {
     let path = if path.is_dir() { &path.join("results.json") } else { path };
-    let source = File::open(path).and_then(text::open).map_err(Error::file("read", path))?;
+    let source = File::open(path).map(text::reader).map_err(Error::file("read", path))?;
     Results::read(&path.to_string_lossy(), source)
 }
 
 pub fn read_peers(path: &Path) -> Result<Vec<Peer>> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(text::open).and_then(|source| {
+    let read = File::open(path).map(text::reader).and_then(|source| {
         match source.take(LARGEST_PEER_FILE + 1).read_to_end(&mut bytes)? as u64 {
             ..=LARGEST_PEER_FILE => {
                 String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8"))

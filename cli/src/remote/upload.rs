@@ -8,8 +8,8 @@ use reqwest::header::CONTENT_TYPE;
 use serde::Deserialize;
 use thawbox::copy::CopyIn;
 use thawbox::{Error, Result, Settings};
-use thawbox_jobs::quantity::show_size;
 use thawbox_jobs::{Request, to_line, upload};
+use thawbox_units::show_size;
 
 use crate::client::{Client, read_json};
 

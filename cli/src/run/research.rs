@@ -7,7 +7,7 @@ use clap::error::ErrorKind;
 use thawbox::snapshotter::{probe, read_page_list};
 use thawbox::{Error, Options, PageOwner, RestoreMode, Result, Sandbox, Template};
 
-use thawbox_jobs::text;
+use crate::text;
 
 #[derive(clap::Args)]
 pub struct ResearchOptions {
@@ -94,7 +94,7 @@ impl Export<'_> {
 }
 
 fn read_working_set(path: &Path, pages: u32) -> Result<Vec<u32>> {
-    let list = File::open(path).and_then(text::open).and_then(|text| read_page_list(text, pages));
+    let list = File::open(path).and_then(|file| read_page_list(text::reader(file), pages));
     list.map_err(|cause| {
         Error::InvalidInput(format!("cannot read the working set in {}: {cause}", path.display()))
     })

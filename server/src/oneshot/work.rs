@@ -11,8 +11,8 @@ use thawbox::copy::Exclude;
 use thawbox::{
     Command, Entry, Error, Input, InputWriter, Output, Result, Sandbox, Settings, Stdio, Transfer,
 };
-use thawbox_jobs::quantity::Limit;
 use thawbox_jobs::{Bytes, Collected, Event, Item, Limits, Object, Request, Rules, Run, upload};
+use thawbox_units::Limit;
 
 use super::outbox::Outbox;
 use crate::guest::{Guest, Spec};

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use thawbox::tools::{Rate, Tool};
 use thawbox::{Store, Tools};
-use thawbox_jobs::{quantity, text};
+use thawbox_units as units;
 
 pub use self::arguments::declared;
 pub use self::table::{Document, Field, Table};
@@ -61,7 +61,11 @@ pub fn load(path: impl AsRef<Path>) -> Result<Tools> {
     if bytes.len() as u64 > MAX_SIZE {
         return Err(whole("a policy may have at most 1 MiB".into()));
     }
-    let text = text::decode(&bytes).map_err(whole)?;
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+    if let Some((sound, _)) = text.split_once(char::REPLACEMENT_CHARACTER).filter(|_| is_damaged) {
+        let line = sound.split('\n').count();
+        return Err(whole(format!("line {line} is not UTF-8; save the file as UTF-8")));
+    }
     // A pipe has no folder, and its paths start from the working directory.
     let real = fs::canonicalize(path).or_else(|_| std::path::absolute("-")).unwrap_or_default();
     let variable = &|name: &str| std::env::var(name).ok();
@@ -110,7 +114,7 @@ fn read_document(document: &Document) -> Result<Tools> {
 
 /// Applies the keys that every tool has.
 fn limit(mut tool: Tool, table: &Table, document: &Document) -> Result<Tool> {
-    let size = |field: Field| field.parse(quantity::size).map(|bytes| bytes as usize);
+    let size = |field: Field| field.parse(units::size).map(|bytes| bytes as usize);
     if let Some(field) = table.get("description") {
         tool = tool.description(field.literal()?);
     }
@@ -124,10 +128,10 @@ fn limit(mut tool: Tool, table: &Table, document: &Document) -> Result<Tool> {
         tool = tool.max_output(size(field)?);
     }
     if let Some(field) = table.get("timeout") {
-        tool = tool.timeout(field.parse(quantity::limit)?.0.unwrap_or(Duration::MAX));
+        tool = tool.timeout(field.parse(units::limit)?.0.unwrap_or(Duration::MAX));
     }
     if let Some(field) = table.get("rate") {
-        let (count, period) = field.parse(quantity::rate)?;
+        let (count, period) = field.parse(units::rate)?;
         let policy = blake3::hash(document.real.as_os_str().as_encoded_bytes()).to_hex();
         let file = format!("rates/{}-{}", &policy[..16], table.name());
         let rate = Store::from_env().and_then(|it| Rate::new(count, period, it.path().join(file)));

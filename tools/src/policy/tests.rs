@@ -100,6 +100,8 @@ fn files_are_read_as_editors_save_them() {
         fs::write(&file, bytes).unwrap();
         assert_eq!(load(&file).unwrap().list()[0]["name"], "date");
     }
+    fs::write(&file, b"# tea\n# caf\xe9\n").unwrap();
+    assert!(load(&file).unwrap_err().to_string().contains("line 2 is not UTF-8"));
     assert!(load("/dev/zero").unwrap_err().to_string().contains("1 MiB"));
 }
 

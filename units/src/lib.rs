@@ -1,4 +1,8 @@
-//! How sizes, durations and rates are written.
+//! Sizes, durations and rates, as they are written in options, jobs and policies.
+//!
+//! A parser's error says how to write the value, and never quotes it.
+
+#![forbid(unsafe_code)]
 
 use std::time::Duration;
 
