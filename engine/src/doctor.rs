@@ -4,10 +4,11 @@ use std::fmt;
 use std::path::Path;
 
 pub use thawbox_snapshotter::probe::{Unavailable, io_uring, userfaultfd};
+pub use thawbox_sys::landlock::version as landlock;
+use thawbox_vm::Hypervisor;
 
 use crate::Result;
-pub use crate::jail::{landlock, seccomp};
-use crate::vm::Hypervisor;
+pub use crate::confine::seccomp;
 
 /// How a host's KVM runs guests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,10 +1,12 @@
-//! What can go wrong. How a command itself ended is no error, but an [`Outcome`](crate::Outcome).
+//! What can go wrong. How a command itself ended is no error, but an [`Outcome`].
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::jail;
+use thawbox_snapshotter::Error as SnapshotError;
+
+use crate::{Outcome, Runtime, jailed};
 
 /// The result of this crate's operations.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -68,7 +70,7 @@ pub enum Error {
     Other(Box<dyn std::error::Error + Send + Sync>),
 
     #[error("{}{}", .0, remedy_for_snapshot(.0))]
-    Snapshot(thawbox_snapshotter::Error),
+    Snapshot(SnapshotError),
 
     /// A setting or a command that cannot be honoured.
     #[error("{0}")]
@@ -100,10 +102,10 @@ pub enum Error {
     Copy(String),
 
     #[error("the build's command {command:?} {reason}")]
-    Step { command: String, outcome: crate::Outcome, reason: String },
+    Step { command: String, outcome: Outcome, reason: String },
 
     #[error("the {runtime} runtime could not be started: it {reason}")]
-    Runtime { runtime: crate::Runtime, reason: String },
+    Runtime { runtime: Runtime, reason: String },
 
     #[error("every sandbox of the pool is in use; try again, or give the pool more")]
     Busy,
@@ -131,7 +133,7 @@ impl Error {
         match self {
             Self::ProgramNotFound { .. } => 127,
             Self::ProgramNotRunnable { .. } => 126,
-            Self::TimedOut(_) | Self::Step { outcome: crate::Outcome::Timeout, .. } => 124,
+            Self::TimedOut(_) | Self::Step { outcome: Outcome::Timeout, .. } => 124,
             _ => 125,
         }
     }
@@ -149,13 +151,47 @@ impl Error {
 
     /// The guest did what no sound kernel does.
     pub(crate) fn protocol(what: &str) -> Self {
-        Self::Crashed(format!("the guest {what}"))
+        thawbox_vm::Error::protocol(what).into()
+    }
+
+    pub(crate) fn is_missing_snapshot(&self) -> bool {
+        let Self::Snapshot(SnapshotError::File { cause, .. }) = self else { return false };
+        cause.kind() == io::ErrorKind::NotFound
+    }
+
+    /// Turns damage to a snapshot into damage to its template, which is what a user can mend.
+    pub(crate) fn blaming(self, template: &str) -> Self {
+        let Self::Snapshot(error) = &self else { return self };
+        let reason = match error {
+            SnapshotError::Truncated { .. } => "its snapshot is truncated".into(),
+            SnapshotError::Damaged { what, .. } => format!("its snapshot is corrupt ({what})"),
+            SnapshotError::NotASnapshot { .. } => "its snapshot is corrupt".into(),
+            SnapshotError::MissingLayer { .. } => {
+                "a parent layer of its snapshot is missing".into()
+            }
+            SnapshotError::Newer { .. } => return Self::NewerTemplate(template.into()),
+            _ if self.is_missing_snapshot() => "its snapshot is missing".into(),
+            _ => return self,
+        };
+        Self::DamagedTemplate { name: template.into(), reason }
+    }
+}
+
+impl From<thawbox_vm::Error> for Error {
+    fn from(error: thawbox_vm::Error) -> Self {
+        match error {
+            thawbox_vm::Error::NoKvm { reason, remedy } => Self::NoKvm { reason, remedy },
+            thawbox_vm::Error::NoTasks => Self::NoTasks,
+            thawbox_vm::Error::System { action, cause } => Self::System { action, cause },
+            thawbox_vm::Error::Snapshot(error) => Self::Snapshot(error),
+            thawbox_vm::Error::Crashed(reason) => Self::Crashed(reason),
+        }
     }
 }
 
 // By hand, because a derived one would show the error again as its own source.
-impl From<thawbox_snapshotter::Error> for Error {
-    fn from(error: thawbox_snapshotter::Error) -> Self {
+impl From<SnapshotError> for Error {
+    fn from(error: SnapshotError) -> Self {
         Self::Snapshot(error)
     }
 }
@@ -164,7 +200,7 @@ pub(crate) fn remedy_for(cause: &io::Error) -> &'static str {
     match cause.raw_os_error() {
         Some(libc::EMFILE) => "; raise the limit on open files (`ulimit -n`)",
         Some(libc::ENOMEM) => "; free some memory, or give the sandbox less",
-        Some(jail::REFUSAL) if jail::is_entered() => {
+        Some(jailed::REFUSAL) if jailed::is_entered() => {
             "; the jail forbids a call that this host needs: please report it, and meanwhile set \
              THAWBOX_JAIL=off"
         }
@@ -182,8 +218,8 @@ pub(crate) fn remedy_for_call(cause: &io::Error) -> &'static str {
     }
 }
 
-fn remedy_for_snapshot(error: &thawbox_snapshotter::Error) -> &'static str {
-    use thawbox_snapshotter::Error::{File, System};
+fn remedy_for_snapshot(error: &SnapshotError) -> &'static str {
+    use SnapshotError::{File, System};
     if let File { cause, .. } | System { cause, .. } = error { remedy_for_call(cause) } else { "" }
 }
 
@@ -199,19 +235,7 @@ fn remedy_in_store(cause: &io::Error) -> &'static str {
 
 fn remedy_for_template(name: &str) -> String {
     match name {
-        crate::Template::DEFAULT => "run `thawbox rm default`, and the next run rebuilds it".into(),
+        "default" => "run `thawbox rm default`, and the next run rebuilds it".into(),
         _ => format!("import or snapshot it again, or else make it with `thawbox build {name}`"),
     }
-}
-
-/// A stranger's text as one line, which can neither steer a terminal nor reorder what is around it.
-///
-/// ```
-/// assert_eq!(thawbox::printable("a\x1b[2J\nb\u{202e}c"), "a [2J b c");
-/// ```
-pub fn printable(text: impl AsRef<[u8]>) -> String {
-    let is_active = |letter: char| {
-        letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    String::from_utf8_lossy(text.as_ref()).replace(is_active, " ")
 }

@@ -2,7 +2,8 @@
 //!
 //! A [`Template`] is a root file system and snapshots of the guest. A [`Sandbox`] is one VM made
 //! from it, which runs [`Command`]s and is then thrown away. A [`Pool`] rewinds its VMs instead,
-//! which is quicker and leaves them as fresh.
+//! which is quicker and leaves them as fresh. The calls that run commands and reach files are
+//! those of [`Session`], which a sandbox derefs to.
 //!
 //! ```no_run
 //! use thawbox::{Command, Outcome, Pool, PoolOptions, Sandbox, Template};
@@ -28,47 +29,67 @@
 //!
 //! With `THAWBOX_TRACE=1`, the time of each phase and the guest kernel's log go to standard error.
 
-pub mod copy;
-pub mod doctor;
+// The tests count what is allocated, which takes an allocator of their own.
+#![cfg_attr(not(test), forbid(unsafe_code))]
+
+// Each group uses only itself and those above it.
+
 mod error;
+mod jailed;
+mod kernel;
+mod options;
+mod outcome;
+mod runtime;
+mod settings;
+mod thread_pool;
+
+mod confine;
+mod connection;
+pub mod doctor;
+pub mod tools;
+
+mod any_vm;
+mod link;
+mod worker;
+
+pub mod copy;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod session;
+mod task;
+
+mod template;
+
+mod sandbox;
+
 mod jail;
-mod kernel;
-mod link;
 mod pool;
 mod recipe;
-mod runtime;
-mod sandbox;
-mod task;
-mod template;
 #[cfg(test)]
 mod tests;
-pub mod tools;
-mod trace;
-mod vm;
-mod worker;
 
 pub use abi::archive::{Entry, Kind as EntryKind};
 pub use abi::message::TerminalSize;
-pub use error::{Error, Result, printable};
+pub use connection::Connection;
+pub use error::{Error, Result};
 pub use jail::Jail;
+pub use options::Options;
+pub use outcome::Outcome;
 pub use pool::{Pool, PoolOptions, PoolStats, Ticket};
 pub use recipe::Recipe;
 pub use runtime::Runtime;
-pub use sandbox::{
-    ArchiveWriter, ColdReason, Command, Connection, Handle, Input, InputWriter, Killed, Options,
-    Outcome, Output, PageOwner, Report, Restore, RestoreMode, Sandbox, SharedSandbox, Stats, Stdio,
-    Transfer, UnknownRestoreMode, Warmth,
+pub use sandbox::{Sandbox, SharedSandbox, View};
+pub use session::{
+    ArchiveWriter, ColdReason, Command, Handle, Input, InputWriter, Killed, Output, PageOwner,
+    Report, Session, Stats, Stdio, Transfer, Warmth,
 };
+pub use settings::Settings;
 pub use task::Task;
-pub use template::{Details, ImageLayer, Info, Progress, Settings, Store, Template};
+pub use template::{Details, ImageLayer, Info, Progress, Store, Template};
 pub use thawbox_image as image;
 pub use thawbox_snapshotter as snapshotter;
+use thawbox_sys::lock;
+use thawbox_vm::trace;
+pub use thawbox_vm::{Restore, RestoreMode, UnknownRestoreMode, printable};
 pub use tools::Tools;
 pub use worker::{Workers, serve_pool};
-
-/// No update under this crate's locks can panic half way, so a poisoned one is as good as any.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -5,11 +5,8 @@
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-
-use crate::{Error, Result, Settings};
 
 /// The variables that the loader, libc, OpenSSL and numerical libraries read once. A `*` stands for
 /// any ending.
@@ -39,18 +36,6 @@ impl fmt::Display for Runtime {
             Self::None => "none",
             Self::Python => "python",
             Self::Node => "node",
-        })
-    }
-}
-
-impl FromStr for Runtime {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let known =
-            [Self::Python, Self::Node, Self::None].into_iter().find(|it| it.to_string() == name);
-        known.ok_or_else(|| {
-            Error::InvalidInput(format!("unknown runtime {name:?}; use python, node or none"))
         })
     }
 }
@@ -132,20 +117,17 @@ impl Runtime {
                 None => variable == pattern,
             })
     }
-}
 
-/// The command line of a template's runtime. With `rehearses` it is on its way to a snapshot.
-pub fn argv(settings: &Settings, rehearses: bool) -> Result<Vec<Vec<u8>>> {
-    let Some(worker) = settings.runtime.worker() else {
-        let what = "the template has no runtime for code; build it with --runtime";
-        return Err(Error::InvalidInput(what.into()));
-    };
-    let [rehearsal, held, warmup] =
-        if rehearses { [worker.rehearsal, worker.held, worker.warmup] } else { [""; 3] };
-    let generators = if rehearses || !settings.preload.is_empty() { worker.generators } else { "" };
-    let start = [worker.program, worker.option, worker.source, rehearsal, generators, held, warmup];
-    let preload = settings.preload.iter().map(String::as_str);
-    Ok(start.into_iter().chain(preload).map(Vec::from).collect())
+    /// Its command line, if it is a runtime. With `rehearses` it is on its way to a snapshot.
+    pub(crate) fn argv(self, preload: &[String], rehearses: bool) -> Option<Vec<Vec<u8>>> {
+        let worker = self.worker()?;
+        let [rehearsal, held, warmup] =
+            if rehearses { [worker.rehearsal, worker.held, worker.warmup] } else { [""; 3] };
+        let generators = if rehearses || !preload.is_empty() { worker.generators } else { "" };
+        let start =
+            [worker.program, worker.option, worker.source, rehearsal, generators, held, warmup];
+        Some(start.into_iter().chain(preload.iter().map(String::as_str)).map(Vec::from).collect())
+    }
 }
 
 /// What a runtime reads: the script's name (empty for plain code), the number of arguments, the

@@ -2,15 +2,14 @@
 //!
 //! A guest runs on the thread that calls it, so that must not be one of the runtime's.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
-use std::sync::mpsc::{self, SyncSender};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::thread;
 
+use crate::thread_pool::Work;
 use crate::{Error, Handle, Result, lock};
 
 /// The future of work that another thread does in a sandbox. The work starts whether or not this
@@ -27,19 +26,16 @@ struct Slot<T> {
     waker: Option<Waker>,
 }
 
-/// Work, and the handing over of its result.
-type Errand = Box<dyn FnOnce() + Send>;
-
 impl<T: Send + 'static> Task<T> {
     /// `handle` is that of the sandbox in which `work` is done. What it returns besides its result
     /// is dropped after the result has been handed over.
     pub(crate) fn new<Rest>(
         handle: Handle,
         work: impl FnOnce() -> (Result<T>, Rest) + Send + 'static,
-    ) -> (Self, Errand) {
+    ) -> (Self, Work) {
         let slot = Arc::new(Mutex::new(Slot { is_finished: false, outcome: None, waker: None }));
         let task = Self { slot: slot.clone(), handle };
-        let errand = move || {
+        let run = move || {
             let (outcome, _rest) = match catch_unwind(AssertUnwindSafe(work)) {
                 Ok((result, rest)) => (Ok(result), Some(rest)),
                 Err(panic) => (Err(panic), None),
@@ -48,7 +44,7 @@ impl<T: Send + 'static> Task<T> {
             let waker = std::mem::replace(&mut *lock(&slot), finished).waker;
             waker.into_iter().for_each(Waker::wake);
         };
-        (task, Box::new(errand))
+        (task, Box::new(run))
     }
 
     pub(crate) fn failed(error: Error) -> Self {
@@ -93,65 +89,6 @@ impl<T> fmt::Debug for Task<T> {
     }
 }
 
-/// Up to so many threads that do errands in order, and end when this is dropped. They are kept,
-/// since a VM is quickest on the thread that ran it last.
-pub(crate) struct Crew {
-    size: usize,
-    state: Arc<Mutex<State>>,
-}
-
-#[derive(Default)]
-struct State {
-    threads: usize,
-    /// The last to finish stands last.
-    idle: Vec<SyncSender<Errand>>,
-    waiting: VecDeque<Errand>,
-}
-
-impl Crew {
-    pub fn new(size: usize) -> Self {
-        Self { size, state: Arc::default() }
-    }
-
-    pub fn waiting(&self) -> usize {
-        lock(&self.state).waiting.len()
-    }
-
-    pub fn assign(&self, errand: Errand, max_waiting: usize) -> Result<()> {
-        let mut state = lock(&self.state);
-        if let Some(thread) = state.idle.pop() {
-            // It is waiting for just this.
-            let _ = thread.send(errand);
-        } else if state.threads < self.size {
-            let crew = Arc::downgrade(&self.state);
-            let thread = thread::Builder::new().name("thawbox-task".into());
-            thread.spawn(move || serve(errand, &crew)).map_err(Error::system("start a thread"))?;
-            state.threads += 1;
-        } else if state.waiting.len() < max_waiting {
-            state.waiting.push_back(errand);
-        } else {
-            return Err(Error::Busy);
-        }
-        Ok(())
-    }
-}
-
-fn serve(first: Errand, crew: &Weak<Mutex<State>>) {
-    let next = || {
-        let (sender, assigned) = mpsc::sync_channel(1);
-        {
-            let crew = crew.upgrade()?;
-            let mut state = lock(&crew);
-            if let Some(errand) = state.waiting.pop_front() {
-                return Some(errand);
-            }
-            state.idle.push(sender);
-        }
-        assigned.recv().ok()
-    };
-    [first].into_iter().chain(std::iter::from_fn(next)).for_each(|errand| errand());
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -160,9 +97,9 @@ mod tests {
     fn only_unfinished_work_is_cancelled() {
         for is_finished in [false, true] {
             let handle = Handle::default();
-            let (task, errand) = Task::new(handle.clone(), || (Ok(()), ()));
+            let (task, run) = Task::new(handle.clone(), || (Ok(()), ()));
             if is_finished {
-                errand();
+                run();
             }
             drop(task);
             assert_eq!(handle.take_cancel(), !is_finished);

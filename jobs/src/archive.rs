@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use thawbox::copy;
-use thawbox::{Entry, EntryKind, Result, Sandbox, Settings, Transfer};
+use thawbox::{Entry, EntryKind, Result, Session, Settings, Transfer};
 
 use crate::Bytes;
 
@@ -84,7 +84,7 @@ impl Item {
 
 impl Archive {
     /// A relative path starts at the template's working directory.
-    pub fn put(&self, sandbox: &mut Sandbox, settings: &Settings) -> Result<()> {
+    pub fn put(&self, sandbox: &mut Session, settings: &Settings) -> Result<()> {
         let path = place(sandbox, &self.to, &self.name, self.entries.first())?;
         sandbox.import(path, Transfer::default(), |archive| {
             self.entries.iter().try_for_each(|item| {
@@ -96,7 +96,7 @@ impl Archive {
 
 /// Where a copy with this root goes.
 pub(crate) fn place(
-    sandbox: &mut Sandbox,
+    sandbox: &mut Session,
     to: &Bytes,
     name: &Bytes,
     root: Option<&Item>,

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use thawbox::copy::{Exclude, is_repository};
-use thawbox::{Entry, EntryKind, Error, Result, Sandbox, Settings, Transfer};
+use thawbox::{Entry, EntryKind, Error, Result, Session, Settings, Transfer};
 
 use crate::text;
 
@@ -16,7 +16,7 @@ use crate::text;
 const NAME_COST: u64 = 128;
 
 /// A script can be run.
-pub fn put(sandbox: &mut Sandbox, settings: &Settings, path: &Path, content: &[u8]) -> Result<()> {
+pub fn put(sandbox: &mut Session, settings: &Settings, path: &Path, content: &[u8]) -> Result<()> {
     let entry = Entry {
         path: Vec::new(),
         kind: EntryKind::File { size: content.len() as u64 },
@@ -76,7 +76,7 @@ impl Collected {
     /// Takes the file at `path`, or the files below it, and calls it `name`.
     pub fn take(
         &mut self,
-        sandbox: &mut Sandbox,
+        sandbox: &mut Session,
         name: &str,
         path: &Path,
         rules: &Rules,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use thawbox::{Command, Report, Result, Sandbox, Settings};
+use thawbox::{Command, Report, Result, Session, Settings};
 use thawbox_units::Limit;
 
 use crate::fields::{self, Fields};
@@ -77,7 +77,7 @@ impl Job {
     /// Puts in the job's files. A relative path starts at `workdir`.
     pub fn put_files(
         &self,
-        sandbox: &mut Sandbox,
+        sandbox: &mut Session,
         settings: &Settings,
         workdir: &Path,
     ) -> Result<()> {
@@ -89,7 +89,7 @@ impl Job {
     /// Fills in `collected` as far as it gets, unless the job collects nothing.
     pub fn collect(
         &self,
-        sandbox: &mut Sandbox,
+        sandbox: &mut Session,
         workdir: &Path,
         rules: &Rules,
         report: &mut Report,

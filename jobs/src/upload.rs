@@ -7,7 +7,7 @@ use std::io::{self, BufRead, Read, Write};
 
 use serde::{Deserialize, Serialize};
 use thawbox::copy::{CopyIn, Source};
-use thawbox::{Error, Result, Sandbox, Settings, Transfer};
+use thawbox::{Error, Result, Session, Settings, Transfer};
 
 use crate::archive::place;
 use crate::{Bytes, Item, to_line};
@@ -59,7 +59,7 @@ pub fn write(copies: &CopyIn, mut body: impl Write) -> io::Result<()> {
 }
 
 /// Makes the copies that `body` holds.
-pub fn put(mut body: impl BufRead, sandbox: &mut Sandbox, settings: &Settings) -> Result<()> {
+pub fn put(mut body: impl BufRead, sandbox: &mut Session, settings: &Settings) -> Result<()> {
     let mut next = read_line(&mut body).map_err(Error::Archive)?;
     while let Some(line) = next.take() {
         let root = read_line(&mut body).map_err(Error::Archive)?;

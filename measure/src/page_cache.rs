@@ -1,15 +1,13 @@
 //! Makes some files cold, and leaves the rest of the host's page cache alone.
-#![allow(unsafe_code, reason = "mincore has no safe wrapper")]
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{io, thread};
 
-use memmap2::MmapOptions;
 use rustix::fs::{Advice, fadvise};
 use thawbox::Store;
-use thawbox::snapshotter::PAGE_SIZE;
+use thawbox_sys::memory::cached_pages;
 
 /// Pages that are still being read ahead cannot be dropped, so it takes some tries.
 const TRIES: usize = 400;
@@ -38,14 +36,4 @@ pub fn evict(path: &Path) -> io::Result<()> {
         "{} stays in the page cache: another process is using it, or its file system is in memory",
         path.file_name().unwrap_or_default().display()
     )))
-}
-
-fn cached_pages(file: &File) -> io::Result<usize> {
-    let view = MmapOptions::new().map_raw_read_only(file)?;
-    let mut flags = vec![0_u8; view.len().div_ceil(PAGE_SIZE)];
-    // SAFETY: the range is mapped, and the kernel writes one byte for each of its pages.
-    match unsafe { libc::mincore(view.as_mut_ptr().cast(), view.len(), flags.as_mut_ptr()) } {
-        0 => Ok(flags.iter().filter(|&&flag| flag & 1 != 0).count()),
-        _ => Err(io::Error::last_os_error()),
-    }
 }

@@ -7,13 +7,13 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use thawbox::copy::is_repository;
-use thawbox::{EntryKind, Error, Result, Sandbox, Transfer};
+use thawbox::{EntryKind, Error, Result, Session, Transfer};
 
 /// What each name counts for beyond its length, so that empty files are bounded too.
 const NAME_COST: u64 = 128;
 
 /// The content of the file at `path`, if that is no longer than `most`.
-pub fn read(sandbox: &mut Sandbox, path: &Path, most: u64) -> Result<Vec<u8>> {
+pub fn read(sandbox: &mut Session, path: &Path, most: u64) -> Result<Vec<u8>> {
     let (mut bytes, shown) = (Vec::new(), path.display());
     sandbox.export(path, Transfer::default(), |entry, content| match entry.kind {
         EntryKind::File { size } if size <= most - bytes.len() as u64 => {
@@ -41,7 +41,7 @@ impl Collection {
 
     /// Takes the file at `name` in `workdir`, or the files below it. What is missing is left out, and
     /// so is any `.git`, since the caller may well write these files to disk.
-    pub fn add(&mut self, sandbox: &mut Sandbox, workdir: &Path, name: &Path) -> Result<()> {
+    pub fn add(&mut self, sandbox: &mut Session, workdir: &Path, name: &Path) -> Result<()> {
         let name_of = |below: &[u8]| -> PathBuf {
             if below.is_empty() { name.into() } else { name.join(OsString::from_vec(below.into())) }
         };

@@ -9,7 +9,7 @@ use std::time::Duration;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use thawbox::{Command, Input, Outcome, Output, Sandbox, Settings, Stdio};
+use thawbox::{Command, Input, Outcome, Output, Session, Settings, Stdio};
 
 use crate::error::size;
 use crate::files::Collection;
@@ -83,7 +83,7 @@ impl Job {
 
     pub fn run(
         &self,
-        sandbox: &mut Sandbox,
+        sandbox: &mut Session,
         settings: &Settings,
         (on_stdout, on_stderr): &Listeners,
         wait: &Wait,

@@ -37,7 +37,7 @@ impl Sandbox {
         &self,
         py: Python,
         stop: Option<&Stop>,
-        work: impl FnOnce(&mut thawbox::Sandbox, &Wait) -> thawbox::Result<T> + Send,
+        work: impl FnOnce(&mut thawbox::Session, &Wait) -> thawbox::Result<T> + Send,
     ) -> PyResult<T> {
         let view = self.inner.get()?.open();
         let wait = Wait::new(view.handle(), stop);

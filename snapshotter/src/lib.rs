@@ -21,6 +21,8 @@
 //! share pages with others. [`tidy`] clears away the files that these no longer need.
 //! A [`Policy`] steers a lazy restore, and a [`FaultTrace`] shows how it fared.
 
+#![forbid(unsafe_code)]
+
 mod auto;
 mod checked;
 mod draft;
@@ -62,6 +64,7 @@ pub use policy::{Fault, Lazy, OnDemand, Policy, WorkingSet};
 use read_ahead::read_ahead;
 pub use snapshot::Snapshot;
 pub use summary::{LayerSummary, StoredFile, Summary};
+use thawbox_sys::lock;
 pub use tidy::{Tidied, tidy};
 pub use trace::{FaultTrace, TracedFault, read_page_list};
 
@@ -74,9 +77,4 @@ type Pages = std::ops::Range<u32>;
 /// The length of `pages` pages, or the offset of the page with that number.
 const fn bytes(pages: u32) -> usize {
     pages as usize * PAGE_SIZE
-}
-
-/// Every update under this crate's locks is a single step, so a panic cannot leave one half done.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use thawbox_sys::userfaultfd::{self, Uffd};
+
 /// A kernel feature that cannot be used: why, and how to mend it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{feature} is unavailable: {reason}; {remedy}")]
@@ -19,16 +21,24 @@ pub struct Unavailable {
 ///
 /// [`Mode::Uffd`](crate::Mode::Uffd) and [`Mode::Prefetch`](crate::Mode::Prefetch) need it.
 pub fn userfaultfd() -> Result<(), Unavailable> {
-    crate::lazy::open_userfaultfd().map(drop)
+    open_userfaultfd().map(drop)
+}
+
+pub(crate) fn open_userfaultfd() -> Result<Uffd, Unavailable> {
+    let uffd = userfaultfd::by_system_call().or_else(|call| {
+        userfaultfd::by_device().map_err(|device| Unavailable::userfaultfd_refused(&device, &call))
+    })?;
+    userfaultfd::enable(&uffd).map_err(Unavailable::userfaultfd_too_old)?;
+    Ok(uffd)
 }
 
 /// Checks for io_uring, which [`Mode::Prefetch`](crate::Mode::Prefetch) needs.
 pub fn io_uring() -> Result<(), Unavailable> {
-    crate::lazy::open_ring().map(drop)
+    thawbox_sys::io_uring::check().map_err(Unavailable::io_uring_refused)
 }
 
 impl Unavailable {
-    pub(crate) fn userfaultfd_refused(device: &io::Error, call: &io::Error) -> Self {
+    fn userfaultfd_refused(device: &io::Error, call: &io::Error) -> Self {
         let remedy = match (device.raw_os_error(), call.raw_os_error()) {
             (_, Some(libc::EMFILE | libc::ENFILE)) => "raise the limit on open files (`ulimit -n`)",
             (Some(libc::EACCES), _) => {
@@ -47,12 +57,12 @@ impl Unavailable {
         Self { feature: "userfaultfd", reason, remedy }
     }
 
-    pub(crate) fn userfaultfd_too_old(cause: &io::Error) -> Self {
+    fn userfaultfd_too_old(cause: io::Error) -> Self {
         let reason = format!("it cannot serve minor faults on shared memory: {cause}");
         Self { feature: "userfaultfd", reason, remedy: "use Linux 5.14 or later" }
     }
 
-    pub(crate) fn io_uring_refused(cause: &io::Error) -> Self {
+    pub(crate) fn io_uring_refused(cause: io::Error) -> Self {
         let remedy = match cause.raw_os_error() {
             Some(libc::EMFILE | libc::ENFILE) => "raise the limit on open files (`ulimit -n`)",
             Some(libc::ENOMEM) => "raise the limit on locked memory (`ulimit -l`)",

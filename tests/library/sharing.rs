@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::support::{Home, THAWBOX};
 use thawbox::{
     Command, Connection, EntryKind, Error, Input, Options, Outcome, Output, Pool, PoolOptions,
-    Sandbox, SharedSandbox, Stdio, Store, Template,
+    Sandbox, Session, SharedSandbox, Stdio, Store, Template,
 };
 
 const ECHO: &str = "import socket, threading
@@ -43,7 +43,7 @@ fn shell(script: &str) -> Command {
     Command::new("sh").args(["-c", script]).clone()
 }
 
-fn printed(sandbox: &mut Sandbox, script: &str) -> String {
+fn printed(sandbox: &mut Session, script: &str) -> String {
     let report = sandbox.run(&shell(script)).unwrap();
     assert_eq!(report.outcome, Outcome::Exited(0), "{}", String::from_utf8_lossy(&report.stderr));
     String::from_utf8(report.stdout).unwrap()

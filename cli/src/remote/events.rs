@@ -47,7 +47,7 @@ impl<R: Read> Events<R> {
         self.ahead = Some(event);
     }
 
-    /// Does what `Sandbox::export` does, with the next copy. It is read to its end in any case.
+    /// Does what `Session::export` does, with the next copy. It is read to its end in any case.
     pub fn export(&mut self, visit: &mut Visit) -> Result<()> {
         let mut visited = Ok(());
         loop {

@@ -12,8 +12,8 @@ use thawbox_image::{Content, Tree};
 
 use super::{Exclude, place_file};
 use crate::error::remedy_for;
-use crate::recipe::apply_entry;
-use crate::{Entry, EntryKind, Error, Result, Sandbox, Settings, Transfer};
+use crate::session::apply_entry;
+use crate::{Entry, EntryKind, Error, Result, Session, Settings, Transfer};
 
 const PAGE: u64 = 4096;
 
@@ -132,7 +132,7 @@ impl CopyIn {
     }
 
     /// Copies everything, in the order that it was added. `options` applies to each copy.
-    pub fn apply(&self, sandbox: &mut Sandbox, options: Transfer) -> Result<()> {
+    pub fn apply(&self, sandbox: &mut Session, options: Transfer) -> Result<()> {
         for item in &self.items {
             let mut guest = item.guest.clone();
             if item.root() != Some(&EntryKind::Folder) {
@@ -200,7 +200,7 @@ impl Source {
 
     fn explain(&self, cause: io::Error) -> io::Error {
         let is_replaced = cause.kind() == io::ErrorKind::PermissionDenied
-            && crate::jail::is_entered()
+            && crate::jailed::is_entered()
             && identity_of(&self.real).is_ok_and(|now| now != self.identity);
         if !is_replaced {
             return cause;
@@ -262,7 +262,7 @@ fn names_in(folder: &Path) -> io::Result<Vec<std::ffi::OsString>> {
 
 /// Where in the sandbox the file `source` goes when it is copied to `target`.
 pub fn place_in(
-    sandbox: &mut Sandbox,
+    sandbox: &mut Session,
     source: &Path,
     target: &Path,
     options: Transfer,

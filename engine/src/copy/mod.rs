@@ -6,7 +6,7 @@
 //!
 //! ```no_run
 //! use thawbox::copy::{CopyIn, CopyOut, Exclude};
-//! use thawbox::{Command, Sandbox, Template, Transfer};
+//! use thawbox::{Command, Session, Template, Transfer};
 //!
 //! let template = Template::open("default")?;
 //! let mut inputs = CopyIn::new(template.settings(), template.settings().memory);

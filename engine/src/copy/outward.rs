@@ -11,8 +11,8 @@ use std::time::Instant;
 use super::held::Held;
 use super::receiver::Receiver;
 use super::{Copied, Exclude, Reason, Visit};
-use crate::error::printable;
-use crate::{Entry, EntryKind, Error, Result, Sandbox, Transfer};
+use crate::printable;
+use crate::{Entry, EntryKind, Error, Result, Session, Transfer};
 
 type Export<'a> = dyn FnMut(&Path, &mut Visit) -> Result<()> + 'a;
 
@@ -81,7 +81,7 @@ impl CopyOut {
 
     /// Makes the copy. After a failure, the files that came before it are there, each whole, and
     /// the error says how far it got.
-    pub fn apply(&self, sandbox: &mut Sandbox, options: Transfer) -> Result<Copied> {
+    pub fn apply(&self, sandbox: &mut Session, options: Transfer) -> Result<Copied> {
         let options = options.since(Instant::now());
         self.apply_from(|path, visit| sandbox.export(path, options, visit))
     }
@@ -114,7 +114,7 @@ impl CopyOut {
     }
 
     fn receive(&self, receiver: &mut Receiver, export: &mut Export) -> Result<()> {
-        export(&self.guest, &mut |entry, content| match crate::sandbox::is_safe(entry) {
+        export(&self.guest, &mut |entry, content| match crate::session::is_safe(entry) {
             true => receiver.take(entry, content),
             false => Err(io::Error::other("it has a path that leads out of it")),
         })?;

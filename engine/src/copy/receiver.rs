@@ -5,7 +5,8 @@ use std::path::Path;
 
 use super::target::Target;
 use super::{Copied, CopyOut, Reason, Skipped, is_repository, place_file};
-use crate::error::{printable, remedy_for};
+use crate::error::remedy_for;
+use crate::printable;
 use crate::{Entry, EntryKind};
 
 /// How many of the entries that were left out are named.

@@ -1,6 +1,5 @@
 //! A bounded set of VMs that are used again and again, each time as fresh as a new one.
 
-mod loan;
 mod options;
 mod queue;
 mod supply;
@@ -10,14 +9,14 @@ use std::thread::{self, ThreadId};
 use std::time::Instant;
 use std::{fmt, iter};
 
-pub(crate) use self::loan::Held;
-use self::loan::Loan;
 pub use self::options::{PoolOptions, Ticket};
 use self::queue::Queue;
 use self::supply::Supply;
-use crate::link::Link;
-use crate::task::{Crew, Task};
-use crate::{Command, Error, Options, Report, Result, Sandbox, Template, Tools, Workers, lock};
+use crate::any_vm::AnyVm;
+use crate::thread_pool::ThreadPool;
+use crate::{
+    Command, Error, Options, Report, Result, Sandbox, Task, Template, Tools, Workers, lock,
+};
 
 /// Lends out sandboxes of one template, at most so many at once. Clones share the pool.
 ///
@@ -48,16 +47,16 @@ struct Shared {
     tools: Option<Tools>,
     queue: Queue,
     /// The threads of [tasks](Task).
-    crew: Crew,
+    threads: ThreadPool,
     max_waiting: usize,
     /// The VMs that are ready, the last used last.
-    shelf: Mutex<Vec<Shelved>>,
+    ready: Mutex<Vec<Ready>>,
     stats: Mutex<PoolStats>,
     supply: Supply,
 }
 
-struct Shelved {
-    link: Box<dyn Link>,
+struct Ready {
+    vm: AnyVm,
     options: Options,
     /// Before Linux 6.13, a vCPU that moves to another thread waits milliseconds for RCU.
     thread: ThreadId,
@@ -94,9 +93,9 @@ impl Pool {
             size,
             tools,
             queue: Queue::new(size, max_waiting),
-            crew: Crew::new(size),
+            threads: ThreadPool::new(size),
             max_waiting,
-            shelf: Mutex::default(),
+            ready: Mutex::default(),
             stats: Mutex::default(),
             supply: Supply::new(size)?,
         })))
@@ -124,11 +123,11 @@ impl Pool {
         work: impl FnOnce(&mut Sandbox) -> Result<T> + Send + 'static,
     ) -> Task<T> {
         let (pool, ticket) = (self.clone(), ticket.into());
-        let (task, errand) = Task::new(ticket.handle(), move || match pool.start(ticket) {
+        let (task, run) = Task::new(ticket.handle(), move || match pool.start(ticket) {
             Ok(mut sandbox) => (work(&mut sandbox), Some(sandbox)),
             Err(error) => (Err(error), None),
         });
-        self.0.crew.assign(errand, self.0.max_waiting).map_or_else(Task::failed, |()| task)
+        self.0.threads.assign(run, self.0.max_waiting).map_or_else(Task::failed, |()| task)
     }
 
     /// Lends a sandbox. While all are in use, callers wait, and are served in order.
@@ -140,20 +139,17 @@ impl Pool {
         let options = pool.template.settle(options)?;
         pool.queue.enter(patience, &handle)?;
         let started = Instant::now();
-        let mut loan = Loan::new(pool.clone(), options);
-        let link = match iter::from_fn(|| pool.take_ready(options)).find(|link| link.is_alive()) {
-            Some(link) => {
-                loan.was_rewound = true;
-                link
-            }
+        let place = Place(pool.clone());
+        let vm = match iter::from_fn(|| pool.take_ready(options)).find(AnyVm::is_alive) {
+            Some(vm) => vm,
             None => {
-                let link = pool.supply.start(&pool.template, options)?;
+                let vm = pool.supply.start(&pool.template, options)?;
                 lock(&pool.stats).started += 1;
-                link
+                vm
             }
         };
-        let origin = pool.template.origin(options);
-        let mut sandbox = Sandbox::holding(Held::borrowed(link, loan), origin, handle, started);
+        let lender = Box::new(move |vm, is_reusable| place.take_back(vm, options, is_reusable));
+        let mut sandbox = Sandbox::new(vm, &pool.template, options, handle, started, Some(lender));
         pool.tools.iter().try_for_each(|tools| sandbox.grant(tools))?;
         Ok(sandbox)
     }
@@ -165,9 +161,9 @@ impl Pool {
 
     /// The counts now.
     pub fn stats(&self) -> PoolStats {
-        let Shared { queue, crew, shelf, stats, template, .. } = &*self.0;
-        let ((busy, callers), ready) = (queue.counts(), lock(shelf).len());
-        let waiting = callers + crew.waiting();
+        let Shared { queue, threads, ready, stats, template, .. } = &*self.0;
+        let ((busy, callers), ready) = (queue.counts(), lock(ready).len());
+        let waiting = callers + threads.waiting();
         let workers = template.workers().map_or(0, Workers::count);
         PoolStats { busy, ready, waiting, workers, ..*lock(stats) }
     }
@@ -181,28 +177,39 @@ impl fmt::Debug for Pool {
 
 impl Shared {
     /// A VM that was started with `options`. If there is none, makes room for a new one.
-    fn take_ready(&self, options: Options) -> Option<Box<dyn Link>> {
-        let (mut shelf, thread) = (lock(&self.shelf), thread::current().id());
-        let fitting = || shelf.iter().enumerate().rev().filter(|(_, it)| it.options == options);
+    fn take_ready(&self, options: Options) -> Option<AnyVm> {
+        let (mut ready, thread) = (lock(&self.ready), thread::current().id());
+        let fitting = || ready.iter().enumerate().rev().filter(|(_, it)| it.options == options);
         match fitting().find(|(_, it)| it.thread == thread).or_else(|| fitting().next()) {
-            Some((index, _)) => return Some(shelf.remove(index).link),
-            None if shelf.is_empty() || shelf.len() + self.queue.counts().0 <= self.size => {}
+            Some((index, _)) => return Some(ready.remove(index).vm),
+            None if ready.is_empty() || ready.len() + self.queue.counts().0 <= self.size => {}
             None => {
-                let oldest = shelf.remove(0);
-                drop(shelf);
-                self.supply.destroy(oldest.link);
+                let oldest = ready.remove(0);
+                drop(ready);
+                self.supply.destroy(oldest.vm);
             }
         }
         None
     }
+}
 
-    fn take_back(&self, mut link: Box<dyn Link>, options: Options, is_condemned: bool) {
+/// A place among the pool's busy sandboxes. Dropping it lets the next caller in.
+struct Place(Arc<Shared>);
+
+impl Place {
+    fn take_back(self, mut vm: AnyVm, options: Options, is_reusable: bool) {
         // A failure costs only this VM: if its cause lasts, the next start reports it.
-        if !is_condemned && matches!(link.rewind(), Ok(true)) {
-            lock(&self.shelf).push(Shelved { link, options, thread: thread::current().id() });
-            lock(&self.stats).rewound += 1;
+        if is_reusable && matches!(vm.rewind(), Ok(true)) {
+            lock(&self.0.ready).push(Ready { vm, options, thread: thread::current().id() });
+            lock(&self.0.stats).rewound += 1;
         } else {
-            self.supply.destroy(link);
+            self.0.supply.destroy(vm);
         }
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.queue.leave();
     }
 }

@@ -24,7 +24,7 @@ impl Default for PoolOptions {
 
 impl PoolOptions {
     /// The most VMs that one process should hold: each slows down the others' page faults.
-    pub const VMS_PER_PROCESS: usize = 16;
+    pub const VMS_PER_PROCESS: usize = crate::worker::VMS_PER_PROCESS;
 
     /// The most sandboxes at once. The default is the number of cores.
     #[must_use]

@@ -1,7 +1,7 @@
 //! Building a template in steps.
 
+mod commands;
 mod runtime;
-pub(crate) mod seal;
 
 use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
@@ -11,7 +11,6 @@ use std::time::Duration;
 use thawbox_image::Tree;
 use thawbox_image::host::{self, Collector, Python, Wheels};
 
-pub(crate) use self::seal::apply_entry;
 use crate::copy::{CopyIn, Exclude};
 use crate::{Command, Error, Progress, Result, Runtime, Sandbox, Settings, Store, Template, Tools};
 
@@ -178,7 +177,7 @@ impl Recipe {
         if !self.commands.is_empty() {
             let draft = store.draft(name, &tree, settings.clone(), progress)?;
             let draft = draft.in_workers(store.new_workers());
-            tree = seal::run_and_seal(self, &draft, store.path(), output, progress)?;
+            tree = commands::run(self, &draft, store.path(), output, progress)?;
         }
         runtime::choose(self, &tree, &mut settings, had_python)?;
         settings.typical_command = self.typical_command.clone().or(settings.typical_command);
@@ -198,13 +197,12 @@ impl Recipe {
             return Ok((store.draft(name, &tree, settings.clone(), progress)?.tree()?, settings));
         };
         let template = store.open(base, progress)?;
-        let mut tree = template.tree()?;
         if template.is_live() {
             let confined = store.new_workers().map(|workers| template.in_workers(&workers));
             let mut sandbox = Sandbox::start(confined.as_ref().unwrap_or(&template))?;
-            tree = seal::seal(&mut sandbox, tree, store.path())?;
+            return Ok((sandbox.tree(store.path())?, template.settings().clone()));
         }
-        Ok((tree, template.settings().clone()))
+        Ok((template.tree()?, template.settings().clone()))
     }
 
     fn add_from_host(

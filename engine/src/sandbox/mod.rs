@@ -1,69 +1,35 @@
-//! A running guest, as its user sees it.
+//! A VM of a template's, with all that only its owner can do.
 
-mod call;
-mod command;
-mod connection;
-mod granting;
-mod handle;
-mod input;
-mod job;
-mod names;
-mod options;
-mod output;
-mod owners;
-mod pairs;
-mod report;
-mod saving;
 mod shared;
-mod stats;
-mod stream;
-mod transfer;
-mod warmth;
-mod wire;
 
 use std::fmt;
-use std::io::{self, Read};
+use std::ops::{Deref, DerefMut};
 use std::path::Path;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use abi::message::Request;
-use thawbox_snapshotter::Lazy;
+use thawbox_image::Tree;
+use thawbox_snapshotter::{FaultTrace, Lazy};
+use thawbox_vm::RestorePlan;
 
-pub use self::command::Command;
-pub use self::connection::Connection;
-pub use self::handle::Handle;
-pub use self::input::{Input, InputWriter};
-use self::job::Job;
-pub use self::options::{Options, RestoreMode, UnknownRestoreMode};
-pub use self::output::{Output, Stdio};
-pub use self::owners::PageOwner;
-pub use self::report::{Killed, Outcome, Report, Restore};
-pub use self::shared::SharedSandbox;
-pub use self::stats::Stats;
-use self::transfer::Copy;
-pub(crate) use self::transfer::is_safe;
-pub use self::transfer::{ArchiveWriter, Transfer};
-pub use self::warmth::{ColdReason, Warmth};
-use self::wire::Wire;
-use crate::link::Link;
-use crate::pool::Held;
+pub use self::shared::{SharedSandbox, View};
+use crate::any_vm::AnyVm;
+use crate::session::OwnedSession;
 use crate::template::Origin;
-use crate::tools::Grant;
-use crate::vm::Restoring;
-use crate::{Entry, Error, Result, Template, trace};
+use crate::{Handle, Options, RestoreMode, Result, Session, Store, Template, Tools, trace};
 
 /// One fresh VM. Its commands share its files and background processes, which run only during a
 /// call to it. Dropping it destroys all of that.
+///
+/// It derefs to a [`Session`], which has the calls for commands and files.
 pub struct Sandbox {
-    wire: Wire,
-    handle: Handle,
+    /// `None` only once dropped.
+    session: Option<OwnedSession>,
     origin: Origin,
-    grant: Option<Arc<Grant>>,
-    start_time: Duration,
-    /// Why the guest must not run again.
-    crash: Option<String>,
+    lender: Option<Lender>,
 }
+
+/// Takes back a VM that was lent, and is told whether it may serve another sandbox.
+pub(crate) type Lender = Box<dyn FnOnce(AnyVm, bool) + Send>;
 
 impl Sandbox {
     /// Starts a sandbox with the template's defaults.
@@ -107,130 +73,113 @@ impl Sandbox {
     ) -> Result<Self> {
         let prefetches = options.restore != RestoreMode::Uffd;
         let options = options.restore(RestoreMode::Auto);
-        let restoring = Restoring::Traced { prefetches, working_set };
-        Self::start_by(template, options, || template.resume(options, restoring))
+        let plan = RestorePlan::Traced { prefetches, working_set };
+        Self::start_by(template, options, || template.resume(options, plan))
     }
 
     fn start_by(
         template: &Template,
         options: Options,
-        start: impl FnOnce() -> Result<Box<dyn Link>>,
+        start: impl FnOnce() -> Result<AnyVm>,
     ) -> Result<Self> {
         let started = Instant::now();
-        let link = Held::own(trace::phase("start", start)?);
-        Ok(Self::holding(link, template.origin(options), Handle::default(), started))
+        let vm = trace::phase("start", start)?;
+        Ok(Self::new(vm, template, options, Handle::default(), started, None))
     }
 
-    pub(crate) fn around(vm: Box<dyn Link>, origin: Origin) -> Self {
-        Self::holding(Held::own(vm), origin, Handle::default(), Instant::now())
+    pub(crate) fn new(
+        vm: AnyVm,
+        template: &Template,
+        options: Options,
+        handle: Handle,
+        started: Instant,
+        lender: Option<Lender>,
+    ) -> Self {
+        let mut session = OwnedSession::new(vm, template.profile(options), handle);
+        session.start_time = started.elapsed();
+        Self { session: Some(session), origin: template.origin(options), lender }
+    }
+
+    pub(crate) fn owned(&mut self) -> &mut OwnedSession {
+        self.session.as_mut().expect("the session is there until it is dropped")
     }
 
     /// Has KVM finish making the VM, which it otherwise does at the first command or copy. No
     /// instruction of the guest's runs. On some kernels that step can need another VM, which a
     /// [jail](crate::Jail::allow_sandbox) would forbid, so call this before entering one.
     pub fn prime(&mut self) -> Result<()> {
-        trace::phase("prime", || self.wire.link.local().map_or(Ok(()), |vm| vm.prime()))
+        trace::phase("prime", || self.owned().vm().prime())
     }
 
     pub(crate) fn is_in_worker(&self) -> bool {
         self.origin.base.workers.is_some()
     }
 
-    pub(crate) fn holding(link: Held, origin: Origin, handle: Handle, since: Instant) -> Self {
-        handle.attach(link.waker());
-        let (wire, start_time) = (Wire::new(link), since.elapsed());
-        Self { wire, handle, origin, grant: None, start_time, crash: None }
+    /// Lets the guest call `tools`, in place of any that it had. Their caps per run start at zero.
+    ///
+    /// The tools stay on the host: a [snapshot](Self::snapshot) or a [fork](Self::fork) has none.
+    /// Those of a [shared](Self::share) sandbox are granted before it is shared.
+    pub fn grant(&mut self, tools: &Tools) -> Result<()> {
+        self.owned().grant(tools)
     }
 
-    /// Has each piece of [code](Command::code) run in a copy of the runtime that is waiting, so that
-    /// later code, and snapshots, find it waiting too. Otherwise the first piece uses it up, which
-    /// is quicker. A runtime cannot be copied if its preloaded modules keep something open, nor can
-    /// a Python in which they have started threads.
-    pub fn keep_warm(&mut self) -> Result<()> {
-        // An older kernel refuses it, and nothing waits for the reply.
-        self.operate("keep warm", |wire, _, _| wire.request(&Request::KeepStandby).map(drop))
+    /// All its files as they are now: the template's, with the changes since. What has been written is
+    /// kept in a nameless file in the folder `scratch`.
+    pub fn tree(&mut self, scratch: impl AsRef<Path>) -> Result<Tree> {
+        let image = self.origin.base.tree()?;
+        self.apply_changes(image, scratch.as_ref())
     }
 
-    /// Runs a command with no input, and captures its output.
-    pub fn run(&mut self, command: &Command) -> Result<Report> {
-        self.run_with(command, Stdio::default())
-    }
-
-    /// Runs a command until it ends. What it leaves in the background gets only a moment to finish.
+    /// Stores this sandbox, with its files and background processes, as the template `name`, in
+    /// place of any of that name. The sandbox goes on.
+    ///
+    /// Only the pages that have changed since its start, or its last snapshot or fork, are written.
+    /// The kernel of each sandbox started from the template has its own entropy, but its programs go
+    /// on with what they had drawn already.
     ///
     /// ```no_run
-    /// use std::os::fd::AsFd;
-    /// # use thawbox::{Command, Input, Output, Sandbox, Stdio, Template};
-    /// # let mut sandbox = Sandbox::start(&Template::open("default")?)?;
-    ///
-    /// let stdout = std::io::stdout();
-    /// let stdio = Stdio::default().stdin(Input::bytes(b"b\na\n")).stdout(Output::Fd(stdout.as_fd()));
-    /// let report = sandbox.run_with(&Command::new("sort"), stdio)?;
-    /// std::process::exit(report.outcome.exit_code().into());
+    /// # use thawbox::{Command, Sandbox, Store, Template};
+    /// let mut sandbox = Sandbox::start(&Template::open("default")?)?;
+    /// sandbox.run(Command::new("sh").args(["-c", "python3 -m http.server >/dev/null 2>&1 &"]))?;
+    /// let serving = sandbox.snapshot(&Store::from_env()?, "serving")?;
+    /// let another = Sandbox::start(&serving)?;
     /// # Ok::<(), thawbox::Error>(())
     /// ```
-    pub fn run_with(&mut self, command: &Command, stdio: Stdio) -> Result<Report> {
-        let command = command.with_defaults(self.grant.as_ref().map_or(&[], |grant| grant.env()));
-        let report = self.operate("run", |wire, handle, origin| {
-            Job::spawn(wire, handle, origin, &command, stdio)?.finish()
-        })?;
-        self.crash.clone_from(&report.crash);
-        Ok(report)
+    pub fn snapshot(&mut self, store: &Store, name: &str) -> Result<Template> {
+        self.save(Some((store, name)))
     }
 
-    /// Copies in the entries that `fill` appends, with their root at `path`. A relative path starts
-    /// at the template's working directory. A failure leaves the sandbox's files as they were.
-    ///
-    /// ```no_run
-    /// # use thawbox::{Entry, EntryKind, Sandbox, Template, Transfer};
-    /// # let mut sandbox = Sandbox::start(&Template::open("default")?)?;
-    /// let kind = EntryKind::File { size: 3 };
-    /// let file = Entry { path: vec![], kind, mode: 0o644, uid: 0, gid: 0, modified: 0 };
-    /// sandbox.import("hi.txt", Transfer::default(), |archive| archive.append(&file, &b"hi\n"[..]))?;
-    /// # Ok::<(), thawbox::Error>(())
-    /// ```
-    pub fn import(
-        &mut self,
-        path: impl AsRef<Path>,
-        options: Transfer,
-        fill: impl FnOnce(&mut ArchiveWriter) -> io::Result<()>,
-    ) -> Result<()> {
-        self.operate("import", |wire, handle, origin| {
-            let path = command::resolve(origin.base.settings(), Some(path.as_ref()))?;
-            Copy::new(wire, handle, options).import(path, fill)
-        })
+    /// Starts an independent copy of this sandbox, as a [snapshot](Self::snapshot) would, but
+    /// stores nothing. The copy of a sandbox in [workers](crate::Workers) is in those too.
+    pub fn fork(&mut self) -> Result<Self> {
+        Self::start(&self.save(None)?)
     }
 
-    /// Calls `visit` with the file or folder at `path`, and then with all that it holds. A file
-    /// comes with its content. This also works after a command was killed.
-    ///
-    /// No path is absolute or has `..` in it. All else is the guest's word: the entries' number,
-    /// order and sizes, and links that point anywhere.
-    pub fn export(
-        &mut self,
-        path: impl AsRef<Path>,
-        options: Transfer,
-        visit: impl FnMut(&Entry, &mut dyn Read) -> io::Result<()>,
-    ) -> Result<()> {
-        self.operate("export", |wire, handle, origin| {
-            let path = command::resolve(origin.base.settings(), Some(path.as_ref()))?;
-            Copy::new(wire, handle, options).export(path, visit)
-        })
+    /// Makes a template, over which the sandbox's next one is a layer.
+    fn save(&mut self, place: Option<(&Store, &str)>) -> Result<Template> {
+        let template = self.save_aside(place)?;
+        if let Some((store, name)) = place.filter(|(store, _)| store.syncs_once) {
+            store.sync(name, &[])?;
+        }
+        self.owned().vm().track_changes()?;
+        self.origin.parent = Some(template.snapshot(false).clone());
+        Ok(template)
     }
 
-    /// A handle by which other threads can act on this sandbox's commands.
-    pub fn handle(&self) -> Handle {
-        self.handle.clone()
+    /// Makes a template that no later one depends on.
+    fn save_aside(&mut self, place: Option<(&Store, &str)>) -> Result<Template> {
+        let (origin, memory) = (self.origin.clone(), self.profile.memory);
+        let template = self.owned().freeze().and_then(|mut frozen| {
+            let save = || origin.save(frozen.draft(origin.parent.as_ref()), memory, place);
+            trace::phase("write snapshot", save).map_err(|error| error.blaming(&origin.base.name))
+        });
+        self.owned().thaw();
+        template
     }
 
-    /// How its memory was restored, with the counts so far.
-    pub fn restore(&self) -> Restore {
-        self.wire.link.restore()
-    }
-
-    /// How long it took to start. Pages that are restored on demand count towards its commands.
-    pub fn start_time(&self) -> Duration {
-        self.start_time
+    /// The faults so far, of a sandbox that was [started with a trace](Self::start_traced).
+    pub fn faults(&mut self) -> Result<FaultTrace> {
+        Ok(self.owned().vm().usage()?.faults.into_iter().collect())
     }
 
     /// Destroys the sandbox, or gives it back to its pool, as dropping it does. Says how long that
@@ -240,24 +189,28 @@ impl Sandbox {
         trace::phase("teardown", || drop(self));
         started.elapsed()
     }
+}
 
-    fn operate<T>(
-        &mut self,
-        name: &str,
-        operation: impl FnOnce(&mut Wire, &Handle, &Origin) -> Result<T>,
-    ) -> Result<T> {
-        if let Some(reason) = &self.crash {
-            return Err(Error::Crashed(reason.clone()));
+impl Deref for Sandbox {
+    type Target = Session;
+
+    fn deref(&self) -> &Session {
+        self.session.as_ref().expect("the session is there until it is dropped")
+    }
+}
+
+impl DerefMut for Sandbox {
+    fn deref_mut(&mut self) -> &mut Session {
+        self.owned()
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        if let Some((session, lender)) = self.session.take().zip(self.lender.take()) {
+            let is_reusable = !session.wire.is_spoilt && !std::thread::panicking();
+            lender(session.into_vm(), is_reusable);
         }
-        let result = trace::phase(name, || operation(&mut self.wire, &self.handle, &self.origin));
-        self.wire.link.release_ids();
-        if let Err(Error::Crashed(reason)) = &result {
-            self.crash = Some(reason.clone());
-        }
-        if matches!(result, Err(Error::Crashed(_) | Error::TimedOut(_) | Error::Cancelled)) {
-            self.wire.link.condemn();
-        }
-        result.map_err(|error| crate::template::blame(&self.origin.base.name, error))
     }
 }
 

@@ -15,11 +15,11 @@ use thawbox_snapshotter::{Draft, PAGE_SIZE};
 use super::layers::Layer;
 use super::manifest::{self, Manifest};
 use super::part::Part;
-use super::snapshots::{Kind, blame};
+use super::snapshots::Kind;
 use super::{Base, Progress, Store, Template, upkeep};
-use crate::error::printable;
-use crate::vm::{Image, Shape};
+use crate::printable;
 use crate::{Error, Result, Settings};
+use thawbox_vm::{Image, Shape};
 
 impl Store {
     /// Checks a template, and writes it as a tar archive. It needs no KVM.
@@ -30,7 +30,7 @@ impl Store {
 
         let mut hasher = blake3::Hasher::new();
         hasher.update_reader(joined(&base.image)).map_err(Error::system("read the image"))?;
-        let shape = Shape::whole(base.image.len());
+        let shape = Shape::whole(base.image.size());
         let layer = Layer { hash: hasher.finalize().into(), is_whole: true, shape };
         let mut manifest = base.manifest.clone();
         manifest.image = vec![layer.clone()];
@@ -83,7 +83,7 @@ impl Store {
             return Err(Error::BadArchive("its manifest fails its checksum".into()));
         }
         let (is_named, name) = (name.is_some(), name.map_or_else(|| unreserved(&old_name), Ok)?);
-        let blame_archive = |error| match blame(name, error) {
+        let blame_archive = |error: Error| match error.blaming(name) {
             Error::DamagedTemplate { reason, .. } => Error::BadArchive(reason),
             Error::Image(thawbox_image::Error::Damaged(what)) => {
                 Error::BadArchive(format!("its image is damaged ({what})"))
@@ -201,7 +201,7 @@ fn joined(image: &Image) -> impl Read {
         whole = Box::new(whole.chain(gap).chain(Part::new(file, run.clone())));
         end = position + (run.end - run.start);
     }
-    whole.chain(io::repeat(0).take(image.len() - end))
+    whole.chain(io::repeat(0).take(image.size() - end))
 }
 
 /// The template's name and the file's, if the entry is a plain file.

@@ -8,20 +8,20 @@ use abi::layout::{BLOCK, MAX_RAM};
 use tempfile::NamedTempFile;
 use thawbox_image::Tree;
 use thawbox_snapshotter::Lazy;
+use thawbox_vm::{Image, Kernel, RestorePlan, Vm};
 
 use super::layers;
 use super::manifest::{Manifest, Stamp};
 use super::snapshots::Saved;
-use crate::kernel::Kernel;
-use crate::link::Link;
-use crate::vm::{Image, Restoring, Vm};
-use crate::{Error, Result, Settings, Workers};
+use crate::any_vm::AnyVm;
+use crate::session::{OwnedSession, Profile};
+use crate::{Error, Handle, Result, Settings, Workers};
 
 /// The least RAM in which the kernel can run a small program and keep its reserve.
 const MIN_MEMORY: u64 = 16 << 20;
 
 #[derive(Clone)]
-pub struct Base {
+pub(crate) struct Base {
     pub name: String,
     /// Where it was opened.
     pub(super) folder: PathBuf,
@@ -69,7 +69,15 @@ impl Base {
         Ok(Tree::read_erofs_layers(files.map_err(Error::system("read the image"))?)?)
     }
 
-    pub fn boot(&self, memory: u64) -> Result<Box<dyn Link>> {
+    pub fn profile(&self, memory: u64) -> Profile {
+        Profile::new(&self.name, self.settings(), memory)
+    }
+
+    pub fn boot_session(&self, memory: u64) -> Result<OwnedSession> {
+        Ok(OwnedSession::new(self.boot(memory)?, self.profile(memory), Handle::default()))
+    }
+
+    pub fn boot(&self, memory: u64) -> Result<AnyVm> {
         if self.manifest.is_live {
             return Err(Error::InvalidInput(format!(
                 "{:?} is a snapshot of a sandbox, so it cannot be booted; choose another mode",
@@ -78,21 +86,21 @@ impl Base {
         }
         let limit = check_memory(memory, 0)?;
         Ok(match &self.workers {
-            Some(workers) => Box::new(workers.boot(&self.image, limit)?),
-            None => Box::new(Vm::boot(self.kernel, self.image.clone(), limit)?),
+            Some(workers) => AnyVm::from(workers.boot(&self.image, limit)?),
+            None => AnyVm::from(Vm::boot(self.kernel, self.image.clone(), limit)?),
         })
     }
 
     pub(super) fn resume(
         &self,
         Saved { snapshot, state, key, .. }: &Saved,
-        restoring: Restoring,
+        plan: RestorePlan,
         memory: u64,
-    ) -> Result<Box<dyn Link>> {
+    ) -> Result<AnyVm> {
         let (image, limit) = (&self.image, check_memory(memory, snapshot.len() as u64)?);
         Ok(match &self.workers {
-            Some(workers) => Box::new(workers.resume(image, *key, snapshot, restoring, limit)?),
-            None => Box::new(restoring.resume(self.kernel, image, state, snapshot, limit)?),
+            Some(workers) => AnyVm::from(workers.resume(image, *key, snapshot, plan, limit)?),
+            None => AnyVm::from(plan.resume(self.kernel, image, state, snapshot, limit)?),
         })
     }
 
@@ -101,7 +109,7 @@ impl Base {
         Saved { snapshot, state, .. }: &Saved,
         lazy: Lazy,
         memory: u64,
-    ) -> Result<Box<dyn Link>> {
+    ) -> Result<AnyVm> {
         if self.workers.is_some() {
             let what =
                 "a worker cannot follow a prefetch policy of its owner's; use `start_traced`";
@@ -109,7 +117,7 @@ impl Base {
         }
         let limit = check_memory(memory, snapshot.len() as u64)?;
         let restore = || Ok(snapshot.restore_lazily(lazy)?);
-        Ok(Box::new(Vm::resume(self.kernel, self.image.clone(), state.clone(), restore, limit)?))
+        Ok(AnyVm::from(Vm::resume(self.kernel, self.image.clone(), state.clone(), restore, limit)?))
     }
 
     pub(super) fn damaged(&self, reason: impl Into<String>) -> Error {

@@ -17,8 +17,8 @@ use thawbox_snapshotter::unnamed;
 
 use super::part::Part;
 use super::{Progress, private};
-use crate::vm::{Image, Shape};
 use crate::{Error, Result};
+use thawbox_vm::{Image, Shape};
 
 /// A layer, as a manifest describes it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,7 +75,7 @@ pub fn open(name: &str, folder: &Path, layers: &[Layer]) -> Result<Image> {
             }
         }
     };
-    Image::map(shapes, layers.iter().map(open_one).collect::<Result<_>>()?)
+    Ok(Image::map(shapes, layers.iter().map(open_one).collect::<Result<_>>()?)?)
 }
 
 pub fn hash_of(file: &File) -> io::Result<[u8; 32]> {

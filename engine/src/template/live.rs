@@ -11,32 +11,21 @@ use crate::{Result, Settings};
 
 /// Where a sandbox came from.
 #[derive(Clone)]
-pub struct Origin {
+pub(crate) struct Origin {
     pub base: Arc<Base>,
     /// The snapshot that its memory was last the same as, unless it was booted.
     pub parent: Option<Snapshot>,
-    pub memory: u64,
-    /// Whether its guest is sure to hold its runtime's command line, which then need not be sent.
-    pub knows_runtime: bool,
-    /// Whether its guest runs this release's kernel, as all do but those that another has stored.
-    pub has_own_kernel: bool,
 }
 
 impl Origin {
-    pub fn booted(base: &Arc<Base>, memory: u64) -> Self {
-        Self {
-            base: base.clone(),
-            parent: None,
-            memory,
-            knows_runtime: false,
-            has_own_kernel: true,
-        }
-    }
-
     /// Makes a template of `draft`, a layer over the parent. With no place, it lives only in memory.
-    pub fn save(&self, draft: Draft, place: Option<(&Store, &str)>) -> Result<Template> {
-        let settings =
-            Settings { memory: self.memory, authors_memory: None, ..self.base.settings().clone() };
+    pub fn save(
+        &self,
+        draft: Draft,
+        memory: u64,
+        place: Option<(&Store, &str)>,
+    ) -> Result<Template> {
+        let settings = Settings { memory, authors_memory: None, ..self.base.settings().clone() };
         let mut manifest = Manifest::new(self.base.manifest.image.clone(), settings);
         manifest.is_live = true;
         let mut base = Base { manifest, stamp: None, ..Base::clone(&self.base) };

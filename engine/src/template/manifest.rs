@@ -1,6 +1,5 @@
 //! The small file that describes a template.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::MetadataExt;
@@ -12,96 +11,12 @@ use serde::{Deserialize, Serialize};
 use super::layers::Layer;
 use super::private;
 use super::snapshots::Kind;
-use crate::error::printable;
-use crate::{Error, Result, Runtime};
+use crate::printable;
+use crate::{Error, Result, Settings};
 
 pub const FILE_NAME: &str = "manifest.json";
 const VERSION: u32 = 1;
 pub const MAX_SIZE: u64 = 1 << 20;
-
-/// What a template's sandboxes have unless they are told otherwise.
-///
-/// ```
-/// let mut settings = thawbox::Settings::default();
-/// settings.env.insert("TZ".into(), "UTC".into());
-/// settings.memory = 256 << 20;
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Settings {
-    /// The environment. It starts with `PATH`, `HOME` and `LANG`.
-    pub env: BTreeMap<String, String>,
-    /// The working directory: `/sandbox`.
-    pub workdir: String,
-    /// The limit on RAM, in bytes: 1 GiB.
-    pub memory: u64,
-    /// The limit that the author of an imported template had set, if it was lowered: none.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub authors_memory: Option<u64>,
-    /// The user: root.
-    pub uid: u32,
-    /// The group: root.
-    pub gid: u32,
-    /// The command for a front end to run when it is given none: empty.
-    pub command: Vec<String>,
-    /// What runs code, and is started for a snapshot: none.
-    pub runtime: Runtime,
-    /// The modules that the runtime loads before that snapshot: none.
-    pub preload: Vec<String>,
-    /// A shell command like those that users will run. It is tried on a copy of the idle snapshot,
-    /// to find its working set: a tiny one.
-    pub typical_command: Option<String>,
-    /// The same for code and the runtime's snapshot.
-    pub typical_code: Option<String>,
-    /// Whether the snapshots are stored compressed: no.
-    pub compress: bool,
-    /// The host's folder whose `python3` may run pip for templates that start from this one, besides
-    /// the system's: none. A build sets it from its own `python`, and an import clears it.
-    pub host_python: Option<String>,
-    /// Tells apart the versions of the container image that it was made from: none.
-    pub source_version: Option<String>,
-    /// A line about what the template holds: empty.
-    pub description: String,
-}
-
-impl Settings {
-    /// The limit on RAM unless another is asked for.
-    pub const USUAL_MEMORY: u64 = 1 << 30;
-
-    /// The command that `thawbox run` makes of these words: with none, the template's own.
-    pub fn command_for(&self, words: &[std::ffi::OsString]) -> crate::Command {
-        let fallback = Vec::from_iter(self.command.iter().map(Into::into));
-        match words.split_first().or(fallback.split_first()) {
-            Some((program, arguments)) => crate::Command::new(program).args(arguments).clone(),
-            None => crate::Command::new("bash"),
-        }
-    }
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        let path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-        let env = [("PATH", path), ("HOME", "/root"), ("LANG", "C.UTF-8")];
-        Self {
-            env: env.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
-            workdir: "/sandbox".into(),
-            memory: Self::USUAL_MEMORY,
-            authors_memory: None,
-            uid: 0,
-            gid: 0,
-            command: Vec::new(),
-            runtime: Runtime::None,
-            preload: Vec::new(),
-            typical_command: None,
-            typical_code: None,
-            compress: false,
-            host_python: None,
-            source_version: None,
-            description: String::new(),
-        }
-    }
-}
 
 /// What is known of a stored template without opening it.
 #[derive(Clone, Debug)]

@@ -29,17 +29,17 @@ use thawbox_snapshotter::{Lazy, Mode, PAGE_SIZE, Snapshot};
 pub(crate) use self::base::Base;
 use self::base::check_memory;
 pub(crate) use self::live::Origin;
+pub use self::manifest::Info;
 use self::manifest::Stamp;
-pub use self::manifest::{Info, Settings};
 pub use self::progress::Progress;
 use self::snapshots::Saved;
-pub(crate) use self::snapshots::blame;
 pub use self::store::Store;
 pub(crate) use self::store::default_content;
 pub use self::upkeep::{Details, ImageLayer};
-use crate::link::Link;
-use crate::vm::{Restoring, Seed};
-use crate::{Error, Options, RestoreMode, Result, Workers};
+use crate::any_vm::AnyVm;
+use crate::session::Profile;
+use crate::{Error, Options, RestoreMode, Result, Settings, Workers};
+use thawbox_vm::{Baseline, RestorePlan};
 
 /// A read-only root file system, default [`Settings`], and snapshots: one of the idle guest kernel,
 /// and one of its [`Runtime`](crate::Runtime) waiting for code. Or else it is a
@@ -109,10 +109,15 @@ impl Template {
 
     pub(crate) fn origin(&self, options: Options) -> Origin {
         let parent = options.uses_snapshot().then(|| self.snapshot(options.is_warm).clone());
-        let memory = self.memory(options);
-        let has_own_kernel = self.idle.state.kernel == self.base.kernel.id;
-        let knows_runtime = self.starts_warm(options);
-        Origin { base: self.base.clone(), parent, memory, knows_runtime, has_own_kernel }
+        Origin { base: self.base.clone(), parent }
+    }
+
+    pub(crate) fn profile(&self, options: Options) -> Profile {
+        Profile {
+            knows_runtime: self.starts_warm(options),
+            has_own_kernel: self.idle.state.kernel == self.base.kernel.id,
+            ..self.base.profile(self.memory(options))
+        }
     }
 
     pub(crate) fn starts_warm(&self, options: Options) -> bool {
@@ -139,30 +144,30 @@ impl Template {
         Ok(options.warm(is_warm).memory(check_memory(memory, restored as u64)?))
     }
 
-    pub(crate) fn start_vm(&self, options: Options) -> Result<Box<dyn Link>> {
+    pub(crate) fn start_vm(&self, options: Options) -> Result<AnyVm> {
         match options.restore {
             RestoreMode::Boot => self.base.boot(self.memory(options)),
-            RestoreMode::Auto if options.shares_memory => self.resume(options, Restoring::Shared),
-            mode => self.resume(options, Restoring::Mode(mode)),
+            RestoreMode::Auto if options.shares_memory => self.resume(options, RestorePlan::Shared),
+            mode => self.resume(options, RestorePlan::Mode(mode)),
         }
     }
 
-    pub(crate) fn resume(&self, options: Options, restoring: Restoring) -> Result<Box<dyn Link>> {
+    pub(crate) fn resume(&self, options: Options, plan: RestorePlan) -> Result<AnyVm> {
         let saved = self.saved(options.is_warm);
-        let resumed = self.base.resume(saved, restoring, self.memory(options));
-        resumed.map_err(|error| blame(self.name(), error))
+        let resumed = self.base.resume(saved, plan, self.memory(options));
+        resumed.map_err(|error| error.blaming(self.name()))
     }
 
-    pub(crate) fn resume_lazily(&self, options: Options, lazy: Lazy) -> Result<Box<dyn Link>> {
+    pub(crate) fn resume_lazily(&self, options: Options, lazy: Lazy) -> Result<AnyVm> {
         let saved = self.saved(options.is_warm);
         let resumed = self.base.resume_lazily(saved, lazy, self.memory(options));
-        resumed.map_err(|error| blame(self.name(), error))
+        resumed.map_err(|error| error.blaming(self.name()))
     }
 
-    pub(crate) fn seed(&self, is_warm: bool) -> Result<Seed> {
+    pub(crate) fn baseline(&self, is_warm: bool) -> Result<Baseline> {
         let saved = self.saved(is_warm);
-        let flat = saved.flat().map_err(|error| blame(self.name(), error))?;
-        Seed::new(self.base.kernel, self.base.image.clone(), flat, saved.state.clone())
+        let flat = saved.flat().map_err(|error| error.blaming(self.name()))?;
+        Ok(Baseline::new(self.base.kernel, self.base.image.clone(), flat, saved.state.clone())?)
     }
 
     /// That of the snapshot that a sandbox starts from, for workers.
@@ -184,7 +189,7 @@ impl Template {
             _ => Ok(mode.to_snapshotter().map_or(Ok(()), thawbox_snapshotter::reserve)?),
         };
         let mut all = [&self.idle].into_iter().chain(&self.warm);
-        all.try_for_each(prepare).map_err(|error| blame(self.name(), error))?;
+        all.try_for_each(prepare).map_err(|error| error.blaming(self.name()))?;
         Ok(matches!(mode, RestoreMode::Mmap | RestoreMode::Prefetch).then_some(&self.base.folder))
     }
 

@@ -16,12 +16,12 @@ use std::time::{Duration, Instant};
 
 use abi::layout::{BLOCK, MAX_IMAGE, PAGE};
 use thawbox_snapshotter::Snapshot;
+use thawbox_vm::{RestorePlan, Usage};
 
 use super::snapshots::{Kind, Saved, load};
-use super::{Base, Origin, parallel, typical};
-use crate::link::Usage;
-use crate::vm::Restoring;
-use crate::{Command, Error, Outcome, RestoreMode, Result, Runtime, Sandbox};
+use super::{Base, parallel, typical};
+use crate::session::{OwnedSession, Profile};
+use crate::{Command, Error, Handle, Outcome, RestoreMode, Result, Runtime, Session};
 
 /// The limit while the idle kernel is saved. A restored guest is given its own.
 const IDLE_MEMORY: u64 = 256 << 20;
@@ -71,7 +71,7 @@ pub fn make(base: &Arc<Base>, kind: Kind, donors: &[Snapshot], path: &Path) -> R
     image.retain(|run| !huge_pages.iter().any(|it| it.start < run.end && run.start < it.end));
     let mut frozen = original.freeze()?;
     frozen.set_image_use(image)?;
-    let draft = frozen.draft().working_set(&working_set).written(&hot);
+    let draft = frozen.draft(None).working_set(&working_set).written(&hot);
     Ok(draft.compress(settings.compress).share_with(donors).finish(path)?)
 }
 
@@ -90,23 +90,22 @@ fn pages_in(saved: &Saved) -> u32 {
 
 impl Maker<'_> {
     /// Boots the kernel, and brings it to the state that is to be saved.
-    fn boot(&self) -> Result<Sandbox> {
-        let vm = self.base.boot(self.memory)?;
-        let mut sandbox = Sandbox::around(vm, Origin::booted(self.base, self.memory));
+    fn boot(&self) -> Result<OwnedSession> {
+        let mut guest = self.base.boot_session(self.memory)?;
         if self.kind == Kind::Warm {
-            sandbox.teach_runtime()?;
-            let report = sandbox.run(&Command::standby())?;
+            guest.teach_runtime()?;
+            let report = guest.run(&Command::standby())?;
             if report.outcome != Outcome::Exited(0) {
                 let runtime = self.base.settings().runtime;
                 return Err(Error::Runtime { runtime, reason: report.explain() });
             }
         }
-        Ok(sandbox)
+        Ok(guest)
     }
 
     /// Returns the parts of the image that need no copy, since the guest maps them as huge pages.
-    fn mirror_image(&self, original: &mut Sandbox) -> Result<Vec<Range<u32>>> {
-        let mut trial = self.copy(&self.save(original)?, Restoring::Mode(RestoreMode::Eager))?;
+    fn mirror_image(&self, original: &mut OwnedSession) -> Result<Vec<Range<u32>>> {
+        let mut trial = self.copy(&self.save(original)?, RestorePlan::Mode(RestoreMode::Eager))?;
         trial.observe()?;
         self.try_typical_run(&mut trial)?;
         let observed = trial.quiesce((MAX_IMAGE / PAGE) as usize)?;
@@ -121,19 +120,19 @@ impl Maker<'_> {
     /// they fill the last block.
     fn hot_pages(&self, saved: &Saved) -> Result<Vec<u32>> {
         // This comes first, as it makes the flat copy that the others share.
-        let mut trial = self.copy(saved, Restoring::Shared)?;
+        let mut trial = self.copy(saved, RestorePlan::Shared)?;
         self.try_typical_run(&mut trial)?;
-        let typical = trial.usage()?.changed;
+        let typical = trial.vm().usage()?.changed;
         drop(trial);
 
         let (mut writes, mut tried) = (BTreeMap::<u32, usize>::new(), 0);
         let deadline = Instant::now() + SAMPLING_TIME;
         let sample = |program: &Command| {
             let left = deadline.checked_duration_since(Instant::now())?;
-            Some(self.copy(saved, Restoring::Shared).and_then(|mut trial| {
+            Some(self.copy(saved, RestorePlan::Shared).and_then(|mut trial| {
                 // One that fails, say for want of a module, has still used the runtime.
                 let _ = trial.run(program.clone().timeout(Some(left)));
-                trial.usage()
+                trial.vm().usage()
             }))
         };
         for usage in parallel::map(&self.programs(), sample).into_iter().flatten() {
@@ -174,27 +173,28 @@ impl Maker<'_> {
     }
 
     fn record(&self, saved: &Saved) -> Result<Usage> {
-        let mut trial = self.copy(saved, Restoring::Recording)?;
+        let mut trial = self.copy(saved, RestorePlan::Recording)?;
         self.try_typical_run(&mut trial)?;
-        trial.usage()
+        trial.vm().usage()
     }
 
-    fn save(&self, original: &mut Sandbox) -> Result<Saved> {
-        load(self.base, original.freeze()?.draft().finish_unnamed()?)
+    fn save(&self, original: &mut OwnedSession) -> Result<Saved> {
+        load(self.base, original.freeze()?.draft(None).finish_unnamed()?)
     }
 
-    fn copy(&self, saved: &Saved, restoring: Restoring) -> Result<Sandbox> {
-        let vm = self.base.resume(saved, restoring, self.memory)?;
+    fn copy(&self, saved: &Saved, plan: RestorePlan) -> Result<OwnedSession> {
+        let vm = self.base.resume(saved, plan, self.memory)?;
         let knows_runtime = self.kind == Kind::Warm;
-        Ok(Sandbox::around(vm, Origin { knows_runtime, ..Origin::booted(self.base, self.memory) }))
+        let profile = Profile { knows_runtime, ..self.base.profile(self.memory) };
+        Ok(OwnedSession::new(vm, profile, Handle::default()))
     }
 
-    fn try_typical_run(&self, sandbox: &mut Sandbox) -> Result<()> {
+    fn try_typical_run(&self, guest: &mut Session) -> Result<()> {
         let settings = self.base.settings();
         let usual =
             if self.kind == Kind::Warm { settings.runtime.rehearsal() } else { "exec true" };
         let given = self.given_run();
-        match (sandbox.run(&self.command(given.unwrap_or(usual))), given) {
+        match (guest.run(&self.command(given.unwrap_or(usual))), given) {
             (Ok(report), _) if report.outcome == Outcome::Exited(0) => Ok(()),
             (Ok(report), Some(command)) => {
                 let (command, outcome) = (command.into(), report.outcome);

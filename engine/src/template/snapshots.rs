@@ -4,18 +4,17 @@
 //! So after an upgrade, or on another CPU, they are simply missing, and are remade.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use abi::layout::BLOCK;
-use thawbox_snapshotter::{Error as SnapshotError, Flat, Snapshot};
+use thawbox_snapshotter::{Flat, Snapshot};
 
 use super::{Base, Store, Template, names_in, parallel, prepare};
-use crate::vm::{Hypervisor, STATE_VERSION, State};
-use crate::{Error, Result, Runtime, runtime};
+use crate::{Error, Result, Runtime};
+use thawbox_vm::{Hypervisor, STATE_VERSION, State};
 
 /// An open snapshot, and the vCPU that goes with it.
 #[derive(Clone)]
@@ -69,10 +68,10 @@ impl Kind {
         if self == Self::Live {
             return Ok(folder.join(base.manifest.live_snapshot()));
         }
-        let (mut hasher, features) = (DefaultHasher::new(), &Hypervisor::get()?.features);
+        let (mut hasher, features) = (DefaultHasher::new(), Hypervisor::get()?.fingerprint());
         (base.manifest.build, base.kernel.id, STATE_VERSION, features).hash(&mut hasher);
         if self == Self::Warm {
-            runtime::argv(base.settings(), true)?.hash(&mut hasher);
+            base.settings().runtime_argv(true)?.hash(&mut hasher);
         }
         Ok(folder.join(self.file_name(hasher.finish())))
     }
@@ -86,8 +85,8 @@ impl Kind {
 pub fn open(base: &Arc<Base>, folder: &Path) -> Result<Option<Template>> {
     let open = |kind: &Kind| load(base, Snapshot::open(kind.path(base, folder)?)?);
     match assemble(base, kinds(base).iter().map(open)) {
-        Err(error) if !base.manifest.is_live && is_missing(&error) => Ok(None),
-        opened => opened.map(Some).map_err(|error| blame(&base.name, error)),
+        Err(error) if !base.manifest.is_live && error.is_missing_snapshot() => Ok(None),
+        opened => opened.map(Some).map_err(|error| error.blaming(&base.name)),
     }
 }
 
@@ -132,26 +131,4 @@ pub fn load(base: &Base, snapshot: Snapshot) -> Result<Saved> {
     static NEXT_KEY: AtomicU64 = AtomicU64::new(0);
     let key = NEXT_KEY.fetch_add(1, Ordering::Relaxed);
     Ok(Saved { snapshot, state: Arc::new(state), key, flat: Arc::default() })
-}
-
-fn is_missing(error: &Error) -> bool {
-    matches!(error, Error::Snapshot(SnapshotError::File { cause, .. }) if cause.kind() == ErrorKind::NotFound)
-}
-
-/// Turns damage to a snapshot into damage to its template, which is what a user can mend.
-pub fn blame(name: &str, error: Error) -> Error {
-    let reason = match error {
-        Error::Snapshot(SnapshotError::Truncated { .. }) => "its snapshot is truncated".into(),
-        Error::Snapshot(SnapshotError::Damaged { what, .. }) => {
-            format!("its snapshot is corrupt ({what})")
-        }
-        Error::Snapshot(SnapshotError::NotASnapshot { .. }) => "its snapshot is corrupt".into(),
-        Error::Snapshot(SnapshotError::MissingLayer { .. }) => {
-            "a parent layer of its snapshot is missing".into()
-        }
-        Error::Snapshot(SnapshotError::Newer { .. }) => return Error::NewerTemplate(name.into()),
-        _ if is_missing(&error) => "its snapshot is missing".into(),
-        other => return other,
-    };
-    Error::DamagedTemplate { name: name.into(), reason }
 }

@@ -16,12 +16,10 @@ use super::clients::with_clients;
 use super::layers::Layers;
 use super::manifest::{Manifest, Stamp};
 use super::{
-    Base, Info, Progress, Settings, Template, check_memory, leftovers, names_in, private,
-    snapshots, sync,
+    Base, Info, Progress, Template, check_memory, leftovers, names_in, private, snapshots, sync,
 };
-use crate::kernel::{self, Kernel};
-use crate::vm::Hypervisor;
-use crate::{Error, Result, Runtime, Workers, trace};
+use crate::{Error, Result, Runtime, Settings, Workers, kernel, trace};
+use thawbox_vm::{Hypervisor, Kernel};
 
 /// A folder of [`Template`]s, private to its user. Any number of processes may share it.
 ///
@@ -149,7 +147,7 @@ impl Store {
     pub(crate) fn check_new(&self, name: &str, memory: u64) -> Result<()> {
         self.folder(name)?;
         check_memory(memory, 0)?;
-        Hypervisor::get().map(drop)
+        Ok(Hypervisor::get().map(drop)?)
     }
 
     /// A template that is in no folder and has no snapshot, on the way to the one called `name`.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use thawbox_snapshotter::{DamagedCopy, Snapshot, Summary};
 
 use super::manifest::Stamp;
-use super::snapshots::{Kind, blame};
+use super::snapshots::Kind;
 use super::{Base, Info, Store, layers, names_in};
 use crate::{Error, Result};
 
@@ -51,7 +51,7 @@ impl Store {
             ImageLayer { hash, bytes: layer.shape.size, shared_with: links.saturating_sub(2) }
         });
         let summaries = snapshots.iter().map(|(kind, it)| Ok((kind.name(), it.summary()?)));
-        let snapshots = summaries.collect::<Result<_>>().map_err(|error| blame(name, error))?;
+        let snapshots = summaries.collect::<Result<_>>().map_err(|error| error.blaming(name))?;
         Ok(Details { info: base.manifest.clone().into_info(), image: image.collect(), snapshots })
     }
 
@@ -86,7 +86,8 @@ impl Store {
         let folder = self.folder(name)?;
         let open = || {
             let base = Base::clone(&*self.base(name, &folder)?);
-            let snapshots = stored_snapshots(&base, &folder).map_err(|error| blame(name, error))?;
+            let snapshots =
+                stored_snapshots(&base, &folder).map_err(|error| error.blaming(name))?;
             Ok((base, snapshots))
         };
         match open() {
@@ -135,7 +136,7 @@ pub fn verify(base: &Base, snapshots: &[(Kind, Snapshot)]) -> Result<Vec<Damaged
     }
     let mut mended = Vec::new();
     for (_, snapshot) in snapshots {
-        let damaged = snapshot.verify().map_err(|error| blame(&base.name, error.into()))?;
+        let damaged = snapshot.verify().map_err(|error| Error::from(error).blaming(&base.name))?;
         if !damaged.is_empty() {
             snapshot.flat()?;
             Stamp::renew(&base.folder).map_err(Error::file("write in", &base.folder))?;

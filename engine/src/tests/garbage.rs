@@ -65,7 +65,7 @@ fn export(sandbox: &mut Sandbox) -> Result<()> {
 }
 
 fn save(sandbox: &mut Sandbox) -> Result<()> {
-    sandbox.freeze().map(drop)
+    sandbox.owned().freeze().map(drop)
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::time::Duration;
 use std::{env, io, process, thread};
 
 use super::{PATIENCE, check, heap, start};
-use crate::vm::{log, pace};
 use crate::{Command, Error, Options, Outcome, Output, RestoreMode, Stdio, Transfer};
+use thawbox_vm::{log, rate};
 
 const SHORT: Option<Duration> = Some(Duration::from_millis(100));
 
@@ -46,9 +46,9 @@ fn a_flood_of_packets_times_out() {
 fn cpu_time_is_limited_whoever_spends_it() {
     for how in ["spin-masked", "doorbell-flood", "notice-flood"] {
         let mut sandbox = start(Options::default());
-        let before = crate::link::thread_cpu_time();
+        let before = thawbox_vm::thread_cpu_time();
         let report = sandbox.run(Command::new(how).cpu_time(SHORT)).unwrap();
-        let spent = crate::link::thread_cpu_time() - before;
+        let spent = thawbox_vm::thread_cpu_time() - before;
         assert_eq!(report.outcome, Outcome::CpuTimeout, "{how}");
         assert!(Some(report.cpu_time) >= SHORT && report.cpu_time > spent * 3 / 4, "{how}");
     }
@@ -61,7 +61,7 @@ fn packets_are_held_to_their_pace() {
     let report = start(Options::default()).run(Command::new("chatter").arg(count.to_string()));
     let report = report.unwrap();
     assert_eq!(report.outcome, Outcome::Exited(0));
-    assert!(report.wall_time >= (count - in_a_ring) * pace::INTERVAL - pace::BURST, "{report:?}");
+    assert!(report.wall_time >= (count - in_a_ring) * rate::INTERVAL - rate::BURST, "{report:?}");
 }
 
 /// The log is the process's standard error, so the test runs itself again to read it.

@@ -6,8 +6,8 @@ use abi::message::{self, Failure, Notice, Reply, Request, Role, Spawn, Status, T
 use abi::{control, layout};
 
 use super::{create, new_store};
-use crate::vm::{STATE_VERSION, State};
 use crate::{Command, Entry, EntryKind, Error, Outcome, Sandbox, Store, Transfer, snapshotter};
+use thawbox_vm::{STATE_VERSION, State};
 
 fn hex(message: &impl serde::Serialize) -> String {
     message::encode(message).iter().map(|byte| format!("{byte:02x}")).collect()
@@ -104,7 +104,7 @@ fn the_kernel_of_the_first_release_is_still_served() {
     let stored = snapshotter::Snapshot::open(&path).unwrap();
     let state = State::decode_for_any_cpu(stored.state()).unwrap();
     assert_eq!(state.encode(), stored.state());
-    let state = state.made_here().encode();
+    let state = state.made_here().unwrap().encode();
     snapshotter::Draft::new(stored.len()).parent(&stored).state(&state).finish(path).unwrap();
 
     let mut sandbox = Sandbox::start(&store.open("live", &mut |_| {}).unwrap()).unwrap();

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::{check, pool_of};
-use crate::vm::{Hypervisor, State};
 use crate::{Command, Options, Outcome, Pool, Sandbox, kernel};
+use thawbox_vm::{Hypervisor, State};
 
 fn start(pool: &Pool) -> Sandbox {
     pool.start(Options::default().memory(128 << 20)).unwrap()

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use abi::packet::MAX_CALLS;
 
 use super::{Caller, Code, Refusal, Tools};
-use crate::task::Crew;
+use crate::thread_pool::ThreadPool;
 use crate::{Connection, lock};
 
 /// The most threads that one set's calls hold, with those that have outlived their sandboxes.
@@ -34,7 +34,7 @@ pub struct Pending {
 
 /// What all the sandboxes of a set have under way.
 pub struct Workload {
-    crew: Crew,
+    threads: ThreadPool,
     count: Mutex<usize>,
     has_ended: Condvar,
 }
@@ -79,7 +79,7 @@ impl Grant {
             }
         });
         let has_room = Arc::strong_count(&self.under_way) <= 2 * MAX_CALLS;
-        if !has_room || set.workload.crew.assign(errand, 0).is_err() {
+        if !has_room || set.workload.threads.assign(errand, 0).is_err() {
             let busy = Refusal::new(Code::Unavailable, "too many calls are still under way");
             return Pending::ready(busy.retry_after(Duration::from_secs(1)).encode());
         }
@@ -132,7 +132,7 @@ impl Drop for Pending {
 
 impl Default for Workload {
     fn default() -> Self {
-        Self { crew: Crew::new(MAX_THREADS), count: 0.into(), has_ended: Condvar::new() }
+        Self { threads: ThreadPool::new(MAX_THREADS), count: 0.into(), has_ended: Condvar::new() }
     }
 }
 

@@ -9,15 +9,15 @@ use thawbox_snapshotter::{Flat, Snapshot};
 
 use super::protocol::{Launch, Source};
 use crate::kernel::LINUX;
-use crate::vm::{Hypervisor, Image, Seed, Shape, State, Vm};
 use crate::{Error, Result, lock};
+use thawbox_vm::{Baseline, Hypervisor, Image, Shape, State, Vm};
 
 /// Keeps a VM's files mapped for others that start from the same.
 pub type Mapping = Arc<dyn Send + Sync>;
 
 #[derive(Default)]
 pub struct Launcher {
-    seeds: InUse<Seed>,
+    baselines: InUse<Baseline>,
     snapshots: InUse<Lent>,
 }
 
@@ -36,22 +36,21 @@ impl Launcher {
                 let (image, _) = take_image(shapes, files)?;
                 Ok((image.clone(), Vm::boot(&LINUX, image, limit)?))
             }
-            Source::Seed { key, len, state } => {
-                let seed = self.seeds.get_or_make(key, || {
+            Source::Baseline { key, len, state } => {
+                let baseline = self.baselines.get_or_make(key, || {
                     let (image, mut rest) = take_image(shapes, files)?;
                     let flat = Flat::from_file(rest.pop().ok_or_else(no_room)?, len)?;
-                    Seed::new(&LINUX, image, flat, decode(&state)?)
+                    Ok(Baseline::new(&LINUX, image, flat, decode(&state)?)?)
                 })?;
-                Ok((seed.clone(), seed.start(limit)?))
+                Ok((baseline.clone(), baseline.start(limit)?))
             }
-            Source::Snapshot { key, restoring } => {
+            Source::Snapshot { key, plan } => {
                 let lent = self.snapshots.get_or_make(key, || {
                     let (image, rest) = take_image(shapes, files)?;
                     let snapshot = Snapshot::from_lent(rest)?;
                     Ok(Lent { image, state: decode(snapshot.state())?, snapshot })
                 })?;
-                let vm =
-                    restoring.resume(&LINUX, &lent.image, &lent.state, &lent.snapshot, limit)?;
+                let vm = plan.resume(&LINUX, &lent.image, &lent.state, &lent.snapshot, limit)?;
                 Ok((lent, vm))
             }
         }

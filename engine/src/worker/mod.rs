@@ -16,17 +16,20 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
 
 use thawbox_snapshotter::{Error as SnapshotError, Snapshot, probe};
+use thawbox_vm::{Baseline, Image, RestorePlan};
 
 use self::process::Worker;
 use self::protocol::{Launch, Source};
-use self::remote::Remote;
+pub use self::remote::Remote;
 pub use self::serve::serve_pool;
-use crate::vm::{Image, Restoring, Seed};
-use crate::{PoolOptions, RestoreMode, Result, lock};
+use crate::{RestoreMode, Result, lock};
+
+/// The most VMs that one process should hold: each slows down the others' page faults.
+pub const VMS_PER_PROCESS: usize = 16;
 
 /// [Jailed](crate::Jail) processes for VMs, started as they are needed. Clones share them.
 ///
-/// Each holds [so many](PoolOptions::VMS_PER_PROCESS) VMs, with no second wall between those. It
+/// Each holds [so many](crate::PoolOptions::VMS_PER_PROCESS) VMs, with no second wall between those. It
 /// ends with its last VM, except for the one used last, which stays for as long as this does.
 ///
 /// ```no_run
@@ -69,17 +72,29 @@ impl Workers {
     /// Starts the process for a first sandbox that will be restored in `mode`, so that it gets ready
     /// while the caller does other work. If that fails, the sandbox's start says why.
     pub fn start_early(&self, mode: RestoreMode) {
-        let _ = self.with_room(Restoring::Mode(mode).lazy_mode());
+        let _ = self.with_room(RestorePlan::Mode(mode).lazy_mode());
     }
 
     pub(crate) fn boot(&self, image: &Image, limit: u64) -> Result<Remote> {
         start(self.with_room(RestoreMode::Auto)?, image, Source::Boot, &[], limit)
     }
 
-    /// Starts a VM that can be rewound. `key` names the seed.
-    pub(crate) fn start_seeded(&self, key: u64, seed: &Seed, limit: u64) -> Result<Remote> {
-        let source = Source::Seed { key, len: seed.flat.len(), state: seed.state.encode() };
-        start(self.with_room(RestoreMode::Auto)?, &seed.image, source, &[seed.flat.as_fd()], limit)
+    /// Starts a VM that can be rewound. `key` names the baseline.
+    pub(crate) fn start_rewindable(
+        &self,
+        key: u64,
+        baseline: &Baseline,
+        limit: u64,
+    ) -> Result<Remote> {
+        let source =
+            Source::Baseline { key, len: baseline.flat.len(), state: baseline.state.encode() };
+        start(
+            self.with_room(RestoreMode::Auto)?,
+            &baseline.image,
+            source,
+            &[baseline.flat.as_fd()],
+            limit,
+        )
     }
 
     /// `key` names the snapshot with its image.
@@ -88,20 +103,20 @@ impl Workers {
         image: &Image,
         key: u64,
         snapshot: &Snapshot,
-        restoring: Restoring,
+        plan: RestorePlan,
         limit: u64,
     ) -> Result<Remote> {
-        let files = match restoring {
+        let files = match plan {
             // Unpacking it into a flat copy, and then copying from that, would do the work twice.
-            Restoring::Mode(RestoreMode::Auto) => snapshot.lend(!snapshot.is_compressed()),
-            Restoring::Mode(RestoreMode::Mmap) => snapshot.lend(true),
-            Restoring::Shared => snapshot.lend_shared(),
-            Restoring::Recording => snapshot.lend(false),
-            _ => check_host(restoring.lazy_mode()).and_then(|()| snapshot.lend(false)),
+            RestorePlan::Mode(RestoreMode::Auto) => snapshot.lend(!snapshot.is_compressed()),
+            RestorePlan::Mode(RestoreMode::Mmap) => snapshot.lend(true),
+            RestorePlan::Shared => snapshot.lend_shared(),
+            RestorePlan::Recording => snapshot.lend(false),
+            _ => check_host(plan.lazy_mode()).and_then(|()| snapshot.lend(false)),
         }?;
-        let worker = self.with_room(restoring.lazy_mode())?;
+        let worker = self.with_room(plan.lazy_mode())?;
         let files = Vec::from_iter(files.iter().map(AsFd::as_fd));
-        start(worker, image, Source::Snapshot { key, restoring }, &files, limit)
+        start(worker, image, Source::Snapshot { key, plan }, &files, limit)
     }
 
     fn with_room(&self, mode: RestoreMode) -> Result<Arc<Worker>> {
@@ -111,7 +126,7 @@ impl Workers {
         let has_room = |worker: &Arc<Worker>| {
             let is_last = last_used.as_ref().is_some_and(|last| Arc::ptr_eq(last, worker));
             let vms = Arc::strong_count(worker) - 1 - usize::from(is_last);
-            worker.mode == mode && vms < PoolOptions::VMS_PER_PROCESS
+            worker.mode == mode && vms < VMS_PER_PROCESS
         };
         let worker = match all.iter().filter_map(Weak::upgrade).find(has_room) {
             Some(worker) => worker,
@@ -143,7 +158,7 @@ fn start(
     limit: u64,
 ) -> Result<Remote> {
     let files = Vec::from_iter(image.files.iter().map(AsFd::as_fd).chain(memory.iter().copied()));
-    worker.start(&Launch { shapes: image.shapes.clone(), source, limit }, &files)
+    Remote::start(worker, &Launch { shapes: image.shapes.clone(), source, limit }, &files)
 }
 
 /// In its jail a worker cannot tell what the host lacks from what the jail forbids.

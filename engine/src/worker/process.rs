@@ -14,8 +14,7 @@ use rustix::io::retry_on_intr;
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
 use thawbox_snapshotter::{Draft, PAGE_SIZE};
 
-use super::protocol::{self, Launch, MODE_VARIABLE, Notice, send_notice};
-use super::remote::Remote;
+use super::protocol::{self, MODE_VARIABLE, Notice, send_notice};
 use crate::error::remedy_for_call;
 use crate::{Error, RestoreMode, Result};
 
@@ -90,8 +89,8 @@ impl Worker {
         })
     }
 
-    /// `files` are those that `launch` describes.
-    pub fn start(self: Arc<Self>, launch: &Launch, files: &[BorrowedFd]) -> Result<Remote> {
+    /// Hands over the files for a new VM. Returns its number and its socket.
+    pub fn add_vm(&self, files: &[BorrowedFd]) -> Result<(u64, UnixStream)> {
         let (ours, theirs) = UnixStream::pair().map_err(Error::system("connect to a worker"))?;
         // Each time that it fills, both ends wait for a CPU. The host may allow less.
         let _ = rustix::net::sockopt::set_socket_send_buffer_size(&theirs, ANSWER_BUFFER);
@@ -104,8 +103,7 @@ impl Worker {
             SendFlags::empty(),
         )
         .map_err(|cause| self.lost(cause))?;
-        drop(theirs);
-        Remote::connect(self, vm, ours, launch)
+        Ok((vm, ours))
     }
 }
 

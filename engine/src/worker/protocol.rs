@@ -20,10 +20,9 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use thawbox_snapshotter::{Error as SnapshotError, Snapshot};
+use thawbox_vm::{Checkpoint, Counters, MAX_LAYERS, Packet, RestorePlan, Shape, Usage};
 
-use crate::link::{Effort, Packet, Standstill, Usage};
-use crate::vm::{MAX_LAYERS, Restoring, Shape};
-use crate::{Error, RestoreMode, printable};
+use crate::{Error, Restore, printable};
 
 /// Names the lazy mode that a worker's jail must allow. It enters that before it hears any notice.
 pub const MODE_VARIABLE: &str = "THAWBOX_WORKER_RESTORE";
@@ -60,7 +59,7 @@ pub struct Launch {
 pub enum Source {
     Boot,
     /// A flat copy, to which the VM can be rewound.
-    Seed {
+    Baseline {
         key: u64,
         len: usize,
         state: Vec<u8>,
@@ -68,36 +67,34 @@ pub enum Source {
     /// A snapshot that is [lent](Snapshot::lend).
     Snapshot {
         key: u64,
-        restoring: Restoring,
+        plan: RestorePlan,
     },
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    Exchange { packets: Vec<Parcel>, patience: Option<Duration> },
+    Exchange { packets: Vec<SentPacket>, patience: Option<Duration> },
     Rewind,
     Freeze,
     ReadPages(Vec<u32>),
     TrackChanges,
     Usage,
-    Effort,
+    Counters,
 }
 
 /// How a VM stands after an order.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Progress {
-    pub packets: Vec<Parcel>,
+    pub packets: Vec<SentPacket>,
     pub backlog: usize,
     pub cpu_time: Duration,
     pub memory_extent: u64,
     pub is_idle: bool,
     pub is_rewound: bool,
-    pub mode: RestoreMode,
-    pub faults: u64,
-    pub pages_prefetched: u64,
-    pub standstill: Standstill,
+    pub restore: Restore,
+    pub checkpoint: Checkpoint,
     pub usage: Usage,
-    pub effort: Option<Effort>,
+    pub counters: Option<Counters>,
     /// For each page that was asked for. Most are fresh RAM. The others follow the answer, as they
     /// are: encoding so many bytes would take longer than sending them.
     pub is_zero: Vec<bool>,
@@ -137,9 +134,9 @@ impl From<Fault> for Error {
 
 /// A [`Packet`] on its way.
 #[derive(Serialize, Deserialize)]
-pub struct Parcel([u8; Header::SIZE], #[serde(with = "serde_bytes")] Vec<u8>);
+pub struct SentPacket([u8; Header::SIZE], #[serde(with = "serde_bytes")] Vec<u8>);
 
-impl Parcel {
+impl SentPacket {
     pub fn wrap(Packet { kind, id, payload }: Packet) -> Self {
         Self(Header { kind, id, len: payload.len() as u32 }.to_bytes(), payload)
     }

@@ -1,8 +1,8 @@
-//! A VM in a worker, behind the [`Link`] interface.
+//! A VM in a worker, as its owner drives it.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
@@ -13,10 +13,10 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::SendFlags;
 use thawbox_snapshotter::PAGE_SIZE;
+use thawbox_vm::{Checkpoint, Counters, Packet, Usage, Wait};
 
 use super::process::Worker;
-use super::protocol::{self, Answer, Launch, Notice, Order, Parcel, Progress};
-use crate::link::{Effort, Link, Packet, Saving, Standstill, Usage, Wait};
+use super::protocol::{self, Answer, Launch, Notice, Order, Progress, SentPacket};
 use crate::{Error, Restore, Result};
 
 /// How late a worker's answer may be before the worker counts as stuck.
@@ -26,19 +26,19 @@ const SLACK: Duration = Duration::from_secs(30);
 pub struct Remote {
     socket: UnixStream,
     waker: Waker,
-    unsent: Vec<Parcel>,
+    unsent: Vec<SentPacket>,
     last: Progress,
     /// After a failure, answers could no longer be matched with orders.
     has_failed: bool,
     worker: Arc<Worker>,
 }
 
-struct Bell {
+struct Wakeup {
     notices: Weak<OwnedFd>,
     vm: u64,
 }
 
-impl Wake for Bell {
+impl Wake for Wakeup {
     fn wake(self: Arc<Self>) {
         if let Some(notices) = self.notices.upgrade() {
             // If the worker has gone or is stuck, the exchange finds that out.
@@ -49,13 +49,9 @@ impl Wake for Bell {
 }
 
 impl Remote {
-    /// Waits until the worker has started the VM.
-    pub fn connect(
-        worker: Arc<Worker>,
-        vm: u64,
-        socket: UnixStream,
-        launch: &Launch,
-    ) -> Result<Self> {
+    /// Has the worker start a VM, and waits for that. `files` are those that `launch` describes.
+    pub fn start(worker: Arc<Worker>, launch: &Launch, files: &[BorrowedFd]) -> Result<Self> {
+        let (vm, socket) = worker.add_vm(files)?;
         let (slack, lost) = (Some(SLACK), |cause| worker.lost(cause));
         socket
             .set_read_timeout(slack)
@@ -63,7 +59,7 @@ impl Remote {
             .and_then(|()| protocol::write_frame(&socket, launch))
             .map_err(lost)?;
         let last = protocol::read_frame::<Answer>(&socket).map_err(lost)??;
-        let waker = Arc::new(Bell { notices: Arc::downgrade(&worker.notices), vm }).into();
+        let waker = Arc::new(Wakeup { notices: Arc::downgrade(&worker.notices), vm }).into();
         Ok(Self { socket, waker, unsent: Vec::new(), last, has_failed: false, worker })
     }
 
@@ -118,87 +114,81 @@ impl Remote {
     }
 }
 
-impl Link for Remote {
-    fn send(&mut self, packet: Packet) {
+/// As those of [`Vm`](thawbox_vm::Vm).
+impl Remote {
+    pub fn send(&mut self, packet: Packet) {
         self.last.backlog += Header::SIZE + packet.payload.len();
-        self.unsent.push(Parcel::wrap(packet));
+        self.unsent.push(SentPacket::wrap(packet));
     }
 
-    fn backlog(&self) -> usize {
+    pub fn backlog(&self) -> usize {
         self.last.backlog
     }
 
-    fn exchange(&mut self, wait: Wait, received: &mut VecDeque<Packet>) -> Result<()> {
+    pub fn exchange(&mut self, wait: Wait, received: &mut VecDeque<Packet>) -> Result<()> {
         let patience = wait.until.map(|until| until.saturating_duration_since(Instant::now()));
         let packets = std::mem::take(&mut self.unsent);
         self.ask(&Order::Exchange { packets, patience }, wait)?;
-        for parcel in self.last.packets.drain(..) {
-            received.push_back(parcel.open().map_err(|cause| self.worker.lost(cause))?);
+        for packet in self.last.packets.drain(..) {
+            received.push_back(packet.open().map_err(|cause| self.worker.lost(cause))?);
         }
         Ok(())
     }
 
-    fn waker(&self) -> Waker {
+    pub fn waker(&self) -> Waker {
         self.waker.clone()
     }
 
-    fn cpu_time(&self) -> Duration {
+    pub fn cpu_time(&self) -> Duration {
         self.last.cpu_time
     }
 
-    fn effort(&mut self) -> Result<Effort> {
+    pub fn counters(&mut self) -> Result<Counters> {
         // The worker knows nothing of the packets that have yet to be sent.
         let backlog = self.last.backlog;
-        self.tell(&Order::Effort)?;
+        self.tell(&Order::Counters)?;
         self.last.backlog = backlog;
-        Ok(self.last.effort.unwrap_or_default())
+        Ok(self.last.counters.unwrap_or_default())
     }
 
-    fn memory_extent(&self) -> u64 {
+    pub fn memory_extent(&self) -> u64 {
         self.last.memory_extent
     }
 
-    fn restore(&self) -> Restore {
-        let Progress { mode, faults, pages_prefetched, .. } = self.last;
-        Restore { mode, faults, pages_prefetched, rewound: false }
+    pub fn restore(&self) -> Restore {
+        self.last.restore
     }
 
-    fn is_alive(&self) -> bool {
+    pub fn is_alive(&self) -> bool {
         self.worker.is_alive()
     }
 
-    fn rewind(&mut self) -> Result<bool> {
+    pub fn rewind(&mut self) -> Result<bool> {
         self.unsent.clear();
         self.tell(&Order::Rewind)?;
         Ok(self.last.is_rewound)
     }
 
-    fn saving(&mut self) -> Option<&mut dyn Saving> {
-        Some(self)
-    }
-}
-
-impl Saving for Remote {
-    fn is_idle(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.last.is_idle && self.unsent.is_empty()
     }
 
-    fn freeze(&mut self) -> Result<Standstill> {
-        self.tell(&Order::Freeze).map(|()| std::mem::take(&mut self.last.standstill))
+    pub fn freeze(&mut self) -> Result<Checkpoint> {
+        self.tell(&Order::Freeze).map(|()| std::mem::take(&mut self.last.checkpoint))
     }
 
-    fn read_pages(&mut self, pages: &[u32], into: &mut [u8]) -> Result<()> {
+    pub fn read_pages(&mut self, pages: &[u32], into: &mut [u8]) -> Result<()> {
         self.tell(&Order::ReadPages(pages.into()))?;
         let received = self.receive_pages(into);
         self.has_failed = received.is_err();
         received.map_err(|cause| self.worker.lost(cause))
     }
 
-    fn track_changes(&mut self) -> Result<()> {
+    pub fn track_changes(&mut self) -> Result<()> {
         self.tell(&Order::TrackChanges)
     }
 
-    fn usage(&mut self) -> Result<Usage> {
+    pub fn usage(&mut self) -> Result<Usage> {
         self.tell(&Order::Usage).map(|()| std::mem::take(&mut self.last.usage))
     }
 }

@@ -14,12 +14,12 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::retry_on_intr;
 use rustix::process::{PidfdFlags, getppid, pidfd_open};
 use thawbox_snapshotter::PAGE_SIZE;
+use thawbox_vm::{Hypervisor, Vm, Wait};
 
 use super::launch::{Launcher, Mapping};
-use super::protocol::{self, Answer, Launch, MODE_VARIABLE, Notice, Order, Parcel, Progress};
-use crate::link::{Link, Saving, Wait};
-use crate::vm::Vm;
-use crate::{Error, Jail, Restore, Result, lock};
+use super::protocol::{self, Answer, Launch, MODE_VARIABLE, Notice, Order, Progress, SentPacket};
+use crate::confine::{Confinement, Need};
+use crate::{Error, RestoreMode, Result, jailed, lock};
 
 #[derive(Default)]
 struct Server {
@@ -39,8 +39,8 @@ struct Start {
 /// Works for the process that started this one among its [`Workers`](crate::Workers), until that has
 /// no more use for it. This process should then exit.
 ///
-/// It first puts the whole process in a [`Jail`] that opens no file, unless jails are
-/// [turned off](Jail::is_turned_off).
+/// It first puts the whole process in a [`Jail`](crate::Jail) that opens no file, unless jails are
+/// [turned off](crate::Jail::is_turned_off).
 pub fn serve_pool() -> Result<()> {
     // The socket alone would stay open for as long as any child that the owner has forked.
     let owner = getppid().and_then(|owner| pidfd_open(owner, PidfdFlags::empty()).ok());
@@ -76,8 +76,20 @@ pub fn serve_pool() -> Result<()> {
 }
 
 fn enter_jail() -> Result<()> {
+    if jailed::is_turned_off() {
+        return Ok(());
+    }
     let mode = std::env::var(MODE_VARIABLE).ok().and_then(|name| name.parse().ok());
-    if Jail::is_turned_off() { Ok(()) } else { Jail::for_worker(mode.unwrap_or_default())?.enter() }
+    let mode: RestoreMode = mode.unwrap_or_default();
+    Hypervisor::get()?;
+    // It tells which pages a guest has used or changed.
+    thawbox_snapshotter::pagemap::keep_open();
+    // A restore that needs what is missing says so.
+    let _ = thawbox_snapshotter::reserve(mode.to_snapshotter().unwrap_or_default());
+    let mut jail = Confinement::default();
+    jail.allow(&[Need::StartVm, Need::TrackVm, Need::ServePool]);
+    jail.allow_mode(mode);
+    jail.enter()
 }
 
 /// `None` once the owner has let go of this worker, or has ended.
@@ -105,15 +117,12 @@ impl Server {
         lock(&self.wakers).insert(number, vm.waker());
         let (mut outcome, mut pages) = (Ok(Progress::default()), Vec::new());
         loop {
-            let Restore { mode, faults, pages_prefetched, .. } = vm.restore();
             let answer = outcome.map(|progress| Progress {
                 backlog: vm.backlog(),
                 cpu_time: vm.cpu_time(),
                 memory_extent: vm.memory_extent(),
                 is_idle: vm.is_idle(),
-                mode,
-                faults,
-                pages_prefetched,
+                restore: vm.restore(),
                 ..progress
             });
             protocol::write_frame::<Answer>(socket, &answer.map_err(Error::into))?;
@@ -145,17 +154,17 @@ impl Server {
 fn obey(vm: &mut Vm, order: Order, pages: &mut Vec<[u8; PAGE_SIZE]>) -> Result<Progress> {
     match order {
         Order::Exchange { packets, patience } => {
-            for parcel in packets {
-                vm.send(parcel.open().map_err(Error::system("read the owner's packets"))?);
+            for packet in packets {
+                vm.send(packet.open().map_err(Error::system("read the owner's packets"))?);
             }
             let until = patience.and_then(|patience| Instant::now().checked_add(patience));
             let mut received = VecDeque::new();
             vm.exchange(Wait { until, writable: &[] }, &mut received)?;
-            let packets = received.into_iter().map(Parcel::wrap).collect();
+            let packets = received.into_iter().map(SentPacket::wrap).collect();
             Ok(Progress { packets, ..Progress::default() })
         }
         Order::Rewind => Ok(Progress { is_rewound: vm.rewind()?, ..Progress::default() }),
-        Order::Freeze => Ok(Progress { standstill: vm.freeze()?, ..Progress::default() }),
+        Order::Freeze => Ok(Progress { checkpoint: vm.freeze()?, ..Progress::default() }),
         Order::ReadPages(numbers) => {
             let mut is_zero = Vec::new();
             pages.reserve(numbers.len());
@@ -171,7 +180,7 @@ fn obey(vm: &mut Vm, order: Order, pages: &mut Vec<[u8; PAGE_SIZE]>) -> Result<P
             Ok(Progress { is_zero, ..Progress::default() })
         }
         Order::Usage => Ok(Progress { usage: vm.usage()?, ..Progress::default() }),
-        Order::Effort => Ok(Progress { effort: Some(vm.effort()?), ..Progress::default() }),
-        Order::TrackChanges => vm.track_changes().map(|()| Progress::default()),
+        Order::Counters => Ok(Progress { counters: Some(vm.counters()), ..Progress::default() }),
+        Order::TrackChanges => Ok(vm.track_changes().map(|()| Progress::default())?),
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use thawbox::{Entry, EntryKind, Sandbox};
+use thawbox::{Entry, EntryKind, Session};
 
 use super::{AsUser, timestamp};
 use crate::failure::{Failure, Result};
@@ -75,7 +75,7 @@ pub async fn remove(user: AsUser, Json(names): Json<Names>) -> Answer {
     .await
 }
 
-pub fn list_folder(view: &mut Sandbox, folder: &Path, depth: u32) -> Result<Vec<Entry>> {
+pub fn list_folder(view: &mut Session, folder: &Path, depth: u32) -> Result<Vec<Entry>> {
     match view.stat(folder, true)?.kind {
         EntryKind::Folder => Ok(view.list(folder, depth)?),
         _ => Err(Failure::invalid(format!("{} is not a folder", folder.display()))),
@@ -85,7 +85,7 @@ pub fn list_folder(view: &mut Sandbox, folder: &Path, depth: u32) -> Result<Vec<
 async fn with_path(
     AsUser(guest, user): AsUser,
     path: &str,
-    work: impl FnOnce(&mut Sandbox, &Path, &Account, &Accounts) -> Result<Value> + Send + 'static,
+    work: impl FnOnce(&mut Session, &Path, &Account, &Accounts) -> Result<Value> + Send + 'static,
 ) -> Answer {
     let (path, accounts) = (user.resolve(path), guest.accounts().await?);
     guest.call(move |_, view| work(view, &path, &user, &accounts)).await.map(axum::Json)
@@ -95,13 +95,13 @@ fn below(entry: &Entry) -> &Path {
     OsStr::from_bytes(&entry.path).as_ref()
 }
 
-fn about(view: &mut Sandbox, path: &Path, accounts: &Accounts) -> Result<Value> {
+fn about(view: &mut Session, path: &Path, accounts: &Accounts) -> Result<Value> {
     let entry = files::find(view, path, false)?.ok_or_else(|| files::missing(path))?;
     Ok(json!({"entry": describe(view, path, &entry, accounts)}))
 }
 
 /// A link has the type of what it leads to.
-fn describe(view: &mut Sandbox, path: &Path, entry: &Entry, accounts: &Accounts) -> Value {
+fn describe(view: &mut Session, path: &Path, entry: &Entry, accounts: &Accounts) -> Value {
     let (letter, size, target) = match &entry.kind {
         EntryKind::Folder => ('d', 0, None),
         EntryKind::File { size } => ('-', *size, None),

@@ -16,7 +16,7 @@ use futures_util::{Stream, StreamExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use thawbox::{EntryKind, Sandbox, Transfer};
+use thawbox::{EntryKind, Session, Transfer};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
@@ -94,7 +94,7 @@ pub async fn download(
 }
 
 fn send(
-    view: &mut Sandbox,
+    view: &mut Session,
     path: &Path,
     announce: oneshot::Sender<u64>,
     pieces: &mpsc::Sender<Vec<u8>>,
@@ -149,7 +149,7 @@ pub async fn upload(
     if request::length(headers).is_some_and(|len| len > room) {
         return Err(excess);
     }
-    let receive = move |_: &_, view: &mut Sandbox| {
+    let receive = move |_: &_, view: &mut Session| {
         let mut upload =
             Upload { view, user, service: &service, room, excess, written: Vec::new() };
         if is_form {
@@ -172,7 +172,7 @@ pub async fn upload(
 }
 
 struct Upload<'a> {
-    view: &'a mut Sandbox,
+    view: &'a mut Session,
     user: Account,
     service: &'a Service,
     /// The bytes that the request may still bring.

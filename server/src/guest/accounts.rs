@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use axum::http::StatusCode;
-use thawbox::Sandbox;
+use thawbox::Session;
 
 use super::{Guest, files};
 use crate::failure::{Failure, Result};
@@ -107,7 +107,7 @@ impl Guest {
         Account { name: accounts.user_name(uid), uid, gid, home: home.into() }
     }
 
-    fn read_accounts(&self, view: &mut Sandbox) -> Result<Arc<Accounts>> {
+    fn read_accounts(&self, view: &mut Session) -> Result<Arc<Accounts>> {
         let mut list = |path: &str| match files::read(view, path.as_ref(), 0, MAX_LIST) {
             Ok((bytes, _)) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
             Err(failure) if failure.status.is_client_error() => Ok(String::new()),

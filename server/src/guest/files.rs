@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use thawbox::{Entry, EntryKind, Error, Sandbox, Transfer};
+use thawbox::{Entry, EntryKind, Error, Session, Transfer};
 
 use super::Account;
 use crate::failure::{Failure, Result};
@@ -16,7 +16,7 @@ use crate::failure::{Failure, Result};
 const MAX_LINKS: usize = 40;
 
 /// Where `path` leads, and what is there.
-pub fn follow(view: &mut Sandbox, path: &Path) -> Result<(PathBuf, Option<Entry>)> {
+pub fn follow(view: &mut Session, path: &Path) -> Result<(PathBuf, Option<Entry>)> {
     let mut place = path.to_owned();
     for _ in 0..MAX_LINKS {
         match find(view, &place, false)? {
@@ -30,7 +30,7 @@ pub fn follow(view: &mut Sandbox, path: &Path) -> Result<(PathBuf, Option<Entry>
     Err(Failure::invalid(format!("{}: too many levels of symbolic links", path.display())))
 }
 
-pub fn find(view: &mut Sandbox, path: &Path, follows: bool) -> Result<Option<Entry>> {
+pub fn find(view: &mut Session, path: &Path, follows: bool) -> Result<Option<Entry>> {
     match view.stat(path, follows) {
         Err(Error::GuestFile { cause, .. })
             if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
@@ -42,7 +42,7 @@ pub fn find(view: &mut Sandbox, path: &Path, follows: bool) -> Result<Option<Ent
 }
 
 /// Where the file at `path` really is.
-pub fn locate(view: &mut Sandbox, path: &Path) -> Result<PathBuf> {
+pub fn locate(view: &mut Session, path: &Path) -> Result<PathBuf> {
     match follow(view, path)? {
         (place, Some(Entry { kind: EntryKind::File { .. }, .. })) => Ok(place),
         (_, Some(_)) => Err(not_a_file(path)),
@@ -51,7 +51,7 @@ pub fn locate(view: &mut Sandbox, path: &Path) -> Result<PathBuf> {
 }
 
 /// Up to `most` bytes of a file from `offset` on, and its size.
-pub fn read(view: &mut Sandbox, path: &Path, offset: u64, most: u64) -> Result<(Vec<u8>, u64)> {
+pub fn read(view: &mut Session, path: &Path, offset: u64, most: u64) -> Result<(Vec<u8>, u64)> {
     let (place, mut found) = (locate(view, path)?, None);
     let outcome = view.export(place, Transfer::default(), |entry, content| {
         let EntryKind::File { size } = entry.kind else {
@@ -73,7 +73,7 @@ pub fn read(view: &mut Sandbox, path: &Path, offset: u64, most: u64) -> Result<(
 
 /// A file that is there keeps its mode.
 pub fn write(
-    view: &mut Sandbox,
+    view: &mut Session,
     path: &Path,
     owner: &Account,
     size: u64,
@@ -102,7 +102,7 @@ pub fn write(
 }
 
 /// Returns whether any was missing.
-pub fn make_folders(view: &mut Sandbox, path: &Path, owner: &Account) -> Result<bool> {
+pub fn make_folders(view: &mut Session, path: &Path, owner: &Account) -> Result<bool> {
     let mut absent = Vec::new();
     for folder in path.ancestors() {
         match find(view, folder, true)? {

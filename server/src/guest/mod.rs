@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
-use thawbox::{Command, Sandbox, Settings, SharedSandbox};
+use thawbox::{Command, Sandbox, Session, Settings, SharedSandbox};
 use tokio::sync::Semaphore;
 
 pub use self::accounts::{Account, Accounts};
@@ -72,7 +72,7 @@ impl Guest {
     /// Does short work on a view. A guest that stalls holds only its own share of the threads.
     pub async fn call<T: Send + 'static>(
         self: &Arc<Self>,
-        work: impl FnOnce(&Self, &mut Sandbox) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Self, &mut Session) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let turn = self.threads.clone().acquire_owned().await;
         let (turn, guest) = (turn.map_err(|_| Failure::gone("it has ended"))?, self.clone());

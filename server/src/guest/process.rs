@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use thawbox::{Command, Handle, Input, Outcome, Output, Sandbox, Stdio, Warmth};
+use thawbox::{Command, Handle, Input, Outcome, Output, Session, Stdio, Warmth};
 use tokio::sync::{Semaphore, oneshot};
 
 use super::backlog::{Backlog, Writer};
@@ -259,7 +259,7 @@ fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
 type FindLog<'a, 'log> = &'a dyn Fn() -> Option<&'log Writer>;
 
 fn run(
-    view: &mut Sandbox,
+    view: &mut Session,
     command: &Command,
     input: Input,
     log: FindLog,

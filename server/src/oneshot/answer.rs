@@ -12,7 +12,7 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
 use serde::Serialize;
-use thawbox::{Error, Handle, Sandbox, Task};
+use thawbox::{Error, Handle, Session, Task};
 use thawbox_jobs::{Event, Message, Run, to_line};
 
 use super::JSON;
@@ -26,7 +26,7 @@ use crate::spool::Spool;
 use crate::{lock, stream};
 
 /// What is left to do once there is a sandbox.
-type Errand = Box<dyn FnOnce(&mut Sandbox) -> thawbox::Result<Spool> + Send>;
+type Errand = Box<dyn FnOnce(&mut Session) -> thawbox::Result<Spool> + Send>;
 
 /// The streamed runs, for their messages.
 #[derive(Default)]

@@ -52,7 +52,7 @@ async fn run(State(service): App, request: Request) -> Result<Response> {
     let work = Work::new(request, upload, pool.template().settings(), service.config.max_timeout)?;
     let memory = service.check_memory(work.run.memory, pool.template())?;
     let options = Options::default().memory(memory).warm(work.is_code());
-    answer(service, work, place, |errand| pool.spawn(options, errand)).await
+    answer(service, work, place, |errand| pool.spawn(options, |it| errand(it))).await
 }
 
 async fn run_in_lasting(State(service): App, Id(id): Id, request: Request) -> Result<Response> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 use thawbox::copy::Exclude;
 use thawbox::{
-    Command, Entry, Error, Input, InputWriter, Output, Result, Sandbox, Settings, Stdio, Transfer,
+    Command, Entry, Error, Input, InputWriter, Output, Result, Session, Settings, Stdio, Transfer,
 };
 use thawbox_jobs::{Bytes, Collected, Event, Item, Limits, Object, Request, Rules, Run, upload};
 use thawbox_units::Limit;
@@ -121,7 +121,7 @@ impl Work {
 
     pub fn carry_out(
         &mut self,
-        sandbox: &mut Sandbox,
+        sandbox: &mut Session,
         stdin: Option<Input>,
         outbox: Option<&Outbox>,
     ) {
@@ -156,7 +156,7 @@ impl Work {
 
     fn try_carry_out(
         &mut self,
-        sandbox: &mut Sandbox,
+        sandbox: &mut Session,
         stdin: Option<Input>,
         outbox: Option<&Outbox>,
     ) -> Result<()> {

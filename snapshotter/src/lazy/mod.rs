@@ -8,31 +8,26 @@
 //! a write to one takes no second fault, and KVM's shadow paging maps eight of them at a time.
 
 mod cache;
-mod descriptor;
-pub mod fill;
 mod flight;
 mod plan;
 mod prefetch;
-mod queue;
 mod region;
-mod ring;
 mod server;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 
 pub use cache::PageCache;
-pub use descriptor::open_userfaultfd;
 pub use region::Region;
-pub use ring::open_ring;
 pub use server::Registration;
+use thawbox_sys::io_uring::{self, Ring};
 
 use crate::format::Reader;
 use crate::hot::Allowance;
+use crate::probe::Unavailable;
 use crate::{Error, Lazy, Mode, Result, lock};
 use plan::Plan;
 use prefetch::Prefetch;
-use ring::Lease;
 use server::Server;
 
 /// How many prefetches can read at once after [`reserve`]. Together they keep a fast disk busy.
@@ -46,7 +41,7 @@ pub fn reserve(mode: Mode) -> Result<()> {
         Server::get()?;
     }
     if mode == Mode::Prefetch {
-        ring::reserve_rings(RESERVED_RINGS)?;
+        io_uring::reserve(RESERVED_RINGS).map_err(Unavailable::io_uring_refused)?;
     }
     Ok(())
 }
@@ -76,7 +71,7 @@ impl Shared {
             return Err(Error::InvalidInput(what));
         }
         Plan::read_index_ahead(reader);
-        let ring = Lease::take()?;
+        let ring = Ring::take().map_err(Unavailable::io_uring_refused)?;
         let mut registration = self.register(reader, lazy, Allowance::take(pages.len()))?;
         let region = registration.region.clone();
         let plan = Plan::new(reader, &region.cache, pages)?;

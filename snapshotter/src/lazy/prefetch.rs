@@ -1,15 +1,16 @@
 //! The thread that brings pages in ahead of their use, checking each read while later ones fly.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::thread::{self, JoinHandle};
 
+use thawbox_sys::io_uring::{Finished, QUEUE_DEPTH, Queue, Ring};
+use thawbox_sys::userfaultfd::Source;
+
 use super::Region;
-use super::fill::Source;
-use super::plan::{Plan, Read};
-use super::queue::{Finished, QUEUE_DEPTH, Queue};
-use super::ring::Lease;
+use super::plan::{Plan, READ_BYTES, Read};
 use crate::format::Buffers;
 use crate::{Error, PAGE_SIZE, Result};
 
@@ -25,7 +26,7 @@ pub struct Prefetch {
 
 impl Prefetch {
     /// The kernel cancels the requests of a thread that ends, so the new one makes them all.
-    pub fn start(mut self, ring: Lease) -> Result<JoinHandle<()>> {
+    pub fn start(mut self, ring: Ring) -> Result<JoinHandle<()>> {
         // On this thread, because the caller may next forbid the process to open files.
         self.plan.bypass_cold_cache(&self.region.reader);
         let first = self.plan.reads.iter().take(QUEUE_DEPTH).flat_map(|read| &read.pages);
@@ -35,19 +36,21 @@ impl Prefetch {
             .map_err(Error::system("start the prefetch thread"))
     }
 
-    fn run(self, ring: Lease) {
+    fn run(self, ring: Ring) {
         if let Err(error) = self.load(ring) {
             self.region.fail(&error);
         }
     }
 
-    fn load(&self, ring: Lease) -> Result<()> {
+    fn load(&self, ring: Ring) -> Result<()> {
         let region = &*self.region;
         let failed = |cause: io::Error| Error::file("prefetch", &region.reader.path)(cause);
-        let mut queue = Queue::new(ring).map_err(Error::system("allocate read buffers"))?;
+        // Together its buffers fill one huge page.
+        let queue = Queue::new(ring, READ_BYTES);
+        let mut queue = queue.map_err(Error::system("allocate read buffers"))?;
         let mut waiting = self.plan.reads.iter().take_while(|_| !region.flight.is_cancelled());
         for (slot, read) in (0..QUEUE_DEPTH).zip(&mut waiting) {
-            queue.start(slot, read).map_err(failed)?;
+            start(&mut queue, slot, read).map_err(failed)?;
         }
         for pages in self.plan.at_hand.chunks(BATCH).take_while(|_| !region.flight.is_cancelled()) {
             region.flight.expect(pages);
@@ -64,7 +67,7 @@ impl Prefetch {
             self.admit(read, data, &mut buffers)?;
             let next = waiting.next().inspect(|next| region.flight.expect(&next.pages));
             self.land(&read.pages);
-            next.map_or(Ok(()), |next| queue.start(slot, next)).map_err(failed)?;
+            next.map_or(Ok(()), |next| start(&mut queue, slot, next)).map_err(failed)?;
         }
         Ok(())
     }
@@ -102,6 +105,11 @@ impl Prefetch {
     fn end(&self) {
         self.region.flight.end().into_iter().for_each(|waiter| self.region.release(waiter));
     }
+}
+
+fn start<'a>(queue: &mut Queue<'a, Read>, slot: usize, read: &'a Read) -> io::Result<()> {
+    let file = read.direct.as_deref().unwrap_or(&read.layer.file);
+    queue.start(slot, file.as_fd(), read.offset..read.offset + read.aligned_len() as u64, read)
 }
 
 impl Drop for Prefetch {

@@ -7,10 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
-use userfaultfd::Uffd;
+use thawbox_sys::userfaultfd::{Source, Uffd, fill, wake};
 
 use super::PageCache;
-use super::fill::{Source, fill, wake};
 use super::flight::{Flight, Waiter};
 use crate::format::Reader;
 use crate::hot::Allowance;

@@ -9,10 +9,10 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
-use userfaultfd::{Event, ReadWrite, RegisterMode, Uffd};
+use thawbox_sys::userfaultfd::{Event, ReadWrite, RegisterMode, Uffd, os_error, wake};
 
-use super::fill::{os_error, wake};
-use super::{Region, open_userfaultfd};
+use super::Region;
+use crate::probe::open_userfaultfd;
 use crate::{Error, PAGE_SIZE, Result, lock};
 
 static CURRENT: Mutex<Option<Arc<Server>>> = Mutex::new(None);

@@ -1,15 +1,14 @@
 //! Firecracker's one message: a JSON array of regions, unframed, with the userfaultfd attached.
-#![allow(unsafe_code, reason = "the userfaultfd crate adopts only raw descriptors")]
 
 use std::io::IoSliceMut;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use rustix::io::{ioctl_fionbio, retry_on_intr};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
-use userfaultfd::Uffd;
+use thawbox_sys::userfaultfd::{self, Uffd};
 
 use super::layout::{self, Region};
 use super::{Context, readable};
@@ -75,17 +74,9 @@ impl Handshake {
         self.text.extend(&data[..len]);
         for message in attached.drain() {
             if let RecvAncillaryMessage::ScmRights(mut descriptors) = message {
-                self.uffd = self.uffd.take().or_else(|| descriptors.find_map(as_userfaultfd));
+                self.uffd = self.uffd.take().or_else(|| descriptors.find_map(userfaultfd::adopt));
             }
         }
         Ok(len)
     }
-}
-
-/// Without `/proc`, any descriptor has to be taken on trust.
-fn as_userfaultfd(descriptor: OwnedFd) -> Option<Uffd> {
-    let kind = std::fs::read_link(format!("/proc/self/fd/{}", descriptor.as_raw_fd())).ok();
-    let is_one = kind.is_none_or(|kind| kind.as_os_str() == "anon_inode:[userfaultfd]");
-    // SAFETY: the descriptor is open, and gives up its only owner.
-    is_one.then(|| unsafe { Uffd::from_raw_fd(descriptor.into_raw_fd()) })
 }

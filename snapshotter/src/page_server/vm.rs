@@ -12,12 +12,11 @@ use std::ptr::without_provenance_mut;
 use std::sync::Arc;
 use std::time::Duration;
 
-use userfaultfd::{Event, Uffd};
+use thawbox_sys::userfaultfd::{Event, Source, Uffd, fill, os_error, wake};
 
 use super::layout::Region;
 use super::recorder::Recording;
 use super::{Context, Counts, readable};
-use crate::lazy::fill::{Source, fill, os_error, wake};
 use crate::{Error, PAGE_SIZE, Result, read_ahead};
 
 /// The pages that are loaded ahead between two looks for faults.

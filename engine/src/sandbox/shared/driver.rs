@@ -3,25 +3,25 @@
 use abi::packet::{INITIAL_CREDIT, Kind};
 
 use super::hub::Hub;
-use crate::link::Wait;
 use crate::sandbox::Sandbox;
 use crate::{Error, Result};
+use thawbox_vm::Wait;
 
 /// Runs the guest until the sandbox is ended or fails, and then drops it.
 pub fn drive(mut sandbox: Sandbox, hub: &Hub) {
     /// Lets the views go, even after a panic.
-    struct Farewell<'a>(&'a Hub);
+    struct EndOnDrop<'a>(&'a Hub);
 
-    impl Drop for Farewell<'_> {
+    impl Drop for EndOnDrop<'_> {
         fn drop(&mut self) {
             self.0.end(None);
         }
     }
 
-    let _farewell = Farewell(hub);
+    let _end = EndOnDrop(hub);
     if let Err(failure) = serve(&mut sandbox, hub) {
-        sandbox.wire.link.condemn();
-        hub.end(Some(crate::template::blame(&sandbox.origin.base.name, failure)));
+        sandbox.wire.is_spoilt = true;
+        hub.end(Some(failure.blaming(&sandbox.profile.template)));
     }
 }
 
@@ -43,7 +43,8 @@ fn serve(sandbox: &mut Sandbox, hub: &Hub) -> Result<()> {
         drop(state);
 
         if tasks.is_empty() {
-            sandbox.wire.wait(Wait { until: sandbox.wire.when_clear(), writable: &[] })?;
+            let until = sandbox.wire.when_clear();
+            sandbox.wire.wait(Wait { until, writable: &[] })?;
         }
         for task in tasks {
             task(sandbox);
@@ -54,6 +55,6 @@ fn serve(sandbox: &mut Sandbox, hub: &Hub) -> Result<()> {
         while let Some(packet) = sandbox.wire.packet()? {
             received.push(packet);
         }
-        hub.publish(&sandbox.wire, &mut received)?;
+        hub.publish(sandbox.owned().vm(), &mut received)?;
     }
 }

@@ -6,11 +6,12 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use abi::packet::{Header, INITIAL_CREDIT};
+use thawbox_vm::Packet;
 
-use crate::link::Packet;
-use crate::sandbox::Sandbox;
-use crate::sandbox::wire::{RESERVED_ID, Wire};
-use crate::{Error, Restore, Result};
+use crate::any_vm::AnyVm;
+use crate::link::Link;
+use crate::session::{OwnedSession, RESERVED_ID};
+use crate::{Error, Restore, Result, Sandbox};
 
 /// More bytes than the credit of all of a view's streams, with one more for each packet.
 const MAX_UNREAD: usize = 8 * INITIAL_CREDIT as usize;
@@ -66,10 +67,11 @@ pub struct Mailbox {
 }
 
 impl Hub {
-    pub fn new(wire: &mut Wire) -> Self {
+    pub fn new(session: &mut OwnedSession) -> Self {
+        let (last_id, vm) = (session.wire.new_id(), session.vm());
         let state = State {
-            driver: wire.link.waker(),
-            last_id: wire.new_id(),
+            driver: vm.waker(),
+            last_id,
             outbox: VecDeque::new(),
             outbox_bytes: 0,
             tasks: Vec::new(),
@@ -78,10 +80,10 @@ impl Hub {
             ending: None,
             publications: 0,
             link_backlog: 0,
-            cpu_time: wire.link.cpu_time(),
-            memory_extent: wire.link.memory_extent(),
+            cpu_time: vm.cpu_time(),
+            memory_extent: vm.memory_extent(),
         };
-        Self { state: state.into(), published: Condvar::new(), restore: wire.link.restore() }
+        Self { state: state.into(), published: Condvar::new(), restore: vm.restore() }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -112,10 +114,10 @@ impl Hub {
     }
 
     /// Takes the driver's figures, and hands out the packets that it has received.
-    pub fn publish(&self, wire: &Wire, received: &mut Vec<Packet>) -> Result<()> {
+    pub fn publish(&self, vm: &AnyVm, received: &mut Vec<Packet>) -> Result<()> {
         let mut state = self.state();
-        (state.cpu_time, state.memory_extent) = (wire.link.cpu_time(), wire.link.memory_extent());
-        state.link_backlog = wire.link.backlog();
+        (state.cpu_time, state.memory_extent) = (vm.cpu_time(), vm.memory_extent());
+        state.link_backlog = vm.backlog();
         state.publications += 1;
         self.published.notify_all();
         received.drain(..).try_for_each(|packet| state.deliver(packet))?;
@@ -129,9 +131,10 @@ impl Hub {
     }
 
     /// Hands out what a guest has said before it stood still.
-    pub fn publish_held(&self, wire: &mut Wire) -> Result<()> {
-        let mut held = std::iter::from_fn(|| wire.packet().transpose()).collect::<Result<_>>()?;
-        self.publish(wire, &mut held)
+    pub fn publish_held(&self, session: &mut OwnedSession) -> Result<()> {
+        let held = std::iter::from_fn(|| session.wire.packet().transpose());
+        let mut held = held.collect::<Result<_>>()?;
+        self.publish(session.vm(), &mut held)
     }
 
     /// Waits until every view has dealt with its packets.

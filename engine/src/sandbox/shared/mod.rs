@@ -1,6 +1,6 @@
 //! A sandbox that runs all the time, and that many threads use at once.
 //!
-//! One thread, the [driver], owns the real sandbox. Each user has a [view]: a `Sandbox` whose link
+//! One thread, the [driver], owns the real sandbox. Each user has a [view]: a session whose link
 //! leads through the [hub] to the driver, and gets only the packets that bear its numbers. So
 //! commands and copies are the same code whether or not the VM is shared.
 
@@ -11,18 +11,17 @@ mod view;
 use std::fmt;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use abi::message::Request;
 use abi::packet::{FIRST_HOST_PAIR, Kind};
 
 use self::hub::Hub;
-use self::view::View;
-use super::{Connection, Handle, Sandbox};
-use crate::pool::Held;
-use crate::template::Origin;
+pub use self::view::View;
+use super::Sandbox;
+use crate::session::Profile;
 use crate::tools::Grant;
-use crate::{Error, Result, Store, Task, Template, lock};
+use crate::{Connection, Error, Result, Session, Store, Task, Template, lock};
 
 /// A sandbox with a thread of its own, made by [`Sandbox::share`]. Clones share it.
 ///
@@ -55,7 +54,7 @@ pub struct SharedSandbox(Arc<Owner>);
 /// Ends the sandbox when its last user has gone.
 struct Owner {
     hub: Arc<Hub>,
-    origin: Origin,
+    profile: Profile,
     grant: Option<Arc<Grant>>,
     driver: Mutex<Option<JoinHandle<()>>>,
 }
@@ -63,44 +62,37 @@ struct Owner {
 impl Sandbox {
     /// Gives the sandbox a thread that runs it all the time, so that others can use it at once.
     pub fn share(mut self) -> Result<SharedSandbox> {
-        if self.wire.link.is_view() {
-            return Err(Error::InvalidInput("the sandbox is shared already".into()));
-        } else if let Some(reason) = self.crash {
+        if let Some(reason) = self.crash.take() {
             return Err(Error::Crashed(reason));
         }
         // The guest of a snapshot stands still until its first packet. This one means nothing.
         self.wire.send(Kind::Reset, 0, &[]);
-        let hub = Arc::new(Hub::new(&mut self.wire));
-        let (origin, grant) = (self.origin.clone(), self.grant.clone());
+        let hub = Arc::new(Hub::new(self.owned()));
+        let (profile, grant) = (self.profile.clone(), self.grant.clone());
         let drivers_hub = hub.clone();
         let driver = thread::Builder::new()
             .name("thawbox-sandbox".into())
             .spawn(move || driver::drive(self, &drivers_hub))
             .map_err(Error::system("start the sandbox's thread"))?;
-        Ok(SharedSandbox(Arc::new(Owner { hub, origin, grant, driver: Some(driver).into() })))
+        Ok(SharedSandbox(Arc::new(Owner { hub, profile, grant, driver: Some(driver).into() })))
     }
 }
 
 impl SharedSandbox {
-    /// A view: a `Sandbox` on the same VM, for one thread's commands and copies. It is cheap.
-    ///
-    /// An [`Output::Writer`](crate::Output::Writer) that blocks holds up only its own command. CPU
-    /// time is that of the whole guest.
-    pub fn open(&self) -> Sandbox {
-        let link = Held::own(Box::new(View::new(self.0.clone())));
-        let view = Sandbox::holding(link, self.0.origin.clone(), Handle::default(), Instant::now());
-        Sandbox { grant: self.0.grant.clone(), ..view }
+    /// A view of the guest, for one thread's commands and copies. It is cheap.
+    pub fn open(&self) -> View {
+        View::new(self.0.clone())
     }
 
     /// Calls `work` with a [view](Self::open), on a new thread. Once the future is dropped, every
     /// command and copy of `work` is cancelled.
     pub fn spawn<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Sandbox) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut Session) -> Result<T> + Send + 'static,
     ) -> Task<T> {
         let mut view = self.open();
-        let (task, errand) = Task::new(view.handle(), move || (work(&mut view), view));
-        let spawned = thread::Builder::new().name("thawbox-task".into()).spawn(errand);
+        let (task, run) = Task::new(view.handle(), move || (work(&mut view), view));
+        let spawned = thread::Builder::new().name("thawbox-task".into()).spawn(run);
         spawned.map_err(Error::system("start a thread")).map_or_else(Task::failed, |_| task)
     }
 
@@ -137,7 +129,7 @@ impl SharedSandbox {
         let hub = self.0.hub.clone();
         self.0.hub.assign(Box::new(move |sandbox| {
             let saved = sandbox.save_aside(Some((&store, &name)));
-            let _ = sender.send(hub.publish_held(&mut sandbox.wire).and(saved));
+            let _ = sender.send(hub.publish_held(sandbox.owned()).and(saved));
             let _ = held.recv();
         }));
         let template = saved.recv().unwrap_or_else(|_| Err(self.failure()))?;
@@ -188,7 +180,7 @@ impl SharedSandbox {
 
 impl fmt::Debug for SharedSandbox {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let template = &self.0.origin.base.name;
+        let template = &self.0.profile.template;
         f.debug_struct("SharedSandbox").field("template", template).finish_non_exhaustive()
     }
 }

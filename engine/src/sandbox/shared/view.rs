@@ -1,21 +1,66 @@
-//! One thread's use of a shared sandbox, behind the [`Link`] interface.
+//! One thread's use of a shared sandbox.
 
 use std::collections::VecDeque;
+use std::fmt;
+use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, PoisonError, mpsc};
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 use abi::packet::Kind;
+use thawbox_vm::{Counters, Packet, Wait, thread_cpu_time};
 
 use super::Owner;
 use super::hub::Hub;
-use crate::link::{Effort, Link, Packet, Wait};
-use crate::{Error, Restore, Result};
+use crate::link::Link;
+use crate::{Error, Handle, Restore, Result, Session};
 
 /// How often a descriptor that has stalled is tried again.
 const POLL: Duration = Duration::from_millis(2);
 
-pub struct View {
+/// One thread's [`Session`] with a [`SharedSandbox`](super::SharedSandbox), to which it derefs.
+///
+/// An [`Output::Writer`](crate::Output::Writer) that blocks holds up only its own command. CPU time
+/// is that of the whole guest. Only the shared sandbox itself can be saved:
+///
+/// ```compile_fail
+/// # fn example(shared: thawbox::SharedSandbox) {
+/// shared.open().fork();
+/// # }
+/// ```
+pub struct View(Session<HubLink>);
+
+impl View {
+    pub(super) fn new(owner: Arc<Owner>) -> Self {
+        let (profile, grant) = (owner.profile.clone(), owner.grant.clone());
+        let mut session = Session::new(HubLink::new(owner), profile, Handle::default());
+        session.grant = grant;
+        Self(session)
+    }
+}
+
+impl Deref for View {
+    type Target = Session;
+
+    fn deref(&self) -> &Session {
+        &self.0
+    }
+}
+
+impl DerefMut for View {
+    fn deref_mut(&mut self) -> &mut Session {
+        &mut self.0
+    }
+}
+
+impl fmt::Debug for View {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Session::fmt(self, f)
+    }
+}
+
+/// Leads through the hub to the driver.
+struct HubLink {
     owner: Arc<Owner>,
     /// The number of its mailbox.
     number: u32,
@@ -25,19 +70,19 @@ pub struct View {
     parts: Vec<Packet>,
 }
 
-struct Bell {
+struct Wakeup {
     hub: Arc<Hub>,
     view: u32,
 }
 
-impl Wake for Bell {
+impl Wake for Wakeup {
     fn wake(self: Arc<Self>) {
         self.hub.state().mailboxes.entry(self.view).and_modify(|mailbox| mailbox.wake());
     }
 }
 
-impl View {
-    pub fn new(owner: Arc<Owner>) -> Self {
+impl HubLink {
+    fn new(owner: Arc<Owner>) -> Self {
         let mut state = owner.hub.state();
         let number = state.new_id();
         state.mailboxes.insert(number, Default::default());
@@ -46,7 +91,7 @@ impl View {
     }
 }
 
-impl Link for View {
+impl Link for HubLink {
     fn send(&mut self, packet: Packet) {
         let is_whole = packet.kind != Kind::Part;
         self.parts.push(packet);
@@ -96,17 +141,17 @@ impl Link for View {
     }
 
     fn waker(&self) -> Waker {
-        Arc::new(Bell { hub: self.owner.hub.clone(), view: self.number }).into()
+        Arc::new(Wakeup { hub: self.owner.hub.clone(), view: self.number }).into()
     }
 
-    fn cpu_time(&self) -> Duration {
-        self.owner.hub.state().cpu_time
+    fn cpu_clock(&self) -> Duration {
+        thread_cpu_time() + self.owner.hub.state().cpu_time
     }
 
     /// Only the thread that runs the vCPU can tell.
-    fn effort(&mut self) -> Result<Effort> {
+    fn counters(&mut self) -> Result<Counters> {
         let (hub, (answer, answered)) = (&self.owner.hub, mpsc::channel());
-        hub.assign(Box::new(move |sandbox| _ = answer.send(sandbox.wire.link.effort())));
+        hub.assign(Box::new(move |sandbox| _ = answer.send(sandbox.wire.link.counters())));
         answered.recv().unwrap_or_else(|_| Err(hub.state().failure().unwrap_or(Error::Ended)))
     }
 
@@ -116,14 +161,6 @@ impl Link for View {
 
     fn restore(&self) -> Restore {
         self.owner.hub.restore
-    }
-
-    fn rewind(&mut self) -> Result<bool> {
-        Ok(false)
-    }
-
-    fn is_view(&self) -> bool {
-        true
     }
 
     fn claim_id(&mut self) -> Option<u32> {
@@ -142,7 +179,7 @@ impl Link for View {
     }
 }
 
-impl Drop for View {
+impl Drop for HubLink {
     fn drop(&mut self) {
         self.release_ids();
         self.owner.hub.state().mailboxes.remove(&self.number);

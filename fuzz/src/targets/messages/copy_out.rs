@@ -5,12 +5,12 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
 
 use thawbox::copy::CopyOut;
-use thawbox::{Result, Sandbox, Transfer};
+use thawbox::{Result, Session, Transfer};
 
 const MAX_BYTES: u64 = 100_000;
 const MAX_ENTRIES: u64 = 20;
 
-pub fn run(sandbox: &mut Sandbox, choices: u8) -> Result<()> {
+pub fn run(sandbox: &mut Session, choices: u8) -> Result<()> {
     let [overwrites, target_exists, changes_only] = [0, 1, 2].map(|bit| choices >> bit & 1 != 0);
     let folder = tempfile::tempdir().unwrap();
     let [target, beside] = ["target", "beside"].map(|name| folder.path().join(name));

@@ -14,13 +14,11 @@ mod seeds;
 
 use std::io::{self, Read};
 use std::os::fd::AsFd;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use abi::packet::MAX_PAYLOAD;
-use thawbox::fuzzing::Blank;
-use thawbox::{Command, Entry, EntryKind, Input, Outcome, Output, Result, Runtime, Sandbox};
-use thawbox::{Settings, Stdio, Store, TerminalSize, Transfer};
+use thawbox::{Command, Entry, EntryKind, Input, Outcome, Output, Result, Runtime, Session};
+use thawbox::{Settings, Stdio, TerminalSize, Transfer};
 
 pub use self::seeds::seeds;
 use crate::assert_printable;
@@ -29,17 +27,13 @@ use crate::records::{Fields, records};
 
 const MAX_OPERATIONS: usize = 4;
 
-static TEMPLATE: LazyLock<Blank> = LazyLock::new(|| {
-    let (folder, mut settings) = (tempfile::tempdir().unwrap(), Settings::default());
-    settings.runtime = Runtime::Python;
-    Blank::new(&Store::at(folder.path()), settings).unwrap()
-});
-
 /// Plays one input, and says whether all that the user did came to a sound end.
 pub fn run(input: &[u8]) -> bool {
     let records = records(input);
     let mut turns = guest::turns(&records);
-    let mut sandbox = TEMPLATE.start(move |sent| {
+    let mut settings = Settings::default();
+    settings.runtime = Runtime::Python;
+    let mut sandbox = thawbox::fuzzing::session(&settings, move |sent| {
         assert!(sent.iter().all(|(.., payload)| payload.len() <= MAX_PAYLOAD));
         turns.pop_front()
     });
@@ -56,7 +50,7 @@ pub fn run(input: &[u8]) -> bool {
 }
 
 /// Says whether the guest survived.
-fn command(sandbox: &mut Sandbox, choices: u8, max_output: u16) -> Result<bool> {
+fn command(sandbox: &mut Session, choices: u8, max_output: u16) -> Result<bool> {
     /// More than a stream's first credit.
     static LONG: [u8; 300_000] = [0; _];
     let [is_code, has_input, is_traced, is_stalled, is_timed, is_signalled, is_cancelled, counts] =
@@ -96,13 +90,13 @@ fn command(sandbox: &mut Sandbox, choices: u8, max_output: u16) -> Result<bool> 
     Ok(report.crash.is_none())
 }
 
-fn import(sandbox: &mut Sandbox, size: u64) -> Result<()> {
+fn import(sandbox: &mut Session, size: u64) -> Result<()> {
     let kind = EntryKind::File { size };
     let file = Entry { path: Vec::new(), kind, mode: 0o644, uid: 0, gid: 0, modified: 0 };
     sandbox.import("file", Transfer::default(), |archive| archive.append(&file, io::repeat(0)))
 }
 
-fn export(sandbox: &mut Sandbox) -> Result<()> {
+fn export(sandbox: &mut Session) -> Result<()> {
     sandbox.export("folder", Transfer::default(), |entry: &Entry, content: &mut dyn Read| {
         let mut names = entry.path.split(|&byte| byte == b'/');
         assert!(!entry.path.starts_with(b"/") && names.all(|name| name != b".."));

@@ -1,0 +1,83 @@
+//! The files that a jailed process may reach. Seccomp cannot see paths, so this is Landlock's part.
+
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use landlock::{
+    ABI, Access as _, AccessFs, BitFlags, RestrictSelfAttr, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, RulesetError, make_bitflags, path_beneath_rules,
+};
+use thawbox_sys::landlock::{restrict_others, version};
+
+use crate::{Error, Result};
+
+/// The newest set of rights that the jail is written for. An older kernel enforces those it knows.
+const KNOWN: ABI = ABI::V5;
+
+/// The first version that lets a file move between folders.
+const WITH_MOVES: u32 = 2;
+
+/// The first version that confines other threads too.
+const WITH_THREADS: u32 = 8;
+
+/// What may be done with a file, or below a folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Add,
+    Replace,
+    /// All that the store's writers do.
+    Keep,
+}
+
+impl Access {
+    fn rights(self) -> BitFlags<AccessFs> {
+        match self {
+            Self::Read => AccessFs::ReadFile.into(),
+            Self::Add => {
+                make_bitflags!(AccessFs::{MakeReg | MakeDir | MakeSym | WriteFile | Refer})
+            }
+            Self::Replace => Self::Add.rights() | AccessFs::RemoveFile,
+            Self::Keep => {
+                let more = make_bitflags!(AccessFs::{ReadFile | ReadDir | RemoveDir | Truncate});
+                (Self::Replace.rights() | more) & !AccessFs::MakeSym
+            }
+        }
+    }
+}
+
+/// Whether this host can keep a process to paths with this access.
+pub fn can_limit(access: Access) -> bool {
+    version_for(access).is_some()
+}
+
+/// The version of Landlock, if it can do that.
+fn version_for(access: Access) -> Option<u32> {
+    static VERSION: LazyLock<Option<u32>> = LazyLock::new(|| version().ok());
+    // A template is published by moving its folder.
+    VERSION.filter(|&version| version >= WITH_MOVES || access != Access::Keep)
+}
+
+/// Does nothing on a kernel whose Landlock cannot serve.
+pub fn confine(paths: &[(PathBuf, Access)]) -> Result<()> {
+    let keeps = paths.iter().any(|&(_, access)| access == Access::Keep);
+    let Some(version) = version_for(if keeps { Access::Keep } else { Access::Read }) else {
+        return Ok(());
+    };
+    let failed = |cause: RulesetError| Error::Jail(format!("Landlock: {cause}"));
+    // A path that cannot be opened gets no rule, and the work that needs it says why.
+    let rules = paths.iter().flat_map(|(path, access)| path_beneath_rules([path], access.rights()));
+    let ruleset = (Ruleset::default().handle_access(AccessFs::from_all(KNOWN)))
+        .and_then(|ruleset| ruleset.create()?.add_rules(rules)?.all_threads(true))
+        .map_err(failed)?;
+
+    // With no paths, seccomp leaves the other threads no call that Landlock would judge.
+    if version < WITH_THREADS && !paths.is_empty() {
+        let copy = ruleset.try_clone().map_err(Error::system("share Landlock's rules"))?;
+        Option::<OwnedFd>::from(copy).map_or(Ok(()), restrict_others).map_err(|cause| {
+            Error::Jail(format!("Landlock cannot be applied to every thread: {cause}"))
+        })?;
+    }
+    ruleset.restrict_self().map(drop).map_err(failed)
+}

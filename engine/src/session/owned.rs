@@ -1,0 +1,157 @@
+//! A session with a VM of its own, which can therefore be stopped and saved.
+
+use std::collections::VecDeque;
+use std::io;
+use std::ops::{Deref, DerefMut, Range};
+use std::time::{Duration, Instant};
+
+use abi::message::{self, Notice, Request};
+use abi::packet::Kind;
+use thawbox_snapshotter::{Draft, PAGE_SIZE, Snapshot};
+use thawbox_vm::{Checkpoint, State, Wait};
+
+use super::wire::{Event, RESERVED_ID};
+use super::{Handle, Profile, Session};
+use crate::any_vm::AnyVm;
+use crate::link::Link;
+use crate::{Error, Result};
+
+/// Long enough for a busy host that emulates its CPU.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// An idle guest ends no wait by itself.
+const LOOK_AGAIN: Duration = Duration::from_millis(1);
+
+/// The most that a guest can send between a request to stand still and its doing so, in bytes.
+const MAX_HELD: usize = 64 << 20;
+
+pub(crate) struct OwnedSession(Session<AnyVm>);
+
+/// A guest that stands still, to be saved.
+pub struct Frozen<'a> {
+    vm: &'a mut AnyVm,
+    extent: u64,
+    checkpoint: Checkpoint,
+}
+
+impl Frozen<'_> {
+    /// Has the snapshot say which runs of the image's pages a typical run reads.
+    pub fn set_image_use(&mut self, runs: Vec<Range<u32>>) -> Result<()> {
+        let state = State::decode_for_any_cpu(&self.checkpoint.state);
+        let mut state = state.map_err(|reason| Error::Crashed(reason.into()))?;
+        state.image_use = runs;
+        self.checkpoint.state = state.encode();
+        Ok(())
+    }
+
+    /// A layer over `parent`, which is the snapshot that its memory was last the same as.
+    pub fn draft<'a>(&'a mut self, parent: Option<&'a Snapshot>) -> Draft<'a> {
+        let Checkpoint { state, changed } = &self.checkpoint;
+        let len = parent.map_or(0, Snapshot::len).max(self.extent as usize);
+        let changed = changed.iter().copied().filter(|&page| (page as usize) < len / PAGE_SIZE);
+        let read = |pages: &[u32], into: &mut [u8]| {
+            self.vm.read_pages(pages, into).map_err(io::Error::other)
+        };
+        let draft = Draft::new(len).state(state).batches(changed, read);
+        parent.into_iter().fold(draft, Draft::parent)
+    }
+}
+
+impl OwnedSession {
+    pub fn new(vm: AnyVm, profile: Profile, handle: Handle) -> Self {
+        Self(Session::new(vm, profile, handle))
+    }
+
+    pub fn vm(&mut self) -> &mut AnyVm {
+        &mut self.0.wire.link
+    }
+
+    pub fn into_vm(self) -> AnyVm {
+        self.0.wire.link
+    }
+
+    /// Stops the guest until the next packet, or until it is [thawed](Self::thaw).
+    pub fn freeze(&mut self) -> Result<Frozen<'_>> {
+        self.quiesce(0)?;
+        let checkpoint = self.0.operate("save vCPU", |wire, _, _| wire.link.freeze())?;
+        let extent = self.vm().memory_extent().min(self.profile.memory);
+        Ok(Frozen { vm: self.vm(), extent, checkpoint })
+    }
+
+    pub fn thaw(&mut self) {
+        self.wire.send(Kind::Request, 0, &message::encode(&Request::Continue));
+    }
+
+    /// Has the guest keep its runtime's command line.
+    pub fn teach_runtime(&mut self) -> Result<()> {
+        let argv = self.profile.settings.runtime_argv(false)?;
+        self.wire.request(&Request::Remember { argv }).map(drop)
+    }
+
+    /// Has the guest note the image's pages that its next commands use.
+    pub fn observe(&mut self) -> Result<()> {
+        self.wire.request(&Request::Observe).map(drop)
+    }
+
+    /// Has the guest keep these pages of the image in its RAM.
+    pub fn mirror(&mut self, pages: Vec<u32>) -> Result<()> {
+        self.wire.request(&Request::Mirror { pages }).map(drop)
+    }
+
+    /// Has the guest move these pages of its RAM next to each other.
+    pub fn gather(&mut self, pages: Vec<u32>) -> Result<()> {
+        self.wire.request(&Request::Gather { pages }).map(drop)
+    }
+
+    /// Has the guest stand still. Returns up to `most` of the pages that it has observed.
+    ///
+    /// Any further packet would set it going again, so all else that it says is left for later.
+    pub fn quiesce(&mut self, most: usize) -> Result<Vec<u32>> {
+        self.0.operate("quiesce", |wire, handle, _| {
+            wire.send(Kind::Request, RESERVED_ID, &message::encode(&Request::Quiesce));
+            let (started, mut arrived, mut held) = (Instant::now(), VecDeque::new(), 0);
+            let (mut has_replied, mut observed) = (false, Vec::new());
+            while !(has_replied && wire.link.is_idle()) {
+                if handle.take_cancel() {
+                    return Err(Error::Cancelled);
+                } else if started.elapsed() > PATIENCE {
+                    return Err(Error::TimedOut(PATIENCE));
+                } else if held > MAX_HELD {
+                    return Err(Error::protocol("would not stand still"));
+                }
+                let wait = Wait { until: Some(Instant::now() + LOOK_AGAIN), writable: &[] };
+                wire.link.exchange(wait, &mut arrived)?;
+                for packet in arrived.drain(..) {
+                    if packet.id != RESERVED_ID {
+                        held += size_of_val(&packet) + packet.payload.len();
+                        wire.received.push_back(packet);
+                        continue;
+                    }
+                    match wire.decode(packet)? {
+                        Some((_, Event::Reply(Ok(())))) => has_replied = true,
+                        Some((_, Event::Notice(Notice::Observed { pages }))) => {
+                            observed.extend(pages)
+                        }
+                        _ => {}
+                    }
+                    observed.truncate(most);
+                }
+            }
+            Ok(observed)
+        })
+    }
+}
+
+impl Deref for OwnedSession {
+    type Target = Session;
+
+    fn deref(&self) -> &Session {
+        &self.0
+    }
+}
+
+impl DerefMut for OwnedSession {
+    fn deref_mut(&mut self) -> &mut Session {
+        &mut self.0
+    }
+}

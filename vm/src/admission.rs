@@ -1,0 +1,64 @@
+//! Lets only about as many VMs start at once as there are cores.
+//!
+//! Making a VM locks every mapping of the process, and each VM then hears of every change to any of
+//! them. So a crowd that starts together takes several times as long as one that takes turns.
+
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use thawbox_sys::lock;
+
+/// Starts that take longer than this are waiting for a disk, and need hold up no others.
+const PATIENCE: Duration = Duration::from_millis(50);
+
+static STARTS: Mutex<Starts> = Mutex::new(Starts { running: 0, finished: 0 });
+static FINISHED: Condvar = Condvar::new();
+
+struct Starts {
+    running: u32,
+    finished: u64,
+}
+
+/// Leave to start a VM, which ends when this is dropped.
+pub struct Permit(());
+
+impl Permit {
+    pub fn wait() -> Self {
+        let mut starts = lock(&STARTS);
+        while starts.running > 0 && starts.running >= cores() {
+            let before = starts.finished;
+            let waited = FINISHED.wait_timeout(starts, PATIENCE);
+            let (guard, wait) = waited.unwrap_or_else(PoisonError::into_inner);
+            starts = guard;
+            if wait.timed_out() && starts.finished == before {
+                break;
+            }
+        }
+        starts.running += 1;
+        Self(())
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut starts = lock(&STARTS);
+        starts.running -= 1;
+        starts.finished += 1;
+        FINISHED.notify_one();
+    }
+}
+
+fn cores() -> u32 {
+    rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn starts_that_never_finish_hold_up_no_other() {
+        let stuck = Vec::from_iter((0..=cores()).map(|_| Permit::wait()));
+        assert!(lock(&STARTS).running as usize >= stuck.len());
+    }
+}

@@ -1,0 +1,17 @@
+//! x86-64.
+
+mod cpuid;
+mod raw;
+mod state;
+mod stub;
+mod tables;
+mod vcpu;
+
+pub use self::cpuid::Features;
+pub use self::state::{STATE_VERSION, State};
+pub use self::stub::Stub;
+pub use self::tables::write_first_tables;
+pub use self::vcpu::{
+    CAPABILITIES, RUN_REQUESTS, START_REQUESTS, TRACK_REQUESTS, describe_exit,
+    has_interrupt_handler, instruction_pointer, interrupt, restrict_vm, ticks_per_millisecond,
+};

@@ -1,0 +1,79 @@
+//! The instructions, and the calls to KVM, that have no safe form.
+#![allow(unsafe_code, reason = "assembly, and requests that kvm-ioctls lacks or marks unsafe")]
+
+use std::arch::x86_64::{__cpuid_count, _xgetbv};
+use std::io;
+use std::os::fd::AsRawFd;
+
+use abi::doorbell::Call;
+use abi::layout::REWINDER;
+use kvm_bindings::{kvm_interrupt, kvm_xsave};
+use kvm_ioctls::VcpuFd;
+use thawbox_sys::check;
+
+use super::stub::{COUNT, ENTRY_SIZE, MASK_SHIFT};
+use super::vcpu::KVM_INTERRUPT;
+
+/// The parts of the vector state that the host's kernel has enabled, if it uses XSAVE.
+pub fn xcr0() -> Option<u32> {
+    let has_osxsave = __cpuid_count(1, 0).ecx >> 27 & 1 != 0;
+    // SAFETY: OSXSAVE says that the instruction is enabled.
+    has_osxsave.then(|| unsafe { _xgetbv(0) } as u32)
+}
+
+pub fn set_xsave(vcpu: &VcpuFd, image: &kvm_xsave) -> io::Result<()> {
+    // SAFETY: KVM reads past the classic 4 KiB only for a vCPU whose CPUID enables AMX, which
+    // `Leaf::for_guest` hides.
+    Ok(unsafe { vcpu.set_xsave(image) }?)
+}
+
+pub fn inject_interrupt(vcpu: &VcpuFd, vector: u8) -> io::Result<()> {
+    let argument = kvm_interrupt { irq: vector.into() };
+    // SAFETY: the argument has the type that the request names, and is only read.
+    check(unsafe { libc::ioctl(vcpu.as_raw_fd(), KVM_INTERRUPT, &argument) }).map(drop)
+}
+
+const CODE_SIZE: usize = 128;
+
+// Only the words in each mask are written, because each write to an upper page table is emulated.
+// After the doorbell it starts again, for a further list.
+std::arch::global_asm!(
+    ".pushsection .rodata",
+    ".globl thawbox_rewind_stub",
+    ".hidden thawbox_rewind_stub",
+    "thawbox_rewind_stub:",
+    "2:  mov ebx, {count}",
+    "    mov rcx, [rbx]",
+    "    add ebx, 8",
+    "    jrcxz 5f",
+    "3:  mov rdx, [rbx]",
+    "    mov rdi, {address_bits}",
+    "    and rdi, rdx",
+    "    shr rdx, {mask_shift}",
+    "4:  bsf esi, edx",
+    "    mov rax, [rbx + 8 + 8 * rsi]",
+    "    mov [rdi + 8 * rsi], rax",
+    "    lea eax, [rdx - 1]",
+    "    and edx, eax",
+    "    jnz 4b",
+    "    add ebx, {entry}",
+    "    dec rcx",
+    "    jnz 3b",
+    "5:  mov eax, {doorbell}",
+    "    mov [rax], rcx",
+    "    jmp 2b",
+    ".org thawbox_rewind_stub + {size}, 0xcc",
+    ".popsection",
+    count = const REWINDER + COUNT,
+    address_bits = const (1_u64 << MASK_SHIFT) - 1,
+    mask_shift = const MASK_SHIFT,
+    entry = const ENTRY_SIZE,
+    doorbell = const Call::Idle.address(),
+    size = const CODE_SIZE,
+);
+
+// SAFETY: the assembly above defines these bytes, and nothing writes to them.
+unsafe extern "C" {
+    /// The code of the [rewinding stub](super::stub).
+    pub safe static thawbox_rewind_stub: [u8; CODE_SIZE];
+}

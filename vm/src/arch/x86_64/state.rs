@@ -1,0 +1,281 @@
+//! A vCPU as plain data.
+//!
+//! A guest is saved only while its kernel is idle, in ring 3. The privileged registers are then
+//! always the same, but for the page tables, so they are not stored and no snapshot can set them.
+
+use std::ops::Range;
+
+use abi::layout::{self, DIRECT_MAP, selector};
+use kvm_bindings::{
+    CpuId, KVM_VCPUEVENT_VALID_NMI_PENDING, KVM_VCPUEVENT_VALID_SHADOW, Msrs, kvm_cpuid_entry2,
+    kvm_debugregs, kvm_dtable, kvm_msr_entry, kvm_regs, kvm_segment, kvm_sregs, kvm_vcpu_events,
+    kvm_xcrs, kvm_xsave,
+};
+use kvm_ioctls::VcpuFd;
+use serde::{Deserialize, Serialize};
+
+use super::cpuid::{Features, Leaf, guest_cpu};
+use super::raw;
+use crate::{Error, Hypervisor, Kernel, Result};
+
+/// The version of the encoded state, and of how a VM is set up around it.
+pub const STATE_VERSION: u32 = 1;
+
+/// Protection, paging, write protection, alignment checks and native x87 errors.
+const CR0: u64 = 0x8005_0033;
+/// PAE, SSE and its exceptions, the base-register instructions and XSAVE. SMEP and SMAP stay off,
+/// since ring 0's stubs live on the kernel's pages, which belong to ring 3.
+const CR4: u64 = 0x5_0620;
+/// `syscall`, long mode and no-execute.
+const EFER: u64 = 0xd01;
+
+const MSR_STAR: u32 = 0xc000_0081;
+const MSR_LSTAR: u32 = 0xc000_0082;
+const MSR_SFMASK: u32 = 0xc000_0084;
+/// The one register that a guest can change without `wrmsr`, which it is denied.
+const MSR_KERNEL_GS_BASE: u32 = 0xc000_0102;
+/// `syscall` clears the trap, direction, nested-task and alignment flags. Interrupts stay on: where
+/// it does not enter ring 0, nothing could turn them on again.
+const SYSCALL_CLEARS: u64 = 0x4_4500;
+
+/// The word of an XSAVE image that has a bit for each part in use.
+const XSAVE_PARTS: usize = 128;
+
+/// Everything that differs between one stopped guest's vCPU and another's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct State {
+    /// The kernel that the guest runs. A snapshot of a sandbox outlives the release that made it.
+    pub kernel: String,
+    host: Features,
+    cpu: Vec<Leaf>,
+    registers: [u64; 18],
+    page_tables: u64,
+    segment_bases: [u64; 2],
+    /// KVM's XSAVE image, without its trailing zeros. It is empty before the first instruction.
+    vectors: Vec<u32>,
+    /// The runs of the image's pages that a typical run from here reads. They follow the rest
+    /// of the encoding, if there are any.
+    #[serde(skip)]
+    pub image_use: Vec<Range<u32>>,
+}
+
+/// Converts between `kvm_regs` and an array. A register left out of the list breaks the build.
+macro_rules! register_order {
+    ($($name:ident)*) => {
+        fn to_array(kvm_regs { $($name),* }: kvm_regs) -> [u64; 18] {
+            [$($name),*]
+        }
+
+        fn from_array([$($name),*]: [u64; 18]) -> kvm_regs {
+            kvm_regs { $($name),* }
+        }
+    };
+}
+
+register_order!(rax rbx rcx rdx rsi rdi rsp rbp r8 r9 r10 r11 r12 r13 r14 r15 rip rflags);
+
+impl State {
+    /// About to call a kernel's entry point.
+    pub fn at_boot(hypervisor: &Hypervisor, kernel: &Kernel, page_tables: u64) -> Result<Self> {
+        let entry = kernel.entry();
+        let rsp = DIRECT_MAP + layout::STACK_TOP - 8;
+        Ok(Self {
+            kernel: kernel.id.into(),
+            host: hypervisor.features.clone(),
+            cpu: guest_cpu(&hypervisor.kvm)?,
+            registers: to_array(kvm_regs { rip: entry, rsp, rflags: 0x202, ..Default::default() }),
+            page_tables,
+            segment_bases: [0; 2],
+            vectors: Vec::new(),
+            image_use: Vec::new(),
+        })
+    }
+
+    /// The state now of a vCPU that started from this one and has no exit pending.
+    pub(crate) fn advanced(&self, vcpu: &VcpuFd) -> Result<Self> {
+        let failed = || Error::system("save the vCPU");
+        let special = vcpu.get_sregs().map_err(failed())?;
+        if special.cs.selector != selector::CODE {
+            return Err(Error::protocol("went idle outside its kernel"));
+        }
+        let mut vectors = vcpu.get_xsave().map_err(failed())?.region.to_vec();
+        while vectors.pop_if(|word| *word == 0).is_some() {}
+        Ok(Self {
+            kernel: self.kernel.clone(),
+            host: self.host.clone(),
+            cpu: self.cpu.clone(),
+            registers: to_array(vcpu.get_regs().map_err(failed())?),
+            page_tables: special.cr3,
+            segment_bases: [special.fs.base, special.gs.base],
+            vectors,
+            image_use: self.image_use.clone(),
+        })
+    }
+
+    /// Its bytes in a snapshot.
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = abi::message::encode(&(STATE_VERSION, abi::VERSION, self));
+        if !self.image_use.is_empty() {
+            bytes.extend(abi::message::encode(&self.image_use));
+        }
+        bytes
+    }
+
+    /// Decodes a state that this release can run on this host, or says why not.
+    pub fn decode(bytes: &[u8], hypervisor: &Hypervisor) -> Result<Self, &'static str> {
+        let state = Self::decode_for_any_cpu(bytes)?;
+        if !hypervisor.features.cover(&state.host.seen_through(&state.cpu)) {
+            return Err(
+                "its snapshot was made on a CPU with features that this one lacks; use one like it",
+            );
+        }
+        Ok(state)
+    }
+
+    /// The same, whether or not this CPU has what its guest has seen.
+    pub fn decode_for_any_cpu(bytes: &[u8]) -> Result<Self, &'static str> {
+        let versions = abi::message::encode(&(STATE_VERSION, abi::VERSION));
+        let bytes = bytes.strip_prefix(&*versions);
+        let bytes = bytes.ok_or("its snapshot comes from a newer release; upgrade Thawbox")?;
+        let state =
+            abi::message::decode(bytes).map(|(state, image_use)| Self { image_use, ..state });
+        let state = state.or_else(|| abi::message::decode(bytes));
+        // Without vectors to load, a rewind would leave the last run's in place.
+        let state = state.filter(|state| !state.vectors.is_empty());
+        let state = state.ok_or("its saved vCPU is malformed")?;
+        // The table may have come from anywhere.
+        Ok(Self { cpu: state.cpu.into_iter().filter_map(Leaf::for_guest).collect(), ..state })
+    }
+
+    /// The same, as if it had been made on this host.
+    #[cfg(feature = "testing")]
+    pub fn made_here(self) -> Result<Self> {
+        let hypervisor = Hypervisor::get()?;
+        Ok(Self { host: hypervisor.features.clone(), cpu: guest_cpu(&hypervisor.kvm)?, ..self })
+    }
+
+    /// The same, as if its guest had seen a feature that no CPU has: bit 16 of leaf 1's ECX.
+    #[cfg(feature = "testing")]
+    pub fn with_unknown_feature(mut self) -> Self {
+        self.host.add_basic(1 << 16);
+        self.cpu.iter_mut().filter(|it| it.function == 1).for_each(|it| it.registers[2] |= 1 << 16);
+        self
+    }
+
+    /// Sets up a new vCPU. CPUID comes first, because KVM checks all the rest against it.
+    pub(crate) fn load(&self, vcpu: &VcpuFd) -> Result<()> {
+        let entries = self.cpu.iter().map(|&Leaf { function, index, flags, registers }| {
+            let [eax, ebx, ecx, edx] = registers;
+            kvm_cpuid_entry2 { function, index, flags, eax, ebx, ecx, edx, padding: [0; 3] }
+        });
+        let table = CpuId::from_entries(&entries.collect::<Vec<_>>()).map_err(invalid)?;
+        vcpu.set_cpuid2(&table).map_err(Error::system("set the vCPU's features"))?;
+        self.reload(vcpu)
+    }
+
+    /// Readies a used vCPU, with no exit pending, to run code that takes no exception. It loses its
+    /// pending events and its debug registers, and [`reload`](Self::reload) overwrites the rest.
+    pub(super) fn load_stub(
+        &self,
+        vcpu: &VcpuFd,
+        page_tables: u64,
+        registers: &kvm_regs,
+    ) -> Result<()> {
+        let failed = || Error::system("reset the vCPU");
+        let flags = KVM_VCPUEVENT_VALID_NMI_PENDING | KVM_VCPUEVENT_VALID_SHADOW;
+        vcpu.set_vcpu_events(&kvm_vcpu_events { flags, ..Default::default() }).map_err(failed())?;
+        let debug = kvm_debugregs { dr6: 0xffff_0ff0, dr7: 0x400, ..Default::default() };
+        vcpu.set_debug_regs(&debug).map_err(failed())?;
+        let special =
+            kvm_sregs { idt: Default::default(), ..special_registers(page_tables, [0; 2]) };
+        // KVM flushes the TLB only for a change of page tables, and the guest may have loaded these.
+        vcpu.set_sregs(&kvm_sregs { cr3: self.page_tables, ..special }).map_err(failed())?;
+        vcpu.set_sregs(&special).map_err(failed())?;
+        vcpu.set_regs(registers).map_err(failed())
+    }
+
+    /// Sets every register that is not CPUID's or for debugging.
+    pub(crate) fn reload(&self, vcpu: &VcpuFd) -> Result<()> {
+        let Self {
+            kernel: _,
+            host: _,
+            cpu,
+            registers,
+            page_tables,
+            segment_bases,
+            vectors,
+            image_use: _,
+        } = self;
+        vcpu.set_sregs(&special_registers(*page_tables, *segment_bases))
+            .map_err(Error::system("put the vCPU in long mode"))?;
+
+        let mut control = kvm_xcrs { nr_xcrs: 1, ..Default::default() };
+        let features = cpu.iter().find(|leaf| (leaf.function, leaf.index) == (0xd, 0));
+        control.xcrs[0].value = features.map_or(0, |leaf| leaf.registers[0].into());
+        vcpu.set_xcrs(&control).map_err(Error::system("enable the vCPU's vector registers"))?;
+
+        let selectors = u64::from(selector::CODE - 16) << 16 | u64::from(selector::PRIVILEGED_CODE);
+        let entries = [
+            (MSR_STAR, selectors << 32),
+            (MSR_LSTAR, DIRECT_MAP + layout::KERNEL),
+            (MSR_SFMASK, SYSCALL_CLEARS),
+            (MSR_KERNEL_GS_BASE, 0),
+        ]
+        .map(|(index, data)| kvm_msr_entry { index, data, reserved: 0 });
+        let failed = || Error::System { action: "set up system calls", cause: unsupported() };
+        // The call can succeed in part.
+        let set = vcpu.set_msrs(&Msrs::from_entries(&entries).map_err(invalid)?);
+        set.ok().filter(|&count| count == entries.len()).ok_or_else(failed)?;
+
+        if !vectors.is_empty() {
+            let mut image = kvm_xsave::default();
+            image.region.iter_mut().zip(vectors).for_each(|(slot, word)| *slot = *word);
+            // KVM also saves parts that are hidden from guests, and that this host may lack.
+            image.region[XSAVE_PARTS] &= control.xcrs[0].value as u32;
+            raw::set_xsave(vcpu, &image).map_err(Error::system("set the vector registers"))?;
+        }
+        vcpu.set_regs(&from_array(*registers)).map_err(Error::system("set the vCPU's registers"))
+    }
+}
+
+fn invalid<E>(_: E) -> Error {
+    Error::system("describe the vCPU")(std::io::ErrorKind::InvalidData)
+}
+
+fn unsupported() -> std::io::Error {
+    std::io::ErrorKind::Unsupported.into()
+}
+
+fn special_registers(cr3: u64, [fs, gs]: [u64; 2]) -> kvm_sregs {
+    let flat = kvm_segment { limit: !0, present: 1, dpl: 3, s: 1, g: 1, ..Default::default() };
+    let null = kvm_segment { unusable: 1, ..Default::default() };
+    let table = |address, size: u64| kvm_dtable {
+        base: DIRECT_MAP + address,
+        limit: size as u16 - 1,
+        padding: [0; 3],
+    };
+    kvm_sregs {
+        cs: kvm_segment { selector: selector::CODE, type_: 0xb, l: 1, ..flat },
+        ss: kvm_segment { selector: selector::DATA, type_: 0x3, db: 1, ..flat },
+        ds: null,
+        es: null,
+        fs: kvm_segment { base: fs, ..null },
+        gs: kvm_segment { base: gs, ..null },
+        ldt: null,
+        tr: kvm_segment {
+            selector: selector::TASK,
+            base: DIRECT_MAP + layout::TSS,
+            limit: layout::TSS_SIZE as u32 - 1,
+            type_: 0xb,
+            present: 1,
+            ..Default::default()
+        },
+        gdt: table(layout::GDT, layout::GDT_SIZE),
+        idt: table(layout::IDT, layout::IDT_SIZE),
+        cr0: CR0,
+        cr3,
+        cr4: CR4,
+        efer: EFER,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,91 @@
+//! What KVM is asked, and answers, only on x86-64.
+
+use abi::layout::{ATTENTION_VECTOR, IDT};
+use abi::ring::Shared;
+use kvm_bindings::{
+    KVMIO, kvm_cpuid2, kvm_debugregs, kvm_interrupt, kvm_msr_filter, kvm_msrs, kvm_regs, kvm_sregs,
+    kvm_vcpu_events, kvm_xcrs, kvm_xsave,
+};
+use kvm_ioctls::{
+    Cap, MsrFilterDefaultAction, MsrFilterRange, MsrFilterRangeFlags, VcpuExit, VcpuFd, VmFd,
+};
+use libc::{_IO, _IOR, _IOW, _IOWR};
+use thawbox_sys::ioctl_requests;
+
+use super::raw;
+use crate::ram::Ram;
+use crate::{Error, Result};
+
+pub const CAPABILITIES: [Cap; 2] = [Cap::Xcrs, Cap::X86MsrFilter];
+
+ioctl_requests!(RUN_REQUESTS:
+    KVM_INTERRUPT = _IOW::<kvm_interrupt>(KVMIO, 0x86),
+    KVM_GET_REGS = _IOR::<kvm_regs>(KVMIO, 0x81),
+    KVM_GET_TSC_KHZ = _IO(KVMIO, 0xa3),
+);
+
+ioctl_requests!(START_REQUESTS:
+    KVM_GET_SUPPORTED_CPUID = _IOWR::<kvm_cpuid2>(KVMIO, 0x05),
+    KVM_SET_REGS = _IOW::<kvm_regs>(KVMIO, 0x82),
+    KVM_SET_SREGS = _IOW::<kvm_sregs>(KVMIO, 0x84),
+    KVM_SET_MSRS = _IOW::<kvm_msrs>(KVMIO, 0x89),
+    KVM_SET_CPUID2 = _IOW::<kvm_cpuid2>(KVMIO, 0x90),
+    KVM_SET_VCPU_EVENTS = _IOW::<kvm_vcpu_events>(KVMIO, 0xa0),
+    KVM_SET_DEBUGREGS = _IOW::<kvm_debugregs>(KVMIO, 0xa2),
+    KVM_SET_XSAVE = _IOW::<kvm_xsave>(KVMIO, 0xa5),
+    KVM_SET_XCRS = _IOW::<kvm_xcrs>(KVMIO, 0xa7),
+    KVM_X86_SET_MSR_FILTER = _IOW::<kvm_msr_filter>(KVMIO, 0xc6),
+);
+
+ioctl_requests!(TRACK_REQUESTS:
+    KVM_GET_SREGS = _IOR::<kvm_sregs>(KVMIO, 0x83),
+    KVM_GET_XSAVE = _IOR::<kvm_xsave>(KVMIO, 0xa4),
+);
+
+/// Denies every model-specific register. The host sets all that the guest needs, and each further
+/// one would be state to reset.
+pub fn restrict_vm(vm: &VmFd) -> Result<()> {
+    // KVM refuses a filter without a range, so this one allows nothing in its own words.
+    let flags = MsrFilterRangeFlags::READ | MsrFilterRangeFlags::WRITE;
+    let range = MsrFilterRange { flags, base: 0, msr_count: 1, bitmap: &[0; 8] };
+    vm.set_msr_filter(MsrFilterDefaultAction::DENY, &[range])
+        .map_err(Error::system("hide the model-specific registers"))
+}
+
+pub fn ticks_per_millisecond(vcpu: &VcpuFd) -> Result<u32> {
+    vcpu.get_tsc_khz().ok().filter(|&rate| rate > 0).ok_or_else(|| Error::NoKvm {
+        reason: "the CPU's time-stamp counter is not stable".into(),
+        remedy: "boot the host with `tsc=reliable`, or use another host",
+    })
+}
+
+/// Whether a guest that is booting has come far enough to take the interrupt. This half of its gate
+/// is the last thing that it writes for that.
+pub fn has_interrupt_handler(ram: &Ram) -> bool {
+    ram.load(IDT + 16 * u64::from(ATTENTION_VECTOR) + 8) != 0
+}
+
+/// Interrupts the guest as it next runs. Returns false if it cannot take an interrupt now.
+///
+/// There is no interrupt controller: it takes milliseconds to make, and one vector is enough.
+pub fn interrupt(vcpu: &mut VcpuFd) -> Result<bool> {
+    if vcpu.get_kvm_run().ready_for_interrupt_injection == 0 {
+        return Ok(false);
+    }
+    raw::inject_interrupt(vcpu, ATTENTION_VECTOR).map_err(Error::system("interrupt the guest"))?;
+    Ok(true)
+}
+
+pub fn instruction_pointer(vcpu: &VcpuFd) -> u64 {
+    vcpu.get_regs().map_or(0, |registers| registers.rip)
+}
+
+/// What a guest did to stop in a way that no sound one does.
+pub fn describe_exit(exit: &VcpuExit) -> String {
+    match exit {
+        VcpuExit::Shutdown => "triple-faulted".into(),
+        VcpuExit::Hlt => "halted".into(),
+        VcpuExit::IoIn(port, _) | VcpuExit::IoOut(port, _) => format!("used port {port:#x}"),
+        other => format!("stopped with {other:?}"),
+    }
+}

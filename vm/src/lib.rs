@@ -1,0 +1,38 @@
+//! One guest on this process's KVM: its memory, its channel to the host, and its rewinding.
+//!
+//! A [`Vm`] is booted from a [`Kernel`], resumed from a snapshot by a [`RestorePlan`], or started
+//! from a [`Baseline`] to which it can be rewound. Its owner sends it [`Packet`]s and calls
+//! [`Vm::exchange`], which runs the guest until it has something to say. What the packets mean is
+//! not known here, and nor are templates.
+//!
+//! The vCPU runs on the caller's thread, so the host looks at guest memory only while the guest is
+//! stopped. Nothing found there is trusted. Whatever names a register or an instruction is in `arch`.
+
+mod admission;
+mod arch;
+mod boot;
+mod channel;
+mod dirty;
+mod error;
+mod hypervisor;
+mod image;
+pub mod ioctls;
+mod kernel;
+mod kvm;
+pub mod log;
+mod machine;
+mod mode;
+mod ram;
+pub mod rate;
+mod rewind;
+pub mod trace;
+mod vm;
+
+pub use arch::{STATE_VERSION, State};
+pub use channel::Packet;
+pub use error::{Error, Result, printable};
+pub use hypervisor::Hypervisor;
+pub use image::{Image, MAX_LAYERS, Shape};
+pub use kernel::Kernel;
+pub use mode::{Restore, RestoreMode, UnknownRestoreMode};
+pub use vm::{Baseline, Checkpoint, Counters, RestorePlan, Usage, Vm, Wait, thread_cpu_time};

@@ -1,0 +1,284 @@
+//! A VM and its one vCPU: every call to KVM that does not load or save registers.
+
+use std::sync::Arc;
+
+use abi::control;
+use abi::doorbell::Call;
+use abi::layout::{IMAGE, RAM};
+use abi::ring::Shared;
+use kvm_bindings::{KVM_MEM_LOG_DIRTY_PAGES, KVM_MEM_READONLY};
+use kvm_ioctls::{VcpuExit, VcpuFd, VmFd};
+
+use crate::dirty::{DirtyLog, RamSlot};
+use crate::ram::Ram;
+use crate::{Error, Hypervisor, Image, Result, State, arch, kvm, trace};
+
+/// The start and the length of a mapping of the host's.
+type Span = (*const u8, u64);
+
+/// The RAM that a guest boots with. A slot costs time by its size, used or not.
+const BOOT_RAM: u64 = 64 << 20;
+
+/// The RAM that a restored guest gains when it first asks.
+const FIRST_GROWTH: u64 = 8 << 20;
+
+/// The slots before this one are for the image and the rewinding stub.
+const FIRST_RAM_SLOT: u32 = 3;
+
+/// How many VMs are made before a lack of memory at the first entry is believed.
+const MOST_ATTEMPTS: u32 = 4;
+
+/// Why the vCPU stopped.
+pub enum Exit {
+    Doorbell(Call, u64),
+    /// A signal arrived for this thread.
+    Signal,
+}
+
+/// The fields are dropped in this order, so KVM lets go of the memory before it is unmapped.
+pub struct Machine {
+    vcpu: VcpuFd,
+    vm: VmFd,
+    pub ram: Ram,
+    pub image: Arc<Image>,
+    /// What the vCPU was loaded with, until it is [primed](Self::prime).
+    unprimed: Option<Arc<State>>,
+    ram_slots: Vec<RamSlot>,
+    other_slots: u32,
+    logs_writes: bool,
+    /// Whether RAM is logged as soon as it is added. KVM then maps it page by page, which takes
+    /// several times as long.
+    logs_growth: bool,
+    signal_mask: Option<u64>,
+    exits: u64,
+}
+
+impl Machine {
+    pub fn new(state: &Arc<State>, image: Arc<Image>, ram: Ram, logs_writes: bool) -> Result<Self> {
+        let (vcpu, vm) = create(state, logs_writes)?;
+        let mut machine = Self {
+            vcpu,
+            vm,
+            ram,
+            image,
+            unprimed: Some(state.clone()),
+            ram_slots: Vec::new(),
+            other_slots: 0,
+            logs_writes,
+            logs_growth: false,
+            signal_mask: None,
+            exits: 0,
+        };
+        trace::phase("add memory", || {
+            machine.add_read_only(IMAGE, machine.image.span())?;
+            match machine.ram.restored_len() {
+                0 => machine.back_ram(BOOT_RAM, logs_writes),
+                restored => machine.back_ram(restored, logs_writes),
+            }
+        })?;
+        machine.ram.check()?;
+        Ok(machine)
+    }
+
+    /// Enters the vCPU for the first time, and leaves before any instruction.
+    ///
+    /// KVM starts a helper task at this entry. Some kernels from 6.8 to 6.13 answer `ENOMEM` if a
+    /// signal is pending just then, and go on doing so for that VM. As the guest has not run, another
+    /// VM can take its place.
+    pub fn prime(&mut self) -> Result<()> {
+        let Some(state) = self.unprimed.clone() else { return Ok(()) };
+        let mut entered = self.leave_at_once();
+        for _ in 1..MOST_ATTEMPTS {
+            let Err(Error::System { cause, .. }) = &entered else { break };
+            if cause.raw_os_error() != Some(libc::ENOMEM) {
+                break;
+            }
+            (self.vcpu, self.vm) = create(&state, self.logs_writes)?;
+            self.set_slot(0, IMAGE, self.image.span(), KVM_MEM_READONLY)?;
+            self.ram_slots.iter().try_for_each(|&slot| self.set_ram_slot(slot))?;
+            entered = self.leave_at_once();
+        }
+        entered.inspect(|()| self.unprimed = None)
+    }
+
+    pub fn vcpu(&self) -> &VcpuFd {
+        &self.vcpu
+    }
+
+    /// The bytes of RAM that have a slot.
+    pub fn ram_size(&self) -> u64 {
+        self.ram_slots.last().map_or(0, |slot| slot.offset + slot.len)
+    }
+
+    /// Gives the guest more RAM, as far as its limit allows: a little at first, and soon as much
+    /// again as it has.
+    pub fn grow(&mut self) -> Result<()> {
+        let (size, gained) = (self.ram_size(), self.ram_size() - self.ram.restored_len());
+        self.back_ram(size + (3 * gained).min(size).max(FIRST_GROWTH), self.logs_growth)
+    }
+
+    /// Takes away the RAM that a restored guest has gained, and frees it. With a slot, KVM drops
+    /// whatever it has derived from the page tables there.
+    pub fn shrink(&mut self) -> Result<()> {
+        while let Some(slot) = self.ram_slots.pop_if(|slot| slot.offset >= self.ram.restored_len())
+        {
+            self.set_ram_slot(RamSlot { len: 0, ..slot })?;
+        }
+        self.ram.discard_growth()
+    }
+
+    /// Tells the guest how much RAM it has.
+    pub fn announce_ram(&self) {
+        self.ram.store(control!(ram_size), self.ram_size());
+    }
+
+    pub fn dirty_log(&self) -> Result<DirtyLog> {
+        DirtyLog::read(&self.vm, &self.ram_slots)
+    }
+
+    /// The offsets in RAM of the pages in `log` and of those that the host has written, in order.
+    pub fn written_offsets(&self, log: &DirtyLog) -> Vec<u64> {
+        let mut offsets = self.ram.written();
+        offsets.extend(log.offsets());
+        offsets.sort_unstable();
+        offsets.dedup();
+        offsets
+    }
+
+    /// Logs the writes from now on, and forgets those so far.
+    pub fn restart_log(&mut self) -> Result<()> {
+        self.ram.forget_written();
+        match std::mem::replace(&mut self.logs_writes, true) {
+            true => self.clear_dirty_log(&self.dirty_log()?)?,
+            false => DirtyLog::enable(&self.vm)?,
+        }
+        self.logs_growth = true;
+        self.log_all_ram()
+    }
+
+    /// Has KVM log the RAM that it does not log yet, as if none of that had been written.
+    pub fn log_all_ram(&mut self) -> Result<()> {
+        for index in 0..self.ram_slots.len() {
+            if !std::mem::replace(&mut self.ram_slots[index].is_logged, true) {
+                self.set_ram_slot(self.ram_slots[index])?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn clear_dirty_log(&self, log: &DirtyLog) -> Result<()> {
+        log.clear(&self.vm)
+    }
+
+    /// Shows the guest a mapping of the host's, which the [`Vm`](crate::Vm) keeps for longer than this.
+    pub fn add_read_only(&mut self, address: u64, span: Span) -> Result<()> {
+        self.add_slot(address, span, KVM_MEM_READONLY)
+    }
+
+    /// The same, for one that the guest can write to.
+    pub fn add_writable(&mut self, address: u64, span: Span) -> Result<()> {
+        self.add_slot(address, span, 0)
+    }
+
+    fn back_ram(&mut self, size: u64, is_logged: bool) -> Result<()> {
+        let (offset, size) = (self.ram_size(), size.min(self.ram.limit()));
+        if size > offset {
+            let number = FIRST_RAM_SLOT + self.ram_slots.len() as u32;
+            let slot = RamSlot { number, offset, len: size - offset, is_logged };
+            self.set_ram_slot(slot)?;
+            self.ram_slots.push(slot);
+            self.announce_ram();
+        }
+        Ok(())
+    }
+
+    fn add_slot(&mut self, address: u64, span: Span, flags: u32) -> Result<()> {
+        assert!(self.other_slots < FIRST_RAM_SLOT, "a VM has a fixed number of these");
+        self.other_slots += 1;
+        self.set_slot(self.other_slots - 1, address, span, flags)
+    }
+
+    fn set_ram_slot(&self, RamSlot { number, offset, len, is_logged }: RamSlot) -> Result<()> {
+        let flags = if is_logged { KVM_MEM_LOG_DIRTY_PAGES } else { 0 };
+        self.set_slot(number, RAM + offset, (self.ram.host_address(offset), len), flags)
+    }
+
+    fn set_slot(&self, slot: u32, at: u64, span: Span, flags: u32) -> Result<()> {
+        kvm::set_slot(&self.vm, slot, at, span, flags)
+            .map_err(Error::system("give the guest memory"))
+    }
+
+    /// Sets the signals that stay blocked while the guest runs.
+    pub fn set_signal_mask(&mut self, mask: u64) -> Result<()> {
+        if self.signal_mask.replace(mask) == Some(mask) {
+            return Ok(());
+        }
+        kvm::set_signal_mask(&self.vcpu, mask).map_err(Error::system("set the vCPU's signal mask"))
+    }
+
+    /// Interrupts the guest as it next runs. Returns false if it cannot take an interrupt now.
+    pub fn interrupt(&mut self) -> Result<bool> {
+        Ok(arch::has_interrupt_handler(&self.ram) && arch::interrupt(&mut self.vcpu)?)
+    }
+
+    pub fn run(&mut self) -> Result<Exit> {
+        self.exits += 1;
+        let what = match self.vcpu.run() {
+            Ok(VcpuExit::MmioWrite(address, bytes)) => {
+                match (Call::at(address), <[u8; 8]>::try_from(bytes)) {
+                    (Some(call), Ok(word)) => {
+                        return Ok(Exit::Doorbell(call, u64::from_le_bytes(word)));
+                    }
+                    _ => format!("wrote to {address:#x}, where it has no RAM"),
+                }
+            }
+            Ok(VcpuExit::Intr) => return Ok(Exit::Signal),
+            Ok(VcpuExit::MmioRead(address, _)) => format!("read {address:#x}, where it has no RAM"),
+            Ok(VcpuExit::InternalError) => "did something that KVM cannot emulate".into(),
+            Ok(other) => arch::describe_exit(&other),
+            Err(cause) if cause.errno() == libc::EINTR => return Ok(Exit::Signal),
+            Err(cause) if cause.errno() == libc::EAGAIN => return Err(Error::NoTasks),
+            Err(cause) => {
+                self.ram.check()?;
+                return Err(Error::system("run the guest")(cause));
+            }
+        };
+        self.ram.check()?;
+        let place = arch::instruction_pointer(&self.vcpu);
+        Err(Error::protocol(&format!("{what} (at {place:#x})")))
+    }
+
+    /// How often the vCPU has come back to this process, and how often to KVM.
+    pub fn exits(&self) -> (u64, Option<u64>) {
+        (self.exits, kvm::count_exits(&self.vcpu))
+    }
+
+    /// Finishes the doorbell write at which the vCPU has stopped, if it has. Until then, its
+    /// registers can be neither saved nor replaced.
+    pub fn complete_exit(&mut self) -> Result<()> {
+        if self.unprimed.is_some() { self.prime() } else { self.leave_at_once() }
+    }
+
+    fn leave_at_once(&mut self) -> Result<()> {
+        self.vcpu.set_kvm_immediate_exit(1);
+        let exit = self.run();
+        self.vcpu.set_kvm_immediate_exit(0);
+        match exit? {
+            Exit::Signal => Ok(()),
+            Exit::Doorbell(..) => Err(Error::protocol("rang twice in one instruction")),
+        }
+    }
+}
+
+/// A VM with its vCPU set up, and no memory yet.
+fn create(state: &State, logs_writes: bool) -> Result<(VcpuFd, VmFd)> {
+    let vm = trace::phase("create VM", || Hypervisor::get()?.create_vm())?;
+    trace::phase("restrict VM", || arch::restrict_vm(&vm))?;
+    if logs_writes {
+        DirtyLog::enable(&vm)?;
+    }
+    let vcpu = trace::phase("create vCPU", || vm.create_vcpu(0));
+    let vcpu = vcpu.map_err(Error::system("create a vCPU"))?;
+    trace::phase("load vCPU", || state.load(&vcpu))?;
+    Ok((vcpu, vm))
+}

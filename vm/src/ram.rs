@@ -1,0 +1,177 @@
+//! The one way to guest RAM.
+//!
+//! No reference points into it: values are copied out once, and the copy is validated. Addresses
+//! come from the fixed layout, never from the guest.
+#![allow(unsafe_code, reason = "guest RAM is a raw mapping")]
+
+use std::cell::RefCell;
+use std::num::NonZeroU8;
+use std::sync::atomic::Ordering;
+
+use abi::layout::{PAGE, RAM};
+use abi::ring::Shared;
+use thawbox_snapshotter::Memory;
+use thawbox_sys::memory::{Advice, Reservation};
+use vm_memory::{Bytes, VolatileSlice};
+
+use crate::dirty::PageSet;
+use crate::{Error, Result};
+
+/// A cache line.
+pub type Line = [u64; 8];
+
+const LINES: usize = PAGE as usize / size_of::<Line>();
+
+/// A line of RAM that differs from the snapshot's.
+pub struct Change<'a> {
+    pub offset: u64,
+    /// A bit for each word that differs.
+    pub mask: NonZeroU8,
+    pub original: &'a Line,
+}
+
+/// All the RAM that a guest may come to have: a snapshot's, if any, and then zeros.
+pub struct Ram {
+    restored: Option<Memory>,
+    zeros: Reservation,
+    limit: u64,
+    /// The pages that the host has written, since KVM's log has only the guest's writes.
+    written: RefCell<PageSet>,
+}
+
+impl Ram {
+    /// `limit` is whole blocks, and no less than what was restored.
+    pub fn new(restored: Option<Memory>, limit: u64) -> Result<Self> {
+        let len = limit as usize - restored.as_ref().map_or(0, Memory::len);
+        let zeros = Reservation::writable(len)
+            .and_then(|zeros| zeros.advise_all(Advice::DontFork).map(|()| zeros))
+            .map_err(Error::system("reserve the guest's memory"))?;
+        // A host without huge pages refuses this.
+        let _ = zeros.advise_all(Advice::HugePage);
+        Ok(Self { restored, zeros, limit, written: RefCell::default() })
+    }
+
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    pub fn restored(&self) -> Option<&Memory> {
+        self.restored.as_ref()
+    }
+
+    pub fn restored_len(&self) -> u64 {
+        self.restored().map_or(0, Memory::len) as u64
+    }
+
+    /// Where the byte at this offset into RAM is on the host. The two parts are not adjacent.
+    pub fn host_address(&self, offset: u64) -> *mut u8 {
+        match self.restored().filter(|memory| offset < memory.len() as u64) {
+            Some(memory) => memory.as_ptr().wrapping_add(offset as usize),
+            None => self.zeros.as_ptr().wrapping_add((offset - self.restored_len()) as usize),
+        }
+    }
+
+    /// Frees all that lies past the snapshot's memory, which is then zeros again.
+    pub fn discard_growth(&mut self) -> Result<()> {
+        self.zeros.discard().map_err(Error::system("free the guest's memory"))
+    }
+
+    /// Fails once a page of the snapshot could not be read. Such pages read as zeros here.
+    pub fn check(&self) -> Result<()> {
+        self.restored().and_then(Memory::failure).map_or(Ok(()), |error| Err(error.clone().into()))
+    }
+
+    /// The offsets of the pages that the host has written.
+    pub fn written(&self) -> Vec<u64> {
+        self.written.borrow().offsets().collect()
+    }
+
+    pub fn forget_written(&mut self) {
+        self.written.get_mut().clear();
+    }
+
+    /// Reports each line of the page at `offset` that is no longer as a restore of `pristine` would
+    /// have it. Says whether there was any.
+    pub fn compare(&self, offset: u64, pristine: &Memory, mut report: impl FnMut(Change)) -> bool {
+        static ZEROS: [Line; LINES] = [[0; _]; _];
+        let Some(page) = self.slice(RAM + offset, PAGE as usize) else { return false };
+        let page = page.ptr_guard().as_ptr().cast::<Line>();
+        let original = match offset < pristine.len() as u64 {
+            // SAFETY: the page is mapped and aligned, and nothing writes to a pristine restore.
+            true => unsafe { &*pristine.as_ptr().add(offset as usize).cast::<[Line; LINES]>() },
+            false => &ZEROS,
+        };
+        // SAFETY: both pages are mapped, and the guest is stopped.
+        if unsafe { libc::memcmp(page.cast(), original.as_ptr().cast(), PAGE as usize) } == 0 {
+            return false;
+        }
+        for (index, original) in original.iter().enumerate() {
+            // SAFETY: as above, and the line lies within the page.
+            let line = unsafe { page.add(index).read() };
+            if let Some(mask) = differing_words(&line, original) {
+                report(Change {
+                    offset: offset + (index * size_of::<Line>()) as u64,
+                    mask,
+                    original,
+                });
+            }
+        }
+        true
+    }
+
+    fn slice_to_write(&self, address: u64, len: usize) -> Option<VolatileSlice<'_>> {
+        let slice = self.slice(address, len).filter(|_| len > 0)?;
+        let (offset, mut written) = (address - RAM, self.written.borrow_mut());
+        let pages = offset / PAGE..(offset + len as u64).div_ceil(PAGE);
+        pages.for_each(|page| written.insert(page * PAGE));
+        Some(slice)
+    }
+
+    fn slice(&self, address: u64, len: usize) -> Option<VolatileSlice<'_>> {
+        let offset = address - RAM;
+        let restored = self.restored().filter(|memory| offset < memory.len() as u64);
+        let end = restored.map_or(self.limit, |memory| memory.len() as u64);
+        assert!(offset + len as u64 <= end, "the layout lies within one part of RAM");
+        if let Some(memory) = restored {
+            memory.ensure(offset as usize, len).ok()?;
+        }
+        // SAFETY: the range is within a mapping that lives as long as `self`, and on the host only
+        // volatile accesses reach it.
+        Some(unsafe { VolatileSlice::new(self.host_address(offset), len) })
+    }
+}
+
+#[inline]
+fn differing_words(line: &Line, other: &Line) -> Option<NonZeroU8> {
+    // Most lines are equal, which takes only a few vector instructions to find.
+    if (0..8).fold(0, |bits, word| bits | (line[word] ^ other[word])) == 0 {
+        return None;
+    }
+    NonZeroU8::new((0..8).fold(0, |mask, word| mask | u8::from(line[word] != other[word]) << word))
+}
+
+impl Shared for Ram {
+    fn read(&self, address: u64, into: &mut [u8]) {
+        match self.slice(address, into.len()) {
+            Some(slice) => _ = slice.copy_to(into),
+            None => into.fill(0),
+        }
+    }
+
+    fn write(&self, address: u64, from: &[u8]) {
+        if let Some(slice) = self.slice_to_write(address, from.len()) {
+            slice.copy_from(from);
+        }
+    }
+
+    fn load(&self, address: u64) -> u64 {
+        let word = self.slice(address, 8).map(|slice| slice.load(0, Ordering::Acquire));
+        word.map_or(0, |word| word.expect("words of the layout are aligned"))
+    }
+
+    fn store(&self, address: u64, value: u64) {
+        if let Some(slice) = self.slice_to_write(address, 8) {
+            slice.store(value, 0, Ordering::Release).expect("words of the layout are aligned");
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! A guest, as its owner drives it.
+
+mod restore;
+mod run;
+mod save;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use abi::control;
+use abi::layout::BLOCK;
+use abi::ring::Shared;
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+use thawbox_snapshotter::Memory;
+use thawbox_sys::kick::{Kickable, Kicker};
+use thawbox_sys::process::thread_system_time;
+
+pub use self::restore::{Baseline, RestorePlan};
+use self::run::Schedule;
+pub use self::run::Wait;
+pub use self::save::{Checkpoint, Usage};
+use crate::admission::Permit;
+use crate::channel::Outbox;
+use crate::machine::Machine;
+use crate::ram::Ram;
+use crate::rewind::Rewinder;
+use crate::{
+    Error, Hypervisor, Image, Kernel, Packet, Restore, RestoreMode, Result, State, boot, trace,
+};
+
+/// A VM with one vCPU. Dropping it gives everything back.
+// The fields are dropped in this order, so the machine goes before the memory that it was shown.
+pub struct Vm {
+    machine: Machine,
+    rewinder: Option<Rewinder>,
+    kernel: &'static Kernel,
+    initial: Arc<State>,
+    outbox: Outbox,
+    schedule: Schedule,
+    kicker: Arc<Kicker>,
+    cpu_time: Duration,
+    /// The dirty log is of the changes since a snapshot of this VM, and no longer since its start.
+    is_tracked: bool,
+    is_rewound: bool,
+    /// What stopped the guest for good, held back while its last packets are handed over.
+    failure: Option<Error>,
+}
+
+impl Vm {
+    /// Starts a kernel from its first instruction. `limit` is whole blocks, with room for it.
+    pub fn boot(kernel: &'static Kernel, image: Arc<Image>, limit: u64) -> Result<Self> {
+        let ram = Ram::new(None, limit)?;
+        let state = trace::phase("load kernel", || {
+            let root = boot::load_kernel(&ram, kernel, image.size());
+            State::at_boot(Hypervisor::get()?, kernel, root)
+        })?;
+        let state = Arc::new(state);
+        let machine = Machine::new(&state, image, ram, false)?;
+        Ok(Self::new(machine, kernel, state))
+    }
+
+    /// Resumes a snapshot. `limit` is whole blocks, with room for it.
+    pub fn resume(
+        kernel: &'static Kernel,
+        image: Arc<Image>,
+        state: Arc<State>,
+        restore: impl FnOnce() -> Result<Memory>,
+        limit: u64,
+    ) -> Result<Self> {
+        let _permit = Permit::wait();
+        // Memory comes first: once there is a VM, each change to a mapping is reported to it.
+        let ram = Ram::new(Some(trace::phase("restore memory", restore)?), limit)?;
+        image.read_ahead(&state.image_use);
+        let machine = Machine::new(&state, image, ram, false)?;
+        Ok(Self::new(machine, kernel, state))
+    }
+
+    /// Has KVM finish making the VM, which it otherwise does as the guest first runs.
+    pub fn prime(&mut self) -> Result<()> {
+        self.machine.prime()
+    }
+
+    fn new(machine: Machine, kernel: &'static Kernel, initial: Arc<State>) -> Self {
+        Self {
+            machine,
+            rewinder: None,
+            kernel,
+            initial,
+            outbox: Outbox::default(),
+            schedule: Schedule::default(),
+            kicker: Arc::default(),
+            cpu_time: Duration::ZERO,
+            is_tracked: false,
+            is_rewound: false,
+            failure: None,
+        }
+    }
+
+    /// Queues a packet for the guest.
+    pub fn send(&mut self, packet: Packet) {
+        if self.failure.is_none() {
+            self.outbox.push(packet);
+        }
+    }
+
+    /// The bytes queued that the guest has had no room for.
+    pub fn backlog(&self) -> usize {
+        self.outbox.bytes()
+    }
+
+    /// Runs the guest until it has sent packets, the backlog has cleared, the waker is used or
+    /// `wait` is over. It may return sooner. After an error the guest never runs again.
+    pub fn exchange(&mut self, wait: Wait, received: &mut VecDeque<Packet>) -> Result<()> {
+        if self.failure.is_none() {
+            let before = thread_cpu_time();
+            self.failure = self.run(wait, received).err();
+            self.cpu_time += thread_cpu_time().saturating_sub(before);
+        }
+        match &mut self.failure {
+            Some(failure) if received.is_empty() => {
+                Err(std::mem::replace(failure, Error::protocol("has already failed")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Ends the current or the next exchange, from any thread.
+    pub fn waker(&self) -> Waker {
+        self.kicker.clone().into()
+    }
+
+    /// The CPU time spent in exchanges so far.
+    pub fn cpu_time(&self) -> Duration {
+        self.cpu_time
+    }
+
+    /// What the host has done for the guest so far. It takes several system calls.
+    pub fn counters(&self) -> Counters {
+        let (exits, kvm_exits) = self.machine.exits();
+        Counters { exits, kvm_exits, cpu_time: self.cpu_time, system_time: thread_system_time() }
+    }
+
+    /// The most RAM that the guest can have had in use, in bytes.
+    pub fn memory_extent(&self) -> u64 {
+        let claimed = self.machine.ram.load(control!(ram_extent));
+        claimed.clamp(BLOCK, self.machine.ram_size()).next_multiple_of(BLOCK)
+    }
+
+    /// How the guest's memory was restored.
+    pub fn restore(&self) -> Restore {
+        let memory = self.machine.ram.restored();
+        let stats = memory.map(Memory::stats).unwrap_or_default();
+        let mode = RestoreMode::from_snapshotter(memory.map(Memory::mode));
+        let (faults, pages_prefetched) = (stats.faults, stats.pages_prefetched);
+        Restore { mode, faults, pages_prefetched, rewound: self.is_rewound }
+    }
+
+    /// Makes a VM that came from a [`Baseline`] as it was before it first ran, and says whether it
+    /// did. If not, the VM must go.
+    pub fn rewind(&mut self) -> Result<bool> {
+        let Self { rewinder: Some(rewinder), is_tracked: false, failure: None, .. } = self else {
+            return Ok(false);
+        };
+        (self.outbox, self.schedule, self.cpu_time) = Default::default();
+        self.is_rewound = true;
+        trace::phase("rewind", || {
+            rewinder.rewind(&mut self.machine, &self.initial, &Kickable::new(&self.kicker))
+        })
+    }
+}
+
+/// Running totals of the host's work for a guest.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Counters {
+    /// How often the vCPU has returned to this crate.
+    pub exits: u64,
+    /// How often it has left the guest at all.
+    pub kvm_exits: Option<u64>,
+    /// As [`Vm::cpu_time`].
+    pub cpu_time: Duration,
+    /// The time of the vCPU's thread in the host's kernel.
+    pub system_time: Duration,
+}
+
+/// The CPU time of the calling thread, with that of the guests that it has run.
+pub fn thread_cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}

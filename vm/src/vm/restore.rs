@@ -1,0 +1,106 @@
+//! The ways to resume a snapshot.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use thawbox_snapshotter::{FaultTrace, Flat, Lazy, Memory, OnDemand, Snapshot, WorkingSet};
+
+use super::Vm;
+use crate::admission::Permit;
+use crate::machine::Machine;
+use crate::ram::Ram;
+use crate::rewind::Rewinder;
+use crate::{Image, Kernel, RestoreMode, Result, State};
+
+/// How to resume a snapshot, as plain data that can be sent to another process.
+#[derive(Serialize, Deserialize)]
+pub enum RestorePlan {
+    /// Any but `Boot`.
+    Mode(RestoreMode),
+    /// With no private copy of a page that the guest has not written.
+    Shared,
+    /// Noting what is used of the snapshot and of the image.
+    Recording,
+    /// Lazily, noting each fault.
+    Traced {
+        /// Whether a working set is read ahead.
+        prefetches: bool,
+        /// In place of the snapshot's own.
+        working_set: Option<Vec<u32>>,
+    },
+}
+
+impl RestorePlan {
+    /// The lazy mode whose calls it makes, or else `Auto`. A recording can do without them.
+    pub fn lazy_mode(&self) -> RestoreMode {
+        match self {
+            Self::Mode(mode @ (RestoreMode::Uffd | RestoreMode::Prefetch)) => *mode,
+            Self::Traced { prefetches: true, .. } => RestoreMode::Prefetch,
+            Self::Traced { .. } | Self::Recording => RestoreMode::Uffd,
+            Self::Mode(_) | Self::Shared => RestoreMode::Auto,
+        }
+    }
+
+    /// `limit` is whole blocks, with room for the snapshot.
+    pub fn resume(
+        self,
+        kernel: &'static Kernel,
+        image: &Arc<Image>,
+        state: &Arc<State>,
+        snapshot: &Snapshot,
+        limit: u64,
+    ) -> Result<Vm> {
+        let image = match self {
+            Self::Recording => Arc::new(image.for_recording()?),
+            _ => image.clone(),
+        };
+        Vm::resume(kernel, image, state.clone(), || Ok(self.restore(snapshot)?), limit)
+    }
+
+    fn restore(self, snapshot: &Snapshot) -> thawbox_snapshotter::Result<Memory> {
+        match self {
+            Self::Mode(mode) => snapshot.restore(mode.to_snapshotter().unwrap_or_default()),
+            Self::Shared => snapshot.restore_shared(),
+            Self::Recording => snapshot.record(),
+            Self::Traced { prefetches, working_set } => {
+                let lazy = match prefetches {
+                    true => Lazy::new(working_set.map(WorkingSet::of).unwrap_or_default()),
+                    false => Lazy::new(OnDemand),
+                };
+                snapshot.restore_lazily(lazy.trace(&FaultTrace::default()))
+            }
+        }
+    }
+}
+
+/// A snapshot in the form from which VMs can be started and then rewound.
+pub struct Baseline {
+    kernel: &'static Kernel,
+    /// The image that its guests see.
+    pub image: Arc<Image>,
+    /// Its memory.
+    pub flat: Flat,
+    /// Its vCPU.
+    pub state: Arc<State>,
+    pristine: Arc<Memory>,
+}
+
+impl Baseline {
+    /// Maps `flat` once, for all its VMs to be compared with.
+    pub fn new(
+        kernel: &'static Kernel,
+        image: Arc<Image>,
+        flat: Flat,
+        state: Arc<State>,
+    ) -> Result<Self> {
+        Ok(Self { pristine: Arc::new(flat.restore()?), kernel, image, flat, state })
+    }
+
+    /// `limit` is whole blocks, with room for the snapshot.
+    pub fn start(&self, limit: u64) -> Result<Vm> {
+        let (rewinder, _permit) = (Rewinder::new(&self.pristine), Permit::wait());
+        let ram = Ram::new(Some(self.flat.restore()?), limit)?;
+        let machine = Machine::new(&self.state, self.image.clone(), ram, rewinder.is_some())?;
+        Ok(Vm { rewinder, ..Vm::new(machine, self.kernel, self.state.clone()) })
+    }
+}
