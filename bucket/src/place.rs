@@ -1,7 +1,6 @@
 //! Where a template is stored, and how that storage is reached.
 
 use std::env;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -80,11 +79,7 @@ impl Place {
 }
 
 fn s3_from_env() -> Result<AmazonS3Builder> {
-    #[expect(
-        deprecated,
-        reason = "it has no post-quantum key exchange, but needs no large C library"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    thawbox_tls::install_provider();
     let retry =
         RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_TIME, ..Default::default() };
     let builder = AmazonS3Builder::from_env().with_retry(retry);
@@ -105,17 +100,14 @@ fn s3_from_env() -> Result<AmazonS3Builder> {
         return Ok(builder);
     };
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let is_loopback = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
-    match is_loopback || has(Key::Client(ClientConfigKey::AllowHttp)) {
+    match thawbox_tls::is_loopback(host) || has(Key::Client(ClientConfigKey::AllowHttp)) {
         true => Ok(builder.with_allow_http(true)),
         false => Err(Error::PlainHttp(host.into())),
     }
 }
 
-/// The innermost cause says the most: the others repeat the URL and count the tries.
 fn failure(url: &str, cause: &dyn std::error::Error) -> Error {
-    let innermost = std::iter::successors(Some(cause), |cause| cause.source()).last();
-    let reason = innermost.unwrap_or(cause).to_string();
+    let reason = thawbox_tls::root_cause(cause);
     Error::Storage {
         url: url.into(),
         reason: printable(String::from_iter(reason.chars().take(400))),

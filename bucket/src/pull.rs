@@ -31,7 +31,7 @@ impl Place {
         let mut download = Download {
             place: self,
             // A template that is missing or damaged has nothing to give.
-            stock: replaces.then(|| Stock::take(store, name, &chunks).ok()).flatten(),
+            local: replaces.then(|| LocalChunks::take(store, name, &chunks).ok()).flatten(),
             left: chunks.iter(),
             under_way: VecDeque::new(),
             current: io::Cursor::default(),
@@ -46,12 +46,12 @@ impl Place {
 }
 
 /// The wanted chunks that a local template has, in a nameless file.
-struct Stock {
+struct LocalChunks {
     file: File,
     offsets: HashMap<Chunk, u64>,
 }
 
-impl Stock {
+impl LocalChunks {
     fn take(store: &Store, name: &str, wanted: &[Chunk]) -> thawbox::Result<Self> {
         let failed = |cause| thawbox::Error::System { action: "keep the template's chunks", cause };
         let mut file = tempfile::tempfile_in(store.path()).map_err(failed)?;
@@ -81,7 +81,7 @@ type Fetched = (Vec<u8>, usize);
 /// The export, read as it arrives.
 struct Download<'a> {
     place: &'a Place,
-    stock: Option<Stock>,
+    local: Option<LocalChunks>,
     left: slice::Iter<'a, Chunk>,
     under_way: VecDeque<JoinHandle<Result<Fetched>>>,
     current: io::Cursor<Vec<u8>>,
@@ -96,7 +96,7 @@ impl Download<'_> {
         let Place { objects, runtime } = self.place;
         for chunk in self.left.by_ref().take(AT_ONCE - self.under_way.len()) {
             self.under_way.push_back(
-                match self.stock.as_ref().and_then(|stock| stock.get(chunk)) {
+                match self.local.as_ref().and_then(|local| local.get(chunk)) {
                     Some(content) => runtime.spawn(async { Ok((content, 0)) }),
                     None => runtime.spawn(fetch(objects.clone(), chunk.clone())),
                 },

@@ -2,14 +2,14 @@
 
 use std::env::{self, VarError};
 use std::io::Read;
-use std::net::IpAddr;
 use std::time::Duration;
 
-use reqwest::blocking::{RequestBuilder, Response};
+use reqwest::blocking::{ClientBuilder, RequestBuilder, Response};
 use reqwest::{Method, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use thawbox::{Error, Result, printable};
 use thawbox_server::Config;
+use thawbox_tls::{is_loopback, root_cause};
 
 /// The most that is read of an error's body.
 const MAX_COMPLAINT: u64 = 16 << 10;
@@ -42,23 +42,17 @@ impl Client {
         let base = base.ok_or_else(|| {
             failure(format!("{url:?} is not a server's URL; write http://HOST:PORT"))
         })?;
-        #[expect(deprecated, reason = "the post-quantum provider would add a large C library")]
-        let provider = rustls::crypto::ring::default_provider();
-        // It fails only if there is a provider already.
-        let _ = provider.install_default();
+        let host = base.host_str().unwrap_or_default();
         // A redirect would take the key along, and a command may be silent for hours.
-        let mut builder = reqwest::blocking::Client::builder()
+        let mut builder = ClientBuilder::from(thawbox_tls::http_client(host))
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(Duration::from_secs(30))
             .timeout(None);
-        if is_loopback(&base) {
-            builder = builder.no_proxy();
-            if base.scheme() == "http" {
-                // Reading the system's certificates would take longer than the request.
-                builder = builder.tls_certs_only([]);
-            }
+        if is_loopback(host) && base.scheme() == "http" {
+            // Reading the system's certificates would take longer than the request.
+            builder = builder.tls_certs_only([]);
         }
-        let http = builder.build().map_err(|error| failure(causes(&error)))?;
+        let http = builder.build().map_err(|error| failure(root_cause(&error)))?;
         Ok(Self { http, base, key: key_from_env()? })
     }
 
@@ -84,7 +78,7 @@ impl Client {
                 false => "",
             };
             let server = self.base.origin().ascii_serialization();
-            failure(format!("cannot reach {server}: {}{remedy}", causes(&error)))
+            failure(format!("cannot reach {server}: {}{remedy}", root_cause(&error)))
         })
     }
 }
@@ -110,16 +104,4 @@ pub fn read_json<T: DeserializeOwned>(response: Response) -> Result<T> {
 /// An error of the server's, or in reaching it.
 pub fn failure(message: String) -> Error {
     Error::InvalidInput(message)
-}
-
-/// The innermost cause, which is the one that says what happened.
-fn causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let all = std::iter::successors(Some(error), |error| error.source());
-    all.last().unwrap_or(error).to_string()
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default();
-    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-    host == "localhost" || address.is_ok_and(|address| address.to_canonical().is_loopback())
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use tar::{Archive, Entry, EntryType, Header};
 use thawbox::image::{Device, Kind, Metadata, Node, Spool, Timestamp};
 
-use crate::limits::Tally;
+use crate::limits::Quota;
 use crate::pax::{self, Records};
 use crate::stream::Stream;
 use crate::{Error, Result};
@@ -22,7 +22,7 @@ pub enum Member {
 pub fn read(
     stream: &Stream,
     what: &str,
-    (tally, scratch): (&Tally, &Path),
+    (quota, scratch): (&Quota, &Path),
     mut take: impl FnMut(&Path, Member) -> Result<()>,
 ) -> Result<bool> {
     let failed = Error::reading(what);
@@ -54,13 +54,13 @@ pub fn read(
             // Before POSIX, only the slash told a folder.
             EntryType::Regular if path.as_os_str().as_bytes().ends_with(b"/") => Kind::Folder,
             EntryType::Regular | EntryType::Continuous => {
-                if !stream.is_counted() || size > tally.limits.bytes {
-                    tally.add_bytes(size)?;
+                if !stream.is_counted() || size > quota.limits.bytes {
+                    quota.add_bytes(size)?;
                 }
                 Kind::File(stream.content(entry.raw_file_position(), size).map_err(failed)?)
             }
             EntryType::GNUSparse => {
-                tally.add_bytes(size)?;
+                quota.add_bytes(size)?;
                 stream.allow(size);
                 let spool = match &mut expanded {
                     Some(spool) => spool,
@@ -71,7 +71,7 @@ pub fn read(
                 Kind::File(spool.append(&mut entry).map_err(failed)?)
             }
             EntryType::Symlink => {
-                tally.add_text(&target())?;
+                quota.add_text(&target())?;
                 Kind::Symlink(target())
             }
             EntryType::Fifo => Kind::Fifo,
@@ -79,7 +79,7 @@ pub fn read(
             EntryType::Block => Kind::BlockDevice(device(&entry).map_err(failed)?),
             // A comment for the whole archive, or its label.
             other if matches!(other.as_byte(), b'g' | b'V') => {
-                tally.add_file()?;
+                quota.add_file()?;
                 continue;
             }
             _ => return Err(Error::damaged(what, format!("{path:?} is of an unknown kind"))),

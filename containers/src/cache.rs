@@ -5,10 +5,9 @@ use std::io::{self, BufReader, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use oci_spec::image::Digest;
 use thawbox::{Progress, Store};
 
-use crate::digest::Check;
+use crate::digest::{Check, Digest};
 use crate::stream::{CHUNK, Span};
 use crate::{Error, Result};
 
@@ -34,7 +33,7 @@ impl Cache {
     }
 
     pub fn path(&self, digest: &Digest) -> PathBuf {
-        self.folder.join(format!("{}-{}", digest.algorithm(), digest.digest()))
+        self.folder.join(format!("{}-{}", digest.algorithm, digest.hex))
     }
 
     /// The layer, if it is here and sound.

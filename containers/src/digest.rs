@@ -1,11 +1,55 @@
 //! Content digests, as `ALGORITHM:HEX`.
 
+use std::fmt;
 use std::io::{self, Write};
+use std::str::FromStr;
 
-use oci_spec::image::{Digest, DigestAlgorithm};
+use serde::Deserialize;
 use sha2::{Digest as _, Sha256, Sha512};
 
 use crate::{Error, Result};
+
+/// Both parts are safe in a file's name and in a URL.
+#[derive(Clone, Deserialize, PartialEq)]
+#[serde(try_from = "String")]
+pub struct Digest {
+    pub algorithm: String,
+    pub hex: String,
+}
+
+impl FromStr for Digest {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (algorithm, hex) = text.split_once(':').unwrap_or_default();
+        let is_of = |text: &str, more: &str| {
+            !text.is_empty()
+                && text.chars().all(|it| it.is_ascii_alphanumeric() || more.contains(it))
+        };
+        let is_hex = hex.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'));
+        let is_valid = match algorithm {
+            "sha256" => is_hex && hex.len() == 64,
+            "sha512" => is_hex && hex.len() == 128,
+            _ => algorithm.split(['+', '.', '_', '-']).all(|it| is_of(it, "")) && is_of(hex, "=_-"),
+        };
+        let digest = is_valid.then(|| Self { algorithm: algorithm.into(), hex: hex.into() });
+        digest.ok_or("a digest is not of the form sha256:HEX, with 64 digits")
+    }
+}
+
+impl TryFrom<String> for Digest {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}:{}", self.algorithm, self.hex)
+    }
+}
 
 /// Compares the bytes that it is given with a digest.
 pub struct Check {
@@ -20,9 +64,9 @@ enum State {
 
 impl Check {
     pub fn new(expected: &Digest) -> Result<Self> {
-        let state = match expected.algorithm() {
-            DigestAlgorithm::Sha256 => State::Sha256(Sha256::new()),
-            DigestAlgorithm::Sha512 => State::Sha512(Sha512::new()),
+        let state = match &*expected.algorithm {
+            "sha256" => State::Sha256(Sha256::new()),
+            "sha512" => State::Sha512(Sha512::new()),
             other => return Err(Error::Unsupported(format!("{other} digests are not supported"))),
         };
         Ok(Self { expected: expected.clone(), state })
@@ -46,9 +90,9 @@ impl Check {
             State::Sha256(state) => hex(&state.finalize()),
             State::Sha512(state) => hex(&state.finalize()),
         };
-        (actual == self.expected.digest()).then_some(()).ok_or_else(|| Error::Digest {
+        (actual == self.expected.hex).then_some(()).ok_or_else(|| Error::Digest {
             what: what.into(),
-            actual: format!("{}:{actual}", self.expected.algorithm()),
+            actual: format!("{}:{actual}", self.expected.algorithm),
             expected: self.expected.to_string(),
         })
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::process::{getegid, geteuid};
 use thawbox::image::{Content, Device, Kind, Metadata, Node, Timestamp, Tree};
 
-use crate::limits::Tally;
+use crate::limits::Quota;
 use crate::{Error, Result};
 
 /// A chroot may have the host's mounted here, and the guest has its own.
@@ -34,11 +34,11 @@ pub fn walk(root: &Path, mut visit: impl FnMut(&Path, &fs::Metadata) -> Result<(
 }
 
 /// What is this user's becomes root's, as when a root is made without privileges.
-pub fn read(root: &Path, tally: &Tally) -> Result<Tree> {
+pub fn read(root: &Path, quota: &Quota) -> Result<Tree> {
     let (mut tree, mut first_names) = (Tree::new(), HashMap::new());
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
     walk(root, |below, status| {
-        tally.add_file()?;
+        quota.add_file()?;
         let (path, kind) = (root.join(below), status.file_type());
         if !kind.is_dir() && !kind.is_socket() && status.nlink() > 1 {
             let first = first_names.entry((status.dev(), status.ino())).or_insert(below.to_owned());
@@ -53,7 +53,7 @@ pub fn read(root: &Path, tally: &Tally) -> Result<Tree> {
         let kind = match kind {
             _ if kind.is_dir() => Kind::Folder,
             _ if kind.is_file() => {
-                tally.add_bytes(status.len())?;
+                quota.add_bytes(status.len())?;
                 Kind::File(Content::host(&path)?)
             }
             _ if kind.is_symlink() => {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use thawbox::image::{Node, Tree};
 
 use crate::archive::Member;
-use crate::limits::Tally;
+use crate::limits::Quota;
 use crate::{Error, Result};
 
 const WHITEOUT: &[u8] = b".wh.";
@@ -18,15 +18,15 @@ const RESERVED: &[u8] = b".wh..wh.";
 
 pub struct Layer<'a> {
     tree: &'a mut Tree,
-    tally: &'a Tally,
+    quota: &'a Quota,
     /// What this layer has put in, and the folders above that. A whiteout hides only what is older,
     /// wherever in the layer it stands.
     own: HashSet<PathBuf>,
 }
 
 impl<'a> Layer<'a> {
-    pub fn over(tree: &'a mut Tree, tally: &'a Tally) -> Self {
-        Self { tree, tally, own: HashSet::from(["/".into()]) }
+    pub fn over(tree: &'a mut Tree, quota: &'a Quota) -> Self {
+        Self { tree, quota, own: HashSet::from(["/".into()]) }
     }
 
     /// Adds a member, or does what it says if it is a whiteout.
@@ -51,22 +51,22 @@ impl<'a> Layer<'a> {
             },
             None => return self.add(path, member),
         }
-        self.tally.add_file()
+        self.quota.add_file()
     }
 
     /// Adds a member, whatever its name.
     pub fn add(&mut self, path: &Path, member: Member) -> Result<()> {
         let path = self.tree.resolve(path)?;
-        self.tally.add_file()?;
+        self.quota.add_file()?;
         for ancestor in path.ancestors() {
             if self.own.contains(ancestor) {
                 break;
             }
             // A path can make two thousand folders on its way.
             if ancestor != path && self.tree.get(ancestor).is_none() {
-                self.tally.add_file()?;
+                self.quota.add_file()?;
             }
-            self.tally.add_text(ancestor)?;
+            self.quota.add_text(ancestor)?;
             self.own.insert(ancestor.into());
         }
         Ok(match member {

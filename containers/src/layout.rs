@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use oci_spec::distribution::Reference;
-use oci_spec::image::{Descriptor, Digest};
 use serde::Deserialize;
 use thawbox::image::{Content, Node, Tree};
 use thawbox::printable;
 
-use crate::digest::Check;
+use crate::digest::{Check, Digest};
 use crate::manifest::{self, Blob, Documents, Image, MAX_DOCUMENT};
+use crate::oci::{Descriptor, Index};
+use crate::reference::Reference;
 use crate::stream::Span;
 use crate::{Error, Result};
 
@@ -23,12 +23,6 @@ pub enum Files<'a> {
 }
 
 #[derive(Deserialize)]
-struct Index {
-    /// Docker writes null for an image that it saves by its id.
-    manifests: Option<Vec<Descriptor>>,
-}
-
-#[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Saved {
     config: PathBuf,
@@ -38,7 +32,7 @@ struct Saved {
 
 impl Files<'_> {
     /// The file that changes whenever an image here does. A root file system has none.
-    pub fn catalogue(self) -> Option<&'static str> {
+    pub fn index_file(self) -> Option<&'static str> {
         let is_saved = |bytes: Vec<u8>| {
             manifest::parse::<Vec<serde_json::Value>>(&bytes, "")
                 .is_ok_and(|all| all.iter().any(|it| it.get("Layers").is_some()))
@@ -53,7 +47,7 @@ impl Files<'_> {
 
     /// The image, unless these are the files of a root file system.
     pub fn image(mut self, tag: Option<&str>) -> Result<Option<Image>> {
-        match (self.catalogue(), tag) {
+        match (self.index_file(), tag) {
             (Some("index.json"), _) => {
                 let index: Index =
                     manifest::parse(&self.read("index.json".as_ref())?, "index.json")?;
@@ -64,7 +58,7 @@ impl Files<'_> {
                 let entries = select(entries, tag, names)?;
                 let chosen = manifest::choose(&entries)?;
                 let document = self.manifest(chosen)?;
-                Check::bytes(chosen.digest(), &document, "the manifest")?;
+                Check::bytes(&chosen.digest, &document, "the manifest")?;
                 let (config, layers) = manifest::resolve(document, &mut self)?;
                 let layers = layers.iter().map(|it| self.layer(it)).collect::<Result<_>>()?;
                 Ok(Some(Image { config, layers }))
@@ -104,7 +98,7 @@ impl Files<'_> {
     }
 
     fn layer(self, descriptor: &Descriptor) -> Result<Blob> {
-        let (digest, size) = (descriptor.digest(), descriptor.size());
+        let (digest, size) = (&descriptor.digest, descriptor.size);
         let span = self.span(&blob_path(digest))?;
         if span.size() != size {
             let how = if span.size() < size { "it is truncated" } else { "it is too long" };
@@ -139,7 +133,7 @@ impl Files<'_> {
 
 impl Documents for Files<'_> {
     fn manifest(&mut self, descriptor: &Descriptor) -> Result<Vec<u8>> {
-        self.read(&blob_path(descriptor.digest()))
+        self.read(&blob_path(&descriptor.digest))
     }
 
     fn config(&mut self, descriptor: &Descriptor) -> Result<Vec<u8>> {
@@ -148,7 +142,7 @@ impl Documents for Files<'_> {
 }
 
 fn blob_path(digest: &Digest) -> PathBuf {
-    format!("blobs/{}/{}", digest.algorithm(), digest.digest()).into()
+    format!("blobs/{}/{}", digest.algorithm, digest.hex).into()
 }
 
 /// The digest for which a file is named, if it is.
@@ -157,7 +151,7 @@ fn digest_in(path: &Path) -> Option<Digest> {
 }
 
 fn names(entry: &Descriptor) -> Vec<String> {
-    let annotation = |key| entry.annotations().as_ref()?.get(key).cloned();
+    let annotation = |key| entry.annotations.as_ref()?.get(key).cloned();
     NAME_KEYS.into_iter().filter_map(annotation).collect()
 }
 
@@ -189,7 +183,7 @@ fn select<T>(
 
 /// `docker.io/library/debian:12` goes by that, by `debian:12` and by `12`.
 fn is_named(name: &str, wanted: &str) -> bool {
-    let whole = |text: &str| text.parse::<Reference>().ok().map(|it| it.whole());
+    let whole = |text: &str| text.parse::<Reference>().ok();
     name == wanted
         || name.rsplit_once(':').is_some_and(|(_, tag)| tag == wanted)
         || whole(name).is_some_and(|name| Some(name) == whole(wanted))

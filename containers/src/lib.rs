@@ -16,6 +16,8 @@
 //! Reaching a registry makes `ring` the process's provider for `rustls`, unless it has one. The
 //! calls block, and cannot be made on a thread of an async runtime.
 
+#![forbid(unsafe_code)]
+
 mod archive;
 mod cache;
 mod credentials;
@@ -27,8 +29,10 @@ mod layer;
 mod layout;
 mod limits;
 mod manifest;
+mod oci;
 mod pax;
 mod reader;
+mod reference;
 mod registry;
 mod settings;
 mod source;

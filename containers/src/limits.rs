@@ -24,15 +24,15 @@ impl Default for Limits {
     }
 }
 
-/// What has been read so far.
-pub struct Tally {
+/// Counts what has been read against the limits.
+pub struct Quota {
     pub limits: Limits,
     bytes: Cell<u64>,
     files: Cell<u64>,
     text: Cell<u64>,
 }
 
-impl Tally {
+impl Quota {
     pub fn new(limits: Limits) -> Self {
         Self { limits, bytes: 0.into(), files: 0.into(), text: 0.into() }
     }

@@ -1,13 +1,11 @@
 //! From an index to the one image that a sandbox can run, wherever the documents are kept.
 
-use oci_spec::image::{
-    Arch, Descriptor, Digest, ImageConfiguration, ImageIndex, ImageManifest, Os,
-};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use thawbox::printable;
 
-use crate::digest::Check;
+use crate::digest::{Check, Digest};
+use crate::oci::{Descriptor, ImageConfiguration, Manifest};
 use crate::stream::Span;
 use crate::{Error, Result};
 
@@ -49,7 +47,7 @@ pub fn resolve(
 ) -> Result<(ImageConfiguration, Vec<Descriptor>)> {
     #[derive(Deserialize)]
     struct Shape {
-        manifests: Option<IgnoredAny>,
+        manifests: Option<Vec<Descriptor>>,
         #[serde(rename = "fsLayers")]
         first_schema: Option<IgnoredAny>,
     }
@@ -60,33 +58,29 @@ pub fn resolve(
             let what = "the image has Docker's first kind of manifest; push it again to convert it";
             return Err(Error::Unsupported(what.into()));
         }
-        if shape.manifests.is_none() {
-            let manifest: ImageManifest = parse(&document, "the manifest")?;
-            let bytes = documents.config(manifest.config())?;
-            Check::bytes(manifest.config().digest(), &bytes, "the image's configuration")?;
-            return Ok((
-                configuration(&bytes, manifest.layers().len())?,
-                manifest.layers().clone(),
-            ));
-        }
-        let index: ImageIndex = parse(&document, "the index")?;
-        let chosen = choose(index.manifests())?;
+        let Some(entries) = shape.manifests else {
+            let Manifest { config, layers } = parse(&document, "the manifest")?;
+            let bytes = documents.config(&config)?;
+            Check::bytes(&config.digest, &bytes, "the image's configuration")?;
+            return Ok((configuration(&bytes, layers.len())?, layers));
+        };
+        let chosen = choose(&entries)?;
         document = documents.manifest(chosen)?;
-        Check::bytes(chosen.digest(), &document, "the manifest")?;
+        Check::bytes(&chosen.digest, &document, "the manifest")?;
     }
     Err(Error::damaged("the index", "it is nested too deeply"))
 }
 
 /// The entry for linux/amd64 that asks the least of the CPU, or else one that does not say.
 pub fn choose(entries: &[Descriptor]) -> Result<&Descriptor> {
-    let rank = |entry: &Descriptor| match entry.platform() {
-        Some(it) if is_ours(it.os(), it.architecture()) => Some((false, it.variant().clone())),
+    let rank = |entry: &Descriptor| match &entry.platform {
+        Some(it) if is_ours(&it.os, &it.architecture) => Some((false, it.variant.clone())),
         Some(_) => None,
         None => Some((true, None)),
     };
     entries.iter().filter(|it| rank(it).is_some()).min_by_key(|it| rank(it)).ok_or_else(|| {
-        let platforms = entries.iter().flat_map(Descriptor::platform);
-        let names = platforms.map(|it| format!("{}/{}", it.os(), it.architecture()));
+        let platforms = entries.iter().flat_map(|it| &it.platform);
+        let names = platforms.map(|it| format!("{}/{}", it.os, it.architecture));
         // Signatures and attestations go by this name.
         let names = Vec::from_iter(names.filter(|name| name != "unknown/unknown"));
         match names.is_empty() {
@@ -100,19 +94,19 @@ pub fn choose(entries: &[Descriptor]) -> Result<&Descriptor> {
 pub fn configuration(bytes: &[u8], layers: usize) -> Result<ImageConfiguration> {
     let what = "the image's configuration";
     let config: ImageConfiguration = parse(bytes, what)?;
-    let (os, architecture) = (config.os(), config.architecture());
+    let (os, architecture) = (&config.os, &config.architecture);
     if !is_ours(os, architecture) {
         return Err(Error::Platform(printable(format!("{os}/{architecture}"))));
     }
     if layers > MAX_LAYERS {
         return Err(Error::Unsupported(format!("the image has more than {MAX_LAYERS} layers")));
     }
-    match config.rootfs().diff_ids().len() {
+    match config.rootfs.diff_ids.len() {
         listed if listed == layers => Ok(config),
         listed => Err(Error::damaged(what, format!("it lists {listed} layers of {layers}"))),
     }
 }
 
-fn is_ours(os: &Os, architecture: &Arch) -> bool {
-    *os == Os::Linux && *architecture == Arch::Amd64
+fn is_ours(os: &str, architecture: &str) -> bool {
+    (os, architecture) == ("linux", "amd64")
 }

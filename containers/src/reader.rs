@@ -6,13 +6,12 @@ use std::io::{self, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use oci_spec::image::Digest;
 use thawbox::Progress;
 use thawbox::image::Tree;
 
-use crate::digest::Check;
+use crate::digest::{Check, Digest};
 use crate::layer::Layer;
-use crate::limits::Tally;
+use crate::limits::Quota;
 use crate::manifest::{Blob, Image};
 use crate::stream::{CHUNK, Span, Stream};
 use crate::{Error, Limits, Result, archive};
@@ -32,9 +31,9 @@ struct Meter<'a> {
 }
 
 /// A reader that shows what it reads to a function.
-struct Watched<R, F>(R, F);
+struct Inspect<R, F>(R, F);
 
-impl<R: Read, F: FnMut(&[u8])> Read for Watched<R, F> {
+impl<R: Read, F: FnMut(&[u8])> Read for Inspect<R, F> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         self.0.read(into).inspect(|&len| self.1(&into[..len]))
     }
@@ -53,26 +52,26 @@ impl<'a> Reader<'a> {
 
     /// The files in a tar, which may be a pipe.
     pub fn archive(&self, file: File, what: &str) -> Result<Tree> {
-        let (failed, tally) = (Error::reading(what), Tally::new(self.limits));
+        let (failed, quota) = (Error::reading(what), Quota::new(self.limits));
         let spool = (&self.spool, self.scratch);
         let stream = if file.metadata().map_err(failed)?.is_file() {
             let span = Span::whole(file).map_err(failed)?;
             self.begin(span.size());
             match span.is_compressed().map_err(failed)? {
-                true => Stream::decoding(self.metered(span), spool, None, &tally),
+                true => Stream::decoding(self.metered(span), spool, None, &quota),
                 false => Ok(Stream::in_place(span)),
             }
         } else {
-            Stream::decoding(file, spool, None, &tally)
+            Stream::decoding(file, spool, None, &quota)
         };
         let (stream, mut tree) = (stream.map_err(failed)?, Tree::new());
         if !stream.reach(1).map_err(failed)? {
             return Err(Error::Unsupported(format!("{what} is empty")));
         }
-        let mut layer = Layer::over(&mut tree, &tally);
+        let mut layer = Layer::over(&mut tree, &quota);
         let add = |path: &Path, member| layer.add(path, member);
         // Without a digest, only the marker tells that nothing is missing.
-        if !archive::read(&stream, what, (&tally, self.scratch), add)? {
+        if !archive::read(&stream, what, (&quota, self.scratch), add)? {
             return Err(Error::truncated(what));
         }
         stream.finish(what).map(|()| tree)
@@ -80,34 +79,32 @@ impl<'a> Reader<'a> {
 
     /// The files of an image, each layer having been checked against its digests.
     pub fn layers(&self, image: &Image) -> Result<Tree> {
-        let (mut tree, tally) = (Tree::new(), Tally::new(self.limits));
+        let (mut tree, quota) = (Tree::new(), Quota::new(self.limits));
         self.begin(image.layers.iter().map(|blob| blob.span.size()).sum());
-        for (blob, plain) in image.layers.iter().zip(image.config.rootfs().diff_ids()) {
-            let plain: Digest =
-                plain.parse().map_err(|cause| Error::damaged("a layer's digest", cause))?;
-            self.layer(&mut tree, blob, &plain, &tally)?;
+        for (blob, plain) in image.layers.iter().zip(&image.config.rootfs.diff_ids) {
+            self.layer(&mut tree, blob, plain, &quota)?;
         }
         Ok(tree)
     }
 
-    fn layer(&self, tree: &mut Tree, blob: &Blob, plain: &Digest, tally: &Tally) -> Result<()> {
+    fn layer(&self, tree: &mut Tree, blob: &Blob, plain: &Digest, quota: &Quota) -> Result<()> {
         let what = &format!("the layer {}", blob.digest.as_ref().unwrap_or(plain));
-        let (failed, mut layer) = (Error::reading(what), Layer::over(tree, tally));
+        let (failed, mut layer) = (Error::reading(what), Layer::over(tree, quota));
         let mut apply = |stream: Stream| {
             let apply = |path: &Path, member| layer.apply(path, member);
-            archive::read(&stream, what, (tally, self.scratch), apply)?;
+            archive::read(&stream, what, (quota, self.scratch), apply)?;
             stream.finish(what)
         };
         let is_compressed = blob.span.is_compressed().map_err(failed)?;
         let stored = blob.digest.as_ref().filter(|&digest| is_compressed || digest != plain);
         let (mut stored, mut plain) = (stored.map(Check::new).transpose()?, Check::new(plain)?);
-        let mut input = Watched(self.metered(blob.span.clone()), |bytes: &[u8]| {
+        let mut input = Inspect(self.metered(blob.span.clone()), |bytes: &[u8]| {
             stored.iter_mut().for_each(|check| check.update(bytes));
         });
 
         let applied = match is_compressed {
             true => {
-                Stream::decoding(&mut input, (&self.spool, self.scratch), Some(&mut plain), tally)
+                Stream::decoding(&mut input, (&self.spool, self.scratch), Some(&mut plain), quota)
                     .map_err(failed)
                     .and_then(apply)
             }
@@ -141,7 +138,7 @@ impl<'a> Reader<'a> {
     }
 
     fn metered(&self, span: Span) -> impl Read {
-        Watched(span, |bytes: &[u8]| {
+        Inspect(span, |bytes: &[u8]| {
             let Meter { done, total, progress } = &mut *self.meter.borrow_mut();
             *done += bytes.len() as u64;
             progress(Progress::Unpacking { done: *done, total: *total });

@@ -1,9 +1,9 @@
 //! What an image's configuration means for a template, and what a container runtime would add.
 
-use oci_spec::image::Config;
 use thawbox::Settings;
 use thawbox::image::{Kind, Node, Tree};
 
+use crate::oci::Config;
 use crate::{Error, Result};
 
 const MAX_ACCOUNTS: usize = 8 << 20;
@@ -16,18 +16,18 @@ pub fn of(tree: &Tree, config: Option<&Config>) -> Result<Settings> {
     if let Some(config) = config {
         // Not every image has the locale.
         settings.env.remove("LANG");
-        if let Some(user) = config.user().as_deref().filter(|user| !user.is_empty()) {
+        if let Some(user) = config.user.as_deref().filter(|user| !user.is_empty()) {
             let home;
             (settings.uid, settings.gid, home) = account(tree, user)?;
             settings.env.insert("HOME".into(), home);
         }
-        let variables = config.env().iter().flatten().filter_map(|it| it.split_once('='));
+        let variables = config.env.iter().flatten().filter_map(|it| it.split_once('='));
         let variables = variables.filter(|(name, _)| !name.is_empty());
         settings.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
-        if let Some(folder) = config.working_dir().as_deref().filter(|it| !it.is_empty()) {
+        if let Some(folder) = config.working_dir.as_deref().filter(|it| !it.is_empty()) {
             settings.workdir = format!("/{}", folder.trim_start_matches('/'));
         }
-        let words = config.entrypoint().iter().chain(config.cmd()).flatten();
+        let words = config.entrypoint.iter().chain(&config.cmd).flatten();
         // An entry point of one empty word is how an image clears its base's.
         settings.command = words.skip_while(|word| word.is_empty()).cloned().collect();
     }
@@ -39,7 +39,7 @@ pub fn of(tree: &Tree, config: Option<&Config>) -> Result<Settings> {
 }
 
 /// Adds the little that programs take for granted, where the image has left it to the runtime.
-pub fn furnish(tree: &mut Tree, settings: &Settings) {
+pub fn add_runtime_files(tree: &mut Tree, settings: &Settings) {
     // An image with a file in place of a folder goes without.
     let is_blank = |node: &Node| node.content().is_some_and(|content| content.is_empty());
     if tree.get("/etc/hosts").is_none_or(is_blank) {

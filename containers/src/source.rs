@@ -8,15 +8,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use oci_client::Reference;
 use thawbox::image::Tree;
 use thawbox::{Progress, Recipe, Settings, Store, Template, printable};
 
 use crate::cache::Cache;
 use crate::digest::sha256;
 use crate::layout::Files;
-use crate::limits::Tally;
+use crate::limits::Quota;
 use crate::reader::Reader;
+use crate::reference::Reference;
 use crate::registry::Repository;
 use crate::{Error, Limits, Result, folder, settings};
 
@@ -117,7 +117,7 @@ impl Source {
     ) -> Result<Template> {
         recipe.check(store, name)?;
         let (mut tree, settings) = self.read(store, progress)?;
-        settings::furnish(&mut tree, &settings);
+        settings::add_runtime_files(&mut tree, &settings);
         Ok(recipe.build_on((tree, settings), store, name, output, progress)?)
     }
 
@@ -150,12 +150,12 @@ impl Source {
                 in_archive(File::open(path), tag.as_deref())?
             }
             Place::Local { path, tag } => match Files::Folder(path).image(tag.as_deref())? {
-                None => (folder::read(path, &Tally::new(self.limits))?, None),
+                None => (folder::read(path, &Quota::new(self.limits))?, None),
                 image => (Tree::new(), image),
             },
         };
         let tree = image.as_ref().map_or(Ok(bare), |image| reader.layers(image))?;
-        let config = image.map(|image| image.config.config().clone().unwrap_or_default());
+        let config = image.map(|image| image.config.config.unwrap_or_default());
         let mut settings = settings::of(&tree, config.as_ref())?;
         (settings.description, settings.source_version) = (self.name(), Some(version));
         Ok((tree, settings))
@@ -163,7 +163,7 @@ impl Source {
 
     fn name(&self) -> String {
         match &self.place {
-            Place::Registry(reference) => reference.whole(),
+            Place::Registry(reference) => reference.to_string(),
             Place::Local { path, tag: None } => path.display().to_string(),
             Place::Local { path, tag: Some(tag) } => format!("{}:{tag}", path.display()),
             Place::Stdin => "standard input".into(),
@@ -178,13 +178,13 @@ impl Source {
         let of_file = |path: &Path| fs::metadata(path).map_err(Error::file("read", path));
         let stamps = match &self.place {
             Place::Local { path, .. } if path.is_file() => stamp(&of_file(path)?),
-            Place::Local { path, .. } if path.is_dir() => match Files::Folder(path).catalogue() {
+            Place::Local { path, .. } if path.is_dir() => match Files::Folder(path).index_file() {
                 Some(name) => stamp(&of_file(&path.join(name))?),
                 None => {
-                    let (mut stamps, tally) = (String::new(), Tally::new(self.limits));
+                    let (mut stamps, quota) = (String::new(), Quota::new(self.limits));
                     folder::walk(path, |_, status| {
                         stamps += &stamp(status);
-                        tally.add_file()
+                        quota.add_file()
                     })?;
                     stamps
                 }

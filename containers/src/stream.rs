@@ -11,7 +11,7 @@ use std::sync::Arc;
 use thawbox::image::Content;
 
 use crate::digest::Check;
-use crate::limits::Tally;
+use crate::limits::Quota;
 use crate::{Error, Result};
 
 pub const CHUNK: usize = 256 << 10;
@@ -36,7 +36,7 @@ impl Span {
     }
 
     pub fn is_compressed(&self) -> io::Result<bool> {
-        Ok(Packing::of(&head(&mut self.clone())?) != Packing::Plain)
+        Ok(Compression::of(&head(&mut self.clone())?) != Compression::Plain)
     }
 }
 
@@ -50,14 +50,14 @@ impl Read for Span {
 }
 
 #[derive(PartialEq)]
-enum Packing {
+enum Compression {
     Plain,
     Gzip,
     Zstd,
     Other(&'static str),
 }
 
-impl Packing {
+impl Compression {
     fn of(head: &[u8]) -> Self {
         match head {
             [0x1f, 0x8b, 8, ..] => Self::Gzip,
@@ -81,22 +81,22 @@ fn head(reader: &mut impl Read) -> io::Result<Vec<u8>> {
 /// Past its end it reads as zeros, because some image builders leave out a layer's last padding.
 pub struct Stream<'a> {
     span: RefCell<Span>,
-    supply: RefCell<Option<Supply<'a>>>,
+    decoder: RefCell<Option<Decoder<'a>>>,
     position: Cell<u64>,
     /// How much more may be read, which keeps a made-up header from filling the memory.
     allowance: Cell<u64>,
 }
 
-struct Supply<'a> {
+struct Decoder<'a> {
     decoded: BufReader<Box<dyn Read + 'a>>,
     check: Option<&'a mut Check>,
-    tally: &'a Tally,
+    quota: &'a Quota,
     scratch: &'a Path,
 }
 
 impl<'a> Stream<'a> {
     pub fn in_place(span: Span) -> Self {
-        Self { span: span.into(), supply: None.into(), position: 0.into(), allowance: 0.into() }
+        Self { span: span.into(), decoder: None.into(), position: 0.into(), allowance: 0.into() }
     }
 
     /// Decodes `input` onto the end of `spool`, a file in `scratch`. `check` is given what comes out.
@@ -104,16 +104,16 @@ impl<'a> Stream<'a> {
         mut input: impl Read + 'a,
         (spool, scratch): (&Arc<File>, &'a Path),
         check: Option<&'a mut Check>,
-        tally: &'a Tally,
+        quota: &'a Quota,
     ) -> io::Result<Self> {
         let head = head(&mut input)?;
-        let packing = Packing::of(&head);
+        let compression = Compression::of(&head);
         let input = BufReader::with_capacity(CHUNK, io::Cursor::new(head).chain(input));
-        let decoder: Box<dyn Read> = match packing {
-            Packing::Plain => Box::new(input),
-            Packing::Gzip => Box::new(crate::gzip::Gunzip::new(input)),
-            Packing::Zstd => Box::new(zstd::Decoder::with_buffer(input)?),
-            Packing::Other(name) => {
+        let decoder: Box<dyn Read> = match compression {
+            Compression::Plain => Box::new(input),
+            Compression::Gzip => Box::new(crate::gzip::Gunzip::new(input)),
+            Compression::Zstd => Box::new(zstd::Decoder::with_buffer(input)?),
+            Compression::Other(name) => {
                 return Err(io::Error::other(Error::Unsupported(format!(
                     "{name} archives are not supported; use a tar that is plain, gzip or zstd"
                 ))));
@@ -122,13 +122,13 @@ impl<'a> Stream<'a> {
         let end = spool.metadata()?.len();
         let stream = Self::in_place(Span { file: spool.clone(), range: end..end });
         let decoded = BufReader::with_capacity(CHUNK, decoder);
-        stream.supply.replace(Some(Supply { decoded, check, tally, scratch }));
+        stream.decoder.replace(Some(Decoder { decoded, check, quota, scratch }));
         Ok(stream)
     }
 
     /// Whether the tar is counted against the limit as it is decoded.
     pub fn is_counted(&self) -> bool {
-        self.supply.borrow().is_some()
+        self.decoder.borrow().is_some()
     }
 
     /// Lets one member's headers be read, and `more` besides.
@@ -142,19 +142,19 @@ impl<'a> Stream<'a> {
 
     /// Decodes until there are `len` bytes, and says whether there are.
     pub fn reach(&self, len: u64) -> io::Result<bool> {
-        let (mut span, mut supply) = (self.span.borrow_mut(), self.supply.borrow_mut());
-        while let Some(supply) = supply.as_mut().filter(|_| span.size() < len) {
-            let chunk = supply.decoded.fill_buf()?;
+        let (mut span, mut decoder) = (self.span.borrow_mut(), self.decoder.borrow_mut());
+        while let Some(decoder) = decoder.as_mut().filter(|_| span.size() < len) {
+            let chunk = decoder.decoded.fill_buf()?;
             if chunk.is_empty() {
                 break;
             }
-            supply.tally.add_bytes(chunk.len() as u64).map_err(io::Error::other)?;
+            decoder.quota.add_bytes(chunk.len() as u64).map_err(io::Error::other)?;
             let written = span.file.write_all_at(chunk, span.range.end);
-            written.map_err(Error::file("write in", supply.scratch)).map_err(io::Error::other)?;
-            supply.check.iter_mut().for_each(|check| check.update(chunk));
+            written.map_err(Error::file("write in", decoder.scratch)).map_err(io::Error::other)?;
+            decoder.check.iter_mut().for_each(|check| check.update(chunk));
             let len = chunk.len();
             span.range.end += len as u64;
-            supply.decoded.consume(len);
+            decoder.decoded.consume(len);
         }
         Ok(span.size() >= len)
     }

@@ -15,17 +15,21 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#![forbid(unsafe_code)]
+
 mod content;
 mod erofs;
 mod error;
 pub mod host;
 mod node;
 mod spool;
+mod timestamp;
 mod tree;
 
 pub use content::Content;
 pub use erofs::{Base, LAYER_ALIGNMENT, layer_starts};
 pub use error::{Error, Result};
-pub use node::{Device, Kind, Metadata, Node, Timestamp};
+pub use node::{Device, Kind, Metadata, Node};
 pub use spool::Spool;
+pub use timestamp::Timestamp;
 pub use tree::Tree;

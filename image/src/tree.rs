@@ -37,7 +37,7 @@ struct Slot {
 }
 
 /// A path without links or dots: each name, with its node unless it is missing.
-type Trail = Vec<(OsString, Option<Id>)>;
+type Walk = Vec<(OsString, Option<Id>)>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum LastLink {
@@ -63,12 +63,12 @@ impl Tree {
         let path = path.as_ref();
         let refuse = |reason| Error::Path { path: path.to_owned(), reason };
         check(&node).map_err(refuse)?;
-        let trail = self.trail(path, LastLink::Keep).map_err(refuse)?;
-        match end_of(&trail) {
+        let walked = self.walk_to(path, LastLink::Keep).map_err(refuse)?;
+        match end_of(&walked) {
             Some(id) if node.is_folder() && self.node(id).is_folder() => self.slots[id].node = node,
             _ => {
                 let id = self.allocate(node);
-                self.attach(trail, id).map_err(refuse)?;
+                self.attach(walked, id).map_err(refuse)?;
             }
         }
         Ok(())
@@ -83,14 +83,14 @@ impl Tree {
         if self.node(id).is_folder() {
             return Err(refuse("it is a hard link to a folder"));
         }
-        let trail = self.trail(path, LastLink::Keep).map_err(refuse)?;
-        self.attach(trail, id).map_err(refuse)
+        let walked = self.walk_to(path, LastLink::Keep).map_err(refuse)?;
+        self.attach(walked, id).map_err(refuse)
     }
 
     /// Removes a name, and all below it. Returns whether it was there. The root stays.
     pub fn remove(&mut self, path: impl AsRef<Path>) -> bool {
-        let Ok(mut trail) = self.trail(path.as_ref(), LastLink::Keep) else { return false };
-        let (Some((name, _)), Some(folder)) = (trail.pop(), end_of(&trail)) else { return false };
+        let Ok(mut walked) = self.walk_to(path.as_ref(), LastLink::Keep) else { return false };
+        let (Some((name, _)), Some(folder)) = (walked.pop(), end_of(&walked)) else { return false };
         self.slots[folder].children.remove(&name).is_some()
     }
 
@@ -110,7 +110,7 @@ impl Tree {
         let path = path.as_ref();
         let refuse = |reason| Error::Path { path: path.to_owned(), reason };
         let mut resolved = PathBuf::from("/");
-        resolved.extend(self.trail(path, LastLink::Keep).map_err(refuse)?.iter().map(|it| &it.0));
+        resolved.extend(self.walk_to(path, LastLink::Keep).map_err(refuse)?.iter().map(|it| &it.0));
         Ok(resolved)
     }
 
@@ -151,13 +151,13 @@ impl Tree {
     }
 
     fn find(&self, path: &Path, last: LastLink) -> Option<Id> {
-        end_of(&self.trail(path, last).ok()?)
+        end_of(&self.walk_to(path, last).ok()?)
     }
 
-    fn attach(&mut self, mut trail: Trail, id: Id) -> Result<(), &'static str> {
-        let (name, _) = trail.pop().ok_or("the root must be a folder")?;
+    fn attach(&mut self, mut walked: Walk, id: Id) -> Result<(), &'static str> {
+        let (name, _) = walked.pop().ok_or("the root must be a folder")?;
         let mut folder = ROOT;
-        for (name, existing) in trail {
+        for (name, existing) in walked {
             let next = existing.unwrap_or_else(|| self.allocate(Node::folder()));
             self.link(folder, name, next);
             folder = next;
@@ -166,22 +166,22 @@ impl Tree {
         Ok(())
     }
 
-    fn trail(&self, path: &Path, last: LastLink) -> Result<Trail, &'static str> {
+    fn walk_to(&self, path: &Path, last: LastLink) -> Result<Walk, &'static str> {
         if path.as_os_str().len() > MAX_PATH {
             return Err("the path is longer than 4095 bytes");
         }
-        let mut trail = Trail::new();
+        let mut walked = Walk::new();
         let mut pending: Vec<Component> = path.components().rev().collect();
         let mut links = 0;
         while let Some(component) = pending.pop() {
             match component {
-                Component::RootDir => trail.clear(),
-                Component::ParentDir => drop(trail.pop()),
+                Component::RootDir => walked.clear(),
+                Component::ParentDir => drop(walked.pop()),
                 Component::CurDir | Component::Prefix(_) => {}
                 Component::Normal(name) => {
                     check_name(name.as_bytes())?;
                     let id =
-                        end_of(&trail).and_then(|at| self.slots[at].children.get(name).copied());
+                        end_of(&walked).and_then(|at| self.slots[at].children.get(name).copied());
                     let more = !pending.is_empty();
                     match id.map(|id| &self.node(id).kind) {
                         Some(Kind::Symlink(target)) if more || last == LastLink::Follow => {
@@ -194,17 +194,17 @@ impl Tree {
                         Some(kind) if more && !matches!(kind, Kind::Folder) => {
                             return Err("a file stands where it needs a folder");
                         }
-                        _ => trail.push((name.to_owned(), id)),
+                        _ => walked.push((name.to_owned(), id)),
                     }
                 }
             }
         }
-        Ok(trail)
+        Ok(walked)
     }
 }
 
-fn end_of(trail: &Trail) -> Option<Id> {
-    trail.last().map_or(Some(ROOT), |&(_, id)| id)
+fn end_of(walked: &Walk) -> Option<Id> {
+    walked.last().map_or(Some(ROOT), |&(_, id)| id)
 }
 
 pub(crate) fn check_name(name: &[u8]) -> Result<(), &'static str> {

@@ -103,12 +103,12 @@ impl Job {
     /// What it prints in a new VM.
     pub fn answer(&self, template: &Template) -> Result<Vec<u8>> {
         let mut sandbox = Sandbox::start_with(template, self.options())?;
-        self.furnish(&mut sandbox)?;
+        self.provision(&mut sandbox)?;
         stdout_of(sandbox.run(&self.command())?).map_err(Error::Work)
     }
 
     /// Gives a new sandbox its tools and files.
-    pub fn furnish(&self, sandbox: &mut Sandbox) -> thawbox::Result<()> {
+    pub fn provision(&self, sandbox: &mut Sandbox) -> thawbox::Result<()> {
         self.inputs.tools().into_iter().try_for_each(|tools| sandbox.grant(tools))?;
         self.copies.apply(sandbox, Transfer::default())?;
         let mut programs = self.programs.iter();

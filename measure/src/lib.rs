@@ -1,6 +1,6 @@
 //! What `thawbox bench` does: it times sandboxes beside their peers, and reports it.
 //!
-//! A [`Plan`] is [`run`] to give [`Results`], which [`output`] renders and [`compare`] sets beside
+//! A [`Plan`] is [`run()`] to give [`Results`], which [`output`] renders and [`compare`] sets beside
 //! others. `docs/benchmarks.md` has the method.
 //!
 //! ```no_run
@@ -16,7 +16,6 @@
 
 mod changes;
 pub mod compare;
-mod contest;
 mod cores;
 mod error;
 mod free_memory;
@@ -29,14 +28,19 @@ pub mod page_cache;
 mod parts;
 mod peer;
 mod plan;
+mod process;
 pub mod programs;
 mod ratios;
 mod results;
+mod run;
+mod sampling;
 mod session;
 mod stage;
 mod statistics;
 mod subject;
 mod transient;
+mod way;
+mod work;
 mod workdir;
 mod workloads;
 
@@ -46,11 +50,14 @@ pub use free_memory::{free_memory, settled_free_memory};
 pub use host::Host;
 pub use inputs::Inputs;
 pub use peer::Peer;
-pub use plan::{FirecrackerSnapshot, Plan, Way, Work};
+pub use plan::{FirecrackerSnapshot, Plan};
+pub use process::process;
 pub use ratios::Pair;
 pub use results::{Cache, Cost, Key, Omission, Part, Phase, Profile, Results, Series, Unit};
-pub use session::{Progress, run};
+pub use run::{Progress, run};
 pub use stage::enter_stage;
 pub use statistics::Summary;
-pub use subject::{ForkServer, firecracker, process};
+pub use subject::{ForkServer, firecracker};
+pub use way::Way;
+pub use work::Work;
 pub use workdir::Workdir;

@@ -1,40 +1,32 @@
 //! Other ways to run the same work, as a few lines of TOML describe each.
 
-use std::ffi::OsString;
 use std::sync::OnceLock;
-use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::error::{Attempt, excerpt};
-use crate::subject::container::Container;
-use crate::subject::firecracker::Restorer;
-use crate::subject::fork::Forks;
-use crate::subject::plain::Plain;
-use crate::subject::{Child, Entrant, Setup, process};
-use crate::{Error, Profile, Result, Way};
+use crate::{Error, Result, Way};
 
 /// Something that Thawbox is measured beside.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Peer {
-    name: String,
-    label: Option<String>,
-    isolates: String,
+    pub(crate) name: String,
+    pub(crate) label: Option<String>,
+    pub(crate) isolates: String,
     #[serde(default)]
-    kind: Kind,
+    pub(crate) kind: Kind,
     #[serde(default)]
-    command: Vec<String>,
+    pub(crate) command: Vec<String>,
     /// In place of `command`, to show the work a template's files.
-    command_in_root: Option<Vec<String>>,
-    version: Option<Vec<String>>,
+    pub(crate) command_in_root: Option<Vec<String>>,
+    pub(crate) version: Option<Vec<String>>,
     #[serde(skip)]
-    found_version: OnceLock<String>,
+    pub(crate) found_version: OnceLock<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-enum Kind {
+pub(crate) enum Kind {
     /// The work follows the command.
     #[default]
     Command,
@@ -51,7 +43,7 @@ enum Kind {
 }
 
 impl Kind {
-    fn has_command(self) -> bool {
+    pub fn has_command(self) -> bool {
         matches!(self, Self::Command | Self::Oci | Self::OciCheckpoint)
     }
 }
@@ -128,48 +120,5 @@ impl Peer {
     /// Whether it can be given other work without being prepared again.
     pub(crate) fn takes_any_work(&self) -> bool {
         self.is_bare_host() || self.kind == Kind::Command
-    }
-
-    pub(crate) fn profile(&self, setup: Setup) -> Profile {
-        let version =
-            self.found_version.get_or_init(|| self.ask_version(setup).unwrap_or_default());
-        Profile {
-            name: self.name.clone(),
-            label: self.label.as_ref().unwrap_or(&self.name).clone(),
-            isolates: self.isolates.clone(),
-            version: version.clone(),
-            is_thawbox: false,
-        }
-    }
-
-    fn ask_version(&self, setup: Setup) -> Option<String> {
-        let asking = |program: OsString| vec![program, "--version".into()];
-        let argv = match (&self.version, self.kind) {
-            (Some(argv), _) => argv.iter().map(Into::into).collect(),
-            // Never the user's own program, which may do anything with that option.
-            (None, Kind::Process | Kind::Fork) => asking(setup.job.interpreter()?.into()),
-            (None, kind) if kind.has_command() => asking(self.command.first()?.into()),
-            (None, _) => asking(setup.plan.firecracker.clone()?.into()),
-        };
-        let mut command = process(argv.first()?, &setup.job.path).ok()?;
-        let child = Child::spawn(command.args(&argv[1..]), Duration::from_secs(10));
-        let stdout = child.and_then(Child::finish).ok()?.stdout;
-        Some(excerpt(String::from_utf8_lossy(&stdout).lines().next()?.trim()))
-    }
-
-    pub(crate) fn prepare(&self, setup: Setup) -> Attempt<Entrant> {
-        let (name, words) = (self.name(), &self.command);
-        match self.kind {
-            Kind::Process => setup.enter(name, Plain::for_job(setup, &[], Some(&[]))?),
-            Kind::Command => {
-                setup.enter(name, Plain::for_job(setup, words, self.command_in_root.as_deref())?)
-            }
-            Kind::Oci => setup.enter(name, Container::new(setup, words)?),
-            Kind::OciCheckpoint => setup.enter(name, Container::checkpointed(setup, words)?),
-            Kind::Fork => setup.enter(name, Forks::start(setup)?),
-            Kind::Firecracker => setup.enter(name, Restorer::floor(setup)?),
-            Kind::FirecrackerFile => setup.enter(name, Restorer::mapping(setup)?),
-            Kind::FirecrackerPageServer => setup.enter(name, Restorer::served(setup)?),
-        }
     }
 }

@@ -1,15 +1,13 @@
 //! What to measure.
 
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
-use thawbox::{RestoreMode, Store, Template};
+use thawbox::{Store, Template};
 
-use crate::workloads::Workload;
-use crate::{Cache, Error, Inputs, Part, Peer, Profile, Result};
+use crate::{Cache, Error, Inputs, Part, Peer, Result, Way, Work};
 
-/// The choices for one [`run`](crate::run). Where one is `None`, the default depends on the others.
+/// The choices for one [`run`](crate::run()). Where one is `None`, the default depends on the others.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Plan {
@@ -66,15 +64,6 @@ pub struct Plan {
     pub firecracker_snapshot: Option<FirecrackerSnapshot>,
 }
 
-/// What each sandbox does.
-#[derive(Clone, Debug)]
-pub enum Work {
-    /// Code for the template's runtime.
-    Code(String),
-    /// A program and its arguments.
-    Command(Vec<String>),
-}
-
 /// A full snapshot that Firecracker has made.
 #[derive(Clone, Debug)]
 pub struct FirecrackerSnapshot {
@@ -124,44 +113,6 @@ impl Plan {
                 .map(Into::into),
             firecracker_snapshot: None,
         }
-    }
-
-    /// Refuses numbers that are out of range, peers that are unknown, and a plan with no part.
-    pub fn check(&self) -> Result<()> {
-        let ranges = [
-            ("--samples", &Vec::from_iter(self.samples.map(|it| it as u64)), Self::MOST_SAMPLES),
-            ("--burst", &vec![self.burst as u64], Self::MOST_AT_ONCE),
-            ("--rate", &vec![self.rate.into()], Self::MOST_SAMPLES),
-            ("--live", &self.live, Self::MOST_AT_ONCE),
-            ("--working-sets", &self.working_sets, Self::LARGEST_WORKING_SET),
-            ("--changes", &self.changes, Self::LARGEST_WORKING_SET),
-            ("--pause", &vec![self.pause.as_secs().max(1)], 60),
-            ("--duration", &vec![self.duration.as_secs().max(1)], 7 * 86_400),
-            ("--timeout", &vec![self.timeout.as_secs().max(1)], 7 * 86_400),
-        ];
-        for (flag, values, most) in ranges {
-            if let Some(value) = values.iter().find(|value| !(1..=most).contains(value)) {
-                return Err(Error::InvalidInput(format!(
-                    "{flag} is from 1 to {most}, not {value}"
-                )));
-            }
-        }
-        if matches!(&self.work, Some(Work::Command(argv)) if argv.is_empty()) {
-            return Err(Error::InvalidInput("the command is empty".into()));
-        }
-        let known = Vec::from_iter(Workload::all().into_iter().map(|it| it.name));
-        if let Some(name) = self.workloads.iter().flatten().find(|name| !known.contains(name)) {
-            let known = known.join(", ");
-            return Err(Error::InvalidInput(format!("unknown workload {name:?}; use {known}")));
-        }
-        if self.workloads.is_some() && !self.chosen_parts().contains(&Part::Workloads) {
-            return Err(Error::InvalidInput("--workloads needs workloads among --parts".into()));
-        }
-        if crate::parts::stages(self).is_empty() {
-            let reason = "only the parts starts and working-set have a cold cache";
-            return Err(Error::InvalidInput(reason.into()));
-        }
-        self.chosen_peers().map(drop)
     }
 
     /// Whether any chosen part runs [the work](Self::work), and not only some of its own.
@@ -224,62 +175,5 @@ impl Plan {
         }
         let is_named = |name: &str| names.iter().any(|it| it == name);
         Ok(known.filter(|it| is_named(it.name()) || by_default(it, is_named("all"))).collect())
-    }
-}
-
-/// A way of using Thawbox.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Way {
-    /// A pool's VM, rewound after each run.
-    Pool,
-    /// A new VM for each run, from the library.
-    NewVm(RestoreMode),
-    /// The whole `thawbox` command.
-    Cli,
-}
-
-impl Way {
-    pub(crate) const AUTO: Self = Self::NewVm(RestoreMode::Auto);
-
-    /// Every way.
-    pub fn all() -> impl Iterator<Item = Self> {
-        let new_vms = RestoreMode::ALL.iter().copied().map(Self::NewVm);
-        [Self::Pool].into_iter().chain(new_vms).chain([Self::Cli])
-    }
-
-    /// The name that [`FromStr`] reads.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Pool => "pool",
-            Self::NewVm(mode) => mode.name(),
-            Self::Cli => "cli",
-        }
-    }
-
-    pub(crate) fn profile(self) -> Profile {
-        let (how, isolates) = match self {
-            Self::Pool => ("pooled".into(), "A VM with its own kernel, rewound after each run"),
-            Self::NewVm(mode) => (format!("new VM, {mode}"), "A VM with its own kernel"),
-            Self::Cli => ("whole command".into(), "A VM with its own kernel, in a jailed process"),
-        };
-        Profile {
-            name: self.name().into(),
-            label: format!("Thawbox, {how}"),
-            isolates: isolates.into(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            is_thawbox: true,
-        }
-    }
-}
-
-impl FromStr for Way {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        Self::all().find(|way| way.name() == name).ok_or_else(|| {
-            let names = Vec::from_iter(Self::all().map(Self::name)).join(", ");
-            Error::InvalidInput(format!("use {names}"))
-        })
     }
 }

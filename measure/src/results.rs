@@ -85,7 +85,7 @@ named! {
 }
 
 named! {
-    /// A part of a run's life.
+    /// A part of a run.
     Phase {
         /// From when it was due until it was begun.
         Queue = "queue",

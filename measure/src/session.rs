@@ -1,87 +1,14 @@
-//! One benchmark from start to end: who takes part, for how long, and what they gave.
+//! One part of a benchmark: who takes part, for how long, and what they gave.
 
 use std::cell::RefCell;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use tempfile::TempDir;
-
-use crate::contest::{Contest, Contestant};
 use crate::error::Attempt;
 use crate::job::Job;
-use crate::subject::{Entrant, Setup};
-use crate::{
-    Cache, Error, Failure, Host, Omission, Part, Peer, Plan, Profile, Result, Results, Way,
-};
-
-/// How far a benchmark is.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Progress {
-    /// The part that is running.
-    pub part: Part,
-    /// Its cache.
-    pub cache: Cache,
-    /// The share of the whole that is done, from 0 to 1.
-    pub done: f64,
-}
-
-/// Runs a benchmark. Once `stop` is set it ends soon, with what it has.
-///
-/// A cold cache needs the template to be open nowhere else, in this process or another.
-pub fn run(plan: &Plan, stop: &AtomicBool, progress: &mut dyn FnMut(Progress)) -> Result<Results> {
-    plan.check()?;
-    let host = Host::here()?;
-    crate::transient::remove_abandoned(&plan.store);
-    let job = Job::of(plan, &plan.store.open(&plan.template, &mut |_| {})?, stop)?;
-    let scratch = TempDir::with_prefix("thawbox-bench-");
-    let scratch = scratch.map_err(Error::file("make a folder in", &std::env::temp_dir()))?;
-    let results = RefCell::new(Results {
-        version: Results::VERSION,
-        host,
-        template: plan.template.clone(),
-        work: if plan.runs_the_work() { job.describe() } else { String::new() },
-        inputs: plan.inputs.describe(),
-        was_interrupted: false,
-        subjects: Vec::new(),
-        series: Vec::new(),
-        omitted: Vec::new(),
-    });
-
-    let (stages, peers) = (crate::parts::stages(plan), plan.chosen_peers()?);
-    let mut left: f64 = stages.iter().map(|stage| stage.weight).sum();
-    let (all, end, progress) = (left, Instant::now() + plan.duration, RefCell::new(progress));
-    for stage in stages.iter().take_while(|_| !stop.load(Ordering::Relaxed)) {
-        let (part, cache, before) = (stage.part, stage.cache, all - left);
-        let go_on = |share: f64| {
-            let done = (before + share.min(1.0) * stage.weight) / all;
-            progress.borrow_mut()(Progress { part, cache, done });
-            !stop.load(Ordering::Relaxed)
-        };
-        // A stage that overran takes from the later ones, but leaves each half of its share.
-        let rest = end.saturating_duration_since(Instant::now()).mul_f64(stage.weight / left);
-        let time = rest.max(plan.duration.mul_f64(stage.weight / all / 2.0));
-        (stage.run)(&Session {
-            plan,
-            job: &job,
-            part,
-            cache,
-            time,
-            scratch: scratch.path(),
-            workload: None,
-            started: Instant::now(),
-            peers: &peers,
-            results: &results,
-            go_on: &go_on,
-        });
-        left -= stage.weight;
-    }
-
-    let mut results = results.into_inner();
-    results.was_interrupted = stop.load(Ordering::Relaxed);
-    Ok(results)
-}
+use crate::sampling::{Sampler, Sampling};
+use crate::subject::{Runner, Setup};
+use crate::{Cache, Failure, Omission, Part, Peer, Plan, Profile, Results, Way};
 
 /// What a part is given to work with.
 #[derive(Clone, Copy)]
@@ -94,11 +21,11 @@ pub struct Session<'a> {
     pub time: Duration,
     pub scratch: &'a Path,
     /// What the reasons for omissions are about.
-    workload: Option<&'a str>,
-    started: Instant,
-    peers: &'a [&'a Peer],
-    results: &'a RefCell<Results>,
-    go_on: &'a dyn Fn(f64) -> bool,
+    pub workload: Option<&'a str>,
+    pub started: Instant,
+    pub peers: &'a [&'a Peer],
+    pub results: &'a RefCell<Results>,
+    pub go_on: &'a dyn Fn(f64) -> bool,
 }
 
 impl Session<'_> {
@@ -146,27 +73,27 @@ impl Session<'_> {
     }
 
     /// The chosen ways and the peers that `take_part`, ready for the setup's job and seen to do it.
-    pub fn entrants(
+    pub fn runners(
         &self,
         setup: Setup,
         ways: &[Way],
         take_part: impl Fn(&Peer) -> bool,
-    ) -> Vec<Entrant> {
+    ) -> Vec<Runner> {
         let ours = ways.iter().map(|&way| self.admit(way.profile(), || setup.ours(way)));
         let peers = self.peers.iter().filter(|peer| take_part(peer));
         let peers = peers.map(|peer| self.admit(peer.profile(setup), || peer.prepare(setup)));
         ours.chain(peers).flatten().collect()
     }
 
-    /// Omits the entrants whose typical run gives a reason to.
+    /// Omits the runners whose typical run gives a reason to.
     pub fn leave_out(
         &self,
-        entrants: &mut Vec<Entrant>,
+        runners: &mut Vec<Runner>,
         objection: impl Fn(Duration) -> Option<String>,
     ) {
-        entrants.retain(|entrant| {
-            let reason = objection(entrant.typical);
-            reason.map(|reason| self.omit(&entrant.name, Failure(reason))).is_none()
+        runners.retain(|runner| {
+            let reason = objection(runner.typical);
+            reason.map(|reason| self.omit(&runner.name, Failure(reason))).is_none()
         });
     }
 
@@ -191,15 +118,15 @@ impl Session<'_> {
         self.list(subject, failure, false);
     }
 
-    /// Holds a contest for the time that is left, and keeps its series.
-    pub fn contest<'a>(&self, contestants: impl Iterator<Item = Contestant<'a>>) {
-        let mut contestants = Vec::from_iter(contestants);
+    /// Takes samples in turns for the time that is left, and keeps their series.
+    pub fn sample<'a>(&self, samplers: impl Iterator<Item = Sampler<'a>>) {
+        let mut samplers = Vec::from_iter(samplers);
         let Self { part, cache, plan: Plan { samples, .. }, .. } = *self;
         let awaits_samples = matches!(part, Part::Starts | Part::Workloads) && samples.is_some();
         let limit = (!awaits_samples).then(|| self.time_left());
-        let contest = Contest { part, cache, time: limit, samples: *samples };
-        contest.hold(&mut contestants, &mut |share| (self.go_on)(share));
-        for (subject, series) in contestants.into_iter().map(Contestant::finish) {
+        let sampling = Sampling { part, cache, time: limit, samples: *samples };
+        sampling.take_samples(&mut samplers, &mut |share| (self.go_on)(share));
+        for (subject, series) in samplers.into_iter().map(Sampler::finish) {
             match series {
                 Ok(series) if series.is_empty() && self.goes_on() => {
                     self.omit(&subject, Failure::new("the host was too busy to give a sample"));

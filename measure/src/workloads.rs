@@ -6,8 +6,7 @@ use serde::Deserialize;
 use thawbox::Recipe;
 
 use crate::error::Attempt;
-use crate::subject::process;
-use crate::{Failure, Work};
+use crate::{Failure, Work, process};
 
 /// Where the programs come from, so that none is a user's own build.
 const SYSTEM_PATH: &str = "/usr/bin:/bin";

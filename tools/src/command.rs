@@ -18,7 +18,7 @@ pub const KEYS: &[&str] = &["command", "arguments", "env"];
 /// All that the program learns of the host's environment, besides its own `env`.
 const INHERITED: [&str; 4] = ["PATH", "HOME", "LANG", "TZ"];
 const MAX_COMPLAINT: usize = 64 << 10;
-const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
 struct Program {
     path: PathBuf,
@@ -33,7 +33,7 @@ pub fn read(table: &Table) -> policy::Result<Tool> {
         field.list()?.iter().map(|word| word.secret_text()).collect::<policy::Result<Vec<_>>>()?;
     let path = words.first().and_then(|name| find(name, field.folder())).ok_or_else(|| {
         field
-            .mistake("there is no such program, or it is not executable; write a list, such as [\"./script\", \"argument\"]")
+            .error("there is no such program, or it is not executable; write a list, such as [\"./script\", \"argument\"]")
     })?;
     let mut env =
         Vec::from_iter(INHERITED.iter().flat_map(|&it| Some((it.into(), std::env::var(it).ok()?))));
@@ -104,7 +104,7 @@ fn converse(child: &mut Child, call: &Call) -> io::Result<[Vec<u8>; 2]> {
         let mut awaited = vec![PollFd::new(&ended, PollFlags::IN)];
         awaited.extend(stdin.iter().map(|pipe| PollFd::new(pipe, PollFlags::OUT)));
         awaited.extend(outputs.iter().flatten().map(|pipe| PollFd::new(pipe, PollFlags::IN)));
-        rustix::io::retry_on_intr(|| poll(&mut awaited, Some(&TICK)))?;
+        rustix::io::retry_on_intr(|| poll(&mut awaited, Some(&POLL_INTERVAL)))?;
         let has_ended = !awaited[0].revents().is_empty();
 
         match stdin.as_mut().map(|pipe| pipe.write(unsent)) {

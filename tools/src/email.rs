@@ -9,10 +9,11 @@ use lettre::transport::smtp::{SMTP_PORT, SmtpTransportBuilder};
 use lettre::{Address, Message, SmtpTransport, Transport};
 use serde_json::{Value, json};
 use thawbox::tools::{Argument, Call, Kind, Refusal, Tool};
+use thawbox_tls::{is_loopback, root_cause};
 use url::Url;
 
+use crate::percent_decode;
 use crate::policy::{self, Table};
-use crate::{cause, is_loopback, percent_decode, provide_tls};
 
 pub const KEYS: &[&str] = &["server", "username", "password", "from", "allow", "max_recipients"];
 
@@ -50,8 +51,8 @@ fn server(table: &Table) -> policy::Result<SmtpTransportBuilder> {
         "write smtp://HOST[:PORT] or smtps://HOST[:PORT], with ?tls=none if it has no TLS";
     let field = table.require("server")?;
     let url = field.parse(|text| Url::parse(text).map_err(|_| USAGE))?;
-    let host = url.host_str().ok_or_else(|| field.mistake(USAGE))?.trim_matches(['[', ']']);
-    provide_tls();
+    let host = url.host_str().ok_or_else(|| field.error(USAGE))?.trim_matches(['[', ']']);
+    thawbox_tls::install_provider();
     let server = match (url.scheme(), url.query()) {
         ("smtps", None) => SmtpTransport::relay(host),
         ("smtp", Some("tls=required")) => SmtpTransport::starttls_relay(host),
@@ -59,9 +60,9 @@ fn server(table: &Table) -> policy::Result<SmtpTransportBuilder> {
         ("smtp", None | Some("tls=none")) => {
             Ok(SmtpTransport::builder_dangerous(host).port(SMTP_PORT))
         }
-        _ => return Err(field.mistake(USAGE)),
+        _ => return Err(field.error(USAGE)),
     };
-    let server = server.map_err(|error| field.mistake(error))?;
+    let server = server.map_err(|error| field.error(error))?;
     let server = url.port().into_iter().fold(server, SmtpTransportBuilder::port);
 
     let given =
@@ -91,7 +92,8 @@ impl Mailer {
     fn send(&self, call: &Call) -> Result<Value, Refusal> {
         let message = self.compose(call)?;
         let server = self.server.clone().timeout(Some(call.time_left())).build();
-        let failed = |error| Refusal::failed(format!("the mail server failed: {}", cause(&error)));
+        let failed =
+            |error| Refusal::failed(format!("the mail server failed: {}", root_cause(&error)));
         server.send(&message).map_err(failed)?;
         Ok(json!({"sent": true, "message_id": message.headers().get_raw("Message-ID")}))
     }

@@ -4,16 +4,17 @@ use std::cell::RefCell;
 use std::io::Write;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use oci_client::client::BlobResponse;
-use oci_spec::image::Descriptor;
+use reqwest::StatusCode;
+use reqwest::header::RANGE;
 use tempfile::NamedTempFile;
 use thawbox::Progress;
 
 use super::Session;
-use super::failure::{Failure, retry};
+use super::failure::{Failure, retry, send};
 use crate::cache::Cache;
 use crate::digest::Check;
 use crate::manifest::Blob;
+use crate::oci::Descriptor;
 use crate::stream::Span;
 use crate::{Error, Result};
 
@@ -27,8 +28,8 @@ impl Session {
         cache: &Cache,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Vec<Blob>> {
-        let cached = Vec::from_iter(layers.iter().map(|it| (it, cache.get(it.digest()))));
-        let total = cached.iter().filter(|(_, it)| it.is_none()).map(|(it, _)| it.size()).sum();
+        let cached = Vec::from_iter(layers.iter().map(|it| (it, cache.get(&it.digest))));
+        let total = cached.iter().filter(|(_, it)| it.is_none()).map(|(it, _)| it.size).sum();
         let meter = RefCell::new((0, progress));
         let advance = &|bytes: usize| {
             let (done, progress) = &mut *meter.borrow_mut();
@@ -40,7 +41,7 @@ impl Session {
                 Some(span) => span,
                 None => self.download(layer, cache, advance).await?,
             };
-            Ok(Blob { span, digest: Some(layer.digest().clone()) })
+            Ok(Blob { span, digest: Some(layer.digest.clone()) })
         });
         blobs.buffered(AT_ONCE).try_collect().await
     }
@@ -53,8 +54,7 @@ impl Session {
     ) -> Result<Span> {
         let failed = || Error::file("write in", cache.folder());
         let mut file = NamedTempFile::new_in(cache.folder()).map_err(failed())?;
-        let (mut check, what) =
-            (Check::new(layer.digest())?, format!("the layer {}", layer.digest()));
+        let (mut check, what) = (Check::new(&layer.digest)?, format!("the layer {}", layer.digest));
         let take = |chunk: &[u8]| {
             check.update(chunk);
             advance(chunk.len());
@@ -62,7 +62,7 @@ impl Session {
         };
         self.blob(layer, &what, take).await?;
         check.finish(&what)?;
-        let kept = file.persist(cache.path(layer.digest())).map_err(|failure| failure.error);
+        let kept = file.persist(cache.path(&layer.digest)).map_err(|failure| failure.error);
         kept.and_then(Span::whole).map_err(failed())
     }
 
@@ -74,28 +74,24 @@ impl Session {
         what: &str,
         mut take: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
-        let (digest, size, mut taken) = (descriptor.digest().to_string(), descriptor.size(), 0);
+        let (size, mut taken) = (descriptor.size, 0);
         let attempt = async || {
-            self.log_in().await?;
-            let (client, digest) = (&self.client, digest.as_str());
-            let response = match taken {
-                0 => BlobResponse::Full(client.pull_blob_stream(&self.reference, digest).await?),
-                _ => client.pull_blob_stream_partial(&self.reference, digest, taken, None).await?,
-            };
-            let (mut chunks, mut position) = match response {
-                BlobResponse::Full(chunks) => (chunks, 0),
-                BlobResponse::Partial(chunks) => (chunks, taken),
-            };
-            if let Some(offered) = chunks.content_length.filter(|&len| position + len != size) {
+            let mut request = self.get(&format!("blobs/{}", descriptor.digest)).await?;
+            if taken > 0 {
+                request = request.header(RANGE, format!("bytes={taken}-"));
+            }
+            let mut response = send(request).await?;
+            let mut position =
+                if response.status() == StatusCode::PARTIAL_CONTENT { taken } else { 0 };
+            if let Some(offered) = response.content_length().filter(|&len| position + len != size) {
                 let how =
                     if position + offered < size { "it is truncated" } else { "it is too long" };
                 return Err(Failure::Final(Error::damaged(what, format!("{how} in the registry"))));
             }
             while taken < size {
-                let Some(chunk) = chunks.next().await else {
+                let Some(chunk) = response.chunk().await? else {
                     return Err(Failure::Passing(format!("{what} is truncated")));
                 };
-                let chunk = chunk.map_err(|cause| Failure::broken(&cause))?;
                 let within = |offset: u64| (offset - position).min(chunk.len() as u64) as usize;
                 let new = &chunk[within(taken)..within(size)];
                 take(new).map_err(Failure::Final)?;
@@ -105,7 +101,7 @@ impl Session {
         };
         retry(attempt).await.map_err(|failure| match failure {
             Failure::Unknown => Error::damaged("the image", format!("the registry lacks {what}")),
-            other => other.explain(self),
+            other => other.explain(&self.reference, &self.credentials),
         })
     }
 }

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use oci_client::errors::{OciDistributionError, OciErrorCode};
+use reqwest::{RequestBuilder, Response};
+use serde_json::Value;
 use thawbox::printable;
 
-use super::Session;
 use crate::Error;
 use crate::credentials::Credentials;
+use crate::manifest::MAX_DOCUMENT;
+use crate::reference::Reference;
 
 /// The waits before the second try and the later ones.
 const PAUSES: [Duration; 3] =
@@ -33,17 +35,39 @@ pub async fn retry<T>(mut attempt: impl AsyncFnMut() -> Result<T, Failure>) -> R
     attempt().await
 }
 
-impl Failure {
-    /// The innermost cause is the one that says what happened.
-    pub fn broken(error: &(dyn std::error::Error + 'static)) -> Self {
-        let causes = std::iter::successors(Some(error), |error| error.source());
-        match causes.last().unwrap_or(error).to_string() {
-            reason if reason.contains("certificate") => Self::Tls(reason),
-            reason if reason.contains("corrupt message") => Self::Tls(NOT_TLS.into()),
-            reason => Self::Passing(reason),
-        }
+/// Sends a request to the registry. Any status but success is a failure.
+pub async fn send(request: RequestBuilder) -> Result<Response, Failure> {
+    let response = request.send().await?;
+    let status = response.status().as_u16();
+    match status {
+        200 | 206 => return Ok(response),
+        401 | 403 => return Err(Failure::Refused),
+        404 => return Err(Failure::Unknown),
+        _ => {}
     }
+    let body: Value = serde_json::from_slice(&read(response).await?).unwrap_or_default();
+    let field = |name| body["errors"][0][name].as_str();
+    let reason = field("message").map_or(format!("it answers with status {status}"), String::from);
+    Err(match (status, field("code").unwrap_or_default()) {
+        (408 | 429 | 500.., _) | (_, "TOOMANYREQUESTS") => Failure::Passing(reason),
+        (_, "UNAUTHORIZED" | "DENIED") => Failure::Refused,
+        (_, "MANIFEST_UNKNOWN" | "NAME_UNKNOWN" | "BLOB_UNKNOWN" | "NOT_FOUND") => Failure::Unknown,
+        _ => Failure::Other(reason),
+    })
+}
 
+/// A response's body. Of one that is too long for a document, only enough to show that.
+pub async fn read(mut response: Response) -> Result<Vec<u8>, Failure> {
+    let mut body = Vec::new();
+    while body.len() <= MAX_DOCUMENT
+        && let Some(chunk) = response.chunk().await?
+    {
+        body.extend(chunk);
+    }
+    Ok(body)
+}
+
+impl Failure {
     /// Whether the server may be one for plain HTTP.
     pub fn is_not_tls(&self) -> bool {
         matches!(self, Self::Passing(_)) || matches!(self, Self::Tls(reason) if reason == NOT_TLS)
@@ -60,11 +84,11 @@ impl Failure {
         }
     }
 
-    pub fn explain(self, session: &Session) -> Error {
-        let registry = session.reference.registry().into();
+    pub fn explain(self, reference: &Reference, credentials: &Credentials) -> Error {
+        let registry = reference.registry.clone();
         match self {
             Self::Refused => {
-                let how = match &session.credentials {
+                let how = match credentials {
                     Credentials::None => "a pull without credentials".into(),
                     Credentials::Password { user, .. } => format!("the credentials of {user:?}"),
                     Credentials::Token(_) | Credentials::RefreshToken(_) => {
@@ -73,7 +97,7 @@ impl Failure {
                 };
                 Error::Refused { registry, how }
             }
-            Self::Unknown => Error::UnknownImage(session.reference.whole()),
+            Self::Unknown => Error::UnknownImage(reference.to_string()),
             Self::Final(error) => error,
             other => Error::Registry { registry, reason: other.reason() },
         }
@@ -82,35 +106,12 @@ impl Failure {
 
 const NOT_TLS: &str = "it does not speak TLS; if you trust the network, use --plain-http";
 
-impl From<OciDistributionError> for Failure {
-    fn from(error: OciDistributionError) -> Self {
-        use OciDistributionError as Cause;
-        use OciErrorCode as Code;
-        match &error {
-            Cause::AuthenticationFailure(_) | Cause::UnauthorizedError { .. } => Self::Refused,
-            Cause::ServerError { code, .. } => match code {
-                403 => Self::Refused,
-                404 => Self::Unknown,
-                408 | 429 | 500.. => Self::Passing(format!("it answers with status {code}")),
-                _ => Self::Other(format!("it answers with status {code}")),
-            },
-            Cause::RegistryError { envelope, .. } => match envelope.errors.first() {
-                Some(first) => match first.code {
-                    Code::Unauthorized | Code::Denied => Self::Refused,
-                    Code::ManifestUnknown
-                    | Code::NameUnknown
-                    | Code::BlobUnknown
-                    | Code::NotFound => Self::Unknown,
-                    Code::Toomanyrequests => Self::Passing(first.message.clone()),
-                    _ => Self::Other(first.message.clone()),
-                },
-                None => Self::Other(error.to_string()),
-            },
-            Cause::RequestError(cause) => Self::broken(cause),
-            Cause::DigestError(cause) => {
-                Self::Other(format!("the manifest has the wrong digest ({cause})"))
-            }
-            _ => Self::Other(error.to_string()),
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        match thawbox_tls::root_cause(&error) {
+            reason if reason.contains("certificate") => Self::Tls(reason),
+            reason if reason.contains("corrupt message") => Self::Tls(NOT_TLS.into()),
+            reason => Self::Passing(reason),
         }
     }
 }

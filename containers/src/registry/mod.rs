@@ -4,35 +4,28 @@ mod download;
 mod failure;
 mod token;
 
-use std::cell::Cell;
-use std::net::IpAddr;
+use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-use oci_client::client::{ClientConfig, ClientProtocol};
-use oci_client::manifest::{
-    IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE,
-    OCI_IMAGE_MEDIA_TYPE,
-};
-use oci_client::secrets::RegistryAuth;
-use oci_client::{Client, Reference, RegistryOperation};
-use oci_spec::image::Descriptor;
+use reqwest::header::ACCEPT;
+use reqwest::{Client, RequestBuilder, Response};
 use thawbox::Progress;
 use tokio::runtime::Runtime;
 
-use self::failure::{Failure, retry};
+use self::failure::{Failure, read, retry, send};
 use self::token::Challenge;
 use crate::cache::Cache;
 use crate::credentials::Credentials;
-use crate::digest::Check;
+use crate::digest::{Check, Digest};
 use crate::manifest::{self, Documents, Image, MAX_DOCUMENT};
+use crate::oci::Descriptor;
+use crate::reference::Reference;
 use crate::{Error, Limits, Result, credentials};
 
-const MANIFESTS: [&str; 4] = [
-    OCI_IMAGE_INDEX_MEDIA_TYPE,
-    OCI_IMAGE_MEDIA_TYPE,
-    IMAGE_MANIFEST_LIST_MEDIA_TYPE,
-    IMAGE_MANIFEST_MEDIA_TYPE,
-];
+const MANIFESTS: &str = "application/vnd.oci.image.index.v1+json, \
+    application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, \
+    application/vnd.docker.distribution.manifest.v2+json";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
@@ -49,40 +42,31 @@ pub struct Repository {
 }
 
 struct Session {
-    client: Client,
-    /// For the challenge and the token server.
-    http: reqwest::Client,
+    http: Client,
     scheme: &'static str,
     reference: Reference,
     credentials: Credentials,
-    next_login: Cell<Instant>,
+    /// What the registry is shown, and when that is due for renewal.
+    login: RefCell<(Credentials, Instant)>,
 }
 
 impl Repository {
     pub fn connect(reference: &Reference, plain_http: bool) -> Result<Self> {
-        #[expect(deprecated, reason = "the post-quantum provider would add a large C library")]
-        let provider = rustls::crypto::ring::default_provider();
-        // It fails only if there is a provider already.
-        let _ = provider.install_default();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|cause| thawbox::Error::System { action: "pull", cause })?;
-        let credentials = credentials::find(reference.registry())?;
-        let session = |protocol| Session::new(reference, credentials.clone(), protocol);
-
-        let mut chosen =
-            session(if plain_http { ClientProtocol::Http } else { ClientProtocol::Https })?;
+        let mut session = Session::new(reference, if plain_http { "http" } else { "https" })?;
         if !plain_http
-            && is_loopback(reference.registry())
-            && runtime.block_on(chosen.ping()).is_err_and(|failure| failure.is_not_tls())
+            && thawbox_tls::is_loopback(reference.host())
+            && runtime.block_on(session.ping()).is_err_and(|failure| failure.is_not_tls())
         {
-            chosen = session(ClientProtocol::Http)?;
+            session.scheme = "http";
         }
-        let top = runtime.block_on(retry(async || chosen.manifest(reference).await));
-        let top = top.map_err(|failure| failure.explain(&chosen))?;
-        if let Some(digest) = reference.digest().and_then(|digest| digest.parse().ok()) {
-            Check::bytes(&digest, &top, "the manifest")?;
+        let name = reference.digest.as_ref().map(Digest::to_string).or(reference.tag.clone());
+        let top = runtime.block_on(session.manifest(&name.unwrap_or_default()))?;
+        if let Some(digest) = &reference.digest {
+            Check::bytes(digest, &top, "the manifest")?;
         }
-        Ok(Self { session: chosen, runtime, top })
+        Ok(Self { session, runtime, top })
     }
 
     /// Changes when the tag is moved.
@@ -97,7 +81,7 @@ impl Repository {
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Image> {
         let (config, layers) = manifest::resolve(self.top.clone(), &mut self)?;
-        if layers.iter().map(Descriptor::size).fold(0, u64::saturating_add) > limits.bytes {
+        if layers.iter().map(|it| it.size).fold(0, u64::saturating_add) > limits.bytes {
             return Err(Error::TooLarge(limits.bytes));
         }
         let layers = self.runtime.block_on(self.session.layers(&layers, cache, progress))?;
@@ -107,14 +91,11 @@ impl Repository {
 
 impl Documents for Repository {
     fn manifest(&mut self, descriptor: &Descriptor) -> Result<Vec<u8>> {
-        let reference = self.session.reference.clone_with_digest(descriptor.digest().to_string());
-        let fetched =
-            self.runtime.block_on(retry(async || self.session.manifest(&reference).await));
-        fetched.map_err(|failure| failure.explain(&self.session))
+        self.runtime.block_on(self.session.manifest(&descriptor.digest.to_string()))
     }
 
     fn config(&mut self, descriptor: &Descriptor) -> Result<Vec<u8>> {
-        if descriptor.size() > MAX_DOCUMENT as u64 {
+        if descriptor.size > MAX_DOCUMENT as u64 {
             return Err(Error::damaged("the image's configuration", "it is too long"));
         }
         let mut bytes = Vec::new();
@@ -128,98 +109,68 @@ impl Documents for Repository {
 }
 
 impl Session {
-    fn new(
-        reference: &Reference,
-        credentials: Credentials,
-        protocol: ClientProtocol,
-    ) -> Result<Self> {
-        let scheme = if protocol == ClientProtocol::Http { "http" } else { "https" };
-        let mut config = ClientConfig {
-            protocol,
-            connect_timeout: Some(CONNECT_TIMEOUT),
-            read_timeout: Some(READ_TIMEOUT),
-            user_agent: USER_AGENT,
-            // `log_in` knows better when a token ends.
-            default_token_expiration_secs: DAY.as_secs() as usize,
-            ..ClientConfig::default()
-        };
-        let mut http = reqwest::Client::builder().user_agent(USER_AGENT);
-        http = http.connect_timeout(CONNECT_TIMEOUT).read_timeout(READ_TIMEOUT);
-        if is_loopback(reference.registry()) {
-            // Only naming a proxy, to be used for no host, keeps the client from the environment's.
-            (config.http_proxy, config.no_proxy) =
-                (Some("http://localhost".into()), Some("*,0.0.0.0/0,::/0".into()));
-            http = http.no_proxy();
-        }
-        let failed = |failure: Failure| Error::Registry {
-            registry: reference.registry().into(),
-            reason: failure.reason(),
-        };
-        Ok(Self {
-            client: Client::try_from(config).map_err(|cause| failed(cause.into()))?,
-            http: http.build().map_err(|cause| failed(Failure::broken(&cause)))?,
-            scheme,
-            reference: reference.clone(),
-            credentials,
-            next_login: Cell::new(Instant::now()),
-        })
+    fn new(reference: &Reference, scheme: &'static str) -> Result<Self> {
+        let credentials = credentials::find(&reference.registry)?;
+        let http = thawbox_tls::http_client(reference.host()).user_agent(USER_AGENT);
+        let http = http.connect_timeout(CONNECT_TIMEOUT).read_timeout(READ_TIMEOUT).build();
+        let http = http.map_err(|cause| Failure::from(cause).explain(reference, &credentials))?;
+        let login = RefCell::new((Credentials::None, Instant::now()));
+        Ok(Self { http, scheme, reference: reference.clone(), credentials, login })
     }
 
-    async fn ping(&self) -> Result<reqwest::Response, Failure> {
-        let url = format!("{}://{}/v2/", self.scheme, self.reference.resolve_registry());
-        self.http.get(url).send().await.map_err(|cause| Failure::broken(&cause))
+    fn url(&self, path: &str) -> String {
+        format!("{}://{}/v2/{path}", self.scheme, self.reference.authority())
+    }
+
+    async fn ping(&self) -> Result<Response, Failure> {
+        Ok(self.http.get(self.url("")).send().await?)
+    }
+
+    /// A request for `path` in the repository. A redirect to another host drops its credentials.
+    async fn get(&self, path: &str) -> Result<RequestBuilder, Failure> {
+        self.log_in().await?;
+        let request = self.http.get(self.url(&format!("{}/{path}", self.reference.repository)));
+        Ok(match &self.login.borrow().0 {
+            Credentials::Token(token) => request.bearer_auth(token),
+            Credentials::Password { user, password } => request.basic_auth(user, Some(password)),
+            Credentials::None | Credentials::RefreshToken(_) => request,
+        })
     }
 
     /// Comes before each request, since a pull can outlast a token.
     async fn log_in(&self) -> Result<(), Failure> {
         let now = Instant::now();
-        if now < self.next_login.get() {
+        if now < self.login.borrow().1 {
             return Ok(());
         }
         let response = self.ping().await?;
         if let status @ (408 | 429 | 500..) = response.status().as_u16() {
             return Err(Failure::Passing(format!("it answers with status {status}")));
         }
-        let (auth, life) = match (self.credentials.clone(), Challenge::of(&response)?) {
-            (Credentials::Token(token), _) => (RegistryAuth::Bearer(token), DAY),
-            (credentials, Some(challenge)) => {
-                let repository = self.reference.repository();
-                let token = challenge.answer(&self.http, &credentials, repository).await?;
-                (RegistryAuth::Bearer(token.text), token.life.min(DAY))
+        let (shown, life) = match (&self.credentials, Challenge::of(&response)?) {
+            (own @ Credentials::Token(_), _) | (own, None) => (own.clone(), DAY),
+            (own, Some(challenge)) => {
+                let token = challenge.answer(&self.http, own, &self.reference.repository).await?;
+                (Credentials::Token(token.text), token.life.min(DAY))
             }
-            (Credentials::Password { user, password }, None) => {
-                (RegistryAuth::Basic(user, password), DAY)
-            }
-            (_, None) => (RegistryAuth::Anonymous, DAY),
         };
-        self.client.auth(&self.reference, &auth, RegistryOperation::Pull).await?;
-        self.next_login.set(now + life / 2);
+        self.login.replace((shown, now + life / 2));
         Ok(())
     }
 
-    async fn manifest(&self, reference: &Reference) -> Result<Vec<u8>, Failure> {
-        self.log_in().await?;
-        // The client keeps to what it was given at the login.
-        let unused = RegistryAuth::Anonymous;
-        Ok(self.client.pull_manifest_raw(reference, &unused, &MANIFESTS).await?.0.into())
-    }
-}
-
-fn is_loopback(registry: &str) -> bool {
-    let host = registry.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
-    let host = host.map_or(registry, |(host, _)| host).trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_loopback_may_go_without_tls() {
-        for name in ["localhost", "localhost:5000", "127.0.0.1:5000", "127.9.9.9", "[::1]:5000"] {
-            assert!(super::is_loopback(name), "{name}");
-        }
-        for name in ["docker.io", "localhost.example", "127.0.0.1.example:80", "10.0.0.1:5000"] {
-            assert!(!super::is_loopback(name), "{name}");
-        }
+    /// The index or manifest with this tag or digest.
+    async fn manifest(&self, name: &str) -> Result<Vec<u8>> {
+        let attempt = async || {
+            let request = self.get(&format!("manifests/{name}")).await?;
+            let response = send(request.header(ACCEPT, MANIFESTS)).await?;
+            let claimed = response.headers().get("docker-content-digest");
+            let claimed = claimed.and_then(|it| it.to_str().ok()?.parse::<Digest>().ok());
+            let bytes = read(response).await?;
+            if let Some(digest) = claimed {
+                Check::bytes(&digest, &bytes, "the manifest").map_err(Failure::Final)?;
+            }
+            Ok(bytes)
+        };
+        retry(attempt).await.map_err(|failure| failure.explain(&self.reference, &self.credentials))
     }
 }

@@ -1,7 +1,4 @@
 //! Gets a bearer token from the server that a registry's challenge names.
-//!
-//! `oci_client` can do this too, but it knows no refresh tokens, and takes any status of that server
-//! for a refusal.
 
 use std::time::Duration;
 
@@ -9,11 +6,10 @@ use http_auth::ChallengeParser;
 use reqwest::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use reqwest::{Client, Response, Url};
 use serde::Deserialize;
+use thawbox_tls::is_loopback;
 
-use super::failure::Failure;
-use super::is_loopback;
+use super::failure::{Failure, read};
 use crate::credentials::Credentials;
-use crate::manifest::MAX_DOCUMENT;
 
 /// What the specification lets a client assume.
 const DEFAULT_SECONDS: u32 = 60;
@@ -49,7 +45,8 @@ impl Challenge {
         };
         let realm = get("realm").and_then(|it| Url::parse(&it).ok());
         let realm = realm.ok_or_else(|| Failure::Other("it names no token server".into()))?;
-        let is_exposed = |url: &Url| url.scheme() != "https" && !is_loopback(url.authority());
+        let is_exposed =
+            |url: &Url| url.scheme() != "https" && !is_loopback(url.host_str().unwrap_or_default());
         if is_exposed(&realm) && !is_exposed(response.url()) {
             return Err(Failure::Other(format!("its token server {realm} has no TLS")));
         }
@@ -79,11 +76,11 @@ impl Challenge {
             }
             _ => get(),
         };
-        let response = request.send().await.map_err(|cause| Failure::broken(&cause))?;
+        let response = request.send().await?;
         let status = response.status().as_u16();
         let reason = || format!("its token server answers with status {status}");
         match (status, credentials) {
-            (200, _) => read(response).await,
+            (200, _) => parse(&read(response).await?),
             // OAuth's status for a refresh token that has expired or been revoked is 400.
             (401 | 403, _) | (400, Credentials::RefreshToken(_)) => Err(Failure::Refused),
             (408 | 429 | 500.., _) => Err(Failure::Passing(reason())),
@@ -92,14 +89,8 @@ impl Challenge {
     }
 }
 
-async fn read(mut response: Response) -> Result<Token, Failure> {
-    let mut body = Vec::new();
-    while body.len() <= MAX_DOCUMENT
-        && let Some(chunk) = response.chunk().await.map_err(|cause| Failure::broken(&cause))?
-    {
-        body.extend(chunk);
-    }
-    let token = serde_json::from_slice(&body).ok().and_then(|answer: Answer| {
+fn parse(body: &[u8]) -> Result<Token, Failure> {
+    let token = serde_json::from_slice(body).ok().and_then(|answer: Answer| {
         let text = [answer.token, answer.access_token].into_iter().flatten().find(|it| {
             // It goes into a header.
             !it.is_empty() && it.bytes().all(|byte| byte.is_ascii_graphic())

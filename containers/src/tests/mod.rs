@@ -3,6 +3,7 @@
 mod credentials;
 mod forms;
 mod layers;
+mod references;
 
 use std::ffi::OsStr;
 use std::fs;

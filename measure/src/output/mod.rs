@@ -7,6 +7,7 @@ mod data;
 mod overview;
 mod page;
 mod ratios;
+mod section;
 mod sections;
 mod table;
 

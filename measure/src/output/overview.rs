@@ -2,7 +2,7 @@
 
 use super::amount::round_time;
 use super::chart::{Chart, Line};
-use super::sections::{Section, median_where};
+use super::section::{Section, median_where};
 use super::table::Table;
 use crate::{Cache, Key, Part, Results, Series};
 

@@ -2,7 +2,8 @@
 
 use thawbox::printable;
 
-use super::sections::{self, Section};
+use super::section::Section;
+use super::sections;
 use super::table::{escape_html, escape_markdown};
 use crate::Results;
 use crate::error::excerpt;

@@ -1,7 +1,7 @@
 //! A table with a row for each workload or cost, and each subject's ratio to the host.
 
 use super::chart::Line;
-use super::sections::median_where;
+use super::section::median_where;
 use super::table::Table;
 use crate::{Pair, Part, Results};
 

@@ -6,16 +6,10 @@ use super::amount::{amount, count, rate, round_size};
 use super::chart::{Chart, Kind, Line};
 use super::overview::{self, pause};
 use super::ratios;
+use super::section::{Section, cell, typical};
 use super::table::Table;
-use crate::statistics::{FEWEST_TURNS, median};
+use crate::statistics::median;
 use crate::{Cache, Part, Phase, Results, Series};
-
-pub struct Section<'a> {
-    pub title: String,
-    pub note: &'static str,
-    pub tables: Vec<Table>,
-    pub charts: Vec<Chart<'a>>,
-}
 
 pub fn of(results: &Results) -> Vec<Section<'_>> {
     let mut groups = BTreeMap::<_, Vec<Line>>::new();
@@ -175,22 +169,6 @@ fn by_size(lines: &[Line], show: fn(f64) -> String, figure: fn(&Series) -> Strin
         [line.profile.label.clone()].into_iter().chain(cells).collect()
     };
     Table::new(head.collect(), lines.iter().map(row).collect(), 0)
-}
-
-pub fn median_where(line: &Line, is_it: impl Fn(&Series) -> bool) -> String {
-    cell(line, is_it, typical)
-}
-
-fn typical(series: &Series) -> String {
-    amount(median(&series.samples), series.unit)
-}
-
-fn cell(line: &Line, is_it: impl Fn(&Series) -> bool, figure: fn(&Series) -> String) -> String {
-    let series = line.series.iter().find(|series| is_it(series));
-    series.map_or_else(String::new, |series| {
-        let mark = if BTreeSet::from_iter(&series.turns).len() < FEWEST_TURNS { "~" } else { "" };
-        format!("{mark}{}", figure(series))
-    })
 }
 
 fn subjects(results: &Results) -> Option<Section<'_>> {

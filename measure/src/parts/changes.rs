@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::USUAL;
-use super::sweeps::contest_over;
-use crate::contest::Sample;
+use super::sweeps::sample_over;
 use crate::error::Attempt;
+use crate::sampling::Sample;
 use crate::session::Session;
 use crate::{Changes, Way};
 
@@ -28,7 +28,7 @@ fn sweep(session: &Session, usual: &[Way], step: fn(&Changes) -> Attempt<Duratio
             Changes::new(store, &store.open(&session.job.template, &mut |_| {})?, way, size)?;
         step(&changes).and(Ok(changes))
     };
-    contest_over(session, &session.plan.changes, usual, prepare, |changes| {
+    sample_over(session, &session.plan.changes, usual, prepare, |changes| {
         step(changes).map(Sample::lasting)
     });
 }

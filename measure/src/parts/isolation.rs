@@ -12,12 +12,12 @@ use thawbox::Runtime;
 
 use super::USUAL;
 use super::sweeps::check_room;
-use crate::contest::{Contestant, Sample};
 use crate::error::{Attempt, excerpt};
 use crate::free_memory::settled_free_memory;
 use crate::job::{Expect, Job};
+use crate::sampling::{Sample, Sampler};
 use crate::session::Session;
-use crate::subject::{Entrant, Setup};
+use crate::subject::{Runner, Setup};
 use crate::{Cost, Failure, Peer, Way, Work};
 
 const STATIC: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/main"));
@@ -87,7 +87,7 @@ impl Probe {
 }
 
 pub fn operations(session: &Session) {
-    let (mut ways, mut contestants) = (session.ways(USUAL), Vec::new());
+    let (mut ways, mut samplers) = (session.ways(USUAL), Vec::new());
     ways.retain(|&way| way != Way::Cli);
     for probe in Probe::all(session) {
         let (session, costs) = (session.about(probe.name), probe.costs);
@@ -95,13 +95,13 @@ pub fn operations(session: &Session) {
             Ok(job) => job,
             Err(cause) => return session.omit("Every subject", cause.into()),
         };
-        for entrant in session.entrants(session.setup(&job), &ways, Peer::starts_afresh) {
-            contestants.push(Contestant::new(&entrant.name.clone(), move || {
-                read(&String::from_utf8_lossy(&entrant.run()?.stdout), costs)
+        for runner in session.runners(session.setup(&job), &ways, Peer::starts_afresh) {
+            samplers.push(Sampler::new(&runner.name.clone(), move || {
+                read(&String::from_utf8_lossy(&runner.run()?.stdout), costs)
             }));
         }
     }
-    session.contest(contestants.into_iter());
+    session.sample(samplers.into_iter());
 }
 
 /// Checks each line of the probe's, and gives the time of one operation.
@@ -138,14 +138,14 @@ pub fn memory(session: &Session) {
     }
     let job = session.job.replaced_by(Work::Code(IDLE.into()), Expect::Exactly(b"2\n".into()));
     let setup = Setup { held: Some(MOST_HELD + 1), ..session.setup(&job) };
-    let entrants = session.entrants(setup, &session.ways(USUAL), |_| true);
-    let time = session.time_left() / (3 * entrants.len().max(1) as u32);
-    session.contest(entrants.iter().map(|entrant| {
-        Contestant::new(&entrant.name, move || {
+    let runners = session.runners(setup, &session.ways(USUAL), |_| true);
+    let time = session.time_left() / (3 * runners.len().max(1) as u32);
+    session.sample(runners.iter().map(|runner| {
+        Sampler::new(&runner.name, move || {
             // A pool keeps its VMs, so each step needs a new one.
             let pool =
-                (entrant.name == Way::Pool.name()).then(|| setup.ours(Way::Pool)).transpose()?;
-            let each = each_held(pool.as_ref().unwrap_or(entrant), time)?;
+                (runner.name == Way::Pool.name()).then(|| setup.ours(Way::Pool)).transpose()?;
+            let each = each_held(pool.as_ref().unwrap_or(runner), time)?;
             let sample = |value| Sample { cost: Some(Cost::Memory), value, ..<_>::default() };
             Ok(Vec::from_iter(each.map(sample)))
         })
@@ -154,12 +154,12 @@ pub fn memory(session: &Session) {
 
 /// The host's memory for each further one, of as many as start within `time`. It is unknown if
 /// something else has freed more meanwhile.
-fn each_held(entrant: &Entrant, time: Duration) -> Attempt<Option<u64>> {
-    let _first = entrant.hold()?;
+fn each_held(runner: &Runner, time: Duration) -> Attempt<Option<u64>> {
+    let _first = runner.hold()?;
     let (before, started, mut held) = (settled_free_memory()?, Instant::now(), Vec::new());
     while held.len() < FEWEST_HELD || (held.len() < MOST_HELD && started.elapsed() < time) {
         check_room()?;
-        held.push(entrant.hold()?);
+        held.push(runner.hold()?);
     }
     Ok(before.checked_sub(settled_free_memory()?).map(|fall| fall / held.len() as u64))
 }

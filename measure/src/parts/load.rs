@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use super::USUAL;
 use crate::Phase;
-use crate::contest::{Contestant, Sample};
 use crate::error::Attempt;
+use crate::sampling::{Sample, Sampler};
 use crate::session::Session;
 use crate::statistics::FEWEST_TURNS;
-use crate::subject::{Entrant, Life};
+use crate::subject::{Runner, Timing};
 
 /// The threads that take arrivals. Further runs wait for one, on the clock.
 const CALLERS: usize = 64;
@@ -23,38 +23,38 @@ const LONGEST_TURN: Duration = Duration::from_secs(2);
 
 pub fn burst(session: &Session) {
     let count = session.plan.burst;
-    let entrants = able(session, |typical| {
+    let runners = able(session, |typical| {
         session.too_long("one burst", typical * count as u32 / session.cores())
     });
     let schedule = vec![Duration::ZERO; count];
-    session.contest(entrants.iter().map(|entrant| {
-        Contestant::new(&entrant.name, || follow(&schedule, count, count as u64, &|| entrant.run()))
+    session.sample(runners.iter().map(|runner| {
+        Sampler::new(&runner.name, || follow(&schedule, count, count as u64, &|| runner.run()))
     }));
 }
 
 pub fn arrivals(session: &Session) {
     let (rate, cores) = (session.plan.rate, session.cores());
-    let entrants = able(session, |typical| {
+    let runners = able(session, |typical| {
         let reason = format!("at {typical:.0?} a run, {cores} cores cannot keep up; lower --rate");
         (typical * rate > Duration::from_secs(cores.into())).then_some(reason)
     });
-    let turn = session.time_left() / (FEWEST_TURNS * entrants.len().max(1)) as u32;
+    let turn = session.time_left() / (FEWEST_TURNS * runners.len().max(1)) as u32;
     let count = (turn.clamp(SHORTEST_TURN, LONGEST_TURN).as_secs_f64() * f64::from(rate)) as usize;
     let count = count.min(session.plan.samples.unwrap_or(usize::MAX));
-    session.contest(entrants.iter().map(|entrant| {
+    session.sample(runners.iter().map(|runner| {
         // Every subject meets the same arrivals.
         let mut random = fastrand::Rng::with_seed(0);
-        Contestant::new(&entrant.name, move || {
-            follow(&poisson(&mut random, rate, count), CALLERS, rate.into(), &|| entrant.run())
+        Sampler::new(&runner.name, move || {
+            follow(&poisson(&mut random, rate, count), CALLERS, rate.into(), &|| runner.run())
         })
     }));
 }
 
-/// The entrants, less those whose typical run gives a reason to leave them out.
-fn able(session: &Session, objection: impl Fn(Duration) -> Option<String>) -> Vec<Entrant> {
-    let mut entrants = session.entrants(session.setup(session.job), &session.ways(USUAL), |_| true);
-    session.leave_out(&mut entrants, objection);
-    entrants
+/// The runners, less those whose typical run gives a reason to leave them out.
+fn able(session: &Session, objection: impl Fn(Duration) -> Option<String>) -> Vec<Runner> {
+    let mut runners = session.runners(session.setup(session.job), &session.ways(USUAL), |_| true);
+    session.leave_out(&mut runners, objection);
+    runners
 }
 
 /// The times of `count` independent arrivals.
@@ -72,7 +72,7 @@ fn follow(
     schedule: &[Duration],
     callers: usize,
     size: u64,
-    run: &(dyn Fn() -> Attempt<Life> + Sync),
+    run: &(dyn Fn() -> Attempt<Timing> + Sync),
 ) -> Attempt<Vec<Sample>> {
     let (zero, next) = (OnceLock::<Instant>::new(), AtomicUsize::new(0));
     let call = || {
@@ -80,9 +80,10 @@ fn follow(
         while let Some(&offset) = schedule.get(next.fetch_add(1, Ordering::Relaxed)) {
             let due = *zero.wait() + offset;
             thread::sleep(due.saturating_duration_since(Instant::now()));
-            let mut life = run().inspect_err(|_| next.store(schedule.len(), Ordering::Relaxed))?;
-            life.phases.push((Phase::Queue, life.started.saturating_duration_since(due)));
-            samples.push((due, Sample::of(life, Some(size))));
+            let mut timing =
+                run().inspect_err(|_| next.store(schedule.len(), Ordering::Relaxed))?;
+            timing.phases.push((Phase::Queue, timing.started.saturating_duration_since(due)));
+            samples.push((due, Sample::of(timing, Some(size))));
         }
         Attempt::Ok(samples)
     };
@@ -116,7 +117,7 @@ mod tests {
             let takes = stall * u32::from(runs.fetch_add(1, Ordering::Relaxed) == 0);
             let (started, phases) = (Instant::now(), vec![(Phase::Run, takes)]);
             thread::sleep(takes);
-            Ok(Life { started, phases, stdout: Vec::new(), restored_by: None })
+            Ok(Timing { started, phases, stdout: Vec::new(), restored_by: None })
         };
         let schedule = Vec::from_iter((0..10).map(Duration::from_millis));
         let samples = follow(&schedule, 1, 1000, &run).unwrap();

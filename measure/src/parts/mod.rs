@@ -18,7 +18,7 @@ const USUAL: &[Way] = &[Way::Pool, Way::AUTO];
 const AS_USED: &[Way] = &[Way::Pool, Way::AUTO, Way::Cli];
 
 /// A part, with one state of the cache.
-pub struct Stage {
+pub struct Step {
     pub part: Part,
     pub cache: Cache,
     /// Its share of the time, which is about its seconds in the default run.
@@ -26,26 +26,26 @@ pub struct Stage {
     pub run: fn(&Session),
 }
 
-pub fn stages(plan: &Plan) -> Vec<Stage> {
-    let stage = |part, cache, weight, run| Stage { part, cache, weight, run };
+pub fn schedule(plan: &Plan) -> Vec<Step> {
+    let step = |part, cache, weight, run| Step { part, cache, weight, run };
     let all = [
-        stage(Part::Starts, Cache::Warm, 13.0, starts::back_to_back as fn(&Session)),
-        stage(Part::Starts, Cache::Cold, 8.0, starts::back_to_back),
-        stage(Part::Varied, Cache::Warm, 18.0, starts::varied),
-        stage(Part::Idle, Cache::Warm, 46.0, starts::after_a_pause),
-        stage(Part::Burst, Cache::Warm, 7.0, load::burst),
-        stage(Part::Arrivals, Cache::Warm, 6.0, load::arrivals),
-        stage(Part::Throughput, Cache::Warm, 6.0, throughput::sweep),
-        stage(Part::Memory, Cache::Warm, 1.0, sweeps::memory),
-        stage(Part::WorkingSet, Cache::Warm, 3.0, working_set::sweep),
-        stage(Part::WorkingSet, Cache::Cold, 5.0, working_set::sweep),
-        stage(Part::Live, Cache::Warm, 5.0, sweeps::live),
-        stage(Part::Checkpoint, Cache::Warm, 2.0, changes::checkpoint),
-        stage(Part::Fork, Cache::Warm, 2.0, changes::fork),
-        stage(Part::Rollback, Cache::Warm, 2.0, changes::rollback),
-        stage(Part::Isolation, Cache::Warm, 5.0, isolation::operations),
-        stage(Part::Isolation, Cache::Warm, 7.0, isolation::memory),
-        stage(Part::Workloads, Cache::Warm, 100.0, workloads::beside_peers),
+        step(Part::Starts, Cache::Warm, 13.0, starts::back_to_back as fn(&Session)),
+        step(Part::Starts, Cache::Cold, 8.0, starts::back_to_back),
+        step(Part::Varied, Cache::Warm, 18.0, starts::varied),
+        step(Part::Idle, Cache::Warm, 46.0, starts::after_a_pause),
+        step(Part::Burst, Cache::Warm, 7.0, load::burst),
+        step(Part::Arrivals, Cache::Warm, 6.0, load::arrivals),
+        step(Part::Throughput, Cache::Warm, 6.0, throughput::sweep),
+        step(Part::Memory, Cache::Warm, 1.0, sweeps::memory),
+        step(Part::WorkingSet, Cache::Warm, 3.0, working_set::sweep),
+        step(Part::WorkingSet, Cache::Cold, 5.0, working_set::sweep),
+        step(Part::Live, Cache::Warm, 5.0, sweeps::live),
+        step(Part::Checkpoint, Cache::Warm, 2.0, changes::checkpoint),
+        step(Part::Fork, Cache::Warm, 2.0, changes::fork),
+        step(Part::Rollback, Cache::Warm, 2.0, changes::rollback),
+        step(Part::Isolation, Cache::Warm, 5.0, isolation::operations),
+        step(Part::Isolation, Cache::Warm, 7.0, isolation::memory),
+        step(Part::Workloads, Cache::Warm, 100.0, workloads::beside_peers),
     ];
     let parts = plan.chosen_parts();
     all.into_iter()

@@ -3,33 +3,35 @@
 use std::thread;
 
 use super::AS_USED;
-use crate::contest::{Contestant, Sample};
 use crate::error::Attempt;
 use crate::job::{Expect, Job};
 use crate::programs::{Language, Program, imports};
+use crate::sampling::{Sample, Sampler};
 use crate::session::Session;
-use crate::subject::Entrant;
+use crate::subject::Runner;
 use crate::{Cache, Failure, Peer, Way};
 
 /// A peer with no snapshot has nothing of its own to be cold.
 pub fn back_to_back(session: &Session) {
     let ways = session.ways(&Vec::from_iter(Way::all()));
     let take_part = if session.cache == Cache::Cold { Peer::restores } else { |_: &Peer| true };
-    let entrants = session.entrants(session.setup(session.job), &ways, take_part);
-    session.contest(entrants.iter().map(|entrant| {
-        Contestant::new(&entrant.name, || Ok(vec![Sample::of(entrant.run()?, None)]))
-    }));
+    let runners = session.runners(session.setup(session.job), &ways, take_part);
+    session.sample(
+        runners
+            .iter()
+            .map(|runner| Sampler::new(&runner.name, || Ok(vec![Sample::of(runner.run()?, None)]))),
+    );
 }
 
 /// Each sample has a pause of its own, since any run wakes the host for the next.
 pub fn after_a_pause(session: &Session) {
     let (pause, ways) = (session.plan.pause, session.ways(AS_USED));
     let take_part = |peer: &Peer| session.plan.wants_in_slow_parts(peer);
-    let entrants = session.entrants(session.setup(session.job), &ways, take_part);
-    session.contest(entrants.iter().map(|entrant| {
-        Contestant::new(&entrant.name, move || {
+    let runners = session.runners(session.setup(session.job), &ways, take_part);
+    session.sample(runners.iter().map(|runner| {
+        Sampler::new(&runner.name, move || {
             thread::sleep(pause);
-            Ok(vec![Sample::of(entrant.run()?, Some(pause.as_millis() as u64))])
+            Ok(vec![Sample::of(runner.run()?, Some(pause.as_millis() as u64))])
         })
     }));
 }
@@ -46,18 +48,19 @@ pub fn varied(session: &Session) {
     };
 
     let first = Job { preload, ..jobs[0].clone() };
-    let mut entrants =
-        session.entrants(session.setup(&first), &session.ways(AS_USED), Peer::takes_any_work);
-    session.leave_out(&mut entrants, |typical| {
+    let mut runners =
+        session.runners(session.setup(&first), &session.ways(AS_USED), Peer::takes_any_work);
+    session.leave_out(&mut runners, |typical| {
         session.too_long("one turn", typical * jobs.len() as u32)
     });
-    let pass = |entrant: &Entrant| {
-        let run = |(program, job)| entrant.run_instead(job).map_err(blame(program));
+    let pass = |runner: &Runner| {
+        let run = |(program, job)| runner.run_instead(job).map_err(blame(program));
         let lives = programs.iter().zip(&jobs).take_while(|_| session.goes_on()).map(run);
-        let samples = lives.map(|life| Ok(Sample::of(life?, None))).collect::<Attempt<Vec<_>>>()?;
+        let samples =
+            lives.map(|timing| Ok(Sample::of(timing?, None))).collect::<Attempt<Vec<_>>>()?;
         Ok(if samples.len() == jobs.len() { samples } else { Vec::new() })
     };
-    session.contest(entrants.iter().map(|it| Contestant::new(&it.name, move || pass(it))));
+    session.sample(runners.iter().map(|it| Sampler::new(&it.name, move || pass(it))));
 }
 
 /// Each must print what it does in a first sandbox.

@@ -6,7 +6,7 @@
 use thawbox::image::Node;
 use thawbox::{RestoreMode, Runtime};
 
-use super::sweeps::{contest_over, one_run};
+use super::sweeps::{one_run, sample_over};
 use crate::error::Attempt;
 use crate::job::{Expect, Job};
 use crate::session::Session;
@@ -28,7 +28,7 @@ const USUAL: &[Way] = &[
 pub fn sweep(session: &Session) {
     let (sizes, mut templates) = (&session.plan.working_sets, Vec::new());
     for &size in sizes.iter().take_while(|_| session.goes_on()) {
-        match Ballast::build(session, size) {
+        match Preloaded::build(session, size) {
             Ok(template) => templates.push(template),
             Err(failure) => return session.omit("Thawbox", failure),
         }
@@ -37,16 +37,16 @@ pub fn sweep(session: &Session) {
         let template = templates.iter().find(|it| it.size == size).expect("it was built");
         session.setup(&template.job).ours(way)
     };
-    contest_over(session, &sizes[..templates.len()], USUAL, prepare, one_run);
+    sample_over(session, &sizes[..templates.len()], USUAL, prepare, one_run);
 }
 
-struct Ballast<'a> {
+struct Preloaded<'a> {
     size: u64,
     job: Job,
     _stored: Transient<'a>,
 }
 
-impl<'a> Ballast<'a> {
+impl<'a> Preloaded<'a> {
     fn build(session: &Session<'a>, size: u64) -> Attempt<Self> {
         let store = &session.plan.store;
         let parent = store.open(&session.job.template, &mut |_| {})?;

@@ -3,10 +3,10 @@
 use thawbox::{Recipe, Runtime};
 
 use super::USUAL;
-use crate::contest::{Contestant, Sample};
 use crate::cores::on_cores;
 use crate::error::Attempt;
 use crate::job::{Expect, Job};
+use crate::sampling::{Sample, Sampler};
 use crate::session::Session;
 use crate::transient::Transient;
 use crate::workloads::Workload;
@@ -22,7 +22,7 @@ pub fn beside_peers(session: &Session) {
         None => built_in(session, &stored.name),
     };
     // A process, and a pool's threads, inherit the core.
-    let done = jobs.and_then(|jobs| Ok(on_cores(1, || contest(session, &jobs))?));
+    let done = jobs.and_then(|jobs| Ok(on_cores(1, || sampling(session, &jobs))?));
     done.unwrap_or_else(|failure| session.omit("Every subject", failure));
 }
 
@@ -46,17 +46,17 @@ fn built_in(session: &Session, name: &str) -> Attempt<Vec<(String, Job)>> {
 }
 
 /// A subject that fails at one workload keeps its figures for the others.
-fn contest(session: &Session, jobs: &[(String, Job)]) {
-    let (ways, mut contestants) = (session.ways(USUAL), Vec::new());
+fn sampling(session: &Session, jobs: &[(String, Job)]) {
+    let (ways, mut samplers) = (session.ways(USUAL), Vec::new());
     for (name, job) in jobs {
         let session = session.about(name);
         let blame = move |failure| Failure(format!("{name}: {failure}"));
-        for entrant in session.entrants(session.setup(job), &ways, Peer::starts_afresh) {
-            contestants.push(Contestant::new(&entrant.name.clone(), move || {
-                let sample = Sample::of(entrant.run().map_err(blame)?, None);
+        for runner in session.runners(session.setup(job), &ways, Peer::starts_afresh) {
+            samplers.push(Sampler::new(&runner.name.clone(), move || {
+                let sample = Sample::of(runner.run().map_err(blame)?, None);
                 Ok(vec![Sample { workload: Some(name.clone()), ..sample }])
             }));
         }
     }
-    session.contest(contestants.into_iter());
+    session.sample(samplers.into_iter());
 }

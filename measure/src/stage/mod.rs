@@ -11,18 +11,17 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Arc;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
-use thawbox::image::Node;
-use thawbox::{EntryKind, Sandbox};
+use thawbox::copy::CopyIn;
+use thawbox::image::{Node, Tree};
+use thawbox::{EntryKind, Settings};
 
 pub use self::enter::{READY, enter_stage};
-use crate::Failure;
 use crate::error::Attempt;
-use crate::subject::{Setup, process};
+use crate::{Failure, process};
 
 pub struct Stage {
     layout: Layout,
@@ -53,28 +52,18 @@ pub enum Side {
     Outside,
 }
 
-impl Setup<'_> {
-    /// The files that the peers must be shown, unless the host's own are the same.
-    pub fn stage(self) -> Attempt<Option<Arc<Stage>>> {
-        let unpack = || Stage::new(self).map(Arc::new);
-        self.job.stage.as_ref().map(|stage| stage.get_or_init(unpack).clone()).transpose()
-    }
-}
-
 impl Stage {
-    /// Takes the files from a sandbox that is ready for the setup's job.
-    fn new(setup: Setup) -> Attempt<Self> {
-        let (job, folder) = (setup.job, TempDir::with_prefix_in("stage-", setup.scratch)?);
-        let template = setup.plan.store.open(&job.template, &mut |_| {})?;
-        let mut sandbox = Sandbox::start_with(&template, job.options())?;
-        job.copies.apply(&mut sandbox, thawbox::Transfer::default())?;
-        let (mut tree, settings) = (sandbox.tree(setup.scratch)?, template.settings());
-
-        let mut env = settings.env.clone();
-        env.extend(job.inputs.env.iter().cloned());
+    /// Unpacks the files of a sandbox that has been given `copies`, into a folder in `scratch`.
+    pub fn new(
+        mut tree: Tree,
+        settings: Settings,
+        copies: &CopyIn,
+        scratch: &Path,
+        launcher: &Path,
+    ) -> Attempt<Self> {
+        let (folder, env) = (TempDir::with_prefix_in("stage-", scratch)?, settings.env);
         let workdir = Path::new("/").join(&settings.workdir);
-        let copied =
-            job.copies.items().iter().filter(|it| it.entries()[0].kind == EntryKind::Folder);
+        let copied = copies.items().iter().filter(|it| it.entries()[0].kind == EntryKind::Folder);
         let mut writable = vec![workdir.clone(), "/tmp".into()];
         for path in writable.iter().cloned().chain(["/dev", "/proc", "/sys"].map(Into::into)) {
             if tree.follow(&path).is_none() {
@@ -91,7 +80,7 @@ impl Stage {
         unpack::unpack(&tree, &files)?;
         fs::create_dir(&root)?;
         let layout = Layout { files, root, writable, workdir, env };
-        Ok(Self { layout, launcher: setup.plan.program.clone(), _folder: folder })
+        Ok(Self { layout, launcher: launcher.into(), _folder: folder })
     }
 
     pub fn root(&self) -> &Path {

@@ -1,19 +1,16 @@
 //! A peer's process, timed from outside, which never outlasts its owner's use of it.
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::Access;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
-use super::{Held, Life};
+use super::{Held, Timing};
 use crate::error::Attempt;
 use crate::stage::READY;
 use crate::{Failure, Phase};
@@ -21,25 +18,6 @@ use crate::{Failure, Phase};
 const MOST_OUTPUT: usize = thawbox::Command::DEFAULT_MAX_CAPTURED as usize;
 /// How long a held process has to notice that its input has ended.
 const GRACE: Duration = Duration::from_secs(10);
-
-/// `program`, found in `path` or else in the user's `PATH`, with the environment that a sandbox has.
-///
-/// It is looked up here and now. Left to the standard library, that would be on the clock, and with
-/// a `fork` of this whole process instead of `posix_spawn`.
-pub fn process(program: impl AsRef<OsStr>, path: &str) -> io::Result<Command> {
-    let (program, own) = (Path::new(&program), std::env::var_os("PATH").unwrap_or_default());
-    let folders = std::env::split_paths(path).chain(std::env::split_paths(&own));
-    let runs = |it: &PathBuf| it.is_file() && rustix::fs::access(it, Access::EXEC_OK).is_ok();
-    let found = match program.components().count() {
-        1 => folders.chain(["/usr/sbin".into()]).map(|folder| folder.join(program)).find(runs),
-        _ => Some(program.into()).filter(runs),
-    };
-    let absent = || format!("{} is not installed", program.display());
-    let found = found.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, absent()))?;
-    let mut command = Command::new(std::path::absolute(found)?);
-    command.env_clear().env("PATH", path).env("LANG", "C.UTF-8").stdin(Stdio::null());
-    Ok(command)
-}
 
 pub struct Child {
     process: std::process::Child,
@@ -101,20 +79,20 @@ impl Child {
     }
 
     /// Ends its input, and waits for it to succeed.
-    pub fn finish(mut self) -> Attempt<Life> {
+    pub fn finish(mut self) -> Attempt<Timing> {
         self.process.stdin = None;
         self.wait_for(&|_| false, self.deadline)?;
         let exited = Instant::now();
         match self.reap()? {
-            status if status.success() => Ok(self.life(Some(exited))),
+            status if status.success() => Ok(self.timing(Some(exited))),
             status => Err(Failure::of_run(&format!("ended with {status}"), &self.streams[1].1)),
         }
     }
 
     /// Waits for its first line.
-    pub fn hold(mut self) -> Attempt<(Life, Held)> {
+    pub fn hold(mut self) -> Attempt<(Timing, Held)> {
         self.await_text("\n")?;
-        Ok((self.life(None), Box::new(self)))
+        Ok((self.timing(None), Box::new(self)))
     }
 
     /// Waits until its output holds `text`. It must not end before.
@@ -161,11 +139,11 @@ impl Child {
     }
 
     /// Its result is there with its last output, or if it has none, with its exit.
-    fn life(&mut self, exited: Option<Instant>) -> Life {
+    fn timing(&mut self, exited: Option<Instant>) -> Timing {
         let end = exited.unwrap_or_else(Instant::now);
         let result = self.printed.unwrap_or(end);
         let ends = [(Phase::Start, self.spawned), (Phase::Run, result), (Phase::Teardown, end)];
-        Life::new(self.started, &ends, self.stdout())
+        Timing::new(self.started, &ends, self.stdout())
     }
 
     /// Returns true once its output is `enough`, and false once it has exited.

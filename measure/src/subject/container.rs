@@ -10,7 +10,7 @@ use rustix::process::{getegid, geteuid};
 use serde_json::{Value, json};
 
 use super::plain::Plain;
-use super::{Child, Held, Life, Setup, Subject};
+use super::{Child, Held, Setup, Subject, Timing};
 use crate::error::Attempt;
 use crate::job::Job;
 use crate::stage::Stage;
@@ -74,11 +74,11 @@ impl Container {
 }
 
 impl Subject for Container {
-    fn run(&self) -> Attempt<Life> {
+    fn run(&self) -> Attempt<Timing> {
         self.with_name(|name| self.start(name)?.finish())
     }
 
-    fn hold(&self) -> Attempt<(Life, Held)> {
+    fn hold(&self) -> Attempt<(Timing, Held)> {
         self.with_name(|name| self.start(name)?.hold())
     }
 

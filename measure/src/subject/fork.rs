@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Condvar, Mutex};
 
-use super::{ForkServer, Held, Life, Setup, Subject};
+use super::{ForkServer, Held, Setup, Subject, Timing};
 use crate::Failure;
 use crate::error::Attempt;
 use crate::job::Job;
@@ -25,29 +25,29 @@ impl Forks {
         Ok(Self { code, idle, returned: Condvar::new(), holder })
     }
 
-    fn run_code(&self, code: &str) -> Attempt<Life> {
+    fn run_code(&self, code: &str) -> Attempt<Timing> {
         let idle = self.idle.lock().and_then(|it| self.returned.wait_while(it, |it| it.is_empty()));
         let mut server = idle.expect("a run does not panic").pop().expect("it was waited for");
-        let life = server.run(code);
+        let timing = server.run(code);
         self.idle.lock().expect("a run does not panic").push(server);
         self.returned.notify_one();
-        life
+        timing
     }
 }
 
 impl Subject for Forks {
-    fn run(&self) -> Attempt<Life> {
+    fn run(&self) -> Attempt<Timing> {
         self.run_code(&self.code)
     }
 
-    fn run_instead(&self, job: &Job) -> Attempt<Life> {
+    fn run_instead(&self, job: &Job) -> Attempt<Timing> {
         self.run_code(job.source())
     }
 
-    fn hold(&self) -> Attempt<(Life, Held)> {
+    fn hold(&self) -> Attempt<(Timing, Held)> {
         let holder = self.holder.clone().expect("the setup says that some will be held");
-        let life = holder.lock().expect("a run does not panic").hold(&self.code)?;
-        Ok((life, Box::new(HeldFork(holder))))
+        let timing = holder.lock().expect("a run does not panic").hold(&self.code)?;
+        Ok((timing, Box::new(HeldFork(holder))))
     }
 }
 

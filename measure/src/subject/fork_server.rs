@@ -5,8 +5,9 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Child, Life, Setup, process};
+use super::{Child, Setup, Timing};
 use crate::error::Attempt;
+use crate::process;
 use crate::stage::{Side, Stage};
 use crate::{Failure, Phase, Workdir};
 
@@ -74,11 +75,11 @@ impl ForkServer {
     /// Runs `code` in an empty folder. Returns the time from before it was compiled until its fork
     /// had been waited for, and its output.
     pub fn time(&mut self, code: &str) -> Result<(Duration, Vec<u8>), Failure> {
-        self.run(code).map(|life| (life.whole(), life.stdout))
+        self.run(code).map(|timing| (timing.whole(), timing.stdout))
     }
 
     /// The request's way there and back is left out, as a call of the library has none.
-    pub(super) fn run(&mut self, code: &str) -> Attempt<Life> {
+    pub(super) fn run(&mut self, code: &str) -> Attempt<Timing> {
         let started = Instant::now();
         let mut printed = self.ask("run", code, |stdout| !stdout.is_empty())?;
         let (stdout, status, time) = self.await_end()?;
@@ -90,14 +91,18 @@ impl ForkServer {
             Files::Staged(stage) => stage.reset(self.python.id())?,
         }
         printed = printed.min(started + time);
-        Ok(Life::new(started, &[(Phase::Run, printed), (Phase::Teardown, started + time)], stdout))
+        Ok(Timing::new(
+            started,
+            &[(Phase::Run, printed), (Phase::Teardown, started + time)],
+            stdout,
+        ))
     }
 
     /// Runs `code` up to its first line, with input that never comes.
-    pub(super) fn hold(&mut self, code: &str) -> Attempt<Life> {
+    pub(super) fn hold(&mut self, code: &str) -> Attempt<Timing> {
         let started = Instant::now();
         let printed = self.ask("hold", code, |stdout| stdout.contains(&b'\n'))?;
-        Ok(Life::new(started, &[(Phase::Run, printed)], self.python.stdout()))
+        Ok(Timing::new(started, &[(Phase::Run, printed)], self.python.stdout()))
     }
 
     /// Ends one fork that is held.

@@ -6,18 +6,18 @@ use std::time::Instant;
 use thawbox::{Command, Options, Pool, PoolOptions, Sandbox, Store, Template};
 
 use super::plain::Plain;
-use super::{Entrant, Held, Life, Setup, Subject};
+use super::{Held, Runner, Setup, Subject, Timing};
 use crate::error::Attempt;
 use crate::job::{Job, stdout_of};
 use crate::{Cache, Inputs, Phase, Way, Work, page_cache};
 
 impl Setup<'_> {
-    pub fn ours(self, way: Way) -> Attempt<Entrant> {
+    pub fn ours(self, way: Way) -> Attempt<Runner> {
         let (store, job) = (&self.plan.store, self.job);
         let open = || store.open(&job.template, &mut |_| {});
         let options = self.memory.into_iter().fold(job.options(), Options::memory);
         let (source, options) = match (way, self.cache) {
-            (Way::Cli, _) => return self.enter(way.name(), self.cli()?),
+            (Way::Cli, _) => return self.warm_up(way.name(), self.cli()?),
             (Way::Pool, _) => {
                 let large = |size| PoolOptions::default().size(size).worker(&self.plan.program);
                 let pool = Pool::new(&open()?, self.held.map_or_else(PoolOptions::default, large))?;
@@ -29,7 +29,7 @@ impl Setup<'_> {
             }
         };
         let library = Library { source, options, command: job.command(), job: job.clone() };
-        self.enter(way.name(), library)
+        self.warm_up(way.name(), library)
     }
 
     fn cli(self) -> Attempt<Plain> {
@@ -80,13 +80,13 @@ impl Library {
             Source::Template(template) => Sandbox::start_with(template, self.options)?,
             Source::Pool(pool) => pool.start(self.options)?,
         };
-        self.job.furnish(&mut sandbox)?;
+        self.job.provision(&mut sandbox)?;
         ends.push((Phase::Start, Instant::now()));
         Ok(sandbox)
     }
 
     /// Runs `command`, and then hands its sandbox to `end`.
-    fn live<T>(&self, command: &Command, end: fn(Sandbox) -> T) -> Attempt<(Life, T)> {
+    fn live<T>(&self, command: &Command, end: fn(Sandbox) -> T) -> Attempt<(Timing, T)> {
         let (mut ends, started) = (Vec::with_capacity(4), Instant::now());
         let mut sandbox = self.start(&mut ends)?;
         let report = sandbox.run(command)?;
@@ -95,20 +95,20 @@ impl Library {
         let rest = end(sandbox);
         ends.push((Phase::Teardown, Instant::now()));
         let restored_by = Some(if restore.rewound { "rewind" } else { restore.mode.name() });
-        Ok((Life { restored_by, ..Life::new(started, &ends, stdout_of(report)?) }, rest))
+        Ok((Timing { restored_by, ..Timing::new(started, &ends, stdout_of(report)?) }, rest))
     }
 }
 
 impl Subject for Library {
-    fn run(&self) -> Attempt<Life> {
+    fn run(&self) -> Attempt<Timing> {
         Ok(self.live(&self.command, drop)?.0)
     }
 
-    fn run_instead(&self, job: &Job) -> Attempt<Life> {
+    fn run_instead(&self, job: &Job) -> Attempt<Timing> {
         Ok(self.live(&job.command(), drop)?.0)
     }
 
-    fn hold(&self) -> Attempt<(Life, Held)> {
+    fn hold(&self) -> Attempt<(Timing, Held)> {
         self.live(&self.command, |sandbox| Box::new(sandbox) as Held)
     }
 

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use super::{Child, Held, Life, Setup, Subject, process};
+use super::{Child, Held, Setup, Subject, Timing};
 use crate::error::Attempt;
 use crate::job::Job;
+use crate::process;
 use crate::stage::{Side, Stage};
 
 pub struct Plain {
@@ -102,17 +103,17 @@ impl Plain {
 
 impl Subject for Plain {
     /// Each run starts in an empty folder, as a sandbox does.
-    fn run(&self) -> Attempt<Life> {
+    fn run(&self) -> Attempt<Timing> {
         let workdir = TempDir::new_in(&self.folder)?;
         self.spawn_in(workdir.path(), &self.work, &[])?.finish()
     }
 
-    fn run_instead(&self, job: &Job) -> Attempt<Life> {
+    fn run_instead(&self, job: &Job) -> Attempt<Timing> {
         let (workdir, kept) = (TempDir::new_in(&self.folder)?, self.work.len().saturating_sub(1));
         self.spawn_in(workdir.path(), &self.work[..kept], &[job.source()])?.finish()
     }
 
-    fn hold(&self) -> Attempt<(Life, Held)> {
+    fn hold(&self) -> Attempt<(Timing, Held)> {
         self.spawn(&[])?.hold()
     }
 

@@ -5,18 +5,17 @@
 mod proxy;
 mod relay;
 mod request;
-mod roots;
 
 use std::collections::BTreeMap;
 use std::io::BufReader;
 use std::sync::Arc;
 use std::time::Duration;
 
-use thawbox::tools::{Caller, Refusal, Value};
-use thawbox::{Connection, Tools};
+use thawbox::tools::{Caller, Refusal, Tool, Value};
+use thawbox::{Connection, Store, Tools};
 
-use self::request::{Head, turn_away};
-use crate::http::Endpoint;
+use self::request::{Guest, Head, send_refusal};
+use crate::http::{self, Endpoint};
 use crate::network::Allowed;
 use crate::policy::{self, Table};
 
@@ -25,7 +24,7 @@ const PORT: u16 = 880;
 const AUTHORITY: &str = "127.0.0.1:880";
 
 /// How long either side of a connection may stand still.
-const PATIENCE: Duration = Duration::from_secs(600);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// It is outside the image, so no template comes to hold it.
 const ROOTS: &str = "/dev/shm/.thawbox-roots.pem";
@@ -39,8 +38,6 @@ const ROOTS_VARIABLES: [&str; 7] = [
     "SSL_CERT_FILE",
 ];
 
-type Guest = BufReader<Connection>;
-
 #[derive(Default)]
 pub struct Gateway {
     endpoints: BTreeMap<String, Arc<Endpoint>>,
@@ -50,20 +47,22 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// Serves a tool below `/NAME`. Variables give the guest that URL, or a stand-in for a key.
-    pub fn mount(&mut self, tool: &Table, endpoint: Arc<Endpoint>) -> policy::Result<()> {
+    /// Reads an `http` tool, and serves it below `/NAME`. Variables give the guest that URL, or a
+    /// stand-in for a key.
+    pub fn mount(&mut self, tool: &Table) -> policy::Result<Tool> {
+        let (callable, endpoint) = http::read(tool)?;
         let name = tool.name();
         let url = format!("http://{AUTHORITY}/{name}");
         let (own, base) =
             (format!("THAWBOX_{}_URL", Tools::variable_name(name)), tool.require("base_url")?);
-        self.set(own, &url, name).map_err(|reason| base.mistake(reason))?;
+        self.set(own, &url, name).map_err(|reason| base.error(reason))?;
         for (key, value) in [("url_env", &*url), ("key_env", "added-by-the-host")] {
             for field in tool.items(key)? {
-                self.set(field.text()?, value, name).map_err(|reason| field.mistake(reason))?;
+                self.set(field.text()?, value, name).map_err(|reason| field.error(reason))?;
             }
         }
         self.endpoints.insert(name.into(), endpoint);
-        Ok(())
+        Ok(callable)
     }
 
     /// Were a variable set twice, the calls meant for one tool would reach the other.
@@ -92,7 +91,8 @@ impl Gateway {
             {
                 tools.env(name, value).env(&name.to_ascii_uppercase(), value);
             }
-            tools.file(ROOTS, &roots::load());
+            let store = Store::from_env().ok();
+            tools.file(ROOTS, &thawbox_tls::roots_as_pem(store.as_ref().map(Store::path)));
             ROOTS_VARIABLES.into_iter().for_each(|name| _ = tools.env(name, ROOTS));
         }
         if !self.allowed.is_empty() || !self.endpoints.is_empty() {
@@ -101,10 +101,10 @@ impl Gateway {
     }
 
     fn serve(&self, connection: Connection, caller: &Caller) {
-        connection.set_timeout(Some(PATIENCE));
+        connection.set_timeout(Some(IDLE_TIMEOUT));
         let mut guest = BufReader::new(connection);
         if let Err(refusal) = self.route(&mut guest, caller) {
-            turn_away(&mut guest, &refusal);
+            send_refusal(&mut guest, &refusal);
         }
     }
 

@@ -9,15 +9,15 @@ use serde_json::json;
 use thawbox::tools::{Caller, Refusal};
 use url::{Position, Url};
 
-use super::request::{Head, write_chunk};
-use super::{Guest, PATIENCE};
+use super::IDLE_TIMEOUT;
+use super::request::{Guest, Head, write_chunk};
 use crate::http::HOP_BY_HOP;
 use crate::network::{Allowed, Target};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// How often a silent server's reader looks whether the guest is still there.
-const TICK: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 pub fn serve(
     guest: &mut Guest,
@@ -72,8 +72,8 @@ fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     }
     let server = server?;
     server.set_nodelay(true)?;
-    server.set_read_timeout(Some(TICK))?;
-    server.set_write_timeout(Some(PATIENCE)).map(|()| server)
+    server.set_read_timeout(Some(POLL_INTERVAL))?;
+    server.set_write_timeout(Some(IDLE_TIMEOUT)).map(|()| server)
 }
 
 /// Writes the request anew, so that its `Host` is the one that was checked and nothing can follow it.
@@ -131,8 +131,10 @@ fn splice(guest: &mut Guest, mut server: &TcpStream, is_tunnel: bool) -> io::Res
                 Ok(len) if (&connection).write_all(&buffer[..len]).is_err() => break Ok(total),
                 Ok(len) => (total, silence) = (total + len as u64, Duration::ZERO),
                 Err(_) if connection.is_closed() => break Ok(total),
-                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock && silence < PATIENCE => {
-                    silence += TICK
+                Err(cause)
+                    if cause.kind() == io::ErrorKind::WouldBlock && silence < IDLE_TIMEOUT =>
+                {
+                    silence += POLL_INTERVAL
                 }
                 Err(cause) => break Err(cause),
             }

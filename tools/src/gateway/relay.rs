@@ -7,8 +7,7 @@ use serde_json::{Map, Value};
 use thawbox::Connection;
 use thawbox::tools::{Call, Caller, Code, Refusal};
 
-use super::Guest;
-use super::request::{Head, write_chunk};
+use super::request::{Guest, Head, write_chunk};
 use crate::http::{Answer, Endpoint, explain, visible_headers};
 
 pub fn serve(

@@ -1,13 +1,14 @@
-//! Reads a guest's HTTP request, and turns one away.
+//! Reads a guest's HTTP request with `httparse`, and answers one that is refused.
 
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::time::Duration;
 
 use reqwest::StatusCode;
 use serde_json::json;
+use thawbox::Connection;
 use thawbox::tools::{Code, Refusal};
 
-use super::Guest;
+pub type Guest = BufReader<Connection>;
 
 const MAX_HEAD: u64 = 64 << 10;
 const MAX_HEADERS: usize = 128;
@@ -110,7 +111,7 @@ pub fn write_chunk(mut sink: impl Write, bytes: &[u8]) -> io::Result<()> {
 }
 
 /// Answers in the form that model SDKs show. Of a tunnel's refusal, clients show only the first line.
-pub fn turn_away(guest: &mut Guest, refusal: &Refusal) {
+pub fn send_refusal(guest: &mut Guest, refusal: &Refusal) {
     let status = match refusal.code {
         Code::UnknownTool => StatusCode::NOT_FOUND,
         Code::InvalidArguments => StatusCode::BAD_REQUEST,

@@ -7,12 +7,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use reqwest::{RequestBuilder, Response};
 use thawbox::tools::Refusal;
+use thawbox_tls::root_cause;
 use tokio::runtime::{Builder, Runtime};
 
-use super::explain;
-
 /// How often a wait looks whether it is still wanted.
-const TICK: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Says that nobody waits for the answer any more.
 pub type IsOver<'a> = &'a dyn Fn() -> bool;
@@ -42,7 +41,7 @@ impl Reactor {
         let mut work = pin!(work);
         while let Some(runtime) = self.0.as_ref().filter(|_| !is_over()) {
             if let Ok(done) =
-                runtime.block_on(async { tokio::time::timeout(TICK, &mut work).await })
+                runtime.block_on(async { tokio::time::timeout(POLL_INTERVAL, &mut work).await })
             {
                 return done.map_err(|error| explain(&error));
             }
@@ -80,4 +79,14 @@ impl Read for Answer<'_> {
         }
         (&self.piece.split_to(into.len().min(self.piece.len()))[..]).read(into)
     }
+}
+
+pub fn explain(error: &(dyn std::error::Error + 'static)) -> Refusal {
+    let mut causes = std::iter::successors(Some(error), |error| error.source());
+    causes.find_map(|cause| cause.downcast_ref().cloned()).unwrap_or_else(|| {
+        match root_cause(error) {
+            reason if reason.contains("timed out") => Refusal::timeout(),
+            reason => Refusal::failed(format!("the request failed: {reason}")),
+        }
+    })
 }

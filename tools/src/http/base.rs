@@ -19,7 +19,7 @@ impl Base {
             url.ok_or("write an http:// or https:// URL")
         })?;
         if url.password().is_some() || !url.username().is_empty() {
-            return Err(field.mistake("put the credentials in `headers`"));
+            return Err(field.error("put the credentials in `headers`"));
         }
         // A variable may stand for the server's address, and anywhere after that for a key.
         for value in field

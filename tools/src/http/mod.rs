@@ -16,12 +16,10 @@ use serde_json::{Map, Value, json};
 use thawbox::tools::{Argument, Call, Json, Kind, Refusal, Tool};
 use url::Url;
 
-pub use self::answer::Answer;
+pub use self::answer::{Answer, explain};
 use self::answer::{IsOver, Reactor};
 use self::base::Base;
-use crate::gateway::Gateway;
 use crate::policy::{self, Field, Table};
-use crate::{cause, is_loopback, provide_tls};
 
 pub const KEYS: &[&str] = &["base_url", "methods", "headers", "pass_headers", "url_env", "key_env"];
 
@@ -68,7 +66,7 @@ pub struct Endpoint {
     client: OnceLock<Result<(Client, Reactor), Refusal>>,
 }
 
-pub fn read(table: &Table, gateway: &mut Gateway) -> policy::Result<Tool> {
+pub fn read(table: &Table) -> policy::Result<(Tool, Arc<Endpoint>)> {
     let method = |text: &str| {
         let known = METHODS.iter().find(|it| it.eq_ignore_ascii_case(text));
         known.map(|&it| it.into()).ok_or(format!("use {}", METHODS.join(", ")))
@@ -88,7 +86,6 @@ pub fn read(table: &Table, gateway: &mut Gateway) -> policy::Result<Tool> {
         passed: texts("pass_headers")?,
         client: OnceLock::new(),
     });
-    gateway.mount(table, endpoint.clone())?;
 
     let arguments = [
         Argument::new("method", Kind::String).description(endpoint.methods.join(", ")),
@@ -98,24 +95,25 @@ pub fn read(table: &Table, gateway: &mut Gateway) -> policy::Result<Tool> {
         Argument::new("body", Kind::String),
         Argument::new("json", Kind::Any).description("a body to send as JSON"),
     ];
-    let checker = endpoint.clone();
-    Ok(Tool::exact(move |call| endpoint.fetch(call))
+    let (fetcher, checker) = (endpoint.clone(), endpoint.clone());
+    let tool = Tool::exact(move |call| fetcher.fetch(call))
         .scope(move |call| checker.target(call).map(drop))
         .arguments(arguments.map(Argument::optional))
         // A model's answer takes minutes, and its stream has many times the bytes of its text.
         .timeout(Duration::from_secs(600))
-        .max_output(64 << 20))
+        .max_output(64 << 20);
+    Ok((tool, endpoint))
 }
 
 /// A header that is written out is a secret too, if its name says so.
 fn fixed_header(field: &Field) -> policy::Result<(HeaderName, HeaderValue)> {
-    let name: HeaderName = field.name().parse().map_err(|error| field.mistake(error))?;
+    let name: HeaderName = field.name().parse().map_err(|error| field.error(error))?;
     let text = field.secret_text()?;
     let hints = ["auth", "cookie", "key", "password", "secret", "token"];
     if hints.iter().any(|hint| name.as_str().contains(hint)) {
         text.split_whitespace().next_back().inspect(|credential| field.hide(credential));
     }
-    let mut value: HeaderValue = text.trim().parse().map_err(|error| field.mistake(error))?;
+    let mut value: HeaderValue = text.trim().parse().map_err(|error| field.error(error))?;
     value.set_sensitive(true);
     Ok((name, value))
 }
@@ -206,7 +204,6 @@ impl Endpoint {
     }
 
     fn connect(&self) -> Result<(Client, Reactor), Refusal> {
-        provide_tls();
         let (base, allows_get) = (self.base.clone(), self.methods.iter().any(|it| it == "GET"));
         let redirects = redirect::Policy::custom(move |attempt| {
             let fault = if !base.holds(attempt.url()) {
@@ -220,10 +217,8 @@ impl Endpoint {
             };
             attempt.error(Refusal::forbidden(format!("the server redirects {fault}")))
         });
-        let mut builder = Client::builder().redirect(redirects).referer(false);
-        if is_loopback(self.base.url().host_str().unwrap_or_default()) {
-            builder = builder.no_proxy();
-        }
+        let builder = thawbox_tls::http_client(self.base.url().host_str().unwrap_or_default());
+        let builder = builder.redirect(redirects).referer(false);
         let reactor = Reactor::start().map_err(|error| explain(&error))?;
         Ok((builder.build().map_err(|error| explain(&error))?, reactor))
     }
@@ -234,14 +229,6 @@ pub fn visible_headers(response: &Response) -> impl Iterator<Item = (&str, &str)
     let all =
         response.headers().iter().flat_map(|(name, it)| Some((name.as_str(), it.to_str().ok()?)));
     all.filter(|(name, _)| *name != "set-cookie" && !HOP_BY_HOP.contains(name))
-}
-
-pub fn explain(error: &(dyn std::error::Error + 'static)) -> Refusal {
-    let mut causes = std::iter::successors(Some(error), |error| error.source());
-    causes.find_map(|cause| cause.downcast_ref().cloned()).unwrap_or_else(|| match cause(error) {
-        reason if reason.contains("timed out") => Refusal::timeout(),
-        reason => Refusal::failed(format!("the request failed: {reason}")),
-    })
 }
 
 fn plain(value: &Value) -> String {

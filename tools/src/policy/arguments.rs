@@ -21,7 +21,7 @@ fn read(field: &Field) -> Result<Argument> {
         argument = argument.description(field.literal()?);
     }
     if let Some(field) = table.get("optional")
-        && field.scalar()?.as_bool().ok_or_else(|| field.mistake("it must be true or false"))?
+        && field.scalar()?.as_bool().ok_or_else(|| field.error("it must be true or false"))?
     {
         argument = argument.optional();
     }
@@ -34,9 +34,9 @@ fn read(field: &Field) -> Result<Argument> {
     }
     let bound = |name, default| {
         table.get(name).map_or(Ok(default), |field| {
-            field.scalar()?.as_f64().ok_or_else(|| field.mistake("it must be a number"))
+            field.scalar()?.as_f64().ok_or_else(|| field.error("it must be a number"))
         })
     };
     let argument = argument.range(bound("min", f64::NEG_INFINITY)?..=bound("max", f64::INFINITY)?);
-    argument.contradiction().map_or(Ok(argument), |why| Err(field.mistake(why)))
+    argument.contradiction().map_or(Ok(argument), |why| Err(field.error(why)))
 }

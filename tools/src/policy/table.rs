@@ -45,11 +45,11 @@ impl<'a> Document<'a> {
             let is_key =
                 |key: &&str| key.chars().all(|it| it.is_alphanumeric() || "_-.".contains(it));
             let key = line.split_once('=').map(|(key, _)| key.trim()).filter(is_key);
-            self.mistake(offset, key.unwrap_or_default(), cause.message())
+            self.error(offset, key.unwrap_or_default(), cause.message())
         })
     }
 
-    fn mistake(&self, offset: usize, key: &str, reason: impl Display) -> Error {
+    fn error(&self, offset: usize, key: &str, reason: impl Display) -> Error {
         let line = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
         let message = if key.is_empty() { reason.to_string() } else { format!("{key}: {reason}") };
         Error { path: self.path.into(), line: Some(line), message: printable(message) }
@@ -85,7 +85,7 @@ impl<'a> Table<'a> {
     pub fn require(&self, name: &str) -> Result<Field<'a>> {
         let offset = self.own.as_ref().map_or(0, |own| own.offset);
         self.get(name)
-            .ok_or_else(|| self.document.mistake(offset, &self.key_of(name), "it is missing"))
+            .ok_or_else(|| self.document.error(offset, &self.key_of(name), "it is missing"))
     }
 
     /// The fields of the table `name`, which may be absent.
@@ -101,7 +101,7 @@ impl<'a> Table<'a> {
     /// Refuses any other key.
     pub fn only(&self, known: &[&str]) -> Result<()> {
         match self.fields().iter().find(|field| !known.contains(&field.name)) {
-            Some(field) => Err(field.mistake(format!("unknown key; use {}", known.join(", ")))),
+            Some(field) => Err(field.error(format!("unknown key; use {}", known.join(", ")))),
             None => Ok(()),
         }
     }
@@ -116,12 +116,12 @@ impl<'a> Field<'a> {
         self.name
     }
 
-    pub fn mistake(&self, reason: impl Display) -> Error {
-        self.document.mistake(self.offset, &self.key, reason)
+    pub fn error(&self, reason: impl Display) -> Error {
+        self.document.error(self.offset, &self.key, reason)
     }
 
     pub fn table(&self) -> Result<Table<'a>> {
-        let entries = self.value.as_table().ok_or_else(|| self.mistake("it must be a table"))?;
+        let entries = self.value.as_table().ok_or_else(|| self.error("it must be a table"))?;
         Ok(Table { document: self.document, own: Some(self.clone()), entries })
     }
 
@@ -134,13 +134,13 @@ impl<'a> Field<'a> {
                 value: item.get_ref(),
                 ..self.clone()
             }))),
-            _ => Err(self.mistake("it must be a list")),
+            _ => Err(self.error("it must be a list")),
         }
     }
 
     /// A string as it is written.
     pub fn literal(&self) -> Result<&'a str> {
-        self.value.as_str().ok_or_else(|| self.mistake("it must be a string"))
+        self.value.as_str().ok_or_else(|| self.error("it must be a string"))
     }
 
     /// A string with each `${NAME}` replaced by the host's variable. `$${` stands for `${`.
@@ -181,12 +181,12 @@ impl<'a> Field<'a> {
             Ok(Value::Number(number)) => number.to_string(),
             _ => self.text()?,
         };
-        parse(&text).map_err(|cause| self.mistake(cause))
+        parse(&text).map_err(|cause| self.error(cause))
     }
 
     pub fn count(&self) -> Result<u64> {
         let count = self.scalar().ok().and_then(|value| value.as_u64());
-        count.ok_or_else(|| self.mistake("it must be a whole number, and not negative"))
+        count.ok_or_else(|| self.error("it must be a whole number, and not negative"))
     }
 
     pub fn scalar(&self) -> Result<Value> {
@@ -199,7 +199,7 @@ impl<'a> Field<'a> {
             DeValue::Float(it) => it.as_str().parse::<f64>().ok().map(Into::into),
             _ => None,
         }
-        .ok_or_else(|| self.mistake("it must be a string, a number or a boolean"))
+        .ok_or_else(|| self.error("it must be a string, a number or a boolean"))
     }
 
     fn expand(&self, mut on_value: impl FnMut(&str)) -> Result<String> {
@@ -214,11 +214,10 @@ impl<'a> Field<'a> {
             let is_name =
                 |name: &str| name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
             let found = after.split_once('}').filter(|(name, _)| !name.is_empty() && is_name(name));
-            let (name, after) =
-                found.ok_or_else(|| self.mistake("write ${NAME}, or $${ for ${"))?;
+            let (name, after) = found.ok_or_else(|| self.error("write ${NAME}, or $${ for ${"))?;
             let value = (self.document.variable)(name).filter(|value| !value.is_empty());
             let value =
-                value.ok_or_else(|| self.mistake(format!("the variable {name} is not set")))?;
+                value.ok_or_else(|| self.error(format!("the variable {name} is not set")))?;
             on_value(&value);
             expanded += &value;
             rest = after;

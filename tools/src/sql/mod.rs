@@ -3,7 +3,6 @@
 //! Each call has a connection and a transaction of its own, which is committed only if the call
 //! has kept within its limits.
 
-mod changes;
 mod postgres;
 mod sqlite;
 mod statement;
@@ -25,12 +24,11 @@ pub fn read(table: &Table) -> policy::Result<Tool> {
     let max_rows = table.get("max_rows").map_or(Ok(DEFAULT_MAX_ROWS), |field| field.count())?;
     let url = database.text()?;
     let is_postgres = url.starts_with("postgres://") || url.starts_with("postgresql://");
-    let statement =
-        Statement::parse(text.literal()?, is_postgres).map_err(|it| text.mistake(it))?;
+    let statement = Statement::parse(text.literal()?, is_postgres).map_err(|it| text.error(it))?;
 
     let is_used = |name: &str| statement.parameters.iter().any(|it| it == name);
     if let Some(stray) = table.entries("arguments")?.iter().find(|field| !is_used(field.name())) {
-        return Err(stray.mistake(format!("the statement has no :{}", stray.name())));
+        return Err(stray.error(format!("the statement has no :{}", stray.name())));
     }
     let declared = policy::declared(table)?;
     let arguments = Vec::from_iter(statement.parameters.iter().map(|name| {
@@ -41,14 +39,14 @@ pub fn read(table: &Table) -> policy::Result<Tool> {
     let tool = if let Some(path) = url.strip_prefix("sqlite:") {
         let path = database.folder().join(path.strip_prefix("//").unwrap_or(path));
         if !path.is_file() {
-            return Err(database.mistake(format!("there is no file {}", path.display())));
+            return Err(database.error(format!("there is no file {}", path.display())));
         }
         Tool::exact(move |call| sqlite::run(&path, &statement, call, Rows::new(call, max_rows)))
     } else if is_postgres {
         let server = postgres::Server::parse(&url, &database)?;
         Tool::exact(move |call| server.run(&statement, call, Rows::new(call, max_rows)))
     } else {
-        return Err(database.mistake("write \"sqlite:FILE\" or a postgres:// URL"));
+        return Err(database.error("write \"sqlite:FILE\" or a postgres:// URL"));
     };
     Ok(tool.arguments(arguments))
 }

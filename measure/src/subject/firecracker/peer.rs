@@ -13,7 +13,7 @@ use thawbox_snapshotter::page_server::{Event, Options, PageServer};
 use super::{Backend, Firecracker, save_printing_guest};
 use crate::error::Attempt;
 use crate::job::Expect;
-use crate::subject::{Held, Life, Setup, Subject};
+use crate::subject::{Held, Setup, Subject, Timing};
 use crate::{Failure, FirecrackerSnapshot, Phase};
 
 pub struct Restorer {
@@ -68,7 +68,10 @@ impl Restorer {
         Ok(Self { program, snapshot, timeout: setup.job.timeout, server: None, folder })
     }
 
-    fn live(&self, end: fn(&mut Firecracker) -> Attempt<Instant>) -> Attempt<(Life, Firecracker)> {
+    fn live(
+        &self,
+        end: fn(&mut Firecracker) -> Attempt<Instant>,
+    ) -> Attempt<(Timing, Firecracker)> {
         let served = self.server.as_ref().map(|server| Backend::Uffd(&server.socket));
         let started = Instant::now();
         let mut vm = Firecracker::start(&self.program, self.folder.path(), self.timeout)?;
@@ -78,18 +81,18 @@ impl Restorer {
         let printed = Instant::now();
         let ends =
             [(Phase::Start, restored), (Phase::Run, printed), (Phase::Teardown, end(&mut vm)?)];
-        Ok((Life::new(started, &ends, console), vm))
+        Ok((Timing::new(started, &ends, console), vm))
     }
 }
 
 impl Subject for Restorer {
-    fn run(&self) -> Attempt<Life> {
+    fn run(&self) -> Attempt<Timing> {
         Ok(self.live(Firecracker::kill)?.0)
     }
 
-    fn hold(&self) -> Attempt<(Life, Held)> {
-        let (life, vm) = self.live(|vm| vm.pause().map(|()| Instant::now()))?;
-        Ok((life, Box::new(vm)))
+    fn hold(&self) -> Attempt<(Timing, Held)> {
+        let (timing, vm) = self.live(|vm| vm.pause().map(|()| Instant::now()))?;
+        Ok((timing, Box::new(vm)))
     }
 
     fn snapshots(&self) -> Vec<PathBuf> {

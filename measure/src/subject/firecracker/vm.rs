@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 
 use crate::Failure;
 use crate::error::{Attempt, excerpt};
-use crate::subject::{Child, process, read_some};
+use crate::process;
+use crate::subject::{Child, read_some};
 
 /// Where a restored VM's memory comes from.
 #[derive(Clone, Copy, Debug)]

@@ -12,17 +12,13 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use blake3::{Hasher, OUT_LEN};
-use thawbox::Store;
 
 /// In the store. It holds the certificates, and then a hash of them and of their sources' state.
 const CACHE: &str = "roots.cache";
 
-/// They are in PEM form, with nothing else that their files may hold.
-pub fn load() -> Vec<u8> {
-    match Store::from_env() {
-        Ok(store) => through_cache(store.path(), &sources(), read),
-        Err(_) => read(),
-    }
+/// The trusted roots, with nothing else that their files may hold. They are cached in `store`.
+pub fn roots_as_pem(store: Option<&Path>) -> Vec<u8> {
+    store.map_or_else(read, |store| through_cache(store, &sources(), read))
 }
 
 fn read() -> Vec<u8> {

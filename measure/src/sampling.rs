@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use crate::error::Attempt;
-use crate::subject::Life;
+use crate::subject::Timing;
 use crate::{Cache, Cost, Failure, Key, Part, Phase, Series, Unit};
 
-/// The rounds that a contest is cut into, where its runs are short enough.
+/// The rounds that the time is cut into, where the runs are short enough.
 const ROUNDS: u32 = 20;
 
 /// One measurement, and the series that it belongs to.
@@ -22,11 +22,11 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn of(life: Life, size: Option<u64>) -> Self {
-        let phases = life.phases.into_iter().map(|(phase, time)| (phase, time.as_nanos() as u64));
+    pub fn of(timing: Timing, size: Option<u64>) -> Self {
+        let phases = timing.phases.into_iter().map(|(phase, time)| (phase, time.as_nanos() as u64));
         let phases = Vec::from_iter(phases);
         let value = phases.iter().map(|(_, time)| time).sum();
-        Self { size, value, phases, restored_by: life.restored_by, ..Self::default() }
+        Self { size, value, phases, restored_by: timing.restored_by, ..Self::default() }
     }
 
     /// A time that has no phases.
@@ -35,7 +35,7 @@ impl Sample {
     }
 }
 
-pub struct Contestant<'a> {
+pub struct Sampler<'a> {
     subject: String,
     /// The least that can be measured: a run, a burst, or each point of a sweep.
     step: Box<dyn FnMut() -> Attempt<Vec<Sample>> + 'a>,
@@ -43,7 +43,7 @@ pub struct Contestant<'a> {
     failure: Option<Failure>,
 }
 
-impl<'a> Contestant<'a> {
+impl<'a> Sampler<'a> {
     pub fn new(subject: &str, step: impl FnMut() -> Attempt<Vec<Sample>> + 'a) -> Self {
         let (subject, step) = (subject.into(), Box::new(step));
         Self { subject, step, series: BTreeMap::new(), failure: None }
@@ -59,8 +59,8 @@ impl<'a> Contestant<'a> {
         self.series.values().map(|series| series.samples.len()).min().unwrap_or(0)
     }
 
-    fn record(&mut self, contest: &Contest, turn: u32, sample: Sample) {
-        let (Contest { part, cache, .. }, Sample { size, cost, .. }) = (*contest, &sample);
+    fn record(&mut self, sampling: &Sampling, turn: u32, sample: Sample) {
+        let (Sampling { part, cache, .. }, Sample { size, cost, .. }) = (*sampling, &sample);
         let (subject, workload) = (self.subject.clone(), sample.workload.clone());
         let key = Key { part, cache, subject, size: *size, cost: *cost, workload };
         let series = self.series.entry(key).or_insert_with_key(|key| Series {
@@ -82,47 +82,44 @@ impl<'a> Contestant<'a> {
 
 /// It ends after `time`, or when each series has its `samples`. One of the two is given.
 #[derive(Clone, Copy)]
-pub struct Contest {
+pub struct Sampling {
     pub part: Part,
     pub cache: Cache,
     pub time: Option<Duration>,
     pub samples: Option<usize>,
 }
 
-impl Contest {
-    /// Gives each contestant a turn in each round, in an order that changes. There is at least one
-    /// round. `go_on` hears what share is done before each step, and may end the contest.
-    pub fn hold(&self, contestants: &mut [Contestant], go_on: &mut dyn FnMut(f64) -> bool) {
+impl Sampling {
+    /// Gives each sampler a turn in each round, in an order that changes. There is at least one
+    /// round. `go_on` hears what share is done before each step, and may end it all.
+    pub fn take_samples(&self, samplers: &mut [Sampler], go_on: &mut dyn FnMut(f64) -> bool) {
         let (started, mut random) = (Instant::now(), fastrand::Rng::with_seed(0));
-        let slice = self.time.map(|time| time / ROUNDS / contestants.len().max(1) as u32);
+        let slice = self.time.map(|time| time / ROUNDS / samplers.len().max(1) as u32);
         let share_of = |time: Duration| started.elapsed().div_duration_f64(time);
-        let mut order = Vec::from_iter(0..contestants.len());
+        let mut order = Vec::from_iter(0..samplers.len());
         for round in 0.. {
             let quota = self.samples.unwrap_or(usize::MAX);
             let due = self.samples.map_or(quota, |all| {
                 quota.min(all.div_ceil(ROUNDS as usize) * (round as usize + 1))
             });
-            let least = order.iter().map(|&index| contestants[index].count()).min().unwrap_or(0);
+            let least = order.iter().map(|&index| samplers[index].count()).min().unwrap_or(0);
             random.shuffle(&mut order);
             for &index in &order {
-                let (contestant, turn) = (&mut contestants[index], Instant::now());
-                while contestant.failure.is_none() && contestant.count() < due {
+                let (sampler, turn) = (&mut samplers[index], Instant::now());
+                while sampler.failure.is_none() && sampler.count() < due {
                     if !go_on(self.time.map_or(0.0, share_of).max(least as f64 / quota as f64)) {
                         return;
                     }
-                    match (contestant.step)() {
-                        Ok(all) => {
-                            all.into_iter().for_each(|it| contestant.record(self, round, it))
-                        }
-                        Err(failure) => contestant.failure = Some(failure),
+                    match (sampler.step)() {
+                        Ok(all) => all.into_iter().for_each(|it| sampler.record(self, round, it)),
+                        Err(failure) => sampler.failure = Some(failure),
                     }
                     if slice.is_some_and(|slice| turn.elapsed() >= slice) {
                         break;
                     }
                 }
             }
-            order
-                .retain(|&it| contestants[it].failure.is_none() && contestants[it].count() < quota);
+            order.retain(|&it| samplers[it].failure.is_none() && samplers[it].count() < quota);
             // It stops at the end of a round, whichever is nearest to the time.
             let next = started.elapsed() + started.elapsed() / (2 * (round + 1));
             if order.is_empty() || self.time.is_some_and(|time| next >= time) {

@@ -1,5 +1,7 @@
 //! Runs a statement on a PostgreSQL server.
 
+mod changes;
+
 use std::error::Error;
 use std::pin::pin;
 use std::time::Duration;
@@ -7,19 +9,18 @@ use std::time::Duration;
 use bytes::BytesMut;
 use futures_util::TryStreamExt;
 use futures_util::future::{Either, select};
-use rustls_platform_verifier::ConfigVerifierExt;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use thawbox::tools::{Call, Json, Refusal};
+use thawbox_tls::{is_loopback, root_cause};
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{self, Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Client, Config, NoTls, Row, Transaction};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{Rows, Statement, binary, bind, changes, timeout};
+use super::{Rows, Statement, binary, bind, timeout};
 use crate::policy::{self, Field};
-use crate::{cause, is_loopback, provide_tls};
 
 type Failure = Box<dyn Error + Sync + Send>;
 
@@ -33,7 +34,7 @@ impl Server {
         // A certificate is always checked in full, so these ask for no more than `require`.
         let url = url.replace("sslmode=verify-full", "sslmode=require");
         let url = url.replace("sslmode=verify-ca", "sslmode=require");
-        let mut config: Config = url.parse().map_err(|error| field.mistake(cause(&error)))?;
+        let mut config: Config = url.parse().map_err(|error| field.error(root_cause(&error)))?;
         config.get_password().inspect(|it| field.hide(&String::from_utf8_lossy(it)));
         let is_local = |host: &Host| !matches!(host, Host::Tcp(name) if !is_loopback(name));
         let is_local = config.get_hosts().iter().all(is_local)
@@ -46,11 +47,9 @@ impl Server {
         } else if config.get_ssl_mode() == SslMode::Prefer && !is_chosen {
             config.ssl_mode(SslMode::Require);
         }
-        let tls = (config.get_ssl_mode() != SslMode::Disable).then(|| {
-            provide_tls();
-            rustls::ClientConfig::with_platform_verifier().map(MakeRustlsConnect::new)
-        });
-        Ok(Self { config, tls: tls.transpose().map_err(|error| field.mistake(error))? })
+        let tls = (config.get_ssl_mode() != SslMode::Disable)
+            .then(|| thawbox_tls::client_config().map(MakeRustlsConnect::new));
+        Ok(Self { config, tls: tls.transpose().map_err(|error| field.error(error))? })
     }
 
     pub fn run(&self, statement: &Statement, call: &Call, result: Rows) -> Result<Json, Refusal> {
@@ -238,12 +237,12 @@ impl ToSql for Raw<'_> {
 }
 
 /// An error's detail is left out, since it can quote rows that the statement does not return.
-pub fn explain(error: tokio_postgres::Error) -> Refusal {
+fn explain(error: tokio_postgres::Error) -> Refusal {
     match error.as_db_error() {
         Some(error) if *error.code() == SqlState::QUERY_CANCELED => timeout(),
         Some(error) => Refusal::failed(error.message()),
         None => {
-            let reason = cause(&error);
+            let reason = root_cause(&error);
             let lacks_tls = reason.contains("does not support TLS");
             let remedy = if lacks_tls {
                 "; on a trusted network, add sslmode=disable to its URL"

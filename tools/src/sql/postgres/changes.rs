@@ -6,7 +6,7 @@
 use thawbox::tools::{Code, Refusal};
 use tokio_postgres::{SimpleQueryMessage, Transaction};
 
-use super::postgres::explain;
+use super::explain;
 
 /// In tables and materialized views that last, less the catalog, whose ids are below 16384.
 const COUNT: &str = "
