@@ -31,25 +31,25 @@ pub struct ImportArguments {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    intake: Intake,
+    limits: ImportLimits,
 }
 
 /// What `import` and `pull` let a template's author choose.
 #[derive(clap::Args)]
-pub struct Intake {
+pub struct ImportLimits {
     /// The most memory that the template may give its sandboxes by default
     #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = values::size)]
     max_memory: u64,
 }
 
-impl Intake {
+impl ImportLimits {
     pub fn store(&self) -> Result<Store> {
         Ok(workers::store()?.max_import_memory(self.max_memory))
     }
 }
 
 /// Says so if the template has less memory than its author gave it.
-pub fn tell_of_lowering(template: &Template) {
+pub fn note_lowered_memory(template: &Template) {
     if let Some(wanted) = template.settings().authors_memory {
         let [wanted, given] = [wanted, template.settings().memory].map(show_size);
         say(format_args!(
@@ -97,16 +97,16 @@ pub fn export(ExportArguments { name, file: path }: &ExportArguments) -> Result<
     Ok(0)
 }
 
-pub fn import(ImportArguments { file: path, name, force, intake }: &ImportArguments) -> Result<u8> {
+pub fn import(ImportArguments { file: path, name, force, limits }: &ImportArguments) -> Result<u8> {
     let archive: Box<dyn io::Read> = match path == Path::new("-") {
         true => Box::new(io::stdin().lock()),
         false => Box::new(BufReader::new(File::open(path).map_err(failed("read", path))?)),
     };
-    let (store, name) = (intake.store()?, name.as_deref());
+    let (store, name) = (limits.store()?, name.as_deref());
     let mut meter = Meter::new(name.unwrap_or("the template"));
     let template = store.import(archive, name, *force, &mut |progress| meter.show(progress))?;
     drop(meter);
-    tell_of_lowering(&template);
+    note_lowered_memory(&template);
     say(format_args!("imported {0:?}; use it with `thawbox run -T {0}`", template.name()));
     Ok(0)
 }

@@ -4,7 +4,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use thawbox::{Error, Result, Store};
 use thawbox_bucket::{Existing, Moved, Place};
 
-use crate::archive::{Intake, tell_of_lowering};
+use crate::archive::{ImportLimits, note_lowered_memory};
 use crate::console::say;
 use crate::values::show_size;
 
@@ -35,7 +35,7 @@ pub struct PullArguments {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    intake: Intake,
+    limits: ImportLimits,
 }
 
 pub fn push(PushArguments { name, url, force }: &PushArguments) -> Result<u8> {
@@ -45,11 +45,11 @@ pub fn push(PushArguments { name, url, force }: &PushArguments) -> Result<u8> {
     Ok(0)
 }
 
-pub fn pull(PullArguments { url, name, force, intake }: &PullArguments) -> Result<u8> {
-    let (store, place) = (intake.store()?, Place::parse(url).map_err(explain)?);
+pub fn pull(PullArguments { url, name, force, limits }: &PullArguments) -> Result<u8> {
+    let (store, place) = (limits.store()?, Place::parse(url).map_err(explain)?);
     let pulled = place.pull(&store, name.as_deref(), existing(*force), &mut bar("pulling"));
     let (template, moved) = pulled.map_err(explain)?;
-    tell_of_lowering(&template);
+    note_lowered_memory(&template);
     let (name, amounts) = (template.name(), amounts(moved, "fetched"));
     say(format_args!("pulled {name:?} {amounts}; use it with `thawbox run -T {name}`"));
     Ok(0)

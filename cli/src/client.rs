@@ -12,7 +12,7 @@ use thawbox_server::Config;
 use thawbox_tls::{is_loopback, root_cause};
 
 /// The most that is read of an error's body.
-const MAX_COMPLAINT: u64 = 16 << 10;
+const MAX_ERROR_BODY: u64 = 16 << 10;
 
 /// The most that is read of an answer in JSON.
 const MAX_ANSWER: u64 = 256 << 20;
@@ -89,7 +89,7 @@ pub fn check(response: Response) -> Result<Response> {
     if status.is_success() {
         return Ok(response);
     }
-    let body = serde_json::from_reader::<_, serde_json::Value>(response.take(MAX_COMPLAINT));
+    let body = serde_json::from_reader::<_, serde_json::Value>(response.take(MAX_ERROR_BODY));
     let message = body.ok().and_then(|body| body["message"].as_str().map(printable));
     let message = message.unwrap_or_else(|| format!("the server answered {status}"));
     let remedy = if status == StatusCode::UNAUTHORIZED { " (set THAWBOX_API_KEY)" } else { "" };

@@ -33,7 +33,7 @@ pub fn show_stats(stats: Option<Stats>, is_in_result: bool) {
 }
 
 /// Reports an error, and returns the exit status for it.
-pub fn complain(error: &Error) -> u8 {
+pub fn report_error(error: &Error) -> u8 {
     say(error);
     error.exit_code()
 }

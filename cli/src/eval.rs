@@ -44,7 +44,7 @@ fn script(file: &OsStr) -> Result<Job> {
     let source = source.map_err(|cause| {
         Error::InvalidInput(format!("cannot read the code in {}: {cause}", file.display()))
     })?;
-    Ok(Job { code: Some(Bytes(source)), script: Some(file.into()), ..Job::default() })
+    Ok(Job { code: Some(Bytes::owning(source)), script: Some(file.into()), ..Job::default() })
 }
 
 fn read(file: impl Read) -> io::Result<Vec<u8>> {

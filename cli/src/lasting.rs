@@ -9,11 +9,12 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use thawbox::copy::{CopyOut, Exclude};
 use thawbox::{Error, Result, Template, printable};
-use thawbox_jobs::{Bytes, Job, Request, to_line};
+use thawbox_jobs::{Bytes, Job, Request, Stream, to_line};
 
 use crate::client::{Client, read_json};
-use crate::console::{complain, print};
+use crate::console::{print, report_error};
 use crate::remote::{self, Plan, Remote};
+use crate::stdio::terminal;
 use crate::values::{self, Limit};
 
 #[derive(clap::Args)]
@@ -130,30 +131,28 @@ pub fn create(arguments: CreateArguments) -> Result<u8> {
 
 pub fn exec(arguments: &ExecArguments) -> u8 {
     remote::run(arguments.json, || {
-        let base =
-            Request { workdir: arguments.workdir.as_ref().map(Bytes::from), ..Request::default() };
         let job = Job {
             args: Some(arguments.command.iter().map(Bytes::from).collect()),
-            env: remote::variables(&arguments.env)?,
+            env: arguments.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
             timeout: Some(arguments.timeout),
             ..Job::default()
         };
-        let remote = Remote::lasting(arguments.server.client()?, &arguments.id, base);
-        Ok(Plan {
-            remote,
-            job: Some(job),
-            has_terminal: arguments.tty,
-            outward: Vec::new(),
-            copy_timeout: None,
-        })
+        let terminal = arguments.tty.then(terminal::size);
+        let request = Request {
+            job,
+            workdir: arguments.workdir.as_ref().map(Bytes::from),
+            stream: Some(Stream { capture: arguments.json, terminal, ..Stream::default() }),
+            ..Request::default()
+        };
+        let remote = Remote::lasting(arguments.server.client()?, &arguments.id);
+        Ok(Plan { remote, request, outward: Vec::new() })
     })
 }
 
 pub fn copy(arguments: &CopyArguments) -> u8 {
     remote::run(false, || {
         let (exclude, mut outward) = (Exclude::new(&arguments.exclude)?, Vec::new());
-        let remote =
-            |id| arguments.server.client().map(|it| Remote::lasting(it, id, Request::default()));
+        let remote = |id| arguments.server.client().map(|client| Remote::lasting(client, id));
         let remote = match (in_sandbox(&arguments.from), in_sandbox(&arguments.to)) {
             (None, Some((id, to))) => {
                 remote(id)?.with_copies(|inward| inward.add(&arguments.from, to, &exclude))?
@@ -172,13 +171,13 @@ pub fn copy(arguments: &CopyArguments) -> u8 {
                 return Err(Error::InvalidInput(usage.into()));
             }
         };
-        Ok(Plan {
-            remote,
-            job: None,
-            has_terminal: false,
-            outward,
+        let request = Request {
+            job: Job { args: Some(Vec::new()), ..Job::default() },
+            stream: Some(Stream { copies_only: true, ..Stream::default() }),
             copy_timeout: Some(Limit(None)),
-        })
+            ..Request::default()
+        };
+        Ok(Plan { remote, request, outward })
     })
 }
 
@@ -209,7 +208,7 @@ pub fn list(arguments: &ListArguments) -> Result<u8> {
 pub fn kill(arguments: &KillArguments) -> Result<u8> {
     let client = arguments.server.client()?;
     let kill = |id: &String| client.send(client.request(Method::DELETE, &["sandboxes", id])).err();
-    Ok(arguments.ids.iter().filter_map(kill).map(|error| complain(&error)).max().unwrap_or(0))
+    Ok(arguments.ids.iter().filter_map(kill).map(|error| report_error(&error)).max().unwrap_or(0))
 }
 
 fn field(object: &Value, name: &str) -> String {

@@ -3,7 +3,6 @@
 mod archive;
 mod batch;
 mod bench;
-mod blocking;
 mod bucket;
 mod build;
 mod client;
@@ -22,6 +21,8 @@ mod remote;
 mod run;
 mod sandbox;
 mod serve;
+mod signals;
+mod stdio;
 mod templates;
 mod text;
 mod values;
@@ -125,5 +126,5 @@ fn main() -> ExitCode {
         Action::Doctor => doctor::report(),
         Action::Worker => thawbox::serve_pool().map(|()| 0),
     };
-    ExitCode::from(status.unwrap_or_else(|error| console::complain(&error)))
+    ExitCode::from(status.unwrap_or_else(|error| console::report_error(&error)))
 }

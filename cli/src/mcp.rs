@@ -5,7 +5,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use thawbox::copy::Exclude;
-use thawbox::{Error, Options, Pool, PoolOptions, Result, Tools};
+use thawbox::{Error, Pool, PoolOptions, Result, Tools};
+use thawbox_jobs::Job;
 use thawbox_server::McpConfig;
 
 use crate::sandbox::SandboxOptions;
@@ -40,7 +41,7 @@ pub fn serve(Arguments { sandbox: options, export }: Arguments) -> Result<u8> {
     let settings = template.settings();
     let pool =
         workers::pool(PoolOptions::default().size(2 * McpConfig::MAX_NAMED), tools.as_ref())?;
-    let start = Options::default().memory(options.memory(settings)).restore(options.restore);
+    let start = options.request(Job::default()).options(settings).restore(options.restore);
     let served = McpConfig {
         pool: Pool::new(&template, pool)?,
         options: start.warm(true),

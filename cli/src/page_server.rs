@@ -10,7 +10,7 @@ use thawbox::{Error, Result};
 use thawbox_snapshotter::page_server::{Event, Options, PageServer};
 
 use crate::console::{print, say};
-use crate::run::stop_signals;
+use crate::signals::stop_signals;
 use crate::values::{self, Limit};
 
 #[derive(clap::Args)]

@@ -8,7 +8,7 @@ use thawbox::{Result, Tools};
 use crate::console::say;
 
 /// How long calls that their sandbox has left may take to end and be recorded.
-const PATIENCE: Duration = Duration::from_secs(2);
+const GRACE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct PolicyOption {
@@ -24,7 +24,7 @@ impl PolicyOption {
 }
 
 pub fn settle(tools: Option<&Tools>) {
-    if tools.is_some_and(|tools| !tools.settle(PATIENCE)) {
+    if tools.is_some_and(|tools| !tools.settle(GRACE)) {
         say("a tool was still at work; its call has no end in the audit log");
     }
 }

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use thawbox::copy::{CopyIn, Exclude};
-use thawbox::{Command, Options, RestoreMode, Result, Settings, Template};
-use thawbox_jobs::Limits;
+use thawbox::{RestoreMode, Result, Settings, Template};
+use thawbox_jobs::{Bytes, Job, Request};
 
 use crate::image::ImageOptions;
 use crate::policy::PolicyOption;
@@ -70,31 +70,28 @@ impl SandboxOptions {
         Ok(source.open(&store, &mut |progress| meter.show(progress))?)
     }
 
-    pub fn memory(&self, settings: &Settings) -> u64 {
-        self.memory.unwrap_or(settings.memory)
-    }
-
-    /// How to start a sandbox with this much memory for `command`.
-    pub fn start(&self, command: &Command, memory: u64) -> Options {
-        Options::default().memory(memory).restore(self.restore).warm(command.is_code())
-    }
-
-    /// Gives `command` the limits, the variables and the working directory.
-    pub fn apply(&self, command: &mut Command) {
-        command.timeout(self.timeout.0).cpu_time(self.cpu_time.0);
-        for (name, value) in &self.env {
-            command.env(name, value);
-        }
-        if let Some(folder) = &self.workdir {
-            command.workdir(folder);
-        }
-        if let Some(bytes) = self.max_output {
-            command.max_output(bytes);
+    /// The request for `job`, here or on a server. What the job sets itself outranks the options.
+    pub fn request(&self, job: Job) -> Request {
+        let env = self.env.iter().map(|(name, value)| (name.into(), value.into()));
+        let job = Job {
+            env: env.chain(job.env).collect(),
+            timeout: job.timeout.or(Some(self.timeout)),
+            memory: job.memory.or(self.memory),
+            ..job
+        };
+        Request {
+            job,
+            template: Some(self.template.clone()),
+            workdir: self.workdir.as_ref().map(Bytes::from),
+            cpu_time: Some(self.cpu_time),
+            max_output: self.max_output,
+            exclude: self.exclude.clone(),
+            ..Request::default()
         }
     }
 
     pub fn plan_copy_in(&self, settings: &Settings) -> Result<CopyIn> {
-        let mut inward = CopyIn::new(settings, self.memory(settings));
+        let mut inward = CopyIn::new(settings, self.memory.unwrap_or(settings.memory));
         self.add_copies(&mut inward).and(Ok(inward))
     }
 
@@ -104,11 +101,6 @@ impl SandboxOptions {
             inward.add(&ends.host, self.in_workdir(&ends.guest), &exclude)?;
         }
         Ok(())
-    }
-
-    pub fn limits(&self, captures: bool) -> Limits {
-        let max_output = self.max_output.or(captures.then_some(Command::DEFAULT_MAX_CAPTURED));
-        Limits { timeout: self.timeout.0, cpu_time: self.cpu_time.0, max_output }
     }
 
     /// Where a relative path in the guest starts, from the template's working directory.

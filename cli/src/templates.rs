@@ -5,7 +5,7 @@ use std::time::Duration;
 use thawbox::snapshotter::DamagedCopy;
 use thawbox::{Result, Store, printable};
 
-use crate::console::{complain, print};
+use crate::console::{print, report_error};
 use crate::values::show_size;
 
 #[derive(clap::Args)]
@@ -57,7 +57,7 @@ pub fn list(arguments: &ListArguments) -> Result<u8> {
 pub fn remove(arguments: &RemoveArguments) -> Result<u8> {
     let store = Store::from_env()?;
     let errors = arguments.names.iter().filter_map(|name| store.remove(name).err());
-    Ok(errors.map(|error| complain(&error)).max().unwrap_or(0))
+    Ok(errors.map(|error| report_error(&error)).max().unwrap_or(0))
 }
 
 /// Goes on after a failure too.
@@ -67,7 +67,7 @@ pub fn verify(VerifyArguments { names }: &VerifyArguments) -> Result<u8> {
         match store.verify(&name) {
             Ok(mended) if mended.is_empty() => print(&format!("{name}: ok\n"))?,
             Ok(mended) => mended.iter().try_for_each(|copy| print(&describe(&name, copy)))?,
-            Err(error) => status = complain(&error),
+            Err(error) => status = report_error(&error),
         }
     }
     Ok(status)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use thawbox::copy;
-use thawbox::{Entry, EntryKind, Result, Session, Settings, Transfer};
+use thawbox::{Entry, EntryKind, Result, Session, Transfer};
 
 use crate::Bytes;
 
@@ -58,21 +58,21 @@ impl Item {
             EntryKind::Fifo => (Kind::Fifo, Vec::new(), None),
             EntryKind::Removed => return Err(io::Error::other("it lists what does not exist")),
         };
-        let (path, content) = (Bytes(entry.path.clone()), Bytes(content));
+        let (path, content) = (Bytes::copy_of(&entry.path), Bytes(content.into()));
         Ok(Self { path, kind, mode: entry.mode, modified_ns: entry.modified, content, size })
     }
 
-    pub fn to_entry(&self, uid: u32, gid: u32) -> Entry {
-        let Bytes(content) = &self.content;
+    pub fn to_entry(&self, (uid, gid): (u32, u32)) -> Entry {
+        let content = &self.content;
         let kind = match self.kind {
             Kind::Folder => EntryKind::Folder,
             Kind::File => EntryKind::File { size: self.size.unwrap_or(content.len() as u64) },
-            Kind::Symlink => EntryKind::Symlink { target: content.clone() },
-            Kind::HardLink => EntryKind::HardLink { target: content.clone() },
+            Kind::Symlink => EntryKind::Symlink { target: content.to_vec() },
+            Kind::HardLink => EntryKind::HardLink { target: content.to_vec() },
             Kind::Fifo => EntryKind::Fifo,
         };
         Entry {
-            path: self.path.0.clone(),
+            path: self.path.to_vec(),
             kind,
             mode: self.mode,
             uid,
@@ -84,26 +84,23 @@ impl Item {
 
 impl Archive {
     /// A relative path starts at the template's working directory.
-    pub fn put(&self, sandbox: &mut Session, settings: &Settings) -> Result<()> {
-        let path = place(sandbox, &self.to, &self.name, self.entries.first())?;
-        sandbox.import(path, Transfer::default(), |archive| {
-            self.entries.iter().try_for_each(|item| {
-                archive.append(&item.to_entry(settings.uid, settings.gid), &item.content.0[..])
-            })
+    pub(crate) fn put(&self, session: &mut Session, owner: (u32, u32)) -> Result<()> {
+        let path = place(session, &self.to, &self.name, self.entries.first())?;
+        session.import(path, Transfer::default(), |archive| {
+            self.entries.iter().try_for_each(|it| archive.append(&it.to_entry(owner), &*it.content))
         })
     }
 }
 
 /// Where a copy with this root goes.
 pub(crate) fn place(
-    sandbox: &mut Session,
+    session: &mut Session,
     to: &Bytes,
     name: &Bytes,
     root: Option<&Item>,
 ) -> Result<PathBuf> {
-    let path = PathBuf::from(to.clone().into_os_string());
     if root.is_none_or(|root| root.kind == Kind::Folder) {
-        return Ok(path);
+        return Ok(to.as_path().into());
     }
-    copy::place_in(sandbox, name.clone().into_os_string().as_ref(), &path, Transfer::default())
+    copy::place_in(session, name.as_path(), to.as_path(), Transfer::default())
 }

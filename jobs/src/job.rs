@@ -1,14 +1,12 @@
-//! What a job asks for, and how it is carried out.
+//! A line of `thawbox batch`: what to run, with which input, and what to bring back.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use thawbox::{Command, Report, Result, Session, Settings};
 use thawbox_units::Limit;
 
 use crate::fields::{self, Fields};
-use crate::{Bytes, Collected, Rules, put};
+use crate::{Bytes, Name};
 
 /// It has `code`, or `command`, or only `args` for the template's own command.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,13 +18,13 @@ pub struct Job {
     pub command: Option<Vec<Bytes>>,
     pub args: Option<Vec<Bytes>>,
     pub stdin: Bytes,
-    pub env: BTreeMap<String, Bytes>,
+    pub env: BTreeMap<Name, Bytes>,
     #[serde(deserialize_with = "fields::limit")]
     pub timeout: Option<Limit>,
     #[serde(deserialize_with = "fields::size")]
     pub memory: Option<u64>,
-    pub files: BTreeMap<String, Bytes>,
-    pub collect: Vec<String>,
+    pub files: BTreeMap<Name, Bytes>,
+    pub collect: Vec<Name>,
     /// A server of the first release refuses the field.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stats: bool,
@@ -46,66 +44,13 @@ impl Job {
         }
     }
 
+    /// The program, if it names one, and the arguments.
+    pub fn words(&self) -> impl Iterator<Item = &Bytes> {
+        self.command.iter().chain(&self.args).flatten()
+    }
+
     /// About how many bytes its lists hold beyond their text.
     pub fn overhead(&self) -> usize {
-        let words = self.command.iter().chain(&self.args).map(Vec::len).sum::<usize>();
-        64 * (words + self.env.len() + self.files.len() + self.collect.len())
-    }
-
-    /// The job's command. What it sets itself outranks what `defaults` does.
-    pub fn to_command(&self, settings: &Settings, defaults: impl FnOnce(&mut Command)) -> Command {
-        let words = self.command.iter().chain(&self.args).flatten();
-        let mut words = words.cloned().map(Bytes::into_os_string);
-        let mut command = match (&self.code, &self.script, &self.command) {
-            (Some(code), None, _) => Command::code(code.0.clone()),
-            (Some(code), Some(name), _) => {
-                Command::script(name.clone().into_os_string(), code.0.clone())
-            }
-            (None, _, Some(_)) => Command::new(words.next().unwrap_or_default()),
-            (None, _, None) => settings.command_for(&Vec::from_iter(words.by_ref())),
-        };
-        defaults(command.args(words).stats(self.stats));
-        for (name, value) in &self.env {
-            command.env(name, value.clone().into_os_string());
-        }
-        if let Some(Limit(limit)) = self.timeout {
-            command.timeout(limit);
-        }
-        command
-    }
-
-    /// Puts in the job's files. A relative path starts at `workdir`.
-    pub fn put_files(
-        &self,
-        sandbox: &mut Session,
-        settings: &Settings,
-        workdir: &Path,
-    ) -> Result<()> {
-        let mut files = self.files.iter();
-        files
-            .try_for_each(|(name, content)| put(sandbox, settings, &workdir.join(name), &content.0))
-    }
-
-    /// Fills in `collected` as far as it gets, unless the job collects nothing.
-    pub fn collect(
-        &self,
-        sandbox: &mut Session,
-        workdir: &Path,
-        rules: &Rules,
-        report: &mut Report,
-        collected: &mut Option<Collected>,
-    ) -> Result<()> {
-        let mut result = Ok(());
-        for name in &self.collect {
-            let all = collected.get_or_insert_with(|| Collected::with_room(rules.max_bytes));
-            if report.crash.is_some() {
-                all.miss(name);
-            } else {
-                // One path's failure does not keep the others from being saved.
-                result = result.and(all.take(sandbox, name, &workdir.join(name), rules));
-            }
-            report.truncated |= all.is_truncated;
-        }
-        result
+        96 * (self.words().count() + self.env.len() + self.files.len() + self.collect.len())
     }
 }

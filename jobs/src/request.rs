@@ -1,12 +1,16 @@
-//! The body of a one-shot request: a job, and what `thawbox batch` would take from its options.
+//! A job with its options, which is the body of a one-shot request, and the stream that answers it.
+
+use std::path::Path;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use thawbox::TerminalSize;
+use thawbox::{Command, Options, Settings, TerminalSize};
 use thawbox_units::Limit;
 
 use crate::fields::{self, Fields};
 use crate::{Archive, Bytes, Item, Job};
 
+/// What is left out has the engine's default, or the template's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Request {
@@ -76,12 +80,41 @@ impl Request {
         let options = fields.take()?;
         Ok(Self { job: Job::from_fields(fields)?, ..options })
     }
+
+    /// How to start a sandbox for it, from a template with these settings.
+    pub fn options(&self, settings: &Settings) -> Options {
+        Options::default().memory(self.memory(settings)).warm(self.job.code.is_some())
+    }
+
+    pub fn memory(&self, settings: &Settings) -> u64 {
+        self.job.memory.unwrap_or(settings.memory)
+    }
+
+    /// Where a relative path of the job's starts, from the template's working directory.
+    pub fn workdir(&self) -> &Path {
+        self.workdir.as_ref().map_or("".as_ref(), Bytes::as_path)
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        self.job.timeout.map_or(Some(Command::DEFAULT_TIMEOUT), |Limit(limit)| limit)
+    }
+
+    pub fn copy_timeout(&self) -> Option<Duration> {
+        self.copy_timeout.map_or(Some(Command::DEFAULT_TIMEOUT), |Limit(limit)| limit)
+    }
+
+    pub fn terminal(&self) -> Option<TerminalSize> {
+        self.stream.as_ref()?.terminal
+    }
+
+    /// Whether the output is to be in the result.
+    pub fn captures(&self) -> bool {
+        self.stream.as_ref().is_none_or(|stream| stream.capture)
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
     use crate::archive::Kind;
 

@@ -3,20 +3,26 @@
 use std::time::Duration;
 
 use serde::Serialize;
+use thawbox::copy::Copied;
 use thawbox::{Error, Outcome, Report, Restore, Warmth};
 use thawbox_units::show_size;
 
-use crate::content::{Base64, Lossy};
-use crate::{Stats, text};
+use crate::Stats;
+use crate::bytes::{Base64, Lossy, text};
+use crate::collect::Collected;
 
 /// The exit status when Thawbox itself fails.
 const FAILURE: u8 = 125;
 
 const SIGKILL: u8 = 9;
 
+/// How many of the entries that a copy left out are named.
+const MAX_NAMED: usize = 10;
+
 /// What a run was allowed, for the remarks on it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
+    pub memory: u64,
     pub timeout: Option<Duration>,
     pub cpu_time: Option<Duration>,
     pub max_output: Option<u64>,
@@ -25,11 +31,13 @@ pub struct Limits {
 /// All that is known of a run, however far it got.
 #[derive(Default)]
 pub struct Run {
-    pub memory: u64,
+    pub limits: Limits,
     pub start_time: Duration,
     pub teardown_time: Duration,
     pub restore: Option<Restore>,
     pub report: Option<Report>,
+    /// `None` unless the job has run, and has asked for files.
+    pub collected: Option<Collected>,
     /// It was only to copy files, so the lack of a report is no failure.
     pub has_no_command: bool,
     /// The first signal that asked Thawbox to stop.
@@ -41,7 +49,7 @@ pub struct Run {
 /// The result object.
 #[derive(Serialize)]
 pub struct Object<'a> {
-    pub outcome: &'static str,
+    outcome: &'static str,
     exit_code: u8,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
@@ -62,6 +70,8 @@ pub struct Object<'a> {
     cold_reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stats: Option<Stats>,
+    #[serde(flatten)]
+    collected: &'a Option<Collected>,
 }
 
 #[derive(Serialize)]
@@ -79,6 +89,13 @@ struct Counts {
     rewound: bool,
 }
 
+/// A job that got no sandbox.
+impl From<Error> for Run {
+    fn from(error: Error) -> Self {
+        Self { errors: vec![error], ..Self::default() }
+    }
+}
+
 impl Run {
     pub fn exit_code(&self) -> u8 {
         self.verdict().1
@@ -88,9 +105,20 @@ impl Run {
         self.verdict().0 == "error"
     }
 
+    /// Whether it got as far as the command's end, with a sandbox that can still be asked for files.
+    pub fn has_finished(&self) -> bool {
+        self.report.as_ref().map_or(self.errors.is_empty(), |report| report.crash.is_none())
+    }
+
+    /// About how many bytes its output and its files hold.
+    pub fn size(&self) -> usize {
+        let output = self.report.as_ref().map_or(0, |it| it.stdout.len() + it.stderr.len());
+        output + self.collected.as_ref().map_or(0, Collected::size)
+    }
+
     /// The outcome's name and the exit status. A command's own failure outranks a later one of a
     /// copy, which it has usually caused.
-    fn verdict(&self) -> (&'static str, u8) {
+    pub fn verdict(&self) -> (&'static str, u8) {
         let interrupted = ("signaled", 128 + self.signal.unwrap_or(SIGKILL));
         match (self.report.as_ref().map(|report| report.outcome), self.errors.first()) {
             (None | Some(Outcome::Exited(0)), Some(error)) => match error {
@@ -111,23 +139,53 @@ impl Run {
         }
     }
 
+    /// Says what a copy to the host has left out.
+    pub fn note_copy(&mut self, copied: &Copied) {
+        if let Some(path) = &copied.moved_to {
+            let path = path.display();
+            self.notes
+                .push(format!("a --copy-out folder was renamed during the run; copied to {path}"));
+        }
+        let named = copied.skipped.iter().take(MAX_NAMED);
+        self.notes
+            .extend(named.map(|skipped| format!("left out {}: {}", skipped.path, skipped.reason)));
+        if let more @ 1.. = copied.skipped_count.saturating_sub(MAX_NAMED as u64) {
+            self.notes.push(format!("left out {more} more"));
+        }
+        if let refused @ 1.. = copied.refused {
+            self.errors.push(Error::Copy(format!(
+                "the host refused {refused} of the names of --copy-out; \
+             copy to another folder or file system"
+            )));
+        }
+        if let conflicts @ 1.. = copied.conflicts {
+            let remedy = if conflicts > copied.in_the_way {
+                "copy to another folder, or overwrite files with --force"
+            } else {
+                "a file and a folder never replace each other, so move the host's or copy elsewhere"
+            };
+            self.errors.push(Error::Copy(format!(
+                "--copy-out found {conflicts} of its names taken on the host; {remedy}"
+            )));
+        }
+    }
+
     /// What the command's own output does not tell.
-    pub fn remarks(&self, limits: Limits) -> Vec<String> {
-        let mut remarks =
-            self.report.as_ref().map_or_else(Vec::new, |report| self.explain(report, limits));
+    pub fn remarks(&self) -> Vec<String> {
+        let mut remarks = self.report.as_ref().map_or_else(Vec::new, |report| self.explain(report));
         remarks.extend(self.notes.iter().cloned());
         remarks.extend(self.errors.iter().map(Error::to_string));
         remarks
     }
 
-    fn explain(&self, report: &Report, limits: Limits) -> Vec<String> {
-        let mut remarks = Vec::new();
+    fn explain(&self, report: &Report) -> Vec<String> {
+        let (limits, mut remarks) = (self.limits, Vec::new());
         if !report.out_of_memory.is_empty() || report.outcome == Outcome::OutOfMemory {
             let victim = report.out_of_memory.first().map_or("the command", |killed| &killed.name);
             remarks.push(format!(
                 "the sandbox ran out of its {} of memory, and {victim} was killed; \
                  raise the limit with --memory",
-                show_size(self.memory)
+                show_size(limits.memory)
             ));
         }
         remarks.extend(report.truncated.then(|| match limits.max_output {
@@ -186,6 +244,7 @@ impl Run {
             warm,
             cold_reason,
             stats: report.and_then(|report| report.stats.as_ref()).map(Stats::from),
+            collected: &self.collected,
         }
     }
 }

@@ -7,7 +7,7 @@ use std::io::{self, BufRead, Read, Write};
 
 use serde::{Deserialize, Serialize};
 use thawbox::copy::{CopyIn, Source};
-use thawbox::{Error, Result, Session, Settings, Transfer};
+use thawbox::{Error, Result, Session, Transfer};
 
 use crate::archive::place;
 use crate::{Bytes, Item, to_line};
@@ -59,18 +59,18 @@ pub fn write(copies: &CopyIn, mut body: impl Write) -> io::Result<()> {
 }
 
 /// Makes the copies that `body` holds.
-pub fn put(mut body: impl BufRead, sandbox: &mut Session, settings: &Settings) -> Result<()> {
+pub(crate) fn put(mut body: impl BufRead, session: &mut Session, owner: (u32, u32)) -> Result<()> {
     let mut next = read_line(&mut body).map_err(Error::Archive)?;
     while let Some(line) = next.take() {
         let root = read_line(&mut body).map_err(Error::Archive)?;
         let (Line::Archive { to, name }, Some(Line::Entry(mut item))) = (line, root) else {
             return Err(Error::Archive(invalid("a copy must begin with `archive` and `entry`")));
         };
-        let path = place(sandbox, &to, &name, Some(&item))?;
-        sandbox.import(path, Transfer::default(), |archive| {
+        let path = place(session, &to, &name, Some(&item))?;
+        session.import(path, Transfer::default(), |archive| {
             loop {
-                let content = item.content.0.as_slice().chain(&mut body);
-                archive.append(&item.to_entry(settings.uid, settings.gid), content)?;
+                let content = (&*item.content).chain(&mut body);
+                archive.append(&item.to_entry(owner), content)?;
                 match read_line(&mut body)? {
                     Some(Line::Entry(entry)) => item = entry,
                     other => {

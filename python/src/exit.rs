@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 
-pub const PATIENCE: Duration = Duration::from_secs(2);
+pub const GRACE: Duration = Duration::from_secs(2);
 
 static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
 static UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
@@ -29,7 +29,7 @@ pub fn begin_exit(py: Python) {
     HAS_BEGUN.store(true, SeqCst);
     let started = Instant::now();
     py.detach(|| {
-        while UNDER_WAY.load(SeqCst) > 0 && started.elapsed() < PATIENCE {
+        while UNDER_WAY.load(SeqCst) > 0 && started.elapsed() < GRACE {
             std::thread::sleep(Duration::from_millis(1));
         }
     });

@@ -9,10 +9,11 @@ use std::time::Duration;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use thawbox::{Command, Input, Outcome, Output, Session, Settings, Stdio};
+use thawbox::{Error, Outcome, Output, Session, Stdio};
+use thawbox_jobs::{Bytes, Inputs, Job, Name, Request, Runner};
+use thawbox_units::Limit;
 
 use crate::error::size;
-use crate::files::Collection;
 use crate::wait::Wait;
 
 /// The arguments of `Result` in order, but for the last, and then those of its `Stats`.
@@ -52,87 +53,82 @@ pub struct Packed(
 /// What is called with standard output, and with standard error.
 pub type Listeners = (Option<Py<PyAny>>, Option<Py<PyAny>>);
 
-pub struct Job {
-    pub command: Command,
-    stdin: PyBackedBytes,
-    workdir: PathBuf,
-    files: Vec<(PathBuf, PyBackedBytes)>,
-    collect: Vec<PathBuf>,
+impl Packed {
+    pub fn into_request(self, memory: Option<u64>) -> PyResult<Request> {
+        let Self(code, words, stdin, env, workdir, limits, files, collect, stats) = self;
+        if code.is_none() && words.is_empty() {
+            return Err(PyValueError::new_err("the command is empty"));
+        }
+        let (timeout, cpu_time, max_output) = limits;
+        let words = Some(words.into_iter().map(Bytes::from).collect());
+        let (command, args) = if code.is_some() { (None, words) } else { (words, None) };
+        let job = Job {
+            code: code.map(Bytes::owning),
+            script: None,
+            command,
+            args,
+            stdin: Bytes::owning(stdin),
+            env: env.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            timeout: Some(Limit(seconds("timeout", timeout)?)),
+            memory,
+            files: files.into_iter().map(|(name, it)| (name.into(), Bytes::owning(it))).collect(),
+            collect: collect.into_iter().map(Name::from).collect(),
+            stats,
+        };
+        Ok(Request {
+            job,
+            workdir: Some(workdir.into()),
+            cpu_time: Some(Limit(seconds("cpu_time", cpu_time)?)),
+            max_output: size("max_output", max_output.as_deref())?,
+            ..Request::default()
+        })
+    }
 }
 
-impl Job {
-    pub fn new(packed: Packed) -> PyResult<Self> {
-        let Packed(code, words, stdin, env, workdir, limits, files, collect, stats) = packed;
-        let ((timeout, cpu_time, max_output), mut words) = (limits, words.into_iter());
-        let mut command = match code {
-            Some(code) => Command::code(&*code),
-            None => Command::new(
-                words.next().ok_or_else(|| PyValueError::new_err("the command is empty"))?,
-            ),
-        };
-        command.args(words).workdir(&workdir).stats(stats);
-        command.timeout(seconds("timeout", timeout)?).cpu_time(seconds("cpu_time", cpu_time)?);
-        for (name, value) in env {
-            command.env(name, value);
-        }
-        if let Some(bytes) = size("max_output", max_output.as_deref())? {
-            command.max_output(bytes);
-        }
-        Ok(Self { command, stdin, workdir, files, collect })
-    }
-
-    pub fn run(
-        &self,
-        sandbox: &mut Session,
-        settings: &Settings,
-        (on_stdout, on_stderr): &Listeners,
-        wait: &Wait,
-    ) -> thawbox::Result<Answer> {
-        for (name, content) in &self.files {
-            thawbox_jobs::put(sandbox, settings, &self.workdir.join(name), content)?;
-        }
+/// Thawbox's own failures are errors, and so is a job that was cancelled.
+pub fn run(
+    runner: &mut Runner,
+    session: &mut Session,
+    (on_stdout, on_stderr): &Listeners,
+    wait: &Wait,
+) -> thawbox::Result<Answer> {
+    let run = runner.run(session, Inputs::None, |session, command, stdin| {
         let [mut stdout, mut stderr] = [on_stdout, on_stderr]
             .map(|it| it.as_ref().map(|function| Listener { function, wait }));
         let stdio = Stdio::default()
-            .stdin(Input::bytes(&self.stdin))
+            .stdin(stdin)
             .stdout(stdout.as_mut().map_or(Output::Capture, |it| Output::Writer(it)))
             .stderr(stderr.as_mut().map_or(Output::Capture, |it| Output::Writer(it)));
-        let report = sandbox.run_with(&self.command, stdio)?;
-
-        let outcome = match report.outcome {
-            Outcome::Cancelled => return Err(thawbox::Error::Cancelled),
-            Outcome::Exited(_) => "exited",
-            Outcome::Signaled(_) => "signaled",
-            Outcome::Timeout | Outcome::CpuTimeout => "timeout",
-            Outcome::OutOfMemory => "out_of_memory",
-            _ => "crashed",
-        };
-        let mut collection = Collection::with_room(Command::DEFAULT_MAX_CAPTURED);
-        for name in self.collect.iter().filter(|_| report.crash.is_none()) {
-            collection.add(sandbox, &self.workdir, name)?;
-        }
-        let (warm, cold_reason) = thawbox_jobs::warmth(&report);
-        let stats = report.stats.map(|it| {
-            let times = [it.program_time, it.kernel_time, it.host_time];
-            let [program, kernel, host] = times.map(|time| time.as_secs_f64());
-            (it.syscalls, it.page_faults, it.exits, it.kvm_exits, program, kernel, host)
-        });
-        let fields = (
-            outcome,
-            report.outcome.exit_code(),
-            report.stdout,
-            report.stderr,
-            report.truncated || collection.is_truncated,
-            report.wall_time.as_secs_f64(),
-            report.cpu_time.as_secs_f64(),
-            report.peak_memory,
-            collection.files,
-            report.crash,
-            warm,
-            cold_reason,
-        );
-        Ok((fields, stats))
-    }
+        let report = session.run_with(command, stdio)?;
+        if report.outcome == Outcome::Cancelled { Err(Error::Cancelled) } else { Ok(report) }
+    });
+    let (outcome, exit_code) = run.verdict();
+    let report = match (run.report, run.errors.into_iter().next()) {
+        (Some(report), None) => report,
+        (_, error) => return Err(error.unwrap_or(Error::Cancelled)),
+    };
+    let files = run.collected.into_iter().flat_map(|collected| collected.files);
+    let (warm, cold_reason) = thawbox_jobs::warmth(&report);
+    let stats = report.stats.map(|it| {
+        let times = [it.program_time, it.kernel_time, it.host_time];
+        let [program, kernel, host] = times.map(|time| time.as_secs_f64());
+        (it.syscalls, it.page_faults, it.exits, it.kvm_exits, program, kernel, host)
+    });
+    let fields = (
+        outcome,
+        exit_code,
+        report.stdout,
+        report.stderr,
+        report.truncated,
+        report.wall_time.as_secs_f64(),
+        report.cpu_time.as_secs_f64(),
+        report.peak_memory,
+        files.filter_map(|(name, content)| Some((name, content?))).collect(),
+        report.crash,
+        warm,
+        cold_reason,
+    );
+    Ok((fields, stats))
 }
 
 pub fn seconds(name: &str, value: Option<f64>) -> PyResult<Option<Duration>> {

@@ -3,9 +3,10 @@
 //!
 //! No call holds the interpreter while it waits.
 
+#![forbid(unsafe_code)]
+
 mod error;
 mod exit;
-mod files;
 mod job;
 mod owned;
 mod pool;

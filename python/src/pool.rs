@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use pyo3::prelude::*;
-use thawbox::{Options, PoolOptions, PoolStats, Store, Ticket};
+use thawbox::{PoolOptions, PoolStats, Store, Ticket};
+use thawbox_jobs::Runner;
 
 use crate::error::{raise, size};
-use crate::job::{Answer, Job, Listeners, Packed, seconds};
+use crate::job::{self, Answer, Listeners, Packed, seconds};
 use crate::owned::Owned;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{self, Sandbox};
 use crate::template::{Template, Workers};
 use crate::tools::Tools;
 use crate::wait::{Stop, Wait};
@@ -16,7 +17,7 @@ use crate::wait::{Stop, Wait};
 #[pyclass(frozen, module = "thawbox._native")]
 pub struct Pool {
     inner: Owned<thawbox::Pool>,
-    options: Options,
+    memory: Option<u64>,
     store: Store,
     tools: Option<thawbox::Tools>,
 }
@@ -35,8 +36,8 @@ impl Pool {
         let choices = PoolOptions::default().size(most);
         let choices = tools.clone().into_iter().fold(choices, PoolOptions::tools);
         let pool = thawbox::Pool::new(&template.get(workers)?, choices).map_err(raise)?;
-        let options = size("memory", memory)?.into_iter().fold(Options::default(), Options::memory);
-        Ok(Self { inner: Owned::new("pool", pool), options, store: template.store.clone(), tools })
+        let memory = size("memory", memory)?;
+        Ok(Self { inner: Owned::new("pool", pool), memory, store: template.store.clone(), tools })
     }
 
     fn run(
@@ -46,21 +47,22 @@ impl Pool {
         listeners: Listeners,
         stop: Option<&Stop>,
     ) -> PyResult<Answer> {
-        let (pool, job) = (self.inner.get()?, Job::new(job)?);
-        let ticket = Ticket::new(self.options.warm(job.command.is_code()));
+        let (pool, request) = (self.inner.get()?, job.into_request(self.memory)?);
+        let ticket = Ticket::new(request.options(pool.template().settings()));
+        let mut runner = Runner::new(request, pool.template().settings()).map_err(raise)?;
         let wait = Wait::new(ticket.handle(), stop);
         wait.during(py, || {
             // If the pool is closed meanwhile, it ends here, without the interpreter.
             let pool = pool;
-            job.run(&mut pool.start(ticket)?, pool.template().settings(), &listeners, &wait)
+            job::run(&mut runner, &mut pool.start(ticket)?, &listeners, &wait)
         })
     }
 
     fn lend(&self, py: Python, patience: Option<f64>, stop: Option<&Stop>) -> PyResult<Sandbox> {
-        let ticket = Ticket::new(self.options.warm(true));
-        let ticket = seconds("wait", patience)?.into_iter().fold(ticket, Ticket::patience);
         let pool = self.inner.get()?;
-        let settings = pool.template().settings().clone();
+        let (options, settings) = sandbox::plan(pool.template(), self.memory);
+        let ticket =
+            seconds("wait", patience)?.into_iter().fold(Ticket::new(options), Ticket::patience);
         let shared = Wait::new(ticket.handle(), stop).during(py, move || {
             let mut sandbox = pool.start(ticket)?;
             sandbox.keep_warm()?;

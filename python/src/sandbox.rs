@@ -1,14 +1,16 @@
 //! A sandbox that lasts. It is shared, so that any number of threads and tasks can use it.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use thawbox::copy::{CopyIn, CopyOut, Exclude};
-use thawbox::{Options, Settings, SharedSandbox, Store, Transfer};
+use thawbox::{Error, Options, Settings, SharedSandbox, Store, Transfer};
+use thawbox_jobs::{Job, Request, Runner};
 
 use crate::error::{raise, size};
-use crate::job::{Answer, Job, Listeners, Packed};
+use crate::job::{self, Answer, Listeners, Packed};
 use crate::owned::Owned;
 use crate::template::{Template, Workers};
 use crate::tools::Tools;
@@ -45,6 +47,14 @@ impl Sandbox {
     }
 }
 
+/// How a sandbox that lasts is started, and the settings that it then has.
+pub fn plan(template: &thawbox::Template, memory: Option<u64>) -> (Options, Settings) {
+    let request = Request { job: Job { memory, ..Job::default() }, ..Request::default() };
+    let mut settings = template.settings().clone();
+    settings.memory = request.memory(&settings);
+    (request.options(&settings).warm(true), settings)
+}
+
 fn share(
     mut sandbox: thawbox::Sandbox,
     tools: Option<&thawbox::Tools>,
@@ -65,12 +75,9 @@ impl Sandbox {
         tools: Option<&Tools>,
     ) -> PyResult<Self> {
         let (inner, tools) = (template.get(workers)?, tools.map(|tools| tools.0.clone()));
-        let memory = size("memory", memory)?.unwrap_or(inner.settings().memory);
-        let options = Options::default().warm(true).memory(memory);
+        let (options, settings) = plan(&inner, size("memory", memory)?);
         let start = || share(thawbox::Sandbox::start_with(&inner, options)?, tools.as_ref());
         let shared = py.detach(start).map_err(raise)?;
-        let mut settings = inner.settings().clone();
-        settings.memory = memory;
         Ok(Self::around(shared, settings, template.store.clone(), tools))
     }
 
@@ -81,8 +88,8 @@ impl Sandbox {
         listeners: Listeners,
         stop: Option<&Stop>,
     ) -> PyResult<Answer> {
-        let job = Job::new(job)?;
-        self.with_view(py, stop, |view, wait| job.run(view, &self.settings, &listeners, wait))
+        let mut runner = Runner::new(job.into_request(None)?, &self.settings).map_err(raise)?;
+        self.with_view(py, stop, |view, wait| job::run(&mut runner, view, &listeners, wait))
     }
 
     fn write(
@@ -92,7 +99,7 @@ impl Sandbox {
         content: &[u8],
         stop: Option<&Stop>,
     ) -> PyResult<()> {
-        self.with_view(py, stop, |view, _| thawbox_jobs::put(view, &self.settings, &path, content))
+        self.with_view(py, stop, |view, _| thawbox_jobs::put_file(view, &path, content))
     }
 
     fn read(
@@ -103,7 +110,21 @@ impl Sandbox {
         stop: Option<&Stop>,
     ) -> PyResult<Vec<u8>> {
         let most = size("max_size", Some(most))?.unwrap_or_default();
-        self.with_view(py, stop, |view, _| crate::files::read(view, &path, most))
+        let advise = |error| match error {
+            // The guest's own errors have a number, and become an `OSError`.
+            Error::GuestFile { path, cause } if cause.raw_os_error().is_none() => {
+                Error::Copy(match cause.kind() {
+                    ErrorKind::FileTooLarge => {
+                        format!(
+                            "{path} has more than {most} bytes; raise max_size, or use copy_out"
+                        )
+                    }
+                    _ => format!("{path} is not a file; use copy_out"),
+                })
+            }
+            other => other,
+        };
+        self.with_view(py, stop, |view, _| view.read(&path, most).map_err(advise))
     }
 
     fn copy_in(

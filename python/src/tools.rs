@@ -58,7 +58,7 @@ impl Tools {
     }
 
     fn settle(&self, py: Python) {
-        py.detach(|| self.0.settle(exit::PATIENCE));
+        py.detach(|| self.0.settle(exit::GRACE));
     }
 }
 

@@ -10,22 +10,22 @@ use crate::failure::{Failure, Result};
 use crate::lock;
 
 /// The right to run one sandbox, until it is dropped.
-pub type Place = OwnedSemaphorePermit;
+pub type Permit = OwnedSemaphorePermit;
 
 pub struct Admission {
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     size: usize,
     last_refusal: Mutex<Option<Instant>>,
 }
 
 impl Admission {
     pub fn new(size: usize) -> Self {
-        Self { places: Arc::new(Semaphore::new(size)), size, last_refusal: Mutex::default() }
+        Self { permits: Arc::new(Semaphore::new(size)), size, last_refusal: Mutex::default() }
     }
 
     /// Never waits: a place may be held for hours, and clients try again by themselves.
-    pub fn enter(&self) -> Result<Place> {
-        self.places.clone().try_acquire_owned().map_err(|error| match error {
+    pub fn enter(&self) -> Result<Permit> {
+        self.permits.clone().try_acquire_owned().map_err(|error| match error {
             TryAcquireError::Closed => {
                 Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping")
             }
@@ -45,11 +45,11 @@ impl Admission {
     }
 
     pub fn taken(&self) -> usize {
-        self.size - self.places.available_permits()
+        self.size - self.permits.available_permits()
     }
 
     /// Admits no more.
     pub fn close(&self) {
-        self.places.close();
+        self.permits.close();
     }
 }

@@ -1,14 +1,8 @@
 //! The names of guests' ports: `PORT-ID.DOMAIN`, as E2B's `get_host` makes them.
 
-use std::convert::Infallible;
-use std::sync::Arc;
+use std::net::IpAddr;
 
-use axum::extract::FromRequestParts;
-use axum::http::header;
-use axum::http::request::Parts;
-
-use crate::service::Service;
-use crate::{Config, gate};
+use axum::http::uri::Authority;
 
 const LOCAL: &str = "localhost";
 
@@ -16,31 +10,21 @@ const LOCAL: &str = "localhost";
 /// and this one is reserved never to resolve.
 const NOWHERE: &str = "thawbox.invalid";
 
-/// The domain for the client that asks, with any port.
-pub struct Domain(pub String);
-
-impl FromRequestParts<Arc<Service>> for Domain {
-    type Rejection = Infallible;
-
-    async fn from_request_parts(
-        parts: &mut Parts,
-        service: &Arc<Service>,
-    ) -> Result<Self, Infallible> {
-        let host = gate::text(&parts.headers, header::HOST.as_str()).unwrap_or_default();
-        Ok(Self(match &service.config.domain {
-            Some(domain) => domain.clone(),
-            // The port is the client's, which a tunnel may have made differ from the server's.
-            None if gate::is_loopback(host) => format!("{LOCAL}{}", split_port(host).1),
-            None => NOWHERE.into(),
-        }))
+/// The domain for a client that has asked for `host`, with any port.
+pub fn for_client(domain: Option<&str>, host: &str) -> String {
+    match domain {
+        Some(domain) => domain.into(),
+        // The port is the client's, which a tunnel may have made differ from the server's.
+        None if is_loopback(host) => format!("{LOCAL}{}", split_port(host).1),
+        None => NOWHERE.into(),
     }
 }
 
 /// The sandbox and the port that `host` names, if it is such a name.
-pub fn parse<'a>(config: &Config, host: &'a str) -> Option<(&'a str, u16)> {
+pub fn parse<'a>(own: Option<&str>, host: &'a str) -> Option<(&'a str, u16)> {
     let (label, domain) = split_port(host).0.split_once('.')?;
     let (port, id) = label.split_once('-')?;
-    let mut ours = [LOCAL, NOWHERE].into_iter().chain(config.domain.as_deref());
+    let mut ours = [LOCAL, NOWHERE].into_iter().chain(own);
     // The server's own name may look much the same.
     let is_ours = id.contains('-') && ours.any(|it| split_port(it).0.eq_ignore_ascii_case(domain));
     is_ours.then_some((id, port.parse().ok()?))
@@ -53,11 +37,35 @@ pub fn is_valid(domain: &str) -> bool {
         !label.is_empty() && label.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-')
     };
     name.split('.').all(is_label)
-        && name.parse::<std::net::IpAddr>().is_err()
+        && name.parse::<IpAddr>().is_err()
         && (port.is_empty() || port[1..].parse::<u16>().is_ok())
 }
 
 /// The port keeps its colon.
 fn split_port(host: &str) -> (&str, &str) {
     host.split_at(host.rfind(':').filter(|_| !host.ends_with(']')).unwrap_or(host.len()))
+}
+
+pub fn is_loopback(authority: &str) -> bool {
+    let Ok(parsed) = authority.parse::<Authority>() else { return false };
+    let host = parsed.host();
+    let address = host.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>();
+    !authority.contains('@')
+        && (host.eq_ignore_ascii_case("localhost")
+            || address.is_ok_and(|address| address.to_canonical().is_loopback()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_names_are_local() {
+        for host in ["localhost", "LOCALHOST:80", "127.0.0.1:7329", "127.8.9.1", "[::1]:1"] {
+            assert!(is_loopback(host), "{host}");
+        }
+        for host in ["", "localhost.test", "127.0.0.1.test", "a@localhost", "0.0.0.0", "[::]"] {
+            assert!(!is_loopback(host), "{host}");
+        }
+    }
 }

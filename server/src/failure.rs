@@ -1,6 +1,7 @@
 //! Why a request was not served, in E2B's form: `{"code": 404, "message": "..."}`.
 
 use std::io::ErrorKind;
+use std::path::Path;
 
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
@@ -28,6 +29,11 @@ impl Failure {
 
     pub fn not_found(message: impl Into<String>) -> Self {
         Self::new(StatusCode::NOT_FOUND, message)
+    }
+
+    /// For a path in a guest.
+    pub fn missing(path: &Path) -> Self {
+        Self::not_found(format!("{} does not exist", path.display()))
     }
 
     pub fn conflict(message: impl Into<String>) -> Self {
@@ -95,8 +101,8 @@ impl From<Error> for Failure {
                     format!("the sandbox runs, but its port is not open: {port}: {cause}");
                 return Self::new(StatusCode::BAD_GATEWAY, message);
             }
-            Error::GuestFile { cause, .. } => match cause.kind() {
-                ErrorKind::NotFound => StatusCode::NOT_FOUND,
+            Error::GuestFile { path, cause } => match cause.kind() {
+                ErrorKind::NotFound => return Self::missing(path.as_ref()),
                 ErrorKind::StorageFull | ErrorKind::OutOfMemory => StatusCode::INSUFFICIENT_STORAGE,
                 _ => StatusCode::BAD_REQUEST,
             },

@@ -1,12 +1,14 @@
 //! Sandboxes for remote clients: the E2B API, one-shot runs over HTTP, and MCP.
 
+#![forbid(unsafe_code)]
+
 mod admission;
+mod auth;
 mod config;
 mod connection;
 mod domain;
 mod e2b;
 mod failure;
-mod gate;
 mod guest;
 mod lasting;
 mod listen;
@@ -31,4 +33,14 @@ pub use mcp::McpConfig;
 /// No update under this crate's locks can panic half way, so a poisoned one is as good as any.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Does work that blocks, on a thread for that. It is finished even if its client goes away.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> failure::Result<T> + Send + 'static,
+) -> failure::Result<T> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.unwrap_or_else(|error| {
+        Err(failure::Failure::internal(format!("the server failed: {error}")))
+    })
 }

@@ -1,11 +1,17 @@
 //! Accepts connections until a signal comes, and then drains them.
 
+use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::http::StatusCode;
 use futures_util::{StreamExt, stream};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use thawbox::{Error, Result};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::Runtime;
@@ -15,12 +21,16 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::Config;
-use crate::connection::{self, Connections, converse};
+use crate::connection::{self, Connections, Socket};
+use crate::guest::THREADS_PER_SANDBOX;
 use crate::routes::Routes;
 use crate::service::Service;
 
-/// The most threads for blocking work, for each sandbox that may run. No sandbox can take more.
-pub const THREADS_PER_SANDBOX: usize = 16;
+/// Longer than E2B's clients keep an idle connection, so that they are the ones to close it.
+const IDLE: Duration = Duration::from_secs(330);
+
+/// The most of a request that a connection holds in memory, and so the limit on its headers.
+const BUFFER: usize = 64 << 10;
 
 /// A server that listens, and is ready to [run](Self::run).
 pub struct Server {
@@ -75,15 +85,15 @@ impl Server {
             let (stop, stopping) = watch::channel(());
             let routes = Arc::new(Routes::new(service.clone()));
             let mut connections = JoinSet::new();
-            tokio::spawn(service.clone().keep_house());
+            tokio::spawn(service.clone().run_timers());
             // As a stream, it keeps a connection that waits for a place while other branches win.
             let mut sockets = Box::pin(stream::unfold(listener, |listener| async {
-                Some((open.admit(accept(&listener).await).await, listener))
+                Some((Socket::new(accept(&listener).await, open.admit().await), listener))
             }));
             loop {
                 tokio::select! {
                     Some(socket) = sockets.next() => {
-                        connections.spawn(converse(socket, routes.clone(), stopping.clone()));
+                        connections.spawn(serve_connection(socket, routes.clone(), stopping.clone()));
                     }
                     Some(_) = connections.join_next() => {}
                     () = signals.next() => break,
@@ -103,6 +113,32 @@ impl Server {
         tracing::info!("stopped");
         stored
     }
+}
+
+/// A connection's failure is its client's affair, so none is reported.
+async fn serve_connection(socket: Socket, routes: Arc<Routes>, mut stopping: watch::Receiver<()>) {
+    let Ok(peer) = socket.peer() else { return };
+    let activity = socket.activity().clone();
+    let answer = service_fn(|request: hyper::Request<_>| {
+        let (request, peer, routes, activity) =
+            (request.map(|body| activity.begin(body)), &peer, &routes, &activity);
+        async move {
+            let response = routes.answer(request, peer).await;
+            Ok::<_, Infallible>(match response.status() {
+                // What follows is no HTTP, and may be silent for as long as it likes.
+                StatusCode::SWITCHING_PROTOCOLS => response,
+                _ => response.map(|body| activity.end_with(body)),
+            })
+        }
+    });
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(BUFFER);
+    let mut connection = pin!(http.serve_connection(TokioIo::new(socket), answer).with_upgrades());
+    tokio::select! {
+        _ = connection.as_mut() => return,
+        _ = stopping.changed() => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
 }
 
 fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {

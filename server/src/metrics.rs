@@ -1,19 +1,17 @@
 //! What the server counts, for Prometheus.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::State;
 use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use thawbox::PoolStats;
 
 use crate::failure::{Failure, Result};
-use crate::service::Service;
 
 /// Values come from fixed sets or are templates' names, so they need no escaping.
 type Labels = Vec<(&'static str, String)>;
@@ -45,39 +43,39 @@ impl Metrics {
         self.events.get_or_create(&vec![("event", event.into())]).inc();
         tracing::info!(sandbox, event, "sandbox");
     }
-}
 
-pub async fn report(State(service): State<Arc<Service>>) -> Result<impl IntoResponse> {
-    let Metrics { requests, latencies, events } = &service.metrics;
-    let mut registry = Registry::with_prefix("thawbox");
-    registry.register("requests", "Requests answered", requests.clone());
-    registry.register("request_seconds", "The time until a response begins", latencies.clone());
-    registry.register("sandbox_events", "Steps in the lives of sandboxes", events.clone());
+    /// The counts so far, with the number of sandboxes in each state, and each template's pool.
+    pub fn report(
+        &self,
+        sandboxes: &[(&str, usize)],
+        pools: &[(String, PoolStats)],
+    ) -> Result<Response> {
+        let Self { requests, latencies, events } = self;
+        let mut registry = Registry::with_prefix("thawbox");
+        registry.register("requests", "Requests answered", requests.clone());
+        registry.register("request_seconds", "The time until a response begins", latencies.clone());
+        registry.register("sandbox_events", "Steps in the lives of sandboxes", events.clone());
 
-    let mut gauge = |name: &str, help: &str, values: Vec<(Labels, usize)>| {
-        let family = Family::<Labels, Gauge>::default();
-        for (labels, value) in values {
-            family.get_or_create(&labels).set(value as i64);
-        }
-        registry.register(name, help, family);
-    };
-    let state = |state: &str| vec![("state", state.to_owned())];
-    let sandboxes = vec![
-        (state("running"), service.admission.taken()),
-        (state("paused"), service.sandboxes.paused()),
-        (state("limit"), service.config.max_sandboxes),
-    ];
-    gauge("sandboxes", "Sandboxes now, and the limit on those that run", sandboxes);
-    let pools = service.pools.stats();
-    let each = |count: fn(&thawbox::PoolStats) -> usize| {
-        pools.iter().map(|(name, it)| (vec![("template", name.clone())], count(it))).collect()
-    };
-    gauge("pool_ready", "Rewound VMs that wait for a sandbox", each(|it| it.ready));
-    gauge("pool_workers", "Worker processes", each(|it| it.workers));
+        let mut gauge = |name: &str, help: &str, values: Vec<(Labels, usize)>| {
+            let family = Family::<Labels, Gauge>::default();
+            for (labels, value) in values {
+                family.get_or_create(&labels).set(value as i64);
+            }
+            registry.register(name, help, family);
+        };
+        let sandboxes =
+            sandboxes.iter().map(|&(state, count)| (vec![("state", state.into())], count));
+        gauge("sandboxes", "Sandboxes now, and the limit on those that run", sandboxes.collect());
+        let each = |count: fn(&PoolStats) -> usize| {
+            pools.iter().map(|(name, it)| (vec![("template", name.clone())], count(it))).collect()
+        };
+        gauge("pool_ready", "Rewound VMs that wait for a sandbox", each(|it| it.ready));
+        gauge("pool_workers", "Worker processes", each(|it| it.workers));
 
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry)
-        .map_err(|_| Failure::internal("cannot encode the metrics"))?;
-    let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    Ok(([(header::CONTENT_TYPE, kind)], text))
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &registry)
+            .map_err(|_| Failure::internal("cannot encode the metrics"))?;
+        let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+        Ok(([(header::CONTENT_TYPE, kind)], text).into_response())
+    }
 }

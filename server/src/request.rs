@@ -11,13 +11,13 @@ use axum::http::{HeaderMap, StatusCode, header};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 
+use crate::auth;
 use crate::failure::{Failure, Result};
-use crate::gate;
 use crate::service::Service;
 use crate::spool::Spool;
 
 /// The longest that a client may pause in the middle of a body, or leave a download unread.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A body of at most `LIMIT` bytes of JSON, whatever its stated type. An empty one is `{}`.
 pub struct Json<T, const LIMIT: usize = { 1 << 20 }>(pub T);
@@ -82,18 +82,18 @@ pub async fn receive(service: &Service, request: Request, limit: u64) -> Result<
 
 /// What a request says that its body has.
 pub fn length(headers: &HeaderMap) -> Option<u64> {
-    gate::text(headers, header::CONTENT_LENGTH.as_str())?.parse().ok()
+    auth::text(headers, header::CONTENT_LENGTH.as_str())?.parse().ok()
 }
 
 pub fn unreadable(cause: std::io::Error) -> Failure {
     Failure::internal(format!("cannot read the request back from the server's disk: {cause}"))
 }
 
-/// Waits for the next piece of a body, with [`PATIENCE`].
+/// Waits for the next piece of a body, with [`STALL_TIMEOUT`].
 pub async fn next_piece<E: ToString>(
     next: impl Future<Output = Option<Result<Bytes, E>>>,
 ) -> Result<Option<Bytes>> {
-    let piece = tokio::time::timeout(PATIENCE, next).await.map_err(|_| stalled())?;
+    let piece = tokio::time::timeout(STALL_TIMEOUT, next).await.map_err(|_| stalled())?;
     piece.transpose().map_err(|error| {
         Failure::invalid(format!("cannot read the request's body: {}", error.to_string()))
     })

@@ -1,10 +1,10 @@
-//! Takes each request past the gate to its handler, and logs it.
+//! Takes each request through its checks to its handler, and logs it.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::Router;
-use axum::extract::{MatchedPath, Request};
+use axum::extract::{MatchedPath, Request, State};
 use axum::http::{Method, StatusCode, Uri, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
@@ -16,7 +16,7 @@ use crate::connection::Peer;
 use crate::failure::{Failure, Result};
 use crate::lasting::Lasting;
 use crate::service::Service;
-use crate::{domain, e2b, gate, metrics, oneshot};
+use crate::{auth, domain, e2b, oneshot};
 
 pub struct Routes {
     service: Arc<Service>,
@@ -33,7 +33,7 @@ struct Name(String);
 
 impl Routes {
     pub fn new(service: Arc<Service>) -> Self {
-        let api = e2b::api().merge(oneshot::routes()).route("/metrics", get(metrics::report));
+        let api = e2b::api().merge(oneshot::routes()).route("/metrics", get(metrics));
         let [api, agent, interpreter] = [api, e2b::agent(), e2b::interpreter()]
             .map(|router| Table::new(router.with_state(service.clone())));
         Self { service, api, agent, interpreter }
@@ -58,26 +58,26 @@ impl Routes {
     async fn dispatch(&self, request: Request, peer: &Peer) -> Result<Response> {
         let (config, path, headers) =
             (&self.service.config, request.uri().path(), request.headers());
-        gate::check_origin(config, headers)?;
+        auth::check_origin(config, headers)?;
         let find = |id| self.service.sandboxes.get(id).map_err(|it| Failure::gone(&it.message));
-        let by_name = gate::text(headers, header::HOST.as_str())
-            .and_then(|host| domain::parse(config, host))
+        let by_name = auth::text(headers, header::HOST.as_str())
+            .and_then(|host| domain::parse(config.domain.as_deref(), host))
             .filter(|&(_, port)| {
                 port != e2b::AGENT_PORT || !e2b::transfer::is_signed(request.uri())
             });
         if let [Some(id), Some(port)] =
-            ["e2b-sandbox-id", "e2b-sandbox-port"].map(|it| gate::text(headers, it))
+            ["e2b-sandbox-id", "e2b-sandbox-port"].map(|it| auth::text(headers, it))
         {
             let port = port.parse().map_err(|_| Failure::invalid("E2b-Sandbox-Port is no port"))?;
             let sandbox = find(id)?;
-            gate::check_token(&sandbox.token, request.headers())?;
+            auth::check_token(&sandbox.token, request.headers())?;
             self.enter(sandbox, port, request).await
         } else if let Some((id, port)) = by_name {
             let sandbox = find(id)?;
             // A guest's page in the tenant's browser must not get to run commands.
             let is_guests = ![e2b::AGENT_PORT, e2b::INTERPRETER_PORT].contains(&port);
-            if !(is_guests && gate::check_tenant(config, headers, peer).is_ok()) {
-                gate::check_token(&sandbox.token, headers)?;
+            if !(is_guests && auth::check_tenant(config, headers, peer).is_ok()) {
+                auth::check_token(&sandbox.token, headers)?;
             }
             self.enter(sandbox, port, request).await
         } else if path == "/files" {
@@ -86,7 +86,7 @@ impl Routes {
         } else if path == "/health" {
             Ok(named("/health", StatusCode::NO_CONTENT.into_response()))
         } else {
-            gate::check_tenant(config, headers, peer)?;
+            auth::check_tenant(config, headers, peer)?;
             Ok(self.api.answer(request).await)
         }
     }
@@ -138,6 +138,15 @@ impl Table {
         let Ok(response) = self.0.call(request).await;
         response
     }
+}
+
+async fn metrics(State(service): State<Arc<Service>>) -> Result<Response> {
+    let sandboxes = [
+        ("running", service.admission.taken()),
+        ("paused", service.sandboxes.paused()),
+        ("limit", service.config.max_sandboxes),
+    ];
+    service.metrics.report(&sandboxes, &service.pools.stats())
 }
 
 fn named(name: &str, mut response: Response) -> Response {

@@ -4,12 +4,13 @@
 //! is joined: when the last result is written, or the batch is stopped, the process ends, and its
 //! sandboxes with it.
 
+mod arguments;
 mod descriptors;
+mod executor;
 mod job;
 mod lines;
 mod remote;
 mod resume;
-mod runner;
 mod schedule;
 mod streams;
 
@@ -17,7 +18,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::num::NonZero;
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
@@ -25,53 +26,18 @@ use std::thread;
 use thawbox::{Error, Result};
 use thawbox_jobs::Job;
 
+pub use self::arguments::Arguments;
+use self::executor::Executor;
 use self::lines::Lines;
 use self::resume::{Answered, Verdict};
-use self::runner::Runner;
 use self::schedule::{Output, Schedule, Stop, Task};
 use self::streams::is_standard_output;
 use crate::FAILURE;
-use crate::blocking::Blocking;
 use crate::console::say;
-use crate::sandbox::SandboxOptions;
-use crate::values::{self, Limit, show_size};
+use crate::stdio::blocking::Blocking;
+use crate::values::show_size;
 
 const MAX_LINE: usize = 64 << 20;
-
-#[derive(clap::Args)]
-#[command(after_help = AFTER_HELP)]
-pub struct Arguments {
-    /// The most sandboxes at once [default: the number of cores]
-    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
-    jobs: Option<u16>,
-    /// Write results as they finish, not in the order of the input
-    #[arg(long)]
-    unordered: bool,
-    /// Skip the ids that this file of results has, but for Thawbox's own failures
-    #[arg(long, value_name = "RESULTS")]
-    resume: Option<PathBuf>,
-    #[command(flatten)]
-    sandbox: SandboxOptions,
-    /// Run on this `thawbox serve`, with the key in $THAWBOX_API_KEY; paths to copy are this host's
-    #[arg(long, value_name = "URL", conflicts_with_all = ["policy", "image", "restore"])]
-    remote: Option<String>,
-    /// The most that each line collects
-    #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = values::size)]
-    max_copy_size: u64,
-    /// The limit on the time to collect each path; 0 for none
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::limit)]
-    copy_timeout: Limit,
-    /// Accepted as for `run`; results are always JSON
-    #[arg(long)]
-    json: bool,
-    /// A file of JSON Lines, or - for standard input
-    #[arg(default_value = "-")]
-    file: PathBuf,
-}
-
-const AFTER_HELP: &str = r#"Each line is one of these, with stdin, env, timeout, memory, files and collect as it needs:
-  {"id": 1, "code": "print(input())", "stdin": "hi", "timeout": "2s"}
-  {"id": 2, "command": ["sort", "-o", "b", "a"], "files": {"a": "y\nx\n"}, "collect": ["b"]}"#;
 
 pub fn batch(arguments: Arguments) -> Result<u8> {
     let path = arguments.file.clone();
@@ -83,12 +49,12 @@ pub fn batch(arguments: Arguments) -> Result<u8> {
     let jobs = descriptors::make_room(jobs, arguments.sandbox.policy.policy.is_some());
     let schedule = Schedule::new(jobs, !arguments.unordered);
     let tools = arguments.sandbox.policy.load()?;
-    let runner = Arc::new(Runner::new(arguments, jobs, tools.as_ref())?);
+    let executor = Arc::new(Executor::new(arguments, jobs, tools.as_ref())?);
 
     let (reader, old_errors) = (schedule.clone(), Arc::new(AtomicUsize::new(0)));
     let skipped = old_errors.clone();
     let read = move || {
-        let end = submit_all(input, &answered.unwrap_or_default(), &runner, &reader, &skipped);
+        let end = submit_all(input, &answered.unwrap_or_default(), &executor, &reader, &skipped);
         reader.end_input(end.map_err(unreadable(&path)));
     };
     (streams::watch(&schedule).and_then(|()| thread::Builder::new().spawn(read)))
@@ -117,7 +83,7 @@ fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
 fn submit_all(
     input: File,
     answered: &Answered,
-    runner: &Arc<Runner>,
+    executor: &Arc<Executor>,
     schedule: &Arc<Schedule>,
     old_errors: &AtomicUsize,
 ) -> io::Result<()> {
@@ -136,9 +102,11 @@ fn submit_all(
             Some(Verdict::Error) => _ = old_errors.fetch_add(1, Ordering::Relaxed),
             Some(Verdict::Failure) | None => {
                 let size = size + job.as_ref().map_or(0, Job::overhead);
-                let runner = runner.clone();
-                schedule
-                    .submit(Task { size, work: Box::new(move || runner.answer(number, id, job)) });
+                let executor = executor.clone();
+                schedule.submit(Task {
+                    size,
+                    work: Box::new(move || executor.answer(number, id, job)),
+                });
             }
         }
     }

@@ -5,24 +5,16 @@ use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use serde::Deserialize;
 use tempfile::SpooledTempFile;
 use thawbox::Result;
-use thawbox_jobs::{Job, Request, to_line};
+use thawbox_jobs::{Request, to_line};
 
-use super::Arguments;
 use super::job::Id;
 use super::resume::MAX_RESULT;
 use super::schedule::{Answer, Output};
 use crate::client::failure;
 use crate::remote::Remote;
-use crate::values::Limit;
 
 /// A longer result waits for its turn in a nameless file.
 const MAX_IN_MEMORY: usize = 1 << 20;
-
-pub struct RemoteRunner {
-    remote: Remote,
-    max_copy_size: u64,
-    copy_timeout: Limit,
-}
 
 /// What must be there, and what only this side may write.
 #[derive(Deserialize)]
@@ -31,38 +23,25 @@ struct Verdict {
     id: Option<serde::de::IgnoredAny>,
 }
 
-impl RemoteRunner {
-    pub fn new(url: &str, arguments: &Arguments) -> Result<Self> {
-        let remote = Remote::fresh(url, &arguments.sandbox)?;
-        Ok(Self {
-            remote,
-            max_copy_size: arguments.max_copy_size,
-            copy_timeout: arguments.copy_timeout,
-        })
-    }
-
-    pub fn answer(&self, number: u64, id: &Id, job: Job) -> Result<Answer> {
-        let (max_copy_size, copy_timeout) = (Some(self.max_copy_size), Some(self.copy_timeout));
-        let request = Request { max_copy_size, copy_timeout, ..self.remote.request(job) };
-        let unread = |cause| failure(format!("cannot take the server's answer: {cause}"));
-        let (mut result, len) = receive(self.remote.send(&request)?).map_err(unread)?;
-        let verdict = serde_json::from_reader::<_, Verdict>(BufReader::new(&mut result)).ok();
-        let mut first = [0];
-        let begins = result.rewind().and_then(|()| result.read_exact(&mut first));
-        let verdict = verdict
-            .filter(|it| it.id.is_none() && begins.is_ok() && first == *b"{")
-            .ok_or_else(|| failure("the server's answer is no result".into()))?;
-        let is_error = verdict.outcome == "error";
-        let line = if is_error { format!("\"line\":{number},") } else { String::new() };
-        let start = format!("{{\"id\":{},{line}", to_line(id).trim_end());
-        let size = start.len() + len;
-        let write = Box::new(move |output: &mut Output| {
-            output.write_all(start.as_bytes())?;
-            io::copy(&mut result, output)?;
-            output.write_all(b"\n")
-        });
-        Ok(Answer { size, is_error, write })
-    }
+pub fn answer(remote: &Remote, request: &Request, number: u64, id: &Id) -> Result<Answer> {
+    let unread = |cause| failure(format!("cannot take the server's answer: {cause}"));
+    let (mut result, len) = receive(remote.send(request)?).map_err(unread)?;
+    let verdict = serde_json::from_reader::<_, Verdict>(BufReader::new(&mut result)).ok();
+    let mut first = [0];
+    let begins = result.rewind().and_then(|()| result.read_exact(&mut first));
+    let verdict = verdict
+        .filter(|it| it.id.is_none() && begins.is_ok() && first == *b"{")
+        .ok_or_else(|| failure("the server's answer is no result".into()))?;
+    let is_error = verdict.outcome == "error";
+    let line = if is_error { format!("\"line\":{number},") } else { String::new() };
+    let start = format!("{{\"id\":{},{line}", to_line(id).trim_end());
+    let size = start.len() + len;
+    let write = Box::new(move |output: &mut Output| {
+        output.write_all(start.as_bytes())?;
+        io::copy(&mut result, output)?;
+        output.write_all(b"\n")
+    });
+    Ok(Answer { size, is_error, write })
 }
 
 /// The answer's first line without its ending, and its length.

@@ -11,9 +11,9 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use thawbox::tools::Json;
 
-use super::is_standard_output;
 use super::job::Id;
 use super::lines::Lines;
+use super::streams::is_standard_output;
 use crate::console::say;
 
 /// More than a result holds under the default limits, however its bytes are escaped.

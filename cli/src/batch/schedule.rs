@@ -95,7 +95,7 @@ impl Schedule {
         let mut state = self.state();
         state.input_bytes += task.size;
         state.queue.push_back(task);
-        self.rouse(&mut state);
+        self.wake_worker(&mut state);
         if state.queue.len() >= MAX_QUEUED || state.input_bytes >= MAX_INPUT_BYTES {
             drop(self.for_reader.wait_while(state, |state| !state.wants_input()));
         }
@@ -128,7 +128,7 @@ impl Schedule {
                 write(due)?;
                 state = self.state();
                 state.answer_bytes -= size;
-                self.rouse(&mut state);
+                self.wake_worker(&mut state);
                 continue;
             }
             if state.has_answered_all()
@@ -157,7 +157,7 @@ impl Schedule {
     }
 
     /// Gets one more thread going, if there is work for it. That thread rouses the next.
-    fn rouse(self: &Arc<Self>, state: &mut State) {
+    fn wake_worker(self: &Arc<Self>, state: &mut State) {
         if !state.can_start() {
             return;
         }
@@ -197,15 +197,15 @@ impl Schedule {
             };
             let place = state.started;
             state.started += 1;
-            self.rouse(&mut state);
-            self.call_reader(&state);
+            self.wake_worker(&mut state);
+            self.wake_reader(&state);
             drop(state);
 
             let answer = work();
 
             state = self.state();
             state.input_bytes -= size;
-            self.call_reader(&state);
+            self.wake_reader(&state);
             // The signal may have reached a worker process too, and spoilt the answer.
             if state.stop.is_none() {
                 state.answer_bytes += answer.size;
@@ -215,7 +215,7 @@ impl Schedule {
         }
     }
 
-    fn call_reader(&self, state: &State) {
+    fn wake_reader(&self, state: &State) {
         if state.wants_input() {
             self.for_reader.notify_one();
         }

@@ -9,8 +9,8 @@ use rustix::event::PollFlags;
 use rustix::fs::{FileType, fstat};
 
 use super::schedule::{Schedule, Stop};
-use crate::blocking::wait_for;
-use crate::run::{GRACE, stop_signals};
+use crate::signals::{GRACE, stop_signals};
+use crate::stdio::blocking::wait_for;
 
 /// Whether standard output goes to this very file.
 pub fn is_standard_output(file: &File) -> bool {

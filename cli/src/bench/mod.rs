@@ -16,9 +16,9 @@ use self::arguments::Action;
 pub use self::arguments::Arguments;
 use self::files::read_results;
 use crate::FAILURE;
-use crate::console::{complain, print, say};
+use crate::console::{print, report_error, say};
 use crate::progress::Meter;
-use crate::run::stop_signals;
+use crate::signals::stop_signals;
 
 const MISUSE: u8 = 2;
 
@@ -26,7 +26,7 @@ const MISUSE: u8 = 2;
 pub fn bench(arguments: &Arguments) -> u8 {
     match act(arguments) {
         Ok(status) => status,
-        Err(Error::Engine(error)) => complain(&error),
+        Err(Error::Engine(error)) => report_error(&error),
         Err(error) => {
             say(error);
             FAILURE

@@ -55,7 +55,7 @@ impl<R: Read> Events<R> {
                 Event::Entry(item) if visited.is_ok() => {
                     self.data = io::Cursor::default();
                     let mut content = Content { events: self, left: item.size.unwrap_or(0) };
-                    visited = visit(&item.to_entry(0, 0), &mut content);
+                    visited = visit(&item.to_entry((0, 0)), &mut content);
                 }
                 Event::Entry(_) | Event::Data(_) => {}
                 Event::Copied(Some(reason)) => {
@@ -86,7 +86,7 @@ impl<R: Read> Read for Content<'_, R> {
                 return Ok(len);
             }
             match self.events.next()? {
-                Event::Data(Bytes(data)) => self.events.data = io::Cursor::new(data),
+                Event::Data(Bytes(data)) => self.events.data = io::Cursor::new(data.into()),
                 other => {
                     self.events.put_back(other);
                     return Err(io::Error::other("a file was cut short"));

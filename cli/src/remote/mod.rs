@@ -4,17 +4,15 @@ mod events;
 mod run;
 mod upload;
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use reqwest::blocking::{RequestBuilder, Response};
-use reqwest::header::RETRY_AFTER;
+use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{Method, StatusCode};
 use thawbox::copy::CopyIn;
 use thawbox::{Error, Result};
-use thawbox_jobs::{Bytes, Job, Request};
+use thawbox_jobs::Request;
 
 pub use self::run::{Plan, run};
 use self::upload::Upload;
@@ -22,67 +20,52 @@ use crate::client::{self, Client};
 use crate::sandbox::SandboxOptions;
 
 /// How long a server that is full is asked again.
-const PATIENCE: Duration = Duration::from_secs(600);
+const RETRY_FOR: Duration = Duration::from_secs(600);
 
-/// A server, and what each request to it starts from.
+/// A server, and the files that go with each request to it.
 pub struct Remote {
     client: Client,
     /// The lasting sandbox to run in, if not a fresh one.
     sandbox: Option<String>,
-    base: Request,
     upload: Option<Upload>,
 }
 
 impl Remote {
     pub fn fresh(url: &str, options: &SandboxOptions) -> Result<Self> {
-        let client = Client::new(Some(url))?;
-        let (env, timeout) = (variables(&options.env)?, Some(options.timeout));
-        let base = Request {
-            job: Job { env, timeout, memory: options.memory, ..Job::default() },
-            template: Some(options.template.clone()),
-            workdir: Some(options.workdir().into()),
-            cpu_time: Some(options.cpu_time),
-            max_output: options.max_output,
-            exclude: options.exclude.clone(),
-            ..Request::default()
-        };
-        let remote = Self { client, sandbox: None, base, upload: None };
+        let remote = Self { client: Client::new(Some(url))?, sandbox: None, upload: None };
         if options.copy_in.is_empty() {
             return Ok(remote);
         }
-        remote.with_copies(|inward| options.add_copies(inward))
+        let limits = remote.route(Method::GET, "limits").query(&[("template", &options.template)]);
+        let limits = limits.query(&[("memory", options.memory)]);
+        let upload = Upload::plan(&remote.client, limits, |inward| options.add_copies(inward))?;
+        Ok(Self { upload: Some(upload), ..remote })
     }
 
-    pub fn lasting(client: Client, id: &str, base: Request) -> Self {
-        Self { client, sandbox: Some(id.into()), base, upload: None }
+    pub fn lasting(client: Client, id: &str) -> Self {
+        Self { client, sandbox: Some(id.into()), upload: None }
     }
 
-    /// Has every request bring the files that `add` names.
+    /// Has every request to a lasting sandbox bring the files that `add` names.
     pub fn with_copies(self, add: impl FnOnce(&mut CopyIn) -> Result<()>) -> Result<Self> {
-        let limits = self.route(Method::GET, "limits");
-        let limits = limits.query(&[("template", &self.base.template)]);
-        let limits = limits.query(&[("memory", self.base.job.memory)]);
-        Ok(Self { upload: Some(Upload::plan(&self.client, limits, add)?), ..self })
-    }
-
-    /// What the job sets itself outranks the options.
-    pub fn request(&self, job: Job) -> Request {
-        let Job { env, timeout, memory, .. } = self.base.job.clone();
-        let (timeout, memory) = (job.timeout.or(timeout), job.memory.or(memory));
-        let env = env.into_iter().chain(job.env).collect();
-        Request { job: Job { env, timeout, memory, ..job }, ..self.base.clone() }
+        let upload = Upload::plan(&self.client, self.route(Method::GET, "limits"), add)?;
+        Ok(Self { upload: Some(upload), ..self })
     }
 
     /// Waits for as long as the server asks, since a request that it has put off has not run.
     pub fn send(&self, request: &Request) -> Result<Response> {
-        let started = Instant::now();
+        let unfit = |cause| Error::InvalidInput(format!("for a server, {cause}"));
+        let (json, started) = (serde_json::to_string(request).map_err(unfit)?, Instant::now());
         loop {
             let (tried, post) = (Instant::now(), self.route(Method::POST, "run"));
             let response = match &self.upload {
-                Some(upload) => upload.send(&self.client, post, request)?,
-                None => self.client.send_unchecked(post.json(request))?,
+                Some(upload) => upload.send(&self.client, post, &json)?,
+                None => {
+                    let post = post.header(CONTENT_TYPE, "application/json").body(json.clone());
+                    self.client.send_unchecked(post)?
+                }
             };
-            if response.status() != StatusCode::TOO_MANY_REQUESTS || started.elapsed() > PATIENCE {
+            if response.status() != StatusCode::TOO_MANY_REQUESTS || started.elapsed() > RETRY_FOR {
                 return client::check(response);
             }
             let delay =
@@ -100,12 +83,4 @@ impl Remote {
             None => self.client.request(method, &["v1", name]),
         }
     }
-}
-
-pub fn variables(pairs: &[(OsString, OsString)]) -> Result<BTreeMap<String, Bytes>> {
-    let pair = |(name, value): &(OsString, OsString)| match name.to_str() {
-        Some(name) => Ok((name.into(), value.into())),
-        None => Err(Error::InvalidInput(format!("for a server, the name {name:?} must be UTF-8"))),
-    };
-    pairs.iter().map(pair).collect()
 }

@@ -9,25 +9,22 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use thawbox::copy::CopyOut;
 use thawbox::{Error, Result, TerminalSize};
-use thawbox_jobs::{Bytes, Event, Job, Message, Request, Run, Stats, Stream, to_line};
+use thawbox_jobs::{Bytes, Event, Message, Request, Run, Stats, to_line};
 
 use super::Remote;
 use super::events::Events;
-use crate::blocking::Blocking;
-use crate::console::{complain, print, say, show_stats};
-use crate::run::{Signals, Target, copies, stdin, terminal};
-use crate::values::Limit;
+use crate::console::{print, report_error, say, show_stats};
+use crate::signals::{Signals, Target};
+use crate::stdio::blocking::Blocking;
+use crate::stdio::{stdin, terminal};
 
 /// The result object, as the server has written it.
 type Object = Map<String, Value>;
 
 pub struct Plan {
     pub remote: Remote,
-    /// With none, files are only copied.
-    pub job: Option<Job>,
-    pub has_terminal: bool,
+    pub request: Request,
     pub outward: Vec<CopyOut>,
-    pub copy_timeout: Option<Limit>,
 }
 
 /// Returns the exit status.
@@ -35,8 +32,8 @@ pub fn run(is_json: bool, plan: impl FnOnce() -> Result<Plan>) -> u8 {
     // What has gone wrong on this side.
     let mut own = Run::default();
     let plan = plan();
-    let wants_stats = plan.iter().flat_map(|plan| &plan.job).any(|job| job.stats);
-    let object = plan.and_then(|plan| converse(plan, is_json, &mut own));
+    let wants_stats = plan.as_ref().is_ok_and(|plan| plan.request.job.stats);
+    let object = plan.and_then(|plan| exchange(plan, is_json, &mut own));
     let object = object.map_err(|error| own.errors.insert(0, error)).ok();
     own.notes.iter().for_each(say);
     own.errors.iter().for_each(say);
@@ -48,7 +45,7 @@ pub fn run(is_json: bool, plan: impl FnOnce() -> Result<Plan>) -> u8 {
     let object = merge(object, &own);
     let status = object.get("exit_code").and_then(Value::as_u64).and_then(|it| it.try_into().ok());
     match is_json.then(|| print(&to_line(&object))) {
-        Some(Err(error)) => complain(&error),
+        Some(Err(error)) => report_error(&error),
         _ => status.unwrap_or(crate::FAILURE),
     }
 }
@@ -71,20 +68,15 @@ fn merge(theirs: Option<Object>, own: &Run) -> Object {
     theirs
 }
 
-fn converse(plan: Plan, is_json: bool, own: &mut Run) -> Result<Object> {
+fn exchange(plan: Plan, is_json: bool, own: &mut Run) -> Result<Object> {
     let system = |action| move |cause| Error::System { action, cause };
     let lost = |cause| Error::InvalidInput(format!("lost the run on the server: {cause}"));
-    let Plan { remote, job, has_terminal, outward, copy_timeout } = plan;
-    let has_input = job.is_some() && !terminal::is_background_job() && !stdin::is_null();
-    let stream = Stream {
-        stdin: has_input,
-        capture: is_json,
-        terminal: has_terminal.then(terminal::size),
-        copy_out: outward.iter().map(|copy| copy.source().into()).collect(),
-        copies_only: job.is_none(),
-    };
-    let job = job.unwrap_or_else(|| Job { args: Some(Vec::new()), ..Job::default() });
-    let request = Request { stream: Some(stream), copy_timeout, ..remote.request(job) };
+    let Plan { remote, mut request, outward } = plan;
+    let stream = request.stream.get_or_insert_default();
+    let has_terminal = stream.terminal.is_some();
+    let has_input = !stream.copies_only && !terminal::is_background_job() && !stdin::is_null();
+    stream.stdin = has_input;
+    stream.copy_out = outward.iter().map(|copy| copy.source().into()).collect();
     let mut events = Events::new(remote.send(&request)?);
     let Event::Id(id) = events.next().map_err(lost)? else {
         return Err(lost(io::Error::other("it has no id")));
@@ -96,7 +88,7 @@ fn converse(plan: Plan, is_json: bool, own: &mut Run) -> Result<Object> {
     let raw_mode = (has_terminal && !is_json).then(terminal::RawMode::enter).transpose();
     let raw_mode = raw_mode.map_err(system("set up the terminal"))?;
     if has_input {
-        stdin::forward_to(Keyboard(Some(control.clone())))
+        stdin::forward_to(RemoteStdin(Some(control.clone())))
             .map_err(system("read standard input"))?;
     }
     signals.forward_during(|| show_output(&mut events, &control, own)).map_err(lost)?;
@@ -125,8 +117,8 @@ fn show_output(events: &mut Events<impl Read>, control: &Control, own: &mut Run)
     let mut has_failed = false;
     loop {
         let written = match events.next()? {
-            Event::Stdout(Bytes(bytes)) => Blocking(io::stdout()).write_all(&bytes),
-            Event::Stderr(Bytes(bytes)) => Blocking(io::stderr()).write_all(&bytes),
+            Event::Stdout(bytes) => Blocking(io::stdout()).write_all(&bytes),
+            Event::Stderr(bytes) => Blocking(io::stderr()).write_all(&bytes),
             other => {
                 events.put_back(other);
                 return Ok(());
@@ -155,7 +147,7 @@ fn save(copy: &CopyOut, events: &mut Events<impl Read>, own: &mut Run) {
         let _ = events.export(&mut |_, _| Ok(()));
     }
     match copied {
-        Ok(copied) => copies::note(&copied, own),
+        Ok(copied) => own.note_copy(&copied),
         Err(error) => own.errors.push(error),
     }
 }
@@ -203,12 +195,12 @@ impl Target for Control {
 }
 
 /// The run's standard input. Dropping it ends that, unless a part has been lost.
-struct Keyboard(Option<Control>);
+struct RemoteStdin(Option<Control>);
 
-impl Write for Keyboard {
+impl Write for RemoteStdin {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let control = self.0.take().ok_or(ErrorKind::BrokenPipe)?;
-        let message = Message { stdin: Bytes(bytes.into()), ..Message::default() };
+        let message = Message { stdin: Bytes::copy_of(bytes), ..Message::default() };
         control.send(&message).map_err(io::Error::other)?;
         self.0 = Some(control);
         Ok(bytes.len())
@@ -219,7 +211,7 @@ impl Write for Keyboard {
     }
 }
 
-impl Drop for Keyboard {
+impl Drop for RemoteStdin {
     fn drop(&mut self) {
         self.0.iter().for_each(|it| it.post(Message { end_stdin: true, ..Message::default() }));
     }

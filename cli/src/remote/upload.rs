@@ -8,7 +8,7 @@ use reqwest::header::CONTENT_TYPE;
 use serde::Deserialize;
 use thawbox::copy::CopyIn;
 use thawbox::{Error, Result, Settings};
-use thawbox_jobs::{Request, to_line, upload};
+use thawbox_jobs::upload;
 use thawbox_units::show_size;
 
 use crate::client::{Client, read_json};
@@ -47,9 +47,10 @@ impl Upload {
         Ok(Self { copies, len })
     }
 
-    pub fn send(&self, client: &Client, post: RequestBuilder, job: &Request) -> Result<Response> {
+    pub fn send(&self, client: &Client, post: RequestBuilder, json: &str) -> Result<Response> {
         let system = |action| move |cause| Error::System { action, cause };
-        let (line, (reader, writer)) = (to_line(job), io::pipe().map_err(system("make a pipe"))?);
+        let (line, (reader, writer)) =
+            (format!("{json}\n"), io::pipe().map_err(system("make a pipe"))?);
         let len = line.len() as u64 + self.len;
         let body = Body::sized(io::Cursor::new(line).chain(reader), len);
         thread::scope(|scope| {

@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 
 use thawbox::copy::CopyOut;
-use thawbox::{Command, Settings};
+use thawbox_jobs::{Job, Request, Stream};
 
 use super::research::ResearchOptions;
-use super::terminal;
 use crate::sandbox::SandboxOptions;
+use crate::stdio::terminal;
 use crate::values::{self, Ends, Limit};
 
 #[derive(clap::Args)]
@@ -66,13 +66,12 @@ pub struct RunOptions {
 }
 
 impl RunOptions {
-    pub fn apply(&self, command: &mut Command, settings: &Settings) {
-        if self.tty {
-            command.terminal(terminal::size());
-            if !settings.env.contains_key("TERM") {
-                command.env("TERM", "xterm-256color");
-            }
+    pub fn request(&self, job: Job) -> Request {
+        let terminal = self.tty.then(terminal::size);
+        Request {
+            stream: Some(Stream { capture: self.json, terminal, ..Stream::default() }),
+            copy_timeout: Some(self.copy_timeout),
+            ..self.sandbox.request(Job { stats: self.stats, ..job })
         }
-        self.sandbox.apply(command);
     }
 }

@@ -1,24 +1,21 @@
 //! `thawbox run`.
 
 mod arguments;
-pub mod copies;
+mod copies;
 mod jail;
 mod research;
-mod signals;
-pub mod stdin;
-mod streams;
-pub mod terminal;
 
-use thawbox::{Command, Error, Outcome, Report, Result, Sandbox, Stdio, Store, Workers};
-use thawbox_jobs::{Bytes, Job, Run, to_line};
+use thawbox::{Command, Error, Outcome, Report, Result, Session, Stdio, Store, Workers};
+use thawbox_jobs::{Bytes, Inputs, Job, Request, Run, Runner, to_line};
 
 pub use self::arguments::{Arguments, RunOptions};
 use self::copies::Copies;
-pub use self::signals::{GRACE, Signals, Target, stop_signals};
-use self::streams::Streams;
-use self::terminal::RawMode;
-use crate::console::{complain, print, say};
+use crate::console::{print, report_error, say, show_stats};
 use crate::remote::{self, Plan, Remote};
+use crate::signals::Signals;
+use crate::stdio::stdin;
+use crate::stdio::streams::Streams;
+use crate::stdio::terminal::RawMode;
 use crate::{policy, workers};
 
 /// Returns the exit status.
@@ -29,26 +26,21 @@ pub fn run(arguments: &Arguments) -> u8 {
 
 /// Runs the job, here or on a server, and reports it. Returns the exit status.
 pub fn run_job(options: &RunOptions, job: impl FnOnce() -> Result<Job>) -> u8 {
-    let job = || job().map(|job| Job { stats: options.stats, ..job });
-    let Some(url) = &options.remote else { return run_here(options, job) };
+    let request = || job().map(|job| options.request(job));
+    let Some(url) = &options.remote else { return run_here(options, request) };
     remote::run(options.json, || {
         Ok(Plan {
-            job: Some(job()?),
+            request: request()?,
             remote: Remote::fresh(url, &options.sandbox)?,
-            has_terminal: options.tty,
             outward: copies::plan_out(options)?,
-            copy_timeout: Some(options.copy_timeout),
         })
     })
 }
 
-fn run_here(options: &RunOptions, job: impl FnOnce() -> Result<Job>) -> u8 {
+fn run_here(options: &RunOptions, request: impl FnOnce() -> Result<Request>) -> u8 {
     options.research.check(options.sandbox.restore).unwrap_or_else(|misuse| misuse.exit());
-    let mut run = Run::default();
     let mut signals = None;
-    if let Err(error) = execute(options, job, &mut run, &mut signals) {
-        run.errors.push(error);
-    }
+    let run = execute(options, request, &mut signals).unwrap_or_else(Run::from);
     if let Some(signals) = signals {
         signals.begin_report();
     }
@@ -57,25 +49,24 @@ fn run_here(options: &RunOptions, job: impl FnOnce() -> Result<Job>) -> u8 {
     if let Some(numbers) = unknown.filter(|_| options.strace) {
         say(format_args!("system calls that the sandbox lacks: {numbers:?}"));
     }
-    run.remarks(options.sandbox.limits(options.json)).into_iter().for_each(say);
+    run.remarks().into_iter().for_each(say);
     if options.stats && run.report.is_some() {
-        crate::console::show_stats(run.to_object().stats, options.json);
+        show_stats(run.to_object().stats, options.json);
     }
     if options.json
         && let Err(error) = print(&to_line(&run.to_object()))
     {
-        return complain(&error);
+        return report_error(&error);
     }
     run.exit_code()
 }
 
-/// Fills in `run` and `signals` as far as it gets.
+/// Fails if the job cannot be started. It sets `signals` once they are watched.
 fn execute(
     options: &RunOptions,
-    job: impl FnOnce() -> Result<Job>,
-    run: &mut Run,
+    request: impl FnOnce() -> Result<Request>,
     signals: &mut Option<Signals>,
-) -> Result<()> {
+) -> Result<Run> {
     options.snapshot.as_deref().map_or(Ok(()), Store::check_name)?;
     let workers = start_worker(options)?;
     let tools = options.sandbox.policy.load()?;
@@ -84,15 +75,14 @@ fn execute(
         template = template.in_workers(workers);
     }
     let settings = template.settings();
-    run.memory = options.sandbox.memory(settings);
     let copies = Copies::plan(options, settings)?;
-    let command = job()?.to_command(settings, |command| options.apply(command, settings));
+    let mut runner = Runner::new(request()?, settings)?;
 
+    let (mode, is_stored) = (options.sandbox.restore, options.snapshot.is_some());
+    let start = runner.request().options(settings).restore(mode);
     // A stored sandbox has a runtime waiting only if this one has, and has kept it.
-    let is_stored = options.snapshot.is_some();
-    let start = options.sandbox.start(&command, run.memory).warm(command.is_code() || is_stored);
-    let (mut sandbox, trace) = options.research.start(&template, start, options.sandbox.restore)?;
-    run.start_time = sandbox.start_time();
+    let start = if is_stored { start.warm(true) } else { start };
+    let (mut sandbox, trace) = options.research.start(&template, start, mode)?;
     if is_stored {
         sandbox.keep_warm()?;
     }
@@ -105,25 +95,22 @@ fn execute(
         .map_err(|cause| Error::System { action: "watch for signals", cause })?;
     let signals = &*signals.insert(watched);
 
-    let report = copies.bring_in(&mut sandbox).and_then(|()| {
-        signals.forward_during(|| run_command(&mut sandbox, &command, options, &streams))
+    let mut run = runner.run(&mut sandbox, Inputs::Host(&copies.inward), |session, command, _| {
+        signals.forward_during(|| run_command(session, command, options, &streams))
     });
-    run.restore = Some(sandbox.restore());
     run.errors.extend(trace.and_then(|trace| trace.write(&mut sandbox).err()));
-    copies.take_out(&mut sandbox, &report, signals, run);
+    copies.copy_out(&mut sandbox, signals, &mut run);
     if let Some(name) = &options.snapshot {
-        match &report {
-            Ok(report) if report.outcome == Outcome::Exited(0) => {
-                run.errors.extend(sandbox.snapshot(&Store::from_env()?, name).err());
-            }
-            _ => run.notes.push(format!("{name:?} was not stored, as the command failed")),
+        if run.report.as_ref().is_some_and(|report| report.outcome == Outcome::Exited(0)) {
+            run.errors.extend(Store::from_env().and_then(|it| sandbox.snapshot(&it, name)).err());
+        } else {
+            run.notes.push(format!("{name:?} was not stored, as the command failed"));
         }
     }
     run.signal = signals.first();
     run.teardown_time = sandbox.teardown();
     policy::settle(tools.as_ref());
-    run.report = Some(report?);
-    Ok(())
+    Ok(run)
 }
 
 /// `None` if the guest can run in this process, which is then jailed.
@@ -137,7 +124,7 @@ fn start_worker(options: &RunOptions) -> Result<Option<Workers>> {
 }
 
 fn run_command(
-    sandbox: &mut Sandbox,
+    session: &mut Session,
     command: &Command,
     options: &RunOptions,
     streams: &Streams,
@@ -155,5 +142,5 @@ fn run_command(
     if options.strace {
         stdio = stdio.trace(streams.stderr.output());
     }
-    sandbox.run_with(command, stdio)
+    session.run_with(command, stdio)
 }

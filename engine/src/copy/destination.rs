@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{CWD, Mode, OFlags};
 use thawbox_snapshotter::unnamed;
 
-use super::held::Held;
+use super::pinned::PinnedFolder;
 use super::{CopyOut, is_written_as_folder};
 use crate::Result;
 
@@ -51,8 +51,8 @@ impl CopyOut {
         let is_folder = host.is_dir() || is_written_as_folder(&self.host);
         let folder = host.parent().filter(|_| !is_folder).unwrap_or(&host);
         fs::create_dir_all(folder).map_err(|cause| self.failure(cause))?;
-        let held = Held::open(folder, &host).map_err(|cause| self.failure(cause))?;
-        self.held.get_or_init(|| held);
+        let pinned = PinnedFolder::open(folder, &host).map_err(|cause| self.failure(cause))?;
+        self.pinned.get_or_init(|| pinned);
         Ok(folder.into())
     }
 
@@ -60,6 +60,24 @@ impl CopyOut {
     pub(crate) fn removes_in(&self, folder: &Path) -> bool {
         self.overwrite
             || !matches!(unnamed::create(CWD, folder, OFlags::WRONLY, Mode::empty()), Ok(Some(_)))
+    }
+
+    /// The same copy to where its folder is now, if that has been renamed.
+    pub(super) fn followed(&self) -> Result<Option<Self>> {
+        let Some(pinned) = self.pinned.get() else { return Ok(None) };
+        match pinned.find() {
+            Some(path) if path == pinned.path => Ok(None),
+            Some(path) => {
+                let host = path.join(&pinned.below);
+                Ok(Some(Self { expected: Some(host.clone()), host, ..self.clone() }))
+            }
+            None if pinned.is_path_refused() => Err(self.failure(format_args!(
+                "{} was removed during the run, and the jail allows no folder in its place; \
+                 copy to a folder that stays",
+                pinned.path.display()
+            ))),
+            None => Ok(None),
+        }
     }
 
     fn resolved(&self) -> PathBuf {

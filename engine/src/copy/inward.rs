@@ -132,13 +132,13 @@ impl CopyIn {
     }
 
     /// Copies everything, in the order that it was added. `options` applies to each copy.
-    pub fn apply(&self, sandbox: &mut Session, options: Transfer) -> Result<()> {
+    pub fn apply(&self, session: &mut Session, options: Transfer) -> Result<()> {
         for item in &self.items {
             let mut guest = item.guest.clone();
             if item.root() != Some(&EntryKind::Folder) {
-                guest = place_in(sandbox, &item.named, &guest, options)?;
+                guest = place_in(session, &item.named, &guest, options)?;
             }
-            sandbox
+            session
                 .import(guest, options, |archive| item.read(|it, file| archive.append(it, file)))?;
         }
         Ok(())
@@ -262,13 +262,13 @@ fn names_in(folder: &Path) -> io::Result<Vec<std::ffi::OsString>> {
 
 /// Where in the sandbox the file `source` goes when it is copied to `target`.
 pub fn place_in(
-    sandbox: &mut Session,
+    session: &mut Session,
     source: &Path,
     target: &Path,
     options: Transfer,
 ) -> Result<PathBuf> {
     let mut is_folder = false;
-    let exported = sandbox.export(target, options, |entry, _| {
+    let exported = session.export(target, options, |entry, _| {
         is_folder = entry.kind == EntryKind::Folder;
         Err(io::ErrorKind::Interrupted.into())
     });

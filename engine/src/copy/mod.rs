@@ -6,7 +6,7 @@
 //!
 //! ```no_run
 //! use thawbox::copy::{CopyIn, CopyOut, Exclude};
-//! use thawbox::{Command, Session, Template, Transfer};
+//! use thawbox::{Command, Sandbox, Template, Transfer};
 //!
 //! let template = Template::open("default")?;
 //! let mut inputs = CopyIn::new(template.settings(), template.settings().memory);
@@ -23,11 +23,11 @@
 mod copied;
 mod destination;
 mod exclude;
-mod held;
 #[cfg(test)]
 mod hostile_lists;
 mod inward;
 mod outward;
+mod pinned;
 mod receiver;
 mod repository;
 mod target;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use super::held::Held;
+use super::pinned::PinnedFolder;
 use super::receiver::Receiver;
 use super::{Copied, Exclude, Reason, Visit};
 use crate::printable;
@@ -28,7 +28,7 @@ pub struct CopyOut {
     /// Where `host` led when it was [checked](Self::checked).
     pub(super) expected: Option<PathBuf>,
     /// Set when a jail allows the copy.
-    pub(super) held: Arc<OnceLock<Held>>,
+    pub(super) pinned: Arc<OnceLock<PinnedFolder>>,
     pub(super) exclude: Exclude,
     pub(super) overwrite: bool,
     pub(super) max_bytes: u64,
@@ -48,7 +48,7 @@ impl CopyOut {
             guest: guest.into(),
             host: host.into(),
             expected: None,
-            held: Arc::default(),
+            pinned: Arc::default(),
             exclude: Exclude::default(),
             overwrite: false,
             max_bytes: Self::DEFAULT_MAX_BYTES,
@@ -81,13 +81,13 @@ impl CopyOut {
 
     /// Makes the copy. After a failure, the files that came before it are there, each whole, and
     /// the error says how far it got.
-    pub fn apply(&self, sandbox: &mut Session, options: Transfer) -> Result<Copied> {
+    pub fn apply(&self, session: &mut Session, options: Transfer) -> Result<Copied> {
         let options = options.since(Instant::now());
-        self.apply_from(|path, visit| sandbox.export(path, options, visit))
+        self.apply_from(|path, visit| session.export(path, options, visit))
     }
 
     /// The same, for a sandbox that is reached by other means. `export` does what
-    /// [`Sandbox::export`] does, and is trusted no more than a guest. It is called for the
+    /// [`Session::export`] does, and is trusted no more than a guest. It is called for the
     /// [source](Self::source), and then for any hard link whose first name was left out.
     pub fn apply_from(
         &self,
@@ -118,7 +118,7 @@ impl CopyOut {
             true => receiver.take(entry, content),
             false => Err(io::Error::other("it has a path that leads out of it")),
         })?;
-        for path in std::mem::take(&mut receiver.strays) {
+        for path in std::mem::take(&mut receiver.orphan_links) {
             let source = self.guest.join(OsStr::from_bytes(&path));
             let mut take = |entry: &Entry, content: &mut dyn Read| match entry.kind {
                 EntryKind::File { .. } if entry.path.is_empty() => {

@@ -12,8 +12,8 @@ use crate::{Entry, EntryKind};
 /// How many of the entries that were left out are named.
 const MAX_NAMED: usize = 100;
 
-/// The most bytes of paths that are kept for [`Receiver::strays`].
-const MAX_STRAY_TEXT: usize = 32 << 20;
+/// The most bytes of paths that are kept for [`Receiver::orphan_links`].
+const MAX_ORPHAN_TEXT: usize = 32 << 20;
 
 pub struct Receiver<'a> {
     copy: &'a CopyOut,
@@ -26,8 +26,8 @@ pub struct Receiver<'a> {
     latest: Vec<u8>,
     is_latest_done: bool,
     /// Hard links whose content came under a name that was left out. Each must be asked for again.
-    pub strays: Vec<Vec<u8>>,
-    stray_text: usize,
+    pub orphan_links: Vec<Vec<u8>>,
+    orphan_text: usize,
     pub copied: Copied,
 }
 
@@ -41,8 +41,8 @@ impl<'a> Receiver<'a> {
             has_root: false,
             latest: Vec::new(),
             is_latest_done: false,
-            strays: Vec::new(),
-            stray_text: 0,
+            orphan_links: Vec::new(),
+            orphan_text: 0,
             copied: Copied::default(),
         }
     }
@@ -86,11 +86,11 @@ impl<'a> Receiver<'a> {
         };
         match written {
             Ok(Some(Reason::LeadsOutside)) if matches!(entry.kind, EntryKind::HardLink { .. }) => {
-                self.stray_text += entry.path.len();
-                if self.stray_text > MAX_STRAY_TEXT {
+                self.orphan_text += entry.path.len();
+                if self.orphan_text > MAX_ORPHAN_TEXT {
                     return Err(io::Error::other("too many hard links lead to what is left out"));
                 }
-                self.strays.push(entry.path.clone());
+                self.orphan_links.push(entry.path.clone());
             }
             Ok(Some(reason)) => self.skip(&shown, reason),
             Ok(None) => self.copied.files += u64::from(entry.kind != EntryKind::Folder),

@@ -4,6 +4,7 @@
 
 mod call;
 mod command;
+mod files;
 mod granting;
 mod handle;
 mod input;

@@ -6,7 +6,7 @@ use abi::message::{self, Failure, Notice, Reply, Request, Role, Spawn, Status, T
 use abi::{control, layout};
 
 use super::{create, new_store};
-use crate::{Command, Entry, EntryKind, Error, Outcome, Sandbox, Store, Transfer, snapshotter};
+use crate::{Command, Error, Outcome, Sandbox, Store, snapshotter};
 use thawbox_vm::{STATE_VERSION, State};
 
 fn hex(message: &impl serde::Serialize) -> String {
@@ -72,11 +72,7 @@ fn store_of_version_1() -> (tempfile::TempDir, Store) {
 }
 
 fn read(sandbox: &mut Sandbox, path: &str) -> String {
-    let mut text = String::new();
-    let visit =
-        |_: &Entry, content: &mut dyn std::io::Read| content.read_to_string(&mut text).map(drop);
-    sandbox.export(path, Transfer::default(), visit).unwrap();
-    text
+    String::from_utf8(sandbox.read(path, 1024).unwrap()).unwrap()
 }
 
 #[test]
@@ -111,11 +107,9 @@ fn the_kernel_of_the_first_release_is_still_served() {
     let report = sandbox.run(Command::new("call-tool").arg("--help").stats(true)).unwrap();
     assert!(report.outcome == Outcome::Exited(0) && report.stdout.starts_with(b"Usage"));
     assert!(report.stats.is_none() && sandbox.page_owners(&[0]).unwrap().is_empty());
-    let kind = EntryKind::File { size: 3 };
-    let file = Entry { path: Vec::new(), kind, mode: 0o644, uid: 0, gid: 0, modified: 0 };
-    sandbox.import("/new", Transfer::default(), |it| it.append(&file, &b"new"[..])).unwrap();
+    sandbox.write("/d/new", "new").unwrap();
     let mut copy = sandbox.fork().unwrap();
-    assert_eq!([read(&mut copy, "/note"), read(&mut copy, "/new")], ["from memory\n", "new"]);
+    assert_eq!([read(&mut copy, "/note"), read(&mut copy, "/d/new")], ["from memory\n", "new"]);
 }
 
 fn snapshot_of(store: &Store, name: &str) -> std::path::PathBuf {

@@ -144,5 +144,7 @@ fn a_malformed_archive_is_a_crash() {
             Ok(())
         });
         assert!(matches!(export, Err(Error::Crashed(_))), "{name}: {export:?}");
+        let read = start(Options::default()).read(name, u64::MAX);
+        assert!(matches!(read, Err(Error::Crashed(_))), "{name}: {read:?}");
     }
 }

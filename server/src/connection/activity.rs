@@ -59,7 +59,7 @@ impl Activity {
     }
 
     /// Its rank among those that may be closed, lowest first. None may be that waits for the server.
-    pub fn worth(&self) -> Option<(bool, Instant)> {
+    pub fn eviction_rank(&self) -> Option<(bool, Instant)> {
         let state = self.state();
         let is_in_request = state.awaits_body || state.awaits_reader;
         let grace = if is_in_request { GRACE_IN_REQUEST } else { GRACE };

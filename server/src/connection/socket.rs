@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::activity::{Activity, Phase};
-use super::{Peer, Place};
+use super::{Peer, Slot};
 
 /// For a request's headers, from their first byte, or for the first request from the connection.
 const HEADER_TIME: Duration = Duration::from_secs(10);
@@ -24,21 +24,21 @@ pub struct Socket {
     stream: TcpStream,
     timer: Pin<Box<Sleep>>,
     is_closing: bool,
-    place: Place,
+    slot: Slot,
 }
 
 impl Socket {
-    pub(super) fn new(stream: TcpStream, place: Place) -> Self {
+    pub fn new(stream: TcpStream, slot: Slot) -> Self {
         let _ = stream.set_nodelay(true);
-        Self { stream, timer: Box::pin(sleep(HEADER_TIME)), is_closing: false, place }
+        Self { stream, timer: Box::pin(sleep(HEADER_TIME)), is_closing: false, slot }
     }
 
-    pub(super) fn peer(&self) -> io::Result<Peer> {
+    pub fn peer(&self) -> io::Result<Peer> {
         Ok(Peer::new(self.stream.peer_addr()?, self.stream.local_addr()?))
     }
 
-    pub(super) fn activity(&self) -> &Arc<Activity> {
-        &self.place.activity
+    pub fn activity(&self) -> &Arc<Activity> {
+        &self.slot.activity
     }
 
     /// Has a cut wake this task.
@@ -56,8 +56,8 @@ impl AsyncRead for Socket {
         into: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
         let read = Pin::new(&mut self.stream).poll_read(context, into);
-        let Self { timer, place, .. } = &mut *self;
-        let mut state = place.activity.state();
+        let Self { timer, slot, .. } = &mut *self;
+        let mut state = slot.activity.state();
         match (read.is_ready(), state.phase) {
             (true, Phase::Headers) => {}
             (true, Phase::Idle) if !state.has_body_left => {

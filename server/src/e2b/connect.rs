@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use crate::failure::{Failure, Result};
 use crate::service::Service;
 use crate::spool::Spool;
-use crate::{gate, request};
+use crate::{auth, request};
 
 pub const MAX_MESSAGE: usize = 16 << 20;
 
@@ -90,7 +90,7 @@ pub fn respond(
 
 /// Refuses Protobuf, and puts a handler's failure into Connect's form.
 pub async fn translate_failure(request: Request, next: Next) -> Response {
-    let kind = gate::text(request.headers(), header::CONTENT_TYPE.as_str()).unwrap_or_default();
+    let kind = auth::text(request.headers(), header::CONTENT_TYPE.as_str()).unwrap_or_default();
     if !kind.contains("json") {
         let message = "Thawbox speaks Connect only in JSON";
         return Failure::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message).into_response();
@@ -106,6 +106,11 @@ pub async fn translate_failure(request: Request, next: Next) -> Response {
         }
         Some(failure) => failure.clone().respond_with(error(&failure)),
     }
+}
+
+/// A time as Protobuf's JSON has it.
+pub fn timestamp(time: std::time::SystemTime) -> String {
+    humantime::format_rfc3339_micros(time).to_string()
 }
 
 fn error(failure: &Failure) -> Value {

@@ -10,9 +10,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use thawbox::{Entry, EntryKind, Session};
 
-use super::{AsUser, timestamp};
+use super::connect::timestamp;
+use super::extract::AsUser;
 use crate::failure::{Failure, Result};
-use crate::guest::{Account, Accounts, files};
+use crate::guest::{Account, Accounts};
 use crate::request::Json;
 
 #[derive(Default, Deserialize)]
@@ -32,7 +33,7 @@ pub async fn stat(user: AsUser, Json(names): Json<Names>) -> Answer {
 
 pub async fn make_folder(user: AsUser, Json(names): Json<Names>) -> Answer {
     with_path(user, &names.path, |view, path, user, accounts| {
-        if !files::make_folders(view, path, user)? {
+        if !view.create_dir_all(path, user.ids())? {
             return Err(Failure::conflict(format!("{} exists already", path.display())));
         }
         about(view, path, accounts)
@@ -44,7 +45,7 @@ pub async fn rename(user: AsUser, Json(names): Json<Names>) -> Answer {
     with_path(user, &names.path, move |view, from, user, accounts| {
         let to = user.resolve(&names.destination);
         view.stat(from, false)?;
-        files::make_folders(view, to.parent().unwrap_or(&to), user)?;
+        view.create_dir_all(to.parent().unwrap_or(&to), user.ids())?;
         view.rename(from, &to)?;
         about(view, &to, accounts)
     })
@@ -67,7 +68,7 @@ pub async fn remove(user: AsUser, Json(names): Json<Names>) -> Answer {
         return Err(Failure::invalid("the path to remove is empty"));
     }
     with_path(user, &names.path, |view, path, _, _| {
-        if files::find(view, path, false)?.is_some() {
+        if view.try_stat(path, false)?.is_some() {
             view.remove(path)?;
         }
         Ok(json!({}))
@@ -96,7 +97,7 @@ fn below(entry: &Entry) -> &Path {
 }
 
 fn about(view: &mut Session, path: &Path, accounts: &Accounts) -> Result<Value> {
-    let entry = files::find(view, path, false)?.ok_or_else(|| files::missing(path))?;
+    let entry = view.try_stat(path, false)?.ok_or_else(|| Failure::missing(path))?;
     Ok(json!({"entry": describe(view, path, &entry, accounts)}))
 }
 

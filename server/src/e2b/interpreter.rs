@@ -7,8 +7,8 @@ use axum::response::Response;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::AsUser;
 use super::connect::MAX_MESSAGE;
+use super::extract::AsUser;
 use crate::failure::Result;
 use crate::guest::{Guest, Language, Variables};
 use crate::request::{Id, Json};

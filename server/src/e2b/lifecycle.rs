@@ -9,13 +9,14 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::extract::Domain;
 use super::listing::summary;
-use crate::domain::Domain;
+use crate::blocking;
 use crate::failure::{Failure, Result};
 use crate::guest::Variables;
-use crate::lasting::{Lasting, Order};
+use crate::lasting::Lasting;
 use crate::request::{Id, Json};
-use crate::service::{Service, blocking, untagged};
+use crate::service::{NewSandbox, Service, untagged};
 
 const DEFAULT_TIMEOUT: u64 = 300;
 const MAX_FORKS: usize = 100;
@@ -114,7 +115,7 @@ impl Change {
 pub async fn create(State(service): App, domain: Domain, Json(create): Json<Create>) -> Answer {
     create.check(&service)?;
     let usual = Duration::from_secs(DEFAULT_TIMEOUT).min(service.config.max_timeout);
-    let order = Order {
+    let wanted = NewSandbox {
         template: create.template.unwrap_or_else(|| "base".into()),
         timeout: create.timeout.map_or(usual, Duration::from_secs),
         memory: create.memory.map(|mebibytes| u64::from(mebibytes) << 20),
@@ -124,8 +125,8 @@ pub async fn create(State(service): App, domain: Domain, Json(create): Json<Crea
         auto_resume: create.auto_resume.is_some_and(|switch| switch.enabled),
         retention: create.paused_retention_seconds.map(Duration::from_secs),
     };
-    let place = service.admission.enter()?;
-    let sandbox = blocking(move || service.create(order, place)).await?;
+    let permit = service.admission.enter()?;
+    let sandbox = blocking(move || service.create(wanted, permit)).await?;
     Ok((StatusCode::CREATED, summary(&sandbox.record(), &domain).into()))
 }
 

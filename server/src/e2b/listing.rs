@@ -9,12 +9,17 @@ use axum::response::{IntoResponse, Response};
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
-use super::{AGENT_VERSION, timestamp};
-use crate::domain::Domain;
+use super::connect::timestamp;
+use super::extract::Domain;
+use crate::blocking;
 use crate::failure::{Failure, Result};
 use crate::lasting::{Lasting, Record};
 use crate::request::Id;
-use crate::service::{Service, blocking, untagged};
+use crate::service::{Service, untagged};
+
+/// Clients use what this version of E2B's agent has: a default user, closing standard input, and
+/// plain and compressed uploads. They refuse by themselves what came later, such as file metadata.
+const AGENT_VERSION: &str = "0.5.7";
 
 const DEFAULT_PAGE: usize = 100;
 

@@ -1,6 +1,7 @@
 //! E2B's API, as its own clients use it.
 
 mod connect;
+mod extract;
 mod filesystem;
 mod interpreter;
 mod lifecycle;
@@ -12,27 +13,18 @@ mod watch;
 
 use std::sync::Arc;
 
-use axum::extract::{DefaultBodyLimit, FromRequestParts};
-use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
+use axum::extract::DefaultBodyLimit;
+use axum::http::StatusCode;
 use axum::routing::{delete, get, post};
 use axum::{Router, middleware};
-use base64::prelude::{BASE64_STANDARD, Engine};
 
-pub use self::watch::Watchers;
-use crate::failure::{Failure, Result};
-use crate::gate;
-use crate::guest::{Account, Guest};
+pub use self::extract::Opened;
 use crate::service::Service;
 
 /// The port that stands for commands and files.
 pub const AGENT_PORT: u16 = 49983;
 /// The port that stands for `run_code`.
 pub const INTERPRETER_PORT: u16 = 49999;
-
-/// Clients use what this version of E2B's agent has: a default user, closing standard input, and
-/// plain and compressed uploads. They refuse by themselves what came later, such as file metadata.
-const AGENT_VERSION: &str = "0.5.7";
 
 pub fn api() -> Router<Arc<Service>> {
     use {lifecycle as life, listing};
@@ -86,41 +78,4 @@ pub fn interpreter() -> Router<Arc<Service>> {
         .route("/contexts/{id}", delete(interpreter::remove))
         .route("/contexts/{id}/restart", post(interpreter::restart))
         .route("/health", get(StatusCode::NO_CONTENT))
-}
-
-/// The sandbox that a request's token has opened.
-#[derive(Clone)]
-pub struct Opened(pub Arc<Guest>);
-
-impl<S: Sync> FromRequestParts<S> for Opened {
-    type Rejection = Failure;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        parts.extensions.get().cloned().ok_or_else(|| Failure::internal("no sandbox was opened"))
-    }
-}
-
-/// That sandbox, and the user that the request names in its query or as `Basic` credentials.
-pub struct AsUser(Arc<Guest>, Account);
-
-impl<S: Sync> FromRequestParts<S> for AsUser {
-    type Rejection = Failure;
-
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
-        let Opened(guest) = Opened::from_request_parts(parts, state).await?;
-        let mut query = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
-        let name = query.find(|(key, _)| key == "username").map(|(_, name)| name.into_owned());
-        let name = name.or_else(|| {
-            let basic = gate::text(&parts.headers, header::AUTHORIZATION.as_str())?;
-            let text =
-                String::from_utf8(BASE64_STANDARD.decode(basic.strip_prefix("Basic ")?).ok()?);
-            Some(text.ok()?.split(':').next()?.to_owned())
-        });
-        let account = guest.account(name.as_deref()).await?;
-        Ok(Self(guest, account))
-    }
-}
-
-fn timestamp(time: std::time::SystemTime) -> String {
-    humantime::format_rfc3339_micros(time).to_string()
 }

@@ -14,12 +14,12 @@ use serde_json::{Value, json};
 use thawbox::{Command, EntryKind, Outcome, TerminalSize};
 
 use super::connect::{self, Binary, Framed, MAX_MESSAGE};
-use super::{AsUser, Opened};
+use super::extract::{AsUser, Opened};
 use crate::failure::{Failure, Result};
-use crate::guest::{Event, Events, Guest, Process, Spec, Variables, files};
+use crate::guest::{Event, Events, Guest, Process, Spec, Variables};
 use crate::request::Json;
 use crate::service::Service;
-use crate::{gate, request};
+use crate::{auth, request};
 
 #[derive(Deserialize)]
 pub struct Start {
@@ -104,7 +104,7 @@ pub async fn start(
     if workdir != user.home {
         // The engine would make it, where E2B's clients expect an error.
         let path = workdir.clone();
-        let found = guest.call(move |_, view| files::find(view, &path, true)).await?;
+        let found = guest.call(move |_, view| Ok(view.try_stat(path, true)?)).await?;
         if found.is_none_or(|entry| entry.kind != EntryKind::Folder) {
             return Err(Failure::invalid(format!("cwd {} is not a folder", workdir.display())));
         }
@@ -112,10 +112,10 @@ pub async fn start(
     let mut command = Command::new(&cmd);
     command.args(&args).user(user.uid, user.gid).workdir(workdir);
     command.env("HOME", &user.home).env("USER", &user.name).env("LOGNAME", &user.name);
-    guest.furnish(&mut command);
+    guest.apply_env(&mut command);
     envs.iter().for_each(|(name, value)| _ = command.env(name, value));
     pty.into_iter().for_each(|terminal| _ = command.terminal(terminal.into()));
-    let limit = gate::text(&headers, "connect-timeout-ms").and_then(|text| text.parse().ok());
+    let limit = auth::text(&headers, "connect-timeout-ms").and_then(|text| text.parse().ok());
     let spec = Spec {
         words: [cmd].into_iter().chain(args).collect(),
         env: envs,

@@ -16,17 +16,17 @@ use futures_util::{Stream, StreamExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use thawbox::{EntryKind, Session, Transfer};
+use thawbox::{Session, Transfer};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use super::AsUser;
+use super::extract::AsUser;
+use crate::auth;
 use crate::failure::{Failure, Result};
-use crate::gate;
-use crate::guest::{Account, files};
+use crate::guest::Account;
 use crate::lasting::Lasting;
-use crate::request::{self, PATIENCE, Query};
+use crate::request::{self, Query, STALL_TIMEOUT};
 use crate::service::Service;
 
 const PIECE: u64 = 256 << 10;
@@ -62,7 +62,7 @@ pub fn signer(service: &Service, method: &Method, uri: &Uri) -> Result<Arc<Lasti
     let end = target.signature_expiration.map(|end| format!(":{end}")).unwrap_or_default();
     let signed = service.sandboxes.all().into_iter().find(|sandbox| {
         let digest = Sha256::digest(format!("{path}:{operation}:{user}:{}{end}", sandbox.token));
-        gate::is_secret(&signature, &format!("v1_{}", BASE64_STANDARD_NO_PAD.encode(digest)))
+        auth::is_secret(&signature, &format!("v1_{}", BASE64_STANDARD_NO_PAD.encode(digest)))
     });
     signed.ok_or_else(|| refuse("is that of no sandbox"))
 }
@@ -99,18 +99,15 @@ fn send(
     announce: oneshot::Sender<u64>,
     pieces: &mpsc::Sender<Vec<u8>>,
 ) -> Result<()> {
-    let (place, mut announce) = (files::locate(view, path)?, Some(announce));
-    Ok(view.export(place, Transfer::default().timeout(None), |entry, content| {
-        let (EntryKind::File { size }, Some(announce)) = (&entry.kind, announce.take()) else {
-            return Err(ErrorKind::IsADirectory.into());
-        };
-        announce.send(*size).map_err(|_| ErrorKind::BrokenPipe)?;
+    view.try_stat(path, true)?.ok_or_else(|| Failure::missing(path))?;
+    Ok(view.read_with(path, Transfer::default().timeout(None), |size, content| {
+        announce.send(size).map_err(|_| ErrorKind::BrokenPipe)?;
         loop {
             let mut piece = Vec::new();
             if content.take(PIECE).read_to_end(&mut piece)? == 0 {
                 return Ok(());
             }
-            let sent = Handle::current().block_on(timeout(PATIENCE, pieces.send(piece)));
+            let sent = Handle::current().block_on(timeout(STALL_TIMEOUT, pieces.send(piece)));
             sent?.map_err(|_| ErrorKind::BrokenPipe)?;
         }
     })?)
@@ -124,7 +121,7 @@ pub async fn upload(
     request: Request,
 ) -> Result<axum::Json<Vec<Value>>> {
     let headers = request.headers();
-    let header = |name: header::HeaderName| gate::text(headers, name.as_str()).unwrap_or_default();
+    let header = |name: header::HeaderName| auth::text(headers, name.as_str()).unwrap_or_default();
     let is_form = header(header::CONTENT_TYPE).starts_with("multipart/");
     let is_gzip = match header(header::CONTENT_ENCODING) {
         "" | "identity" => false,
@@ -195,7 +192,7 @@ impl Upload<'_> {
             .map_err(|it| unreadable(it.body_text()))?;
         loop {
             let field = runtime
-                .block_on(timeout(PATIENCE, form.next_field()))
+                .block_on(timeout(STALL_TIMEOUT, form.next_field()))
                 .map_err(|_| request::stalled())?;
             let Some(field) = field.map_err(|error| unreadable(error.body_text()))? else {
                 return Ok(());
@@ -219,7 +216,7 @@ impl Upload<'_> {
             spool.accept(&piece[..len])?;
         }
         let path = self.user.resolve(path);
-        files::write(self.view, &path, &self.user, spool.len(), spool)?;
+        self.view.write_from(&path, self.user.ids(), spool.len(), spool)?;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         self.written.push(json!({"name": name, "type": "file", "path": path.to_string_lossy()}));
         Ok(())

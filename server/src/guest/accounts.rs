@@ -1,12 +1,13 @@
 //! The guest's users and groups, as its own files list them.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use axum::http::StatusCode;
-use thawbox::Session;
+use thawbox::{Error, Session, Transfer};
 
-use super::{Guest, files};
+use super::Guest;
 use crate::failure::{Failure, Result};
 use crate::lock;
 
@@ -30,6 +31,10 @@ pub struct Accounts {
 }
 
 impl Account {
+    pub fn ids(&self) -> (u32, u32) {
+        (self.uid, self.gid)
+    }
+
     /// A relative path starts at the home folder, as `~` does.
     pub fn resolve(&self, path: &str) -> PathBuf {
         let path = Path::new(path);
@@ -101,17 +106,22 @@ impl Guest {
     }
 
     /// The template's user, whom an image need not list.
-    pub fn own_account(&self, accounts: &Accounts) -> Account {
+    fn own_account(&self, accounts: &Accounts) -> Account {
         let (uid, gid) = (self.settings.uid, self.settings.gid);
         let home = accounts.by_id(uid).map_or(Path::new(&self.settings.workdir), |it| &it.home);
         Account { name: accounts.user_name(uid), uid, gid, home: home.into() }
     }
 
     fn read_accounts(&self, view: &mut Session) -> Result<Arc<Accounts>> {
-        let mut list = |path: &str| match files::read(view, path.as_ref(), 0, MAX_LIST) {
-            Ok((bytes, _)) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
-            Err(failure) if failure.status.is_client_error() => Ok(String::new()),
-            Err(failure) => Err(failure),
+        let mut list = |path| {
+            let mut bytes = Vec::new();
+            let take = |_, list: &mut dyn Read| list.take(MAX_LIST).read_to_end(&mut bytes);
+            match view.read_with(path, Transfer::default(), take) {
+                Ok(_) | Err(Error::GuestFile { .. }) => {
+                    Ok(String::from_utf8_lossy(&bytes).into_owned())
+                }
+                Err(error) => Err(error),
+            }
         };
         let accounts = Arc::new(Accounts::parse(&list("/etc/passwd")?, &list("/etc/group")?));
         *lock(&self.accounts) = Some(accounts.clone());

@@ -9,12 +9,11 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use axum::body::Bytes;
 use thawbox::Outcome;
 use tokio::sync::Notify;
 
 use super::Spec;
-use super::log::{Log, Saved, Stream};
+use super::log::{Event, Log, Saved, Stream};
 use crate::failure::Result;
 use crate::lock;
 
@@ -37,16 +36,7 @@ const SMALL: usize = 16 << 10;
 const MAX_ENDED: usize = 256;
 
 /// How often a command that waits looks at its listeners' patience.
-const LOOK: Duration = Duration::from_millis(100);
-
-#[derive(Clone)]
-pub enum Event {
-    Stdout(Bytes),
-    Stderr(Bytes),
-    /// So many bytes of output are missing here.
-    Cut(u64),
-    End(Result<Outcome>),
-}
+const POLL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Backlog {
@@ -217,7 +207,7 @@ impl Writer {
             if state.is_pausing || log.lead() <= lead {
                 return;
             }
-            let waited = self.backlog.has_room.wait_timeout(state, LOOK);
+            let waited = self.backlog.has_room.wait_timeout(state, POLL);
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
         }
     }

@@ -12,8 +12,8 @@ use serde_json::json;
 use thawbox::{Command, Runtime, Warmth};
 use tokio::sync::{mpsc, oneshot};
 
-use super::process::SIGKILL;
 use super::relay::{self, Line, relay};
+use super::spec::SIGKILL;
 use super::{Events, Guest, Process, Processes, Spec, Variables};
 use crate::failure::{Failure, Result};
 use crate::{lock, random};
@@ -215,7 +215,7 @@ impl Context {
                 let news = "[earlier code could not be stopped, so its interpreter was replaced, and the variables are lost]\n";
                 let _ = lines.send(relay::output("stderr", news)).await;
             }
-            if let Err(failure) = self.converse(&guest, &code, &env, &lines, tell_start).await {
+            if let Err(failure) = self.run_cell(&guest, &code, &env, &lines, tell_start).await {
                 self.restart();
                 let (name, value) = ("InterpreterError", failure.message);
                 let error = json!({"type": "error", "name": name, "value": value, "traceback": ""});
@@ -226,7 +226,7 @@ impl Context {
         (receiver, start)
     }
 
-    async fn converse(
+    async fn run_cell(
         &self,
         guest: &Arc<Guest>,
         code: &str,
@@ -272,7 +272,7 @@ impl Context {
         }
         let usual_user = guest.account(None).await?;
         let mut command = self.language.command(guest.settings.runtime, usual_user.uid);
-        guest.furnish(command.workdir(&self.cwd));
+        guest.apply_env(command.workdir(&self.cwd));
         let spec = Spec { has_stdin: true, is_hidden: true, ..Spec::default() };
         let is_code = command.is_code();
         let (process, events) = guest.start(command, spec).await?;

@@ -7,15 +7,15 @@ use axum::body::Bytes;
 use serde::{Deserialize, Serialize};
 use thawbox::Outcome;
 
-use super::{Event, Spec};
+use super::spec::{SIGKILL, Spec};
 use crate::failure::{Failure, Result};
 
 /// How long a listener may read nothing and still hold its command back. E2B's synchronous client
 /// reads nothing until it is told to wait.
-const PATIENCE: Duration = Duration::from_secs(20);
+const STALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The same while a signal or a timeout is due.
-const BRIEFLY: Duration = Duration::from_millis(500);
+const SHORT_STALL_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Writes to one stream are joined up to this size.
 const PIECE: usize = 32 << 10;
@@ -34,6 +34,15 @@ const BETWEEN_CELLS: usize = 256 << 10;
 pub enum Stream {
     Stdout,
     Stderr,
+}
+
+#[derive(Clone)]
+pub enum Event {
+    Stdout(Bytes),
+    Stderr(Bytes),
+    /// So many bytes of output are missing here.
+    Cut(u64),
+    End(Result<Outcome>),
 }
 
 pub struct Log {
@@ -133,9 +142,9 @@ impl Log {
     /// How far it is ahead of the slowest listener that still reads.
     pub fn lead(&self) -> u64 {
         let patience = match self.due {
-            Some(due) if due <= Instant::now() => BRIEFLY,
+            Some(due) if due <= Instant::now() => SHORT_STALL_TIMEOUT,
             _ if self.is_hidden => Duration::MAX,
-            _ => PATIENCE,
+            _ => STALL_TIMEOUT,
         };
         let reading = self.listeners.values().filter(|it| it.moved_at.elapsed() <= patience);
         reading.map(|it| self.len - it.offset.max(self.start())).max().unwrap_or(0)
@@ -211,7 +220,7 @@ impl Log {
         let (mut pieces, mut cut) = (Vec::new(), self.len);
         for Piece { stream, bytes, .. } in self.pieces.iter().rev() {
             let len @ 1.. = bytes.len().min(size.saturating_sub(PIECE_COST)) else { break };
-            pieces.push((*stream, thawbox_jobs::Bytes(bytes[bytes.len() - len..].into())));
+            pieces.push((*stream, thawbox_jobs::Bytes::copy_of(&bytes[bytes.len() - len..])));
             (size, cut) = (size - len - PIECE_COST, cut - len as u64);
         }
         pieces.reverse();
@@ -220,7 +229,7 @@ impl Log {
             Ok(Outcome::Signaled(signal)) => Ending::Signaled(*signal),
             Ok(Outcome::Timeout) => Ending::Timeout,
             Ok(Outcome::OutOfMemory) => Ending::OutOfMemory,
-            Ok(_) => Ending::Signaled(super::process::SIGKILL),
+            Ok(_) => Ending::Signaled(SIGKILL),
             Err(failure) => Ending::Failed(failure.message.clone()),
         });
         let Self { pid, has_terminal, is_collected, is_followed, .. } = *self;
@@ -232,7 +241,7 @@ impl Log {
         let Saved { pid, has_terminal, is_collected, is_followed, cut, .. } = *saved;
         let spec = Spec { tag: saved.tag.clone(), has_terminal, ..Spec::default() };
         let mut log = Self { len: cut, is_followed, ..Self::new(pid, &spec) };
-        saved.pieces.iter().for_each(|(stream, bytes)| log.append(*stream, &bytes.0));
+        saved.pieces.iter().for_each(|(stream, bytes)| log.append(*stream, bytes));
         log.is_collected = is_collected;
         log.outcome = saved.ending.as_ref().map(|ending| match ending {
             Ending::Exited(code) => Ok(Outcome::Exited(*code)),

@@ -3,11 +3,12 @@
 mod accounts;
 mod backlog;
 mod contexts;
-pub mod files;
 mod log;
 mod process;
 mod relay;
+mod spec;
 mod stdin;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -17,18 +18,18 @@ use thawbox::{Command, Sandbox, Session, Settings, SharedSandbox};
 use tokio::sync::Semaphore;
 
 pub use self::accounts::{Account, Accounts};
-pub use self::backlog::{Event, Events};
+pub use self::backlog::Events;
 pub use self::contexts::{Contexts, Language, Start};
-pub use self::process::{Process, Processes, Spec};
+pub use self::log::Event;
+pub use self::process::{Process, Processes};
+pub use self::spec::{Spec, Variables};
 pub use self::stdin::Stdin;
+pub use self::watch::{Watcher, Watchers};
+use crate::blocking;
 use crate::failure::{Failure, Result};
-use crate::listen::THREADS_PER_SANDBOX;
-use crate::service::blocking;
 
-/// Each keeps a listing on the host.
-pub const MAX_WATCHERS: usize = 16;
-
-pub type Variables = BTreeMap<String, String>;
+/// The most threads for blocking work, for each sandbox that may run. No sandbox can take more.
+pub const THREADS_PER_SANDBOX: usize = 16;
 
 pub struct Guest {
     pub sandbox: SharedSandbox,
@@ -39,14 +40,14 @@ pub struct Guest {
     pub contexts: Contexts,
     /// Uploads and downloads wait for their clients, so they get only some of the threads.
     pub transfers: Semaphore,
-    pub watchers: Arc<Semaphore>,
+    pub watchers: Watchers,
     accounts: Mutex<Option<Arc<Accounts>>>,
     threads: Arc<Semaphore>,
 }
 
 /// What must be kept beside a snapshot, for its processes and contexts to be found again.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Occupants {
+pub struct GuestState {
     processes: BTreeMap<u32, Spec>,
     contexts: Vec<contexts::Saved>,
     /// Only a pause keeps it: a copy has the commands, but not their past or their timeouts.
@@ -63,7 +64,7 @@ impl Guest {
             processes: Processes::default(),
             contexts: Contexts::default(),
             transfers: Semaphore::new(THREADS_PER_SANDBOX / 2),
-            watchers: Arc::new(Semaphore::new(MAX_WATCHERS)),
+            watchers: Watchers::default(),
             accounts: Mutex::default(),
             threads: Arc::new(Semaphore::new(THREADS_PER_SANDBOX)),
         }))
@@ -84,7 +85,7 @@ impl Guest {
     }
 
     /// Gives `command` the sandbox's variables.
-    pub fn furnish(&self, command: &mut Command) {
+    pub fn apply_env(&self, command: &mut Command) {
         self.env.iter().for_each(|(name, value)| _ = command.env(name, value));
     }
 
@@ -93,12 +94,12 @@ impl Guest {
         &self,
         store: &thawbox::Store,
         name: &str,
-    ) -> Result<(thawbox::Template, Occupants)> {
+    ) -> Result<(thawbox::Template, GuestState)> {
         // One may end or start while the snapshot is made, and one too many does no harm.
         let mut processes = self.processes.specs();
         let template = self.sandbox.snapshot(store, name)?;
         processes.extend(self.processes.specs());
-        Ok((template, Occupants { processes, contexts: self.contexts.save(), progress: None }))
+        Ok((template, GuestState { processes, contexts: self.contexts.save(), progress: None }))
     }
 
     /// Stores the sandbox and ends it, unless that or `keep` fails.
@@ -106,20 +107,20 @@ impl Guest {
         &self,
         store: &thawbox::Store,
         name: &str,
-        keep: impl FnOnce(Occupants) -> Result<()>,
+        keep: impl FnOnce(GuestState) -> Result<()>,
     ) -> Result<()> {
         let keep = || {
             let (processes, contexts) = (self.processes.specs(), self.contexts.save());
-            keep(Occupants { processes, contexts, progress: Some(self.processes.save().into()) })
+            keep(GuestState { processes, contexts, progress: Some(self.processes.save().into()) })
         };
         let pause = || self.sandbox.snapshot_and_end(store, name, keep).map(drop);
         self.processes.backlog.while_pausing(pause)
     }
 
     /// Takes over what ran when this sandbox's template was saved.
-    pub fn adopt(self: &Arc<Self>, occupants: Occupants) -> Result<()> {
-        self.attach(occupants.processes, occupants.progress.as_deref())?;
-        self.contexts.adopt(occupants.contexts, &self.processes);
+    pub fn adopt(self: &Arc<Self>, state: GuestState) -> Result<()> {
+        self.attach(state.processes, state.progress.as_deref())?;
+        self.contexts.adopt(state.contexts, &self.processes);
         Ok(())
     }
 }

@@ -13,30 +13,14 @@ use tokio::sync::{Semaphore, oneshot};
 
 use super::backlog::{Backlog, Writer};
 use super::log::{Saved, Stream};
-use super::{Events, Guest, Stdin, Variables};
-use crate::admission::Place;
+use super::spec::{SIGKILL, Spec};
+use super::{Events, Guest, Stdin};
+use crate::admission::Permit;
 use crate::failure::{Failure, Result};
 use crate::lock;
 
 /// The most that clients can have running in one sandbox. Their children do not count.
 const MAX_PROCESSES: usize = 256;
-
-pub const SIGKILL: u8 = 9;
-
-/// What a client is told of a process, and what it takes to attach to it again.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Spec {
-    pub words: Vec<String>,
-    pub env: Variables,
-    pub workdir: Option<String>,
-    pub tag: Option<String>,
-    pub has_stdin: bool,
-    pub has_terminal: bool,
-    /// It is the server's own, and no client's.
-    pub is_hidden: bool,
-    #[serde(skip)]
-    pub timeout: Option<Duration>,
-}
 
 pub struct Process {
     pub pid: u32,
@@ -60,34 +44,34 @@ pub struct Processes {
     pub backlog: Arc<Backlog>,
     running: Mutex<BTreeMap<u32, Arc<Process>>>,
     /// Those that a one-shot request runs by itself, with their deadlines.
-    borrowed: Mutex<BTreeMap<u32, (Spec, Option<Instant>)>>,
-    places: Arc<Semaphore>,
+    registered: Mutex<BTreeMap<u32, (Spec, Option<Instant>)>>,
+    permits: Arc<Semaphore>,
     /// For commands that have ended, and whose background processes have not.
     followers: Semaphore,
 }
 
 /// Until it is dropped, a stored sandbox knows of a process that a request runs by itself. That
 /// request is gone when the sandbox resumes, and the process is then kept like any other.
-pub struct Borrowed<'a>(&'a Processes, u32);
+pub struct Registration<'a>(&'a Processes, u32);
 
-impl Drop for Borrowed<'_> {
+impl Drop for Registration<'_> {
     fn drop(&mut self) {
-        lock(&self.0.borrowed).remove(&self.1);
+        lock(&self.0.registered).remove(&self.1);
     }
 }
 
 impl Default for Processes {
     fn default() -> Self {
-        let places = Arc::new(Semaphore::new(MAX_PROCESSES));
-        let (backlog, running, borrowed) = Default::default();
-        Self { backlog, running, borrowed, places, followers: Semaphore::new(MAX_PROCESSES) }
+        let permits = Arc::new(Semaphore::new(MAX_PROCESSES));
+        let (backlog, running, registered) = Default::default();
+        Self { backlog, running, registered, permits, followers: Semaphore::new(MAX_PROCESSES) }
     }
 }
 
 impl Processes {
     /// The right to run one more.
-    pub fn enter(&self) -> Result<Place> {
-        self.places.clone().try_acquire_owned().map_err(|_| {
+    pub fn enter(&self) -> Result<Permit> {
+        self.permits.clone().try_acquire_owned().map_err(|_| {
             Failure::busy(format!("the sandbox runs {MAX_PROCESSES} commands, which is the limit"))
         })
     }
@@ -101,10 +85,10 @@ impl Processes {
         lock(&self.running).values().filter(|it| !it.spec.is_hidden).cloned().collect()
     }
 
-    pub fn borrow(&self, pid: u32, spec: Spec) -> Borrowed<'_> {
+    pub fn register(&self, pid: u32, spec: Spec) -> Registration<'_> {
         let deadline = spec.deadline();
-        lock(&self.borrowed).insert(pid, (spec, deadline));
-        Borrowed(self, pid)
+        lock(&self.registered).insert(pid, (spec, deadline));
+        Registration(self, pid)
     }
 
     pub(super) fn specs(&self) -> BTreeMap<u32, Spec> {
@@ -119,16 +103,9 @@ impl Processes {
     }
 
     fn all(&self) -> BTreeMap<u32, (Spec, Option<Instant>)> {
-        let mut all = lock(&self.borrowed).clone();
+        let mut all = lock(&self.registered).clone();
         all.extend(lock(&self.running).values().map(|it| (it.pid, (it.spec.clone(), it.deadline))));
         all
-    }
-}
-
-impl Spec {
-    /// For a process that starts now.
-    fn deadline(&self) -> Option<Instant> {
-        Instant::now().checked_add(self.timeout?)
     }
 }
 
@@ -186,7 +163,7 @@ impl Guest {
         known_pid: Option<u32>,
     ) -> Result<(Started, oneshot::Receiver<Failure>)> {
         command.timeout(spec.timeout);
-        let place = self.processes.enter()?;
+        let permit = self.processes.enter()?;
         let (guest, mut view) = (self.clone(), self.sandbox.open());
         let (input, stdin) = match spec.has_stdin.then(Input::pipe) {
             Some((input, writer)) => (input, Stdin::new(writer)),
@@ -214,7 +191,7 @@ impl Guest {
             let outcome =
                 run(&mut view, &command, input, &|| Some(&process.get()?.log), &mut on_start);
             process.get().and_then(|it| lock(&guest.processes.running).remove(&it.pid));
-            drop((place, register));
+            drop((permit, register));
             if let Err(failure) = &outcome {
                 let _ = fail.send(failure.clone());
             }
@@ -266,7 +243,7 @@ fn run(
     on_start: &mut dyn FnMut(u32, Option<Warmth>),
 ) -> Result<Outcome> {
     let [mut stdout, mut stderr] =
-        [Stream::Stdout, Stream::Stderr].map(|stream| Tap { stream, log });
+        [Stream::Stdout, Stream::Stderr].map(|stream| LogWriter { stream, log });
     let warmth = Cell::new(None);
     let (mut on_warmth, mut on_start) =
         (|it| warmth.set(Some(it)), |pid| on_start(pid, warmth.take()));
@@ -276,12 +253,12 @@ fn run(
     report.crash.map_or(Ok(report.outcome), |reason| Err(thawbox::Error::Crashed(reason).into()))
 }
 
-struct Tap<'a, 'log> {
+struct LogWriter<'a, 'log> {
     stream: Stream,
     log: FindLog<'a, 'log>,
 }
 
-impl Write for Tap<'_, '_> {
+impl Write for LogWriter<'_, '_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         (self.log)().into_iter().for_each(|log| log.write(self.stream, bytes));
         Ok(bytes.len())

@@ -1,21 +1,17 @@
 //! Sandboxes that last from one request to the next: running, or paused on disk.
 
-mod life;
-mod pausing;
 mod record;
-mod shelf;
-mod stopping;
+mod store;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
-pub use self::life::Order;
 pub use self::record::{Record, Snapshot};
-use self::shelf::Unrecorded;
-pub use self::shelf::{Shelf, collect_garbage};
-use crate::admission::Place;
+use self::store::Unrecorded;
+pub use self::store::{RecordStore, collect_garbage};
+use crate::admission::Permit;
 use crate::failure::{Failure, Result};
 use crate::guest::Guest;
 use crate::lock;
@@ -24,20 +20,20 @@ pub struct Lasting {
     pub id: String,
     /// What opens this sandbox, and no other.
     pub token: String,
-    record: Mutex<Record>,
-    running: Mutex<Option<Running>>,
+    pub record: Mutex<Record>,
+    pub running: Mutex<Option<Running>>,
     /// Held through a step of its life. It holds whether the sandbox has been killed.
-    turn: Mutex<bool>,
+    pub turn: Mutex<bool>,
     /// A pause is under way, and has its place among the stored.
     is_pausing: AtomicBool,
 }
 
-struct Running {
-    guest: Arc<Guest>,
-    since: SystemTime,
+pub struct Running {
+    pub guest: Arc<Guest>,
+    pub since: SystemTime,
     /// The template of its last fork, or of the fork that made it. Its pause links to those files.
-    fork_point: Option<Arc<Unrecorded>>,
-    _place: Place,
+    pub fork_point: Option<Arc<Unrecorded>>,
+    pub _permit: Permit,
 }
 
 #[derive(Default)]
@@ -57,7 +53,7 @@ impl Sandboxes {
     }
 
     /// Runs `pause` if `has_room` accepts the count of those that are paused or about to be.
-    fn pause_with_room(
+    pub fn pause_with_room(
         &self,
         sandbox: &Lasting,
         has_room: impl FnOnce(usize) -> Result<()>,
@@ -75,7 +71,7 @@ impl Sandboxes {
     }
 
     /// With no `running`, it is paused.
-    fn add(&self, record: Record, running: Option<Running>) -> Arc<Lasting> {
+    pub fn add(&self, record: Record, running: Option<Running>) -> Arc<Lasting> {
         let (id, token) = (record.id.clone(), record.token.clone());
         let (record, running) = (record.into(), running.into());
         let (turn, is_pausing) = Default::default();
@@ -84,8 +80,8 @@ impl Sandboxes {
         sandbox
     }
 
-    pub fn add_paused(&self, record: Record) {
-        self.add(record, None);
+    pub fn remove(&self, id: &str) {
+        lock(&self.0).remove(id);
     }
 }
 
@@ -102,6 +98,33 @@ impl Lasting {
     /// When it was last started or resumed.
     pub fn running_since(&self) -> Option<SystemTime> {
         lock(&self.running).as_ref().map(|running| running.since)
+    }
+
+    /// Its guest, for a step that cannot be taken while it is paused.
+    pub fn running_guest(&self) -> Result<Arc<Guest>> {
+        self.guest().ok_or_else(|| Failure::conflict(format!("the sandbox {} is paused", self.id)))
+    }
+
+    /// Waits for any other step of its life. It fails if that has killed it.
+    pub fn take_turn(&self) -> Result<MutexGuard<'_, bool>> {
+        Some(lock(&self.turn)).filter(|is_killed| !**is_killed).ok_or_else(|| unknown(&self.id))
+    }
+
+    /// Ends its VM, and only then gives up its permit.
+    pub fn stop(&self) {
+        let running = lock(&self.running).take();
+        running.iter().for_each(|running| running.guest.sandbox.end());
+    }
+
+    /// What is due to happen to it. It does not block.
+    pub fn due_event(&self) -> Option<&'static str> {
+        let (now, guest) = (SystemTime::now(), self.guest());
+        let record = lock(&self.record);
+        match guest {
+            Some(guest) if !guest.sandbox.is_alive() => Some("crashed"),
+            Some(_) => (record.end_at <= now).then_some("timed_out"),
+            None => record.expires_at.filter(|&time| time <= now).map(|_| "expired"),
+        }
     }
 }
 

@@ -1,12 +1,12 @@
 //! What the server knows of a sandbox or a snapshot. Both are stored, so a change to either needs a
-//! new version in `shelf.rs`.
+//! new version in `store.rs`.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::guest::{Occupants, Variables};
+use crate::guest::{GuestState, Variables};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
@@ -30,7 +30,8 @@ pub struct Record {
     pub expires_at: Option<SystemTime>,
     /// It was paused only because the server stopped, so any request resumes it.
     pub is_interrupted: bool,
-    pub occupants: Occupants,
+    #[serde(rename = "occupants")]
+    pub state: GuestState,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,5 +39,6 @@ pub struct Snapshot {
     pub name: String,
     pub sandbox: String,
     pub env: Variables,
-    pub occupants: Occupants,
+    #[serde(rename = "occupants")]
+    pub state: GuestState,
 }

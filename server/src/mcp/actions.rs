@@ -8,9 +8,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::answer::Answer;
-use super::{Lease, Session};
+use super::{Lease, McpServer};
 use crate::failure::{Failure, Result};
-use crate::guest::files;
 use crate::lock;
 
 #[derive(Deserialize)]
@@ -50,7 +49,7 @@ enum Action {
     },
 }
 
-impl Session {
+impl McpServer {
     pub(super) async fn act(
         &self,
         tool: &str,
@@ -68,7 +67,7 @@ impl Session {
                     .within(limit, &lease.0, self.run_code(&lease.0, code, language, &mut answer))
                     .await;
                 ending.unwrap_or_else(|failure| answer.fail(failure.message));
-                self.catch_up(&lease.0, &mut answer).await;
+                self.add_background_output(&lease.0, &mut answer).await;
             }
             Action::RunCommand { command, stdin, sandbox, timeout } => {
                 let (limit, lease) =
@@ -81,7 +80,7 @@ impl Session {
                     )
                     .await;
                 ending.unwrap_or_else(|failure| answer.fail(failure.message));
-                self.catch_up(&lease.0, &mut answer).await;
+                self.add_background_output(&lease.0, &mut answer).await;
             }
             Action::ReadFile { path, offset, sandbox } => {
                 let lease = self.sandbox(sandbox.as_deref()).await?;
@@ -98,13 +97,7 @@ impl Session {
                 })?;
                 let (lease, path) = (self.sandbox(Some(&sandbox)).await?, self.resolve(&path));
                 answer.note(format!("wrote {} bytes to {}", content.len(), path.display()));
-                let owner = lease.0.own_account(&*lease.0.accounts().await?);
-                lease
-                    .0
-                    .call(move |_, view| {
-                        files::write(view, &path, &owner, content.len() as u64, &content[..])
-                    })
-                    .await?;
+                lease.0.call(move |_, view| Ok(view.write(path, content)?)).await?;
             }
             Action::CloseSandbox { sandbox } => {
                 let guest = self.existing(&sandbox).await?.0.clone();

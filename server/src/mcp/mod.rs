@@ -3,13 +3,12 @@
 mod actions;
 mod answer;
 mod catalog;
-mod outward;
+mod config;
+mod files;
 mod running;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
@@ -17,43 +16,16 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use thawbox::copy::{CopyIn, Exclude};
-use thawbox::{Error, Options, Pool, Transfer};
+use thawbox::{Error, Transfer};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::OnceCell;
 
+pub use self::config::McpConfig;
 use crate::failure::{Failure, Result};
 use crate::guest::Guest;
-use crate::lock;
-use crate::service::blocking;
+use crate::{blocking, lock};
 
-/// Choices for [`McpConfig::serve`].
-pub struct McpConfig {
-    /// Where sandboxes come from. It needs room for more than [`MAX_NAMED`](Self::MAX_NAMED).
-    pub pool: Pool,
-    /// How each starts.
-    pub options: Options,
-    /// What each is given first.
-    pub copy_in: CopyIn,
-    /// Variables for every command.
-    pub env: BTreeMap<String, String>,
-    /// Where commands run, and where relative paths start, from the template's working directory.
-    pub workdir: PathBuf,
-    /// The longest that a call may take.
-    pub timeout: Option<Duration>,
-    /// The most CPU time that a call may use.
-    pub cpu_time: Option<Duration>,
-    /// The most bytes of text in an answer.
-    pub max_output: usize,
-    /// The one folder on the host that files can be exported to.
-    pub export: Option<PathBuf>,
-    /// What is left out of an export.
-    pub exclude: Exclude,
-    /// What the policy grants, as `Tools::list` gives it.
-    pub tools: Option<serde_json::Value>,
-}
-
-struct Session {
+struct McpServer {
     config: Arc<McpConfig>,
     named: Mutex<BTreeMap<String, Arc<OnceCell<Arc<Lease>>>>>,
 }
@@ -69,9 +41,6 @@ impl Drop for Lease {
 }
 
 impl McpConfig {
-    /// The most lasting sandboxes at once.
-    pub const MAX_NAMED: usize = 16;
-
     /// Serves until standard input ends, or `SIGTERM` or `SIGINT` comes.
     pub fn serve(self) -> thawbox::Result<()> {
         let system = |action| move |cause| Error::System { action, cause };
@@ -79,7 +48,7 @@ impl McpConfig {
         let runtime = runtime.map_err(system("start the server's threads"))?;
         let served = runtime.block_on(async {
             let mut terminate = signal(SignalKind::terminate()).map_err(system("watch for signals"))?;
-            let session = Session { config: self.into(), named: Mutex::default() };
+            let session = McpServer { config: self.into(), named: Mutex::default() };
             let serve = async {
                 let running = session.serve(rmcp::transport::stdio()).await.map_err(|it| it.to_string())?;
                 running.waiting().await.map(drop).map_err(|it| it.to_string())
@@ -95,7 +64,7 @@ impl McpConfig {
     }
 }
 
-impl Session {
+impl McpServer {
     /// The sandbox of this name, which starts if need be, or else a fresh one.
     async fn sandbox(&self, name: Option<&str>) -> Result<Arc<Lease>> {
         let Some(name) = name else { return self.start(false).await };
@@ -143,7 +112,7 @@ impl Session {
     }
 }
 
-impl ServerHandler for Session {
+impl ServerHandler for McpServer {
     fn get_info(&self) -> ServerConfig {
         InitializeResult::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("thawbox", env!("CARGO_PKG_VERSION")))

@@ -7,15 +7,15 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use thawbox::{Command, Handle, Outcome};
 
-use super::Session;
+use super::McpServer;
 use super::answer::Answer;
 use crate::failure::{Failure, Result};
-use crate::guest::{Event, Guest, Language, Spec, Start, Variables, files};
+use crate::guest::{Event, Guest, Language, Spec, Start, Variables};
 
 /// How often the use of CPU time is looked at.
-const LOOK: Duration = Duration::from_millis(50);
+const POLL: Duration = Duration::from_millis(50);
 
-impl Session {
+impl McpServer {
     pub(super) async fn run_code(
         &self,
         guest: &Arc<Guest>,
@@ -78,19 +78,18 @@ impl Session {
         answer: &mut Answer,
     ) -> Result<()> {
         /// Kills a command that nobody waits for any more.
-        struct Leash(Handle);
-        impl Drop for Leash {
+        struct KillOnDrop(Handle);
+        impl Drop for KillOnDrop {
             fn drop(&mut self) {
                 self.0.cancel();
             }
         }
-        let has_bash =
-            guest.call(|_, view| files::find(view, "/bin/bash".as_ref(), true)).await?.is_some();
+        let has_bash = guest.call(|_, view| Ok(view.try_stat("/bin/bash", true)?)).await?.is_some();
         let mut command = Command::new(if has_bash { "/bin/bash" } else { "sh" });
-        guest.furnish(command.args(["-c", &line]).workdir(&self.config.workdir));
+        guest.apply_env(command.args(["-c", &line]).workdir(&self.config.workdir));
         let (process, mut events) =
             guest.start(command, Spec { has_stdin: stdin.is_some(), ..Spec::default() }).await?;
-        let (_leash, input) = (Leash(process.handle.clone()), process.stdin.clone());
+        let (_kill, input) = (KillOnDrop(process.handle.clone()), process.stdin.clone());
         if let Some(text) = stdin {
             tokio::spawn(async move {
                 // A command need not read it all.
@@ -115,7 +114,7 @@ impl Session {
     }
 
     /// Adds what the processes that earlier commands left in the background have printed since.
-    pub(super) async fn catch_up(&self, guest: &Guest, answer: &mut Answer) {
+    pub(super) async fn add_background_output(&self, guest: &Guest, answer: &mut Answer) {
         let mut news = Answer::new(self.config.max_output / 4);
         for mut events in guest.processes.backlog.unseen() {
             news.paragraph("");
@@ -155,7 +154,7 @@ impl Session {
             let Some(most) = self.config.cpu_time else { return std::future::pending().await };
             let before = used().await?;
             while used().await?.saturating_sub(before) < most {
-                tokio::time::sleep(LOOK).await;
+                tokio::time::sleep(POLL).await;
             }
             Err(Failure::invalid(format!("stopped after {most:?} of CPU time")))
         };

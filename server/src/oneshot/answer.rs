@@ -12,25 +12,26 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
 use serde::Serialize;
-use thawbox::{Error, Handle, Session, Task};
+use thawbox::{Error, Handle, Input, Session, Task};
 use thawbox_jobs::{Event, Message, Run, to_line};
 
-use super::JSON;
 use super::outbox::Outbox;
 use super::work::Work;
-use crate::admission::Place;
+use crate::admission::Permit;
 use crate::failure::{Failure, Result};
 use crate::guest::Stdin;
 use crate::service::Service;
 use crate::spool::Spool;
 use crate::{lock, stream};
 
+pub const JSON: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json")];
+
 /// What is left to do once there is a sandbox.
-type Errand = Box<dyn FnOnce(&mut Session) -> thawbox::Result<Spool> + Send>;
+type SessionFn = Box<dyn FnOnce(&mut Session) -> thawbox::Result<Spool> + Send>;
 
 /// The streamed runs, for their messages.
-#[derive(Default)]
-pub struct Runs(Mutex<HashMap<String, Controls>>);
+#[derive(Clone, Default)]
+pub struct Runs(Arc<Mutex<HashMap<String, Controls>>>);
 
 type Controls = (Handle, Stdin, Arc<Outbox>);
 
@@ -48,8 +49,8 @@ impl Runs {
         if cancel || signal.is_some() {
             outbox.hurry();
         }
-        if !input.0.is_empty() {
-            stdin.write(input.0).await?;
+        if !input.is_empty() {
+            stdin.write(input.0.into()).await?;
         }
         if end_stdin {
             stdin.close().await;
@@ -60,16 +61,17 @@ impl Runs {
 
 pub async fn answer(
     service: Arc<Service>,
-    mut work: Work,
-    place: Place,
-    spawn: impl FnOnce(Errand) -> Task<Spool>,
+    runs: Runs,
+    work: Work,
+    permit: Permit,
+    spawn: impl FnOnce(SessionFn) -> Task<Spool>,
 ) -> Result<Response> {
-    let mut last = service.answers.open();
-    if !work.is_streamed() {
-        let task = spawn(Box::new(move |sandbox| {
-            work.carry_out(sandbox, None, None);
-            write_line(&mut last, &work.answer()).map_err(Error::Output)?;
-            drop((work, place));
+    let (mut last, request) = (service.answers.open(), work.runner.request());
+    let Some(stream) = &request.stream else {
+        let task = spawn(Box::new(move |session| {
+            let run = work.run(session, None, None);
+            write_line(&mut last, &run.to_object()).map_err(Error::Output)?;
+            drop((run, permit));
             Ok(last)
         }));
         let mut result = task.await?;
@@ -77,28 +79,29 @@ pub async fn answer(
         let pieces = std::iter::from_fn(move || (result.len() > 0).then(|| result.next_piece()));
         let body = Body::from_stream(futures_util::stream::iter(pieces));
         return Ok((JSON, length, body).into_response());
-    }
+    };
 
     let id = service.new_id()?;
-    let outbox = Arc::new(Outbox::new(service.clone(), work.guest.is_none(), work.has_terminal()));
+    let outbox =
+        Arc::new(Outbox::new(service.clone(), work.guest.is_none(), stream.terminal.is_some()));
     outbox.send(&Event::Id(id.clone())).map_err(Error::Output)?;
-    let (input, stdin, first) = match work.open_stdin() {
-        Some((input, writer, first)) => (Some(input), Stdin::new(writer), first),
+    // The job's own input goes first into the pipe that messages write to.
+    let (pipe, stdin, first) = match stream.stdin.then(Input::pipe) {
+        Some((pipe, writer)) => (Some(pipe), Stdin::new(writer), request.job.stdin.to_vec()),
         None => Default::default(),
     };
     let events = outbox.clone();
-    let task = spawn(Box::new(move |sandbox| {
-        work.carry_out(sandbox, input, Some(&events));
-        write_ending(&mut last, work.remarks(), work.answer()).map_err(Error::Output)?;
-        drop((work, place));
+    let task = spawn(Box::new(move |session| {
+        write_ending(&mut last, &work.run(session, pipe, Some(&events))).map_err(Error::Output)?;
+        drop(permit);
         Ok(last)
     }));
     if !first.is_empty() {
         // Polled here, it is ahead of any message. The write goes on by itself.
         stdin.write(first).now_or_never();
     }
-    lock(&service.runs.0).insert(id.clone(), (task.handle(), stdin, outbox.clone()));
-    let run = Streamed { service, id, outbox, task, last: None };
+    lock(&runs.0).insert(id.clone(), (task.handle(), stdin, outbox.clone()));
+    let run = Streamed { service, runs, id, outbox, task, last: None };
     let pieces = futures_util::stream::unfold(run, async |mut run| {
         Some((run.next_piece().await.ok().filter(|piece| !piece.is_empty())?, run))
     });
@@ -108,6 +111,7 @@ pub async fn answer(
 /// The client's end of a streamed run.
 struct Streamed {
     service: Arc<Service>,
+    runs: Runs,
     id: String,
     outbox: Arc<Outbox>,
     task: Task<Spool>,
@@ -133,27 +137,28 @@ impl Streamed {
 
     /// The last events of a job that got no sandbox.
     fn failed(&self, error: Error) -> io::Result<Spool> {
-        let (mut last, remarks) = (self.service.answers.open(), vec![error.to_string()]);
-        let run = Run { errors: vec![error], ..Run::default() };
-        write_ending(&mut last, remarks, run.to_object()).and(Ok(last))
+        let mut last = self.service.answers.open();
+        write_ending(&mut last, &error.into()).and(Ok(last))
     }
 }
 
 impl Drop for Streamed {
     fn drop(&mut self) {
-        lock(&self.service.runs.0).remove(&self.id);
+        lock(&self.runs.0).remove(&self.id);
         self.outbox.close();
     }
 }
 
-fn write_ending(spool: &mut Spool, remarks: Vec<String>, result: impl Serialize) -> io::Result<()> {
+fn write_ending(spool: &mut Spool, run: &Run) -> io::Result<()> {
     /// An [`Event::Result`] that needs no copy of its text.
     #[derive(Serialize)]
     struct Last<T> {
         result: T,
     }
-    remarks.into_iter().try_for_each(|it| spool.keep(to_line(&Event::Remark(it)).as_bytes()))?;
-    write_line(spool, &Last { result })
+    for remark in run.remarks() {
+        spool.keep(to_line(&Event::Remark(remark)).as_bytes())?;
+    }
+    write_line(spool, &Last { result: run.to_object() })
 }
 
 fn write_line(spool: &mut Spool, value: &impl Serialize) -> io::Result<()> {

@@ -7,26 +7,23 @@ mod work;
 use std::io::{BufRead, BufReader, Read};
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::Response;
 use axum::routing::{get, post};
+use axum::{Extension, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use thawbox::{Options, Pool, Template};
+use thawbox::{Pool, Template};
 use thawbox_jobs::{Message, upload};
 
-pub use self::answer::Runs;
-use self::answer::answer;
+use self::answer::{JSON, Runs, answer};
 use self::work::{Upload, Work};
 use crate::failure::{Failure, Result};
-use crate::gate;
 use crate::request::{self, Id, Json, Query};
-use crate::service::{Service, blocking};
+use crate::service::Service;
 use crate::spool::Spool;
-
-const JSON: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json")];
+use crate::{auth, blocking};
 
 /// A larger request is parsed on a thread that may block.
 const SMALL: u64 = 64 << 10;
@@ -38,48 +35,59 @@ pub fn routes() -> Router<Arc<Service>> {
         .route("/v1/run", post(run))
         .route("/v1/run/message", post(message))
         .route("/v1/sandboxes/{id}/run", post(run_in_lasting))
+        .route_layer(Extension(Runs::default()))
         .route("/v1/limits", get(limits))
         .route("/v1/sandboxes/{id}/limits", get(limits_of_lasting))
         .route("/v1/openapi.json", get((JSON, include_str!("../../openapi.json"))))
 }
 
-async fn run(State(service): App, request: Request) -> Result<Response> {
+async fn run(
+    State(service): App,
+    Extension(runs): Extension<Runs>,
+    request: Request,
+) -> Result<Response> {
     let body = Received::from(&service, request).await?;
     // Taken before the body is parsed, so that only so many are in memory.
-    let place = service.admission.enter()?;
+    let permit = service.admission.enter()?;
     let (request, upload) = body.parse().await?;
     let pool = pool(&service, request.template.as_deref()).await?;
-    let work = Work::new(request, upload, pool.template().settings(), service.config.max_timeout)?;
-    let memory = service.check_memory(work.run.memory, pool.template())?;
-    let options = Options::default().memory(memory).warm(work.is_code());
-    answer(service, work, place, |errand| pool.spawn(options, |it| errand(it))).await
+    let settings = pool.template().settings();
+    service.check_memory(request.memory(settings), pool.template())?;
+    let options = request.options(settings);
+    let work = Work::new(request, upload, settings, service.config.max_timeout)?;
+    answer(service, runs, work, permit, |work| pool.spawn(options, |it| work(it))).await
 }
 
-async fn run_in_lasting(State(service): App, Id(id): Id, request: Request) -> Result<Response> {
+async fn run_in_lasting(
+    State(service): App,
+    Extension(runs): Extension<Runs>,
+    Id(id): Id,
+    request: Request,
+) -> Result<Response> {
     let sandbox = service.sandboxes.get(&id)?;
     let body = Received::from(&service, request).await?;
     let (memory, guest) = (sandbox.record().memory, service.reach(sandbox).await?);
-    let place = guest.processes.enter()?;
+    let permit = guest.processes.enter()?;
     let (mut request, upload) = body.parse().await?;
     if request.template.is_some() || request.job.memory.is_some() {
         return Err(Failure::invalid("a sandbox that runs keeps its `template` and `memory`"));
     }
     request.job.memory = Some(memory);
     for (name, value) in &guest.env {
-        request.job.env.entry(name.clone()).or_insert_with(|| value.into());
+        request.job.env.entry(name.into()).or_insert_with(|| value.into());
     }
     let mut work = Work::new(request, upload, &guest.settings, service.config.max_timeout)?;
     work.guest = Some(guest.clone());
-    answer(service, work, place, |errand| guest.sandbox.spawn(errand)).await
+    answer(service, runs, work, permit, |work| guest.sandbox.spawn(work)).await
 }
 
 async fn message(
-    State(service): App,
+    Extension(runs): Extension<Runs>,
     headers: HeaderMap,
     Json(message): Json<Message, { 8 << 20 }>,
 ) -> Result<StatusCode> {
-    let id = gate::text(&headers, "e2b-sandbox-id").unwrap_or_default();
-    service.runs.tell(id, message).await.and(Ok(StatusCode::NO_CONTENT))
+    let id = auth::text(&headers, "e2b-sandbox-id").unwrap_or_default();
+    runs.tell(id, message).await.and(Ok(StatusCode::NO_CONTENT))
 }
 
 /// The sandbox that a client has in mind.
@@ -123,7 +131,7 @@ struct Received {
 impl Received {
     async fn from(service: &Service, request: Request) -> Result<Self> {
         service.answers.check_room()?;
-        let kind = gate::text(request.headers(), header::CONTENT_TYPE.as_str());
+        let kind = auth::text(request.headers(), header::CONTENT_TYPE.as_str());
         let has_upload = kind == Some(upload::TYPE);
         let body = request::receive(service, request, service.config.max_upload).await?;
         Ok(Self { body, has_upload })

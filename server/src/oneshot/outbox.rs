@@ -23,13 +23,13 @@ const LEAD_ON_DISK: u64 = 96 << 20;
 const STALL: Duration = Duration::from_secs(2);
 
 /// After this long, a run that can go no further gives way to one that lacks a sandbox.
-const PATIENCE: Duration = Duration::from_secs(20);
+const EVICT_AFTER: Duration = Duration::from_secs(20);
 
 /// More than the output that can lie between a signal and the end of its command, with escapes.
 const SIGNAL_LEAD: usize = 8 << 20;
 
 /// How often a run that waits looks at the time.
-const LOOK: Duration = Duration::from_millis(100);
+const POLL: Duration = Duration::from_millis(100);
 
 pub struct Outbox {
     service: Arc<Service>,
@@ -93,13 +93,14 @@ impl Outbox {
             {
                 break;
             }
-            if self.has_own_sandbox && self.service.admission.has_refused_since(*read_at + PATIENCE)
+            if self.has_own_sandbox
+                && self.service.admission.has_refused_since(*read_at + EVICT_AFTER)
             {
                 return Err(io::Error::other(
                     "the client had stopped reading it, and the server needed the sandbox",
                 ));
             }
-            let waited = self.has_room.wait_timeout(state, LOOK);
+            let waited = self.has_room.wait_timeout(state, POLL);
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
         }
         self.has_news.notify_one();

@@ -1,5 +1,6 @@
 //! What the guest's kernel does for the host: taking files, starting jobs, ending them, and copies.
 
+mod files;
 mod helpers;
 mod imports;
 

@@ -7,18 +7,18 @@ use std::time::{Duration, SystemTime};
 use axum::http::StatusCode;
 use thawbox::{Options, Sandbox, Settings, Template};
 
-use super::{Lasting, Record, Running, Snapshot, unknown};
-use crate::admission::Place;
+use super::Service;
+use crate::admission::Permit;
 use crate::failure::{Failure, Result};
-use crate::guest::{Guest, Occupants, Variables};
-use crate::service::Service;
+use crate::guest::{Guest, GuestState, Variables};
+use crate::lasting::{Lasting, Record, Running, Snapshot};
 use crate::{lock, random};
 
 /// With no limit on timeouts, times must still fit a date.
 pub const FOREVER: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// What a client asks of a new sandbox.
-pub struct Order {
+pub struct NewSandbox {
     pub template: String,
     pub timeout: Duration,
     pub memory: Option<u64>,
@@ -30,13 +30,21 @@ pub struct Order {
 }
 
 impl Service {
-    pub fn create(&self, order: Order, place: Place) -> Result<Arc<Lasting>> {
-        let Order { template, timeout, memory, metadata, env, auto_pause, auto_resume, retention } =
-            order;
+    pub fn create(&self, wanted: NewSandbox, permit: Permit) -> Result<Arc<Lasting>> {
+        let NewSandbox {
+            template,
+            timeout,
+            memory,
+            metadata,
+            env,
+            auto_pause,
+            auto_resume,
+            retention,
+        } = wanted;
         let end_at = self.deadline(timeout)?;
         let (pool, snapshot) = self.pool(&template)?;
         let memory = memory.map(|bytes| self.check_memory(bytes, pool.template())).transpose()?;
-        let (inherited, occupants) = snapshot.map(|it| (it.env, it.occupants)).unwrap_or_default();
+        let (inherited, state) = snapshot.map(|it| (it.env, it.state)).unwrap_or_default();
         let record = Record {
             id: self.new_id()?,
             token: random::token()?,
@@ -52,12 +60,12 @@ impl Service {
             retention,
             expires_at: None,
             is_interrupted: false,
-            occupants: Occupants::default(),
+            state: GuestState::default(),
         };
         let settings = pool.template().settings();
         let options = Options::default().warm(true);
         let sandbox = pool.start(options.memory(record.memory))?;
-        let running = adopt(sandbox, settings, &record, occupants, place)?;
+        let running = adopt(sandbox, settings, &record, state, permit)?;
         self.metrics.note("created", &record.id);
         Ok(self.sandboxes.add(record, Some(running)))
     }
@@ -77,23 +85,23 @@ impl Service {
     }
 
     pub fn kill(&self, sandbox: &Lasting) -> Result<()> {
-        self.end(sandbox, &mut turn(sandbox)?, "killed")
+        self.end(sandbox, &mut sandbox.take_turn()?, "killed")
     }
 
     /// Stores a sandbox under a name that new ones can start from.
     pub fn snapshot(&self, sandbox: &Lasting, name: Option<String>) -> Result<String> {
         let name = name.map_or_else(|| random::name().map(|it| format!("snapshot-{it}")), Ok)?;
-        if self.is_operators(&name) {
+        if self.is_reserved(&name) {
             return Err(Failure::conflict(format!("{name:?} names one of the server's templates")));
         }
-        let (_turn, _naming) = (turn(sandbox)?, lock(&self.naming));
+        let (_turn, _naming) = (sandbox.take_turn()?, lock(&self.naming));
         if !self.snapshots.has(&name) {
             self.check_room(self.snapshots.store.list()?.len(), "snapshots")?;
         }
-        let (_, occupants) = running(sandbox)?.save(&self.snapshots.store, &name)?;
+        let (_, state) = sandbox.running_guest()?.save(&self.snapshots.store, &name)?;
         let (sandbox, env) = (sandbox.id.clone(), sandbox.record().env);
         self.metrics.note("snapshotted", &sandbox);
-        self.snapshots.write(&name, &Snapshot { name: name.clone(), sandbox, env, occupants })?;
+        self.snapshots.write(&name, &Snapshot { name: name.clone(), sandbox, env, state })?;
         Ok(name)
     }
 
@@ -116,8 +124,8 @@ impl Service {
         timeout: Duration,
     ) -> Result<Vec<Result<Arc<Lasting>>>> {
         let (end_at, name) = (self.deadline(timeout)?, format!("fork-{}", random::name()?));
-        let _turn = turn(sandbox)?;
-        let (template, occupants) = running(sandbox)?.save(&self.paused.store, &name)?;
+        let _turn = sandbox.take_turn()?;
+        let (template, state) = sandbox.running_guest()?.save(&self.paused.store, &name)?;
         let point = self.paused.keep_unrecorded(name);
         let former = lock(&sandbox.running).as_mut().map(|it| it.fork_point.replace(point.clone()));
         // That may remove a template, and requests about any sandbox can be waiting for the lock.
@@ -125,8 +133,8 @@ impl Service {
         let copy = || {
             let (id, token, started_at) = (self.new_id()?, random::token()?, SystemTime::now());
             let record = Record { id, token, started_at, end_at, timeout, ..sandbox.record() };
-            let place = self.admission.enter()?;
-            let running = self.start_copy(&template, &record, occupants.clone(), place)?;
+            let permit = self.admission.enter()?;
+            let running = self.start_copy(&template, &record, state.clone(), permit)?;
             self.metrics.note("forked", &record.id);
             let running = Running { fork_point: Some(point.clone()), ..running };
             Ok(self.sandboxes.add(record, Some(running)))
@@ -140,19 +148,19 @@ impl Service {
         &self,
         template: &Template,
         record: &Record,
-        occupants: Occupants,
-        place: Place,
+        state: GuestState,
+        permit: Permit,
     ) -> Result<Running> {
         let options = Options::default().memory(record.memory).share_memory(true);
         let mut sandbox = Sandbox::start_with(&template.in_workers(&self.workers), options)?;
         self.config.tools.iter().try_for_each(|tools| sandbox.grant(tools))?;
-        adopt(sandbox, template.settings(), record, occupants, place)
+        adopt(sandbox, template.settings(), record, state, permit)
     }
 
     /// Ends or pauses a sandbox whose time is up, or that has crashed. A busy one is left for later.
     pub fn reap(&self, sandbox: &Lasting) {
         let Ok(mut turn) = sandbox.turn.try_lock() else { return };
-        let Some(event) = sandbox.fate().filter(|_| !*turn) else { return };
+        let Some(event) = sandbox.due_event().filter(|_| !*turn) else { return };
         if event == "timed_out" && sandbox.record().auto_pause && self.pause_at_timeout(sandbox) {
             return;
         }
@@ -172,8 +180,8 @@ impl Service {
         event: &'static str,
     ) -> Result<()> {
         **is_killed = true;
-        lock(&self.sandboxes.0).remove(&sandbox.id);
-        stop(sandbox);
+        self.sandboxes.remove(&sandbox.id);
+        sandbox.stop();
         self.metrics.note(event, &sandbox.id);
         Ok(self.paused.remove(&sandbox.id)?)
     }
@@ -194,44 +202,15 @@ impl Service {
     }
 }
 
-impl Lasting {
-    /// What is due to happen to it. It does not block.
-    pub fn fate(&self) -> Option<&'static str> {
-        let (now, guest) = (SystemTime::now(), self.guest());
-        let record = lock(&self.record);
-        match guest {
-            Some(guest) if !guest.sandbox.is_alive() => Some("crashed"),
-            Some(_) => (record.end_at <= now).then_some("timed_out"),
-            None => record.expires_at.filter(|&time| time <= now).map(|_| "expired"),
-        }
-    }
-}
-
-pub fn turn(sandbox: &Lasting) -> Result<MutexGuard<'_, bool>> {
-    Some(lock(&sandbox.turn)).filter(|is_killed| !**is_killed).ok_or_else(|| unknown(&sandbox.id))
-}
-
-pub fn running(sandbox: &Lasting) -> Result<Arc<Guest>> {
-    sandbox
-        .guest()
-        .ok_or_else(|| Failure::conflict(format!("the sandbox {} is paused", sandbox.id)))
-}
-
 fn adopt(
     mut sandbox: Sandbox,
     settings: &Settings,
     record: &Record,
-    occupants: Occupants,
-    place: Place,
+    state: GuestState,
+    permit: Permit,
 ) -> Result<Running> {
     sandbox.keep_warm()?;
     let guest = Guest::new(sandbox, settings, record.env.clone())?;
-    guest.adopt(occupants).inspect_err(|_| guest.sandbox.end())?;
-    Ok(Running { guest, since: SystemTime::now(), fork_point: None, _place: place })
-}
-
-/// Its place is free only once its VM is.
-pub fn stop(sandbox: &Lasting) {
-    let running = lock(&sandbox.running).take();
-    running.iter().for_each(|running| running.guest.sandbox.end());
+    guest.adopt(state).inspect_err(|_| guest.sandbox.end())?;
+    Ok(Running { guest, since: SystemTime::now(), fork_point: None, _permit: permit })
 }

@@ -1,4 +1,4 @@
-//! The folder that a jail has opened for a [`CopyOut`].
+//! The folder that a jail has opened for a [`CopyOut`](super::CopyOut).
 //!
 //! Landlock's rule is on the folder itself and not on its path, so the copy must follow a folder
 //! that is renamed, and cannot use another that takes its name.
@@ -12,19 +12,16 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, Mode, OFlags};
 use thawbox_snapshotter::unnamed;
 
-use super::CopyOut;
-use crate::Result;
-
 #[derive(Debug)]
-pub struct Held {
+pub struct PinnedFolder {
     folder: File,
     /// Where it was, without links.
-    path: PathBuf,
+    pub path: PathBuf,
     /// The target's name in it, or nothing if it is the target.
-    below: PathBuf,
+    pub below: PathBuf,
 }
 
-impl Held {
+impl PinnedFolder {
     pub fn open(path: &Path, target: &Path) -> io::Result<Self> {
         let folder =
             File::options().read(true).custom_flags(libc::O_PATH | libc::O_DIRECTORY).open(path)?;
@@ -39,37 +36,17 @@ impl Held {
     }
 
     /// Its path now, unless it has been removed.
-    fn find(&self) -> Option<PathBuf> {
+    pub fn find(&self) -> Option<PathBuf> {
         let path = fs::read_link(format!("/proc/self/fd/{}", self.folder.as_raw_fd()));
         [path.ok(), Some(self.path.clone())].into_iter().flatten().find(|path| self.is_at(path))
     }
 
     /// Another option may have opened what is above it, and a kernel may lack Landlock.
-    fn is_path_refused(&self) -> bool {
+    pub fn is_path_refused(&self) -> bool {
         let tried = fs::create_dir_all(&self.path).and_then(|()| {
             unnamed::create(CWD, &self.path, OFlags::WRONLY, Mode::empty())?;
             Ok(())
         });
         tried.is_err_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied)
-    }
-}
-
-impl CopyOut {
-    /// The same copy to where its folder is now, if that has been renamed.
-    pub(super) fn followed(&self) -> Result<Option<Self>> {
-        let Some(held) = self.held.get() else { return Ok(None) };
-        match held.find() {
-            Some(path) if path == held.path => Ok(None),
-            Some(path) => {
-                let host = path.join(&held.below);
-                Ok(Some(Self { expected: Some(host.clone()), host, ..self.clone() }))
-            }
-            None if held.is_path_refused() => Err(self.failure(format_args!(
-                "{} was removed during the run, and the jail allows no folder in its place; \
-                 copy to a folder that stays",
-                held.path.display()
-            ))),
-            None => Ok(None),
-        }
     }
 }

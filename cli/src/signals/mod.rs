@@ -6,7 +6,7 @@
 //! nobody to ask, so the first one ends what is under way. Once only the report is left to write, a
 //! signal ends the process, since that write may wait for ever.
 
-#![allow(unsafe_code, reason = "reading a signal's disposition has no safe wrapper")]
+mod disposition;
 
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -16,8 +16,9 @@ use std::time::Duration;
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH, c_int};
 use thawbox::{Handle, TerminalSize};
 
-use super::terminal;
+use self::disposition::is_ignored;
 use crate::console::say;
+use crate::stdio::terminal;
 
 /// How long a request to stop waits for a clean end.
 pub const GRACE: Duration = Duration::from_secs(2);
@@ -170,14 +171,4 @@ fn exit_for(signal: c_int) -> ! {
 pub fn stop_signals() -> Vec<c_int> {
     let hang_up = (!is_ignored(SIGHUP)).then_some(SIGHUP);
     [SIGINT, SIGQUIT, SIGTERM].into_iter().chain(hang_up).collect()
-}
-
-/// As `nohup` leaves it.
-fn is_ignored(signal: c_int) -> bool {
-    // SAFETY: zeros are a valid `sigaction`, and with no new action the call only fills in the old.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
-            && action.sa_sigaction == libc::SIG_IGN
-    }
 }

@@ -30,7 +30,7 @@ struct Stored<T> {
     record: T,
 }
 
-pub struct Shelf<T> {
+pub struct RecordStore<T> {
     pub store: Store,
     records: PathBuf,
     _claim: File,
@@ -56,11 +56,11 @@ pub fn collect_garbage(store: &Store) -> Result<u64> {
     let mut freed = 0;
     for node in paths_in(&store.path().join("nodes"))? {
         for folder in paths_in(&node)?.into_iter().filter(|it| it.join("records").is_dir()) {
-            let gate = enter(&folder)?;
+            let folder_lock = lock_folder(&folder)?;
             if let Some(_claim) = claim(&folder)? {
                 freed += clear_leftovers(&folder)?;
             }
-            drop(gate);
+            drop(folder_lock);
             freed += Store::at(folder).collect_garbage()?;
         }
     }
@@ -68,8 +68,10 @@ pub fn collect_garbage(store: &Store) -> Result<u64> {
 }
 
 /// Held while a claim is tried, and through a short one, so that only a server keeps another out.
-fn enter(folder: &Path) -> Result<File> {
-    File::open(folder).and_then(|gate| gate.lock().map(|()| gate)).map_err(failure("lock", folder))
+fn lock_folder(folder: &Path) -> Result<File> {
+    File::open(folder)
+        .and_then(|folder_lock| folder_lock.lock().map(|()| folder_lock))
+        .map_err(failure("lock", folder))
 }
 
 /// `None` if a server is using the folder.
@@ -142,7 +144,7 @@ fn paths_in(folder: &Path) -> Result<Vec<PathBuf>> {
     }
 }
 
-impl<T: Serialize + DeserializeOwned> Shelf<T> {
+impl<T: Serialize + DeserializeOwned> RecordStore<T> {
     /// Claims `folder` for this process, and removes leftovers.
     pub fn open(folder: PathBuf) -> Result<Self> {
         let records = folder.join("records");
@@ -152,7 +154,7 @@ impl<T: Serialize + DeserializeOwned> Shelf<T> {
             .mode(0o700)
             .create(&records)
             .map_err(failure("make", &records))?;
-        let _gate = enter(&folder)?;
+        let _gate = lock_folder(&folder)?;
         let claim = claim(&folder)?.ok_or_else(|| {
             let what = "another server on this store has this node's name; choose one with --node";
             Error::InvalidInput(what.into())

@@ -1,16 +1,19 @@
-//! What all requests share.
+//! What all requests share, and the steps in the lives of its lasting sandboxes.
+
+mod lifecycle;
+mod pausing;
+mod stopping;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use thawbox::{Pool, Template, Workers};
 
+pub use self::lifecycle::NewSandbox;
 use crate::admission::Admission;
-use crate::e2b::Watchers;
 use crate::failure::{Failure, Result};
-use crate::lasting::{Record, Sandboxes, Shelf, Snapshot};
+use crate::lasting::{Record, RecordStore, Sandboxes, Snapshot};
 use crate::metrics::Metrics;
-use crate::oneshot::Runs;
 use crate::pools::Pools;
 use crate::spool::Spools;
 use crate::{Config, lock};
@@ -26,13 +29,11 @@ pub struct Service {
     pub admission: Admission,
     pub pools: Pools,
     pub metrics: Metrics,
-    pub runs: Runs,
     pub requests: Arc<Spools>,
     pub answers: Arc<Spools>,
-    pub watchers: Watchers,
     pub sandboxes: Sandboxes,
-    pub paused: Shelf<Record>,
-    pub snapshots: Shelf<Snapshot>,
+    pub paused: RecordStore<Record>,
+    pub snapshots: RecordStore<Snapshot>,
     pub snapshot_pools: Pools,
     /// For sandboxes that were resumed or forked.
     pub workers: Workers,
@@ -44,20 +45,18 @@ impl Service {
     pub fn new(config: Config) -> thawbox::Result<Self> {
         let folder = config.store.path().join("nodes").join(&config.node);
         let (paused, snapshots) = (
-            Shelf::open(folder.join("paused"))?.sync_once(),
-            Shelf::open(folder.join("snapshots"))?,
+            RecordStore::open(folder.join("paused"))?.sync_once(),
+            RecordStore::open(folder.join("snapshots"))?,
         );
         let sandboxes = Sandboxes::default();
-        paused.all()?.into_iter().for_each(|record| sandboxes.add_paused(record));
+        paused.all()?.into_iter().for_each(|record| _ = sandboxes.add(record, None));
         let uploads = SPOOLED.max(config.max_upload.saturating_mul(4));
         Ok(Self {
             admission: Admission::new(config.max_sandboxes),
             pools: Pools::new(&config, config.store.clone()),
             metrics: Metrics::default(),
-            runs: Runs::default(),
             requests: Spools::new(folder.clone(), "uploads under way", uploads),
             answers: Spools::new(folder, "answers that their clients have not read", SPOOLED),
-            watchers: Watchers::default(),
             sandboxes,
             paused,
             snapshot_pools: Pools::new(&config, snapshots.store.clone()),
@@ -89,7 +88,7 @@ impl Service {
     }
 
     /// Whether this name is one that no client may take.
-    pub fn is_operators(&self, name: &str) -> bool {
+    pub fn is_reserved(&self, name: &str) -> bool {
         name == Template::DEFAULT || Template::ALIASES.contains(&name) || self.has_template(name)
     }
 
@@ -111,15 +110,14 @@ impl Service {
     }
 
     /// Enforces timeouts, and lets unused pools go. It never returns.
-    pub async fn keep_house(self: Arc<Self>) {
+    pub async fn run_timers(self: Arc<Self>) {
         for tick in 0_u64.. {
             tokio::time::sleep(TICK).await;
-            for sandbox in self.sandboxes.all().into_iter().filter(|it| it.fate().is_some()) {
+            for sandbox in self.sandboxes.all().into_iter().filter(|it| it.due_event().is_some()) {
                 let service = self.clone();
                 tokio::task::spawn_blocking(move || service.reap(&sandbox));
             }
             if tick % 100 == 0 {
-                self.watchers.trim();
                 let service = self.clone();
                 let trim = move || [&service.pools, &service.snapshot_pools].map(Pools::trim);
                 tokio::task::spawn_blocking(trim);
@@ -131,12 +129,4 @@ impl Service {
 /// E2B's names can end in a tag, of which a template here has only the default one.
 pub fn untagged(name: &str) -> &str {
     name.strip_suffix(":default").or(name.strip_suffix(":latest")).unwrap_or(name)
-}
-
-/// Does work that blocks, on a thread for that. It is finished even if its client goes away.
-pub async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let done = tokio::task::spawn_blocking(work).await;
-    done.unwrap_or_else(|error| Err(Failure::internal(format!("the server failed: {error}"))))
 }

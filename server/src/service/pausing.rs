@@ -5,25 +5,25 @@ use std::time::{Duration, SystemTime};
 
 use axum::http::StatusCode;
 
-use super::life::{FOREVER, running, stop, turn};
-use super::{Lasting, Record};
+use super::Service;
+use super::lifecycle::FOREVER;
 use crate::failure::{Failure, Result};
 use crate::guest::Guest;
-use crate::lock;
-use crate::service::{Service, blocking};
+use crate::lasting::{Lasting, Record};
+use crate::{blocking, lock};
 
 /// How much longer a sandbox runs when it could not be paused at its timeout.
-const RESPITE: Duration = Duration::from_secs(5);
+const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 impl Service {
     pub fn pause(&self, sandbox: &Lasting) -> Result<()> {
-        let _turn = turn(sandbox)?;
-        self.shelve_within_limit(sandbox)
+        let _turn = sandbox.take_turn()?;
+        self.suspend_within_limit(sandbox)
     }
 
     /// Returns whether it was paused. It gets `timeout`, or else the one that it had.
     pub fn resume(&self, sandbox: &Lasting, timeout: Option<Duration>) -> Result<bool> {
-        let _turn = turn(sandbox)?;
+        let _turn = sandbox.take_turn()?;
         if sandbox.guest().is_some() {
             timeout.map(|timeout| self.set_timeout(sandbox, timeout, false)).transpose()?;
             return Ok(false);
@@ -33,9 +33,9 @@ impl Service {
             record.timeout = timeout.unwrap_or(record.timeout.min(self.config.max_timeout));
             record.end_at = self.deadline(record.timeout)?;
         }
-        let (place, occupants) = (self.admission.enter()?, std::mem::take(&mut record.occupants));
+        let (permit, state) = (self.admission.enter()?, std::mem::take(&mut record.state));
         let template = self.paused.store.open(&sandbox.id, &mut |_| {})?;
-        let running = self.start_copy(&template, &record, occupants, place)?;
+        let running = self.start_copy(&template, &record, state, permit)?;
         // After a crash of the server, it must not come back as it was before this.
         self.paused.remove_record(&sandbox.id).inspect_err(|_| running.guest.sandbox.end())?;
         *lock(&sandbox.record) = Record { expires_at: None, is_interrupted: false, ..record };
@@ -63,12 +63,12 @@ impl Service {
     /// Pauses a sandbox whose time is up, and whose turn the caller has. Says whether it lives on:
     /// paused, or running until the next try.
     pub(super) fn pause_at_timeout(&self, sandbox: &Lasting) -> bool {
-        let Err(error) = self.shelve_within_limit(sandbox) else { return true };
-        let lives_on = may_pass(&error);
+        let Err(error) = self.suspend_within_limit(sandbox) else { return true };
+        let lives_on = is_transient(&error);
         if lives_on {
             // A client may have given it more time meanwhile.
             let mut record = lock(&sandbox.record);
-            record.end_at = record.end_at.max(SystemTime::now() + RESPITE);
+            record.end_at = record.end_at.max(SystemTime::now() + RETRY_AFTER);
             drop(record);
             tracing::warn!(sandbox = sandbox.id, %error, "cannot pause a sandbox yet, so it runs on");
         } else {
@@ -79,32 +79,32 @@ impl Service {
 
     /// Pauses a sandbox, if it still runs, until the next server on this node finds it.
     pub(super) fn interrupt(&self, sandbox: &Lasting) -> Result<()> {
-        match turn(sandbox) {
-            Ok(_turn) if sandbox.guest().is_some() => self.shelve(sandbox, true),
+        match sandbox.take_turn() {
+            Ok(_turn) if sandbox.guest().is_some() => self.suspend(sandbox, true),
             _ => Ok(()),
         }
     }
 
-    fn shelve_within_limit(&self, sandbox: &Lasting) -> Result<()> {
-        running(sandbox)?;
+    fn suspend_within_limit(&self, sandbox: &Lasting) -> Result<()> {
+        sandbox.running_guest()?;
         let has_room = |count| self.check_room(count, "paused sandboxes");
-        self.sandboxes.pause_with_room(sandbox, has_room, || self.shelve(sandbox, false))
+        self.sandboxes.pause_with_room(sandbox, has_room, || self.suspend(sandbox, false))
     }
 
-    fn shelve(&self, sandbox: &Lasting, is_interrupted: bool) -> Result<()> {
-        let guest = running(sandbox)?;
+    fn suspend(&self, sandbox: &Lasting, is_interrupted: bool) -> Result<()> {
+        let guest = sandbox.running_guest()?;
         let record = sandbox.record();
         let expires_at = match is_interrupted && !record.auto_pause {
             true => Some(record.end_at),
             false => record.retention.map(|time| SystemTime::now() + time.min(FOREVER)),
         };
-        guest.suspend(&self.paused.store, &sandbox.id, |occupants| {
-            let record = Record { occupants, expires_at, is_interrupted, ..record };
+        guest.suspend(&self.paused.store, &sandbox.id, |state| {
+            let record = Record { state, expires_at, is_interrupted, ..record };
             self.paused.commit(&sandbox.id, &record)?;
             *lock(&sandbox.record) = record;
             Ok(())
         })?;
-        stop(sandbox);
+        sandbox.stop();
         self.metrics.note("paused", &sandbox.id);
         Ok(())
     }
@@ -112,6 +112,6 @@ impl Service {
 
 /// Whether a pause failed for a cause on the host, such as a full disk. A guest that will not stand
 /// still gets no more time by that.
-pub fn may_pass(failure: &Failure) -> bool {
+pub fn is_transient(failure: &Failure) -> bool {
     matches!(failure.status, StatusCode::INTERNAL_SERVER_ERROR | StatusCode::INSUFFICIENT_STORAGE)
 }

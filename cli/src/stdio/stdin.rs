@@ -1,13 +1,13 @@
 //! Passes standard input to the command, as bytes.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::thread;
 
-use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{FileType, Stat, fstat, makedev};
 use rustix::io::Errno;
 use thawbox::Input;
 
+use super::blocking::Blocking;
 use super::terminal;
 use crate::console::say;
 
@@ -34,16 +34,14 @@ pub fn is_null() -> bool {
 }
 
 fn copy(mut writer: impl Write) {
-    let stdin = io::stdin();
     let mut buffer = vec![0; 64 * 1024];
     loop {
-        match rustix::io::read(&stdin, &mut buffer[..]) {
+        match Blocking(io::stdin()).read(&mut buffer) {
             Ok(len) if len > 0 && writer.write_all(&buffer[..len]).is_ok() => {}
+            Ok(_) => return,
             // `nohup` leaves a descriptor that cannot be read, and a terminal that hung up fails.
-            Ok(_) | Err(Errno::BADF | Errno::IO) => return,
-            // Whoever shares the descriptor may have made it non-blocking.
-            Err(Errno::AGAIN | Errno::INTR) => {
-                let _ = rustix::event::poll(&mut [PollFd::new(&stdin, PollFlags::IN)], None);
+            Err(cause) if matches!(Errno::from_io_error(&cause), Some(Errno::BADF | Errno::IO)) => {
+                return;
             }
             Err(cause) => return say(format_args!("cannot read standard input: {cause}")),
         }

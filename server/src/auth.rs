@@ -1,8 +1,5 @@
 //! Who may ask: the API key, and without one, only the programs of the server's own user.
 
-use std::net::IpAddr;
-
-use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
 use subtle::ConstantTimeEq;
 
@@ -17,16 +14,15 @@ pub fn check_origin(config: &Config, headers: &HeaderMap) -> Result<()> {
         return Ok(());
     }
     let host = text(headers, header::HOST.as_str()).unwrap_or_default();
-    let guest = |host| domain::parse(config, host).map(|(id, _)| id);
+    let guest =
+        |name: &str| domain::parse(config.domain.as_deref(), name).map(|(id, _)| id.to_owned());
     // The pages on one sandbox's ports may call each other.
     let is_own =
         |origin: &[u8]| match str::from_utf8(origin).ok().and_then(|it| it.split_once("://")) {
-            Some((_, name)) if guest(host).is_some() => {
-                domain::parse(config, name).map(|(id, _)| id) == guest(host)
-            }
+            Some((_, name)) if guest(host).is_some() => guest(name) == guest(host),
             other => other == Some(("http", host)),
         };
-    let foreign = if !is_loopback(host) && guest(host).is_none() {
+    let foreign = if !domain::is_loopback(host) && guest(host).is_none() {
         "Host"
     } else if !headers.get_all(header::ORIGIN).iter().all(|origin| is_own(origin.as_bytes())) {
         "Origin"
@@ -75,28 +71,4 @@ pub fn is_secret(given: &str, secret: &str) -> bool {
 
 pub fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
-}
-
-pub fn is_loopback(authority: &str) -> bool {
-    let Ok(parsed) = authority.parse::<Authority>() else { return false };
-    let host = parsed.host();
-    let address = host.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>();
-    !authority.contains('@')
-        && (host.eq_ignore_ascii_case("localhost")
-            || address.is_ok_and(|address| address.to_canonical().is_loopback()))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_loopback_names_are_local() {
-        for host in ["localhost", "LOCALHOST:80", "127.0.0.1:7329", "127.8.9.1", "[::1]:1"] {
-            assert!(is_loopback(host), "{host}");
-        }
-        for host in ["", "localhost.test", "127.0.0.1.test", "a@localhost", "0.0.0.0", "[::]"] {
-            assert!(!is_loopback(host), "{host}");
-        }
-    }
 }

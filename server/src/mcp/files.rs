@@ -7,12 +7,12 @@ use std::sync::Arc;
 use thawbox::copy::{CopyOut, is_repository};
 use thawbox::{EntryKind, Transfer};
 
-use super::Session;
+use super::McpServer;
 use super::answer::{Answer, MAX_IMAGE};
 use crate::failure::{Failure, Result};
-use crate::guest::{Guest, files};
+use crate::guest::Guest;
 
-impl Session {
+impl McpServer {
     pub(super) async fn read_file(
         &self,
         guest: &Arc<Guest>,
@@ -22,8 +22,13 @@ impl Session {
     ) -> Result<()> {
         let (path, most) = (self.resolve(path), self.config.max_output);
         let wanted = (most as u64).max(if offset == 0 { MAX_IMAGE + 1 } else { 0 });
+        let take = move |size, content: &mut dyn Read| {
+            let mut bytes = Vec::new();
+            io::copy(&mut content.take(offset), &mut io::sink())?;
+            content.take(wanted).read_to_end(&mut bytes).and(Ok((bytes, size)))
+        };
         let (mut bytes, size) =
-            guest.call(move |_, view| files::read(view, &path, offset, wanted)).await?;
+            guest.call(move |_, view| Ok(view.read_with(path, Transfer::default(), take)?)).await?;
         if offset == 0 && answer.image(&bytes) {
             return Ok(());
         }

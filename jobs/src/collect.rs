@@ -1,46 +1,26 @@
-//! A job's `files` and `collect`.
+//! The files that a job brings back in its result.
 
 use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::SystemTime;
 
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use thawbox::copy::{Exclude, is_repository};
-use thawbox::{Entry, EntryKind, Error, Result, Session, Settings, Transfer};
+use thawbox::{Entry, EntryKind, Error, Result, Session, Transfer};
 
-use crate::text;
+use crate::bytes::text;
 
 /// What each name counts for beyond its length, so that empty files are bounded too.
 const NAME_COST: u64 = 128;
 
-/// A script can be run.
-pub fn put(sandbox: &mut Session, settings: &Settings, path: &Path, content: &[u8]) -> Result<()> {
-    let entry = Entry {
-        path: Vec::new(),
-        kind: EntryKind::File { size: content.len() as u64 },
-        mode: if content.starts_with(b"#!") { 0o755 } else { 0o644 },
-        uid: settings.uid,
-        gid: settings.gid,
-        modified: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64,
-    };
-    sandbox.import(path, Transfer::default(), |archive| archive.append(&entry, content))
-}
-
-/// What holds for every job's `collect`.
-pub struct Rules {
-    pub max_bytes: u64,
-    pub limit: Transfer,
-    pub exclude: Exclude,
-}
-
-/// The files that go into a result.
 pub struct Collected {
     /// One that is missing, or does not fit, has no content.
-    files: BTreeMap<String, Option<Vec<u8>>>,
+    pub files: BTreeMap<OsString, Option<Vec<u8>>>,
+    pub(crate) is_truncated: bool,
     room: u64,
-    pub is_truncated: bool,
 }
 
 impl Serialize for Collected {
@@ -48,8 +28,8 @@ impl Serialize for Collected {
         let (mut files, mut files_base64) = (BTreeMap::new(), BTreeMap::new());
         for (name, content) in &self.files {
             let (file, exact) = content.as_deref().map(text).unzip();
-            files.insert(name, file);
-            files_base64.extend(exact.flatten().map(|exact| (name, exact)));
+            files.insert(name.to_string_lossy(), file);
+            files_base64.extend(exact.flatten().map(|exact| (name.to_string_lossy(), exact)));
         }
         let mut fields = serializer.serialize_map(None)?;
         fields.serialize_entry("files", &files)?;
@@ -61,57 +41,58 @@ impl Serialize for Collected {
 }
 
 impl Collected {
-    pub fn with_room(room: u64) -> Self {
+    pub(crate) fn with_room(room: u64) -> Self {
         Self { files: BTreeMap::new(), room, is_truncated: false }
     }
 
     /// About how many bytes it holds.
-    pub fn size(&self) -> usize {
-        let size = |(name, content): (&String, &Option<Vec<u8>>)| {
+    pub(crate) fn size(&self) -> usize {
+        let size = |(name, content): (&OsString, &Option<Vec<u8>>)| {
             NAME_COST as usize + name.len() + content.as_ref().map_or(0, Vec::len)
         };
         self.files.iter().map(size).sum()
     }
 
     /// Takes the file at `path`, or the files below it, and calls it `name`.
-    pub fn take(
+    pub(crate) fn take(
         &mut self,
-        sandbox: &mut Session,
-        name: &str,
+        session: &mut Session,
         path: &Path,
-        rules: &Rules,
+        name: &Path,
+        exclude: &Exclude,
+        limit: Transfer,
     ) -> Result<()> {
-        let visit = |entry: &Entry, content: &mut dyn Read| match rules.exclude.covers(&entry.path)
-        {
+        let visit = |entry: &Entry, content: &mut dyn Read| match exclude.covers(&entry.path) {
             true => Ok(()),
             false => self.add(name, entry, content),
         };
-        match sandbox.export(path, rules.limit, visit) {
+        match session.export(path, limit, visit) {
             Ok(()) => {}
-            Err(Error::GuestFile { .. }) => self.miss(name),
+            Err(Error::GuestFile { .. }) => self.miss(name.into()),
             Err(Error::Archive(cause)) if cause.kind() == io::ErrorKind::FileTooLarge => {
                 self.is_truncated = true;
             }
             Err(error) => {
-                self.miss(name);
+                self.miss(name.into());
                 self.is_truncated = true;
                 let Error::TimedOut(limit) = error else { return Err(error) };
                 return Err(Error::Copy(format!(
-                    "collecting {name} took more than {limit:?}; raise the limit (--copy-timeout)"
+                    "collecting {} took more than {limit:?}; raise the limit (--copy-timeout)",
+                    name.display()
                 )));
             }
         }
         Ok(())
     }
 
-    pub fn miss(&mut self, name: &str) {
-        self.files.entry(name.into()).or_default();
+    pub(crate) fn miss(&mut self, name: OsString) {
+        self.files.entry(name).or_default();
     }
 
-    fn add(&mut self, root: &str, entry: &Entry, content: &mut dyn Read) -> io::Result<()> {
+    fn add(&mut self, root: &Path, entry: &Entry, content: &mut dyn Read) -> io::Result<()> {
         let name_of = |below: &[u8]| match below {
-            [] => root.to_owned(),
-            _ => format!("{}/{}", root.trim_end_matches('/'), String::from_utf8_lossy(below)),
+            [] => root.into(),
+            _ => root.join(OsStr::from_bytes(below)).into_os_string(),
         };
         let name = name_of(&entry.path);
         // Whoever reads the result may well write its files to disk.
@@ -121,7 +102,7 @@ impl Collected {
             return Ok(());
         }
         if is_left_out || entry.kind != EntryKind::Folder {
-            self.miss(&name);
+            self.miss(name.clone());
         }
         self.spend(name.len() as u64 + NAME_COST)?;
         let file = match &entry.kind {

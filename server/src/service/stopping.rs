@@ -7,24 +7,25 @@ use std::time::{Duration, Instant};
 use futures_util::{StreamExt, stream};
 use thawbox::Error;
 
-use super::Lasting;
-use super::pausing::may_pass;
+use super::Service;
+use super::pausing::is_transient;
+use crate::blocking;
 use crate::failure::Failure;
-use crate::service::{Service, blocking};
+use crate::lasting::Lasting;
 
 const AT_ONCE: usize = 4;
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
 impl Service {
-    /// Stores each sandbox that runs for this node's next server, unless `impatience` comes first.
+    /// Stores each sandbox that runs for this node's next server, unless `interruption` comes first.
     /// The error names those that are lost.
-    pub async fn store_all(self: &Arc<Self>, impatience: impl Future) -> thawbox::Result<()> {
+    pub async fn store_all(self: &Arc<Self>, interruption: impl Future) -> thawbox::Result<()> {
         let is_alive = |it: &Arc<Lasting>| it.guest().is_some_and(|it| it.sandbox.is_alive());
         let running = Vec::from_iter(self.sandboxes.all().into_iter().filter(is_alive));
         let mut failures = HashMap::new();
         tokio::select! {
             () = self.keep_trying(running.clone(), &mut failures) => {}
-            _ = impatience => {}
+            _ = interruption => {}
         }
 
         let is_lost = |it: &&Arc<Lasting>| {
@@ -61,7 +62,7 @@ impl Service {
             while let Some((sandbox, outcome)) = tries.next().await {
                 let Err(error) = outcome else { continue };
                 tracing::warn!(sandbox = sandbox.id, %error, "cannot store a sandbox");
-                left.extend(may_pass(&error).then(|| sandbox.clone()));
+                left.extend(is_transient(&error).then(|| sandbox.clone()));
                 failures.insert(sandbox.id.clone(), error);
             }
             let waited = first_failure.get_or_insert_with(Instant::now).elapsed();

@@ -1,18 +1,20 @@
 //! Bytes in JSON, which has only text.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
-use std::os::unix::ffi::OsStringExt;
+use std::ops::Deref;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
 
 use base64::display::Base64Display;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 /// A string, or `{"base64": "..."}`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Bytes(pub Vec<u8>);
+pub struct Bytes(pub bytes::Bytes);
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,14 +23,35 @@ struct Binary<T> {
 }
 
 impl Bytes {
-    pub fn into_os_string(self) -> OsString {
-        OsString::from_vec(self.0)
+    pub fn copy_of(bytes: &[u8]) -> Self {
+        Self(bytes::Bytes::copy_from_slice(bytes))
+    }
+
+    /// Takes over a buffer without copying it.
+    pub fn owning(buffer: impl AsRef<[u8]> + Send + 'static) -> Self {
+        Self(bytes::Bytes::from_owner(buffer))
+    }
+
+    pub fn as_os_str(&self) -> &OsStr {
+        OsStr::from_bytes(self)
+    }
+
+    pub fn as_path(&self) -> &Path {
+        self.as_os_str().as_ref()
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
     }
 }
 
 impl<T: Into<OsString>> From<T> for Bytes {
     fn from(text: T) -> Self {
-        Self(text.into().into_vec())
+        Self(text.into().into_vec().into())
     }
 }
 
@@ -59,13 +82,31 @@ impl<'de> Visitor<'de> for Forms {
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Bytes, E> {
-        Ok(Bytes(text.into()))
+        Ok(text.into())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Bytes, A::Error> {
         let Binary::<String> { base64 } = Binary::deserialize(MapAccessDeserializer::new(map))?;
-        (BASE64_STANDARD.decode(base64).map(Bytes))
+        (BASE64_STANDARD.decode(base64).map(Bytes::owning))
             .map_err(|cause| A::Error::custom(format!("holds Base64 that is not valid: {cause}")))
+    }
+}
+
+/// The name of a variable or a file. It is a key in JSON, so only there must it be UTF-8.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(from = "String")]
+pub struct Name(pub OsString);
+
+impl<T: Into<OsString>> From<T> for Name {
+    fn from(name: T) -> Self {
+        Self(name.into())
+    }
+}
+
+impl Serialize for Name {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let refuse = || ser::Error::custom(format!("the name {:?} must be UTF-8", self.0));
+        serializer.serialize_str(self.0.to_str().ok_or_else(refuse)?)
     }
 }
 
