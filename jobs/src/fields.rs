@@ -130,6 +130,7 @@ fn explain(cause: &str) -> String {
     // The position is within the field, and would mislead.
     let cause = cause.rsplit_once(" at line ").map_or(cause, |(cause, _)| cause);
     match cause.rsplit_once(", expected ").filter(|_| cause.starts_with("invalid")) {
+        Some((_, "a boolean")) => "must be true or false".into(),
         Some((_, "a sequence")) => "must be a list".into(),
         Some((_, form)) if form == "a map" || form.starts_with("struct") => {
             "must be an object".into()

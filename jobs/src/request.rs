@@ -132,10 +132,10 @@ mod tests {
             (r#""env": {"A": 1}"#, r#"`A` in `env` must be a string or {"base64": "..."}"#),
             (r#""stdin": {"base64": "?"}"#, "`stdin` holds Base64 that is not valid"),
             (r#""cpu_time": -1"#, r#"`cpu_time` cannot be "-1": write a duration"#),
-            (r#""stream": {"stdin": 1}"#, "`stdin` in `stream` must be a boolean"),
+            (r#""stream": {"stdin": 1}"#, "`stdin` in `stream` must be true or false"),
             (r#""copy_in": [{"to": "a"}]"#, "`[0]` in `copy_in` is not valid: missing field"),
             (r#""workdir": "\ud800""#, "`workdir` is not valid"),
-            (&format!(r#""stats": "{long}""#), "`stats` must be a boolean"),
+            (&format!(r#""stats": "{long}""#), "`stats` must be true or false"),
             (&format!(r#""stream": {{"{long}": 1}}"#), "xxx` in `stream` is not valid: unknown"),
         ] {
             let error = Request::parse(&format!(r#"{{"code": "", {field}}}"#)).unwrap_err();
