@@ -14,6 +14,7 @@ macro_rules! provide {
 }
 
 provide! {
+    exp(x): f64;
     hypotf(x, y): f32;
     log(x): f64;
     log10(x): f64;

@@ -1,6 +1,5 @@
 //! The addresses of a restored snapshot, by page number.
 
-use std::ffi::c_void;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -74,10 +73,10 @@ impl Mapping {
         self.pages
     }
 
-    /// The address and length of `pages`.
-    pub fn span(&self, pages: Pages) -> (*mut c_void, usize) {
+    pub fn addresses(&self, pages: Pages) -> Range<usize> {
         assert!(pages.start <= pages.end && pages.end <= self.pages, "pages outside the mapping");
-        (self.as_ptr().wrapping_add(bytes(pages.start)).cast(), bytes(pages.end - pages.start))
+        let start = self.as_ptr().addr();
+        start + bytes(pages.start)..start + bytes(pages.end)
     }
 
     /// The number of the page at `address`, if that is inside.

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use thawbox_sys::userfaultfd::{self, Uffd};
+use thawbox_sys::userfaultfd::Uffd;
 
 /// A kernel feature that cannot be used: why, and how to mend it.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -25,10 +25,10 @@ pub fn userfaultfd() -> Result<(), Unavailable> {
 }
 
 pub(crate) fn open_userfaultfd() -> Result<Uffd, Unavailable> {
-    let uffd = userfaultfd::by_system_call().or_else(|call| {
-        userfaultfd::by_device().map_err(|device| Unavailable::userfaultfd_refused(&device, &call))
+    let uffd = Uffd::by_system_call().or_else(|call| {
+        Uffd::by_device().map_err(|device| Unavailable::userfaultfd_refused(&device, &call))
     })?;
-    userfaultfd::enable(&uffd).map_err(Unavailable::userfaultfd_too_old)?;
+    uffd.enable().map_err(Unavailable::userfaultfd_too_old)?;
     Ok(uffd)
 }
 

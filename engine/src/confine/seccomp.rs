@@ -138,7 +138,7 @@ impl Need {
             }
             Self::TrackVm => rules.allow_requests(&kvm::TRACK.concat()),
             Self::ServeFaults => {
-                rules.allow_requests(ioctls::SERVE_FAULTS);
+                rules.allow_requests(thawbox_sys::userfaultfd::REQUESTS);
                 rules.allow(&[SYS_pwrite64]);
             }
             // No ring can be made or changed, and the snapshotter's can only read.

@@ -1,13 +1,12 @@
 //! One lazy restore: puts its pages in place, and remembers what happened to it.
 
 use std::io::ErrorKind;
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
-use thawbox_sys::userfaultfd::{Source, Uffd, fill, wake};
+use thawbox_sys::userfaultfd::{Source, Uffd};
 
 use super::PageCache;
 use super::flight::{Flight, Waiter};
@@ -16,7 +15,7 @@ use crate::hot::Allowance;
 use crate::mapping::Mapping;
 use crate::page_set::PageSet;
 use crate::{Error, Fault, FaultTrace, Lazy, PAGE_SIZE, Pages, Policy, Result, Stats, TracedFault};
-use crate::{bytes, lock};
+use crate::lock;
 
 /// The most pages that are copied out of the cache in one step.
 const LONGEST_RUN: usize = 64;
@@ -123,14 +122,14 @@ impl Region {
         if let Some(trace) = &self.trace {
             trace.push(TracedFault { time: since - self.started, page, latency: since.elapsed() });
         }
-        wake(&self.uffd, self.addresses(page..page + 1));
+        self.uffd.wake(self.mapping.addresses(page..page + 1));
     }
 
     /// Ends a region whose faults can no longer be heard.
     pub(super) fn abandon(&self, error: &Error) {
         self.fail(error);
         let _ = self.mapping.poison(0..self.mapping.pages());
-        wake(&self.uffd, self.addresses(0..self.mapping.pages()));
+        self.uffd.wake(self.mapping.addresses(0..self.mapping.pages()));
     }
 
     /// Puts `pages` in place by way of the cache, reading those that it lacks.
@@ -158,7 +157,7 @@ impl Region {
 
     /// Fills those of `pages` that are absent, from a source that has been checked.
     pub(super) fn put(&self, pages: Pages, source: Source) -> Result<()> {
-        while let Err(error) = fill(&self.uffd, self.addresses(pages.clone()), PAGE_SIZE, source) {
+        while let Err(error) = self.uffd.fill(self.mapping.addresses(pages.clone()), PAGE_SIZE, source) {
             // This descriptor has no events to read, so the request only stopped part-way.
             if error.kind() != ErrorKind::WouldBlock {
                 return Err(Error::system("map a snapshot's page")(error));
@@ -182,10 +181,5 @@ impl Region {
         self.flight.drop_coming(&mut pages);
         pages.retain(|&it| it != page && it < self.mapping.pages() && !self.placed.contains(it));
         Ok(pages)
-    }
-
-    fn addresses(&self, pages: Pages) -> Range<usize> {
-        let start = self.mapping.as_ptr().addr();
-        start + bytes(pages.start)..start + bytes(pages.end)
     }
 }

@@ -4,12 +4,11 @@
 //! closes under a live mapping, whose missing pages would then read as zeros.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
-use thawbox_sys::userfaultfd::{Event, ReadWrite, RegisterMode, Uffd, os_error, wake};
+use thawbox_sys::userfaultfd::{Event, Uffd};
 
 use super::Region;
 use crate::probe::open_userfaultfd;
@@ -45,25 +44,26 @@ impl Server {
     }
 
     pub fn register(self: Arc<Self>, region: Region) -> Result<Registration> {
-        let (start, len) = region.mapping.span(0..region.mapping.pages());
-        // MINOR too, or the kernel would map a cached page that is still being written.
-        (self.uffd.register_with_mode(start, len, RegisterMode::MISSING | RegisterMode::MINOR))
-            .map_err(os_error)
-            .map_err(Error::system("register memory with userfaultfd"))?;
+        let addresses = region.mapping.addresses(0..region.mapping.pages());
+        // For minor faults too, or the kernel would map a cached page that is still being written.
+        let registered = self.uffd.register(addresses.clone());
+        registered.map_err(Error::system("register memory with userfaultfd"))?;
         let region = Arc::new(region);
-        lock(&self.regions).as_mut().map_err(|e| e.clone())?.insert(start.addr(), region.clone());
+        lock(&self.regions)
+            .as_mut()
+            .map_err(|e| e.clone())?
+            .insert(addresses.start, region.clone());
         Ok(Registration { server: self, region, prefetch: None })
     }
 
     fn run(&self) {
         let error = loop {
-            match self.uffd.read_event().map_err(os_error) {
-                Ok(Some(Event::Pagefault { addr, rw, .. })) => match self.find(addr.addr()) {
-                    Some((region, page)) => region.serve(page, rw == ReadWrite::Write),
-                    None => wake(&self.uffd, addr.addr()..addr.addr() + PAGE_SIZE),
+            match self.uffd.read_event() {
+                Ok(Some(Event::Fault { address, is_write })) => match self.find(address) {
+                    Some((region, page)) => region.serve(page, is_write),
+                    None => self.uffd.wake(address..address + PAGE_SIZE),
                 },
                 Ok(_) => {}
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => break Error::system("wait for page faults")(error),
             }
         };

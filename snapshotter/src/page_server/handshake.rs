@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::io::{ioctl_fionbio, retry_on_intr};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
-use thawbox_sys::userfaultfd::{self, Uffd};
+use thawbox_sys::userfaultfd::Uffd;
 
 use super::layout::{self, Region};
 use super::{Context, readable};
@@ -74,7 +74,7 @@ impl Handshake {
         self.text.extend(&data[..len]);
         for message in attached.drain() {
             if let RecvAncillaryMessage::ScmRights(mut descriptors) = message {
-                self.uffd = self.uffd.take().or_else(|| descriptors.find_map(userfaultfd::adopt));
+                self.uffd = self.uffd.take().or_else(|| descriptors.find_map(Uffd::adopt));
             }
         }
         Ok(len)

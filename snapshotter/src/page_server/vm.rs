@@ -8,11 +8,10 @@ use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::ptr::without_provenance_mut;
 use std::sync::Arc;
 use std::time::Duration;
 
-use thawbox_sys::userfaultfd::{Event, Source, Uffd, fill, os_error, wake};
+use thawbox_sys::userfaultfd::{Event, Source, Uffd};
 
 use super::layout::Region;
 use super::recorder::Recording;
@@ -102,19 +101,19 @@ impl<'a> Vm<'a> {
     }
 
     fn read_events(&mut self) -> Result<()> {
-        let failed = |error| Error::system("read the VM's page faults")(os_error(error));
+        let failed = |error| Error::system("read the VM's page faults")(error);
         while let Some(event) = self.uffd.read_event().map_err(failed)? {
             match event {
-                Event::Pagefault { addr, .. } => self.faults.push_back(addr.addr()),
-                Event::Remove { start, end } => {
+                Event::Fault { address, .. } => self.faults.push_back(address),
+                Event::Remove(addresses) => {
                     for region in &self.regions {
-                        let frames = region.frames_in(start.addr()..end.addr());
+                        let frames = region.frames_in(addresses.clone());
                         self.counts.pages_removed += pages_in(region, frames.len());
                         region.removed.insert(frames);
                     }
                 }
                 // Firecracker asks for no others.
-                _ => {}
+                Event::Other => {}
             }
         }
         Ok(())
@@ -186,7 +185,7 @@ impl<'a> Vm<'a> {
     fn leave(&mut self) -> Result<()> {
         for addresses in self.regions.iter().map(|region| region.addresses(region.frames())) {
             // It fails if the VM is exiting.
-            let _ = self.uffd.unregister(without_provenance_mut(addresses.start), addresses.len());
+            let _ = self.uffd.unregister(addresses);
         }
         // A removal that began before that would wait for ever for its event to be read.
         while matches!(self.put(&self.regions[0], 0..1, Source::Zeros), Err(Halt::Busy)) {
@@ -204,7 +203,7 @@ impl<'a> Vm<'a> {
     /// Fills the frames that are absent, and wakes whoever waits for any of them.
     fn put(&self, region: &Region, frames: Range<u32>, source: Source) -> Result<(), Halt> {
         let addresses = region.addresses(frames.clone());
-        match fill(self.uffd, addresses.clone(), region.frame_size, source) {
+        match self.uffd.fill(addresses.clone(), region.frame_size, source) {
             Ok(()) => region.placed.insert(frames),
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(Halt::Busy),
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Err(Halt::Exited),
@@ -212,7 +211,7 @@ impl<'a> Vm<'a> {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => return Err(Error::system("give the VM a page")(error).into()),
         }
-        wake(self.uffd, addresses);
+        self.uffd.wake(addresses);
         Ok(())
     }
 }
