@@ -50,6 +50,7 @@ pub struct Machine {
     /// several times as long.
     logs_growth: bool,
     signal_mask: Option<u64>,
+    clock_rate: Option<u32>,
     exits: u64,
 }
 
@@ -67,6 +68,7 @@ impl Machine {
             logs_writes,
             logs_growth: false,
             signal_mask: None,
+            clock_rate: None,
             exits: 0,
         };
         trace::phase("add memory", || {
@@ -103,6 +105,18 @@ impl Machine {
 
     pub fn vcpu(&self) -> &VcpuFd {
         &self.vcpu
+    }
+
+    pub fn vcpu_mut(&mut self) -> &mut VcpuFd {
+        &mut self.vcpu
+    }
+
+    /// The rate of the guest's clock. KVM is asked once.
+    pub fn ticks_per_millisecond(&mut self) -> Result<u32> {
+        match self.clock_rate {
+            Some(rate) => Ok(rate),
+            None => Ok(*self.clock_rate.insert(arch::ticks_per_millisecond(&self.vcpu)?)),
+        }
     }
 
     /// The bytes of RAM that have a slot.

@@ -66,21 +66,16 @@ impl Rewinder {
         if machine.ram_size() > Stub::MAX_RAM {
             return Ok(false);
         }
-        machine.complete_exit()?;
-        if !self.put_back_memory(machine, initial, thread)? {
+        Stub::load(machine, initial)?;
+        if !self.put_back_memory(machine, thread)? {
             return Ok(false);
         }
-        initial.reload(machine.vcpu())?;
+        initial.reload(machine.vcpu_mut())?;
         machine.announce_ram();
         Ok(true)
     }
 
-    fn put_back_memory(
-        &mut self,
-        machine: &mut Machine,
-        initial: &State,
-        thread: &Kickable,
-    ) -> Result<bool> {
+    fn put_back_memory(&mut self, machine: &mut Machine, thread: &Kickable) -> Result<bool> {
         let mut log = machine.dirty_log()?;
         let grown = log.offsets().filter(|&offset| offset >= machine.ram.restored_len());
         if grown.take(MAX_GROWN + 1).count() > MAX_GROWN {
@@ -97,7 +92,6 @@ impl Rewinder {
             Some(_) => return Ok(false),
             empty => Stub::install(empty, machine)?,
         };
-        Stub::load(machine, initial)?;
         machine.set_signal_mask(thread.guest_mask())?;
 
         let mut changed = 0;

@@ -12,10 +12,10 @@ use super::PageCache;
 use super::flight::{Flight, Waiter};
 use crate::format::Reader;
 use crate::hot::Allowance;
+use crate::lock;
 use crate::mapping::Mapping;
 use crate::page_set::PageSet;
 use crate::{Error, Fault, FaultTrace, Lazy, PAGE_SIZE, Pages, Policy, Result, Stats, TracedFault};
-use crate::lock;
 
 /// The most pages that are copied out of the cache in one step.
 const LONGEST_RUN: usize = 64;
@@ -157,7 +157,9 @@ impl Region {
 
     /// Fills those of `pages` that are absent, from a source that has been checked.
     pub(super) fn put(&self, pages: Pages, source: Source) -> Result<()> {
-        while let Err(error) = self.uffd.fill(self.mapping.addresses(pages.clone()), PAGE_SIZE, source) {
+        while let Err(error) =
+            self.uffd.fill(self.mapping.addresses(pages.clone()), PAGE_SIZE, source)
+        {
             // This descriptor has no events to read, so the request only stopped part-way.
             if error.kind() != ErrorKind::WouldBlock {
                 return Err(Error::system("map a snapshot's page")(error));

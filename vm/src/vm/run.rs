@@ -14,7 +14,7 @@ use super::Vm;
 use crate::log::{self, Log};
 use crate::machine::Exit;
 use crate::rate::RateLimit;
-use crate::{Error, Packet, Result, arch, boot, channel};
+use crate::{Error, Packet, Result, boot, channel};
 
 /// How long a busy guest's packets, or a descriptor that has become writable, wait at most.
 const POLL: Duration = Duration::from_millis(2);
@@ -84,7 +84,7 @@ impl Vm {
         self.machine.set_signal_mask(thread.guest_mask())?;
         if self.schedule.place == Place::NotStarted {
             // Not before now, since the guest's clock starts with its first instruction.
-            let rate = arch::ticks_per_millisecond(self.machine.vcpu())?;
+            let rate = self.machine.ticks_per_millisecond()?;
             boot::announce_resume(&self.machine.ram, rate)?;
             self.schedule.place = Place::Doorbell;
             // A short run then reaches its end with no exit on the way.

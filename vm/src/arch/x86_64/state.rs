@@ -11,11 +11,12 @@ use kvm_bindings::{
     kvm_debugregs, kvm_dtable, kvm_msr_entry, kvm_regs, kvm_segment, kvm_sregs, kvm_vcpu_events,
     kvm_xcrs, kvm_xsave,
 };
-use kvm_ioctls::VcpuFd;
+use kvm_ioctls::{SyncReg, VcpuFd};
 use serde::{Deserialize, Serialize};
 
 use super::cpuid::{Features, Leaf, guest_cpu};
 use super::raw;
+use crate::machine::Machine;
 use crate::{Error, Hypervisor, Kernel, Result};
 
 /// The version of the encoded state, and of how a VM is set up around it.
@@ -170,45 +171,62 @@ impl State {
         });
         let table = CpuId::from_entries(&entries.collect::<Vec<_>>()).map_err(invalid)?;
         vcpu.set_cpuid2(&table).map_err(Error::system("set the vCPU's features"))?;
-        self.reload(vcpu)
+        vcpu.set_sregs(&special_registers(self.page_tables, self.segment_bases))
+            .map_err(Error::system("put the vCPU in long mode"))?;
+        self.load_extended(vcpu)?;
+        vcpu.set_regs(&from_array(self.registers))
+            .map_err(Error::system("set the vCPU's registers"))
     }
 
-    /// Readies a used vCPU, with no exit pending, to run code that takes no exception. It loses its
-    /// pending events and its debug registers, and [`reload`](Self::reload) overwrites the rest.
+    /// Finishes a used vCPU's exit, and readies it for code that takes no exception. It loses its pending events and its
+    /// debug registers, and [`reload`](Self::reload) overwrites the rest.
     pub(super) fn load_stub(
         &self,
-        vcpu: &VcpuFd,
+        machine: &mut Machine,
         page_tables: u64,
-        registers: &kvm_regs,
+        registers: kvm_regs,
     ) -> Result<()> {
-        let failed = || Error::system("reset the vCPU");
-        let flags = KVM_VCPUEVENT_VALID_NMI_PENDING | KVM_VCPUEVENT_VALID_SHADOW;
-        vcpu.set_vcpu_events(&kvm_vcpu_events { flags, ..Default::default() }).map_err(failed())?;
+        machine.vcpu_mut().set_sync_valid_reg(SyncReg::SystemRegister);
+        machine.complete_exit()?;
+        let (vcpu, failed) = (machine.vcpu_mut(), || Error::system("reset the vCPU"));
+        vcpu.clear_sync_valid_reg(SyncReg::SystemRegister);
+
         let debug = kvm_debugregs { dr6: 0xffff_0ff0, dr7: 0x400, ..Default::default() };
         vcpu.set_debug_regs(&debug).map_err(failed())?;
         let special =
             kvm_sregs { idt: Default::default(), ..special_registers(page_tables, [0; 2]) };
         // KVM flushes the TLB only for a change of page tables, and the guest may have loaded these.
-        vcpu.set_sregs(&kvm_sregs { cr3: self.page_tables, ..special }).map_err(failed())?;
-        vcpu.set_sregs(&special).map_err(failed())?;
-        vcpu.set_regs(registers).map_err(failed())
+        if vcpu.sync_regs_mut().sregs.cr3 == page_tables {
+            vcpu.set_sregs(&kvm_sregs { cr3: self.page_tables, ..special }).map_err(failed())?;
+        }
+        let flags = KVM_VCPUEVENT_VALID_NMI_PENDING | KVM_VCPUEVENT_VALID_SHADOW;
+        vcpu.sync_regs_mut().events = kvm_vcpu_events { flags, ..Default::default() };
+        vcpu.set_sync_dirty_reg(SyncReg::VcpuEvents);
+        load_at_next_entry(vcpu, special, registers);
+        Ok(())
     }
 
-    /// Sets every register that is not CPUID's or for debugging.
-    pub(crate) fn reload(&self, vcpu: &VcpuFd) -> Result<()> {
+    /// Sets every register of a vCPU that has run the stub, and has no exit pending.
+    pub(crate) fn reload(&self, vcpu: &mut VcpuFd) -> Result<()> {
+        let Self { registers, page_tables, segment_bases, .. } = *self;
+        let special = special_registers(page_tables, segment_bases);
+        load_at_next_entry(vcpu, special, from_array(registers));
+        self.load_extended(vcpu)
+    }
+
+    /// Sets the vector and model-specific registers.
+    fn load_extended(&self, vcpu: &VcpuFd) -> Result<()> {
+        // A new field breaks the build here, until it is loaded too.
         let Self {
             kernel: _,
             host: _,
             cpu,
-            registers,
-            page_tables,
-            segment_bases,
+            registers: _,
+            page_tables: _,
+            segment_bases: _,
             vectors,
             image_use: _,
         } = self;
-        vcpu.set_sregs(&special_registers(*page_tables, *segment_bases))
-            .map_err(Error::system("put the vCPU in long mode"))?;
-
         let mut control = kvm_xcrs { nr_xcrs: 1, ..Default::default() };
         let features = cpu.iter().find(|leaf| (leaf.function, leaf.index) == (0xd, 0));
         control.xcrs[0].value = features.map_or(0, |leaf| leaf.registers[0].into());
@@ -234,8 +252,16 @@ impl State {
             image.region[XSAVE_PARTS] &= control.xcrs[0].value as u32;
             raw::set_xsave(vcpu, &image).map_err(Error::system("set the vector registers"))?;
         }
-        vcpu.set_regs(&from_array(*registers)).map_err(Error::system("set the vCPU's registers"))
+        Ok(())
     }
+}
+
+/// Unlike a call of its own for each, this costs no switch to the vCPU and back.
+fn load_at_next_entry(vcpu: &mut VcpuFd, special: kvm_sregs, registers: kvm_regs) {
+    let shared = vcpu.sync_regs_mut();
+    (shared.sregs, shared.regs) = (special, registers);
+    vcpu.set_sync_dirty_reg(SyncReg::SystemRegister);
+    vcpu.set_sync_dirty_reg(SyncReg::Register);
 }
 
 fn invalid<E>(_: E) -> Error {

@@ -81,9 +81,9 @@ impl Stub {
     }
 
     /// Readies a used vCPU, which started from `initial`, to run it.
-    pub fn load(machine: &Machine, initial: &State) -> Result<()> {
+    pub fn load(machine: &mut Machine, initial: &State) -> Result<()> {
         let registers = kvm_regs { rip: REWINDER + CODE, rflags: 0x202, ..Default::default() };
-        initial.load_stub(machine.vcpu(), REWINDER, &registers)
+        initial.load_stub(machine, REWINDER, registers)
     }
 
     /// Whether the list can take all the lines of another page.

@@ -16,7 +16,7 @@ use super::raw;
 use crate::ram::Ram;
 use crate::{Error, Result};
 
-pub const CAPABILITIES: [Cap; 2] = [Cap::Xcrs, Cap::X86MsrFilter];
+pub const CAPABILITIES: [Cap; 3] = [Cap::SyncRegs, Cap::Xcrs, Cap::X86MsrFilter];
 
 ioctl_requests!(RUN_REQUESTS:
     KVM_INTERRUPT = _IOW::<kvm_interrupt>(KVMIO, 0x86),
