@@ -90,7 +90,6 @@ fn strace_lists_system_calls_apart_from_the_output() {
 #[test]
 fn the_command_does_not_load_the_mathematical_library() {
     let mut command = Home::shared().command(&[]);
-    let loaded = finish(command.env("LD_TRACE_LOADED_OBJECTS", "1")).status(0).0.stdout;
-    let loaded = String::from_utf8_lossy(&loaded);
+    let loaded = finish(command.env("LD_TRACE_LOADED_OBJECTS", "1")).status(0).stdout();
     assert!(loaded.contains("libc.so") && !loaded.contains("libm.so"), "see math.rs: {loaded}");
 }

@@ -87,7 +87,7 @@ impl PageSet {
 }
 
 /// The numbers of the bits that are set.
-fn set_bits(words: &[u64]) -> impl Iterator<Item = u64> {
+pub fn set_bits(words: &[u64]) -> impl Iterator<Item = u64> {
     (0..).step_by(64).zip(words).filter(|(_, word)| **word != 0).flat_map(|(first, &word)| {
         let without_lowest = |&word: &u64| Some(word & (word - 1)).filter(|&rest| rest != 0);
         std::iter::successors(Some(word), without_lowest)

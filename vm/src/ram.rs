@@ -14,8 +14,8 @@ use thawbox_snapshotter::Memory;
 use thawbox_sys::memory::{Advice, Reservation};
 use vm_memory::{Bytes, VolatileSlice};
 
-use crate::dirty::PageSet;
-use crate::{Error, Result};
+use crate::dirty::{PageSet, set_bits};
+use crate::{Error, Result, arch};
 
 /// A cache line.
 pub type Line = [u64; 8];
@@ -101,22 +101,23 @@ impl Ram {
             true => unsafe { &*pristine.as_ptr().add(offset as usize).cast::<[Line; LINES]>() },
             false => &ZEROS,
         };
-        // SAFETY: both pages are mapped, and the guest is stopped.
-        if unsafe { libc::memcmp(page.cast(), original.as_ptr().cast(), PAGE as usize) } == 0 {
-            return false;
+        // SAFETY: the line lies within the page, which is mapped, and the guest is stopped.
+        let line = |index: usize| unsafe { page.add(index).read() };
+        // This pass has no branch, so it goes as fast as the two pages can be read.
+        let differing = arch::with_wide_vectors(
+            #[inline(always)]
+            || {
+                let differs = |index| differs(&line(index), &original[index]);
+                (0..LINES).fold(0, |bits, index| bits | u64::from(differs(index)) << index)
+            },
+        );
+        for index in set_bits(&[differing]).map(|index| index as usize) {
+            let (offset, original) =
+                (offset + (index * size_of::<Line>()) as u64, &original[index]);
+            let mask = differing_words(&line(index), original);
+            mask.into_iter().for_each(|mask| report(Change { offset, mask, original }));
         }
-        for (index, original) in original.iter().enumerate() {
-            // SAFETY: as above, and the line lies within the page.
-            let line = unsafe { page.add(index).read() };
-            if let Some(mask) = differing_words(&line, original) {
-                report(Change {
-                    offset: offset + (index * size_of::<Line>()) as u64,
-                    mask,
-                    original,
-                });
-            }
-        }
-        true
+        differing != 0
     }
 
     fn slice_to_write(&self, address: u64, len: usize) -> Option<VolatileSlice<'_>> {
@@ -141,12 +142,12 @@ impl Ram {
     }
 }
 
-#[inline]
+#[inline(always)]
+fn differs(line: &Line, other: &Line) -> bool {
+    (0..8).fold(0, |bits, word| bits | (line[word] ^ other[word])) != 0
+}
+
 fn differing_words(line: &Line, other: &Line) -> Option<NonZeroU8> {
-    // Most lines are equal, which takes only a few vector instructions to find.
-    if (0..8).fold(0, |bits, word| bits | (line[word] ^ other[word])) == 0 {
-        return None;
-    }
     NonZeroU8::new((0..8).fold(0, |mask, word| mask | u8::from(line[word] != other[word]) << word))
 }
 

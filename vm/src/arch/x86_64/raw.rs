@@ -21,6 +21,17 @@ pub fn xcr0() -> Option<u32> {
     has_osxsave.then(|| unsafe { _xgetbv(0) } as u32)
 }
 
+/// Calls `work`, which must be inlined, as compiled for wider vectors if this CPU has them.
+pub fn with_wide_vectors<T>(work: impl FnOnce() -> T) -> T {
+    #[target_feature(enable = "avx2")]
+    fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
+
+    // SAFETY: the CPU has the feature.
+    if is_x86_feature_detected!("avx2") { unsafe { with_avx2(work) } } else { work() }
+}
+
 pub fn set_xsave(vcpu: &VcpuFd, image: &kvm_xsave) -> io::Result<()> {
     // SAFETY: KVM reads past the classic 4 KiB only for a vCPU whose CPUID enables AMX, which
     // `Leaf::for_guest` hides.
