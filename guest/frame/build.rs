@@ -6,14 +6,22 @@ use std::process::Command;
 
 use abi::layout::{DIRECT_MAP, KERNEL};
 
+const VDSO: &str = "src/arch/x86_64/vdso";
+
 fn main() {
     let folder = |name| PathBuf::from(env::var_os(name).expect("Cargo names its folders"));
-    println!("cargo::rerun-if-changed=vdso");
+    println!("cargo::rerun-if-changed={VDSO}");
     println!("cargo::rerun-if-changed=kernel.ld");
 
     // Rust links through `cc`, so it is there.
     let status = Command::new("cc")
-        .args(["-nostdlib", "-shared", "-s", "vdso/vdso.s", "-Wl,-T,vdso/vdso.ld"])
+        .args([
+            "-nostdlib",
+            "-shared",
+            "-s",
+            &format!("{VDSO}/vdso.s"),
+            &format!("-Wl,-T,{VDSO}/vdso.ld"),
+        ])
         .arg("-Wl,-soname,linux-vdso.so.1,--hash-style=both,--build-id=none,--eh-frame-hdr")
         .args(["-Wl,-z,max-page-size=4096,-z,noexecstack", "-o"])
         .arg(folder("OUT_DIR").join("vdso.so"))

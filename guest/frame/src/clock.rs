@@ -1,4 +1,4 @@
-//! Time, counted from the CPU's time-stamp counter.
+//! Time, counted from the CPU's own counter.
 //!
 //! The counter's value and rate mean nothing across a snapshot, so the clocks are re-based at each
 //! resume: the monotonic one goes on where it stopped, and the real one jumps to the host's.
@@ -6,8 +6,12 @@
 use alloc::vec::Vec;
 use core::cell::Cell;
 
+use abi::control;
+use abi::ring::Shared;
+
 use crate::machine;
 use crate::memory::{PAGE_SIZE, Page};
+use crate::physical::Physical;
 
 const VDSO: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/vdso.so"));
 
@@ -59,6 +63,11 @@ pub fn realtime() -> u64 {
 #[inline]
 pub fn cpu_time() -> u64 {
     monotonic() - IDLE.get()
+}
+
+/// The rate of the CPU's counter.
+pub fn ticks_per_millisecond() -> u64 {
+    Physical.load(control!(ticks_per_millisecond))
 }
 
 /// The vDSO's data page, and the pages of its ELF file, which must be mapped directly after it.

@@ -11,8 +11,9 @@ use abi::doorbell::Call;
 use abi::layout::{BLOCK, IMAGE, PAGE, RAM};
 use abi::ring::TO_HOST;
 
+use crate::arch::Saved;
 use crate::clock::Base;
-use crate::cpu::{Saved, Stop};
+use crate::cpu::Stop;
 use crate::memory::PAGE_SIZE;
 use crate::physical::Physical;
 
@@ -128,11 +129,3 @@ pub(crate) fn jump_entry() -> u64 {
 }
 
 pub(crate) fn load_root(_: u64) {}
-
-pub(crate) fn segment_bases() -> [u64; 2] {
-    unreachable!("no thread's state is ever in the CPU")
-}
-
-pub(crate) fn set_segment_bases(_: [u64; 2]) {
-    unreachable!("no thread's state is ever in the CPU")
-}

@@ -2,8 +2,8 @@
 //!
 //! A kernel on this frame is an ordinary loop: [`cpu::UserContext::run`] runs user code and
 //! returns why it stopped. The kernel has one CPU and one stack, and is never preempted. It runs
-//! in ring 3, like the programs, because some hosts emulate ring 0; only the VM is a security
-//! boundary. It must not compute with floating point, whose control words stay the program's.
+//! in user mode, like the programs, because some hosts emulate the privileged mode; only the VM is a
+//! security boundary. It must not compute with floating point, whose control words stay the program's.
 //!
 //! # Making a kernel
 //!
@@ -26,6 +26,7 @@ extern crate alloc;
 #[cfg(feature = "hosted")]
 extern crate std;
 
+pub mod arch;
 pub mod clock;
 pub mod cpu;
 #[doc(hidden)]

@@ -11,6 +11,7 @@ extern crate alloc;
 #[cfg(test)]
 extern crate std;
 
+mod arch;
 mod errno;
 mod event;
 mod exec;
@@ -22,7 +23,6 @@ mod net;
 mod prelude;
 mod process;
 mod random;
-mod rewrite;
 mod sched;
 mod signal;
 mod syscall;

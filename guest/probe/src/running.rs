@@ -3,7 +3,8 @@
 use alloc::format;
 use alloc::string::String;
 
-use frame::cpu::{self, Exception, Registers, Stop, UserContext};
+use frame::arch::x86_64::{Registers, vector_state_size};
+use frame::cpu::{Exception, Stop, UserContext};
 use frame::space::AddressSpace;
 use frame::{clock, host};
 
@@ -69,8 +70,8 @@ pub fn exceptions() {
 pub fn preemption() {
     let mut threads = [(0x1111, 0), (0x2222, 1), (0x3333, 0)].map(|(mark, calls)| {
         let mut context = Program::Guard.start(mark, calls);
-        context.set_thread_pointer(mark as u64);
-        context.set_second_pointer(mark as u64);
+        context.set_tls(mark as u64);
+        context.set_gs_base(mark as u64);
         (context, space())
     });
     let end = clock::monotonic() + 300_000_000;
@@ -103,7 +104,7 @@ pub fn preemption() {
 pub fn vector_images() {
     let (mut space, mut context) = (space(), Program::Syscalls.start(0, 0));
     let mut image = context.save_vector_state();
-    assert_eq!(image.len(), cpu::vector_state_size());
+    assert_eq!(image.len(), vector_state_size());
     for index in 0..image.len() {
         let byte = core::mem::replace(&mut image[index], 0xff);
         let is_reserved = (26..28).contains(&index) || (520..576).contains(&index);

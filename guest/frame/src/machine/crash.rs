@@ -1,6 +1,5 @@
-//! A kernel's last words: the reason and a backtrace, left for the host to put names to.
+//! Reporting a crash: the reason and a backtrace, left for the host to put names to.
 
-use core::arch::asm;
 use core::fmt;
 use core::panic::PanicInfo;
 
@@ -10,13 +9,12 @@ use abi::doorbell::Call;
 use abi::layout::{DIRECT_MAP, RAM, STACK_TOP};
 use abi::ring::Shared;
 
+use crate::arch;
 use crate::physical::Physical;
 
 /// The panic handler.
 pub fn panic(info: &PanicInfo) -> ! {
-    let frame_pointer;
-    // SAFETY: it only reads a register.
-    unsafe { asm!("mov {}, rbp", out(reg) frame_pointer) };
+    let frame_pointer = arch::frame_pointer();
     let message = info.message();
     match info.location() {
         Some(place) => report(format_args!("{message} ({place})"), None, frame_pointer),
@@ -24,15 +22,17 @@ pub fn panic(info: &PanicInfo) -> ! {
     }
 }
 
-pub fn report(reason: fmt::Arguments, rip: Option<u64>, frame_pointer: u64) -> ! {
+pub fn report(reason: fmt::Arguments, instruction: Option<u64>, frame_pointer: u64) -> ! {
     // The chain may be broken, so it is followed only while it stays on the stack.
     let on_stack = |pointer: u64| {
         let address = pointer.wrapping_sub(DIRECT_MAP);
         ((RAM..STACK_TOP - 8).contains(&address) && address.is_multiple_of(8)).then_some(address)
     };
-    let callers =
-        core::iter::successors(on_stack(frame_pointer), |&frame| on_stack(Physical.load(frame)));
-    let addresses = rip.into_iter().chain(callers.map(|frame| Physical.load(frame + 8))).chain([0]);
+    let callers = core::iter::successors(on_stack(frame_pointer), |&frame| {
+        on_stack(arch::caller_frame(frame).0)
+    });
+    let addresses =
+        instruction.into_iter().chain(callers.map(|frame| arch::caller_frame(frame).1)).chain([0]);
     for (slot, address) in (0..MAX_BACKTRACE as u64).zip(addresses) {
         Physical.store(control!(backtrace) + 8 * slot, address);
     }

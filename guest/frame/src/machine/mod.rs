@@ -1,27 +1,21 @@
-//! The x86-64 virtual machine itself: how a kernel starts on it, and its few special instructions.
+//! The virtual machine itself: how a kernel starts on it, reaches its memory and calls its host.
 
 #![allow(unsafe_code, reason = "this is where the frame meets the hardware")]
 
-mod crash;
-mod descriptors;
-mod entry;
+pub(crate) mod crash;
 mod heap;
-
-use core::arch::x86_64::{_mm_lfence, _rdtsc};
-use core::arch::{asm, global_asm};
 
 use abi::control;
 use abi::doorbell::Call;
 use abi::layout::{DIRECT_MAP, IMAGE};
 use abi::ring::Shared;
 pub use crash::panic;
-pub(crate) use entry::{enter, jump_entry, load_root};
 pub use heap::Heap;
 
+use crate::arch;
+pub(crate) use crate::arch::{enter, jump_entry, load_root, ticks};
 use crate::clock::Base;
 use crate::physical::Physical;
-
-global_asm!(include_str!("strings.s"));
 
 /// Both are replaced before the kernel starts.
 pub(crate) const FIRST_CLOCK: Base = Base { generation: 0, scale: 0, monotonic: 0, realtime: 0 };
@@ -55,10 +49,8 @@ macro_rules! main {
 
 /// Readies the machine and runs the kernel.
 pub fn start(main: fn() -> !) -> ! {
-    entry::install();
+    arch::init();
     crate::host::resume(BOOT_TIME);
-    // Asking the CPU can be an exit to the host, so the answers go into the snapshot.
-    let _ = (crate::cpu::capabilities(), crate::cpu::vector_state_size());
     main()
 }
 
@@ -76,29 +68,6 @@ pub(crate) fn pointer(address: u64) -> *mut u8 {
 }
 
 pub(crate) fn ring(call: Call, argument: u64) {
-    // SAFETY: the write reaches no memory. The host may change the shared pages meanwhile, which
-    // the compiler allows for around any assembly.
-    unsafe { asm!("mov [{}], {}", in(reg) pointer(call.address()), in(reg) argument) }
-}
-
-#[inline]
-pub(crate) fn ticks() -> u64 {
-    // SAFETY: every x86-64 CPU has both instructions, and ring 3 is allowed them.
-    unsafe {
-        _mm_lfence();
-        _rdtsc()
-    }
-}
-
-pub(crate) fn segment_bases() -> [u64; 2] {
-    let (fs, gs);
-    // SAFETY: the host refuses a CPU without these instructions, and enables them.
-    unsafe { asm!("rdfsbase {}", "rdgsbase {}", out(reg) fs, out(reg) gs) };
-    [fs, gs]
-}
-
-/// Both must be canonical addresses.
-pub(crate) fn set_segment_bases([fs, gs]: [u64; 2]) {
-    // SAFETY: the kernel has no thread-local storage, so it uses neither segment.
-    unsafe { asm!("wrfsbase {}", "wrgsbase {}", in(reg) fs, in(reg) gs) }
+    // SAFETY: this is an address of the doorbell.
+    unsafe { arch::write_doorbell(pointer(call.address()), argument) }
 }

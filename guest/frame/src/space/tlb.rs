@@ -1,6 +1,6 @@
 //! Decides when the CPU must forget its translations.
 //!
-//! A flush is a trip to ring 0, which costs as much as several system calls. The kernel never
+//! A flush is a trip to the privileged mode, which costs as much as several system calls. The kernel never
 //! uses a program's virtual addresses, so one flush just before user code runs covers all the
 //! changes made since it last ran.
 
@@ -9,7 +9,8 @@ use core::cell::Cell;
 use abi::layout::entry::{ADDRESS, NO_EXECUTE, PRESENT, WRITABLE};
 
 use super::table::Table;
-use crate::cpu::{Registers, Stop};
+use crate::arch::Registers;
+use crate::cpu::Stop;
 use crate::machine;
 use crate::memory::PAGE_SIZE;
 

@@ -3,6 +3,7 @@
 use frame::space::USER_END;
 
 use super::LoadError;
+use crate::arch::elf::MACHINE_NUMBER;
 use crate::fs::Inode;
 use crate::mm::{Area, Backing, Memory, Placement, page_floor};
 use crate::prelude::*;
@@ -12,7 +13,6 @@ const CLASS_64: u8 = 2;
 const BIG_ENDIAN: u8 = 2;
 const EXECUTABLE: u16 = 2;
 const POSITION_INDEPENDENT: u16 = 3;
-const X86_64: u16 = 62;
 const LOAD: u32 = 1;
 const INTERPRETER: u32 = 3;
 const MAX_SEGMENTS: u16 = 1024;
@@ -50,7 +50,7 @@ pub struct Segment {
     alignment: usize,
 }
 
-/// An x86-64 executable whose headers make sense.
+/// An executable for this machine, whose headers make sense.
 pub struct Elf {
     inode: Rc<Inode>,
     header: Header,
@@ -83,7 +83,7 @@ impl Elf {
         } else {
             header.machine
         };
-        if machine != X86_64 {
+        if machine != MACHINE_NUMBER {
             return Err(LoadError::ForeignCpu(machine));
         }
         ensure(

@@ -10,6 +10,7 @@ use abi::message::Failure;
 pub use elf::has_several_segments;
 use frame::space::Access;
 
+use crate::arch::elf::GLIBC_LOADER;
 use crate::fs::{Caller, Follow, Inode};
 use crate::mm::{Area, Backing, Memory, Placement};
 use crate::prelude::*;
@@ -17,7 +18,6 @@ use crate::process::Credentials;
 
 /// How many scripts may name each other as interpreters.
 const MAX_SCRIPTS: usize = 5;
-const GLIBC_LOADER: &[u8] = b"/lib64/ld-linux-x86-64.so.2";
 /// The longest name that `ps` shows.
 pub const MAX_NAME: usize = 15;
 
@@ -140,7 +140,7 @@ pub fn tune_loader() -> Option<()> {
     let inode = crate::process::init().caller.borrow().resolve(GLIBC_LOADER, Follow::Yes).ok()?;
     let memory = Memory::new().ok()?;
     let placed = elf::Elf::parse(&inode).ok()?.load(&memory, false).ok()?;
-    memory.area_at(placed.entry).map(|area| crate::rewrite::cpuid::rewrite(&area))
+    memory.area_at(placed.entry).map(|area| crate::arch::rewrite::tune_loader(&area))
 }
 
 fn ensure_executable(caller: &Caller, inode: &Inode) -> Result {

@@ -4,6 +4,7 @@ use linux_raw_sys::auxvec::*;
 
 use super::Invocation;
 use super::elf::{Placed, Segment};
+use crate::arch;
 use crate::mm::{Intent, Layout, Memory, STACK_TOP, page_floor};
 use crate::prelude::*;
 use crate::process::Credentials;
@@ -11,10 +12,6 @@ use crate::time::{SECOND, TICK};
 
 /// How much stack the dynamic loader and a small program get through.
 const FIRST_USE: usize = 12 * PAGE_SIZE;
-/// The bit of `AT_HWCAP2` that allows `wrfsbase`.
-const FSGSBASE: usize = 2;
-/// What a signal frame needs besides the vector registers.
-const FRAME_OVERHEAD: usize = 1024;
 
 /// What the auxiliary vector tells.
 pub struct Facts<'a> {
@@ -37,7 +34,7 @@ pub fn build(memory: &Memory, invocation: &Invocation, facts: &Facts) -> Result<
     )?;
 
     // From the bottom up: random bytes, the platform's name, arguments, environment, path.
-    let mut text = [&[0; 16][..], b"x86_64\0"].concat();
+    let mut text = [&[0; 16][..], arch::MACHINE, b"\0"].concat();
     crate::random::fill(&mut text[..16]);
     let start = STACK_TOP
         - (text.len() + arguments_size + environment_size + path.len() + 1 + size_of::<usize>());
@@ -72,10 +69,11 @@ pub fn build(memory: &Memory, invocation: &Invocation, facts: &Facts) -> Result<
 
 fn auxiliary_vector(facts: &Facts, random: usize, path: usize) -> [(u32, usize); 21] {
     let Credentials { user, group, .. } = facts.credentials;
+    let [capabilities, more_capabilities] = arch::elf::hardware_capabilities();
     [
         (AT_SYSINFO_EHDR, facts.vdso),
-        (AT_MINSIGSTKSZ, frame::cpu::vector_state_size() + FRAME_OVERHEAD),
-        (AT_HWCAP, frame::cpu::capabilities() as usize),
+        (AT_MINSIGSTKSZ, arch::elf::min_signal_stack()),
+        (AT_HWCAP, capabilities),
         (AT_PAGESZ, PAGE_SIZE),
         (AT_CLKTCK, (SECOND / TICK) as usize),
         (AT_PHDR, facts.program.segments),
@@ -90,7 +88,7 @@ fn auxiliary_vector(facts: &Facts, random: usize, path: usize) -> [(u32, usize);
         (AT_EGID, group.effective as usize),
         (AT_SECURE, usize::from(user.real != user.effective || group.real != group.effective)),
         (AT_RANDOM, random),
-        (AT_HWCAP2, FSGSBASE),
+        (AT_HWCAP2, more_capabilities),
         (AT_EXECFN, path),
         (AT_PLATFORM, random + 16),
         (AT_NULL, 0),

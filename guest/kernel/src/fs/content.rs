@@ -8,10 +8,10 @@ use core::cell::RefMut;
 use frame::memory::{OutOfMemory, Page};
 
 use super::{Inode, erofs};
+use crate::arch::rewrite::{self, Code};
 use crate::io::{Sink, Source, pour};
 use crate::mm::{self, Fault, oom};
 use crate::prelude::*;
-use crate::rewrite::{self, Code};
 
 const PAGE: u64 = PAGE_SIZE as u64;
 const MAX_SIZE: u64 = i64::MAX as u64;

@@ -109,7 +109,7 @@ fn serve(id: u32, request: Option<Request>) {
         }
         Some(Request::Mirror { pages }) => {
             observe::keep_in_ram(pages);
-            crate::rewrite::all_that_trapped();
+            crate::arch::rewrite::all_that_trapped();
             crate::exec::tune_loader();
             reply(id, Ok(()));
         }

@@ -4,8 +4,8 @@ use frame::memory::{OutOfMemory, Page};
 use frame::space::Access;
 
 use super::{Area, Backing, Memory, is_plentiful, observe, oom, page_floor};
+use crate::arch::rewrite;
 use crate::prelude::*;
-use crate::rewrite;
 
 /// The most of a file that is mapped at once. Its pages exist already, so this costs no RAM.
 const FILE_WINDOW: usize = 16 << 20;

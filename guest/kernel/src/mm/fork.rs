@@ -47,7 +47,7 @@ impl Memory {
                 None => oom::insist(|| self.bequeath(area, &child, copies))?,
             }
         }
-        crate::rewrite::stubs::inherit(self, &child);
+        crate::arch::rewrite::inherit_stubs(self, &child);
         child.sweep(0..USER_END);
         for start in self.space.borrow().huge_pages() {
             child.space.borrow_mut().join(start..start + 1);

@@ -33,7 +33,7 @@ pub const LIBRARIES: Range<usize> = 0x7fff_cff0_0000..0x7fff_dff0_0000;
 /// Where new mappings go while they fit.
 pub const ARENA: Range<usize> = 0x5800_0000_0000..LIBRARIES.start;
 
-/// The [stubs](crate::rewrite::stubs) for code at the two ends of the space. The low ones are far
+/// The [stubs](crate::arch::rewrite) for code at the two ends of the space. The low ones are far
 /// from null, and below where linkers put programs.
 pub const LOW_STUBS: Range<usize> = 0x1f_0000..0x1f_7000;
 pub const HIGH_STUBS: Range<usize> = STACK_TOP..USER_END;

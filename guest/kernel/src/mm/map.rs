@@ -6,9 +6,9 @@ use frame::space::{BLOCK_SIZE, USER_END};
 use super::fault::allowed;
 use super::layout::{LIBRARIES, MAX_STACK};
 use super::{Area, Backing, LOWEST_ADDRESS, Memory, STACK_TOP, page_floor, page_range};
+use crate::arch::rewrite;
 use crate::fs::Inode;
 use crate::prelude::*;
-use crate::rewrite;
 
 /// The most areas in one address space, as Linux's `vm.max_map_count` has it on most systems.
 const MAX_AREAS: usize = 1 << 20;

@@ -40,7 +40,7 @@ impl Memory {
 
         let new = self.place(destination.ok_or(ENOMEM)?, length)?;
         ensure(new.end <= old.start || old.end <= new.start, EINVAL)?;
-        crate::rewrite::leave(self, &area);
+        crate::arch::rewrite::leave(self, &area);
         self.sweep(new.clone());
         self.reserve(Area { range: new.clone(), ..area.over(kept.clone()) });
         self.share_pages(kept, new.start).inspect_err(|_| self.unmap(new.clone()))?;

@@ -3,6 +3,7 @@
 use frame::cpu::UserContext;
 
 use super::{Process, Resource, Thread, table};
+use crate::arch::SyscallContext;
 use crate::event::PidFd;
 use crate::exec::Program;
 use crate::fs::Caller;
@@ -28,7 +29,7 @@ pub struct CloneRequest {
     pub resets_handlers: bool,
     /// The child's stack pointer, or zero for the same as the parent's.
     pub stack: usize,
-    pub thread_pointer: u64,
+    pub tls: u64,
     pub parent_tid: usize,
     pub child_tid: usize,
     pub pidfd: usize,
@@ -104,13 +105,13 @@ impl Thread {
             Descriptors::make_room_for(self.process.descriptors().size() - 1)?;
         }
         let mut context = self.context.borrow_mut().duplicate();
-        context.registers_mut().rax = 0;
+        context.set_return_value(0);
         if request.stack != 0 {
-            context.registers_mut().rsp = request.stack as u64;
+            context.set_stack_pointer(request.stack);
         }
         if has(CLONE_SETTLS) {
-            ensure(request.thread_pointer < frame::space::USER_END as u64, EPERM)?;
-            context.set_thread_pointer(request.thread_pointer);
+            ensure(request.tls < frame::space::USER_END as u64, EPERM)?;
+            context.set_tls(request.tls);
         }
 
         let id = table::new_id();

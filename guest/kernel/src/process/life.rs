@@ -6,9 +6,10 @@ use frame::clock::monotonic;
 use frame::cpu::Stop;
 
 use super::{Process, State, Thread};
+use crate::arch::rewrite;
 use crate::mm::{Intent, oom};
 use crate::prelude::*;
-use crate::{rewrite, sched, syscall};
+use crate::{sched, syscall};
 
 /// How long a program may run whatever alarms are due, in nanoseconds. Without this, enough timers
 /// would leave it no time at all.

@@ -1,6 +1,7 @@
 //! Copying a process with all of its threads, for a runtime that cannot fork.
 
 use super::{CloneRequest, Process, Thread, table};
+use crate::arch::SyscallContext;
 use crate::io::Descriptors;
 use crate::mm::{Area, Memory};
 use crate::prelude::*;
@@ -65,7 +66,7 @@ impl Process {
 impl Thread {
     /// The number of the system call that it is in, if it is in one.
     fn call(&self) -> u64 {
-        self.context.borrow().registers().rax
+        self.context.borrow().syscall_number()
     }
 }
 

@@ -10,9 +10,9 @@ const IGNORE: usize = 1;
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Action {
-    pub(super) handler: usize,
+    pub handler: usize,
     flags: u64,
-    pub(super) restorer: usize,
+    pub restorer: usize,
     pub(super) mask: SignalSet,
 }
 

@@ -4,12 +4,12 @@
 //! there and then. Only signals that are blocked or have a handler are ever pending.
 
 mod action;
+mod fault;
 mod handler;
 mod info;
 mod pending;
 mod receive;
 mod send;
-mod trap;
 
 pub use action::Action;
 pub use handler::AlternateStack;

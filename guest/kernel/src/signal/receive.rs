@@ -1,13 +1,11 @@
 //! Receiving signals: a thread's mask, and starting its handlers.
 
 use super::action::Effect;
-use super::trap::Trap;
 use super::{AlternateStack, Info, Pending, SignalSet};
+use crate::arch::SyscallContext;
+use crate::arch::Trap;
 use crate::prelude::*;
 use crate::process::{self, State, Thread};
-
-/// The length of the `syscall` instruction.
-const SYSCALL_LENGTH: u64 = 2;
 
 /// A system call that a signal cut short, and that may start again.
 #[derive(Clone, Copy)]
@@ -27,7 +25,8 @@ pub struct ThreadSignals {
     /// main one if it can, and programs rely on the others not taking it.
     is_alerted: Cell<bool>,
     pub(super) alternate_stack: Cell<AlternateStack>,
-    pub(super) trap: Cell<Trap>,
+    /// The cause of the last fault.
+    pub trap: Cell<Trap>,
 }
 
 impl ThreadSignals {
@@ -145,9 +144,7 @@ impl Thread {
 
     fn restart(&self, interruption: Option<Interruption>) {
         if let Some(Interruption { number, .. }) = interruption {
-            let mut context = self.context.borrow_mut();
-            context.registers_mut().rax = number;
-            context.registers_mut().rip -= SYSCALL_LENGTH;
+            self.context.borrow_mut().restart_syscall(number);
         }
     }
 }

@@ -3,6 +3,7 @@
 use linux_raw_sys::prctl::*;
 
 use super::identity::change_credentials;
+use crate::arch;
 use crate::exec::MAX_NAME;
 use crate::fs::dev;
 use crate::prelude::*;
@@ -12,10 +13,6 @@ use crate::time::SECOND;
 
 const NAME_FIELD: usize = 65;
 const SECBIT_KEEP_CAPS: u64 = 1 << 4;
-const ARCH_SET_GS: u32 = 0x1001;
-const ARCH_SET_FS: u32 = 0x1002;
-const ARCH_GET_FS: u32 = 0x1003;
-const ARCH_GET_GS: u32 = 0x1004;
 
 /// `struct sysinfo`.
 #[derive(Default, IntoBytes, Immutable)]
@@ -40,7 +37,7 @@ pub fn uname(thread: &Thread, address: usize) -> Result {
     let (host, domain) = (HOST_NAME.borrow().clone(), DOMAIN_NAME.borrow().clone());
     thread.write(
         address,
-        &[b"Linux", &host[..], RELEASE.as_bytes(), VERSION.as_bytes(), b"x86_64", &domain]
+        &[b"Linux", &host[..], RELEASE.as_bytes(), VERSION.as_bytes(), arch::MACHINE, &domain]
             .map(padded::<NAME_FIELD>),
     )
 }
@@ -68,18 +65,6 @@ pub fn sysinfo(thread: &Thread, address: usize) -> Result {
 pub fn getrandom(thread: &Thread, address: usize, length: usize, flags: u32) -> Result<usize> {
     only_flags(flags, GRND_NONBLOCK | GRND_RANDOM | GRND_INSECURE)?;
     dev::read_random(&mut thread.buffer(address, length)?)
-}
-
-pub fn arch_prctl(thread: &Thread, code: u32, address: usize) -> Result {
-    let mut context = thread.context.borrow_mut();
-    let is_valid = ensure(address < frame::space::USER_END, EPERM);
-    match code {
-        ARCH_SET_FS => is_valid.map(|()| context.set_thread_pointer(address as u64)),
-        ARCH_SET_GS => is_valid.map(|()| context.set_second_pointer(address as u64)),
-        ARCH_GET_FS => thread.write(address, &context.thread_pointer()),
-        ARCH_GET_GS => thread.write(address, &context.second_pointer()),
-        _ => Err(EINVAL),
-    }
 }
 
 /// There is one personality, and addresses are never randomised, so asking for that is granted.

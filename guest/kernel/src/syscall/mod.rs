@@ -28,6 +28,7 @@ mod waiting;
 
 pub use trace::{describe_end, name_of};
 
+use crate::arch::SyscallContext;
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::signal::Interruption;
@@ -77,8 +78,7 @@ impl Outcome for () {
 pub async fn serve(thread: &Rc<Thread>) -> Option<Interruption> {
     let call = {
         let context = thread.context.borrow();
-        let it = context.registers();
-        Call { number: it.rax, arguments: [it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9] }
+        Call { number: context.syscall_number(), arguments: context.syscall_arguments() }
     };
     // The arguments are described first, since `execve` takes them away.
     let traced = thread
@@ -94,7 +94,7 @@ pub async fn serve(thread: &Rc<Thread>) -> Option<Interruption> {
     }
     let restarts = matches!(outcome, Err(ERESTART_IF_ASKED | ERESTART_ALWAYS));
     let failure = |errno: Errno| u64::from(if restarts { EINTR.0 } else { errno.0 }).wrapping_neg();
-    thread.context.borrow_mut().registers_mut().rax = outcome.unwrap_or_else(failure);
+    thread.context.borrow_mut().set_return_value(outcome.unwrap_or_else(failure));
     restarts.then_some(Interruption {
         number: call.number,
         restarts_always: outcome == Err(ERESTART_ALWAYS),

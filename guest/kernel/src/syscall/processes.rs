@@ -19,14 +19,14 @@ pub async fn clone(
     stack: usize,
     parent_tid: usize,
     child_tid: usize,
-    thread_pointer: u64,
+    tls: u64,
 ) -> Result<u32> {
     let request = CloneRequest {
         flags: flags & !CSIGNAL,
         exit_signal: flags & CSIGNAL,
         resets_handlers: false,
         stack,
-        thread_pointer,
+        tls,
         parent_tid,
         child_tid,
         pidfd: parent_tid,
@@ -36,7 +36,7 @@ pub async fn clone(
 
 pub async fn clone3(thread: &Thread, address: usize, size: usize) -> Result<u32> {
     ensure(size >= CLONE_ARGS_SIZE_VER0 as usize, EINVAL)?;
-    let [flags, pidfd, child_tid, parent_tid, exit_signal, stack, stack_size, thread_pointer] =
+    let [flags, pidfd, child_tid, parent_tid, exit_signal, stack, stack_size, tls] =
         thread.read::<[usize; 8]>(address)?;
     let resets_handlers = flags as u64 & CLONE_CLEAR_SIGHAND != 0;
     let flags = u32::try_from(flags as u64 & !CLONE_CLEAR_SIGHAND).map_err(|_| EINVAL)?;
@@ -46,7 +46,7 @@ pub async fn clone3(thread: &Thread, address: usize, size: usize) -> Result<u32>
         exit_signal: exit_signal.try_into().map_err(|_| EINVAL)?,
         resets_handlers,
         stack: stack.wrapping_add(stack_size),
-        thread_pointer: thread_pointer as u64,
+        tls: tls as u64,
         parent_tid,
         child_tid,
         pidfd,

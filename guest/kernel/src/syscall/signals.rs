@@ -2,6 +2,7 @@
 
 use super::identity::process;
 use super::processes::of_pidfd;
+use crate::arch::SyscallContext;
 use crate::prelude::*;
 use crate::process::{self, Process, Resource, Thread};
 use crate::signal::{ARRIVALS, Info, LAST, Pending, SignalSet};
@@ -40,7 +41,7 @@ pub fn sigreturn(thread: &Thread) -> Result<u64> {
     if thread.leave_handler().is_err() {
         thread.force(Info::from_kernel(SIGSEGV));
     }
-    Ok(thread.context.borrow().registers().rax)
+    Ok(thread.context.borrow().return_value())
 }
 
 pub fn sigaltstack(thread: &Thread, new: usize, old: usize) -> Result {

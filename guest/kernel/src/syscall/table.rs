@@ -7,6 +7,7 @@ use super::identity::Whose::{Group, User};
 use super::transfer::CURRENT;
 use super::waiting::Timeout::{Coarse, Fine, Milliseconds};
 use super::*;
+use crate::arch;
 use crate::system::{DOMAIN_NAME, HOST_NAME};
 
 /// A system call that has a handler.
@@ -191,7 +192,7 @@ served! {
     151 mlockall(flags) => memory::mlockall(..);
     152 munlockall() => machine::nothing_to_do(..);
     157 prctl(option, argument) => machine::prctl(..), "only names, the parent-death signal, subreapers, no-new-privileges, dumpability, timer slack, the bounding set and keeping capabilities can be set";
-    158 arch_prctl(option, address) => machine::arch_prctl(..), "only the FS and GS bases; no AMX";
+    158 arch_prctl(option, address) => arch::arch_prctl(..), "only the FS and GS bases; no AMX";
     160 setrlimit(resource, new) => resources::prlimit(0, resource, new, 0);
     161 chroot(path) => names::chroot(..);
     162 sync() => files::sync(None);

@@ -9,11 +9,11 @@ use crate::prelude::*;
 use crate::process::{self, ID_LIMIT, MAX_OPEN_FILES};
 use crate::system::{DOMAIN_NAME, HOST_NAME, RELEASE, VERSION};
 use crate::time::{SECOND, TICK};
-use crate::{net, random, sched};
+use crate::{arch, net, random, sched};
 
 pub const LEAVES: &[(&str, Leaf)] = &[
     ("cmdline", Line("")),
-    ("cpuinfo", Text(cpuinfo)),
+    ("cpuinfo", Text(arch::cpuinfo)),
     ("diskstats", Text(Vec::new)),
     ("filesystems", Text(mounts::filesystems)),
     ("loadavg", Text(loadavg)),
@@ -67,15 +67,6 @@ pty_slave            /dev/pts      136 0-1048575 pty:slave";
 
 fn port_range() -> Vec<u8> {
     format!("{}\t{}\n", net::EPHEMERAL.start(), net::EPHEMERAL.end()).into()
-}
-
-fn cpuinfo() -> Vec<u8> {
-    let hardware = frame::cpu::describe();
-    format!(
-        "processor\t: 0\n{hardware}physical id\t: 0\nsiblings\t: 1\ncore id\t\t: 0\n\
-         cpu cores\t: 1\nclflush size\t: 64\ncache_alignment\t: 64\n\n"
-    )
-    .into()
 }
 
 /// Averages would need a tick, which an idle guest does not have.

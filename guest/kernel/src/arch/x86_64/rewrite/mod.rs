@@ -16,24 +16,26 @@
 //! A mapping gets the file's own pages back before it is moved or its protection changes, and all
 //! mappings do when the file changes.
 
-pub mod cpuid;
+mod cpuid;
 mod decode;
 mod site;
-pub mod stubs;
+mod stubs;
 mod text;
 
-use frame::cpu::{Exception, Registers, Stop};
+use frame::arch::x86_64::Registers;
+use frame::cpu::{Exception, Stop};
 
+pub use self::cpuid::tune_loader;
 use self::site::{SITE_LENGTH, Witness};
 use self::stubs::Work;
+pub use self::stubs::inherit_stubs;
 use self::text::{Rewrites, Text};
+use super::syscall::SYSCALL;
 use crate::fs::Inode;
 use crate::mm::layout::LOW_STUBS;
 use crate::mm::{self, Area, Memory, oom};
 use crate::prelude::*;
 use crate::process::Thread;
-
-const SYSCALL: [u8; SITE_LENGTH] = [0x0f, 0x05];
 
 /// How often a site traps before it is rewritten. That costs about as much as these traps did.
 const TRAPS: u32 = 16;
@@ -91,7 +93,7 @@ fn rewrite_call(text: &Text, site: usize) -> Option<()> {
 
 /// Moves a thread that has stopped in mid-detour.
 fn end_detour(thread: &Thread, stop: Stop) -> Stop {
-    let (memory, address) = (thread.memory(), thread.context.borrow().registers().rip as usize);
+    let (memory, address) = (thread.memory(), thread.context.borrow().instruction_pointer());
     let Some(((detour, work), done)) = stubs::detour_at(&memory, address) else { return stop };
     let lacks_stubs = matches!(stop, Stop::PageFault { execute: true, .. });
     // If there is no RAM for them, the process has been killed.

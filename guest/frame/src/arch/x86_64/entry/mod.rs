@@ -1,14 +1,19 @@
 //! The way into user code and back: the Rust half of `entry.s`.
 
+#![allow(unsafe_code, reason = "this is where the frame meets the hardware")]
+
+mod descriptors;
+
 use core::arch::{asm, global_asm};
 use core::mem::offset_of;
 
 use abi::control;
 use abi::layout::{ATTENTION_VECTOR, DIRECT_MAP, selector};
 
-use super::crash;
-use super::descriptors::{Stack, install_gate, install_segments};
-use crate::cpu::{Exception, Registers, Saved, Stop};
+use self::descriptors::{Stack, install_gate, install_segments};
+use super::{Registers, Saved};
+use crate::cpu::{Exception, Stop};
+use crate::machine::crash;
 
 const BREAKPOINT: u8 = 3;
 const PAGE_FAULT: u8 = 14;
@@ -71,7 +76,10 @@ unsafe extern "C" {
     fn frame_enter(saved: *mut Saved) -> u8;
 }
 
-pub fn install() {
+/// Readies the CPU, at boot.
+pub fn init() {
+    // Asking the CPU can be an exit to the host, so the answers go into the snapshot.
+    let _ = (super::basic_features(), super::vector_state_size());
     let trap_end = (&raw const frame_trap).wrapping_add(1);
     install_segments(trap_end as u64, &raw const frame_interrupt_stack as u64);
     for vector in 0..ATTENTION_VECTOR {

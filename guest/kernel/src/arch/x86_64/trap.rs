@@ -1,47 +1,39 @@
-//! The signals that a program's own instructions raise, and what a handler learns of their cause.
+//! The CPU's account of a fault, and the signal that Linux raises for each exception.
 
-use frame::cpu::Exception;
+use frame::cpu::{Exception, UserContext};
 
-use super::Info;
 use crate::mm::{Fault, Intent};
 use crate::prelude::*;
-use crate::process::Thread;
+use crate::signal::Info;
 
 /// The CPU's account of a thread's last fault, which handlers find in their context.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Trap {
-    pub vector: u64,
-    pub error: u64,
-    pub address: usize,
+pub struct Trap {
+    pub(super) vector: u64,
+    pub(super) error: u64,
+    pub(super) address: usize,
 }
 
-impl Thread {
-    /// Raises the signal for an access that cannot be satisfied.
-    pub fn raise_fault(&self, fault: Fault, address: usize, intent: Intent) {
+impl Trap {
+    /// For an access that cannot be satisfied.
+    pub fn of_page_fault(fault: Fault, address: usize, intent: Intent) -> Self {
         const VECTOR: u64 = 14;
         const PRESENT: u64 = 1;
         const WRITE: u64 = 1 << 1;
         const USER: u64 = 1 << 2;
         const FETCH: u64 = 1 << 4;
-        let (signal, code) = match fault {
-            Fault::Unmapped => (SIGSEGV, SEGV_MAPERR),
-            Fault::Forbidden => (SIGSEGV, SEGV_ACCERR),
-            Fault::BeyondFile | Fault::OutOfMemory => (SIGBUS, BUS_ADRERR),
-        };
-        self.memory().expect_faults();
         let access = match intent {
             Intent::Read => 0,
             Intent::Write => WRITE,
             Intent::Execute => FETCH,
         };
         let error = USER | access | if fault == Fault::Forbidden { PRESENT } else { 0 };
-        self.signals.trap.set(Trap { vector: VECTOR, error, address });
-        self.force(Info::from_fault(signal, code, address));
+        Self { vector: VECTOR, error, address }
     }
 
-    /// Raises the signal for an instruction that the CPU refused.
-    pub fn raise_exception(&self, exception: Exception) {
-        let instruction = self.context.borrow().registers().rip as usize;
+    /// For an instruction that the CPU refused, along with the signal that it raises.
+    pub fn of_exception(exception: Exception, context: &mut UserContext) -> (Self, Info) {
+        let instruction = context.instruction_pointer();
         let here = |signal, code| Info::from_fault(signal, code, instruction);
         let (vector, info) = match exception {
             Exception::Divide => (0, here(SIGFPE, FPE_INTDIV)),
@@ -51,12 +43,11 @@ impl Thread {
             Exception::Protection => (13, Info::from_kernel(SIGSEGV)),
             Exception::Alignment => (17, Info::from_fault(SIGBUS, BUS_ADRALN, 0)),
             Exception::FloatingPoint => {
-                let (vector, code) = floating_cause(&self.context.borrow_mut().save_vector_state());
+                let (vector, code) = floating_cause(&context.save_vector_state());
                 (vector, here(SIGFPE, code))
             }
         };
-        self.signals.trap.set(Trap { vector, ..Trap::default() });
-        self.force(info);
+        (Self { vector, ..Self::default() }, info)
     }
 }
 

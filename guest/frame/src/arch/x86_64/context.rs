@@ -7,7 +7,9 @@ use alloc::rc::{Rc, Weak};
 use alloc::vec::Vec;
 use core::cell::RefCell;
 
-use super::{Exception, Registers, Saved, Stop, Vectors};
+use super::vector::Vectors;
+use super::{Registers, Saved, segments};
+use crate::cpu::{Exception, Stop};
 use crate::space::tlb::TLB;
 use crate::space::{AddressSpace, USER_END};
 use crate::{host, machine};
@@ -33,7 +35,7 @@ struct Lazy {
 impl Lazy {
     fn save(&mut self) {
         self.vectors.save();
-        self.pointers = machine::segment_bases();
+        self.pointers = segments::bases();
     }
 }
 
@@ -64,7 +66,26 @@ impl UserContext {
         Self { saved: self.saved.clone(), lazy: Rc::new(RefCell::clone(&self.lazy)) }
     }
 
-    /// The integer registers.
+    /// The address of the next instruction.
+    #[inline]
+    pub fn instruction_pointer(&self) -> usize {
+        self.saved.registers.rip as usize
+    }
+
+    /// The address of the top of the stack.
+    #[inline]
+    pub fn stack_pointer(&self) -> usize {
+        self.saved.registers.rsp as usize
+    }
+
+    /// Moves the thread to another stack.
+    #[inline]
+    pub fn set_stack_pointer(&mut self, value: usize) {
+        self.saved.registers.rsp = value as u64;
+    }
+
+    /// The integer registers. This and all that follows, but for TLS and [`run`](Self::run), is
+    /// particular to x86-64.
     #[inline]
     pub fn registers(&self) -> &Registers {
         &self.saved.registers
@@ -77,22 +98,22 @@ impl UserContext {
     }
 
     /// The base of thread-local storage (FS).
-    pub fn thread_pointer(&mut self) -> u64 {
+    pub fn tls(&mut self) -> u64 {
         self.pointers()[0]
     }
 
     /// Sets the base of thread-local storage. A value that is no address becomes 0.
-    pub fn set_thread_pointer(&mut self, value: u64) {
+    pub fn set_tls(&mut self, value: u64) {
         self.set_pointer(0, value);
     }
 
     /// The other segment base (GS).
-    pub fn second_pointer(&mut self) -> u64 {
+    pub fn gs_base(&mut self) -> u64 {
         self.pointers()[1]
     }
 
     /// Sets the other segment base. A value that is no address becomes 0.
-    pub fn set_second_pointer(&mut self, value: u64) {
+    pub fn set_gs_base(&mut self, value: u64) {
         self.set_pointer(1, value);
     }
 
@@ -153,7 +174,7 @@ impl UserContext {
         }
         let lazy = self.lazy.borrow();
         lazy.vectors.load();
-        machine::set_segment_bases(lazy.pointers);
+        segments::set_bases(lazy.pointers);
     }
 
     /// Brings the copy in memory up to date.
@@ -172,7 +193,7 @@ impl UserContext {
     }
 
     fn pointers(&self) -> [u64; 2] {
-        if self.is_in_cpu() { machine::segment_bases() } else { self.lazy.borrow().pointers }
+        if self.is_in_cpu() { segments::bases() } else { self.lazy.borrow().pointers }
     }
 
     fn set_pointer(&self, index: usize, value: u64) {
@@ -180,7 +201,7 @@ impl UserContext {
         pointers[index] = if is_canonical(value) { value } else { 0 };
         self.lazy.borrow_mut().pointers = pointers;
         if self.is_in_cpu() {
-            machine::set_segment_bases(pointers);
+            segments::set_bases(pointers);
         }
     }
 }

@@ -71,7 +71,7 @@ impl Stub {
             .find(|(index, address)| index % PER_PAGE != 0 && !detours.contains_key(address))?;
         if index / PER_PAGE == pages.len() {
             let page = Page::zeroed().ok()?;
-            page.write(0, &frame::cpu::jump_entry().to_le_bytes());
+            page.write(0, &frame::arch::x86_64::jump_entry().to_le_bytes());
             pages.push(page);
         }
 
@@ -121,7 +121,7 @@ pub fn map(space: &mut AddressSpace, address: usize) -> Result<(), OutOfMemory> 
 }
 
 /// Gives a child the stubs that its parent has.
-pub fn inherit(parent: &Memory, child: &Memory) {
+pub fn inherit_stubs(parent: &Memory, child: &Memory) {
     for start in WINDOWS.iter().map(|window| window.range.start) {
         if parent.space.borrow().access(start).is_some() && have_room(parent, start) {
             let _ = map(&mut child.space.borrow_mut(), start);

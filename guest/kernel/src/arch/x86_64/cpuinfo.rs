@@ -1,14 +1,8 @@
-//! What kind of CPU this is.
+//! `/proc/cpuinfo`.
 
-use alloc::format;
-use alloc::string::String;
-use alloc::vec::Vec;
-use core::arch::x86_64::__cpuid_count;
+use frame::arch::x86_64::cpuid;
 
-use abi::control;
-use abi::ring::Shared;
-
-use crate::physical::Physical;
+use crate::prelude::*;
 
 const EBX: usize = 1;
 const ECX: usize = 2;
@@ -49,40 +43,24 @@ const FLAGS: [(u32, usize, &str); 7] = [
     ),
 ];
 
-crate::global! {
-    // The instruction can be an exit to the host, and every new program asks.
-    static CAPABILITIES: u64 = leaf(1)[EDX].into();
-}
-
-/// What `cpuid` leaves in eax, ebx, ecx and edx when asked for the first part of leaf `number`.
-pub fn leaf(number: u32) -> [u32; 4] {
-    let words = __cpuid_count(number, 0);
-    [words.eax, words.ebx, words.ecx, words.edx]
-}
-
 fn text(words: impl IntoIterator<Item = u32>) -> String {
     let bytes: Vec<u8> = words.into_iter().flat_map(u32::to_le_bytes).collect();
     String::from_utf8_lossy(&bytes).trim_matches(['\0', ' ']).into()
 }
 
-/// The word that Linux gives a program as `AT_HWCAP`.
-pub fn capabilities() -> u64 {
-    *CAPABILITIES
-}
-
-/// The lines of `/proc/cpuinfo` that describe the hardware: vendor, family, model, speed and flags.
-pub fn describe() -> String {
-    let vendor = leaf(0);
+/// The whole file.
+pub fn cpuinfo() -> Vec<u8> {
+    let vendor = cpuid(0);
     let vendor = text([vendor[EBX], vendor[EDX], vendor[ECX]]);
-    let name = text((0x8000_0002..=0x8000_0004).flat_map(leaf));
-    let signature = leaf(1)[0];
+    let name = text((0x8000_0002..=0x8000_0004).flat_map(cpuid));
+    let signature = cpuid(1)[0];
     let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
     let (model, stepping) = (signature >> 4 & 0xf | signature >> 12 & 0xf0, signature & 0xf);
-    let kilohertz = Physical.load(control!(ticks_per_millisecond));
+    let kilohertz = frame::clock::ticks_per_millisecond();
     let (megahertz, fraction) = (kilohertz / 1000, kilohertz % 1000);
     let mut flags = String::new();
     for (number, register, names) in FLAGS {
-        let word = leaf(number)[register];
+        let word = cpuid(number)[register];
         for (bit, name) in names.split(' ').enumerate() {
             if name != "-" && word >> bit & 1 != 0 {
                 flags.extend([" ", name]);
@@ -90,8 +68,10 @@ pub fn describe() -> String {
         }
     }
     format!(
-        "vendor_id\t: {vendor}\ncpu family\t: {family}\nmodel\t\t: {model}\n\
+        "processor\t: 0\nvendor_id\t: {vendor}\ncpu family\t: {family}\nmodel\t\t: {model}\n\
          model name\t: {name}\nstepping\t: {stepping}\ncpu MHz\t\t: {megahertz}.{fraction:03}\n\
-         flags\t\t:{flags}\n"
+         flags\t\t:{flags}\nphysical id\t: 0\nsiblings\t: 1\ncore id\t\t: 0\n\
+         cpu cores\t: 1\nclflush size\t: 64\ncache_alignment\t: 64\n\n"
     )
+    .into()
 }

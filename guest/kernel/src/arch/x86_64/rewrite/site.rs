@@ -16,7 +16,7 @@
 //! Data among the code can mislead any decoder. So what gives way must also be of a few usual forms,
 //! and a constant that it loads must have been in its register when the site trapped.
 
-use frame::cpu::Registers;
+use frame::arch::x86_64::Registers;
 
 use super::decode::{self, Instruction, Kind};
 use crate::prelude::*;

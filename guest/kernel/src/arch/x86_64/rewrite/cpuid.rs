@@ -16,7 +16,7 @@ const FIXED: core::ops::RangeInclusive<u32> = 0x8000_0000..=0x8000_0007;
 const MOST_CODE: usize = 1 << 20;
 
 /// Rewrites the loader whose code `area` maps.
-pub fn rewrite(area: &Area) {
+pub fn tune_loader(area: &Area) {
     let Some(text) = Text::of(area).filter(|_| area.range.len() <= MOST_CODE) else { return };
     text.claim(|_| ());
     let code = text.excerpt(area.range.clone());
@@ -26,7 +26,7 @@ pub fn rewrite(area: &Area) {
         witness.0[0] = question;
         text.rewrite(site, witness, |_, detour| {
             let is_direct = detour.moved() == (site - JUMP_LENGTH..site);
-            is_direct.then(|| Work::Identify(frame::cpu::cpuid(question)))
+            is_direct.then(|| Work::Identify(frame::arch::x86_64::cpuid(question)))
         });
     }
 }

@@ -1,0 +1,16 @@
+//! Whatever names a register or an instruction.
+//!
+//! The rest of the frame uses only the names below, which another architecture would supply too. A
+//! kernel needs [`cpu`](crate::cpu) alone, except in its own `arch` module.
+
+pub mod x86_64;
+
+pub(crate) use x86_64::Registers;
+#[cfg(feature = "hosted")]
+pub(crate) use x86_64::Saved;
+pub use x86_64::UserContext;
+#[cfg(not(feature = "hosted"))]
+pub(crate) use x86_64::{
+    entry::{enter, init, jump_entry, load_root},
+    instructions::{caller_frame, frame_pointer, ticks, write_doorbell},
+};

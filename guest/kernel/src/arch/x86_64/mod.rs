@@ -1,0 +1,8 @@
+//! Linux's conventions on x86-64.
+
+pub mod cpuinfo;
+pub mod elf;
+pub mod rewrite;
+pub mod signal;
+pub mod syscall;
+pub mod trap;
