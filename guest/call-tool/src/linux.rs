@@ -5,7 +5,7 @@
 use core::arch::{asm, global_asm};
 use core::ffi::CStr;
 
-global_asm!(include_str!("../../frame/src/machine/strings.s"));
+global_asm!(include_str!("../../frame/src/arch/x86_64/strings.s"));
 global_asm!(".globl _start", "_start:", "mov rdi, rsp", "call {}", sym start);
 
 const READ: usize = 0;

@@ -12,6 +12,7 @@ extern crate alloc;
 extern crate std;
 
 mod arch;
+mod channel;
 mod errno;
 mod event;
 mod exec;
@@ -31,15 +32,18 @@ mod system;
 mod testing;
 mod time;
 mod tty;
+mod vfs;
 
 #[cfg(feature = "fuzzing")]
 pub use {exec::fuzzing::*, fs::fuzzing::*};
 
 /// Mounts the root, then works and idles for ever.
 pub fn main() -> ! {
+    fs::mount_all().expect("the image is an EROFS file system");
     process::init();
+    sched::set_interrupt_handler(host::receive);
     loop {
-        random::reseed_if_resumed();
+        host::resume();
         while sched::step() {}
         frame::host::idle(sched::deadline());
     }

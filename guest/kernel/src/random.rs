@@ -16,12 +16,9 @@ pub fn reseed(seed: [u8; 32]) {
     GENERATOR.replace(Some(ChaCha20Rng::from_seed(seed)));
 }
 
-/// Takes the host's key, if it has left one, and wipes the pages in which libraries keep theirs.
-pub fn reseed_if_resumed() {
-    if let Some(seed) = frame::host::take_resume() {
-        reseed(seed);
-        crate::mm::wipe_for_copy();
-    }
+/// Takes the host's key, and says whether it had left one.
+pub fn reseed_if_resumed() -> bool {
+    frame::host::take_resume().map(reseed).is_some()
 }
 
 /// Fills `bytes` with random ones.

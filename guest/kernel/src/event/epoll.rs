@@ -1,8 +1,8 @@
 //! epoll. A wait costs as much as the files that have changed, however many are watched.
 
-use crate::io::{File, Object};
 use crate::prelude::*;
 use crate::sched::{Events, WaitQueue, Watcher};
+use crate::vfs::{File, FileOps};
 
 /// How deep instances may watch each other, as in Linux.
 const MAX_NESTING: usize = 4;
@@ -46,7 +46,7 @@ impl Interest {
     }
 
     fn ready(&self) -> Events {
-        self.file.upgrade().map_or(Events::empty(), |file| file.object().poll() & self.wanted())
+        self.file.upgrade().map_or(Events::empty(), |file| file.ops().poll() & self.wanted())
     }
 
     fn set(self: Rc<Self>, event: EpollEvent) {
@@ -75,7 +75,7 @@ pub struct Epoll(Rc<Instance>);
 
 impl Epoll {
     pub fn add(&self, fd: i32, file: &Rc<File>, event: EpollEvent) -> Result {
-        let queue = file.object().queue().ok_or(EPERM)?;
+        let queue = file.ops().queue().ok_or(EPERM)?;
         let may_be_exclusive =
             event.events & !EXCLUSIVE_EVENTS == 0 && file.downcast::<Self>().is_none();
         ensure(event.events & EPOLLEXCLUSIVE == 0 || may_be_exclusive, EINVAL)?;
@@ -158,7 +158,7 @@ fn key(fd: i32, file: &Rc<File>) -> Key {
     (fd, Rc::as_ptr(file).addr())
 }
 
-impl Object for Epoll {
+impl FileOps for Epoll {
     fn poll(&self) -> Events {
         // Candidates that turn out not to be ready are dropped, so none is looked at twice.
         let front = || self.0.candidates.borrow().front().map(Weak::upgrade);
@@ -180,7 +180,7 @@ impl Object for Epoll {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::io::pipe;
+    use crate::fs::pipe;
 
     /// How many events two harvests give after each of two writes to a watched pipe.
     fn harvests(flags: u32) -> [usize; 4] {

@@ -1,8 +1,9 @@
 //! eventfd: a counter that can be waited for.
 
-use crate::io::{Object, Sink, Source};
+use crate::io::{Sink, Source};
 use crate::prelude::*;
 use crate::sched::{Events, WaitQueue};
+use crate::vfs::FileOps;
 
 const MAX_COUNT: u64 = u64::MAX - 1;
 
@@ -25,7 +26,7 @@ impl EventFd {
     }
 }
 
-impl Object for EventFd {
+impl FileOps for EventFd {
     fn read(&self, _: u64, sink: &mut dyn Sink) -> Result<usize> {
         ensure(sink.room() >= size_of::<u64>(), EINVAL)?;
         ensure(self.count.get() > 0, EAGAIN)?;

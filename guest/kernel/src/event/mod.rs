@@ -2,14 +2,12 @@
 
 mod epoll;
 mod eventfd;
-mod pidfd;
 mod poll;
 mod signalfd;
 mod timerfd;
 
 pub use epoll::{Epoll, EpollEvent};
 pub use eventfd::EventFd;
-pub use pidfd::PidFd;
 pub use poll::{Probe, poll};
 pub use signalfd::SignalFd;
 pub use timerfd::TimerFd;

@@ -1,10 +1,11 @@
 //! signalfd: reading the signals that are pending for whoever reads.
 
-use crate::io::{Object, Sink, pour};
+use crate::io::{Sink, pour};
 use crate::prelude::*;
 use crate::process;
 use crate::sched::{Events, WaitQueue};
 use crate::signal::{ARRIVALS, Info, SignalSet};
+use crate::vfs::FileOps;
 
 /// `struct signalfd_siginfo`.
 #[derive(Default, IntoBytes, Immutable)]
@@ -51,7 +52,7 @@ impl From<Info> for Record {
 /// A signalfd's object: the signals that it reads.
 pub struct SignalFd(pub Cell<SignalSet>);
 
-impl Object for SignalFd {
+impl FileOps for SignalFd {
     fn read(&self, _: u64, sink: &mut dyn Sink) -> Result<usize> {
         let (thread, records) =
             (process::current().ok_or(EINVAL)?, sink.room() / size_of::<Record>());

@@ -1,9 +1,10 @@
 //! timerfd: a timer whose expiries are read.
 
-use crate::io::{Object, Sink};
+use crate::io::Sink;
 use crate::prelude::*;
 use crate::sched::{Events, WaitQueue};
 use crate::time::{Clock, Setting, Timer};
+use crate::vfs::FileOps;
 
 #[derive(Default)]
 struct Expiries {
@@ -42,7 +43,7 @@ impl TimerFd {
     }
 }
 
-impl Object for TimerFd {
+impl FileOps for TimerFd {
     fn read(&self, _: u64, sink: &mut dyn Sink) -> Result<usize> {
         ensure(sink.room() >= size_of::<u64>(), EINVAL)?;
         self.timer.resume();

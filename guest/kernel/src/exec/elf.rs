@@ -4,9 +4,9 @@ use frame::space::USER_END;
 
 use super::LoadError;
 use crate::arch::elf::MACHINE_NUMBER;
-use crate::fs::Inode;
 use crate::mm::{Area, Backing, Memory, Placement, page_floor};
 use crate::prelude::*;
+use crate::vfs::Inode;
 
 const MAGIC: [u8; 4] = *b"\x7fELF";
 const CLASS_64: u8 = 2;
@@ -202,7 +202,7 @@ mod tests {
     use crate::testing::Dice;
 
     fn file_of(bytes: &[u8]) -> Rc<Inode> {
-        let inode = Inode::unnamed_file(b"program");
+        let inode = crate::fs::tmpfs::unnamed_file(b"program");
         inode.write(0, &mut &*bytes).unwrap();
         inode
     }

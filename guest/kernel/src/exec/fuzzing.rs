@@ -2,11 +2,13 @@
 
 use frame::space::USER_END;
 
-use super::{Invocation, Program};
+use super::Invocation;
 use crate::fs::fuzzing::forget;
-use crate::fs::{Caller, Inode, Volume};
+use crate::fs::tmpfs;
 use crate::mm::LOWEST_ADDRESS;
 use crate::prelude::*;
+use crate::process::Program;
+use crate::vfs::Caller;
 
 /// Loads the first of `files`, which are called `/0`, `/1` and so on. Says whether it could.
 ///
@@ -14,11 +16,11 @@ use crate::prelude::*;
 /// If the address space is not sound, or the files' RAM is not given back.
 pub fn load_program(files: &[&[u8]]) -> bool {
     crate::random::reseed_if_resumed();
-    let root = Inode::directory(Volume::Root, 0o755);
+    let root = tmpfs::directory(&tmpfs::SHARED_MEMORY, 0o755);
     for (number, bytes) in files.iter().enumerate() {
-        let file = Inode::unnamed_file(b"");
+        let file = tmpfs::unnamed_file(b"");
         file.write(0, &mut &**bytes).expect("the files fit in RAM");
-        root.mount(format!("{number}").as_bytes(), file);
+        tmpfs::add(&root, format!("{number}").as_bytes(), &file).expect("the root is writable");
     }
     let caller = Caller { start: root.clone(), root, credentials: Rc::default(), umask: 0 };
     let invocation = Invocation {
@@ -31,7 +33,7 @@ pub fn load_program(files: &[&[u8]]) -> bool {
     let is_loaded = caller.root.child(b"0").ok().and_then(load).inspect(check).is_some();
     drop(caller.start);
     forget(caller.root);
-    assert_eq!(crate::fs::stored_bytes(), 0);
+    assert_eq!(crate::vfs::usage::stored_bytes(), 0);
     is_loaded
 }
 

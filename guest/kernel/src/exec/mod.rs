@@ -11,15 +11,13 @@ pub use elf::has_several_segments;
 use frame::space::Access;
 
 use crate::arch::elf::GLIBC_LOADER;
-use crate::fs::{Caller, Follow, Inode};
 use crate::mm::{Area, Backing, Memory, Placement};
 use crate::prelude::*;
-use crate::process::Credentials;
+use crate::process::{Credentials, MAX_NAME, Program};
+use crate::vfs::{Caller, Follow, Inode};
 
 /// How many scripts may name each other as interpreters.
 const MAX_SCRIPTS: usize = 5;
-/// The longest name that `ps` shows.
-pub const MAX_NAME: usize = 15;
 
 /// What a program is started with.
 pub struct Invocation {
@@ -38,16 +36,6 @@ impl Invocation {
     pub fn room(stack_limit: u64) -> usize {
         (stack_limit / 4).clamp(Self::MAX_STRING as u64, 6 << 20) as usize
     }
-}
-
-/// A program that is ready to run.
-pub struct Program {
-    pub memory: Rc<Memory>,
-    pub entry: usize,
-    pub stack_pointer: usize,
-    pub executable: Rc<Inode>,
-    pub name: Vec<u8>,
-    pub credentials: Rc<Credentials>,
 }
 
 /// Why a program could not be loaded, in more detail than `execve` can give.

@@ -1,7 +1,7 @@
 //! The `#!` line of a script.
 
-use crate::fs::Inode;
 use crate::prelude::*;
+use crate::vfs::Inode;
 
 /// How much of the line counts, as in Linux.
 const MAX_LINE: usize = 256;

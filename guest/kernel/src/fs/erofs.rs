@@ -1,12 +1,13 @@
 //! Reads the image: uncompressed EROFS with 4 KiB blocks. Damage gives `EIO`, never a panic.
 
-use frame::memory::image;
+use frame::memory::{Page, image};
 use zerocopy::KnownLayout;
 use zerocopy::little_endian::{U16, U32, U64};
 
-use super::Metadata;
+use super::tmpfs::{Lower, Node};
 use crate::prelude::*;
 use crate::time::Timespec;
+use crate::vfs::{DirectoryEntry, Metadata};
 
 const SUPERBLOCK_OFFSET: usize = 1024;
 const MAGIC: u32 = 0xE0F5_E1E2;
@@ -73,31 +74,22 @@ struct RawEntry {
     _reserved: u8,
 }
 
-/// An inode of the image.
-pub struct Node {
-    pub id: u64,
-    pub metadata: Metadata,
-    pub device: u32,
-    pub data: Data,
-}
-
 /// The bytes of a file, directory or symbolic link.
-#[derive(Clone, Copy, Default)]
 pub struct Data {
     /// The index in the image of the first page of `blocks`.
-    pub first_page: usize,
-    pub blocks: &'static [u8],
-    pub tail: &'static [u8],
+    first_page: usize,
+    blocks: &'static [u8],
+    tail: &'static [u8],
 }
 
 /// A name in a directory of the image.
-pub struct Entry {
-    pub name: &'static [u8],
-    pub id: u64,
+struct Entry {
+    name: &'static [u8],
+    id: u64,
     /// A `DT_` value.
-    pub kind: u8,
-    /// Rises from each entry to the next, and stays below [`Data::end_position`].
-    pub position: u64,
+    kind: u8,
+    /// Rises from each entry to the next, and stays below [`Lower::end_position`].
+    position: u64,
 }
 
 fn bytes(offset: usize, length: usize) -> Result<&'static [u8]> {
@@ -115,11 +107,16 @@ fn superblock() -> Result<&'static Superblock> {
     ensure(is_ours, EIO).map(|()| superblock)
 }
 
-pub fn root() -> Result<Node> {
+pub fn root() -> Result<Node<Data>> {
     node(superblock()?.root.get().into())
 }
 
-pub fn node(id: u64) -> Result<Node> {
+/// Zero is no inode's number.
+fn number(id: u64) -> u64 {
+    id.wrapping_add(1)
+}
+
+fn node(id: u64) -> Result<Node<Data>> {
     let superblock = superblock()?;
     let base = u64::from(superblock.metadata_block.get()) * PAGE_SIZE as u64;
     let offset = id.saturating_mul(SLOT).saturating_add(base) as usize;
@@ -157,7 +154,7 @@ pub fn node(id: u64) -> Result<Node> {
     let blocks =
         if size > tail_length { bytes(first_page * PAGE_SIZE, size - tail_length)? } else { &[] };
     let data = Data { first_page, blocks, tail: bytes(end, tail_length)? };
-    Ok(Node { id, metadata, device: compact.block_or_device.get(), data })
+    Ok(Node { number: number(id), metadata, device: compact.block_or_device.get(), data })
 }
 
 /// One block of a directory: fixed-size entries, then their names, all sorted by name.
@@ -186,9 +183,45 @@ impl Block {
     }
 }
 
+impl Lower for Data {
+    fn lookup(&self, name: &[u8]) -> Result<Node<Self>> {
+        node(self.find(name).ok_or(ENOENT)?.id)
+    }
+
+    fn entries(&self, from: u64) -> impl Iterator<Item = DirectoryEntry<'_>> {
+        ((from / POSITIONS_PER_BLOCK) as usize..self.block_count())
+            .filter_map(|index| self.block(index))
+            .flat_map(|block| (0..block.entries.len()).filter_map(move |index| block.entry(index)))
+            .filter(move |entry| entry.position >= from && !matches!(entry.name, b"." | b".."))
+            .map(|Entry { name, id, kind, position }| DirectoryEntry {
+                name,
+                number: number(id),
+                kind,
+                next: position + 1,
+            })
+    }
+
+    fn end_position(&self) -> u64 {
+        self.block_count() as u64 * POSITIONS_PER_BLOCK
+    }
+
+    fn bytes(&self) -> &[u8] {
+        self.blocks
+    }
+
+    fn page(&self, index: u64) -> Option<Page> {
+        Page::of_image(self.first_page + index as usize)
+    }
+
+    fn link_target(&self) -> Result<Box<[u8]>> {
+        ensure(self.blocks.len() <= PAGE_SIZE, EIO)?;
+        Ok([self.blocks, self.tail].concat().into())
+    }
+}
+
 impl Data {
     /// The entry called `name`, if this is a directory that has one.
-    pub fn find(&self, name: &[u8]) -> Option<Entry> {
+    fn find(&self, name: &[u8]) -> Option<Entry> {
         let reaches = |entry: Option<Entry>| entry.is_some_and(|entry| entry.name <= name);
         let block = last_where(self.block_count(), |index| {
             reaches(self.block(index).and_then(|it| it.entry(0)))
@@ -196,20 +229,6 @@ impl Data {
         let block = self.block(block)?;
         let index = last_where(block.entries.len(), |index| reaches(block.entry(index)));
         block.entry(index).filter(|entry| entry.name == name)
-    }
-
-    /// The entries from `position` on, without `.` and `..`.
-    pub fn entries(self, position: u64) -> impl Iterator<Item = Entry> {
-        let blocks = ((position / POSITIONS_PER_BLOCK) as usize..self.block_count())
-            .filter_map(move |index| self.block(index));
-        blocks
-            .flat_map(|block| (0..block.entries.len()).filter_map(move |index| block.entry(index)))
-            .filter(move |entry| entry.position >= position && !matches!(entry.name, b"." | b".."))
-    }
-
-    /// A position past that of every entry.
-    pub fn end_position(&self) -> u64 {
-        self.block_count() as u64 * POSITIONS_PER_BLOCK
     }
 
     fn block_count(&self) -> usize {

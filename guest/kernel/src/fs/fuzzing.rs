@@ -1,7 +1,7 @@
 //! Reads the whole image as programs would, for the targets in `fuzz/`.
 
-use super::{Body, Caller, Follow, Inode, erofs};
 use crate::prelude::*;
+use crate::vfs::{Caller, Follow, Inode};
 
 /// The most files that are read. A damaged image can hold a directory inside itself.
 pub const MAX_FILES: usize = 512;
@@ -23,7 +23,8 @@ pub struct SeenFile {
 
 /// The image's first files, breadth first, if it has a root. Nothing of the image is kept.
 pub fn read_image() -> Option<Vec<SeenFile>> {
-    let root = erofs::root().and_then(Inode::from_image).ok()?;
+    let superblock = super::root_file_system();
+    let root = superblock.file_system.root(&superblock).ok()?;
     let mut pending = VecDeque::from([(Vec::new(), root.clone())]);
     let caller = Caller { start: root.clone(), root, credentials: Rc::default(), umask: 0 };
     let mut files = Vec::new();
@@ -62,7 +63,7 @@ fn describe(path: Vec<u8>, inode: &Inode) -> SeenFile {
     let data = match inode.content() {
         Some(content) => {
             let mut mapped = vec![0; content.allocated() as usize];
-            content.visit_pages(0..u64::MAX, |index, page| {
+            content.visit_pages(0..u64::MAX, &mut |index, page| {
                 page.read(0, &mut mapped[index as usize * PAGE_SIZE..][..PAGE_SIZE]);
             });
             let read = content.read_vec(0, usize::MAX);
@@ -86,9 +87,8 @@ pub(crate) fn forget(root: Rc<Inode>) {
     let mut pending = vec![root];
     while let Some(inode) = pending.pop() {
         inode.set_label(b"");
-        inode.unload();
-        if let Body::Directory(directory) = &inode.body {
-            pending.extend(directory.touched().into_iter().filter_map(|(.., child)| child));
-        }
+        inode.superblock.file_system.evict(&inode);
+        let changes = inode.directory().ok().and_then(|directory| directory.changes());
+        pending.extend(changes.into_iter().flatten().filter_map(|change| change.inode));
     }
 }

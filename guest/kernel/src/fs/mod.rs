@@ -1,56 +1,57 @@
-//! The file system: one tree of inodes in RAM, laid over the read-only image.
+//! The kinds of file system, and the table of what is mounted where.
 //!
-//! A name of the image gets an inode when it is first looked up. From then on the inode is the
-//! truth, and the image only supplies what has not changed: the entries of a directory, the pages
-//! of a file. So nothing is ever copied up whole, and `/dev/shm` is the same thing over nothing.
+//! A new kind is a module here that implements [`FileSystem`](crate::vfs::FileSystem), and a line
+//! in [`mount_all`]. `example.rs` is the smallest one that works.
 
-mod attributes;
-mod content;
 pub mod dev;
-mod directory;
 mod erofs;
+#[cfg(test)]
+mod example;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
-mod inode;
-pub mod inotify;
-pub mod locks;
-mod names;
-mod open;
-mod path;
+pub mod pipe;
 mod proc;
-pub mod relied;
-pub mod synthetic;
+mod special;
 mod sys;
+pub mod tmpfs;
 
-pub use content::{Content, stored_bytes};
-pub use directory::{Directory, Listing, Origin};
-pub use inode::{Body, Inode, Metadata, Volume};
-pub use open::closed;
-pub use path::{Caller, Follow, Location};
+pub use special::special;
 
+use self::tmpfs::Tmpfs;
 use crate::prelude::*;
+use crate::tty::devices::DEVPTS;
+use crate::vfs::{Caller, Inode, Superblock, VFS, pseudo};
 
-frame::global! {
-    static ROOT: Rc<Inode> = mount_root();
+/// Mounts every file system, at boot.
+pub fn mount_all() -> Result {
+    VFS.mount_root(&root_file_system())?;
+    for (path, superblock) in [
+        ("/dev", Superblock::new(Tmpfs::new(dev::root))),
+        ("/dev/shm", tmpfs::SHARED_MEMORY.clone()),
+        ("/dev/pts", DEVPTS.clone()),
+        ("/proc", Superblock::new(proc::Procfs)),
+        ("/sys", Superblock::new(sys::Sysfs)),
+    ] {
+        VFS.mount(mount_point(path)?, &superblock)?;
+    }
+    // These are made on first use, which is now so that every snapshot has them.
+    let _ = &*pseudo::SUPERBLOCKS;
+    Ok(())
 }
 
-/// The root directory.
-pub fn root() -> Rc<Inode> {
-    ROOT.clone()
+/// The image, with what is written kept in RAM over it.
+fn root_file_system() -> Rc<Superblock> {
+    Superblock::new(Tmpfs::new(|superblock| tmpfs::overlay(superblock, erofs::root()?)))
 }
 
-/// The RAM that files take, with their names. Killing a process frees none of it.
-pub fn footprint() -> u64 {
-    stored_bytes() + directory::name_bytes()
-}
-
-fn mount_root() -> Rc<Inode> {
-    let root =
-        erofs::root().and_then(Inode::from_image).expect("the image is an EROFS file system");
-    root.mount(b"dev", dev::directory());
-    root.mount(b"proc", proc::directory());
-    root.mount(b"sys", sys::directory());
-    root
+/// The directory at `path`. An image need not have one there.
+fn mount_point(path: &str) -> Result<Rc<Inode>> {
+    let caller = Caller::kernel();
+    let at = caller.locate(path.as_bytes())?;
+    caller.find(&at).and_then(|it| ensure(it.is_directory(), ENOTDIR).map(|()| it)).or_else(|_| {
+        let directory = tmpfs::directory(&at.parent.superblock, 0o755);
+        tmpfs::add(&at.parent, &at.name, &directory).map(|()| directory)
+    })
 }
 
 #[cfg(test)]

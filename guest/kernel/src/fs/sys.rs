@@ -1,9 +1,9 @@
 //! `/sys`: the parts from which runtimes learn that there is one CPU and one network interface.
 
-use super::synthetic::Leaf::{self, Line, Number, Symlink};
-use super::synthetic::{Site, Tree};
-use super::{Inode, Volume};
 use crate::prelude::*;
+use crate::vfs::synthetic::Leaf::{self, Line, Number, Symlink};
+use crate::vfs::synthetic::{Site, Tree};
+use crate::vfs::{FileSystem, Inode, Superblock};
 
 const LEAVES: &[(&str, Leaf)] = &[
     ("class/net/lo", Symlink("../../devices/virtual/net/lo")),
@@ -30,8 +30,18 @@ const LEAVES: &[(&str, Leaf)] = &[
     ("kernel/mm/transparent_hugepage/enabled", Line("always madvise [never]")),
 ];
 
-/// Makes `/sys`.
-pub(super) fn directory() -> Rc<Inode> {
-    let tree = Tree::new(Site::top(Volume::System), LEAVES);
-    tree.site.directory(0o555, tree)
+pub struct Sysfs;
+
+impl FileSystem for Sysfs {
+    fn name(&self) -> &'static str {
+        "sysfs"
+    }
+
+    fn magic(&self) -> u32 {
+        SYSFS_MAGIC
+    }
+
+    fn root(&self, superblock: &Rc<Superblock>) -> Result<Rc<Inode>> {
+        Ok(Site::root(superblock).directory(0o555, Tree::new(LEAVES)))
+    }
 }

@@ -1,24 +1,25 @@
 //! The tree and the contents of files, checked against plain models.
 
-use super::directory::DirectoryEntry;
 use super::*;
 use crate::testing::Dice;
+use crate::vfs::usage::stored_bytes;
+use crate::vfs::{DirectoryEntry, Follow, NewInode, Pages};
 
 fn empty_tree() -> Caller {
-    let root = Inode::directory(Volume::Root, 0o755);
+    let root = tmpfs::directory(&tmpfs::SHARED_MEMORY, 0o755);
     Caller { start: root.clone(), root, credentials: Rc::default(), umask: 0o022 }
 }
 
-fn make(caller: &Caller, path: &str, mode: u32, body: Body) -> Rc<Inode> {
-    caller.create(&caller.locate(path.as_bytes()).unwrap(), mode, body).unwrap()
+fn make(caller: &Caller, path: &str, mode: u32, new: NewInode) -> Rc<Inode> {
+    caller.create(&caller.locate(path.as_bytes()).unwrap(), mode, new).unwrap()
 }
 
 fn directory(caller: &Caller, path: &str) -> Rc<Inode> {
-    make(caller, path, S_IFDIR | 0o777, Body::Directory(Directory::default()))
+    make(caller, path, S_IFDIR | 0o777, NewInode::Directory)
 }
 
 fn file(caller: &Caller, path: &str) -> Rc<Inode> {
-    make(caller, path, S_IFREG | 0o666, Body::Regular(Content::default()))
+    make(caller, path, S_IFREG | 0o666, NewInode::File(Pages::default()))
 }
 
 fn rename(caller: &Caller, from: &str, to: &str) -> Result {
@@ -29,7 +30,7 @@ fn rename(caller: &Caller, from: &str, to: &str) -> Result {
 fn writes_truncations_and_holes_match_a_vector() {
     for seed in 0..20 {
         let (mut dice, inode, mut model) =
-            (Dice::new(seed), Inode::unnamed_file(b"test"), Vec::new());
+            (Dice::new(seed), tmpfs::unnamed_file(b"test"), Vec::new());
         for _ in 0..60 {
             let (start, length) = (dice.below(40_000), 1 + dice.below(12_000));
             match dice.below(4) {
@@ -99,7 +100,7 @@ fn renames_are_refused_as_in_linux() {
 fn links_are_followed_but_not_for_ever_nor_above_the_root() {
     let caller = empty_tree();
     let link = |path, target: &str| {
-        make(&caller, path, S_IFLNK | 0o777, Body::Symlink(target.as_bytes().into()))
+        make(&caller, path, S_IFLNK | 0o777, NewInode::Symlink(target.as_bytes().into()))
     };
     directory(&caller, "usr");
     let program = file(&caller, "usr/program");

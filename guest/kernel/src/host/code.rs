@@ -6,9 +6,9 @@ use super::launch::{Launched, connect, launch, open_console};
 use super::notify;
 use super::runtime::Runtime;
 use super::standby::{self, Copying};
-use crate::fs::Caller;
 use crate::prelude::*;
 use crate::process::Process;
+use crate::vfs::Caller;
 
 pub struct Code {
     /// The number of the request.

@@ -6,10 +6,10 @@ use abi::packet::MAX_PAYLOAD;
 
 use super::file_failure;
 use super::import::below;
-use super::stream::Outgoing;
-use crate::fs::{Body, Caller, Follow, Inode, Origin};
+use crate::channel::stream::Outgoing;
 use crate::prelude::*;
 use crate::time::SECOND;
+use crate::vfs::{Caller, Change, Follow, Inode, Link, Origin};
 
 /// What an archive tells.
 #[derive(Clone, Copy, PartialEq)]
@@ -52,7 +52,8 @@ pub async fn export(root: Vec<u8>, scope: Scope, stream: Outgoing) -> Reply {
     };
     let inode =
         Caller::kernel().resolve(&root, follow).map_err(|errno| file_failure(&root, errno))?;
-    if !is_listing && !matches!(inode.body, Body::Regular(_) | Body::Directory(_) | Body::Fifo(_)) {
+    let is_stored_folder = inode.is_directory() && inode.superblock.file_system.stores_files();
+    if !(is_listing || is_stored_folder || inode.content().is_some() || inode.kind() == S_IFIFO) {
         return Err(file_failure(&root, EOPNOTSUPP));
     }
     let changes_only = scope == Scope::Changes;
@@ -110,12 +111,12 @@ impl Exporter {
 
     /// What to send for `inode`, if anything. Devices and sockets mean nothing outside.
     fn kind(&mut self, item: &Item, inode: &Inode) -> Option<Kind> {
-        let kind = match &inode.body {
+        let kind = match (inode.content(), inode.ops().follow_link()) {
             _ if inode.is_directory() => return Some(Kind::Folder),
             _ if item.changes_only && inode.is_pristine() => return None,
-            Body::Regular(content) => Kind::File { size: content.size() },
-            Body::Symlink(target) => Kind::Symlink { target: target.to_vec() },
-            Body::Fifo(_) => Kind::Fifo,
+            (Some(content), _) => Kind::File { size: content.size() },
+            (_, Ok(Link::Path(target))) => Kind::Symlink { target: target.to_vec() },
+            _ if inode.kind() == S_IFIFO => Kind::Fifo,
             _ => return self.is_listing.then_some(Kind::File { size: 0 }),
         };
         if inode.metadata().links > 1 && !self.is_listing {
@@ -128,17 +129,20 @@ impl Exporter {
     }
 
     fn descend(&mut self, item: &Item, inode: &Rc<Inode>) -> Result {
-        let entries = match &inode.body {
-            Body::Directory(directory) if item.changes_only => directory.touched(),
-            _ => {
+        let directory = inode.directory()?;
+        let entries = match item.changes_only.then(|| directory.changes()).flatten() {
+            Some(changes) => changes,
+            None => {
                 let found = |name: Vec<u8>| {
-                    Ok((name.as_slice().into(), Origin::Image, Some(inode.child(&name)?)))
+                    let inode = Some(inode.child(&name)?);
+                    Ok(Change { name: name.into(), origin: Origin::Image, inode })
                 };
                 inode.names()?.into_iter().map(found).collect::<Result<_>>()?
             }
         };
-        for (name, origin, child) in entries.into_iter().rev() {
-            let is_mount = child.as_ref().is_some_and(|child| child.volume != inode.volume);
+        for Change { name, origin, inode: child } in entries.into_iter().rev() {
+            let child = child.map(Inode::cross_mounts);
+            let is_mount = child.as_ref().is_some_and(|it| !it.shares_file_system_with(inode));
             if is_mount && !self.is_listing {
                 continue;
             }

@@ -1,7 +1,7 @@
 //! The supplementary groups of a job's user, from the guest's own lists.
 
-use crate::fs::{Caller, Follow};
 use crate::prelude::*;
+use crate::vfs::{Caller, Follow};
 
 /// The most that is read of each list.
 const MAX_LIST: usize = 1 << 20;

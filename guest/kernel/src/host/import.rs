@@ -7,32 +7,33 @@ use abi::archive::{Entry, Kind, MAX_ENTRY};
 use abi::message::{self, Reply};
 
 use super::file_failure;
-use super::stream::Incoming;
-use crate::fs::{Body, Caller, Content, Directory, Follow, Inode, Location};
+use crate::channel::stream::Incoming;
+use crate::fs::pipe::Fifo;
 use crate::mm::{self, oom};
 use crate::prelude::*;
 use crate::time::{SECOND, Timespec};
+use crate::vfs::{Caller, Follow, Inode, InodeId, Link, Location, NewInode, Pages};
 
 /// What an import has done so far, and what it has put off.
 #[derive(Default)]
 struct Import {
     /// Each new name, its inode, and the one that had the name before.
     named: Vec<(Location, Rc<Inode>, Option<Rc<Inode>>)>,
-    /// Files that stay, by number, with their new content unless it is the same.
-    rewritten: BTreeMap<u64, (Rc<Inode>, Option<Content>, Entry)>,
+    /// Files that stay, with their new content unless it is the same.
+    rewritten: BTreeMap<InodeId, (Rc<Inode>, Option<Pages>, Entry)>,
     /// Adding to a directory changes its time, so directories get theirs last.
     directories: Vec<(Rc<Inode>, Entry)>,
 }
 
 pub async fn import(root: Vec<u8>, stream: Incoming) -> Reply {
     let mut import = Import::default();
-    let outcome = import.receive(&root, &stream).await;
-    if outcome.is_ok() {
-        import.commit()
-    } else {
-        import.undo()
+    match import.receive(&root, &stream).await {
+        Ok(()) => import.commit(),
+        Err(failure) => {
+            import.undo();
+            Err(failure)
+        }
     }
-    outcome
 }
 
 /// The path of an entry in an archive whose root is `root`.
@@ -79,7 +80,7 @@ impl Import {
     ) -> Result {
         let size = if let Kind::File { size } = entry.kind { size } else { 0 };
         oom::find_room_for_files(size.saturating_add(1))?;
-        let content = Content::default();
+        let content = Pages::default();
         stream.feed(size, |piece| content.append(piece)).await?;
 
         let caller = Caller { umask: 0o022, ..Caller::kernel() };
@@ -97,17 +98,18 @@ impl Import {
         let (at, old) = (caller.locate(path)?, caller.resolve(path, Follow::No).ok());
         if let Some(old) = old.as_ref().filter(|old| can_take(old, &entry)) {
             // So that copying a folder again needs room only for what has changed.
-            let content = Some(content).filter(|new| old.content() != Some(new));
-            self.rewritten.insert(old.number, (old.clone(), content, entry));
+            let content =
+                Some(content).filter(|new| old.content().is_some_and(|old| !new.equals(old)));
+            self.rewritten.insert(old.id(), (old.clone(), content, entry));
             return Ok(());
         }
 
-        let make = |kind, body| caller.create(&at, kind | 0o777, body);
+        let make = |kind, new| caller.create(&at, kind | 0o777, new);
         let make = || match &entry.kind {
-            Kind::Folder => make(S_IFDIR, Body::Directory(Directory::default())),
-            Kind::File { .. } => make(S_IFREG, Body::Regular(content)),
-            Kind::Symlink { target } => make(S_IFLNK, Body::Symlink(target.as_slice().into())),
-            Kind::Fifo => make(S_IFIFO, Body::Fifo(RefCell::default())),
+            Kind::Folder => make(S_IFDIR, NewInode::Directory),
+            Kind::File { .. } => make(S_IFREG, NewInode::File(content)),
+            Kind::Symlink { target } => make(S_IFLNK, NewInode::Symlink(target.as_slice().into())),
+            Kind::Fifo => make(S_IFIFO, NewInode::Special(Box::new(Fifo::default()))),
             Kind::HardLink { target } => {
                 let inode = caller.resolve(&below(root, target), Follow::No)?;
                 caller.link(&inode, &at).map(|()| inode)
@@ -117,7 +119,7 @@ impl Import {
         if old.is_some() {
             caller.remove(&at, false)?;
         }
-        let inode = make().inspect_err(|_| old.iter().for_each(|old| at.restore(old)))?;
+        let inode = make().inspect_err(|_| old.iter().for_each(|old| _ = at.restore(old)))?;
         self.named.push((at, inode.clone(), old));
         if !matches!(entry.kind, Kind::HardLink { .. }) {
             describe(&inode, &entry);
@@ -130,13 +132,16 @@ impl Import {
         Ok(())
     }
 
-    fn commit(self) {
+    fn commit(self) -> Reply {
         for (inode, content, entry) in self.rewritten.into_values() {
-            content.into_iter().for_each(|content| inode.replace_content(content));
+            if let Some(content) = content {
+                inode.replace_content(content).map_err(|it| file_failure(&inode.path(), it))?;
+            }
             describe(&inode, &entry);
             announce_written(&inode);
         }
         self.directories.iter().for_each(|(inode, entry)| describe(inode, entry));
+        Ok(())
     }
 
     /// A name that a program has taken over meanwhile, or a folder that it has used, stays.
@@ -145,7 +150,7 @@ impl Import {
         for (at, inode, old) in self.named.into_iter().rev() {
             let is_untouched = caller.find(&at).is_ok_and(|now| Rc::ptr_eq(&now, &inode));
             if is_untouched && caller.remove(&at, inode.is_directory()).is_ok() {
-                old.inspect(|old| at.restore(old));
+                old.inspect(|old| _ = at.restore(old));
             }
         }
     }
@@ -155,11 +160,12 @@ impl Import {
 /// see it. Loaded code must not change under its process. And the names in a folder may have been
 /// one file only in an earlier copy. A link stays if it is the same, as the standby may rely on it.
 fn can_take(old: &Rc<Inode>, entry: &Entry) -> bool {
-    if let (Body::Symlink(old), Kind::Symlink { target }) = (&old.body, &entry.kind) {
-        return **old == **target;
+    if let (Ok(Link::Path(old)), Kind::Symlink { target }) = (old.ops().follow_link(), &entry.kind) {
+        return old == target;
     }
     matches!(entry.kind, Kind::File { .. })
-        && old.content().is_some_and(|it| !(it.was_mapped() && mm::is_mapped_privately(old)))
+        && old.content().is_some_and(|it| it.is_writable())
+        && !(old.was_mapped() && mm::is_mapped_privately(old))
         && (entry.path.is_empty() || old.metadata().links == 1)
 }
 

@@ -4,15 +4,16 @@ use abi::message::{Failure, Notice, Reply, Role, Spawn, Status, StreamId, Termin
 
 use super::code::Code;
 use super::launch::{Launched, caller_for, launch, window};
+use super::leftover;
 use super::linger::Linger;
 use super::pump::{Input, Output};
 use super::runtime::Runtime;
 use super::standby::{self, Share, Standby};
-use super::stream::{Incoming, Outgoing};
-use super::{Tracer, leftover, tally};
-use crate::mm::Memory;
+use crate::channel;
+use crate::channel::stream::{Incoming, Outgoing};
+use crate::mm::oom;
 use crate::prelude::*;
-use crate::process::{self, Process};
+use crate::process::{self, Process, Tracer};
 use crate::sched::{self, Events};
 use crate::tty::Terminal;
 
@@ -21,9 +22,6 @@ frame::global! {
     static JOBS: RefCell<BTreeMap<u32, Rc<Job>>> = RefCell::default();
     /// The jobs of earlier hosts, by process id. What they write waits in their pipes.
     static DETACHED: RefCell<BTreeMap<u32, Rc<Job>>> = RefCell::default();
-    /// The address space of the last job to end. Most guests are never used again, so it is not
-    /// taken apart until there is another request.
-    static REMAINS: Cell<Option<Rc<Memory>>> = Cell::new(None);
 }
 
 struct Job {
@@ -108,7 +106,7 @@ fn supervise(id: u32, launched: Launched, streams: Streams, standby: Option<Stan
     let Launched { process, terminal, feed, sources } = launched;
     let Streams { stdin, outputs, tracer } = streams;
     process.tracer.replace(tracer.clone());
-    tracer.iter().flat_map(|it| &it.tally).for_each(|tally| tally.begin(&process));
+    tracer.iter().for_each(|tracer| tracer.note_start(&process));
     let mut sources = sources.into_iter();
     let outputs =
         outputs.map(|stream| Some(Output { file: sources.next()?, stream, left: usize::MAX }));
@@ -170,16 +168,11 @@ fn running(id: u32) -> Result<Rc<Job>, Failure> {
     job.filter(|job| job.process.status().is_none()).ok_or(Failure::UnknownJob)
 }
 
-/// Frees the memory of the last job to end, and says whether there was any.
-pub fn clear_remains() -> bool {
-    REMAINS.take().is_some()
-}
-
 impl Job {
     fn begin(self: &Rc<Self>, id: u32) {
         self.request.set(Some(id));
         JOBS.borrow_mut().insert(id, self.clone());
-        super::notify(id, &Notice::Started { pid: self.process.pid });
+        channel::notify(id, &Notice::Started { pid: self.process.pid });
     }
 
     /// The number by which the host knows the job, once a host does.
@@ -201,7 +194,7 @@ impl Job {
 
     /// Goes on moving output after the job's end, while its helpers [have work](Linger).
     async fn linger(&self, status: Status, input_pipe: u64) {
-        let has_writer = |it: &Output| !it.file.object().poll().contains(Events::HUNG_UP);
+        let has_writer = |it: &Output| !it.file.ops().poll().contains(Events::HUNG_UP);
         if !self.outputs.borrow().iter().flatten().any(has_writer) {
             return;
         }
@@ -218,13 +211,13 @@ impl Job {
             let (mut sent, mut is_held_up) = (0, false);
             for output in self.outputs.borrow().iter().flatten() {
                 sent += usize::MAX - output.left;
-                is_held_up |= output.file.object().readable_bytes().is_ok_and(|count| count > 0);
+                is_held_up |= output.file.ops().readable_bytes().is_ok_and(|count| count > 0);
             }
             if !linger.goes_on(sent, is_held_up) {
                 return;
             }
             if !is_held_up && !linger.awaits_filter && told.replace(id) != Some(id) {
-                super::notify(id, &Notice::Lingering { status });
+                channel::notify(id, &Notice::Lingering { status });
             }
             self.process.queue.enlist();
             linger.wait(is_held_up).await;
@@ -243,7 +236,7 @@ async fn attend(
     let status = loop {
         job.attached().await;
         if let Some(status) = process.status() {
-            REMAINS.set(memory);
+            oom::free_later(memory);
             break status;
         }
         if let Some(standby) = standby.take_if(|standby| standby.runtime.is_waiting()) {
@@ -267,7 +260,7 @@ async fn attend(
     let mut pipes = leftover::Pipes::default();
     for (output, pipe) in job.outputs.borrow_mut().iter_mut().zip(&mut pipes) {
         let Some(output) = output else { continue };
-        output.left = output.file.object().readable_bytes().unwrap_or(0);
+        output.left = output.file.ops().readable_bytes().unwrap_or(0);
         if job.terminal.is_none() && process.status().is_some() {
             *pipe = Some(output.file.clone());
         }
@@ -283,9 +276,9 @@ async fn attend(
         sched::park().await;
     };
     JOBS.borrow_mut().remove(&id);
-    if let Some(counts) = tracer.as_ref().and_then(tally::counts) {
-        super::notify(id, &Notice::Counted(counts));
+    if let Some(counts) = tracer.as_ref().and_then(|it| it.counts(crate::syscall::name_of)) {
+        channel::notify(id, &Notice::Counted(counts));
     }
-    super::notify(id, &Notice::Exited { status, peak_memory: frame::memory::usage().peak });
+    channel::notify(id, &Notice::Exited { status, peak_memory: frame::memory::usage().peak });
     leftover::keep(process.pid, pipes);
 }

@@ -5,12 +5,12 @@ use core::mem::take;
 use abi::message::{Failure, Spawn, TerminalSize};
 
 use super::file_failure;
-use crate::exec::{Invocation, LoadError, Program};
-use crate::fs::{Caller, Follow};
-use crate::io::{File, pipe};
+use crate::exec::{Invocation, LoadError};
+use crate::fs::pipe;
 use crate::prelude::*;
-use crate::process::{Credentials, Ids, Limit, Process};
+use crate::process::{Credentials, Ids, Limit, Process, Program};
 use crate::tty::{Console, Terminal, WindowSize};
+use crate::vfs::{Caller, File, Follow};
 
 frame::global! {
     static REMEMBERED: RefCell<Vec<Vec<u8>>> = RefCell::default();
@@ -49,7 +49,7 @@ pub fn launch(caller: Caller, request: &mut Spawn) -> Result<Launched, Failure> 
     let console = open_console(request)?;
     let thread = Process::for_job(caller, program);
     let process = thread.process.clone();
-    thread.start();
+    crate::syscall::start(thread);
     Ok(connect(process, console, request))
 }
 

@@ -7,11 +7,13 @@
 use abi::message::{Failure, Notice, Reply, Status};
 
 use super::pump::Output;
-use super::stream::Outgoing;
-use crate::io::{File, VecSink};
+use crate::channel;
+use crate::channel::stream::Outgoing;
+use crate::io::VecSink;
 use crate::prelude::*;
 use crate::sched::{self, Alarm, Events, WaitQueue};
 use crate::time::{self, SECOND};
+use crate::vfs::File;
 
 /// How long output waits in the pipes for a host to attach.
 const GRACE: u64 = SECOND;
@@ -53,7 +55,7 @@ async fn attend(pid: u32, leftover: Rc<Leftover>, mut pipes: Pipes) {
     while let Some((id, streams)) = leftover.next_follower(&mut pipes).await {
         if pass_on(&mut pipes, streams).await {
             let peak_memory = frame::memory::usage().peak;
-            super::notify(id, &Notice::Exited { status: Status::Code(0), peak_memory });
+            channel::notify(id, &Notice::Exited { status: Status::Code(0), peak_memory });
         }
     }
     // The id may have gone to another job since.
@@ -74,7 +76,7 @@ impl Leftover {
             }
             close_spent(pipes);
             pipes.iter().flatten().next()?;
-            pipes.iter().flatten().flat_map(|it| it.object().queue()).for_each(|it| it.enlist());
+            pipes.iter().flatten().flat_map(|it| it.ops().queue()).for_each(|it| it.enlist());
             self.queue.wait().await;
         }
     }
@@ -99,8 +101,8 @@ async fn pass_on(pipes: &mut Pipes, streams: [Outgoing; 2]) -> bool {
 /// Closes those that are empty and have no writer.
 fn close_spent(pipes: &mut Pipes) {
     let is_spent = |pipe: &mut Rc<File>| {
-        pipe.object().poll().contains(Events::HUNG_UP)
-            && !pipe.object().readable_bytes().is_ok_and(|count| count > 0)
+        pipe.ops().poll().contains(Events::HUNG_UP)
+            && !pipe.ops().readable_bytes().is_ok_and(|count| count > 0)
     };
     pipes.iter_mut().for_each(|pipe| drop(pipe.take_if(is_spent)));
 }

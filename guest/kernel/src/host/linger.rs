@@ -4,12 +4,12 @@
 //! What the job has left in the background may hold its output for ever, so that being closed cannot
 //! be waited for. The wait ends when none of those processes can go on by itself, or at a limit.
 
-use crate::fs::Inode;
-use crate::io::pipe;
+use crate::fs::pipe;
 use crate::prelude::*;
 use crate::process::{self, Process};
 use crate::sched::{self, Alarm, Events};
 use crate::time::{self, MILLISECOND, SECOND};
+use crate::vfs::Inode;
 
 /// How often the processes are looked at.
 const TICK: u64 = MILLISECOND;
@@ -94,6 +94,6 @@ impl Linger {
         let file = process.descriptors().get(0).ok();
         let file =
             file.filter(|it| it.inode.number != self.input && it.downcast::<pipe::End>().is_some());
-        file.map_or(Events::empty(), |it| it.object().poll() & (Events::READABLE | Events::HUNG_UP))
+        file.map_or(Events::empty(), |it| it.ops().poll() & (Events::READABLE | Events::HUNG_UP))
     }
 }

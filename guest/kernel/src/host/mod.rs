@@ -1,4 +1,4 @@
-//! The guest's end of the channel: the host's requests, and the streams that they open.
+//! Serving the host's requests: starting jobs, copying files and readying snapshots.
 
 mod code;
 mod export;
@@ -15,21 +15,15 @@ mod pump;
 mod replica;
 mod runtime;
 mod standby;
-mod stream;
-mod tally;
-mod tools;
-mod tracer;
 
 use abi::message::{self, Failure, MAX_REPLY, MAX_REQUEST, Notice, Reply, Request};
 use abi::packet::{Header, Kind};
-pub use job::clear_remains;
-pub use tools::Call as ToolCall;
-pub use tracer::Tracer;
 
 use self::export::Scope;
-use crate::mm::observe;
+use crate::channel::{self, notify, reply, stream};
+use crate::mm::{observe, oom};
 use crate::prelude::*;
-use crate::process::Process;
+use crate::process::tally;
 use crate::sched;
 
 frame::global! {
@@ -38,7 +32,14 @@ frame::global! {
     static PAYLOAD: RefCell<Vec<u8>> = RefCell::default();
     /// No packet has come since a `Quiesce`, so this may be a copy with another host.
     static MAY_BE_COPY: Cell<bool> = Cell::new(false);
-    static UNKNOWN_SYSCALLS: RefCell<BTreeSet<u32>> = RefCell::default();
+}
+
+/// After a boot or a restore: takes the host's entropy, and wipes the pages in which libraries keep
+/// their own.
+pub fn resume() {
+    if crate::random::reseed_if_resumed() {
+        crate::mm::wipe_for_copy();
+    }
 }
 
 /// Takes every packet that the host has posted.
@@ -66,7 +67,7 @@ pub fn receive() {
 
 /// Starts on a request. Its streams are open on return, since their data may be the next packet.
 fn serve(id: u32, request: Option<Request>) {
-    clear_remains();
+    oom::free_deferred();
     match request {
         Some(Request::Spawn(spawn)) => job::spawn(id, spawn),
         Some(Request::Signal { job, signal }) => reply(id, job::signal(job, signal.into())),
@@ -92,7 +93,7 @@ fn serve(id: u32, request: Option<Request>) {
         Some(Request::Continue) => {}
         Some(Request::Quiesce) => {
             MAY_BE_COPY.set(true);
-            UNKNOWN_SYSCALLS.take();
+            channel::forget_unknown_syscalls();
             // An encoded number takes at most five bytes.
             for pages in observe::finish().chunks(MAX_REPLY / 8) {
                 notify(id, &Notice::Observed { pages: pages.into() });
@@ -101,7 +102,7 @@ fn serve(id: u32, request: Option<Request>) {
             frame::memory::scrub();
             reply(id, Ok(()));
             frame::host::pause();
-            crate::random::reseed_if_resumed();
+            resume();
         }
         Some(Request::Observe) => {
             observe::start();
@@ -137,33 +138,11 @@ fn serve(id: u32, request: Option<Request>) {
     }
 }
 
-fn reply(id: u32, reply: Reply) {
-    frame::host::send(Kind::Reply, id, &message::encode(&reply));
-}
-
 fn reply_later(id: u32, work: impl Future<Output = Reply> + 'static) {
     sched::spawn_service(async move { reply(id, work.await) });
-}
-
-fn notify(id: u32, notice: &Notice) {
-    frame::host::send(Kind::Notice, id, &message::encode(notice));
 }
 
 /// The failure of a file operation on `path`, cut to a length that fits any reply.
 fn file_failure(path: &[u8], Errno(errno): Errno) -> Failure {
     Failure::File { path: path[..path.len().min(PATH_MAX as usize)].to_vec(), errno }
-}
-
-/// Tells the host that `process` is being killed for lack of RAM.
-pub fn report_out_of_memory(process: &Process) {
-    notify(0, &Notice::OutOfMemory { name: process.name.borrow().clone(), pid: process.pid });
-}
-
-/// Tells the host of a system call that the kernel lacks, the first time that it is made.
-pub fn report_unknown_syscall(number: u32) {
-    const MOST_REPORTED: usize = 512;
-    let mut reported = UNKNOWN_SYSCALLS.borrow_mut();
-    if reported.len() < MOST_REPORTED && reported.insert(number) {
-        notify(0, &Notice::UnknownSyscall { number });
-    }
 }

@@ -4,8 +4,8 @@ use abi::message::Reply;
 
 use super::file_failure;
 use super::import::below;
-use crate::fs::{Caller, Follow};
 use crate::prelude::*;
+use crate::vfs::{Caller, Follow};
 
 /// Removes `root` and all below it. It stays on one file system, and follows no link.
 pub fn remove(root: &[u8]) -> Reply {
@@ -24,7 +24,7 @@ pub fn remove(root: &[u8]) -> Reply {
 /// Removes `path`, or else returns the names that must go first.
 fn remove_or_list(caller: &Caller, path: &[u8]) -> Result<Vec<Vec<u8>>> {
     let (at, inode) = (caller.locate(path)?, caller.resolve(path, Follow::No)?);
-    ensure(at.is_ordinary() && inode.volume == at.parent.volume, EBUSY)?;
+    ensure(at.is_ordinary() && inode.shares_file_system_with(&at.parent), EBUSY)?;
     match caller.remove(&at, inode.is_directory()) {
         Err(ENOTEMPTY) => inode.names(),
         outcome => outcome.map(|()| Vec::new()),

@@ -3,10 +3,12 @@
 use abi::message::{MAX_REPLY, Notice, Owner};
 use frame::memory::Page;
 
-use crate::fs::{Caller, Follow, Inode, Volume};
+use crate::channel;
+use crate::fs::tmpfs::Tmpfs;
 use crate::mm::{Area, Backing, Memory};
 use crate::prelude::*;
 use crate::process;
+use crate::vfs::{Inode, VFS};
 
 /// The pages that nothing has claimed yet.
 struct Unclaimed {
@@ -42,22 +44,19 @@ impl Unclaimed {
 
     /// What has been written to a file is in RAM, and so are the copies of the image's pages.
     fn offer_to_files(&mut self) {
-        let roots = [&b"/"[..], b"/dev/shm"].map(|it| Caller::kernel().resolve(it, Follow::Yes));
-        let mut pending: Vec<Rc<Inode>> = roots.into_iter().flatten().collect();
+        let roots = VFS.mounts().into_iter().map(|mount| mount.root);
+        let mut pending: Vec<_> =
+            roots.filter(|it| it.superblock.downcast::<Tmpfs>().is_some()).collect();
         while let Some(inode) = pending.pop() {
             if let Some(content) = inode.content() {
                 let mut found = Vec::new();
-                content.visit_pages(0..u64::MAX, |_, page| found.extend(self.claim(&page)));
+                content.visit_pages(0..u64::MAX, &mut |_, page| found.extend(self.claim(&page)));
                 if !found.is_empty() {
                     tell(self.request, &found, Owner::File { path: path_of(&inode) });
                 }
             } else if inode.is_directory() {
                 let children = inode.names().into_iter().flatten().flat_map(|it| inode.child(&it));
-                let is_stored = |it: &Rc<Inode>| {
-                    it.volume == inode.volume
-                        && matches!(it.volume, Volume::Root | Volume::SharedMemory)
-                };
-                pending.extend(children.filter(is_stored));
+                pending.extend(children.filter(|it| it.shares_file_system_with(&inode)));
             }
         }
     }
@@ -85,6 +84,6 @@ fn path_of(inode: &Inode) -> Vec<u8> {
 fn tell(request: u32, pages: &[u32], owner: Owner) {
     // An encoded number takes at most five bytes, which leaves room for a path.
     for pages in pages.chunks(MAX_REPLY / 8) {
-        super::notify(request, &Notice::Owned { pages: pages.into(), owner: owner.clone() });
+        channel::notify(request, &Notice::Owned { pages: pages.into(), owner: owner.clone() });
     }
 }

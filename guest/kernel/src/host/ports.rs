@@ -7,11 +7,11 @@ use abi::packet::Kind;
 use linux_raw_sys::net::*;
 
 use super::pump::{Input, Output};
-use super::stream::{Pair, offer_pair};
-use crate::io::File;
+use crate::channel::stream::{Pair, offer_pair};
 use crate::net::{self, Class, MAX_BACKLOG, Sides, Socket, encode_inet_address};
 use crate::prelude::*;
 use crate::sched;
+use crate::vfs::File;
 
 frame::global! {
     /// The only lasting references to the host's listeners, so that they can close at once.

@@ -1,8 +1,9 @@
 //! Carrying bytes between a job's files and the host's streams.
 
-use super::stream::{Incoming, Outgoing};
-use crate::io::{File, VecSink};
+use crate::channel::stream::{Incoming, Outgoing};
+use crate::io::VecSink;
 use crate::prelude::*;
+use crate::vfs::File;
 
 /// Carries what the host sends to a job.
 pub struct Input {
@@ -29,7 +30,7 @@ impl Input {
             }
         }
         self.file
-            .object()
+            .ops()
             .queue()
             .into_iter()
             .chain([self.stream.queue()])
@@ -53,7 +54,7 @@ impl Output {
             }
         }
         self.file
-            .object()
+            .ops()
             .queue()
             .into_iter()
             .chain([self.stream.queue()])

@@ -5,9 +5,9 @@ use alloc::collections::btree_map::Entry;
 use abi::message::ORDERS;
 
 use crate::event::{Epoll, EventFd};
-use crate::fs::Volume;
-use crate::io::{Descriptors, File, pipe};
+use crate::fs::pipe;
 use crate::prelude::*;
+use crate::vfs::{Descriptors, File};
 
 /// The files made so far, by the address of their originals.
 type Copies = BTreeMap<*const File, Rc<File>>;
@@ -56,7 +56,7 @@ fn copy_file(file: &Rc<File>, pipes: &mut Pipes) -> Result<Rc<File>> {
         Ok(File::anonymous("[eventfd]", counter.duplicate(), 0))
     } else if let Some(end) = file.downcast::<pipe::End>() {
         let mode = file.flags.get() & O_ACCMODE;
-        ensure(file.inode.volume == Volume::Pipes && mode != O_RDWR, ENOSYS)?;
+        ensure(pipe::is_unnamed(&file.inode) && mode != O_RDWR, ENOSYS)?;
         let (reader, writer) = match pipes.entry(file.inode.number) {
             Entry::Occupied(ends) => &*ends.into_mut(),
             Entry::Vacant(place) => place.insert(copy_pipe(end)?),
@@ -64,7 +64,7 @@ fn copy_file(file: &Rc<File>, pipes: &mut Pipes) -> Result<Rc<File>> {
         Ok(if mode == O_RDONLY { reader } else { writer }.clone())
     } else {
         // Such as /dev/null, which has no state.
-        let is_plain_device = file.inode.kind() == S_IFCHR && file.object().queue().is_none();
+        let is_plain_device = file.inode.kind() == S_IFCHR && file.ops().queue().is_none();
         ensure(is_plain_device, ENOSYS).map(|()| file.clone())
     }
 }

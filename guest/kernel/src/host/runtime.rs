@@ -3,10 +3,11 @@
 use abi::message::{ORDER_TO_FORK, ORDERS};
 
 use super::launch::Launched;
-use crate::io::{ByteQueue, File, Object, Sink, Source};
+use crate::io::{ByteQueue, Sink, Source};
 use crate::prelude::*;
 use crate::process::{self, Process};
 use crate::sched::{self, Alarm, Events, WaitQueue};
+use crate::vfs::{File, FileOps};
 
 /// The most bytes that a runtime can write to its orders.
 const MAX_WRITTEN: usize = 1 << 20;
@@ -97,7 +98,7 @@ impl Runtime {
             return None;
         }
         let descriptors = super::replica::copy(&original.descriptors()).ok()?;
-        let copy = original.replicate(descriptors).ok()?;
+        let copy = original.replicate(descriptors, crate::syscall::start).ok()?;
         copy.become_independent().ok().map(|()| copy)
     }
 
@@ -118,7 +119,7 @@ fn reader() -> u32 {
     process::current().map_or(0, |thread| thread.process.pid)
 }
 
-impl Object for Rc<Orders> {
+impl FileOps for Rc<Orders> {
     fn read(&self, _: u64, sink: &mut dyn Sink) -> Result<usize> {
         let reader = reader();
         if self.must_fork.get() == Some(reader) {

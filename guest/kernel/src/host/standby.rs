@@ -3,9 +3,9 @@
 use abi::message::{ORDERS, Spawn, Status, Unfit};
 
 use super::runtime::Runtime;
-use crate::fs::{Volume, relied};
 use crate::prelude::*;
 use crate::process::{self, Process, State};
+use crate::vfs::{Inode, relied};
 
 frame::global! {
     static STANDBY: RefCell<Result<Standby, Unfit>> = RefCell::new(Err(Unfit::Absent));
@@ -99,8 +99,12 @@ impl Standby {
 fn has_belongings(runtime: &Process) -> bool {
     let descriptors = runtime.descriptors();
     let numbers = descriptors.numbers().into_iter().filter(|&fd| fd as usize > ORDERS);
-    let mut volumes = numbers.flat_map(|fd| descriptors.get(fd)).map(|file| file.inode.volume);
-    volumes.any(|it| matches!(it, Volume::Root | Volume::SharedMemory | Volume::Sockets))
+    let is_resource = |inode: &Inode| match inode.kind() {
+        S_IFSOCK => true,
+        S_IFCHR => false,
+        _ => inode.superblock.file_system.stores_files(),
+    };
+    numbers.flat_map(|fd| descriptors.get(fd)).any(|file| is_resource(&file.inode))
         || family(runtime.pid).len() > 1
 }
 

@@ -3,8 +3,8 @@
 use frame::space::{Access, USER_END};
 
 use super::layout::ARENA;
-use crate::fs::Inode;
 use crate::prelude::*;
+use crate::vfs::Inode;
 
 /// Where an area's pages come from.
 #[derive(Clone)]

@@ -139,7 +139,7 @@ impl Memory {
                 };
                 content.visit_pages(
                     first..first + (range.len() / PAGE_SIZE) as u64,
-                    |index, page| {
+                    &mut |index, page| {
                         let at = range.start + (index - first) as usize * PAGE_SIZE;
                         if space.access(at).is_none() {
                             let access = allowed(area, &page);

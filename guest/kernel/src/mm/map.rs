@@ -7,8 +7,8 @@ use super::fault::allowed;
 use super::layout::{LIBRARIES, MAX_STACK};
 use super::{Area, Backing, LOWEST_ADDRESS, Memory, STACK_TOP, page_floor, page_range};
 use crate::arch::rewrite;
-use crate::fs::Inode;
 use crate::prelude::*;
+use crate::vfs::Inode;
 
 /// The most areas in one address space, as Linux's `vm.max_map_count` has it on most systems.
 const MAX_AREAS: usize = 1 << 20;
@@ -38,8 +38,7 @@ impl Placement {
     /// For `length` bytes of the library `inode`. A small one gets a home, an address that it has in
     /// every process, so that what was done for one mapping of it serves the next.
     pub fn for_library(inode: &Inode, length: usize) -> Self {
-        let Some(content) = inode.content() else { return Self::Library { home: None } };
-        let (mut code, start) = (content.code(), NEXT_HOME.get());
+        let (mut code, start) = (inode.code(), NEXT_HOME.get());
         if code.home.is_none()
             && alignment_for(length) == PAGE_SIZE
             && start + length <= LIBRARIES.end
@@ -103,7 +102,7 @@ impl Memory {
         if let Backing::File { inode, .. } = &area.backing {
             inode.note_mapped();
             if area.is_shared && area.may_write {
-                rewrite::undo(inode);
+                super::file_changed(inode);
             }
         }
         self.areas.borrow_mut().insert(area);

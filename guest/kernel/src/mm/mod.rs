@@ -6,6 +6,7 @@
 
 mod areas;
 mod churn;
+mod code;
 mod fault;
 mod fork;
 mod gather;
@@ -19,6 +20,7 @@ mod remap;
 mod user;
 
 pub use areas::{Area, Backing};
+pub use code::{Code, file_changed};
 pub use fault::{Fault, Intent};
 pub use fork::wipe_for_copy;
 use frame::space::{AddressSpace, USER_END};
@@ -27,8 +29,8 @@ pub use layout::{LOWEST_ADDRESS, STACK_TOP};
 pub use map::{Placement, alignment_for};
 pub use user::UserBuffer;
 
-use crate::fs::Inode;
 use crate::prelude::*;
+use crate::vfs::Inode;
 
 /// An address space, shared by the threads of a process.
 pub struct Memory {

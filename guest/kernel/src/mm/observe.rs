@@ -61,7 +61,6 @@ impl Memory {
 
 /// The number of the image's page that lies behind `at`.
 fn image_page(area: &Area, at: usize) -> Option<u32> {
-    let ((inode, index), mut found) = (area.file_page(at)?, None);
-    inode.content()?.visit_pages(index..index + 1, |_, page| found = page.image_index());
-    found
+    let (inode, index) = area.file_page(at)?;
+    inode.cached_page(index)?.image_index()
 }

@@ -3,6 +3,8 @@
 use abi::message::Status;
 use frame::memory::OutOfMemory;
 
+use super::Memory;
+use crate::channel;
 use crate::prelude::*;
 use crate::process::{self, Process, State};
 
@@ -13,10 +15,25 @@ const CROWD: usize = 64;
 /// How many of those who are killed together the host is told of.
 const MOST_REPORTED: usize = 8;
 
+frame::global! {
+    static DEFERRED: Cell<Option<Rc<Memory>>> = Cell::new(None);
+}
+
+/// Keeps the address space of a job that has ended. Most guests are never used again, so it is not
+/// taken apart until there is another request, or RAM runs out.
+pub fn free_later(memory: Option<Rc<Memory>>) {
+    DEFERRED.set(memory);
+}
+
+/// Frees that address space, and says whether there was one.
+pub fn free_deferred() -> bool {
+    DEFERRED.take().is_some()
+}
+
 /// Frees some RAM, if need be by killing the process that holds the most, or a [`CROWD`]. Returns
 /// whether the running process is still alive to try again. No address space may be borrowed.
 pub fn make_room() -> bool {
-    crate::host::clear_remains()
+    free_deferred()
         || release_spare()
         || strip_a_victim()
         || largest().is_some_and(|(_, suspect)| punish(&suspect))
@@ -69,7 +86,7 @@ pub fn find_room_for_files(bytes: u64) -> Result {
 pub fn make_room_for_file() -> Result {
     while find_room_for_files(PAGE_SIZE as u64).is_err() {
         let writer = process::current().ok_or(ENOSPC)?.process.clone();
-        let hog = || largest().filter(|&(bytes, _)| bytes as u64 > crate::fs::footprint());
+        let hog = || largest().filter(|&(bytes, _)| bytes as u64 > crate::vfs::usage::footprint());
         let kill_one = || hog().map_or_else(|| kill(&writer), |(_, hog)| punish(&hog));
         ensure(!writer.is_exiting() && (strip_a_victim() || kill_one()), ENOSPC)?;
     }
@@ -131,7 +148,8 @@ fn kill(victim: &Rc<Process>) -> bool {
 /// Whoever shares a victim's memory must be a victim too. Only the last one's pages are taken at
 /// once, so that a crowd's end is reported without waiting for all of them.
 fn kill_all(victims: &[Rc<Process>]) -> bool {
-    victims.iter().take(MOST_REPORTED).for_each(|it| crate::host::report_out_of_memory(it));
+    let report = |it: &Process| channel::report_out_of_memory(it.pid, it.name.borrow().clone());
+    victims.iter().take(MOST_REPORTED).for_each(|it| report(it));
     victims.iter().for_each(|victim| victim.exit(Status::OutOfMemory));
     victims.last().and_then(|victim| victim.memory()).inspect(|memory| memory.clear());
     process::current().is_none_or(|thread| !thread.process.is_exiting())

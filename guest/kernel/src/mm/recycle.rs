@@ -12,8 +12,8 @@ use frame::space::{AddressSpace, USER_END};
 
 use super::layout::{ARENA, LIBRARIES};
 use super::{Memory, is_plentiful};
-use crate::fs::Inode;
 use crate::prelude::*;
+use crate::vfs::Inode;
 
 const MOST_SPACES: usize = 8;
 const MOST_PAGES: usize = 2048;
@@ -61,8 +61,7 @@ impl Memory {
     pub fn for_program(program: &Inode) -> Result<Rc<Self>> {
         let origin = Origin { program: core::ptr::from_ref(program).addr(), is_fork: false };
         // Programs that take turns would take each other's space for ever.
-        let has_run = |it: &crate::fs::Content| core::mem::replace(&mut it.code().has_run, true);
-        let is_new = !program.content().is_some_and(has_run);
+        let is_new = !core::mem::replace(&mut program.code().has_run, true);
         Self::with(Some(origin), take(origin).or_else(|| is_new.then(take_any)?))
     }
 

@@ -124,7 +124,7 @@ fn a_sparse_reservation_costs_only_what_is_touched() {
 
 #[test]
 fn a_recycled_space_shows_nothing_of_the_last_and_leaks_nothing() {
-    let program = Inode::unnamed_file(b"program");
+    let program = crate::fs::tmpfs::unnamed_file(b"program");
     let (mut dice, mut recycled, mut used) = (Dice::new(5), 0, Vec::new());
     for _ in 0..4 {
         for _ in 0..15 {

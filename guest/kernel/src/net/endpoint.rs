@@ -5,11 +5,12 @@ use linux_raw_sys::net::*;
 use super::inbox::{Inbox, Message, Reading};
 use super::options::Options;
 use super::{Class, Envelope, Received};
-use crate::io::{File, Sink, Source};
+use crate::io::{Sink, Source};
 use crate::prelude::*;
 use crate::process;
 use crate::sched::{Events, WaitQueue};
 use crate::signal::Info;
+use crate::vfs::File;
 
 bitflags::bitflags! {
     /// The directions that have been shut down.

@@ -24,9 +24,10 @@ pub use inet::{EPHEMERAL, as_v6, encode as encode_inet_address, parse as parse_i
 use linux_raw_sys::net::*;
 use linux_raw_sys::netlink::NETLINK_SOCK_DIAG;
 pub use socket::{Protocol, Socket};
+pub use unix::SocketName;
 
-use crate::io::File;
 use crate::prelude::*;
+use crate::vfs::File;
 
 /// The longest queue of connections that `listen` grants.
 pub const MAX_BACKLOG: usize = 4096;

@@ -3,9 +3,9 @@
 use linux_raw_sys::net::*;
 
 use super::{Class, interface, leading};
-use crate::io::Direction;
 use crate::prelude::*;
 use crate::time::Timeval;
+use crate::vfs::Direction;
 
 /// Linux's default size of a buffer, which is also the most that a program may ask for.
 const BUFFER: i32 = 212_992;

@@ -5,14 +5,15 @@ use linux_raw_sys::net::*;
 
 use super::endpoint::{Endpoint, Sides};
 use super::{Envelope, Received, interface};
-use crate::fs::{Inode, Volume};
-use crate::io::{Direction, File, Object, Sink, Source};
+use crate::io::{Sink, Source};
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::sched::{Events, WaitQueue};
+use crate::vfs::pseudo::{Opaque, SUPERBLOCKS};
+use crate::vfs::{Direction, File, FileOps, Inode};
 
 /// The rules of one kind of socket. Addresses are the bytes of a `struct sockaddr`. As with any
-/// [`Object`], a method that would have to wait fails with `EAGAIN`.
+/// [`FileOps`], a method that would have to wait fails with `EAGAIN`.
 pub trait Protocol {
     fn endpoint(&self) -> &Rc<Endpoint>;
 
@@ -72,7 +73,7 @@ pub struct Socket(Rc<dyn Protocol>);
 impl Socket {
     /// Makes the one file of `protocol`, with the status flags of `flags`.
     pub fn file(protocol: Rc<dyn Protocol>, flags: u32) -> Rc<File> {
-        let inode = Inode::anonymous(Volume::Sockets, S_IFSOCK | 0o777);
+        let inode = Inode::fresh(&SUPERBLOCKS.sockets, S_IFSOCK | 0o777, Opaque);
         inode.set_label(format!("socket:[{}]", inode.number).as_bytes());
         let file = File::new(inode, Box::new(Self(protocol.clone())), flags | O_RDWR);
         protocol.endpoint().file.replace(Rc::downgrade(&file));
@@ -118,7 +119,7 @@ impl core::ops::Deref for Socket {
     }
 }
 
-impl Object for Socket {
+impl FileOps for Socket {
     fn read(&self, _: u64, sink: &mut dyn Sink) -> Result<usize> {
         if sink.room() == 0 {
             Ok(0)

@@ -4,7 +4,8 @@ use core::net::SocketAddr;
 
 use super::unix::Rights;
 use super::*;
-use crate::io::{VecSink, pipe};
+use crate::fs::pipe;
+use crate::io::VecSink;
 use crate::sched::Events;
 use crate::testing::Dice;
 
@@ -67,7 +68,7 @@ fn receive(file: &File, room: usize, flags: u32) -> Result<Vec<u8>> {
 }
 
 fn events(file: &File) -> Events {
-    file.object().poll()
+    file.ops().poll()
 }
 
 #[test]
@@ -95,7 +96,7 @@ fn streams_keep_their_bytes_stay_bounded_and_poll_truly() {
                 );
                 received += if flags == 0 { expected.len() } else { 0 };
             }
-            assert_eq!(reader.object().readable_bytes(), Ok(sent - received));
+            assert_eq!(reader.ops().readable_bytes(), Ok(sent - received));
             assert!(sent - received <= 80_000);
         }
     }

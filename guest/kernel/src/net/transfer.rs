@@ -3,10 +3,11 @@
 use linux_raw_sys::net::*;
 
 use super::{Envelope, Received, Socket};
-use crate::io::{Direction, File, Sink, Source};
+use crate::io::{Sink, Source};
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::signal::Info;
+use crate::vfs::{Direction, File};
 
 impl Socket {
     /// Connects, waiting for room in the listener's backlog.

@@ -1,15 +1,12 @@
-//! Making processes and threads, and putting a new program into one.
+//! Making processes and threads.
 
 use frame::cpu::UserContext;
 
-use super::{Process, Resource, Thread, table};
+use super::{PidFd, Process, Program, Resource, Thread, table};
 use crate::arch::SyscallContext;
-use crate::event::PidFd;
-use crate::exec::Program;
-use crate::fs::Caller;
-use crate::io::Descriptors;
 use crate::prelude::*;
 use crate::sched;
+use crate::vfs::{Caller, Descriptors};
 
 /// What threads must share, and separate processes do not.
 const THREAD_FLAGS: u32 = CLONE_THREAD | CLONE_SIGHAND | CLONE_FS;
@@ -86,8 +83,8 @@ impl Process {
 }
 
 impl Thread {
-    /// Makes a thread or a process, and returns its id.
-    pub async fn clone_as(&self, request: CloneRequest) -> Result<u32> {
+    /// Makes a thread or a process, has `start` run it, and returns its id.
+    pub async fn clone_as(&self, request: CloneRequest, start: fn(Rc<Thread>)) -> Result<u32> {
         let has = |flags| request.flags & flags == flags;
         let is_thread = has(THREAD_FLAGS | CLONE_VM | CLONE_FILES);
         ensure(request.flags & NAMESPACE_FLAGS == 0, EPERM)?;
@@ -131,7 +128,7 @@ impl Thread {
         if has(CLONE_PARENT_SETTID) {
             let _ = self.write(request.parent_tid, &id);
         }
-        child.start();
+        start(child);
         if has(CLONE_PIDFD) {
             let handed_over = self
                 .install(PidFd::open(&process, 0), O_CLOEXEC)
@@ -145,36 +142,5 @@ impl Thread {
             sched::park().await;
         }
         Ok(id)
-    }
-
-    /// Replaces the process's program with one that has been loaded. This cannot fail.
-    pub fn exec(self: &Rc<Self>, program: Program) {
-        let process = &self.process;
-        for other in process.threads().iter().filter(|other| !Rc::ptr_eq(other, self)) {
-            other.kill();
-            other.unregister();
-        }
-        self.release_memory();
-        if self.tid() != process.pid {
-            self.remove_from_tables();
-            self.tid.set(process.pid);
-            self.register();
-        }
-        self.memory.replace(program.memory);
-        self.context.replace(UserContext::new(program.entry, program.stack_pointer));
-        self.signals.clear_alternate_stack();
-        self.name.replace(program.name.clone());
-
-        process.unshare_descriptors();
-        process.descriptors().close_for_exec();
-        process.signals.reset_handlers();
-        process.timers.delete_created();
-        process.caller.borrow_mut().credentials = program.credentials;
-        process.executable.replace(Some(program.executable));
-        process.name.replace(program.name);
-        process.exit_signal.set(SIGCHLD);
-        process.has_execed.set(true);
-        process.is_dumpable.set(true);
-        process.queue.notify(sched::Events::empty());
     }
 }

@@ -9,7 +9,8 @@ use super::{Process, State, Thread};
 use crate::arch::rewrite;
 use crate::mm::{Intent, oom};
 use crate::prelude::*;
-use crate::{sched, syscall};
+use crate::sched;
+use crate::signal::Interruption;
 
 /// How long a program may run whatever alarms are due, in nanoseconds. Without this, enough timers
 /// would leave it no time at all.
@@ -25,9 +26,12 @@ pub fn current() -> Option<Rc<Thread>> {
 }
 
 impl Thread {
-    /// Lets the thread run.
-    pub fn start(self: Rc<Self>) {
-        let mut life = Box::pin(self.clone().live());
+    /// Lets the thread run, with `serve` to answer its system calls.
+    pub fn start(
+        self: Rc<Self>,
+        serve: impl AsyncFn(&Rc<Thread>) -> Option<Interruption> + 'static,
+    ) {
+        let mut life = Box::pin(self.clone().live(serve));
         self.task.clone().start(poll_fn(move |context| {
             CURRENT.replace(Some(self.clone()));
             let progress = life.as_mut().poll(context);
@@ -36,7 +40,7 @@ impl Thread {
         }));
     }
 
-    async fn live(self: Rc<Self>) {
+    async fn live(self: Rc<Self>, serve: impl AsyncFn(&Rc<Thread>) -> Option<Interruption>) {
         while !self.is_dying() {
             if sched::checkpoint() {
                 sched::take_turns().await;
@@ -50,7 +54,7 @@ impl Thread {
             }
             match rewrite::review(&self, self.run_program()) {
                 Stop::Syscall | Stop::Jumped => {
-                    let interrupted = syscall::serve(&self).await;
+                    let interrupted = serve(&self).await;
                     self.run_handlers(interrupted);
                 }
                 Stop::PageFault { address, write, execute } => {

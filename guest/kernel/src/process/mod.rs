@@ -10,11 +10,15 @@ mod exit;
 pub mod futex;
 mod life;
 mod limits;
+mod pidfd;
+mod program;
 mod replica;
 mod session;
 mod table;
+pub mod tally;
 mod thread;
 mod timers;
+mod tracer;
 mod wait;
 
 use abi::message::Status;
@@ -23,19 +27,20 @@ pub use clone::CloneRequest;
 pub use credentials::{Credentials, Ids};
 pub use life::current;
 pub use limits::{Hints, Limit, MAX_OPEN_FILES, Resource, Usage};
+pub use pidfd::PidFd;
+pub use program::{MAX_NAME, Program};
 pub use session::{Session, group_members, is_orphaned, signal_group};
 pub use table::{ID_LIMIT, all, find, find_thread, init, last_id, thread_count};
 pub use thread::Thread;
 pub use timers::Notification;
+pub use tracer::Tracer;
 pub use wait::{Report, Selector};
 
-use crate::fs::{Caller, Inode};
-use crate::host::Tracer;
-use crate::io::Descriptors;
 use crate::mm::Memory;
 use crate::prelude::*;
 use crate::sched::WaitQueue;
 use crate::signal::ProcessSignals;
+use crate::vfs::{Caller, Descriptors, Inode};
 
 /// Where a process is in its life.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -2,10 +2,10 @@
 
 use super::{CloneRequest, Process, Thread, table};
 use crate::arch::SyscallContext;
-use crate::io::Descriptors;
 use crate::mm::{Area, Memory};
 use crate::prelude::*;
 use crate::signal::Interruption;
+use crate::vfs::Descriptors;
 
 /// The calls that have done nothing for as long as they wait, so that a copy can make them anew.
 const REPEATABLE: [u32; 8] = [
@@ -26,9 +26,13 @@ impl Process {
             .is_none()
     }
 
-    /// Makes a child with these descriptors, and a copy of this process's memory and threads. The
-    /// process must be [at rest](Self::is_at_rest).
-    pub fn replicate(self: &Rc<Self>, descriptors: Rc<Descriptors>) -> Result<Rc<Self>> {
+    /// Makes a child with these descriptors, and a copy of this process's memory and threads,
+    /// and has `start` run those. The process must be [at rest](Self::is_at_rest).
+    pub fn replicate(
+        self: &Rc<Self>,
+        descriptors: Rc<Descriptors>,
+        start: fn(Rc<Thread>),
+    ) -> Result<Rc<Self>> {
         let mut threads = self.threads();
         threads.sort_by_key(|thread| thread.tid() != self.pid);
         // glibc keeps a thread's id in the word that is cleared at its end. Another library's copy
@@ -57,7 +61,7 @@ impl Process {
             copy.clear_on_exit.set(thread.clear_on_exit.get());
             copy.robust_list.set(thread.robust_list.get());
             copy.run_handlers(Some(Interruption { number: thread.call(), restarts_always: true }));
-            copy.start();
+            start(copy);
         }
         Ok(child)
     }

@@ -1,8 +1,8 @@
 //! Finding processes and threads by their ids.
 
 use super::{Process, Thread};
-use crate::fs::Caller;
 use crate::prelude::*;
+use crate::vfs::Caller;
 
 /// Ids run up to this and then start again, as with Linux's largest `pid_max`.
 pub const ID_LIMIT: u32 = 1 << 22;

@@ -3,12 +3,11 @@
 use frame::cpu::UserContext;
 
 use super::{Hints, Process, State, Usage, table};
-use crate::fs::Caller;
-use crate::io::File;
 use crate::mm::{Memory, UserBuffer};
 use crate::prelude::*;
 use crate::sched::{self, Alarm, Task, WaitQueue};
 use crate::signal::ThreadSignals;
+use crate::vfs::{Caller, File};
 
 /// One flow of control in a process.
 pub struct Thread {

@@ -57,6 +57,12 @@ struct Executor {
 
 frame::global! {
     static EXECUTOR: RefCell<Executor> = RefCell::default();
+    static INTERRUPT_HANDLER: Cell<fn()> = Cell::new(|| {});
+}
+
+/// Has `handler` called whenever the host has interrupted, before any task runs.
+pub fn set_interrupt_handler(handler: fn()) {
+    INTERRUPT_HANDLER.set(handler);
 }
 
 impl Task {
@@ -228,7 +234,7 @@ fn attend() -> bool {
     let was_interrupted = frame::host::take_attention();
     let arrivals = EXECUTOR.borrow().arrivals;
     if was_interrupted {
-        crate::host::receive();
+        INTERRUPT_HANDLER.get()();
         let heir = EXECUTOR.borrow().heir;
         alarm::ring_due();
         EXECUTOR.borrow_mut().heir = heir;

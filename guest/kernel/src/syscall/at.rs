@@ -1,8 +1,8 @@
 //! The pairs of a directory descriptor and a path that most file calls take.
 
-use crate::fs::{Caller, Follow, Inode, Location};
 use crate::prelude::*;
 use crate::process::Thread;
+use crate::vfs::{Caller, Follow, Inode, Location};
 
 impl Thread {
     /// The path at `address`, and the caller for whom it starts at `dirfd`.

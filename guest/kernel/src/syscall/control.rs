@@ -2,10 +2,11 @@
 
 use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD};
 
-use crate::fs::locks::{self, Lock, Owner};
-use crate::io::{Direction, File, pipe};
+use crate::fs::pipe;
 use crate::prelude::*;
 use crate::process::{Resource, Thread};
+use crate::vfs::locks::{self, Lock, Owner};
+use crate::vfs::{Direction, File};
 
 /// The flags that `F_SETFL` changes.
 const STATUS_FLAGS: u32 = O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME | FASYNC;
@@ -47,7 +48,7 @@ pub async fn fcntl(thread: &Thread, fd: i32, command: u32, argument: usize) -> R
         F_SETOWN => file.owner.set(value as i32),
         F_GETPIPE_SZ => return Ok(pipe()?.capacity()),
         F_SETPIPE_SZ => return pipe()?.set_capacity(value as usize),
-        F_GET_SEALS => return Ok(file.inode.content().ok_or(EINVAL)?.seals.get() as usize),
+        F_GET_SEALS => return seals_of(&file).map(|seals| seals as usize),
         F_ADD_SEALS => seal(&file, value)?,
         // Asking for no events ends notices, of which there are never any.
         F_NOTIFY if value & !DN_MULTISHOT == 0 => {}
@@ -61,12 +62,16 @@ pub async fn fcntl(thread: &Thread, fd: i32, command: u32, argument: usize) -> R
     Ok(0)
 }
 
+fn seals_of(file: &File) -> Result<u32> {
+    ensure(file.inode.content().is_some(), EINVAL).map(|()| file.inode.seals())
+}
+
 fn seal(file: &File, seals: u32) -> Result {
-    let content = file.inode.content().ok_or(EINVAL)?;
+    let old = seals_of(file)?;
     only_flags(seals, SEALS)?;
-    ensure(file.allows(Direction::Write) && content.seals.get() & F_SEAL_SEAL == 0, EPERM)?;
+    ensure(file.allows(Direction::Write) && old & F_SEAL_SEAL == 0, EPERM)?;
     ensure(seals & F_SEAL_WRITE == 0 || !crate::mm::is_mapped_for_writing(&file.inode), EBUSY)?;
-    content.seals.update(|old| old | seals);
+    file.inode.set_seals(old | seals);
     Ok(())
 }
 
@@ -165,12 +170,10 @@ pub fn ioctl(thread: &Thread, fd: i32, request: u32, argument: usize) -> Result<
                 .inode
                 .content()
                 .map(|content| content.size().saturating_sub(file.position.get()) as usize);
-            thread.write(
-                argument,
-                &(left.map_or_else(|| file.object().readable_bytes(), Ok)? as u32),
-            )?;
+            thread
+                .write(argument, &(left.map_or_else(|| file.ops().readable_bytes(), Ok)? as u32))?;
         }
-        _ => return file.object().ioctl(thread, request, argument),
+        _ => return file.ops().ioctl(thread, request, argument),
     }
     Ok(0)
 }

@@ -1,8 +1,9 @@
 //! Making, duplicating and closing descriptors.
 
-use crate::io::{Descriptors, pipe};
+use crate::fs::pipe;
 use crate::prelude::*;
 use crate::process::Thread;
+use crate::vfs::Descriptors;
 
 const CLOSE_RANGE_UNSHARE: u32 = 2;
 const CLOSE_RANGE_CLOEXEC: u32 = 4;

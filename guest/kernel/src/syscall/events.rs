@@ -2,20 +2,24 @@
 
 use super::signals::read_set;
 use crate::event::{Epoll, EventFd, SignalFd, TimerFd};
-use crate::fs::inotify::Inotify;
-use crate::io::{File, Object};
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::time::Clock;
+use crate::vfs::inotify::Inotify;
+use crate::vfs::{File, FileOps};
 
 /// Each of these calls has its own names for the same two flags.
-fn install(thread: &Thread, label: &str, object: impl Object, flags: u32) -> Result<i32> {
+fn install(thread: &Thread, label: &str, object: impl FileOps, flags: u32) -> Result<i32> {
     only_flags(flags, O_CLOEXEC | O_NONBLOCK)?;
     thread.install(File::anonymous(label, object, flags), flags)
 }
 
 /// Does `action` with the object of `fd`, which must be a `T`.
-fn with<T: Object, R>(thread: &Thread, fd: i32, action: impl FnOnce(&T) -> Result<R>) -> Result<R> {
+fn with<T: FileOps, R>(
+    thread: &Thread,
+    fd: i32,
+    action: impl FnOnce(&T) -> Result<R>,
+) -> Result<R> {
     action(thread.file(fd)?.downcast().ok_or(EINVAL)?)
 }
 
@@ -26,7 +30,7 @@ pub fn epoll_create(thread: &Thread, size: i32, flags: u32) -> Result<i32> {
 
 pub fn epoll_ctl(thread: &Thread, epoll_fd: i32, operation: u32, fd: i32, event: usize) -> Result {
     let file = thread.file(epoll_fd).and(thread.file(fd))?;
-    ensure(file.object().queue().is_some(), EPERM)?;
+    ensure(file.ops().queue().is_some(), EPERM)?;
     ensure(!Rc::ptr_eq(&file, &thread.file(epoll_fd)?), EINVAL)?;
     with(thread, epoll_fd, |epoll: &Epoll| match operation {
         EPOLL_CTL_ADD => epoll.add(fd, &file, thread.read(event)?),

@@ -1,11 +1,12 @@
 //! Opening files, changing their size, and listing directories.
 
 use super::transfer::offset;
-use crate::fs::Inode;
-use crate::io::{Direction, Sink, pipe};
+use crate::fs::{pipe, tmpfs};
+use crate::io::Sink;
 use crate::prelude::*;
 use crate::process::{Resource, Thread};
 use crate::signal::Info;
+use crate::vfs::{Direction, Inode};
 
 /// The most of a directory that one call lists.
 const MAX_LISTING: usize = 64 * 1024;
@@ -24,11 +25,10 @@ pub fn memfd_create(thread: &Thread, name: usize, flags: u32) -> Result<i32> {
     only_flags(flags, MFD_CLOEXEC | MFD_ALLOW_SEALING)?;
     let name = thread.memory().read_string(name, MAX_MEMFD_NAME + 1)?;
     ensure(name.len() <= MAX_MEMFD_NAME, EINVAL)?;
-    let inode = Inode::unnamed_file(&[b"memfd:", &name[..]].concat());
-    inode
-        .content()
-        .filter(|_| flags & MFD_ALLOW_SEALING != 0)
-        .inspect(|content| content.seals.set(0));
+    let inode = tmpfs::unnamed_file(&[b"memfd:", &name[..]].concat());
+    if flags & MFD_ALLOW_SEALING != 0 {
+        inode.set_seals(0);
+    }
     thread.install(inode.open(O_RDWR)?, if flags & MFD_CLOEXEC != 0 { O_CLOEXEC } else { 0 })
 }
 
@@ -75,9 +75,10 @@ pub fn fallocate(thread: &Thread, fd: i32, mode: u32, start: i64, length: i64) -
     }
 }
 
-/// Files live in RAM, so there is nowhere to write them to.
 pub fn fsync(thread: &Thread, fd: i32) -> Result {
-    ensure(matches!(thread.file(fd)?.inode.kind(), S_IFREG | S_IFDIR), EINVAL)
+    let inode = &thread.file(fd)?.inode;
+    ensure(matches!(inode.kind(), S_IFREG | S_IFDIR), EINVAL)?;
+    inode.ops().sync(inode)
 }
 
 pub fn sync(thread: &Thread, fd: Option<i32>) -> Result {

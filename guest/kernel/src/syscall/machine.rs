@@ -4,10 +4,9 @@ use linux_raw_sys::prctl::*;
 
 use super::identity::change_credentials;
 use crate::arch;
-use crate::exec::MAX_NAME;
 use crate::fs::dev;
 use crate::prelude::*;
-use crate::process::{self, Capabilities, Hints, Thread};
+use crate::process::{self, Capabilities, Hints, MAX_NAME, Thread};
 use crate::system::{DOMAIN_NAME, HOST_NAME, RELEASE, VERSION};
 use crate::time::SECOND;
 
@@ -54,7 +53,7 @@ pub fn sysinfo(thread: &Thread, address: usize) -> Result {
         uptime: frame::clock::monotonic().div_ceil(SECOND),
         total: usage.limit,
         free: usage.limit.saturating_sub(usage.used),
-        shared: crate::fs::stored_bytes(),
+        shared: crate::vfs::usage::stored_bytes(),
         processes: process::all().len().min(u16::MAX.into()) as u64,
         unit: 1,
         ..Summary::default()

@@ -1,11 +1,11 @@
 //! Mapping memory, and changing what is mapped.
 
 use crate::exec;
-use crate::fs::{Body, Inode, dev};
-use crate::io::{Direction, File};
+use crate::fs::{dev, tmpfs};
 use crate::mm::{Area, Backing, Intent, Placement, page_floor, page_range};
 use crate::prelude::*;
 use crate::process::{Resource, Thread};
+use crate::vfs::{Direction, File};
 
 const PROTECTIONS: u32 = PROT_READ | PROT_WRITE | PROT_EXEC;
 /// Memory is promised freely and runs out when it is touched. Only a request that no machine could
@@ -47,10 +47,10 @@ pub fn mmap(
         is_shared: has(MAP_SHARED),
         ..Area::new(range.clone(), protection & PROTECTIONS, Backing::Anonymous)
     };
-    match file.filter(|file| !matches!(file.inode.body, Body::Device(dev::ZERO))) {
+    match file.filter(|file| file.inode.ops().device() != dev::ZERO) {
         Some(file) => back_with(&mut area, &file, offset)?,
         None if area.is_shared => {
-            let inode = Inode::unnamed_file(b"dev/zero");
+            let inode = tmpfs::unnamed_file(b"dev/zero");
             inode.truncate(range.len() as u64)?;
             area.backing = Backing::File { inode, first_page: 0 };
         }
@@ -86,13 +86,13 @@ pub fn mmap(
 
 fn back_with(area: &mut Area, file: &File, offset: u64) -> Result {
     ensure(file.allows(Direction::Read), EACCES)?;
-    let content = file.inode.content().ok_or(ENODEV)?;
+    ensure(file.inode.content().is_some(), ENODEV)?;
     ensure(
         offset.checked_add(area.range.len() as u64).is_some_and(|end| end <= i64::MAX as u64),
         EOVERFLOW,
     )?;
     if area.is_shared {
-        let is_sealed = content.seals.get() & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE) != 0;
+        let is_sealed = file.inode.seals() & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE) != 0;
         area.may_write = file.allows(Direction::Write) && !is_sealed;
         ensure(
             area.may_write || area.protection & PROT_WRITE == 0,

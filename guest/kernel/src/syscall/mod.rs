@@ -26,7 +26,9 @@ mod trace;
 mod transfer;
 mod waiting;
 
-pub use trace::{describe_end, name_of};
+#[cfg(test)]
+pub use table::dispatch;
+pub use trace::name_of;
 
 use crate::arch::SyscallContext;
 use crate::prelude::*;
@@ -35,9 +37,9 @@ use crate::signal::Interruption;
 
 /// A system call as a program made it.
 #[derive(Clone, Copy)]
-struct Call {
-    number: u64,
-    arguments: [u64; 6],
+pub struct Call {
+    pub number: u64,
+    pub arguments: [u64; 6],
 }
 
 /// A type that a handler can take from a register.
@@ -74,8 +76,13 @@ impl Outcome for () {
     }
 }
 
+/// Lets a new thread run.
+pub fn start(thread: Rc<Thread>) {
+    thread.start(serve);
+}
+
 /// Serves the system call that `thread` has just made. Returns it if it may have to start again.
-pub async fn serve(thread: &Rc<Thread>) -> Option<Interruption> {
+async fn serve(thread: &Rc<Thread>) -> Option<Interruption> {
     let call = {
         let context = thread.context.borrow();
         Call { number: context.syscall_number(), arguments: context.syscall_arguments() }

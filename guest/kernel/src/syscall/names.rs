@@ -1,37 +1,36 @@
 //! Making, removing and moving names, and choosing where paths start.
 
 use super::at::Subject;
-use crate::fs::{Body, Content, Directory, Inode};
+use crate::fs::special;
 use crate::io::Sink;
 use crate::prelude::*;
 use crate::process::Thread;
+use crate::vfs::{Inode, NewInode, Pages};
 
-fn create(thread: &Thread, dirfd: i32, path: usize, mode: u32, body: Body) -> Result {
+fn create(thread: &Thread, dirfd: i32, path: usize, mode: u32, new: NewInode) -> Result {
     let (caller, at) = thread.locate_at(dirfd, path)?;
-    caller.create(&at, mode, body).map(drop)
+    caller.create(&at, mode, new).map(drop)
 }
 
 pub fn mkdir(thread: &Thread, dirfd: i32, path: usize, mode: u32) -> Result {
-    create(thread, dirfd, path, S_IFDIR | mode & 0o1777, Body::Directory(Directory::default()))
+    create(thread, dirfd, path, S_IFDIR | mode & 0o1777, NewInode::Directory)
 }
 
 pub fn mknod(thread: &Thread, dirfd: i32, path: usize, mode: u32, device: u32) -> Result {
     let kind = if mode & S_IFMT == 0 { S_IFREG } else { mode & S_IFMT };
-    let body = match kind {
-        S_IFREG => Body::Regular(Content::default()),
-        S_IFIFO => Body::Fifo(RefCell::default()),
-        S_IFSOCK => Body::Socket(RefCell::default()),
-        S_IFCHR | S_IFBLK if thread.process.credentials().can(CAP_MKNOD) => Body::Device(device),
-        S_IFCHR | S_IFBLK | S_IFDIR => return Err(EPERM),
-        _ => return Err(EINVAL),
+    let new = match kind {
+        S_IFREG => NewInode::File(Pages::default()),
+        S_IFDIR => return Err(EPERM),
+        S_IFCHR | S_IFBLK if !thread.process.credentials().can(CAP_MKNOD) => return Err(EPERM),
+        _ => NewInode::Special(special(kind, device).ok_or(EINVAL)?),
     };
-    create(thread, dirfd, path, kind | mode & 0o7777, body)
+    create(thread, dirfd, path, kind | mode & 0o7777, new)
 }
 
 pub fn symlink(thread: &Thread, target: usize, dirfd: i32, path: usize) -> Result {
     let target = thread.read_path(target)?;
     ensure(!target.is_empty(), ENOENT)?;
-    create(thread, dirfd, path, S_IFLNK | 0o777, Body::Symlink(target.into()))
+    create(thread, dirfd, path, S_IFLNK | 0o777, NewInode::Symlink(target.into()))
 }
 
 pub fn link(

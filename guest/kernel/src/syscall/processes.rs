@@ -3,11 +3,12 @@
 use abi::message::Status;
 
 use super::resources::Rusage;
-use crate::event::PidFd;
-use crate::exec::{Invocation, Program};
+use crate::exec::Invocation;
 use crate::mm::oom;
 use crate::prelude::*;
-use crate::process::{self, CloneRequest, Process, Report, Resource, Selector, Thread};
+use crate::process::{
+    self, CloneRequest, PidFd, Process, Program, Report, Resource, Selector, Thread,
+};
 use crate::signal::Info;
 
 /// The options that every kind of wait takes.
@@ -31,7 +32,7 @@ pub async fn clone(
         child_tid,
         pidfd: parent_tid,
     };
-    thread.clone_as(request).await
+    thread.clone_as(request, super::start).await
 }
 
 pub async fn clone3(thread: &Thread, address: usize, size: usize) -> Result<u32> {
@@ -51,7 +52,7 @@ pub async fn clone3(thread: &Thread, address: usize, size: usize) -> Result<u32>
         child_tid,
         pidfd,
     };
-    thread.clone_as(request).await
+    thread.clone_as(request, super::start).await
 }
 
 pub fn unshare(thread: &Thread, flags: u32) -> Result {

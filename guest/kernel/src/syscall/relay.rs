@@ -2,11 +2,13 @@
 
 use super::transfer::offset;
 use crate::event::{self, Probe};
-use crate::io::{Direction, File, VecSink, pipe, pour};
+use crate::fs::pipe;
+use crate::io::{VecSink, pour};
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::sched::Events;
 use crate::signal::Info;
+use crate::vfs::{Direction, File};
 
 const CHUNK: usize = 64 * 1024;
 /// The most that one call moves, since nothing else runs meanwhile.
@@ -23,7 +25,7 @@ impl Side {
     fn new(thread: &Thread, fd: i32, address: usize, direction: Direction) -> Result<Self> {
         let file = thread.file(fd)?;
         ensure(file.allows(direction), EBADF)?;
-        ensure(address == 0 || file.object().is_seekable(), ESPIPE)?;
+        ensure(address == 0 || file.ops().is_seekable(), ESPIPE)?;
         Ok(Self {
             file,
             address,
@@ -50,10 +52,10 @@ impl Side {
         if let Some(pipe) = self.pipe() {
             return pipe.lend(|bytes| output.write(&bytes[..bytes.len().min(most)]));
         }
-        if !self.file.object().is_seekable() {
+        if !self.file.ops().is_seekable() {
             // What a socket has given cannot be put back, so it gives only what the pipe has room for.
             let mut sink = VecSink::new(output.pipe().ok_or(EINVAL)?.room().min(most));
-            ensure(output.file.object().poll().contains(Events::WRITABLE), EAGAIN)?;
+            ensure(output.file.ops().poll().contains(Events::WRITABLE), EAGAIN)?;
             return self.file.try_read(None, &mut sink).and_then(|_| output.write(&sink.bytes));
         }
         let mut sink = VecSink::new(most.min(CHUNK));
@@ -82,7 +84,7 @@ async fn relay(
         if outcome == Err(EPIPE) {
             thread.signal(Info::from_process(SIGPIPE, SI_USER as i32, &thread.process));
         }
-        let is_starved = !input.file.object().poll().intersects(Events::READABLE | Events::HUNG_UP);
+        let is_starved = !input.file.ops().poll().intersects(Events::READABLE | Events::HUNG_UP);
         let (side, wanted) =
             if is_starved { (input, Events::READABLE) } else { (output, Events::WRITABLE) };
         if outcome != Err(EAGAIN) || !may_wait || side.file.has_flag(O_NONBLOCK) {
@@ -147,7 +149,7 @@ pub async fn copy_file_range(
     ensure(!from.is_directory(), EISDIR)?;
     ensure(from.kind() == S_IFREG && to.kind() == S_IFREG, EINVAL)?;
     ensure(!output.file.has_flag(O_APPEND), EBADF)?;
-    ensure(from.volume == to.volume, EXDEV)?;
+    ensure(from.shares_file_system_with(to), EXDEV)?;
     let count = from.size().saturating_sub(input.position()).min(count as u64);
     ensure(!Rc::ptr_eq(from, to) || input.position().abs_diff(output.position()) >= count, EINVAL)?;
     transfer(thread, input, output, count as usize, false).await

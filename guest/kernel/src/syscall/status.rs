@@ -1,10 +1,10 @@
 //! Asking about files and file systems.
 
 use super::at::Subject;
-use crate::fs::{Body, Caller, Inode, Volume, dev};
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::time::Timespec;
+use crate::vfs::{Caller, Inode, device};
 
 const SECTOR: u64 = 512;
 
@@ -12,7 +12,7 @@ const SECTOR: u64 = 512;
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 struct Stat {
-    volume: u64,
+    file_system: u64,
     number: u64,
     links: u64,
     mode: u32,
@@ -47,7 +47,7 @@ struct Statx {
     changed: Timespec,
     modified: Timespec,
     device: [u32; 2],
-    volume: [u32; 2],
+    file_system: [u32; 2],
     mount: u64,
     reserved: [u64; 13],
 }
@@ -76,14 +76,14 @@ impl From<&Inode> for Stat {
         inode.note_look();
         let viewer = metadata.co_owner.and_then(|_| crate::process::current());
         Self {
-            volume: inode.volume as u64,
+            file_system: inode.superblock.device.into(),
             number: inode.number,
             links: metadata.links.into(),
             mode: metadata.mode,
             uid: viewer.map_or(metadata.uid, |it| metadata.owner_for(&it.process.credentials())),
             gid: metadata.gid,
             padding: 0,
-            device: if let Body::Device(number) = inode.body { number.into() } else { 0 },
+            device: inode.ops().device().into(),
             size: inode.size(),
             block_size: PAGE_SIZE as u64,
             sectors: inode.content().map_or(inode.size(), |content| content.allocated()) / SECTOR,
@@ -100,7 +100,7 @@ pub fn stat(thread: &Thread, subject: Subject, address: usize) -> Result {
 pub fn statx(thread: &Thread, subject: Subject, wanted: u32, address: usize) -> Result {
     only_flags(wanted, !STATX__RESERVED)?;
     let Stat {
-        volume,
+        file_system,
         number,
         links,
         mode,
@@ -127,9 +127,9 @@ pub fn statx(thread: &Thread, subject: Subject, wanted: u32, address: usize) -> 
         accessed,
         changed,
         modified,
-        device: dev::parts(device as u32).into(),
-        volume: dev::parts(volume as u32).into(),
-        mount: volume,
+        device: device::parts(device as u32).into(),
+        file_system: device::parts(file_system as u32).into(),
+        mount: file_system,
         ..Statx::default()
     };
     thread.write(address, &status)
@@ -138,30 +138,18 @@ pub fn statx(thread: &Thread, subject: Subject, wanted: u32, address: usize) -> 
 pub fn statfs(thread: &Thread, subject: Subject, address: usize) -> Result {
     /// Says that the flags are filled in.
     const ST_VALID: u64 = 0x20;
-    let (volume, page) = (subject.inode(thread)?.volume, PAGE_SIZE as u64);
-    let (magic, holds_files) = match volume {
-        // Told that the root is an overlay, `tail -f` and its like would distrust inotify and poll.
-        Volume::Root | Volume::Devices | Volume::SharedMemory => (TMPFS_MAGIC, true),
-        Volume::Terminals => (DEVPTS_SUPER_MAGIC, false),
-        Volume::Processes => (PROC_SUPER_MAGIC, false),
-        Volume::System => (SYSFS_MAGIC, false),
-        Volume::Pipes => (PIPEFS_MAGIC, false),
-        Volume::Sockets => (SOCKFS_MAGIC, false),
-        Volume::Anonymous => (ANON_INODE_FS_MAGIC, false),
-    };
-    let pages = |bytes: u64| if holds_files { bytes / page } else { 0 };
-    crate::mm::recycle::release();
-    let free = pages(crate::mm::oom::room_for_files());
-    let blocks = free + pages(crate::fs::stored_bytes());
+    let (superblock, page) = (subject.inode(thread)?.superblock.clone(), PAGE_SIZE as u64);
+    let capacity = superblock.file_system.capacity();
+    let (blocks, free) = (capacity.total / page, capacity.free / page);
     let status = Statfs {
-        magic: magic.into(),
+        magic: superblock.file_system.magic().into(),
         block_size: page,
         blocks,
         free_blocks: free,
         available_blocks: free,
         files: blocks,
         free_files: free,
-        id: volume as u64,
+        id: superblock.device.into(),
         max_name: NAME_MAX.into(),
         fragment_size: page,
         flags: ST_VALID,

@@ -42,7 +42,7 @@ macro_rules! served {
                 })*
                 number => {
                     if !OPTIONAL.contains(&number) {
-                        crate::host::report_unknown_syscall(number as u32);
+                        crate::channel::report_unknown_syscall(number as u32);
                     }
                     Err(ENOSYS)
                 }

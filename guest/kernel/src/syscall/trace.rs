@@ -1,7 +1,5 @@
 //! System calls as lines of text, in the manner of `strace`.
 
-use abi::message::Status;
-
 use super::Call;
 use super::table::SERVED;
 use crate::prelude::*;
@@ -12,28 +10,10 @@ const SHOWN: usize = 256;
 /// How many of a program's arguments are shown.
 const SHOWN_ARGUMENTS: usize = 16;
 
-/// The signals from 1 on, without their `SIG`.
-const SIGNALS: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT \
-    CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
-const FIRST_REAL_TIME: u8 = 32;
-
 /// The name of a system call, whether or not it is served.
 pub fn name_of(number: u64) -> Option<&'static str> {
     let served = SERVED.iter().find(|entry| entry.number == number);
     served.map(|entry| entry.name).or_else(|| super::table::missing_name(number))
-}
-
-/// The line for a process that did not end by a call of its own.
-pub fn describe_end(pid: u32, status: Status) -> Option<String> {
-    let signal = match status {
-        Status::Code(_) => return None,
-        Status::OutOfMemory => "KILL (out of memory)".into(),
-        Status::Signal(number @ FIRST_REAL_TIME..) => format!("RT_{}", number - FIRST_REAL_TIME),
-        Status::Signal(number) => {
-            SIGNALS.split(' ').nth(usize::from(number).checked_sub(1)?)?.into()
-        }
-    };
-    Some(format!("[{pid}] +++ killed by SIG{signal} +++\n"))
 }
 
 /// The call and its arguments. The table's name for an argument decides how it is shown.

@@ -88,14 +88,14 @@ fn position(at: i64, flags: u32) -> Result<Option<u64>> {
 pub fn lseek(thread: &Thread, fd: i32, distance: i64, whence: u32) -> Result<u64> {
     let file = thread.file(fd)?;
     ensure(whence <= SEEK_HOLE, EINVAL)?;
-    ensure(file.object().is_seekable(), ESPIPE)?;
+    ensure(file.ops().is_seekable(), ESPIPE)?;
     let from = |base: u64| offset((base as i64).checked_add(distance).ok_or(EINVAL)?);
     let position = match whence {
         _ if file.inode.kind() == S_IFCHR => 0,
         SEEK_SET => from(0)?,
         SEEK_CUR => from(file.position.get())?,
         SEEK_END => from(file.inode.size())?,
-        _ => file.inode.content().ok_or(EINVAL)?.seek(distance as u64, whence == SEEK_HOLE)?,
+        _ => file.inode.seek(distance as u64, whence == SEEK_HOLE)?,
     };
     file.position.set(position);
     Ok(position)

@@ -151,7 +151,7 @@ pub async fn epoll_wait(
 ) -> Result<usize> {
     ensure(most > 0 && most as usize <= i32::MAX as usize / size_of::<EpollEvent>(), EINVAL)?;
     let (file, deadline) = (thread.file(fd)?, timeout.deadline(thread)?);
-    let (epoll, queue) = file.downcast::<Epoll>().zip(file.object().queue()).ok_or(EINVAL)?;
+    let (epoll, queue) = file.downcast::<Epoll>().zip(file.ops().queue()).ok_or(EINVAL)?;
     thread.swap_signal_mask(mask, mask_size)?;
     let events = match thread.block(queue, deadline, || epoll.harvest(most as usize)).await {
         Err(ETIMEDOUT) => Vec::new(),

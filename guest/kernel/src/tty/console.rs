@@ -3,9 +3,10 @@
 use super::devices;
 use super::discipline::Discipline;
 use super::terminal::{Side, Terminal, WindowSize};
-use crate::io::{File, Object, Source};
+use crate::io::Source;
 use crate::prelude::*;
 use crate::sched::WaitQueue;
+use crate::vfs::{File, FileOps};
 
 /// A terminal whose master is split in two, so that each half can be closed as a pipe's end can.
 pub struct Console {
@@ -44,7 +45,7 @@ impl Console {
 
 struct Keyboard(Rc<Terminal>);
 
-impl Object for Keyboard {
+impl FileOps for Keyboard {
     fn write(&self, _: u64, source: &mut dyn Source) -> Result<usize> {
         ensure(!self.0.is_hung_up.get(), EIO)?;
         self.0.operate(|discipline| discipline.type_in(source))

@@ -2,15 +2,15 @@
 
 use super::end::End;
 use super::terminal::{Side, Terminal};
-use crate::fs::synthetic::{Site, number_named, numbered_names};
-use crate::fs::{Body, Inode, Listing, Volume, dev};
 use crate::prelude::*;
 use crate::process;
+use crate::vfs::synthetic::{Listing, Site, number_named, numbered_names};
+use crate::vfs::{FileOps, FileSystem, Inode, InodeOps, Metadata, Superblock, device};
 
 /// The device that stands for the controlling terminal.
-pub const CONTROLLING: u32 = dev::number(5, 0);
+pub const CONTROLLING: u32 = device::number(5, 0);
 /// The device that makes a terminal, and opens as its master.
-pub const MULTIPLEXER: u32 = dev::number(5, 2);
+pub const MULTIPLEXER: u32 = device::number(5, 2);
 /// How many terminals there can be.
 pub const LIMIT: u32 = 4096;
 
@@ -19,20 +19,46 @@ const SLAVE_MAJOR: u32 = 136;
 const GROUP: u32 = 5;
 
 frame::global! {
-    static DIRECTORY: Rc<Inode> = Site::top(Volume::Terminals).directory(0o755, Slaves);
+    /// What is mounted at `/dev/pts`.
+    pub static DEVPTS: Rc<Superblock> = Superblock::new(Devpts);
+    static DIRECTORY: Rc<Inode> = Site::root(&DEVPTS).directory(0o755, Slaves);
     /// An index is taken until both sides are closed, so that an old slave never gets a new master.
     static TERMINALS: RefCell<BTreeMap<u32, Weak<Terminal>>> = RefCell::default();
 }
 
-/// `/dev/pts`.
-pub fn directory() -> Rc<Inode> {
-    DIRECTORY.clone()
+struct Devpts;
+
+impl FileSystem for Devpts {
+    fn name(&self) -> &'static str {
+        "devpts"
+    }
+
+    fn magic(&self) -> u32 {
+        DEVPTS_SUPER_MAGIC
+    }
+
+    fn root(&self, _: &Rc<Superblock>) -> Result<Rc<Inode>> {
+        Ok(DIRECTORY.clone())
+    }
+}
+
+/// A device in `/dev/pts`, by its number.
+struct Node(u32);
+
+impl InodeOps for Node {
+    fn open(&self, inode: &Inode, flags: u32) -> Result<Box<dyn FileOps>> {
+        Ok(Box::new(open(inode, self.0, flags)?))
+    }
+
+    fn device(&self) -> u32 {
+        self.0
+    }
 }
 
 /// Opens the device `number`, whose node is `inode`, if it is a terminal.
 pub fn open(inode: &Inode, number: u32, flags: u32) -> Result<End> {
     let process = process::current().map(|thread| thread.process.clone());
-    let terminal = match (number, dev::parts(number)) {
+    let terminal = match (number, device::parts(number)) {
         (MULTIPLEXER, _) => return create(),
         (CONTROLLING, _) => {
             process.as_ref().and_then(|process| process.session.borrow().terminal()).ok_or(ENXIO)?
@@ -59,9 +85,9 @@ pub(super) fn create() -> Result<End> {
     let gap = (0..).zip(terminals.keys()).find(|(index, taken)| index != *taken);
     let index = gap.map_or(terminals.len() as u32, |(index, _)| index);
     ensure(index < LIMIT, ENOSPC)?;
-    let body = Body::Device(dev::number(SLAVE_MAJOR, index));
-    let inode = Inode::numbered(u64::from(index) + 3, Volume::Terminals, S_IFCHR | 0o620, body);
-    inode.change(|metadata| metadata.gid = GROUP);
+    let metadata = Metadata { gid: GROUP, ..Metadata::fresh(S_IFCHR | 0o620) };
+    let node = Box::new(Node(device::number(SLAVE_MAJOR, index)));
+    let inode = Inode::new(&DEVPTS, u64::from(index) + 3, metadata, node);
     inode.set_place(&DIRECTORY, format!("{index}").as_bytes().into());
     let terminal = Rc::new(Terminal::new(index, inode));
     terminals.insert(index, Rc::downgrade(&terminal));
@@ -75,7 +101,7 @@ fn find(index: u32) -> Option<Rc<Terminal>> {
 impl Terminal {
     /// The slave's device number.
     pub fn device(&self) -> u32 {
-        dev::number(SLAVE_MAJOR, self.index)
+        device::number(SLAVE_MAJOR, self.index)
     }
 }
 
@@ -88,10 +114,9 @@ impl Drop for Terminal {
 struct Slaves;
 
 impl Listing for Slaves {
-    fn find(&self, name: &[u8]) -> Option<Rc<Inode>> {
+    fn find(&self, site: Site, name: &[u8]) -> Option<Rc<Inode>> {
         if name == b"ptmx" {
-            let site = Site::top(Volume::Terminals).below(name);
-            return Some(site.inode(S_IFCHR | 0o666, Body::Device(MULTIPLEXER)));
+            return Some(site.inode(S_IFCHR | 0o666, Node(MULTIPLEXER)));
         }
         find(number_named(name)?).map(|terminal| terminal.inode.clone())
     }

@@ -1,10 +1,11 @@
 //! An open side of a terminal.
 
 use super::terminal::{Side, Terminal};
-use crate::io::{Object, Sink, Source};
+use crate::io::{Sink, Source};
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::sched::{Events, WaitQueue};
+use crate::vfs::{FileOps, ReadTiming};
 
 /// A terminal has one end that is its master, and any number that are its slave.
 pub struct End {
@@ -21,7 +22,7 @@ impl End {
     }
 }
 
-impl Object for End {
+impl FileOps for End {
     fn read(&self, _: u64, sink: &mut dyn Sink) -> Result<usize> {
         let terminal = &self.terminal;
         if sink.room() == 0 || terminal.is_hung_up.get() {
@@ -59,6 +60,16 @@ impl Object for End {
 
     fn queue(&self) -> Option<&WaitQueue> {
         Some(self.terminal.queue(self.side))
+    }
+
+    fn read_timing(&self) -> Option<ReadTiming> {
+        /// The unit of `VTIME`, in nanoseconds.
+        const TENTH: u64 = 100_000_000;
+        let settings = self.terminal.discipline.borrow().settings();
+        let (minimum, tenths) = (settings.character(VMIN).into(), settings.character(VTIME));
+        let timeout = (tenths > 0).then(|| u64::from(tenths) * TENTH);
+        let applies = self.side == Side::Slave && minimum != 1 && !settings.has(ICANON);
+        applies.then_some(ReadTiming { minimum, timeout })
     }
 
     fn readable_bytes(&self) -> Result<usize> {

@@ -6,10 +6,10 @@ use super::discipline::Discipline;
 use super::end::End;
 use super::settings::Settings;
 use super::terminal::Side;
-use crate::io::Object;
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::sched::Events;
+use crate::vfs::FileOps;
 
 /// The only line discipline.
 const N_TTY: u32 = 0;

@@ -13,9 +13,7 @@ mod end;
 mod ioctl;
 mod settings;
 mod terminal;
-mod timing;
 
 pub use console::Console;
 pub use control::Attachment;
 pub use terminal::{Terminal, WindowSize};
-pub use timing::Timing;

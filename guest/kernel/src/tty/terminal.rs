@@ -2,9 +2,9 @@
 
 use super::control::Control;
 use super::discipline::Discipline;
-use crate::fs::Inode;
 use crate::prelude::*;
 use crate::sched::{Events, WaitQueue};
+use crate::vfs::Inode;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {

@@ -1,10 +1,9 @@
 //! `fd` and `fdinfo`: a process's open files.
 
 use super::task::Id;
-use crate::fs::synthetic::{Site, number_named, numbered_names};
-use crate::fs::{Body, Inode, Listing};
-use crate::io::{Direction, File};
 use crate::prelude::*;
+use crate::vfs::synthetic::{Listing, Site, number_named, numbered_names};
+use crate::vfs::{Direction, File, Inode, MagicLink};
 
 /// What each descriptor is shown as.
 #[derive(Clone, Copy)]
@@ -14,21 +13,20 @@ pub enum View {
 }
 
 pub struct Descriptors {
-    pub site: Site,
     pub id: Id,
     pub view: View,
 }
 
 impl Listing for Descriptors {
-    fn find(&self, name: &[u8]) -> Option<Rc<Inode>> {
-        let (site, id, fd) = (self.site.below(name), self.id, number_named(name)? as i32);
+    fn find(&self, site: Site, name: &[u8]) -> Option<Rc<Inode>> {
+        let (id, fd) = (self.id, number_named(name)? as i32);
         let (file, _) = look_up(id, fd).ok()?;
         Some(match self.view {
             View::Links => {
                 let bits = |direction, bits| if file.allows(direction) { bits } else { 0 };
                 let mode = S_IFLNK | bits(Direction::Read, 0o500) | bits(Direction::Write, 0o300);
                 let target = move || Ok(look_up(id, fd)?.0.inode.clone());
-                site.inode(mode, Body::Shortcut(Box::new(target)))
+                site.inode(mode, MagicLink(target))
             }
             View::Details => site.file(0o444, move || details(id, fd)),
         })
@@ -50,6 +48,6 @@ fn details(id: Id, fd: i32) -> Result<Vec<u8>> {
     let (file, closes_on_exec) = look_up(id, fd)?;
     let flags = file.flags.get() | if closes_on_exec { O_CLOEXEC } else { 0 };
     let (position, mount, number) =
-        (file.position.get(), file.inode.volume as u32, file.inode.number);
+        (file.position.get(), file.inode.superblock.device, file.inode.number);
     Ok(format!("pos:\t{position}\nflags:\t0{flags:o}\nmnt_id:\t{mount}\nino:\t{number}\n").into())
 }

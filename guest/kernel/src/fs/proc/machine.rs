@@ -3,12 +3,12 @@
 use frame::clock::{cpu_time, monotonic, realtime};
 
 use super::{mounts, own};
-use crate::fs::synthetic::Leaf::{self, Line, Number, Setting, Symlink, Text};
-use crate::fs::synthetic::line;
 use crate::prelude::*;
 use crate::process::{self, ID_LIMIT, MAX_OPEN_FILES};
 use crate::system::{DOMAIN_NAME, HOST_NAME, RELEASE, VERSION};
 use crate::time::{SECOND, TICK};
+use crate::vfs::synthetic::Leaf::{self, Line, Number, Setting, Symlink, Text};
+use crate::vfs::synthetic::line;
 use crate::{arch, net, random, sched};
 
 pub const LEAVES: &[(&str, Leaf)] = &[
@@ -25,7 +25,7 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("swaps", Line("Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority")),
     ("sys/fs/file-max", Number(i64::MAX as u64)),
     ("sys/fs/nr_open", Number(MAX_OPEN_FILES)),
-    ("sys/fs/pipe-max-size", Number(crate::io::pipe::MAX_CAPACITY as u64)),
+    ("sys/fs/pipe-max-size", Number(crate::fs::pipe::MAX_CAPACITY as u64)),
     ("sys/kernel/cap_last_cap", Number(CAP_CHECKPOINT_RESTORE as u64)),
     ("sys/kernel/core_pattern", Line("core")),
     ("sys/kernel/domainname", Text(|| line(&DOMAIN_NAME.borrow()))),
@@ -77,7 +77,7 @@ fn loadavg() -> Vec<u8> {
 
 /// Files are in RAM that nothing can reclaim, as those of Linux's tmpfs are.
 fn meminfo() -> Vec<u8> {
-    let (usage, files) = (crate::mm::usage_to_report(), crate::fs::stored_bytes());
+    let (usage, files) = (crate::mm::usage_to_report(), crate::vfs::usage::stored_bytes());
     let (free, rest) = (usage.limit.saturating_sub(usage.used), usage.used.saturating_sub(files));
     let amounts = [
         ("MemTotal:", usage.limit),

@@ -54,9 +54,9 @@ fn describe_areas(task: &Task, details: fn(&Memory, &Area) -> String) -> Vec<u8>
 
 fn heading(memory: &Memory, area: &Area) -> Vec<u8> {
     let (Range { start, end }, heap) = (area.range.clone(), memory.heap.borrow().clone());
-    let (name, offset, volume, number) = match &area.backing {
+    let (name, offset, device, number) = match &area.backing {
         Backing::File { inode, first_page } => {
-            (inode.path(), first_page * PAGE_SIZE as u64, inode.volume as u32, inode.number)
+            (inode.path(), first_page * PAGE_SIZE as u64, inode.superblock.device, inode.number)
         }
         Backing::Kernel(name) => (name.as_bytes().into(), 0, 0, 0),
         Backing::Stack => (b"[stack]".into(), 0, 0, 0),
@@ -67,7 +67,7 @@ fn heading(memory: &Memory, area: &Area) -> Vec<u8> {
         .map(|(bit, letter)| if area.protection & bit != 0 { letter } else { '-' });
     let sharing = if area.is_shared { 's' } else { 'p' };
     let mut line = format!(
-        "{start:08x}-{end:08x} {read}{write}{execute}{sharing} {offset:08x} 00:{volume:02x} {number} "
+        "{start:08x}-{end:08x} {read}{write}{execute}{sharing} {offset:08x} 00:{device:02x} {number} "
     )
     .into_bytes();
     if !name.is_empty() {

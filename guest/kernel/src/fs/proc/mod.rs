@@ -11,25 +11,34 @@ mod own;
 mod status;
 mod task;
 
-use super::synthetic::{Site, Tree, number_named, numbered_names};
-use super::{Inode, Listing, Volume, relied};
 use crate::prelude::*;
 use crate::process;
+use crate::vfs::synthetic::{Listing, Site, Tree, number_named, numbered_names};
+use crate::vfs::{FileSystem, Inode, Superblock, relied};
 
 /// Where the processes start in the listing.
 const FIRST_PROCESS: u64 = 256;
 
-/// Makes `/proc`.
-pub(super) fn directory() -> Rc<Inode> {
-    let tree = Tree::new(Site::top(Volume::Processes), machine::LEAVES);
-    tree.site.directory(0o555, Top(tree))
+pub struct Procfs;
+
+impl FileSystem for Procfs {
+    fn name(&self) -> &'static str {
+        "proc"
+    }
+
+    fn magic(&self) -> u32 {
+        PROC_SUPER_MAGIC
+    }
+
+    fn root(&self, superblock: &Rc<Superblock>) -> Result<Rc<Inode>> {
+        Ok(Site::root(superblock).directory(0o555, Root(Tree::new(machine::LEAVES))))
+    }
 }
 
-struct Top(Tree);
+struct Root(Tree);
 
-impl Listing for Top {
-    fn find(&self, name: &[u8]) -> Option<Rc<Inode>> {
-        let site = self.0.site.below(name);
+impl Listing for Root {
+    fn find(&self, site: Site, name: &[u8]) -> Option<Rc<Inode>> {
         match (name, number_named(name)) {
             (b"self", _) => Some(site.symlink(&format!("{}", process::current()?.process.pid))),
             (b"thread-self", _) => {
@@ -39,7 +48,7 @@ impl Listing for Top {
             // A runtime asks at each import, and no answer is cheaper than a name that is not there.
             (b"held_file_changed", _) => relied::has_held_changed().then(|| site.symlink(".")),
             (_, Some(id)) => task::directory(site, task::Id::Process(id)),
-            _ => self.0.find(name),
+            _ => self.0.find(site, name),
         }
     }
 

@@ -1,31 +1,40 @@
-//! The mounts, which are the same for every process and never change.
+//! `mounts`, `mountinfo` and `filesystems`, which are the same for every process.
 
-use crate::fs::Volume;
 use crate::prelude::*;
+use crate::vfs::{Mount, VFS};
 
-/// Each volume, the one that it is mounted on, where, and its type. A mount's id is its volume's.
-const MOUNTS: [(Volume, Volume, &str, &str); 6] = [
-    (Volume::Root, Volume::Root, "/", "tmpfs"),
-    (Volume::Devices, Volume::Root, "/dev", "tmpfs"),
-    (Volume::SharedMemory, Volume::Devices, "/dev/shm", "tmpfs"),
-    (Volume::Terminals, Volume::Devices, "/dev/pts", "devpts"),
-    (Volume::Processes, Volume::Root, "/proc", "proc"),
-    (Volume::System, Volume::Root, "/sys", "sysfs"),
-];
-
+/// The kinds of file system that are in use.
 pub fn filesystems() -> Vec<u8> {
-    b"nodev\tsysfs\nnodev\ttmpfs\nnodev\tproc\nnodev\tdevpts\n".into()
+    let kinds = BTreeSet::from_iter(VFS.mounts().iter().map(kind));
+    kinds.iter().map(|kind| format!("nodev\t{kind}\n")).collect::<String>().into()
 }
 
 pub fn mounts() -> Vec<u8> {
-    let lines = MOUNTS.iter().map(|(_, _, path, kind)| format!("{kind} {path} {kind} rw 0 0\n"));
-    lines.collect::<String>().into()
+    lines(|mount, path| format!("{0} {path} {0} rw 0 0\n", kind(mount)))
 }
 
 pub fn mountinfo() -> Vec<u8> {
-    let lines = MOUNTS.iter().map(|&(volume, parent, path, kind)| {
-        let (id, parent) = (volume as u32, parent as u32);
+    lines(|mount, path| {
+        let (id, kind) = (mount.root.superblock.device, kind(mount));
+        let parent = mount.mount_point.as_ref().map_or(id, |it| it.superblock.device);
         format!("{id} {parent} 0:{id} / {path} rw - {kind} {kind} rw\n")
-    });
-    lines.collect::<String>().into()
+    })
+}
+
+fn kind(mount: &Mount) -> &'static str {
+    mount.root.superblock.file_system.name()
+}
+
+fn lines(line: impl Fn(&Mount, &str) -> String) -> Vec<u8> {
+    let line = |mount: &Mount| line(mount, &escape(&mount.root.path()));
+    VFS.mounts().iter().map(line).collect::<String>().into()
+}
+
+/// What would end a field is written in octal, and so is what is not text.
+fn escape(path: &[u8]) -> String {
+    let escaped = |&byte: &u8| match byte {
+        b'!'..=b'~' if byte != b'\\' => char::from(byte).into(),
+        _ => format!("\\{byte:03o}"),
+    };
+    path.iter().map(escaped).collect()
 }

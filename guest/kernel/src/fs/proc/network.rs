@@ -4,11 +4,11 @@ use core::net::{IpAddr, SocketAddr};
 
 use linux_raw_sys::net::*;
 
-use crate::fs::synthetic::Leaf::{self, Line, Text};
-use crate::io::{File, Object};
 use crate::net::{Socket, parse_inet_address};
 use crate::prelude::*;
 use crate::process;
+use crate::vfs::synthetic::Leaf::{self, Line, Text};
+use crate::vfs::{File, FileOps};
 
 pub const LEAVES: &[(&str, Leaf)] = &[
     ("dev", Line(DEVICES)),

@@ -2,12 +2,11 @@
 
 use super::descriptors::{Descriptors, View};
 use super::{maps, mounts, network, status};
-use crate::exec::MAX_NAME;
-use crate::fs::synthetic::{Generator, Site, Tree, line, number_named, numbered_names};
-use crate::fs::{Body, Inode, Listing};
 use crate::mm::Layout;
 use crate::prelude::*;
-use crate::process::{self, Process, Thread};
+use crate::process::{self, MAX_NAME, Process, Thread};
+use crate::vfs::synthetic::{Generator, Listing, Site, Tree, line, number_named, numbered_names};
+use crate::vfs::{Inode, MagicLink};
 
 /// Whom a directory is about. An inode holds only this, so it keeps no process alive.
 #[derive(Clone, Copy)]
@@ -53,7 +52,7 @@ impl Task {
 #[derive(Clone, Copy)]
 enum Entry {
     File(u32, fn(&Task) -> Vec<u8>),
-    Shortcut(fn(&Process) -> Option<Rc<Inode>>),
+    MagicLink(fn(&Process) -> Option<Rc<Inode>>),
     Descriptors(View),
     Name,
     Network,
@@ -66,9 +65,9 @@ const ENTRIES: &[(&str, Entry)] = &[
     ("children", Entry::File(0o444, children)),
     ("cmdline", Entry::File(0o444, cmdline)),
     ("comm", Entry::Name),
-    ("cwd", Entry::Shortcut(|process| Some(process.caller.borrow().start.clone()))),
+    ("cwd", Entry::MagicLink(|process| Some(process.caller.borrow().start.clone()))),
     ("environ", Entry::File(0o400, |task| task.stack_bytes(|layout| layout.environment))),
-    ("exe", Entry::Shortcut(|process| process.executable.borrow().clone())),
+    ("exe", Entry::MagicLink(|process| process.executable.borrow().clone())),
     ("fd", Entry::Descriptors(View::Links)),
     ("fdinfo", Entry::Descriptors(View::Details)),
     ("limits", Entry::File(0o444, status::limits)),
@@ -76,7 +75,7 @@ const ENTRIES: &[(&str, Entry)] = &[
     ("mountinfo", Entry::File(0o444, |_| mounts::mountinfo())),
     ("mounts", Entry::File(0o444, |_| mounts::mounts())),
     ("net", Entry::Network),
-    ("root", Entry::Shortcut(|process| Some(process.caller.borrow().root.clone()))),
+    ("root", Entry::MagicLink(|process| Some(process.caller.borrow().root.clone()))),
     ("smaps", Entry::File(0o444, maps::smaps)),
     ("smaps_rollup", Entry::File(0o444, maps::rollup)),
     ("stat", Entry::File(0o444, status::stat)),
@@ -89,32 +88,31 @@ const ENTRIES: &[(&str, Entry)] = &[
 pub fn directory(mut site: Site, id: Id) -> Option<Rc<Inode>> {
     let credentials = id.task().ok()?.process.credentials();
     site.owner = (credentials.user.effective, credentials.group.effective);
-    Some(site.directory(0o555, Directory { site, id }))
+    Some(site.directory(0o555, Directory { id }))
 }
 
 struct Directory {
-    site: Site,
     id: Id,
 }
 
 impl Listing for Directory {
-    fn find(&self, name: &[u8]) -> Option<Rc<Inode>> {
-        let (site, id) = (self.site.below(name), self.id);
+    fn find(&self, site: Site, name: &[u8]) -> Option<Rc<Inode>> {
+        let id = self.id;
         let &(_, entry) = ENTRIES.iter().find(|(it, _)| it.as_bytes() == name)?;
         id.task().ok()?;
         Some(match (entry, id) {
             (Entry::Threads, Id::Thread(_)) => return None,
-            (Entry::Threads, _) => site.directory(0o555, Threads { site, id }),
+            (Entry::Threads, _) => site.directory(0o555, Threads { id }),
             (Entry::File(permissions, text), _) => {
                 site.file(permissions, move || Ok(text(&id.task()?)))
             }
-            (Entry::Shortcut(target), _) => {
+            (Entry::MagicLink(target), _) => {
                 let living = move || id.task().ok().filter(|it| it.process.status().is_none());
                 let target = move || living().and_then(|it| target(&it.process)).ok_or(ENOENT);
-                site.inode(S_IFLNK | 0o777, Body::Shortcut(Box::new(target)))
+                site.inode(S_IFLNK | 0o777, MagicLink(target))
             }
-            (Entry::Descriptors(view), _) => site.directory(0o500, Descriptors { site, id, view }),
-            (Entry::Network, _) => site.directory(0o555, Tree::new(site, network::LEAVES)),
+            (Entry::Descriptors(view), _) => site.directory(0o500, Descriptors { id, view }),
+            (Entry::Network, _) => site.directory(0o555, Tree::new(network::LEAVES)),
             (Entry::Name, _) => site.file(0o644, Name(id)),
         })
     }
@@ -126,15 +124,14 @@ impl Listing for Directory {
 
 /// `task`.
 struct Threads {
-    site: Site,
     id: Id,
 }
 
 impl Listing for Threads {
-    fn find(&self, name: &[u8]) -> Option<Rc<Inode>> {
+    fn find(&self, site: Site, name: &[u8]) -> Option<Rc<Inode>> {
         let thread = Id::Thread(number_named(name)?);
         let is_ours = thread.task().ok()?.process.pid == self.id.task().ok()?.process.pid;
-        directory(self.site.below(name), thread).filter(|_| is_ours)
+        directory(site, thread).filter(|_| is_ours)
     }
 
     /// The main thread is listed for as long as the process is.

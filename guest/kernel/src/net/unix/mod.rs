@@ -4,6 +4,7 @@ mod identity;
 mod names;
 mod rights;
 
+pub use self::names::SocketName;
 pub use identity::Identity;
 use linux_raw_sys::net::*;
 use names::Name;

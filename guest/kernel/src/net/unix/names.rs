@@ -1,12 +1,10 @@
 //! The names of Unix sockets: paths in the file system, and abstract ones that start with a zero.
 
-use core::any::Any;
-
 use linux_raw_sys::net::{AF_UNIX, UNIX_PATH_MAX};
 
 use super::Unix;
-use crate::fs::{Body, Caller, Follow};
 use crate::prelude::*;
+use crate::vfs::{Caller, Follow, InodeOps, NewInode};
 
 const FAMILY: [u8; 2] = (AF_UNIX as u16).to_ne_bytes();
 
@@ -61,12 +59,9 @@ impl Name {
                 return (0..AUTOMATIC_NAMES).find_map(attempt).ok_or(ENOSPC);
             }
             Self::Path(path) => {
-                let (caller, socket) = (caller(), socket.clone() as Weak<dyn Any>);
-                let made = caller.create(
-                    &caller.locate(path)?,
-                    S_IFSOCK | 0o777,
-                    Body::Socket(RefCell::new(Some(socket))),
-                );
+                let (caller, name) = (caller(), Box::new(SocketName(socket.clone())));
+                let made =
+                    caller.create(&caller.locate(path)?, S_IFSOCK | 0o777, NewInode::Special(name));
                 made.map_err(|errno| if errno == EEXIST { EADDRINUSE } else { errno })?;
             }
             Self::Abstract(name) => {
@@ -94,18 +89,19 @@ impl Name {
                 let caller = caller();
                 let inode = caller.resolve(&path, Follow::Yes)?;
                 inode.ensure_permitted(&caller.credentials, W_OK)?;
-                let Body::Socket(bound) = &inode.body else { return Err(ECONNREFUSED) };
-                bound
-                    .borrow()
-                    .as_ref()
-                    .and_then(Weak::upgrade)
-                    .and_then(|socket| socket.downcast().ok())
+                inode.downcast::<SocketName>().ok_or(ECONNREFUSED)?.0.upgrade()
             }
         };
         let socket = socket.filter(|socket| !socket.endpoint.is_closed()).ok_or(ECONNREFUSED)?;
         ensure(socket.endpoint.class.kind == kind, EPROTOTYPE).map(|()| socket)
     }
 }
+
+/// The inode at a socket's path, and the socket that is bound to it, if any.
+#[derive(Default)]
+pub struct SocketName(Weak<Unix>);
+
+impl InodeOps for SocketName {}
 
 fn caller() -> Caller {
     crate::process::current().map_or_else(Caller::kernel, |thread| thread.caller())

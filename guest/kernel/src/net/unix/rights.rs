@@ -3,9 +3,9 @@
 //! A socket can be sent like any file, so sockets can hold each other: in chains too long to close
 //! by recursion, and in circles that counting references would never close.
 
-use crate::io::File;
 use crate::net::endpoint::Endpoint;
 use crate::prelude::*;
+use crate::vfs::File;
 
 frame::global! {
     /// The endpoints whose inboxes may hold files, by address.

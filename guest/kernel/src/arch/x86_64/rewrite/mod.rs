@@ -29,9 +29,9 @@ pub use self::cpuid::tune_loader;
 use self::site::{SITE_LENGTH, Witness};
 use self::stubs::Work;
 pub use self::stubs::inherit_stubs;
-use self::text::{Rewrites, Text};
+pub use self::text::Rewrites;
+use self::text::Text;
 use super::syscall::SYSCALL;
-use crate::fs::Inode;
 use crate::mm::layout::LOW_STUBS;
 use crate::mm::{self, Area, Memory, oom};
 use crate::prelude::*;
@@ -41,16 +41,6 @@ use crate::process::Thread;
 const TRAPS: u32 = 16;
 /// The same in a huge page, whose other pages must then be mapped one by one.
 const TRAPS_IN_HUGE_PAGE: u32 = 512;
-
-/// What is kept about a file that is run.
-#[derive(Default)]
-pub struct Code {
-    /// Where it goes as a library.
-    pub home: Option<usize>,
-    /// Whether a process has been started from it.
-    pub has_run: bool,
-    rewrites: Option<Rewrites>,
-}
 
 /// Takes note of why `thread` stopped, and returns what the kernel is to make of it.
 #[inline]
@@ -155,18 +145,6 @@ pub fn make_way(memory: &Memory, range: &Range<usize>) {
 /// Takes the rewritten pages out of `area`, which is about to change.
 pub fn leave(memory: &Memory, area: &Area) {
     Text::of(area).inspect(|text| text.unmap(&mut memory.space.borrow_mut()));
-}
-
-/// Gives up all rewriting of a file whose bytes change.
-#[inline]
-pub fn undo(inode: &Inode) {
-    let Some(content) = inode.content() else { return };
-    if content.known_code().is_some_and(|code| code.rewrites.is_some()) {
-        for memory in mm::all_memories() {
-            memory.areas_of(inode).iter().for_each(|area| leave(&memory, area));
-        }
-        content.code().rewrites = None;
-    }
 }
 
 #[cfg(test)]

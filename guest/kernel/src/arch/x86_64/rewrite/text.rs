@@ -5,9 +5,9 @@ use frame::space::AddressSpace;
 
 use super::site::{Detour, Excerpt, REACH, Witness};
 use super::stubs::{self, Stub, Work};
-use crate::fs::{Content, Inode};
 use crate::mm::{self, Area, Memory, page_floor};
 use crate::prelude::*;
+use crate::vfs::Inode;
 
 /// What has been done to a file.
 #[derive(Default)]
@@ -25,7 +25,6 @@ pub struct Rewrites {
 pub struct Text<'a> {
     pub area: &'a Area,
     inode: &'a Inode,
-    content: &'a Content,
     bias: usize,
 }
 
@@ -35,17 +34,17 @@ impl<'a> Text<'a> {
         let is_text = area.protection & (PROT_EXEC | PROT_WRITE) == PROT_EXEC && !area.is_shared;
         let (inode, first) = area.file_page(area.range.start).filter(|_| is_text)?;
         let bias = area.range.start.wrapping_sub(first as usize * PAGE_SIZE);
-        Some(Self { area, inode, content: inode.content()?, bias })
+        Some(Self { area, inode, bias })
     }
 
     /// Works on the file's rewrites, if it has any for this place.
     pub fn with<T>(&self, work: impl FnOnce(&mut Rewrites) -> T) -> Option<T> {
-        self.content.known_code()?.rewrites.as_mut().filter(|it| it.bias == self.bias).map(work)
+        self.inode.known_code()?.rewrites.as_mut().filter(|it| it.bias == self.bias).map(work)
     }
 
     /// The same, but until a page has been rewritten the file's latest place is as good as any.
     pub fn claim<T>(&self, work: impl FnOnce(&mut Rewrites) -> T) -> Option<T> {
-        let mut code = self.content.code();
+        let mut code = self.inode.code();
         code.rewrites.take_if(|it| it.bias != self.bias && it.pages.is_empty());
         code.rewrites.get_or_insert_with(|| Rewrites { bias: self.bias, ..Rewrites::default() });
         drop(code);
@@ -55,7 +54,8 @@ impl<'a> Text<'a> {
     /// The file's own bytes in `range`, as far as the area and the file have them.
     pub fn excerpt(&self, range: Range<usize>) -> Excerpt {
         let range = self.area.clamp(range);
-        let bytes = self.content.read_vec(range.start.wrapping_sub(self.bias) as u64, range.len());
+        let offset = range.start.wrapping_sub(self.bias) as u64;
+        let bytes = self.inode.content().map_or(Vec::new(), |it| it.read_vec(offset, range.len()));
         Excerpt { bytes, start: range.start }
     }
 
@@ -137,8 +137,6 @@ impl<'a> Text<'a> {
     }
 
     fn own_page(&self, at: usize) -> Option<Page> {
-        let ((_, index), mut found) = (self.area.file_page(at)?, None);
-        self.content.visit_pages(index..index + 1, |_, page| found = Some(page));
-        found
+        self.inode.cached_page(self.area.file_page(at)?.1)
     }
 }

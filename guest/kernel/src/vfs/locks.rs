@@ -1,7 +1,7 @@
 //! Advisory locks: POSIX record locks, open-file-description locks and `flock`.
 
 use super::Inode;
-use crate::io::{Descriptors, File};
+use super::{Descriptors, File};
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::sched::WaitQueue;

@@ -1,15 +1,16 @@
 //! Making, removing and moving names, with Linux's checks in Linux's order.
 
-use super::{Body, Caller, Directory, Follow, Inode, Location, inotify};
+use super::{Caller, Follow, Inode, Location, Metadata, NewInode, inotify};
 use crate::mm::oom;
 use crate::prelude::*;
+use crate::time::Timespec;
 
 impl Caller {
     /// Makes a file of any kind. `mode` holds the kind, and permissions that the umask reduces.
-    pub fn create(&self, at: &Location, mode: u32, body: Body) -> Result<Rc<Inode>> {
+    pub fn create(&self, at: &Location, mode: u32, new: NewInode) -> Result<Rc<Inode>> {
         self.ensure_vacant(at, mode & S_IFMT == S_IFDIR)?;
-        let inode = self.new_inode(&at.parent, mode, body);
-        attach(at, &inode);
+        let inode = at.parent.directory()?.create(at, self.metadata_in(&at.parent, mode), new)?;
+        record_name(at, &inode);
         at.parent.announce_entry(IN_CREATE, 0, &at.name, &inode);
         Ok(inode)
     }
@@ -23,11 +24,9 @@ impl Caller {
             .filter(|&(index, part)| index == 0 || part != b"/")
         {
             caller.start = match caller.resolve(part, Follow::Yes) {
-                Err(ENOENT) => caller.create(
-                    &caller.locate(part)?,
-                    S_IFDIR | 0o777,
-                    Body::Directory(Directory::default()),
-                ),
+                Err(ENOENT) => {
+                    caller.create(&caller.locate(part)?, S_IFDIR | 0o777, NewInode::Directory)
+                }
                 found => found,
             }?;
         }
@@ -37,11 +36,10 @@ impl Caller {
     /// Gives `inode` a further name.
     pub fn link(&self, inode: &Rc<Inode>, at: &Location) -> Result {
         self.ensure_vacant(at, false)?;
-        ensure(inode.volume == at.parent.volume, EXDEV)?;
+        ensure(inode.shares_file_system_with(&at.parent), EXDEV)?;
         ensure(!inode.is_directory(), EPERM)?;
         ensure(inode.metadata().links > 0 || inode.extras().awaits_name.take(), ENOENT)?;
-        inode.change(|metadata| metadata.links += 1);
-        attach(at, inode);
+        add_link(at, inode)?;
         inode.announce_to_own_watches(IN_ATTRIB);
         at.parent.announce_entry(IN_CREATE, 0, &at.name, inode);
         Ok(())
@@ -58,7 +56,8 @@ impl Caller {
         let inode = self.find(at)?;
         ensure(inode.is_directory() || !at.names_directory, ENOTDIR)?;
         self.ensure_replaceable(at, &inode, is_directory)?;
-        detach(at, &inode);
+        at.parent.directory()?.unlink(at)?;
+        count_subdirectory(&at.parent, &inode, -1);
         forget(&inode);
         at.parent.announce_entry(IN_DELETE, 0, &at.name, &inode);
         Ok(())
@@ -67,7 +66,7 @@ impl Caller {
     /// Moves a name, as `renameat2` does with these flags.
     pub fn rename(&self, from: &Location, to: &Location, flags: u32) -> Result {
         let exchanges = flags & RENAME_EXCHANGE != 0;
-        ensure(from.parent.volume == to.parent.volume, EXDEV)?;
+        ensure(from.parent.shares_file_system_with(&to.parent), EXDEV)?;
         ensure(from.is_ordinary() && to.is_ordinary(), EBUSY)?;
         let moved = self.find(from)?;
         let displaced = match self.find(to) {
@@ -93,7 +92,9 @@ impl Caller {
             None => self.ensure_writable(&to.parent)?,
         }
 
-        detach(from, &moved);
+        let exchanged = displaced.as_ref().filter(|_| exchanges);
+        from.parent.directory()?.rename(from, to, &moved, exchanged)?;
+        count_subdirectory(&from.parent, &moved, -1);
         if let Some(displaced) = &displaced {
             count_subdirectory(&to.parent, displaced, -1);
         }
@@ -106,25 +107,26 @@ impl Caller {
         Ok(())
     }
 
-    /// An inode as it would be made in `parent`, without a name yet.
-    pub(super) fn new_inode(&self, parent: &Inode, mode: u32, body: Body) -> Rc<Inode> {
+    /// The metadata of a file that is made in `parent`.
+    pub(super) fn metadata_in(&self, parent: &Inode, mode: u32) -> Metadata {
         let umask = if mode & S_IFMT == S_IFLNK { 0 } else { self.umask };
-        let (inode, above) = (Inode::new(parent.volume, mode & !umask, body), parent.metadata());
-        inode.change(|metadata| {
-            (metadata.uid, metadata.gid) =
-                (self.credentials.user.effective, self.credentials.group.effective);
-            metadata.co_owner = self.credentials.shares_with();
-            if above.mode & S_ISGID != 0 {
-                metadata.gid = above.gid;
-                metadata.mode |= if mode & S_IFMT == S_IFDIR { S_ISGID } else { 0 };
-            }
-        });
-        inode
+        let mut metadata = Metadata {
+            uid: self.credentials.user.effective,
+            gid: self.credentials.group.effective,
+            co_owner: self.credentials.shares_with(),
+            ..Metadata::new(mode & !umask, Timespec::now())
+        };
+        let above = parent.metadata();
+        if above.mode & S_ISGID != 0 {
+            metadata.gid = above.gid;
+            metadata.mode |= if mode & S_IFMT == S_IFDIR { S_ISGID } else { 0 };
+        }
+        metadata
     }
 
     pub(super) fn ensure_writable(&self, directory: &Inode) -> Result {
         ensure(directory.metadata().links > 0, ENOENT)?;
-        ensure(matches!(directory.body, Body::Directory(_)), EPERM)?;
+        ensure(directory.directory()?.is_writable(), EPERM)?;
         directory.ensure_permitted(&self.credentials, W_OK | X_OK)
     }
 
@@ -132,7 +134,7 @@ impl Caller {
         match self.find(at) {
             Ok(_) => Err(EEXIST),
             Err(ENOENT) if for_directory || !at.names_directory => {
-                ensure(!matches!(at.parent.body, Body::Listing(_)), ENOENT)?;
+                ensure(at.parent.directory()?.is_writable(), ENOENT)?;
                 self.ensure_writable(&at.parent)?;
                 oom::make_room_for_file()
             }
@@ -149,7 +151,7 @@ impl Caller {
                 || at.parent.is_owned_by(&self.credentials),
             EPERM,
         )?;
-        ensure(inode.volume == at.parent.volume, EBUSY)
+        ensure(inode.shares_file_system_with(&at.parent), EBUSY)
     }
 
     /// Checks that `inode` can go for good, where a directory or something else is expected.
@@ -161,11 +163,11 @@ impl Caller {
 }
 
 impl Location {
-    /// Gives this vacant name back to the file that has lost it. Nothing can make that fail.
-    pub fn restore(&self, inode: &Rc<Inode>) {
-        inode.change(|metadata| metadata.links += 1);
-        attach(self, inode);
+    /// Gives this vacant name back to the file that has lost it, with no checks.
+    pub fn restore(&self, inode: &Rc<Inode>) -> Result {
+        add_link(self, inode)?;
         self.parent.announce_entry(IN_CREATE, 0, &self.name, inode);
+        Ok(())
     }
 }
 
@@ -175,15 +177,18 @@ fn holds(inode: &Rc<Inode>, directory: &Rc<Inode>) -> bool {
         && (Rc::ptr_eq(inode, directory) || directory.ancestors().any(|it| Rc::ptr_eq(&it, inode)))
 }
 
-fn attach(at: &Location, inode: &Rc<Inode>) {
-    at.parent.set_entry(&at.name, Some(inode.clone()));
-    at.parent.note_entry(&at.name);
-    count_subdirectory(&at.parent, inode, 1);
+fn add_link(at: &Location, inode: &Rc<Inode>) -> Result {
+    at.parent.directory()?.link(at, inode)?;
+    inode.change(|metadata| metadata.links += 1);
+    record_name(at, inode);
+    Ok(())
 }
 
-fn detach(at: &Location, inode: &Inode) {
-    at.parent.set_entry(&at.name, None);
-    count_subdirectory(&at.parent, inode, -1);
+/// Takes note of a name that the file system has just given to `inode`.
+fn record_name(at: &Location, inode: &Inode) {
+    inode.found_at(&at.parent, &at.name);
+    at.parent.note_entry(&at.name);
+    count_subdirectory(&at.parent, inode, 1);
 }
 
 /// Records a change to `parent`, whose link count includes the `..` of each subdirectory.
@@ -196,7 +201,7 @@ fn count_subdirectory(parent: &Inode, inode: &Inode, change: i32) {
 }
 
 fn arrive(inode: &Rc<Inode>, from: &Location, to: &Location) {
-    attach(to, inode);
+    record_name(to, inode);
     inode.note_change();
     inode.change(|_| {});
     let cookie = inotify::new_cookie();
@@ -217,6 +222,6 @@ fn forget(inode: &Inode) {
     }
     if inode.metadata().links == 0 {
         inode.announce_to_own_watches(IN_DELETE_SELF);
-        inode.unload();
+        inode.superblock.file_system.evict(inode);
     }
 }

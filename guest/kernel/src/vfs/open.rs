@@ -1,7 +1,7 @@
-//! Opening inodes, and the objects through which regular and generated files are read.
+//! Opening inodes, and the open files that regular files and directories make.
 
-use super::{Body, Caller, Content, Follow, Inode, dev, locks};
-use crate::io::{Direction, File, Object, Sink, Source, pipe};
+use super::{Caller, Direction, File, FileOps, Follow, Inode, Metadata, NewInode, Pages, locks};
+use crate::io::{Sink, Source};
 use crate::prelude::*;
 use crate::process::{self, Resource};
 use crate::signal::Info;
@@ -11,7 +11,6 @@ impl Caller {
     pub fn open(&self, path: &[u8], flags: u32, permissions: u32) -> Result<Rc<File>> {
         let has = |flag| flags & flag != 0;
         let (follow, mode) = (Follow::unless(has(O_NOFOLLOW)), S_IFREG | permissions & 0o7777);
-        let empty = || Body::Regular(Content::default());
         if has(O_CREAT) && !has(O_PATH) {
             ensure(!has(O_DIRECTORY), EINVAL)?;
             let at = if has(O_EXCL | O_NOFOLLOW) {
@@ -20,7 +19,7 @@ impl Caller {
                 self.locate_target(path)
             }?;
             ensure(at.is_ordinary() && !at.names_directory, EISDIR)?;
-            match self.create(&at, mode, empty()) {
+            match self.create(&at, mode, NewInode::File(Pages::default())) {
                 Err(EEXIST) if !has(O_EXCL) => {}
                 created => return instantiate(created?, flags),
             }
@@ -38,8 +37,8 @@ impl Caller {
         if has(__O_TMPFILE) {
             ensure(has(O_DIRECTORY) && flags & O_ACCMODE != O_RDONLY, EINVAL)?;
             self.ensure_writable(&inode)?;
-            let unnamed = self.new_inode(&inode, mode, empty());
-            unnamed.change(|metadata| metadata.links = 0);
+            let metadata = Metadata { links: 0, ..self.metadata_in(&inode, mode) };
+            let unnamed = inode.directory()?.create_unnamed(&inode, metadata)?;
             unnamed.extras().awaits_name.set(!has(O_EXCL));
             unnamed.set_place(&inode, format!("#{}", unnamed.number).as_bytes().into());
             return instantiate(unnamed, flags);
@@ -52,7 +51,8 @@ impl Caller {
             &self.credentials,
             if reads { R_OK } else { 0 } | if writes { W_OK } else { 0 },
         )?;
-        if writes && inode.content().is_some() {
+        if writes && let Some(content) = inode.content() {
+            ensure(content.is_writable(), EROFS)?;
             inode.ensure_not_running()?;
             if has(O_TRUNC) {
                 inode.truncate(0)?;
@@ -71,29 +71,25 @@ impl Inode {
     /// Fails if the file is some process's program.
     pub fn ensure_not_running(self: &Rc<Self>) -> Result {
         let is_running = || process::all().iter().any(|process| process.runs(self));
-        ensure(!(self.content().is_some_and(Content::was_mapped) && is_running()), ETXTBSY)
+        ensure(!(self.was_mapped() && is_running()), ETXTBSY)
     }
 }
 
 fn instantiate(inode: Rc<Inode>, flags: u32) -> Result<Rc<File>> {
-    let object: Box<dyn Object> = match &inode.body {
-        Body::Regular(_) => Box::new(Regular(inode.clone())),
-        Body::Directory(_) | Body::Listing(_) => Box::new(Name),
-        Body::Fifo(_) => Box::new(pipe::End::open(&inode, flags)),
-        &Body::Device(number) if inode.kind() == S_IFCHR => dev::open(&inode, number, flags)?,
-        Body::Generated(_) => {
-            ensure(flags & O_ACCMODE == O_RDONLY || inode.metadata().mode & S_IWUSR != 0, EACCES)?;
-            Box::new(Generated { inode: inode.clone(), text: RefCell::default() })
-        }
-        _ => return Err(ENXIO),
+    let ops: Box<dyn FileOps> = if inode.is_directory() {
+        Box::new(Name)
+    } else if inode.content().is_some() {
+        Box::new(Regular(inode.clone()))
+    } else {
+        inode.ops().open(&inode, flags)?
     };
     inode.note_look();
     inode.announce(IN_OPEN);
-    Ok(File::new(inode, object, flags | O_LARGEFILE))
+    Ok(File::new(inode, ops, flags | O_LARGEFILE))
 }
 
 /// Called when the last descriptor of `file` has been closed.
-pub fn closed(file: &File) {
+pub(super) fn closed(file: &File) {
     if !file.has_flag(O_PATH) {
         locks::release(&file.inode, locks::Owner::description(file));
         locks::release(&file.inode, locks::Owner::flock(file));
@@ -108,7 +104,7 @@ pub fn closed(file: &File) {
 /// A directory, or anything opened with `O_PATH`: there are no bytes to read.
 struct Name;
 
-impl Object for Name {
+impl FileOps for Name {
     fn read(&self, _: u64, _: &mut dyn Sink) -> Result<usize> {
         Err(EISDIR)
     }
@@ -120,7 +116,7 @@ impl Object for Name {
 
 struct Regular(Rc<Inode>);
 
-impl Object for Regular {
+impl FileOps for Regular {
     fn read(&self, position: u64, sink: &mut dyn Sink) -> Result<usize> {
         let count = self.0.content().ok_or(EINVAL)?.read(position, sink)?;
         if count > 0 {
@@ -161,36 +157,5 @@ impl Source for Limited<'_> {
 
     fn peek(&self, bytes: &mut [u8]) -> Result {
         self.source.peek(bytes)
-    }
-}
-
-struct Generated {
-    inode: Rc<Inode>,
-    /// Kept so that a file read in pieces is read as it was at one moment.
-    text: RefCell<Option<Vec<u8>>>,
-}
-
-impl Object for Generated {
-    fn read(&self, position: u64, sink: &mut dyn Sink) -> Result<usize> {
-        let mut text = self.text.borrow_mut();
-        if let Body::Generated(generator) = &self.inode.body
-            && (position == 0 || text.is_none())
-        {
-            *text = Some(generator.read()?);
-        }
-        sink.put_some(
-            text.as_ref().and_then(|text| text.get(position as usize..)).unwrap_or_default(),
-        )
-    }
-
-    fn write(&self, _: u64, source: &mut dyn Source) -> Result<usize> {
-        let Body::Generated(generator) = &self.inode.body else { return Err(EINVAL) };
-        let mut value = vec![0; source.remaining().min(PAGE_SIZE)];
-        source.take(&mut value)?;
-        generator.write(value.strip_suffix(b"\n").unwrap_or(&value)).map(|()| value.len())
-    }
-
-    fn is_seekable(&self) -> bool {
-        true
     }
 }

@@ -1,16 +1,17 @@
 //! Pipes, named and not.
 
-use super::{ByteQueue, File, Object, Sink, Source};
-use crate::fs::{Body, Inode, Volume};
+use crate::io::{ByteQueue, Sink, Source};
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::sched::{Events, WaitQueue};
+use crate::vfs::pseudo::SUPERBLOCKS;
+use crate::vfs::{File, FileOps, Inode, InodeOps};
 
 const DEFAULT_CAPACITY: usize = 64 * 1024;
 pub const MAX_CAPACITY: usize = 1024 * 1024;
 
 /// The buffer between a pipe's ends. It lasts while either is open.
-pub struct Pipe {
+struct Pipe {
     bytes: RefCell<ByteQueue>,
     capacity: Cell<usize>,
     readers: Side,
@@ -34,11 +35,28 @@ pub struct End {
     past_writers: usize,
 }
 
+/// The inode of a pipe, and the buffer if there is one now.
+#[derive(Default)]
+pub struct Fifo(RefCell<Weak<Pipe>>);
+
+impl InodeOps for Fifo {
+    fn open(&self, inode: &Inode, flags: u32) -> Result<Box<dyn FileOps>> {
+        Ok(Box::new(End::open(self, inode, flags)))
+    }
+}
+
+/// Whether [`pair`] made `inode`.
+pub fn is_unnamed(inode: &Inode) -> bool {
+    Rc::ptr_eq(&inode.superblock, &SUPERBLOCKS.pipes)
+}
+
 /// Makes a pipe, and returns its reading and its writing end.
 pub fn pair(flags: u32) -> (Rc<File>, Rc<File>) {
-    let inode = Inode::new(Volume::Pipes, S_IFIFO | 0o600, Body::Fifo(RefCell::default()));
+    let inode = Inode::fresh(&SUPERBLOCKS.pipes, S_IFIFO | 0o600, Fifo::default());
     inode.set_label(format!("pipe:[{}]", inode.number).as_bytes());
-    let open = |mode| File::new(inode.clone(), Box::new(End::open(&inode, mode)), flags | mode);
+    let fifo = inode.downcast().expect("it was made as one");
+    let open =
+        |mode| File::new(inode.clone(), Box::new(End::open(fifo, &inode, mode)), flags | mode);
     (open(O_RDONLY), open(O_WRONLY))
 }
 
@@ -46,7 +64,7 @@ pub fn pair(flags: u32) -> (Rc<File>, Rc<File>) {
 pub async fn meet_peer(thread: &Thread, file: &File) -> Result {
     let Some(end) = file.downcast::<End>() else { return Ok(()) };
     let peers = if end.reads { &end.pipe.writers } else { &end.pipe.readers };
-    if peers.open.get() > 0 || file.inode.volume == Volume::Pipes {
+    if peers.open.get() > 0 || is_unnamed(&file.inode) {
         return Ok(());
     }
     if file.has_flag(O_NONBLOCK) {
@@ -58,10 +76,7 @@ pub async fn meet_peer(thread: &Thread, file: &File) -> Result {
 
 impl End {
     /// Opens the pipe of `inode` with the access mode of `flags`.
-    pub fn open(inode: &Inode, flags: u32) -> Self {
-        let Body::Fifo(shared) = &inode.body else {
-            unreachable!("only FIFOs are opened as pipes")
-        };
+    fn open(Fifo(shared): &Fifo, inode: &Inode, flags: u32) -> Self {
         let pipe = shared.borrow().upgrade().unwrap_or_else(|| {
             Rc::new(Pipe {
                 bytes: RefCell::default(),
@@ -72,7 +87,7 @@ impl End {
             })
         });
         shared.replace(Rc::downgrade(&pipe));
-        let is_deserted = inode.volume != Volume::Pipes && pipe.writers.open.get() == 0;
+        let is_deserted = !is_unnamed(inode) && pipe.writers.open.get() == 0;
         let end = Self {
             past_writers: if is_deserted { pipe.writers.ever_opened.get() } else { 0 },
             pipe,
@@ -126,7 +141,7 @@ impl End {
     }
 }
 
-impl Object for End {
+impl FileOps for End {
     fn read(&self, _: u64, sink: &mut dyn Sink) -> Result<usize> {
         if sink.room() == 0 { Ok(0) } else { self.lend(|bytes| sink.put_some(bytes)) }
     }
@@ -194,7 +209,7 @@ mod tests {
         assert_eq!(reader.try_read(None, &mut VecSink::new(1)), Err(EAGAIN));
         drop(writer);
         assert_eq!(reader.try_read(None, &mut VecSink::new(1)), Ok(0));
-        assert_eq!(reader.object().poll(), Events::HUNG_UP);
+        assert_eq!(reader.ops().poll(), Events::HUNG_UP);
         let (_, writer) = pair(0);
         assert_eq!(writer.try_write(None, &mut &b"x"[..]), Err(EPIPE));
     }

@@ -5,10 +5,11 @@ use core::cell::OnceCell;
 
 use abi::packet::{Kind, MAX_CALLS};
 
-use super::stream::{Pair, offer_pair};
-use crate::io::{Object, Sink, Source};
+use crate::channel::stream::{Pair, offer_pair};
+use crate::io::{Sink, Source};
 use crate::prelude::*;
 use crate::sched::{Events, WaitQueue, Watcher};
+use crate::vfs::FileOps;
 
 frame::global! {
     static CALLS: Rc<Calls> = Rc::default();
@@ -50,7 +51,7 @@ impl Call {
     }
 }
 
-impl Object for Call {
+impl FileOps for Call {
     fn write(&self, _: u64, source: &mut dyn Source) -> Result<usize> {
         let (_, call) = self.streams()?;
         let room = call.room()?;

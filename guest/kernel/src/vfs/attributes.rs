@@ -1,6 +1,6 @@
 //! Who may do what to an inode, and changing its mode, owner, times and extended attributes.
 
-use super::{Inode, Volume};
+use super::Inode;
 use crate::mm::oom;
 use crate::prelude::*;
 use crate::process::{self, Credentials};
@@ -168,10 +168,7 @@ impl Inode {
     ) -> Result {
         let refusal = if wanted == W_OK { EPERM } else { ENODATA };
         ensure((1..=XATTR_NAME_MAX as usize).contains(&name.len()), ERANGE)?;
-        ensure(
-            matches!(self.volume, Volume::Root | Volume::SharedMemory | Volume::Devices),
-            EOPNOTSUPP,
-        )?;
+        ensure(self.superblock.file_system.stores_files(), EOPNOTSUPP)?;
         if name.starts_with(b"user.") {
             ensure(matches!(self.kind(), S_IFREG | S_IFDIR), refusal)?;
             return self.ensure_permitted(credentials, wanted);

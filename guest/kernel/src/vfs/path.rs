@@ -1,6 +1,6 @@
 //! Turning paths into inodes.
 
-use super::{Body, Inode};
+use super::{Inode, Link, VFS};
 use crate::prelude::*;
 use crate::process::Credentials;
 
@@ -49,7 +49,7 @@ impl Location {
 impl Caller {
     /// The kernel itself, working from the root.
     pub fn kernel() -> Self {
-        Self { root: super::root(), start: super::root(), credentials: Rc::default(), umask: 0 }
+        Self { root: VFS.root(), start: VFS.root(), credentials: Rc::default(), umask: 0 }
     }
 
     /// The inode at `path`.
@@ -73,7 +73,7 @@ impl Caller {
         let mut location = self.locate(path)?;
         for _ in 0..MAX_LINKS {
             let link = self.find(&location).ok();
-            let Some(Body::Symlink(target)) = link.as_ref().map(|link| &link.body) else {
+            let Some(Ok(Link::Path(target))) = link.as_ref().map(|link| link.ops().follow_link()) else {
                 return Ok(location);
             };
             location = Self { start: location.parent, ..self.clone() }.locate(target)?;
@@ -137,14 +137,16 @@ impl<'a> Walk<'a> {
     }
 
     fn follow(&mut self, parent: &Rc<Inode>, inode: Rc<Inode>) -> Result<Rc<Inode>> {
-        match &inode.body {
-            Body::Symlink(target) => {
+        if inode.kind() != S_IFLNK {
+            return Ok(inode);
+        }
+        match inode.ops().follow_link()? {
+            Link::Path(target) => {
                 self.links_left = self.links_left.checked_sub(1).ok_or(ELOOP)?;
                 inode.note_look();
                 self.resolve(parent, target, Follow::Yes)
             }
-            Body::Shortcut(target) => target(),
-            _ => Ok(inode),
+            Link::Inode(target) => Ok(target),
         }
     }
 }

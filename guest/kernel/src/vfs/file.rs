@@ -2,8 +2,9 @@
 
 use core::any::Any;
 
-use super::{Sink, Source};
-use crate::fs::{Inode, Volume};
+use super::Inode;
+use super::pseudo::{Opaque, SUPERBLOCKS};
+use crate::io::{Sink, Source};
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::sched::{Events, WaitQueue};
@@ -17,8 +18,8 @@ pub enum Direction {
 }
 
 /// What a file reads and writes. No method waits: one that would have to fails with `EAGAIN`, and
-/// is tried again when the [queue](Object::queue) is notified.
-pub trait Object: Any {
+/// is tried again when the [queue](FileOps::queue) is notified.
+pub trait FileOps: Any {
     /// Reads at `position`, which streams ignore. Zero is the end of the file.
     fn read(&self, _position: u64, _sink: &mut dyn Sink) -> Result<usize> {
         Err(EINVAL)
@@ -39,7 +40,7 @@ pub trait Object: Any {
         Events::READABLE | Events::WRITABLE
     }
 
-    /// Where changes are reported. An object that never makes anyone wait has no queue.
+    /// Where changes are reported. A file that never makes anyone wait has no queue.
     fn queue(&self) -> Option<&WaitQueue> {
         None
     }
@@ -49,15 +50,27 @@ pub trait Object: Any {
         None
     }
 
+    /// For a read that is to do other than wait for its first byte.
+    fn read_timing(&self) -> Option<ReadTiming> {
+        None
+    }
+
     /// How many bytes a read would give now, for `FIONREAD`.
     fn readable_bytes(&self) -> Result<usize> {
         Err(ENOTTY)
     }
 
-    /// Answers a request that is particular to this kind of object.
+    /// Answers a request that is particular to this kind of file.
     fn ioctl(&self, _thread: &Thread, _request: u32, _argument: usize) -> Result<usize> {
         Err(ENOTTY)
     }
+}
+
+/// How long a read goes on gathering bytes, as a terminal's `VMIN` and `VTIME` say.
+pub struct ReadTiming {
+    pub minimum: usize,
+    /// The longest wait after a byte or, with no minimum, for the first, in nanoseconds.
+    pub timeout: Option<u64>,
 }
 
 /// An open file.
@@ -68,29 +81,29 @@ pub struct File {
     pub position: Cell<u64>,
     /// What `F_SETOWN` was given.
     pub owner: Cell<i32>,
-    object: Box<dyn Object>,
+    ops: Box<dyn FileOps>,
 }
 
 impl File {
-    pub fn new(inode: Rc<Inode>, object: Box<dyn Object>, flags: u32) -> Rc<Self> {
+    pub fn new(inode: Rc<Inode>, ops: Box<dyn FileOps>, flags: u32) -> Rc<Self> {
         let flags = Cell::new(flags & !(O_CLOEXEC | O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC));
-        Rc::new(Self { inode, flags, position: Cell::new(0), owner: Cell::new(0), object })
+        Rc::new(Self { inode, flags, position: Cell::new(0), owner: Cell::new(0), ops })
     }
 
     /// A file with no name, open both ways, that `/proc` shows as `anon_inode:{label}`.
-    pub fn anonymous(label: &str, object: impl Object, flags: u32) -> Rc<Self> {
-        let inode = Inode::anonymous(Volume::Anonymous, 0o600);
+    pub fn anonymous(label: &str, ops: impl FileOps, flags: u32) -> Rc<Self> {
+        let inode = Inode::fresh(&SUPERBLOCKS.anonymous, 0o600, Opaque);
         inode.set_label(format!("anon_inode:{label}").as_bytes());
-        Self::new(inode, Box::new(object), flags | O_RDWR)
+        Self::new(inode, Box::new(ops), flags | O_RDWR)
     }
 
-    pub fn object(&self) -> &dyn Object {
-        &*self.object
+    pub fn ops(&self) -> &dyn FileOps {
+        &*self.ops
     }
 
-    /// The object, if it is a `T`.
-    pub fn downcast<T: Object>(&self) -> Option<&T> {
-        (self.object() as &dyn Any).downcast_ref()
+    /// The file's own part, if it is a `T`.
+    pub fn downcast<T: FileOps>(&self) -> Option<&T> {
+        (self.ops() as &dyn Any).downcast_ref()
     }
 
     pub fn has_flag(&self, flag: u32) -> bool {
@@ -106,7 +119,7 @@ impl File {
     /// Reads without waiting, at `at` or else at the file's position, which then moves.
     pub fn try_read(&self, at: Option<u64>, sink: &mut dyn Sink) -> Result<usize> {
         let position = self.start(Direction::Read, at)?;
-        self.object.read(position, sink).inspect(|&count| self.advance(at, position, count))
+        self.ops.read(position, sink).inspect(|&count| self.advance(at, position, count))
     }
 
     /// Writes without waiting, at `at` or else at the file's position, which then moves.
@@ -115,7 +128,7 @@ impl File {
         if self.has_flag(O_APPEND) {
             position = self.inode.size();
         }
-        self.object.write(position, source).inspect(|&count| self.advance(at, position, count))
+        self.ops.write(position, source).inspect(|&count| self.advance(at, position, count))
     }
 
     /// Reads, waiting until there is something to read.
@@ -125,8 +138,12 @@ impl File {
         at: Option<u64>,
         sink: &mut dyn Sink,
     ) -> Result<usize> {
-        if let Some(timing) = crate::tty::Timing::of(self).filter(|_| at.is_none()) {
-            return timing.read(thread, sink).await;
+        if let Some(timing) = self.ops.read_timing()
+            && let Some(queue) = self.ops.queue()
+            && at.is_none()
+            && !self.has_flag(O_NONBLOCK)
+        {
+            return self.read_timed(thread, queue, timing, sink).await;
         }
         self.block(thread, Direction::Read, || self.try_read(at, sink)).await
     }
@@ -142,7 +159,7 @@ impl File {
         let attempt = || loop {
             let count = self.try_write(at, source)?;
             written += count;
-            if source.remaining() == 0 || count == 0 || self.object.is_seekable() {
+            if source.remaining() == 0 || count == 0 || self.ops.is_seekable() {
                 return Ok(());
             }
         };
@@ -154,17 +171,17 @@ impl File {
     }
 
     /// Repeats `attempt` while it fails with `EAGAIN`, as far as the file's flags and its
-    /// object's patience allow.
+    /// patience allow.
     pub async fn block<T>(
         &self,
         thread: &Thread,
         direction: Direction,
         mut attempt: impl FnMut() -> Result<T>,
     ) -> Result<T> {
-        let Some(queue) = self.object.queue().filter(|_| !self.has_flag(O_NONBLOCK)) else {
+        let Some(queue) = self.ops.queue().filter(|_| !self.has_flag(O_NONBLOCK)) else {
             return attempt();
         };
-        let deadline = self.object.patience(direction).map(crate::time::after);
+        let deadline = self.ops.patience(direction).map(crate::time::after);
         match thread.block(queue, deadline, attempt).await {
             Err(ETIMEDOUT) if deadline.is_some() => Err(EAGAIN),
             Err(ERESTART_IF_ASKED) if deadline.is_some() => Err(EINTR),
@@ -172,14 +189,35 @@ impl File {
         }
     }
 
+    async fn read_timed(
+        &self,
+        thread: &Thread,
+        queue: &WaitQueue,
+        ReadTiming { minimum, timeout }: ReadTiming,
+        sink: &mut dyn Sink,
+    ) -> Result<usize> {
+        let mut total = 0;
+        loop {
+            let deadline = timeout.filter(|_| total > 0 || minimum == 0).map(crate::time::after);
+            match thread.block(queue, deadline, || self.try_read(None, sink)).await {
+                Ok(count @ 1..) => total += count,
+                Err(errno) if total == 0 && errno != ETIMEDOUT => return Err(errno),
+                Ok(0) | Err(_) => return Ok(total),
+            }
+            if total >= minimum || sink.room() == 0 {
+                return Ok(total);
+            }
+        }
+    }
+
     fn start(&self, direction: Direction, at: Option<u64>) -> Result<u64> {
-        ensure(at.is_none() || self.object.is_seekable(), ESPIPE)?;
+        ensure(at.is_none() || self.ops.is_seekable(), ESPIPE)?;
         ensure(self.allows(direction), EBADF)?;
         Ok(at.unwrap_or(self.position.get()))
     }
 
     fn advance(&self, at: Option<u64>, position: u64, count: usize) {
-        if at.is_none() && count > 0 && self.object.is_seekable() {
+        if at.is_none() && count > 0 && self.ops.is_seekable() {
             self.position.set(position + count as u64);
         }
     }
@@ -187,6 +225,6 @@ impl File {
 
 impl Drop for File {
     fn drop(&mut self) {
-        crate::fs::closed(self);
+        super::open::closed(self);
     }
 }

@@ -1,7 +1,7 @@
 //! The files that the standby runtime looked at, or looked for, as it started. Once one of them has
 //! changed, what it has loaded is out of date.
 
-use super::{Caller, Follow, Inode, Volume};
+use super::{Caller, Follow, Inode, InodeId};
 use crate::prelude::*;
 
 type Paths = BTreeSet<Vec<u8>>;
@@ -13,8 +13,8 @@ frame::global! {
     static HAS_HELD_CHANGED: Cell<bool> = Cell::new(false);
     /// What the runtime has looked for in vain, while that is being noted.
     static MISSED: RefCell<Paths> = RefCell::default();
-    /// By the number of the directory.
-    static SOUGHT: RefCell<BTreeMap<u64, Sought>> = RefCell::default();
+    /// By directory.
+    static SOUGHT: RefCell<BTreeMap<InodeId, Sought>> = RefCell::default();
     /// Paths that must be absent, and that any new file might complete.
     static SUSPECTS: RefCell<Paths> = RefCell::default();
 }
@@ -55,7 +55,7 @@ pub fn stop_noting() {
 /// runtime.
 pub fn leave_to_runtime(path: &[u8]) {
     match find(path) {
-        Some(folder) if folder.is_directory() => folder.seek(|sought| sought.has_held = true),
+        Some(folder) if folder.is_directory() => folder.watch_names(|sought| sought.has_held = true),
         Some(file) => file.reliance.set(Reliance::Held),
         None => {}
     }
@@ -67,7 +67,7 @@ pub fn rely_on_absence(pattern: &[u8]) {
         return rely_on_absent_path(pattern);
     };
     match find(&pattern[..=slash]) {
-        Some(folder) => folder.seek(|sought| sought.endings.push(pattern[slash + 2..].into())),
+        Some(folder) => folder.watch_names(|sought| sought.endings.push(pattern[slash + 2..].into())),
         None => rely_on_absent_path(&pattern[..slash]),
     }
 }
@@ -83,10 +83,10 @@ fn rely_on_absent_path(path: &[u8]) {
         if caller.resolve(name, Follow::No).is_ok() {
             // It is a link to nothing, whose target could appear anywhere.
             SUSPECTS.borrow_mut().insert(path.into());
-        } else if matches!(caller.start.volume, Volume::Root | Volume::SharedMemory) {
+        } else if caller.start.superblock.file_system.stores_files() {
             let add =
                 |it: &mut Sought| _ = it.names.entry(name.into()).or_default().insert(path.into());
-            caller.start.seek(add);
+            caller.start.watch_names(add);
         }
         return;
     }
@@ -130,7 +130,7 @@ impl Inode {
             return;
         }
         let mut all = SOUGHT.borrow_mut();
-        let Some(sought) = all.get_mut(&self.number) else { return };
+        let Some(sought) = all.get_mut(&self.id()) else { return };
         SUSPECTS.borrow_mut().extend(sought.names.remove(name).into_iter().flatten());
         if sought.endings.iter().any(|ending| name.ends_with(ending)) {
             CHANGED.borrow_mut().get_or_insert_with(|| [&self.path(), name].join(&b'/'));
@@ -157,9 +157,9 @@ impl Inode {
         self.ancestors().for_each(|folder| folder.reliance.set(Reliance::Needed));
     }
 
-    fn seek(&self, add: impl FnOnce(&mut Sought)) {
+    fn watch_names(&self, add: impl FnOnce(&mut Sought)) {
         self.rely_on_place();
         self.is_searched.set(true);
-        add(SOUGHT.borrow_mut().entry(self.number).or_default());
+        add(SOUGHT.borrow_mut().entry(self.id()).or_default());
     }
 }

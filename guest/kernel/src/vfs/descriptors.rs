@@ -1,7 +1,7 @@
 //! A process's table of file descriptors.
 
 use super::File;
-use crate::fs::locks;
+use super::locks;
 use crate::mm::oom;
 use crate::prelude::*;
 

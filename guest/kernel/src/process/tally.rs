@@ -2,10 +2,8 @@
 
 use abi::message::Counts;
 
-use super::Tracer;
+use super::Process;
 use crate::prelude::*;
-use crate::process::{self, Process};
-use crate::syscall;
 
 /// Linux numbers no system call this high, so all from here on are counted as one.
 const UNKNOWN: u64 = 1024;
@@ -61,20 +59,21 @@ impl Tally {
     pub fn count_time_of(&self, ended: &Process) {
         self.spent.update(|spent| sum(spent, times_of(ended)));
     }
-}
 
-/// The counts so far, with the time of the processes that still run.
-pub fn counts(tracer: &Rc<Tracer>) -> Option<Counts> {
-    let tally = tracer.tally.as_ref()?;
-    let mut living = process::all();
-    living.retain(|it| it.tracer.borrow().as_ref().is_some_and(|it| Rc::ptr_eq(it, tracer)));
-    let spent = living.iter().map(|it| times_of(it)).fold(tally.spent.get(), sum);
-    let [program_time, kernel_time] =
-        [0, 1].map(|place| spent[place].saturating_sub(tally.spent_before.get()[place]));
-    let mut calls = BTreeMap::<_, u64>::new();
-    for (&number, count) in &*tally.calls.borrow() {
-        *calls.entry(syscall::name_of(number).unwrap_or("unknown")).or_default() += count;
+    /// The counts so far, with the time of the job's processes that are still `living`.
+    pub fn counts(
+        &self,
+        living: &[Rc<Process>],
+        name_of: fn(u64) -> Option<&'static str>,
+    ) -> Counts {
+        let spent = living.iter().map(|it| times_of(it)).fold(self.spent.get(), sum);
+        let [program_time, kernel_time] =
+            [0, 1].map(|place| spent[place].saturating_sub(self.spent_before.get()[place]));
+        let mut calls = BTreeMap::<_, u64>::new();
+        for (&number, count) in &*self.calls.borrow() {
+            *calls.entry(name_of(number).unwrap_or("unknown")).or_default() += count;
+        }
+        let calls = calls.into_iter().map(|(name, count)| (name.into(), count)).collect();
+        Counts { calls, page_faults: self.page_faults.get(), program_time, kernel_time }
     }
-    let calls = calls.into_iter().map(|(name, count)| (name.into(), count)).collect();
-    Some(Counts { calls, page_faults: tally.page_faults.get(), program_time, kernel_time })
 }

@@ -1,27 +1,44 @@
 //! Watching a job for the host: a line for each of its system calls, or a [tally](super::tally).
 
-use abi::message::{Status, StreamId};
+use abi::message::{Counts, Status, StreamId};
 
-use super::stream::Outgoing;
 use super::tally::{self, Tally};
+use super::{Process, Thread};
+use crate::channel::stream::Outgoing;
 use crate::prelude::*;
-use crate::process::{Process, Thread};
-use crate::{sched, syscall};
+use crate::sched;
+
+/// The signals from 1 on, without their `SIG`.
+const SIGNALS: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT \
+    CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
+const FIRST_REAL_TIME: u8 = 32;
 
 /// Shared by every process of a job that is watched.
 pub struct Tracer {
     lines: Option<Outgoing>,
     /// How many lines about processes that have gone still wait for room.
     unsent: Cell<usize>,
-    pub(super) tally: Option<Tally>,
+    tally: Option<Tally>,
 }
 
 impl Tracer {
     /// None, unless the host has asked for something about the job `id`.
-    pub(super) fn new(id: u32, lines: Option<StreamId>) -> Option<Rc<Self>> {
+    pub fn new(id: u32, lines: Option<StreamId>) -> Option<Rc<Self>> {
         let (lines, tally) = (lines.map(Outgoing::open), tally::take_asked(id));
         (lines.is_some() || tally.is_some())
             .then(|| Rc::new(Self { lines, unsent: 0.into(), tally }))
+    }
+
+    /// `process` is the job's first.
+    pub fn note_start(&self, process: &Process) {
+        self.tally.iter().for_each(|tally| tally.begin(process));
+    }
+
+    /// The counts so far, if they are kept, with each system call under the name from `name_of`.
+    pub fn counts(self: &Rc<Self>, name_of: fn(u64) -> Option<&'static str>) -> Option<Counts> {
+        let (tally, mut living) = (self.tally.as_ref()?, super::all());
+        living.retain(|it| it.tracer.borrow().as_ref().is_some_and(|it| Rc::ptr_eq(it, self)));
+        Some(tally.counts(&living, name_of))
     }
 
     /// Counts a system call, and says whether it is to have a line.
@@ -37,7 +54,7 @@ impl Tracer {
     /// The last thread of `process` has gone.
     pub fn note_end(self: Rc<Self>, process: &Process, status: Status) {
         self.tally.iter().for_each(|tally| tally.count_time_of(process));
-        let Some(line) = self.lines.as_ref().and(syscall::describe_end(process.pid, status)) else {
+        let Some(line) = self.lines.as_ref().and(describe_end(process.pid, status)) else {
             return;
         };
         self.unsent.update(|count| count + 1);
@@ -65,11 +82,24 @@ impl Tracer {
     }
 
     /// Ends the stream, after the last lines about the job's processes.
-    pub(super) async fn finish(&self) {
+    pub async fn finish(&self) {
         let Some(lines) = &self.lines else { return };
         while self.unsent.get() > 0 {
             lines.queue().wait().await;
         }
         lines.end();
     }
+}
+
+/// The line for a process that did not end by a call of its own.
+fn describe_end(pid: u32, status: Status) -> Option<String> {
+    let signal = match status {
+        Status::Code(_) => return None,
+        Status::OutOfMemory => "KILL (out of memory)".into(),
+        Status::Signal(number @ FIRST_REAL_TIME..) => format!("RT_{}", number - FIRST_REAL_TIME),
+        Status::Signal(number) => {
+            SIGNALS.split(' ').nth(usize::from(number).checked_sub(1)?)?.into()
+        }
+    };
+    Some(format!("[{pid}] +++ killed by SIG{signal} +++\n"))
 }

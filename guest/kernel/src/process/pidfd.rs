@@ -1,9 +1,9 @@
 //! pidfd: a descriptor for a process, readable once that has ended.
 
-use crate::io::{File, Object};
+use super::Process;
 use crate::prelude::*;
-use crate::process::Process;
 use crate::sched::{Events, WaitQueue};
+use crate::vfs::{File, FileOps};
 
 /// A pidfd's object.
 pub struct PidFd(pub Rc<Process>);
@@ -14,7 +14,7 @@ impl PidFd {
     }
 }
 
-impl Object for PidFd {
+impl FileOps for PidFd {
     fn poll(&self) -> Events {
         Events::READABLE.when(self.0.status().is_some())
     }

@@ -1,7 +1,8 @@
 //! inotify: telling programs about changes to the files that they watch.
 
+use super::FileOps;
 use super::Inode;
-use crate::io::{Object, Sink, pour};
+use crate::io::{Sink, pour};
 use crate::prelude::*;
 use crate::sched::{Events, WaitQueue};
 
@@ -96,7 +97,7 @@ impl Inotify {
     }
 }
 
-impl Object for Inotify {
+impl FileOps for Inotify {
     fn read(&self, _: u64, sink: &mut dyn Sink) -> Result<usize> {
         pour(usize::MAX, |_| {
             let event = self.0.events.borrow().front().cloned().ok_or(EAGAIN)?;

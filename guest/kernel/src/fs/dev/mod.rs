@@ -1,19 +1,13 @@
 //! `/dev`, and the simple devices in it.
 
-use super::{Body, Inode, Volume};
-use crate::io::{Object, Sink, Source, pour};
+mod tools;
+
+use super::tmpfs;
+use crate::io::{Sink, Source, pour};
 use crate::prelude::*;
 use crate::tty::devices as terminals;
-
-/// A device's number, as `st_rdev` has it.
-pub const fn number(major: u32, minor: u32) -> u32 {
-    minor & 0xff | major << 8 | (minor & !0xff) << 12
-}
-
-/// The major and minor parts of a device's number.
-pub const fn parts(number: u32) -> (u32, u32) {
-    (number >> 8 & 0xfff, number & 0xff | number >> 12 & !0xff)
-}
+use crate::vfs::device::number;
+use crate::vfs::{FileOps, Inode, InodeOps, Superblock, Symlink};
 
 const NULL: u32 = number(1, 3);
 /// The device that maps as anonymous memory.
@@ -25,11 +19,9 @@ const URANDOM: u32 = number(1, 9);
 const TOOLS: u32 = number(10, 240);
 
 /// Makes `/dev`.
-pub(super) fn directory() -> Rc<Inode> {
-    let dev = Inode::directory(Volume::Devices, 0o755);
-    let add = |name: &str, mode, body| {
-        dev.mount(name.as_bytes(), Inode::new(Volume::Devices, mode, body))
-    };
+pub(super) fn root(superblock: &Rc<Superblock>) -> Result<Rc<Inode>> {
+    let root = tmpfs::directory(superblock, 0o755);
+    let add = |name: &str, inode| tmpfs::add(&root, name.as_bytes(), &inode);
     for (name, number) in [
         ("null", NULL),
         ("zero", ZERO),
@@ -40,22 +32,33 @@ pub(super) fn directory() -> Rc<Inode> {
         ("tty", terminals::CONTROLLING),
         ("ptmx", terminals::MULTIPLEXER),
     ] {
-        add(name, S_IFCHR | 0o666, Body::Device(number));
+        add(name, Inode::fresh(superblock, S_IFCHR | 0o666, Device(number)))?;
     }
     for (name, rest) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
-        add(name, S_IFLNK | 0o777, Body::Symlink(format!("/proc/self/fd{rest}").as_bytes().into()));
+        let link = Symlink(format!("/proc/self/fd{rest}").as_bytes().into());
+        add(name, Inode::fresh(superblock, S_IFLNK | 0o777, link))?;
     }
-    dev.mount(b"pts", terminals::directory());
-    dev.mount(b"shm", Inode::directory(Volume::SharedMemory, 0o1777));
-    dev
+    for name in ["pts", "shm"] {
+        add(name, tmpfs::directory(superblock, 0o755))?;
+    }
+    Ok(root)
 }
 
-/// Opens a character device.
-pub(super) fn open(inode: &Inode, number: u32, flags: u32) -> Result<Box<dyn Object>> {
-    match number {
-        NULL | ZERO | FULL | RANDOM | URANDOM => Ok(Box::new(Endless(number))),
-        TOOLS => Ok(Box::new(crate::host::ToolCall::default())),
-        _ => Ok(Box::new(terminals::open(inode, number, flags)?)),
+/// A device's inode, by its number. No block device has a driver.
+pub struct Device(pub u32);
+
+impl InodeOps for Device {
+    fn open(&self, inode: &Inode, flags: u32) -> Result<Box<dyn FileOps>> {
+        ensure(inode.kind() == S_IFCHR, ENXIO)?;
+        match self.0 {
+            NULL | ZERO | FULL | RANDOM | URANDOM => Ok(Box::new(Endless(self.0))),
+            TOOLS => Ok(Box::new(tools::Call::default())),
+            number => Ok(Box::new(terminals::open(inode, number, flags)?)),
+        }
+    }
+
+    fn device(&self) -> u32 {
+        self.0
     }
 }
 
@@ -72,7 +75,7 @@ pub fn read_random(sink: &mut dyn Sink) -> Result<usize> {
 /// A device that never waits and keeps nothing.
 struct Endless(u32);
 
-impl Object for Endless {
+impl FileOps for Endless {
     fn read(&self, _: u64, sink: &mut dyn Sink) -> Result<usize> {
         match self.0 {
             NULL => Ok(0),

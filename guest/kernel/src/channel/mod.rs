@@ -1,0 +1,41 @@
+//! The guest's end of the channel: the replies, notices and streams that go to the host.
+
+pub mod stream;
+
+use abi::message::{self, Notice, Reply};
+use abi::packet::Kind;
+
+use crate::prelude::*;
+
+frame::global! {
+    static UNKNOWN_SYSCALLS: RefCell<BTreeSet<u32>> = RefCell::default();
+}
+
+/// Ends the request `id`.
+pub fn reply(id: u32, reply: Reply) {
+    frame::host::send(Kind::Reply, id, &message::encode(&reply));
+}
+
+/// Tells the host something about the request `id`, or with 0 about the guest.
+pub fn notify(id: u32, notice: &Notice) {
+    frame::host::send(Kind::Notice, id, &message::encode(notice));
+}
+
+/// Tells the host that a process is being killed for lack of RAM.
+pub fn report_out_of_memory(pid: u32, name: Vec<u8>) {
+    notify(0, &Notice::OutOfMemory { name, pid });
+}
+
+/// Tells the host of a system call that the kernel lacks, the first time that it is made.
+pub fn report_unknown_syscall(number: u32) {
+    const MOST_REPORTED: usize = 512;
+    let mut reported = UNKNOWN_SYSCALLS.borrow_mut();
+    if reported.len() < MOST_REPORTED && reported.insert(number) {
+        notify(0, &Notice::UnknownSyscall { number });
+    }
+}
+
+/// Has each be reported again, since the next host may be another.
+pub fn forget_unknown_syscalls() {
+    UNKNOWN_SYSCALLS.take();
+}

@@ -1,0 +1,197 @@
+//! Inodes: everything that a name can stand for, and the nameless things that descriptors hold.
+
+use core::any::Any;
+use core::cell::{OnceCell, RefMut};
+
+use super::place::Place;
+use super::relied::Reliance;
+use super::{Content, Directory, FileOps, Link, Metadata, Superblock, inotify, locks};
+use crate::mm::Code;
+use crate::prelude::*;
+use crate::time::Timespec;
+
+/// The numbers that are [handed out](Inode::new_number) start here, above those of the image.
+const FIRST_NEW_NUMBER: u64 = 1 << 30;
+
+frame::global! {
+    static LAST_NUMBER: Cell<u64> = Cell::new(FIRST_NEW_NUMBER);
+}
+
+/// The part of an inode that its file system supplies. Each method's default suits an inode that is
+/// not of that kind.
+pub trait InodeOps: Any {
+    /// Every inode of the kind `S_IFDIR` has this, and no other.
+    fn as_directory(&self) -> Option<&dyn Directory> {
+        None
+    }
+
+    /// A regular file has this, unless its text is made as it is read.
+    fn as_content(&self) -> Option<&dyn Content> {
+        None
+    }
+
+    /// Where a symbolic link leads.
+    fn follow_link(&self) -> Result<Link<'_>> {
+        Err(EINVAL)
+    }
+
+    /// Opens what has neither names nor content, such as a device.
+    fn open(&self, _inode: &Inode, _flags: u32) -> Result<Box<dyn FileOps>> {
+        Err(ENXIO)
+    }
+
+    /// `st_size`.
+    fn size(&self) -> u64 {
+        self.as_content().map_or(0, Content::size)
+    }
+
+    /// `st_rdev`.
+    fn device(&self) -> u32 {
+        0
+    }
+
+    /// `fsync`. What lives in RAM has nowhere to be written to.
+    fn sync(&self, _inode: &Inode) -> Result {
+        Ok(())
+    }
+}
+
+/// A device and a number, which no two files share.
+pub type InodeId = (u32, u64);
+
+/// What few inodes have.
+#[derive(Default)]
+pub struct Extras {
+    pub locks: locks::Locks,
+    pub watches: inotify::Watches,
+    pub attributes: RefCell<BTreeMap<Vec<u8>, Vec<u8>>>,
+    /// Whether `O_TMPFILE` made the file, and it may still be given its first name.
+    pub awaits_name: Cell<bool>,
+    /// The `F_SEAL_` bits of a memfd that allows sealing.
+    pub seals: Cell<Option<u32>>,
+}
+
+/// A file of any kind.
+pub struct Inode {
+    pub number: u64,
+    pub superblock: Rc<Superblock>,
+    ops: Box<dyn InodeOps>,
+    kind: u16,
+    metadata: RefCell<Metadata>,
+    pub(super) place: RefCell<Option<Place>>,
+    is_pristine: Cell<bool>,
+    pub(super) is_mount_point: Cell<bool>,
+    pub(super) was_mapped: Cell<bool>,
+    pub(super) reliance: Cell<Reliance>,
+    /// Whether a new name in this directory may matter to the standby.
+    pub(super) is_searched: Cell<bool>,
+    code: RefCell<Option<Box<Code>>>,
+    extras: OnceCell<Box<Extras>>,
+}
+
+impl Inode {
+    pub fn new(
+        superblock: &Rc<Superblock>,
+        number: u64,
+        metadata: Metadata,
+        ops: Box<dyn InodeOps>,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            number,
+            superblock: superblock.clone(),
+            ops,
+            kind: (metadata.mode & S_IFMT) as u16,
+            metadata: RefCell::new(metadata),
+            place: RefCell::new(None),
+            is_pristine: Cell::new(false),
+            is_mount_point: Cell::new(false),
+            was_mapped: Cell::new(false),
+            reliance: Cell::new(Reliance::None),
+            is_searched: Cell::new(false),
+            code: RefCell::new(None),
+            extras: OnceCell::new(),
+        })
+    }
+
+    /// An inode with a new number, made now by the running process.
+    pub fn fresh(superblock: &Rc<Superblock>, mode: u32, ops: impl InodeOps) -> Rc<Self> {
+        Self::new(superblock, Self::new_number(), Metadata::fresh(mode), Box::new(ops))
+    }
+
+    /// A number that no inode has had, for a file system that has none of its own.
+    pub fn new_number() -> u64 {
+        LAST_NUMBER.update(|number| number + 1);
+        LAST_NUMBER.get()
+    }
+
+    pub fn id(&self) -> InodeId {
+        (self.superblock.device, self.number)
+    }
+
+    pub fn ops(&self) -> &dyn InodeOps {
+        &*self.ops
+    }
+
+    /// The file system's part, if it is a `T`.
+    pub fn downcast<T: InodeOps>(&self) -> Option<&T> {
+        (self.ops() as &dyn Any).downcast_ref()
+    }
+
+    /// The `S_IFMT` bits of the mode.
+    pub fn kind(&self) -> u32 {
+        self.kind.into()
+    }
+
+    pub fn is_directory(&self) -> bool {
+        self.kind() == S_IFDIR
+    }
+
+    pub fn size(&self) -> u64 {
+        self.ops.size()
+    }
+
+    pub fn metadata(&self) -> Metadata {
+        *self.metadata.borrow()
+    }
+
+    /// Changes the metadata, whose change time is already set to now when `edit` sees it.
+    pub fn change(&self, edit: impl FnOnce(&mut Metadata)) {
+        let mut metadata = self.metadata.borrow_mut();
+        metadata.changed = Timespec::now();
+        edit(&mut metadata);
+        self.is_pristine.set(false);
+    }
+
+    /// Records that the content has changed.
+    pub fn touch(&self) {
+        self.note_change();
+        self.change(|metadata| metadata.modified = metadata.changed);
+    }
+
+    /// Whether the inode is as the image has it.
+    pub fn is_pristine(&self) -> bool {
+        self.is_pristine.get()
+    }
+
+    pub fn mark_pristine(&self) {
+        self.is_pristine.set(true);
+    }
+
+    /// What is kept about a file that is run. From now on this is one.
+    pub fn code(&self) -> RefMut<'_, Code> {
+        RefMut::map(self.code.borrow_mut(), |code| &mut **code.get_or_insert_default())
+    }
+
+    /// The same, if it is one already.
+    pub fn known_code(&self) -> Option<RefMut<'_, Code>> {
+        RefMut::filter_map(self.code.borrow_mut(), Option::as_deref_mut).ok()
+    }
+
+    pub fn extras(&self) -> &Extras {
+        self.extras.get_or_init(Box::default)
+    }
+
+    pub fn extras_if_any(&self) -> Option<&Extras> {
+        self.extras.get().map(Box::as_ref)
+    }
+}

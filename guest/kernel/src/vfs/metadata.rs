@@ -1,0 +1,46 @@
+//! An inode's mode, owner, links and times.
+
+use core::num::NonZeroU32;
+
+use crate::prelude::*;
+use crate::process::{self, Credentials};
+use crate::time::Timespec;
+
+/// What `stat` reports, but for sizes.
+#[derive(Clone, Copy)]
+pub struct Metadata {
+    pub mode: u32,
+    pub uid: u32,
+    pub gid: u32,
+    /// A user to whom the inode is their own, whoever it belongs to for all others.
+    pub co_owner: Option<NonZeroU32>,
+    pub links: u32,
+    pub accessed: Timespec,
+    pub modified: Timespec,
+    pub changed: Timespec,
+}
+
+impl Metadata {
+    /// For a file of root's that was made at `time`.
+    pub fn new(mode: u32, time: Timespec) -> Self {
+        let links = if mode & S_IFMT == S_IFDIR { 2 } else { 1 };
+        let [accessed, modified, changed] = [time; 3];
+        Self { mode, uid: 0, gid: 0, co_owner: None, links, accessed, modified, changed }
+    }
+
+    /// For a file that the running process makes now.
+    pub fn fresh(mode: u32) -> Self {
+        let mut metadata = Self::new(mode, Timespec::now());
+        if let Some(credentials) = process::current().map(|thread| thread.process.credentials()) {
+            (metadata.uid, metadata.gid) =
+                (credentials.user.effective, credentials.group.effective);
+        }
+        metadata
+    }
+
+    /// The owner, as a process with these credentials finds it.
+    pub fn owner_for(&self, credentials: &Credentials) -> u32 {
+        let co_owner = self.co_owner.map(NonZeroU32::get);
+        co_owner.filter(|&uid| uid == credentials.user.effective).unwrap_or(self.uid)
+    }
+}

@@ -1,0 +1,49 @@
+//! The virtual file system: what all file systems have in common.
+//!
+//! This layer walks paths, checks permissions, counts links, keeps times, and does locks and
+//! inotify. A kind of file system, in [`fs`](crate::fs), only stores and finds things:
+//!
+//! ```text
+//! Vfs ── Mount ── Inode ─┬─ Superblock ── dyn FileSystem
+//!                   │    └─ dyn InodeOps ─┬─ dyn Directory    names
+//! Descriptors ──── File                   └─ dyn Content      bytes and pages
+//!                   └────── dyn FileOps
+//! ```
+//!
+//! There is no cache of names. An inode remembers the directory in which it was last found, and
+//! that gives `..` and its path.
+
+mod attributes;
+mod content;
+mod descriptors;
+pub mod device;
+mod directory;
+mod file;
+mod inode;
+pub mod inotify;
+mod link;
+pub mod locks;
+mod metadata;
+mod mount;
+mod names;
+mod open;
+mod pages;
+mod path;
+mod place;
+pub mod pseudo;
+pub mod relied;
+mod superblock;
+pub mod synthetic;
+pub mod usage;
+
+pub use content::Content;
+pub use descriptors::Descriptors;
+pub use directory::{Change, Directory, DirectoryEntry, NewInode, Origin};
+pub use file::{Direction, File, FileOps, ReadTiming};
+pub use inode::{Inode, InodeId, InodeOps};
+pub use link::{Link, MagicLink, Symlink};
+pub use metadata::Metadata;
+pub use mount::{Mount, VFS};
+pub use pages::{PAGE, Pages, span};
+pub use path::{Caller, Follow, Location};
+pub use superblock::{Capacity, FileSystem, Superblock};
