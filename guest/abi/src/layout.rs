@@ -3,6 +3,42 @@
 //! Addresses are guest-physical. The guest sees each at [`DIRECT_MAP`] plus that address, through
 //! 2 MiB pages, and its kernel is linked there too. So one top-level page-table entry holds the
 //! whole kernel half of every address space.
+//!
+//! # Physical memory
+//!
+//! ```text
+//!                  ┌ frames for programs, files, page tables and the heap; grows up to MAX_RAM
+//!                  ├ the first page tables, which the host writes
+//!      RAM + 2 MiB ├ the kernel's code, in a block of its own that clones share
+//!                  ├ the start of the kernel's heap
+//!           KERNEL ├ the kernel's entry, and then its data
+//!            RINGS ├ the two rings of packets
+//!              GDT ├ the CPU's descriptor tables
+//!          CONTROL ├ the control page
+//! 32 GiB       RAM └ the kernel's stack, growing down
+//!                    nothing, so that an overflow faults
+//!  4 GiB     IMAGE ─ the read-only image, up to MAX_IMAGE
+//!  8 MiB  REWINDER ─ the host's own code and tables for a rewind
+//!  2 MiB  DOORBELL ─ no memory: a write here calls the host
+//! ```
+//!
+//! # Virtual memory
+//!
+//! ```text
+//! DIRECT_MAP + 512 GiB ┐
+//! DIRECT_MAP + 290 GiB ├ the rest of the kernel's heap       the same in every process
+//!           DIRECT_MAP ┘ all of physical memory, as above
+//!
+//!     0x7fff_ffff_f000 ┐
+//!     0x7fff_ffff_8000 ├ stubs for rewritten system calls    one process's own, as laid out
+//!                      ├ the first thread's stack            in the kernel's `mm/layout.rs`
+//!     0x7fff_cff0_0000 ├ small libraries, filled upwards
+//!     0x5800_0000_0000 ├ other mappings, filled downwards
+//!     0x5555_5555_4000 ├ a position-independent program, and its heap
+//!                      ├ any other program, and its heap
+//!            0x1f_0000 ├ more stubs
+//!             0x1_0000 ┘ the lowest address that can be mapped
+//! ```
 
 /// The size of a page.
 pub const PAGE: u64 = 4096;

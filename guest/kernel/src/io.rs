@@ -31,7 +31,7 @@ pub trait Source {
 
 /// Moves up to `total` bytes in steps. Each `step` is told how many are done, and returns how many
 /// more it moved, or zero to stop. As in Linux, a failure after some progress is a short count.
-pub fn pour(total: usize, mut step: impl FnMut(usize) -> Result<usize>) -> Result<usize> {
+pub fn copy_in_steps(total: usize, mut step: impl FnMut(usize) -> Result<usize>) -> Result<usize> {
     let mut done = 0;
     while done < total {
         match step(done) {
@@ -133,16 +133,16 @@ impl ByteQueue {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::Dice;
+    use crate::testing::Random;
 
     #[test]
     fn a_queue_gives_back_what_it_was_given() {
-        let mut dice = Dice::new(1);
-        let given = dice.bytes(100_000);
+        let mut random = Random::new(1);
+        let given = random.bytes(100_000);
         let (mut source, mut queue, mut received) = (&given[..], ByteQueue::default(), Vec::new());
         while received.len() < given.len() {
-            queue.fill_from(&mut source, dice.below(700)).unwrap();
-            let mut sink = VecSink::new(dice.below(700));
+            queue.fill_from(&mut source, random.below(700)).unwrap();
+            let mut sink = VecSink::new(random.below(700));
             queue.drain_into(&mut sink).unwrap();
             received.extend(sink.bytes);
         }
@@ -151,7 +151,7 @@ mod tests {
 
     #[test]
     fn a_failure_after_progress_is_a_short_count() {
-        assert_eq!(pour(10, |done| if done < 6 { Ok(3) } else { Err(EFAULT) }), Ok(6));
-        assert_eq!(pour(10, |_| Err(EFAULT)), Err(EFAULT));
+        assert_eq!(copy_in_steps(10, |done| if done < 6 { Ok(3) } else { Err(EFAULT) }), Ok(6));
+        assert_eq!(copy_in_steps(10, |_| Err(EFAULT)), Err(EFAULT));
     }
 }

@@ -1,7 +1,18 @@
 //! Thawbox's guest kernel: the Linux x86-64 system-call interface, in safe Rust over the frame.
 //!
-//! [`syscall`] decodes what programs ask for, and is thin: the logic lives with the objects, in
-//! [`fs`], [`mm`], [`process`] and the rest. [`sched`] runs it all, and [`host`] takes its orders.
+//! A module uses only those in the layers below its own:
+//!
+//! | Layer | Modules | Their job |
+//! |---|---|---|
+//! | Requests | [`host`] | What the host asks for: jobs, copies, snapshots |
+//! | | [`syscall`] | Decoding what programs ask for. The logic lives below |
+//! | Services | [`fs`], [`exec`], [`event`] | The kinds of file system, loading programs, epoll and its like |
+//! | | [`net`] | Sockets |
+//! | Core | [`process`], [`signal`], [`mm`], [`vfs`], [`tty`], [`time`], [`arch`] | These need each other, as in any Unix |
+//! | Base | [`channel`] | Streams and notices to the host |
+//! | | [`sched`], [`io`], [`random`], [`system`] | The executor, and what needs no process |
+//!
+//! `tests/structure.rs` checks that, and that only [`arch`] names a register.
 
 #![no_std]
 #![forbid(unsafe_code)]

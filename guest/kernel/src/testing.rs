@@ -14,9 +14,9 @@ use crate::syscall::{self, Call};
 use crate::vfs::{Caller, Superblock, VFS};
 
 /// Seeded random choices, for property tests.
-pub struct Dice(ChaCha8Rng);
+pub struct Random(ChaCha8Rng);
 
-impl Dice {
+impl Random {
     pub fn new(seed: u64) -> Self {
         Self(ChaCha8Rng::seed_from_u64(seed))
     }

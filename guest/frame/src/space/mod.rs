@@ -28,12 +28,12 @@ pub const USER_END: usize = 0x7fff_ffff_f000;
 const READABLE: u64 = 1 << 9;
 
 /// The most tables that a dead space may have and still be kept.
-const SKELETON_TABLES: usize = 32;
+const MAX_KEPT_TABLES: usize = 32;
 
 crate::global! {
     /// Dead spaces with their empty tables still linked, and how many those are. The next process
     /// is likely to use the same addresses, and then writes to no table above the lowest level.
-    static SKELETONS: RefCell<Spare<(Table, usize), 8>> = RefCell::default();
+    static EMPTY_SPACES: RefCell<Spare<(Table, usize), 8>> = RefCell::default();
 }
 
 /// What a program may do with a page. With nothing allowed the page is still held.
@@ -105,8 +105,8 @@ pub struct AddressSpace {
 impl AddressSpace {
     /// A space with nothing mapped.
     pub fn new() -> Result<Self, OutOfMemory> {
-        let (root, tables) = match SKELETONS.borrow_mut().pop() {
-            Some(skeleton) => skeleton,
+        let (root, tables) = match EMPTY_SPACES.borrow_mut().pop() {
+            Some(empty) => empty,
             None => (Table::allocate(ROOT_LEVEL, Priority::Program)?, 0),
         };
         Ok(Self::with_tables(root, tables))
@@ -114,7 +114,7 @@ impl AddressSpace {
 
     fn with_tables(root: Table, tables: usize) -> Self {
         let (resident, in_ram, last_leaf, huge, recycled, not_send) = Default::default();
-        let prune_at = 2 * tables.max(SKELETON_TABLES);
+        let prune_at = 2 * tables.max(MAX_KEPT_TABLES);
         Self { root, resident, in_ram, tables, prune_at, last_leaf, huge, recycled, not_send }
     }
 
@@ -312,7 +312,7 @@ impl AddressSpace {
         TLB.unlinking(self.root);
         self.last_leaf.set(None);
         self.tables = self.root.prune(0..USER_END).unwrap_or(0);
-        self.prune_at = 2 * (self.tables + SKELETON_TABLES);
+        self.prune_at = 2 * (self.tables + MAX_KEPT_TABLES);
     }
 }
 
@@ -323,7 +323,9 @@ impl Drop for AddressSpace {
         }
         self.sweep(0..USER_END);
         self.release(0..USER_END, |_| true);
-        if self.tables > SKELETON_TABLES || !SKELETONS.borrow_mut().push((self.root, self.tables)) {
+        if self.tables > MAX_KEPT_TABLES
+            || !EMPTY_SPACES.borrow_mut().push((self.root, self.tables))
+        {
             self.prune();
             self.root.free();
         }

@@ -119,10 +119,10 @@ impl Epoll {
     }
 
     /// Takes up to `most` events, or fails with `EAGAIN`.
-    pub fn harvest(&self, most: usize) -> Result<Vec<EpollEvent>> {
-        let (mut harvest, mut candidates) = (Vec::new(), self.0.candidates.take());
+    pub fn take_events(&self, most: usize) -> Result<Vec<EpollEvent>> {
+        let (mut take_events, mut candidates) = (Vec::new(), self.0.candidates.take());
         let mut still_ready = Vec::new();
-        while harvest.len() < most
+        while take_events.len() < most
             && let Some(candidate) = candidates.pop_front()
         {
             let Some(interest) = candidate.upgrade() else { continue };
@@ -132,7 +132,7 @@ impl Epoll {
                 .set(!ready.is_empty() && event.events & (EPOLLET | EPOLLONESHOT) == 0);
             still_ready.extend(interest.is_listed.get().then_some(candidate));
             if !ready.is_empty() {
-                harvest.push(EpollEvent { events: ready.bits(), ..event });
+                take_events.push(EpollEvent { events: ready.bits(), ..event });
                 if event.events & EPOLLONESHOT != 0 {
                     interest.event.set(EpollEvent { events: 0, ..event });
                 }
@@ -140,7 +140,7 @@ impl Epoll {
         }
         // Level-triggered interests go to the back, so that none starves the rest.
         self.0.candidates.borrow_mut().extend(candidates.into_iter().chain(still_ready));
-        ensure(!harvest.is_empty(), EAGAIN).map(|()| harvest)
+        ensure(!take_events.is_empty(), EAGAIN).map(|()| take_events)
     }
 
     /// Whether `file` watches this instance, however indirectly, or nests deeper than `depth`.
@@ -182,23 +182,23 @@ mod tests {
     use super::*;
     use crate::fs::pipe;
 
-    /// How many events two harvests give after each of two writes to a watched pipe.
-    fn harvests(flags: u32) -> [usize; 4] {
+    /// How many events two waits give after each of two writes to a watched pipe.
+    fn event_counts(flags: u32) -> [usize; 4] {
         let (epoll, (reader, writer)) = (Epoll::default(), pipe::pair(0));
         epoll.add(3, &reader, EpollEvent { events: EPOLLIN | flags, data: 0 }).unwrap();
         core::array::from_fn(|round| {
             if round % 2 == 0 {
                 writer.try_write(None, &mut &b"x"[..]).unwrap();
             }
-            epoll.harvest(8).map_or(0, |events| events.len())
+            epoll.take_events(8).map_or(0, |events| events.len())
         })
     }
 
     #[test]
     fn levels_repeat_edges_do_not_and_a_shot_is_one() {
-        assert_eq!(harvests(0), [1, 1, 1, 1]);
-        assert_eq!(harvests(EPOLLET), [1, 0, 1, 0]);
-        assert_eq!(harvests(EPOLLONESHOT), [1, 0, 0, 0]);
+        assert_eq!(event_counts(0), [1, 1, 1, 1]);
+        assert_eq!(event_counts(EPOLLET), [1, 0, 1, 0]);
+        assert_eq!(event_counts(EPOLLONESHOT), [1, 0, 0, 0]);
     }
 
     #[test]

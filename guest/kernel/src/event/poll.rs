@@ -25,7 +25,10 @@ pub async fn poll(thread: &Thread, probes: &mut [Probe], deadline: Option<u64>) 
         if probes.iter().any(|probe| !probe.found.is_empty()) {
             return Ok(());
         }
-        probes.iter().filter_map(|probe| probe.file.ops().queue()).for_each(|queue| queue.enlist());
+        probes
+            .iter()
+            .filter_map(|probe| probe.file.ops().queue())
+            .for_each(|queue| queue.add_waiter());
         match thread.pause(deadline).await {
             Err(ETIMEDOUT) => return Ok(()),
             outcome => outcome.map_err(never_restart)?,

@@ -1,6 +1,6 @@
 //! signalfd: reading the signals that are pending for whoever reads.
 
-use crate::io::{Sink, pour};
+use crate::io::{Sink, copy_in_steps};
 use crate::prelude::*;
 use crate::process;
 use crate::sched::{Events, WaitQueue};
@@ -57,7 +57,7 @@ impl FileOps for SignalFd {
         let (thread, records) =
             (process::current().ok_or(EINVAL)?, sink.room() / size_of::<Record>());
         ensure(records > 0, EINVAL)?;
-        pour(records * size_of::<Record>(), |_| {
+        copy_in_steps(records * size_of::<Record>(), |_| {
             sink.put_some(Record::from(thread.take_signal(self.0.get()).ok_or(EAGAIN)?).as_bytes())
         })
     }

@@ -199,7 +199,7 @@ impl Elf {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::Dice;
+    use crate::testing::Random;
 
     fn file_of(bytes: &[u8]) -> Rc<Inode> {
         let inode = crate::fs::tmpfs::unnamed_file(b"program");
@@ -251,10 +251,10 @@ mod tests {
 
     #[test]
     fn damaged_headers_load_or_are_refused() {
-        let (mut dice, mut refused) = (Dice::new(2), 0);
+        let (mut random, mut refused) = (Random::new(2), 0);
         for _ in 0..3000 {
             let mut bytes = smallest();
-            (0..3).for_each(|_| bytes[16 + dice.below(104)] = dice.below(256) as u8);
+            (0..3).for_each(|_| bytes[16 + random.below(104)] = random.below(256) as u8);
             let loaded = Elf::parse(&file_of(&bytes))
                 .ok()
                 .and_then(|elf| elf.load(&Memory::new().unwrap(), true).ok());

@@ -109,13 +109,13 @@ impl Program {
         memory.heap.replace(placed.heap_start..placed.heap_start);
 
         let credentials = credentials_for(&caller.credentials, &inode);
-        let facts = stack::Facts {
+        let values = stack::AuxiliaryValues {
             program: &placed,
             loader_base: loader.as_ref().map_or(0, |loader| loader.bias),
             vdso: map_vdso(&memory)?,
             credentials: &credentials,
         };
-        let stack_pointer = stack::build(&memory, &invocation, &facts)?;
+        let stack_pointer = stack::build(&memory, &invocation, &values)?;
         memory.sweep_loaded(has_glibc_loader);
         let entry = loader.unwrap_or(placed).entry;
         Ok(Self { memory, entry, stack_pointer, executable: inode, name, credentials })
@@ -145,7 +145,7 @@ fn interpreter(caller: &Caller, path: &[u8]) -> Result<Rc<Inode>, LoadError> {
 
 fn credentials_for(old: &Credentials, executable: &Inode) -> Rc<Credentials> {
     let (mut new, metadata) = (old.clone(), executable.metadata());
-    let grants = |bits| metadata.mode & bits == bits && !old.gains_nothing;
+    let grants = |bits| metadata.mode & bits == bits && !old.no_new_privileges;
     if grants(S_ISUID) {
         new.user.effective = metadata.uid;
     }
@@ -153,7 +153,7 @@ fn credentials_for(old: &Credentials, executable: &Inode) -> Rc<Credentials> {
         new.group.effective = metadata.gid;
     }
     (new.user.saved, new.group.saved) = (new.user.effective, new.group.effective);
-    new.capabilities = old.capabilities.after_exec(new.user, old.gains_nothing);
+    new.capabilities = old.capabilities.after_exec(new.user, old.no_new_privileges);
     Rc::new(new)
 }
 

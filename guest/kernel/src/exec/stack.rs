@@ -14,7 +14,7 @@ use crate::time::{SECOND, TICK};
 const FIRST_USE: usize = 12 * PAGE_SIZE;
 
 /// What the auxiliary vector tells.
-pub struct Facts<'a> {
+pub struct AuxiliaryValues<'a> {
     pub program: &'a Placed,
     pub loader_base: usize,
     pub vdso: usize,
@@ -22,7 +22,7 @@ pub struct Facts<'a> {
 }
 
 /// Fills the top of the stack, and returns the stack pointer.
-pub fn build(memory: &Memory, invocation: &Invocation, facts: &Facts) -> Result<usize> {
+pub fn build(memory: &Memory, invocation: &Invocation, values: &AuxiliaryValues) -> Result<usize> {
     let Invocation { path, arguments, environment, stack_limit } = invocation;
     let size_of_all =
         |strings: &[Vec<u8>]| strings.iter().map(|string| string.len() + 1).sum::<usize>();
@@ -48,7 +48,7 @@ pub fn build(memory: &Memory, invocation: &Invocation, facts: &Facts) -> Result<
     let mut words = vec![arguments.len()];
     words.extend(arguments.iter().map(&mut place).chain([0]));
     words.extend(environment.iter().map(&mut place).chain([0]));
-    let auxiliary = auxiliary_vector(facts, start, place(path));
+    let auxiliary = auxiliary_vector(values, start, place(path));
     words.extend(auxiliary.iter().flat_map(|&(key, value)| [key as usize, value]));
 
     let stack_pointer = (start - words.as_bytes().len()) & !15;
@@ -67,21 +67,21 @@ pub fn build(memory: &Memory, invocation: &Invocation, facts: &Facts) -> Result<
     Ok(stack_pointer)
 }
 
-fn auxiliary_vector(facts: &Facts, random: usize, path: usize) -> [(u32, usize); 21] {
-    let Credentials { user, group, .. } = facts.credentials;
+fn auxiliary_vector(values: &AuxiliaryValues, random: usize, path: usize) -> [(u32, usize); 21] {
+    let Credentials { user, group, .. } = values.credentials;
     let [capabilities, more_capabilities] = arch::elf::hardware_capabilities();
     [
-        (AT_SYSINFO_EHDR, facts.vdso),
+        (AT_SYSINFO_EHDR, values.vdso),
         (AT_MINSIGSTKSZ, arch::elf::min_signal_stack()),
         (AT_HWCAP, capabilities),
         (AT_PAGESZ, PAGE_SIZE),
         (AT_CLKTCK, (SECOND / TICK) as usize),
-        (AT_PHDR, facts.program.segments),
+        (AT_PHDR, values.program.segments),
         (AT_PHENT, size_of::<Segment>()),
-        (AT_PHNUM, facts.program.segment_count),
-        (AT_BASE, facts.loader_base),
+        (AT_PHNUM, values.program.segment_count),
+        (AT_BASE, values.loader_base),
         (AT_FLAGS, 0),
-        (AT_ENTRY, facts.program.entry),
+        (AT_ENTRY, values.program.entry),
         (AT_UID, user.real as usize),
         (AT_EUID, user.effective as usize),
         (AT_GID, group.real as usize),

@@ -61,7 +61,7 @@ pub fn pair(flags: u32) -> (Rc<File>, Rc<File>) {
 }
 
 /// Finishes opening a named pipe: one end waits for the other.
-pub async fn meet_peer(thread: &Thread, file: &File) -> Result {
+pub async fn wait_for_peer(thread: &Thread, file: &File) -> Result {
     let Some(end) = file.downcast::<End>() else { return Ok(()) };
     let peers = if end.reads { &end.pipe.writers } else { &end.pipe.readers };
     if peers.open.get() > 0 || is_unnamed(&file.inode) {
@@ -87,9 +87,9 @@ impl End {
             })
         });
         shared.replace(Rc::downgrade(&pipe));
-        let is_deserted = !is_unnamed(inode) && pipe.writers.open.get() == 0;
+        let is_abandoned = !is_unnamed(inode) && pipe.writers.open.get() == 0;
         let end = Self {
-            past_writers: if is_deserted { pipe.writers.ever_opened.get() } else { 0 },
+            past_writers: if is_abandoned { pipe.writers.ever_opened.get() } else { 0 },
             pipe,
             reads: flags & O_ACCMODE != O_WRONLY,
             writes: flags & O_ACCMODE != O_RDONLY,

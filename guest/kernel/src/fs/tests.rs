@@ -1,7 +1,7 @@
 //! The tree and the contents of files, checked against plain models.
 
 use super::*;
-use crate::testing::Dice;
+use crate::testing::Random;
 use crate::vfs::usage::stored_bytes;
 use crate::vfs::{DirectoryEntry, Follow, NewInode, Pages};
 
@@ -29,11 +29,11 @@ fn rename(caller: &Caller, from: &str, to: &str) -> Result {
 #[test]
 fn writes_truncations_and_holes_match_a_vector() {
     for seed in 0..20 {
-        let (mut dice, inode, mut model) =
-            (Dice::new(seed), tmpfs::unnamed_file(b"test"), Vec::new());
+        let (mut random, inode, mut model) =
+            (Random::new(seed), tmpfs::unnamed_file(b"test"), Vec::new());
         for _ in 0..60 {
-            let (start, length) = (dice.below(40_000), 1 + dice.below(12_000));
-            match dice.below(4) {
+            let (start, length) = (random.below(40_000), 1 + random.below(12_000));
+            match random.below(4) {
                 0 => {
                     inode.truncate(start as u64).unwrap();
                     model.resize(start, 0);
@@ -43,7 +43,7 @@ fn writes_truncations_and_holes_match_a_vector() {
                     model.iter_mut().skip(start).take(length).for_each(|byte| *byte = 0);
                 }
                 _ => {
-                    let bytes = dice.bytes(length);
+                    let bytes = random.bytes(length);
                     assert_eq!(inode.write(start as u64, &mut &bytes[..]), Ok(length));
                     model.resize(model.len().max(start + length), 0);
                     model[start..start + length].copy_from_slice(&bytes);

@@ -126,7 +126,7 @@ impl Import {
         }
         match entry.kind {
             Kind::Folder => self.directories.push((inode, entry)),
-            Kind::File { .. } => announce_written(&inode),
+            Kind::File { .. } => notify_written(&inode),
             _ => {}
         }
         Ok(())
@@ -138,7 +138,7 @@ impl Import {
                 inode.replace_content(content).map_err(|it| file_failure(&inode.path(), it))?;
             }
             describe(&inode, &entry);
-            announce_written(&inode);
+            notify_written(&inode);
         }
         self.directories.iter().for_each(|(inode, entry)| describe(inode, entry));
         Ok(())
@@ -160,7 +160,8 @@ impl Import {
 /// see it. Loaded code must not change under its process. And the names in a folder may have been
 /// one file only in an earlier copy. A link stays if it is the same, as the standby may rely on it.
 fn can_take(old: &Rc<Inode>, entry: &Entry) -> bool {
-    if let (Ok(Link::Path(old)), Kind::Symlink { target }) = (old.ops().follow_link(), &entry.kind) {
+    if let (Ok(Link::Path(old)), Kind::Symlink { target }) = (old.ops().follow_link(), &entry.kind)
+    {
         return old == target;
     }
     matches!(entry.kind, Kind::File { .. })
@@ -169,8 +170,8 @@ fn can_take(old: &Rc<Inode>, entry: &Entry) -> bool {
         && (entry.path.is_empty() || old.metadata().links == 1)
 }
 
-fn announce_written(inode: &Inode) {
-    [IN_MODIFY, IN_CLOSE_WRITE].into_iter().for_each(|event| inode.announce(event));
+fn notify_written(inode: &Inode) {
+    [IN_MODIFY, IN_CLOSE_WRITE].into_iter().for_each(|event| inode.notify(event));
 }
 
 fn describe(inode: &Inode, entry: &Entry) {

@@ -1,14 +1,12 @@
 //! Jobs: programs that the host starts, with their standard streams joined to its own.
 
-use abi::message::{Failure, Notice, Reply, Role, Spawn, Status, StreamId, TerminalSize};
+use abi::message::{Failure, Notice, Reply, Status, StreamId, TerminalSize};
 
-use super::code::Code;
-use super::launch::{Launched, caller_for, launch, window};
-use super::leftover;
+use super::background;
+use super::launch::{Launched, window};
 use super::linger::Linger;
 use super::pump::{Input, Output};
-use super::runtime::Runtime;
-use super::standby::{self, Share, Standby};
+use super::standby::Standby;
 use crate::channel;
 use crate::channel::stream::{Incoming, Outgoing};
 use crate::mm::oom;
@@ -30,7 +28,7 @@ struct Job {
     terminal: Option<Rc<Terminal>>,
     /// Its key in `JOBS`, unless it is detached.
     request: Cell<Option<u32>>,
-    /// The host has no patience left for the job's helpers.
+    /// The host will wait no longer for the job's helpers.
     is_hurried: Cell<bool>,
     /// Each of these goes when either of its sides closes.
     input: RefCell<Option<Input>>,
@@ -38,71 +36,14 @@ struct Job {
 }
 
 /// The kernel's ends of the host's streams for a job.
-struct Streams {
-    stdin: Incoming,
-    outputs: [Outgoing; 2],
-    tracer: Option<Rc<Tracer>>,
+pub struct Streams {
+    pub stdin: Incoming,
+    pub outputs: [Outgoing; 2],
+    pub tracer: Option<Rc<Tracer>>,
 }
 
-/// Starts a job, and replies.
-pub fn spawn(id: u32, mut request: Spawn) {
-    let streams = Streams {
-        stdin: Incoming::open(request.stdin),
-        outputs: [request.stdout, request.stderr].map(Outgoing::open),
-        tracer: Tracer::new(id, request.trace),
-    };
-    let caller = match caller_for(&request) {
-        Ok(caller) => caller,
-        Err(failure) => return super::reply(id, Err(failure)),
-    };
-    let mut standby = None;
-    let launched = match core::mem::replace(&mut request.role, Role::Program) {
-        Role::Program if standby::is_in_the_way() => {
-            return supervise_later(id, streams, async move {
-                standby::make_way().await;
-                launch(caller, &mut request)
-            });
-        }
-        Role::Program => launch(caller, &mut request),
-        Role::Standby => {
-            let env = request.env.clone();
-            launch(caller, &mut request).inspect(|launched| {
-                standby = Some(Standby::new(Runtime::new(launched.clone()), env));
-            })
-        }
-        Role::Runtime { orders, may_be_warm } => {
-            let code = Code { id, caller, request, orders };
-            match if may_be_warm { standby::claim(&code.request).map_err(Some) } else { Err(None) }
-            {
-                Ok(Share::Whole(runtime)) => code.run_in(&runtime, None),
-                Ok(Share::Copy(runtime, copying)) => {
-                    let launching = async move { code.run_in_copy_of(&runtime, copying).await };
-                    return supervise_later(id, streams, launching);
-                }
-                Err(reason) if standby::is_in_the_way() => {
-                    return supervise_later(id, streams, async move {
-                        standby::make_way().await;
-                        code.run_cold(reason)
-                    });
-                }
-                Err(reason) => code.run_cold(reason),
-            }
-        }
-    };
-    super::reply(id, launched.map(|launched| supervise(id, launched, streams, standby)));
-}
-
-fn supervise_later(
-    id: u32,
-    streams: Streams,
-    launching: impl Future<Output = Result<Launched, Failure>> + 'static,
-) {
-    super::reply_later(id, async move {
-        launching.await.map(|launched| supervise(id, launched, streams, None))
-    });
-}
-
-fn supervise(id: u32, launched: Launched, streams: Streams, standby: Option<Standby>) {
+/// Takes charge of a job that has just started.
+pub fn supervise(id: u32, launched: Launched, streams: Streams, standby: Option<Standby>) {
     let Launched { process, terminal, feed, sources } = launched;
     let Streams { stdin, outputs, tracer } = streams;
     process.tracer.replace(tracer.clone());
@@ -116,7 +57,7 @@ fn supervise(id: u32, launched: Launched, streams: Streams, standby: Option<Stan
     let (request, is_hurried, outputs) = (None.into(), false.into(), outputs.into());
     let job = Rc::new(Job { process, terminal, request, is_hurried, input, outputs });
     job.begin(id);
-    sched::spawn_service(attend(job, input_pipe, tracer, standby));
+    sched::spawn_service(run_to_end(job, input_pipe, tracer, standby));
 }
 
 /// Keeps every job for a later [`attach`], since their host is gone.
@@ -130,7 +71,7 @@ pub fn detach_all() {
 pub fn attach(id: u32, pid: u32, [stdin, stdout, stderr]: [StreamId; 3]) -> Reply {
     let (stdin, streams) = (Incoming::open(stdin), [stdout, stderr].map(Outgoing::open));
     let Some(job) = DETACHED.borrow_mut().remove(&pid) else {
-        return leftover::attach(id, pid, streams);
+        return background::attach(id, pid, streams);
     };
     if let Some(input) = &mut *job.input.borrow_mut() {
         input.stream.resume_with(stdin);
@@ -219,14 +160,14 @@ impl Job {
             if !is_held_up && !linger.awaits_filter && told.replace(id) != Some(id) {
                 channel::notify(id, &Notice::Lingering { status });
             }
-            self.process.queue.enlist();
+            self.process.queue.add_waiter();
             linger.wait(is_held_up).await;
         }
     }
 }
 
 /// Moves the job's bytes until it has ended and what it wrote before then has been sent.
-async fn attend(
+async fn run_to_end(
     job: Rc<Job>,
     input_pipe: u64,
     tracer: Option<Rc<Tracer>>,
@@ -257,7 +198,7 @@ async fn attend(
     }
 
     // What the job left in the background may write for ever, and is waited for no longer.
-    let mut pipes = leftover::Pipes::default();
+    let mut pipes = background::Pipes::default();
     for (output, pipe) in job.outputs.borrow_mut().iter_mut().zip(&mut pipes) {
         let Some(output) = output else { continue };
         output.left = output.file.ops().readable_bytes().unwrap_or(0);
@@ -280,5 +221,5 @@ async fn attend(
         channel::notify(id, &Notice::Counted(counts));
     }
     channel::notify(id, &Notice::Exited { status, peak_memory: frame::memory::usage().peak });
-    leftover::keep(process.pid, pipes);
+    background::keep(process.pid, pipes);
 }

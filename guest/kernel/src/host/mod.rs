@@ -1,12 +1,12 @@
 //! Serving the host's requests: starting jobs, copying files and readying snapshots.
 
+mod background;
 mod code;
 mod export;
 mod groups;
 mod import;
 mod job;
 mod launch;
-mod leftover;
 mod linger;
 mod names;
 mod owners;
@@ -14,6 +14,7 @@ mod ports;
 mod pump;
 mod replica;
 mod runtime;
+mod spawn;
 mod standby;
 
 use abi::message::{self, Failure, MAX_REPLY, MAX_REQUEST, Notice, Reply, Request};
@@ -23,7 +24,7 @@ use self::export::Scope;
 use crate::channel::{self, notify, reply, stream};
 use crate::mm::{observe, oom};
 use crate::prelude::*;
-use crate::process::tally;
+use crate::process::counters;
 use crate::sched;
 
 frame::global! {
@@ -69,7 +70,7 @@ pub fn receive() {
 fn serve(id: u32, request: Option<Request>) {
     oom::free_deferred();
     match request {
-        Some(Request::Spawn(spawn)) => job::spawn(id, spawn),
+        Some(Request::Spawn(spawn)) => spawn::spawn(id, spawn),
         Some(Request::Signal { job, signal }) => reply(id, job::signal(job, signal.into())),
         Some(Request::Resize { job, size }) => reply(id, job::resize(job, size)),
         Some(Request::Import { path, stream }) => {
@@ -127,7 +128,7 @@ fn serve(id: u32, request: Option<Request>) {
             reply(id, Ok(()));
         }
         Some(Request::Count { job }) => {
-            tally::ask_for(job);
+            counters::ask_for(job);
             reply(id, Ok(()));
         }
         Some(Request::Identify { pages }) => {

@@ -72,7 +72,7 @@ async fn accept_all(listener: Weak<File>, port: u16) {
             let pair = offer_pair(Kind::Connection, &port.to_le_bytes());
             sched::spawn_service(relay(Socket::file(accepted, O_NONBLOCK), pair));
         }
-        socket.endpoint().queue.enlist();
+        socket.endpoint().queue.add_waiter();
         Some(())
     };
     while accept_waiting().is_some() {

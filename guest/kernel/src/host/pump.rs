@@ -20,7 +20,7 @@ pub struct Output {
 }
 
 impl Input {
-    /// Moves what can move, and enlists for more. Returns false when either side has closed.
+    /// Moves what can move, and asks to be woken for more. Returns false when either side has closed.
     pub fn pump(&self) -> bool {
         loop {
             match self.stream.lend(|mut bytes| self.file.try_write(None, &mut bytes)) {
@@ -34,13 +34,13 @@ impl Input {
             .queue()
             .into_iter()
             .chain([self.stream.queue()])
-            .for_each(|queue| queue.enlist());
+            .for_each(|queue| queue.add_waiter());
         true
     }
 }
 
 impl Output {
-    /// Moves what can move, and enlists for more. Returns false when there will be no more.
+    /// Moves what can move, and asks to be woken for more. Returns false when there will be no more.
     pub fn pump(&mut self) -> bool {
         loop {
             let Some(room) = self.stream.room().ok().filter(|_| self.left > 0) else {
@@ -58,7 +58,7 @@ impl Output {
             .queue()
             .into_iter()
             .chain([self.stream.queue()])
-            .for_each(|queue| queue.enlist());
+            .for_each(|queue| queue.add_waiter());
         true
     }
 }

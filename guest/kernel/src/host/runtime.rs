@@ -50,7 +50,7 @@ impl Runtime {
 
     /// Whether it has asked for its orders. If not, the current task is woken when it does.
     pub fn is_waiting(&self) -> bool {
-        self.orders.queue.enlist();
+        self.orders.queue.add_waiter();
         self.orders.is_awaited.get()
     }
 
@@ -108,7 +108,7 @@ impl Runtime {
             if self.launched.process.is_exiting() {
                 return None;
             }
-            self.launched.process.queue.enlist();
+            self.launched.process.queue.add_waiter();
             self.orders.queue.wait().await;
         }
         Some(())

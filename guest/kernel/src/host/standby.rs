@@ -5,13 +5,13 @@ use abi::message::{ORDERS, Spawn, Status, Unfit};
 use super::runtime::Runtime;
 use crate::prelude::*;
 use crate::process::{self, Process, State};
-use crate::vfs::{Inode, relied};
+use crate::vfs::{Inode, dependencies};
 
 frame::global! {
     static STANDBY: RefCell<Result<Standby, Unfit>> = RefCell::new(Err(Unfit::Absent));
     static IS_KEPT: Cell<bool> = Cell::new(false);
     /// The standby's session, if it has what another job could run into.
-    static OBSTACLE: Cell<Option<u32>> = Cell::new(None);
+    static CONFLICTING_SESSION: Cell<Option<u32>> = Cell::new(None);
 }
 
 pub struct Standby {
@@ -43,18 +43,18 @@ pub enum Share {
 impl Standby {
     /// For a runtime that has yet to start.
     pub fn new(runtime: Runtime, env: Vec<Vec<u8>>) -> Self {
-        relied::start_noting();
+        dependencies::start_noting();
         Self { runtime, env, variables: Vec::new(), has_sought_terminal: false, copying: None }
     }
 
     /// Takes in what the runtime has declared, and keeps it for a job.
     pub fn stand_by(mut self) {
-        relied::stop_noting();
+        dependencies::stop_noting();
         for entry in self.runtime.take_written().split(|&byte| byte == 0) {
             if let Some(path) = entry.strip_prefix(b"=held ") {
-                relied::leave_to_runtime(path);
+                dependencies::leave_to_runtime(path);
             } else if let Some(pattern) = entry.strip_prefix(b"=absent ") {
-                relied::rely_on_absence(pattern);
+                dependencies::depend_on_absence(pattern);
             } else if entry == b"=terminal" {
                 self.has_sought_terminal = true;
             } else if entry == b"=forks" {
@@ -66,11 +66,11 @@ impl Standby {
             }
         }
         let process = &self.runtime.launched.process;
-        if has_belongings(process) {
-            OBSTACLE.set(Some(process.pid));
+        if holds_resources(process) {
+            CONFLICTING_SESSION.set(Some(process.pid));
             self.copying = None;
         }
-        process.memory().inspect(|memory| memory.is_dear_to_copy.set(true));
+        process.memory().inspect(|memory| memory.is_costly_to_copy.set(true));
         *STANDBY.borrow_mut() = Ok(self);
     }
 
@@ -78,7 +78,7 @@ impl Standby {
     fn check(&self, request: &Spawn) -> Result<(), Unfit> {
         if self.runtime.launched.process.state.get() != State::Running {
             return Err(Unfit::Ended);
-        } else if let Some(mut path) = relied::changed() {
+        } else if let Some(mut path) = dependencies::changed() {
             path.truncate(PATH_MAX as usize);
             return Err(Unfit::File { path });
         } else if request.terminal.is_some() && self.has_sought_terminal {
@@ -96,7 +96,7 @@ impl Standby {
 }
 
 /// Whether it has sockets, open files or children, and so perhaps a port or a lock.
-fn has_belongings(runtime: &Process) -> bool {
+fn holds_resources(runtime: &Process) -> bool {
     let descriptors = runtime.descriptors();
     let numbers = descriptors.numbers().into_iter().filter(|&fd| fd as usize > ORDERS);
     let is_resource = |inode: &Inode| match inode.kind() {
@@ -118,21 +118,21 @@ fn family(session: u32) -> Vec<Rc<Process>> {
 }
 
 /// Whether a job that does not become the standby must first have it [`make_way`].
-pub fn is_in_the_way() -> bool {
-    OBSTACLE.get().is_some()
+pub fn conflicts() -> bool {
+    CONFLICTING_SESSION.get().is_some()
 }
 
 /// Ends the standby, and waits until all that it had is free.
 pub async fn make_way() {
     *STANDBY.borrow_mut() = Err(Unfit::Displaced);
-    let family = OBSTACLE.get().map(family).unwrap_or_default();
+    let family = CONFLICTING_SESSION.get().map(family).unwrap_or_default();
     family.iter().for_each(|process| process.exit(Status::Signal(SIGKILL as u8)));
     for process in family {
         while process.status().is_none() {
             process.queue.wait().await;
         }
     }
-    OBSTACLE.set(None);
+    CONFLICTING_SESSION.set(None);
 }
 
 /// Sets whether jobs get copies of the standby, if those can be made.
@@ -157,7 +157,7 @@ pub fn claim_whole(request: &Spawn) -> Result<Runtime, Unfit> {
     standby.check(request)?;
     let runtime = standby.runtime.clone();
     let reason = if IS_KEPT.get() { Unfit::Uncopied } else { Unfit::Used };
-    OBSTACLE.set(None);
+    CONFLICTING_SESSION.set(None);
     // Freeing its lists would write to pages that the job has no other use for.
     if let Ok(Standby { env, variables, .. }) = core::mem::replace(&mut *slot, Err(reason)) {
         core::mem::forget((env, variables));

@@ -31,7 +31,7 @@ impl Memory {
             |area: Area| range.end <= area.range.end && matches!(area.backing, Backing::Anonymous);
         if range.len() <= MOST_BYTES
             && self.area_at(range.start).is_some_and(is_plain)
-            && self.is_habit(range.clone())
+            && self.is_repeated(range.clone())
         {
             self.space.borrow_mut().recycle_range(range.clone());
         }
@@ -45,7 +45,7 @@ impl Memory {
         churn.places.drain(..).for_each(|place| self.sweep(place));
     }
 
-    fn is_habit(&self, range: Range<usize>) -> bool {
+    fn is_repeated(&self, range: Range<usize>) -> bool {
         let churn = &mut *self.churn.borrow_mut();
         if churn.expects_faults {
             return false;
@@ -53,12 +53,12 @@ impl Memory {
         let meets = |place: &Range<usize>| place.start < range.end && range.start < place.end;
         let known = churn.places.iter().position(meets).and_then(|it| churn.places.remove(it));
         churn.rounds = churn.rounds.saturating_add(known.is_some().into());
-        let is_habit = known.is_some() && churn.rounds > ROUNDS;
+        let is_repeated = known.is_some() && churn.rounds > ROUNDS;
         let is_full = churn.places.len() == MOST_PLACES;
         if let Some(forgotten) = known.or_else(|| is_full.then(|| churn.places.pop_back())?) {
             self.sweep(forgotten);
         }
         churn.places.push_front(range);
-        is_habit
+        is_repeated
     }
 }

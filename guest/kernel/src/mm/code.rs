@@ -7,7 +7,7 @@ use crate::vfs::Inode;
 #[derive(Default)]
 pub struct Code {
     /// Where it goes as a library.
-    pub home: Option<usize>,
+    pub preferred_address: Option<usize>,
     /// Whether a process has been started from it.
     pub has_run: bool,
     pub rewrites: Option<Rewrites>,

@@ -86,7 +86,7 @@ impl Memory {
     }
 
     /// Provides the pages of a new area that its owner is likely to touch.
-    pub(super) fn anticipate(&self, area: &Area) {
+    pub(super) fn prefault(&self, area: &Area) {
         let (range, access) = (area.range.clone(), area.access());
         let is_file = matches!(area.backing, Backing::File { .. });
         let worth_making = if is_file { 8 * RUN_WINDOW } else { RUN_WINDOW };

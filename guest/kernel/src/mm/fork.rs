@@ -30,7 +30,7 @@ impl Memory {
     pub fn fork(&self) -> Result<Rc<Self>> {
         self.make_room_for_areas()?;
         let areas = self.areas();
-        let copies = !self.is_dear_to_copy.get()
+        let copies = !self.is_costly_to_copy.get()
             && is_plentiful()
             && (self.space.borrow().in_ram() <= COPIED_AT_ONCE
                 || self.written_pages(&areas) <= COPIED_AT_ONCE);
@@ -44,7 +44,7 @@ impl Memory {
             match area.fork_advice {
                 Some(MADV_DONTFORK) => child.unmap(area.range.clone()),
                 Some(_) => child.note_wiped_area(),
-                None => oom::insist(|| self.bequeath(area, &child, copies))?,
+                None => oom::retry(|| self.copy_area(area, &child, copies))?,
             }
         }
         crate::arch::rewrite::inherit_stubs(self, &child);
@@ -73,7 +73,7 @@ impl Memory {
         count
     }
 
-    fn bequeath(&self, area: &Area, child: &Self, copies: bool) -> Result<(), OutOfMemory> {
+    fn copy_area(&self, area: &Area, child: &Self, copies: bool) -> Result<(), OutOfMemory> {
         let (mut theirs, mut outcome) = (child.space.borrow_mut(), Ok(()));
         self.space.borrow_mut().update(area.range.clone(), |at, page, mut access| {
             let is_private_and_written = access.write && !area.is_shared;

@@ -27,7 +27,7 @@ pub const STACK_TOP: usize = 0x7fff_ffff_8000;
 /// The size of a stack that has no limit.
 pub const MAX_STACK: u64 = 511 << 20;
 
-/// Where small libraries have their homes.
+/// Where small libraries have their preferred addresses.
 pub const LIBRARIES: Range<usize> = 0x7fff_cff0_0000..0x7fff_dff0_0000;
 
 /// Where new mappings go while they fit.

@@ -18,10 +18,10 @@ const MAX_AREAS: usize = 1 << 20;
 pub enum Placement {
     /// At this address if it is free and not zero, and otherwise anywhere.
     Near(usize),
-    /// At the library's home, if it has one and that is free, and otherwise anywhere. Either is the
+    /// At the library's preferred address, if that is free, and otherwise anywhere. Either is the
     /// start of a [`GROUP`]: its pages then form the same groups in every process, so copies that were
     /// chosen for one serve all.
-    Library { home: Option<usize> },
+    Library { preferred_address: Option<usize> },
     /// Anywhere in the second gibibyte.
     Low,
     /// At this address, replacing what is there.
@@ -31,22 +31,26 @@ pub enum Placement {
 }
 
 frame::global! {
-    static NEXT_HOME: Cell<usize> = Cell::new(LIBRARIES.start);
+    static NEXT_LIBRARY: Cell<usize> = Cell::new(LIBRARIES.start);
 }
 
 impl Placement {
-    /// For `length` bytes of the library `inode`. A small one gets a home, an address that it has in
+    /// For `length` bytes of the library `inode`. A small one gets an address that it has in
     /// every process, so that what was done for one mapping of it serves the next.
     pub fn for_library(inode: &Inode, length: usize) -> Self {
-        let (mut code, start) = (inode.code(), NEXT_HOME.get());
-        if code.home.is_none()
+        let (mut code, start) = (inode.code(), NEXT_LIBRARY.get());
+        if code.preferred_address.is_none()
             && alignment_for(length) == PAGE_SIZE
             && start + length <= LIBRARIES.end
         {
-            code.home = Some(start);
-            NEXT_HOME.set((start + length).next_multiple_of(GROUP));
+            code.preferred_address = Some(start);
+            NEXT_LIBRARY.set((start + length).next_multiple_of(GROUP));
         }
-        Self::Library { home: code.home.filter(|_| alignment_for(length) == PAGE_SIZE) }
+        Self::Library {
+            preferred_address: code
+                .preferred_address
+                .filter(|_| alignment_for(length) == PAGE_SIZE),
+        }
     }
 }
 
@@ -68,8 +72,10 @@ impl Memory {
                 .filter(|range| range.start >= LOWEST_ADDRESS && areas.is_free(range.clone()))
                 .map(|range| range.start)
                 .or_else(|| areas.find_room(length)),
-            Placement::Library { home: Some(home) } if areas.is_free(home..home + length) => {
-                Some(home)
+            Placement::Library { preferred_address: Some(preferred_address) }
+                if areas.is_free(preferred_address..preferred_address + length) =>
+            {
+                Some(preferred_address)
             }
             Placement::Library { .. } => {
                 let unit = alignment_for(length).max(GROUP);
@@ -90,7 +96,7 @@ impl Memory {
     /// Adds `area` in place of whatever is there, and provides the pages likely to be touched.
     pub fn map(&self, area: Area) {
         self.reserve(area.clone());
-        self.anticipate(&area);
+        self.prefault(&area);
         self.sweep(area.range);
     }
 
@@ -109,10 +115,10 @@ impl Memory {
     }
 
     /// Provides the likely pages of an area that was only [reserved](Self::reserve).
-    pub fn anticipate_at(&self, address: usize) {
+    pub fn prefault_at(&self, address: usize) {
         let Some(area) = self.area_at(address) else { return };
         if self.space.borrow().access(area.range.start).is_none() {
-            self.anticipate(&area);
+            self.prefault(&area);
         }
         self.sweep(area.range);
     }

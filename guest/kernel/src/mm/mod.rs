@@ -41,7 +41,7 @@ pub struct Memory {
     /// Where `execve` put things, for `/proc`.
     pub layout: RefCell<Layout>,
     /// Its pages are a snapshot's, so the host would have to restore each one that a fork copies.
-    pub is_dear_to_copy: Cell<bool>,
+    pub is_costly_to_copy: Cell<bool>,
     /// Without one, its space is not recycled.
     origin: Option<recycle::Origin>,
     /// Its loader may still find a use for recycled entries.
@@ -77,7 +77,7 @@ impl Memory {
 
     fn with(origin: Option<recycle::Origin>, recycled: Option<AddressSpace>) -> Result<Rc<Self>> {
         Ok(Rc::new(Self {
-            space: RefCell::new(recycled.map_or_else(|| oom::insist(AddressSpace::new), Ok)?),
+            space: RefCell::new(recycled.map_or_else(|| oom::retry(AddressSpace::new), Ok)?),
             origin,
             is_loading: Cell::new(false),
             churn: RefCell::default(),
@@ -85,7 +85,7 @@ impl Memory {
             areas: RefCell::default(),
             heap: RefCell::default(),
             layout: RefCell::default(),
-            is_dear_to_copy: Cell::new(false),
+            is_costly_to_copy: Cell::new(false),
         }))
     }
 

@@ -10,7 +10,7 @@ use crate::process::{self, Process, State};
 
 /// This many processes of one program are killed together, if they are what fills RAM. Killed one
 /// at a time, a fork bomb would breed as fast, and run until its time was up.
-const CROWD: usize = 64;
+const FORK_BOMB_SIZE: usize = 64;
 
 /// How many of those who are killed together the host is told of.
 const MOST_REPORTED: usize = 8;
@@ -30,13 +30,13 @@ pub fn free_deferred() -> bool {
     DEFERRED.take().is_some()
 }
 
-/// Frees some RAM, if need be by killing the process that holds the most, or a [`CROWD`]. Returns
+/// Frees some RAM, if need be by killing the process that holds the most, or a fork bomb. Returns
 /// whether the running process is still alive to try again. No address space may be borrowed.
 pub fn make_room() -> bool {
     free_deferred()
         || release_spare()
-        || strip_a_victim()
-        || largest().is_some_and(|(_, suspect)| punish(&suspect))
+        || reap_victim()
+        || largest().is_some_and(|(_, suspect)| kill_culprit(&suspect))
 }
 
 /// Frees the RAM that is held only for speed, and says whether there may have been any.
@@ -45,7 +45,7 @@ fn release_spare() -> bool {
 }
 
 /// Repeats `allocate`, making room each time that it fails.
-pub fn insist<T>(mut allocate: impl FnMut() -> Result<T, OutOfMemory>) -> Result<T> {
+pub fn retry<T>(mut allocate: impl FnMut() -> Result<T, OutOfMemory>) -> Result<T> {
     loop {
         match allocate() {
             Ok(value) => return Ok(value),
@@ -63,7 +63,7 @@ pub fn make_room_in_heap(bytes: usize) -> Result {
         let usage = frame::memory::usage();
         bytes <= SMALL || usage.used + bytes as u64 + LEFT_OVER <= usage.limit
     };
-    insist(|| fits().then_some(()).ok_or(OutOfMemory))
+    retry(|| fits().then_some(()).ok_or(OutOfMemory))
 }
 
 /// The bytes by which files may still grow. They stop short of the limit, since no kill frees
@@ -86,9 +86,13 @@ pub fn find_room_for_files(bytes: u64) -> Result {
 pub fn make_room_for_file() -> Result {
     while find_room_for_files(PAGE_SIZE as u64).is_err() {
         let writer = process::current().ok_or(ENOSPC)?.process.clone();
-        let hog = || largest().filter(|&(bytes, _)| bytes as u64 > crate::vfs::usage::footprint());
-        let kill_one = || hog().map_or_else(|| kill(&writer), |(_, hog)| punish(&hog));
-        ensure(!writer.is_exiting() && (strip_a_victim() || kill_one()), ENOSPC)?;
+        let largest_user =
+            || largest().filter(|&(bytes, _)| bytes as u64 > crate::vfs::usage::footprint());
+        let kill_one = || {
+            largest_user()
+                .map_or_else(|| kill(&writer), |(_, largest_user)| kill_culprit(&largest_user))
+        };
+        ensure(!writer.is_exiting() && (reap_victim() || kill_one()), ENOSPC)?;
     }
     Ok(())
 }
@@ -98,13 +102,13 @@ pub fn make_room_for_file() -> Result {
 pub fn guard_reserve(running: &Rc<Process>) {
     const SIGNIFICANT: usize = 4 << 20;
     if frame::memory::is_low() && !running.is_exiting() && !release_spare() {
-        let hog = largest().filter(|&(bytes, _)| bytes >= SIGNIFICANT);
-        punish(hog.as_ref().map_or(running, |(_, hog)| hog));
+        let largest_user = largest().filter(|&(bytes, _)| bytes >= SIGNIFICANT);
+        kill_culprit(largest_user.as_ref().map_or(running, |(_, largest_user)| largest_user));
     }
 }
 
 fn largest() -> Option<(usize, Rc<Process>)> {
-    living().map(|process| (weight(&process), process)).max_by_key(|&(bytes, _)| bytes)
+    living().map(|process| (resident_bytes(&process), process)).max_by_key(|&(bytes, _)| bytes)
 }
 
 fn living() -> impl Iterator<Item = Rc<Process>> {
@@ -112,29 +116,31 @@ fn living() -> impl Iterator<Item = Rc<Process>> {
 }
 
 /// The RAM that a process has mapped, shared or not.
-fn weight(process: &Process) -> usize {
+fn resident_bytes(process: &Process) -> usize {
     process.memory().map_or(0, |memory| memory.footprint().in_ram)
 }
 
-/// Kills `suspect`, or else a crowd that is more to blame.
-fn punish(suspect: &Rc<Process>) -> bool {
+/// Kills `suspect`, or else a fork bomb that is more to blame.
+fn kill_culprit(suspect: &Rc<Process>) -> bool {
     let used = frame::memory::usage().used as usize;
     let is_slight = || suspect.memory().is_some_and(|memory| memory.exclusive_bytes() < used / 16);
-    let is_heavy =
-        |crowd: &[Rc<Process>]| crowd.iter().map(|it| weight(it)).sum::<usize>() > used / 4;
-    match crowd().filter(|crowd| is_heavy(crowd) && is_slight()) {
-        Some(crowd) => kill_all(&crowd),
+    let is_heavy = |fork_bomb: &[Rc<Process>]| {
+        fork_bomb.iter().map(|it| resident_bytes(it)).sum::<usize>() > used / 4
+    };
+    match fork_bomb().filter(|fork_bomb| is_heavy(fork_bomb) && is_slight()) {
+        Some(fork_bomb) => kill_all(&fork_bomb),
         None => kill(suspect),
     }
 }
 
-/// The processes that run the most common program, if they are a [`CROWD`].
-fn crowd() -> Option<Vec<Rc<Process>>> {
+/// The processes that run the most common program, if there are [`FORK_BOMB_SIZE`] of them.
+fn fork_bomb() -> Option<Vec<Rc<Process>>> {
     let mut counts = BTreeMap::<_, usize>::new();
     let program = |process: &Process| process.executable.borrow().as_ref().map(Rc::as_ptr);
     living().for_each(|process| *counts.entry(program(&process)).or_default() += 1);
     let (commonest, count) = counts.into_iter().max_by_key(|&(_, count)| count)?;
-    (count >= CROWD).then(|| living().filter(|process| program(process) == commonest).collect())
+    (count >= FORK_BOMB_SIZE)
+        .then(|| living().filter(|process| program(process) == commonest).collect())
 }
 
 fn kill(victim: &Rc<Process>) -> bool {
@@ -146,7 +152,7 @@ fn kill(victim: &Rc<Process>) -> bool {
 }
 
 /// Whoever shares a victim's memory must be a victim too. Only the last one's pages are taken at
-/// once, so that a crowd's end is reported without waiting for all of them.
+/// once, so that a fork bomb's end is reported without waiting for all of them.
 fn kill_all(victims: &[Rc<Process>]) -> bool {
     let report = |it: &Process| channel::report_out_of_memory(it.pid, it.name.borrow().clone());
     victims.iter().take(MOST_REPORTED).for_each(|it| report(it));
@@ -156,7 +162,7 @@ fn kill_all(victims: &[Rc<Process>]) -> bool {
 }
 
 /// Takes the pages of one process that was killed and has not had its turn to end yet.
-fn strip_a_victim() -> bool {
+fn reap_victim() -> bool {
     let is_victim = |it: &Rc<Process>| it.state.get() == State::Exiting(Status::OutOfMemory);
     let mut memories = process::all().into_iter().filter(is_victim).filter_map(|it| it.memory());
     memories.rfind(|memory| memory.mapped_bytes() > 0).inspect(|memory| memory.clear()).is_some()

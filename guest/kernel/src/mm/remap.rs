@@ -54,7 +54,7 @@ impl Memory {
 
     fn share_pages(&self, from: Range<usize>, to: usize) -> Result {
         for (at, page, access) in self.pages(from.clone()) {
-            oom::insist(|| {
+            oom::retry(|| {
                 self.space.borrow_mut().map(to + (at - from.start), page.clone(), access)
             })?;
         }

@@ -1,7 +1,7 @@
 //! Address spaces, checked against a plain model.
 
 use super::*;
-use crate::testing::Dice;
+use crate::testing::Random;
 
 const READ_WRITE: u32 = PROT_READ | PROT_WRITE;
 const BASE: usize = 0x7000_0000_0000;
@@ -21,12 +21,12 @@ fn anonymous(memory: &Memory, placement: Placement, length: usize) -> Range<usiz
     range
 }
 
-fn change_at_random(dice: &mut Dice, memory: &Memory, model: &mut Model) {
-    let first = dice.below(PAGES);
-    let pages = first..PAGES.min(first + 1 + dice.below(20));
+fn change_at_random(random: &mut Random, memory: &Memory, model: &mut Model) {
+    let first = random.below(PAGES);
+    let pages = first..PAGES.min(first + 1 + random.below(20));
     let range = BASE + pages.start * PAGE_SIZE..BASE + pages.end * PAGE_SIZE;
     let pages = &mut model[pages];
-    match dice.below(7) {
+    match random.below(7) {
         0 | 1 => {
             anonymous(memory, Placement::Replacing(range.start), range.len());
             pages.fill(Some((true, 0)));
@@ -36,7 +36,7 @@ fn change_at_random(dice: &mut Dice, memory: &Memory, model: &mut Model) {
             pages.fill(None);
         }
         3 => {
-            let writable = dice.below(2) == 0;
+            let writable = random.below(2) == 0;
             let outcome = memory.protect(range, if writable { READ_WRITE } else { PROT_READ });
             assert_eq!(outcome.is_ok(), pages.iter().all(Option::is_some));
             pages
@@ -51,7 +51,7 @@ fn change_at_random(dice: &mut Dice, memory: &Memory, model: &mut Model) {
         }
         _ => {
             for (at, page) in range.step_by(PAGE_SIZE).zip(pages) {
-                let (byte, page) = (dice.below(256) as u8, page.as_mut().filter(|page| page.0));
+                let (byte, page) = (random.below(256) as u8, page.as_mut().filter(|page| page.0));
                 assert_eq!(memory.write_bytes(at, &[byte]).is_ok(), page.is_some());
                 page.into_iter().for_each(|page| page.1 = byte);
             }
@@ -62,12 +62,12 @@ fn change_at_random(dice: &mut Dice, memory: &Memory, model: &mut Model) {
 #[test]
 fn random_changes_and_forks_match_the_model() {
     for seed in 0..20 {
-        let mut dice = Dice::new(seed);
+        let mut random = Random::new(seed);
         let mut family = vec![(Memory::new().unwrap(), [None; PAGES])];
         for step in 1..200 {
-            let chosen = dice.below(family.len());
+            let chosen = random.below(family.len());
             let (memory, model) = &mut family[chosen];
-            change_at_random(&mut dice, memory, model);
+            change_at_random(&mut random, memory, model);
             if step % 50 == 0 {
                 let child = (memory.fork().unwrap(), *model);
                 family.push(child);
@@ -125,13 +125,13 @@ fn a_sparse_reservation_costs_only_what_is_touched() {
 #[test]
 fn a_recycled_space_shows_nothing_of_the_last_and_leaks_nothing() {
     let program = crate::fs::tmpfs::unnamed_file(b"program");
-    let (mut dice, mut recycled, mut used) = (Dice::new(5), 0, Vec::new());
+    let (mut random, mut recycled, mut used) = (Random::new(5), 0, Vec::new());
     for _ in 0..4 {
         for _ in 0..15 {
             let (memory, mut model) = (Memory::for_program(&program).unwrap(), [None; PAGES]);
             recycled += usize::from(memory.space.borrow().is_recycled());
             memory.sweep_loaded(true);
-            (0..30).for_each(|_| change_at_random(&mut dice, &memory, &mut model));
+            (0..30).for_each(|_| change_at_random(&mut random, &memory, &mut model));
             let child = memory.fork().unwrap();
             for (at, page) in (BASE..).step_by(PAGE_SIZE).zip(model) {
                 let bytes = [&memory, &child].map(|memory| first_byte(memory, at).ok());

@@ -46,7 +46,12 @@ impl Envelope {
     }
 
     /// Adds the ancillary data that `thread` gave to `sendmsg` on `socket`.
-    pub fn enclose(&mut self, thread: &Thread, socket: &Socket, mut control: &[u8]) -> Result {
+    pub fn decode_ancillary(
+        &mut self,
+        thread: &Thread,
+        socket: &Socket,
+        mut control: &[u8],
+    ) -> Result {
         let (class, mut files) = (socket.endpoint().class, Vec::new());
         while let Ok(Header { length, level, kind }) = leading(control) {
             let data = control.get(HEADER..length).ok_or(EINVAL)?;
@@ -63,7 +68,7 @@ impl Envelope {
                 }
                 (SOL_SOCKET, _) => return Err(EINVAL),
                 (SOL_IP | SOL_IPV6, _) if class.is_inet() && !class.is_tcp() => {
-                    self.enclose_header_field(level, kind, data)?
+                    self.decode_header_field(level, kind, data)?
                 }
                 _ => {}
             }
@@ -73,7 +78,7 @@ impl Envelope {
         Ok(())
     }
 
-    fn enclose_header_field(&mut self, level: u32, kind: u32, data: &[u8]) -> Result {
+    fn decode_header_field(&mut self, level: u32, kind: u32, data: &[u8]) -> Result {
         let byte = |number: i32| u8::try_from(number).map(Some).map_err(|_| EINVAL);
         let byte_or_default = |number| if number == -1 { Ok(None) } else { byte(number) };
         match (level, kind) {
@@ -94,7 +99,7 @@ impl Envelope {
 
     /// The ancillary data that `socket` has asked for, in at most `room` bytes, and whether some of
     /// it did not fit. Files become descriptors of `thread`.
-    pub fn disclose(
+    pub fn encode_ancillary(
         &self,
         thread: &Thread,
         socket: &Socket,
@@ -163,7 +168,7 @@ impl Envelope {
     }
 
     /// Whether two pieces of a stream could have been sent as one.
-    pub(super) fn blends_with(&self, other: &Self) -> bool {
+    pub(super) fn can_merge_with(&self, other: &Self) -> bool {
         self.sender == other.sender && self.files.is_empty() && other.files.is_empty()
     }
 }

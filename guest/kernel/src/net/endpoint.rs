@@ -50,7 +50,7 @@ impl Endpoint {
     }
 
     /// The endpoint of a connection to this one, which listens.
-    pub fn offspring(&self) -> Rc<Self> {
+    pub fn for_connection(&self) -> Rc<Self> {
         Self::with(self.class, self.options.clone(), self.file.borrow().clone())
     }
 
@@ -97,7 +97,7 @@ impl Endpoint {
     pub fn shut_down(&self, sides: Sides) {
         self.shut.update(|shut| shut | sides);
         self.queue.wake();
-        self.announce_room();
+        self.notify_room();
     }
 
     pub fn fail(&self, errno: Errno) {
@@ -113,7 +113,7 @@ impl Endpoint {
     pub fn close(&self) {
         self.is_closed.set(true);
         drop(self.inbox.take());
-        self.announce_room();
+        self.notify_room();
     }
 
     /// Returns `has_room`. If there is none, `sender` is notified when there may be.
@@ -128,7 +128,7 @@ impl Endpoint {
         has_room
     }
 
-    pub fn announce_room(&self) {
+    pub fn notify_room(&self) {
         for sender in self.starved.take().values().filter_map(Weak::upgrade) {
             sender.queue.notify(Events::WRITABLE);
         }
@@ -149,7 +149,7 @@ impl Endpoint {
     }
 
     /// Queues up to `room` bytes of a stream. With `MSG_OOB`, the last of `source` is urgent.
-    pub fn pour_in(
+    pub fn fill_from(
         &self,
         source: &mut dyn Source,
         room: usize,
@@ -202,7 +202,7 @@ impl Endpoint {
             };
             message.open(sink, flags & MSG_TRUNC != 0)
         };
-        self.announce_room();
+        self.notify_room();
         received
     }
 

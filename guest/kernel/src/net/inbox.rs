@@ -136,7 +136,7 @@ impl Inbox {
         let joins = |last: &&mut Message| {
             !last.is_urgent
                 && last.bytes.len() + count <= MAX_PIECE
-                && last.envelope.blends_with(envelope)
+                && last.envelope.can_merge_with(envelope)
         };
         if let Some(last) = self.messages.back_mut().filter(joins) {
             last.bytes.fill_from(source, count)?;

@@ -140,7 +140,7 @@ impl FileOps for Socket {
         Some(&self.endpoint().queue)
     }
 
-    fn patience(&self, direction: Direction) -> Option<u64> {
+    fn timeout(&self, direction: Direction) -> Option<u64> {
         self.endpoint().options.timeout(direction).get()
     }
 

@@ -7,7 +7,7 @@ use super::*;
 use crate::fs::pipe;
 use crate::io::VecSink;
 use crate::sched::Events;
-use crate::testing::Dice;
+use crate::testing::Random;
 
 fn new(family: u32, kind: u32) -> Rc<File> {
     open(Class { family, kind, protocol: 0 }, O_NONBLOCK).unwrap()
@@ -76,19 +76,19 @@ fn streams_keep_their_bytes_stay_bounded_and_poll_truly() {
     for (seed, (writer, reader)) in (0..).zip([unix_pair(SOCK_STREAM), tcp_pair()]) {
         on(&writer).set_option(SOL_SOCKET, SO_SNDBUF, 20_000i32.as_bytes()).unwrap();
         on(&reader).set_option(SOL_SOCKET, SO_RCVBUF, 20_000i32.as_bytes()).unwrap();
-        let mut dice = Dice::new(seed);
-        let (given, mut sent, mut received) = (dice.bytes(2_000_000), 0, 0);
+        let mut random = Random::new(seed);
+        let (given, mut sent, mut received) = (random.bytes(2_000_000), 0, 0);
         while received < given.len() {
-            let most = 1 << dice.below(18);
-            let size = 1 + dice.below(most);
-            if dice.below(2) == 0 {
+            let most = 1 << random.below(18);
+            let size = 1 + random.below(most);
+            if random.below(2) == 0 {
                 let is_writable = events(&writer).contains(Events::WRITABLE);
                 let outcome = send(&writer, &given[sent..given.len().min(sent + size)], 0);
                 assert!(outcome.is_ok() || outcome == Err(EAGAIN) && !is_writable);
                 sent += outcome.unwrap_or(0);
             } else {
                 let (is_readable, flags) =
-                    (events(&reader).contains(Events::READABLE), [0, MSG_PEEK][dice.below(2)]);
+                    (events(&reader).contains(Events::READABLE), [0, MSG_PEEK][random.below(2)]);
                 let expected = &given[received..sent.min(received + size)];
                 assert_eq!(
                     receive(&reader, size, flags).as_deref(),
@@ -104,18 +104,18 @@ fn streams_keep_their_bytes_stay_bounded_and_poll_truly() {
 
 #[test]
 fn no_address_or_option_is_too_malformed_to_answer() {
-    let mut dice = Dice::new(2);
+    let mut random = Random::new(2);
     for _ in 0..20_000 {
-        let family = [AF_INET, AF_INET6, AF_NETLINK][dice.below(3)];
+        let family = [AF_INET, AF_INET6, AF_NETLINK][random.below(3)];
         let file = new(
             family,
-            if family == AF_NETLINK { SOCK_RAW } else { SOCK_STREAM + dice.below(2) as u32 },
+            if family == AF_NETLINK { SOCK_RAW } else { SOCK_STREAM + random.below(2) as u32 },
         );
-        let length = dice.below(40);
-        let noise: Vec<u8> = dice.bytes(length).iter().map(|byte| byte >> 3).collect();
+        let length = random.below(40);
+        let noise: Vec<u8> = random.bytes(length).iter().map(|byte| byte >> 3).collect();
         let address = [(family as u16).as_bytes(), &noise].concat();
         let (level, name) =
-            ([SOL_SOCKET, SOL_IP, SOL_IPV6, SOL_TCP][dice.below(4)], dice.below(70) as u32);
+            ([SOL_SOCKET, SOL_IP, SOL_IPV6, SOL_TCP][random.below(4)], random.below(70) as u32);
         if on(&file).set_option(level, name, &noise).is_ok()
             && ![SO_SNDBUFFORCE, SO_RCVBUFFORCE].contains(&name)
         {

@@ -52,13 +52,13 @@ impl Capabilities {
     }
 
     /// What `user` starts a new program with.
-    pub fn after_exec(self, user: Ids, gains_nothing: bool) -> Self {
+    pub fn after_exec(self, user: Ids, no_new_privileges: bool) -> Self {
         let due = if user.real == 0 || user.effective == 0 {
             self.bounding | self.inheritable
         } else {
             0
         };
-        let permitted = due & if gains_nothing { self.permitted } else { ALL };
+        let permitted = due & if no_new_privileges { self.permitted } else { ALL };
         let effective = if user.effective == 0 { permitted } else { 0 };
         Self { effective, permitted, are_kept: false, ..self }
     }

@@ -35,14 +35,14 @@ pub struct CloneRequest {
 impl Process {
     /// Makes a child of process 1 that leads its own session, and its thread, ready to run `program`.
     pub fn for_job(caller: Caller, program: Program) -> Rc<Thread> {
-        let process = Process::alone(table::new_id(), caller).enrol(&table::init());
+        let process = Process::alone(table::new_id(), caller).register_under(&table::init());
         let thread =
             Thread::new(&process, process.pid, program.memory.clone(), UserContext::new(0, 0));
         thread.exec(program);
         thread
     }
 
-    fn enrol(self, parent: &Rc<Process>) -> Rc<Self> {
+    fn register_under(self, parent: &Rc<Process>) -> Rc<Self> {
         let process = Rc::new(self);
         parent.adopt(&process);
         table::add(&process);
@@ -75,8 +75,8 @@ impl Process {
         if request.resets_handlers {
             child.signals.reset_handlers();
         }
-        let child =
-            child.enrol(self.parent().filter(|_| has(CLONE_PARENT)).as_ref().unwrap_or(self));
+        let child = child
+            .register_under(self.parent().filter(|_| has(CLONE_PARENT)).as_ref().unwrap_or(self));
         child.enforce_cpu_limit();
         child
     }
@@ -138,7 +138,7 @@ impl Thread {
         while has(CLONE_VFORK)
             && !(process.has_execed.get() || process.status().is_some() || self.is_dying())
         {
-            process.queue.enlist();
+            process.queue.add_waiter();
             sched::park().await;
         }
         Ok(id)

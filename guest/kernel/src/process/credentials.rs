@@ -60,7 +60,7 @@ pub struct Credentials {
     pub supplementary: Vec<u32>,
     pub capabilities: Capabilities,
     /// Set by `PR_SET_NO_NEW_PRIVS`: setuid and setgid bits are ignored from then on.
-    pub gains_nothing: bool,
+    pub no_new_privileges: bool,
     /// Who else owns the files and processes that it makes as root.
     pub co_owner: Option<NonZeroU32>,
 }

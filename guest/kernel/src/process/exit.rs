@@ -34,11 +34,11 @@ impl Process {
         let children = self.children.take();
         self.reporting.take();
         let mut ancestors = core::iter::successors(self.parent(), |process| process.parent());
-        let heir = ancestors
+        let reaper = ancestors
             .find(|it| it.is_subreaper.get() && !it.is_exiting())
             .unwrap_or_else(table::init);
         for child in children.values() {
-            heir.adopt(child);
+            reaper.adopt(child);
             child.exit_signal.set(SIGCHLD);
             if let Some(status) = child.status() {
                 child.tell_parent(Report::Ended(status));
@@ -50,7 +50,7 @@ impl Process {
                 ));
             }
         }
-        session::departed(self, children.values());
+        session::hang_up_orphans(self, children.values());
         self.tell_parent(Report::Ended(status));
     }
 }

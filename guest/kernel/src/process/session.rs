@@ -44,7 +44,10 @@ pub fn is_orphaned(group: u32) -> bool {
 }
 
 /// Sees to what `process` leaves behind. A stopped group that nobody can continue is hung up.
-pub(super) fn departed<'a>(process: &Process, children: impl Iterator<Item = &'a Rc<Process>>) {
+pub(super) fn hang_up_orphans<'a>(
+    process: &Process,
+    children: impl Iterator<Item = &'a Rc<Process>>,
+) {
     if process.session_id() == process.pid && !process.session.borrow().outlasts_leader.get() {
         process.session.borrow().lose_leader();
     }

@@ -164,7 +164,7 @@ impl Thread {
     ) -> Result<T> {
         loop {
             match attempt() {
-                Err(EAGAIN) => queue.enlist(),
+                Err(EAGAIN) => queue.add_waiter(),
                 outcome => return outcome,
             }
             self.pause(deadline).await?;
@@ -184,12 +184,12 @@ impl Thread {
         self.wakes_at.set(deadline);
         sched::park().await;
         self.wakes_at.set(None);
-        self.sit_out_stop().await;
+        self.wait_while_stopped().await;
         ensure(!self.is_dying(), ERESTART_IF_ASKED)
     }
 
     /// Returns once the process is not stopped.
-    pub async fn sit_out_stop(&self) {
+    pub async fn wait_while_stopped(&self) {
         while self.process.state.get() == State::Stopped && !self.is_dying() {
             self.process.queue.wait().await;
         }

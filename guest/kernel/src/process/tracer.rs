@@ -1,8 +1,8 @@
-//! Watching a job for the host: a line for each of its system calls, or a [tally](super::tally).
+//! Watching a job for the host: a line for each of its system calls, or [counts](super::counters).
 
 use abi::message::{Counts, Status, StreamId};
 
-use super::tally::{self, Tally};
+use super::counters::{self, Counters};
 use super::{Process, Thread};
 use crate::channel::stream::Outgoing;
 use crate::prelude::*;
@@ -18,42 +18,42 @@ pub struct Tracer {
     lines: Option<Outgoing>,
     /// How many lines about processes that have gone still wait for room.
     unsent: Cell<usize>,
-    tally: Option<Tally>,
+    counters: Option<Counters>,
 }
 
 impl Tracer {
     /// None, unless the host has asked for something about the job `id`.
     pub fn new(id: u32, lines: Option<StreamId>) -> Option<Rc<Self>> {
-        let (lines, tally) = (lines.map(Outgoing::open), tally::take_asked(id));
-        (lines.is_some() || tally.is_some())
-            .then(|| Rc::new(Self { lines, unsent: 0.into(), tally }))
+        let (lines, counters) = (lines.map(Outgoing::open), counters::take_asked(id));
+        (lines.is_some() || counters.is_some())
+            .then(|| Rc::new(Self { lines, unsent: 0.into(), counters }))
     }
 
     /// `process` is the job's first.
     pub fn note_start(&self, process: &Process) {
-        self.tally.iter().for_each(|tally| tally.begin(process));
+        self.counters.iter().for_each(|counters| counters.begin(process));
     }
 
     /// The counts so far, if they are kept, with each system call under the name from `name_of`.
     pub fn counts(self: &Rc<Self>, name_of: fn(u64) -> Option<&'static str>) -> Option<Counts> {
-        let (tally, mut living) = (self.tally.as_ref()?, super::all());
+        let (counters, mut living) = (self.counters.as_ref()?, super::all());
         living.retain(|it| it.tracer.borrow().as_ref().is_some_and(|it| Rc::ptr_eq(it, self)));
-        Some(tally.counts(&living, name_of))
+        Some(counters.counts(&living, name_of))
     }
 
     /// Counts a system call, and says whether it is to have a line.
     pub fn note_call(&self, number: u64) -> bool {
-        self.tally.iter().for_each(|tally| tally.count_call(number));
+        self.counters.iter().for_each(|counters| counters.count_call(number));
         self.lines.is_some()
     }
 
     pub fn note_fault(&self) {
-        self.tally.iter().for_each(Tally::count_fault);
+        self.counters.iter().for_each(Counters::count_fault);
     }
 
     /// The last thread of `process` has gone.
     pub fn note_end(self: Rc<Self>, process: &Process, status: Status) {
-        self.tally.iter().for_each(|tally| tally.count_time_of(process));
+        self.counters.iter().for_each(|counters| counters.count_time_of(process));
         let Some(line) = self.lines.as_ref().and(describe_end(process.pid, status)) else {
             return;
         };

@@ -9,12 +9,12 @@ use crate::prelude::*;
 const BATCH: usize = 16;
 
 /// What an alarm does.
-pub trait Ring {
+pub trait AlarmHandler {
     /// The alarm's time has come.
     fn ring(self: Rc<Self>);
 }
 
-impl Ring for Task {
+impl AlarmHandler for Task {
     fn ring(self: Rc<Self>) {
         self.wake();
     }
@@ -24,7 +24,7 @@ impl Ring for Task {
 type Key = (u64, u64);
 
 frame::global! {
-    static ALARMS: RefCell<BTreeMap<Key, Weak<dyn Ring>>> = RefCell::default();
+    static ALARMS: RefCell<BTreeMap<Key, Weak<dyn AlarmHandler>>> = RefCell::default();
     static SERIAL: Cell<u64> = Cell::new(0);
 }
 
@@ -33,7 +33,7 @@ pub struct Alarm(Key);
 
 impl Alarm {
     /// Rings `target` once, at `time`.
-    pub fn set(time: u64, target: Weak<dyn Ring>) -> Self {
+    pub fn set(time: u64, target: Weak<dyn AlarmHandler>) -> Self {
         SERIAL.update(|serial| serial + 1);
         let key = (time, SERIAL.get());
         ALARMS.borrow_mut().insert(key, target);
@@ -66,7 +66,7 @@ pub(super) fn ring_due() {
 mod tests {
     use super::*;
 
-    impl Ring for Cell<usize> {
+    impl AlarmHandler for Cell<usize> {
         fn ring(self: Rc<Self>) {
             self.update(|count| count + 1);
         }

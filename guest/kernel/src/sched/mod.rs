@@ -12,7 +12,7 @@ use core::future::poll_fn;
 use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
 
-pub use alarm::{Alarm, Ring};
+pub use alarm::{Alarm, AlarmHandler};
 use frame::clock::monotonic;
 pub use wait::{Events, WaitQueue, Watcher};
 
@@ -23,7 +23,7 @@ pub const SLICE: u64 = 4_000_000;
 
 /// How long a thread runs before one that a timer or the host woke may cut in. Without this, a crowd
 /// that polls for a lock would keep its holder from the CPU.
-const LEAST_TURN: u64 = 750_000;
+const MIN_GRANULARITY: u64 = 750_000;
 
 /// A future and its place in the executor.
 #[derive(Default)]
@@ -35,21 +35,21 @@ pub struct Task {
     is_woken: Cell<bool>,
     runtime: Cell<u64>,
     /// The runtime that counts towards fairness. Time asleep earns at most one slice.
-    standing: Cell<u64>,
+    vruntime: Cell<u64>,
 }
 
 #[derive(Default)]
 struct Executor {
     services: VecDeque<Rc<Task>>,
-    /// Runnable threads by standing, and among equals by arrival.
+    /// Runnable threads by `vruntime`, and among equals by arrival.
     threads: BTreeMap<(u64, u64), Rc<Task>>,
     arrivals: u64,
     /// The thread that the running one last woke. It is likely to hold what the others wait for.
-    heir: Option<(u64, u64)>,
+    next_buddy: Option<(u64, u64)>,
     /// A thread is to cut in, once the running one has had its least turn.
-    has_claimant: bool,
-    /// The greatest standing at which a thread has been picked.
-    floor: u64,
+    should_preempt: bool,
+    /// The greatest `vruntime` at which a thread has been picked.
+    min_vruntime: u64,
     /// The thread being polled, and since when.
     thread: Option<(Rc<Task>, u64)>,
     service: Option<Rc<Task>>,
@@ -70,7 +70,7 @@ impl Task {
     pub fn start(self: &Rc<Self>, future: impl Future<Output = ()> + 'static) {
         self.future.set(Some(Box::pin(future)));
         self.unfinished.set(Some(self.clone()));
-        self.standing.set(EXECUTOR.borrow().floor);
+        self.vruntime.set(EXECUTOR.borrow().min_vruntime);
         self.wake();
     }
 
@@ -83,7 +83,7 @@ impl Task {
         if self.is_service {
             executor.services.push_back(self.clone());
         } else if executor.running_since(self).is_none() {
-            executor.heir = Some(executor.enqueue(self.clone()));
+            executor.next_buddy = Some(executor.enqueue(self.clone()));
         }
     }
 
@@ -114,20 +114,23 @@ impl Executor {
         core::ptr::eq(&**running, task).then_some(*since)
     }
 
-    /// The heir, unless it is a slice ahead of the thread with the least standing; else that one.
+    /// The next buddy, unless it is a slice ahead of the thread with the least `vruntime`; else that
+    /// one.
     fn pick(&mut self) -> Option<Rc<Task>> {
         let (&first, _) = self.threads.first_key_value()?;
-        self.floor = self.floor.max(first.0);
-        let heir = self.heir.take().filter(|&(standing, _)| standing < first.0 + SLICE);
-        heir.and_then(|heir| self.threads.remove(&heir)).or_else(|| self.threads.remove(&first))
+        self.min_vruntime = self.min_vruntime.max(first.0);
+        let next_buddy = self.next_buddy.take().filter(|&(vruntime, _)| vruntime < first.0 + SLICE);
+        next_buddy
+            .and_then(|next_buddy| self.threads.remove(&next_buddy))
+            .or_else(|| self.threads.remove(&first))
     }
 
     fn enqueue(&mut self, task: Rc<Task>) -> (u64, u64) {
-        let standing = task.standing.get().max(self.floor.saturating_sub(SLICE));
-        task.standing.set(standing);
+        let vruntime = task.vruntime.get().max(self.min_vruntime.saturating_sub(SLICE));
+        task.vruntime.set(vruntime);
         self.arrivals += 1;
-        self.threads.insert((standing, self.arrivals), task);
-        (standing, self.arrivals)
+        self.threads.insert((vruntime, self.arrivals), task);
+        (vruntime, self.arrivals)
     }
 }
 
@@ -159,36 +162,36 @@ pub fn park() -> impl Future<Output = ()> {
 }
 
 /// Lets the threads that have had less of the CPU run first.
-pub async fn take_turns() {
+pub async fn yield_now() {
     current().wake();
     park().await;
 }
 
 /// Lets every runnable thread run first.
-pub async fn go_last() {
+pub async fn yield_to_all() {
     let task = current();
-    EXECUTOR.borrow_mut().heir = None;
+    EXECUTOR.borrow_mut().next_buddy = None;
     if let Some((&(last, _), _)) = EXECUTOR.borrow().threads.last_key_value() {
-        task.standing.set(task.standing.get().max(last));
+        task.vruntime.set(task.vruntime.get().max(last));
     }
-    take_turns().await;
+    yield_now().await;
 }
 
 /// Does the work that cannot wait for a slice to end, and says whether the running thread must now
-/// [take turns](take_turns). Threads call it before each return to their program.
+/// [take turns](yield_now). Threads call it before each return to their program.
 pub fn checkpoint() -> bool {
-    let has_woken = attend();
+    let has_woken = run_interrupts_and_services();
     let executor = &mut *EXECUTOR.borrow_mut();
     let (Some((task, since)), Some((&(next, _), _))) =
         (&executor.thread, executor.threads.first_key_value())
     else {
         return false;
     };
-    // A thread that the running one woke waits its turn, since a switch is dear. One that a timer
+    // A thread that the running one woke waits its turn, since a switch is costly. One that a timer
     // or the host woke may cut in.
     let elapsed = monotonic() - since;
-    executor.has_claimant |= has_woken && next < task.standing.get() + elapsed;
-    elapsed >= if executor.has_claimant { LEAST_TURN } else { SLICE }
+    executor.should_preempt |= has_woken && next < task.vruntime.get() + elapsed;
+    elapsed >= if executor.should_preempt { MIN_GRANULARITY } else { SLICE }
 }
 
 /// When the kernel next needs the CPU back. There is no tick while only one thread can run.
@@ -196,8 +199,8 @@ pub fn deadline() -> Option<u64> {
     let executor = EXECUTOR.borrow();
     let contested = executor.thread.as_ref().filter(|_| !executor.threads.is_empty());
     let Some((_, since)) = contested else { return alarm::earliest() };
-    let wanted = if executor.has_claimant { 0 } else { alarm::earliest().unwrap_or(u64::MAX) };
-    Some(wanted.clamp(since + LEAST_TURN, since + SLICE))
+    let wanted = if executor.should_preempt { 0 } else { alarm::earliest().unwrap_or(u64::MAX) };
+    Some(wanted.clamp(since + MIN_GRANULARITY, since + SLICE))
 }
 
 /// The number of threads that have the CPU or wait for it.
@@ -208,18 +211,18 @@ pub fn runnable_threads() -> usize {
 
 /// Runs one thread until it waits or takes turns. Returns false if there was nothing to do.
 pub fn step() -> bool {
-    attend();
+    run_interrupts_and_services();
     let mut executor = EXECUTOR.borrow_mut();
     let Some(task) = executor.pick() else { return false };
     let since = monotonic();
-    (executor.thread, executor.has_claimant) = (Some((task.clone(), since)), false);
+    (executor.thread, executor.should_preempt) = (Some((task.clone(), since)), false);
     drop(executor);
 
     task.poll();
 
     let elapsed = monotonic() - since;
     task.runtime.update(|runtime| runtime + elapsed);
-    task.standing.update(|standing| standing + elapsed);
+    task.vruntime.update(|vruntime| vruntime + elapsed);
     let mut executor = EXECUTOR.borrow_mut();
     executor.thread = None;
     if task.is_woken.get() {
@@ -230,14 +233,14 @@ pub fn step() -> bool {
 
 /// Hears the host, rings due alarms and runs services. Returns whether the host had called, and
 /// a thread has woken.
-fn attend() -> bool {
+fn run_interrupts_and_services() -> bool {
     let was_interrupted = frame::host::take_attention();
     let arrivals = EXECUTOR.borrow().arrivals;
     if was_interrupted {
         INTERRUPT_HANDLER.get()();
-        let heir = EXECUTOR.borrow().heir;
+        let next_buddy = EXECUTOR.borrow().next_buddy;
         alarm::ring_due();
-        EXECUTOR.borrow_mut().heir = heir;
+        EXECUTOR.borrow_mut().next_buddy = next_buddy;
     }
     loop {
         let mut executor = EXECUTOR.borrow_mut();

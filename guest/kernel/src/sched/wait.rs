@@ -39,7 +39,7 @@ pub struct WaitQueue {
 
 impl WaitQueue {
     /// Has the next change wake the current task.
-    pub fn enlist(&self) {
+    pub fn add_waiter(&self) {
         let task = Rc::downgrade(&super::current());
         let mut sleepers = self.sleepers.borrow_mut();
         if sleepers.len() == sleepers.capacity() {
@@ -58,7 +58,7 @@ impl WaitQueue {
     ///
     /// [`Thread::block`]: crate::process::Thread::block
     pub async fn wait(&self) {
-        self.enlist();
+        self.add_waiter();
         super::park().await;
     }
 

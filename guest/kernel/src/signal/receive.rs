@@ -89,7 +89,7 @@ impl Thread {
             for signal in self.deliverable().iter() {
                 if self.process.signals.effect(signal) != Effect::RunHandler {
                     while self.take_signal(SignalSet::of(&[signal])).is_some() {}
-                    self.process.suffer(signal);
+                    self.process.take_default_action(signal);
                 }
             }
             self.signals.is_alerted.set(!self.deliverable().is_empty());

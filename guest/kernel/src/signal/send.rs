@@ -80,7 +80,7 @@ impl Process {
     }
 
     /// Carries out a signal that has no handler.
-    pub(super) fn suffer(&self, signal: u32) {
+    pub(super) fn take_default_action(&self, signal: u32) {
         match self.signals.effect(signal) {
             Effect::Terminate => self.exit(Status::Signal(signal as u8)),
             Effect::Stop => self.stop(signal),
@@ -103,7 +103,7 @@ impl Process {
         let must_wait =
             self.state.get() == State::Stopped && effect == Effect::Terminate && signal != SIGKILL;
         if receiver.is_some() && effect != Effect::RunHandler && !must_wait {
-            return self.suffer(signal);
+            return self.take_default_action(signal);
         }
         queue.add(info);
         receiver.inspect(|thread| thread.alert());

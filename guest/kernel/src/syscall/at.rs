@@ -53,7 +53,7 @@ impl Thread {
 
 /// A file that a call names by a path or by an open descriptor.
 #[derive(Clone, Copy)]
-pub enum Subject {
+pub enum FileRef {
     /// A directory descriptor, a path's address, and `AT_` flags.
     At(i32, usize, u32),
     Path(usize),
@@ -64,7 +64,7 @@ pub enum Subject {
     Held(i32),
 }
 
-impl Subject {
+impl FileRef {
     pub fn inode(self, thread: &Thread) -> Result<Rc<Inode>> {
         match self {
             Self::At(dirfd, path, flags) => {

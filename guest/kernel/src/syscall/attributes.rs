@@ -1,6 +1,6 @@
 //! Changing a file's mode, owner and times, and its extended attributes.
 
-use super::at::Subject;
+use super::at::FileRef;
 use super::identity::optional_id;
 use crate::prelude::*;
 use crate::process::Thread;
@@ -8,11 +8,11 @@ use crate::time::{Timespec, Timeval};
 
 const NOW: [Timespec; 2] = [Timespec { seconds: 0, fraction: UTIME_NOW as i64 }; 2];
 
-pub fn chmod(thread: &Thread, subject: Subject, mode: u32) -> Result {
+pub fn chmod(thread: &Thread, subject: FileRef, mode: u32) -> Result {
     subject.inode(thread)?.set_mode(&thread.process.credentials(), mode)
 }
 
-pub fn chown(thread: &Thread, subject: Subject, uid: u32, gid: u32) -> Result {
+pub fn chown(thread: &Thread, subject: FileRef, uid: u32, gid: u32) -> Result {
     subject.inode(thread)?.set_owner(
         &thread.process.credentials(),
         optional_id(uid),
@@ -50,9 +50,9 @@ fn set_times(
     times: Option<[Timespec; 2]>,
 ) -> Result {
     let subject = if path == 0 && dirfd != AT_FDCWD {
-        Subject::Open(dirfd)
+        FileRef::Open(dirfd)
     } else {
-        Subject::At(dirfd, path, flags)
+        FileRef::At(dirfd, path, flags)
     };
     subject.inode(thread)?.set_times(&thread.process.credentials(), times.unwrap_or(NOW))
 }
@@ -72,7 +72,7 @@ fn give(thread: &Thread, bytes: &[u8], address: usize, size: usize) -> Result<us
 
 pub fn getxattr(
     thread: &Thread,
-    subject: Subject,
+    subject: FileRef,
     name: usize,
     address: usize,
     size: usize,
@@ -83,13 +83,13 @@ pub fn getxattr(
     give(thread, &value, address, size)
 }
 
-pub fn listxattr(thread: &Thread, subject: Subject, address: usize, size: usize) -> Result<usize> {
+pub fn listxattr(thread: &Thread, subject: FileRef, address: usize, size: usize) -> Result<usize> {
     give(thread, &subject.inode(thread)?.attribute_names(), address, size)
 }
 
 pub fn setxattr(
     thread: &Thread,
-    subject: Subject,
+    subject: FileRef,
     name: usize,
     address: usize,
     size: usize,
@@ -101,7 +101,7 @@ pub fn setxattr(
     subject.inode(thread)?.set_attribute(&thread.process.credentials(), &name, Some(value), flags)
 }
 
-pub fn removexattr(thread: &Thread, subject: Subject, name: usize) -> Result {
+pub fn removexattr(thread: &Thread, subject: FileRef, name: usize) -> Result {
     subject.inode(thread)?.set_attribute(
         &thread.process.credentials(),
         &attribute_name(thread, name)?,

@@ -17,7 +17,7 @@ pub async fn open(thread: &Thread, dirfd: i32, path: usize, flags: u32, mode: u3
     // A file is not to be made or emptied for a descriptor that cannot be had.
     thread.process.descriptors().lowest_free(0..thread.process.descriptor_limit())?;
     let file = caller.open(&path, flags, mode)?;
-    pipe::meet_peer(thread, &file).await?;
+    pipe::wait_for_peer(thread, &file).await?;
     thread.install(file, flags)
 }
 

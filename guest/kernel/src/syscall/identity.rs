@@ -5,12 +5,12 @@ use crate::process::{self, Credentials, Ids, Process, Thread};
 
 /// Which ids a call is about.
 #[derive(Clone, Copy)]
-pub enum Whose {
+pub enum IdKind {
     User,
     Group,
 }
 
-impl Whose {
+impl IdKind {
     fn of(self, credentials: &mut Credentials) -> &mut Ids {
         match self {
             Self::User => &mut credentials.user,
@@ -85,15 +85,15 @@ pub fn setsid(thread: &Thread) -> Result<u32> {
     thread.process.lead_session().map(|()| thread.process.pid)
 }
 
-pub fn real(thread: &Thread, whose: Whose) -> Result<u32> {
+pub fn real(thread: &Thread, whose: IdKind) -> Result<u32> {
     Ok(whose.get(thread).real)
 }
 
-pub fn effective(thread: &Thread, whose: Whose) -> Result<u32> {
+pub fn effective(thread: &Thread, whose: IdKind) -> Result<u32> {
     Ok(whose.get(thread).effective)
 }
 
-pub fn get_three(thread: &Thread, whose: Whose, addresses: [usize; 3]) -> Result {
+pub fn get_three(thread: &Thread, whose: IdKind, addresses: [usize; 3]) -> Result {
     let Ids { real, effective, saved } = whose.get(thread);
     addresses
         .into_iter()
@@ -101,18 +101,18 @@ pub fn get_three(thread: &Thread, whose: Whose, addresses: [usize; 3]) -> Result
         .try_for_each(|(address, id)| thread.write(address, &id))
 }
 
-pub fn set(thread: &Thread, whose: Whose, id: u32) -> Result {
+pub fn set(thread: &Thread, whose: IdKind, id: u32) -> Result {
     whose
         .change(thread, |ids, is_privileged| ids.set(optional_id(id).ok_or(EINVAL)?, is_privileged))
 }
 
-pub fn set_two(thread: &Thread, whose: Whose, real: u32, effective: u32) -> Result {
+pub fn set_two(thread: &Thread, whose: IdKind, real: u32, effective: u32) -> Result {
     whose.change(thread, |ids, is_privileged| {
         ids.set_two(optional_id(real), optional_id(effective), is_privileged)
     })
 }
 
-pub fn set_three(thread: &Thread, whose: Whose, new: [u32; 3]) -> Result {
+pub fn set_three(thread: &Thread, whose: IdKind, new: [u32; 3]) -> Result {
     whose.change(thread, |ids, is_privileged| ids.set_three(new.map(optional_id), is_privileged))
 }
 

@@ -10,7 +10,7 @@ use crate::vfs::{Direction, File};
 const PROTECTIONS: u32 = PROT_READ | PROT_WRITE | PROT_EXEC;
 /// Memory is promised freely and runs out when it is touched. Only a request that no machine could
 /// meet is refused, so that a program which asks for nonsense is told so.
-const ABSURD: usize = 1 << 38;
+const OVERCOMMIT_LIMIT: usize = 1 << 38;
 
 pub fn mmap(
     thread: &Thread,
@@ -30,7 +30,7 @@ pub fn mmap(
     )?;
     ensure(!has(MAP_HUGETLB), ENOMEM)?;
     let is_promise = !has(MAP_SHARED | MAP_NORESERVE) && protection & PROT_WRITE != 0;
-    ensure(!is_promise || length <= ABSURD, ENOMEM)?;
+    ensure(!is_promise || length <= OVERCOMMIT_LIMIT, ENOMEM)?;
     let placement = match &file {
         _ if has(MAP_FIXED_NOREPLACE) => Placement::Exactly(address),
         _ if has(MAP_FIXED) => Placement::Replacing(address),
@@ -71,7 +71,7 @@ pub fn mmap(
         }
         (true, true) => {
             memory.map(area);
-            memory.anticipate_at(range.start - 1);
+            memory.prefault_at(range.start - 1);
         }
         (false, _) => memory.map(area),
     }
@@ -145,7 +145,7 @@ pub fn mremap(
             && (!has(MREMAP_DONTUNMAP) || length == old_length),
         EINVAL,
     )?;
-    ensure(length.saturating_sub(old_length) <= ABSURD, ENOMEM)?;
+    ensure(length.saturating_sub(old_length) <= OVERCOMMIT_LIMIT, ENOMEM)?;
     ensure_room(thread, length.saturating_sub(old_length))?;
     let destination =
         if has(MREMAP_FIXED) { Placement::Replacing(target) } else { Placement::Near(0) };
@@ -163,7 +163,7 @@ pub fn brk(thread: &Thread, wanted: usize) -> Result<usize> {
     let memory = thread.memory();
     let old = memory.heap.borrow().end;
     let growth = wanted.saturating_sub(old);
-    let moved = ensure(growth <= ABSURD, ENOMEM)
+    let moved = ensure(growth <= OVERCOMMIT_LIMIT, ENOMEM)
         .and_then(|()| ensure_room(thread, growth))
         .and_then(|()| memory.set_break(wanted));
     Ok(moved.map_or(old, |()| wanted))

@@ -1,6 +1,6 @@
 //! Making, removing and moving names, and choosing where paths start.
 
-use super::at::Subject;
+use super::at::FileRef;
 use crate::fs::special;
 use crate::io::Sink;
 use crate::prelude::*;
@@ -82,19 +82,18 @@ pub fn readlink(
         .put_some(&target.map_err(|errno| if is_empty { ENOENT } else { errno })?)
 }
 
-fn searchable_directory(thread: &Thread, subject: Subject) -> Result<Rc<Inode>> {
-    let inode = subject.inode(thread)?;
+fn searchable_directory(thread: &Thread, file: FileRef) -> Result<Rc<Inode>> {
+    let inode = file.inode(thread)?;
     ensure(inode.is_directory(), ENOTDIR)?;
     inode.ensure_permitted(&thread.process.credentials(), X_OK).map(|()| inode)
 }
 
-pub fn chdir(thread: &Thread, subject: Subject) -> Result {
-    searchable_directory(thread, subject)
-        .map(|inode| thread.process.caller.borrow_mut().start = inode)
+pub fn chdir(thread: &Thread, file: FileRef) -> Result {
+    searchable_directory(thread, file).map(|inode| thread.process.caller.borrow_mut().start = inode)
 }
 
 pub fn chroot(thread: &Thread, path: usize) -> Result {
-    let inode = searchable_directory(thread, Subject::Path(path))?;
+    let inode = searchable_directory(thread, FileRef::Path(path))?;
     ensure(thread.process.credentials().can(CAP_SYS_CHROOT), EPERM)
         .map(|()| thread.process.caller.borrow_mut().root = inode)
 }

@@ -163,7 +163,7 @@ async fn send(
     let mut envelope = addressed(thread, header.name, header.name_length.min(MAX_ADDRESS as i32))?;
     let mut buffer = header.buffer(thread)?;
     ensure(header.control_length <= MAX_CONTROL, ENOBUFS)?;
-    envelope.enclose(
+    envelope.decode_ancillary(
         thread,
         socket,
         &thread.memory().read_array(header.control, header.control_length)?,
@@ -185,7 +185,7 @@ async fn receive(thread: &Thread, socket: &Socket, address: usize, flags: u32) -
         )?;
     }
     let room = if header.control == 0 { 0 } else { header.control_length };
-    let (control, is_truncated) = received.envelope.disclose(thread, socket, room, flags);
+    let (control, is_truncated) = received.envelope.encode_ancillary(thread, socket, room, flags);
     let flags =
         received.flags | flags & MSG_CMSG_CLOEXEC | if is_truncated { MSG_CTRUNC } else { 0 };
     thread.write(header.control, &control[..])?;

@@ -1,6 +1,6 @@
 //! Asking about files and file systems.
 
-use super::at::Subject;
+use super::at::FileRef;
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::time::Timespec;
@@ -93,11 +93,11 @@ impl From<&Inode> for Stat {
     }
 }
 
-pub fn stat(thread: &Thread, subject: Subject, address: usize) -> Result {
-    thread.write(address, &Stat::from(&*subject.inode(thread)?))
+pub fn stat(thread: &Thread, file: FileRef, address: usize) -> Result {
+    thread.write(address, &Stat::from(&*file.inode(thread)?))
 }
 
-pub fn statx(thread: &Thread, subject: Subject, wanted: u32, address: usize) -> Result {
+pub fn statx(thread: &Thread, file: FileRef, wanted: u32, address: usize) -> Result {
     only_flags(wanted, !STATX__RESERVED)?;
     let Stat {
         file_system,
@@ -112,7 +112,7 @@ pub fn statx(thread: &Thread, subject: Subject, wanted: u32, address: usize) -> 
         sectors,
         times,
         ..
-    } = Stat::from(&*subject.inode(thread)?);
+    } = Stat::from(&*file.inode(thread)?);
     let [accessed, modified, changed] = times;
     let status = Statx {
         mask: STATX_BASIC_STATS | STATX_MNT_ID,
@@ -135,10 +135,10 @@ pub fn statx(thread: &Thread, subject: Subject, wanted: u32, address: usize) -> 
     thread.write(address, &status)
 }
 
-pub fn statfs(thread: &Thread, subject: Subject, address: usize) -> Result {
+pub fn statfs(thread: &Thread, file: FileRef, address: usize) -> Result {
     /// Says that the flags are filled in.
     const ST_VALID: u64 = 0x20;
-    let (superblock, page) = (subject.inode(thread)?.superblock.clone(), PAGE_SIZE as u64);
+    let (superblock, page) = (file.inode(thread)?.superblock.clone(), PAGE_SIZE as u64);
     let capacity = superblock.file_system.capacity();
     let (blocks, free) = (capacity.total / page, capacity.free / page);
     let status = Statfs {

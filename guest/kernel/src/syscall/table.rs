@@ -2,8 +2,8 @@
 //!
 //! Dispatch, the trace and `docs/compatibility.md` all come from here.
 
-use super::at::Subject::{At, Held, Link, Open, Path};
-use super::identity::Whose::{Group, User};
+use super::at::FileRef::{At, Held, Link, Open, Path};
+use super::identity::IdKind::{Group, User};
 use super::transfer::CURRENT;
 use super::waiting::Timeout::{Coarse, Fine, Milliseconds};
 use super::*;
@@ -78,7 +78,7 @@ served! {
     21 access(path, mode) => status::access(AT_FDCWD, path, mode, 0);
     22 pipe(fds) => descriptors::pipe(fds, 0);
     23 select(count, reads, writes, errors, timeout) => waiting::select(count, [reads, writes, errors], Coarse(timeout), 0).await;
-    24 sched_yield() => resources::sched_yield(..).await;
+    24 sched_yield() => scheduling::sched_yield(..).await;
     25 mremap(address, old_length, new_length, flags, target) => memory::mremap(..);
     26 msync(address, length, flags) => memory::msync(..);
     27 mincore(address, length, vector) => memory::mincore(..);
@@ -91,7 +91,7 @@ served! {
     37 alarm(seconds) => clocks::alarm(..);
     38 setitimer(which, new, old) => clocks::setitimer(..);
     39 getpid() => identity::getpid(..);
-    40 sendfile(out_fd, in_fd, position, count) => relay::sendfile(..).await;
+    40 sendfile(out_fd, in_fd, position, count) => splice::sendfile(..).await;
     41 socket(family, kind, protocol) => sockets::socket(..), "Unix sockets, TCP and UDP, and `NETLINK_ROUTE` for listing the interface; no raw sockets";
     42 connect(fd, address, length) => sockets::connect(..).await, "only loopback can be reached";
     43 accept(fd, address, length_at) => sockets::accept(fd, address, length_at, 0).await;
@@ -175,23 +175,23 @@ served! {
     131 sigaltstack(new, old) => signals::sigaltstack(..);
     132 utime(path, times) => attributes::utime(..);
     133 mknod(path, mode, device) => names::mknod(AT_FDCWD, path, mode, device);
-    135 personality(persona) => machine::personality(..), "only the default personality";
+    135 personality(persona) => prctl::personality(..), "only the default personality";
     137 statfs(path, buffer) => status::statfs(Path(path), buffer);
     138 fstatfs(fd, buffer) => status::statfs(Held(fd), buffer);
-    140 getpriority(which, id) => resources::getpriority(..);
-    141 setpriority(which, id, niceness) => resources::setpriority(..), "niceness is kept, and does not affect scheduling";
-    142 sched_setparam(pid, parameters) => resources::sched_setparam(..);
-    143 sched_getparam(pid, parameters) => resources::sched_getparam(..);
-    144 sched_setscheduler(pid, policy, parameters) => resources::sched_setscheduler(..), "real-time policies are refused; the others are kept, and do not affect scheduling";
-    145 sched_getscheduler(pid) => resources::sched_getscheduler(..);
-    146 sched_get_priority_max(policy) => resources::priority_bound(policy, true);
-    147 sched_get_priority_min(policy) => resources::priority_bound(policy, false);
-    148 sched_rr_get_interval(pid, interval) => resources::sched_rr_get_interval(..);
+    140 getpriority(which, id) => scheduling::getpriority(..);
+    141 setpriority(which, id, niceness) => scheduling::setpriority(..), "niceness is kept, and does not affect scheduling";
+    142 sched_setparam(pid, parameters) => scheduling::sched_setparam(..);
+    143 sched_getparam(pid, parameters) => scheduling::sched_getparam(..);
+    144 sched_setscheduler(pid, policy, parameters) => scheduling::sched_setscheduler(..), "real-time policies are refused; the others are kept, and do not affect scheduling";
+    145 sched_getscheduler(pid) => scheduling::sched_getscheduler(..);
+    146 sched_get_priority_max(policy) => scheduling::priority_bound(policy, true);
+    147 sched_get_priority_min(policy) => scheduling::priority_bound(policy, false);
+    148 sched_rr_get_interval(pid, interval) => scheduling::sched_rr_get_interval(..);
     149 mlock(address, length) => memory::mlock(..);
     150 munlock(address, length) => memory::mlock(..);
     151 mlockall(flags) => memory::mlockall(..);
     152 munlockall() => machine::nothing_to_do(..);
-    157 prctl(option, argument) => machine::prctl(..), "only names, the parent-death signal, subreapers, no-new-privileges, dumpability, timer slack, the bounding set and keeping capabilities can be set";
+    157 prctl(option, argument) => prctl::prctl(..), "only names, the parent-death signal, subreapers, no-new-privileges, dumpability, timer slack, the bounding set and keeping capabilities can be set";
     158 arch_prctl(option, address) => arch::arch_prctl(..), "only the FS and GS bases; no AMX";
     160 setrlimit(resource, new) => resources::prlimit(0, resource, new, 0);
     161 chroot(path) => names::chroot(..);
@@ -218,8 +218,8 @@ served! {
     200 tkill(tid, signal) => signals::tgkill(None, tid, signal);
     201 time(address) => clocks::time(..);
     202 futex(address, operation, value, timeout, other, last) => futex::futex(..).await, "no requeueing to priority-inheriting locks";
-    203 sched_setaffinity(pid, size, mask) => resources::sched_setaffinity(..);
-    204 sched_getaffinity(pid, size, mask) => resources::sched_getaffinity(..);
+    203 sched_setaffinity(pid, size, mask) => scheduling::sched_setaffinity(..);
+    204 sched_getaffinity(pid, size, mask) => scheduling::sched_getaffinity(..);
     213 epoll_create(size) => events::epoll_create(size, 0);
     217 getdents64(fd, buffer, size) => files::getdents(fd, buffer, size, false);
     218 set_tid_address(address) => processes::set_tid_address(..);
@@ -239,8 +239,8 @@ served! {
     234 tgkill(pid, tid, signal) => signals::tgkill(Some(pid), tid, signal);
     235 utimes(path, times) => attributes::utimes(AT_FDCWD, path, times);
     247 waitid(kind, id, info, options, usage) => processes::waitid(..).await;
-    251 ioprio_set(kind, id, priority) => resources::ioprio_set(..), "for one thread at a time; the priority is kept, and has no effect";
-    252 ioprio_get(kind, id) => resources::ioprio_get(..), "for one thread at a time";
+    251 ioprio_set(kind, id, priority) => scheduling::ioprio_set(..), "for one thread at a time; the priority is kept, and has no effect";
+    252 ioprio_get(kind, id) => scheduling::ioprio_get(..), "for one thread at a time";
     253 inotify_init() => events::inotify_init(0);
     254 inotify_add_watch(fd, path, mask) => events::inotify_add_watch(..);
     255 inotify_rm_watch(fd, id) => events::inotify_rm_watch(..);
@@ -262,8 +262,8 @@ served! {
     272 unshare(flags) => processes::unshare(..), "no namespaces";
     273 set_robust_list(head, size) => futex::set_robust_list(..);
     274 get_robust_list(tid, head, extent) => futex::get_robust_list(..);
-    275 splice(in_fd, from, out_fd, to, count, flags) => relay::splice((in_fd, from), (out_fd, to), count, flags).await;
-    276 tee(in_fd, out_fd, count, flags) => relay::tee(..).await;
+    275 splice(in_fd, from, out_fd, to, count, flags) => splice::splice((in_fd, from), (out_fd, to), count, flags).await;
+    276 tee(in_fd, out_fd, count, flags) => splice::tee(..).await;
     277 sync_file_range(fd) => files::fsync(..);
     280 utimensat(dirfd, path, times, flags) => attributes::utimensat(..);
     281 epoll_pwait(fd, list, count, milliseconds, mask, size) => waiting::epoll_wait(fd, list, count, Milliseconds(milliseconds), mask, size).await;
@@ -287,14 +287,14 @@ served! {
     302 prlimit64(pid, resource, new, old) => resources::prlimit(..), "the limits on data size, resident and locked memory are kept and not enforced; no core is ever dumped";
     306 syncfs(fd) => files::sync(Some(fd));
     307 sendmmsg(fd, entries, count, flags) => socket_messages::sendmmsg(..).await;
-    309 getcpu(cpu, node) => resources::getcpu(..);
+    309 getcpu(cpu, node) => scheduling::getcpu(..);
     316 renameat2(old_dirfd, old_path, new_dirfd, new_path, flags) => names::rename(..), "no `RENAME_WHITEOUT`";
     318 getrandom(buffer, length, flags) => machine::getrandom(..);
     319 memfd_create(name, flags) => files::memfd_create(..), "no huge pages";
     322 execveat(dirfd, path, argv, environment, flags) => processes::execve(..);
     324 membarrier(command) => memory::membarrier(..);
     325 mlock2(address, length) => memory::mlock(..);
-    326 copy_file_range(in_fd, from, out_fd, to, count, flags) => relay::copy_file_range((in_fd, from), (out_fd, to), count, flags).await;
+    326 copy_file_range(in_fd, from, out_fd, to, count, flags) => splice::copy_file_range((in_fd, from), (out_fd, to), count, flags).await;
     327 preadv2(fd, vectors, count, offset, high, flags) => transfer::preadv(fd, vectors, count, unsplit(offset, high), flags).await;
     328 pwritev2(fd, vectors, count, offset, high, flags) => transfer::pwritev(fd, vectors, count, unsplit(offset, high), flags).await;
     332 statx(dirfd, path, flags, mask, buffer) => status::statx(At(dirfd, path, flags), mask, buffer), "no time of birth";

@@ -153,7 +153,7 @@ pub async fn epoll_wait(
     let (file, deadline) = (thread.file(fd)?, timeout.deadline(thread)?);
     let (epoll, queue) = file.downcast::<Epoll>().zip(file.ops().queue()).ok_or(EINVAL)?;
     thread.swap_signal_mask(mask, mask_size)?;
-    let events = match thread.block(queue, deadline, || epoll.harvest(most as usize)).await {
+    let events = match thread.block(queue, deadline, || epoll.take_events(most as usize)).await {
         Err(ETIMEDOUT) => Vec::new(),
         outcome => outcome.map_err(never_restart)?,
     };

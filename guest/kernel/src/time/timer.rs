@@ -2,7 +2,7 @@
 
 use super::{Clock, Time};
 use crate::prelude::*;
-use crate::sched::{Alarm, Ring};
+use crate::sched::{Alarm, AlarmHandler};
 
 /// The least time between two rings of one timer. Expiries in between are counted, not lost.
 const LEAST_PERIOD: u64 = 200_000;
@@ -94,7 +94,7 @@ impl Timer {
     }
 }
 
-impl Ring for Timer {
+impl AlarmHandler for Timer {
     fn ring(self: Rc<Self>) {
         if !(self.catch_up() && self.is_lazy) {
             self.arm(super::after(LEAST_PERIOD));

@@ -33,7 +33,7 @@ impl FileOps for End {
             return terminal.operate(|discipline| discipline.read(sink));
         }
         match terminal.operate(|discipline| discipline.read_shown(sink)) {
-            Err(EAGAIN) if terminal.is_deserted() => Err(EIO),
+            Err(EAGAIN) if terminal.is_abandoned() => Err(EIO),
             outcome => outcome,
         }
     }
@@ -93,7 +93,7 @@ impl Drop for End {
             return terminal.hang_up();
         }
         terminal.slaves.update(|count| count.map(|count| count - 1));
-        if terminal.is_deserted() {
+        if terminal.is_abandoned() {
             terminal.queue(Side::Master).wake();
         }
     }

@@ -144,7 +144,7 @@ impl End {
     /// Has `byte` arrive at `side`. As on a wire, it is lost if there is no room.
     fn receive(&self, side: Side, byte: u8) {
         self.terminal.operate(|discipline| match side {
-            Side::Master => discipline.interject(byte),
+            Side::Master => discipline.send_flow_control(byte),
             Side::Slave => drop(discipline.type_in(&mut &[byte][..])),
         });
     }

@@ -66,7 +66,7 @@ impl Terminal {
     }
 
     /// Whether the slave has been opened and then closed by all.
-    pub(super) fn is_deserted(&self) -> bool {
+    pub(super) fn is_abandoned(&self) -> bool {
         self.slaves.get() == Some(0)
     }
 
@@ -78,7 +78,7 @@ impl Terminal {
                 Events::READABLE.when(discipline.shown_bytes() > 0)
                     | (Events::READABLE | Events::URGENT).when(discipline.has_news())
                     | Events::WRITABLE.when(can_type)
-                    | Events::HUNG_UP.when(self.is_deserted())
+                    | Events::HUNG_UP.when(self.is_abandoned())
             }
             Side::Slave if self.is_hung_up.get() => {
                 Events::READABLE | Events::WRITABLE | Events::ERROR | Events::HUNG_UP

@@ -189,6 +189,6 @@ impl Inode {
         mm::file_changed(self);
         self.touch();
         self.drop_privileges();
-        self.announce(IN_MODIFY);
+        self.notify(IN_MODIFY);
     }
 }

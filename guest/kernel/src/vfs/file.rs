@@ -46,7 +46,7 @@ pub trait FileOps: Any {
     }
 
     /// How many nanoseconds a transfer may wait before it fails with `EAGAIN`.
-    fn patience(&self, _direction: Direction) -> Option<u64> {
+    fn timeout(&self, _direction: Direction) -> Option<u64> {
         None
     }
 
@@ -171,7 +171,7 @@ impl File {
     }
 
     /// Repeats `attempt` while it fails with `EAGAIN`, as far as the file's flags and its
-    /// patience allow.
+    /// timeout allow.
     pub async fn block<T>(
         &self,
         thread: &Thread,
@@ -181,7 +181,7 @@ impl File {
         let Some(queue) = self.ops.queue().filter(|_| !self.has_flag(O_NONBLOCK)) else {
             return attempt();
         };
-        let deadline = self.ops.patience(direction).map(crate::time::after);
+        let deadline = self.ops.timeout(direction).map(crate::time::after);
         match thread.block(queue, deadline, attempt).await {
             Err(ETIMEDOUT) if deadline.is_some() => Err(EAGAIN),
             Err(ERESTART_IF_ASKED) if deadline.is_some() => Err(EINTR),

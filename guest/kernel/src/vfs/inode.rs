@@ -3,8 +3,8 @@
 use core::any::Any;
 use core::cell::{OnceCell, RefMut};
 
+use super::dependencies::Dependency;
 use super::place::Place;
-use super::relied::Reliance;
 use super::{Content, Directory, FileOps, Link, Metadata, Superblock, inotify, locks};
 use crate::mm::Code;
 use crate::prelude::*;
@@ -82,7 +82,7 @@ pub struct Inode {
     is_pristine: Cell<bool>,
     pub(super) is_mount_point: Cell<bool>,
     pub(super) was_mapped: Cell<bool>,
-    pub(super) reliance: Cell<Reliance>,
+    pub(super) dependency: Cell<Dependency>,
     /// Whether a new name in this directory may matter to the standby.
     pub(super) is_searched: Cell<bool>,
     code: RefCell<Option<Box<Code>>>,
@@ -106,7 +106,7 @@ impl Inode {
             is_pristine: Cell::new(false),
             is_mount_point: Cell::new(false),
             was_mapped: Cell::new(false),
-            reliance: Cell::new(Reliance::None),
+            dependency: Cell::new(Dependency::None),
             is_searched: Cell::new(false),
             code: RefCell::new(None),
             extras: OnceCell::new(),

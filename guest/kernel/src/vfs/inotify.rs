@@ -2,7 +2,7 @@
 
 use super::FileOps;
 use super::Inode;
-use crate::io::{Sink, pour};
+use crate::io::{Sink, copy_in_steps};
 use crate::prelude::*;
 use crate::sched::{Events, WaitQueue};
 
@@ -11,7 +11,7 @@ const MAX_QUEUED: usize = 16384;
 const HEADER_SIZE: usize = 16;
 
 frame::global! {
-    /// While there is no instance, no change needs announcing.
+    /// While there is no instance, nobody needs to be notified.
     static INSTANCES: Cell<usize> = Cell::new(0);
     static COOKIE: Cell<u32> = Cell::new(0);
 }
@@ -99,7 +99,7 @@ impl Inotify {
 
 impl FileOps for Inotify {
     fn read(&self, _: u64, sink: &mut dyn Sink) -> Result<usize> {
-        pour(usize::MAX, |_| {
+        copy_in_steps(usize::MAX, |_| {
             let event = self.0.events.borrow().front().cloned().ok_or(EAGAIN)?;
             ensure(event.len() <= sink.room(), EINVAL)?;
             self.0.events.borrow_mut().pop_front();
@@ -130,22 +130,22 @@ impl Drop for Inotify {
 
 impl Inode {
     /// Tells those who watch this inode, and those who watch its directory.
-    pub fn announce(&self, event: u32) {
+    pub fn notify(&self, event: u32) {
         if INSTANCES.get() == 0 {
             return;
         }
         if let Some((parent, name)) = self.place() {
-            parent.announce_entry(event, 0, &name, self);
+            parent.notify_entry(event, 0, &name, self);
         }
         self.deliver(event | self.directory_flag(), 0, b"");
     }
 
     /// Tells those who watch this directory about its entry `name`.
-    pub(super) fn announce_entry(&self, event: u32, cookie: u32, name: &[u8], subject: &Inode) {
+    pub(super) fn notify_entry(&self, event: u32, cookie: u32, name: &[u8], subject: &Inode) {
         self.deliver(event | subject.directory_flag(), cookie, name);
     }
 
-    pub(super) fn announce_to_own_watches(&self, event: u32) {
+    pub(super) fn notify_self(&self, event: u32) {
         self.deliver(event, 0, b"");
     }
 

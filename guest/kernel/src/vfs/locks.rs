@@ -136,18 +136,19 @@ pub fn release(inode: &Inode, owner: Owner) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::Dice;
+    use crate::testing::Random;
 
     #[test]
     fn ranges_split_and_join_as_a_map_of_bytes_would() {
-        let (mut dice, locks) = (Dice::new(3), Locks::default());
+        let (mut random, locks) = (Random::new(3), Locks::default());
         // For each owner and byte: whether it is locked exclusively, if it is locked.
         let mut model = [[None::<bool>; 24]; 2];
         for _ in 0..2000 {
-            let (who, start, is_exclusive) = (dice.below(2), dice.below(24), dice.below(2) == 0);
-            let bytes = start..24.min(start + 1 + dice.below(8));
+            let (who, start, is_exclusive) =
+                (random.below(2), random.below(24), random.below(2) == 0);
+            let bytes = start..24.min(start + 1 + random.below(8));
             let (owner, range) = (Owner::Table(who), bytes.start as u64..bytes.end as u64);
-            if dice.below(3) == 0 {
+            if random.below(3) == 0 {
                 locks.unlock(owner, range);
                 model[who][bytes].fill(None);
                 continue;

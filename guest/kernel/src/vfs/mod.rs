@@ -15,6 +15,7 @@
 
 mod attributes;
 mod content;
+pub mod dependencies;
 mod descriptors;
 pub mod device;
 mod directory;
@@ -31,10 +32,10 @@ mod pages;
 mod path;
 mod place;
 pub mod pseudo;
-pub mod relied;
 mod superblock;
 pub mod synthetic;
 pub mod usage;
+mod xattr;
 
 pub use content::Content;
 pub use descriptors::Descriptors;

@@ -11,7 +11,7 @@ impl Caller {
         self.ensure_vacant(at, mode & S_IFMT == S_IFDIR)?;
         let inode = at.parent.directory()?.create(at, self.metadata_in(&at.parent, mode), new)?;
         record_name(at, &inode);
-        at.parent.announce_entry(IN_CREATE, 0, &at.name, &inode);
+        at.parent.notify_entry(IN_CREATE, 0, &at.name, &inode);
         Ok(inode)
     }
 
@@ -40,8 +40,8 @@ impl Caller {
         ensure(!inode.is_directory(), EPERM)?;
         ensure(inode.metadata().links > 0 || inode.extras().awaits_name.take(), ENOENT)?;
         add_link(at, inode)?;
-        inode.announce_to_own_watches(IN_ATTRIB);
-        at.parent.announce_entry(IN_CREATE, 0, &at.name, inode);
+        inode.notify_self(IN_ATTRIB);
+        at.parent.notify_entry(IN_CREATE, 0, &at.name, inode);
         Ok(())
     }
 
@@ -59,7 +59,7 @@ impl Caller {
         at.parent.directory()?.unlink(at)?;
         count_subdirectory(&at.parent, &inode, -1);
         forget(&inode);
-        at.parent.announce_entry(IN_DELETE, 0, &at.name, &inode);
+        at.parent.notify_entry(IN_DELETE, 0, &at.name, &inode);
         Ok(())
     }
 
@@ -166,7 +166,7 @@ impl Location {
     /// Gives this vacant name back to the file that has lost it, with no checks.
     pub fn restore(&self, inode: &Rc<Inode>) -> Result {
         add_link(self, inode)?;
-        self.parent.announce_entry(IN_CREATE, 0, &self.name, inode);
+        self.parent.notify_entry(IN_CREATE, 0, &self.name, inode);
         Ok(())
     }
 }
@@ -205,9 +205,9 @@ fn arrive(inode: &Rc<Inode>, from: &Location, to: &Location) {
     inode.note_change();
     inode.change(|_| {});
     let cookie = inotify::new_cookie();
-    from.parent.announce_entry(IN_MOVED_FROM, cookie, &from.name, inode);
-    to.parent.announce_entry(IN_MOVED_TO, cookie, &to.name, inode);
-    inode.announce_to_own_watches(IN_MOVE_SELF);
+    from.parent.notify_entry(IN_MOVED_FROM, cookie, &from.name, inode);
+    to.parent.notify_entry(IN_MOVED_TO, cookie, &to.name, inode);
+    inode.notify_self(IN_MOVE_SELF);
 }
 
 /// Counts a name that is gone for good.
@@ -218,10 +218,10 @@ fn forget(inode: &Inode) {
         metadata.links = if is_directory { 0 } else { metadata.links.saturating_sub(1) }
     });
     if !is_directory {
-        inode.announce_to_own_watches(IN_ATTRIB);
+        inode.notify_self(IN_ATTRIB);
     }
     if inode.metadata().links == 0 {
-        inode.announce_to_own_watches(IN_DELETE_SELF);
+        inode.notify_self(IN_DELETE_SELF);
         inode.superblock.file_system.evict(inode);
     }
 }

@@ -84,7 +84,7 @@ fn instantiate(inode: Rc<Inode>, flags: u32) -> Result<Rc<File>> {
         inode.ops().open(&inode, flags)?
     };
     inode.note_look();
-    inode.announce(IN_OPEN);
+    inode.notify(IN_OPEN);
     Ok(File::new(inode, ops, flags | O_LARGEFILE))
 }
 
@@ -93,7 +93,7 @@ pub(super) fn closed(file: &File) {
     if !file.has_flag(O_PATH) {
         locks::release(&file.inode, locks::Owner::description(file));
         locks::release(&file.inode, locks::Owner::flock(file));
-        file.inode.announce(if file.allows(Direction::Write) {
+        file.inode.notify(if file.allows(Direction::Write) {
             IN_CLOSE_WRITE
         } else {
             IN_CLOSE_NOWRITE
@@ -120,7 +120,7 @@ impl FileOps for Regular {
     fn read(&self, position: u64, sink: &mut dyn Sink) -> Result<usize> {
         let count = self.0.content().ok_or(EINVAL)?.read(position, sink)?;
         if count > 0 {
-            self.0.announce(IN_ACCESS);
+            self.0.notify(IN_ACCESS);
         }
         Ok(count)
     }

@@ -5,7 +5,7 @@ use core::cell::Ref;
 use frame::memory::Page;
 
 use super::{Content, usage};
-use crate::io::pour;
+use crate::io::copy_in_steps;
 use crate::mm::oom;
 use crate::prelude::*;
 
@@ -52,7 +52,7 @@ impl Pages {
 
     /// Adds to pages that have no hole, and that no file has yet.
     pub fn append(&self, bytes: &[u8]) -> Result<usize> {
-        pour(bytes.len(), |done| {
+        copy_in_steps(bytes.len(), |done| {
             let (index, part) = span(self.size.get(), bytes.len() - done);
             if part.start == 0 {
                 oom::make_room_for_file()?;

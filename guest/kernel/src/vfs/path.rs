@@ -73,7 +73,8 @@ impl Caller {
         let mut location = self.locate(path)?;
         for _ in 0..MAX_LINKS {
             let link = self.find(&location).ok();
-            let Some(Ok(Link::Path(target))) = link.as_ref().map(|link| link.ops().follow_link()) else {
+            let Some(Ok(Link::Path(target))) = link.as_ref().map(|link| link.ops().follow_link())
+            else {
                 return Ok(location);
             };
             location = Self { start: location.parent, ..self.clone() }.locate(target)?;

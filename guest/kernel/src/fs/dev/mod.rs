@@ -3,7 +3,7 @@
 mod tools;
 
 use super::tmpfs;
-use crate::io::{Sink, Source, pour};
+use crate::io::{Sink, Source, copy_in_steps};
 use crate::prelude::*;
 use crate::tty::devices as terminals;
 use crate::vfs::device::number;
@@ -64,7 +64,7 @@ impl InodeOps for Device {
 
 /// Fills `sink` with random bytes.
 pub fn read_random(sink: &mut dyn Sink) -> Result<usize> {
-    pour(sink.room(), |_| {
+    copy_in_steps(sink.room(), |_| {
         let mut chunk = [0; 256];
         let length = sink.room().min(chunk.len());
         crate::random::fill(&mut chunk[..length]);
@@ -80,7 +80,7 @@ impl FileOps for Endless {
         match self.0 {
             NULL => Ok(0),
             RANDOM | URANDOM => read_random(sink),
-            _ => pour(sink.room(), |_| sink.put_some(&[0; PAGE_SIZE])),
+            _ => copy_in_steps(sink.room(), |_| sink.put_some(&[0; PAGE_SIZE])),
         }
     }
 

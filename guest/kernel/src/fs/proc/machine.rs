@@ -2,7 +2,7 @@
 
 use frame::clock::{cpu_time, monotonic, realtime};
 
-use super::{mounts, own};
+use super::{mounts, thawbox};
 use crate::prelude::*;
 use crate::process::{self, ID_LIMIT, MAX_OPEN_FILES};
 use crate::system::{DOMAIN_NAME, HOST_NAME, RELEASE, VERSION};
@@ -50,9 +50,9 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("sys/vm/mmap_min_addr", Number(crate::mm::LOWEST_ADDRESS as u64)),
     ("sys/vm/overcommit_memory", Number(1)),
     ("sys/vm/swappiness", Number(0)),
-    ("thawbox/co_owner", Setting(own::set_co_owner)),
-    ("thawbox/exit", Setting(own::exit)),
-    ("thawbox/feign_fork", Setting(own::feign_fork)),
+    ("thawbox/co_owner", Setting(thawbox::set_co_owner)),
+    ("thawbox/exit", Setting(thawbox::exit)),
+    ("thawbox/feign_fork", Setting(thawbox::feign_fork)),
     ("tty/drivers", Line(TERMINAL_DRIVERS)),
     ("uptime", Text(uptime)),
     ("version", Text(|| format!("Linux version {RELEASE} (thawbox) {VERSION}\n").into())),

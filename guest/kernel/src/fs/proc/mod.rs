@@ -7,14 +7,14 @@ mod machine;
 mod maps;
 mod mounts;
 mod network;
-mod own;
 mod status;
 mod task;
+mod thawbox;
 
 use crate::prelude::*;
 use crate::process;
 use crate::vfs::synthetic::{Listing, Site, Tree, number_named, numbered_names};
-use crate::vfs::{FileSystem, Inode, Superblock, relied};
+use crate::vfs::{FileSystem, Inode, Superblock, dependencies};
 
 /// Where the processes start in the listing.
 const FIRST_PROCESS: u64 = 256;
@@ -46,7 +46,9 @@ impl Listing for Root {
                 Some(site.symlink(&format!("{}/task/{}", thread.process.pid, thread.tid())))
             }
             // A runtime asks at each import, and no answer is cheaper than a name that is not there.
-            (b"held_file_changed", _) => relied::has_held_changed().then(|| site.symlink(".")),
+            (b"held_file_changed", _) => {
+                dependencies::has_held_changed().then(|| site.symlink("."))
+            }
             (_, Some(id)) => task::directory(site, task::Id::Process(id)),
             _ => self.0.find(site, name),
         }

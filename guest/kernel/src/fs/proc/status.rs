@@ -129,7 +129,7 @@ pub fn status(task: &Task) -> Vec<u8> {
     let (threads, shared) = (task.thread_count(), process.signals.pending.set().0);
     let [pending, blocked, ignored, caught] = task.signal_sets();
     let Capabilities { effective, permitted, inheritable, bounding, .. } = credentials.capabilities;
-    let restricted = u8::from(credentials.gains_nothing);
+    let restricted = u8::from(credentials.no_new_privileges);
     let rest = format!(
         "\nUmask:\t{umask:04o}\nState:\t{letter} ({word})\nTgid:\t{pid}\nNgid:\t0\nPid:\t{id}\n\
          PPid:\t{parent}\nTracerPid:\t0\nUid:\t{users}\nGid:\t{groups}\nFDSize:\t{slots}\n\

@@ -6,7 +6,7 @@
 use frame::memory::{OutOfMemory, Page};
 
 use super::lower::{Lower, Nothing};
-use crate::io::{Sink, Source, pour};
+use crate::io::{Sink, Source, copy_in_steps};
 use crate::mm::{Fault, oom};
 use crate::prelude::*;
 use crate::vfs::{Content, Inode, InodeOps, PAGE, Pages, span};
@@ -96,7 +96,7 @@ impl<L: Lower> Content for TmpfsFile<L> {
 
     fn read(&self, position: u64, sink: &mut dyn Sink) -> Result<usize> {
         let total = self.own.size.get().saturating_sub(position).min(sink.room() as u64) as usize;
-        pour(total, |done| {
+        copy_in_steps(total, |done| {
             let (index, part) = span(position + done as u64, total - done);
             let page = self.own.get(index);
             if page.is_none()
@@ -154,7 +154,7 @@ impl<L: Lower> Content for TmpfsFile<L> {
 
     fn write(&self, inode: &Inode, position: u64, source: &mut dyn Source) -> Result<usize> {
         let total = source.remaining();
-        pour(total, |done| {
+        copy_in_steps(total, |done| {
             let (index, part) = span(position + done as u64, total - done);
             let bytes = &mut [0; PAGE_SIZE][part.clone()];
             source.take(bytes)?;

@@ -75,7 +75,7 @@ impl Connection {
         }
         let room = self.room();
         ensure(self.far.admits(&self.near, room > 0), EAGAIN)?;
-        self.far.pour_in(source, room, &mut Envelope::default(), flags)
+        self.far.fill_from(source, room, &mut Envelope::default(), flags)
     }
 
     /// As in Linux, a stream that has filled up is writable again once a third of it is free.

@@ -56,7 +56,7 @@ impl Binding {
     }
 
     /// Checks that the port's other holders put up with this one, if it `listens` or not.
-    pub fn ensure_tolerated(&self, listens: bool) -> Result {
+    pub fn ensure_no_conflict(&self, listens: bool) -> Result {
         let clashes = |other: &Rc<Self>| {
             let both = |option| self.is_on(option) && other.is_on(option);
             let is_listening = other.listener.borrow().strong_count() > 0;
@@ -157,7 +157,7 @@ impl Port {
         let (endpoint, route, listener) =
             (self.endpoint.clone(), Cell::new(None), RefCell::default());
         let binding = Rc::new(Binding { endpoint, address, is_implicit, route, listener });
-        binding.ensure_tolerated(false)?;
+        binding.ensure_no_conflict(false)?;
         BINDINGS.borrow_mut().entry(binding.key()).or_default().push(Rc::downgrade(&binding));
         self.binding.replace(Some(binding.clone()));
         Ok(binding)

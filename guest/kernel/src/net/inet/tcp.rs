@@ -52,7 +52,7 @@ impl Tcp {
         let route = self.port.route_to(address::parse(endpoint.class.family, address)?)?;
         let binding =
             Binding::find(SOL_TCP, route.reversed(), |it| it.listener.borrow().strong_count() > 0);
-        let far = binding.as_ref().map_or(endpoint, |binding| &binding.endpoint).offspring();
+        let far = binding.as_ref().map_or(endpoint, |binding| &binding.endpoint).for_connection();
         let (client, server) = Connection::pair(endpoint, &far, route);
         match binding.and_then(|binding| binding.listener.borrow().upgrade()) {
             Some(listener) => listener.offer(server),
@@ -134,7 +134,7 @@ impl Protocol for Tcp {
             State::Idle => {
                 let (binding, listener) =
                     (self.port.ensure_bound()?, Listener::new(self.endpoint().clone()));
-                binding.ensure_tolerated(true)?;
+                binding.ensure_no_conflict(true)?;
                 binding.listener.replace(Rc::downgrade(&listener));
                 listener
             }

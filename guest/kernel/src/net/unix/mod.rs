@@ -73,11 +73,11 @@ impl Unix {
     }
 
     /// Changes a datagram socket's peer. As in Linux, what the old one sent is not read afterwards.
-    fn aim_at(&self, peer: Option<Rc<Self>>) {
+    fn set_peer(&self, peer: Option<Rc<Self>>) {
         let Some(old) = self.peer.replace(peer) else { return };
         if self.peer().is_none_or(|new| !Rc::ptr_eq(&new, &old)) {
             drop(self.endpoint.inbox.take());
-            self.endpoint.announce_room();
+            self.endpoint.notify_room();
         }
     }
 
@@ -92,13 +92,13 @@ impl Unix {
     }
 
     /// As in Linux, a socket that asks for credentials gets a name before it first reaches out.
-    fn introduce(&self) -> Result {
+    fn autobind(&self) -> Result {
         let needs_name = !self.is_named() && self.endpoint.options.is_on(SOL_SOCKET, SO_PASSCRED);
         if needs_name { self.take_name(Name::Unnamed) } else { Ok(()) }
     }
 
     /// A datagram socket that has a peer hears from no one else.
-    fn ensure_heard_by(&self, receiver: &Self) -> Result {
+    fn ensure_accepted_by(&self, receiver: &Self) -> Result {
         ensure(receiver.peer().is_none_or(|peer| core::ptr::eq(&*peer, self)), EPERM)
     }
 
@@ -115,7 +115,7 @@ impl Unix {
             }
             SOCK_DGRAM if !address.is_empty() => Name::parse(address)?.find(SOCK_DGRAM),
             SOCK_DGRAM if peer.as_ref().is_some_and(|peer| peer.endpoint.is_closed()) => {
-                self.aim_at(None);
+                self.set_peer(None);
                 Err(ECONNREFUSED)
             }
             _ => peer.ok_or(ENOTCONN),
@@ -150,13 +150,13 @@ impl Protocol for Unix {
 
     fn connect(&self, address: &[u8]) -> Result {
         if self.kind() == SOCK_DGRAM && family_of(address)? == AF_UNSPEC {
-            self.aim_at(None);
+            self.set_peer(None);
             return Ok(());
         }
         let target = Name::parse(address)?.find(self.kind())?;
-        self.introduce()?;
+        self.autobind()?;
         if self.kind() == SOCK_DGRAM {
-            return self.ensure_heard_by(&target).map(|()| self.aim_at(Some(target)));
+            return self.ensure_accepted_by(&target).map(|()| self.set_peer(Some(target)));
         }
         let backlog = target
             .backlog
@@ -169,7 +169,7 @@ impl Protocol for Unix {
             target.endpoint.admits(&self.endpoint, target.unaccepted.borrow().len() <= backlog),
             EAGAIN,
         )?;
-        let connection = Self::new(target.endpoint.offspring());
+        let connection = Self::new(target.endpoint.for_connection());
         connection.name.replace(target.name.borrow().clone());
         self.join(&connection, target.peer_identity.get());
         target.unaccepted.borrow_mut().push_back(connection);
@@ -182,7 +182,7 @@ impl Protocol for Unix {
         ensure(self.is_named() && self.peer().is_none(), EINVAL)?;
         self.backlog.set(Some(backlog.min(MAX_BACKLOG)));
         self.peer_identity.set(Identity::effective());
-        self.endpoint.announce_room();
+        self.endpoint.notify_room();
         Ok(())
     }
 
@@ -199,7 +199,7 @@ impl Protocol for Unix {
         } else {
             EAGAIN
         })?;
-        self.endpoint.announce_room();
+        self.endpoint.notify_room();
         let address = connection.peer_name()?;
         Ok((connection, address))
     }
@@ -217,13 +217,13 @@ impl Protocol for Unix {
         ensure(flags & MSG_OOB == 0 || is_stream && length > 0, EOPNOTSUPP)?;
         if !is_stream {
             self.endpoint.take_error()?;
-            self.introduce()?;
+            self.autobind()?;
         }
         ensure(!self.endpoint.is_shut(Sides::SEND) || self.kind() != SOCK_DGRAM, EPIPE)?;
         let receiver = self.receiver(&envelope.address)?;
         ensure(is_stream || length + HEADROOM <= self.endpoint.options.send_buffer(), EMSGSIZE)?;
         ensure(!self.endpoint.is_shut(Sides::SEND), EPIPE)?;
-        self.ensure_heard_by(&receiver)?;
+        self.ensure_accepted_by(&receiver)?;
         ensure(!receiver.endpoint.is_shut(Sides::RECEIVE), EPIPE)?;
         let room = self.room_at(&receiver);
         ensure(
@@ -231,9 +231,9 @@ impl Protocol for Unix {
             EAGAIN,
         )?;
         envelope.sender.get_or_insert_with(Identity::real);
-        envelope.files.entrust(&receiver.endpoint);
+        envelope.files.mark_in_flight(&receiver.endpoint);
         if is_stream {
-            return receiver.endpoint.pour_in(source, room, envelope, flags);
+            return receiver.endpoint.fill_from(source, room, envelope, flags);
         }
         envelope.address = if self.is_named() { self.name() } else { Vec::new() };
         envelope.arrival = receiver.endpoint.timestamp();

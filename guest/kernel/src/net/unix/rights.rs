@@ -24,7 +24,7 @@ impl Rights {
     }
 
     /// Notes that these files are about to enter the inbox of `carrier`.
-    pub(super) fn entrust(&self, carrier: &Rc<Endpoint>) {
+    pub(super) fn mark_in_flight(&self, carrier: &Rc<Endpoint>) {
         if !self.is_empty() {
             CARRIERS.borrow_mut().insert(Rc::as_ptr(carrier).addr(), Rc::downgrade(carrier));
         }

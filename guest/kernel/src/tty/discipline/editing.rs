@@ -6,7 +6,7 @@ use crate::prelude::*;
 
 /// The line that is being typed.
 #[derive(Default)]
-pub struct Draft {
+pub struct LineBuffer {
     pub bytes: Vec<u8>,
     /// Whether the next byte is taken as it is.
     pub is_quoting: bool,

@@ -1,7 +1,7 @@
 //! The line discipline: what becomes of bytes between a terminal's two sides.
 //!
 //! Typed bytes wait in the backlog until the input has room, and only then get their meaning. So
-//! each method that makes room or changes the settings ends by [digesting](Discipline::digest).
+//! each method that makes room or changes the settings ends by [processing the backlog](Discipline::process_backlog).
 
 mod editing;
 mod input;
@@ -9,7 +9,7 @@ mod output;
 #[cfg(test)]
 mod tests;
 
-use self::editing::Draft;
+use self::editing::LineBuffer;
 use self::input::Input;
 use self::output::{Flow, Output};
 use super::settings::Settings;
@@ -24,7 +24,7 @@ const BACKLOG_CAPACITY: usize = 16 * 1024;
 pub struct Discipline {
     settings: Settings,
     backlog: ByteQueue,
-    draft: Draft,
+    draft: LineBuffer,
     input: Input,
     output: Output,
     /// Whether nothing more will ever be typed.
@@ -45,13 +45,13 @@ impl Discipline {
     pub fn type_in(&mut self, source: &mut dyn Source) -> Result<usize> {
         let room = self.typing_room();
         ensure(room > 0, EAGAIN)?;
-        self.backlog.fill_from(source, room).inspect(|_| self.digest())
+        self.backlog.fill_from(source, room).inspect(|_| self.process_backlog())
     }
 
     /// Lets reads find the end of the file once they have had all that was typed, in any mode.
     pub fn end_input(&mut self) {
         self.has_input_ended = true;
-        self.digest();
+        self.process_backlog();
     }
 
     pub fn shown_bytes(&self) -> usize {
@@ -110,7 +110,7 @@ impl Discipline {
         if old.has(EXTPROC) || settings.has(EXTPROC) {
             self.report(TIOCPKT_IOCTL, 0);
         }
-        self.digest();
+        self.process_backlog();
     }
 
     pub fn readable_bytes(&self) -> usize {
@@ -131,7 +131,7 @@ impl Discipline {
             let never_waits = !self.settings.has(ICANON) && is_zero(VMIN) && is_zero(VTIME);
             return ensure(never_waits || self.has_input_ended, EAGAIN).map(|()| 0);
         }
-        self.input.read(sink).inspect(|_| self.digest())
+        self.input.read(sink).inspect(|_| self.process_backlog())
     }
 
     pub fn is_writable(&self) -> bool {
@@ -150,7 +150,7 @@ impl Discipline {
     /// Discards all that has been typed and not read.
     pub fn flush_input(&mut self) {
         self.discard_backlog();
-        self.discard_digested();
+        self.discard_processed();
     }
 
     /// Discards output, except what on Linux would have reached the master's buffer.
@@ -169,14 +169,14 @@ impl Discipline {
     }
 
     /// Sends the master a character that asks it to stop or to start typing.
-    pub fn interject(&mut self, byte: u8) {
-        self.output.interject(byte);
+    pub fn send_flow_control(&mut self, byte: u8) {
+        self.output.send_flow_control(byte);
     }
 }
 
 impl Discipline {
     /// Gives meaning to as much of the backlog as there is room for.
-    fn digest(&mut self) {
+    fn process_backlog(&mut self) {
         // An overlong line goes on taking bytes, or nothing could ever end or erase it.
         while let Some(&byte) = self.backlog.as_slice().first()
             && let unread = self.input.occupancy()
@@ -250,7 +250,7 @@ impl Discipline {
             self.signals.push(signal);
         }
         if !self.settings.has(NOFLSH) {
-            self.discard_digested();
+            self.discard_processed();
             self.output.discard_echo();
             self.flush_output();
         }
@@ -259,7 +259,7 @@ impl Discipline {
         true
     }
 
-    fn discard_digested(&mut self) {
+    fn discard_processed(&mut self) {
         (self.input, self.draft) = Default::default();
         self.report(TIOCPKT_FLUSHREAD, 0);
     }

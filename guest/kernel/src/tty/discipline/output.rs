@@ -61,7 +61,7 @@ impl Output {
     }
 
     /// Sends a flow-control character, whatever the state of the flow.
-    pub fn interject(&mut self, byte: u8) {
+    pub fn send_flow_control(&mut self, byte: u8) {
         if self.len() < CAPACITY {
             self.bytes.push(&[byte]);
         }

@@ -1,6 +1,6 @@
 use super::*;
 use crate::io::VecSink;
-use crate::testing::Dice;
+use crate::testing::Random;
 
 fn with(change: impl FnOnce(&mut Settings)) -> Discipline {
     let mut discipline = Discipline::default();
@@ -122,14 +122,14 @@ fn the_end_of_input_gives_up_an_unfinished_line_and_restarts_output() {
 #[test]
 fn a_slow_reader_loses_nothing() {
     for mode in [ICANON, 0] {
-        let (mut dice, mut discipline) = (Dice::new(1), with(|settings| settings.local = mode));
+        let (mut random, mut discipline) = (Random::new(1), with(|settings| settings.local = mode));
         let text: Vec<_> =
-            (0..200_000).map(|_| b"abcdefg\n"[dice.below(8)]).chain(*b"\n").collect();
+            (0..200_000).map(|_| b"abcdefg\n"[random.below(8)]).chain(*b"\n").collect();
         let (mut rest, mut received) = (&text[..], Vec::new());
         while received.len() < text.len() {
-            let mut keys = &rest[..dice.below(3000).min(rest.len())];
+            let mut keys = &rest[..random.below(3000).min(rest.len())];
             rest = &rest[discipline.type_in(&mut keys).unwrap_or(0)..];
-            let mut sink = VecSink::new(1 + dice.below(100));
+            let mut sink = VecSink::new(1 + random.below(100));
             assert!(discipline.read(&mut sink).is_ok() || !rest.is_empty());
             received.extend(sink.bytes);
         }
@@ -139,21 +139,21 @@ fn a_slow_reader_loses_nothing() {
 
 #[test]
 fn any_keys_in_any_modes_stay_within_bounds_and_agree_with_poll() {
-    let (mut dice, mut discipline) = (Dice::new(2), Discipline::default());
+    let (mut random, mut discipline) = (Random::new(2), Discipline::default());
     for _ in 0..20_000 {
-        let mut sink = VecSink::new(1 + dice.below(300));
-        match dice.below(20) {
+        let mut sink = VecSink::new(1 + random.below(300));
+        match random.below(20) {
             0 => {
-                let bytes = dice.bytes(size_of::<Settings>());
+                let bytes = random.bytes(size_of::<Settings>());
                 discipline.configure(Settings::read_from_bytes(&bytes).unwrap().normalised());
             }
-            1 => drop(discipline.write(&mut &dice.bytes(500)[..])),
+            1 => drop(discipline.write(&mut &random.bytes(500)[..])),
             2..5 => {
                 let has_output = discipline.shown_bytes() > 0;
                 assert_eq!(discipline.read_shown(&mut sink).is_ok(), has_output);
             }
             5..10 => assert!(!discipline.is_readable() || discipline.read(&mut sink).is_ok()),
-            _ => drop(discipline.type_in(&mut &dice.bytes(200)[..])),
+            _ => drop(discipline.type_in(&mut &random.bytes(200)[..])),
         }
         assert!(discipline.input.occupancy() + discipline.draft.bytes.len() <= BUFFER_SIZE);
         assert!(discipline.shown_bytes() < 20 * BUFFER_SIZE);

@@ -87,7 +87,7 @@ fn end_detour(thread: &Thread, stop: Stop) -> Stop {
     let Some(((detour, work), done)) = stubs::detour_at(&memory, address) else { return stop };
     let lacks_stubs = matches!(stop, Stop::PageFault { execute: true, .. });
     // If there is no RAM for them, the process has been killed.
-    if lacks_stubs && oom::insist(|| stubs::map(&mut memory.space.borrow_mut(), address)).is_err() {
+    if lacks_stubs && oom::retry(|| stubs::map(&mut memory.space.borrow_mut(), address)).is_err() {
         return Stop::Interrupted;
     }
     let mut context = thread.context.borrow_mut();

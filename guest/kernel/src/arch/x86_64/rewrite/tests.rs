@@ -3,7 +3,7 @@
 use super::decode::{self, Kind};
 use super::site::{Detour, Excerpt, MOST_MOVED};
 use super::*;
-use crate::testing::Dice;
+use crate::testing::Random;
 
 const START: usize = 0x40_1000;
 const LOAD_NUMBER: &[u8] = &[0xb8, 39, 0, 0, 0];
@@ -94,14 +94,14 @@ fn padding_serves_if_it_is_long_and_near_enough() {
 
 #[test]
 fn a_detour_replaces_only_whole_instructions_of_any_code() {
-    let (mut dice, mut found) = (Dice::new(3), [0; 2]);
+    let (mut random, mut found) = (Random::new(3), [0; 2]);
     for _ in 0..300 {
         let mut instructions =
-            Vec::from_iter((0..90).map(|_| ASSORTED[dice.below(ASSORTED.len())]));
+            Vec::from_iter((0..90).map(|_| ASSORTED[random.below(ASSORTED.len())]));
         instructions[60] = &SYSCALL;
         let start_of = |index| START + instructions[..index].concat().len();
         // The excerpt starts anywhere, not only where an instruction does.
-        let skipped = dice.below(30);
+        let skipped = random.below(30);
         let code =
             Excerpt { bytes: instructions.concat()[skipped..].into(), start: START + skipped };
         let Some(detour) = code.plan(start_of(60), witness(), |_| true) else { continue };
@@ -123,9 +123,9 @@ fn a_detour_replaces_only_whole_instructions_of_any_code() {
 
 #[test]
 fn bytes_that_are_no_code_get_a_plan_or_none() {
-    let mut dice = Dice::new(4);
+    let mut random = Random::new(4);
     let plans = (0..300).filter_map(|_| {
-        let (bytes, site) = (dice.bytes(400), dice.below(400));
+        let (bytes, site) = (random.bytes(400), random.below(400));
         Excerpt { bytes, start: START }.plan(START + site, witness(), |_| true)
     });
     assert!(plans.into_iter().all(|it| it.room.start >= START && it.room.end <= START + 400));

@@ -21,7 +21,7 @@ frame::global! {
 
 /// What a change to a file means for the standby.
 #[derive(Clone, Copy)]
-pub enum Reliance {
+pub enum Dependency {
     None,
     /// It can no longer be used.
     Needed,
@@ -48,32 +48,36 @@ pub fn stop_noting() {
     IS_NOTING.set(false);
     CHANGED.take();
     HAS_HELD_CHANGED.set(false);
-    MISSED.take().iter().for_each(|path| rely_on_absent_path(path));
+    MISSED.take().iter().for_each(|path| depend_on_absent_path(path));
 }
 
 /// Has a change to this file, or a new name in this folder, only be [told](has_held_changed) to the
 /// runtime.
 pub fn leave_to_runtime(path: &[u8]) {
     match find(path) {
-        Some(folder) if folder.is_directory() => folder.watch_names(|sought| sought.has_held = true),
-        Some(file) => file.reliance.set(Reliance::Held),
+        Some(folder) if folder.is_directory() => {
+            folder.watch_names(|sought| sought.has_held = true)
+        }
+        Some(file) => file.dependency.set(Dependency::Held),
         None => {}
     }
 }
 
 /// Counts it as a change if `PATH` comes to exist, or a name that matches `FOLDER/*ENDING`.
-pub fn rely_on_absence(pattern: &[u8]) {
+pub fn depend_on_absence(pattern: &[u8]) {
     let Some(slash) = pattern.windows(2).rposition(|pair| pair == b"/*") else {
-        return rely_on_absent_path(pattern);
+        return depend_on_absent_path(pattern);
     };
     match find(&pattern[..=slash]) {
-        Some(folder) => folder.watch_names(|sought| sought.endings.push(pattern[slash + 2..].into())),
-        None => rely_on_absent_path(&pattern[..slash]),
+        Some(folder) => {
+            folder.watch_names(|sought| sought.endings.push(pattern[slash + 2..].into()))
+        }
+        None => depend_on_absent_path(&pattern[..slash]),
     }
 }
 
 /// Watches the first part of `path` that is missing.
-fn rely_on_absent_path(path: &[u8]) {
+fn depend_on_absent_path(path: &[u8]) {
     let mut caller = Caller::kernel();
     for name in path.split(|&byte| byte == b'/').filter(|name| !name.is_empty()) {
         if let Ok(inode) = caller.resolve(name, Follow::Yes) {
@@ -110,7 +114,7 @@ impl Inode {
     /// A program has opened the file, has asked for its size and times, or has followed the link.
     pub fn note_look(&self) {
         if IS_NOTING.get() && self.is_pristine() && matches!(self.kind(), S_IFREG | S_IFLNK) {
-            self.rely_on_place();
+            self.depend_on_place();
         }
     }
 
@@ -142,23 +146,23 @@ impl Inode {
 
     /// The file has new content, or is losing a name.
     pub(super) fn note_change(&self) {
-        match self.reliance.get() {
-            Reliance::None => return,
-            Reliance::Needed => _ = CHANGED.borrow_mut().get_or_insert_with(|| self.path()),
-            Reliance::Held => {}
+        match self.dependency.get() {
+            Dependency::None => return,
+            Dependency::Needed => _ = CHANGED.borrow_mut().get_or_insert_with(|| self.path()),
+            Dependency::Held => {}
         }
         // Held modules have needed files too: their libraries and their folders.
         HAS_HELD_CHANGED.set(true);
     }
 
     /// Moving a folder above it changes it too.
-    fn rely_on_place(&self) {
-        self.reliance.set(Reliance::Needed);
-        self.ancestors().for_each(|folder| folder.reliance.set(Reliance::Needed));
+    fn depend_on_place(&self) {
+        self.dependency.set(Dependency::Needed);
+        self.ancestors().for_each(|folder| folder.dependency.set(Dependency::Needed));
     }
 
     fn watch_names(&self, add: impl FnOnce(&mut Sought)) {
-        self.rely_on_place();
+        self.depend_on_place();
         self.is_searched.set(true);
         add(SOUGHT.borrow_mut().entry(self.id()).or_default());
     }

@@ -17,14 +17,14 @@ pub fn ask_for(job: u32) {
     ASKED.borrow_mut().insert(job);
 }
 
-pub fn take_asked(job: u32) -> Option<Tally> {
+pub fn take_asked(job: u32) -> Option<Counters> {
     // A look that changes nothing writes to no page.
     let is_asked = ASKED.borrow().contains(&job);
-    (is_asked && ASKED.borrow_mut().remove(&job)).then(Tally::default)
+    (is_asked && ASKED.borrow_mut().remove(&job)).then(Counters::default)
 }
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Counters {
     calls: RefCell<BTreeMap<u64, u64>>,
     page_faults: Cell<u64>,
     /// The nanoseconds in programs and in the kernel, of the processes that have ended.
@@ -42,7 +42,7 @@ fn sum([a, b]: [u64; 2], [c, d]: [u64; 2]) -> [u64; 2] {
     [a + c, b + d]
 }
 
-impl Tally {
+impl Counters {
     /// `process` is the job's first.
     pub fn begin(&self, process: &Process) {
         self.spent_before.set(times_of(process));

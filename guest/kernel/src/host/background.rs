@@ -23,11 +23,11 @@ pub type Pipes = [Option<Rc<File>>; 2];
 
 frame::global! {
     /// By the process id of the job.
-    static LEFT: RefCell<BTreeMap<u32, Rc<Leftover>>> = RefCell::default();
+    static BY_PID: RefCell<BTreeMap<u32, Rc<Background>>> = RefCell::default();
 }
 
 #[derive(Default)]
-struct Leftover {
+struct Background {
     /// The request that has just attached, and its streams.
     follower: RefCell<Option<(u32, [Outgoing; 2])>>,
     queue: WaitQueue,
@@ -37,32 +37,32 @@ struct Leftover {
 pub fn keep(pid: u32, mut pipes: Pipes) {
     close_spent(&mut pipes);
     if pipes.iter().any(Option::is_some) {
-        let leftover = Rc::new(Leftover::default());
-        LEFT.borrow_mut().insert(pid, leftover.clone());
-        sched::spawn_service(attend(pid, leftover, pipes));
+        let background = Rc::new(Background::default());
+        BY_PID.borrow_mut().insert(pid, background.clone());
+        sched::spawn_service(serve_followers(pid, background, pipes));
     }
 }
 
 /// The request gets the output as a job would, and exits with 0 once there can be no more.
 pub fn attach(id: u32, pid: u32, streams: [Outgoing; 2]) -> Reply {
-    let leftover = LEFT.borrow().get(&pid).cloned().ok_or(Failure::UnknownJob)?;
-    leftover.follower.replace(Some((id, streams)));
-    leftover.queue.wake();
+    let background = BY_PID.borrow().get(&pid).cloned().ok_or(Failure::UnknownJob)?;
+    background.follower.replace(Some((id, streams)));
+    background.queue.wake();
     Ok(())
 }
 
-async fn attend(pid: u32, leftover: Rc<Leftover>, mut pipes: Pipes) {
-    while let Some((id, streams)) = leftover.next_follower(&mut pipes).await {
+async fn serve_followers(pid: u32, background: Rc<Background>, mut pipes: Pipes) {
+    while let Some((id, streams)) = background.next_follower(&mut pipes).await {
         if pass_on(&mut pipes, streams).await {
             let peak_memory = frame::memory::usage().peak;
             channel::notify(id, &Notice::Exited { status: Status::Code(0), peak_memory });
         }
     }
     // The id may have gone to another job since.
-    LEFT.borrow_mut().retain(|&key, it| key != pid || !Rc::ptr_eq(it, &leftover));
+    BY_PID.borrow_mut().retain(|&key, it| key != pid || !Rc::ptr_eq(it, &background));
 }
 
-impl Leftover {
+impl Background {
     /// `None` once the pipes are spent.
     async fn next_follower(&self, pipes: &mut Pipes) -> Option<(u32, [Outgoing; 2])> {
         let end = time::after(GRACE);
@@ -76,7 +76,7 @@ impl Leftover {
             }
             close_spent(pipes);
             pipes.iter().flatten().next()?;
-            pipes.iter().flatten().flat_map(|it| it.ops().queue()).for_each(|it| it.enlist());
+            pipes.iter().flatten().flat_map(|it| it.ops().queue()).for_each(|it| it.add_waiter());
             self.queue.wait().await;
         }
     }

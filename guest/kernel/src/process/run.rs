@@ -1,4 +1,4 @@
-//! The life of a thread: run the program, see to whatever stopped it, and again.
+//! The loop of a thread: run the program, see to whatever stopped it, and again.
 
 use core::future::poll_fn;
 
@@ -31,24 +31,24 @@ impl Thread {
         self: Rc<Self>,
         serve: impl AsyncFn(&Rc<Thread>) -> Option<Interruption> + 'static,
     ) {
-        let mut life = Box::pin(self.clone().live(serve));
+        let mut running = Box::pin(self.clone().run(serve));
         self.task.clone().start(poll_fn(move |context| {
             CURRENT.replace(Some(self.clone()));
-            let progress = life.as_mut().poll(context);
+            let progress = running.as_mut().poll(context);
             CURRENT.replace(None);
             progress
         }));
     }
 
-    async fn live(self: Rc<Self>, serve: impl AsyncFn(&Rc<Thread>) -> Option<Interruption>) {
+    async fn run(self: Rc<Self>, serve: impl AsyncFn(&Rc<Thread>) -> Option<Interruption>) {
         while !self.is_dying() {
             if sched::checkpoint() {
-                sched::take_turns().await;
+                sched::yield_now().await;
             }
             while frame::memory::is_low() && !self.is_dying() {
                 self.restore_reserve().await;
             }
-            self.sit_out_stop().await;
+            self.wait_while_stopped().await;
             if self.run_handlers(None) || self.is_dying() {
                 continue;
             }
@@ -71,7 +71,7 @@ impl Thread {
     async fn restore_reserve(&self) {
         let is_ending = |process: &Rc<Process>| matches!(process.state.get(), State::Exiting(_));
         if super::all().iter().any(is_ending) {
-            sched::go_last().await;
+            sched::yield_to_all().await;
         } else {
             oom::guard_reserve(&self.process);
         }

@@ -3,7 +3,7 @@
 use super::transfer::offset;
 use crate::event::{self, Probe};
 use crate::fs::pipe;
-use crate::io::{VecSink, pour};
+use crate::io::{VecSink, copy_in_steps};
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::sched::Events;
@@ -107,7 +107,7 @@ async fn transfer(
 ) -> Result<usize> {
     let count = count.min(MAX_COUNT);
     relay(thread, [&input, &output], may_wait, || {
-        pour(count, |done| input.give(&output, count - done))
+        copy_in_steps(count, |done| input.give(&output, count - done))
     })
     .await
 }

@@ -1,0 +1,61 @@
+//! `prctl` and `personality`: the odd settings of a thread or its process.
+
+use linux_raw_sys::prctl::*;
+
+use super::identity::change_credentials;
+use super::machine::padded;
+use crate::prelude::*;
+use crate::process::{Capabilities, Hints, MAX_NAME, Thread};
+
+const SECBIT_KEEP_CAPS: u64 = 1 << 4;
+
+/// There is one personality, and addresses are never randomised, so asking for that is granted.
+pub fn personality(_: &Thread, persona: u32) -> Result<u32> {
+    const ADDR_NO_RANDOMIZE: u32 = 0x4_0000;
+    ensure(matches!(persona, 0 | ADDR_NO_RANDOMIZE | u32::MAX), EINVAL).map(|()| ADDR_NO_RANDOMIZE)
+}
+
+pub fn prctl(thread: &Thread, option: u32, argument: usize) -> Result<u64> {
+    let process = &thread.process;
+    let capabilities = || process.credentials().capabilities;
+    match option {
+        PR_SET_NAME => thread.rename(thread.memory().read_string(argument, MAX_NAME)?),
+        PR_GET_NAME => {
+            thread.write(argument, &padded::<{ MAX_NAME + 1 }>(&thread.name.borrow()))?
+        }
+        PR_SET_PDEATHSIG if argument <= crate::signal::LAST as usize => {
+            process.parent_death_signal.set(argument as u32)
+        }
+        PR_GET_PDEATHSIG => thread.write(argument, &process.parent_death_signal.get())?,
+        PR_SET_CHILD_SUBREAPER => process.is_subreaper.set(argument != 0),
+        PR_GET_CHILD_SUBREAPER => thread.write(argument, &u32::from(process.is_subreaper.get()))?,
+        PR_SET_NO_NEW_PRIVS => change_credentials(thread, |it| {
+            ensure(argument == 1, EINVAL).map(|()| it.no_new_privileges = true)
+        })?,
+        PR_GET_NO_NEW_PRIVS => return Ok(process.credentials().no_new_privileges.into()),
+        PR_GET_TID_ADDRESS => thread.write(argument, &thread.clear_on_exit.get())?,
+        PR_CAPBSET_READ => {
+            return Ok((capabilities().bounding & Capabilities::bit(argument)? != 0).into());
+        }
+        PR_CAPBSET_DROP => change_credentials(thread, |it| {
+            ensure(it.can(CAP_SETPCAP), EPERM)?;
+            Capabilities::bit(argument).map(|bit| it.capabilities.bounding &= !bit)
+        })?,
+        PR_SET_KEEPCAPS => change_credentials(thread, |it| {
+            ensure(argument <= 1, EINVAL).map(|()| it.capabilities.are_kept = argument == 1)
+        })?,
+        PR_GET_KEEPCAPS => return Ok(capabilities().are_kept.into()),
+        PR_GET_SECUREBITS => return Ok(if capabilities().are_kept { SECBIT_KEEP_CAPS } else { 0 }),
+        PR_SET_DUMPABLE if argument <= 1 => process.is_dumpable.set(argument == 1),
+        PR_GET_DUMPABLE => return Ok(process.is_dumpable.get().into()),
+        PR_SET_TIMERSLACK => {
+            let timer_slack =
+                if argument == 0 { Hints::default().timer_slack } else { argument as u64 };
+            thread.hints.update(|hints| Hints { timer_slack, ..hints });
+        }
+        PR_GET_TIMERSLACK => return Ok(thread.hints.get().timer_slack),
+        PR_GET_SECCOMP => {}
+        _ => return Err(EINVAL),
+    }
+    Ok(0)
+}
