@@ -46,9 +46,9 @@ impl Directory for Root {
         found.map(|(_, inode)| inode.clone()).ok_or(ENOENT)
     }
 
-    fn list(&self, _: &Inode, from: u64, visit: &mut dyn FnMut(DirectoryEntry) -> bool) -> Result {
+    fn list(&self, _: &Inode, from: u64, visit: &mut dyn FnMut(&DirectoryEntry) -> bool) -> Result {
         for ((name, inode), position) in self.0.iter().zip(0..).skip(from as usize) {
-            if !visit(DirectoryEntry::of(inode, name.as_bytes(), position)) {
+            if !visit(&DirectoryEntry::of(inode, name.as_bytes(), position)) {
                 break;
             }
         }

@@ -88,7 +88,7 @@ pub(super) fn create() -> Result<End> {
     let metadata = Metadata { gid: GROUP, ..Metadata::fresh(S_IFCHR | 0o620) };
     let node = Box::new(Node(device::number(SLAVE_MAJOR, index)));
     let inode = Inode::new(&DEVPTS, u64::from(index) + 3, metadata, node);
-    inode.set_place(&DIRECTORY, format!("{index}").as_bytes().into());
+    inode.set_place(&DIRECTORY, &format!("{index}").as_bytes().into());
     let terminal = Rc::new(Terminal::new(index, inode));
     terminals.insert(index, Rc::downgrade(&terminal));
     Ok(End::new(terminal, Side::Master))

@@ -13,7 +13,8 @@ const DOTS: u64 = 2;
 /// and inotify.
 pub trait Directory {
     /// What `name` stands for. Locks, watches and mounts belong to the inode, so they work only if
-    /// each lookup of a file gives the same one.
+    /// each lookup of a file gives the same one. If that can be found under several names, this
+    /// must [set its place](Inode::set_place) to the latest.
     fn lookup(&self, directory: &Rc<Inode>, name: &[u8]) -> Result<Rc<Inode>>;
 
     /// Shows `visit` the entries from position `from` on, until it returns false.
@@ -24,7 +25,7 @@ pub trait Directory {
         &self,
         directory: &Inode,
         from: u64,
-        visit: &mut dyn FnMut(DirectoryEntry) -> bool,
+        visit: &mut dyn FnMut(&DirectoryEntry) -> bool,
     ) -> Result;
 
     /// The names that may differ from the image, in order, if the directory keeps track of that.
@@ -126,7 +127,9 @@ impl Inode {
     pub fn child(self: &Rc<Self>, name: &[u8]) -> Result<Rc<Inode>> {
         ensure(name.len() <= NAME_MAX as usize, ENAMETOOLONG)?;
         let inode = self.directory()?.lookup(self, name)?;
-        inode.found_at(self, name);
+        if inode.place.borrow().is_none() {
+            inode.set_place(self, &name.into());
+        }
         Ok(inode.cross_mounts())
     }
 
@@ -139,7 +142,7 @@ impl Inode {
             return Ok(());
         }
         directory.list(self, position.saturating_sub(DOTS), &mut |entry| {
-            visit(DirectoryEntry { next: entry.next + DOTS, ..entry })
+            visit(DirectoryEntry { next: entry.next + DOTS, ..*entry })
         })
     }
 

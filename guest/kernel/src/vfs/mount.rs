@@ -38,7 +38,7 @@ impl Vfs {
         // No path would come back to an inode that is made anew at every lookup.
         ensure(Rc::ptr_eq(&parent.child(&name)?, &mount_point), EINVAL)?;
         let root = superblock.file_system.root(superblock)?;
-        root.set_place(&parent, name);
+        root.set_place(&parent, &name);
         mount_point.is_mount_point.set(true);
         self.mounts.borrow_mut().push(Mount { root, mount_point: Some(mount_point) });
         Ok(())

@@ -186,7 +186,9 @@ fn add_link(at: &Location, inode: &Rc<Inode>) -> Result {
 
 /// Takes note of a name that the file system has just given to `inode`.
 fn record_name(at: &Location, inode: &Inode) {
-    inode.found_at(&at.parent, &at.name);
+    if !inode.is_at(&at.parent, |name| **name == *at.name) {
+        inode.set_place(&at.parent, &at.name.as_slice().into());
+    }
     at.parent.note_entry(&at.name);
     count_subdirectory(&at.parent, inode, 1);
 }

@@ -40,7 +40,7 @@ impl Caller {
             let metadata = Metadata { links: 0, ..self.metadata_in(&inode, mode) };
             let unnamed = inode.directory()?.create_unnamed(&inode, metadata)?;
             unnamed.extras().awaits_name.set(!has(O_EXCL));
-            unnamed.set_place(&inode, format!("#{}", unnamed.number).as_bytes().into());
+            unnamed.set_place(&inode, &format!("#{}", unnamed.number).as_bytes().into());
             return instantiate(unnamed, flags);
         }
         ensure(inode.kind() != S_IFLNK, ELOOP)?;

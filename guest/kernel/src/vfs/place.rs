@@ -16,19 +16,20 @@ impl Inode {
         self.place.replace(Some(Place::Label(label.into())));
     }
 
-    pub fn set_place(&self, parent: &Rc<Inode>, name: Rc<[u8]>) {
-        self.place.replace(Some(Place::Entry { parent: parent.clone(), name }));
+    /// Records that the inode is called `name` in `directory`.
+    #[inline]
+    pub fn set_place(&self, directory: &Rc<Inode>, name: &Rc<[u8]>) {
+        // Most lookups find it where it was, and then this writes nothing.
+        if !self.is_at(directory, |own| Rc::ptr_eq(own, name)) {
+            self.place
+                .replace(Some(Place::Entry { parent: directory.clone(), name: name.clone() }));
+        }
     }
 
-    /// The same, but it allocates and writes nothing if the inode is there already.
-    pub(super) fn found_at(&self, directory: &Rc<Inode>, found: &[u8]) {
-        let is_there = matches!(
-            &*self.place.borrow(),
-            Some(Place::Entry { parent, name }) if Rc::ptr_eq(parent, directory) && **name == *found
-        );
-        if !is_there {
-            self.set_place(directory, found.into());
-        }
+    /// Whether the inode was last found in `directory`, under a name that `matches`.
+    pub(super) fn is_at(&self, directory: &Rc<Inode>, matches: impl Fn(&Rc<[u8]>) -> bool) -> bool {
+        let Some(Place::Entry { parent, name }) = &*self.place.borrow() else { return false };
+        Rc::ptr_eq(parent, directory) && matches(name)
     }
 
     /// The directory that holds the inode, or last did, and its name there.

@@ -1,5 +1,7 @@
 //! Directories: the lower layer's entries, and the changes made over them.
 
+use alloc::collections::btree_map::Entry;
+
 use super::file::TmpfsFile;
 use super::lower::{Lower, Nothing};
 use super::overlay;
@@ -24,34 +26,19 @@ struct Slot {
     origin: Origin,
 }
 
+impl Slot {
+    fn replace(&mut self, inode: Option<Rc<Inode>>) {
+        self.inode = inode;
+        if self.origin == Origin::Image {
+            self.origin = Origin::Replaced;
+        }
+    }
+}
+
 impl<L: Lower> TmpfsDirectory<L> {
     pub fn over(lower: L) -> Self {
         let (slots, added, ever_added) = Default::default();
         Self { lower, slots, added, ever_added }
-    }
-
-    /// Makes `name` stand for `inode`, or for nothing. The name has been looked up before.
-    fn set(&self, name: Rc<[u8]>, inode: Option<Rc<Inode>>) {
-        let mut slots = self.slots.borrow_mut();
-        let origin = match (slots.get(&name).map(|slot| slot.origin), &inode) {
-            (Some(Origin::Image | Origin::Replaced), _) => Origin::Replaced,
-            (Some(added), Some(_)) => added,
-            (Some(Origin::Added(position)), None) => {
-                self.added.borrow_mut().remove(&position);
-                slots.remove(&name);
-                usage::NAMES.update(|count| count - 1);
-                return;
-            }
-            (None, None) => return,
-            (None, Some(_)) => {
-                let position =
-                    self.lower.end_position() + self.ever_added.replace(self.ever_added.get() + 1);
-                self.added.borrow_mut().insert(position, name.clone());
-                usage::NAMES.update(|count| count + 1);
-                Origin::Added(position)
-            }
-        };
-        slots.insert(name, Slot { inode, origin });
     }
 }
 
@@ -68,29 +55,37 @@ impl<L: Lower> InodeOps for TmpfsDirectory<L> {
 impl<L: Lower> Directory for TmpfsDirectory<L> {
     fn lookup(&self, directory: &Rc<Inode>, name: &[u8]) -> Result<Rc<Inode>> {
         let mut slots = self.slots.borrow_mut();
-        if let Some(slot) = slots.get(name) {
-            return slot.inode.clone().ok_or(ENOENT);
+        if let Some((name, slot)) = slots.get_key_value(name) {
+            let inode = slot.inode.clone().ok_or(ENOENT)?;
+            inode.set_place(directory, name);
+            return Ok(inode);
         }
         let inode = overlay(&directory.superblock, self.lower.lookup(name)?)?;
-        // The inode shares the name, which saves it a copy.
         let name: Rc<[u8]> = name.into();
-        inode.set_place(directory, name.clone());
+        inode.set_place(directory, &name);
         slots.insert(name, Slot { inode: Some(inode.clone()), origin: Origin::Image });
         Ok(inode)
     }
 
-    fn list(&self, _: &Inode, from: u64, visit: &mut dyn FnMut(DirectoryEntry) -> bool) -> Result {
+    fn list(&self, _: &Inode, from: u64, visit: &mut dyn FnMut(&DirectoryEntry) -> bool) -> Result {
         let (slots, added) = (self.slots.borrow(), self.added.borrow());
-        let lower = self.lower.entries(from).filter_map(|entry| match slots.get(entry.name) {
-            None => Some(entry),
-            Some(slot) => {
-                Some(DirectoryEntry::of(slot.inode.as_ref()?, entry.name, entry.next - 1))
+        for mut entry in self.lower.entries(from) {
+            match slots.get(entry.name).map(|slot| &slot.inode) {
+                Some(Some(inode)) => entry = DirectoryEntry::of(inode, entry.name, entry.next - 1),
+                Some(None) => continue,
+                None => {}
             }
-        });
-        let upper = added.range(from..).filter_map(|(&position, name)| {
-            Some(DirectoryEntry::of(slots.get(name)?.inode.as_ref()?, name, position))
-        });
-        lower.chain(upper).all(visit);
+            if !visit(&entry) {
+                return Ok(());
+            }
+        }
+        for (&position, name) in added.range(from..) {
+            if let Some(inode) = &slots[name].inode
+                && !visit(&DirectoryEntry::of(inode, name, position))
+            {
+                break;
+            }
+        }
         Ok(())
     }
 
@@ -118,13 +113,30 @@ impl<L: Lower> Directory for TmpfsDirectory<L> {
 
     fn link(&self, at: &Location, inode: &Rc<Inode>) -> Result {
         let name: Rc<[u8]> = at.name.as_slice().into();
-        inode.set_place(&at.parent, name.clone());
-        self.set(name, Some(inode.clone()));
+        inode.set_place(&at.parent, &name);
+        match self.slots.borrow_mut().entry(name) {
+            Entry::Occupied(slot) => slot.into_mut().replace(Some(inode.clone())),
+            Entry::Vacant(slot) => {
+                let position = self.lower.end_position() + self.ever_added.get();
+                self.ever_added.update(|count| count + 1);
+                self.added.borrow_mut().insert(position, slot.key().clone());
+                usage::NAMES.update(|count| count + 1);
+                slot.insert(Slot { inode: Some(inode.clone()), origin: Origin::Added(position) });
+            }
+        }
         Ok(())
     }
 
     fn unlink(&self, at: &Location) -> Result {
-        self.set(at.name.as_slice().into(), None);
+        let mut slots = self.slots.borrow_mut();
+        let slot = slots.get_mut(&*at.name).ok_or(ENOENT)?;
+        if let Origin::Added(position) = slot.origin {
+            self.added.borrow_mut().remove(&position);
+            slots.remove(&*at.name);
+            usage::NAMES.update(|count| count - 1);
+        } else {
+            slot.replace(None);
+        }
         Ok(())
     }
 

@@ -104,11 +104,11 @@ impl Directory for Listed {
         &self,
         directory: &Inode,
         from: u64,
-        visit: &mut dyn FnMut(DirectoryEntry) -> bool,
+        visit: &mut dyn FnMut(&DirectoryEntry) -> bool,
     ) -> Result {
         for (position, name) in self.listing.names().iter().filter(|it| it.0 >= from) {
             if let Some(inode) = self.find(directory, name)
-                && !visit(DirectoryEntry::of(&inode, name, *position))
+                && !visit(&DirectoryEntry::of(&inode, name, *position))
             {
                 break;
             }
