@@ -124,9 +124,10 @@ impl Inode {
     }
 
     /// What `name`, which is neither `.` nor `..`, leads to in this directory.
+    #[inline]
     pub fn child(self: &Rc<Self>, name: &[u8]) -> Result<Rc<Inode>> {
         ensure(name.len() <= NAME_MAX as usize, ENAMETOOLONG)?;
-        let inode = self.directory()?.lookup(self, name)?;
+        let inode = self.ops().child(self, name)?;
         if inode.place.borrow().is_none() {
             inode.set_place(self, &name.into());
         }

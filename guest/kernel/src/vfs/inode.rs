@@ -30,6 +30,12 @@ pub trait InodeOps: Any {
         None
     }
 
+    /// Looks a name up in the directory. There is no need to replace this: it is here so that a step
+    /// of a path costs one indirect call and not two.
+    fn child(&self, inode: &Rc<Inode>, name: &[u8]) -> Result<Rc<Inode>> {
+        self.as_directory().ok_or(ENOTDIR)?.lookup(inode, name)
+    }
+
     /// Where a symbolic link leads.
     fn follow_link(&self) -> Result<Link<'_>> {
         Err(EINVAL)

@@ -16,9 +16,11 @@ pub struct TmpfsDirectory<L> {
     /// The names that have been looked up or changed.
     slots: RefCell<BTreeMap<Rc<[u8]>, Slot>>,
     /// The names that the lower layer lacks, by position.
-    added: RefCell<BTreeMap<u64, Rc<[u8]>>>,
+    added: RefCell<BTreeMap<u64, Added>>,
     ever_added: Cell<u64>,
 }
+
+type Added = (Rc<[u8]>, Rc<Inode>);
 
 struct Slot {
     /// None hides a name of the lower layer.
@@ -79,10 +81,8 @@ impl<L: Lower> Directory for TmpfsDirectory<L> {
                 return Ok(());
             }
         }
-        for (&position, name) in added.range(from..) {
-            if let Some(inode) = &slots[name].inode
-                && !visit(&DirectoryEntry::of(inode, name, position))
-            {
+        for (&position, (name, inode)) in added.range(from..) {
+            if !visit(&DirectoryEntry::of(inode, name, position)) {
                 break;
             }
         }
@@ -115,11 +115,16 @@ impl<L: Lower> Directory for TmpfsDirectory<L> {
         let name: Rc<[u8]> = at.name.as_slice().into();
         inode.set_place(&at.parent, &name);
         match self.slots.borrow_mut().entry(name) {
-            Entry::Occupied(slot) => slot.into_mut().replace(Some(inode.clone())),
+            Entry::Occupied(mut slot) => {
+                if let Origin::Added(position) = slot.get().origin {
+                    self.added.borrow_mut().insert(position, (slot.key().clone(), inode.clone()));
+                }
+                slot.get_mut().replace(Some(inode.clone()));
+            }
             Entry::Vacant(slot) => {
                 let position = self.lower.end_position() + self.ever_added.get();
                 self.ever_added.update(|count| count + 1);
-                self.added.borrow_mut().insert(position, slot.key().clone());
+                self.added.borrow_mut().insert(position, (slot.key().clone(), inode.clone()));
                 usage::NAMES.update(|count| count + 1);
                 slot.insert(Slot { inode: Some(inode.clone()), origin: Origin::Added(position) });
             }
