@@ -1,11 +1,11 @@
 //! `thawbox push` and `thawbox pull`.
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use thawbox::{Error, Result, Store};
 use thawbox_bucket::{Existing, Moved, Place};
 
 use crate::archive::{ImportLimits, note_lowered_memory};
 use crate::console::say;
+use crate::progress::Meter;
 use crate::values::show_size;
 
 const AFTER_HELP: &str = "\
@@ -65,16 +65,8 @@ fn amounts(moved: Moved, verb: &str) -> String {
 
 /// It goes when it is dropped.
 fn bar(verb: &'static str) -> impl FnMut(Moved) {
-    let style = ProgressStyle::with_template("{msg} [{bar:30}] {bytes} of {total_bytes}");
-    let style = style.expect("the layout is valid").progress_chars("=> ");
-    let bar = ProgressBar::new(0)
-        .with_style(style)
-        .with_message(verb)
-        .with_finish(ProgressFinish::AndClear);
-    move |moved| {
-        bar.set_length(moved.total);
-        bar.set_position(moved.done);
-    }
+    let mut meter = Meter::new("");
+    move |moved| meter.fill(verb, moved.done, moved.total)
 }
 
 fn explain(error: thawbox_bucket::Error) -> Error {

@@ -7,6 +7,7 @@ mod bucket;
 mod build;
 mod client;
 mod console;
+mod descriptors;
 mod doctor;
 mod eval;
 mod image;

@@ -5,7 +5,6 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use thawbox::{Error, Result};
 use thawbox_snapshotter::page_server::{Event, Options, PageServer};
 
@@ -36,9 +35,7 @@ pub struct Arguments {
 pub fn serve(arguments: Arguments) -> Result<u8> {
     let stop =
         pipe_of_signals().map_err(|cause| Error::System { action: "watch for signals", cause })?;
-    // Each VM takes three descriptors. With the lower limit there is only room for fewer.
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    crate::descriptors::raise_limit();
 
     let mut options = Options::default();
     options.socket_mode = arguments.socket_mode;

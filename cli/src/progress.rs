@@ -1,4 +1,4 @@
-//! Shows a build: a bar on a terminal, and elsewhere only the lines worth keeping.
+//! Shows a build or a transfer: a bar on a terminal, and elsewhere only the lines worth keeping.
 
 use std::time::Duration;
 
@@ -42,7 +42,7 @@ impl<'a> Meter<'a> {
         }
     }
 
-    fn fill(&mut self, work: &'static str, done: u64, total: u64) {
+    pub fn fill(&mut self, work: &'static str, done: u64, total: u64) {
         if !self.bar.as_ref().is_some_and(|it| it.length() == Some(total) && it.message() == work) {
             self.clear();
         }

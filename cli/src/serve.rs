@@ -3,7 +3,6 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use thawbox::{Result, Store};
 use thawbox_server::{Config, LogLevel, Server};
 
@@ -53,9 +52,7 @@ pub struct Arguments {
 
 /// Prints the server's URL once it listens.
 pub fn serve(arguments: Arguments) -> Result<u8> {
-    // Each sandbox and each client takes descriptors. If this fails, the lower limit will do.
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    crate::descriptors::raise_limit();
     thawbox_server::log_to_stderr(arguments.log);
     let tools = arguments.policy.load()?;
     let server = Server::bind(Config {

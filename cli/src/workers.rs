@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 
-use thawbox::{Error, PoolOptions, Result, Store, Tools};
+use thawbox::{Error, Jail, PoolOptions, Result, Store, Tools};
 
 /// A path that leads to this very release, even after an upgrade has replaced its file.
 pub fn this_program() -> Result<PathBuf> {
@@ -22,4 +22,11 @@ pub fn store() -> Result<Store> {
 /// A pool that keeps its VMs in workers, and grants `tools`.
 pub fn pool(options: PoolOptions, tools: Option<&Tools>) -> Result<PoolOptions> {
     Ok(tools.cloned().into_iter().fold(options.worker(this_program()?), PoolOptions::tools))
+}
+
+/// Whether this host can keep a jail to the files of its copies and snapshots, if it has any.
+pub fn jail_can_limit(has_copies: bool, has_snapshots: bool) -> bool {
+    Jail::is_turned_off()
+        || (!has_copies || Jail::can_limit_copies())
+            && (!has_snapshots || Jail::can_limit_snapshots())
 }

@@ -62,9 +62,8 @@ impl Collected {
         exclude: &Exclude,
         limit: Transfer,
     ) -> Result<()> {
-        let visit = |entry: &Entry, content: &mut dyn Read| match exclude.covers(&entry.path) {
-            true => Ok(()),
-            false => self.add(name, entry, content),
+        let visit = |entry: &Entry, content: &mut dyn Read| {
+            if exclude.covers(&entry.path) { Ok(()) } else { self.add(name, entry, content) }
         };
         match session.export(path, limit, visit) {
             Ok(()) => {}

@@ -11,6 +11,7 @@
 
 mod archive;
 mod bytes;
+mod callback;
 mod collect;
 mod fields;
 mod job;
@@ -22,6 +23,7 @@ pub mod upload;
 
 pub use self::archive::{Archive, Item};
 pub use self::bytes::{Bytes, Name};
+pub use self::callback::Callback;
 pub use self::fields::Fields;
 pub use self::job::Job;
 pub use self::request::{Event, Message, Request, Stream};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use thawbox::{Error, Outcome, Output, Session, Stdio};
-use thawbox_jobs::{Bytes, Inputs, Job, Name, Request, Runner};
+use thawbox_jobs::{Bytes, Callback, Inputs, Job, Name, Request, Runner};
 use thawbox_units::Limit;
 
 use crate::error::size;
@@ -94,7 +94,7 @@ pub fn run(
 ) -> thawbox::Result<Answer> {
     let run = runner.run(session, Inputs::None, |session, command, stdin| {
         let [mut stdout, mut stderr] = [on_stdout, on_stderr]
-            .map(|it| it.as_ref().map(|function| Listener { function, wait }));
+            .map(|it| it.as_ref().map(|it| Callback(|bytes| call(it, bytes, wait))));
         let stdio = Stdio::default()
             .stdin(stdin)
             .stdout(stdout.as_mut().map_or(Output::Capture, |it| Output::Writer(it)))
@@ -137,22 +137,9 @@ pub fn seconds(name: &str, value: Option<f64>) -> PyResult<Option<Duration>> {
     finite.map(Duration::try_from_secs_f64).transpose().map_err(wrong)
 }
 
-struct Listener<'a> {
-    function: &'a Py<PyAny>,
-    wait: &'a Wait,
-}
-
-impl Write for Listener<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match crate::exit::attach(|py| self.function.call1(py, (bytes,)).map(drop)) {
-            Some(Ok(())) => return Ok(bytes.len()),
-            Some(Err(exception)) => self.wait.fail(exception),
-            None => {}
-        }
-        Err(io::ErrorKind::BrokenPipe.into())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+/// A listener's exception kills the job.
+fn call(listener: &Py<PyAny>, bytes: &[u8], wait: &Wait) -> io::Result<()> {
+    let called = crate::exit::attach(|py| listener.call1(py, (bytes,)).map(drop));
+    let called = called.and_then(|called| called.map_err(|exception| wait.fail(exception)).ok());
+    called.ok_or(io::ErrorKind::BrokenPipe.into())
 }

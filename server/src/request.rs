@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Bytes;
-use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::extract::{FromRequest, FromRequestParts, Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use futures_util::StreamExt;
@@ -18,6 +18,8 @@ use crate::spool::Spool;
 
 /// The longest that a client may pause in the middle of a body, or leave a download unread.
 pub const STALL_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub type App = State<Arc<Service>>;
 
 /// A body of at most `LIMIT` bytes of JSON, whatever its stated type. An empty one is `{}`.
 pub struct Json<T, const LIMIT: usize = { 1 << 20 }>(pub T);

@@ -12,6 +12,7 @@ use super::schedule::{Answer, Output};
 use super::{Arguments, remote};
 use crate::remote::Remote;
 use crate::sandbox::SandboxOptions;
+use crate::workers;
 
 /// What a result holds besides its id, its output and its files.
 const RESULT_COST: usize = 512;
@@ -86,11 +87,10 @@ fn open_pool(options: &SandboxOptions, jobs: usize, tools: Option<&Tools>) -> Re
     let copy_in = options.plan_copy_in(template.settings())?;
     // Code and commands start from different snapshots, and a thread keeps a VM for each.
     let mut pool = PoolOptions::default().size(2 * jobs);
-    let would_open_every_file =
-        !options.copy_in.is_empty() && !Jail::is_turned_off() && !Jail::can_limit_copies();
-    if tools.is_some() || jobs > PoolOptions::VMS_PER_PROCESS || would_open_every_file {
+    let fits_jail = workers::jail_can_limit(!options.copy_in.is_empty(), false);
+    if tools.is_some() || jobs > PoolOptions::VMS_PER_PROCESS || !fits_jail {
         // The workers jail themselves. This process must stay able to replace them.
-        pool = crate::workers::pool(pool, tools)?;
+        pool = workers::pool(pool, tools)?;
     } else if !Jail::is_turned_off() {
         Jail::new().allow_pool(&template, options.restore)?.allow_copy_in(&copy_in).enter()?;
     }

@@ -5,7 +5,6 @@
 //! sandboxes with it.
 
 mod arguments;
-mod descriptors;
 mod executor;
 mod job;
 mod lines;
@@ -32,10 +31,10 @@ use self::lines::Lines;
 use self::resume::{Answered, Verdict};
 use self::schedule::{Output, Schedule, Stop, Task};
 use self::streams::is_standard_output;
-use crate::FAILURE;
 use crate::console::say;
 use crate::stdio::blocking::Blocking;
 use crate::values::show_size;
+use crate::{FAILURE, descriptors};
 
 const MAX_LINE: usize = 64 << 20;
 

@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::thread;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::iterator::Signals;
 use thawbox_measure::compare::Comparison;
 use thawbox_measure::{Error, Plan, Progress, Result, Results, output};
@@ -73,9 +72,7 @@ fn measure(arguments: &Arguments) -> Result<u8> {
             "the peers run the host's programs; to give them this template's, name them with --peers",
         );
     }
-    // Each live VM takes descriptors. With the lower limit the larger points are left out.
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    crate::descriptors::raise_limit();
 
     let (results, signal) = run_until_stopped(&plan)?;
     crate::policy::settle(plan.inputs.policy.as_ref().map(|(_, tools)| tools));

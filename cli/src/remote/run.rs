@@ -69,12 +69,11 @@ fn merge(theirs: Option<Object>, own: &Run) -> Object {
 }
 
 fn exchange(plan: Plan, is_json: bool, own: &mut Run) -> Result<Object> {
-    let system = |action| move |cause| Error::System { action, cause };
     let lost = |cause| Error::InvalidInput(format!("lost the run on the server: {cause}"));
     let Plan { remote, mut request, outward } = plan;
     let stream = request.stream.get_or_insert_default();
     let has_terminal = stream.terminal.is_some();
-    let has_input = !stream.copies_only && !terminal::is_background_job() && !stdin::is_null();
+    let has_input = !stream.copies_only && stdin::is_available();
     stream.stdin = has_input;
     stream.copy_out = outward.iter().map(|copy| copy.source().into()).collect();
     let mut events = Events::new(remote.send(&request)?);
@@ -83,13 +82,10 @@ fn exchange(plan: Plan, is_json: bool, own: &mut Run) -> Result<Object> {
     };
 
     let control = Control { remote: remote.into(), id, is_cancelled: Arc::default() };
-    let signals =
-        Signals::watch(control.clone(), has_terminal).map_err(system("watch for signals"))?;
-    let raw_mode = (has_terminal && !is_json).then(terminal::RawMode::enter).transpose();
-    let raw_mode = raw_mode.map_err(system("set up the terminal"))?;
+    let signals = Signals::watch(control.clone(), has_terminal)?;
+    let raw_mode = terminal::RawMode::enter(has_terminal && !is_json)?;
     if has_input {
-        stdin::forward_to(RemoteStdin(Some(control.clone())))
-            .map_err(system("read standard input"))?;
+        stdin::forward_to(RemoteStdin(Some(control.clone())))?;
     }
     signals.forward_during(|| show_output(&mut events, &control, own)).map_err(lost)?;
     drop(raw_mode);

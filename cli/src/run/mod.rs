@@ -2,10 +2,11 @@
 
 mod arguments;
 mod copies;
-mod jail;
 mod research;
 
-use thawbox::{Command, Error, Outcome, Report, Result, Session, Stdio, Store, Workers};
+use thawbox::{
+    Command, Input, Jail, Outcome, Report, Result, Sandbox, Session, Stdio, Store, Workers,
+};
 use thawbox_jobs::{Bytes, Inputs, Job, Request, Run, Runner, to_line};
 
 pub use self::arguments::{Arguments, RunOptions};
@@ -89,11 +90,9 @@ fn execute(
     let streams = Streams::open();
     match &tools {
         Some(tools) => sandbox.grant(tools)?,
-        None => jail::enter(&mut sandbox, options, &copies)?,
+        None => enter_jail(&mut sandbox, options, &copies)?,
     }
-    let watched = Signals::watch(sandbox.handle(), options.tty)
-        .map_err(|cause| Error::System { action: "watch for signals", cause })?;
-    let signals = &*signals.insert(watched);
+    let signals = &*signals.insert(Signals::watch(sandbox.handle(), options.tty)?);
 
     let mut run = runner.run(&mut sandbox, Inputs::Host(&copies.inward), |session, command, _| {
         signals.forward_during(|| run_command(session, command, options, &streams))
@@ -115,12 +114,32 @@ fn execute(
 
 /// `None` if the guest can run in this process, which is then jailed.
 fn start_worker(options: &RunOptions) -> Result<Option<Workers>> {
-    if options.sandbox.policy.policy.is_none() && !jail::would_open_every_file(options) {
+    let has_copies = !options.sandbox.copy_in.is_empty() || !options.copy_out.is_empty();
+    if options.sandbox.policy.policy.is_none()
+        && workers::jail_can_limit(has_copies, options.snapshot.is_some())
+    {
         return Ok(None);
     }
     let workers = Workers::new(workers::this_program()?);
     workers.start_early(options.sandbox.restore);
     Ok(Some(workers))
+}
+
+/// Confines this process to running `sandbox`, whose guest has yet to run.
+fn enter_jail(sandbox: &mut Sandbox, options: &RunOptions, copies: &Copies) -> Result<()> {
+    if Jail::is_turned_off() {
+        return Ok(());
+    }
+    sandbox.prime()?;
+    let mut jail = Jail::new();
+    copies.allow_in(jail.allow_sandbox(sandbox))?;
+    if options.tty {
+        jail.allow_terminal();
+    }
+    if options.snapshot.is_some() {
+        jail.allow_snapshots(&Store::from_env()?)?;
+    }
+    jail.enter()
 }
 
 fn run_command(
@@ -129,13 +148,13 @@ fn run_command(
     options: &RunOptions,
     streams: &Streams,
 ) -> Result<Report> {
-    let system = |action| move |cause| Error::System { action, cause };
-    let is_interactive = options.tty && !options.json;
-    let _raw_mode =
-        is_interactive.then(RawMode::enter).transpose().map_err(system("set up the terminal"))?;
-
-    let mut stdio =
-        Stdio::default().stdin(stdin::forward().map_err(system("read standard input"))?);
+    let _raw_mode = RawMode::enter(options.tty && !options.json)?;
+    let mut stdio = Stdio::default();
+    if stdin::is_available() {
+        let (input, writer) = Input::pipe();
+        stdin::forward_to(writer)?;
+        stdio = stdio.stdin(input);
+    }
     if !options.json {
         stdio = stdio.stdout(streams.stdout.output()).stderr(streams.stderr.output());
     }

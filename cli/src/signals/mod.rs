@@ -14,7 +14,7 @@ use std::thread;
 use std::time::Duration;
 
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH, c_int};
-use thawbox::{Handle, TerminalSize};
+use thawbox::{Error, Handle, Result, TerminalSize};
 
 use self::disposition::is_ignored;
 use crate::console::say;
@@ -69,14 +69,16 @@ enum Phase {
 
 impl Signals {
     /// Takes over the signals for the rest of this process's life.
-    pub fn watch(target: impl Target, has_terminal: bool) -> io::Result<Self> {
+    pub fn watch(target: impl Target, has_terminal: bool) -> Result<Self> {
+        let failed = |cause| Error::System { action: "watch for signals", cause };
         let mut wanted = stop_signals();
         wanted.extend(has_terminal.then_some(SIGWINCH));
-        let mut incoming = signal_hook::iterator::Signals::new(wanted)?;
+        let mut incoming = signal_hook::iterator::Signals::new(wanted).map_err(failed)?;
         let signals = Self { handle: Arc::new(target), state: Arc::default() };
         let watcher = signals.clone();
         thread::Builder::new()
-            .spawn(move || incoming.forever().for_each(|signal| watcher.on(signal)))?;
+            .spawn(move || incoming.forever().for_each(|signal| watcher.on(signal)))
+            .map_err(failed)?;
         Ok(signals)
     }
 

@@ -5,32 +5,25 @@ use std::thread;
 
 use rustix::fs::{FileType, Stat, fstat, makedev};
 use rustix::io::Errno;
-use thawbox::Input;
+use thawbox::{Error, Result};
 
 use super::blocking::Blocking;
 use super::terminal;
 use crate::console::say;
 
-/// The reading thread is never joined: the run ends with its command, not with its input.
-pub fn forward() -> io::Result<Input<'static>> {
-    if is_null() || terminal::is_background_job() {
-        return Ok(Input::default());
-    }
-    let (input, writer) = Input::pipe();
-    forward_to(writer).and(Ok(input))
-}
-
-/// It drops `writer` at the end of the input.
-pub fn forward_to(writer: impl Write + Send + 'static) -> io::Result<()> {
-    thread::Builder::new().spawn(|| copy(writer)).map(drop)
-}
-
-/// Whether standard input is `/dev/null`.
-pub fn is_null() -> bool {
+/// Whether there is any to pass on: it is neither `/dev/null` nor another job's terminal.
+pub fn is_available() -> bool {
     let is_null = |it: Stat| {
         FileType::from_raw_mode(it.st_mode).is_char_device() && it.st_rdev == makedev(1, 3)
     };
-    fstat(io::stdin()).is_ok_and(is_null)
+    !fstat(io::stdin()).is_ok_and(is_null) && !terminal::is_background_job()
+}
+
+/// It drops `writer` at the end of the input. Its thread is never joined: a run ends with its
+/// command, not with its input.
+pub fn forward_to(writer: impl Write + Send + 'static) -> Result<()> {
+    let spawned = thread::Builder::new().spawn(|| copy(writer));
+    spawned.map(drop).map_err(|cause| Error::System { action: "read standard input", cause })
 }
 
 fn copy(mut writer: impl Write) {

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use rustix::termios::{self, OptionalActions, Termios};
-use thawbox::TerminalSize;
+use thawbox::{Error, Result, TerminalSize};
 
 /// The size of the user's terminal, or the customary one if there is none.
 pub fn size() -> TerminalSize {
@@ -22,29 +22,27 @@ pub fn is_background_job() -> bool {
 }
 
 /// While it lives, every key reaches the guest's terminal as typed, Ctrl-C and Ctrl-Z included.
-pub struct RawMode {
-    saved: Option<Termios>,
-}
+pub struct RawMode(Termios);
 
 impl RawMode {
-    /// Does nothing if standard input is not this job's terminal.
-    pub fn enter() -> io::Result<Self> {
-        if !io::stdin().is_terminal() || is_background_job() {
-            return Ok(Self { saved: None });
+    /// Does nothing unless it is wanted, and standard input is this job's terminal.
+    pub fn enter(is_wanted: bool) -> Result<Option<Self>> {
+        if !is_wanted || !io::stdin().is_terminal() || is_background_job() {
+            return Ok(None);
         }
-        let saved = termios::tcgetattr(io::stdin())?;
-        let mut raw = saved.clone();
-        raw.make_raw();
-        termios::tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
-        Ok(Self { saved: Some(saved) })
+        let entered = termios::tcgetattr(io::stdin()).and_then(|saved| {
+            let mut raw = saved.clone();
+            raw.make_raw();
+            termios::tcsetattr(io::stdin(), OptionalActions::Now, &raw).map(|()| Some(Self(saved)))
+        });
+        entered
+            .map_err(|cause| Error::System { action: "set up the terminal", cause: cause.into() })
     }
 }
 
 impl Drop for RawMode {
     fn drop(&mut self) {
-        if let Some(saved) = &self.saved {
-            // It fails only if the terminal is gone.
-            let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, saved);
-        }
+        // It fails only if the terminal is gone.
+        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
     }
 }

@@ -15,13 +15,12 @@ use crate::blocking;
 use crate::failure::{Failure, Result};
 use crate::guest::Variables;
 use crate::lasting::Lasting;
-use crate::request::{Id, Json};
+use crate::request::{App, Id, Json};
 use crate::service::{NewSandbox, Service, untagged};
 
 const DEFAULT_TIMEOUT: u64 = 300;
 const MAX_FORKS: usize = 100;
 
-type App = State<Arc<Service>>;
 type Answer = Result<(StatusCode, axum::Json<Value>)>;
 
 /// Fields that it does not know are ignored, as clients add them from release to release.

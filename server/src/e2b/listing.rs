@@ -14,16 +14,14 @@ use super::extract::Domain;
 use crate::blocking;
 use crate::failure::{Failure, Result};
 use crate::lasting::{Lasting, Record};
-use crate::request::Id;
-use crate::service::{Service, untagged};
+use crate::request::{App, Id};
+use crate::service::untagged;
 
 /// Clients use what this version of E2B's agent has: a default user, closing standard input, and
 /// plain and compressed uploads. They refuse by themselves what came later, such as file metadata.
 const AGENT_VERSION: &str = "0.5.7";
 
 const DEFAULT_PAGE: usize = 100;
-
-type App = State<Arc<Service>>;
 
 /// What a client needs in order to use a sandbox.
 pub fn summary(record: &Record, domain: &Domain) -> Value {

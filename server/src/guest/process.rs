@@ -3,12 +3,12 @@
 
 use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use thawbox::{Command, Handle, Input, Outcome, Output, Session, Stdio, Warmth};
+use thawbox_jobs::Callback;
 use tokio::sync::{Semaphore, oneshot};
 
 use super::backlog::{Backlog, Writer};
@@ -232,18 +232,20 @@ fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
     thread.spawn(work).map(drop).map_err(Failure::no_thread)
 }
 
-/// A process has a log only once it has started.
-type FindLog<'a, 'log> = &'a dyn Fn() -> Option<&'log Writer>;
-
-fn run(
+/// A process has a `log` only once it has started.
+fn run<'a>(
     view: &mut Session,
     command: &Command,
     input: Input,
-    log: FindLog,
+    log: &dyn Fn() -> Option<&'a Writer>,
     on_start: &mut dyn FnMut(u32, Option<Warmth>),
 ) -> Result<Outcome> {
-    let [mut stdout, mut stderr] =
-        [Stream::Stdout, Stream::Stderr].map(|stream| LogWriter { stream, log });
+    let [mut stdout, mut stderr] = [Stream::Stdout, Stream::Stderr].map(|stream| {
+        Callback(move |bytes| {
+            log().inspect(|log| log.write(stream, bytes));
+            Ok(())
+        })
+    });
     let warmth = Cell::new(None);
     let (mut on_warmth, mut on_start) =
         (|it| warmth.set(Some(it)), |pid| on_start(pid, warmth.take()));
@@ -251,20 +253,4 @@ fn run(
     let stdio = stdio.stdout(Output::Writer(&mut stdout)).stderr(Output::Writer(&mut stderr));
     let report = view.run_with(command, stdio)?;
     report.crash.map_or(Ok(report.outcome), |reason| Err(thawbox::Error::Crashed(reason).into()))
-}
-
-struct LogWriter<'a, 'log> {
-    stream: Stream,
-    log: FindLog<'a, 'log>,
-}
-
-impl Write for LogWriter<'_, '_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        (self.log)().into_iter().for_each(|log| log.write(self.stream, bytes));
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::answer::Answer;
+use super::running::Task;
 use super::{Lease, McpServer};
 use crate::failure::{Failure, Result};
 use crate::lock;
@@ -61,26 +62,10 @@ impl McpServer {
         let mut answer = Answer::new(self.config.max_output);
         match action {
             Action::RunCode { code, language, sandbox, timeout } => {
-                let (limit, lease) =
-                    (self.limit(timeout)?, self.sandbox(sandbox.as_deref()).await?);
-                let ending = self
-                    .within(limit, &lease.0, self.run_code(&lease.0, code, language, &mut answer))
-                    .await;
-                ending.unwrap_or_else(|failure| answer.fail(failure.message));
-                self.add_background_output(&lease.0, &mut answer).await;
+                self.run(Task::Code { code, language }, sandbox, timeout, &mut answer).await?;
             }
             Action::RunCommand { command, stdin, sandbox, timeout } => {
-                let (limit, lease) =
-                    (self.limit(timeout)?, self.sandbox(sandbox.as_deref()).await?);
-                let ending = self
-                    .within(
-                        limit,
-                        &lease.0,
-                        self.run_command(&lease.0, command, stdin, &mut answer),
-                    )
-                    .await;
-                ending.unwrap_or_else(|failure| answer.fail(failure.message));
-                self.add_background_output(&lease.0, &mut answer).await;
+                self.run(Task::Command { command, stdin }, sandbox, timeout, &mut answer).await?;
             }
             Action::ReadFile { path, offset, sandbox } => {
                 let lease = self.sandbox(sandbox.as_deref()).await?;

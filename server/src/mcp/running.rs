@@ -15,8 +15,41 @@ use crate::guest::{Event, Guest, Language, Spec, Start, Variables};
 /// How often the use of CPU time is looked at.
 const POLL: Duration = Duration::from_millis(50);
 
+pub enum Task {
+    Code { code: String, language: Option<String> },
+    Command { command: String, stdin: Option<String> },
+}
+
 impl McpServer {
-    pub(super) async fn run_code(
+    /// Once there is a sandbox, a failure goes into the answer, after the output so far.
+    pub(super) async fn run(
+        &self,
+        task: Task,
+        sandbox: Option<String>,
+        timeout: Option<f64>,
+        answer: &mut Answer,
+    ) -> Result<()> {
+        let (limit, lease) = (self.limit(timeout)?, self.sandbox(sandbox.as_deref()).await?);
+        let guest = &lease.0;
+        let work = async {
+            match task {
+                Task::Code { code, language } => self.run_code(guest, code, language, answer).await,
+                Task::Command { command, stdin } => {
+                    self.run_command(guest, command, stdin, answer).await
+                }
+            }
+        };
+        let ending = tokio::select! {
+            ending = work => ending,
+            ending = self.watch_cpu_time(guest) => ending,
+            () = tokio::time::sleep(limit) => Err(Failure::invalid(format!("stopped at its timeout of {limit:?}"))),
+        };
+        ending.unwrap_or_else(|failure| answer.fail(failure.message));
+        self.add_background_output(guest, answer).await;
+        Ok(())
+    }
+
+    async fn run_code(
         &self,
         guest: &Arc<Guest>,
         code: String,
@@ -70,7 +103,7 @@ impl McpServer {
         Ok(())
     }
 
-    pub(super) async fn run_command(
+    async fn run_command(
         &self,
         guest: &Arc<Guest>,
         line: String,
@@ -114,7 +147,7 @@ impl McpServer {
     }
 
     /// Adds what the processes that earlier commands left in the background have printed since.
-    pub(super) async fn add_background_output(&self, guest: &Guest, answer: &mut Answer) {
+    async fn add_background_output(&self, guest: &Guest, answer: &mut Answer) {
         let mut news = Answer::new(self.config.max_output / 4);
         for mut events in guest.processes.backlog.unseen() {
             news.paragraph("");
@@ -133,36 +166,23 @@ impl McpServer {
     }
 
     /// A call can ask for less time than the server allows, and not for more.
-    pub(super) fn limit(&self, asked: Option<f64>) -> Result<Option<Duration>> {
-        let asked = asked
-            .map(|seconds| Duration::try_from_secs_f64(seconds).ok().filter(|it| !it.is_zero()));
-        let asked = asked.map(|it| {
-            it.ok_or_else(|| Failure::invalid("`timeout` must be a number of seconds above 0"))
-        });
-        Ok(asked.transpose()?.into_iter().chain(self.config.timeout).min())
+    fn limit(&self, asked: Option<f64>) -> Result<Duration> {
+        let most = self.config.timeout.unwrap_or(Duration::MAX);
+        match asked.map(Duration::try_from_secs_f64) {
+            None => Ok(most),
+            Some(Ok(asked)) if !asked.is_zero() => Ok(asked.min(most)),
+            Some(_) => Err(Failure::invalid("`timeout` must be a number of seconds above 0")),
+        }
     }
 
-    /// Drops `work` at a limit on time.
-    pub(super) async fn within(
-        &self,
-        limit: Option<Duration>,
-        guest: &Arc<Guest>,
-        work: impl Future<Output = Result<()>>,
-    ) -> Result<()> {
+    /// Fails once the call has used up its CPU time, and returns no sooner.
+    async fn watch_cpu_time(&self, guest: &Arc<Guest>) -> Result<()> {
+        let Some(most) = self.config.cpu_time else { return std::future::pending().await };
         let used = || guest.call(|guest, _| Ok(guest.sandbox.usage().0));
-        let out_of_cpu_time = async {
-            let Some(most) = self.config.cpu_time else { return std::future::pending().await };
-            let before = used().await?;
-            while used().await?.saturating_sub(before) < most {
-                tokio::time::sleep(POLL).await;
-            }
-            Err(Failure::invalid(format!("stopped after {most:?} of CPU time")))
-        };
-        let limit = limit.unwrap_or(Duration::MAX);
-        tokio::select! {
-            ending = work => ending,
-            ending = out_of_cpu_time => ending,
-            () = tokio::time::sleep(limit) => Err(Failure::invalid(format!("stopped at its timeout of {limit:?}"))),
+        let before = used().await?;
+        while used().await?.saturating_sub(before) < most {
+            tokio::time::sleep(POLL).await;
         }
+        Err(Failure::invalid(format!("stopped after {most:?} of CPU time")))
     }
 }

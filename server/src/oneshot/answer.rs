@@ -13,7 +13,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
 use serde::Serialize;
 use thawbox::{Error, Handle, Input, Session, Task};
-use thawbox_jobs::{Event, Message, Run, to_line};
+use thawbox_jobs::{Callback, Event, Message, Run, to_line};
 
 use super::outbox::Outbox;
 use super::work::Work;
@@ -162,17 +162,7 @@ fn write_ending(spool: &mut Spool, run: &Run) -> io::Result<()> {
 }
 
 fn write_line(spool: &mut Spool, value: &impl Serialize) -> io::Result<()> {
-    struct Keeper<'a>(&'a mut Spool);
-    impl Write for Keeper<'_> {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            self.0.keep(bytes).and(Ok(bytes.len()))
-        }
-
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
-    }
-    let mut writer = BufWriter::new(Keeper(spool));
+    let mut writer = BufWriter::new(Callback(|bytes| spool.keep(bytes)));
     serde_json::to_writer(&mut writer, value)?;
     writer.write_all(b"\n")?;
     writer.flush()

@@ -20,15 +20,13 @@ use thawbox_jobs::{Message, upload};
 use self::answer::{JSON, Runs, answer};
 use self::work::{Upload, Work};
 use crate::failure::{Failure, Result};
-use crate::request::{self, Id, Json, Query};
+use crate::request::{self, App, Id, Json, Query};
 use crate::service::Service;
 use crate::spool::Spool;
 use crate::{auth, blocking};
 
 /// A larger request is parsed on a thread that may block.
 const SMALL: u64 = 64 << 10;
-
-type App = State<Arc<Service>>;
 
 pub fn routes() -> Router<Arc<Service>> {
     Router::new()

@@ -1,11 +1,11 @@
 //! Runs one request within the server's limits, on a thread that may block, and makes its events.
 
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufReader, Read};
 use std::sync::Arc;
 use std::time::Duration;
 
 use thawbox::{Command, Entry, Error, Input, Output, Result, Session, Settings, Stdio, Transfer};
-use thawbox_jobs::{Bytes, Event, Inputs, Item, Request, Run, Runner};
+use thawbox_jobs::{Bytes, Callback, Event, Inputs, Item, Request, Run, Runner};
 use thawbox_units::Limit;
 
 use super::outbox::Outbox;
@@ -53,8 +53,11 @@ impl Work {
         let (timeout, captures) = (runner.request().timeout(), runner.request().captures());
         let mut listing = guest.as_ref().map(|it| (&it.processes, describe(runner.request())));
         let mut run = runner.run(session, inputs, |session, command, stdin| {
-            let writers = |outbox| [Event::Stdout, Event::Stderr].map(|it| Writer(it, outbox));
-            let (mut writers, mut _listed) = (outbox.filter(|_| !captures).map(writers), None);
+            let mut writers = outbox.filter(|_| !captures).map(|outbox| {
+                [Event::Stdout, Event::Stderr]
+                    .map(|event| Callback(move |bytes| outbox.send(&event(Bytes::copy_of(bytes)))))
+            });
+            let mut _listed = None;
             let mut on_start =
                 |pid| _listed = listing.take().map(|(all, it)| all.register(pid, it));
             let mut stdio = Stdio::default().stdin(pipe.unwrap_or(stdin)).on_start(&mut on_start);
@@ -106,18 +109,5 @@ fn send(entry: &Entry, content: &mut dyn Read, outbox: &Outbox) -> io::Result<()
             return Ok(());
         }
         outbox.send(&Event::Data(Bytes::owning(piece)))?;
-    }
-}
-
-/// Makes events of a stream of output.
-struct Writer<'a>(fn(Bytes) -> Event, &'a Outbox);
-
-impl Write for Writer<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.1.send(&self.0(Bytes::copy_of(bytes))).and(Ok(bytes.len()))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -1,7 +1,4 @@
-//! Runs no more lines at once than there are descriptors for.
-//!
-//! Trying a line again once it has lacked one would not do. It may have called a tool by then, or a
-//! tool may be what lacked it, and the line would only see that its call has failed.
+//! The limit on open files, which each VM and each client takes some of.
 
 use std::fs;
 
@@ -16,11 +13,19 @@ const PER_JOB: u64 = 8;
 /// Starting a tool's program takes the most: four pipes.
 const PER_JOB_FOR_TOOLS: u64 = 8;
 
-/// Raises the limit on open files as far as it may, and returns how many of `jobs` fit in it.
-pub fn make_room(jobs: usize, has_tools: bool) -> usize {
+/// Raises it as far as it may go, and returns it. If that fails, there is only room for fewer.
+pub fn raise_limit() -> u64 {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
+/// How many of a batch's `jobs` can run at once, with the limit raised.
+///
+/// Trying a line again once it has lacked a descriptor would not do. It may have called a tool by
+/// then, or a tool may be what lacked it, and the line would only see that its call has failed.
+pub fn make_room(jobs: usize, has_tools: bool) -> usize {
+    let limit = raise_limit();
     let open = fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64;
     let each = PER_JOB + if has_tools { PER_JOB_FOR_TOOLS } else { 0 };
     let most = (limit.saturating_sub(open + FIXED) / each).clamp(1, jobs as u64) as usize;
