@@ -15,6 +15,7 @@ use abi::ring::{Shared, TO_GUEST, TO_HOST};
 
 use crate::memory::frames::FRAMES;
 use crate::physical::Physical;
+use crate::space::tlb::TLB;
 use crate::{clock, machine};
 
 crate::global! {
@@ -84,6 +85,8 @@ pub fn idle(deadline: Option<u64>) {
 /// Idles until the host has posted a packet. Attention is wanted afterwards, since a deadline may
 /// have passed meanwhile.
 pub fn pause() {
+    // A snapshot may follow, and each of its copies would have to do this.
+    TLB.settle();
     // The flag is cleared before each look, so that a packet which comes after it ends the idling.
     take_attention();
     while TO_GUEST.is_empty(&Physical) {

@@ -73,6 +73,13 @@ impl Tlb {
         self.load(self.root.get());
     }
 
+    /// Does now the flush that the next entry would need, if it is to the same space.
+    pub fn settle(&self) {
+        if self.is_stale.get() {
+            self.load(self.root.get());
+        }
+    }
+
     /// Readies the CPU to run `registers` in the space with this root.
     #[inline]
     pub fn before_entry(&self, root: Table, registers: &Registers) {

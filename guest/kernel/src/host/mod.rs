@@ -100,6 +100,8 @@ fn serve(id: u32, request: Option<Request>) {
                 notify(id, &Notice::Observed { pages: pages.into() });
             }
             crate::mm::recycle::release();
+            // Each copy then finds nothing to wipe.
+            crate::mm::wipe_for_copy();
             frame::memory::scrub();
             reply(id, Ok(()));
             frame::host::pause();
