@@ -7,14 +7,13 @@ mod relay;
 mod request;
 
 use std::collections::BTreeMap;
-use std::io::BufReader;
 use std::sync::Arc;
 use std::time::Duration;
 
 use thawbox::tools::{Caller, Refusal, Tool, Value};
 use thawbox::{Connection, Store, Tools};
 
-use self::request::{Guest, Head, send_refusal};
+use self::request::{Guest, send_refusal};
 use crate::http::{self, Endpoint};
 use crate::network::Allowed;
 use crate::policy::{self, Table};
@@ -102,7 +101,7 @@ impl Gateway {
 
     fn serve(&self, connection: Connection, caller: &Caller) {
         connection.set_timeout(Some(IDLE_TIMEOUT));
-        let mut guest = BufReader::new(connection);
+        let mut guest = Guest::new(connection);
         if let Err(refusal) = self.route(&mut guest, caller) {
             send_refusal(&mut guest, &refusal);
         }
@@ -110,21 +109,23 @@ impl Gateway {
 
     fn route(&self, guest: &mut Guest, caller: &Caller) -> Result<(), Refusal> {
         loop {
-            let head = Head::read(guest).map_err(|it| caller.refuse("network", Value::Null, it))?;
-            let Some(head) = head else { return Ok(()) };
+            let request =
+                guest.request().map_err(|it| caller.refuse("network", Value::Null, it))?;
+            let Some(request) = request else { return Ok(()) };
+            let target = request.head.uri().to_string();
             // A client may ask the proxy for a tool's URL.
-            if head.method == "CONNECT" && head.target == AUTHORITY {
+            if request.head.method() == "CONNECT" && target == AUTHORITY {
                 proxy::confirm_tunnel(guest)?;
                 continue;
             }
-            let own = head.target.strip_prefix("http://").and_then(|it| it.strip_prefix(AUTHORITY));
-            return match own.unwrap_or(&head.target).strip_prefix('/') {
+            let own = target.strip_prefix("http://").and_then(|it| it.strip_prefix(AUTHORITY));
+            return match own.unwrap_or(&target).strip_prefix('/') {
                 Some(target) => {
                     let (name, rest) =
                         target.split_at(target.find(['/', '?']).unwrap_or(target.len()));
-                    relay::serve(guest, &head, (name, self.endpoints.get(name)), rest, caller)
+                    relay::serve(guest, request, (name, self.endpoints.get(name)), rest, caller)
                 }
-                None => proxy::serve(guest, &head, &self.allowed, caller),
+                None => proxy::serve(guest, request, &self.allowed, caller),
             };
         }
     }

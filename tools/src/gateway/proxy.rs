@@ -10,7 +10,7 @@ use thawbox::tools::{Caller, Refusal};
 use url::{Position, Url};
 
 use super::IDLE_TIMEOUT;
-use super::request::{Guest, Head, write_chunk};
+use super::request::{Guest, Request, write_chunk};
 use crate::http::HOP_BY_HOP;
 use crate::network::{Allowed, Target};
 
@@ -21,21 +21,20 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 pub fn serve(
     guest: &mut Guest,
-    head: &Head,
+    request: Request,
     allowed: &Allowed,
     caller: &Caller,
 ) -> Result<(), Refusal> {
-    let url = Url::parse(&head.target)
-        .ok()
-        .filter(|it| head.method != "CONNECT" && it.scheme() == "http");
+    let (method, target) = (request.head.method().as_str(), request.head.uri().to_string());
+    let url = Url::parse(&target).ok().filter(|it| method != "CONNECT" && it.scheme() == "http");
     let authority = match &url {
         Some(url) => format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(80)),
-        None => head.target.clone(),
+        None => target,
     };
     let mut record =
-        json!({"method": head.method, "host": authority, "path": url.as_ref().map(Url::path)});
+        json!({"method": method, "host": authority, "path": url.as_ref().map(Url::path)});
     let decision = match authority.parse() {
-        Ok(Target { host, port: Some(port) }) if url.is_some() || head.method == "CONNECT" => {
+        Ok(Target { host, port: Some(port) }) if url.is_some() || method == "CONNECT" => {
             let resolve =
                 |name: &str| Ok((name, port).to_socket_addrs()?.map(|it| it.ip()).collect());
             allowed.decide(&host, port, resolve)
@@ -50,7 +49,7 @@ pub fn serve(
     let unreachable =
         |cause| Refusal::failed(format!("the host cannot reach {authority}: {cause}"));
     let server = connect(&addresses).map_err(unreachable).and_then(|server| match &url {
-        Some(url) => forward(guest, head, url, &server).map(|()| server),
+        Some(url) => forward(guest, request, url, &server).map(|()| server),
         None => confirm_tunnel(guest).map(|()| server),
     });
     match server.map(|server| splice(guest, &server, url.is_none())) {
@@ -62,7 +61,7 @@ pub fn serve(
 }
 
 pub fn confirm_tunnel(guest: &Guest) -> Result<(), Refusal> {
-    guest.get_ref().write_all(b"HTTP/1.1 200 Connected\r\n\r\n").map_err(Refusal::failed)
+    (&guest.connection).write_all(b"HTTP/1.1 200 Connected\r\n\r\n").map_err(Refusal::failed)
 }
 
 fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
@@ -79,7 +78,7 @@ fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
 /// Writes the request anew, so that its `Host` is the one that was checked and nothing can follow it.
 fn forward(
     guest: &mut Guest,
-    head: &Head,
+    mut request: Request,
     url: &Url,
     mut server: &TcpStream,
 ) -> Result<(), Refusal> {
@@ -87,22 +86,21 @@ fn forward(
         &url[Position::BeforePath..Position::AfterQuery],
         &url[Position::BeforeHost..Position::AfterPort],
     );
-    let mut start =
-        format!("{} {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n", head.method);
-    let headers =
-        head.headers.iter().filter(|(name, _)| !HOP_BY_HOP.contains(&&*name.to_ascii_lowercase()));
+    let method = request.head.method();
+    let mut start = format!("{method} {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n");
+    let headers = request.headers().filter(|(name, _)| !HOP_BY_HOP.contains(name));
     start.extend(headers.map(|(name, value)| format!("{name}: {value}\r\n")));
-    let len = head.body_len()?;
+    let len = request.body_len();
     start += &match len {
-        Some(0) if head.method == "GET" => "\r\n".into(),
+        Some(0) if method == "GET" => "\r\n".into(),
         Some(len) => format!("Content-Length: {len}\r\n\r\n"),
         None => "Transfer-Encoding: chunked\r\n\r\n".into(),
     };
     server.write_all(start.as_bytes()).map_err(Refusal::failed)?;
     match len {
-        Some(_) => head.read_body(guest, u64::MAX, |piece| server.write_all(piece)),
-        None => head
-            .read_body(guest, u64::MAX, |piece| write_chunk(server, piece))
+        Some(_) => guest.read_body(&mut request, u64::MAX, |piece| server.write_all(piece)),
+        None => guest
+            .read_body(&mut request, u64::MAX, |piece| write_chunk(server, piece))
             .and_then(|()| write_chunk(server, b"").map_err(Refusal::failed)),
     }
 }
@@ -110,7 +108,7 @@ fn forward(
 /// Carries the server's bytes to the guest, and in a tunnel the guest's to the server. Returns the
 /// number of the former.
 fn splice(guest: &mut Guest, mut server: &TcpStream, is_tunnel: bool) -> io::Result<u64> {
-    let connection = guest.get_ref().clone();
+    let connection = guest.connection.clone();
     thread::scope(|scope| {
         if is_tunnel {
             thread::Builder::new().spawn_scoped(scope, move || {

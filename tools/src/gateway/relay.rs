@@ -6,19 +6,20 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 use thawbox::Connection;
 use thawbox::tools::{Call, Caller, Code, Refusal};
+use ureq_proto::http;
 
-use super::request::{Guest, Head, write_chunk};
+use super::request::{Guest, Request, write_chunk};
 use crate::http::{Answer, Endpoint, explain, visible_headers};
 
 pub fn serve(
     guest: &mut Guest,
-    head: &Head,
+    mut request: Request,
     (name, endpoint): (&str, Option<&Arc<Endpoint>>),
     path: &str,
     caller: &Caller,
 ) -> Result<(), Refusal> {
     let arguments = Map::from_iter([
-        ("method".into(), head.method.clone().into()),
+        ("method".into(), request.head.method().as_str().into()),
         ("path".into(), path.into()),
     ]);
     let Some(endpoint) = endpoint else {
@@ -28,25 +29,30 @@ pub fn serve(
     };
     let (call, permit) = caller.admit(name, arguments)?;
     let mut body = Vec::new();
-    let read = head.read_body(guest, call.max_input() as u64, |piece| body.write_all(piece));
-    let is_over = || call.is_cancelled() || guest.get_ref().is_closed();
-    let headers = head.headers.iter().map(|(name, it)| (&**name, it.clone()));
-    let answer = match read.and_then(|()| endpoint.send(&call, headers, body, &is_over)) {
+    let read =
+        guest.read_body(&mut request, call.max_input() as u64, |piece| body.write_all(piece));
+    let is_over = || call.is_cancelled() || guest.connection.is_closed();
+    let answer = match read.and_then(|()| endpoint.send(&call, request.headers(), body, &is_over)) {
         Ok(answer) => answer,
         Err(refusal) => return Err(permit.fail(refusal)),
     };
     // Once the answer has begun, a failure shows as a stream without its end.
-    match stream(answer, head, guest.get_ref(), &call) {
+    match stream(answer, &request.head, &guest.connection, &call) {
         Ok(bytes) => permit.succeed(bytes),
         Err(cause) => drop(permit.fail(cause.downcast().unwrap_or_else(|cause| explain(&cause)))),
     }
     Ok(())
 }
 
-fn stream(mut answer: Answer, head: &Head, mut guest: &Connection, call: &Call) -> io::Result<u64> {
+fn stream(
+    mut answer: Answer,
+    head: &http::Request<()>,
+    mut guest: &Connection,
+    call: &Call,
+) -> io::Result<u64> {
     let response = &answer.response;
-    let has_body = head.method != "HEAD" && !matches!(response.status().as_u16(), 204 | 304);
-    let in_chunks = has_body && head.takes_chunks;
+    let has_body = head.method() != "HEAD" && !matches!(response.status().as_u16(), 204 | 304);
+    let in_chunks = has_body && head.version() == http::Version::HTTP_11;
     let mut start = format!("HTTP/1.1 {}\r\nconnection: close\r\n", response.status());
     start.extend(visible_headers(response).map(|(name, value)| format!("{name}: {value}\r\n")));
     start += if in_chunks { "transfer-encoding: chunked\r\n\r\n" } else { "\r\n" };

@@ -1,108 +1,133 @@
-//! Reads a guest's HTTP request with `httparse`, and answers one that is refused.
+//! A guest's HTTP request, as `ureq-proto` parses it, and the answer to one that is refused.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::time::Duration;
 
-use reqwest::StatusCode;
 use serde_json::json;
 use thawbox::Connection;
 use thawbox::tools::{Code, Refusal};
+use ureq_proto::BodyMode;
+use ureq_proto::http::{self, StatusCode};
+use ureq_proto::server::state::RecvBody;
+use ureq_proto::server::{RecvRequestResult, Reply};
 
-pub type Guest = BufReader<Connection>;
+/// The most that is held unparsed, and so the longest head.
+const BUFFER: usize = 64 << 10;
 
-const MAX_HEAD: u64 = 64 << 10;
-const MAX_HEADERS: usize = 128;
-
-pub struct Head {
-    pub method: String,
-    pub target: String,
-    pub takes_chunks: bool,
-    pub headers: Vec<(String, String)>,
+/// A guest's connection. Reading it gives first what has come beyond the last request's head.
+pub struct Guest<C = Connection> {
+    pub connection: C,
+    unread: Vec<u8>,
 }
 
-impl Head {
+pub struct Request {
+    pub head: http::Request<()>,
+    body: Option<Reply<RecvBody>>,
+    /// What the client waits for before it sends the body.
+    invitation: Vec<u8>,
+}
+
+impl<C: Read + Write> Guest<C> {
+    pub fn new(connection: C) -> Self {
+        Self { connection, unread: Vec::new() }
+    }
+
     /// There is none if the guest has hung up without a word.
-    pub fn read(guest: &mut impl BufRead) -> Result<Option<Self>, Refusal> {
-        let (mut bytes, mut guest) = (Vec::new(), guest.take(MAX_HEAD));
-        while !bytes.ends_with(b"\n\r\n") && !bytes.ends_with(b"\n\n") {
-            match guest.read_until(b'\n', &mut bytes) {
-                Ok(1..) => {}
-                _ if bytes.is_empty() => return Ok(None),
-                _ => return Err(Refusal::invalid("the request's head is unfinished, or too long")),
+    pub fn request(&mut self) -> Result<Option<Request>, Refusal> {
+        let invalid = |cause| Refusal::invalid(format!("it is not HTTP/1: {cause}"));
+        let mut reply = Reply::new().map_err(invalid)?;
+        // Some APIs take a body with `GET` or `DELETE`.
+        reply.force_recv_body();
+        let head = match self.parse(|input| reply.try_request(input)) {
+            Ok(head) => head,
+            Err(_) if self.unread.is_empty() => return Ok(None),
+            Err(cause) => {
+                let unfinished =
+                    |_| Refusal::invalid("the request's head is unfinished, or too long");
+                return Err(cause.downcast().map_or_else(unfinished, invalid));
             }
-        }
-        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
-        let mut request = httparse::Request::new(&mut headers);
-        request
-            .parse(&bytes)
-            .map_err(|cause| Refusal::invalid(format!("it is not HTTP/1: {cause}")))?;
-        let text = |header: &httparse::Header| {
-            (header.name.into(), String::from_utf8_lossy(header.value).into())
         };
-        Ok(Some(Self {
-            method: request.method.unwrap_or_default().into(),
-            target: request.path.unwrap_or_default().into(),
-            takes_chunks: request.version == Some(1),
-            headers: request.headers.iter().map(text).collect(),
-        }))
+        let mut invitation = vec![0; 32];
+        let (len, body) = match reply.proceed() {
+            Some(RecvRequestResult::RecvBody(body)) => (0, Some(body)),
+            Some(RecvRequestResult::Send100(it)) => {
+                it.accept(&mut invitation).map(|(len, body)| (len, Some(body))).map_err(invalid)?
+            }
+            _ => (0, None),
+        };
+        invitation.truncate(len);
+        Ok(Some(Request { head, body, invitation }))
     }
 
-    fn get(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(it, _)| it.eq_ignore_ascii_case(name)).map(|(_, it)| it.trim())
-    }
-
-    /// The body's length, unless it comes in chunks.
-    pub fn body_len(&self) -> Result<Option<u64>, Refusal> {
-        match (self.get("transfer-encoding"), self.get("content-length").unwrap_or("0").parse()) {
-            (Some(coding), _) if coding.eq_ignore_ascii_case("chunked") => Ok(None),
-            (None, Ok(len)) => Ok(Some(len)),
-            _ => Err(Refusal::invalid("the request's length is unclear")),
-        }
-    }
-
-    /// Gives `take` the body, of at most `most` bytes, piece by piece.
+    /// Gives `take` the request's body, of at most `most` bytes, piece by piece.
     pub fn read_body(
-        &self,
-        guest: &mut Guest,
+        &mut self,
+        request: &mut Request,
         most: u64,
         mut take: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> Result<(), Refusal> {
         let broken = |cause| Refusal::failed(format!("the request's body is cut short: {cause}"));
-        let (fixed, mut room) = (self.body_len()?, most);
-        if self.get("expect").is_some() && fixed.is_none_or(|len| len <= most) {
-            guest.get_ref().write_all(b"HTTP/1.1 100 Continue\r\n\r\n").map_err(broken)?;
+        let too_large = || Refusal::too_large("the body", most as usize);
+        if request.body_len().is_some_and(|len| len > most) {
+            return Err(too_large());
         }
+        self.connection.write_all(&request.invitation).map_err(broken)?;
+        let (mut piece, mut room) = (vec![0; BUFFER], most);
+        while let Some(body) = request.body.as_mut().filter(|body| !body.is_ended()) {
+            let len = self.parse(|input| {
+                body.read(input, &mut piece).map(|(used, len)| (used, (used > 0).then_some(len)))
+            });
+            let piece = &piece[..len.map_err(broken)?];
+            room = room.checked_sub(piece.len() as u64).ok_or_else(too_large)?;
+            if !piece.is_empty() {
+                take(piece).map_err(broken)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads until `step` has something. It says how much of its input it has used.
+    fn parse<T>(
+        &mut self,
+        mut step: impl FnMut(&[u8]) -> Result<(usize, Option<T>), ureq_proto::Error>,
+    ) -> io::Result<T> {
         loop {
-            let len = fixed.map_or_else(|| chunk_len(guest), Ok).map_err(broken)?;
-            room = room
-                .checked_sub(len)
-                .ok_or_else(|| Refusal::too_large("the body", most as usize))?;
-            let mut part = guest.take(len);
-            while part.limit() > 0 {
-                let piece = part.fill_buf().map_err(broken)?;
-                if piece.is_empty() {
-                    return Err(broken(io::ErrorKind::UnexpectedEof.into()));
-                }
-                let len = take(piece).map(|()| piece.len()).map_err(broken)?;
-                part.consume(len);
+            let (used, parsed) = step(&self.unread).map_err(io::Error::other)?;
+            self.unread.drain(..used);
+            if let Some(parsed) = parsed {
+                return Ok(parsed);
             }
-            if fixed.is_some() || len == 0 {
-                return Ok(());
+            let more = &mut [0; BUFFER][self.unread.len()..];
+            match self.connection.read(more)? {
+                0 => return Err(ErrorKind::UnexpectedEof.into()),
+                len => self.unread.extend(&more[..len]),
             }
-            line(guest).map_err(broken)?;
         }
     }
 }
 
-fn line(guest: &mut Guest) -> io::Result<Vec<u8>> {
-    let mut line = Vec::new();
-    guest.take(256).read_until(b'\n', &mut line).map(|_| line)
+impl<C: Read> Read for Guest<C> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        if self.unread.is_empty() {
+            return self.connection.read(into);
+        }
+        self.unread.as_slice().read(into).inspect(|&len| drop(self.unread.drain(..len)))
+    }
 }
 
-fn chunk_len(guest: &mut Guest) -> io::Result<u64> {
-    match httparse::parse_chunk_size(&line(guest)?) {
-        Ok(httparse::Status::Complete((_, len))) => Ok(len),
-        _ => Err(io::ErrorKind::InvalidData.into()),
+impl Request {
+    /// The body's length, unless it comes in chunks.
+    pub fn body_len(&self) -> Option<u64> {
+        match self.body.as_ref().map(Reply::<RecvBody>::body_mode) {
+            Some(BodyMode::Chunked) => None,
+            Some(BodyMode::LengthDelimited(len)) => Some(len),
+            _ => Some(0),
+        }
+    }
+
+    pub fn headers(&self) -> impl Iterator<Item = (&str, String)> {
+        let all = self.head.headers().iter();
+        all.map(|(name, value)| (name.as_str(), String::from_utf8_lossy(value.as_bytes()).into()))
     }
 }
 
@@ -135,9 +160,70 @@ pub fn send_refusal(guest: &mut Guest, refusal: &Refusal) {
         retry.unwrap_or_default(),
     );
     // A client reads the answer only after it has sent its body.
-    let connection = guest.get_ref().clone();
+    let connection = guest.connection.clone();
     let _ = (&connection).write_all(answer.as_bytes());
     connection.finish();
     connection.set_timeout(Some(Duration::from_secs(1)));
     let _ = io::copy(&mut guest.take(64 << 20), &mut io::sink());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A client that sends its bytes so many at a time, and keeps what it is told.
+    struct Client(&'static [u8], usize, Vec<u8>);
+
+    impl Read for Client {
+        fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+            (&mut self.0).take(self.1 as u64).read(into)
+        }
+    }
+
+    impl Write for Client {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.2.write(bytes)
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    /// The body, what follows it and what the client was told, or else the refusal's message.
+    fn receive(sent: &'static str, step: usize) -> String {
+        let (mut guest, mut seen) = (Guest::new(Client(sent.as_bytes(), step, vec![])), vec![]);
+        let received = guest.request().and_then(|request| {
+            guest.read_body(&mut request.unwrap(), 8, |piece| Write::write_all(&mut seen, piece))
+        });
+        seen.push(b'|');
+        guest.read_to_end(&mut seen).unwrap();
+        seen.extend(guest.connection.2);
+        received.map_or_else(|it| it.message, |()| String::from_utf8(seen).unwrap())
+    }
+
+    #[test]
+    fn a_body_ends_where_its_request_says_however_it_arrives() {
+        for (rest, expected) in [
+            ("\r\nnext", "|next"),
+            ("Content-Length: 2\r\n\r\nabnext", "ab|next"),
+            ("Content-Length: 1\r\nExpect: 100-continue\r\n\r\na", "a|HTTP/1.1 100 Continue"),
+            ("Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n2\r\nbc\r\n0\r\n\r\nnext", "abc|next"),
+            ("Content-Length: 9\r\n\r\n", "the body"),
+            ("Transfer-Encoding: chunked\r\n\r\n9\r\n123456789\r\n", "the body"),
+            ("Content-Length: 2\r\n\r\na", "the request's body is cut short"),
+            ("Content-Length: 1\r\nContent-Length: 2\r\n\r\nab", "it is not HTTP/1"),
+            ("Transfer-Encoding: gzip\r\n\r\nab", "it is not HTTP/1"),
+            ("Name: value", "the request's head is unfinished"),
+            (&format!("Name: {}\r\n\r\n", "a".repeat(BUFFER)), "the request's head is unfinished"),
+        ] {
+            let steps = if rest.len() < BUFFER { &[1, 7, BUFFER][..] } else { &[BUFFER] };
+            for method in ["POST", "GET", "DELETE"] {
+                let sent = format!("{method} / HTTP/1.1\r\n{rest}").leak();
+                for received in steps.iter().map(|&step| receive(sent, step)) {
+                    assert!(received.starts_with(expected), "{sent:.99?}: {received:?}");
+                }
+            }
+        }
+    }
 }
