@@ -3,12 +3,13 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::time::Duration;
 
+use percent_encoding::{AsciiSet, percent_encode};
 use serde_json::json;
 use thawbox::Connection;
 use thawbox::tools::{Code, Refusal};
 use ureq_proto::BodyMode;
 use ureq_proto::http::{self, StatusCode};
-use ureq_proto::server::state::RecvBody;
+use ureq_proto::server::state::{RecvBody, RecvRequest};
 use ureq_proto::server::{RecvRequestResult, Reply};
 
 /// The most that is held unparsed, and so the longest head.
@@ -38,7 +39,7 @@ impl<C: Read + Write> Guest<C> {
         let mut reply = Reply::new().map_err(invalid)?;
         // Some APIs take a body with `GET` or `DELETE`.
         reply.force_recv_body();
-        let head = match self.parse(|input| reply.try_request(input)) {
+        let head = match self.parse(|input| parse_head(&mut reply, input)) {
             Ok(head) => head,
             Err(_) if self.unread.is_empty() => return Ok(None),
             Err(cause) => {
@@ -104,6 +105,18 @@ impl<C: Read + Write> Guest<C> {
             }
         }
     }
+}
+
+/// Clients such as curl send some characters of a URL as they were typed, which no URL may hold.
+fn parse_head(
+    reply: &mut Reply<RecvRequest>,
+    input: &[u8],
+) -> Result<(usize, Option<http::Request<()>>), ureq_proto::Error> {
+    const UNFIT: &AsciiSet = &AsciiSet::EMPTY.add(b'"').add(b'<').add(b'>').add(b'`');
+    let line = input.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let escaped = percent_encode(line, UNFIT).to_string();
+    let (used, head) = reply.try_request(&[escaped.as_bytes(), &input[line.len()..]].concat())?;
+    Ok((used.saturating_sub(escaped.len() - line.len()), head))
 }
 
 impl<C: Read> Read for Guest<C> {
@@ -219,7 +232,7 @@ mod tests {
         ] {
             let steps = if rest.len() < BUFFER { &[1, 7, BUFFER][..] } else { &[BUFFER] };
             for method in ["POST", "GET", "DELETE"] {
-                let sent = format!("{method} / HTTP/1.1\r\n{rest}").leak();
+                let sent = format!("{method} /é?q=\"a\">1 HTTP/1.1\r\n{rest}").leak();
                 for received in steps.iter().map(|&step| receive(sent, step)) {
                     assert!(received.starts_with(expected), "{sent:.99?}: {received:?}");
                 }
