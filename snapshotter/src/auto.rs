@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use crate::budget::Allowance;
 use crate::flat::{self, Nearest};
 use crate::format::{Buffers, Layer, Reader};
 use crate::hot::Copies;
 use crate::mapping::Mapping;
 use crate::memory::Backing;
-use crate::overlay::{Allowance, Overlay};
+use crate::overlay::Overlay;
 use crate::{Memory, Mode, PAGE_SIZE, Result, bytes, read_ahead};
 
 /// Up to 4 MiB, reading all of a snapshot costs less than setting up a lazy restore.
@@ -82,7 +83,7 @@ impl<'a> Mapped<'a> {
 
     /// False if some of the working set would come from the disk.
     pub fn is_cached(&self) -> Result<bool> {
-        for page in sample(self.reader).filter(|&page| self.flat.covers(page)) {
+        for page in sample(self.reader).filter(|&page| self.flat.base.covers(page)) {
             if self.reader.extent_of(page)?.is_some() && !self.mapping.is_cached(page) {
                 return Ok(false);
             }
@@ -103,7 +104,7 @@ impl<'a> Mapped<'a> {
     pub fn restore(self) -> Result<Memory> {
         let Self { reader, flat, mut mapping } = self;
         lengthen(&flat, &mut mapping)?;
-        let copies = Copies::make(reader, &flat, &mut mapping)?;
+        let copies = Copies::make(reader, (&flat.file, &flat.base), &mut mapping)?;
 
         let (memory, mut buffers) = (mapping.as_mut_slice(), Buffers::default());
         for page in flat.base.changed.pages() {

@@ -1,4 +1,4 @@
-//! The folder that a snapshot lies in: the names of its files, and how they are put there.
+//! The folder that a snapshot lies in: how its files are put there.
 //!
 //! Each file appears by a rename, so readers, and the disk after a crash, see all of it or none.
 //! A writer holds a shared lock on the folder, which keeps [`tidy`](crate::tidy) out until the
@@ -13,31 +13,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, linkat, sendfile};
 
 use crate::format::Layer;
-use crate::{Error, Id, Result};
-
-pub const DRAFT_PREFIX: &str = ".snapshot-draft-";
-pub const LAYER_EXTENSION: &str = "layer";
-pub const FLAT_EXTENSION: &str = "flat";
-
-pub fn layer_name(id: Id) -> String {
-    format!("{id}.{LAYER_EXTENSION}")
-}
-
-/// Where the snapshot at `snapshot` looks for a layer.
-pub fn layer_path(snapshot: &Path, id: Id) -> PathBuf {
-    snapshot.with_file_name(layer_name(id))
-}
-
-pub fn flat_path(snapshot: &Path) -> PathBuf {
-    snapshot.with_added_extension(FLAT_EXTENSION)
-}
-
-/// Whether `path` leads to `file`.
-pub fn names(path: &Path, file: &File) -> bool {
-    let identity = |status: fs::Metadata| (status.dev(), status.ino());
-    let found = fs::metadata(path).map(identity);
-    found.is_ok_and(|found| file.metadata().is_ok_and(|status| identity(status) == found))
-}
+use crate::paths::{DRAFT_PREFIX, names};
+use crate::{Error, Result};
 
 /// A folder that is being written to.
 pub struct Folder {

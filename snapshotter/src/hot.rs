@@ -5,22 +5,20 @@
 //! page. The price is that copies are not shared, so a process may hold only so many.
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::iter;
 use std::os::unix::fs::FileExt;
 use std::panic::resume_unwind;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex};
 use std::thread::{self, ScopedJoinHandle};
 
-use crate::flat::Nearest;
-use crate::format::Reader;
+use crate::budget::{Allowance, COPIED_PAGES};
+use crate::format::{Base, Reader};
 use crate::mapping::{BLOCK_PAGES, Mapping};
 use crate::{Error, Pages, Result, bytes, lock};
 
 /// The hot pages that make a block as quick to copy whole as page by page.
 const LEAST_HOT_PAGES: usize = 96;
-/// The most pages that all of a process's live restores have copied ahead: 256 MiB.
-const MOST_PAGES: usize = 65536;
 /// Reading this many zero pages costs less than another system call.
 const BRIDGED_PAGES: u32 = 4;
 /// The copying that makes a thread worth its start.
@@ -28,28 +26,12 @@ const BLOCKS_PER_THREAD: usize = 4;
 /// More would only share the same bandwidth.
 const MOST_THREADS: usize = 4;
 
-static PAGES_HELD: AtomicUsize = AtomicUsize::new(0);
-
 pub static HAS_HUGE_PAGES: LazyLock<bool> = LazyLock::new(|| {
     let setting = std::fs::read("/sys/kernel/mm/transparent_hugepage/enabled");
     setting.is_ok_and(|setting| !setting.trim_ascii_end().ends_with(b"[never]"))
 });
 
-/// A share of the private copies that a process may make ahead of their use.
-pub struct Allowance(usize);
-
-impl Allowance {
-    pub fn take(pages: usize) -> Option<Self> {
-        let add = |held| Some(held + pages).filter(|&total| total <= MOST_PAGES);
-        PAGES_HELD.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).ok().map(|_| Self(pages))
-    }
-}
-
-impl Drop for Allowance {
-    fn drop(&mut self) {
-        PAGES_HELD.fetch_sub(self.0, Ordering::Relaxed);
-    }
-}
+type Source<'a> = (&'a File, &'a Base);
 
 /// What one restore has copied.
 #[derive(Default)]
@@ -60,18 +42,18 @@ pub struct Copies {
 }
 
 impl Copies {
-    /// Copies from `flat` into `mapping`, which maps it and has not been used.
-    pub fn make(reader: &Reader, flat: &Nearest, mapping: &mut Mapping) -> Result<Self> {
+    /// Copies from `flat`, the flat copy of `base`, into `mapping`, which maps it and is unused.
+    pub fn make(reader: &Reader, (flat, base): Source, mapping: &mut Mapping) -> Result<Self> {
         let mut copies = Self::default();
-        let chosen = copies.copy_blocks(reader, flat, mapping)?;
+        let chosen = copies.copy_blocks(reader, (flat, base), mapping)?;
         let is_left = |page: &u32| !chosen.contains(&(page - page % BLOCK_PAGES));
         let rest = hot_pages(reader).iter().copied().filter(is_left);
-        copies.copy_pages(rest.filter(|&page| flat.covers(page)).collect(), mapping);
+        copies.copy_pages(rest.filter(|&page| base.covers(page)).collect(), mapping);
         Ok(copies)
     }
 
     fn copy_pages(&mut self, mut pages: Vec<u32>, mapping: &Mapping) {
-        let Some(allowance) = Allowance::take(pages.len()) else { return };
+        let Some(allowance) = COPIED_PAGES.take(pages.len()) else { return };
         self.allowances.push(allowance);
         pages.sort_unstable();
         for run in pages.chunk_by(|&a, &b| a + 1 == b) {
@@ -87,12 +69,12 @@ impl Copies {
     fn copy_blocks(
         &mut self,
         reader: &Reader,
-        flat: &Nearest,
+        source: Source,
         mapping: &mut Mapping,
     ) -> Result<BTreeSet<u32>> {
         let mut chosen = BTreeSet::new();
         for (block, hot_pages) in hottest_first(reader).into_iter().filter(|_| *HAS_HUGE_PAGES) {
-            let Some(allowance) = Allowance::take(block.len()) else { break };
+            let Some(allowance) = COPIED_PAGES.take(block.len()) else { break };
             self.allowances.push(allowance);
             self.hot_pages += hot_pages as u64;
             chosen.insert(block.start);
@@ -104,7 +86,7 @@ impl Copies {
         let blocks = Mutex::new(blocks.filter(|(start, _)| chosen.contains(start)));
         let copy = || {
             let mut rest = iter::from_fn(|| lock(&blocks).next());
-            rest.try_for_each(|(start, block)| copy_block(reader, flat, start, block))
+            rest.try_for_each(|(start, block)| copy_block(reader, source, start, block))
         };
         thread::scope(|scope| {
             // Whatever a thread that cannot start would have copied, the others do.
@@ -132,10 +114,10 @@ fn threads_for(blocks: usize) -> usize {
     }
 }
 
-fn copy_block(reader: &Reader, flat: &Nearest, start: u32, block: &mut [u8]) -> Result<()> {
-    for run in stored_runs(reader, start..(start + BLOCK_PAGES).min(flat.base.pages))? {
+fn copy_block(reader: &Reader, (flat, base): Source, start: u32, block: &mut [u8]) -> Result<()> {
+    for run in stored_runs(reader, start..(start + BLOCK_PAGES).min(base.pages))? {
         let place = &mut block[bytes(run.start - start)..bytes(run.end - start)];
-        let read = flat.file.read_exact_at(place, bytes(run.start) as u64);
+        let read = flat.read_exact_at(place, bytes(run.start) as u64);
         read.map_err(Error::file("read the flat copy of", &reader.path))?;
     }
     Ok(())
@@ -143,7 +125,7 @@ fn copy_block(reader: &Reader, flat: &Nearest, start: u32, block: &mut [u8]) -> 
 
 /// The pages that a restore from a flat copy, and then a typical run, will need, in order.
 pub fn busy_pages(reader: &Reader) -> Vec<u32> {
-    let blocks = hottest_first(reader).into_iter().take(MOST_PAGES / BLOCK_PAGES as usize);
+    let blocks = hottest_first(reader).into_iter().take(COPIED_PAGES.most / BLOCK_PAGES as usize);
     let mut pages = Vec::from_iter(blocks.flat_map(|(block, _)| block));
     pages.extend(&reader.manifest.working_set);
     pages.sort_unstable();

@@ -5,7 +5,8 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use crate::auto::Mapped;
-use crate::flat::{Held, Nearest};
+use crate::flat::Nearest;
+use crate::format::UnnamedCopies;
 use crate::format::{Layer, Reader};
 use crate::{Error, Result, Snapshot};
 
@@ -50,7 +51,8 @@ impl Snapshot {
             _ => Err(Error::damaged(LENT.as_ref(), "a layer is not the one that it needs")),
         });
         let links = links.collect::<Result<_>>()?;
-        let held = files.next().map_or(Held::new(None), |copy| Held::of(copy, own.id()));
+        let held =
+            files.next().map_or(UnnamedCopies::new(None), |copy| UnnamedCopies::of(copy, own.id()));
         Reader::new(own, links, Some(held)).map(Self::new)
     }
 }

@@ -24,6 +24,7 @@
 #![forbid(unsafe_code)]
 
 mod auto;
+mod budget;
 mod checked;
 mod draft;
 mod eager;
@@ -43,6 +44,7 @@ mod overlay;
 pub mod page_server;
 mod page_set;
 pub mod pagemap;
+mod paths;
 mod policy;
 pub mod probe;
 mod read_ahead;

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use thawbox_sys::memory::{Advice, Reservation};
 
-use crate::overlay::Allowance;
+use crate::budget::Allowance;
 use crate::{Error, PAGE_SIZE, Pages, Result, bytes};
 
 /// The pages in a huge page.

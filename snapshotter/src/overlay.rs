@@ -4,29 +4,16 @@
 //! such pages and not by their size, and restores share them.
 
 use std::cmp::Reverse;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
+use crate::budget::{Allowance, MAPPED_RUNS};
 use crate::format::{Base, Buffers, CHUNK_PAGES, Extent, Layer, MAX_CHANGED_PAGES, Reader};
 use crate::mapping::Mapping;
 use crate::{Pages, Result, bytes, checked};
 
-/// The most runs that one restore maps. Each makes up to two of the kernel's mappings.
+/// The most runs that one restore maps.
 const MOST_RUNS: usize = 1024;
-/// The same for all of a process's live restores. Linux allows it 65,530 mappings.
-const MOST_RUNS_IN_PROCESS: usize = 16 * MOST_RUNS;
 /// How many of a file's runs are looked for in the page cache.
 const SAMPLED_RUNS: usize = 4;
-
-static RUNS_HELD: AtomicUsize = AtomicUsize::new(0);
-
-/// A share of the mappings that a process may make.
-pub struct Allowance(usize);
-
-impl Drop for Allowance {
-    fn drop(&mut self) {
-        RUNS_HELD.fetch_sub(self.0, Ordering::Relaxed);
-    }
-}
 
 /// Neighbouring pages that come from one place.
 enum Run {
@@ -81,10 +68,7 @@ impl<'a> Overlay<'a> {
 
     /// `None` if the process has too many mappings already.
     pub fn allowance(&self) -> Option<Allowance> {
-        let runs = self.mapped.len();
-        let add = |held| Some(held + runs).filter(|&total| total <= MOST_RUNS_IN_PROCESS);
-        let taken = RUNS_HELD.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
-        taken.ok().map(|_| Allowance(runs))
+        MAPPED_RUNS.take(self.mapped.len())
     }
 
     /// `mapping` holds the base's memory, and has not been used. Throw it away if this fails.

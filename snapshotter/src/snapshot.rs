@@ -8,11 +8,12 @@ use std::sync::{Arc, OnceLock};
 
 use crate::auto::Mapped;
 use crate::flat::Nearest;
-use crate::folder::{self, Folder};
+use crate::folder::Folder;
 use crate::format::Reader;
 use crate::lazy;
 use crate::memory::Backing;
 use crate::overlay::Overlay;
+use crate::paths;
 use crate::record::Recording;
 use crate::{DamagedCopy, FaultTrace, Lazy, OnDemand, WorkingSet, lend};
 use crate::{Draft, Error, Flat, Id, Memory, Mode, Result, StoredFile, Summary, auto, eager, flat};
@@ -103,7 +104,7 @@ impl Snapshot {
         let (path, layers) = (path.as_ref(), &self.reader.layers);
         let folder = Folder::of(path)?;
         for layer in &layers[1..] {
-            folder.adopt(layer, &folder::layer_path(path, layer.id()))?;
+            folder.adopt(layer, &paths::layer_path(path, layer.id()))?;
         }
         if let Some(copy) = Nearest::however_far(&self.reader) {
             // Only a cache.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::flat::Nearest;
 use crate::format::{Layer, Reader};
-use crate::{Error, Id, Result, folder};
+use crate::{Error, Id, Result, paths};
 
 /// A snapshot's sizes. Each page of the memory is counted as zero, own or shared.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -96,7 +96,7 @@ impl StoredFile {
     pub(crate) fn all_of(reader: &Reader) -> Vec<Self> {
         let file = |(index, layer): (usize, &Arc<Layer>)| Self {
             layer: layer.clone(),
-            name: (index > 0).then(|| folder::layer_name(layer.id())),
+            name: (index > 0).then(|| paths::layer_name(layer.id())),
             position: 0,
         };
         reader.layers.iter().enumerate().map(file).collect()

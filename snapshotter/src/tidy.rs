@@ -6,8 +6,8 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::folder::{self, DRAFT_PREFIX, FLAT_EXTENSION, LAYER_EXTENSION};
 use crate::format::{Layer, Reader};
+use crate::paths::{self, DRAFT_PREFIX, FLAT_EXTENSION, LAYER_EXTENSION};
 use crate::{Error, Id, Result, flat};
 
 /// What [`tidy`] removed.
@@ -103,7 +103,7 @@ fn needed_by<'a>(files: impl Iterator<Item = &'a PathBuf>) -> Option<HashSet<Pat
             Err(_) if fs::metadata(path).is_ok_and(|status| status.len() == 0) => continue,
             Err(_) => return None,
         };
-        needed.extend(manifest.links.iter().map(|link| folder::layer_path(path, Id(link.id))));
+        needed.extend(manifest.links.iter().map(|link| paths::layer_path(path, Id(link.id))));
         needed.extend(manifest.base.iter().map(|base| flat::base_path(path, base.id)));
     }
     Some(needed)

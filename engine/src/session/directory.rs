@@ -1,6 +1,6 @@
 //! Looking at a guest's files, and removing and moving them, with no program in the guest.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use abi::message::Request;
@@ -22,6 +22,18 @@ impl Session {
     pub fn stat(&mut self, path: impl AsRef<Path>, follow: bool) -> Result<Entry> {
         let first = self.describe(path.as_ref(), follow, 0)?.into_iter().next();
         first.ok_or_else(|| Error::protocol("sent an empty archive"))
+    }
+
+    /// Like [`stat`](Self::stat), with `None` for a path at which there is nothing.
+    pub fn try_stat(&mut self, path: impl AsRef<Path>, follow: bool) -> Result<Option<Entry>> {
+        match self.stat(path, follow) {
+            Err(Error::GuestFile { cause, .. })
+                if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                Ok(None)
+            }
+            entry => entry.map(Some),
+        }
     }
 
     /// Describes what a folder holds, down to `depth` levels, each folder before its own entries.

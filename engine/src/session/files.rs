@@ -17,18 +17,6 @@ use crate::{Entry, EntryKind, Error, Result, printable};
 const MAX_LINKS: usize = 40;
 
 impl Session {
-    /// Like [`stat`](Self::stat), with `None` for a path at which there is nothing.
-    pub fn try_stat(&mut self, path: impl AsRef<Path>, follow: bool) -> Result<Option<Entry>> {
-        match self.stat(path, follow) {
-            Err(Error::GuestFile { cause, .. })
-                if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
-            {
-                Ok(None)
-            }
-            entry => entry.map(Some),
-        }
-    }
-
     /// Reads a whole file, through symbolic links. One of more than `max_size` bytes is not read,
     /// and gives an [`Error::GuestFile`] of the kind [`ErrorKind::FileTooLarge`].
     ///

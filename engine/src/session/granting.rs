@@ -1,13 +1,11 @@
 //! Giving a sandbox its tools.
 
-use std::io::ErrorKind;
-use std::path::Path;
 use std::sync::Arc;
 
 use abi::message::Request;
 
 use super::OwnedSession;
-use crate::{Entry, EntryKind, Error, Result, Tools, Transfer};
+use crate::{Entry, EntryKind, Result, Tools, Transfer};
 
 /// The time of a file that a grant has put in, which any change to it replaces.
 const PLACED: i64 = 1;
@@ -25,7 +23,7 @@ impl OwnedSession {
         }
         for (path, content) in grant.files() {
             // What the image has is left alone, but /dev is no part of it.
-            if path.starts_with("/dev") || self.find(path)?.is_none() {
+            if path.starts_with("/dev") || self.try_stat(path, true)?.is_none() {
                 let kind = EntryKind::File { size: content.len() as u64 };
                 let file =
                     Entry { path: vec![], kind, mode: 0o644, uid: 0, gid: 0, modified: PLACED };
@@ -39,17 +37,10 @@ impl OwnedSession {
     /// Removes the files that a grant has put in, unless the guest has made them its own.
     pub fn remove_granted_files(&mut self) -> Result<()> {
         for (path, _) in self.grant.clone().iter().flat_map(|grant| grant.files()) {
-            if self.find(path)?.is_some_and(|entry| entry.modified == PLACED) {
+            if self.try_stat(path, true)?.is_some_and(|entry| entry.modified == PLACED) {
                 self.remove(path)?;
             }
         }
         Ok(())
-    }
-
-    fn find(&mut self, path: &Path) -> Result<Option<Entry>> {
-        match self.stat(path, true) {
-            Err(Error::GuestFile { cause, .. }) if cause.kind() == ErrorKind::NotFound => Ok(None),
-            found => found.map(Some),
-        }
     }
 }

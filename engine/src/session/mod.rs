@@ -2,16 +2,15 @@
 //!
 //! Nothing here knows of templates or pools, or where the VM is.
 
-mod call;
 mod command;
+mod directory;
 mod files;
 mod granting;
 mod handle;
 mod input;
-mod names;
 mod output;
 mod owned;
-mod owners;
+mod page_owners;
 mod pairs;
 mod relay;
 mod report;
@@ -19,6 +18,7 @@ mod run;
 mod spawn;
 mod stats;
 mod stream;
+mod tool_call;
 mod transfer;
 mod tree;
 mod warmth;
@@ -37,7 +37,7 @@ pub use self::handle::Handle;
 pub use self::input::{Input, InputWriter};
 pub use self::output::{Output, Stdio};
 pub(crate) use self::owned::OwnedSession;
-pub use self::owners::PageOwner;
+pub use self::page_owners::PageOwner;
 pub use self::report::{Killed, Report};
 use self::run::Run;
 pub use self::stats::Stats;

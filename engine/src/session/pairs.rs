@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use abi::packet::{FIRST_GUEST_PAIR, MAX_CALLS};
 
-use super::call::Call;
 use super::relay::Relay;
+use super::tool_call::Call;
 use super::wire::{Event, Wire};
 use crate::tools::Grant;
 use crate::{Connection, Error, Result, Tools};

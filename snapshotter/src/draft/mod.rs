@@ -12,8 +12,9 @@ use std::{fmt, io};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::folder::{self, Folder};
-use crate::format::{Layer, MAX_PAGES, Reader};
+use crate::folder::Folder;
+use crate::format::{Layer, MAX_PAGES, Reader, UnnamedCopies};
+use crate::paths;
 use crate::{Error, PAGE_SIZE, Result, Snapshot, bytes, flat};
 use pack::Packed;
 
@@ -201,7 +202,7 @@ impl<'a> Draft<'a> {
                 let _ = folder.link(&copy.file, &flat::base_path(path, copy.base.id));
             }
             for layer in &links {
-                folder.adopt(layer, &folder::layer_path(path, layer.id()))?;
+                folder.adopt(layer, &paths::layer_path(path, layer.id()))?;
             }
             if !links.is_empty() {
                 // A crash must not leave the snapshot without them.
@@ -215,8 +216,8 @@ impl<'a> Draft<'a> {
         // The snapshot is whole without either step.
         if wants_flat {
             let _ = flat::open(&reader);
-        } else if flat::is_flat_copy(&folder::flat_path(path)) {
-            let _ = std::fs::remove_file(folder::flat_path(path));
+        } else if flat::is_flat_copy(&paths::flat_path(path)) {
+            let _ = std::fs::remove_file(paths::flat_path(path));
         }
         Ok(Snapshot::new(reader))
     }
@@ -231,7 +232,7 @@ impl<'a> Draft<'a> {
             .map(File::from)
             .map_err(Error::system("keep a snapshot in memory"))?;
         let Packed { links, base } = pack::pack(self, &file, UNNAMED.as_ref())?;
-        let held = flat::Held::new(base.map(|copy| copy.file));
+        let held = UnnamedCopies::new(base.map(|copy| copy.file));
         Reader::new(Layer::from_file(file, UNNAMED.as_ref())?, links, Some(held)).map(Snapshot::new)
     }
 
@@ -271,7 +272,7 @@ impl<'a> Draft<'a> {
 
 /// The layer under its name beside `snapshot`, so that an original that was copied can be let go.
 fn beside(snapshot: &Path, layer: Arc<Layer>) -> Arc<Layer> {
-    let named = Layer::open(&folder::layer_path(snapshot, layer.id()));
+    let named = Layer::open(&paths::layer_path(snapshot, layer.id()));
     named.ok().filter(|named| named.id() == layer.id()).map_or(layer, Arc::new)
 }
 

@@ -183,7 +183,7 @@ impl<'a> Packer<'a> {
         let Some(old) = old else { return *data != ZEROS };
         match &self.parents_copy {
             // Several times quicker than hashing.
-            Some(copy) if copy.covers(page) => !copy.holds(page, data),
+            Some(copy) if copy.base.covers(page) => !copy.holds(page, data),
             _ => {
                 !self.sources.has_fingerprint(old, fingerprint(&blake3::hash(data)))
                     || !self.sources.holds(old, data)

@@ -69,7 +69,7 @@ fn discard(reader: &Reader, copy: &Nearest) -> Result<PathBuf> {
 fn count_wrong(reader: &Reader, copy: &Nearest, mut pages: Vec<u32>) -> Result<usize> {
     // The base's own restores will trust the cached copy, even where this snapshot differs from it.
     let base = (copy.base.id != reader.id()).then(|| base_of(reader, copy)).flatten();
-    pages.retain(|&page| copy.covers(page) || base.is_some() && page < copy.base.pages);
+    pages.retain(|&page| copy.base.covers(page) || base.is_some() && page < copy.base.pages);
     let owner = base.as_ref().unwrap_or(reader);
     let listed = owner.layers.iter().map(|layer| layer.fingerprints());
     let listed = listed.collect::<Result<Vec<_>>>()?;

@@ -17,10 +17,11 @@ use zerocopy::little_endian::I64;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 pub use self::check::{DamagedCopy, is_sound, verify};
-use crate::folder::{self, Folder};
-use crate::format::{Base, Layer, PageRuns, Reader};
+use crate::folder::Folder;
+use crate::format::{Base, Layer, PageRuns, Reader, UnnamedCopies};
 use crate::mapping::{BLOCK_PAGES, Mapping};
 use crate::memory::Backing;
+use crate::paths;
 use crate::{Error, Id, Memory, Mode, PAGE_SIZE, Result, bytes};
 
 const MAGIC: [u8; 8] = *b"THAWFLAT";
@@ -68,13 +69,7 @@ impl AsFd for Flat {
     }
 }
 
-/// The flat copies of a snapshot that has no folder to keep them in.
-pub struct Held {
-    own: OnceLock<File>,
-    base: Option<File>,
-}
-
-impl Held {
+impl UnnamedCopies {
     pub fn new(base: Option<File>) -> Self {
         Self { own: OnceLock::new(), base }
     }
@@ -135,15 +130,10 @@ impl Nearest {
     /// Where the snapshot `id` at `snapshot` looks for this copy.
     pub fn path_beside(&self, snapshot: &Path, id: Id) -> PathBuf {
         if self.base.id == id {
-            folder::flat_path(snapshot)
+            paths::flat_path(snapshot)
         } else {
             base_path(snapshot, self.base.id)
         }
-    }
-
-    /// Whether the copy has the snapshot's version of `page`.
-    pub fn covers(&self, page: u32) -> bool {
-        page < self.base.pages && !self.base.changed.contains(page)
     }
 
     /// Whether the copy can be read, and has `data` in `page`.
@@ -204,7 +194,7 @@ fn open_sealed(path: &Path, id: Id, pages: u32) -> Option<(File, Trailer)> {
 
 /// Where the snapshot at `snapshot` looks for the copy of its base.
 pub fn base_path(snapshot: &Path, base: Id) -> PathBuf {
-    folder::flat_path(&folder::layer_path(snapshot, base))
+    paths::flat_path(&paths::layer_path(snapshot, base))
 }
 
 /// Whether the file was made as a flat copy, of whatever snapshot.
@@ -218,7 +208,7 @@ pub fn existing(reader: &Reader) -> Option<File> {
     if let Some(held) = &reader.unnamed {
         return held.own.get()?.try_clone().ok();
     }
-    let path = folder::flat_path(&reader.path);
+    let path = paths::flat_path(&reader.path);
     let (file, trailer) = open_sealed(&path, reader.id(), reader.manifest.pages)?;
     (trailer.written == Trailer::of(reader).ok()?.written).then_some(file)
 }
@@ -235,7 +225,7 @@ pub fn make(reader: &Reader) -> Result<File> {
         let shared = held.own.get_or_init(|| file).try_clone();
         return shared.map_err(Error::system("keep a snapshot's pages in memory"));
     }
-    let (path, trailer) = (folder::flat_path(&reader.path), Trailer::of(reader)?);
+    let (path, trailer) = (paths::flat_path(&reader.path), Trailer::of(reader)?);
     let fill = |file: &File| {
         let put = |offset: usize, data: &[u8]| {
             file.write_all_at(data, offset as u64).map_err(Error::file("write", &path))

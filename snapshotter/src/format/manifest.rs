@@ -84,6 +84,11 @@ pub struct Base {
 }
 
 impl Base {
+    /// Whether its flat copy has the snapshot's version of `page`.
+    pub fn covers(&self, page: u32) -> bool {
+        page < self.pages && !self.changed.contains(page)
+    }
+
     /// Whether a restore can afford to copy all that has changed.
     pub fn is_near(&self) -> bool {
         self.changed.count() <= MAX_CHANGED_PAGES

@@ -20,7 +20,7 @@ pub use chunk::{Buffers, Chunk};
 pub use layer::Layer;
 pub use manifest::{Base, Link};
 pub use map::{Extent, Place};
-pub use reader::Reader;
+pub use reader::{Reader, UnnamedCopies};
 pub use runs::PageRuns;
 pub use writer::{Outline, Writer};
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::manifest::Manifest;
 use super::{Buffers, CHUNK_PAGES, Chunk, Extent, Layer, load_once, map};
-use crate::{Error, Id, Pages, Result, bytes, flat, folder};
+use crate::{Error, Id, Pages, Result, bytes, paths};
 
 /// Each takes a writer that replaces the snapshot, and a `tidy`, in the moment that it is being opened.
 const MOST_RETRIES: usize = 16;
@@ -21,8 +21,14 @@ pub struct Reader {
     /// Its own file, then its links.
     pub layers: Vec<Arc<Layer>>,
     /// What a snapshot that has no folder would keep in one.
-    pub unnamed: Option<flat::Held>,
+    pub unnamed: Option<UnnamedCopies>,
     maps: Box<[OnceLock<Vec<Extent>>]>,
+}
+
+/// The flat copies of a snapshot that has no folder to keep them in.
+pub struct UnnamedCopies {
+    pub own: OnceLock<File>,
+    pub base: Option<File>,
 }
 
 impl Reader {
@@ -34,14 +40,14 @@ impl Reader {
             match links.collect() {
                 // It has been replaced or removed since, and its links were tidied away.
                 Err(Error::MissingLayer { .. })
-                    if !folder::names(path, &own.file) && retries.next().is_some() => {}
+                    if !paths::names(path, &own.file) && retries.next().is_some() => {}
                 links => return Self::new(own, links?, None),
             }
         }
     }
 
     /// Joins a file with the `links` that its manifest lists.
-    pub fn new(own: Layer, links: Vec<Arc<Layer>>, unnamed: Option<flat::Held>) -> Result<Self> {
+    pub fn new(own: Layer, links: Vec<Arc<Layer>>, unnamed: Option<UnnamedCopies>) -> Result<Self> {
         let path = match unnamed {
             Some(_) => own.path.clone(),
             None => std::path::absolute(&own.path).map_err(Error::file("resolve", &own.path))?,
@@ -163,7 +169,7 @@ fn overlapping<'a>(extents: &'a [Extent], pages: &Pages) -> &'a [Extent] {
 }
 
 fn open_link(snapshot: &Path, id: Id) -> Result<Arc<Layer>> {
-    let path = folder::layer_path(snapshot, id);
+    let path = paths::layer_path(snapshot, id);
     let file = File::open(&path).map_err(|cause| match cause.kind() {
         ErrorKind::NotFound => Error::MissingLayer { path: snapshot.into(), layer: path.clone() },
         _ => Error::file("open layer", &path)(cause),

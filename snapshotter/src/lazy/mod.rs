@@ -22,8 +22,8 @@ pub use region::Region;
 pub use server::Registration;
 use thawbox_sys::io_uring::{self, Ring};
 
+use crate::budget::{Allowance, COPIED_PAGES};
 use crate::format::Reader;
-use crate::hot::Allowance;
 use crate::probe::Unavailable;
 use crate::{Error, Lazy, Mode, Result, lock};
 use plan::Plan;
@@ -72,7 +72,7 @@ impl Shared {
         }
         Plan::read_index_ahead(reader);
         let ring = Ring::take().map_err(Unavailable::io_uring_refused)?;
-        let mut registration = self.register(reader, lazy, Allowance::take(pages.len()))?;
+        let mut registration = self.register(reader, lazy, COPIED_PAGES.take(pages.len()))?;
         let region = registration.region.clone();
         let plan = Plan::new(reader, &region.cache, pages)?;
         // Many a process restores just once, so the first prefetch spares itself a second copy.

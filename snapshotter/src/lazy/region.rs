@@ -10,8 +10,8 @@ use thawbox_sys::userfaultfd::{Source, Uffd};
 
 use super::PageCache;
 use super::flight::{Flight, Waiter};
+use crate::budget::Allowance;
 use crate::format::Reader;
-use crate::hot::Allowance;
 use crate::lock;
 use crate::mapping::Mapping;
 use crate::page_set::PageSet;
