@@ -93,3 +93,16 @@ use thawbox_vm::trace;
 pub use thawbox_vm::{Restore, RestoreMode, UnknownRestoreMode, printable};
 pub use tools::Tools;
 pub use worker::{Workers, serve_pool};
+
+/// The manual's Rust examples, as doctests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../docs/guides/embed.md")]
+    mod embed {}
+    #[doc = include_str!("../../docs/jail.md")]
+    mod jail {}
+    #[doc = include_str!("../../docs/library.md")]
+    mod library {}
+    #[doc = include_str!("../../docs/restore.md")]
+    mod restore {}
+}
