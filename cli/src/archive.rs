@@ -8,7 +8,7 @@ use rustix::fs::{CWD, Mode, OFlags};
 use thawbox::snapshotter::unnamed;
 use thawbox::{Error, Result, Store, Template};
 
-use crate::console::say;
+use crate::console::{cannot, say};
 use crate::progress::Meter;
 use crate::values::{self, show_size};
 use crate::workers;
@@ -59,12 +59,8 @@ pub fn note_lowered_memory(template: &Template) {
     }
 }
 
-fn failed(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error {
-    move |cause| Error::InvalidInput(format!("cannot {verb} {}: {cause}", path.display()))
-}
-
 pub fn export(ExportArguments { name, file: path }: &ExportArguments) -> Result<u8> {
-    let (store, failed) = (Store::from_env()?, failed("write", path));
+    let (store, failed) = (Store::from_env()?, cannot("write", path));
     if path == Path::new("-") {
         if io::stdout().is_terminal() {
             return Err(Error::InvalidInput(
@@ -100,7 +96,7 @@ pub fn export(ExportArguments { name, file: path }: &ExportArguments) -> Result<
 pub fn import(ImportArguments { file: path, name, force, limits }: &ImportArguments) -> Result<u8> {
     let archive: Box<dyn io::Read> = match path == Path::new("-") {
         true => Box::new(io::stdin().lock()),
-        false => Box::new(BufReader::new(File::open(path).map_err(failed("read", path))?)),
+        false => Box::new(BufReader::new(File::open(path).map_err(cannot("read", path))?)),
     };
     let (store, name) = (limits.store()?, name.as_deref());
     let mut meter = Meter::new(name.unwrap_or("the template"));

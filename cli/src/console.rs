@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::path::Path;
 
 use thawbox::{Error, Result, printable};
 use thawbox_jobs::Stats;
@@ -36,4 +37,9 @@ pub fn show_stats(stats: Option<Stats>, is_in_result: bool) {
 pub fn report_error(error: &Error) -> u8 {
     say(error);
     error.exit_code()
+}
+
+/// For `map_err`: `action` failed on a file that the user named, so no remedy of the store's applies.
+pub fn cannot(action: &str, path: &Path) -> impl Fn(io::Error) -> Error {
+    move |cause| Error::InvalidInput(format!("cannot {action} {}: {cause}", path.display()))
 }

@@ -4,9 +4,10 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 
-use thawbox::{Error, Result};
+use thawbox::Result;
 use thawbox_jobs::{Bytes, Job};
 
+use crate::console::cannot;
 use crate::run::{self, RunOptions};
 use crate::text;
 use crate::values::show_size;
@@ -40,19 +41,12 @@ pub fn eval(arguments: &Arguments) -> u8 {
 }
 
 fn script(file: &OsStr) -> Result<Job> {
-    let source = if file == "-" { read(io::stdin()) } else { File::open(file).and_then(read) };
-    let source = source.map_err(|cause| {
-        Error::InvalidInput(format!("cannot read the code in {}: {cause}", file.display()))
-    })?;
+    let too_long = format!("it is longer than {}; use --copy-in and `run`", show_size(MAX_CODE));
+    let read = |source: &mut dyn Read| text::read(source, MAX_CODE, &too_long);
+    let source = match file == "-" {
+        true => read(&mut io::stdin()),
+        false => File::open(file).and_then(|mut file| read(&mut file)),
+    };
+    let source = source.map_err(cannot("read the code in", file.as_ref()))?;
     Ok(Job { code: Some(Bytes::owning(source)), script: Some(file.into()), ..Job::default() })
-}
-
-fn read(file: impl Read) -> io::Result<Vec<u8>> {
-    let mut source = Vec::new();
-    text::reader(file).take(MAX_CODE + 1).read_to_end(&mut source)?;
-    if source.len() as u64 > MAX_CODE {
-        let most = show_size(MAX_CODE);
-        return Err(io::Error::other(format!("it is longer than {most}; use --copy-in and `run`")));
-    }
-    Ok(source)
 }

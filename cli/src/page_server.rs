@@ -33,8 +33,7 @@ pub struct Arguments {
 
 /// Returns the exit status, once a signal has stopped it.
 pub fn serve(arguments: Arguments) -> Result<u8> {
-    let stop =
-        pipe_of_signals().map_err(|cause| Error::System { action: "watch for signals", cause })?;
+    let stop = pipe_of_signals().map_err(Error::system("watch for signals"))?;
     crate::descriptors::raise_limit();
 
     let mut options = Options::default();

@@ -9,9 +9,9 @@ use thawbox::{Error, Jail, PoolOptions, Result, Store, Tools};
 
 /// A path that leads to this very release, even after an upgrade has replaced its file.
 pub fn this_program() -> Result<PathBuf> {
-    let (path, action) = (PathBuf::from("/proc/self/exe"), "find this program, for its workers");
+    let path = PathBuf::from("/proc/self/exe");
     let found = if path.exists() { Ok(path) } else { std::env::current_exe() };
-    found.map_err(|cause| Error::System { action, cause })
+    found.map_err(Error::system("find this program, for its workers"))
 }
 
 /// The user's store, for work that may make a template or a snapshot of one.

@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use std::str::FromStr;
 
 use serde::Deserialize;
-use sha2::{Digest as _, Sha256, Sha512};
+use sha2::digest::DynDigest;
+use sha2::{Sha256, Sha512};
 
 use crate::{Error, Result};
 
@@ -54,19 +55,14 @@ impl fmt::Display for Digest {
 /// Compares the bytes that it is given with a digest.
 pub struct Check {
     expected: Digest,
-    state: State,
-}
-
-enum State {
-    Sha256(Sha256),
-    Sha512(Sha512),
+    state: Box<dyn DynDigest>,
 }
 
 impl Check {
     pub fn new(expected: &Digest) -> Result<Self> {
-        let state = match &*expected.algorithm {
-            "sha256" => State::Sha256(Sha256::new()),
-            "sha512" => State::Sha512(Sha512::new()),
+        let state: Box<dyn DynDigest> = match &*expected.algorithm {
+            "sha256" => Box::new(Sha256::default()),
+            "sha512" => Box::new(Sha512::default()),
             other => return Err(Error::Unsupported(format!("{other} digests are not supported"))),
         };
         Ok(Self { expected: expected.clone(), state })
@@ -79,17 +75,11 @@ impl Check {
     }
 
     pub fn update(&mut self, bytes: &[u8]) {
-        match &mut self.state {
-            State::Sha256(state) => state.update(bytes),
-            State::Sha512(state) => state.update(bytes),
-        }
+        self.state.update(bytes);
     }
 
     pub fn finish(self, what: &str) -> Result<()> {
-        let actual = match self.state {
-            State::Sha256(state) => hex(&state.finalize()),
-            State::Sha512(state) => hex(&state.finalize()),
-        };
+        let actual = hex(&self.state.finalize());
         (actual == self.expected.hex).then_some(()).ok_or_else(|| Error::Digest {
             what: what.into(),
             actual: format!("{}:{actual}", self.expected.algorithm),
@@ -110,7 +100,7 @@ impl Write for Check {
 }
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    hex(&Sha256::digest(bytes))
+    hex(&<Sha256 as sha2::Digest>::digest(bytes))
 }
 
 fn hex(bytes: &[u8]) -> String {

@@ -68,10 +68,7 @@ pub fn read(root: &Path, quota: &Quota) -> Result<Tree> {
             mode: (status.mode() & 0o7777) as u16,
             uid: if status.uid() == user { 0 } else { status.uid() },
             gid: if status.gid() == group { 0 } else { status.gid() },
-            modified: Timestamp {
-                seconds: status.mtime(),
-                nanoseconds: status.mtime_nsec() as u32,
-            },
+            modified: Timestamp::modified(status),
         };
         Ok(tree.insert(below, Node { kind, metadata })?)
     })?;

@@ -138,14 +138,13 @@ impl Error {
         }
     }
 
-    pub(crate) fn system<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
+    /// For `map_err`: the host failed to do `action`.
+    pub fn system<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
         move |cause| Self::System { action, cause: cause.into() }
     }
 
-    pub(crate) fn file<E: Into<io::Error>>(
-        action: &'static str,
-        path: &Path,
-    ) -> impl FnOnce(E) -> Self {
+    /// For `map_err`: `action` failed on a path in the store.
+    pub fn file<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(E) -> Self {
         move |cause| Self::File { action, path: path.into(), cause: cause.into() }
     }
 

@@ -26,7 +26,8 @@ impl Timestamp {
         }
     }
 
-    pub(crate) fn modified(status: &fs::Metadata) -> Self {
+    /// When a file of the host's was last modified.
+    pub fn modified(status: &fs::Metadata) -> Self {
         Self { seconds: status.mtime(), nanoseconds: status.mtime_nsec() as u32 }
     }
 }

@@ -6,7 +6,7 @@ use thawbox::{Options, Pool, PoolOptions, Sandbox, Store, Template};
 
 use crate::error::Attempt;
 use crate::transient::Transient;
-use crate::{Failure, Way, guest_file};
+use crate::{Failure, Way};
 
 /// The file that is the change, and a small one that tells which state a sandbox is in.
 const DATA: &str = "/tmp/thawbox-bench-data";
@@ -38,7 +38,7 @@ impl<'a> Changes<'a> {
         let memory = template.settings().memory + size.next_multiple_of(2 << 20);
         let (options, stored) = (Options::default().memory(memory), Transient::new(store));
         let mut sandbox = Sandbox::start_with(template, options)?;
-        guest_file::write(&mut sandbox, MARK, 0o644, BEFORE)?;
+        sandbox.install(MARK, 0o644, BEFORE)?;
         let checkpoint = sandbox.snapshot(store, &stored.name)?;
         let (options, pool) = match way {
             Way::Pool => (options, Some(Pool::new(&checkpoint, PoolOptions::default().size(1))?)),
@@ -87,14 +87,14 @@ impl<'a> Changes<'a> {
 
     fn changed(&self) -> Attempt<Sandbox> {
         let mut sandbox = self.start()?;
-        guest_file::write(&mut sandbox, DATA, 0o644, &self.data)?;
-        guest_file::write(&mut sandbox, MARK, 0o644, AFTER)?;
+        sandbox.install(DATA, 0o644, &self.data)?;
+        sandbox.install(MARK, 0o644, AFTER)?;
         Ok(sandbox)
     }
 }
 
 fn expect(sandbox: &mut Sandbox, path: &str, content: &[u8]) -> Attempt<()> {
-    match guest_file::read(sandbox, path, content.len() + 1)? == content {
+    match sandbox.read(path, content.len() as u64)? == content {
         true => Ok(()),
         false => Err(Failure(format!("wrong answer: {path} is not as it was written"))),
     }

@@ -23,10 +23,6 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    pub(crate) fn tools(&self) -> Option<&Tools> {
-        self.policy.as_ref().map(|(_, tools)| tools)
-    }
-
     pub(crate) fn list_copies(&self, settings: &Settings) -> thawbox::Result<CopyIn> {
         let mut copies = CopyIn::new(settings, self.memory.unwrap_or(settings.memory));
         let exclude = Exclude::new(&self.exclude)?;

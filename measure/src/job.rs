@@ -8,8 +8,9 @@ use thawbox::copy::CopyIn;
 use thawbox::{Command, Options, Outcome, Report, Runtime, Sandbox, Settings, Template, Transfer};
 
 use crate::error::{Attempt, excerpt};
+use crate::programs::Language;
 use crate::stage::Stage;
-use crate::{Error, Failure, Inputs, Plan, Result, Work, guest_file};
+use crate::{Error, Failure, Inputs, Plan, Result, Work};
 
 /// What a run's standard output must be.
 #[derive(Clone, Debug)]
@@ -109,10 +110,9 @@ impl Job {
 
     /// Gives a new sandbox its tools and files.
     pub fn provision(&self, sandbox: &mut Sandbox) -> thawbox::Result<()> {
-        self.inputs.tools().into_iter().try_for_each(|tools| sandbox.grant(tools))?;
+        self.inputs.policy.iter().try_for_each(|(_, tools)| sandbox.grant(tools))?;
         self.copies.apply(sandbox, Transfer::default())?;
-        let mut programs = self.programs.iter();
-        programs.try_for_each(|(path, content)| guest_file::write(sandbox, path, 0o755, content))
+        self.programs.iter().try_for_each(|(path, content)| sandbox.install(path, 0o755, content))
     }
 
     /// The same job in another template.
@@ -166,21 +166,10 @@ impl Job {
 
     /// The command that does the same outside Thawbox.
     pub fn argv(&self) -> Vec<String> {
-        let option = if self.runtime == Runtime::Node { "-e" } else { "-c" };
+        let interpreter = Language::of(self.runtime).interpreter().map(String::from);
         match &self.work {
             Work::Command(argv) => argv.clone(),
-            Work::Code(code) => {
-                self.interpreter().into_iter().chain([option, code]).map(Into::into).collect()
-            }
-        }
-    }
-
-    /// What runs the template's code outside Thawbox.
-    pub fn interpreter(&self) -> Option<&'static str> {
-        match self.runtime {
-            Runtime::Python => Some("python3"),
-            Runtime::Node => Some("node"),
-            _ => None,
+            Work::Code(code) => interpreter.into_iter().chain([code.clone()]).collect(),
         }
     }
 

@@ -19,7 +19,6 @@ pub mod compare;
 mod cores;
 mod error;
 mod free_memory;
-mod guest_file;
 mod host;
 mod inputs;
 mod job;

@@ -63,11 +63,8 @@ impl Pool {
         let (options, settings) = sandbox::plan(pool.template(), self.memory);
         let ticket =
             seconds("wait", patience)?.into_iter().fold(Ticket::new(options), Ticket::patience);
-        let shared = Wait::new(ticket.handle(), stop).during(py, move || {
-            let mut sandbox = pool.start(ticket)?;
-            sandbox.keep_warm()?;
-            sandbox.share()
-        })?;
+        let wait = Wait::new(ticket.handle(), stop);
+        let shared = wait.during(py, move || sandbox::share(pool.start(ticket)?, None))?;
         Ok(Sandbox::around(shared, settings, self.store.clone(), self.tools.clone()))
     }
 

@@ -55,7 +55,7 @@ pub fn plan(template: &thawbox::Template, memory: Option<u64>) -> (Options, Sett
     (request.options(&settings).warm(true), settings)
 }
 
-fn share(
+pub fn share(
     mut sandbox: thawbox::Sandbox,
     tools: Option<&thawbox::Tools>,
 ) -> thawbox::Result<SharedSandbox> {

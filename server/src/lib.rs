@@ -21,6 +21,7 @@ mod random;
 mod request;
 mod routes;
 mod service;
+mod signals;
 mod spool;
 mod stream;
 

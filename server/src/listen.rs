@@ -15,7 +15,6 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use thawbox::{Error, Result};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::Runtime;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -25,6 +24,7 @@ use crate::connection::{self, Connections, Socket};
 use crate::guest::THREADS_PER_SANDBOX;
 use crate::routes::Routes;
 use crate::service::Service;
+use crate::signals::Signals;
 
 /// Longer than E2B's clients keep an idle connection, so that they are the ones to close it.
 const IDLE: Duration = Duration::from_secs(330);
@@ -46,12 +46,11 @@ impl Server {
     /// `SIGINT` are the server's.
     pub fn bind(config: Config) -> Result<Self> {
         config.check()?;
-        let system = |action| move |cause| Error::System { action, cause };
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .max_blocking_threads(512 + config.max_sandboxes * THREADS_PER_SANDBOX)
             .enable_all()
             .build()
-            .map_err(system("start the server's threads"))?;
+            .map_err(Error::system("start the server's threads"))?;
         let _context = runtime.enter();
         let (listener, address) = listen(config.listen).map_err(|cause| {
             let address = config.listen;
@@ -64,7 +63,7 @@ impl Server {
                 ))
             })?;
         }
-        let signals = Signals::watch().map_err(system("watch for signals"))?;
+        let signals = Signals::watch().map_err(Error::system("watch for signals"))?;
         Ok(Self { service: Arc::new(Service::new(config)?), listener, address, signals, runtime })
     }
 
@@ -159,22 +158,6 @@ async fn accept(listener: &TcpListener) -> TcpStream {
                 tracing::error!(%cause, "cannot accept a connection");
                 sleep(Duration::from_millis(250)).await;
             }
-        }
-    }
-}
-
-struct Signals([Signal; 2]);
-
-impl Signals {
-    fn watch() -> io::Result<Self> {
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
         }
     }
 }

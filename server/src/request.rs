@@ -21,6 +21,9 @@ pub const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub type App = State<Arc<Service>>;
 
+/// What a handler gives when its answer is JSON.
+pub type Reply = Result<axum::Json<serde_json::Value>>;
+
 /// A body of at most `LIMIT` bytes of JSON, whatever its stated type. An empty one is `{}`.
 pub struct Json<T, const LIMIT: usize = { 1 << 20 }>(pub T);
 

@@ -110,7 +110,7 @@ impl Routes {
                 ));
             }
         };
-        request.extensions_mut().insert(e2b::Opened(guest));
+        request.extensions_mut().insert(guest);
         request.extensions_mut().insert(sandbox);
         Ok(table.answer(request).await)
     }

@@ -31,7 +31,7 @@ use self::lines::Lines;
 use self::resume::{Answered, Verdict};
 use self::schedule::{Output, Schedule, Stop, Task};
 use self::streams::is_standard_output;
-use crate::console::say;
+use crate::console::{cannot, say};
 use crate::stdio::blocking::Blocking;
 use crate::values::show_size;
 use crate::{FAILURE, descriptors};
@@ -57,7 +57,7 @@ pub fn batch(arguments: Arguments) -> Result<u8> {
         reader.end_input(end.map_err(unreadable(&path)));
     };
     (streams::watch(&schedule).and_then(|()| thread::Builder::new().spawn(read)))
-        .map_err(|cause| Error::System { action: "start the batch's threads", cause })?;
+        .map_err(Error::system("start the batch's threads"))?;
     let status = write_results(&schedule, &old_errors);
     crate::policy::settle(tools.as_ref());
     status
@@ -75,8 +75,7 @@ fn open(path: &Path) -> io::Result<File> {
 }
 
 fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
-    let name = if path == "-" { Path::new("standard input") } else { path };
-    move |cause| Error::InvalidInput(format!("cannot read {}: {cause}", name.display()))
+    cannot("read", if path == "-" { Path::new("standard input") } else { path })
 }
 
 fn submit_all(

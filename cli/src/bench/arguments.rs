@@ -147,9 +147,8 @@ pub enum Action {
 
 impl Arguments {
     pub fn plan(&self) -> Result<Plan> {
-        let program = std::env::current_exe();
-        let action = "find the thawbox command";
-        let program = program.map_err(|cause| thawbox::Error::System { action, cause })?;
+        let program =
+            std::env::current_exe().map_err(thawbox::Error::system("find the thawbox command"))?;
         let mut plan = Plan::new(crate::workers::store()?, program);
         let command = (!self.command.is_empty()).then(|| Work::Command(self.command.clone()));
         plan.template.clone_from(&self.template);

@@ -1,7 +1,7 @@
 //! The files that `thawbox bench` reads and writes.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use thawbox_measure::{Error, Peer, Result, Results, output};
@@ -81,14 +81,9 @@ pub fn read_results(path: &Path) -> Result<Results> {
 }
 
 pub fn read_peers(path: &Path) -> Result<Vec<Peer>> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).map(text::reader).and_then(|source| {
-        match source.take(LARGEST_PEER_FILE + 1).read_to_end(&mut bytes)? as u64 {
-            ..=LARGEST_PEER_FILE => {
-                String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8"))
-            }
-            _ => Err(io::Error::other("it is larger than 1 MiB")),
-        }
+    let read = File::open(path).and_then(|file| {
+        let bytes = text::read(file, LARGEST_PEER_FILE, "it is larger than 1 MiB")?;
+        String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8"))
     });
     Peer::parse(&path.to_string_lossy(), &read.map_err(Error::file("read", path))?)
 }

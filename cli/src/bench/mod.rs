@@ -100,7 +100,7 @@ fn run_until_stopped(plan: &Plan) -> Result<(Results, u8)> {
     };
     let signals = stop_signals().into_iter().filter(|&signal| signal != libc::SIGQUIT);
     let watching = Signals::new(signals).and_then(watch);
-    watching.map_err(|cause| thawbox::Error::System { action: "watch for signals", cause })?;
+    watching.map_err(thawbox::Error::system("watch for signals"))?;
 
     let style = ProgressStyle::with_template("[{bar:30}] {percent:>3}% {elapsed:>3}  {msg}");
     let bar = ProgressBar::new(1000).with_style(style.expect("it is valid").progress_chars("=> "));

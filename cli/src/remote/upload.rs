@@ -48,9 +48,8 @@ impl Upload {
     }
 
     pub fn send(&self, client: &Client, post: RequestBuilder, json: &str) -> Result<Response> {
-        let system = |action| move |cause| Error::System { action, cause };
         let (line, (reader, writer)) =
-            (format!("{json}\n"), io::pipe().map_err(system("make a pipe"))?);
+            (format!("{json}\n"), io::pipe().map_err(Error::system("make a pipe"))?);
         let len = line.len() as u64 + self.len;
         let body = Body::sized(io::Cursor::new(line).chain(reader), len);
         thread::scope(|scope| {
@@ -63,7 +62,7 @@ impl Upload {
                 )
             };
             let writing = thread::Builder::new().spawn_scoped(scope, write);
-            let writing = writing.map_err(system("start a thread"))?;
+            let writing = writing.map_err(Error::system("start a thread"))?;
             let sent = client.send_unchecked(post.header(CONTENT_TYPE, upload::TYPE).body(body));
             let written = writing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             written.map_err(Error::Archive).and(sent)

@@ -7,6 +7,7 @@ use clap::error::ErrorKind;
 use thawbox::snapshotter::{probe, read_page_list};
 use thawbox::{Error, Options, PageOwner, RestoreMode, Result, Sandbox, Template};
 
+use crate::console::cannot;
 use crate::text;
 
 #[derive(clap::Args)]
@@ -66,9 +67,8 @@ impl ResearchOptions {
         let sandbox = Sandbox::start_traced(template, options, working_set)?;
         // Only now, since it may be the file that the working set came from.
         let export = self.fault_trace.as_deref().zip(untouched).map(|(path, untouched)| {
-            File::create(path)
-                .map(|file| Export { file, path, untouched })
-                .map_err(unwritable(path))
+            let file = File::create(path).map_err(cannot("write the fault trace", path))?;
+            Ok::<_, Error>(Export { file, path, untouched })
         });
         Ok((sandbox, export.transpose()?))
     }
@@ -89,19 +89,11 @@ impl Export<'_> {
             _ => Default::default(),
         };
         let written = trace.write_csv_with(self.file, ["owner", "pid", "process", "file"], fields);
-        written.map_err(unwritable(self.path)).and(owners.map(drop))
+        written.map_err(cannot("write the fault trace", self.path)).and(owners.map(drop))
     }
 }
 
 fn read_working_set(path: &Path, pages: u32) -> Result<Vec<u32>> {
     let list = File::open(path).and_then(|file| read_page_list(text::reader(file), pages));
-    list.map_err(|cause| {
-        Error::InvalidInput(format!("cannot read the working set in {}: {cause}", path.display()))
-    })
-}
-
-fn unwritable(path: &Path) -> impl FnOnce(std::io::Error) -> Error {
-    move |cause| {
-        Error::InvalidInput(format!("cannot write the fault trace {}: {cause}", path.display()))
-    }
+    list.map_err(cannot("read the working set in", path))
 }

@@ -23,7 +23,7 @@ pub fn is_available() -> bool {
 /// command, not with its input.
 pub fn forward_to(writer: impl Write + Send + 'static) -> Result<()> {
     let spawned = thread::Builder::new().spawn(|| copy(writer));
-    spawned.map(drop).map_err(|cause| Error::System { action: "read standard input", cause })
+    spawned.map(drop).map_err(Error::system("read standard input"))
 }
 
 fn copy(mut writer: impl Write) {

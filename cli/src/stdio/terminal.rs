@@ -35,8 +35,7 @@ impl RawMode {
             raw.make_raw();
             termios::tcsetattr(io::stdin(), OptionalActions::Now, &raw).map(|()| Some(Self(saved)))
         });
-        entered
-            .map_err(|cause| Error::System { action: "set up the terminal", cause: cause.into() })
+        entered.map_err(Error::system("set up the terminal"))
     }
 }
 

@@ -53,7 +53,7 @@ struct Session {
 impl Repository {
     pub fn connect(reference: &Reference, plain_http: bool) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|cause| thawbox::Error::System { action: "pull", cause })?;
+        let runtime = runtime.map_err(thawbox::Error::system("pull"))?;
         let mut session = Session::new(reference, if plain_http { "http" } else { "https" })?;
         if !plain_http
             && thawbox_tls::is_loopback(reference.host())

@@ -37,8 +37,10 @@ impl Collector {
         }
         for package in &packages {
             for path in dpkg::files(package)? {
-                if !DOCUMENTATION.iter().any(|folder| path.starts_with(folder)) {
-                    self.add_packaged_file(&path)?;
+                let is_documentation = DOCUMENTATION.iter().any(|folder| path.starts_with(folder));
+                // A listed file may be missing: container images delete many.
+                if !is_documentation && is_public(&path) && is_readable(&path) {
+                    self.add_file(&path)?;
                 }
             }
             for (_, folder) in GENERATED.iter().filter(|(owner, _)| owner == package) {
@@ -59,14 +61,6 @@ impl Collector {
             self.dpkg = Database::of_host();
         }
         self.dpkg.as_ref()
-    }
-
-    /// A listed file may be missing: container images delete many.
-    fn add_packaged_file(&mut self, path: &Path) -> Result<()> {
-        if is_public(path) && is_readable(path) {
-            self.add_file(path)?;
-        }
-        Ok(())
     }
 }
 

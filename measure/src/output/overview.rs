@@ -1,7 +1,7 @@
 //! The start of a report: the same subjects back to back, on varied programs and after a pause.
 
 use super::amount::round_time;
-use super::chart::{Chart, Line};
+use super::chart::{Chart, Kind, Line};
 use super::section::{Section, median_where};
 use super::table::Table;
 use crate::{Cache, Key, Part, Results, Series};
@@ -39,12 +39,13 @@ pub fn of(results: &Results) -> Option<Section<'_>> {
     };
     let head = [String::new()].into_iter().chain(columns.iter().map(|(_, head)| head.clone()));
     let table = Table::new(head.collect(), lines.iter().map(row).collect(), 0);
+    let chart = Chart::new(Kind::Overview(columns), "overview", "One run at a time", &lines);
     Some(Section {
         title: "Summary".into(),
         note: "Medians from the request until everything has been given back. An agent sends other \
                code each time, and seconds apart, so the same code back to back is the best case.",
         tables: vec![table],
-        charts: vec![Chart::overview("One run at a time", lines, columns)],
+        charts: Vec::from_iter(chart),
     })
 }
 

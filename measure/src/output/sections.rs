@@ -107,9 +107,9 @@ fn section<'a>(results: &Results, part: Part, cache: Cache, lines: Vec<Line<'a>>
         Part::Throughput => (vec![rates(&lines)], vec![Kind::Rates]),
         Part::Burst | Part::Arrivals => (vec![latencies(&lines)], vec![Kind::Shares]),
         Part::Memory | Part::WorkingSet | Part::Checkpoint | Part::Fork | Part::Rollback => {
-            (vec![sweep(&lines, round_size)], vec![Kind::Curves(round_size)])
+            (vec![by_size(&lines, round_size, typical)], vec![Kind::Curves(round_size)])
         }
-        Part::Live => (vec![sweep(&lines, count)], vec![Kind::Curves(count)]),
+        Part::Live => (vec![by_size(&lines, count, typical)], vec![Kind::Curves(count)]),
         Part::Isolation | Part::Workloads => {
             (vec![ratios::table(results, part, &lines)], Vec::new())
         }
@@ -149,10 +149,6 @@ fn phases(lines: &[Line]) -> Table {
     let head = [String::new()].into_iter().chain(Phase::ALL.map(|phase| phase.to_string()));
     let head = head.chain(["until the result".into(), "restored by".into()]);
     Table::new(head.collect(), lines.iter().map(row).collect(), 1)
-}
-
-fn sweep(lines: &[Line], show: fn(f64) -> String) -> Table {
-    by_size(lines, show, typical)
 }
 
 fn rates(lines: &[Line]) -> Table {

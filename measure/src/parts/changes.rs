@@ -1,27 +1,18 @@
 //! How a checkpoint, a fork and a rollback follow the memory that has changed.
 
-use std::time::Duration;
-
 use super::USUAL;
 use super::sweeps::sample_over;
-use crate::error::Attempt;
 use crate::sampling::Sample;
 use crate::session::Session;
-use crate::{Changes, Way};
+use crate::{Changes, Part, Way};
 
-pub fn checkpoint(session: &Session) {
-    sweep(session, &[Way::AUTO], |changes| changes.checkpoint());
-}
-
-pub fn fork(session: &Session) {
-    sweep(session, &[Way::AUTO], |changes| changes.fork());
-}
-
-pub fn rollback(session: &Session) {
-    sweep(session, USUAL, |changes| changes.rollback());
-}
-
-fn sweep(session: &Session, usual: &[Way], step: fn(&Changes) -> Attempt<Duration>) {
+pub fn sweep(session: &Session) {
+    let usual = if session.part == Part::Rollback { USUAL } else { &[Way::AUTO] };
+    let step = |changes: &Changes| match session.part {
+        Part::Checkpoint => changes.checkpoint(),
+        Part::Fork => changes.fork(),
+        _ => changes.rollback(),
+    };
     let store = &session.plan.store;
     let prepare = |way, size| {
         let changes =

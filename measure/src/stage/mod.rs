@@ -24,7 +24,7 @@ use crate::error::Attempt;
 use crate::{Failure, process};
 
 pub struct Stage {
-    layout: Layout,
+    pub layout: Layout,
     /// The `thawbox` command, which makes each run's namespace.
     launcher: PathBuf,
     _folder: TempDir,
@@ -32,15 +32,16 @@ pub struct Stage {
 
 /// What the launcher is told.
 #[derive(Serialize, Deserialize)]
-struct Layout {
+pub struct Layout {
     /// Where the files were unpacked.
     files: PathBuf,
     /// Where a run finds them.
-    root: PathBuf,
+    pub root: PathBuf,
     /// Paths below the root, with no link in them, and none below another.
     writable: Vec<PathBuf>,
-    workdir: PathBuf,
-    env: BTreeMap<String, String>,
+    /// The sandbox's working directory and environment.
+    pub workdir: PathBuf,
+    pub env: BTreeMap<String, String>,
 }
 
 /// Where a command starts.
@@ -81,20 +82,6 @@ impl Stage {
         fs::create_dir(&root)?;
         let layout = Layout { files, root, writable, workdir, env };
         Ok(Self { layout, launcher: launcher.into(), _folder: folder })
-    }
-
-    pub fn root(&self) -> &Path {
-        &self.layout.root
-    }
-
-    /// The sandbox's working directory.
-    pub fn workdir(&self) -> &Path {
-        &self.layout.workdir
-    }
-
-    /// The sandbox's environment.
-    pub fn env(&self) -> &BTreeMap<String, String> {
-        &self.layout.env
     }
 
     /// A launcher, which takes the program and its arguments. It prints [`READY`], waits for a byte,

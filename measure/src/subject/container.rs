@@ -127,7 +127,7 @@ fn write_bundle(
     let (job, mut mounts) = (setup.job, vec![mount("/proc", "proc", "proc", &[])]);
     mounts.extend(["/dev", "/dev/shm"].map(|path| mount(path, "tmpfs", "tmpfs", &[])));
     let (root, workdir, env) = match stage {
-        Some(stage) => (stage.root().into(), stage.workdir(), stage.env().clone()),
+        Some(Stage { layout, .. }) => (layout.root.clone(), &*layout.workdir, layout.env.clone()),
         None => {
             share_hosts_folders(&bundle.join("root"), job, &mut mounts)?;
             let usual = [("PATH", &*job.path), ("LANG", "C.UTF-8"), ("HOME", "/sandbox")];

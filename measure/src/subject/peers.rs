@@ -10,6 +10,7 @@ use super::plain::Plain;
 use super::{Child, Runner, Setup};
 use crate::error::{Attempt, excerpt};
 use crate::peer::Kind;
+use crate::programs::Language;
 use crate::{Peer, Profile, process};
 
 impl Peer {
@@ -30,7 +31,10 @@ impl Peer {
         let argv = match (&self.version, self.kind) {
             (Some(argv), _) => argv.iter().map(Into::into).collect(),
             // Never the user's own program, which may do anything with that option.
-            (None, Kind::Process | Kind::Fork) => asking(setup.job.interpreter()?.into()),
+            (None, Kind::Process | Kind::Fork) => match Language::of(setup.job.runtime) {
+                Language::Shell => return None,
+                language => asking(language.interpreter()[0].into()),
+            },
             (None, kind) if kind.has_command() => asking(self.command.first()?.into()),
             (None, _) => asking(setup.plan.firecracker.clone()?.into()),
         };

@@ -83,7 +83,7 @@ impl Plain {
         let mut folders = vec![("{workdir}", workdir), ("{scratch}", self.scratch.as_ref())];
         let mut command = match &self.stage {
             Some((stage, side)) => {
-                folders.extend([("{root}", stage.root()), ("{cwd}", stage.workdir())]);
+                folders.extend([("{root}", &*stage.layout.root), ("{cwd}", &stage.layout.workdir)]);
                 let mut launcher = stage.command(*side)?;
                 launcher.arg(&self.program);
                 launcher

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::FromRequestParts;
 use axum::http::header;
 use axum::http::request::Parts;
@@ -13,16 +14,7 @@ use crate::service::Service;
 use crate::{auth, domain};
 
 /// The sandbox that a request's token has opened.
-#[derive(Clone)]
-pub struct Opened(pub Arc<Guest>);
-
-impl<S: Sync> FromRequestParts<S> for Opened {
-    type Rejection = Failure;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        parts.extensions.get().cloned().ok_or_else(|| Failure::internal("no sandbox was opened"))
-    }
-}
+pub type Opened = Extension<Arc<Guest>>;
 
 /// That sandbox, and the user that the request names in its query or as `Basic` credentials.
 pub struct AsUser(pub Arc<Guest>, pub Account);
@@ -30,8 +22,9 @@ pub struct AsUser(pub Arc<Guest>, pub Account);
 impl<S: Sync> FromRequestParts<S> for AsUser {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
-        let Opened(guest) = Opened::from_request_parts(parts, state).await?;
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let guest = parts.extensions.get::<Arc<Guest>>().cloned();
+        let guest = guest.ok_or_else(|| Failure::internal("no sandbox was opened"))?;
         let mut query = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
         let name = query.find(|(key, _)| key == "username").map(|(_, name)| name.into_owned());
         let name = name.or_else(|| {

@@ -14,7 +14,7 @@ use super::connect::timestamp;
 use super::extract::AsUser;
 use crate::failure::{Failure, Result};
 use crate::guest::{Account, Accounts};
-use crate::request::Json;
+use crate::request::{Json, Reply};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -25,13 +25,11 @@ pub struct Names {
     depth: u32,
 }
 
-type Answer = Result<axum::Json<Value>>;
-
-pub async fn stat(user: AsUser, Json(names): Json<Names>) -> Answer {
+pub async fn stat(user: AsUser, Json(names): Json<Names>) -> Reply {
     with_path(user, &names.path, |view, path, _, accounts| about(view, path, accounts)).await
 }
 
-pub async fn make_folder(user: AsUser, Json(names): Json<Names>) -> Answer {
+pub async fn make_folder(user: AsUser, Json(names): Json<Names>) -> Reply {
     with_path(user, &names.path, |view, path, user, accounts| {
         if !view.create_dir_all(path, user.ids())? {
             return Err(Failure::conflict(format!("{} exists already", path.display())));
@@ -41,7 +39,7 @@ pub async fn make_folder(user: AsUser, Json(names): Json<Names>) -> Answer {
     .await
 }
 
-pub async fn rename(user: AsUser, Json(names): Json<Names>) -> Answer {
+pub async fn rename(user: AsUser, Json(names): Json<Names>) -> Reply {
     with_path(user, &names.path, move |view, from, user, accounts| {
         let to = user.resolve(&names.destination);
         view.stat(from, false)?;
@@ -52,7 +50,7 @@ pub async fn rename(user: AsUser, Json(names): Json<Names>) -> Answer {
     .await
 }
 
-pub async fn list(user: AsUser, Json(names): Json<Names>) -> Answer {
+pub async fn list(user: AsUser, Json(names): Json<Names>) -> Reply {
     with_path(user, &names.path, move |view, folder, _, accounts| {
         let mut entries = list_folder(view, folder, names.depth.max(1))?;
         entries.sort_by(|a, b| Path::cmp(below(a), below(b)));
@@ -63,7 +61,7 @@ pub async fn list(user: AsUser, Json(names): Json<Names>) -> Answer {
 }
 
 /// What is missing counts as removed.
-pub async fn remove(user: AsUser, Json(names): Json<Names>) -> Answer {
+pub async fn remove(user: AsUser, Json(names): Json<Names>) -> Reply {
     if names.path.is_empty() {
         return Err(Failure::invalid("the path to remove is empty"));
     }
@@ -87,7 +85,7 @@ async fn with_path(
     AsUser(guest, user): AsUser,
     path: &str,
     work: impl FnOnce(&mut Session, &Path, &Account, &Accounts) -> Result<Value> + Send + 'static,
-) -> Answer {
+) -> Reply {
     let (path, accounts) = (user.resolve(path), guest.accounts().await?);
     guest.call(move |_, view| work(view, &path, &user, &accounts)).await.map(axum::Json)
 }

@@ -1,17 +1,15 @@
 //! `run_code`, and its contexts.
 
-use std::sync::Arc;
-
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::connect::MAX_MESSAGE;
 use super::extract::AsUser;
 use crate::failure::Result;
-use crate::guest::{Guest, Language, Variables};
-use crate::request::{Id, Json};
+use crate::guest::Variables;
+use crate::request::{Id, Json, Reply};
 use crate::stream;
 
 #[derive(Deserialize)]
@@ -34,9 +32,7 @@ pub async fn execute(
 ) -> Result<Response> {
     let context = match &order.context_id {
         Some(id) => guest.contexts.get(id)?,
-        None => guest
-            .contexts
-            .default_for(language(&guest, order.language)?, user.home.to_string_lossy().into())?,
+        None => guest.default_context(order.language.as_deref(), &user.home)?,
     };
     let (lines, _) = context.execute(guest, order.code, order.env_vars.unwrap_or_default());
     // Clients skip a type that they do not know, and fail at an empty line.
@@ -47,17 +43,14 @@ pub async fn execute(
     ))
 }
 
-pub async fn create(
-    AsUser(guest, user): AsUser,
-    Json(order): Json<Create>,
-) -> Result<axum::Json<Value>> {
-    let cwd = user.resolve(&order.cwd.unwrap_or_default()).to_string_lossy().into();
-    Ok(json!(*guest.contexts.create(language(&guest, order.language)?, cwd)?).into())
+pub async fn create(AsUser(guest, user): AsUser, Json(order): Json<Create>) -> Reply {
+    let cwd = user.resolve(&order.cwd.unwrap_or_default());
+    Ok(json!(guest.new_context(order.language.as_deref(), &cwd)?.about).into())
 }
 
-pub async fn list(AsUser(guest, user): AsUser) -> Result<axum::Json<Value>> {
-    guest.contexts.default_for(language(&guest, None)?, user.home.to_string_lossy().into())?;
-    Ok(json!(Vec::from_iter(guest.contexts.list().iter().map(Arc::as_ref))).into())
+pub async fn list(AsUser(guest, user): AsUser) -> Reply {
+    guest.default_context(None, &user.home)?;
+    Ok(json!(Vec::from_iter(guest.contexts.list().iter().map(|it| &it.about))).into())
 }
 
 pub async fn remove(AsUser(guest, _): AsUser, Id(id): Id) -> Result<StatusCode> {
@@ -67,8 +60,4 @@ pub async fn remove(AsUser(guest, _): AsUser, Id(id): Id) -> Result<StatusCode> 
 pub async fn restart(AsUser(guest, _): AsUser, Id(id): Id) -> Result<StatusCode> {
     guest.contexts.get(&id)?.restart();
     Ok(StatusCode::NO_CONTENT)
-}
-
-fn language(guest: &Guest, name: Option<String>) -> Result<Language> {
-    name.as_deref().map_or(Ok(Language::usual(guest.settings.runtime)), Language::parse)
 }

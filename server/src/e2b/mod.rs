@@ -18,7 +18,6 @@ use axum::http::StatusCode;
 use axum::routing::{delete, get, post};
 use axum::{Router, middleware};
 
-pub use self::extract::Opened;
 use crate::service::Service;
 
 /// The port that stands for commands and files.

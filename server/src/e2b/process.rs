@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
@@ -17,8 +18,7 @@ use super::connect::{self, Binary, Framed, MAX_MESSAGE};
 use super::extract::{AsUser, Opened};
 use crate::failure::{Failure, Result};
 use crate::guest::{Event, Events, Guest, Process, Spec, Variables};
-use crate::request::Json;
-use crate::service::Service;
+use crate::request::{App, Json, Reply};
 use crate::{auth, request};
 
 #[derive(Deserialize)]
@@ -88,9 +88,7 @@ struct Input {
     stdin: Binary,
 }
 
-type Empty = Result<axum::Json<Value>>;
-
-fn done() -> Empty {
+fn done() -> Reply {
     Ok(json!({}).into())
 }
 
@@ -129,12 +127,12 @@ pub async fn start(
     Ok(report(guest.start(command, spec).await?.1))
 }
 
-pub async fn connect(Opened(guest): Opened, Framed(about): Framed<About>) -> Result<Response> {
+pub async fn connect(Extension(guest): Opened, Framed(about): Framed<About>) -> Result<Response> {
     let events = guest.processes.backlog.find(|pid, tag| about.process.means(pid, tag));
     events.map(report).ok_or_else(|| unknown(&about.process))
 }
 
-pub async fn list(Opened(guest): Opened) -> axum::Json<Value> {
+pub async fn list(Extension(guest): Opened) -> axum::Json<Value> {
     let describe = |process: &Arc<Process>| {
         let Spec { words, env, workdir, tag, .. } = &process.spec;
         let config =
@@ -144,14 +142,14 @@ pub async fn list(Opened(guest): Opened) -> axum::Json<Value> {
     json!({"processes": Vec::from_iter(guest.processes.list().iter().map(describe))}).into()
 }
 
-pub async fn send_input(Opened(guest): Opened, Json(about): Json<About, MAX_MESSAGE>) -> Empty {
+pub async fn send_input(Extension(guest): Opened, Json(about): Json<About, MAX_MESSAGE>) -> Reply {
     let bytes = about.input.map(|input| input.stdin.0).unwrap_or_default();
     find(&guest, &about.process)?.stdin.write(bytes).await.and(done())
 }
 
 pub async fn stream_input(
-    State(service): State<Arc<Service>>,
-    Opened(guest): Opened,
+    State(service): App,
+    Extension(guest): Opened,
     body: Body,
 ) -> Result<Response> {
     #[derive(Deserialize)]
@@ -183,7 +181,7 @@ pub async fn stream_input(
     Ok(connect::respond(stream::iter([answer]), &Value::Null))
 }
 
-pub async fn close_stdin(Opened(guest): Opened, Json(about): Json<About>) -> Empty {
+pub async fn close_stdin(Extension(guest): Opened, Json(about): Json<About>) -> Reply {
     let process = find(&guest, &about.process)?;
     if process.spec.has_terminal {
         return Err(Failure::invalid("a terminal's input cannot be closed; send Ctrl-D (0x04)"));
@@ -192,7 +190,7 @@ pub async fn close_stdin(Opened(guest): Opened, Json(about): Json<About>) -> Emp
     done()
 }
 
-pub async fn send_signal(Opened(guest): Opened, Json(about): Json<About>) -> Empty {
+pub async fn send_signal(Extension(guest): Opened, Json(about): Json<About>) -> Reply {
     let signal = about.signal.unwrap_or_default();
     let number = match (signal.as_str(), signal.as_u64()) {
         (Some("SIGNAL_SIGKILL"), _) => 9,
@@ -204,7 +202,7 @@ pub async fn send_signal(Opened(guest): Opened, Json(about): Json<About>) -> Emp
     done()
 }
 
-pub async fn update(Opened(guest): Opened, Json(about): Json<About>) -> Empty {
+pub async fn update(Extension(guest): Opened, Json(about): Json<About>) -> Reply {
     let process = find(&guest, &about.process)?;
     about.pty.into_iter().for_each(|terminal| process.handle.resize(terminal.into()));
     done()
@@ -225,10 +223,9 @@ fn unknown(selector: &Selector) -> Failure {
 }
 
 fn report(events: Events) -> Response {
-    let (pid, [stdout, stderr, newline]) = match events.has_terminal {
-        true => (events.pid, ["pty", "pty", "\r\n"]),
-        false => (events.pid, ["stdout", "stderr", "\n"]),
-    };
+    let pid = events.pid;
+    let [stdout, stderr, newline] =
+        if events.has_terminal { ["pty", "pty", "\r\n"] } else { ["stdout", "stderr", "\n"] };
     let data =
         |name: &str, bytes: &[u8]| Ok(json!({"data": {name: BASE64_STANDARD.encode(bytes)}}));
     let events = stream::unfold(events, async |mut events| Some((events.recv().await?, events)));

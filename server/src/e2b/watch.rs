@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Extension;
 use axum::response::Response;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
@@ -13,7 +14,7 @@ use super::extract::{AsUser, Opened};
 use super::filesystem::list_folder;
 use crate::failure::Result;
 use crate::guest::{Guest, Watcher};
-use crate::request::Json;
+use crate::request::{Json, Reply};
 
 const INTERVAL: Duration = Duration::from_millis(200);
 
@@ -58,19 +59,17 @@ pub async fn follow(user: AsUser, Framed(watch): Framed<Watch>) -> Result<Respon
     Ok(connect::respond(messages, &json!({"keepalive": {}})))
 }
 
-type Answer = Result<axum::Json<Value>>;
-
-pub async fn create(user: AsUser, Json(watch): Json<Watch>) -> Answer {
+pub async fn create(user: AsUser, Json(watch): Json<Watch>) -> Reply {
     let id = user.0.watchers.keep(start(&user, &watch).await?)?;
     Ok(json!({"watcherId": id}).into())
 }
 
-pub async fn poll(Opened(guest): Opened, Json(watch): Json<Watch>) -> Answer {
+pub async fn poll(Extension(guest): Opened, Json(watch): Json<Watch>) -> Reply {
     let watcher = guest.watchers.get(&watch.watcher_id)?;
     let events = look(&mut *watcher.lock().await, &guest).await?;
     Ok(json!({"events": events}).into())
 }
 
-pub async fn remove(Opened(guest): Opened, Json(watch): Json<Watch>) -> Answer {
+pub async fn remove(Extension(guest): Opened, Json(watch): Json<Watch>) -> Reply {
     guest.watchers.remove(&watch.watcher_id).and(Ok(json!({}).into()))
 }

@@ -3,6 +3,7 @@
 //! Each is a process, whose side is in `server/interpreters`. It reads a line of JSON with `id`, `code`
 //! and `env` for each order, and [answers](super::relay) on its standard output.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -36,7 +37,9 @@ pub enum Language {
 }
 
 impl Language {
-    pub fn parse(name: &str) -> Result<Self> {
+    /// The one that is named, or else the usual one.
+    fn choose(name: Option<&str>, runtime: Runtime) -> Result<Self> {
+        let Some(name) = name else { return Ok(Self::usual(runtime)) };
         match name.trim().to_ascii_lowercase().as_str() {
             "python" | "python3" => Ok(Self::Python),
             "javascript" | "js" => Ok(Self::Javascript),
@@ -80,26 +83,27 @@ pub enum Start {
     NoRuntime,
 }
 
-#[derive(Serialize)]
+/// What clients are told of a context.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct About {
+    id: String,
+    language: Language,
+    cwd: String,
+}
+
 pub struct Context {
-    pub id: String,
-    pub language: Language,
-    pub cwd: String,
+    pub about: About,
     /// It starts with its first code, and again after it has ended.
-    #[serde(skip)]
     interpreter: Mutex<Option<Arc<Process>>>,
-    #[serde(skip)]
     turn: tokio::sync::Mutex<()>,
     /// Its interpreter was lost while nobody listened, and the next code is to be told.
-    #[serde(skip)]
     has_news: AtomicBool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Saved {
-    id: String,
-    language: Language,
-    cwd: String,
+    #[serde(flatten)]
+    about: About,
     pid: Option<u32>,
     is_busy: bool,
 }
@@ -107,45 +111,46 @@ pub(super) struct Saved {
 #[derive(Default)]
 pub struct Contexts(Mutex<Vec<Arc<Context>>>);
 
+impl Guest {
+    pub fn new_context(&self, language: Option<&str>, cwd: &Path) -> Result<Arc<Context>> {
+        let language = Language::choose(language, self.settings.runtime)?;
+        self.contexts.find_or_add(random::name()?, language, cwd)
+    }
+
+    /// The one for code that names no context.
+    pub fn default_context(&self, language: Option<&str>, cwd: &Path) -> Result<Arc<Context>> {
+        let language = Language::choose(language, self.settings.runtime)?;
+        let id = if language == Language::Python { "default" } else { "javascript" };
+        self.contexts.find_or_add(id.into(), language, cwd)
+    }
+}
+
 impl Contexts {
     pub fn list(&self) -> Vec<Arc<Context>> {
         lock(&self.0).clone()
     }
 
     pub fn get(&self, id: &str) -> Result<Arc<Context>> {
-        let found = lock(&self.0).iter().find(|context| context.id == id).cloned();
+        let found = lock(&self.0).iter().find(|context| context.about.id == id).cloned();
         found.ok_or_else(|| Failure::not_found(format!("the sandbox has no context {id:?}")))
-    }
-
-    pub fn create(&self, language: Language, cwd: String) -> Result<Arc<Context>> {
-        self.find_or_add(random::name()?, language, cwd)
-    }
-
-    /// The one for code that names no context.
-    pub fn default_for(&self, language: Language, cwd: String) -> Result<Arc<Context>> {
-        let id = match language {
-            Language::Python => "default",
-            Language::Javascript => "javascript",
-        };
-        self.find_or_add(id.into(), language, cwd)
     }
 
     pub fn remove(&self, id: &str) -> Result<()> {
         self.get(id)?.restart();
-        lock(&self.0).retain(|context| context.id != id);
+        lock(&self.0).retain(|context| context.about.id != id);
         Ok(())
     }
 
-    fn find_or_add(&self, id: String, language: Language, cwd: String) -> Result<Arc<Context>> {
+    fn find_or_add(&self, id: String, language: Language, cwd: &Path) -> Result<Arc<Context>> {
         let mut all = lock(&self.0);
-        if let Some(context) = all.iter().find(|context| context.id == id) {
+        if let Some(context) = all.iter().find(|context| context.about.id == id) {
             return Ok(context.clone());
         } else if all.len() >= MAX_CONTEXTS {
             return Err(Failure::invalid(format!(
                 "a sandbox can have {MAX_CONTEXTS} contexts; remove some"
             )));
         }
-        let context = Context::new(id, language, cwd, None);
+        let context = Context::new(About { id, language, cwd: cwd.to_string_lossy().into() }, None);
         all.push(context.clone());
         Ok(context)
     }
@@ -153,43 +158,26 @@ impl Contexts {
     pub(super) fn save(&self) -> Vec<Saved> {
         let save = |it: &Arc<Context>| {
             let pid = lock(&it.interpreter).as_ref().map(|process| process.pid);
-            Saved {
-                id: it.id.clone(),
-                language: it.language,
-                cwd: it.cwd.clone(),
-                pid,
-                is_busy: it.turn.try_lock().is_err(),
-            }
+            Saved { about: it.about.clone(), pid, is_busy: it.turn.try_lock().is_err() }
         };
         self.list().iter().map(save).collect()
     }
 
     pub(super) fn adopt(&self, saved: Vec<Saved>, processes: &Processes) {
-        lock(&self.0).extend(saved.into_iter().map(|Saved { id, language, cwd, pid, is_busy }| {
+        lock(&self.0).extend(saved.into_iter().map(|Saved { about, pid, is_busy }| {
             let interpreter = pid.and_then(|pid| processes.get(pid));
             interpreter.iter().for_each(|it| it.signal(SIGURG));
             // Nobody waits for that code any more.
             interpreter.iter().filter(|_| is_busy).for_each(|it| it.signal(SIGINT));
-            Context::new(id, language, cwd, interpreter)
+            Context::new(about, interpreter)
         }));
     }
 }
 
 impl Context {
-    fn new(
-        id: String,
-        language: Language,
-        cwd: String,
-        process: Option<Arc<Process>>,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            id,
-            language,
-            cwd,
-            interpreter: process.into(),
-            turn: Default::default(),
-            has_news: false.into(),
-        })
+    fn new(about: About, process: Option<Arc<Process>>) -> Arc<Self> {
+        let (interpreter, turn) = (process.into(), Default::default());
+        Arc::new(Self { about, interpreter, turn, has_news: false.into() })
     }
 
     /// Forgets its state, and ends any code that runs.
@@ -271,8 +259,8 @@ impl Context {
             let _ = lines.send(relay::output("stderr", news)).await;
         }
         let usual_user = guest.account(None).await?;
-        let mut command = self.language.command(guest.settings.runtime, usual_user.uid);
-        guest.apply_env(command.workdir(&self.cwd));
+        let mut command = self.about.language.command(guest.settings.runtime, usual_user.uid);
+        guest.apply_env(command.workdir(&self.about.cwd));
         let spec = Spec { has_stdin: true, is_hidden: true, ..Spec::default() };
         let is_code = command.is_code();
         let (process, events) = guest.start(command, spec).await?;

@@ -45,6 +45,7 @@ pub enum Event {
     End(Result<Outcome>),
 }
 
+#[derive(Default)]
 pub struct Log {
     pub pid: u32,
     pub tag: Option<String>,
@@ -105,20 +106,8 @@ enum Ending {
 
 impl Log {
     pub fn new(pid: u32, spec: &Spec) -> Self {
-        Self {
-            pid,
-            tag: spec.tag.clone(),
-            has_terminal: spec.has_terminal,
-            is_hidden: spec.is_hidden,
-            is_collected: false,
-            is_followed: false,
-            seen: 0,
-            due: None,
-            listeners: BTreeMap::new(),
-            pieces: VecDeque::new(),
-            len: 0,
-            outcome: None,
-        }
+        let Spec { has_terminal, is_hidden, .. } = *spec;
+        Self { pid, tag: spec.tag.clone(), has_terminal, is_hidden, ..Self::default() }
     }
 
     pub fn has_unseen(&self) -> bool {

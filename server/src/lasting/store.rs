@@ -71,17 +71,17 @@ pub fn collect_garbage(store: &Store) -> Result<u64> {
 fn lock_folder(folder: &Path) -> Result<File> {
     File::open(folder)
         .and_then(|folder_lock| folder_lock.lock().map(|()| folder_lock))
-        .map_err(failure("lock", folder))
+        .map_err(Error::file("lock", folder))
 }
 
 /// `None` if a server is using the folder.
 fn claim(folder: &Path) -> Result<Option<File>> {
     let records = folder.join("records");
-    let claim = File::open(&records).map_err(failure("open", &records))?;
+    let claim = File::open(&records).map_err(Error::file("open", &records))?;
     match claim.try_lock() {
         Ok(()) => Ok(Some(claim)),
         Err(TryLockError::WouldBlock) => Ok(None),
-        Err(TryLockError::Error(cause)) => Err(failure("lock", &records)(cause)),
+        Err(TryLockError::Error(cause)) => Err(Error::file("lock", &records)(cause)),
     }
 }
 
@@ -91,9 +91,9 @@ fn clear_leftovers(folder: &Path) -> Result<u64> {
     for path in paths_in(&records)? {
         if let Some(name) = whole_pause(&store, &path)? {
             // If only the server crashed, it may have yet to reach the disk.
-            store.sync(name, &[&File::open(&path).map_err(failure("open", &path))?])?;
+            store.sync(name, &[&File::open(&path).map_err(Error::file("open", &path))?])?;
             let record = records.join(format!("{name}.json"));
-            fs::rename(&path, &record).map_err(failure("write", &record))?;
+            fs::rename(&path, &record).map_err(Error::file("write", &record))?;
         }
     }
     for name in store.list()?.iter().filter(|name| !records.join(format!("{name}.json")).exists()) {
@@ -103,7 +103,7 @@ fn clear_leftovers(folder: &Path) -> Result<u64> {
         store.remove(name)?;
     }
     for draft in paths_in(&records)?.iter().filter(|it| it.extension() != Some("json".as_ref())) {
-        fs::remove_file(draft).map_err(failure("remove", draft))?;
+        fs::remove_file(draft).map_err(Error::file("remove", draft))?;
     }
     Ok(freed)
 }
@@ -114,7 +114,7 @@ fn whole_pause<'a>(store: &Store, path: &'a Path) -> Result<Option<&'a str>> {
     let Some((stem, PENDING)) = parts else { return Ok(None) };
     let Some((name, _)) = stem.rsplit_once('.') else { return Ok(None) };
     let is_whole = || {
-        let json = fs::read(path).map_err(failure("read", path))?;
+        let json = fs::read(path).map_err(Error::file("read", path))?;
         Ok(serde_json::from_slice::<IgnoredAny>(&json).is_ok()
             && path.ends_with(pending_name(store, name)?)
             && store.verify(name).and(Ok(true))?)
@@ -140,7 +140,7 @@ fn paths_in(folder: &Path) -> Result<Vec<PathBuf>> {
         }
         entries => entries
             .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
-            .map_err(failure("read", folder)),
+            .map_err(Error::file("read", folder)),
     }
 }
 
@@ -153,7 +153,7 @@ impl<T: Serialize + DeserializeOwned> RecordStore<T> {
             .recursive(true)
             .mode(0o700)
             .create(&records)
-            .map_err(failure("make", &records))?;
+            .map_err(Error::file("make", &records))?;
         let _gate = lock_folder(&folder)?;
         let claim = claim(&folder)?.ok_or_else(|| {
             let what = "another server on this store has this node's name; choose one with --node";
@@ -187,7 +187,7 @@ impl<T: Serialize + DeserializeOwned> RecordStore<T> {
 
     pub fn read(&self, name: &str) -> Result<T> {
         let path = self.path(name)?;
-        fs::read(&path).and_then(|json| decode(&json)).map_err(failure("read", &path))
+        fs::read(&path).and_then(|json| decode(&json)).map_err(Error::file("read", &path))
     }
 
     pub fn write(&self, name: &str, record: &T) -> Result<()> {
@@ -199,7 +199,7 @@ impl<T: Serialize + DeserializeOwned> RecordStore<T> {
             file.persist(&path)?;
             File::open(&self.records)?.sync_all()
         };
-        write().map_err(failure("write", &path))
+        write().map_err(Error::file("write", &path))
     }
 
     /// Writes the record of a template that has yet to be synced, and waits for both.
@@ -210,11 +210,11 @@ impl<T: Serialize + DeserializeOwned> RecordStore<T> {
             let mut builder = tempfile::Builder::new();
             let mut file = builder.prefix(&pending).rand_bytes(0).tempfile_in(&self.records)?;
             file.write_all(&serde_json::to_vec(&Stored { version: VERSION, record })?)?;
-            Ok((file, File::open(&self.records)?))
+            io::Result::Ok((file, File::open(&self.records)?))
         };
-        let (file, folder) = write().map_err(failure("write", &path))?;
+        let (file, folder) = write().map_err(Error::file("write", &path))?;
         self.store.sync(name, &[file.as_file(), &folder])?;
-        file.persist(&path).map(drop).map_err(|it| failure("write", &path)(it.error))
+        file.persist(&path).map(drop).map_err(|it| Error::file("write", &path)(it.error))
     }
 
     /// Leaves the template, for the sandbox that now runs from it.
@@ -222,7 +222,7 @@ impl<T: Serialize + DeserializeOwned> RecordStore<T> {
         let path = self.path(name)?;
         match fs::remove_file(&path) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
-            removed => removed.map_err(failure("remove", &path)),
+            removed => removed.map_err(Error::file("remove", &path)),
         }
     }
 
@@ -248,11 +248,6 @@ fn decode<T: DeserializeOwned>(json: &[u8]) -> io::Result<T> {
         VERSION => Ok(serde_json::from_slice(json)?),
         other => Err(io::Error::other(format!("a newer Thawbox wrote it, in version {other}"))),
     }
-}
-
-fn failure(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
-    let path = path.to_owned();
-    move |cause| Error::File { action, path, cause }
 }
 
 #[cfg(test)]

@@ -72,14 +72,11 @@ impl McpServer {
                 self.read_file(&lease.0, &path, offset.unwrap_or(0), &mut answer).await?;
             }
             Action::WriteFile { sandbox, path, content, base64 } => {
-                let content = if base64 == Some(true) {
-                    BASE64_STANDARD.decode(content)
-                } else {
-                    Ok(content.into())
+                let invalid = |why| Failure::invalid(format!("`content` is not Base64: {why}"));
+                let content = match base64 {
+                    Some(true) => BASE64_STANDARD.decode(content).map_err(invalid)?,
+                    _ => content.into(),
                 };
-                let content = content.map_err(|cause| {
-                    Failure::invalid(format!("`content` is not Base64: {cause}"))
-                })?;
                 let (lease, path) = (self.sandbox(Some(&sandbox)).await?, self.resolve(&path));
                 answer.note(format!("wrote {} bytes to {}", content.len(), path.display()));
                 lease.0.call(move |_, view| Ok(view.write(path, content)?)).await?;

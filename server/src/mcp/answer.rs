@@ -11,6 +11,7 @@ const MAX_IMAGES: usize = 16;
 pub const MAX_IMAGE: u64 = 5 << 20;
 
 /// It keeps the start and the end of its text, since errors come last.
+#[derive(Default)]
 pub struct Answer {
     half: usize,
     head: Vec<u8>,
@@ -25,17 +26,7 @@ pub struct Answer {
 
 impl Answer {
     pub fn new(max_text: usize) -> Self {
-        let (head, tail, images, notes, meta) = Default::default();
-        Self {
-            half: max_text.div_ceil(2),
-            head,
-            tail,
-            left_out: 0,
-            images,
-            notes,
-            meta,
-            is_error: false,
-        }
+        Self { half: max_text.div_ceil(2), ..Self::default() }
     }
 
     pub fn text(&mut self, bytes: &[u8]) {
@@ -114,12 +105,8 @@ impl Answer {
             .then_some(text)
             .or_else(|| self.images.is_empty().then(|| "[no output]".into()));
         let content = text.map(ContentBlock::text).into_iter().chain(self.images).collect();
-        let mut result = if self.is_error {
-            CallToolResult::error(content)
-        } else {
-            CallToolResult::success(content)
-        };
-        result.meta = self.meta;
+        let mut result = CallToolResult::success(content);
+        (result.is_error, result.meta) = (Some(self.is_error), self.meta);
         result
     }
 }

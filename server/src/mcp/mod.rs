@@ -17,12 +17,12 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use thawbox::{Error, Transfer};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::OnceCell;
 
 pub use self::config::McpConfig;
 use crate::failure::{Failure, Result};
 use crate::guest::Guest;
+use crate::signals::Signals;
 use crate::{blocking, lock};
 
 struct McpServer {
@@ -43,11 +43,10 @@ impl Drop for Lease {
 impl McpConfig {
     /// Serves until standard input ends, or `SIGTERM` or `SIGINT` comes.
     pub fn serve(self) -> thawbox::Result<()> {
-        let system = |action| move |cause| Error::System { action, cause };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(system("start the server's threads"))?;
+        let runtime = runtime.map_err(Error::system("start the server's threads"))?;
         let served = runtime.block_on(async {
-            let mut terminate = signal(SignalKind::terminate()).map_err(system("watch for signals"))?;
+            let mut signals = Signals::watch().map_err(Error::system("watch for signals"))?;
             let session = McpServer { config: self.into(), named: Mutex::default() };
             let serve = async {
                 let running = session.serve(rmcp::transport::stdio()).await.map_err(|it| it.to_string())?;
@@ -55,8 +54,7 @@ impl McpConfig {
             };
             tokio::select! {
                 served = serve => served.map_err(|why| Error::InvalidInput(format!("no MCP client is on standard input: {why}"))),
-                _ = terminate.recv() => Ok(()),
-                _ = tokio::signal::ctrl_c() => Ok(()),
+                () = signals.next() => Ok(()),
             }
         });
         runtime.shutdown_background();
@@ -143,10 +141,7 @@ impl ServerHandler for McpServer {
             () = context.ct.cancelled() => Err(Failure::invalid("the call was cancelled")),
         };
         // A model can act on a failure only if it is a result.
-        Ok(result
-            .unwrap_or_else(|failure| {
-                CallToolResult::error(vec![ContentBlock::text(failure.message)])
-            })
-            .into())
+        let failed = |it: Failure| CallToolResult::error(vec![ContentBlock::text(it.message)]);
+        Ok(result.unwrap_or_else(failed).into())
     }
 }

@@ -10,7 +10,7 @@ use thawbox::{Command, Handle, Outcome};
 use super::McpServer;
 use super::answer::Answer;
 use crate::failure::{Failure, Result};
-use crate::guest::{Event, Guest, Language, Spec, Start, Variables};
+use crate::guest::{Event, Guest, Spec, Start, Variables};
 
 /// How often the use of CPU time is looked at.
 const POLL: Duration = Duration::from_millis(50);
@@ -56,12 +56,7 @@ impl McpServer {
         language: Option<String>,
         answer: &mut Answer,
     ) -> Result<()> {
-        let language = language
-            .as_deref()
-            .map_or(Ok(Language::usual(guest.settings.runtime)), Language::parse)?;
-        let context = guest
-            .contexts
-            .default_for(language, self.resolve("".as_ref()).to_string_lossy().into())?;
+        let context = guest.default_context(language.as_deref(), &self.resolve("".as_ref()))?;
         let (mut lines, start) = context.execute(guest.clone(), code, Variables::new());
         // The few lines that can come before it fit in their channel.
         match start.await {

@@ -20,7 +20,7 @@ use thawbox_jobs::{Message, upload};
 use self::answer::{JSON, Runs, answer};
 use self::work::{Upload, Work};
 use crate::failure::{Failure, Result};
-use crate::request::{self, App, Id, Json, Query};
+use crate::request::{self, App, Id, Json, Query, Reply};
 use crate::service::Service;
 use crate::spool::Spool;
 use crate::{auth, blocking};
@@ -96,13 +96,13 @@ struct Planned {
 }
 
 /// Lets a client refuse files before it has sent any.
-async fn limits(State(service): App, Query(planned): Query<Planned>) -> Result<axum::Json<Value>> {
+async fn limits(State(service): App, Query(planned): Query<Planned>) -> Reply {
     let pool = pool(&service, planned.template.as_deref()).await?;
     let memory = planned.memory.unwrap_or(pool.template().settings().memory);
     Ok(describe_limits(&service, service.check_memory(memory, pool.template())?))
 }
 
-async fn limits_of_lasting(State(service): App, Id(id): Id) -> Result<axum::Json<Value>> {
+async fn limits_of_lasting(State(service): App, Id(id): Id) -> Reply {
     Ok(describe_limits(&service, service.sandboxes.get(&id)?.record().memory))
 }
 

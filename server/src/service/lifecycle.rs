@@ -31,38 +31,27 @@ pub struct NewSandbox {
 
 impl Service {
     pub fn create(&self, wanted: NewSandbox, permit: Permit) -> Result<Arc<Lasting>> {
-        let NewSandbox {
-            template,
-            timeout,
-            memory,
-            metadata,
-            env,
-            auto_pause,
-            auto_resume,
-            retention,
-        } = wanted;
-        let end_at = self.deadline(timeout)?;
-        let (pool, snapshot) = self.pool(&template)?;
-        let memory = memory.map(|bytes| self.check_memory(bytes, pool.template())).transpose()?;
+        let end_at = self.deadline(wanted.timeout)?;
+        let (pool, snapshot) = self.pool(&wanted.template)?;
+        let settings = pool.template().settings();
         let (inherited, state) = snapshot.map(|it| (it.env, it.state)).unwrap_or_default();
         let record = Record {
             id: self.new_id()?,
             token: random::token()?,
             template: pool.template().name().into(),
-            metadata,
-            env: inherited.into_iter().chain(env).collect(),
-            memory: memory.unwrap_or(pool.template().settings().memory),
+            metadata: wanted.metadata,
+            env: inherited.into_iter().chain(wanted.env).collect(),
+            memory: self.check_memory(wanted.memory.unwrap_or(settings.memory), pool.template())?,
             started_at: SystemTime::now(),
             end_at,
-            timeout,
-            auto_pause,
-            auto_resume,
-            retention,
+            timeout: wanted.timeout,
+            auto_pause: wanted.auto_pause,
+            auto_resume: wanted.auto_resume,
+            retention: wanted.retention,
             expires_at: None,
             is_interrupted: false,
             state: GuestState::default(),
         };
-        let settings = pool.template().settings();
         let options = Options::default().warm(true);
         let sandbox = pool.start(options.memory(record.memory))?;
         let running = adopt(sandbox, settings, &record, state, permit)?;

@@ -73,15 +73,6 @@ impl<'a> Chart<'a> {
         })
     }
 
-    pub fn overview(subject: &str, lines: Vec<Line<'a>>, parts: Vec<(Part, String)>) -> Self {
-        Self {
-            kind: Kind::Overview(parts),
-            name: "overview".into(),
-            subject: subject.into(),
-            lines,
-        }
-    }
-
     fn suffix_and_measure(&self) -> (&'static str, &'static str) {
         match self.kind {
             Kind::Overview(_) | Kind::Medians => {
