@@ -28,6 +28,10 @@ fn main() {
         trial("a_registry_wants_credentials", registry::wants_credentials),
         trial("a_flaky_registry_with_tokens", registry::flaky_with_tokens),
         trial("a_refresh_token_is_exchanged", registry::exchanges_a_refresh_token),
+        trial(
+            "a_password_is_kept_to_its_registry",
+            registry::shows_a_password_only_to_a_registry_that_asks,
+        ),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

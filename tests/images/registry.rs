@@ -79,15 +79,15 @@ pub fn wants_credentials() {
     assert_eq!(run(&[]).stdout(), WHO.replace('I', "You"));
 }
 
-fn start_flaky(folder: &Path, address: &str) -> Daemon {
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/images/flaky_registry.py");
+fn start(script: &str, folder: &Path, address: &str) -> Daemon {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/images").join(script);
     Daemon::start(Command::new("python3").arg(script).arg(address).current_dir(folder), address)
 }
 
 pub fn exchanges_a_refresh_token() {
     let (home, folder, address) = (Home::empty(), image(), free_address());
     let (folder, source) = (folder.path(), format!("docker://{address}/app"));
-    let _daemon = start_flaky(folder, &address);
+    let _daemon = start("flaky_registry.py", folder, &address);
     let build = || thawbox(&home, folder, &["build", "it", "--from", &source]);
     let write = |name, text: &str| fs::write(folder.join(name), text).unwrap();
     let filed = |token| format!(r#"{{"auths": {{"{address}": {{"identitytoken": "{token}"}}}}}}"#);
@@ -110,7 +110,7 @@ pub fn exchanges_a_refresh_token() {
 
 pub fn flaky_with_tokens() {
     let (home, folder, address) = (Home::empty(), image(), free_address());
-    let _daemon = start_flaky(folder.path(), &address);
+    let _daemon = start("flaky_registry.py", folder.path(), &address);
     let source = format!("docker://{address}/app");
     let build = || thawbox(&home, folder.path(), &["build", "it", "--from", &source]);
     let downloads = || fs::read_to_string(folder.path().join("downloads")).unwrap();
@@ -135,4 +135,16 @@ pub fn flaky_with_tokens() {
     build().complains(125, &["the layer sha256:", "wrong digest"]);
     assert_eq!(prepare(&home.path, "ls -A downloads"), "");
     assert_eq!(home.run(&["-T", "it"]).stdout(), WHO);
+}
+
+pub fn shows_a_password_only_to_a_registry_that_asks() {
+    for asks in [false, true] {
+        let (home, folder, address) = (Home::empty(), image(), free_address());
+        let (folder, source) = (folder.path(), format!("docker://{address}/app"));
+        let _daemon = start("redirecting_registry.py", folder, &address);
+        prepare(folder, if asks { "touch shown asks" } else { "touch shown" });
+        log_in(folder, &address, "me:word");
+        thawbox(&home, folder, &["build", "it", "--from", &source]).stdout();
+        assert_eq!(prepare(folder, "sort -u shown"), if asks { "registry\n" } else { "" });
+    }
 }

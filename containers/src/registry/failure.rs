@@ -37,7 +37,7 @@ pub async fn retry<T>(mut attempt: impl AsyncFnMut() -> Result<T, Failure>) -> R
 
 /// Sends a request to the registry. Any status but success is a failure.
 pub async fn send(request: RequestBuilder) -> Result<Response, Failure> {
-    let response = request.send().await?;
+    let response = super::redirect::follow(request).await?;
     let status = response.status().as_u16();
     match status {
         200 | 206 => return Ok(response),

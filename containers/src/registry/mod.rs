@@ -2,12 +2,13 @@
 
 mod download;
 mod failure;
+mod redirect;
 mod token;
 
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-use reqwest::header::ACCEPT;
+use reqwest::header::{ACCEPT, WWW_AUTHENTICATE};
 use reqwest::{Client, RequestBuilder, Response};
 use thawbox::Progress;
 use tokio::runtime::Runtime;
@@ -112,6 +113,7 @@ impl Session {
     fn new(reference: &Reference, scheme: &'static str) -> Result<Self> {
         let credentials = credentials::find(&reference.registry)?;
         let http = thawbox_tls::http_client(reference.host()).user_agent(USER_AGENT);
+        let http = http.redirect(reqwest::redirect::Policy::none());
         let http = http.connect_timeout(CONNECT_TIMEOUT).read_timeout(READ_TIMEOUT).build();
         let http = http.map_err(|cause| Failure::from(cause).explain(reference, &credentials))?;
         let login = RefCell::new((Credentials::None, Instant::now()));
@@ -123,7 +125,7 @@ impl Session {
     }
 
     async fn ping(&self) -> Result<Response, Failure> {
-        Ok(self.http.get(self.url("")).send().await?)
+        redirect::follow(self.http.get(self.url(""))).await
     }
 
     /// A request for `path` in the repository. A redirect to another host drops its credentials.
@@ -147,7 +149,9 @@ impl Session {
         if let status @ (408 | 429 | 500..) = response.status().as_u16() {
             return Err(Failure::Passing(format!("it answers with status {status}")));
         }
+        let asks = response.headers().contains_key(WWW_AUTHENTICATE);
         let (shown, life) = match (&self.credentials, Challenge::of(&response)?) {
+            (Credentials::Password { .. }, _) if !asks => (Credentials::None, DAY),
             (own @ Credentials::Token(_), _) | (own, None) => (own.clone(), DAY),
             (own, Some(challenge)) => {
                 let token = challenge.answer(&self.http, own, &self.reference.repository).await?;

@@ -76,7 +76,7 @@ impl Challenge {
             }
             _ => get(),
         };
-        let response = request.send().await?;
+        let response = super::redirect::follow(request).await?;
         let status = response.status().as_u16();
         let reason = || format!("its token server answers with status {status}");
         match (status, credentials) {
