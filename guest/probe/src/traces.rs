@@ -32,7 +32,8 @@ global_asm!(
     "msr_trace: test rdi, rdi; jz 2f; mov ecx, 0x175; mov eax, edi; xor edx, edx; wrmsr",
     "2: mov rax, rdi; iretq",
     "control_trace: test rdi, rdi; jz 2f; mov cr2, rdi; mov rax, cr4; or al, 0x80; mov cr4, rax",
-    "2: mov rax, cr2; mov rcx, cr4; add rax, rcx; iretq",
+    "mov eax, 5; mov cr8, rax",
+    "2: mov rax, cr2; mov rcx, cr4; add rax, rcx; mov rcx, cr8; add rax, rcx; iretq",
 );
 
 unsafe extern "C" {

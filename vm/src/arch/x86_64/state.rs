@@ -258,6 +258,8 @@ impl State {
 
 /// Unlike a call of its own for each, this costs no switch to the vCPU and back.
 fn load_at_next_entry(vcpu: &mut VcpuFd, special: kvm_sregs, registers: kvm_regs) {
+    // Without an interrupt controller, KVM takes this one from here and not from `special`.
+    vcpu.get_kvm_run().cr8 = 0;
     let shared = vcpu.sync_regs_mut();
     (shared.sregs, shared.regs) = (special, registers);
     vcpu.set_sync_dirty_reg(SyncReg::SystemRegister);
