@@ -39,7 +39,18 @@ impl<C: Read + Write> Guest<C> {
         let mut reply = Reply::new().map_err(invalid)?;
         // Some APIs take a body with `GET` or `DELETE`.
         reply.force_recv_body();
-        let head = match self.parse(|input| parse_head(&mut reply, input)) {
+        let mut seen = 0_usize;
+        let parse_whole = |input: &[u8]| {
+            // Parsing it at every read would cost the host more than it costs the guest.
+            let new = &input[std::mem::replace(&mut seen, input.len()).saturating_sub(2)..];
+            let has = |end: &[u8]| new.windows(end.len()).any(|it| it == end);
+            if has(b"\n\r\n") || has(b"\n\n") {
+                parse_head(&mut reply, input)
+            } else {
+                Ok((0, None))
+            }
+        };
+        let head = match self.parse(parse_whole) {
             Ok(head) => head,
             Err(_) if self.unread.is_empty() => return Ok(None),
             Err(cause) => {
@@ -67,7 +78,10 @@ impl<C: Read + Write> Guest<C> {
         most: u64,
         mut take: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> Result<(), Refusal> {
-        let broken = |cause| Refusal::failed(format!("the request's body is cut short: {cause}"));
+        let broken = |cause: io::Error| match cause.downcast::<ureq_proto::Error>() {
+            Ok(cause) => Refusal::invalid(format!("the request's body is malformed: {cause}")),
+            Err(cause) => Refusal::failed(format!("the request's body is cut short: {cause}")),
+        };
         let too_large = || Refusal::too_large("the body", most as usize);
         if request.body_len().is_some_and(|len| len > most) {
             return Err(too_large());
@@ -92,13 +106,14 @@ impl<C: Read + Write> Guest<C> {
         &mut self,
         mut step: impl FnMut(&[u8]) -> Result<(usize, Option<T>), ureq_proto::Error>,
     ) -> io::Result<T> {
+        let mut more = [0; BUFFER];
         loop {
             let (used, parsed) = step(&self.unread).map_err(io::Error::other)?;
             self.unread.drain(..used);
             if let Some(parsed) = parsed {
                 return Ok(parsed);
             }
-            let more = &mut [0; BUFFER][self.unread.len()..];
+            let more = &mut more[self.unread.len()..];
             match self.connection.read(more)? {
                 0 => return Err(ErrorKind::UnexpectedEof.into()),
                 len => self.unread.extend(&more[..len]),
@@ -227,13 +242,13 @@ mod tests {
             ("Content-Length: 2\r\n\r\na", "the request's body is cut short"),
             ("Content-Length: 1\r\nContent-Length: 2\r\n\r\nab", "it is not HTTP/1"),
             ("Transfer-Encoding: gzip\r\n\r\nab", "it is not HTTP/1"),
+            ("Transfer-Encoding: chunked\r\n\r\nx\r\n", "the request's body is malformed"),
             ("Name: value", "the request's head is unfinished"),
             (&format!("Name: {}\r\n\r\n", "a".repeat(BUFFER)), "the request's head is unfinished"),
         ] {
-            let steps = if rest.len() < BUFFER { &[1, 7, BUFFER][..] } else { &[BUFFER] };
             for method in ["POST", "GET", "DELETE"] {
                 let sent = format!("{method} /é?q=\"a\">1 HTTP/1.1\r\n{rest}").leak();
-                for received in steps.iter().map(|&step| receive(sent, step)) {
+                for received in [1, 7, BUFFER].map(|step| receive(sent, step)) {
                     assert!(received.starts_with(expected), "{sent:.99?}: {received:?}");
                 }
             }
