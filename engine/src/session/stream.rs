@@ -1,10 +1,14 @@
 //! The host's ends of byte streams, and their credit.
 
 use abi::message::StreamId;
-use abi::packet::{INITIAL_CREDIT, Kind, MAX_PAYLOAD};
+use abi::packet::{INITIAL_CREDIT, Kind};
 
 use super::wire::Wire;
 use crate::{Error, Result};
+
+/// How much is sent in one packet. The guest holds that twice on its way, in pages that are dear to
+/// a new VM.
+const PIECE: usize = 16 << 10;
 
 /// A stream from the guest.
 pub struct Inbound {
@@ -103,7 +107,7 @@ impl Outbound {
         }
         let room = (INITIAL_CREDIT as usize).saturating_sub(wire.link.backlog());
         let len = if self.is_open { bytes.len().min(self.credit).min(room) } else { 0 };
-        bytes[..len].chunks(MAX_PAYLOAD).for_each(|part| wire.send(Kind::Data, self.id, part));
+        bytes[..len].chunks(PIECE).for_each(|part| wire.send(Kind::Data, self.id, part));
         self.credit -= len;
         len
     }

@@ -74,6 +74,7 @@ impl Content for Text {
     }
 }
 
+#[cfg(test)]
 mod tests {
     use core::mem::offset_of;
 

@@ -55,6 +55,10 @@ pub fn receive() {
         }
         if !matches!(kind, Kind::Part | Kind::Request) {
             stream::receive(kind, id, &payload);
+            if kind == Kind::Data {
+                // Its reader takes it now, or a whole ring's worth would wait in new pages.
+                sched::run_services();
+            }
             continue;
         }
         if PARTIAL.borrow().len() <= MAX_REQUEST {

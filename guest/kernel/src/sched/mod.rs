@@ -242,12 +242,16 @@ fn run_interrupts_and_services() -> bool {
         alarm::ring_due();
         EXECUTOR.borrow_mut().next_buddy = next_buddy;
     }
+    run_services();
+    was_interrupted && EXECUTOR.borrow().arrivals != arrivals
+}
+
+/// Runs services until all of them wait.
+pub fn run_services() {
     loop {
         let mut executor = EXECUTOR.borrow_mut();
         executor.service = executor.services.pop_front();
-        let Some(service) = executor.service.clone() else {
-            return was_interrupted && executor.arrivals != arrivals;
-        };
+        let Some(service) = executor.service.clone() else { return };
         drop(executor);
         service.poll();
     }
