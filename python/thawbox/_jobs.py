@@ -165,7 +165,11 @@ def text(value: StrPath, what: str) -> str:
 
 
 def encode(content: str | bytes) -> bytes:
-    return content.encode(errors="surrogateescape") if isinstance(content, str) else content
+    if isinstance(content, str):
+        return content.encode(errors="surrogateescape")
+    if not isinstance(content, (bytes, bytearray)):
+        raise TypeError(f"code, input and files are strings or bytes, and not {content!r:.60}")
+    return content
 
 
 def size(value: int | str | None) -> str | None:

@@ -16,7 +16,7 @@ from ._tools import Tools, gather
 class Sandbox(Runner):
     """A fresh VM. Its jobs share its files and background processes, until it is closed.
 
-    Each piece of code has an interpreter of its own, and only the first finds one waiting. The VM
+    Each piece of code has an interpreter of its own, so it starts with no variables. The VM
     is in a jailed worker process, or with `jail=False` in this one.
     """
 

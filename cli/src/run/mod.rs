@@ -83,7 +83,10 @@ fn execute(
     let start = runner.request().options(settings).restore(mode);
     // A stored sandbox has a runtime waiting only if this one has, and has kept it.
     let start = if is_stored { start.warm(true) } else { start };
-    let (mut sandbox, trace) = options.research.start(&template, start, mode)?;
+    let (mut sandbox, trace) = match options.research.is_asked_for() {
+        true => options.research.start(&template, start, mode)?,
+        false => (Sandbox::start_with(&template, start)?, None),
+    };
     if is_stored {
         sandbox.keep_warm()?;
     }

@@ -44,6 +44,10 @@ impl ResearchOptions {
         Err(clap::Error::raw(ErrorKind::ArgumentConflict, message))
     }
 
+    pub fn is_asked_for(&self) -> bool {
+        self.working_set.is_some() || self.fault_trace.is_some()
+    }
+
     /// Starts a sandbox as these options ask. `mode` is that of `options`.
     pub fn start(
         &self,
@@ -52,7 +56,6 @@ impl ResearchOptions {
         mode: RestoreMode,
     ) -> Result<(Sandbox, Option<Export<'_>>)> {
         let (options, working_set) = match (&self.working_set, &self.fault_trace, mode) {
-            (None, None, _) => return Ok((Sandbox::start_with(template, options)?, None)),
             (Some(path), ..) => (options, Some(read_working_set(path, template.pages(options))?)),
             (.., RestoreMode::Auto) if probe::io_uring().is_err() => {
                 (options.restore(RestoreMode::Uffd), None)
