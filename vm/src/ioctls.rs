@@ -2,7 +2,7 @@
 //! arguments' sizes, and `kvm-ioctls` keeps them private.
 
 use crate::arch;
-use crate::kvm::{RUN_REQUESTS, START_REQUESTS, TRACK_REQUESTS};
+use crate::kvm::{KVM_ENABLE_CAP, RUN_REQUESTS, START_REQUESTS, TRACK_REQUESTS};
 
 /// To run a VM that has been started.
 pub const RUN: [&[u32]; 2] = [RUN_REQUESTS, arch::RUN_REQUESTS];
@@ -11,4 +11,4 @@ pub const RUN: [&[u32]; 2] = [RUN_REQUESTS, arch::RUN_REQUESTS];
 pub const START: [&[u32]; 2] = [START_REQUESTS, arch::START_REQUESTS];
 
 /// To find what a guest has changed, for a rewind or a snapshot.
-pub const TRACK: [&[u32]; 2] = [TRACK_REQUESTS, arch::TRACK_REQUESTS];
+pub const TRACK: [&[u32]; 3] = [TRACK_REQUESTS, arch::TRACK_REQUESTS, &[KVM_ENABLE_CAP as u32]];

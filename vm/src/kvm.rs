@@ -26,11 +26,11 @@ ioctl_requests!(START_REQUESTS:
     KVM_CHECK_EXTENSION = _IO(KVMIO, 0x03),
     KVM_GET_VCPU_MMAP_SIZE = _IO(KVMIO, 0x04),
     KVM_CREATE_VCPU = _IO(KVMIO, 0x41),
+    KVM_ENABLE_CAP = _IOW::<kvm_enable_cap>(KVMIO, 0xa3),
 );
 
 ioctl_requests!(TRACK_REQUESTS:
     KVM_GET_DIRTY_LOG = _IOW::<kvm_dirty_log>(KVMIO, 0x42),
-    KVM_ENABLE_CAP = _IOW::<kvm_enable_cap>(KVMIO, 0xa3),
     KVM_CLEAR_DIRTY_LOG = _IOWR::<kvm_clear_dirty_log>(KVMIO, 0xc0),
 );
 

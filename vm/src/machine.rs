@@ -55,6 +55,7 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// Only one that `logs_writes` from the start can be rewound.
     pub fn new(state: &Arc<State>, image: Arc<Image>, ram: Ram, logs_writes: bool) -> Result<Self> {
         let (vcpu, vm) = create(state, logs_writes)?;
         let mut machine = Self {
@@ -285,11 +286,12 @@ impl Machine {
 }
 
 /// A VM with its vCPU set up, and no memory yet.
-fn create(state: &State, logs_writes: bool) -> Result<(VcpuFd, VmFd)> {
+fn create(state: &State, is_rewindable: bool) -> Result<(VcpuFd, VmFd)> {
     let vm = trace::phase("create VM", || Hypervisor::get()?.create_vm())?;
     trace::phase("restrict VM", || arch::restrict_vm(&vm))?;
-    if logs_writes {
-        DirtyLog::enable(&vm)?;
+    match is_rewindable {
+        true => DirtyLog::enable(&vm)?,
+        false => arch::make_disposable(&vm)?,
     }
     let vcpu = trace::phase("create vCPU", || vm.create_vcpu(0));
     let vcpu = vcpu.map_err(Error::system("create a vCPU"))?;

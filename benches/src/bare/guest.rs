@@ -87,7 +87,7 @@ impl Guest {
         memory[CODE..][..code.len()].copy_from_slice(&code);
 
         let (kvm, features) = &*KVM;
-        let vm = kvm.create_vm().expect("KVM works");
+        let vm = super::create_vm(kvm);
         let (memory_size, userspace_addr) = (len as u64, memory.as_ptr() as u64);
         let region =
             kvm_userspace_memory_region { memory_size, userspace_addr, ..Default::default() };

@@ -7,18 +7,26 @@ mod statistics;
 
 use std::time::{Duration, Instant};
 
-use kvm_bindings::kvm_userspace_memory_region;
-use kvm_ioctls::Kvm;
+use kvm_bindings::{KVM_CAP_SPLIT_IRQCHIP, kvm_enable_cap, kvm_userspace_memory_region};
+use kvm_ioctls::{Kvm, VmFd};
 use memmap2::MmapMut;
 
 pub use self::guest::Guest;
 pub use self::statistics::faults_so_far;
 
+/// Its vCPU will have a local APIC, as Thawbox's has: that is the quickest to make and to close.
+fn create_vm(kvm: &Kvm) -> VmFd {
+    let vm = kvm.create_vm().expect("KVM works");
+    let cap = kvm_enable_cap { cap: KVM_CAP_SPLIT_IRQCHIP, ..Default::default() };
+    vm.enable_cap(&cap).expect("KVM works");
+    vm
+}
+
 /// The time that closing a VM takes, if it has 66 MiB in two slots that were never touched, and one
 /// vCPU that was entered once.
 pub fn close_empty_vm() -> Duration {
     let memory = [64 << 20, 2 << 20].map(|len| MmapMut::map_anon(len).expect("there is room"));
-    let vm = Kvm::new().and_then(|kvm| kvm.create_vm()).expect("KVM works");
+    let vm = create_vm(&Kvm::new().expect("KVM works"));
     for (slot, mapping) in (0..).zip(&memory) {
         let region = kvm_userspace_memory_region {
             slot,

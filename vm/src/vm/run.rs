@@ -14,7 +14,7 @@ use super::Vm;
 use crate::log::{self, Log};
 use crate::machine::Exit;
 use crate::rate::RateLimit;
-use crate::{Error, Packet, Result, boot, channel};
+use crate::{Error, Packet, Result, arch, boot, channel};
 
 /// How long a busy guest's packets, or a descriptor that has become writable, wait at most.
 const POLL: Duration = Duration::from_millis(2);
@@ -156,6 +156,9 @@ impl Vm {
         let now = Instant::now();
         self.schedule.rate.count(received.len() as u32, now);
         match exit? {
+            Exit::Signal if arch::is_halted(self.machine.vcpu()) => {
+                return Err(Error::protocol("halted"));
+            }
             Exit::Signal => {
                 thread.collect();
                 self.schedule.place = Place::Anywhere;

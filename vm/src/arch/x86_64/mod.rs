@@ -14,5 +14,6 @@ pub use self::stub::Stub;
 pub use self::tables::write_first_tables;
 pub use self::vcpu::{
     CAPABILITIES, RUN_REQUESTS, START_REQUESTS, TRACK_REQUESTS, describe_exit,
-    has_interrupt_handler, instruction_pointer, interrupt, restrict_vm, ticks_per_millisecond,
+    has_interrupt_handler, instruction_pointer, interrupt, is_halted, make_disposable, restrict_vm,
+    ticks_per_millisecond,
 };

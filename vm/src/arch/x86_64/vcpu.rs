@@ -3,8 +3,9 @@
 use abi::layout::{ATTENTION_VECTOR, IDT};
 use abi::ring::Shared;
 use kvm_bindings::{
-    KVMIO, kvm_cpuid2, kvm_debugregs, kvm_interrupt, kvm_msr_filter, kvm_msrs, kvm_regs, kvm_sregs,
-    kvm_vcpu_events, kvm_xcrs, kvm_xsave,
+    KVM_CAP_SPLIT_IRQCHIP, KVM_MP_STATE_HALTED, KVMIO, kvm_cpuid2, kvm_debugregs, kvm_enable_cap,
+    kvm_interrupt, kvm_mp_state, kvm_msr_filter, kvm_msrs, kvm_regs, kvm_sregs, kvm_vcpu_events,
+    kvm_xcrs, kvm_xsave,
 };
 use kvm_ioctls::{
     Cap, MsrFilterDefaultAction, MsrFilterRange, MsrFilterRangeFlags, VcpuExit, VcpuFd, VmFd,
@@ -21,6 +22,7 @@ pub const CAPABILITIES: [Cap; 3] = [Cap::SyncRegs, Cap::Xcrs, Cap::X86MsrFilter]
 ioctl_requests!(RUN_REQUESTS:
     KVM_INTERRUPT = _IOW::<kvm_interrupt>(KVMIO, 0x86),
     KVM_GET_REGS = _IOR::<kvm_regs>(KVMIO, 0x81),
+    KVM_GET_MP_STATE = _IOR::<kvm_mp_state>(KVMIO, 0x98),
     KVM_GET_TSC_KHZ = _IO(KVMIO, 0xa3),
 );
 
@@ -52,6 +54,21 @@ pub fn restrict_vm(vm: &VmFd) -> Result<()> {
         .map_err(Error::system("hide the model-specific registers"))
 }
 
+/// Makes the VM quicker to create and to close, but unfit to be rewound.
+///
+/// For the first vCPU without a local APIC, and again after the last, Linux patches its own code,
+/// which takes longer than making the VM. So this gives the vCPU one. It stays disabled, and the guest
+/// cannot enable it. On some CPUs it comes with a page whose writes no log would show.
+pub fn make_disposable(vm: &VmFd) -> Result<()> {
+    let cap = kvm_enable_cap { cap: KVM_CAP_SPLIT_IRQCHIP, ..Default::default() };
+    vm.enable_cap(&cap).map_err(Error::system("give the vCPU an interrupt controller"))
+}
+
+/// The halt of a [disposable](make_disposable) VM's vCPU is no exit, and shows only in this way.
+pub fn is_halted(vcpu: &VcpuFd) -> bool {
+    vcpu.get_mp_state().is_ok_and(|it| it.mp_state == KVM_MP_STATE_HALTED)
+}
+
 pub fn ticks_per_millisecond(vcpu: &VcpuFd) -> Result<u32> {
     vcpu.get_tsc_khz().ok().filter(|&rate| rate > 0).ok_or_else(|| Error::NoKvm {
         reason: "the CPU's time-stamp counter is not stable".into(),
@@ -67,7 +84,7 @@ pub fn has_interrupt_handler(ram: &Ram) -> bool {
 
 /// Interrupts the guest as it next runs. Returns false if it cannot take an interrupt now.
 ///
-/// There is no interrupt controller: it takes milliseconds to make, and one vector is enough.
+/// No interrupt controller is used: a whole one takes milliseconds to make, and one vector is enough.
 pub fn interrupt(vcpu: &mut VcpuFd) -> Result<bool> {
     if vcpu.get_kvm_run().ready_for_interrupt_injection == 0 {
         return Ok(false);
