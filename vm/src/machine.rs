@@ -291,7 +291,7 @@ fn create(state: &State, is_rewindable: bool) -> Result<(VcpuFd, VmFd)> {
     trace::phase("restrict VM", || arch::restrict_vm(&vm))?;
     match is_rewindable {
         true => DirtyLog::enable(&vm)?,
-        false => arch::make_disposable(&vm)?,
+        false => arch::make_disposable(&vm, &Hypervisor::get()?.features)?,
     }
     let vcpu = trace::phase("create vCPU", || vm.create_vcpu(0));
     let vcpu = vcpu.map_err(Error::system("create a vCPU"))?;

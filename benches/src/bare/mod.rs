@@ -14,7 +14,7 @@ use memmap2::MmapMut;
 pub use self::guest::Guest;
 pub use self::statistics::faults_so_far;
 
-/// Its vCPU will have a local APIC, as Thawbox's has: that is the quickest to make and to close.
+/// Its vCPU will have a local APIC, as Thawbox's has under PVM: that is the quickest to make and to close.
 fn create_vm(kvm: &Kvm) -> VmFd {
     let vm = kvm.create_vm().expect("KVM works");
     let cap = kvm_enable_cap { cap: KVM_CAP_SPLIT_IRQCHIP, ..Default::default() };

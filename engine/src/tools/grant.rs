@@ -71,7 +71,7 @@ impl Grant {
 
         let (sender, receiver) = mpsc::sync_channel(1);
         let (waker, held) = (waker.clone(), (self.under_way.clone(), Busy::new(&set.workload)));
-        let errand = Box::new(move || {
+        let work = Box::new(move || {
             let answer = answer();
             drop(held);
             if sender.send(answer).is_ok() {
@@ -79,7 +79,7 @@ impl Grant {
             }
         });
         let has_room = Arc::strong_count(&self.under_way) <= 2 * MAX_CALLS;
-        if !has_room || set.workload.threads.assign(errand, 0).is_err() {
+        if !has_room || set.workload.threads.assign(work, 0).is_err() {
             let busy = Refusal::new(Code::Unavailable, "too many calls are still under way");
             return Pending::ready(busy.retry_after(Duration::from_secs(1)).encode());
         }

@@ -145,6 +145,11 @@ impl Features {
         seen
     }
 
+    /// Whether its guests run in hardware, and not under PVM.
+    pub(super) fn has_virtualisation(&self) -> bool {
+        has_virtualisation(&self.bits)
+    }
+
     /// Whether programs that were started on `other` can go on here.
     pub fn cover(&self, other: &Self) -> bool {
         let mut bits = self.bits.iter().zip(other.bits);

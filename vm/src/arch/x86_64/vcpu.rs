@@ -3,9 +3,10 @@
 use abi::layout::{ATTENTION_VECTOR, IDT};
 use abi::ring::Shared;
 use kvm_bindings::{
-    KVM_CAP_SPLIT_IRQCHIP, KVM_MP_STATE_HALTED, KVMIO, kvm_cpuid2, kvm_debugregs, kvm_enable_cap,
-    kvm_interrupt, kvm_mp_state, kvm_msr_filter, kvm_msrs, kvm_regs, kvm_sregs, kvm_vcpu_events,
-    kvm_xcrs, kvm_xsave,
+    KVM_CAP_SPLIT_IRQCHIP, KVM_CAP_X86_DISABLE_EXITS, KVM_MP_STATE_HALTED,
+    KVM_X86_DISABLE_EXITS_HLT, KVMIO, kvm_cpuid2, kvm_debugregs, kvm_enable_cap, kvm_interrupt,
+    kvm_mp_state, kvm_msr_filter, kvm_msrs, kvm_regs, kvm_sregs, kvm_vcpu_events, kvm_xcrs,
+    kvm_xsave,
 };
 use kvm_ioctls::{
     Cap, MsrFilterDefaultAction, MsrFilterRange, MsrFilterRangeFlags, VcpuExit, VcpuFd, VmFd,
@@ -13,7 +14,7 @@ use kvm_ioctls::{
 use libc::{_IO, _IOR, _IOW, _IOWR};
 use thawbox_sys::ioctl_requests;
 
-use super::raw;
+use super::{Features, raw};
 use crate::ram::Ram;
 use crate::{Error, Result};
 
@@ -54,14 +55,28 @@ pub fn restrict_vm(vm: &VmFd) -> Result<()> {
         .map_err(Error::system("hide the model-specific registers"))
 }
 
-/// Makes the VM quicker to create and to close, but unfit to be rewound.
+/// Makes a VM that will not be rewound quicker to create and to close, under PVM.
 ///
-/// For the first vCPU without a local APIC, and again after the last, Linux patches its own code,
-/// which takes longer than making the VM. So this gives the vCPU one. It stays disabled, and the guest
-/// cannot enable it. On some CPUs it comes with a page whose writes no log would show.
-pub fn make_disposable(vm: &VmFd) -> Result<()> {
-    let cap = kvm_enable_cap { cap: KVM_CAP_SPLIT_IRQCHIP, ..Default::default() };
-    vm.enable_cap(&cap).map_err(Error::system("give the vCPU an interrupt controller"))
+/// For the first vCPU without a local APIC, and again after the last, Linux patches its own code. In
+/// a host that is itself a VM, that takes longer than making ours. So this gives the vCPU an APIC. It
+/// stays disabled, and the guest cannot enable it.
+///
+/// KVM would then wait for missing pages on other threads, which copy each as if it were written. It
+/// does not if the guest may halt the CPU itself. On hardware that would be unsafe, but PVM never lets it.
+pub fn make_disposable(vm: &VmFd, host: &Features) -> Result<()> {
+    let enable = |cap, argument: u32| {
+        vm.enable_cap(&kvm_enable_cap {
+            cap,
+            args: [argument.into(), 0, 0, 0],
+            ..Default::default()
+        })
+    };
+    if host.has_virtualisation()
+        || enable(KVM_CAP_X86_DISABLE_EXITS, KVM_X86_DISABLE_EXITS_HLT).is_err()
+    {
+        return Ok(());
+    }
+    enable(KVM_CAP_SPLIT_IRQCHIP, 0).map_err(Error::system("give the vCPU an APIC"))
 }
 
 /// The halt of a [disposable](make_disposable) VM's vCPU is no exit, and shows only in this way.
