@@ -3,7 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use super::{check, create, new_store, start};
-use crate::{Options, RestoreMode, Sandbox};
+use crate::session::OwnedSession;
+use crate::{Command, Handle, Options, RestoreMode, Sandbox};
 
 #[test]
 fn system_calls_keep_registers() {
@@ -66,6 +67,19 @@ fn every_start_has_the_time_and_its_own_entropy() {
         assert!(seen.insert(entropy.to_owned()));
         assert_eq!(sandbox.restore().mode, mode);
     }
+}
+
+/// KVM's asynchronous faults would copy each page that they wait for.
+#[test]
+fn a_page_that_is_only_read_is_not_copied() {
+    let (template, options) = (super::template(), Options::default());
+    let vm = template.resume(options, thawbox_vm::RestorePlan::Recording).unwrap();
+    let mut guest = OwnedSession::new(vm, template.profile(options), Handle::default());
+    guest.run(&Command::new("sh")).unwrap();
+    let usage = guest.vm().usage().unwrap();
+    // The kernel's code has the second block.
+    let is_code = |page: &u32| (512..1024).contains(page);
+    assert!(usage.working_set.iter().any(is_code) && !usage.changed.iter().any(is_code));
 }
 
 #[test]
