@@ -8,6 +8,8 @@ import pytest
 from support import eventually, thawbox
 
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+# Ray lowers its workers' priority, and they would starve beside the other tests.
+os.environ.update(RAY_worker_niceness="0")
 
 
 @pytest.fixture(scope="module")
