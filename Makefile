@@ -101,7 +101,7 @@ else
 	@echo "SKIPPED: CPython's tests, which are too slow without /dev/kvm."
 endif
 
-test-release: kvm clients build
+test-release: kvm packages-release clients build
 	released=$$(scripts/build-release $(RELEASED) $(TARGET)/released) && THAWBOX_RELEASED=$$released \
 	    scripts/offline scripts/with-build $(TARGET)/debug target/clients/bin/pytest --quiet tests/release/release.py
 
