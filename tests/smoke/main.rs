@@ -73,8 +73,9 @@ fn a_timeout_ends_a_busy_command() {
 #[test]
 fn no_memory_of_files_or_processes() {
     let look = "grep -ls 'LEFT[B]EHIND' /proc/[0-9]*/cmdline /tmp/* /dev/shm/* /etc/hosts | wc -l";
+    // The process starts no child, which would bear the same name until its `exec`.
     let leave = "word=LEFT; word+=BEHIND; echo $word | tee /tmp/a /dev/shm/a >> /etc/hosts
-        read -r < <(exec -a $word bash -c 'echo; sleep 600; :')";
+        read -r < <(exec -a $word bash -c 'echo; kill -STOP $$; :')";
     assert_eq!(bash(&format!("{leave}\n{look}")).stdout(), "4\n");
     assert_eq!(bash(look).stdout(), "0\n");
 }
