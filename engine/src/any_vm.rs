@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::task::Waker;
 use std::time::Duration;
 
-use thawbox_vm::{Checkpoint, Counters, Packet, Usage, Vm, Wait, thread_cpu_time};
+use thawbox_vm::{Checkpoint, Counters, Medium, Packet, Usage, Vm, Wait, thread_cpu_time};
 
 use crate::link::Link;
 use crate::worker::Remote;
@@ -67,8 +67,8 @@ impl AnyVm {
         either!(&mut self.0, vm => Ok(vm.freeze()?))
     }
 
-    pub fn read_pages(&mut self, pages: &[u32], into: &mut [u8]) -> Result<()> {
-        either!(&mut self.0, vm => Ok(vm.read_pages(pages, into)?))
+    pub fn read_pages(&mut self, medium: Medium, pages: &[u32], into: &mut [u8]) -> Result<()> {
+        either!(&mut self.0, vm => Ok(vm.read_pages(medium, pages, into)?))
     }
 
     pub fn track_changes(&mut self) -> Result<()> {

@@ -84,7 +84,7 @@ pub enum Error {
     #[error("{program}: {reason}")]
     ProgramNotRunnable { program: String, reason: String },
 
-    #[error("cannot use {path} in the sandbox: {cause}")]
+    #[error("cannot use {path} in the sandbox: {cause}{}", remedy_in_guest(cause))]
     GuestFile { path: String, cause: io::Error },
 
     #[error("cannot use port {port} in the sandbox: {cause}")]
@@ -236,5 +236,12 @@ fn remedy_for_template(name: &str) -> String {
     match name {
         "default" => "run `thawbox rm default`, and the next run rebuilds it".into(),
         _ => format!("import or snapshot it again, or else make it with `thawbox build {name}`"),
+    }
+}
+
+fn remedy_in_guest(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
+        Some(libc::ENOSPC) => "; remove some of its files, or give it a larger disk (--disk)",
+        _ => "",
     }
 }

@@ -8,8 +8,9 @@ use abi::packet::Kind;
 use thawbox_vm::{Counters, Packet, Wait, thread_cpu_time};
 
 use crate::link::Link;
+use crate::options::Limits;
 use crate::session::Profile;
-use crate::{Error, Handle, Restore, Result, Session, Settings};
+use crate::{Error, Handle, Options, Restore, Result, Session, Settings};
 
 /// A packet's kind, number and payload.
 pub type Message = (Kind, u32, Vec<u8>);
@@ -22,7 +23,11 @@ pub fn session(
 ) -> Box<Session> {
     let memory = settings.memory;
     let link = FakeGuest { guest, sent: Vec::new(), cpu_time: Duration::ZERO, memory };
-    Box::new(Session::new(link, Profile::new("fake", settings, memory), Handle::default()))
+    Box::new(Session::new(
+        link,
+        Profile::new("fake", settings, Limits::of(settings, Options::default().memory(memory))),
+        Handle::default(),
+    ))
 }
 
 struct FakeGuest<G> {

@@ -41,7 +41,7 @@ impl Jail {
     }
 
     /// Whether this host can keep a jail to the paths of its copies. If not, a guest belongs in
-    /// [`Workers`](crate::Workers), which open no file at all.
+    /// [`Workers`](crate::Workers), which open no file by name.
     pub fn can_limit_copies() -> bool {
         confine::can_limit(Access::Add)
     }
@@ -57,7 +57,10 @@ impl Jail {
     pub fn allow_sandbox(&mut self, sandbox: &Sandbox) -> &mut Self {
         match sandbox.is_in_worker() {
             true => self.0.allow(&[Need::WakeWorker]),
-            false => self.0.allow_mode(sandbox.restore().mode),
+            false => {
+                self.0.allow_mode(sandbox.restore().mode);
+                self.0.allow_disks(sandbox.disks());
+            }
         }
         self
     }
@@ -70,6 +73,7 @@ impl Jail {
         }
         self.0.allow(&[Need::StartVm, Need::TrackVm]);
         self.0.allow_mode(mode);
+        self.0.allow_disks(template.disks());
         Ok(self)
     }
 

@@ -69,7 +69,7 @@ mod recipe;
 mod tests;
 
 pub use abi::archive::{Entry, Kind as EntryKind};
-pub use abi::message::TerminalSize;
+pub use abi::message::{Shortage, TerminalSize};
 pub use connection::Connection;
 pub use error::{Error, Result};
 pub use jail::Jail;

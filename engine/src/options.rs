@@ -1,6 +1,11 @@
 //! How a sandbox is started.
 
+use abi::disk::MAX_SIZE as MAX_DISK;
+use abi::layout::{BLOCK, MAX_RAM};
+use serde::{Deserialize, Serialize};
 use thawbox_vm::RestoreMode;
+
+use crate::{Error, Result, Settings};
 
 /// Choices for [`Sandbox::start_with`](crate::Sandbox::start_with).
 ///
@@ -12,17 +17,25 @@ use thawbox_vm::RestoreMode;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Options {
     pub(crate) memory: Option<u64>,
+    pub(crate) disk: Option<u64>,
     pub(crate) restore: RestoreMode,
     pub(crate) is_warm: bool,
     pub(crate) shares_memory: bool,
 }
 
 impl Options {
-    /// Limits RAM, files written included, to this many bytes, rounded down to 2 MiB. The default
-    /// is the template's. Only what the guest uses costs anything.
+    /// Limits RAM to this many bytes, rounded down to 2 MiB. The default is the template's.
+    /// Only what the guest uses costs anything.
     #[must_use]
     pub fn memory(self, bytes: u64) -> Self {
         Self { memory: Some(bytes), ..self }
+    }
+
+    /// Limits the files that are written to this many bytes. The default is
+    /// [the template's](crate::Settings::disk_limit). Only what the guest uses costs anything.
+    #[must_use]
+    pub fn disk(self, bytes: u64) -> Self {
+        Self { disk: Some(bytes), ..self }
     }
 
     /// Chooses how memory is restored.
@@ -48,5 +61,37 @@ impl Options {
 
     pub(crate) fn uses_snapshot(self) -> bool {
         self.restore != RestoreMode::Boot
+    }
+}
+
+/// The most that a guest may have, in bytes.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Limits {
+    pub memory: u64,
+    pub disk: u64,
+}
+
+impl Limits {
+    /// The least RAM in which the kernel can run a small program and keep its reserve.
+    const MIN_MEMORY: u64 = 16 << 20;
+
+    pub fn of(settings: &Settings, options: Options) -> Self {
+        let memory = options.memory.unwrap_or(settings.memory);
+        Self { memory, disk: options.disk.unwrap_or(settings.disk_limit(memory)) }
+    }
+
+    /// The same with RAM in whole blocks, if a guest whose snapshot has this size can run in them.
+    pub fn check(self, snapshot: u64) -> Result<Self> {
+        let Self { memory, disk } = self;
+        let least = Self::MIN_MEMORY.max(snapshot);
+        let what = if !(least..=MAX_RAM).contains(&memory) {
+            let (least, most) = (least >> 20, MAX_RAM >> 30);
+            format!("{memory} bytes of memory; give it between {least}M and {most}G")
+        } else if disk > MAX_DISK {
+            format!("{disk} bytes of disk; give it at most {}G", MAX_DISK >> 30)
+        } else {
+            return Ok(Self { memory: memory / BLOCK * BLOCK, disk });
+        };
+        Err(Error::InvalidInput(format!("a sandbox cannot have {what}")))
     }
 }

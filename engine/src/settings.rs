@@ -27,6 +27,9 @@ pub struct Settings {
     /// The limit that the author of an imported template had set, if it was lowered: none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub authors_memory: Option<u64>,
+    /// The [limit on files](Self::disk_limit), in bytes: none of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<u64>,
     /// The user: root.
     pub uid: u32,
     /// The group: root.
@@ -57,6 +60,15 @@ impl Settings {
     /// The limit on RAM unless another is asked for.
     pub const USUAL_MEMORY: u64 = 1 << 30;
 
+    /// The limit on files unless another is asked for.
+    pub const USUAL_DISK: u64 = 10 << 30;
+
+    /// The limit on the files of a sandbox that has `memory` bytes of RAM. Unless the template has its
+    /// own, that is the usual one, or as much as would fit in RAM.
+    pub fn disk_limit(&self, memory: u64) -> u64 {
+        self.disk.unwrap_or(Self::USUAL_DISK.max(memory))
+    }
+
     /// The command line of its runtime. With `rehearses` that is on its way to a snapshot.
     pub(crate) fn runtime_argv(&self, rehearses: bool) -> Result<Vec<Vec<u8>>> {
         let what = "the template has no runtime for code; build it with --runtime";
@@ -73,6 +85,7 @@ impl Default for Settings {
             workdir: "/sandbox".into(),
             memory: Self::USUAL_MEMORY,
             authors_memory: None,
+            disk: None,
             uid: 0,
             gid: 0,
             command: Vec::new(),

@@ -9,13 +9,13 @@ use std::sync::{Arc, OnceLock};
 use crate::auto::Mapped;
 use crate::flat::Nearest;
 use crate::folder::Folder;
-use crate::format::Reader;
+use crate::format::{Buffers, Extent, Reader};
 use crate::lazy;
 use crate::memory::Backing;
 use crate::overlay::Overlay;
 use crate::paths;
 use crate::record::Recording;
-use crate::{DamagedCopy, FaultTrace, Lazy, OnDemand, WorkingSet, lend};
+use crate::{DamagedCopy, FaultTrace, Lazy, OnDemand, PAGE_SIZE, WorkingSet, bytes, lend};
 use crate::{Draft, Error, Flat, Id, Memory, Mode, Result, StoredFile, Summary, auto, eager, flat};
 
 /// An immutable snapshot, with its files held open.
@@ -79,6 +79,22 @@ impl Snapshot {
     /// The working set, in first-touch order.
     pub fn working_set(&self) -> &[u32] {
         &self.reader.manifest.working_set
+    }
+
+    /// Copies out whole pages from the one numbered `first`, checked, without restoring the memory.
+    /// Those past its end are zeros.
+    pub fn read(&self, first: u32, into: &mut [u8]) -> Result<()> {
+        let end = first.saturating_add((into.len() / PAGE_SIZE) as u32);
+        let clip = |it: &Extent| it.part(it.pages.start.max(first)..it.pages.end.min(end));
+        let extents = Vec::from_iter(self.reader.extents_in(first..end)?.iter().map(clip));
+        into.fill(0);
+        let mut buffers = Buffers::default();
+        for chunk in self.reader.chunks_for(&extents)? {
+            for (offset, piece) in chunk.scatter(chunk.read(&mut buffers)?) {
+                into[offset - bytes(first)..][..piece.len()].copy_from_slice(piece);
+            }
+        }
+        Ok(())
     }
 
     /// Its sizes, and where its pages lie.

@@ -1,7 +1,7 @@
 //! Ranges of addresses that are aligned for huge pages, and what the page cache holds.
 //!
 //! A range's pages may change at any time once its address is handed out, so a Rust reference into
-//! it is only ever made through `&mut self`, before that.
+//! it is only ever made through `&mut self`, before that or while the guest that has it is stopped.
 #![allow(unsafe_code, reason = "maps files over a range that it owns")]
 
 use std::ffi::c_void;
@@ -51,7 +51,7 @@ impl Reservation {
         self.whole.as_mut_ptr().wrapping_add(self.offset)
     }
 
-    /// All of it, to be filled before its address is handed out.
+    /// All of it. Whoever has been handed its address must leave it alone meanwhile.
     pub fn as_mut_slice(&mut self) -> &mut [u8] {
         assert!(self.is_writable, "the reservation is read-only");
         // SAFETY: the range is mapped and writable, and this borrow is the only access.

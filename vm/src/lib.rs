@@ -1,4 +1,4 @@
-//! One guest on this process's KVM: its memory, its channel to the host, and its rewinding.
+//! One guest on this process's KVM: its memory, its disk, its channel to the host, and its rewinding.
 //!
 //! A [`Vm`] is booted from a [`Kernel`], resumed from a snapshot by a [`RestorePlan`], or started
 //! from a [`Baseline`] to which it can be rewound. Its owner sends it [`Packet`]s and calls
@@ -13,6 +13,7 @@ mod arch;
 mod boot;
 mod channel;
 mod dirty;
+mod disk;
 mod error;
 mod hypervisor;
 mod image;
@@ -27,12 +28,16 @@ pub mod rate;
 mod rewind;
 pub mod trace;
 mod vm;
+mod window;
 
 pub use arch::{STATE_VERSION, State};
 pub use channel::Packet;
+pub use disk::{DiskChanges, DiskPlan, unnamed_file};
 pub use error::{Error, Result, printable};
 pub use hypervisor::Hypervisor;
 pub use image::{Image, MAX_LAYERS, Shape};
 pub use kernel::Kernel;
 pub use mode::{Restore, RestoreMode, UnknownRestoreMode};
-pub use vm::{Baseline, Checkpoint, Counters, RestorePlan, Usage, Vm, Wait, thread_cpu_time};
+pub use vm::{
+    Baseline, Checkpoint, Counters, Medium, RestorePlan, Usage, Vm, Wait, thread_cpu_time,
+};

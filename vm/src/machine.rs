@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use abi::control;
 use abi::doorbell::Call;
-use abi::layout::{IMAGE, RAM};
+use abi::layout::{IMAGE, RAM, WINDOW};
 use abi::ring::Shared;
 use kvm_bindings::{KVM_MEM_LOG_DIRTY_PAGES, KVM_MEM_READONLY};
 use kvm_ioctls::{VcpuExit, VcpuFd, VmFd};
 
 use crate::dirty::{DirtyLog, RamSlot};
 use crate::ram::Ram;
+use crate::window::Window;
 use crate::{Error, Hypervisor, Image, Result, State, arch, kvm, trace};
 
 /// The start and the length of a mapping of the host's.
@@ -22,8 +23,8 @@ const BOOT_RAM: u64 = 64 << 20;
 /// The RAM that a restored guest gains when it first asks.
 const FIRST_GROWTH: u64 = 8 << 20;
 
-/// The slots before this one are for the image and the rewinding stub.
-const FIRST_RAM_SLOT: u32 = 3;
+/// The slots before this one are for the image, the window and the rewinding stub.
+const FIRST_RAM_SLOT: u32 = 4;
 
 /// How many VMs are made before a lack of memory at the first entry is believed.
 const MOST_ATTEMPTS: u32 = 4;
@@ -41,6 +42,7 @@ pub struct Machine {
     vm: VmFd,
     pub ram: Ram,
     pub image: Arc<Image>,
+    window: Option<Window>,
     /// What the vCPU was loaded with, until it is [primed](Self::prime).
     unprimed: Option<Arc<State>>,
     ram_slots: Vec<RamSlot>,
@@ -63,6 +65,7 @@ impl Machine {
             vm,
             ram,
             image,
+            window: None,
             unprimed: Some(state.clone()),
             ram_slots: Vec::new(),
             other_slots: 0,
@@ -140,6 +143,25 @@ impl Machine {
             self.set_ram_slot(RamSlot { len: 0, ..slot })?;
         }
         self.ram.discard_growth()
+    }
+
+    /// Gives the guest its window, unless it has it already.
+    pub fn open_window(&mut self) -> Result<()> {
+        if self.window.is_none() {
+            let span = self.window.insert(Window::new()?).span();
+            self.add_writable(WINDOW, span)?;
+        }
+        Ok(())
+    }
+
+    /// The window's bytes: none until it is opened.
+    pub fn window(&mut self) -> &mut [u8] {
+        self.window.as_mut().map_or(&mut [], Window::bytes)
+    }
+
+    /// The window stays open, since without a slot KVM would drop every translation that it has.
+    pub fn wipe_window(&mut self) -> Result<()> {
+        self.window.as_mut().map_or(Ok(()), Window::wipe)
     }
 
     /// Tells the guest how much RAM it has.

@@ -124,7 +124,7 @@ fn start_worker(options: &RunOptions) -> Result<Option<Workers>> {
         return Ok(None);
     }
     let workers = Workers::new(workers::this_program()?);
-    workers.start_early(options.sandbox.restore);
+    Store::from_env()?.start_early(&workers, options.sandbox.restore);
     Ok(Some(workers))
 }
 

@@ -29,6 +29,8 @@ pub enum Access {
     Replace,
     /// All that the store's writers do.
     Keep,
+    /// Making files that have no name, in a folder that stays empty.
+    Unnamed,
 }
 
 impl Access {
@@ -39,6 +41,7 @@ impl Access {
                 make_bitflags!(AccessFs::{MakeReg | MakeDir | MakeSym | WriteFile | Refer})
             }
             Self::Replace => Self::Add.rights() | AccessFs::RemoveFile,
+            Self::Unnamed => make_bitflags!(AccessFs::{ReadFile | WriteFile}),
             Self::Keep => {
                 let more = make_bitflags!(AccessFs::{ReadFile | ReadDir | RemoveDir | Truncate});
                 (Self::Replace.rights() | more) & !AccessFs::MakeSym
@@ -72,8 +75,8 @@ pub fn confine(paths: &[(PathBuf, Access)]) -> Result<()> {
         .and_then(|ruleset| ruleset.create()?.add_rules(rules)?.all_threads(true))
         .map_err(failed)?;
 
-    // With no paths, seccomp leaves the other threads no call that Landlock would judge.
-    if version < WITH_THREADS && !paths.is_empty() {
+    // With no other paths, seccomp lets the other threads open no file that exists.
+    if version < WITH_THREADS && paths.iter().any(|&(_, access)| access != Access::Unnamed) {
         let copy = ruleset.try_clone().map_err(Error::system("share Landlock's rules"))?;
         Option::<OwnedFd>::from(copy).map_or(Ok(()), restrict_others).map_err(|cause| {
             Error::Jail(format!("Landlock cannot be applied to every thread: {cause}"))

@@ -6,7 +6,7 @@ mod landlock;
 mod seccomp;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -35,12 +35,18 @@ impl Confinement {
         });
     }
 
+    /// Allows making guests' disks in `folder`.
+    pub fn allow_disks(&mut self, folder: Option<&Path>) {
+        folder.into_iter().for_each(|folder| self.allow_path(folder, Access::Unnamed));
+    }
+
     pub fn allow_path(&mut self, path: impl Into<PathBuf>, access: Access) {
         self.allow(match access {
             Access::Read => &[Need::Read],
             Access::Add => &[Need::Add],
             Access::Replace => &[Need::Add, Need::Remove],
             Access::Keep => &[Need::Read, Need::Add, Need::Remove, Need::KeepStore],
+            Access::Unnamed => &[Need::KeepDisk],
         });
         self.paths.push((path.into(), access));
     }

@@ -45,6 +45,7 @@ pub enum Need {
     Add,
     Remove,
     KeepStore,
+    KeepDisk,
 }
 
 pub fn confine(needs: &BTreeSet<Need>) -> Result<()> {
@@ -157,6 +158,10 @@ impl Need {
                 rules.allow(&[SYS_readlink, SYS_readlinkat, SYS_stat, SYS_lstat]);
                 // Landlock does not guard times, so they are set only by descriptor.
                 rules.allow_if(SYS_utimensat, &[IsNull(1)]);
+            }
+            Self::KeepDisk => {
+                allow_open(rules, UNNAMED, UNNAMED);
+                rules.allow(&[SYS_pwrite64, SYS_fallocate, SYS_fstatfs]);
             }
             Self::Remove => {
                 rules.allow(&[SYS_unlink, SYS_unlinkat, SYS_rename, SYS_renameat, SYS_renameat2]);

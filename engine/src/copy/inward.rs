@@ -17,12 +17,6 @@ use crate::{Entry, EntryKind, Error, Result, Session, Settings, Transfer};
 
 const PAGE: u64 = 4096;
 
-/// About what the guest's kernel keeps for each name.
-const ENTRY_COST: u64 = 512;
-
-/// About what the guest's kernel and a small program need for themselves.
-const RESERVE: u64 = 8 << 20;
-
 /// Host files and folders that are known to fit in a sandbox. They will belong to its user.
 ///
 /// Links inside a folder stay links. Sockets and devices are left out.
@@ -30,7 +24,7 @@ const RESERVE: u64 = 8 << 20;
 pub struct CopyIn {
     uid: u32,
     gid: u32,
-    memory: u64,
+    room: u64,
     used: u64,
     items: Vec<Source>,
 }
@@ -49,13 +43,13 @@ pub struct Source {
 }
 
 impl CopyIn {
-    /// An empty list, for sandboxes with these settings and `memory` bytes of RAM.
-    pub fn new(settings: &Settings, memory: u64) -> Self {
-        Self { uid: settings.uid, gid: settings.gid, memory, used: RESERVE, items: Vec::new() }
+    /// An empty list, for sandboxes with these settings and a disk of `room` bytes.
+    pub fn new(settings: &Settings, room: u64) -> Self {
+        Self { uid: settings.uid, gid: settings.gid, room, used: 0, items: Vec::new() }
     }
 
     /// Lists the file or folder `host`, to be copied to `guest`. It fails as soon as the list has
-    /// outgrown the sandbox's memory, and reads no file's content.
+    /// outgrown the sandbox's disk, and reads no file's content.
     pub fn add(
         &mut self,
         host: impl AsRef<Path>,
@@ -107,13 +101,13 @@ impl CopyIn {
                 }
             }
             let size = if let EntryKind::File { size } = kind { size } else { 0 };
-            used = used.saturating_add(size.next_multiple_of(PAGE) + ENTRY_COST);
-            if used > self.memory {
+            used = used.saturating_add(size.next_multiple_of(PAGE));
+            if used > self.room {
                 return Err(Error::Copy(format!(
-                    "cannot copy {} in: it does not fit in the sandbox's {}M of memory; \
-                     give it more (--memory), or leave files out (--exclude)",
+                    "cannot copy {} in: it does not fit in the sandbox's {}M of disk; \
+                     give it more (--disk), or leave files out (--exclude)",
                     named.display(),
-                    self.memory >> 20
+                    self.room >> 20
                 )));
             }
             let modified =

@@ -9,7 +9,7 @@
 //! use thawbox::{Command, Sandbox, Template, Transfer};
 //!
 //! let template = Template::open("default")?;
-//! let mut inputs = CopyIn::new(template.settings(), template.settings().memory);
+//! let mut inputs = CopyIn::new(template.settings(), thawbox::Settings::USUAL_DISK);
 //! inputs.add("project", "/sandbox", &Exclude::new(["target"])?)?;
 //!
 //! let mut sandbox = Sandbox::start(&template)?;

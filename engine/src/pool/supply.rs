@@ -39,13 +39,11 @@ impl Supply {
             Some(baseline) => baseline.clone(),
             empty => empty.insert(Arc::new(template.baseline(options.is_warm)?)).clone(),
         };
+        let (key, disk) = (template.key(options.is_warm), template.disk_plan(options));
         trace::phase("start", || {
             Ok(match template.workers() {
-                Some(workers) => {
-                    let key = template.key(options.is_warm);
-                    AnyVm::from(workers.start_rewindable(key, &baseline, limit)?)
-                }
-                None => AnyVm::from(baseline.start(limit)?),
+                Some(workers) => workers.start_rewindable(key, &baseline, limit, disk)?.into(),
+                None => baseline.start(limit)?.with_disk(disk).into(),
             })
         })
     }

@@ -8,7 +8,7 @@ use thawbox_image::Tree;
 
 use super::Recipe;
 use crate::template::Base;
-use crate::{Command, Error, Outcome, Output, Progress, Result, Stdio};
+use crate::{Command, Error, Options, Outcome, Output, Progress, Result, Stdio};
 
 /// The tree of `draft` after the commands. New content is kept in a nameless file in `scratch`.
 pub fn run(
@@ -18,7 +18,7 @@ pub fn run(
     output: Option<BorrowedFd>,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Tree> {
-    let mut sandbox = draft.boot_session(draft.settings().memory)?;
+    let mut sandbox = draft.boot_session(draft.limits(Options::default()))?;
     recipe.tools.iter().try_for_each(|tools| sandbox.grant(tools))?;
     for text in &recipe.commands {
         progress(Progress::Running(text));

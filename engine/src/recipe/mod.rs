@@ -40,6 +40,8 @@ pub struct Recipe {
     pub wheels: Wheels,
     /// The template's memory, in bytes.
     pub memory: Option<u64>,
+    /// The template's limit on files, in bytes, which the commands have too.
+    pub disk: Option<u64>,
     /// Variables for the template's environment.
     pub env: BTreeMap<String, String>,
     /// The template's working directory.
@@ -76,6 +78,7 @@ impl Default for Recipe {
             python: None,
             wheels: Wheels::default(),
             memory: None,
+            disk: None,
             env: BTreeMap::new(),
             workdir: None,
             copies: Vec::new(),
@@ -140,7 +143,8 @@ impl Recipe {
 
     /// Refuses what no image could make right. Building does so too, before its slow steps.
     pub fn check(&self, store: &Store, name: &str) -> Result<()> {
-        store.check_new(name, self.memory.unwrap_or(Settings::default().memory))?;
+        let memory = self.memory.unwrap_or(Settings::USUAL_MEMORY);
+        store.check_new(name, &Settings { memory, disk: self.disk, ..Settings::default() })?;
         runtime::check(self)
     }
 
@@ -168,6 +172,7 @@ impl Recipe {
         if let Some(memory) = self.memory {
             (settings.memory, settings.authors_memory) = (memory, None);
         }
+        settings.disk = self.disk.or(settings.disk);
         settings.env.extend(self.env.clone());
         if let Some(workdir) = &self.workdir {
             settings.workdir = Path::new(&settings.workdir).join(workdir).display().to_string();

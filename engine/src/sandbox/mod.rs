@@ -115,6 +115,11 @@ impl Sandbox {
         self.origin.base.workers.is_some()
     }
 
+    /// Where its disk is made.
+    pub(crate) fn disks(&self) -> Option<&Path> {
+        self.origin.base.disks.as_deref()
+    }
+
     /// Lets the guest call `tools`, in place of any that it had. Their caps per run start at zero.
     ///
     /// The tools stay on the host: a [snapshot](Self::snapshot) or a [fork](Self::fork) has none.
@@ -162,15 +167,15 @@ impl Sandbox {
             store.sync(name, &[])?;
         }
         self.owned().vm().track_changes()?;
-        self.origin.parent = Some(template.snapshot(false).clone());
+        self.origin.advance(&template);
         Ok(template)
     }
 
     /// Makes a template that no later one depends on.
     fn save_aside(&mut self, place: Option<(&Store, &str)>) -> Result<Template> {
-        let (origin, memory) = (self.origin.clone(), self.profile.memory);
-        let template = self.owned().freeze().and_then(|mut frozen| {
-            let save = || origin.save(frozen.draft(origin.parent.as_ref()), memory, place);
+        let (origin, limits) = (self.origin.clone(), self.profile.limits);
+        let template = self.owned().freeze().and_then(|frozen| {
+            let save = || origin.save(frozen, limits, place);
             trace::phase("write snapshot", save).map_err(|error| error.blaming(&origin.base.name))
         });
         self.owned().thaw();

@@ -36,7 +36,7 @@ pub use self::command::Command;
 pub use self::handle::Handle;
 pub use self::input::{Input, InputWriter};
 pub use self::output::{Output, Stdio};
-pub(crate) use self::owned::OwnedSession;
+pub(crate) use self::owned::{Frozen, OwnedSession};
 pub use self::page_owners::PageOwner;
 pub use self::report::{Killed, Report};
 use self::run::Run;
@@ -49,6 +49,7 @@ pub use self::warmth::{ColdReason, Warmth};
 pub(crate) use self::wire::RESERVED_ID;
 use self::wire::Wire;
 use crate::link::Link;
+use crate::options::Limits;
 use crate::tools::Grant;
 use crate::{Entry, Error, Restore, Result, Settings, trace};
 
@@ -73,8 +74,7 @@ pub(crate) struct Profile {
     /// The name of its template, for errors.
     pub template: String,
     pub settings: Settings,
-    /// Its limit on RAM, in bytes.
-    pub memory: u64,
+    pub limits: Limits,
     /// Whether it is sure to hold its runtime's command line, which then need not be sent.
     pub knows_runtime: bool,
     /// Whether it runs this release's kernel, as all do but those that another has stored.
@@ -83,9 +83,9 @@ pub(crate) struct Profile {
 
 impl Profile {
     /// That of a guest which is booted.
-    pub fn new(template: &str, settings: &Settings, memory: u64) -> Self {
+    pub fn new(template: &str, settings: &Settings, limits: Limits) -> Self {
         let (template, settings) = (template.into(), settings.clone());
-        Self { template, settings, memory, knows_runtime: false, has_own_kernel: true }
+        Self { template, settings, limits, knows_runtime: false, has_own_kernel: true }
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use abi::message::{self, Notice, Request};
 use abi::packet::Kind;
 use thawbox_snapshotter::{Draft, PAGE_SIZE, Snapshot};
-use thawbox_vm::{Checkpoint, State, Wait};
+use thawbox_vm::{Checkpoint, Medium, State, Wait};
 
 use super::wire::{Event, RESERVED_ID};
 use super::{Handle, Profile, Session};
@@ -31,6 +31,7 @@ pub(crate) struct OwnedSession(Session<AnyVm>);
 pub struct Frozen<'a> {
     vm: &'a mut AnyVm,
     extent: u64,
+    disk_limit: u64,
     checkpoint: Checkpoint,
 }
 
@@ -46,15 +47,43 @@ impl Frozen<'_> {
 
     /// A layer over `parent`, which is the snapshot that its memory was last the same as.
     pub fn draft<'a>(&'a mut self, parent: Option<&'a Snapshot>) -> Draft<'a> {
-        let Checkpoint { state, changed } = &self.checkpoint;
+        let Checkpoint { state, changed, .. } = &self.checkpoint;
         let len = parent.map_or(0, Snapshot::len).max(self.extent as usize);
         let changed = changed.iter().copied().filter(|&page| (page as usize) < len / PAGE_SIZE);
-        let read = |pages: &[u32], into: &mut [u8]| {
-            self.vm.read_pages(pages, into).map_err(io::Error::other)
-        };
-        let draft = Draft::new(len).state(state).batches(changed, read);
-        parent.into_iter().fold(draft, Draft::parent)
+        layer(self.vm, Medium::Ram, len, changed, parent).state(state)
     }
+
+    /// Whether its disk has changed since it was last saved.
+    pub fn has_disk(&self) -> bool {
+        !self.checkpoint.disk.runs.is_empty()
+    }
+
+    /// The same as [`draft`](Self::draft), for its disk.
+    pub fn disk_draft<'a>(&'a mut self, parent: Option<&'a Snapshot>) -> Draft<'a> {
+        let least = parent.map_or(PAGE_SIZE, Snapshot::len);
+        let most = (least.max(self.disk_limit as usize) / PAGE_SIZE) as u32;
+        // A worker has told of these, so they are bounded and kept apart.
+        let runs = self.checkpoint.disk.runs.iter().scan(0, |done, run| {
+            let start = run.start.clamp(*done, most);
+            *done = run.end.clamp(start, most);
+            Some(start..*done)
+        });
+        let len = least.max(runs.clone().last().map_or(0, |run| run.end as usize * PAGE_SIZE));
+        layer(self.vm, Medium::Disk, len, runs.flatten(), parent).never_restored()
+    }
+}
+
+fn layer<'a>(
+    vm: &'a mut AnyVm,
+    medium: Medium,
+    len: usize,
+    changed: impl Iterator<Item = u32>,
+    parent: Option<&'a Snapshot>,
+) -> Draft<'a> {
+    let read = move |pages: &[u32], into: &mut [u8]| {
+        vm.read_pages(medium, pages, into).map_err(io::Error::other)
+    };
+    parent.into_iter().fold(Draft::new(len).batches(changed, read), Draft::parent)
 }
 
 impl OwnedSession {
@@ -74,8 +103,9 @@ impl OwnedSession {
     pub fn freeze(&mut self) -> Result<Frozen<'_>> {
         self.quiesce(0)?;
         let checkpoint = self.0.operate("save vCPU", |wire, _, _| wire.link.freeze())?;
-        let extent = self.vm().memory_extent().min(self.profile.memory);
-        Ok(Frozen { vm: self.vm(), extent, checkpoint })
+        let limits = self.profile.limits;
+        let extent = self.vm().memory_extent().min(limits.memory);
+        Ok(Frozen { vm: self.vm(), extent, disk_limit: limits.disk, checkpoint })
     }
 
     pub fn thaw(&mut self) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::printable;
-use crate::{Command, Outcome, Stats, Warmth};
+use crate::{Command, Outcome, Shortage, Stats, Warmth};
 
 /// The result of [`Sandbox::run`](crate::Session::run).
 #[derive(Clone, Debug)]
@@ -28,6 +28,8 @@ pub struct Report {
     pub peak_memory: u64,
     /// The first processes that were killed for want of memory.
     pub out_of_memory: Vec<Killed>,
+    /// Why a write last failed with `ENOSPC`, if one did.
+    pub no_space: Option<Shortage>,
     /// The numbers of the first system calls met that the guest's kernel lacks.
     pub unknown_syscalls: Vec<u32>,
     /// Why the guest crashed: one line, and then perhaps a backtrace.
@@ -54,7 +56,11 @@ impl Report {
             Outcome::Crashed => {
                 format!("crashed the sandbox: {}", self.crash.as_deref().unwrap_or_default())
             }
-            _ if !self.out_of_memory.is_empty() => {
+            _ if self.no_space == Some(Shortage::Disk) => {
+                "ran out of disk; give it more (--disk)".into()
+            }
+            _ if self.no_space == Some(Shortage::HostDisk) => "filled the host's disk".into(),
+            _ if self.no_space.is_some() || !self.out_of_memory.is_empty() => {
                 "ran out of memory; give it more (--memory)".into()
             }
             outcome => format!("ended with status {}", outcome.exit_code()),

@@ -87,6 +87,7 @@ impl<'a, 'io> Run<'a, 'io> {
             cpu_time: Duration::ZERO,
             peak_memory: u64::MAX,
             out_of_memory: Vec::new(),
+            no_space: None,
             unknown_syscalls: Vec::new(),
             crash: None,
             warmth: command.cold_reason(profile).map(Warmth::Cold),
@@ -256,6 +257,7 @@ impl<'a, 'io> Run<'a, 'io> {
             Notice::OutOfMemory { name, pid } if out_of_memory.len() < MAX_NOTICES => {
                 out_of_memory.push(Killed { name: printable(&name[..name.len().min(255)]), pid });
             }
+            Notice::NoSpace(shortage) => self.report.no_space = Some(shortage),
             Notice::UnknownSyscall { number } if unknown_syscalls.len() < MAX_NOTICES => {
                 unknown_syscalls.push(number);
             }

@@ -12,7 +12,7 @@ use thawbox_image::{Content, Kind, Metadata, Node, Spool, Timestamp, Tree};
 
 use crate::{Entry, EntryKind, Error, Result, Session, Transfer};
 
-/// Memory bounds a sound guest's files, but not its sparse ones, nor a hostile guest's claims.
+/// The disk bounds a sound guest's files, but not its sparse ones, nor a hostile guest's claims.
 const MAX_BYTES: u64 = 16 << 30;
 const MAX_ENTRIES: u64 = 1_000_000;
 /// Names and links' targets are kept in the host's memory.

@@ -1,7 +1,8 @@
 //! A template as one tar file, for another store or another machine.
 //!
 //! Every entry is `NAME/FILE`. The manifest comes first, named by its hash. The image follows as one
-//! whole EROFS file, and then, for a snapshot of a sandbox, that snapshot as one file. Layers are
+//! whole EROFS file, and then, for a snapshot of a sandbox, that snapshot and any disk of its,
+//! each as one file. Layers are
 //! never written as they are, since they hold removed files and other templates' memory too. Other
 //! snapshots are left out: the store that takes the template makes its own.
 
@@ -25,7 +26,7 @@ impl Store {
     /// Checks a template, and writes it as a tar archive. It needs no KVM.
     pub fn export(&self, name: &str, archive: impl Write) -> Result<()> {
         let (base, mut snapshots) = self.open_stored(name)?;
-        snapshots.retain(|(kind, _)| *kind == Kind::Live);
+        snapshots.retain(|(kind, _)| matches!(kind, Kind::Live | Kind::Disk));
         upkeep::verify(&base, &snapshots)?;
 
         let mut hasher = blake3::Hasher::new();
@@ -46,9 +47,14 @@ impl Store {
         };
         append(&manifest_name(text.as_bytes()), text.len() as u64, &mut text.as_bytes())?;
         append(&layer.file_name(), layer.shape.size, &mut joined(&base.image))?;
-        for (_, snapshot) in &snapshots {
-            let mut file = Draft::flattened(snapshot).finish_unnamed()?.files().remove(0);
-            append(&manifest.live_snapshot(), file.len(), &mut file)?;
+        for (kind, snapshot) in &snapshots {
+            let whole = Draft::flattened(snapshot);
+            let whole = match kind {
+                Kind::Disk => whole.finish_unnamed_in(base.new_disk_file()?),
+                _ => whole.finish_unnamed(),
+            };
+            let mut file = whole?.files().remove(0);
+            append(&kind.file_name(manifest.build), file.len(), &mut file)?;
         }
         archive
             .into_inner()
@@ -60,7 +66,8 @@ impl Store {
     /// it is checked before any guest sees it. A template of that name is replaced only if asked.
     ///
     /// The archive's author chooses neither a name that is used without being asked for, such as
-    /// `default`, nor a memory limit above [this store's](Self::max_import_memory).
+    /// `default`, nor a memory limit above [this store's](Self::max_import_memory), nor a disk above
+    /// [the usual](Settings::USUAL_DISK).
     pub fn import(
         &self,
         archive: impl Read,
@@ -98,12 +105,13 @@ impl Store {
             manifest.settings.source_version = None;
         }
         limit_memory(&mut manifest.settings, self.import_memory);
+        manifest.settings.disk.take_if(|&mut disk| disk > Settings::USUAL_DISK);
         let layer = match &manifest.image[..] {
             [layer] if layer.is_whole && is_one_run(&layer.shape) => layer,
             _ => return Err(not_ours()),
         };
 
-        self.check_new(name, manifest.settings.memory)?;
+        self.check_new(name, &manifest.settings)?;
         let staging = self.stage(name, progress)?;
         if !replaces && self.folder(name)?.exists() {
             return Err(Error::TemplateExists(name.into()));
@@ -124,9 +132,8 @@ impl Store {
         if self.layers()?.add(folder, fill)?.hash != layer.hash {
             return Err(Error::BadArchive("its image fails its checksum".into()));
         }
-        if manifest.is_live {
-            let mut snapshot = next(&manifest.live_snapshot())?;
-            let path = folder.join(manifest.live_snapshot());
+        for (_, file) in manifest.live_snapshots() {
+            let (mut snapshot, path) = (next(&file)?, folder.join(file));
             let file = super::private::new_file(&path)?;
             copy_entry(&mut snapshot, u64::MAX, &file, folder)?;
             file.sync_all().map_err(Error::file("write", &path))?;
@@ -135,7 +142,7 @@ impl Store {
             return Err(not_ours());
         }
 
-        (Base::open(name, folder, manifest.clone(), self.kernel))
+        (Base::open(self, name, folder, manifest.clone()))
             .and_then(|base| check_content(&base, folder))
             .and_then(|()| staging.publish(&manifest, progress))
             .map_err(blame_archive)
@@ -162,7 +169,11 @@ fn limit_memory(settings: &mut Settings, most: u64) {
 /// Checks what an archive has put in `folder`.
 fn check_content(base: &Base, folder: &Path) -> Result<()> {
     base.tree()?;
-    for (_, snapshot) in upkeep::stored_snapshots(base, folder)? {
+    for (kind, snapshot) in upkeep::stored_snapshots(base, folder)? {
+        if kind == Kind::Disk {
+            snapshot.verify()?;
+            continue;
+        }
         let Settings { memory, authors_memory, .. } = *base.settings();
         let len = snapshot.len() as u64;
         if len > authors_memory.unwrap_or(memory) {

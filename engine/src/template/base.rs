@@ -4,21 +4,18 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use abi::layout::{BLOCK, MAX_RAM};
 use tempfile::NamedTempFile;
 use thawbox_image::Tree;
-use thawbox_snapshotter::Lazy;
-use thawbox_vm::{Image, Kernel, RestorePlan, Vm};
+use thawbox_snapshotter::{Lazy, Snapshot};
+use thawbox_vm::{DiskPlan, Image, Kernel, RestorePlan, Vm};
 
-use super::layers;
 use super::manifest::{Manifest, Stamp};
-use super::snapshots::Saved;
+use super::snapshots::{Kind, Saved};
+use super::{Store, layers};
 use crate::any_vm::AnyVm;
+use crate::options::Limits;
 use crate::session::{OwnedSession, Profile};
-use crate::{Error, Handle, Result, Settings, Workers};
-
-/// The least RAM in which the kernel can run a small program and keep its reserve.
-const MIN_MEMORY: u64 = 16 << 20;
+use crate::{Error, Handle, Options, Result, Settings, Workers};
 
 #[derive(Clone)]
 pub(crate) struct Base {
@@ -30,6 +27,10 @@ pub(crate) struct Base {
     pub(super) stamp: Option<Stamp>,
     pub(super) kernel: &'static Kernel,
     pub(super) image: Arc<Image>,
+    /// The disk of the sandbox that it is a snapshot of.
+    pub(super) disk: Option<Snapshot>,
+    /// Where its guests' disks are made. Without a place, their files stay in RAM.
+    pub disks: Option<Arc<Path>>,
     /// Where its guests run, if not in this process.
     pub workers: Option<Workers>,
     /// Held by a draft, whose layers must go if this process is killed.
@@ -38,19 +39,23 @@ pub(crate) struct Base {
 
 impl Base {
     pub(super) fn open(
+        store: &Store,
         name: &str,
         folder: &Path,
         manifest: Manifest,
-        kernel: &'static Kernel,
     ) -> Result<Self> {
         let image = Arc::new(layers::open(name, folder, &manifest.image)?);
+        let disk = manifest.live_snapshots().find(|&(kind, _)| kind == Kind::Disk);
+        let disk = disk.map(|(_, file)| Snapshot::open(folder.join(file))).transpose();
         Ok(Self {
             name: name.into(),
             folder: folder.into(),
             manifest,
             stamp: None,
-            kernel,
+            kernel: store.kernel,
             image,
+            disk: disk.map_err(|error| Error::from(error).blaming(name))?,
+            disks: Some(store.disks()),
             workers: None,
             _marker: None,
         })
@@ -69,25 +74,39 @@ impl Base {
         Ok(Tree::read_erofs_layers(files.map_err(Error::system("read the image"))?)?)
     }
 
-    pub fn profile(&self, memory: u64) -> Profile {
-        Profile::new(&self.name, self.settings(), memory)
+    pub fn limits(&self, options: Options) -> Limits {
+        Limits::of(self.settings(), options)
     }
 
-    pub fn boot_session(&self, memory: u64) -> Result<OwnedSession> {
-        Ok(OwnedSession::new(self.boot(memory)?, self.profile(memory), Handle::default()))
+    pub fn profile(&self, limits: Limits) -> Profile {
+        Profile::new(&self.name, self.settings(), limits)
     }
 
-    pub fn boot(&self, memory: u64) -> Result<AnyVm> {
+    pub fn disk_plan(&self, limits: Limits) -> DiskPlan {
+        DiskPlan { limit: limits.disk, folder: self.disks.clone(), base: self.disk.clone() }
+    }
+
+    /// A nameless file for a snapshot of a disk, which may be far larger than the host's memory.
+    pub(super) fn new_disk_file(&self) -> Result<File> {
+        let folder = self.disks.as_deref().unwrap_or(&self.folder);
+        thawbox_vm::unnamed_file(folder).map_err(Error::file("write in", folder))
+    }
+
+    pub fn boot_session(&self, limits: Limits) -> Result<OwnedSession> {
+        Ok(OwnedSession::new(self.boot(limits)?, self.profile(limits), Handle::default()))
+    }
+
+    pub fn boot(&self, limits: Limits) -> Result<AnyVm> {
         if self.manifest.is_live {
             return Err(Error::InvalidInput(format!(
                 "{:?} is a snapshot of a sandbox, so it cannot be booted; choose another mode",
                 self.name
             )));
         }
-        let limit = check_memory(memory, 0)?;
+        let (memory, disk) = (limits.check(0)?.memory, self.disk_plan(limits));
         Ok(match &self.workers {
-            Some(workers) => AnyVm::from(workers.boot(&self.image, limit)?),
-            None => AnyVm::from(Vm::boot(self.kernel, self.image.clone(), limit)?),
+            Some(workers) => workers.boot(&self.image, memory, disk)?.into(),
+            None => Vm::boot(self.kernel, self.image.clone(), memory)?.with_disk(disk).into(),
         })
     }
 
@@ -95,12 +114,15 @@ impl Base {
         &self,
         Saved { snapshot, state, key, .. }: &Saved,
         plan: RestorePlan,
-        memory: u64,
+        limits: Limits,
     ) -> Result<AnyVm> {
-        let (image, limit) = (&self.image, check_memory(memory, snapshot.len() as u64)?);
+        let (image, disk) = (&self.image, self.disk_plan(limits));
+        let memory = limits.check(snapshot.len() as u64)?.memory;
         Ok(match &self.workers {
-            Some(workers) => AnyVm::from(workers.resume(image, *key, snapshot, plan, limit)?),
-            None => AnyVm::from(plan.resume(self.kernel, image, state, snapshot, limit)?),
+            Some(workers) => workers.resume(image, *key, snapshot, plan, memory, disk)?.into(),
+            None => {
+                plan.resume(self.kernel, image, state, snapshot, memory)?.with_disk(disk).into()
+            }
         })
     }
 
@@ -108,31 +130,20 @@ impl Base {
         &self,
         Saved { snapshot, state, .. }: &Saved,
         lazy: Lazy,
-        memory: u64,
+        limits: Limits,
     ) -> Result<AnyVm> {
         if self.workers.is_some() {
             let what =
                 "a worker cannot follow a prefetch policy of its owner's; use `start_traced`";
             return Err(Error::InvalidInput(what.into()));
         }
-        let limit = check_memory(memory, snapshot.len() as u64)?;
+        let memory = limits.check(snapshot.len() as u64)?.memory;
         let restore = || Ok(snapshot.restore_lazily(lazy)?);
-        Ok(AnyVm::from(Vm::resume(self.kernel, self.image.clone(), state.clone(), restore, limit)?))
+        let vm = Vm::resume(self.kernel, self.image.clone(), state.clone(), restore, memory)?;
+        Ok(vm.with_disk(self.disk_plan(limits)).into())
     }
 
     pub(super) fn damaged(&self, reason: impl Into<String>) -> Error {
         Error::DamagedTemplate { name: self.name.clone(), reason: reason.into() }
     }
-}
-
-/// The whole blocks in a memory limit, if a guest whose snapshot has this size can run in them.
-pub fn check_memory(memory: u64, snapshot: u64) -> Result<u64> {
-    let least = MIN_MEMORY.max(snapshot);
-    if !(least..=MAX_RAM).contains(&memory) {
-        let (least, most) = (least >> 20, MAX_RAM >> 30);
-        return Err(Error::InvalidInput(format!(
-            "a sandbox cannot have {memory} bytes of memory; give it between {least}M and {most}G"
-        )));
-    }
-    Ok(memory / BLOCK * BLOCK)
 }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use thawbox_snapshotter::{Draft, Snapshot};
+use thawbox_snapshotter::Snapshot;
 
 use super::manifest::Manifest;
 use super::snapshots::{self, Kind};
 use super::{Base, Store, Template};
+use crate::options::Limits;
+use crate::session::Frozen;
 use crate::{Result, Settings};
 
 /// Where a sandbox came from.
@@ -15,22 +17,28 @@ pub(crate) struct Origin {
     pub base: Arc<Base>,
     /// The snapshot that its memory was last the same as, unless it was booted.
     pub parent: Option<Snapshot>,
+    /// The same for its disk.
+    pub disk: Option<Snapshot>,
 }
 
 impl Origin {
-    /// Makes a template of `draft`, a layer over the parent. With no place, it lives only in memory.
+    /// Makes a template of `guest`, in layers over this. With no place, it has no name on the host.
     pub fn save(
         &self,
-        draft: Draft,
-        memory: u64,
+        mut guest: Frozen,
+        limits: Limits,
         place: Option<(&Store, &str)>,
     ) -> Result<Template> {
-        let settings = Settings { memory, authors_memory: None, ..self.base.settings().clone() };
-        let mut manifest = Manifest::new(self.base.manifest.image.clone(), settings);
-        manifest.is_live = true;
+        let (parent, has_disk) = (self.parent.as_ref(), self.disk.is_some() || guest.has_disk());
+        let manifest =
+            Manifest::live(self.base.manifest.image.clone(), self.settings(limits), has_disk);
         let mut base = Base { manifest, stamp: None, ..Base::clone(&self.base) };
         let Some((store, name)) = place else {
-            let idle = snapshots::load(&base, draft.finish_unnamed()?)?;
+            if has_disk {
+                let draft = guest.disk_draft(self.disk.as_ref());
+                base.disk = Some(draft.finish_unnamed_in(base.new_disk_file()?)?);
+            }
+            let idle = snapshots::load(&base, guest.draft(parent).finish_unnamed()?)?;
             return Ok(Template { base: Arc::new(base), idle, warm: None });
         };
 
@@ -39,12 +47,32 @@ impl Origin {
         for (layer, file) in base.manifest.image.iter().zip(&base.image.files) {
             layers.link(layer, file, &staging.folder)?;
         }
+        let path = |kind: Kind| kind.path(&base, &staging.folder);
+        if has_disk {
+            guest.disk_draft(self.disk.as_ref()).finish_unsynced(path(Kind::Disk)?)?;
+        }
         // A layer leaves its parent's pages where they are, and has few of its own to look for.
-        let donors = if self.parent.is_none() { store.donors(name) } else { Vec::new() };
-        draft.share_with(&donors).finish_unsynced(Kind::Live.path(&base, &staging.folder)?)?;
+        let donors = if parent.is_none() { store.donors(name) } else { Vec::new() };
+        guest.draft(parent).share_with(&donors).finish_unsynced(path(Kind::Live)?)?;
         match store.syncs_once {
             true => staging.publish_unsynced(&base.manifest),
             false => staging.publish(&base.manifest, &mut |_| {}),
         }
+    }
+
+    /// Has the next template be a layer over `template`, which this has just made.
+    pub fn advance(&mut self, template: &Template) {
+        self.parent = Some(template.snapshot(false).clone());
+        self.disk.clone_from(&template.base.disk);
+    }
+
+    /// The template's, with the sandbox's limits.
+    fn settings(&self, Limits { memory, disk }: Limits) -> Settings {
+        let mut settings =
+            Settings { memory, authors_memory: None, ..self.base.settings().clone() };
+        if settings.disk_limit(memory) != disk {
+            settings.disk = Some(disk);
+        }
+        settings
     }
 }

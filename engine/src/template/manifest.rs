@@ -15,7 +15,8 @@ use crate::printable;
 use crate::{Error, Result, Settings};
 
 pub const FILE_NAME: &str = "manifest.json";
-const VERSION: u32 = 1;
+/// Only a template with a disk has the second, so that a release which knows of none refuses it.
+const VERSION: u32 = 2;
 pub const MAX_SIZE: u64 = 1 << 20;
 
 /// What is known of a stored template without opening it.
@@ -40,6 +41,9 @@ pub struct Manifest {
     pub build: u64,
     /// Its one snapshot is of a sandbox, and cannot be remade.
     pub is_live: bool,
+    /// That sandbox had files on its disk, which is a second snapshot.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_disk: bool,
     pub image: Vec<Layer>,
     pub settings: Settings,
 }
@@ -66,12 +70,19 @@ impl Stamp {
 impl Manifest {
     pub fn new(image: Vec<Layer>, settings: Settings) -> Self {
         let build = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
-        Self { version: VERSION, build, is_live: false, image, settings }
+        Self { version: 1, build, is_live: false, has_disk: false, image, settings }
     }
 
-    /// The file of a live template's snapshot.
-    pub fn live_snapshot(&self) -> String {
-        Kind::Live.file_name(self.build)
+    /// That of a snapshot of a sandbox.
+    pub fn live(image: Vec<Layer>, settings: Settings, has_disk: bool) -> Self {
+        let version = if has_disk { VERSION } else { 1 };
+        Self { version, is_live: true, has_disk, ..Self::new(image, settings) }
+    }
+
+    /// The snapshots that cannot be made again, and the names of their files.
+    pub fn live_snapshots(&self) -> impl Iterator<Item = (Kind, String)> {
+        let kinds = [(Kind::Live, self.is_live), (Kind::Disk, self.is_live && self.has_disk)];
+        kinds.into_iter().filter(|&(_, has)| has).map(|(it, _)| (it, it.file_name(self.build)))
     }
 
     pub fn into_info(self) -> Info {

@@ -27,7 +27,6 @@ use std::{fmt, fs};
 use thawbox_snapshotter::{Lazy, Mode, PAGE_SIZE, Snapshot};
 
 pub(crate) use self::base::Base;
-use self::base::check_memory;
 pub(crate) use self::live::Origin;
 pub use self::manifest::Info;
 use self::manifest::Stamp;
@@ -37,9 +36,10 @@ pub use self::store::Store;
 pub(crate) use self::store::default_content;
 pub use self::upkeep::{Details, ImageLayer};
 use crate::any_vm::AnyVm;
+use crate::options::Limits;
 use crate::session::Profile;
 use crate::{Error, Options, RestoreMode, Result, Settings, Workers};
-use thawbox_vm::{Baseline, RestorePlan};
+use thawbox_vm::{Baseline, DiskPlan, RestorePlan};
 
 /// A read-only root file system, default [`Settings`], and snapshots: one of the idle guest kernel,
 /// and one of its [`Runtime`](crate::Runtime) waiting for code. Or else it is a
@@ -109,14 +109,14 @@ impl Template {
 
     pub(crate) fn origin(&self, options: Options) -> Origin {
         let parent = options.uses_snapshot().then(|| self.snapshot(options.is_warm).clone());
-        Origin { base: self.base.clone(), parent }
+        Origin { base: self.base.clone(), parent, disk: self.base.disk.clone() }
     }
 
     pub(crate) fn profile(&self, options: Options) -> Profile {
         Profile {
             knows_runtime: self.starts_warm(options),
             has_own_kernel: self.idle.state.kernel == self.base.kernel.id,
-            ..self.base.profile(self.memory(options))
+            ..self.base.profile(self.limits(options))
         }
     }
 
@@ -127,7 +127,7 @@ impl Template {
         const AMPLE: u64 = 96 << 20;
         let fits = |warm: &Saved| {
             let needed = (warm.snapshot.len() as u64 + ROOM).max(AMPLE);
-            self.memory(options) >= needed.min(self.settings().memory)
+            self.limits(options).memory >= needed.min(self.settings().memory)
         };
         options.is_warm && self.warm.as_ref().is_some_and(fits) && options.uses_snapshot()
     }
@@ -140,13 +140,13 @@ impl Template {
     pub(crate) fn settle(&self, options: Options) -> Result<Options> {
         let is_warm = self.starts_warm(options);
         let restored = if options.uses_snapshot() { self.snapshot(is_warm).len() } else { 0 };
-        let memory = self.memory(options);
-        Ok(options.warm(is_warm).memory(check_memory(memory, restored as u64)?))
+        let Limits { memory, disk } = self.limits(options).check(restored as u64)?;
+        Ok(options.warm(is_warm).memory(memory).disk(disk))
     }
 
     pub(crate) fn start_vm(&self, options: Options) -> Result<AnyVm> {
         match options.restore {
-            RestoreMode::Boot => self.base.boot(self.memory(options)),
+            RestoreMode::Boot => self.base.boot(self.limits(options)),
             RestoreMode::Auto if options.shares_memory => self.resume(options, RestorePlan::Shared),
             mode => self.resume(options, RestorePlan::Mode(mode)),
         }
@@ -154,13 +154,13 @@ impl Template {
 
     pub(crate) fn resume(&self, options: Options, plan: RestorePlan) -> Result<AnyVm> {
         let saved = self.saved(options.is_warm);
-        let resumed = self.base.resume(saved, plan, self.memory(options));
+        let resumed = self.base.resume(saved, plan, self.limits(options));
         resumed.map_err(|error| error.blaming(self.name()))
     }
 
     pub(crate) fn resume_lazily(&self, options: Options, lazy: Lazy) -> Result<AnyVm> {
         let saved = self.saved(options.is_warm);
-        let resumed = self.base.resume_lazily(saved, lazy, self.memory(options));
+        let resumed = self.base.resume_lazily(saved, lazy, self.limits(options));
         resumed.map_err(|error| error.blaming(self.name()))
     }
 
@@ -175,8 +175,17 @@ impl Template {
         self.saved(is_warm).key
     }
 
-    fn memory(&self, options: Options) -> u64 {
-        options.memory.unwrap_or(self.settings().memory)
+    fn limits(&self, options: Options) -> Limits {
+        self.base.limits(options)
+    }
+
+    pub(crate) fn disk_plan(&self, options: Options) -> DiskPlan {
+        self.base.disk_plan(self.limits(options))
+    }
+
+    /// Where its sandboxes' disks are made.
+    pub(crate) fn disks(&self) -> Option<&Path> {
+        self.base.disks.as_deref()
     }
 
     /// Does now what a pool's first restores in `mode` would need the store or a new kernel object

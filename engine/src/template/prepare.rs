@@ -20,8 +20,9 @@ use thawbox_vm::{RestorePlan, Usage};
 
 use super::snapshots::{Kind, Saved, load};
 use super::{Base, parallel, typical};
+use crate::options::Limits;
 use crate::session::{OwnedSession, Profile};
-use crate::{Command, Error, Handle, Outcome, RestoreMode, Result, Runtime, Session};
+use crate::{Command, Error, Handle, Outcome, RestoreMode, Result, Runtime, Session, Settings};
 
 /// The limit while the idle kernel is saved. A restored guest is given its own.
 const IDLE_MEMORY: u64 = 256 << 20;
@@ -45,13 +46,14 @@ const DENSE: usize = BLOCK_PAGES as usize / 4 * 3;
 struct Maker<'a> {
     base: &'a Arc<Base>,
     kind: Kind,
-    memory: u64,
+    limits: Limits,
 }
 
 pub fn make(base: &Arc<Base>, kind: Kind, donors: &[Snapshot], path: &Path) -> Result<Snapshot> {
     let settings = base.settings();
     let is_tiny = kind == Kind::Idle && settings.typical_command.is_none();
-    let maker = Maker { base, kind, memory: if is_tiny { IDLE_MEMORY } else { settings.memory } };
+    let memory = if is_tiny { IDLE_MEMORY } else { settings.memory };
+    let maker = Maker { base, kind, limits: Limits { memory, disk: Settings::USUAL_DISK } };
     let mut original = maker.boot()?;
 
     let huge_pages = maker.mirror_image(&mut original)?;
@@ -91,7 +93,7 @@ fn pages_in(saved: &Saved) -> u32 {
 impl Maker<'_> {
     /// Boots the kernel, and brings it to the state that is to be saved.
     fn boot(&self) -> Result<OwnedSession> {
-        let mut guest = self.base.boot_session(self.memory)?;
+        let mut guest = self.base.boot_session(self.limits)?;
         if self.kind == Kind::Warm {
             guest.teach_runtime()?;
             let report = guest.run(&Command::standby())?;
@@ -183,9 +185,9 @@ impl Maker<'_> {
     }
 
     fn copy(&self, saved: &Saved, plan: RestorePlan) -> Result<OwnedSession> {
-        let vm = self.base.resume(saved, plan, self.memory)?;
+        let vm = self.base.resume(saved, plan, self.limits)?;
         let knows_runtime = self.kind == Kind::Warm;
-        let profile = Profile { knows_runtime, ..self.base.profile(self.memory) };
+        let profile = Profile { knows_runtime, ..self.base.profile(self.limits) };
         Ok(OwnedSession::new(vm, profile, Handle::default()))
     }
 

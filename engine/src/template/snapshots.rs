@@ -48,6 +48,8 @@ pub enum Kind {
     Idle,
     Warm,
     Live,
+    /// The disk that goes with a live one.
+    Disk,
 }
 
 impl Kind {
@@ -56,17 +58,19 @@ impl Kind {
             Self::Idle => "idle",
             Self::Warm => "warm",
             Self::Live => "live",
+            Self::Disk => "disk",
         }
     }
 
+    /// The kind of a file that holds a memory.
     pub fn of_file(name: &str) -> Option<Self> {
         let (kind, _) = name.strip_suffix(".snap")?.split_once('-')?;
         [Self::Idle, Self::Warm, Self::Live].into_iter().find(|it| it.name() == kind)
     }
 
     pub fn path(self, base: &Base, folder: &Path) -> Result<PathBuf> {
-        if self == Self::Live {
-            return Ok(folder.join(base.manifest.live_snapshot()));
+        if matches!(self, Self::Live | Self::Disk) {
+            return Ok(folder.join(self.file_name(base.manifest.build)));
         }
         let (mut hasher, features) = (DefaultHasher::new(), Hypervisor::get()?.fingerprint());
         (base.manifest.build, base.kernel.id, STATE_VERSION, features).hash(&mut hasher);
@@ -98,7 +102,9 @@ pub fn make(store: &Store, base: &Arc<Base>, folder: &Path) -> Result<Template> 
         // One that stays behind only takes up space.
         let _ = std::fs::remove_file(folder.join(name));
     }
-    let confined = base.in_workers(store.new_workers());
+    // These snapshots are of memory alone, so their guests get no disk.
+    let confined =
+        Arc::new(Base { workers: store.new_workers(), disks: None, ..Base::clone(base) });
     let made = parallel::map(kinds(base), |&kind| {
         load(base, prepare::make(&confined, kind, &donors, &kind.path(base, folder)?)?)
     });

@@ -15,10 +15,9 @@ use thawbox_image::Tree;
 use super::clients::with_clients;
 use super::layers::Layers;
 use super::manifest::{Manifest, Stamp};
-use super::{
-    Base, Info, Progress, Template, check_memory, leftovers, names_in, private, snapshots, sync,
-};
-use crate::{Error, Result, Runtime, Settings, Workers, kernel, trace};
+use super::{Base, Info, Progress, Template, leftovers, names_in, private, snapshots, sync};
+use crate::options::Limits;
+use crate::{Error, Options, RestoreMode, Result, Runtime, Settings, Workers, kernel, trace};
 use thawbox_vm::{Hypervisor, Kernel};
 
 /// A folder of [`Template`]s, private to its user. Any number of processes may share it.
@@ -75,6 +74,12 @@ impl Store {
     #[must_use]
     pub fn max_import_memory(self, bytes: u64) -> Self {
         Self { import_memory: bytes, ..self }
+    }
+
+    /// Has `workers` get ready for a first sandbox from this store, which will be restored in `mode`,
+    /// while the caller does other work.
+    pub fn start_early(&self, workers: &Workers, mode: RestoreMode) {
+        workers.start_early(mode, self.disks());
     }
 
     /// Workers for one piece of work, which end with it.
@@ -139,14 +144,14 @@ impl Store {
         settings: Settings,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Template> {
-        self.check_new(name, settings.memory)?;
+        self.check_new(name, &settings)?;
         self.stage(name, progress)?.build(tree, settings, progress)
     }
 
     /// Refuses a template that could not be made, whatever its files.
-    pub(crate) fn check_new(&self, name: &str, memory: u64) -> Result<()> {
+    pub(crate) fn check_new(&self, name: &str, settings: &Settings) -> Result<()> {
         self.folder(name)?;
-        check_memory(memory, 0)?;
+        Limits::of(settings, Options::default()).check(0)?;
         Ok(Hypervisor::get().map(drop)?)
     }
 
@@ -161,7 +166,7 @@ impl Store {
     ) -> Result<Arc<Base>> {
         let staging = self.stage(name, progress)?;
         let image = self.layers()?.write(&with_clients(tree), &staging.folder, progress)?;
-        let base = Base::open(name, &staging.folder, Manifest::new(image, settings), self.kernel)?;
+        let base = Base::open(self, name, &staging.folder, Manifest::new(image, settings))?;
         let marker = leftovers::marker(&self.private_folder("staging")?)?;
         let base = Base { _marker: Some(marker.into()), ..base };
         let pinned = base.image.files.iter().try_for_each(File::lock_shared);
@@ -217,8 +222,16 @@ impl Store {
     pub(super) fn base(&self, name: &str, folder: &Path) -> Result<Arc<Base>> {
         // Taken first, so that a replacement meanwhile does not pass for what was read.
         let stamp = Stamp::of(folder);
-        let base = Base::open(name, folder, Manifest::read(name, folder)?, self.kernel)?;
+        let base = Base::open(self, name, folder, Manifest::read(name, folder)?)?;
         Ok(Arc::new(Base { stamp, ..base }))
+    }
+
+    /// The folder on whose file system sandboxes have their disks. It stays empty. It is made now if
+    /// it can be, since a jail could not make it.
+    pub(crate) fn disks(&self) -> Arc<Path> {
+        let path = self.root.join("disks");
+        let _ = private::new_folder(&path);
+        std::path::absolute(&path).unwrap_or(path).into()
     }
 
     pub(super) fn layers(&self) -> Result<Layers> {

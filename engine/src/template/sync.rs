@@ -46,8 +46,8 @@ pub fn folder(folder: &Path, manifest: &Manifest) -> io::Result<()> {
 
 /// All others were synced as they were written.
 fn unsynced_files(folder: &Path, manifest: &Manifest) -> io::Result<Vec<File>> {
-    let snapshot = manifest.is_live.then(|| folder.join(manifest.live_snapshot()));
-    let paths = snapshot.into_iter().chain([folder.join(manifest::FILE_NAME), folder.into()]);
+    let snapshots = manifest.live_snapshots().map(|(_, name)| folder.join(name));
+    let paths = snapshots.chain([folder.join(manifest::FILE_NAME), folder.into()]);
     paths.map(File::open).collect()
 }
 

@@ -24,7 +24,7 @@ pub struct Details {
     pub info: Info,
     /// The layers of its image, the newest first.
     pub image: Vec<ImageLayer>,
-    /// Its snapshots, each with its kind: `idle`, `warm` or `live`.
+    /// Its snapshots, each with its kind: `idle`, `warm`, `live` or `disk`.
     pub snapshots: Vec<(&'static str, Summary)>,
 }
 
@@ -122,7 +122,7 @@ impl Store {
 
 pub fn stored_snapshots(base: &Base, folder: &Path) -> Result<Vec<(Kind, Snapshot)>> {
     let paths = match base.manifest.is_live {
-        true => vec![(Kind::Live, Kind::Live.path(base, folder)?)],
+        true => base.manifest.live_snapshots().map(|(it, name)| (it, folder.join(name))).collect(),
         false => snapshot_paths(folder)?,
     };
     paths.into_iter().map(|(kind, path)| Ok((kind, Snapshot::open(path)?))).collect()

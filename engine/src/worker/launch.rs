@@ -8,9 +8,10 @@ use std::sync::{Arc, Mutex, Weak};
 use thawbox_snapshotter::{Flat, Snapshot};
 
 use super::protocol::{Launch, Source};
+use super::reach::Reach;
 use crate::kernel::LINUX;
 use crate::{Error, Result, lock};
-use thawbox_vm::{Baseline, Hypervisor, Image, Shape, State, Vm};
+use thawbox_vm::{Baseline, DiskPlan, Hypervisor, Image, Shape, State, Vm};
 
 /// Keeps a VM's files mapped for others that start from the same.
 pub type Mapping = Arc<dyn Send + Sync>;
@@ -29,8 +30,28 @@ struct Lent {
 
 impl Launcher {
     /// `files` are `None` if this process had no room for them all.
-    pub fn start(&self, launch: Launch, files: Option<Vec<File>>) -> Result<(Mapping, Vm)> {
-        let Launch { shapes, source, limit } = launch;
+    pub fn start(
+        &self,
+        Launch { shapes, source, limits, disk_files }: Launch,
+        files: Option<Vec<File>>,
+        reach: &Reach,
+    ) -> Result<(Mapping, Vm)> {
+        let place = shapes.len()..shapes.len() + disk_files;
+        let mut files = files.filter(|files| files.len() >= place.end).ok_or_else(no_room)?;
+        let base = (disk_files > 0).then(|| Snapshot::from_lent(files.drain(place).collect()));
+        let disk =
+            DiskPlan { limit: limits.disk, folder: reach.disks.clone(), base: base.transpose()? };
+        let (mapping, vm) = self.start_memory(shapes, source, limits.memory, files)?;
+        Ok((mapping, vm.with_disk(disk)))
+    }
+
+    fn start_memory(
+        &self,
+        shapes: Vec<Shape>,
+        source: Source,
+        limit: u64,
+        files: Vec<File>,
+    ) -> Result<(Mapping, Vm)> {
         match source {
             Source::Boot => {
                 let (image, _) = take_image(shapes, files)?;
@@ -58,8 +79,7 @@ impl Launcher {
 }
 
 /// The image, and the files that follow its layers.
-fn take_image(shapes: Vec<Shape>, files: Option<Vec<File>>) -> Result<(Arc<Image>, Vec<File>)> {
-    let mut files = files.filter(|files| files.len() >= shapes.len()).ok_or_else(no_room)?;
+fn take_image(shapes: Vec<Shape>, mut files: Vec<File>) -> Result<(Arc<Image>, Vec<File>)> {
     let rest = files.split_off(shapes.len());
     Ok((Arc::new(Image::map(shapes, files)?), rest))
 }

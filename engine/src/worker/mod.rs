@@ -7,21 +7,24 @@
 mod launch;
 mod process;
 mod protocol;
+mod reach;
 mod remote;
 mod serve;
 
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
 use thawbox_snapshotter::{Error as SnapshotError, Snapshot, probe};
-use thawbox_vm::{Baseline, Image, RestorePlan};
+use thawbox_vm::{Baseline, DiskPlan, Image, RestorePlan};
 
 use self::process::Worker;
 use self::protocol::{Launch, Source};
+use self::reach::Reach;
 pub use self::remote::Remote;
 pub use self::serve::serve_pool;
+use crate::options::Limits;
 use crate::{RestoreMode, Result, lock};
 
 /// The most VMs that one process should hold: each slows down the others' page faults.
@@ -69,14 +72,15 @@ impl Workers {
         lock(&self.0.running).all.iter().filter(|worker| worker.strong_count() > 0).count()
     }
 
-    /// Starts the process for a first sandbox that will be restored in `mode`, so that it gets ready
-    /// while the caller does other work. If that fails, the sandbox's start says why.
-    pub fn start_early(&self, mode: RestoreMode) {
-        let _ = self.with_room(RestorePlan::Mode(mode).lazy_mode());
+    /// Starts the process for a first sandbox that will be restored in `mode`, and have its disk in
+    /// `disks`. If that fails, the sandbox's start says why.
+    pub(crate) fn start_early(&self, mode: RestoreMode, disks: Arc<Path>) {
+        let mode = RestorePlan::Mode(mode).lazy_mode();
+        let _ = self.with_room(Reach { mode, disks: Some(disks) });
     }
 
-    pub(crate) fn boot(&self, image: &Image, limit: u64) -> Result<Remote> {
-        start(self.with_room(RestoreMode::Auto)?, image, Source::Boot, &[], limit)
+    pub(crate) fn boot(&self, image: &Image, memory: u64, disk: DiskPlan) -> Result<Remote> {
+        self.start(RestoreMode::Auto, image, (Source::Boot, &[]), memory, disk)
     }
 
     /// Starts a VM that can be rewound. `key` names the baseline.
@@ -84,17 +88,12 @@ impl Workers {
         &self,
         key: u64,
         baseline: &Baseline,
-        limit: u64,
+        memory: u64,
+        disk: DiskPlan,
     ) -> Result<Remote> {
-        let source =
-            Source::Baseline { key, len: baseline.flat.len(), state: baseline.state.encode() };
-        start(
-            self.with_room(RestoreMode::Auto)?,
-            &baseline.image,
-            source,
-            &[baseline.flat.as_fd()],
-            limit,
-        )
+        let Baseline { image, flat, state, .. } = baseline;
+        let source = Source::Baseline { key, len: flat.len(), state: state.encode() };
+        self.start(RestoreMode::Auto, image, (source, &[flat.as_fd()]), memory, disk)
     }
 
     /// `key` names the snapshot with its image.
@@ -104,7 +103,8 @@ impl Workers {
         key: u64,
         snapshot: &Snapshot,
         plan: RestorePlan,
-        limit: u64,
+        memory: u64,
+        disk: DiskPlan,
     ) -> Result<Remote> {
         let files = match plan {
             // Unpacking it into a flat copy, and then copying from that, would do the work twice.
@@ -114,24 +114,39 @@ impl Workers {
             RestorePlan::Recording => snapshot.lend(false),
             _ => check_host(plan.lazy_mode()).and_then(|()| snapshot.lend(false)),
         }?;
-        let worker = self.with_room(plan.lazy_mode())?;
         let files = Vec::from_iter(files.iter().map(AsFd::as_fd));
-        start(worker, image, Source::Snapshot { key, plan }, &files, limit)
+        self.start(plan.lazy_mode(), image, (Source::Snapshot { key, plan }, &files), memory, disk)
     }
 
-    fn with_room(&self, mode: RestoreMode) -> Result<Arc<Worker>> {
+    fn start(
+        &self,
+        mode: RestoreMode,
+        image: &Image,
+        (source, memory_files): (Source, &[BorrowedFd]),
+        memory: u64,
+        DiskPlan { limit, folder, base }: DiskPlan,
+    ) -> Result<Remote> {
+        let disk = base.map_or(Ok(Vec::new()), |base| base.lend(false))?;
+        let files = image.files.iter().chain(&disk).map(AsFd::as_fd);
+        let files = Vec::from_iter(files.chain(memory_files.iter().copied()));
+        let (shapes, limits) = (image.shapes.clone(), Limits { memory, disk: limit });
+        let launch = Launch { shapes, source, limits, disk_files: disk.len() };
+        Remote::start(self.with_room(Reach { mode, disks: folder })?, &launch, &files)
+    }
+
+    fn with_room(&self, reach: Reach) -> Result<Arc<Worker>> {
         let mut running = lock(&self.0.running);
         let Running { all, last_used } = &mut *running;
         all.retain(|worker| worker.upgrade().is_some_and(|worker| worker.is_alive()));
         let has_room = |worker: &Arc<Worker>| {
             let is_last = last_used.as_ref().is_some_and(|last| Arc::ptr_eq(last, worker));
             let vms = Arc::strong_count(worker) - 1 - usize::from(is_last);
-            worker.mode == mode && vms < VMS_PER_PROCESS
+            worker.reach == reach && vms < VMS_PER_PROCESS
         };
         let worker = match all.iter().filter_map(Weak::upgrade).find(has_room) {
             Some(worker) => worker,
             None => {
-                let worker = Arc::new(Worker::spawn(&self.0.program, mode)?);
+                let worker = Arc::new(Worker::spawn(&self.0.program, reach)?);
                 all.push(Arc::downgrade(&worker));
                 worker
             }
@@ -148,17 +163,6 @@ impl fmt::Debug for Workers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Workers").field("program", &self.0.program).finish_non_exhaustive()
     }
-}
-
-fn start(
-    worker: Arc<Worker>,
-    image: &Image,
-    source: Source,
-    memory: &[BorrowedFd],
-    limit: u64,
-) -> Result<Remote> {
-    let files = Vec::from_iter(image.files.iter().map(AsFd::as_fd).chain(memory.iter().copied()));
-    Remote::start(worker, &Launch { shapes: image.shapes.clone(), source, limit }, &files)
 }
 
 /// In its jail a worker cannot tell what the host lacks from what the jail forbids.

@@ -14,9 +14,10 @@ use rustix::io::retry_on_intr;
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
 use thawbox_snapshotter::{Draft, PAGE_SIZE};
 
-use super::protocol::{self, MODE_VARIABLE, Notice, send_notice};
+use super::protocol::{self, Notice, send_notice};
+use super::reach::Reach;
 use crate::error::remedy_for_call;
-use crate::{Error, RestoreMode, Result};
+use crate::{Error, Result};
 
 /// All that a worker learns of its owner's environment, which may hold secrets.
 const INHERITED: [&str; 5] =
@@ -28,8 +29,7 @@ const ANSWER_BUFFER: usize = Draft::MAX_BATCH * PAGE_SIZE;
 /// A running worker. Dropping it ends the process, and so does the end of this one.
 pub struct Worker {
     pub notices: Arc<OwnedFd>,
-    /// The lazy mode that its jail allows, or else `Auto`.
-    pub mode: RestoreMode,
+    pub reach: Reach,
     process: Child,
     next_vm: AtomicU64,
     /// One of its VMs has stopped answering, so it is given no more work.
@@ -37,21 +37,16 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn spawn(program: &Path, mode: RestoreMode) -> Result<Self> {
+    pub fn spawn(program: &Path, reach: Reach) -> Result<Self> {
         let (family, kind, flags) =
             (AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC);
         let (ours, theirs) = rustix::net::socketpair(family, kind, flags, None)
             .map_err(Error::system("connect to a worker"))?;
+        let mut command = Command::new(program);
+        let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        reach.pass_to(command.arg("worker").env_clear().envs(inherited));
         // In a group of its own, it is spared the Ctrl-C that is meant for its owner.
-        let spawned = Command::new(program)
-            .arg("worker")
-            .env_clear()
-            .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
-            .env(MODE_VARIABLE, mode.name())
-            .stdin(theirs)
-            .stdout(Stdio::null())
-            .process_group(0)
-            .spawn();
+        let spawned = command.stdin(theirs).stdout(Stdio::null()).process_group(0).spawn();
         let process = spawned.map_err(|cause| {
             Error::Worker(format!(
                 "cannot start {}: {cause}{}",
@@ -61,7 +56,7 @@ impl Worker {
         })?;
         Ok(Self {
             notices: Arc::new(ours),
-            mode,
+            reach,
             process,
             next_vm: 0.into(),
             is_suspect: false.into(),

@@ -20,21 +20,20 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use thawbox_snapshotter::{Error as SnapshotError, Snapshot};
-use thawbox_vm::{Checkpoint, Counters, MAX_LAYERS, Packet, RestorePlan, Shape, Usage};
+use thawbox_vm::{Checkpoint, Counters, MAX_LAYERS, Medium, Packet, RestorePlan, Shape, Usage};
 
+use crate::options::Limits;
 use crate::{Error, Restore, printable};
 
-/// Names the lazy mode that a worker's jail must allow. It enters that before it hears any notice.
-pub const MODE_VARIABLE: &str = "THAWBOX_WORKER_RESTORE";
-
 const MAX_NOTICE: usize = 1024;
-const MAX_DESCRIPTORS: usize = 1 + MAX_LAYERS + Snapshot::MAX_LENT;
+const MAX_DESCRIPTORS: usize = 1 + MAX_LAYERS + 2 * Snapshot::MAX_LENT;
 /// More than the packets that can be queued for a guest.
 const MAX_FRAME: usize = 8 * MAX_REQUEST;
 
 #[derive(Serialize, Deserialize)]
 pub enum Notice {
-    /// Comes with the VM's socket, and so many files: the image's layers, then those of the memory.
+    /// Comes with the VM's socket, and so many files: the image's layers, then those of the disk,
+    /// then those of the memory.
     Start {
         /// It stands first, so that any release can tell that it has met another.
         release: String,
@@ -51,7 +50,9 @@ pub enum Notice {
 pub struct Launch {
     pub shapes: Vec<Shape>,
     pub source: Source,
-    pub limit: u64,
+    pub limits: Limits,
+    /// How many files the snapshot of its disk has.
+    pub disk_files: usize,
 }
 
 /// Where a VM's memory comes from. VMs with the same `key` share one mapping of their files.
@@ -76,7 +77,7 @@ pub enum Order {
     Exchange { packets: Vec<SentPacket>, patience: Option<Duration> },
     Rewind,
     Freeze,
-    ReadPages(Vec<u32>),
+    ReadPages(Medium, Vec<u32>),
     TrackChanges,
     Usage,
     Counters,

@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::SendFlags;
 use thawbox_snapshotter::PAGE_SIZE;
-use thawbox_vm::{Checkpoint, Counters, Packet, Usage, Wait};
+use thawbox_vm::{Checkpoint, Counters, Medium, Packet, Usage, Wait};
 
 use super::process::Worker;
 use super::protocol::{self, Answer, Launch, Notice, Order, Progress, SentPacket};
@@ -177,8 +177,8 @@ impl Remote {
         self.tell(&Order::Freeze).map(|()| std::mem::take(&mut self.last.checkpoint))
     }
 
-    pub fn read_pages(&mut self, pages: &[u32], into: &mut [u8]) -> Result<()> {
-        self.tell(&Order::ReadPages(pages.into()))?;
+    pub fn read_pages(&mut self, medium: Medium, pages: &[u32], into: &mut [u8]) -> Result<()> {
+        self.tell(&Order::ReadPages(medium, pages.into()))?;
         let received = self.receive_pages(into);
         self.has_failed = received.is_err();
         received.map_err(|cause| self.worker.lost(cause))

@@ -17,14 +17,16 @@ use thawbox_snapshotter::PAGE_SIZE;
 use thawbox_vm::{Hypervisor, Vm, Wait};
 
 use super::launch::{Launcher, Mapping};
-use super::protocol::{self, Answer, Launch, MODE_VARIABLE, Notice, Order, Progress, SentPacket};
+use super::protocol::{self, Answer, Launch, Notice, Order, Progress, SentPacket};
+use super::reach::Reach;
 use crate::confine::{Confinement, Need};
-use crate::{Error, RestoreMode, Result, jailed, lock};
+use crate::{Error, Result, jailed, lock};
 
 #[derive(Default)]
 struct Server {
     /// Why it can start no VM. The owner is told when it asks for one.
     refusal: Option<String>,
+    reach: Reach,
     launcher: Launcher,
     wakers: Mutex<HashMap<u64, Waker>>,
 }
@@ -39,13 +41,14 @@ struct Start {
 /// Works for the process that started this one among its [`Workers`](crate::Workers), until that has
 /// no more use for it. This process should then exit.
 ///
-/// It first puts the whole process in a [`Jail`](crate::Jail) that opens no file, unless jails are
+/// It first puts the whole process in a [`Jail`](crate::Jail) that opens no file by name, unless jails are
 /// [turned off](crate::Jail::is_turned_off).
 pub fn serve_pool() -> Result<()> {
     // The socket alone would stay open for as long as any child that the owner has forked.
     let owner = getppid().and_then(|owner| pidfd_open(owner, PidfdFlags::empty()).ok());
-    let refusal = enter_jail().err().map(|error| error.to_string());
-    let server = Arc::new(Server { refusal, ..Server::default() });
+    let reach = Reach::from_env();
+    let refusal = enter_jail(&reach).err().map(|error| error.to_string());
+    let server = Arc::new(Server { refusal, reach, ..Server::default() });
     let failed = || Error::system("hear from a pool, which alone starts workers");
     while let Some((notice, descriptors)) = next_notice(owner.as_ref()).map_err(failed())? {
         let mut descriptors = descriptors.into_iter();
@@ -75,20 +78,18 @@ pub fn serve_pool() -> Result<()> {
     Ok(())
 }
 
-fn enter_jail() -> Result<()> {
+fn enter_jail(reach: &Reach) -> Result<()> {
     if jailed::is_turned_off() {
         return Ok(());
     }
-    let mode = std::env::var(MODE_VARIABLE).ok().and_then(|name| name.parse().ok());
-    let mode: RestoreMode = mode.unwrap_or_default();
     Hypervisor::get()?;
     // It tells which pages a guest has used or changed.
     thawbox_snapshotter::pagemap::keep_open();
     // A restore that needs what is missing says so.
-    let _ = thawbox_snapshotter::reserve(mode.to_snapshotter().unwrap_or_default());
+    let _ = thawbox_snapshotter::reserve(reach.mode.to_snapshotter().unwrap_or_default());
     let mut jail = Confinement::default();
     jail.allow(&[Need::StartVm, Need::TrackVm, Need::ServePool]);
-    jail.allow_mode(mode);
+    reach.allow_in(&mut jail);
     jail.enter()
 }
 
@@ -130,7 +131,7 @@ impl Server {
             let order = protocol::read_frame(socket)?;
             match order {
                 // Its room serves all of one snapshot's batches.
-                Order::ReadPages(_) => pages.clear(),
+                Order::ReadPages(..) => pages.clear(),
                 _ => pages = Vec::new(),
             }
             outcome = obey(&mut vm, order, &mut pages).inspect_err(|_| pages.clear());
@@ -146,7 +147,7 @@ impl Server {
             return Err(Error::InvalidInput(refusal.clone()));
         }
         let launch = launch.map_err(Error::system("hear which VM is wanted"))?;
-        self.launcher.start(launch, start.files)
+        self.launcher.start(launch, start.files, &self.reach)
     }
 }
 
@@ -165,18 +166,11 @@ fn obey(vm: &mut Vm, order: Order, pages: &mut Vec<[u8; PAGE_SIZE]>) -> Result<P
         }
         Order::Rewind => Ok(Progress { is_rewound: vm.rewind()?, ..Progress::default() }),
         Order::Freeze => Ok(Progress { checkpoint: vm.freeze()?, ..Progress::default() }),
-        Order::ReadPages(numbers) => {
+        Order::ReadPages(medium, numbers) => {
+            pages.resize(numbers.len(), [0; PAGE_SIZE]);
+            vm.read_pages(medium, &numbers, pages.as_flattened_mut())?;
             let mut is_zero = Vec::new();
-            pages.reserve(numbers.len());
-            for number in numbers {
-                let mut page = [0; PAGE_SIZE];
-                vm.read_pages(&[number], &mut page)?;
-                let is_blank = page == [0; PAGE_SIZE];
-                is_zero.push(is_blank);
-                if !is_blank {
-                    pages.push(page);
-                }
-            }
+            pages.retain(|page| !*is_zero.push_mut(*page == [0; PAGE_SIZE]));
             Ok(Progress { is_zero, ..Progress::default() })
         }
         Order::Usage => Ok(Progress { usage: vm.usage()?, ..Progress::default() }),

@@ -58,6 +58,11 @@ pub struct Control {
     pub backtrace: [u64; MAX_BACKTRACE],
     /// The text of a log line or a crash.
     pub text: [u8; MAX_TEXT],
+
+    /// The bytes that the guest's files may take. The host sets it at boot and at each restore.
+    pub disk_limit: u64,
+    /// What came of the last call that has an answer.
+    pub answer: u64,
 }
 
 /// How many bytes have passed through a [ring](crate::ring).

@@ -20,6 +20,10 @@ pub enum Call {
     Log,
     /// The kernel cannot go on. The control page holds a backtrace and, as for `Log`, the reason.
     Crash,
+    /// Memory behind the [window](crate::window), if it has none yet.
+    Window,
+    /// The argument is a request to the [disk](crate::disk).
+    Disk,
 }
 
 impl Call {
@@ -30,7 +34,8 @@ impl Call {
 
     /// The call that a write to `address` makes.
     pub fn at(address: u64) -> Option<Self> {
-        [Self::Exchange, Self::Arm, Self::Idle, Self::Grow, Self::Log, Self::Crash]
+        use Call::*;
+        [Exchange, Arm, Idle, Grow, Log, Crash, Window, Disk]
             .into_iter()
             .find(|call| call.address() == address)
     }

@@ -18,6 +18,7 @@
 //! 32 GiB       RAM └ the kernel's stack, growing down
 //!                    nothing, so that an overflow faults
 //!  4 GiB     IMAGE ─ the read-only image, up to MAX_IMAGE
+//! 16 MiB    WINDOW ─ data on its way to or from the host's files
 //!  8 MiB  REWINDER ─ the host's own code and tables for a rewind
 //!  2 MiB  DOORBELL ─ no memory: a write here calls the host
 //! ```
@@ -56,6 +57,9 @@ pub const DOORBELL: u64 = BLOCK;
 
 /// The page tables and then the code with which the host rewinds a used guest. No kernel uses them.
 pub const REWINDER: u64 = 4 * BLOCK;
+
+/// The [window](crate::window), which has memory only once the guest has asked for it.
+pub const WINDOW: u64 = 8 * BLOCK;
 
 /// The read-only image. It starts above the addresses that a PC keeps for devices.
 pub const IMAGE: u64 = 4 * GIB;

@@ -9,11 +9,13 @@ extern crate alloc;
 
 pub mod archive;
 pub mod control;
+pub mod disk;
 pub mod doorbell;
 pub mod layout;
 pub mod message;
 pub mod packet;
 pub mod ring;
+pub mod window;
 
 /// The version of everything in this crate. A snapshot records the one that its kernel speaks.
 pub const VERSION: u32 = 1;

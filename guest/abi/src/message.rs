@@ -345,6 +345,19 @@ pub enum Notice {
         /// What they belong to.
         owner: Owner,
     },
+    /// A file could not grow, for the first time since the last request.
+    NoSpace(Shortage),
+}
+
+/// Why a file could not grow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Shortage {
+    /// Files have reached the sandbox's limit on its disk.
+    Disk,
+    /// The host has no more room for that disk.
+    HostDisk,
+    /// It has to stay in RAM, as names and `/dev/shm` do, and that is full.
+    Memory,
 }
 
 /// What a job's processes have asked of the kernel.

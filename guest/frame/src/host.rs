@@ -44,6 +44,12 @@ pub fn needs_attention() -> bool {
     Physical.load(control!(attention)) != 0
 }
 
+/// The bytes that files may take.
+#[inline]
+pub fn disk_limit() -> u64 {
+    Physical.load(control!(disk_limit))
+}
+
 /// Takes the host's next packet, replacing what `payload` held.
 pub fn receive(payload: &mut Vec<u8>) -> Option<Header> {
     if TO_GUEST.is_empty(&Physical) && Physical.load(control!(backlog)) != 0 {
@@ -87,6 +93,7 @@ pub fn idle(deadline: Option<u64>) {
 pub fn pause() {
     // A snapshot may follow, and each of its copies would have to do this.
     TLB.settle();
+    crate::window::forget();
     // The flag is cleared before each look, so that a packet which comes after it ends the idling.
     take_attention();
     while TO_GUEST.is_empty(&Physical) {

@@ -1,15 +1,17 @@
 //! A stand-in for the machine, in an ordinary process: RAM is a large allocation, the host drops
-//! every packet, and user code is interrupted before it starts.
+//! every packet, its disk is a map, and user code is interrupted before it starts.
 
+use alloc::collections::BTreeMap;
 use alloc::vec;
-use core::cell::Cell;
+use core::cell::{Cell, RefCell};
 use core::time::Duration;
 
 use abi::control;
 use abi::control::NEVER;
+use abi::disk::{Answer, Operation, Request};
 use abi::doorbell::Call;
-use abi::layout::{BLOCK, IMAGE, PAGE, RAM};
-use abi::ring::TO_HOST;
+use abi::layout::{BLOCK, IMAGE, PAGE, RAM, WINDOW};
+use abi::ring::{Shared, TO_HOST};
 
 use crate::arch::Saved;
 use crate::clock::Base;
@@ -32,6 +34,9 @@ pub(crate) const FIRST_ENTROPY: Option<[u8; 32]> = Some([0; 32]);
 crate::global! {
     static MEMORY: *mut u8 = boot();
     static INSTALLED: Cell<(&'static [u8], usize)> = Cell::new((&[], 0));
+    static WINDOW_MEMORY: *mut u8 = vec![0_u8; abi::window::SIZE].leak().as_mut_ptr();
+    static DISK: RefCell<BTreeMap<u32, [u8; PAGE_SIZE]>> = RefCell::default();
+    static HOST_PAGES: Cell<usize> = Cell::new(usize::MAX);
     static STARTED: std::time::Instant = std::time::Instant::now();
 }
 
@@ -55,6 +60,7 @@ fn boot() -> *mut u8 {
         (control!(armed), NEVER),
         (control!(ram_size), RAM_SIZE),
         (control!(ram_limit), RAM_SIZE),
+        (control!(disk_limit), 4 * RAM_SIZE),
         (control!(boot_root), RAM + BLOCK + PAGE),
         (control!(boot_tables), 1),
         (control!(ticks_per_millisecond), 1_000_000),
@@ -105,6 +111,7 @@ pub unsafe fn with_image<T>(image: &[u8], work: impl FnOnce() -> T) -> T {
 pub(crate) fn pointer(address: u64) -> *mut u8 {
     match address.checked_sub(RAM) {
         Some(offset) => MEMORY.wrapping_add(offset as usize),
+        None if address < IMAGE => WINDOW_MEMORY.wrapping_add((address - WINDOW) as usize),
         None => INSTALLED.get().0.as_ptr().wrapping_add((address - IMAGE) as usize).cast_mut(),
     }
 }
@@ -113,7 +120,38 @@ pub(crate) fn ring(call: Call, argument: u64) {
     while let Ok(Some(_)) = TO_HOST.pop(&Physical, &mut vec![]) {}
     if call == Call::Idle && argument != NEVER {
         std::thread::sleep(Duration::from_nanos(argument));
+    } else if call == Call::Disk {
+        let request = Request::decode(argument).expect("the kernel makes sound requests");
+        Physical.store(control!(answer), serve_disk(request).encode());
     }
+}
+
+/// Sets the limits on RAM and on files, and the room that the host has for the disk, in bytes.
+pub fn set_limits(ram: u64, disk: u64, host_room: u64) {
+    Physical.store(control!(ram_limit), ram.min(RAM_SIZE));
+    Physical.store(control!(disk_limit), disk);
+    HOST_PAGES.set((host_room / PAGE) as usize);
+}
+
+/// The bytes that the disk takes on the host.
+pub fn disk_used() -> u64 {
+    DISK.borrow().len() as u64 * PAGE
+}
+
+fn serve_disk(Request { operation, pages, place }: Request) -> Answer {
+    let mut disk = DISK.borrow_mut();
+    let room = HOST_PAGES.get().saturating_sub(disk.len());
+    for (page, at) in pages.zip((WINDOW + u64::from(place) * PAGE..).step_by(PAGE_SIZE)) {
+        let is_full = disk.len() >= HOST_PAGES.get() && !disk.contains_key(&page);
+        match operation {
+            Operation::Write | Operation::Reserve if is_full => return Answer::Full,
+            Operation::Write => Physical.read(at, disk.entry(page).or_insert([0; _])),
+            Operation::Reserve => _ = disk.entry(page).or_insert([0; _]),
+            Operation::Read => Physical.write(at, disk.get(&page).unwrap_or(&[0; _])),
+            Operation::Trim | Operation::Room => _ = disk.remove(&page),
+        }
+    }
+    Answer::Done((room as u64).saturating_mul(PAGE))
 }
 
 pub(crate) fn ticks() -> u64 {

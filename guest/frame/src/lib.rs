@@ -38,3 +38,4 @@ pub mod machine;
 pub mod memory;
 mod physical;
 pub mod space;
+pub mod window;

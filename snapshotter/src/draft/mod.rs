@@ -58,6 +58,7 @@ pub struct Draft<'a> {
     replaces_parent: bool,
     /// The same for all the other files that it needs.
     stands_alone: bool,
+    is_restored: bool,
     donors: Vec<&'a Reader>,
     /// In ascending order.
     given: Vec<u32>,
@@ -79,6 +80,7 @@ impl<'a> Draft<'a> {
             parent: None,
             replaces_parent: false,
             stands_alone: false,
+            is_restored: true,
             donors: Vec::new(),
             given: Vec::new(),
             copy_out: Box::new(|_, _| Ok(())),
@@ -161,6 +163,11 @@ impl<'a> Draft<'a> {
         Self { compresses: Some(compresses), ..self }
     }
 
+    /// Says that it will only be [read](Snapshot::read), and so needs no flat copy.
+    pub fn never_restored(self) -> Self {
+        Self { is_restored: false, ..self }
+    }
+
     /// Makes this a layer: a page that is not given, or is given unchanged, stays in `parent`'s
     /// files. The memory may be longer than the parent's.
     pub fn parent(self, parent: &'a Snapshot) -> Self {
@@ -192,7 +199,8 @@ impl<'a> Draft<'a> {
 
     fn finish_in(self, folder: Folder, path: &Path) -> Result<Snapshot> {
         self.check()?;
-        let wants_flat = !self.compresses()
+        let wants_flat = self.is_restored
+            && !self.compresses()
             && self.parent.is_none_or(|it| self.replaces_parent && flat::existing(it).is_some());
 
         let (file, links) = folder.replace(path, |file| {
@@ -227,10 +235,13 @@ impl<'a> Draft<'a> {
     /// It touches no folder, and works when the parent's files have been removed.
     /// [`Snapshot::save`] can name it later.
     pub fn finish_unnamed(self) -> Result<Snapshot> {
+        let file = memfd_create("thawbox-layer", MemfdFlags::CLOEXEC);
+        self.finish_unnamed_in(file.map_err(Error::system("keep a snapshot in memory"))?.into())
+    }
+
+    /// The same, but to `file`, which is empty and open for reading and writing.
+    pub fn finish_unnamed_in(self, file: File) -> Result<Snapshot> {
         self.check()?;
-        let file = memfd_create("thawbox-layer", MemfdFlags::CLOEXEC)
-            .map(File::from)
-            .map_err(Error::system("keep a snapshot in memory"))?;
         let Packed { links, base } = pack::pack(self, &file, UNNAMED.as_ref())?;
         let held = UnnamedCopies::new(base.map(|copy| copy.file));
         Reader::new(Layer::from_file(file, UNNAMED.as_ref())?, links, Some(held)).map(Snapshot::new)

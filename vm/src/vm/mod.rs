@@ -21,9 +21,10 @@ use thawbox_sys::process::thread_system_time;
 pub use self::restore::{Baseline, RestorePlan};
 use self::run::Schedule;
 pub use self::run::Wait;
-pub use self::save::{Checkpoint, Usage};
+pub use self::save::{Checkpoint, Medium, Usage};
 use crate::admission::Permit;
 use crate::channel::Outbox;
+use crate::disk::{Disk, DiskPlan};
 use crate::machine::Machine;
 use crate::ram::Ram;
 use crate::rewind::Rewinder;
@@ -36,6 +37,7 @@ use crate::{
 pub struct Vm {
     machine: Machine,
     rewinder: Option<Rewinder>,
+    disk: Disk,
     kernel: &'static Kernel,
     initial: Arc<State>,
     outbox: Outbox,
@@ -78,6 +80,12 @@ impl Vm {
         Ok(Self::new(machine, kernel, state))
     }
 
+    /// Gives a guest that has not run yet its disk. Without one it can write no file.
+    #[must_use]
+    pub fn with_disk(self, plan: DiskPlan) -> Self {
+        Self { disk: Disk::new(plan), ..self }
+    }
+
     /// Has KVM finish making the VM, which it otherwise does as the guest first runs.
     pub fn prime(&mut self) -> Result<()> {
         self.machine.prime()
@@ -87,6 +95,7 @@ impl Vm {
         Self {
             machine,
             rewinder: None,
+            disk: Disk::default(),
             kernel,
             initial,
             outbox: Outbox::default(),
@@ -149,6 +158,11 @@ impl Vm {
         claimed.clamp(BLOCK, self.machine.ram_size()).next_multiple_of(BLOCK)
     }
 
+    /// The bytes that the guest's disk takes on the host, besides those in its snapshot.
+    pub fn disk_used(&self) -> u64 {
+        self.disk.used()
+    }
+
     /// How the guest's memory was restored.
     pub fn restore(&self) -> Restore {
         let memory = self.machine.ram.restored();
@@ -166,6 +180,8 @@ impl Vm {
         };
         (self.outbox, self.schedule, self.cpu_time) = Default::default();
         self.is_rewound = true;
+        self.disk.reset();
+        self.machine.wipe_window()?;
         trace::phase("rewind", || {
             rewinder.rewind(&mut self.machine, &self.initial, &Kickable::new(&self.kicker))
         })

@@ -86,6 +86,7 @@ impl Vm {
             // Not before now, since the guest's clock starts with its first instruction.
             let rate = self.machine.ticks_per_millisecond()?;
             boot::announce_resume(&self.machine.ram, rate)?;
+            self.machine.ram.store(control!(disk_limit), self.disk.limit());
             self.schedule.place = Place::Doorbell;
             // A short run then reaches its end with no exit on the way.
             self.schedule.poll = Some(Instant::now() + FIRST_POLL);
@@ -189,6 +190,11 @@ impl Vm {
                 }
             }
             Call::Grow => self.machine.grow()?,
+            Call::Window => self.machine.open_window()?,
+            Call::Disk => {
+                let answer = self.disk.serve(argument, self.machine.window())?;
+                self.machine.ram.store(control!(answer), answer.encode());
+            }
             Call::Log => self.schedule.log.print(&self.machine.ram, argument),
             Call::Crash => {
                 self.machine.ram.check()?;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use thawbox_snapshotter::Memory;
 
 use super::Vm;
-use crate::{Error, Result};
+use crate::{DiskChanges, Error, Result};
 
 /// What a snapshot needs of a frozen guest, besides its pages.
 #[derive(Default, Serialize, Deserialize)]
@@ -18,6 +18,17 @@ pub struct Checkpoint {
     pub state: Vec<u8>,
     /// The pages that may have changed since the start, or since changes were last tracked.
     pub changed: Vec<u32>,
+    /// The same for its disk.
+    pub disk: DiskChanges,
+}
+
+/// Where a guest keeps pages.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Medium {
+    /// Its memory.
+    Ram,
+    /// Its disk.
+    Disk,
 }
 
 /// What a guest has used of its snapshot and its image.
@@ -45,13 +56,23 @@ impl Vm {
         self.machine.complete_exit()?;
         self.schedule.restart();
         let state = self.initial.advanced(self.machine.vcpu())?.encode();
-        Ok(Checkpoint { state, changed: self.changed_pages()? })
+        Ok(Checkpoint { state, changed: self.changed_pages()?, disk: self.disk.changes() })
     }
 
-    /// Copies out pages of a frozen guest's RAM, one after another.
-    pub fn read_pages(&mut self, pages: &[u32], into: &mut [u8]) -> Result<()> {
-        for (&page, into) in pages.iter().zip(into.chunks_mut(PAGE as usize)) {
-            self.machine.ram.read(RAM + u64::from(page) * PAGE, into);
+    /// Copies out pages of a frozen guest, one after another.
+    pub fn read_pages(&mut self, medium: Medium, pages: &[u32], mut into: &mut [u8]) -> Result<()> {
+        for run in pages.chunk_by(|&page, &next| next.checked_sub(page) == Some(1)) {
+            let part;
+            (part, into) = into.split_at_mut(run.len() * PAGE as usize);
+            match medium {
+                Medium::Disk => self.disk.read(run[0] as usize, part)?,
+                // Neighbours may lie in different parts of RAM.
+                Medium::Ram => {
+                    run.iter().zip(part.chunks_mut(PAGE as usize)).for_each(|(&page, into)| {
+                        self.machine.ram.read(RAM + u64::from(page) * PAGE, into)
+                    })
+                }
+            }
         }
         self.machine.ram.check()
     }
@@ -59,6 +80,7 @@ impl Vm {
     /// Counts changes from now on. Each page then costs a fault when it is first written.
     pub fn track_changes(&mut self) -> Result<()> {
         self.is_tracked = true;
+        self.disk.track_changes();
         // With a log that is not whole, the next snapshot would be wrong.
         let restarted = self.machine.restart_log();
         restarted.inspect_err(|error| self.failure = Some(Error::Crashed(error.to_string())))

@@ -43,9 +43,24 @@ impl Page {
 
     /// A new page with the same content.
     pub fn duplicate(&self) -> Result<Page, OutOfMemory> {
+        Self::copy_of(self.address.get())
+    }
+
+    /// A new page with these bytes.
+    pub fn holding(bytes: &[u8; PAGE_SIZE]) -> Result<Page, OutOfMemory> {
         let frame = FRAMES.allocate(Pool::Data, Priority::Program)?;
-        Physical.copy(self.address.get(), frame.address, PAGE_SIZE);
+        Physical.write(frame.address, bytes);
         Ok(Self::from_address(frame.address))
+    }
+
+    pub(crate) fn copy_of(address: u64) -> Result<Page, OutOfMemory> {
+        let frame = FRAMES.allocate(Pool::Data, Priority::Program)?;
+        Physical.copy(address, frame.address, PAGE_SIZE);
+        Ok(Self::from_address(frame.address))
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        self.address.get()
     }
 
     /// Takes the content of another page. Panics on a page of the image.

@@ -2,13 +2,14 @@
 
 pub mod stream;
 
-use abi::message::{self, Notice, Reply};
+use abi::message::{self, Notice, Reply, Shortage};
 use abi::packet::Kind;
 
 use crate::prelude::*;
 
 frame::global! {
     static UNKNOWN_SYSCALLS: RefCell<BTreeSet<u32>> = RefCell::default();
+    static SHORTAGE: Cell<Option<Shortage>> = Cell::new(None);
 }
 
 /// Ends the request `id`.
@@ -24,6 +25,21 @@ pub fn notify(id: u32, notice: &Notice) {
 /// Tells the host that a process is being killed for lack of RAM.
 pub fn report_out_of_memory(pid: u32, name: Vec<u8>) {
     notify(0, &Notice::OutOfMemory { name, pid });
+}
+
+/// Tells the host why a file cannot grow, unless it has just been told.
+pub fn report_no_space(shortage: Shortage) {
+    if SHORTAGE.replace(Some(shortage)) != Some(shortage) {
+        notify(0, &Notice::NoSpace(shortage));
+    }
+}
+
+/// Has the next shortage reported, whatever the last one was.
+pub fn forget_shortage() {
+    // A word that is only read costs a restored guest no copy of its page.
+    if SHORTAGE.get().is_some() {
+        SHORTAGE.set(None);
+    }
 }
 
 /// Tells the host of a system call that the kernel lacks, the first time that it is made.

@@ -33,7 +33,7 @@ pub fn load_program(files: &[&[u8]]) -> bool {
     let is_loaded = caller.root.child(b"0").ok().and_then(load).inspect(check).is_some();
     drop(caller.start);
     forget(caller.root);
-    assert_eq!(crate::vfs::usage::stored_bytes(), 0);
+    assert_eq!(crate::vfs::usage::pinned_bytes(), 0);
     is_loaded
 }
 

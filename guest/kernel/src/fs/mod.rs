@@ -26,7 +26,7 @@ use crate::vfs::{Caller, Inode, Superblock, VFS, pseudo};
 pub fn mount_all() -> Result {
     VFS.mount_root(&root_file_system())?;
     for (path, superblock) in [
-        ("/dev", Superblock::new(Tmpfs::new(dev::root))),
+        ("/dev", Superblock::new(Tmpfs::in_ram(dev::root))),
         ("/dev/shm", tmpfs::SHARED_MEMORY.clone()),
         ("/dev/pts", DEVPTS.clone()),
         ("/proc", Superblock::new(proc::Procfs)),
@@ -39,7 +39,7 @@ pub fn mount_all() -> Result {
     Ok(())
 }
 
-/// The image, with what is written kept in RAM over it.
+/// The image, with what is written kept over it.
 fn root_file_system() -> Rc<Superblock> {
     Superblock::new(Tmpfs::new(|superblock| tmpfs::overlay(superblock, erofs::root()?)))
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::testing::Random;
-use crate::vfs::usage::stored_bytes;
+use crate::vfs::usage::pinned_bytes;
 use crate::vfs::{DirectoryEntry, Follow, NewInode, Pages};
 
 fn empty_tree() -> Caller {
@@ -52,7 +52,7 @@ fn writes_truncations_and_holes_match_a_vector() {
             assert!(inode.content().unwrap().read_vec(0, usize::MAX) == model, "seed {seed}");
         }
     }
-    assert_eq!(stored_bytes(), 0);
+    assert_eq!(pinned_bytes(), 0);
 }
 
 #[test]

@@ -9,10 +9,10 @@ use abi::message::{self, Reply};
 use super::file_failure;
 use crate::channel::stream::Incoming;
 use crate::fs::pipe::Fifo;
-use crate::mm::{self, oom};
+use crate::mm;
 use crate::prelude::*;
 use crate::time::{SECOND, Timespec};
-use crate::vfs::{Caller, Follow, Inode, InodeId, Link, Location, NewInode, Pages};
+use crate::vfs::{Caller, Follow, Inode, InodeId, Link, Location, NewInode, PAGE, Pages};
 
 /// What an import has done so far, and what it has put off.
 #[derive(Default)]
@@ -79,8 +79,8 @@ impl Import {
         stream: &Incoming,
     ) -> Result {
         let size = if let Kind::File { size } = entry.kind { size } else { 0 };
-        oom::find_room_for_files(size.saturating_add(1))?;
         let content = Pages::default();
+        content.check_room(0..size.div_ceil(PAGE))?;
         stream.feed(size, |piece| content.append(piece)).await?;
 
         let caller = Caller { umask: 0o022, ..Caller::kernel() };

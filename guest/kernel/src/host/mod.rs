@@ -73,6 +73,7 @@ pub fn receive() {
 /// Starts on a request. Its streams are open on return, since their data may be the next packet.
 fn serve(id: u32, request: Option<Request>) {
     oom::free_deferred();
+    channel::forget_shortage();
     match request {
         Some(Request::Spawn(spawn)) => spawn::spawn(id, spawn),
         Some(Request::Signal { job, signal }) => reply(id, job::signal(job, signal.into())),
@@ -104,6 +105,7 @@ fn serve(id: u32, request: Option<Request>) {
                 notify(id, &Notice::Observed { pages: pages.into() });
             }
             crate::mm::recycle::release();
+            crate::vfs::cache::forget_streams();
             // Each copy then finds nothing to wipe.
             crate::mm::wipe_for_copy();
             frame::memory::scrub();

@@ -4,7 +4,7 @@ use frame::space::{Access, USER_END};
 
 use super::layout::ARENA;
 use crate::prelude::*;
-use crate::vfs::Inode;
+use crate::vfs::{FileKey, Inode};
 
 /// Where an area's pages come from.
 #[derive(Clone)]
@@ -89,9 +89,9 @@ impl Area {
         Self { range, backing, ..*self }
     }
 
-    fn file_key(&self) -> Option<(usize, usize)> {
+    fn file_key(&self) -> Option<(FileKey, usize)> {
         let (inode, _) = self.file_page(self.range.start)?;
-        Some((Rc::as_ptr(inode).addr(), self.range.start))
+        Some((inode.key(), self.range.start))
     }
 
     fn is_continued_by(&self, next: &Self) -> bool {
@@ -119,8 +119,8 @@ impl Area {
 #[derive(Clone)]
 pub struct Areas {
     by_start: BTreeMap<usize, Area>,
-    /// The file, by its address in the kernel, and the start of each area that has one.
-    by_file: BTreeSet<(usize, usize)>,
+    /// The file and the start of each area that has one.
+    by_file: BTreeSet<(FileKey, usize)>,
     /// The length and start of each gap in the arena.
     gaps: BTreeSet<(usize, usize)>,
     total: usize,
@@ -153,8 +153,7 @@ impl Areas {
     }
 
     /// The areas that map `inode`.
-    pub fn of_file(&self, inode: &Inode) -> impl Iterator<Item = &Area> {
-        let file = core::ptr::from_ref(inode).addr();
+    pub fn of_file(&self, file: FileKey) -> impl Iterator<Item = &Area> {
         self.by_file.range((file, 0)..=(file, usize::MAX)).map(|(_, start)| &self.by_start[start])
     }
 

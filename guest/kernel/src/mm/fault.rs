@@ -6,6 +6,7 @@ use frame::space::Access;
 use super::{Area, Backing, Memory, is_plentiful, observe, oom, page_floor};
 use crate::arch::rewrite;
 use crate::prelude::*;
+use crate::vfs::cache::evict;
 
 /// The most of a file that is mapped at once. Its pages exist already, so this costs no RAM.
 const FILE_WINDOW: usize = 16 << 20;
@@ -44,7 +45,7 @@ impl Intent {
 pub enum Fault {
     Unmapped,
     Forbidden,
-    /// The address maps a part of a file that lies past its end.
+    /// The address maps a part of a file that lies past its end, or for which there is no room.
     BeyondFile,
     /// There is no RAM, and the process that needs it has been killed for that.
     OutOfMemory,
@@ -64,6 +65,7 @@ impl Memory {
         if !intent.is_met_by(area.access()) {
             return Err(Fault::Forbidden);
         }
+        evict::relieve();
         if intent == Intent::Write && self.try_huge_page(&area, at, area.range.len() > SPARSE) {
             return Ok(());
         }

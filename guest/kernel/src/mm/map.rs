@@ -106,7 +106,7 @@ impl Memory {
         rewrite::make_way(self, &area.range);
         self.unmap(area.range.clone());
         if let Backing::File { inode, .. } = &area.backing {
-            inode.note_mapped();
+            inode.note_mapped(area.is_shared && area.may_write);
             if area.is_shared && area.may_write {
                 super::file_changed(inode);
             }

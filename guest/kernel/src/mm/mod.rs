@@ -30,7 +30,7 @@ pub use map::{Placement, alignment_for};
 pub use user::UserBuffer;
 
 use crate::prelude::*;
-use crate::vfs::Inode;
+use crate::vfs::{FileKey, Inode};
 
 /// An address space, shared by the threads of a process.
 pub struct Memory {
@@ -106,7 +106,7 @@ impl Memory {
 
     /// The areas that map `inode`.
     pub fn areas_of(&self, inode: &Inode) -> Vec<Area> {
-        self.areas.borrow().of_file(inode).cloned().collect()
+        self.areas.borrow().of_file(inode.key()).cloned().collect()
     }
 
     /// Finds the RAM for a few copies of the list of areas.
@@ -160,6 +160,12 @@ pub fn usage_to_report() -> frame::memory::Usage {
     frame::memory::usage()
 }
 
+/// Whether so many bytes can be given pages ahead of use, and leave room for a shell to start.
+pub fn can_populate(bytes: usize) -> bool {
+    let fits = || crate::vfs::usage::room_in_ram() >= bytes as u64;
+    fits() || recycle::release() && fits()
+}
+
 /// Whether RAM is so plentiful that it may be spent on pages that nobody has asked for yet.
 fn is_plentiful() -> bool {
     let usage = frame::memory::usage();
@@ -170,7 +176,7 @@ fn is_plentiful() -> bool {
 /// `only_image`, only pages of the image go: the file has copied them, and private copies stand.
 pub fn revoke(inode: &Inode, pages: Range<u64>, only_image: bool) {
     for memory in all_memories() {
-        for area in memory.areas.borrow().of_file(inode) {
+        for area in memory.areas.borrow().of_file(inode.key()) {
             match area.addresses_of(pages.clone()) {
                 Some(range) if only_image => memory.unmap_image_pages(range),
                 Some(range) => memory.space.borrow_mut().unmap(range),
@@ -180,15 +186,31 @@ pub fn revoke(inode: &Inode, pages: Range<u64>, only_image: bool) {
     }
 }
 
+/// Takes the pages with these ids, which are the file's `indices`, out of every address space, so that
+/// they can leave RAM. A space that is in use keeps them.
+pub fn withdraw(file: FileKey, indices: Range<u64>, mut ids: Vec<u64>) {
+    ids.sort_unstable();
+    for memory in all_memories() {
+        if let (Ok(areas), Ok(mut space)) =
+            (memory.areas.try_borrow(), memory.space.try_borrow_mut())
+        {
+            for range in areas.of_file(file).filter_map(|area| area.addresses_of(indices.clone())) {
+                space.unmap_where(range, |page| ids.binary_search(&page.id()).is_ok());
+            }
+        }
+    }
+}
+
 /// Whether any process could write to the file through a shared mapping.
-pub fn is_mapped_for_writing(inode: &Inode) -> bool {
+pub fn is_mapped_for_writing(file: FileKey) -> bool {
     let writes = |area: &Area| area.is_shared && area.may_write;
-    all_memories().any(|memory| memory.areas.borrow().of_file(inode).any(writes))
+    all_memories().any(|memory| memory.areas.borrow().of_file(file).any(writes))
 }
 
 /// Whether any process has mapped the file as programs and libraries are.
 pub fn is_mapped_privately(inode: &Inode) -> bool {
-    all_memories().any(|memory| memory.areas.borrow().of_file(inode).any(|area| !area.is_shared))
+    all_memories()
+        .any(|memory| memory.areas.borrow().of_file(inode.key()).any(|area| !area.is_shared))
 }
 
 pub fn all_memories() -> impl Iterator<Item = Rc<Memory>> {

@@ -7,6 +7,7 @@ use super::Memory;
 use crate::channel;
 use crate::prelude::*;
 use crate::process::{self, Process, State};
+use crate::vfs::cache::evict;
 
 /// This many processes of one program are killed together, if they are what fills RAM. Killed one
 /// at a time, a fork bomb would breed as fast, and run until its time was up.
@@ -40,8 +41,8 @@ pub fn make_room() -> bool {
 }
 
 /// Frees the RAM that is held only for speed, and says whether there may have been any.
-fn release_spare() -> bool {
-    super::recycle::release() || super::huge::release_unused()
+pub fn release_spare() -> bool {
+    super::recycle::release() || evict::reclaim() || super::huge::release_unused()
 }
 
 /// Repeats `allocate`, making room each time that it fails.
@@ -66,35 +67,9 @@ pub fn make_room_in_heap(bytes: usize) -> Result {
     retry(|| fits().then_some(()).ok_or(OutOfMemory))
 }
 
-/// The bytes by which files may still grow. They stop short of the limit, since no kill frees
-/// them: what is left lets a shell start `rm`.
-pub fn room_for_files() -> u64 {
-    let usage = frame::memory::usage();
-    let kept = (usage.limit / 4).min(32 << 20);
-    usage.limit.saturating_sub(usage.used + kept)
-}
-
-/// Makes sure that files may grow by `bytes`, as far as that takes no kill.
-pub fn find_room_for_files(bytes: u64) -> Result {
-    while room_for_files() < bytes {
-        ensure(release_spare(), ENOSPC)?;
-    }
-    Ok(())
-}
-
-/// Makes sure that a file may grow by a page. If files are what fills RAM, the writer is killed.
-pub fn make_room_for_file() -> Result {
-    while find_room_for_files(PAGE_SIZE as u64).is_err() {
-        let writer = process::current().ok_or(ENOSPC)?.process.clone();
-        let largest_user =
-            || largest().filter(|&(bytes, _)| bytes as u64 > crate::vfs::usage::footprint());
-        let kill_one = || {
-            largest_user()
-                .map_or_else(|| kill(&writer), |(_, largest_user)| kill_culprit(&largest_user))
-        };
-        ensure(!writer.is_exiting() && (reap_victim() || kill_one()), ENOSPC)?;
-    }
-    Ok(())
+/// As [`make_room`], for a file that needs a page. Nobody is killed for one that the host copies in.
+pub fn make_room_for_writer() -> bool {
+    if process::current().is_some() { make_room() } else { free_deferred() || release_spare() }
 }
 
 /// Called between system calls. If the kernel's own structures have eaten into its reserve, makes

@@ -70,7 +70,10 @@ fn seal(file: &File, seals: u32) -> Result {
     let old = seals_of(file)?;
     only_flags(seals, SEALS)?;
     ensure(file.allows(Direction::Write) && old & F_SEAL_SEAL == 0, EPERM)?;
-    ensure(seals & F_SEAL_WRITE == 0 || !crate::mm::is_mapped_for_writing(&file.inode), EBUSY)?;
+    ensure(
+        seals & F_SEAL_WRITE == 0 || !crate::mm::is_mapped_for_writing(file.inode.key()),
+        EBUSY,
+    )?;
     file.inode.set_seals(old | seals);
     Ok(())
 }

@@ -49,7 +49,7 @@ pub fn sysinfo(thread: &Thread, address: usize) -> Result {
         uptime: frame::clock::monotonic().div_ceil(SECOND),
         total: usage.limit,
         free: usage.limit.saturating_sub(usage.used),
-        shared: crate::vfs::usage::stored_bytes(),
+        shared: crate::vfs::usage::pinned_bytes(),
         processes: process::all().len().min(u16::MAX.into()) as u64,
         unit: 1,
         ..Summary::default()

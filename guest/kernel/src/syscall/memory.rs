@@ -75,7 +75,7 @@ pub fn mmap(
         }
         (false, _) => memory.map(area),
     }
-    if has(MAP_POPULATE) && crate::mm::oom::find_room_for_files(range.len() as u64).is_ok() {
+    if has(MAP_POPULATE) && crate::mm::can_populate(range.len()) {
         memory.populate(
             range.clone(),
             if protection & PROT_WRITE != 0 { Intent::Write } else { Intent::Read },

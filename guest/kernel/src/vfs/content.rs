@@ -42,6 +42,9 @@ pub trait Content {
     /// Shows `visit` those pages of `range` that are at hand, so that they can be mapped ahead.
     fn visit_pages(&self, _range: Range<u64>, _visit: &mut dyn FnMut(u64, Page)) {}
 
+    /// A process has mapped the file, and may be able to write to it that way.
+    fn note_mapped(&self, _inode: &Inode, _writes_through: bool) {}
+
     /// The page at `index`, which lies inside the file, for a mapping that may write through to it.
     fn page(&self, _inode: &Inode, index: u64, _writes_through: bool) -> Result<Page, Fault> {
         let mut sink = VecSink::new(PAGE_SIZE);
@@ -153,8 +156,9 @@ impl Inode {
         content.page(self, index, writes_through)
     }
 
-    pub fn note_mapped(&self) {
+    pub fn note_mapped(&self, writes_through: bool) {
         self.was_mapped.set(true);
+        self.content().inspect(|content| content.note_mapped(self, writes_through));
     }
 
     pub fn was_mapped(&self) -> bool {

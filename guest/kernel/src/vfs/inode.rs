@@ -56,7 +56,7 @@ pub trait InodeOps: Any {
         0
     }
 
-    /// `fsync`. What lives in RAM has nowhere to be written to.
+    /// `fsync`. What goes with the guest has nowhere safer to be.
     fn sync(&self, _inode: &Inode) -> Result {
         Ok(())
     }
@@ -64,6 +64,10 @@ pub trait InodeOps: Any {
 
 /// A device and a number, which no two files share.
 pub type InodeId = (u32, u64);
+
+/// Tells an inode from all others that exist, and does not keep it alive.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FileKey(usize);
 
 /// What few inodes have.
 #[derive(Default)]
@@ -132,6 +136,10 @@ impl Inode {
 
     pub fn id(&self) -> InodeId {
         (self.superblock.device, self.number)
+    }
+
+    pub fn key(&self) -> FileKey {
+        FileKey(core::ptr::from_ref(self).addr())
     }
 
     pub fn ops(&self) -> &dyn InodeOps {

@@ -14,11 +14,13 @@
 //! that gives `..` and its path.
 
 mod attributes;
+pub mod cache;
 mod content;
 pub mod dependencies;
 mod descriptors;
 pub mod device;
 mod directory;
+mod disk;
 mod file;
 mod inode;
 pub mod inotify;
@@ -41,7 +43,7 @@ pub use content::Content;
 pub use descriptors::Descriptors;
 pub use directory::{Change, Directory, DirectoryEntry, NewInode, Origin};
 pub use file::{Direction, File, FileOps, ReadTiming};
-pub use inode::{Inode, InodeId, InodeOps};
+pub use inode::{FileKey, Inode, InodeId, InodeOps};
 pub use link::{Link, MagicLink, Symlink};
 pub use metadata::Metadata;
 pub use mount::{Mount, VFS};

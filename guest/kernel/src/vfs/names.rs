@@ -1,7 +1,7 @@
 //! Making, removing and moving names, with Linux's checks in Linux's order.
 
+use super::usage;
 use super::{Caller, Follow, Inode, Location, Metadata, NewInode, inotify};
-use crate::mm::oom;
 use crate::prelude::*;
 use crate::time::Timespec;
 
@@ -136,7 +136,7 @@ impl Caller {
             Err(ENOENT) if for_directory || !at.names_directory => {
                 ensure(at.parent.directory()?.is_writable(), ENOENT)?;
                 self.ensure_writable(&at.parent)?;
-                oom::make_room_for_file()
+                usage::make_room_to_pin()
             }
             Err(errno) => Err(errno),
         }

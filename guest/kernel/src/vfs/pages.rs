@@ -1,12 +1,15 @@
-//! A file's pages in RAM.
+//! The pages that have been written to a file of the sandbox's own: in RAM, on the disk, or both.
 
-use core::cell::Ref;
+use core::cell::OnceCell;
 
-use frame::memory::Page;
+use abi::message::Shortage;
+use frame::memory::{OutOfMemory, Page};
 
-use super::{Content, usage};
+use super::cache::{Cache, evict};
+use super::disk::DiskFile;
+use super::{Content, Inode, usage};
 use crate::io::copy_in_steps;
-use crate::mm::oom;
+use crate::mm::{Fault, oom};
 use crate::prelude::*;
 
 /// The size of a page, as an offset in a file.
@@ -22,43 +25,165 @@ pub fn span(position: u64, length: usize) -> (u64, Range<usize>) {
 #[derive(Default)]
 pub struct Pages {
     pub size: Cell<u64>,
-    pages: RefCell<BTreeMap<u64, Page>>,
+    /// Most files are the image's, and never need one.
+    cache: OnceCell<Rc<Cache<DiskFile>>>,
+    count: Cell<u64>,
+    /// They are memory, and never go to the disk.
+    is_pinned: bool,
 }
 
 impl Pages {
-    pub fn get(&self, index: u64) -> Option<Page> {
-        self.pages.borrow().get(&index).cloned()
+    pub fn pinned() -> Self {
+        let (size, cache, count) = Default::default();
+        Self { size, cache, count, is_pinned: true }
     }
 
-    pub fn all(&self) -> Ref<'_, BTreeMap<u64, Page>> {
-        self.pages.borrow()
+    /// How many pages there are.
+    pub fn count(&self) -> u64 {
+        self.count.get()
     }
 
-    /// There must be no page at `index` yet.
-    pub fn insert(&self, index: u64, page: Page) {
-        self.pages.borrow_mut().insert(index, page);
-        usage::PAGES.update(|pages| pages + 1);
+    /// How many of those are in `range`.
+    pub fn count_in(&self, range: Range<u64>) -> u64 {
+        let Some(cache) = self.cache.get() else { return 0 };
+        let extents = cache.backing.extents.borrow();
+        let mut count = extents.count(range.clone());
+        cache.visit(range, |index, _| count += u64::from(!extents.has(index)));
+        count
+    }
+
+    #[inline]
+    pub fn has(&self, index: u64) -> bool {
+        (self.cache.get()).is_some_and(|it| it.has(index) || it.backing.extents.borrow().has(index))
+    }
+
+    /// The index of the first page from `first` on.
+    pub fn next(&self, first: u64) -> Option<u64> {
+        let cache = self.cache.get()?;
+        cache.next(first).into_iter().chain(cache.backing.extents.borrow().next(first)).min()
+    }
+
+    /// The same for the first hole.
+    pub fn next_hole(&self, mut first: u64) -> u64 {
+        while let Some(cache) = self.cache.get().filter(|_| self.has(first)) {
+            let on_disk = cache.backing.extents.borrow().find(first..u64::MAX);
+            first += on_disk.map_or(1, |run| run.len() as u64);
+        }
+        first
+    }
+
+    /// Shows `visit` the pages of `range` that are in RAM.
+    pub fn visit(&self, range: Range<u64>, visit: impl FnMut(u64, &Page)) {
+        self.cache.get().inspect(|cache| cache.visit(range, visit));
+    }
+
+    /// As [`Cache::read`].
+    #[inline]
+    pub fn read(&self, index: u64, offset: usize, into: &mut [u8], wants: u64) -> Result<bool> {
+        match self.cache.get() {
+            Some(cache) if self.has(index) => cache.read(index, offset, into, wants),
+            _ => Ok(false),
+        }
+    }
+
+    /// The page at `index` for a mapping of `inode`. Where there is none, `make` may supply one.
+    pub fn page_to_map(
+        &self,
+        inode: &Inode,
+        index: u64,
+        writes_through: bool,
+        make: impl FnOnce() -> Result<Page, OutOfMemory>,
+    ) -> Result<Page, Fault> {
+        let page = self.load(index, writes_through).transpose().unwrap_or_else(|| {
+            // Shared memory is memory like any other.
+            if !self.is_pinned {
+                self.make_room(index)?;
+            }
+            Ok(self.insert(index, make()?))
+        });
+        self.cache().note_mapped(inode, writes_through);
+        page.map_err(|errno| if errno == ENOMEM { Fault::OutOfMemory } else { Fault::BeyondFile })
+    }
+
+    /// To be told of each new mapping.
+    pub fn note_mapped(&self, inode: &Inode, writes_through: bool) {
+        if writes_through || self.cache.get().is_some() {
+            self.cache().note_mapped(inode, writes_through);
+        }
+    }
+
+    /// Writes `bytes` into the page at `index`. Where there is none, `make` supplies what it held.
+    pub fn write(
+        &self,
+        index: u64,
+        offset: usize,
+        bytes: &[u8],
+        make: impl Fn() -> Result<Page, OutOfMemory>,
+    ) -> Result {
+        let whole = <&[u8; PAGE_SIZE]>::try_from(bytes).ok();
+        let attempt = || {
+            let known = match whole {
+                Some(_) => self.cache().get(index, true),
+                None => self.load(index, true)?,
+            };
+            if let Some(page) = known {
+                page.write(offset, bytes);
+                return Ok(());
+            }
+            self.make_room(index)?;
+            let part = || make().inspect(|page| page.write(offset, bytes));
+            self.insert(index, whole.map_or_else(part, Page::holding)?);
+            Ok(())
+        };
+        loop {
+            match attempt() {
+                Err(ENOMEM) if oom::make_room_for_writer() => {}
+                Err(ENOMEM) => return Err(usage::no_space(Shortage::Memory)),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Fails unless there is room for the holes in `range` to be filled.
+    pub fn check_room(&self, range: Range<u64>) -> Result {
+        let missing = range.end - range.start - self.count_in(range);
+        match self.is_pinned {
+            true => usage::find_room_in_ram(missing.saturating_mul(PAGE)),
+            false => usage::check_disk_limit(missing),
+        }
+    }
+
+    /// Fills the holes in `range` with zeros. Many of them take room on the disk, and none in RAM.
+    pub fn fill(&self, range: Range<u64>) -> Result {
+        self.check_room(range.clone())?;
+        if !self.is_pinned && range.end - range.start > evict::share() / 8 {
+            let before = self.count_in(range.clone());
+            let reserved = self.cache().backing.reserve(range.clone());
+            self.set_count(self.count() + self.count_in(range.clone()) - before);
+            let missing = range.end - range.start - self.count_in(range.clone());
+            reserved.or_else(|errno| usage::without_disk(errno, missing * PAGE))?;
+        }
+        let mut index = self.next_hole(range.start);
+        while index < range.end {
+            self.write(index, 0, &[], Page::zeroed)?;
+            index = self.next_hole(index);
+        }
+        Ok(())
     }
 
     pub fn remove(&self, range: Range<u64>) {
-        let removed = self.pages.borrow_mut().extract_if(range, |_, _| true).count();
-        usage::PAGES.update(|pages| pages - removed as u64);
-    }
-
-    pub fn swap(&self, other: &Self) {
-        self.size.swap(&other.size);
-        self.pages.swap(&other.pages);
+        if let Some(cache) = self.cache.get() {
+            self.set_count(self.count() - self.count_in(range.clone()));
+            cache.remove(range.clone());
+            cache.backing.remove(range);
+        }
     }
 
     /// Adds to pages that have no hole, and that no file has yet.
     pub fn append(&self, bytes: &[u8]) -> Result<usize> {
         copy_in_steps(bytes.len(), |done| {
             let (index, part) = span(self.size.get(), bytes.len() - done);
-            if part.start == 0 {
-                oom::make_room_for_file()?;
-                self.insert(index, Page::zeroed().map_err(|_| ENOSPC)?);
-            }
-            self.all()[&index].write(part.start, &bytes[done..done + part.len()]);
+            self.write(index, part.start, &bytes[done..done + part.len()], Page::zeroed)?;
             self.size.update(|size| size + part.len() as u64);
             Ok(part.len())
         })
@@ -66,18 +191,52 @@ impl Pages {
 
     /// Whether these pages, which have no hole, hold the same bytes as `content`.
     pub fn equals(&self, content: &dyn Content) -> bool {
-        let is_same = |(&index, page): (&u64, &Page)| {
+        let is_same = |index: u64| {
             let length = (self.size.get() - index * PAGE).min(PAGE) as usize;
             let own = &mut [0; PAGE_SIZE][..length];
-            page.read(0, own);
-            content.read_vec(index * PAGE, length) == own
+            self.read(index, 0, own, 1).is_ok() && content.read_vec(index * PAGE, length) == own
         };
-        self.size.get() == content.size() && self.all().iter().all(is_same)
+        self.size.get() == content.size() && (0..self.count()).all(is_same)
+    }
+
+    fn cache(&self) -> &Cache<DiskFile> {
+        let new = if self.is_pinned { Cache::pinned } else { Cache::new };
+        self.cache.get_or_init(|| new(DiskFile::default()))
+    }
+
+    fn load(&self, index: u64, to_write: bool) -> Result<Option<Page>> {
+        if self.has(index) { self.cache().load(index, to_write) } else { Ok(None) }
+    }
+
+    /// Makes room for a page at `index`, where there is none in RAM.
+    fn make_room(&self, index: u64) -> Result {
+        match self.is_pinned {
+            true => usage::make_room_to_pin(),
+            // This has its place already, so it can be stored even if the host's disk is full.
+            false if self.has(index) => evict::make_room(1).or(Ok(())),
+            false => usage::check_disk_limit(1).and_then(|()| usage::make_room_in_cache()),
+        }
+    }
+
+    fn insert(&self, index: u64, page: Page) -> Page {
+        if !self.cache().backing.extents.borrow().has(index) {
+            self.set_count(self.count() + 1);
+        }
+        self.cache().insert(index, page.clone());
+        page
+    }
+
+    fn set_count(&self, count: u64) {
+        let before = self.count.replace(count);
+        if !self.is_pinned {
+            usage::FOR_DISK.update(|pages| pages + count - before);
+        }
     }
 }
 
 impl Drop for Pages {
     fn drop(&mut self) {
-        usage::PAGES.update(|pages| pages - self.pages.get_mut().len() as u64);
+        self.set_count(0);
+        self.cache.get().inspect(|cache| _ = cache.backing.remove(0..u64::MAX));
     }
 }

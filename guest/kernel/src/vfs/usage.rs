@@ -1,23 +1,102 @@
-//! How much RAM files take. Killing a process frees none of it.
+//! How much RAM and disk files take, and how much more they may.
 
-use super::PAGE;
+use abi::message::Shortage;
+
+use super::cache::evict;
+use super::{Capacity, PAGE, disk};
+use crate::channel::report_no_space;
+use crate::mm::{oom, recycle};
 use crate::prelude::*;
 
 /// Roughly what a name and its inode take of the kernel's heap.
 const NAME_COST: u64 = 512;
 
 frame::global! {
-    pub(super) static PAGES: Cell<u64> = Cell::new(0);
+    /// The pages in RAM that can leave it.
+    pub(super) static CACHED: Cell<u64> = Cell::new(0);
+    /// The pages that cannot.
+    pub(super) static PINNED: Cell<u64> = Cell::new(0);
+    /// The pages that count against the disk's limit, whether or not they have left RAM yet.
+    pub(super) static FOR_DISK: Cell<u64> = Cell::new(0);
     /// The names that exist only in RAM. The file system that holds one counts it.
     pub static NAMES: Cell<u64> = Cell::new(0);
 }
 
-/// The RAM that all files' contents take.
-pub fn stored_bytes() -> u64 {
-    PAGES.get() * PAGE
+/// The RAM that files' contents take and can give up.
+pub fn cached_bytes() -> u64 {
+    CACHED.get() * PAGE
 }
 
-/// The same, with their names.
-pub fn footprint() -> u64 {
-    stored_bytes() + NAMES.get() * NAME_COST
+/// The RAM that they take for good. Killing a process frees none of it.
+pub fn pinned_bytes() -> u64 {
+    PINNED.get() * PAGE
+}
+
+/// The room for files that may go to the disk.
+pub fn disk_capacity() -> Capacity {
+    let (used, in_ram) = (FOR_DISK.get() * PAGE, (FOR_DISK.get() - disk::pages_used()) * PAGE);
+    let backed = match disk::host_room() {
+        Ok(room) => (room + evict::share() * PAGE).saturating_sub(in_ram),
+        Err(_) => ram_capacity().free,
+    };
+    let free = frame::host::disk_limit().saturating_sub(used).min(backed);
+    Capacity { total: used + free, free }
+}
+
+/// The room for those that stay in RAM.
+pub fn ram_capacity() -> Capacity {
+    recycle::release();
+    let free = room_in_ram();
+    Capacity { total: free + pinned_bytes(), free }
+}
+
+/// Fails unless the disk's limit leaves room for `pages` more.
+pub fn check_disk_limit(pages: u64) -> Result {
+    let fits = FOR_DISK.get().saturating_add(pages) <= frame::host::disk_limit() / PAGE;
+    if fits { Ok(()) } else { Err(no_space(Shortage::Disk)) }
+}
+
+/// Makes room in RAM for a page that may go to the disk later.
+pub(super) fn make_room_in_cache() -> Result {
+    evict::make_room(1).or_else(|errno| without_disk(errno, PAGE))
+}
+
+/// What becomes of a file that grows by `bytes` when the disk has failed with `errno`.
+pub(super) fn without_disk(errno: Errno, bytes: u64) -> Result {
+    match errno {
+        disk::ABSENT => find_room_in_ram(bytes),
+        _ => Err(no_space(Shortage::HostDisk)),
+    }
+}
+
+/// Makes room for a name, or for a page that stays in RAM. While such things take little, they are
+/// memory like any other, and a full RAM is its largest user's fault.
+pub fn make_room_to_pin() -> Result {
+    let is_slight = pinned_bytes() + NAMES.get() * NAME_COST < kept_free();
+    if is_slight { Ok(()) } else { find_room_in_ram(PAGE) }
+}
+
+/// Makes sure that files in RAM may grow by `bytes`. It kills nobody.
+pub(super) fn find_room_in_ram(bytes: u64) -> Result {
+    while room_in_ram() < bytes {
+        if !oom::release_spare() {
+            return Err(no_space(Shortage::Memory));
+        }
+    }
+    Ok(())
+}
+
+pub fn room_in_ram() -> u64 {
+    let usage = frame::memory::usage();
+    usage.limit.saturating_sub(usage.used + kept_free())
+}
+
+/// Files stop short of the limit, since no kill frees them: what is left lets a shell start `rm`.
+fn kept_free() -> u64 {
+    (frame::memory::usage().limit / 4).min(32 << 20)
+}
+
+pub(super) fn no_space(shortage: Shortage) -> Errno {
+    report_no_space(shortage);
+    ENOSPC
 }

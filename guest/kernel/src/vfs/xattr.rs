@@ -1,7 +1,7 @@
 //! Extended attributes.
 
 use super::Inode;
-use crate::mm::oom;
+use super::usage;
 use crate::prelude::*;
 use crate::process::Credentials;
 
@@ -29,7 +29,7 @@ impl Inode {
     ) -> Result {
         self.ensure_attribute_permitted(credentials, name, W_OK)?;
         if value.is_some() {
-            oom::make_room_for_file()?;
+            usage::make_room_to_pin()?;
         }
         let mut attributes = self.extras().attributes.borrow_mut();
         let exists = attributes.contains_key(name);

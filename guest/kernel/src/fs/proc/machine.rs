@@ -75,14 +75,15 @@ fn loadavg() -> Vec<u8> {
     format!("0.00 0.00 0.00 {running}/{all} {}\n", process::last_id()).into()
 }
 
-/// Files are in RAM that nothing can reclaim, as those of Linux's tmpfs are.
 fn meminfo() -> Vec<u8> {
-    let (usage, files) = (crate::mm::usage_to_report(), crate::vfs::usage::stored_bytes());
+    let usage = crate::mm::usage_to_report();
+    let (cached, shared) = (crate::vfs::usage::cached_bytes(), crate::vfs::usage::pinned_bytes());
+    let files = cached + shared;
     let (free, rest) = (usage.limit.saturating_sub(usage.used), usage.used.saturating_sub(files));
     let amounts = [
         ("MemTotal:", usage.limit),
         ("MemFree:", free),
-        ("MemAvailable:", free),
+        ("MemAvailable:", free + cached),
         ("Buffers:", 0),
         ("Cached:", files),
         ("SwapCached:", 0),
@@ -92,7 +93,7 @@ fn meminfo() -> Vec<u8> {
         ("SwapFree:", 0),
         ("Dirty:", 0),
         ("AnonPages:", rest),
-        ("Shmem:", files),
+        ("Shmem:", shared),
         ("Slab:", 0),
         ("SReclaimable:", 0),
         ("CommitLimit:", usage.limit),

@@ -4,7 +4,7 @@ use alloc::collections::btree_map::Entry;
 
 use super::file::TmpfsFile;
 use super::lower::{Lower, Nothing};
-use super::overlay;
+use super::{Tmpfs, overlay};
 use crate::prelude::*;
 use crate::vfs::{
     Change, Directory, DirectoryEntry, Inode, InodeOps, Location, Metadata, NewInode, Origin, PAGE,
@@ -160,7 +160,11 @@ impl<L: Lower> Directory for TmpfsDirectory<L> {
 }
 
 fn make(directory: &Inode, metadata: Metadata, new: NewInode) -> Rc<Inode> {
+    let is_in_ram = || directory.superblock.downcast::<Tmpfs>().is_some_and(|it| it.is_in_ram);
     let ops: Box<dyn InodeOps> = match new {
+        NewInode::File(pages) if pages.count() == 0 && is_in_ram() => {
+            Box::new(TmpfsFile::new(Pages::pinned()))
+        }
         NewInode::File(pages) => Box::new(TmpfsFile::new(pages)),
         NewInode::Directory => Box::new(TmpfsDirectory::over(Nothing)),
         NewInode::Symlink(target) => Box::new(Symlink(target)),

@@ -1,18 +1,21 @@
-//! Regular files: pages in RAM, over pages of the lower layer, over holes.
+//! Regular files: pages of their own, over pages of the lower layer, over holes.
 //!
 //! These same pages are what `mmap` maps, so reads, writes and mappings always agree. The bytes of
 //! a page that lie past the end of the file are zero.
+
+use core::cell::Ref;
 
 use frame::memory::{OutOfMemory, Page};
 
 use super::lower::{Lower, Nothing};
 use crate::io::{Sink, Source, copy_in_steps};
-use crate::mm::{Fault, oom};
+use crate::mm::Fault;
 use crate::prelude::*;
 use crate::vfs::{Content, Inode, InodeOps, PAGE, Pages, span};
 
 pub struct TmpfsFile<L> {
-    own: Pages,
+    /// Replaced only as a whole, so it can stay borrowed while a sink fills.
+    own: RefCell<Pages>,
     lower: L,
     /// How many of the lower file's pages have not been truncated away.
     lower_pages: Cell<u64>,
@@ -20,7 +23,7 @@ pub struct TmpfsFile<L> {
 
 impl TmpfsFile<Nothing> {
     pub fn new(own: Pages) -> Self {
-        Self { own, lower: Nothing, lower_pages: Cell::new(0) }
+        Self { own: own.into(), lower: Nothing, lower_pages: Cell::new(0) }
     }
 }
 
@@ -28,41 +31,37 @@ impl<L: Lower> TmpfsFile<L> {
     pub fn over(lower: L) -> Self {
         let (own, size) = (Pages::default(), lower.bytes().len() as u64);
         own.size.set(size);
-        Self { own, lower, lower_pages: Cell::new(size.div_ceil(PAGE)) }
+        Self { own: own.into(), lower, lower_pages: Cell::new(size.div_ceil(PAGE)) }
     }
 
-    fn is_in_lower(&self, index: u64) -> bool {
-        index < self.lower_pages.get()
+    fn own(&self) -> Ref<'_, Pages> {
+        self.own.borrow()
+    }
+
+    /// Whether the page at `index` is still the lower file's.
+    fn is_lower(&self, index: u64) -> bool {
+        index < self.lower_pages.get() && !self.own().has(index)
     }
 
     fn lower_page(&self, index: u64) -> Option<Page> {
-        self.is_in_lower(index).then(|| self.lower.page(index))?
+        self.is_lower(index).then(|| self.lower.page(index))?
     }
 
-    /// None in a hole.
-    fn any_page(&self, index: u64) -> Option<Page> {
-        self.own.get(index).or_else(|| self.lower_page(index))
+    /// A copy of what shows at `index`, where the file has no page of its own.
+    fn copy_up(&self, index: u64) -> Result<Page, OutOfMemory> {
+        self.lower_page(index).map_or_else(Page::zeroed, |page| page.duplicate())
     }
 
-    /// The page in RAM at `index`, made if it is still the lower file's or a hole.
-    fn own_page(&self, inode: &Inode, index: u64) -> Result<Page, OutOfMemory> {
-        if let Some(page) = self.own.get(index) {
-            return Ok(page);
+    fn write_page(&self, inode: &Inode, index: u64, offset: usize, bytes: &[u8]) -> Result {
+        let was_lower = self.is_lower(index);
+        self.own().write(index, offset, bytes, || self.copy_up(index))?;
+        if inode.was_mapped() {
+            self.own().note_mapped(inode, false);
         }
-        let page = self.lower_page(index).map_or_else(Page::zeroed, |page| page.duplicate())?;
-        self.own.insert(index, page.clone());
-        if self.is_in_lower(index) {
+        if was_lower {
             inode.revoke(index..index + 1, true);
         }
-        Ok(page)
-    }
-
-    fn page_to_write(&self, inode: &Inode, index: u64) -> Result<Page> {
-        if let Some(page) = self.own.get(index) {
-            return Ok(page);
-        }
-        oom::make_room_for_file()?;
-        self.own_page(inode, index).map_err(|_| ENOSPC)
+        Ok(())
     }
 
     fn zero(&self, inode: &Inode, range: Range<u64>) -> Result {
@@ -70,8 +69,8 @@ impl<L: Lower> TmpfsFile<L> {
         while position < range.end {
             let (index, part) = span(position, (range.end - position) as usize);
             position += part.len() as u64;
-            if self.any_page(index).is_some() {
-                self.own_page(inode, index).map_err(|_| ENOSPC)?.zero(part);
+            if index < self.lower_pages.get() || self.own().has(index) {
+                self.write_page(inode, index, part.start, &[0; PAGE_SIZE][part])?;
             }
         }
         Ok(())
@@ -79,7 +78,7 @@ impl<L: Lower> TmpfsFile<L> {
 
     fn release(&self, inode: &Inode, pages: Range<u64>) {
         inode.revoke(pages.clone(), false);
-        self.own.remove(pages);
+        self.own().remove(pages);
     }
 }
 
@@ -91,61 +90,69 @@ impl<L: Lower> InodeOps for TmpfsFile<L> {
 
 impl<L: Lower> Content for TmpfsFile<L> {
     fn size(&self) -> u64 {
-        self.own.size.get()
+        self.own().size.get()
     }
 
     fn read(&self, position: u64, sink: &mut dyn Sink) -> Result<usize> {
-        let total = self.own.size.get().saturating_sub(position).min(sink.room() as u64) as usize;
+        let total = Content::size(self).saturating_sub(position).min(sink.room() as u64) as usize;
+        let (end, mut buffer) = ((position + total as u64).div_ceil(PAGE), None);
         copy_in_steps(total, |done| {
             let (index, part) = span(position + done as u64, total - done);
-            let page = self.own.get(index);
-            if page.is_none()
-                && self.is_in_lower(index)
+            if self.is_lower(index)
                 && let Some(rest) = self.lower.bytes().get(position as usize + done..)
                 && let Some(bytes) = rest.get(..part.len())
             {
                 return sink.put_some(bytes);
             }
-            let bytes = &mut [0; PAGE_SIZE][part.clone()];
-            page.or_else(|| self.lower_page(index)).inspect(|page| page.read(part.start, bytes));
+            let bytes = &mut buffer.get_or_insert([0; PAGE_SIZE])[part.clone()];
+            if !self.own().read(index, part.start, bytes, end - index)? {
+                match self.lower_page(index) {
+                    Some(page) => page.read(part.start, bytes),
+                    None => bytes.fill(0),
+                }
+            }
             sink.put_some(bytes)
         })
     }
 
     fn allocated(&self) -> u64 {
-        let (own, in_lower) = (self.own.all(), self.lower_pages.get());
-        (in_lower + (own.len() - own.range(..in_lower).count()) as u64) * PAGE
+        let (own, in_lower) = (self.own(), self.lower_pages.get());
+        (in_lower + own.count() - own.count_in(0..in_lower)) * PAGE
     }
 
     fn seek_page(&self, first: u64, to_hole: bool) -> Option<u64> {
-        let own = self.own.all();
-        if to_hole {
-            (first.max(self.lower_pages.get())..).find(|index| !own.contains_key(index))
-        } else if self.is_in_lower(first) {
-            Some(first)
-        } else {
-            own.range(first..).next().map(|(&index, _)| index)
+        match self.lower_pages.get() {
+            in_lower if to_hole => Some(self.own().next_hole(first.max(in_lower))),
+            in_lower if first < in_lower => Some(first),
+            _ => self.own().next(first),
         }
     }
 
     fn visit_pages(&self, range: Range<u64>, visit: &mut dyn FnMut(u64, Page)) {
-        let (own, in_lower) = (self.own.all(), self.lower_pages.get());
-        let end = range.end.min(self.own.size.get().div_ceil(PAGE));
-        for index in range.start..end.min(in_lower) {
-            if let Some(page) = own.get(&index).cloned().or_else(|| self.lower.page(index)) {
+        let end = range.end.min(Content::size(self).div_ceil(PAGE));
+        let own = self.own();
+        for index in (range.start..end.min(self.lower_pages.get())).filter(|&it| !own.has(it)) {
+            if let Some(page) = self.lower.page(index) {
                 visit(index, page);
             }
         }
-        for (&index, page) in own.range(range.start.max(in_lower).min(end)..end) {
-            visit(index, page.clone());
-        }
+        own.visit(range.start.min(end)..end, |index, page| visit(index, page.clone()));
+    }
+
+    fn note_mapped(&self, inode: &Inode, writes_through: bool) {
+        self.own().note_mapped(inode, writes_through);
     }
 
     fn page(&self, inode: &Inode, index: u64, writes_through: bool) -> Result<Page, Fault> {
-        match self.any_page(index) {
-            Some(page) if !writes_through => Ok(page),
-            _ => Ok(self.own_page(inode, index)?),
+        let lower = self.lower_page(index);
+        if let Some(page) = lower.clone().filter(|_| !writes_through) {
+            return Ok(page);
         }
+        let page = self.own().page_to_map(inode, index, writes_through, || self.copy_up(index))?;
+        if lower.is_some() {
+            inode.revoke(index..index + 1, true);
+        }
+        Ok(page)
     }
 
     fn is_writable(&self) -> bool {
@@ -153,38 +160,42 @@ impl<L: Lower> Content for TmpfsFile<L> {
     }
 
     fn write(&self, inode: &Inode, position: u64, source: &mut dyn Source) -> Result<usize> {
-        let total = source.remaining();
+        let (total, mut buffer) = (source.remaining(), [0; PAGE_SIZE]);
         copy_in_steps(total, |done| {
             let (index, part) = span(position + done as u64, total - done);
-            let bytes = &mut [0; PAGE_SIZE][part.clone()];
+            let bytes = &mut buffer[part.clone()];
             source.take(bytes)?;
-            self.page_to_write(inode, index)?.write(part.start, bytes);
-            self.own.size.update(|size| size.max(index * PAGE + part.end as u64));
+            self.write_page(inode, index, part.start, bytes)?;
+            self.own().size.update(|size| size.max(index * PAGE + part.end as u64));
             Ok(bytes.len())
         })
     }
 
     fn truncate(&self, inode: &Inode, size: u64) -> Result {
-        if size < self.own.size.get() {
+        if size < Content::size(self) {
             self.zero(inode, size..size.next_multiple_of(PAGE))?;
             self.lower_pages.update(|pages| pages.min(size.div_ceil(PAGE)));
             self.release(inode, size.div_ceil(PAGE)..u64::MAX);
         }
-        self.own.size.set(size);
+        self.own().size.set(size);
         Ok(())
     }
 
     fn replace(&self, inode: &Inode, new: Pages) -> Result {
-        self.release(inode, 0..u64::MAX);
+        inode.revoke(0..u64::MAX, false);
         self.lower_pages.set(0);
-        self.own.swap(&new);
+        if inode.was_mapped() {
+            new.note_mapped(inode, crate::mm::is_mapped_for_writing(inode.key()));
+        }
+        self.own.replace(new);
         Ok(())
     }
 
-    fn allocate(&self, inode: &Inode, mut pages: Range<u64>) -> Result {
-        let owned = self.own.all().range(pages.clone()).count() as u64;
-        oom::find_room_for_files((pages.end - pages.start - owned) * PAGE)?;
-        pages.try_for_each(|index| self.own_page(inode, index).map(drop)).map_err(|_| ENOSPC)
+    fn allocate(&self, inode: &Inode, pages: Range<u64>) -> Result {
+        self.own().check_room(pages.clone())?;
+        let middle = self.lower_pages.get().clamp(pages.start, pages.end);
+        (pages.start..middle).try_for_each(|index| self.write_page(inode, index, 0, &[]))?;
+        self.own().fill(middle..pages.end)
     }
 
     fn punch_hole(&self, inode: &Inode, range: Range<u64>) -> Result {

@@ -1,4 +1,4 @@
-//! tmpfs: files in RAM, alone or laid over a read-only [lower layer](Lower).
+//! tmpfs: files that last as long as the guest, alone or laid over a read-only [lower layer](Lower).
 //!
 //! A name of the lower layer gets an inode when it is first looked up. From then on the inode is the
 //! truth, and the layer only supplies what has not changed: the entries of a directory, the pages of
@@ -14,7 +14,6 @@ use self::directory::TmpfsDirectory;
 use self::file::TmpfsFile;
 use self::lower::Nothing;
 use super::special;
-use crate::mm::{oom, recycle};
 use crate::prelude::*;
 use crate::vfs::{
     Capacity, FileSystem, Inode, InodeOps, Location, Metadata, Pages, Superblock, Symlink, usage,
@@ -23,7 +22,7 @@ use crate::vfs::{
 frame::global! {
     /// `/dev/shm`, which also holds memfds and shared anonymous memory.
     pub static SHARED_MEMORY: Rc<Superblock> =
-        Superblock::new(Tmpfs::new(|superblock| Ok(directory(superblock, 0o1777))));
+        Superblock::new(Tmpfs::in_ram(|superblock| Ok(directory(superblock, 0o1777))));
 }
 
 type MakeRoot = fn(&Rc<Superblock>) -> Result<Rc<Inode>>;
@@ -32,12 +31,18 @@ pub struct Tmpfs {
     make_root: MakeRoot,
     /// The lower layer's files that have several names, by number, so that each has one inode.
     linked: RefCell<BTreeMap<u64, Rc<Inode>>>,
+    is_in_ram: bool,
 }
 
 impl Tmpfs {
-    /// One whose root is an empty [`directory`], or an [`overlay`].
+    /// One whose root is an empty [`directory`], or an [`overlay`]. Its files may go to the disk.
     pub fn new(make_root: MakeRoot) -> Self {
-        Self { make_root, linked: RefCell::default() }
+        Self { make_root, linked: RefCell::default(), is_in_ram: false }
+    }
+
+    /// The same, but its files are memory, and count against that limit.
+    pub fn in_ram(make_root: MakeRoot) -> Self {
+        Self { is_in_ram: true, ..Self::new(make_root) }
     }
 }
 
@@ -56,9 +61,7 @@ impl FileSystem for Tmpfs {
     }
 
     fn capacity(&self) -> Capacity {
-        recycle::release();
-        let free = oom::room_for_files();
-        Capacity { total: free + usage::stored_bytes(), free }
+        if self.is_in_ram { usage::ram_capacity() } else { usage::disk_capacity() }
     }
 
     fn stores_files(&self) -> bool {
@@ -78,7 +81,7 @@ pub fn directory(superblock: &Rc<Superblock>, permissions: u32) -> Rc<Inode> {
 /// A file that no directory holds, shown as a deleted `/{label}`.
 pub fn unnamed_file(label: &[u8]) -> Rc<Inode> {
     let metadata = Metadata { links: 0, ..Metadata::fresh(S_IFREG | 0o777) };
-    let file = Box::new(TmpfsFile::new(Pages::default()));
+    let file = Box::new(TmpfsFile::new(Pages::pinned()));
     let inode = Inode::new(&SHARED_MEMORY, Inode::new_number(), metadata, file);
     inode.set_label(&[b"/", label].concat());
     inode

@@ -67,7 +67,7 @@ impl<'a> Text<'a> {
         choose: impl FnOnce(&Excerpt, &Detour) -> Option<Work>,
     ) -> Option<()> {
         let start = page_floor(site);
-        let own = self.own_page(start).filter(|_| !mm::is_mapped_for_writing(self.inode))?;
+        let own = self.own_page(start).filter(|_| !mm::is_mapped_for_writing(self.inode.key()))?;
         let copy = self.with(|rewrites| rewrites.pages.get(&start).cloned())?;
         let mut page = Excerpt { bytes: vec![0; PAGE_SIZE], start };
         copy.as_ref().unwrap_or(&own).read(0, &mut page.bytes);
