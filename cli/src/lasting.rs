@@ -25,7 +25,7 @@ pub struct Server {
 }
 
 impl Server {
-    fn client(&self) -> Result<Client> {
+    pub fn client(&self) -> Result<Client> {
         Client::new(self.remote.as_deref())
     }
 }

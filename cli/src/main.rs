@@ -10,6 +10,7 @@ mod console;
 mod descriptors;
 mod doctor;
 mod eval;
+mod forward;
 mod image;
 mod inspect;
 mod lasting;
@@ -76,6 +77,8 @@ enum Action {
     Exec(lasting::ExecArguments),
     /// Copy a file or folder into or out of a lasting sandbox
     Cp(lasting::CopyArguments),
+    /// Lead ports of this host to those of a lasting sandbox
+    Forward(forward::Arguments),
     /// List a server's lasting sandboxes
     Ps(lasting::ListArguments),
     /// Destroy lasting sandboxes
@@ -120,6 +123,7 @@ fn main() -> ExitCode {
         Action::Create(arguments) => lasting::create(arguments),
         Action::Exec(arguments) => Ok(lasting::exec(&arguments)),
         Action::Cp(arguments) => Ok(lasting::copy(&arguments)),
+        Action::Forward(arguments) => forward::forward(&arguments),
         Action::Ps(arguments) => lasting::list(&arguments),
         Action::Kill(arguments) => lasting::kill(&arguments),
         Action::Mcp(arguments) => mcp::serve(arguments),

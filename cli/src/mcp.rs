@@ -23,9 +23,12 @@ pub struct Arguments {
     /// Let the model copy files out of sandboxes, to below this folder
     #[arg(long, value_name = "FOLDER")]
     export: Option<PathBuf>,
+    /// Let the model publish its sandboxes' ports, on free ports of 127.0.0.1
+    #[arg(long)]
+    allow_ports: bool,
 }
 
-pub fn serve(Arguments { sandbox: options, export }: Arguments) -> Result<u8> {
+pub fn serve(Arguments { sandbox: options, export, allow_ports }: Arguments) -> Result<u8> {
     let tools = options.policy.load()?;
     let export = export.map(|folder| {
         let made = fs::create_dir_all(&folder).and_then(|()| folder.canonicalize());
@@ -53,6 +56,7 @@ pub fn serve(Arguments { sandbox: options, export }: Arguments) -> Result<u8> {
         max_output: options.max_output.unwrap_or(DEFAULT_MAX_OUTPUT).clamp(4, 64 << 20) as usize,
         export: export.transpose()?,
         exclude: Exclude::new(&options.exclude)?,
+        allows_ports: allow_ports,
         tools: tools.as_ref().map(Tools::list),
     }
     .serve();

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker, ready};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,9 @@ use abi::packet::INITIAL_CREDIT;
 
 /// The bytes that wait for the guest before a write does.
 const BUFFER: usize = INITIAL_CREDIT as usize;
+
+/// How much is read before the guest is woken, to be granted room. Each grant interrupts it.
+pub(crate) const BATCH: usize = INITIAL_CREDIT as usize / 4;
 
 /// A byte stream to a program on a guest's loopback. Bytes move only while the guest runs.
 ///
@@ -38,19 +41,29 @@ pub(crate) struct State {
     pub is_refused: bool,
     /// This side has closed.
     pub is_closed: bool,
-    /// The sandbox went before the guest had ended its half.
+    /// It has done so with a reset.
+    pub is_reset: bool,
+    /// The guest has reset it, or the sandbox went before the guest had ended its half.
     pub is_lost: bool,
     timeout: Option<Duration>,
     reader: Option<Waker>,
     pub writer: Option<Waker>,
     pub guest: Waker,
-    /// How much is read before the guest is woken, to be granted room.
-    batch: usize,
 }
 
 impl State {
     pub fn wake_users(&mut self) {
         [self.reader.take(), self.writer.take()].into_iter().flatten().for_each(Waker::wake);
+    }
+
+    fn poll_room(&mut self, context: &mut Context) -> Poll<io::Result<usize>> {
+        if self.is_finished || self.is_refused {
+            return Poll::Ready(Err(ErrorKind::BrokenPipe.into()));
+        } else if self.to_guest.len() == BUFFER {
+            self.writer = Some(context.waker().clone());
+            return Poll::Pending;
+        }
+        Poll::Ready(Ok(BUFFER - self.to_guest.len()))
     }
 
     fn close(&mut self) {
@@ -68,7 +81,7 @@ impl Drop for Owner {
 }
 
 impl Connection {
-    pub(crate) fn new(guest: Waker, batch: usize) -> (Self, Arc<Mutex<State>>) {
+    pub(crate) fn new(guest: Waker) -> (Self, Arc<Mutex<State>>) {
         let state = Arc::new(Mutex::new(State {
             from_guest: VecDeque::new(),
             consumed: 0,
@@ -77,12 +90,12 @@ impl Connection {
             is_finished: false,
             is_refused: false,
             is_closed: false,
+            is_reset: false,
             is_lost: false,
             timeout: None,
             reader: None,
             writer: None,
             guest,
-            batch,
         }));
         (Self(Arc::new(Owner(state.clone()))), state)
     }
@@ -108,6 +121,14 @@ impl Connection {
         self.state().close();
     }
 
+    /// Breaks it off. What has not been sent is dropped, and the guest's program gets `ECONNRESET`.
+    pub fn reset(&self) {
+        let mut state = self.state();
+        state.is_reset = true;
+        state.to_guest.clear();
+        state.close();
+    }
+
     /// Whether it has been closed here, or the guest will take no more.
     pub fn is_closed(&self) -> bool {
         let state = self.state();
@@ -116,37 +137,50 @@ impl Connection {
 
     /// Reads without blocking, for any async runtime. Only the last task to wait is woken.
     pub fn poll_read(&self, context: &mut Context, into: &mut [u8]) -> Poll<io::Result<usize>> {
-        let mut state = self.state();
-        if state.from_guest.is_empty() && !state.is_closed && !into.is_empty() {
-            if state.is_lost {
-                return Poll::Ready(Err(ErrorKind::ConnectionReset.into()));
-            } else if !state.has_ended {
-                state.reader = Some(context.waker().clone());
-                return Poll::Pending;
-            }
+        if into.is_empty() {
+            return Poll::Ready(Ok(0));
         }
-        let len = state.from_guest.read(into)?;
+        self.poll_lend(context, |mut bytes| bytes.read(into))
+    }
+
+    /// Shows some bytes to `take`, and drops as many as it has taken. At the end it is not called.
+    pub(crate) fn poll_lend(
+        &self,
+        context: &mut Context,
+        take: impl FnOnce(&[u8]) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
+        let mut state = self.state();
+        if state.from_guest.is_empty() {
+            if state.is_closed || state.has_ended {
+                return Poll::Ready(Ok(0));
+            } else if state.is_lost {
+                return Poll::Ready(Err(ErrorKind::ConnectionReset.into()));
+            }
+            state.reader = Some(context.waker().clone());
+            return Poll::Pending;
+        }
+        let len = take(state.from_guest.as_slices().0)?;
+        state.from_guest.drain(..len);
         state.consumed += len;
-        if state.consumed >= state.batch {
+        if state.consumed >= BATCH {
             state.guest.wake_by_ref();
         }
         Poll::Ready(Ok(len))
     }
 
+    /// How much a write would take now.
+    pub(crate) fn poll_room(&self, context: &mut Context) -> Poll<io::Result<usize>> {
+        self.state().poll_room(context)
+    }
+
     /// Writes without blocking, for any async runtime. Only the last task to wait is woken.
     pub fn poll_write(&self, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let mut state = self.state();
-        if state.is_finished || state.is_refused {
-            return Poll::Ready(Err(ErrorKind::BrokenPipe.into()));
-        } else if state.to_guest.len() == BUFFER {
-            state.writer = Some(context.waker().clone());
-            return Poll::Pending;
-        }
+        let len = bytes.len().min(ready!(state.poll_room(context))?);
         // Bytes that are there already are waiting for the guest, not for a wake.
         if state.to_guest.is_empty() {
             state.guest.wake_by_ref();
         }
-        let len = bytes.len().min(BUFFER - state.to_guest.len());
         state.to_guest.extend(&bytes[..len]);
         Poll::Ready(Ok(len))
     }

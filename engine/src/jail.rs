@@ -105,6 +105,13 @@ impl Jail {
         Ok(self)
     }
 
+    /// Allows accepting and serving the clients of ports that are [published](Sandbox::publish)
+    /// already. No further port can be, and no connection can be made.
+    pub fn allow_ports(&mut self) -> &mut Self {
+        self.0.allow(&[Need::Accept]);
+        self
+    }
+
     /// Allows changing the settings of a terminal that is open, as for raw mode.
     pub fn allow_terminal(&mut self) -> &mut Self {
         self.0.allow(&[Need::SetTerminal]);

@@ -46,6 +46,7 @@ mod thread_pool;
 mod confine;
 mod connection;
 pub mod doctor;
+mod ports;
 pub mod tools;
 
 mod any_vm;
@@ -76,6 +77,7 @@ pub use jail::Jail;
 pub use options::Options;
 pub use outcome::Outcome;
 pub use pool::{Pool, PoolOptions, PoolStats, Ticket};
+pub use ports::PortMapping;
 pub use recipe::Recipe;
 pub use runtime::Runtime;
 pub use sandbox::{Sandbox, SharedSandbox, View};

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use thawbox::copy::{CopyIn, CopyOut, Exclude};
-use thawbox::{Error, Options, Settings, SharedSandbox, Store, Transfer};
+use thawbox::{Error, Options, PortMapping, Settings, SharedSandbox, Store, Transfer};
 use thawbox_jobs::{Job, Request, Runner};
 
 use crate::error::{raise, size};
@@ -165,6 +166,18 @@ impl Sandbox {
             "the copy is not whole ({}); copy to another folder, or pass overwrite=True",
             named.join("; ")
         )))
+    }
+
+    /// Returns the host's address and port.
+    fn publish(&self, py: Python, host: (IpAddr, u16), guest: u16) -> PyResult<(String, u16)> {
+        let (shared, mapping) = (self.inner.get()?, PortMapping { host: host.into(), guest });
+        let address = py.detach(move || shared.publish(mapping)).map_err(raise)?;
+        Ok((address.ip().to_string(), address.port()))
+    }
+
+    fn unpublish(&self, py: Python, host: (IpAddr, u16)) -> PyResult<bool> {
+        let shared = self.inner.get()?;
+        py.detach(move || shared.unpublish(host.into())).map_err(raise)
     }
 
     fn snapshot(&self, py: Python, name: &str) -> PyResult<Template> {

@@ -71,6 +71,20 @@ class Sandbox(Runner):
         """
         return self._inner.copy_out(guest, host, exclude, overwrite)
 
+    def publish(self, port: int, host_port: int = 0, address: str = "127.0.0.1") -> tuple[str, int]:
+        """Leads a TCP port of the host to the sandbox's `port`, as `--publish` does.
+
+        Returns the host's address and port, which by default is a free one. It stays open until
+        the sandbox is closed. A fork or a snapshot does not have it.
+        """
+        if not (0 < port < 1 << 16 and 0 <= host_port < 1 << 16):
+            raise ValueError(f"cannot lead port {host_port} to port {port}: ports are 1 to 65535")
+        return self._inner.publish((address, host_port), port)
+
+    def unpublish(self, address: tuple[str, int]) -> bool:
+        """Closes what `publish` has returned, and its connections. Says whether it was open."""
+        return self._inner.unpublish(address)
+
     def snapshot(self, name: str) -> Template:
         """Stores the sandbox, with its processes, as a template. The sandbox goes on."""
         return Template._around(self._inner.snapshot(name))

@@ -14,15 +14,14 @@ pub fn check_origin(config: &Config, headers: &HeaderMap) -> Result<()> {
         return Ok(());
     }
     let host = text(headers, header::HOST.as_str()).unwrap_or_default();
-    let guest =
-        |name: &str| domain::parse(config.domain.as_deref(), name).map(|(id, _)| id.to_owned());
-    // The pages on one sandbox's ports may call each other.
-    let is_own =
-        |origin: &[u8]| match str::from_utf8(origin).ok().and_then(|it| it.split_once("://")) {
-            Some((_, name)) if guest(host).is_some() => guest(name) == guest(host),
-            other => other == Some(("http", host)),
-        };
-    let foreign = if !domain::is_loopback(host) && guest(host).is_none() {
+    let domain = config.domain.as_deref();
+    let is_own = |origin: &[u8]| {
+        str::from_utf8(origin).is_ok_and(|origin| {
+            origin.strip_prefix("http://") == Some(host)
+                || domain::is_same_sandbox(domain, host, origin)
+        })
+    };
+    let foreign = if !domain::is_loopback(host) && domain::parse(domain, host).is_none() {
         "Host"
     } else if !headers.get_all(header::ORIGIN).iter().all(|origin| is_own(origin.as_bytes())) {
         "Origin"

@@ -30,6 +30,15 @@ pub fn parse<'a>(own: Option<&str>, host: &'a str) -> Option<(&'a str, u16)> {
     is_ours.then_some((id, port.parse().ok()?))
 }
 
+/// Whether `page`, a URL or an origin, is on a port of the sandbox that `host` names. All but that
+/// port must be alike: at another TCP port of the same name, anyone may listen.
+pub fn is_same_sandbox(own: Option<&str>, host: &str, page: &str) -> bool {
+    let rest =
+        |name: &str| parse(own, name).and(name.split_once('-')).map(|it| it.1.to_lowercase());
+    let page = page.split_once("://").and_then(|(_, rest)| rest.split('/').next());
+    rest(host).is_some_and(|host| page.and_then(rest) == Some(host))
+}
+
 /// Whether this is `NAME` or `NAME:PORT`.
 pub fn is_valid(domain: &str) -> bool {
     let (name, port) = split_port(domain);

@@ -17,6 +17,7 @@ mod mcp;
 mod metrics;
 mod oneshot;
 mod pools;
+mod ports;
 mod random;
 mod request;
 mod routes;
@@ -30,6 +31,7 @@ pub use lasting::collect_garbage;
 pub use listen::Server;
 pub use log::{LogLevel, log_to_stderr};
 pub use mcp::McpConfig;
+pub use ports::tunnel::TUNNEL_PROTOCOL;
 
 /// No update under this crate's locks can panic half way, so a poisoned one is as good as any.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

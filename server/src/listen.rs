@@ -22,6 +22,7 @@ use tokio::time::sleep;
 use crate::Config;
 use crate::connection::{self, Connections, Socket};
 use crate::guest::THREADS_PER_SANDBOX;
+use crate::ports::loopback;
 use crate::routes::Routes;
 use crate::service::Service;
 use crate::signals::Signals;
@@ -36,6 +37,7 @@ const BUFFER: usize = 64 << 10;
 pub struct Server {
     service: Arc<Service>,
     listener: TcpListener,
+    other_loopback: Option<TcpSocket>,
     address: SocketAddr,
     signals: Signals,
     runtime: Runtime,
@@ -52,7 +54,7 @@ impl Server {
             .build()
             .map_err(Error::system("start the server's threads"))?;
         let _context = runtime.enter();
-        let (listener, address) = listen(config.listen).map_err(|cause| {
+        let (listener, other_loopback, address) = listen(config.listen).map_err(|cause| {
             let address = config.listen;
             Error::InvalidInput(format!("cannot listen on {address}: {cause}; change --listen"))
         })?;
@@ -64,7 +66,8 @@ impl Server {
             })?;
         }
         let signals = Signals::watch().map_err(Error::system("watch for signals"))?;
-        Ok(Self { service: Arc::new(Service::new(config)?), listener, address, signals, runtime })
+        let service = Arc::new(Service::new(config)?);
+        Ok(Self { service, listener, other_loopback, address, signals, runtime })
     }
 
     /// Where it listens, with the port that it was given if it asked for any.
@@ -76,7 +79,7 @@ impl Server {
     /// short, and the sandboxes that still run are stored for this node's next server. It fails if
     /// any of those is lost, and names them.
     pub fn run(self) -> Result<()> {
-        let Self { service, listener, address, mut signals, runtime } = self;
+        let Self { service, listener, other_loopback, address, mut signals, runtime } = self;
         let open = Connections::new(service.config.max_sandboxes);
         let (node, max_connections) = (&service.config.node, open.limit);
         tracing::info!(%address, node, max_connections, "listening");
@@ -98,7 +101,7 @@ impl Server {
                     () = signals.next() => break,
                 }
             }
-            drop((sockets, stop));
+            drop((sockets, other_loopback, stop));
             tracing::info!("draining");
             tokio::select! {
                 () = async { while connections.join_next().await.is_some() {} } => {}
@@ -140,12 +143,17 @@ async fn serve_connection(socket: Socket, routes: Arc<Routes>, mut stopping: wat
     let _ = connection.await;
 }
 
-fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    let address = socket.local_addr()?;
-    Ok((socket.listen(4096)?, address))
+fn listen(wanted: SocketAddr) -> io::Result<(TcpListener, Option<TcpSocket>, SocketAddr)> {
+    let attempt = || {
+        let socket = if wanted.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(wanted)?;
+        let address = socket.local_addr()?;
+        Ok((socket.listen(4096)?, loopback::reserve_other(address)?, address))
+    };
+    // A port that the kernel picks for one address may be taken on the other.
+    let retries = if wanted.port() == 0 { 8 } else { 0 };
+    (0..retries).fold(attempt(), |outcome, _| outcome.or_else(|_| attempt()))
 }
 
 async fn accept(listener: &TcpListener) -> TcpStream {

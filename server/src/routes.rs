@@ -16,7 +16,7 @@ use crate::connection::Peer;
 use crate::failure::{Failure, Result};
 use crate::lasting::Lasting;
 use crate::service::Service;
-use crate::{auth, domain, e2b, oneshot};
+use crate::{auth, domain, e2b, oneshot, ports};
 
 pub struct Routes {
     service: Arc<Service>,
@@ -34,6 +34,7 @@ struct Name(String);
 impl Routes {
     pub fn new(service: Arc<Service>) -> Self {
         let api = e2b::api().merge(oneshot::routes()).route("/metrics", get(metrics));
+        let api = api.route(ports::tunnel::ROUTE, get(ports::tunnel::open));
         let [api, agent, interpreter] = [api, e2b::agent(), e2b::interpreter()]
             .map(|router| Table::new(router.with_state(service.clone())));
         Self { service, api, agent, interpreter }
@@ -58,16 +59,25 @@ impl Routes {
     async fn dispatch(&self, request: Request, peer: &Peer) -> Result<Response> {
         let (config, path, headers) =
             (&self.service.config, request.uri().path(), request.headers());
-        auth::check_origin(config, headers)?;
         let find = |id| self.service.sandboxes.get(id).map_err(|it| Failure::gone(&it.message));
         let by_name = auth::text(headers, header::HOST.as_str())
             .and_then(|host| domain::parse(config.domain.as_deref(), host))
             .filter(|&(_, port)| {
                 port != e2b::AGENT_PORT || !e2b::transfer::is_signed(request.uri())
             });
-        if let [Some(id), Some(port)] =
-            ["e2b-sandbox-id", "e2b-sandbox-port"].map(|it| auth::text(headers, it))
+        let by_headers =
+            auth::text(headers, "e2b-sandbox-id").zip(auth::text(headers, "e2b-sandbox-port"));
+        if let Some((id, port)) = by_name.filter(|_| by_headers.is_none())
+            && ![e2b::AGENT_PORT, e2b::INTERPRETER_PORT].contains(&port)
         {
+            let sandbox = find(id)?;
+            return match ports::access::check(config, &sandbox.token, port, &request, peer)? {
+                Some(response) => Ok(named("port", response)),
+                None => self.enter(sandbox, port, request).await,
+            };
+        }
+        auth::check_origin(config, headers)?;
+        if let Some((id, port)) = by_headers {
             let port = port.parse().map_err(|_| Failure::invalid("E2b-Sandbox-Port is no port"))?;
             let sandbox = find(id)?;
             auth::check_token(&sandbox.token, request.headers())?;
@@ -75,10 +85,7 @@ impl Routes {
         } else if let Some((id, port)) = by_name {
             let sandbox = find(id)?;
             // A guest's page in the tenant's browser must not get to run commands.
-            let is_guests = ![e2b::AGENT_PORT, e2b::INTERPRETER_PORT].contains(&port);
-            if !(is_guests && auth::check_tenant(config, headers, peer).is_ok()) {
-                auth::check_token(&sandbox.token, headers)?;
-            }
+            auth::check_token(&sandbox.token, headers)?;
             self.enter(sandbox, port, request).await
         } else if path == "/files" {
             let sandbox = e2b::transfer::signer(&self.service, request.method(), request.uri())?;
@@ -106,7 +113,7 @@ impl Routes {
                 let key = self.service.config.api_key.as_deref();
                 return Ok(named(
                     "port",
-                    e2b::ports::forward(&guest, port, key, request).await.into_response(),
+                    ports::http::forward(&guest, port, key, request).await.into_response(),
                 ));
             }
         };

@@ -90,6 +90,16 @@ impl Allowed {
         host.parse::<Target>().is_ok_and(|it| self.0.iter().any(|entry| entry.host == it.host))
     }
 
+    /// The loopback addresses on the list, each with its port if it has one.
+    pub fn on_loopback(&self) -> Vec<(IpAddr, Option<u16>)> {
+        let addresses = self.0.iter().filter_map(|entry| match entry.host {
+            Host::Ipv4(address) => Some((IpAddr::from(address), entry.port)),
+            Host::Ipv6(address) => Some((address.into(), entry.port)),
+            Host::Domain(_) => None,
+        });
+        addresses.filter(|(address, _)| address.is_loopback()).collect()
+    }
+
     /// The addresses to connect to, and no others. A name that is not listed is not even looked up,
     /// since the lookup would carry it out of the host.
     pub fn decide(

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use thawbox::PortMapping;
 use thawbox::copy::CopyOut;
 use thawbox_jobs::{Job, Request, Stream};
 
@@ -34,6 +35,9 @@ pub struct RunOptions {
     /// Accepted as for Docker; standard input is always passed through
     #[arg(short, long)]
     interactive: bool,
+    /// Lead a TCP port of this host to one of the sandbox; on 127.0.0.1 by default, and 0 picks one
+    #[arg(short, long, value_name = "[ADDR:]HOSTPORT:GUESTPORT")]
+    pub publish: Vec<PortMapping>,
     /// Copy a file or folder out after the command, however it ended
     #[arg(long, value_name = "GUEST:HOST", value_parser = values::outward())]
     pub copy_out: Vec<Ends>,

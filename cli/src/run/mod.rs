@@ -2,6 +2,7 @@
 
 mod arguments;
 mod copies;
+mod ports;
 mod research;
 
 use thawbox::{
@@ -30,6 +31,7 @@ pub fn run_job(options: &RunOptions, job: impl FnOnce() -> Result<Job>) -> u8 {
     let request = || job().map(|job| options.request(job));
     let Some(url) = &options.remote else { return run_here(options, request) };
     remote::run(options.json, || {
+        ports::refuse_on_server(&options.publish)?;
         Ok(Plan {
             request: request()?,
             remote: Remote::fresh(url, &options.sandbox)?,
@@ -90,6 +92,7 @@ fn execute(
     if is_stored {
         sandbox.keep_warm()?;
     }
+    ports::open(&options.publish, &mut sandbox)?;
     let streams = Streams::open();
     match &tools {
         Some(tools) => sandbox.grant(tools)?,
@@ -101,6 +104,7 @@ fn execute(
         signals.forward_during(|| run_command(session, command, options, &streams))
     });
     run.errors.extend(trace.and_then(|trace| trace.write(&mut sandbox).err()));
+    ports::close(&options.publish, &mut sandbox, &mut run);
     copies.copy_out(&mut sandbox, signals, &mut run);
     if let Some(name) = &options.snapshot {
         if run.report.as_ref().is_some_and(|report| report.outcome == Outcome::Exited(0)) {
@@ -136,6 +140,9 @@ fn enter_jail(sandbox: &mut Sandbox, options: &RunOptions, copies: &Copies) -> R
     sandbox.prime()?;
     let mut jail = Jail::new();
     copies.allow_in(jail.allow_sandbox(sandbox))?;
+    if !options.publish.is_empty() {
+        jail.allow_ports();
+    }
     if options.tty {
         jail.allow_terminal();
     }

@@ -40,6 +40,8 @@ pub enum Need {
     ServePool,
     WakeWorker,
     SetTerminal,
+    /// Serving the clients of sockets that listen already.
+    Accept,
     Read,
     /// Making files, folders and links. No file that exists can be opened for writing.
     Add,
@@ -145,7 +147,14 @@ impl Need {
             // No ring can be made or changed, and the snapshotter's can only read.
             Self::Prefetch => rules.allow(&[SYS_io_uring_enter, SYS_fadvise64]),
             Self::ServePool => rules.allow(&[SYS_recvmsg]),
-            Self::WakeWorker => rules.allow(&[SYS_sendmsg]),
+            // With that flag, it would connect a TCP socket to an address that no filter can see.
+            Self::WakeWorker => rules.allow_if(SYS_sendmsg, &[Masked(2, MSG_FASTOPEN, 0)]),
+            Self::Accept => {
+                rules.allow(&[SYS_accept4]);
+                rules.allow_if(SYS_shutdown, &[Is(1, SHUT_WR as u32)]);
+                rules
+                    .allow_if(SYS_setsockopt, &[Is(1, SOL_SOCKET as u32), Is(2, SO_LINGER as u32)]);
+            }
             Self::SetTerminal => rules.allow_requests(ioctls::SET_TERMINAL),
             // `O_TRUNC` works without the right to write, and Landlock sees it only from Linux 6.2.
             Self::Read => allow_open(rules, O_ACCMODE | O_CREAT | O_TRUNC | UNNAMED, O_RDONLY),

@@ -1,5 +1,6 @@
 //! A VM of a template's, with all that only its owner can do.
 
+mod ports;
 mod shared;
 
 use std::fmt;

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use abi::message::Request;
 
 use super::OwnedSession;
+use super::transfer::Copy;
+use crate::tools::Diversion;
 use crate::{Entry, EntryKind, Result, Tools, Transfer};
 
 /// The time of a file that a grant has put in, which any change to it replaces.
@@ -13,12 +15,22 @@ const PLACED: i64 = 1;
 impl OwnedSession {
     /// See [`Sandbox::grant`](crate::Sandbox::grant).
     pub fn grant(&mut self, tools: &Tools) -> Result<()> {
-        let grant = Arc::new(tools.grant());
+        let mut grant = Arc::new(tools.grant());
         self.wire.pairs().set_grant(grant.clone());
         for port in grant.ports() {
             if !self.wire.pairs().ports.contains(&port) {
                 self.wire.pairs().ports.push(port);
                 self.ask("listen", |_| Ok(Request::Listen { port }))?;
+            }
+        }
+        if let Some(Diversion { proxy, addresses, fallback_env }) = tools.diversion() {
+            let request = Request::Divert { proxy: *proxy, addresses: addresses.clone() };
+            let is_known = self.operate("divert", |wire, handle, _| {
+                Copy::new(wire, handle, Transfer::default()).ask_if_known(&request)
+            })?;
+            if !is_known {
+                grant = Arc::new(tools.overriding(fallback_env).grant());
+                self.wire.pairs().set_grant(grant.clone());
             }
         }
         for (path, content) in grant.files() {

@@ -12,6 +12,7 @@ mod output;
 mod owned;
 mod page_owners;
 mod pairs;
+mod publishing;
 mod relay;
 mod report;
 mod run;

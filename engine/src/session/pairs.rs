@@ -1,15 +1,18 @@
 //! A guest's calls to tools, and its connections. They go on whatever else its sandbox is doing.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Instant;
 
-use abi::packet::{FIRST_GUEST_PAIR, MAX_CALLS};
+use abi::message::{self, Request};
+use abi::packet::{FIRST_GUEST_PAIR, FIRST_HOST_PAIR, Kind, MAX_CALLS};
 
 use super::relay::Relay;
 use super::tool_call::Call;
 use super::wire::{Event, Wire};
+use crate::connection::State;
+use crate::ports::Publication;
 use crate::tools::Grant;
 use crate::{Connection, Error, Result, Tools};
 
@@ -24,6 +27,9 @@ pub(super) struct Pairs {
     pub ports: Vec<u16>,
     calls: BTreeMap<u32, Call>,
     relays: BTreeMap<u32, Relay>,
+    pub published: Vec<Publication>,
+    /// The last pair that the host has opened.
+    last_pair: u32,
     /// Each thread that serves a connection holds a further reference.
     serving: Arc<()>,
 }
@@ -34,10 +40,14 @@ impl Pairs {
     }
 
     /// Starts the host's side of a connection that it is about to ask for.
-    pub fn dial(&mut self, pair: u32, wire: &Wire) -> Connection {
-        let (relay, connection) = Relay::new(pair, wire.link.waker());
-        self.relays.insert(pair, relay);
-        connection
+    pub fn dial(&mut self, state: Arc<Mutex<State>>) -> u32 {
+        loop {
+            self.last_pair = FIRST_HOST_PAIR + (self.last_pair + 2) % FIRST_HOST_PAIR;
+            if let Entry::Vacant(place) = self.relays.entry(self.last_pair) {
+                place.insert(Relay::new(self.last_pair, state));
+                return self.last_pair;
+            }
+        }
     }
 
     pub fn on_event(&mut self, id: u32, event: Event, wire: &mut Wire) -> Result<()> {
@@ -56,12 +66,24 @@ impl Pairs {
 
     /// Sends what there is to send, and returns when it needs another look.
     pub fn pump(&mut self, wire: &mut Wire) -> Option<Instant> {
+        self.connect_arrivals(wire);
         self.relays.retain(|_, relay| relay.pump(wire));
         if !self.calls.is_empty() {
             let grant = self.grant.get_or_insert_with(|| Arc::new(Tools::default().grant()));
             self.calls.retain(|_, call| call.pump(grant, wire));
         }
         self.calls.values().filter_map(Call::deadline).chain(wire.when_clear()).min()
+    }
+
+    fn connect_arrivals(&mut self, wire: &mut Wire) {
+        for index in 0..self.published.len() {
+            let port = self.published[index].mapping.guest;
+            for state in self.published[index].take_arrivals() {
+                // With the pair's number, the reply goes to the relay. A refusal ends the streams.
+                let pair = self.dial(state);
+                wire.send(Kind::Request, pair, &message::encode(&Request::Connect { port, pair }));
+            }
+        }
     }
 
     fn open(&mut self, pair: u32, event: &Event, wire: &mut Wire) -> Result<()> {
@@ -81,7 +103,8 @@ impl Pairs {
         // A thread can outlast its streams, and what it wrote can outlast the thread.
         let has_room = Arc::strong_count(&self.serving) <= MAX_SERVED
             && self.relays.range(FIRST_GUEST_PAIR..).count() < MAX_SERVED;
-        let (mut relay, connection) = Relay::new(pair, wire.link.waker());
+        let (connection, state) = Connection::new(wire.link.waker());
+        let mut relay = Relay::new(pair, state);
         match self.grant.clone().filter(|_| has_room && self.ports.contains(&port)) {
             Some(grant) => {
                 let serving = self.serving.clone();

@@ -1,14 +1,14 @@
-//! Carries a [`Connection`]'s bytes to and from its pair of streams.
+//! Carries a [`Connection`](crate::Connection)'s bytes to and from its pair of streams.
 
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
 use super::stream::{Inbound, Outbound};
 use super::wire::{Event, Wire};
+use crate::Result;
 use crate::connection::State;
-use crate::{Connection, Result};
 
-/// The end of a [`Connection`] that the guest's thread holds.
+/// The end of a connection that the guest's thread holds.
 pub(super) struct Relay {
     state: Arc<Mutex<State>>,
     inbound: Inbound,
@@ -16,10 +16,9 @@ pub(super) struct Relay {
 }
 
 impl Relay {
-    pub fn new(pair: u32, guest: Waker) -> (Self, Connection) {
-        let (connection, state) = Connection::new(guest, Inbound::BATCH);
+    pub fn new(pair: u32, state: Arc<Mutex<State>>) -> Self {
         let (inbound, outbound) = (Inbound::numbered(pair), Outbound::numbered(pair | 1));
-        (Self { state, inbound, outbound }, connection)
+        Self { state, inbound, outbound }
     }
 
     pub fn on_event(&mut self, id: u32, event: Event) -> Result<()> {
@@ -34,6 +33,10 @@ impl Relay {
             Event::End if self.inbound.is(id) => {
                 self.inbound.ended();
                 state.has_ended = true;
+            }
+            Event::Reset if self.inbound.is(id) => {
+                self.inbound.ended();
+                state.is_lost = true;
             }
             Event::Credit(len) if id == self.outbound.id => self.outbound.grant(len),
             Event::Reset if id == self.outbound.id => {
@@ -55,7 +58,9 @@ impl Relay {
             state.to_guest.drain(..sent);
             state.writer.take().into_iter().for_each(Waker::wake);
         }
-        if state.is_finished && state.to_guest.is_empty() {
+        if state.is_reset {
+            self.outbound.abandon(wire);
+        } else if state.is_finished && state.to_guest.is_empty() {
             self.outbound.end(wire);
         }
         if state.is_closed {

@@ -4,6 +4,7 @@ use abi::message::StreamId;
 use abi::packet::{INITIAL_CREDIT, Kind};
 
 use super::wire::Wire;
+use crate::connection::BATCH;
 use crate::{Error, Result};
 
 /// How much is sent in one packet. The guest holds that twice on its way, in pages that are dear to
@@ -21,9 +22,6 @@ pub struct Inbound {
 }
 
 impl Inbound {
-    /// How much is granted at a time, since each grant interrupts the guest.
-    pub const BATCH: usize = INITIAL_CREDIT as usize / 4;
-
     pub fn new(wire: &mut Wire) -> Self {
         Self::numbered(wire.new_id())
     }
@@ -51,7 +49,7 @@ impl Inbound {
     /// Counts bytes that have left the host. They are granted again in batches.
     pub fn release(&mut self, wire: &mut Wire, len: usize) {
         self.released += len;
-        if self.is_open && self.released >= Self::BATCH {
+        if self.is_open && self.released >= BATCH {
             wire.send(Kind::Credit, self.id, &(self.released as u32).to_le_bytes());
             self.credit += std::mem::take(&mut self.released);
         }

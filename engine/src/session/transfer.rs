@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::time::{Duration, Instant};
 
 use abi::archive::MAX_ENTRY;
-use abi::message::Request;
+use abi::message::{Failure, Request};
 use abi::packet::MAX_PAYLOAD;
 
 use super::spawn::refusal;
@@ -57,6 +57,8 @@ pub(super) struct Copy<'a> {
     started: Instant,
     request: u32,
     has_succeeded: bool,
+    /// Set for a request that an older kernel may not know: whether this one has said so.
+    is_unknown: Option<bool>,
     inbound: Option<Inbound>,
     outbound: Option<Outbound>,
     unread: VecDeque<u8>,
@@ -73,6 +75,7 @@ impl<'a> Copy<'a> {
             started: options.since.unwrap_or_else(Instant::now),
             request: 0,
             has_succeeded: false,
+            is_unknown: None,
             inbound: None,
             outbound: None,
             unread: VecDeque::new(),
@@ -134,6 +137,15 @@ impl<'a> Copy<'a> {
         self.finish(Ok(()))
     }
 
+    /// The same for a request that a stored sandbox's kernel may not know. Says whether it does.
+    pub fn ask_if_known(mut self, request: &Request) -> Result<bool> {
+        (self.request, self.is_unknown) = (self.wire.request(request)?, Some(false));
+        while !self.has_succeeded && self.is_unknown == Some(false) {
+            self.step()?;
+        }
+        Ok(self.has_succeeded)
+    }
+
     fn finish(mut self, callers_part: io::Result<()>) -> Result<()> {
         let close = if callers_part.is_ok() { Outbound::end } else { Outbound::abandon };
         self.outbound.iter_mut().for_each(|stream| close(stream, self.wire));
@@ -167,6 +179,11 @@ impl<'a> Copy<'a> {
                 (Event::End, Some(stream), _) => stream.ended(),
                 (Event::Credit(len), _, Some(stream)) => stream.grant(len),
                 (Event::Reset, _, Some(stream)) => stream.reset(),
+                (Event::Reply(Err(Failure::UnknownRequest)), ..)
+                    if id == self.request && self.is_unknown.is_some() =>
+                {
+                    self.is_unknown = Some(true);
+                }
                 (Event::Reply(reply), ..) if id == self.request => {
                     reply.map_err(refusal)?;
                     self.has_succeeded = true;

@@ -138,8 +138,9 @@ impl Wire {
     }
 
     /// Starts the host's side of a connection that it is about to ask for.
-    pub fn dial(&mut self, pair: u32) -> Connection {
-        self.with_pairs(|pairs, wire| pairs.dial(pair, wire))
+    pub fn dial(&mut self) -> (u32, Connection) {
+        let (connection, state) = Connection::new(self.link.waker());
+        (self.pairs().dial(state), connection)
     }
 
     /// The next packet that has arrived.

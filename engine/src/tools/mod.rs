@@ -31,6 +31,7 @@ mod tests;
 mod tool;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -60,12 +61,24 @@ pub struct Tools(Arc<Set>);
 struct Set {
     tools: BTreeMap<String, Tool>,
     services: BTreeMap<u16, Service>,
+    diversion: Option<Diversion>,
     env: Vec<(String, String)>,
     files: Vec<(PathBuf, Arc<[u8]>)>,
     audit: Option<Audit>,
     secrets: Secrets,
     shared_rates: Option<rate::SharedRates>,
     workload: Arc<Workload>,
+}
+
+/// Loopback addresses at which a guest reaches the host, whenever it has no listener there itself.
+#[derive(Clone, Debug)]
+pub struct Diversion {
+    /// The port of a [service](Tools::listen) that gets each such connection as an HTTP `CONNECT`.
+    pub proxy: u16,
+    /// Each with its one port, or else with all.
+    pub addresses: Vec<(IpAddr, Option<u16>)>,
+    /// Variables that outrank the set's others, if the guest was stored with a kernel that cannot divert.
+    pub fallback_env: Vec<(String, String)>,
 }
 
 impl Tools {
@@ -132,6 +145,11 @@ impl Tools {
         self.change(|set| set.services.insert(port, Arc::new(serve)))
     }
 
+    /// Has the guest's kernel take some of its programs' connections to a proxy.
+    pub fn divert(&mut self, diversion: Diversion) -> &mut Self {
+        self.change(|set| set.diversion = Some(diversion))
+    }
+
     /// Sets a variable for the guest's commands, unless they set it themselves.
     pub fn env(&mut self, name: &str, value: &str) -> &mut Self {
         self.change(|set| set.env.push((name.into(), value.into())))
@@ -157,6 +175,15 @@ impl Tools {
 
     pub(crate) fn grant(&self) -> Grant {
         Grant::new(self.clone())
+    }
+
+    pub(crate) fn diversion(&self) -> Option<&Diversion> {
+        self.0.diversion.as_ref()
+    }
+
+    /// Of two variables with one name, the first counts.
+    pub(crate) fn overriding(&self, env: &[(String, String)]) -> Self {
+        self.clone().change(|set| set.env = [env, &set.env].concat()).clone()
     }
 
     fn change<T>(&mut self, change: impl FnOnce(&mut Set) -> T) -> &mut Self {

@@ -141,6 +141,14 @@ pub enum Request {
         /// Their numbers.
         pages: Vec<u32>,
     },
+    /// Takes the TCP connections to these loopback addresses for which no program listens, and
+    /// tunnels each through the host's proxy with `CONNECT`. That lasts until there is a new host.
+    Divert {
+        /// The port on which the host [listens](Self::Listen) as that proxy.
+        proxy: u16,
+        /// Each with its one port, or else with all.
+        addresses: Vec<(core::net::IpAddr, Option<u16>)>,
+    },
 }
 
 impl Request {

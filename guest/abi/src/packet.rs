@@ -33,8 +33,8 @@ pub enum Kind {
     Credit = 2,
     /// The writer of stream `id` has finished.
     End = 3,
-    /// The reader of stream `id` has gone; the writer should stop. From the host as the writer, it
-    /// ends a stream whose content is not whole.
+    /// The reader of stream `id` has gone; the writer should stop. From the writer, it ends a stream
+    /// whose content is not whole.
     Reset = 4,
     /// The first bytes of a message too long for one packet. The next `Request`, `Reply` or
     /// `Notice` completes it.

@@ -5,7 +5,7 @@
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::OnceLock;
 
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 use rustix::process::geteuid;
@@ -29,20 +29,23 @@ const INODE: usize = 84;
 pub struct Peer {
     address: SocketAddr,
     server: SocketAddr,
-    is_known_as_own: AtomicBool,
+    user: OnceLock<u32>,
 }
 
 impl Peer {
     pub fn new(address: SocketAddr, server: SocketAddr) -> Self {
-        Self { address, server, is_known_as_own: false.into() }
+        Self { address, server, user: OnceLock::new() }
     }
 
     /// Whether it is known to belong to the user that the server runs as.
     pub fn is_own_user(&self) -> bool {
-        let is_own = self.is_known_as_own.load(Ordering::Relaxed)
-            || owner(self.address, self.server).is_ok_and(|uid| uid == geteuid().as_raw());
-        self.is_known_as_own.store(is_own, Ordering::Relaxed);
-        is_own
+        self.user() == Some(geteuid().as_raw())
+    }
+
+    /// Whose it is, if it is on this host and still open.
+    pub fn user(&self) -> Option<u32> {
+        let ask = || owner(self.address, self.server).ok().inspect(|&uid| _ = self.user.set(uid));
+        self.user.get().copied().or_else(ask)
     }
 }
 

@@ -41,6 +41,12 @@ impl Socket {
         &self.slot.activity
     }
 
+    /// Closes it in a way that the client cannot take for the end of a stream.
+    pub fn reset(self) {
+        // It fails only if the client has gone.
+        let _ = rustix::net::sockopt::set_socket_linger(&self.stream, Some(Duration::ZERO));
+    }
+
     /// Has a cut wake this task.
     fn wait<T>(&self, context: &Context) -> Poll<io::Result<T>> {
         let mut state = self.activity().state();

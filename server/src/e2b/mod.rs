@@ -6,7 +6,6 @@ mod filesystem;
 mod interpreter;
 mod lifecycle;
 mod listing;
-pub mod ports;
 mod process;
 pub mod transfer;
 mod watch;

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::answer::Answer;
 use super::running::Task;
-use super::{Lease, McpServer};
+use super::{Lease, McpServer, ports};
 use crate::failure::{Failure, Result};
 use crate::lock;
 
@@ -47,6 +47,10 @@ enum Action {
         path: PathBuf,
         name: Option<PathBuf>,
         overwrite: Option<bool>,
+    },
+    PublishPort {
+        sandbox: String,
+        port: u16,
     },
 }
 
@@ -91,6 +95,10 @@ impl McpServer {
             Action::ExportFiles { sandbox, path, name, overwrite } => {
                 let lease = self.existing(&sandbox).await?;
                 self.export(&lease.0, &path, name, overwrite == Some(true), &mut answer).await?;
+            }
+            Action::PublishPort { sandbox, port } => {
+                let address = ports::publish(&self.existing(&sandbox).await?.0, port).await?;
+                answer.note(format!("the user can reach port {port} at http://{address}"));
             }
         }
         Ok(answer.finish())

@@ -99,6 +99,16 @@ pub fn tools(config: &McpConfig) -> Vec<Tool> {
             ],
         )
     }));
+    tools.extend(config.allows_ports.then(|| {
+        let port = json!({"type": "integer", "minimum": 1, "maximum": 65535, "description": "The TCP port in the sandbox"});
+        tool(
+            "publish_port",
+            "Let the user reach a server that runs in a lasting sandbox, as with a browser. Returns \
+             its address on the user's machine, which works until the sandbox is closed.",
+            [sandbox(), ("port", port)],
+            [],
+        )
+    }));
     tools
 }
 

@@ -29,6 +29,8 @@ pub struct McpConfig {
     pub export: Option<PathBuf>,
     /// What is left out of an export.
     pub exclude: Exclude,
+    /// Whether the model may publish ports on the host's loopback.
+    pub allows_ports: bool,
     /// What the policy grants, as `Tools::list` gives it.
     pub tools: Option<serde_json::Value>,
 }

@@ -5,6 +5,7 @@ mod answer;
 mod catalog;
 mod config;
 mod files;
+mod ports;
 mod running;
 
 use std::collections::BTreeMap;

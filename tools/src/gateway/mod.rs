@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use thawbox::tools::{Caller, Refusal, Tool, Value};
+use thawbox::tools::{Caller, Diversion, Refusal, Tool, Value};
 use thawbox::{Connection, Store, Tools};
 
 use self::request::{Guest, send_refusal};
@@ -21,6 +21,9 @@ use crate::policy::{self, Table};
 /// No registered service has it, and no program picks a port this low by chance.
 const PORT: u16 = 880;
 const AUTHORITY: &str = "127.0.0.1:880";
+
+/// What a guest's programs reach without the proxy.
+const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 /// How long either side of a connection may stand still.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -81,15 +84,15 @@ impl Gateway {
     pub fn install(self, tools: &mut Tools) {
         self.env.iter().for_each(|(name, (value, _))| _ = tools.env(name, value));
         if !self.allowed.is_empty() {
-            // The guest's own loopback is reached directly, unless the policy means the host's.
-            let own =
-                ["localhost", "127.0.0.1", "::1"].into_iter().filter(|it| !self.allowed.names(it));
-            let (own, proxy) = (Vec::from_iter(own).join(","), format!("http://{AUTHORITY}"));
+            let proxy = format!("http://{AUTHORITY}");
+            let own = LOOPBACK.join(",");
+            let all = [("http_proxy", &proxy), ("https_proxy", &proxy), ("no_proxy", &own)];
             for (name, value) in
-                [("http_proxy", &proxy), ("https_proxy", &proxy), ("no_proxy", &own)]
+                all.into_iter().flat_map(|(name, value)| in_both_cases(name, value))
             {
-                tools.env(name, value).env(&name.to_ascii_uppercase(), value);
+                tools.env(&name, &value);
             }
+            self.diversion().into_iter().for_each(|diversion| _ = tools.divert(diversion));
             let store = Store::from_env().ok();
             tools.file(ROOTS, &thawbox_tls::roots_as_pem(store.as_ref().map(Store::path)));
             ROOTS_VARIABLES.into_iter().for_each(|name| _ = tools.env(name, ROOTS));
@@ -97,6 +100,15 @@ impl Gateway {
         if !self.allowed.is_empty() || !self.endpoints.is_empty() {
             tools.listen(PORT, move |connection, caller| self.serve(connection, caller));
         }
+    }
+
+    /// `no_proxy` cannot tell the host's ports of a loopback address from the guest's, so the guest's
+    /// kernel does. With one that cannot, the whole address is the host's.
+    fn diversion(&self) -> Option<Diversion> {
+        let addresses = Some(self.allowed.on_loopback()).filter(|all| !all.is_empty())?;
+        let own = Vec::from_iter(LOOPBACK.into_iter().filter(|it| !self.allowed.names(it)));
+        let fallback_env = in_both_cases("no_proxy", &own.join(",")).into();
+        Some(Diversion { proxy: PORT, addresses, fallback_env })
     }
 
     fn serve(&self, connection: Connection, caller: &Caller) {
@@ -129,4 +141,8 @@ impl Gateway {
             };
         }
     }
+}
+
+fn in_both_cases(name: &str, value: &str) -> [(String, String); 2] {
+    [name.into(), name.to_ascii_uppercase()].map(|name| (name, value.into()))
 }

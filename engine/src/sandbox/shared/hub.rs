@@ -100,10 +100,6 @@ impl Hub {
         waited.unwrap_or_else(PoisonError::into_inner).0
     }
 
-    pub fn new_id(&self) -> u32 {
-        self.state().new_id()
-    }
-
     /// A task that comes after the end is dropped.
     pub fn assign(&self, task: Task) {
         let mut state = self.state();

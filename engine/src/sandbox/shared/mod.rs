@@ -9,19 +9,20 @@ mod hub;
 mod view;
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use abi::message::Request;
-use abi::packet::{FIRST_HOST_PAIR, Kind};
+use abi::packet::Kind;
 
 use self::hub::Hub;
 pub use self::view::View;
 use super::Sandbox;
 use crate::session::Profile;
 use crate::tools::Grant;
-use crate::{Connection, Error, Result, Session, Store, Task, Template, lock};
+use crate::{Connection, Error, PortMapping, Result, Session, Store, Task, Template, lock};
 
 /// A sandbox with a thread of its own, made by [`Sandbox::share`]. Clones share it.
 ///
@@ -98,10 +99,24 @@ impl SharedSandbox {
 
     /// Connects to a program that listens on the guest's loopback.
     pub fn connect(&self, port: u16) -> Result<Connection> {
-        let pair = FIRST_HOST_PAIR + self.0.hub.new_id() * 2 % FIRST_HOST_PAIR;
-        let connection = self.on_driver(move |sandbox| Ok(sandbox.wire.dial(pair)))?;
+        let (pair, connection) = self.on_driver(|sandbox| Ok(sandbox.wire.dial()))?;
         self.open().ask("connect", |_| Ok(Request::Connect { port, pair }))?;
         Ok(connection)
+    }
+
+    /// Does what [`Sandbox::publish`] does.
+    pub fn publish(&self, mapping: PortMapping) -> Result<SocketAddr> {
+        self.on_driver(move |sandbox| sandbox.publish(mapping))
+    }
+
+    /// Does what [`Sandbox::published`] does.
+    pub fn published(&self) -> Result<Vec<PortMapping>> {
+        self.on_driver(|sandbox| Ok(sandbox.published()))
+    }
+
+    /// Does what [`Sandbox::unpublish`] does.
+    pub fn unpublish(&self, address: SocketAddr) -> Result<bool> {
+        self.on_driver(move |sandbox| Ok(sandbox.unpublish(address)))
     }
 
     /// Does what [`Sandbox::snapshot`] does. The guest stands still meanwhile, and then its commands

@@ -18,6 +18,8 @@ struct Stream {
     credit: Cell<usize>,
     /// It was open when its host went away, or gave it up.
     is_cut: Cell<bool>,
+    /// It was the latter.
+    is_abandoned: Cell<bool>,
     queue: WaitQueue,
 }
 
@@ -54,6 +56,7 @@ impl Stream {
             bytes: RefCell::default(),
             credit: Cell::new(credit),
             is_cut: Cell::new(false),
+            is_abandoned: Cell::new(false),
             queue: WaitQueue::default(),
         });
         OPEN.borrow_mut().insert(id, stream.clone());
@@ -84,6 +87,7 @@ pub fn receive(kind: Kind, id: StreamId, payload: &[u8]) {
             .update(|credit| credit + u32::read_from_bytes(payload).unwrap_or(0) as usize),
         Kind::End | Kind::Reset => {
             stream.is_cut.set(kind == Kind::Reset);
+            stream.is_abandoned.set(kind == Kind::Reset);
             OPEN.borrow_mut().remove(&id);
         }
         _ => return,
@@ -113,6 +117,11 @@ impl Incoming {
 
     pub fn is_cut(&self) -> bool {
         self.0.is_cut.get()
+    }
+
+    /// Whether a host that is still there has cut it.
+    pub fn is_abandoned(&self) -> bool {
+        self.0.is_abandoned.get()
     }
 
     /// Whether [`lend`](Self::lend) would not have to wait.
@@ -204,6 +213,11 @@ impl Outgoing {
 
     pub fn end(&self) {
         self.0.close(Kind::End);
+    }
+
+    /// Ends a stream whose content is not whole.
+    pub fn abandon(&self) {
+        self.0.close(Kind::Reset);
     }
 }
 

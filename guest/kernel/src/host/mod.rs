@@ -2,6 +2,7 @@
 
 mod background;
 mod code;
+mod divert;
 mod export;
 mod groups;
 mod import;
@@ -50,6 +51,7 @@ pub fn receive() {
         if MAY_BE_COPY.take() && (kind != Kind::Request || !Request::is_continue(&payload)) {
             stream::cut_all();
             ports::close_all();
+            divert::stop();
             job::detach_all();
             standby::keep(false);
         }
@@ -95,6 +97,10 @@ fn serve(id: u32, request: Option<Request>) {
         Some(Request::Listen { port }) => reply(id, ports::listen(port)),
         Some(Request::Connect { port, pair }) => {
             reply_later(id, ports::connect(port, stream::open_pair(pair)));
+        }
+        Some(Request::Divert { proxy, addresses }) => {
+            divert::start(proxy, addresses);
+            reply(id, Ok(()));
         }
         Some(Request::Continue) => {}
         Some(Request::Quiesce) => {

@@ -7,7 +7,7 @@ use abi::packet::Kind;
 use linux_raw_sys::net::*;
 
 use super::pump::{Input, Output};
-use crate::channel::stream::{Pair, offer_pair};
+use crate::channel::stream::{Incoming, Pair, offer_pair};
 use crate::net::{self, Class, MAX_BACKLOG, Sides, Socket, encode_inet_address};
 use crate::prelude::*;
 use crate::sched;
@@ -38,10 +38,11 @@ pub fn close_all() {
 
 pub async fn connect(port: u16, pair: Pair) -> Reply {
     // A server that binds "localhost" may have got either address.
-    let file = match dial((Ipv4Addr::LOCALHOST, port).into()).await {
-        Err(ECONNREFUSED) => dial((Ipv6Addr::LOCALHOST, port).into()).await,
+    let file = match dial((Ipv4Addr::LOCALHOST, port).into(), &pair.0).await {
+        Err(ECONNREFUSED) => dial((Ipv6Addr::LOCALHOST, port).into(), &pair.0).await,
         dialled => dialled,
     };
+    let file = file.inspect_err(|_| pair.1.abandon());
     sched::spawn_service(relay(file.map_err(|Errno(errno)| Failure::Port { port, errno })?, pair));
     Ok(())
 }
@@ -52,13 +53,20 @@ fn socket_for(address: SocketAddr) -> Result<(Rc<File>, Vec<u8>)> {
     Ok((file, encode_inet_address(family, address)))
 }
 
-async fn dial(address: SocketAddr) -> Result<Rc<File>> {
+/// Waits for room in the server's backlog, for as long as the host does.
+async fn dial(address: SocketAddr, from_host: &Incoming) -> Result<Rc<File>> {
     let (file, address) = socket_for(address)?;
     let socket = Socket::of(&file)?;
+    // Were it diverted, the host's clients would reach the host's own ports.
+    socket.set_option(SOL_SOCKET, SO_DONTROUTE, 1i32.as_bytes())?;
     loop {
         match socket.connect(&address) {
             Err(EINPROGRESS) => {}
-            Err(EALREADY) => socket.endpoint().queue.wait().await,
+            Err(EALREADY) if from_host.is_cut() => return Err(ECONNABORTED),
+            Err(EALREADY) => {
+                from_host.queue().add_waiter();
+                socket.endpoint().queue.wait().await;
+            }
             outcome => return outcome.map(|()| file.clone()),
         }
     }
@@ -80,16 +88,29 @@ async fn accept_all(listener: Weak<File>, port: u16) {
     }
 }
 
-/// Moves bytes both ways until each way has ended.
-async fn relay(file: Rc<File>, (from_host, to_host): Pair) {
+/// Moves bytes both ways until each way has ended. A reset from either side is passed on.
+pub async fn relay(file: Rc<File>, (from_host, to_host): Pair) {
+    let Ok(socket) = Socket::of(&file) else { return };
     let mut input = Some(Input { stream: from_host, file: file.clone() });
     let mut output = Some(Output { file: file.clone(), stream: to_host, left: usize::MAX });
+    let mut was_reset = false;
     loop {
+        if input.as_ref().is_some_and(|input| input.stream.is_abandoned()) {
+            // With no time to linger, the close is a reset.
+            let _ = socket.set_option(SOL_SOCKET, SO_LINGER, [1i32, 0].as_bytes());
+            return;
+        }
+        // The first read or write takes the error away.
+        was_reset |= socket.endpoint().error.get() == Some(ECONNRESET);
         if input.take_if(|input| !input.pump()).is_some() {
             // It fails only if the connection is over already.
-            let _ = Socket::of(&file).and_then(|socket| socket.shutdown(Sides::SEND));
+            let _ = socket.shutdown(Sides::SEND);
         }
-        output.take_if(|output| !output.pump());
+        if let Some(output) = output.take_if(|output| !output.pump())
+            && was_reset
+        {
+            output.stream.abandon();
+        }
         if input.is_none() && output.is_none() {
             return;
         }

@@ -20,7 +20,10 @@ mod unix;
 pub use control::Envelope;
 pub use endpoint::Sides;
 pub use inbox::Received;
-pub use inet::{EPHEMERAL, as_v6, encode as encode_inet_address, parse as parse_inet_address};
+pub use inet::{
+    EPHEMERAL, Stray, as_v6, catch_strays, encode as encode_inet_address,
+    parse as parse_inet_address,
+};
 use linux_raw_sys::net::*;
 use linux_raw_sys::netlink::NETLINK_SOCK_DIAG;
 pub use socket::{Protocol, Socket};

@@ -6,10 +6,12 @@ mod address;
 mod connection;
 mod listener;
 mod ports;
+mod stray;
 mod tcp;
 mod udp;
 
 pub use address::{as_v6, encode, parse};
 pub use ports::EPHEMERAL;
+pub use stray::{Stray, catch_strays};
 pub use tcp::Tcp;
 pub use udp::Udp;

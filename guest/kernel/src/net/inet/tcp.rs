@@ -6,6 +6,7 @@ use super::address;
 use super::connection::{Connection, Phase};
 use super::listener::Listener;
 use super::ports::{Binding, Port};
+use super::stray::Stray;
 use crate::io::{Sink, Source};
 use crate::net::endpoint::{Endpoint, Sides};
 use crate::net::{Envelope, Protocol, Received, family_of};
@@ -36,6 +37,12 @@ impl Tcp {
         Self { port: Port::new(endpoint, None), state: RefCell::default() }
     }
 
+    /// The server's socket for a connection, which shares the port of its listener if it has one.
+    pub(super) fn accepted(connection: Rc<Connection>, binding: Option<Rc<Binding>>) -> Self {
+        let port = Port::new(connection.near.clone(), binding);
+        Self { port, state: RefCell::new(State::Connected(connection)) }
+    }
+
     fn state(&self) -> State {
         self.state.borrow().clone()
     }
@@ -56,7 +63,7 @@ impl Tcp {
         let (client, server) = Connection::pair(endpoint, &far, route);
         match binding.and_then(|binding| binding.listener.borrow().upgrade()) {
             Some(listener) => listener.offer(server),
-            None => server.reset(),
+            None => Stray::offer(server),
         }
         let client = Rc::new(client);
         self.state.replace(State::Dialled(client.clone()));
@@ -153,14 +160,8 @@ impl Protocol for Tcp {
     fn accept(&self) -> Result<(Rc<dyn Protocol>, Vec<u8>)> {
         let State::Listening(listener) = self.state() else { return Err(EINVAL) };
         let connection = listener.take().ok_or(EAGAIN)?;
-        let (port, address) = (
-            Port::new(connection.near.clone(), self.port.binding()),
-            self.port.encode(connection.route.remote),
-        );
-        Ok((
-            Rc::new(Self { port, state: RefCell::new(State::Connected(Rc::new(connection))) }),
-            address,
-        ))
+        let address = self.port.encode(connection.route.remote);
+        Ok((Rc::new(Self::accepted(Rc::new(connection), self.port.binding())), address))
     }
 
     fn name(&self) -> Vec<u8> {
