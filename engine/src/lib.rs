@@ -105,6 +105,8 @@ mod manual {
     mod jail {}
     #[doc = include_str!("../../docs/library.md")]
     mod library {}
+    #[doc = include_str!("../../docs/ports.md")]
+    mod ports {}
     #[doc = include_str!("../../docs/restore.md")]
     mod restore {}
 }

@@ -16,13 +16,15 @@ fn each_option_opens_only_what_it_needs() {
     let allowed = |arguments: &str, jail| {
         let mut command = Home::shared().command(&Vec::from_iter(arguments.split(' ')));
         command.env("LD_PRELOAD", folder.path().join("words.so")).env("THAWBOX_JAIL", jail);
-        finish(command.current_dir(&folder)).status(0).stderr().trim_end().to_owned()
+        let said = finish(command.current_dir(&folder)).status(0).stderr();
+        said.rsplit('\n').next().unwrap().trim_end().to_owned()
     };
     for (arguments, expected) in [
         ("run true", ""),
         ("eval in", ""),
         ("batch in", ""),
         ("run --tty true", "set-terminal"),
+        ("run --publish 0:80 true", "accept"),
         ("run --copy-in in:. true", "read"),
         ("batch --copy-in in:. in", "read"),
         ("batch --restore mmap in", "read"),
@@ -32,7 +34,10 @@ fn each_option_opens_only_what_it_needs() {
     ] {
         assert_eq!(allowed(arguments, ""), expected, "{arguments}");
     }
-    assert_eq!(allowed("run true", "off"), "exec socket read add remove change set-terminal type");
+    assert_eq!(
+        allowed("run true", "off"),
+        "exec socket listen connect accept read add remove change set-terminal type"
+    );
 }
 
 #[test]

@@ -17,6 +17,9 @@ __attribute__((destructor)) static void last_words(void) {
     char *const argv[] = {"absent", NULL};
     report("exec", execv("./absent", argv));
     report("socket", socket(AF_UNIX, SOCK_STREAM, 0));
+    report("listen", listen(-1, 1));
+    report("connect", connect(-1, NULL, 0));
+    report("accept", accept4(-1, NULL, NULL, 0));
     report("read", open("in", O_RDONLY));
     report("add", open("out/absent/new", O_WRONLY | O_CREAT | O_EXCL, 0600));
     report("remove", unlink("out/absent"));

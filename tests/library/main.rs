@@ -4,6 +4,7 @@ mod branches;
 mod embedding;
 mod guest;
 mod pool;
+mod ports;
 mod sharing;
 #[path = "../support/mod.rs"]
 mod support;

@@ -6,7 +6,7 @@ import contextlib
 import os
 
 from mcp import ClientSession, StdioServerParameters, stdio_client
-from support import COMMAND
+from support import COMMAND, eventually, fetch, is_listening
 
 
 @contextlib.asynccontextmanager
@@ -161,5 +161,29 @@ def test_output_from_the_background_comes_once_with_a_later_answer() -> None:
             assert "[from the background:\n" in answers[-1]
             assert "".join(answers).count("ready") == 1
             assert await run("echo own") == "own\n"
+
+    asyncio.run(main())
+
+
+def test_a_model_that_may_publishes_a_port():
+    async def main():
+        async with connect("--allow-ports") as session:
+
+            async def publish(port, fails=False, sandbox="s"):
+                return await text(session, "publish_port", fails, sandbox=sandbox, port=port)
+
+            serve = "echo hi >a; python3 -m http.server >/dev/null 2>&1 &"
+            wait = "until (: </dev/tcp/127.0.0.1/8000) 2>/dev/null; do sleep 0.05; done"
+            await text(session, "run_command", command=serve + wait, sandbox="s")
+            answer = await publish(8000)
+            url = answer.strip("[").split()[0]
+            assert url.startswith("http://127.0.0.1:") and fetch(f"{url}/a").body == b"hi\n"
+            assert await publish(8000) == answer
+            assert "no sandbox" in await publish(8000, True, "other")
+            assert "cannot be 0" in await publish(0, True)
+            assert len({await publish(port) for port in range(1, 8)}) == 7
+            assert "8 ports" in await publish(8, True)
+            await text(session, "close_sandbox", sandbox="s")
+            eventually(lambda: not is_listening(int(url.rpartition(":")[2])))
 
     asyncio.run(main())

@@ -2,11 +2,15 @@
 //! speak to that kernel as this one does: these values may change only with a new `abi::VERSION`
 //! or `STATE_VERSION`, and the old ones must then still be served.
 
+use std::io::{self, Write};
+use std::net::TcpStream;
+
 use abi::message::{self, Failure, Notice, Reply, Request, Role, Spawn, Status, TerminalSize};
 use abi::{control, layout};
 
 use super::{create, new_store};
-use crate::{Command, Error, Outcome, Sandbox, Store, snapshotter};
+use crate::tools::Diversion;
+use crate::{Command, Error, Outcome, PortMapping, Sandbox, Store, Tools, snapshotter};
 use thawbox_vm::{STATE_VERSION, State};
 
 fn hex(message: &impl serde::Serialize) -> String {
@@ -92,18 +96,36 @@ fn a_store_of_version_1_opens_whole() {
     assert_eq!(read(&mut sandbox, "/extra"), "from a layer\n");
 }
 
-#[test]
-fn the_kernel_of_the_first_release_is_still_served() {
-    let (_folder, store) = store_of_version_1();
+fn start_first_kernel(store: &Store) -> Sandbox {
     // Its guest uses nothing that a CPU of the last ten years lacks.
-    let path = snapshot_of(&store, "live");
+    let path = snapshot_of(store, "live");
     let stored = snapshotter::Snapshot::open(&path).unwrap();
     let state = State::decode_for_any_cpu(stored.state()).unwrap();
     assert_eq!(state.encode(), stored.state());
     let state = state.made_here().unwrap().encode();
     snapshotter::Draft::new(stored.len()).parent(&stored).state(&state).finish(path).unwrap();
+    Sandbox::start(&store.open("live", &mut |_| {}).unwrap()).unwrap()
+}
 
-    let mut sandbox = Sandbox::start(&store.open("live", &mut |_| {}).unwrap()).unwrap();
+#[test]
+fn the_first_kernel_takes_published_ports_and_diverts_none() {
+    let (_folder, store) = store_of_version_1();
+    let (mut sandbox, mut tools) = (start_first_kernel(&store), Tools::new());
+    let fallback_env = vec![("no_proxy".into(), "older".into())];
+    tools.env("no_proxy", "newer").divert(Diversion { proxy: 7, addresses: vec![], fallback_env });
+    tools.listen(7, |mut connection, _| connection.write_all(b"hello").unwrap());
+    sandbox.grant(&tools).unwrap();
+    assert_eq!(sandbox.grant.as_ref().unwrap().env()[0].1, "older");
+
+    let address = sandbox.publish(PortMapping::new(0, 7)).unwrap();
+    let _running = sandbox.share().unwrap();
+    assert_eq!(io::read_to_string(TcpStream::connect(address).unwrap()).unwrap(), "hello");
+}
+
+#[test]
+fn the_kernel_of_the_first_release_is_still_served() {
+    let (_folder, store) = store_of_version_1();
+    let mut sandbox = start_first_kernel(&store);
     let report = sandbox.run(Command::new("call-tool").arg("--help").stats(true)).unwrap();
     assert!(report.outcome == Outcome::Exited(0) && report.stdout.starts_with(b"Usage"));
     assert!(report.stats.is_none() && sandbox.page_owners(&[0]).unwrap().is_empty());

@@ -197,7 +197,7 @@ fn enter(kind: &str) -> Result<(), Error> {
             let is_lazy = doctor::userfaultfd().and(doctor::io_uring()).is_ok();
             let mode = if is_lazy { RestoreMode::Prefetch } else { RestoreMode::Mmap };
             jail.allow_pool(&template()?, mode)?.allow_snapshots(&Store::at("store"))?;
-            jail.allow_terminal().allow_copy_in(&copy_in).allow_copy_out(&copy_out)?
+            jail.allow_terminal().allow_ports().allow_copy_in(&copy_in).allow_copy_out(&copy_out)?
         }
         _ => panic!("{kind} is no jail"),
     }

@@ -98,7 +98,8 @@ impl McpServer {
             }
             Action::PublishPort { sandbox, port } => {
                 let address = ports::publish(&self.existing(&sandbox).await?.0, port).await?;
-                answer.note(format!("the user can reach port {port} at http://{address}"));
+                answer
+                    .note(format!("http://{address} leads to port {port}, on the user's machine"));
             }
         }
         Ok(answer.finish())
