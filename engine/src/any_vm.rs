@@ -7,7 +7,7 @@ use std::time::Duration;
 use thawbox_vm::{Checkpoint, Counters, Medium, Packet, Usage, Vm, Wait, thread_cpu_time};
 
 use crate::link::Link;
-use crate::worker::Remote;
+use crate::worker::{Member, Remote};
 use crate::{Restore, Result};
 
 /// Dropping it destroys the VM. The methods are those of [`Vm`].
@@ -46,6 +46,10 @@ impl AnyVm {
         !matches!(&self.0, Place::Worker(vm) if !vm.is_alive())
     }
 
+    pub fn member(&self) -> Option<Member> {
+        if let Place::Worker(vm) = &self.0 { vm.member.clone() } else { None }
+    }
+
     /// A worker's jail lets it do this at any time.
     pub fn prime(&mut self) -> Result<()> {
         if let Place::Here(vm) = &mut self.0 { Ok(vm.prime()?) } else { Ok(()) }
@@ -53,6 +57,10 @@ impl AnyVm {
 
     pub fn cpu_time(&self) -> Duration {
         either!(&self.0, vm => vm.cpu_time())
+    }
+
+    pub fn memory_used(&self) -> u64 {
+        either!(&self.0, vm => vm.memory_used())
     }
 
     pub fn rewind(&mut self) -> Result<bool> {

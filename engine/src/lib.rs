@@ -80,7 +80,7 @@ pub use pool::{Pool, PoolOptions, PoolStats, Ticket};
 pub use ports::PortMapping;
 pub use recipe::Recipe;
 pub use runtime::Runtime;
-pub use sandbox::{Sandbox, SharedSandbox, View};
+pub use sandbox::{PresentUse, Sandbox, SharedSandbox, View};
 pub use session::{
     ArchiveWriter, ColdReason, Command, Handle, Input, InputWriter, Killed, Output, PageOwner,
     Report, Session, Stats, Stdio, Transfer, Warmth,
@@ -94,7 +94,7 @@ use thawbox_sys::lock;
 use thawbox_vm::trace;
 pub use thawbox_vm::{Restore, RestoreMode, UnknownRestoreMode, printable};
 pub use tools::Tools;
-pub use worker::{Workers, serve_pool};
+pub use worker::{Exemption, Member, WorkerGroup, Workers, serve_pool};
 
 /// The manual's Rust examples, as doctests.
 #[cfg(doctest)]

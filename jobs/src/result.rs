@@ -7,9 +7,9 @@ use thawbox::copy::Copied;
 use thawbox::{Error, Outcome, Report, Restore, Warmth};
 use thawbox_units::show_size;
 
-use crate::Stats;
 use crate::bytes::{Base64, Lossy, text};
 use crate::collect::Collected;
+use crate::{FrontEnd, Stats};
 
 /// The exit status when Thawbox itself fails.
 const FAILURE: u8 = 125;
@@ -22,6 +22,7 @@ const MAX_NAMED: usize = 10;
 /// What a run was allowed, for the remarks on it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
+    pub front_end: FrontEnd,
     pub memory: u64,
     pub timeout: Option<Duration>,
     pub cpu_time: Option<Duration>,
@@ -53,6 +54,8 @@ pub struct Object<'a> {
     exit_code: u8,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    advice: Option<String>,
     stdout: Lossy<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     stdout_base64: Option<Base64<'a>>,
@@ -178,16 +181,18 @@ impl Run {
         remarks
     }
 
-    fn explain(&self, report: &Report) -> Vec<String> {
-        let (limits, mut remarks) = (self.limits, Vec::new());
-        if !report.out_of_memory.is_empty() || report.outcome == Outcome::OutOfMemory {
-            let victim = report.out_of_memory.first().map_or("the command", |killed| &killed.name);
-            remarks.push(format!(
-                "the sandbox ran out of its {} of memory, and {victim} was killed; \
-                 raise the limit with --memory",
-                show_size(limits.memory)
-            ));
+    /// What the sandbox ran out of, if anything, and how to give it more.
+    pub fn advice(&self) -> Option<String> {
+        let (Limits { front_end, memory, .. }, report) = (self.limits, self.report.as_ref()?);
+        match report.out_of_memory.first() {
+            Some(killed) => Some(front_end.explain_kill(killed)),
+            None => (report.outcome == Outcome::OutOfMemory)
+                .then(|| front_end.explain_memory(memory, "the command")),
         }
+    }
+
+    fn explain(&self, report: &Report) -> Vec<String> {
+        let (limits, mut remarks) = (self.limits, Vec::from_iter(self.advice()));
         remarks.extend(report.truncated.then(|| match limits.max_output {
             Some(cap) => format!(
                 "output past {} was dropped; raise the limit with --max-output",
@@ -223,6 +228,7 @@ impl Run {
             outcome,
             exit_code,
             error: (!errors.is_empty()).then(|| errors.join("\n")),
+            advice: self.advice(),
             stdout,
             stdout_base64,
             stderr,

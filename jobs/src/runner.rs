@@ -10,7 +10,7 @@ use thawbox_units::Limit;
 
 use crate::collect::Collected;
 use crate::result::Limits;
-use crate::{Bytes, Name, Request, Run, upload};
+use crate::{Bytes, FrontEnd, Name, Request, Run, upload};
 
 /// A request that has been checked, and made ready for sandboxes of one template.
 pub struct Runner {
@@ -31,8 +31,9 @@ pub enum Inputs<'a> {
 }
 
 impl Runner {
-    pub fn new(request: Request, settings: &Settings) -> Result<Self> {
+    pub fn new(request: Request, settings: &Settings, front_end: FrontEnd) -> Result<Self> {
         let limits = Limits {
+            front_end,
             memory: request.memory(settings),
             timeout: request.timeout(),
             cpu_time: request.cpu_time.and_then(|Limit(limit)| limit),

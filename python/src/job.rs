@@ -9,15 +9,15 @@ use std::time::Duration;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use thawbox::{Error, Outcome, Output, Session, Stdio};
-use thawbox_jobs::{Bytes, Callback, Inputs, Job, Name, Request, Runner};
+use thawbox::{Error, Outcome, Output, Session, Settings, Stdio};
+use thawbox_jobs::{Bytes, Callback, FrontEnd, Inputs, Job, Name, Request, Runner};
 use thawbox_units::Limit;
 
-use crate::error::size;
+use crate::error::{raise, size};
 use crate::wait::Wait;
 
-/// The arguments of `Result` in order, but for the last, and then those of its `Stats`.
-pub type Answer = (Fields, Option<Stats>);
+/// The first arguments of `Result` in order, those of its `Stats`, and its advice.
+pub type Answer = (Fields, Option<Stats>, Option<String>);
 
 type Fields = (
     &'static str,
@@ -85,6 +85,10 @@ impl Packed {
     }
 }
 
+pub fn runner(request: Request, settings: &Settings) -> PyResult<Runner> {
+    Runner::new(request, settings, FrontEnd::Python).map_err(raise)
+}
+
 /// Thawbox's own failures are errors, and so is a job that was cancelled.
 pub fn run(
     runner: &mut Runner,
@@ -102,7 +106,7 @@ pub fn run(
         let report = session.run_with(command, stdio)?;
         if report.outcome == Outcome::Cancelled { Err(Error::Cancelled) } else { Ok(report) }
     });
-    let (outcome, exit_code) = run.verdict();
+    let ((outcome, exit_code), advice) = (run.verdict(), run.advice());
     let report = match (run.report, run.errors.into_iter().next()) {
         (Some(report), None) => report,
         (_, error) => return Err(error.unwrap_or(Error::Cancelled)),
@@ -128,7 +132,7 @@ pub fn run(
         warm,
         cold_reason,
     );
-    Ok((fields, stats))
+    Ok((fields, stats, advice))
 }
 
 pub fn seconds(name: &str, value: Option<f64>) -> PyResult<Option<Duration>> {

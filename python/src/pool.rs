@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use pyo3::prelude::*;
 use thawbox::{PoolOptions, PoolStats, Store, Ticket};
-use thawbox_jobs::Runner;
 
 use crate::error::{raise, size};
 use crate::job::{self, Answer, Listeners, Packed, seconds};
@@ -49,7 +48,7 @@ impl Pool {
     ) -> PyResult<Answer> {
         let (pool, request) = (self.inner.get()?, job.into_request(self.memory)?);
         let ticket = Ticket::new(request.options(pool.template().settings()));
-        let mut runner = Runner::new(request, pool.template().settings()).map_err(raise)?;
+        let mut runner = job::runner(request, pool.template().settings())?;
         let wait = Wait::new(ticket.handle(), stop);
         wait.during(py, || {
             // If the pool is closed meanwhile, it ends here, without the interpreter.

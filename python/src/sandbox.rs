@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use thawbox::copy::{CopyIn, CopyOut, Exclude};
 use thawbox::{Error, Options, PortMapping, Settings, SharedSandbox, Store, Transfer};
-use thawbox_jobs::{Job, Request, Runner};
+use thawbox_jobs::{Job, Request};
 
 use crate::error::{raise, size};
 use crate::job::{self, Answer, Listeners, Packed};
@@ -89,7 +89,7 @@ impl Sandbox {
         listeners: Listeners,
         stop: Option<&Stop>,
     ) -> PyResult<Answer> {
-        let mut runner = Runner::new(job.into_request(None)?, &self.settings).map_err(raise)?;
+        let mut runner = job::runner(job.into_request(None)?, &self.settings)?;
         self.with_view(py, stop, |view, wait| job::run(&mut runner, view, &listeners, wait))
     }
 

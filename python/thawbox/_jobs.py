@@ -102,6 +102,7 @@ class Result:
     warm: bool | None = None
     cold_reason: str | None = None
     stats: Stats | None = None
+    advice: str | None = None
 
     @property
     def stdout(self) -> str:
@@ -136,12 +137,15 @@ class Failed(Error):
         result = self.result
         last = result.error or result.stderr.strip().rpartition("\n")[2]
         ending = f"the job ended as {result.outcome!r}, with status {result.exit_code}"
+        if result.advice:
+            return f"{ending}: {result.advice}"
         return f"{ending}: {last[:200]!r}" if last else ending
 
 
-def result_of(answer: tuple[Any, Any]) -> Result:
-    fields, stats = answer
+def result_of(answer: tuple[Any, Any, str | None]) -> Result:
+    fields, stats, advice = answer
     result = Result(*fields)
+    result.advice = advice
     if stats:
         result.stats = Stats(*stats)
     return result

@@ -1,4 +1,4 @@
-//! The limit on the sandboxes that run at once.
+//! Whether one more sandbox may run: within the limit on their number, and within the totals.
 
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -8,6 +8,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, TryAcquireError};
 
 use crate::failure::{Failure, Result};
 use crate::lock;
+use crate::totals::Totals;
 
 /// The right to run one sandbox, until it is dropped.
 pub type Permit = OwnedSemaphorePermit;
@@ -15,16 +16,25 @@ pub type Permit = OwnedSemaphorePermit;
 pub struct Admission {
     permits: Arc<Semaphore>,
     size: usize,
+    totals: Arc<Totals>,
     last_refusal: Mutex<Option<Instant>>,
 }
 
 impl Admission {
-    pub fn new(size: usize) -> Self {
-        Self { permits: Arc::new(Semaphore::new(size)), size, last_refusal: Mutex::default() }
+    pub fn new(size: usize, totals: Arc<Totals>) -> Self {
+        Self {
+            permits: Arc::new(Semaphore::new(size)),
+            size,
+            totals,
+            last_refusal: Mutex::default(),
+        }
     }
 
     /// Never waits: a place may be held for hours, and clients try again by themselves.
     pub fn enter(&self) -> Result<Permit> {
+        self.totals
+            .check_room()
+            .inspect_err(|_| *lock(&self.last_refusal) = Some(Instant::now()))?;
         self.permits.clone().try_acquire_owned().map_err(|error| match error {
             TryAcquireError::Closed => {
                 Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping")

@@ -28,6 +28,9 @@ pub struct Config {
     pub max_stored: usize,
     /// The most memory that a client can ask for, in bytes. A template's own limit is always granted.
     pub max_memory: u64,
+    /// The most memory that the server and all its sandboxes may hold, in bytes. By default it is
+    /// three quarters of the host's, or of its control group's limit.
+    pub total_memory: Option<u64>,
     /// The most bytes in one upload.
     pub max_upload: u64,
     /// The longest that a client can have a sandbox run without asking again.
@@ -58,6 +61,8 @@ impl Config {
             format!("{:?} cannot name a node; use up to 24 lowercase letters and digits", self.node)
         } else if !(1..=1 << 20).contains(&self.max_sandboxes) {
             "the limit on sandboxes must be from 1 to 1048576".into()
+        } else if self.total_memory.is_some_and(|bytes| bytes < 128 << 20) {
+            "no sandbox could run in so little memory; give --total-memory at least 128M".into()
         } else {
             return Ok(());
         };

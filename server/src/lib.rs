@@ -25,6 +25,7 @@ mod service;
 mod signals;
 mod spool;
 mod stream;
+mod totals;
 
 pub use config::Config;
 pub use lasting::collect_garbage;

@@ -67,6 +67,7 @@ impl Server {
         }
         let signals = Signals::watch().map_err(Error::system("watch for signals"))?;
         let service = Arc::new(Service::new(config)?);
+        service.keep_within_totals()?;
         Ok(Self { service, listener, other_loopback, address, signals, runtime })
     }
 
@@ -82,7 +83,8 @@ impl Server {
         let Self { service, listener, other_loopback, address, mut signals, runtime } = self;
         let open = Connections::new(service.config.max_sandboxes);
         let (node, max_connections) = (&service.config.node, open.limit);
-        tracing::info!(%address, node, max_connections, "listening");
+        let total_memory = service.totals.memory.bytes;
+        tracing::info!(%address, node, max_connections, total_memory, "listening");
         let stored = runtime.block_on(async {
             let (stop, stopping) = watch::channel(());
             let routes = Arc::new(Routes::new(service.clone()));

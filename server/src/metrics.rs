@@ -12,6 +12,7 @@ use prometheus_client::registry::Registry;
 use thawbox::PoolStats;
 
 use crate::failure::{Failure, Result};
+use crate::totals::Totals;
 
 /// Values come from fixed sets or are templates' names, so they need no escaping.
 type Labels = Vec<(&'static str, String)>;
@@ -49,6 +50,7 @@ impl Metrics {
         &self,
         sandboxes: &[(&str, usize)],
         pools: &[(String, PoolStats)],
+        totals: &Totals,
     ) -> Result<Response> {
         let Self { requests, latencies, events } = self;
         let mut registry = Registry::with_prefix("thawbox");
@@ -71,6 +73,12 @@ impl Metrics {
         };
         gauge("pool_ready", "Rewound VMs that wait for a sandbox", each(|it| it.ready));
         gauge("pool_workers", "Worker processes", each(|it| it.workers));
+        let bytes = |used: u64, total: u64| {
+            let amounts = [("used", used), ("total", total)];
+            amounts.map(|(kind, bytes)| (vec![("kind", kind.into())], bytes as usize)).into()
+        };
+        let memory = bytes(totals.read_memory().used, totals.memory.bytes);
+        gauge("memory_bytes", "What the server and its sandboxes hold, and may", memory);
 
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &registry)

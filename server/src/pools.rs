@@ -1,10 +1,11 @@
 //! A pool of VMs in jailed workers for each template that is in use.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use thawbox::{Pool, PoolOptions, PoolStats, Result, Store, Template};
+use thawbox::{Pool, PoolOptions, PoolStats, Result, Store, Template, WorkerGroup, Workers};
 
 use crate::{Config, lock};
 
@@ -14,6 +15,8 @@ const LINGER: Duration = Duration::from_secs(600);
 pub struct Pools {
     store: Store,
     options: PoolOptions,
+    worker: PathBuf,
+    group: WorkerGroup,
     open: Mutex<HashMap<String, Open>>,
     /// Held while a template is opened, so that a burst of first requests opens it once.
     opening: Mutex<HashMap<String, Arc<Mutex<()>>>>,
@@ -25,11 +28,12 @@ struct Open {
 }
 
 impl Pools {
-    pub fn new(config: &Config, store: Store) -> Self {
-        let options = PoolOptions::default().size(config.max_sandboxes).worker(&config.worker);
+    pub fn new(config: &Config, store: Store, group: &WorkerGroup) -> Self {
+        let options = PoolOptions::default().size(config.max_sandboxes);
         let options = config.tools.clone().into_iter().fold(options, PoolOptions::tools);
         let store = store.worker(&config.worker);
-        Self { store, options, open: Mutex::default(), opening: Mutex::default() }
+        let (worker, group) = (config.worker.clone(), group.clone());
+        Self { store, options, worker, group, open: Mutex::default(), opening: Mutex::default() }
     }
 
     /// The pool of the template that has this name now. It may build `default`, and so blocks.
@@ -46,7 +50,9 @@ impl Pools {
         if let Some(pool) = self.current(name) {
             return Ok(pool);
         }
-        let pool = Pool::new(&self.store.open(name, &mut |_| {})?, self.options.clone())?;
+        let workers = Workers::in_group(&self.worker, &self.group);
+        let template = self.store.open(name, &mut |_| {})?.in_workers(&workers);
+        let pool = Pool::new(&template, self.options.clone())?;
         let open = Open { pool: pool.clone(), last_used: Instant::now() };
         let replaced = lock(&self.open).insert(name.into(), open);
         // Ending its workers takes time, so that is done outside the lock.
@@ -74,6 +80,12 @@ impl Pools {
         let stale = Vec::from_iter(lock(&self.open).extract_if(|_, open| is_stale(open)));
         drop(stale);
         lock(&self.opening).retain(|_, turn| Arc::strong_count(turn) > 1);
+    }
+
+    /// Destroys the VMs that wait for a sandbox. It blocks.
+    pub fn release_ready(&self) {
+        let pools = Vec::from_iter(lock(&self.open).values().map(|open| open.pool.clone()));
+        pools.iter().for_each(Pool::release_ready);
     }
 
     pub fn stats(&self) -> Vec<(String, PoolStats)> {

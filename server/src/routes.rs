@@ -153,7 +153,7 @@ async fn metrics(State(service): State<Arc<Service>>) -> Result<Response> {
         ("paused", service.sandboxes.paused()),
         ("limit", service.config.max_sandboxes),
     ];
-    service.metrics.report(&sandboxes, &service.pools.stats())
+    service.metrics.report(&sandboxes, &service.pools.stats(), &service.totals)
 }
 
 fn named(name: &str, mut response: Response) -> Response {

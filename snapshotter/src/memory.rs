@@ -135,8 +135,9 @@ impl Memory {
     /// ones that have not changed. Without `/proc` they are every page. A page that was discarded
     /// with `madvise` is not seen.
     pub fn maybe_changed(&self) -> Vec<u32> {
-        let mapping = self.mapping();
-        pagemap::private_pages(mapping).unwrap_or_else(|_| (0..mapping.pages()).collect())
+        let all = 0..self.mapping().pages();
+        let private = pagemap::private_pages(self.mapping().addresses(all.clone()));
+        private.unwrap_or_else(|_| all.collect())
     }
 
     fn mapping(&self) -> &Mapping {

@@ -39,6 +39,7 @@ pub fn announce_resume(ram: &Ram, ticks_per_millisecond: u32) -> Result<()> {
     ram.store(control!(realtime), now.as_nanos() as u64);
     ram.store(control!(ticks_per_millisecond), ticks_per_millisecond.into());
     ram.store(control!(ram_limit), ram.limit());
+    ram.store(control!(zeros_from), ram.restored_len());
     ram.store(control!(armed), NEVER);
     ram.store(control!(resumed), 1);
     ram.store(control!(attention), 1);

@@ -65,7 +65,7 @@ impl DirtyLog {
 }
 
 /// Pages of RAM, each named by its offset.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PageSet(Vec<u64>);
 
 impl PageSet {
@@ -75,6 +75,16 @@ impl PageSet {
             self.0.resize(page / 64 + 1, 0);
         }
         self.0[page / 64] |= 1 << (page % 64);
+    }
+
+    pub fn remove(&mut self, offset: u64) {
+        let page = (offset / PAGE) as usize;
+        self.0.get_mut(page / 64).into_iter().for_each(|word| *word &= !(1 << (page % 64)));
+    }
+
+    pub fn contains(&self, offset: u64) -> bool {
+        let page = (offset / PAGE) as usize;
+        self.0.get(page / 64).is_some_and(|word| word >> (page % 64) & 1 != 0)
     }
 
     pub fn offsets(&self) -> impl Iterator<Item = u64> {

@@ -13,6 +13,7 @@ mod arch;
 mod boot;
 mod channel;
 mod dirty;
+mod discard;
 mod disk;
 mod error;
 mod hypervisor;

@@ -1,15 +1,18 @@
 //! The one way to guest RAM.
 //!
 //! No reference points into it: values are copied out once, and the copy is validated. Addresses
-//! come from the fixed layout, never from the guest.
+//! come from the fixed layout, or are checked against the size of RAM.
 #![allow(unsafe_code, reason = "guest RAM is a raw mapping")]
 
 use std::cell::RefCell;
 use std::num::NonZeroU8;
+use std::ops::Range;
 use std::sync::atomic::Ordering;
+use std::{io, ptr};
 
 use abi::layout::{PAGE, RAM};
 use abi::ring::Shared;
+use rustix::mm;
 use thawbox_snapshotter::Memory;
 use thawbox_sys::memory::{Advice, Reservation};
 use vm_memory::{Bytes, VolatileSlice};
@@ -74,6 +77,25 @@ impl Ram {
     /// Frees all that lies past the snapshot's memory, which is then zeros again.
     pub fn discard_growth(&mut self) -> Result<()> {
         self.zeros.discard().map_err(Error::system("free the guest's memory"))
+    }
+
+    /// The host's addresses of the bytes at these offsets: those in the snapshot's part, and the rest.
+    pub fn host_ranges(&self, offsets: Range<u64>) -> [Range<usize>; 2] {
+        assert!(offsets.start <= offsets.end && offsets.end <= self.limit, "outside RAM");
+        let middle = self.restored_len().clamp(offsets.start, offsets.end);
+        [offsets.start..middle, middle..offsets.end].map(|part| {
+            let start = self.host_address(part.start).addr();
+            start..start + (part.end - part.start) as usize
+        })
+    }
+
+    /// Tells Linux about whole pages. Some advice changes them, which no log notices.
+    pub fn advise(&self, offsets: Range<u64>, advice: mm::Advice) -> io::Result<()> {
+        for part in self.host_ranges(offsets).into_iter().filter(|part| !part.is_empty()) {
+            // SAFETY: the range is within a mapping of ours, and no reference points into that.
+            unsafe { mm::madvise(ptr::without_provenance_mut(part.start), part.len(), advice) }?;
+        }
+        Ok(())
     }
 
     /// Fails once a page of the snapshot could not be read. Such pages read as zeros here.

@@ -5,7 +5,7 @@ use std::io::Write;
 use serde::Serialize;
 use thawbox::copy::CopyIn;
 use thawbox::{Error, Jail, Pool, PoolOptions, Result, Stdio, Tools};
-use thawbox_jobs::{Inputs, Job, Object, Request, Run, Runner};
+use thawbox_jobs::{FrontEnd, Inputs, Job, Object, Request, Run, Runner};
 
 use super::job::Id;
 use super::schedule::{Answer, Output};
@@ -73,7 +73,8 @@ impl Executor {
     fn run(&self, request: Request, pool: &Pool, copy_in: &CopyIn) -> Result<Run> {
         let settings = pool.template().settings();
         let options = request.options(settings).restore(self.arguments.sandbox.restore);
-        let (mut runner, mut sandbox) = (Runner::new(request, settings)?, pool.start(options)?);
+        let mut runner = Runner::new(request, settings, FrontEnd::Batch)?;
+        let mut sandbox = pool.start(options)?;
         let run = runner.run(&mut sandbox, Inputs::Host(copy_in), |session, command, stdin| {
             session.run_with(command, Stdio::default().stdin(stdin))
         });

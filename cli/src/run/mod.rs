@@ -8,7 +8,7 @@ mod research;
 use thawbox::{
     Command, Input, Jail, Outcome, Report, Result, Sandbox, Session, Stdio, Store, Workers,
 };
-use thawbox_jobs::{Bytes, Inputs, Job, Request, Run, Runner, to_line};
+use thawbox_jobs::{Bytes, FrontEnd, Inputs, Job, Request, Run, Runner, to_line};
 
 pub use self::arguments::{Arguments, RunOptions};
 use self::copies::Copies;
@@ -79,7 +79,7 @@ fn execute(
     }
     let settings = template.settings();
     let copies = Copies::plan(options, settings)?;
-    let mut runner = Runner::new(request()?, settings)?;
+    let mut runner = Runner::new(request()?, settings, FrontEnd::Command)?;
 
     let (mode, is_stored) = (options.sandbox.restore, options.snapshot.is_some());
     let start = runner.request().options(settings).restore(mode);

@@ -154,6 +154,12 @@ impl Pool {
         Ok(sandbox)
     }
 
+    /// Destroys the VMs that are ready, to free their memory. Later sandboxes get new ones.
+    pub fn release_ready(&self) {
+        let ready = std::mem::take(&mut *lock(&self.0.ready));
+        ready.into_iter().for_each(|ready| self.0.supply.destroy(ready.vm));
+    }
+
     /// The pool's template.
     pub fn template(&self) -> &Template {
         &self.0.template

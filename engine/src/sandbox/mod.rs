@@ -12,11 +12,11 @@ use thawbox_image::Tree;
 use thawbox_snapshotter::{FaultTrace, Lazy};
 use thawbox_vm::RestorePlan;
 
-pub use self::shared::{SharedSandbox, View};
+pub use self::shared::{PresentUse, SharedSandbox, View};
 use crate::any_vm::AnyVm;
 use crate::session::OwnedSession;
 use crate::template::Origin;
-use crate::{Handle, Options, RestoreMode, Result, Session, Store, Template, Tools, trace};
+use crate::{Handle, Member, Options, RestoreMode, Result, Session, Store, Template, Tools, trace};
 
 /// One fresh VM. Its commands share its files and background processes, which run only during a
 /// call to it. Dropping it destroys all of that.
@@ -110,6 +110,11 @@ impl Sandbox {
     /// [jail](crate::Jail::allow_sandbox) would forbid, so call this before entering one.
     pub fn prime(&mut self) -> Result<()> {
         trace::phase("prime", || self.owned().vm().prime())
+    }
+
+    /// Its VM, if that is in the workers of a [`WorkerGroup`](crate::WorkerGroup).
+    pub fn member(&mut self) -> Option<Member> {
+        self.owned().vm().member()
     }
 
     pub(crate) fn is_in_worker(&self) -> bool {

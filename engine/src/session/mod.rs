@@ -108,6 +108,13 @@ impl Session {
         self.operate("keep warm", |wire, _, _| wire.request(&Request::KeepStandby).map(drop))
     }
 
+    /// Gives the RAM that the guest has freed back to the host now. Call it before a long wait in a
+    /// sandbox that is not [shared](crate::Sandbox::share): a guest that runs does this by itself,
+    /// after two quiet seconds. A pool cannot rewind a VM that has given any back.
+    pub fn trim_memory(&mut self) -> Result<()> {
+        self.ask("trim memory", |_| Ok(Request::Trim))
+    }
+
     /// Runs a command with no input, and captures its output.
     pub fn run(&mut self, command: &Command) -> Result<Report> {
         self.run_with(command, Stdio::default())

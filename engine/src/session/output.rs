@@ -12,7 +12,7 @@ use rustix::io::{Errno, ReadWriteFlags};
 use super::Input;
 use super::stream::Inbound;
 use super::wire::Wire;
-use crate::{Error, Result, Warmth};
+use crate::{Error, Killed, Result, Warmth};
 
 /// Where one stream of output goes. A reader that is slow makes the guest's writer wait, and one
 /// that has gone gives it `SIGPIPE`.
@@ -51,11 +51,12 @@ pub struct Stdio<'a> {
     pub(super) trace: Option<Output<'a>>,
     pub(super) on_start: Option<&'a mut dyn FnMut(u32)>,
     pub(super) on_warmth: Option<&'a mut dyn FnMut(Warmth)>,
+    pub(super) on_out_of_memory: Option<&'a mut dyn FnMut(&Killed)>,
 }
 
 impl fmt::Debug for Stdio<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { stdin, stdout, stderr, trace, on_start: _, on_warmth: _ } = self;
+        let Self { stdin, stdout, stderr, trace, .. } = self;
         let mut f = f.debug_struct("Stdio");
         f.field("stdin", stdin).field("stdout", stdout).field("stderr", stderr);
         f.field("trace", trace).finish_non_exhaustive()
@@ -98,6 +99,12 @@ impl<'a> Stdio<'a> {
     #[must_use]
     pub fn on_warmth(self, on_warmth: &'a mut dyn FnMut(Warmth)) -> Self {
         Self { on_warmth: Some(on_warmth), ..self }
+    }
+
+    /// Asks for each of [`Report::out_of_memory`](crate::Report::out_of_memory) as it is killed.
+    #[must_use]
+    pub fn on_out_of_memory(self, on_out_of_memory: &'a mut dyn FnMut(&Killed)) -> Self {
+        Self { on_out_of_memory: Some(on_out_of_memory), ..self }
     }
 }
 

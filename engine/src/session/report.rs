@@ -1,5 +1,6 @@
 //! What a command did.
 
+use std::fmt;
 use std::time::Duration;
 
 use crate::printable;
@@ -74,7 +75,7 @@ impl Report {
     }
 }
 
-/// A process that the guest's kernel killed.
+/// A process that the guest's kernel killed. It displays as a sentence with the limit and the remedy.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Killed {
@@ -82,4 +83,23 @@ pub struct Killed {
     pub name: String,
     /// Its process id in the guest.
     pub pid: u32,
+    /// The sandbox's limit on memory, in bytes. It is `None` if that was not reached, and the process
+    /// was [shed](crate::Member::shed) for the host's sake.
+    pub limit: Option<u64>,
+}
+
+impl fmt::Display for Killed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = &self.name;
+        match self.limit.map(|bytes| bytes >> 20) {
+            Some(limit) => write!(
+                f,
+                "the sandbox ran out of its {limit}M of memory, and {name} was killed; \
+                 raise the limit with `Options::memory`"
+            ),
+            None => {
+                write!(f, "the host ran out of memory for its sandboxes, and {name} was killed")
+            }
+        }
+    }
 }

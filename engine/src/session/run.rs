@@ -35,6 +35,10 @@ pub struct Run<'a, 'io> {
     input: Input<'io>,
     on_start: Option<&'io mut dyn FnMut(u32)>,
     on_warmth: Option<&'io mut dyn FnMut(Warmth)>,
+    on_out_of_memory: Option<&'io mut dyn FnMut(&Killed)>,
+    /// The sandbox's limit on memory, and whether the next kill is not for that.
+    memory: u64,
+    is_shedding: bool,
     stdin: Outbound,
     sinks: [Sink<'io>; 3],
     /// How much output has counted towards the cap.
@@ -59,7 +63,9 @@ impl<'a, 'io> Run<'a, 'io> {
         handle: &'a Handle,
         profile: &'a Profile,
         command: &'a Command,
-        Stdio { stdin: input, stdout, stderr, trace, on_start, on_warmth }: Stdio<'io>,
+        Stdio { stdin: input, stdout, stderr, trace, on_start, on_warmth, on_out_of_memory }: Stdio<
+            'io,
+        >,
     ) -> Result<Self> {
         let started = Instant::now();
         let is_traced = trace.is_some();
@@ -105,6 +111,9 @@ impl<'a, 'io> Run<'a, 'io> {
             input,
             on_start,
             on_warmth,
+            on_out_of_memory,
+            memory: profile.limits.memory,
+            is_shedding: false,
             stdin,
             sinks,
             output_len: 0,
@@ -255,9 +264,13 @@ impl<'a, 'io> Run<'a, 'io> {
                 self.on_start.take().into_iter().for_each(|on_start| on_start(pid));
             }
             Notice::OutOfMemory { name, pid } if out_of_memory.len() < MAX_NOTICES => {
-                out_of_memory.push(Killed { name: printable(&name[..name.len().min(255)]), pid });
+                let limit = (!std::mem::take(&mut self.is_shedding)).then_some(self.memory);
+                let killed = Killed { name: printable(&name[..name.len().min(255)]), pid, limit };
+                self.on_out_of_memory.iter_mut().for_each(|tell| tell(&killed));
+                out_of_memory.push(killed);
             }
             Notice::NoSpace(shortage) => self.report.no_space = Some(shortage),
+            Notice::Shedding => self.is_shedding = true,
             Notice::UnknownSyscall { number } if unknown_syscalls.len() < MAX_NOTICES => {
                 unknown_syscalls.push(number);
             }

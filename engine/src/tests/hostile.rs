@@ -47,7 +47,7 @@ fn a_guest_that_reaches_past_its_ram_is_a_crash() {
     each_is_a_crash(&[
         ("write-image", "wrote to 0x100000000"),
         ("write-past-limit", "where it has no RAM"),
-        ("bad-call", "wrote to 0x200030"),
+        ("bad-call", "wrote to 0x200ff8"),
         ("short-call", "wrote to 0x200000"),
         ("read-doorbell", "read 0x200000"),
         ("port", "used port 0x80"),
@@ -66,4 +66,14 @@ fn a_guest_that_breaks_the_protocol_is_a_crash() {
         ("request", "malformed message"),
         ("long-message", "too long"),
     ]);
+}
+
+#[test]
+fn a_guest_that_gives_back_what_it_cannot_is_a_crash() {
+    let lists = ["control", "past-ram", "everything", "backwards", "nothing", "twice"];
+    for how in lists.into_iter().chain(["long-list", "endless-list"]) {
+        each_is_a_crash(&[(&format!("discard-{how}"), "gave back RAM that it cannot")]);
+    }
+    // It may go on from the snapshot's bytes, to its panic.
+    each_is_a_crash(&[("discard-itself", "")]);
 }

@@ -1,5 +1,6 @@
 //! Tests on real KVM with the probe, a tiny kernel that checks the frame and misbehaves on request.
 
+mod discards;
 mod frame;
 mod garbage;
 mod heap;

@@ -66,6 +66,15 @@ fn changed_page_tables_steer_nothing() {
 }
 
 #[test]
+fn a_changed_page_table_cannot_be_hidden_by_a_discard() {
+    let pool = pool_of(1);
+    let (outcome, clean, _) = look(&pool, "discarded-table");
+    let planted = start(&pool).run(Command::new("plant").arg("discarded-table")).unwrap();
+    assert!(planted.outcome == Outcome::Exited(0) && planted.stdout != clean, "{planted:?}");
+    assert_eq!(look(&pool, "discarded-table"), (outcome, clean, false));
+}
+
+#[test]
 fn model_specific_registers_are_denied_or_put_back() {
     let pool = pool_of(1);
     let denied = start(&pool).run(Command::new("plant").arg("msr")).unwrap();

@@ -4,7 +4,9 @@
 //! pool: KVM has each VM in a process told of every change to that process's page tables, so a
 //! thousand VMs in one make each copy-on-write fault fifty times slower.
 
+mod group;
 mod launch;
+mod member;
 mod process;
 mod protocol;
 mod reach;
@@ -19,6 +21,8 @@ use std::sync::{Arc, Mutex, Weak};
 use thawbox_snapshotter::{Error as SnapshotError, Snapshot, probe};
 use thawbox_vm::{Baseline, DiskPlan, Image, RestorePlan};
 
+pub use self::group::WorkerGroup;
+pub use self::member::{Exemption, Member};
 use self::process::Worker;
 use self::protocol::{Launch, Source};
 use self::reach::Reach;
@@ -49,6 +53,7 @@ pub struct Workers(Arc<Shared>);
 
 struct Shared {
     program: PathBuf,
+    group: Option<WorkerGroup>,
     running: Mutex<Running>,
 }
 
@@ -64,7 +69,16 @@ impl Workers {
     /// `program` is the `thawbox` command of this very release, by path or by a name in `PATH`, or a
     /// program that calls [`serve_pool`] when its one argument is `worker`.
     pub fn new(program: impl Into<PathBuf>) -> Self {
-        Self(Arc::new(Shared { program: program.into(), running: Mutex::default() }))
+        Self::with(program.into(), None)
+    }
+
+    /// The same, counted and throttled with the others in `group`.
+    pub fn in_group(program: impl Into<PathBuf>, group: &WorkerGroup) -> Self {
+        Self::with(program.into(), Some(group.clone()))
+    }
+
+    fn with(program: PathBuf, group: Option<WorkerGroup>) -> Self {
+        Self(Arc::new(Shared { program, group, running: Mutex::default() }))
     }
 
     /// How many processes there are now.
@@ -146,7 +160,7 @@ impl Workers {
         let worker = match all.iter().filter_map(Weak::upgrade).find(has_room) {
             Some(worker) => worker,
             None => {
-                let worker = Arc::new(Worker::spawn(&self.0.program, reach)?);
+                let worker = Arc::new(Worker::spawn(&self.0.program, reach, self.0.group.clone())?);
                 all.push(Arc::downgrade(&worker));
                 worker
             }

@@ -14,6 +14,7 @@ use rustix::io::retry_on_intr;
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
 use thawbox_snapshotter::{Draft, PAGE_SIZE};
 
+use super::WorkerGroup;
 use super::protocol::{self, Notice, send_notice};
 use super::reach::Reach;
 use crate::error::remedy_for_call;
@@ -30,6 +31,7 @@ const ANSWER_BUFFER: usize = Draft::MAX_BATCH * PAGE_SIZE;
 pub struct Worker {
     pub notices: Arc<OwnedFd>,
     pub reach: Reach,
+    pub group: Option<WorkerGroup>,
     process: Child,
     next_vm: AtomicU64,
     /// One of its VMs has stopped answering, so it is given no more work.
@@ -37,7 +39,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn spawn(program: &Path, reach: Reach) -> Result<Self> {
+    pub fn spawn(program: &Path, reach: Reach, group: Option<WorkerGroup>) -> Result<Self> {
         let (family, kind, flags) =
             (AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC);
         let (ours, theirs) = rustix::net::socketpair(family, kind, flags, None)
@@ -54,13 +56,19 @@ impl Worker {
                 remedy_for_call(&cause)
             ))
         })?;
+        group.iter().for_each(|group| group.add_process(process.id()));
         Ok(Self {
             notices: Arc::new(ours),
             reach,
+            group,
             process,
             next_vm: 0.into(),
             is_suspect: false.into(),
         })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.process.id()
     }
 
     pub fn is_alive(&self) -> bool {
@@ -106,5 +114,6 @@ impl Drop for Worker {
     fn drop(&mut self) {
         // It holds nothing worth saving. Either call fails only if it is gone already.
         let _ = self.process.kill().and_then(|()| self.process.wait());
+        self.group.iter().for_each(|group| group.remove_process(self.id()));
     }
 }

@@ -6,6 +6,7 @@
 
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -90,6 +91,8 @@ pub struct Progress {
     pub backlog: usize,
     pub cpu_time: Duration,
     pub memory_extent: u64,
+    pub memory_used: u64,
+    pub ram_addresses: [Range<usize>; 2],
     pub is_idle: bool,
     pub is_rewound: bool,
     pub restore: Restore,

@@ -15,6 +15,7 @@ use rustix::net::SendFlags;
 use thawbox_snapshotter::PAGE_SIZE;
 use thawbox_vm::{Checkpoint, Counters, Medium, Packet, Usage, Wait};
 
+use super::Member;
 use super::process::Worker;
 use super::protocol::{self, Answer, Launch, Notice, Order, Progress, SentPacket};
 use crate::{Error, Restore, Result};
@@ -24,7 +25,9 @@ const SLACK: Duration = Duration::from_secs(30);
 
 /// Dropping it closes the socket, at which the worker destroys the VM.
 pub struct Remote {
-    socket: UnixStream,
+    socket: Arc<UnixStream>,
+    /// Only if its worker is in a group.
+    pub member: Option<Member>,
     waker: Waker,
     unsent: Vec<SentPacket>,
     last: Progress,
@@ -59,8 +62,11 @@ impl Remote {
             .and_then(|()| protocol::write_frame(&socket, launch))
             .map_err(lost)?;
         let last = protocol::read_frame::<Answer>(&socket).map_err(lost)??;
-        let waker = Arc::new(Wakeup { notices: Arc::downgrade(&worker.notices), vm }).into();
-        Ok(Self { socket, waker, unsent: Vec::new(), last, has_failed: false, worker })
+        let waker = Waker::from(Arc::new(Wakeup { notices: Arc::downgrade(&worker.notices), vm }));
+        let socket = Arc::new(socket);
+        let join = |group| Member::join(group, worker.id(), &socket, waker.clone());
+        let member = worker.group.as_ref().map(join).inspect(|member| member.publish(&last));
+        Ok(Self { socket, member, waker, unsent: Vec::new(), last, has_failed: false, worker })
     }
 
     /// Gives an order that does not wait for the guest.
@@ -72,11 +78,17 @@ impl Remote {
         if std::mem::replace(&mut self.has_failed, true) {
             return Err(Error::protocol("has already failed"));
         }
-        let lost = |cause| self.worker.lost(cause);
+        let lost = |cause| self.lost(cause);
         protocol::write_frame(&self.socket, order).and_then(|()| self.wait(wait)).map_err(lost)?;
         self.last = protocol::read_frame::<Answer>(&self.socket).map_err(lost)??;
+        self.member.iter().for_each(|member| member.publish(&self.last));
         self.has_failed = false;
         Ok(())
+    }
+
+    /// The error for a failure to talk to the worker, which is not to blame if the VM was ended.
+    fn lost(&self, cause: io::Error) -> Error {
+        self.member.as_ref().and_then(Member::failure).unwrap_or_else(|| self.worker.lost(cause))
     }
 
     /// Takes the pages that follow the last answer.
@@ -87,7 +99,7 @@ impl Remote {
         for run in self.last.is_zero.chunk_by(bool::eq) {
             let pages;
             (pages, into) = into.split_at_mut(run.len() * PAGE_SIZE);
-            if run[0] { pages.fill(0) } else { self.socket.read_exact(pages)? }
+            if run[0] { pages.fill(0) } else { (&*self.socket).read_exact(pages)? }
         }
         Ok(())
     }
@@ -126,6 +138,15 @@ impl Remote {
     }
 
     pub fn exchange(&mut self, wait: Wait, received: &mut VecDeque<Packet>) -> Result<()> {
+        let Some(member) = self.member.clone() else { return self.exchange_now(wait, received) };
+        let Some(mut turn) = member.take_turn(wait.until) else { return Ok(()) };
+        turn.request.take().into_iter().for_each(|request| self.send(request));
+        self.exchange_now(Wait { until: turn.until, ..wait }, received)?;
+        received.retain(|packet| !member.take_reply(packet));
+        Ok(())
+    }
+
+    fn exchange_now(&mut self, wait: Wait, received: &mut VecDeque<Packet>) -> Result<()> {
         let patience = wait.until.map(|until| until.saturating_duration_since(Instant::now()));
         let packets = std::mem::take(&mut self.unsent);
         self.ask(&Order::Exchange { packets, patience }, wait)?;
@@ -155,12 +176,16 @@ impl Remote {
         self.last.memory_extent
     }
 
+    pub fn memory_used(&self) -> u64 {
+        self.last.memory_used
+    }
+
     pub fn restore(&self) -> Restore {
         self.last.restore
     }
 
     pub fn is_alive(&self) -> bool {
-        self.worker.is_alive()
+        self.worker.is_alive() && self.member.as_ref().and_then(Member::failure).is_none()
     }
 
     pub fn rewind(&mut self) -> Result<bool> {
@@ -181,7 +206,7 @@ impl Remote {
         self.tell(&Order::ReadPages(medium, pages.into()))?;
         let received = self.receive_pages(into);
         self.has_failed = received.is_err();
-        received.map_err(|cause| self.worker.lost(cause))
+        received.map_err(|cause| self.lost(cause))
     }
 
     pub fn track_changes(&mut self) -> Result<()> {
@@ -190,5 +215,11 @@ impl Remote {
 
     pub fn usage(&mut self) -> Result<Usage> {
         self.tell(&Order::Usage).map(|()| std::mem::take(&mut self.last.usage))
+    }
+}
+
+impl Drop for Remote {
+    fn drop(&mut self) {
+        self.member.iter().for_each(Member::leave);
     }
 }

@@ -122,6 +122,8 @@ impl Server {
                 backlog: vm.backlog(),
                 cpu_time: vm.cpu_time(),
                 memory_extent: vm.memory_extent(),
+                memory_used: vm.memory_used(),
+                ram_addresses: vm.ram_addresses(),
                 is_idle: vm.is_idle(),
                 restore: vm.restore(),
                 ..progress

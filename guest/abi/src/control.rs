@@ -6,6 +6,9 @@
 /// The longest text that the guest can hand over for a log line or a crash.
 pub const MAX_TEXT: usize = 2048;
 
+/// The most runs of pages in one [`Discard`](crate::doorbell::Call::Discard).
+pub const MAX_DISCARDED_RUNS: u64 = MAX_TEXT as u64 / 8;
+
 /// The deepest backtrace of a crash.
 pub const MAX_BACKTRACE: usize = 32;
 
@@ -56,13 +59,19 @@ pub struct Control {
 
     /// A crash's return addresses, innermost first, ended by a zero if there is room.
     pub backtrace: [u64; MAX_BACKTRACE],
-    /// The text of a log line or a crash.
+    /// The text of a log line or a crash, or the runs of pages to discard.
     pub text: [u8; MAX_TEXT],
 
     /// The bytes that the guest's files may take. The host sets it at boot and at each restore.
     pub disk_limit: u64,
     /// What came of the last call that has an answer.
     pub answer: u64,
+
+    /// The bytes of RAM that the guest has in use. The first release's kernel leaves it 0.
+    pub ram_used: u64,
+    /// The offset in RAM from which a [discarded](crate::doorbell::Call::Discard) page reads as
+    /// zeros. One below it may read as the snapshot has it.
+    pub zeros_from: u64,
 }
 
 /// How many bytes have passed through a [ring](crate::ring).

@@ -3,7 +3,9 @@
 //! The address names the call, and the value is its argument. At every call the host empties the
 //! guest's ring and refills its own.
 
+use crate::control;
 use crate::layout::DOORBELL;
+use crate::ring::Shared;
 
 /// What the guest wants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +26,31 @@ pub enum Call {
     Window,
     /// The argument is a request to the [disk](crate::disk).
     Disk,
+    /// The guest no longer needs what some pages of its RAM hold. The control page's text lists the
+    /// argument's number of [`PageRun`]s, in ascending order and past the first block.
+    Discard,
+}
+
+/// Neighbouring pages of RAM, by their numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PageRun {
+    /// The first of them.
+    pub first: u32,
+    /// The one after the last.
+    pub end: u32,
+}
+
+impl PageRun {
+    /// Reads a run of the control page's list. `index` is below [`control::MAX_DISCARDED_RUNS`].
+    pub fn load(memory: &impl Shared, index: u64) -> Self {
+        let word = memory.load(control!(text) + 8 * index);
+        Self { first: word as u32, end: (word >> 32) as u32 }
+    }
+
+    /// Writes one there.
+    pub fn store(self, memory: &impl Shared, index: u64) {
+        memory.store(control!(text) + 8 * index, u64::from(self.end) << 32 | u64::from(self.first));
+    }
 }
 
 impl Call {
@@ -35,7 +62,7 @@ impl Call {
     /// The call that a write to `address` makes.
     pub fn at(address: u64) -> Option<Self> {
         use Call::*;
-        [Exchange, Arm, Idle, Grow, Log, Crash, Window, Disk]
+        [Exchange, Arm, Idle, Grow, Log, Crash, Window, Disk, Discard]
             .into_iter()
             .find(|call| call.address() == address)
     }

@@ -149,6 +149,11 @@ pub enum Request {
         /// Each with its one port, or else with all.
         addresses: Vec<(core::net::IpAddr, Option<u16>)>,
     },
+    /// Has free RAM [discarded](crate::doorbell::Call::Discard) now, and not only once the guest has
+    /// been quiet for a while.
+    Trim,
+    /// The same, for a host that has run out. If little is free, the largest process is killed.
+    Shed,
 }
 
 impl Request {
@@ -355,6 +360,8 @@ pub enum Notice {
     },
     /// A file could not grow, for the first time since the last request.
     NoSpace(Shortage),
+    /// The next [`OutOfMemory`](Self::OutOfMemory) is for a [`Request::Shed`].
+    Shedding,
 }
 
 /// Why a file could not grow.

@@ -9,7 +9,7 @@ use core::time::Duration;
 use abi::control;
 use abi::control::NEVER;
 use abi::disk::{Answer, Operation, Request};
-use abi::doorbell::Call;
+use abi::doorbell::{Call, PageRun};
 use abi::layout::{BLOCK, IMAGE, PAGE, RAM, WINDOW};
 use abi::ring::{Shared, TO_HOST};
 
@@ -20,6 +20,9 @@ use crate::memory::PAGE_SIZE;
 use crate::physical::Physical;
 
 const RAM_SIZE: u64 = 256 << 20;
+
+/// This much of RAM stands for a snapshot's, which does not read as zeros once it is discarded.
+const RESTORED: u64 = 32 << 20;
 
 /// A tick is a nanosecond since the machine started, and it started in September 2020.
 pub(crate) const FIRST_CLOCK: Base = Base {
@@ -63,6 +66,7 @@ fn boot() -> *mut u8 {
         (control!(disk_limit), 4 * RAM_SIZE),
         (control!(boot_root), RAM + BLOCK + PAGE),
         (control!(boot_tables), 1),
+        (control!(zeros_from), RESTORED),
         (control!(ticks_per_millisecond), 1_000_000),
     ] {
         words[(field - RAM) as usize / 8] = value;
@@ -123,6 +127,12 @@ pub(crate) fn ring(call: Call, argument: u64) {
     } else if call == Call::Disk {
         let request = Request::decode(argument).expect("the kernel makes sound requests");
         Physical.store(control!(answer), serve_disk(request).encode());
+    }
+    if call == Call::Discard {
+        let runs = (0..argument).map(|index| PageRun::load(&Physical, index));
+        for offset in runs.flat_map(|run| run.first..run.end).map(|page| u64::from(page) * PAGE) {
+            Physical.write(RAM + offset, &[if offset < RESTORED { 0xa5 } else { 0 }; PAGE_SIZE]);
+        }
     }
 }
 

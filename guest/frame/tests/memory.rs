@@ -155,3 +155,48 @@ fn retired_blocks_are_used_last_but_are_not_lost() {
     drop(pages);
     assert_eq!(take_all().len(), count);
 }
+
+#[test]
+fn trimming_spares_live_pages_and_new_ones_are_still_zeros() {
+    let mut random = seeded();
+    let mut space = AddressSpace::new().unwrap();
+    let (mut live, mut peak) = (Vec::<Page>::new(), 0);
+    let mark = |page: &Page| page.id().to_le_bytes();
+    for round in 0..12 {
+        for _ in 0..random(12_000) {
+            let page = Page::zeroed().unwrap();
+            assert!(page.is_zeros());
+            page.write(8, &mark(&page));
+            live.push(page);
+        }
+        let blocks = BLOCK_SIZE..(2 + random(12)) * BLOCK_SIZE;
+        for start in blocks.clone().step_by(BLOCK_SIZE) {
+            space.map_block(start, WRITE).unwrap();
+        }
+        for at in blocks.clone().step_by(PAGE_SIZE) {
+            assert!(space.get(at).unwrap().0.is_zeros());
+            assert_eq!(space.write(at, b"used"), 4);
+        }
+        peak = peak.max(memory::usage().used);
+        space.unmap(blocks);
+        live.truncate(random(live.len() + 1));
+        live.retain(|_| round % 2 == 0 || random(3) > 0);
+        if round % 3 == 0 {
+            memory::scrub();
+        }
+        assert!(memory::untrimmed() > 0);
+        memory::trim();
+        assert_eq!(memory::untrimmed(), 0);
+        for page in &live {
+            let mut found = [0; 8];
+            page.read(8, &mut found);
+            assert!(found == mark(page) && !memory::is_free(page.ram_index().unwrap()));
+        }
+    }
+    live.clear();
+    memory::trim();
+    assert!(memory::usage().used < 3 << 20, "{:?}", memory::usage());
+    // What was given back is used again, before any more is.
+    let last = Page::zeroed().unwrap().ram_index().unwrap();
+    assert!(u64::from(last) * (PAGE_SIZE as u64) < peak);
+}

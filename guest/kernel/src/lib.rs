@@ -56,6 +56,7 @@ pub fn main() -> ! {
     loop {
         host::resume();
         while sched::step() {}
-        frame::host::idle(sched::deadline());
+        let next_trim = mm::trim::when_quiet();
+        frame::host::idle(sched::deadline().into_iter().chain(next_trim).min());
     }
 }

@@ -49,6 +49,7 @@ pub fn misbehave(how: &[u8], job: u32, &Spawn { stdout, stderr, .. }: &Spawn) ->
     host::send(Kind::Data, stdout, b"last words");
     poke(Call::Exchange.address(), 0);
     crate::floods::flood(how, stdout);
+    crate::discards::misbehave(how);
     let root = peek(control!(boot_root));
     loop {
         match how {
@@ -76,7 +77,7 @@ pub fn misbehave(how: &[u8], job: u32, &Spawn { stdout, stderr, .. }: &Spawn) ->
                 poke(Call::Crash.address(), u64::MAX);
             }
 
-            b"bad-call" => poke(Call::Crash.address() + 8, 0),
+            b"bad-call" => poke(DOORBELL + PAGE - 8, 0),
             // SAFETY: as for `poke`.
             b"short-call" => unsafe { ((DIRECT_MAP + DOORBELL) as *mut u8).write_volatile(0) },
             b"read-doorbell" => _ = peek(DOORBELL),

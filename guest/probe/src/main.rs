@@ -8,6 +8,7 @@
 
 extern crate alloc;
 
+mod discards;
 mod floods;
 mod garbage;
 mod hostile;
@@ -106,6 +107,9 @@ fn check(job: u32, spawn: &Spawn, entropy: [u8; 32]) -> String {
         b"sleep" => running::sleep(),
         b"translations" => memory::translations(),
         b"exhaustion" => memory::exhaustion(),
+        b"hold" => discards::hold(),
+        b"trim" => discards::trim(),
+        b"held" => discards::check_held(),
         b"strings" => memory::strings(),
         name => hostile::misbehave(name, job, spawn),
     }

@@ -88,9 +88,23 @@ impl Traces {
                 plants.then(|| poke(at, address)).map_or_else(String::new, |()| "planted".into())
             }
             b"leaf-table" => self.leaf_table(plants),
+            b"discarded-table" => {
+                let found = self.leaf_table(plants);
+                // The table then equals the snapshot's, though the host still has its translation.
+                plants.then(|| self.discard_leaf_table());
+                found
+            }
             b"upper-table" => upper_table(plants),
             _ => panic!("no such place"),
         }
+    }
+
+    fn discard_leaf_table(&self) {
+        let tables = peek(control!(boot_root)) & !(BLOCK - 1);
+        let leads_to_other = |&at: &u64| peek(at) & entry::ADDRESS == self.other.id() * PAGE;
+        let slot = (tables..tables + BLOCK).step_by(8).find(leads_to_other).unwrap();
+        let page = (slot - RAM) / PAGE;
+        crate::discards::discard(&[(page, page + 1)]);
     }
 
     fn leaf_table(&mut self, plants: bool) -> String {

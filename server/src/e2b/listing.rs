@@ -13,7 +13,7 @@ use super::connect::timestamp;
 use super::extract::Domain;
 use crate::blocking;
 use crate::failure::{Failure, Result};
-use crate::lasting::{Lasting, Record};
+use crate::lasting::{Lasting, Record, Sample};
 use crate::request::{App, Id};
 use crate::service::untagged;
 
@@ -70,23 +70,33 @@ pub async fn info(State(service): App, Id(id): Id, domain: Domain) -> Result<Jso
     Ok(details(&sandbox, &record, summary(&record, &domain)).into())
 }
 
-/// One sample, with the CPU's share since the sandbox was started or resumed.
-pub async fn metrics(State(service): App, Id(id): Id) -> Result<Json<Value>> {
-    let sandbox = service.sandboxes.get(&id)?;
-    let Some((guest, since)) = sandbox.guest().zip(sandbox.running_since()) else {
-        return Ok(json!([]).into());
+/// What the sandbox has used, from `start` to `end`. Both are seconds since 1970, and are included.
+pub async fn metrics(
+    State(service): App,
+    Id(id): Id,
+    RawQuery(query): RawQuery,
+) -> Result<Json<Value>> {
+    let (sandbox, query) = (service.sandboxes.get(&id)?, Parameters::new(query));
+    let bound = |name| {
+        let refusal =
+            || Failure::invalid(format!("`{name}` must be a number of seconds since 1970"));
+        query.one(name).map(|text| text.parse().map_err(|_| refusal())).transpose()
     };
-    let (cpu_time, used) = guest.call(|guest, _| Ok(guest.sandbox.usage())).await?;
-    let (now, total) = (SystemTime::now(), sandbox.record().memory);
-    let share =
-        cpu_time.as_secs_f64() / since.elapsed().unwrap_or_default().as_secs_f64().max(1e-6);
-    let sample = json!({
-        "timestamp": timestamp(now),
-        "timestampUnix": now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs(),
-        "cpuCount": 1, "cpuUsedPct": (share * 100.0).min(100.0),
-        "memUsed": used, "memTotal": total, "memCache": 0, "diskUsed": used, "diskTotal": total,
-    });
-    Ok(json!([sample]).into())
+    let wanted = bound("start")?.unwrap_or(0)..=bound("end")?.unwrap_or(u64::MAX);
+    let record = sandbox.record();
+    let describe = |Sample { time, cpu_share, memory, .. }| {
+        let seconds = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+        wanted.contains(&seconds).then(|| {
+            json!({
+                "timestamp": timestamp(time), "timestampUnix": seconds,
+                "cpuCount": 1, "cpuUsedPct": cpu_share * 100.0,
+                "memUsed": memory, "memTotal": record.memory, "memCache": 0,
+                "diskUsed": memory, "diskTotal": record.memory,
+            })
+        })
+    };
+    let samples = blocking(move || Ok(sandbox.samples())).await?;
+    Ok(Value::from_iter(samples.into_iter().filter_map(describe)).into())
 }
 
 /// The older listing, which has no pages and no paused sandboxes.

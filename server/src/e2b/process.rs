@@ -124,12 +124,13 @@ pub async fn start(
         is_hidden: false,
         timeout: limit.filter(|&ms| ms > 0).map(Duration::from_millis),
     };
-    Ok(report(guest.start(command, spec).await?.1))
+    let (_, events) = guest.start(command, spec).await?;
+    Ok(report(guest, events))
 }
 
 pub async fn connect(Extension(guest): Opened, Framed(about): Framed<About>) -> Result<Response> {
     let events = guest.processes.backlog.find(|pid, tag| about.process.means(pid, tag));
-    events.map(report).ok_or_else(|| unknown(&about.process))
+    events.map(|events| report(guest, events)).ok_or_else(|| unknown(&about.process))
 }
 
 pub async fn list(Extension(guest): Opened) -> axum::Json<Value> {
@@ -222,7 +223,7 @@ fn unknown(selector: &Selector) -> Failure {
     })
 }
 
-fn report(events: Events) -> Response {
+fn report(guest: Arc<Guest>, events: Events) -> Response {
     let pid = events.pid;
     let [stdout, stderr, newline] =
         if events.has_terminal { ["pty", "pty", "\r\n"] } else { ["stdout", "stderr", "\n"] };
@@ -236,7 +237,7 @@ fn report(events: Events) -> Response {
             let note = format!("[thawbox: {len} bytes of earlier output were cut]{newline}");
             data(stderr, note.as_bytes())
         }
-        Event::End(outcome) => Ok(json!({"end": ending(outcome?)?})),
+        Event::End(outcome) => Ok(json!({"end": ending(&guest, outcome?)?})),
     });
     let all = stream::iter([Ok(json!({"start": {"pid": pid}}))]).chain(rest);
     let messages = all.map(|event| event.map(|event| json!({"event": event})));
@@ -244,7 +245,7 @@ fn report(events: Events) -> Response {
 }
 
 /// As E2B gives it, a process that did not exit has the code -1.
-fn ending(outcome: Outcome) -> Result<Value> {
+fn ending(guest: &Guest, outcome: Outcome) -> Result<Value> {
     let (code, status) = match outcome {
         Outcome::Exited(code) => (i32::from(code), format!("exit status {code}")),
         Outcome::Timeout => {
@@ -253,7 +254,7 @@ fn ending(outcome: Outcome) -> Result<Value> {
                 "the command was killed at its timeout",
             ));
         }
-        Outcome::OutOfMemory => (-1, "signal: killed, as the sandbox ran out of memory".into()),
+        Outcome::OutOfMemory => (-1, format!("signal: killed, as {}", guest.explain_last_kill())),
         Outcome::Signaled(15) => (-1, "signal: terminated".into()),
         Outcome::Signaled(signal) if signal != 9 => (-1, format!("signal: {signal}")),
         _ => (-1, "signal: killed".into()),

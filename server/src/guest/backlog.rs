@@ -212,6 +212,14 @@ impl Writer {
         }
     }
 
+    /// Adds a line of the server's own to standard error. It never waits for a reader.
+    pub fn remark(&self, text: &str) {
+        self.change(|log| {
+            let newline = if log.has_terminal { "\r\n" } else { "\n" };
+            log.append(Stream::Stderr, format!("[thawbox: {text}]{newline}").as_bytes());
+        });
+    }
+
     pub fn end(&self, outcome: Result<Outcome>) {
         self.change(|log| log.end(outcome));
         self.backlog.state().forget();

@@ -158,7 +158,7 @@ impl Contexts {
     pub(super) fn save(&self) -> Vec<Saved> {
         let save = |it: &Arc<Context>| {
             let pid = lock(&it.interpreter).as_ref().map(|process| process.pid);
-            Saved { about: it.about.clone(), pid, is_busy: it.turn.try_lock().is_err() }
+            Saved { about: it.about.clone(), pid, is_busy: it.is_busy() }
         };
         self.list().iter().map(save).collect()
     }
@@ -178,6 +178,11 @@ impl Context {
     fn new(about: About, process: Option<Arc<Process>>) -> Arc<Self> {
         let (interpreter, turn) = (process.into(), Default::default());
         Arc::new(Self { about, interpreter, turn, has_news: false.into() })
+    }
+
+    /// Whether it is running code.
+    pub fn is_busy(&self) -> bool {
+        self.turn.try_lock().is_err()
     }
 
     /// Forgets its state, and ends any code that runs.

@@ -15,6 +15,7 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use thawbox::{Command, Sandbox, Session, Settings, SharedSandbox};
+use thawbox_jobs::FrontEnd;
 use tokio::sync::Semaphore;
 
 pub use self::accounts::{Account, Accounts};
@@ -25,8 +26,8 @@ pub use self::process::{Process, Processes};
 pub use self::spec::{Spec, Variables};
 pub use self::stdin::Stdin;
 pub use self::watch::{Watcher, Watchers};
-use crate::blocking;
 use crate::failure::{Failure, Result};
+use crate::{blocking, lock};
 
 /// The most threads for blocking work, for each sandbox that may run. No sandbox can take more.
 pub const THREADS_PER_SANDBOX: usize = 16;
@@ -36,6 +37,7 @@ pub struct Guest {
     pub settings: Settings,
     /// What every process gets, over the template's.
     pub env: Variables,
+    pub front_end: FrontEnd,
     pub processes: Processes,
     pub contexts: Contexts,
     /// Uploads and downloads wait for their clients, so they get only some of the threads.
@@ -43,6 +45,8 @@ pub struct Guest {
     pub watchers: Watchers,
     accounts: Mutex<Option<Arc<Accounts>>>,
     threads: Arc<Semaphore>,
+    /// What was said of the last process that was killed for want of memory.
+    last_kill: Mutex<Option<String>>,
 }
 
 /// What must be kept beside a snapshot, for its processes and contexts to be found again.
@@ -56,17 +60,24 @@ pub struct GuestState {
 }
 
 impl Guest {
-    pub fn new(sandbox: Sandbox, settings: &Settings, env: Variables) -> Result<Arc<Self>> {
+    pub fn new(
+        sandbox: Sandbox,
+        settings: &Settings,
+        env: Variables,
+        front_end: FrontEnd,
+    ) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             sandbox: sandbox.share()?,
             settings: settings.clone(),
             env,
+            front_end,
             processes: Processes::default(),
             contexts: Contexts::default(),
             transfers: Semaphore::new(THREADS_PER_SANDBOX / 2),
             watchers: Watchers::default(),
             accounts: Mutex::default(),
             threads: Arc::new(Semaphore::new(THREADS_PER_SANDBOX)),
+            last_kill: Mutex::default(),
         }))
     }
 
@@ -82,6 +93,21 @@ impl Guest {
             work(&guest, &mut guest.sandbox.open())
         })
         .await
+    }
+
+    /// Whether a client may be waiting for it: for a command, code, a transfer or a watcher.
+    pub fn is_attended(&self) -> bool {
+        !self.processes.is_empty()
+            || self.contexts.list().iter().any(|context| context.is_busy())
+            || self.threads.available_permits() < THREADS_PER_SANDBOX
+            || self.transfers.available_permits() < THREADS_PER_SANDBOX / 2
+            || !self.watchers.is_empty()
+    }
+
+    /// Why a command has ended as [`OutOfMemory`](thawbox::Outcome::OutOfMemory). If that was before a
+    /// pause, only its output tells more.
+    pub fn explain_last_kill(&self) -> String {
+        lock(&self.last_kill).clone().unwrap_or_else(|| "the sandbox ran out of memory".into())
     }
 
     /// Gives `command` the sandbox's variables.

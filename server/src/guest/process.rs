@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use thawbox::{Command, Handle, Input, Outcome, Output, Session, Stdio, Warmth};
+use thawbox::{Command, Handle, Input, Killed, Outcome, Output, Session, Stdio, Warmth};
 use thawbox_jobs::Callback;
 use tokio::sync::{Semaphore, oneshot};
 
@@ -83,6 +83,12 @@ impl Processes {
     /// Those that clients have started.
     pub fn list(&self) -> Vec<Arc<Process>> {
         lock(&self.running).values().filter(|it| !it.spec.is_hidden).cloned().collect()
+    }
+
+    /// Whether no client has a command or a request under way. Interpreters do not count.
+    pub fn is_empty(&self) -> bool {
+        let interpreters = lock(&self.running).values().filter(|it| it.spec.is_hidden).count();
+        self.permits.available_permits() + interpreters >= MAX_PROCESSES
     }
 
     pub fn register(&self, pid: u32, spec: Spec) -> Registration<'_> {
@@ -188,8 +194,14 @@ impl Guest {
         let attend = move || {
             let mut on_start =
                 |pid, warmth| _ = register(&guest, pid, warmth).map(|it| process.set(it));
-            let outcome =
-                run(&mut view, &command, input, &|| Some(&process.get()?.log), &mut on_start);
+            let outcome = run(
+                &guest,
+                &mut view,
+                &command,
+                input,
+                &|| Some(&process.get()?.log),
+                &mut on_start,
+            );
             process.get().and_then(|it| lock(&guest.processes.running).remove(&it.pid));
             drop((permit, register));
             if let Err(failure) = &outcome {
@@ -216,6 +228,7 @@ impl Guest {
             let (mut view, mut command) = (self.sandbox.open(), Command::attach(pid));
             // Most have left nothing, and the guest refuses.
             let _ = run(
+                self,
                 &mut view,
                 command.timeout(None),
                 Input::default(),
@@ -234,6 +247,7 @@ fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
 
 /// A process has a `log` only once it has started.
 fn run<'a>(
+    guest: &Guest,
     view: &mut Session,
     command: &Command,
     input: Input,
@@ -249,8 +263,14 @@ fn run<'a>(
     let warmth = Cell::new(None);
     let (mut on_warmth, mut on_start) =
         (|it| warmth.set(Some(it)), |pid| on_start(pid, warmth.take()));
+    // Often it is a child that is killed, and its shell says no more than "Killed".
+    let mut on_out_of_memory = |killed: &Killed| {
+        let advice = guest.front_end.explain_kill(killed);
+        log().inspect(|log| log.remark(&advice));
+        *lock(&guest.last_kill) = Some(advice);
+    };
     let stdio = Stdio::default().stdin(input).on_warmth(&mut on_warmth).on_start(&mut on_start);
     let stdio = stdio.stdout(Output::Writer(&mut stdout)).stderr(Output::Writer(&mut stderr));
-    let report = view.run_with(command, stdio)?;
+    let report = view.run_with(command, stdio.on_out_of_memory(&mut on_out_of_memory))?;
     report.crash.map_or(Ok(report.outcome), |reason| Err(thawbox::Error::Crashed(reason).into()))
 }

@@ -44,6 +44,10 @@ impl Watchers {
         Ok(Watcher { folder, depth, seen: BTreeMap::new(), _permit })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.permits.available_permits() == MAX_WATCHERS
+    }
+
     /// Keeps a watcher for polling, and returns its id.
     pub fn keep(&self, watcher: Watcher) -> Result<String> {
         let id = random::name()?;

@@ -1,5 +1,6 @@
 //! Sandboxes that last from one request to the next: running, or paused on disk.
 
+mod activity;
 mod record;
 mod store;
 
@@ -8,6 +9,10 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
+use thawbox::Member;
+
+use self::activity::Activity;
+pub use self::activity::Sample;
 pub use self::record::{Record, Snapshot};
 use self::store::Unrecorded;
 pub use self::store::{RecordStore, collect_garbage};
@@ -26,10 +31,12 @@ pub struct Lasting {
     pub turn: Mutex<bool>,
     /// A pause is under way, and has its place among the stored.
     is_pausing: AtomicBool,
+    activity: Mutex<Activity>,
 }
 
 pub struct Running {
     pub guest: Arc<Guest>,
+    pub member: Option<Member>,
     pub since: SystemTime,
     /// The template of its last fork, or of the fork that made it. Its pause links to those files.
     pub fork_point: Option<Arc<Unrecorded>>,
@@ -74,8 +81,8 @@ impl Sandboxes {
     pub fn add(&self, record: Record, running: Option<Running>) -> Arc<Lasting> {
         let (id, token) = (record.id.clone(), record.token.clone());
         let (record, running) = (record.into(), running.into());
-        let (turn, is_pausing) = Default::default();
-        let sandbox = Arc::new(Lasting { id, token, record, running, turn, is_pausing });
+        let (turn, is_pausing, activity) = Default::default();
+        let sandbox = Arc::new(Lasting { id, token, record, running, turn, is_pausing, activity });
         lock(&self.0).insert(sandbox.id.clone(), sandbox.clone());
         sandbox
     }
@@ -93,6 +100,11 @@ impl Lasting {
     /// `None` while it is paused.
     pub fn guest(&self) -> Option<Arc<Guest>> {
         lock(&self.running).as_ref().map(|running| running.guest.clone())
+    }
+
+    /// Its VM, among all of the server's.
+    pub fn member(&self) -> Option<Member> {
+        lock(&self.running).as_ref()?.member.clone()
     }
 
     /// When it was last started or resumed.

@@ -28,7 +28,7 @@ pub struct Record {
     pub retention: Option<Duration>,
     /// While it is paused, when it is removed.
     pub expires_at: Option<SystemTime>,
-    /// It was paused only because the server stopped, so any request resumes it.
+    /// It was paused only because the server stopped or needed room, so any request resumes it.
     pub is_interrupted: bool,
     #[serde(rename = "occupants")]
     pub state: GuestState,

@@ -18,6 +18,7 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use thawbox::{Error, Transfer};
+use thawbox_jobs::FrontEnd;
 use tokio::sync::OnceCell;
 
 pub use self::config::McpConfig;
@@ -104,7 +105,8 @@ impl McpServer {
                 sandbox.keep_warm()?;
             }
             config.copy_in.apply(&mut sandbox, Transfer::default())?;
-            let guest = Guest::new(sandbox, config.pool.template().settings(), config.env.clone())?;
+            let settings = config.pool.template().settings();
+            let guest = Guest::new(sandbox, settings, config.env.clone(), FrontEnd::Mcp)?;
             Ok(Arc::new(Lease(guest)))
         })
         .await

@@ -52,7 +52,7 @@ async fn run(
     let settings = pool.template().settings();
     service.check_memory(request.memory(settings), pool.template())?;
     let options = request.options(settings);
-    let work = Work::new(request, upload, settings, service.config.max_timeout)?;
+    let work = Work::new(request, upload, settings, None, service.config.max_timeout)?;
     answer(service, runs, work, permit, |work| pool.spawn(options, |it| work(it))).await
 }
 
@@ -74,8 +74,8 @@ async fn run_in_lasting(
     for (name, value) in &guest.env {
         request.job.env.entry(name.into()).or_insert_with(|| value.into());
     }
-    let mut work = Work::new(request, upload, &guest.settings, service.config.max_timeout)?;
-    work.guest = Some(guest.clone());
+    let longest = service.config.max_timeout;
+    let work = Work::new(request, upload, &guest.settings, Some(guest.clone()), longest)?;
     answer(service, runs, work, permit, |work| guest.sandbox.spawn(work)).await
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use thawbox::{Command, Entry, Error, Input, Output, Result, Session, Settings, Stdio, Transfer};
-use thawbox_jobs::{Bytes, Callback, Event, Inputs, Item, Request, Run, Runner};
+use thawbox_jobs::{Bytes, Callback, Event, FrontEnd, Inputs, Item, Request, Run, Runner};
 use thawbox_units::Limit;
 
 use super::outbox::Outbox;
@@ -34,6 +34,7 @@ impl Work {
         mut request: Request,
         upload: Upload,
         settings: &Settings,
+        guest: Option<Arc<Guest>>,
         longest: Duration,
     ) -> Result<Self> {
         let cap = |time: Option<Duration>| Some(Limit(time.into_iter().chain([longest]).min()));
@@ -43,7 +44,8 @@ impl Work {
         if request.captures() {
             request.max_output = request.max_output.map(|bytes| bytes.min(MAX_KEPT));
         }
-        Ok(Self { runner: Runner::new(request, settings)?, upload, guest: None })
+        let front_end = guest.as_ref().map_or(FrontEnd::OneShot, |guest| guest.front_end);
+        Ok(Self { runner: Runner::new(request, settings, front_end)?, upload, guest })
     }
 
     /// A streamed request has an `outbox`, and may have a `pipe` in place of the job's input.

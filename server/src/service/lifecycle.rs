@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use axum::http::StatusCode;
 use thawbox::{Options, Sandbox, Settings, Template};
+use thawbox_jobs::FrontEnd;
 
 use super::Service;
 use crate::admission::Permit;
@@ -199,7 +200,8 @@ fn adopt(
     permit: Permit,
 ) -> Result<Running> {
     sandbox.keep_warm()?;
-    let guest = Guest::new(sandbox, settings, record.env.clone())?;
+    let member = sandbox.member();
+    let guest = Guest::new(sandbox, settings, record.env.clone(), FrontEnd::Lasting)?;
     guest.adopt(state).inspect_err(|_| guest.sandbox.end())?;
-    Ok(Running { guest, since: SystemTime::now(), fork_point: None, _permit: permit })
+    Ok(Running { guest, member, since: SystemTime::now(), fork_point: None, _permit: permit })
 }

@@ -2,6 +2,7 @@
 
 mod lifecycle;
 mod pausing;
+mod relief;
 mod stopping;
 
 use std::sync::{Arc, Mutex};
@@ -16,16 +17,21 @@ use crate::lasting::{Record, RecordStore, Sandboxes, Snapshot};
 use crate::metrics::Metrics;
 use crate::pools::Pools;
 use crate::spool::Spools;
+use crate::totals::Totals;
 use crate::{Config, lock};
 
 /// How late a sandbox's timeout can be noticed.
 const TICK: Duration = Duration::from_millis(200);
+
+/// Five seconds, as in E2B.
+const TICKS_PER_SAMPLE: u64 = 25;
 
 /// The most that requests, and that answers, have on disk, unless `--max-upload` calls for more.
 const SPOOLED: u64 = 16 << 30;
 
 pub struct Service {
     pub config: Config,
+    pub totals: Arc<Totals>,
     pub admission: Admission,
     pub pools: Pools,
     pub metrics: Metrics,
@@ -51,16 +57,18 @@ impl Service {
         let sandboxes = Sandboxes::default();
         paused.all()?.into_iter().for_each(|record| _ = sandboxes.add(record, None));
         let uploads = SPOOLED.max(config.max_upload.saturating_mul(4));
+        let totals = Totals::new(&config)?;
         Ok(Self {
-            admission: Admission::new(config.max_sandboxes),
-            pools: Pools::new(&config, config.store.clone()),
+            admission: Admission::new(config.max_sandboxes, totals.clone()),
+            pools: Pools::new(&config, config.store.clone(), &totals.group),
             metrics: Metrics::default(),
             requests: Spools::new(folder.clone(), "uploads under way", uploads),
             answers: Spools::new(folder, "answers that their clients have not read", SPOOLED),
             sandboxes,
             paused,
-            snapshot_pools: Pools::new(&config, snapshots.store.clone()),
-            workers: Workers::new(&config.worker),
+            snapshot_pools: Pools::new(&config, snapshots.store.clone(), &totals.group),
+            workers: Workers::in_group(&config.worker, &totals.group),
+            totals,
             snapshots,
             naming: Mutex::default(),
             config,
@@ -97,25 +105,31 @@ impl Service {
         !matches!(info, Err(thawbox::Error::UnknownTemplate(_) | thawbox::Error::InvalidName(_)))
     }
 
-    /// Refuses memory that a client asks for, if it is more than both the limit and the template's.
+    /// Refuses memory that a client asks for, if it is more than both the limits and the template's.
     pub fn check_memory(&self, bytes: u64, template: &Template) -> Result<u64> {
-        let most = self.config.max_memory.max(template.settings().memory);
+        let limits = [(self.config.max_memory, "max"), (self.totals.memory.bytes, "total")];
+        let (limit, option) = limits[0].min(limits[1]);
+        let most = limit.max(template.settings().memory);
         if bytes > most {
             return Err(Failure::invalid(format!(
-                "a sandbox can have at most {} MiB here; ask for less, or raise --max-memory",
+                "a sandbox can have at most {} MiB here; ask for less, or raise --{option}-memory",
                 most >> 20
             )));
         }
         Ok(bytes)
     }
 
-    /// Enforces timeouts, and lets unused pools go. It never returns.
+    /// Enforces timeouts, takes samples, and lets unused pools go. It never returns.
     pub async fn run_timers(self: Arc<Self>) {
         for tick in 0_u64.. {
             tokio::time::sleep(TICK).await;
             for sandbox in self.sandboxes.all().into_iter().filter(|it| it.due_event().is_some()) {
                 let service = self.clone();
                 tokio::task::spawn_blocking(move || service.reap(&sandbox));
+            }
+            if tick % TICKS_PER_SAMPLE == 0 {
+                let all = self.sandboxes.all();
+                tokio::task::spawn_blocking(move || all.iter().for_each(|it| it.take_sample()));
             }
             if tick % 100 == 0 {
                 let service = self.clone();

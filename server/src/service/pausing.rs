@@ -18,12 +18,22 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 impl Service {
     pub fn pause(&self, sandbox: &Lasting) -> Result<()> {
         let _turn = sandbox.take_turn()?;
-        self.suspend_within_limit(sandbox)
+        let record = sandbox.record();
+        if !record.is_interrupted {
+            return self.suspend_within_limit(sandbox, false);
+        }
+        // It is stored already, though its client takes it to run.
+        let record =
+            Record { expires_at: end_of_retention(&record), is_interrupted: false, ..record };
+        self.paused.write(&sandbox.id, &record)?;
+        *lock(&sandbox.record) = record;
+        Ok(())
     }
 
     /// Returns whether it was paused. It gets `timeout`, or else the one that it had.
     pub fn resume(&self, sandbox: &Lasting, timeout: Option<Duration>) -> Result<bool> {
         let _turn = sandbox.take_turn()?;
+        sandbox.note_request();
         if sandbox.guest().is_some() {
             timeout.map(|timeout| self.set_timeout(sandbox, timeout, false)).transpose()?;
             return Ok(false);
@@ -46,12 +56,14 @@ impl Service {
 
     /// The guest for a request, which resumes a sandbox that allows it. It does not block.
     pub async fn reach(self: &Arc<Self>, sandbox: Arc<Lasting>) -> Result<Arc<Guest>> {
-        if let Some(guest) = sandbox.guest() {
+        if let Some(guest) = sandbox.note_request().then(|| sandbox.guest()).flatten() {
             return Ok(guest);
         }
-        let (Record { auto_resume, is_interrupted, .. }, service) =
-            (sandbox.record(), self.clone());
+        let service = self.clone();
         blocking(move || {
+            // A pause may be under way.
+            drop(lock(&sandbox.turn));
+            let Record { auto_resume, is_interrupted, .. } = sandbox.record();
             if auto_resume || is_interrupted {
                 service.resume(&sandbox, None)?;
             }
@@ -63,7 +75,7 @@ impl Service {
     /// Pauses a sandbox whose time is up, and whose turn the caller has. Says whether it lives on:
     /// paused, or running until the next try.
     pub(super) fn pause_at_timeout(&self, sandbox: &Lasting) -> bool {
-        let Err(error) = self.suspend_within_limit(sandbox) else { return true };
+        let Err(error) = self.suspend_within_limit(sandbox, false) else { return true };
         let lives_on = is_transient(&error);
         if lives_on {
             // A client may have given it more time meanwhile.
@@ -85,10 +97,14 @@ impl Service {
         }
     }
 
-    fn suspend_within_limit(&self, sandbox: &Lasting) -> Result<()> {
+    pub(super) fn suspend_within_limit(
+        &self,
+        sandbox: &Lasting,
+        is_interrupted: bool,
+    ) -> Result<()> {
         sandbox.running_guest()?;
         let has_room = |count| self.check_room(count, "paused sandboxes");
-        self.sandboxes.pause_with_room(sandbox, has_room, || self.suspend(sandbox, false))
+        self.sandboxes.pause_with_room(sandbox, has_room, || self.suspend(sandbox, is_interrupted))
     }
 
     fn suspend(&self, sandbox: &Lasting, is_interrupted: bool) -> Result<()> {
@@ -96,7 +112,7 @@ impl Service {
         let record = sandbox.record();
         let expires_at = match is_interrupted && !record.auto_pause {
             true => Some(record.end_at),
-            false => record.retention.map(|time| SystemTime::now() + time.min(FOREVER)),
+            false => end_of_retention(&record),
         };
         guest.suspend(&self.paused.store, &sandbox.id, |state| {
             let record = Record { state, expires_at, is_interrupted, ..record };
@@ -108,6 +124,10 @@ impl Service {
         self.metrics.note("paused", &sandbox.id);
         Ok(())
     }
+}
+
+fn end_of_retention(record: &Record) -> Option<SystemTime> {
+    record.retention.map(|time| SystemTime::now() + time.min(FOREVER))
 }
 
 /// Whether a pause failed for a cause on the host, such as a full disk. A guest that will not stand

@@ -5,6 +5,7 @@ mod run;
 mod save;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -24,6 +25,7 @@ pub use self::run::Wait;
 pub use self::save::{Checkpoint, Medium, Usage};
 use crate::admission::Permit;
 use crate::channel::Outbox;
+use crate::discard::Discards;
 use crate::disk::{Disk, DiskPlan};
 use crate::machine::Machine;
 use crate::ram::Ram;
@@ -41,6 +43,7 @@ pub struct Vm {
     kernel: &'static Kernel,
     initial: Arc<State>,
     outbox: Outbox,
+    discards: Discards,
     schedule: Schedule,
     kicker: Arc<Kicker>,
     cpu_time: Duration,
@@ -99,6 +102,7 @@ impl Vm {
             kernel,
             initial,
             outbox: Outbox::default(),
+            discards: Discards::default(),
             schedule: Schedule::default(),
             kicker: Arc::default(),
             cpu_time: Duration::ZERO,
@@ -163,6 +167,20 @@ impl Vm {
         self.disk.used()
     }
 
+    /// The RAM that the guest says it has in use now, in bytes. For one that does not say, the
+    /// [most](Self::memory_extent).
+    pub fn memory_used(&self) -> u64 {
+        match self.machine.ram.load(control!(ram_used)) {
+            0 => self.memory_extent(),
+            claimed => claimed.min(self.memory_extent()),
+        }
+    }
+
+    /// The addresses in this process of all the RAM that the guest can reach now.
+    pub fn ram_addresses(&self) -> [Range<usize>; 2] {
+        self.machine.ram.host_ranges(0..self.machine.ram_size())
+    }
+
     /// How the guest's memory was restored.
     pub fn restore(&self) -> Restore {
         let memory = self.machine.ram.restored();
@@ -175,6 +193,9 @@ impl Vm {
     /// Makes a VM that came from a [`Baseline`] as it was before it first ran, and says whether it
     /// did. If not, the VM must go.
     pub fn rewind(&mut self) -> Result<bool> {
+        if self.discards.has_any() {
+            return Ok(false);
+        }
         let Self { rewinder: Some(rewinder), is_tracked: false, failure: None, .. } = self else {
             return Ok(false);
         };

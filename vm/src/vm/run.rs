@@ -195,6 +195,7 @@ impl Vm {
                 let answer = self.disk.serve(argument, self.machine.window())?;
                 self.machine.ram.store(control!(answer), answer.encode());
             }
+            Call::Discard => self.discards.serve(&self.machine, argument)?,
             Call::Log => self.schedule.log.print(&self.machine.ram, argument),
             Call::Crash => {
                 self.machine.ram.check()?;

@@ -55,6 +55,7 @@ impl Vm {
     pub fn freeze(&mut self) -> Result<Checkpoint> {
         self.machine.complete_exit()?;
         self.schedule.restart();
+        self.discards.find_blank(&self.machine);
         let state = self.initial.advanced(self.machine.vcpu())?.encode();
         Ok(Checkpoint { state, changed: self.changed_pages()?, disk: self.disk.changes() })
     }
@@ -69,7 +70,10 @@ impl Vm {
                 // Neighbours may lie in different parts of RAM.
                 Medium::Ram => {
                     run.iter().zip(part.chunks_mut(PAGE as usize)).for_each(|(&page, into)| {
-                        self.machine.ram.read(RAM + u64::from(page) * PAGE, into)
+                        match u64::from(page) * PAGE {
+                            offset if self.discards.is_blank(offset) => into.fill(0),
+                            offset => self.machine.ram.read(RAM + offset, into),
+                        }
                     })
                 }
             }
@@ -81,6 +85,7 @@ impl Vm {
     pub fn track_changes(&mut self) -> Result<()> {
         self.is_tracked = true;
         self.disk.track_changes();
+        self.discards.forget_pages();
         // With a log that is not whole, the next snapshot would be wrong.
         let restarted = self.machine.restart_log();
         restarted.inspect_err(|error| self.failure = Some(Error::Crashed(error.to_string())))
@@ -102,6 +107,14 @@ impl Vm {
     }
 
     fn changed_pages(&self) -> Result<Vec<u32>> {
+        let mut pages = self.written_pages()?;
+        pages.extend(self.discards.offsets().map(|offset| (offset / PAGE) as u32));
+        pages.sort();
+        pages.dedup();
+        Ok(pages)
+    }
+
+    fn written_pages(&self) -> Result<Vec<u32>> {
         let (machine, number) = (&self.machine, |offset| (offset / PAGE) as u32);
         // A VM that can be rewound has logged its changes from the start.
         if self.is_tracked || self.rewinder.is_some() {

@@ -52,6 +52,7 @@ pub struct State {
     link_backlog: usize,
     pub cpu_time: Duration,
     pub memory_extent: u64,
+    pub memory_used: u64,
 }
 
 #[derive(Default)]
@@ -82,6 +83,7 @@ impl Hub {
             link_backlog: 0,
             cpu_time: vm.cpu_time(),
             memory_extent: vm.memory_extent(),
+            memory_used: vm.memory_used(),
         };
         Self { state: state.into(), published: Condvar::new(), restore: vm.restore() }
     }
@@ -113,6 +115,7 @@ impl Hub {
     pub fn publish(&self, vm: &AnyVm, received: &mut Vec<Packet>) -> Result<()> {
         let mut state = self.state();
         (state.cpu_time, state.memory_extent) = (vm.cpu_time(), vm.memory_extent());
+        state.memory_used = vm.memory_used();
         state.link_backlog = vm.backlog();
         state.publications += 1;
         self.published.notify_all();

@@ -52,6 +52,17 @@ use crate::{Connection, Error, PortMapping, Result, Session, Store, Task, Templa
 #[derive(Clone)]
 pub struct SharedSandbox(Arc<Owner>);
 
+/// The answer of [`SharedSandbox::present_use`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PresentUse {
+    /// The CPU time that the guest has used so far.
+    pub cpu_time: Duration,
+    /// The bytes of RAM in use. The guest reports it, and the host bounds it. A sandbox that the first
+    /// release stored gives its peak.
+    pub memory: u64,
+}
+
 /// Ends the sandbox when its last user has gone.
 struct Owner {
     hub: Arc<Hub>,
@@ -176,6 +187,12 @@ impl SharedSandbox {
     pub fn usage(&self) -> (Duration, u64) {
         let state = self.0.hub.refreshed();
         (state.cpu_time, state.memory_extent)
+    }
+
+    /// What the guest is using now.
+    pub fn present_use(&self) -> PresentUse {
+        let state = self.0.hub.refreshed();
+        PresentUse { cpu_time: state.cpu_time, memory: state.memory_used }
     }
 
     fn on_driver<T: Send + 'static>(

@@ -4,15 +4,18 @@
 //! so the bookkeeping grows with the RAM in use. The lowest free frame is always handed out first.
 //! That keeps the guest on memory that the host has already backed, and keeps snapshots small.
 //! The exception is the blocks that a snapshot has [retired](Frames::retire), which come last.
+//! Free frames can be [given back](super::trim) to the host.
 
+use core::array;
 use core::cell::Cell;
 
 use abi::control;
 use abi::doorbell::Call;
-use abi::layout::{BLOCK, MAX_RAM, PAGE, RAM};
+use abi::layout::{BLOCK, PAGE, RAM};
 use abi::ring::Shared;
 
-use super::header::{self, Bits, header, index_in_block};
+use super::block_set::BlockSet;
+use super::header::{self, Bits, Header, header, index_in_block};
 use super::{OutOfMemory, Usage};
 use crate::machine;
 use crate::physical::Physical;
@@ -47,53 +50,43 @@ pub struct Frame {
     pub is_fresh: bool,
 }
 
-/// The blocks of one pool that have a free frame.
-struct OpenBlocks {
-    bits: [Cell<u64>; (MAX_RAM / BLOCK / 64) as usize],
-    /// The first block that is not retired.
-    floor: Cell<usize>,
-    /// No block from the floor up to this one is open.
-    first: Cell<usize>,
+/// What the frames of a block hold when it is opened.
+#[derive(Clone, Copy, PartialEq)]
+enum Content {
+    Zeros,
+    /// Anything, though the host holds no memory for them.
+    Discarded,
+    Used,
 }
 
-impl OpenBlocks {
-    fn new() -> Self {
-        Self { bits: [const { Cell::new(0) }; _], floor: Cell::new(0), first: Cell::new(0) }
+/// The bytes in use. They are counted in the control page, where the host can see them.
+pub(super) struct Used;
+
+impl Used {
+    #[inline]
+    fn get(&self) -> u64 {
+        Physical.load(control!(ram_used))
     }
 
-    fn set(&self, block: u64, open: bool) {
-        let index = ((block - RAM) / BLOCK) as usize;
-        let bit = 1 << (index % 64);
-        self.bits[index / 64].update(|word| if open { word | bit } else { word & !bit });
-        self.first.update(|first| first.min(index).max(self.floor.get()));
-    }
-
-    fn has(&self, block: u64) -> bool {
-        let index = ((block - RAM) / BLOCK) as usize;
-        self.bits[index / 64].get() >> (index % 64) & 1 != 0
-    }
-
-    /// The lowest open block in the first `extent` bytes of RAM that is not retired.
-    fn lowest(&self, extent: u64) -> Option<u64> {
-        let block = self.lowest_from(self.first.get(), extent)?;
-        self.first.set(((block - RAM) / BLOCK) as usize);
-        Some(block)
-    }
-
-    fn lowest_from(&self, first: usize, extent: u64) -> Option<u64> {
-        (first / 64..(extent / BLOCK).div_ceil(64) as usize).find_map(|word| {
-            let bits = self.bits[word].get() & !0 << first.saturating_sub(word * 64);
-            (bits != 0).then(|| RAM + (word as u64 * 64 + u64::from(bits.trailing_zeros())) * BLOCK)
-        })
+    #[inline]
+    pub(super) fn update(&self, change: impl FnOnce(u64) -> u64) {
+        Physical.store(control!(ram_used), change(self.get()));
     }
 }
 
 /// The allocator's state.
 pub struct Frames {
-    pools: [OpenBlocks; 2],
+    /// The blocks of each pool that have a free frame.
+    pub(super) pools: [BlockSet; 2],
+    /// The blocks that the host has taken back whole. They have no header, and are not charged.
+    pub(super) vacant: BlockSet,
+    /// The offset in RAM from which those hold zeros.
+    pub(super) vacant_zeros_from: Cell<u64>,
+    /// How many free frames the host has not been told of.
+    pub(super) untrimmed: Cell<u64>,
     /// The bytes of RAM that have been taken into use.
-    extent: Cell<u64>,
-    used: Cell<u64>,
+    pub(super) extent: Cell<u64>,
+    pub(super) used: Used,
     peak: Cell<u64>,
 }
 
@@ -101,13 +94,17 @@ impl Frames {
     fn at_boot() -> Self {
         let block = Physical.load(control!(boot_root)) - PAGE;
         let frames = Self {
-            pools: [OpenBlocks::new(), OpenBlocks::new()],
+            pools: [BlockSet::new(), BlockSet::new()],
+            vacant: BlockSet::new(),
+            vacant_zeros_from: Cell::new(0),
+            untrimmed: Cell::new(0),
             extent: Cell::new(block + BLOCK - RAM),
-            used: Cell::new(block + BLOCK - RAM),
+            used: Used,
             peak: Cell::new(0),
         };
+        frames.used.update(|_| frames.extent.get());
         Physical.store(control!(ram_extent), frames.extent.get());
-        frames.open(block, Pool::Tables, false);
+        frames.open(block, Pool::Tables, Content::Used);
         for _ in 0..Physical.load(control!(boot_tables)) {
             frames.take_from(block);
         }
@@ -136,8 +133,12 @@ impl Frames {
             return Err(OutOfMemory);
         }
         let any = |pool: usize| self.pools[pool].lowest_from(0, self.extent.get());
+        let open = |(block, content)| {
+            self.open(block, pool, content);
+            block
+        };
         let block = (self.pools[pool as usize].lowest(self.extent.get()))
-            .or_else(|| self.extend().inspect(|&block| self.open(block, pool, true)))
+            .or_else(|| self.new_block().map(open))
             .or_else(|| any(pool as usize))
             .or_else(|| any(1 - pool as usize))
             .ok_or(OutOfMemory)?;
@@ -146,9 +147,10 @@ impl Frames {
 
     pub fn free(&self, frame: u64) {
         let (header, index) = (header(frame), index_in_block(frame));
-        for bits in [&header.free, &header.stale] {
+        for bits in [&header.free, &header.stale, &header.untrimmed] {
             bits[index / 64].update(|word| word | 1 << (index % 64));
         }
+        self.untrimmed.update(|count| count + 1);
         if header.free_count.replace(header.free_count.get() + 1) == 0 {
             self.pools[header.pool.get()].set(frame & !(BLOCK - 1), true);
         }
@@ -158,30 +160,38 @@ impl Frames {
     /// Has data go to the blocks in use so far only when there is no other RAM. After a restore the
     /// host must copy each of their frames as it is first written, which costs more than a new block.
     pub fn retire(&self) {
-        let (pool, blocks) = (&self.pools[Pool::Data as usize], self.extent.get() / BLOCK);
-        pool.floor.set(blocks as usize);
-        pool.first.set(blocks as usize);
+        for blocks in [&self.pools[Pool::Data as usize], &self.vacant] {
+            blocks.floor.set((self.extent.get() / BLOCK) as usize);
+            blocks.first.set(blocks.floor.get());
+        }
     }
 
     /// Takes a new block into use, and its first `count` frames for good. If `start` is given and
     /// the block is elsewhere, it takes none.
     pub fn open_next_block(&self, count: usize, start: Option<u64>) -> Option<u64> {
         let block = self.can_spare(BLOCK).then(|| self.extend())??;
-        self.open(block, Pool::Data, true);
+        self.open(block, Pool::Data, Content::Zeros);
         start.is_none_or(|start| start == block).then(|| {
             (0..count).for_each(|_| _ = self.take_from(block));
             block
         })
     }
 
-    /// Clears the free frames that need it.
-    pub fn scrub(&self) {
+    /// The blocks that have a free frame, from the lowest up.
+    pub(super) fn open_blocks(&self) -> impl Iterator<Item = u64> {
         let blocks = (RAM..RAM + self.extent.get()).step_by(BLOCK as usize);
-        for block in blocks.filter(|&block| self.pools.iter().any(|pool| pool.has(block))) {
-            let stale = &header(block).stale;
+        blocks.filter(|&block| self.pools.iter().any(|pool| pool.has(block)))
+    }
+
+    /// Clears the free frames that need it. The host stores those that it has discarded as zeros.
+    pub fn scrub(&self) {
+        for block in self.open_blocks() {
+            let Header { stale, untrimmed, .. } = header(block);
+            let due: Bits = array::from_fn(|word| stale[word].get() & untrimmed[word].get());
             // A header that is only read stays out of a snapshot's layer.
-            if stale.iter().any(|word| word.get() != 0) {
-                clear(block, stale.each_ref().map(Cell::take));
+            if due.iter().any(|&word| word != 0) {
+                stale.iter().zip(due).for_each(|(word, due)| word.update(|word| word & !due));
+                clear(block, due);
             }
         }
     }
@@ -202,7 +212,10 @@ impl Frames {
         }
         clear(block, stale);
         let header = header(block);
-        header.free.iter().chain(&header.stale).for_each(|word| word.set(0));
+        [&header.free, &header.stale, &header.untrimmed]
+            .into_iter()
+            .flatten()
+            .for_each(|it| it.set(0));
         header.free_count.set(0);
         header.pool.set(Pool::Data as usize);
         header.references.iter().for_each(|count| count.set(1));
@@ -221,8 +234,12 @@ impl Frames {
         };
         let first = RAM + pool.floor.get() as u64 * BLOCK;
         let mut blocks = (first..RAM + self.extent.get()).step_by(BLOCK as usize);
-        let Some(block) = blocks.find(is_unused) else { return Some((self.extend()?, [0; _])) };
+        let Some(block) = blocks.find(is_unused) else {
+            let (block, content) = self.new_block()?;
+            return Some((block, [if content == Content::Zeros { 0 } else { !0 }; _]));
+        };
         pool.set(block, false);
+        self.count_as_trimmed(header(block));
         self.charge(header::capacity(block) as u64 * PAGE);
         let mut stale = header(block).stale.each_ref().map(Cell::get);
         stale[0] |= 1;
@@ -230,7 +247,21 @@ impl Frames {
     }
 
     pub fn free_block(&self, block: u64) {
-        self.open(block, Pool::Data, false);
+        self.open(block, Pool::Data, Content::Used);
+    }
+
+    /// A block with no header, wholly charged: a vacant one, or else the next.
+    #[cold]
+    fn new_block(&self) -> Option<(u64, Content)> {
+        let occupy = |block| {
+            self.vacant.set(block, false);
+            self.used.update(|used| used + BLOCK);
+            let is_zeros = block - RAM >= self.vacant_zeros_from.get();
+            (block, if is_zeros { Content::Zeros } else { Content::Discarded })
+        };
+        (self.vacant.lowest(self.extent.get()).map(occupy))
+            .or_else(|| Some((self.extend()?, Content::Zeros)))
+            .or_else(|| self.vacant.lowest_from(0, self.extent.get()).map(occupy))
     }
 
     /// Takes the next block of RAM into use, wholly charged, and has the host back it if need be.
@@ -251,19 +282,23 @@ impl Frames {
             return Some(block);
         }
         // The direct map ends with this block, so it holds the table for the next GiB.
-        self.open(block, Pool::Tables, true);
+        self.open(block, Pool::Tables, Content::Zeros);
         Table::extend_direct_map(self.take_from(block).address, RAM + extent);
         self.extend()
     }
 
     /// Gives a wholly charged block a header, and its other frames to a pool.
-    fn open(&self, block: u64, pool: Pool, is_fresh: bool) {
+    fn open(&self, block: u64, pool: Pool, content: Content) {
         let header = header(block);
         header.free.iter().for_each(|word| word.set(!0));
         header.free[0].set(if header::is_inside(block) { !1 } else { !0 });
         header.free_count.set(header::capacity(block));
-        for (stale, free) in header.stale.iter().zip(&header.free) {
-            stale.set(if is_fresh { 0 } else { free.get() });
+        for (word, free) in header.free.iter().map(Cell::get).enumerate() {
+            header.stale[word].set(if content == Content::Zeros { 0 } else { free });
+            header.untrimmed[word].set(if content == Content::Used { free } else { 0 });
+        }
+        if content == Content::Used {
+            self.untrimmed.update(|count| count + header::capacity(block) as u64);
         }
         header.pool.set(pool as usize);
         self.pools[pool as usize].set(block, true);
@@ -281,8 +316,10 @@ impl Frames {
         if header.free_count.replace(header.free_count.get() - 1) == 1 {
             self.pools[header.pool.get()].set(block, false);
         }
-        let (stale, bit) = (&header.stale[word], 1 << (index % 64));
-        let is_fresh = stale.replace(stale.get() & !bit) & bit == 0;
+        let bit = 1 << (index % 64);
+        let take = |bits: &Cell<u64>| bits.replace(bits.get() & !bit) & bit != 0;
+        let is_fresh = !take(&header.stale[word]);
+        self.untrimmed.update(|count| count - u64::from(take(&header.untrimmed[word])));
         self.charge(PAGE);
         Frame { address: block + index as u64 * PAGE, is_fresh }
     }
@@ -291,6 +328,7 @@ impl Frames {
         let index = index_in_block(frame);
         // Only a block that is open has a free frame, and a header for certain.
         frame - RAM >= self.extent.get()
+            || self.vacant.has(frame)
             || self.pools.iter().any(|pool| pool.has(frame))
                 && header(frame).free[index / 64].get() >> (index % 64) & 1 != 0
     }

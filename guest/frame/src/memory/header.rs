@@ -1,7 +1,7 @@
 //! What the allocator knows of each block of RAM.
 //!
 //! That is in the block's first frame. A block that is to be a program's huge page needs that frame
-//! too, so its header moves to a frame elsewhere, for good.
+//! too, so its header moves to a frame elsewhere, until the host takes the block back.
 
 #![allow(unsafe_code, reason = "block headers live in physical memory")]
 
@@ -32,6 +32,8 @@ pub struct Header {
     pub free_count: Cell<usize>,
     /// The free frames that may hold something other than zeros.
     pub stale: [Cell<u64>; FRAMES_PER_BLOCK / 64],
+    /// The free frames that have been used since the host was last told of them.
+    pub untrimmed: [Cell<u64>; FRAMES_PER_BLOCK / 64],
     pub pool: Cell<usize>,
     pub references: [Cell<u32>; FRAMES_PER_BLOCK],
 }
@@ -76,6 +78,12 @@ pub fn move_out(block: u64, allocate: impl Fn() -> Option<u64>) -> Option<()> {
         Physical.store(index.get() + offset, allocate()?);
     }
     Some(())
+}
+
+/// Has the next header of `block` be inside it. Returns the frame that the last had elsewhere.
+pub fn move_in(block: u64) -> Option<u64> {
+    let (index, offset) = slot(block);
+    moved(block).inspect(|_| Physical.store(index.get() + offset, 0))
 }
 
 #[inline]

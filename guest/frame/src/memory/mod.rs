@@ -1,9 +1,11 @@
 //! Pages of RAM and of the image, and how much RAM is left.
 
+mod block_set;
 pub(crate) mod frames;
 mod header;
 pub mod mirror;
 mod page;
+mod trim;
 
 pub use page::Page;
 
@@ -42,6 +44,17 @@ pub fn is_free(page: u32) -> bool {
 /// Clears the free frames, so that they take no room in a snapshot.
 pub fn scrub() {
     frames::FRAMES.scrub();
+}
+
+/// The bytes of free RAM that the host may still hold memory for.
+#[inline]
+pub fn untrimmed() -> u64 {
+    frames::FRAMES.untrimmed.get() * abi::layout::PAGE
+}
+
+/// Gives the free frames back to the host. Each then costs a fault there when it is next used.
+pub fn trim() {
+    frames::FRAMES.trim();
 }
 
 /// Has the pages made from now on lie together in new blocks, while RAM lasts.

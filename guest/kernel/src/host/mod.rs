@@ -23,7 +23,7 @@ use abi::packet::{Header, Kind};
 
 use self::export::Scope;
 use crate::channel::{self, notify, reply, stream};
-use crate::mm::{observe, oom};
+use crate::mm::{observe, oom, trim};
 use crate::prelude::*;
 use crate::process::counters;
 use crate::sched;
@@ -114,7 +114,7 @@ fn serve(id: u32, request: Option<Request>) {
             crate::vfs::cache::forget_streams();
             // Each copy then finds nothing to wipe.
             crate::mm::wipe_for_copy();
-            frame::memory::scrub();
+            trim::before_snapshot();
             reply(id, Ok(()));
             frame::host::pause();
             resume();
@@ -147,6 +147,14 @@ fn serve(id: u32, request: Option<Request>) {
         }
         Some(Request::Identify { pages }) => {
             owners::identify(id, pages);
+            reply(id, Ok(()));
+        }
+        Some(Request::Trim) => {
+            trim::trim();
+            reply(id, Ok(()));
+        }
+        Some(Request::Shed) => {
+            trim::shed();
             reply(id, Ok(()));
         }
         None => reply(id, Err(Failure::UnknownRequest)),

@@ -40,9 +40,13 @@ impl Memory {
 
     /// Has every stray access fault from now on.
     pub fn expect_faults(&self) {
-        let mut churn = self.churn.borrow_mut();
-        churn.expects_faults = true;
-        churn.places.drain(..).for_each(|place| self.sweep(place));
+        self.churn.borrow_mut().expects_faults = true;
+        self.release_churn();
+    }
+
+    /// Frees what is kept for the next round.
+    pub(super) fn release_churn(&self) {
+        self.churn.borrow_mut().places.drain(..).for_each(|place| self.sweep(place));
     }
 
     fn is_repeated(&self, range: Range<usize>) -> bool {

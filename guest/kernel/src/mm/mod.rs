@@ -17,6 +17,7 @@ pub mod observe;
 pub mod oom;
 pub mod recycle;
 mod remap;
+pub mod trim;
 mod user;
 
 pub use areas::{Area, Backing};

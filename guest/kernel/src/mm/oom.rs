@@ -1,6 +1,6 @@
 //! What happens when RAM runs out: those who fill it are killed, and the host is told.
 
-use abi::message::Status;
+use abi::message::{Notice, Status};
 use frame::memory::OutOfMemory;
 
 use super::Memory;
@@ -29,6 +29,23 @@ pub fn free_later(memory: Option<Rc<Memory>>) {
 /// Frees that address space, and says whether there was one.
 pub fn free_deferred() -> bool {
     DEFERRED.take().is_some()
+}
+
+/// The most RAM that this would free, in bytes.
+pub fn deferred_bytes() -> usize {
+    let memory = DEFERRED.take();
+    let bytes = memory.as_ref().map_or(0, |memory| memory.footprint().in_ram);
+    DEFERRED.set(memory);
+    bytes
+}
+
+/// Kills the largest process for the host's sake, if it holds `least` bytes.
+pub fn kill_for_host(least: usize) {
+    if let Some((_, suspect)) = largest().filter(|&(bytes, _)| bytes >= least) {
+        channel::notify(0, &Notice::Shedding);
+        kill_culprit(&suspect);
+        while reap_victim() {}
+    }
 }
 
 /// Frees some RAM, if need be by killing the process that holds the most, or a fork bomb. Returns

@@ -21,7 +21,14 @@ const MOST_TABLES: usize = 512;
 
 frame::global! {
     /// The oldest first.
-    static SPACES: RefCell<VecDeque<(Origin, AddressSpace)>> = RefCell::default();
+    static SPACES: RefCell<VecDeque<Dead>> = RefCell::default();
+}
+
+struct Dead {
+    origin: Origin,
+    space: AddressSpace,
+    /// The most pages that it can hold.
+    pages: usize,
 }
 
 /// How an address space was made, and for which program. Two of one origin are much alike.
@@ -43,16 +50,21 @@ pub fn release() -> bool {
     !SPACES.take().is_empty()
 }
 
+/// The most RAM that the dead spaces can hold, in bytes.
+pub(super) fn held_bytes() -> usize {
+    SPACES.borrow().iter().map(|dead| dead.pages * PAGE_SIZE).sum()
+}
+
 /// The latest dead space of this origin.
 pub(super) fn take(origin: Origin) -> Option<AddressSpace> {
     let mut spaces = SPACES.borrow_mut();
-    let index = spaces.iter().rposition(|(it, _)| *it == origin)?;
-    spaces.remove(index).map(|(_, space)| space)
+    let index = spaces.iter().rposition(|dead| dead.origin == origin)?;
+    spaces.remove(index).map(|dead| dead.space)
 }
 
 /// The oldest dead space of any program, which is likely to have the C library.
 fn take_any() -> Option<AddressSpace> {
-    let origin = SPACES.borrow().iter().map(|(origin, _)| *origin).find(|it| !it.is_fork)?;
+    let origin = SPACES.borrow().iter().map(|dead| dead.origin).find(|it| !it.is_fork)?;
     take(origin)
 }
 
@@ -103,7 +115,8 @@ impl Drop for Memory {
             if spaces.len() == MOST_SPACES {
                 spaces.pop_front();
             }
-            spaces.push_back((origin, space.recycle()));
+            let pages = space.in_ram() + space.tables();
+            spaces.push_back(Dead { origin, space: space.recycle(), pages });
         }
     }
 }
