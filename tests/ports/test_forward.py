@@ -54,6 +54,17 @@ def test_a_client_resumes_a_sandbox_that_allows_it():
         assert echoes(address)
 
 
+def test_a_port_outlasts_a_restart_of_the_server():
+    place = {"listen": f"127.0.0.1:{free_port()}", "node": "restarted"}
+    with Server(**place) as first, forwarded() as (box, address, process):
+        first.process.terminate()
+        assert first.process.wait(60) == 0
+        ports.assert_is_reset(address)
+        assert says(process, "cannot reach")
+        with Server(**place), box:
+            assert echoes(address)
+
+
 def test_what_is_refused_says_why(server):
     with Sandbox.create() as box:
         name, port = box.sandbox_id, free_port()

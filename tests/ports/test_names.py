@@ -1,5 +1,6 @@
 """Who can reach a port by its name from `get_host`. tests/server/test_gate.py has the basics."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -7,7 +8,9 @@ import re
 import shutil
 import socket
 import subprocess
+import urllib.error
 import urllib.parse
+import urllib.request
 
 import pytest
 from e2b import Sandbox
@@ -77,6 +80,25 @@ def test_a_cookie_opens_one_port_and_never_reaches_it(server):
         box.connect()
         assert get(server, host, Cookie=cookie).status == 200
         assert token not in server.logged() + box.files.read("/tmp/seen")
+
+
+def test_an_answer_that_a_pause_cuts_short_does_not_look_whole(server):
+    endless = ECHO.replace("do_POST = do_GET", "def finish(self): self.rfile.read()")
+    with Sandbox.create() as box:
+        box.files.write("echo.py", endless)
+        box.commands.run("python3 echo.py", background=True, timeout=0)
+        headers = {"Host": box.get_host(8000), "X-Access-Token": box.traffic_access_token}
+        request = urllib.request.Request(server.url, headers=headers)
+
+        def begin():
+            with contextlib.suppress(urllib.error.HTTPError):
+                return urllib.request.urlopen(request, timeout=60)
+
+        with eventually(begin) as response:
+            assert response.read(3) == b"GET"
+            box.pause()
+            with pytest.raises(http.client.IncompleteRead):
+                response.read()
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can ask as another user")

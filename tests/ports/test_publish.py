@@ -24,7 +24,8 @@ def published(*options):
 @pytest.mark.parametrize("has_policy", [False, True], ids=["jailed", "in_a_worker"])
 def test_a_port_carries_tcp_as_it_is(tmp_path, has_policy):
     (tmp_path / "p.toml").write_text('[network]\nallow = ["a.test"]\n')
-    with published(*["--policy", tmp_path / "p.toml"] * has_policy) as process:
+    options = ["--policy", tmp_path / "p.toml"] if has_policy else ["--copy-in", f"{tmp_path}:in"]
+    with published(*options) as process:
         assert process.address[0] == "127.0.0.1"
         ports.check_halves(process.address)
         ports.check_a_clients_reset(process.address)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, Version, header};
 use axum::response::Response;
 use hyper_util::rt::TokioIo;
 
@@ -42,6 +42,8 @@ pub async fn forward(
             }
         });
     }
+    // In HTTP/1.0, a body of no stated length that is cut short would look whole.
+    *response.version_mut() = Version::HTTP_11;
     Ok(response.map(Body::new))
 }
 
