@@ -20,7 +20,8 @@ import os
 held = []
 while True: held.append(b'x' * 100_000); os.write(2, b'.')";
 const DISK_FILLER: &str = "
-import os
+import os, sys
+sys.excepthook = lambda *_: None
 file = os.open('file', os.O_CREAT | os.O_WRONLY)
 while True: os.write(file, bytes(100_000)); os.write(2, b'.')";
 
@@ -46,12 +47,12 @@ pub fn limits(table: &mut Table) {
         table.compare((&format!("{work}, worst of {TURNS}"), worst), ("the budget", BUDGET), 1.0);
     };
 
-    for (name, command) in [
-        ("a fork bomb", bash(FORK_BOMB)),
-        ("a memory hog", Command::code(HOG)),
-        ("a disk filler", Command::code(DISK_FILLER)),
+    for (name, command, outcome) in [
+        ("`-m 256M`: a fork bomb", bash(FORK_BOMB), Outcome::OutOfMemory),
+        ("`-m 256M`: a memory hog", Command::code(HOG), Outcome::OutOfMemory),
+        ("`--disk 256M`: a disk filler", Command::code(DISK_FILLER), Outcome::Exited(1)),
     ] {
-        row(&format!("Past `-m 256M`: {name}"), &|| past_memory(&template, &command));
+        row(&format!("Past {name}"), &|| past_size(&template, &command, outcome));
     }
     for (name, mut command) in [
         ("a fork bomb", bash(FORK_BOMB)),
@@ -69,12 +70,12 @@ pub fn limits(table: &mut Table) {
     });
 }
 
-fn past_memory(template: &Template, command: &Command) -> Duration {
+fn past_size(template: &Template, command: &Command, outcome: Outcome) -> Duration {
     let (started, mut last) = (Instant::now(), LastWrite(None));
     let mut sandbox = start(template, MEMORY, command);
     let report = sandbox.run_with(command, Stdio::default().stderr(Output::Writer(&mut last)));
     let overshoot = last.0.unwrap_or(started).elapsed();
-    check(report, Outcome::OutOfMemory);
+    check(report, outcome);
     overshoot
 }
 
@@ -83,7 +84,7 @@ fn run(template: &Template, memory: u64, command: &Command, outcome: Outcome) ->
 }
 
 fn start(template: &Template, memory: u64, command: &Command) -> Sandbox {
-    let options = Options::default().memory(memory).warm(command.is_code());
+    let options = Options::default().memory(memory).disk(memory).warm(command.is_code());
     Sandbox::start_with(template, options).unwrap_or_else(|error| panic!("{error}"))
 }
 

@@ -6,6 +6,7 @@
 
 mod cold;
 mod crowds;
+mod files;
 mod floors;
 mod images;
 mod limits;
@@ -54,6 +55,7 @@ const PARTS: &[Part] = &[
     ("operations", workloads::operations),
     ("computation", programs::computation),
     ("scaling", programs::scaling),
+    ("disk", files::disk),
     ("limits", limits::limits),
     ("images", images::images),
     ("tools", tools::tools),

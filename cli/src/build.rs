@@ -73,6 +73,9 @@ pub struct Arguments {
     /// The template's memory [default: 1G]
     #[arg(short, long, value_name = "SIZE", value_parser = values::size)]
     memory: Option<u64>,
+    /// The most that its commands' files may take, and later a sandbox's [default: 10G]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    disk: Option<u64>,
     /// Set a variable in the template's environment
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = values::text_variable)]
     env: Vec<(String, String)>,
@@ -93,6 +96,7 @@ pub fn build(arguments: Arguments) -> Result<u8> {
     recipe.wheels.requirements = arguments.pip;
     recipe.wheels.files = arguments.requirements;
     recipe.memory = arguments.memory;
+    recipe.disk = arguments.disk;
     recipe.env = arguments.env.into_iter().collect();
     recipe.workdir = arguments.workdir;
     recipe.copies = arguments.copy_in.into_iter().map(|ends| (ends.host, ends.guest)).collect();

@@ -38,9 +38,12 @@ pub struct CreateArguments {
     /// How long the sandbox lives unless it is killed
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = values::limit)]
     timeout: Limit,
-    /// The sandbox's RAM, files written included [default: the template's]
+    /// The sandbox's RAM [default: the template's]
     #[arg(short, long, value_name = "SIZE", value_parser = values::size)]
     memory: Option<u64>,
+    /// The most that its files may take [default: the template's, usually 10G]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    disk: Option<u64>,
     /// Set a variable for every command
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = values::text_variable)]
     env: Vec<(String, String)>,
@@ -121,6 +124,7 @@ pub fn create(arguments: CreateArguments) -> Result<u8> {
         "templateID": arguments.template,
         "timeout": arguments.timeout.0.ok_or_else(no_end)?.as_secs_f64().ceil() as u64,
         "memoryMB": arguments.memory.map(|bytes| bytes.div_ceil(1 << 20)),
+        "diskSizeMB": arguments.disk.map(|bytes| bytes.div_ceil(1 << 20)),
         "envVars": BTreeMap::from_iter(arguments.env),
     });
     let client = arguments.server.client()?;

@@ -32,9 +32,12 @@ pub struct SandboxOptions {
     /// The limit on CPU time; 0 for none
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = values::limit)]
     pub cpu_time: Limit,
-    /// The sandbox's RAM, files written included [default: the template's]
+    /// The sandbox's RAM [default: the template's]
     #[arg(short, long, value_name = "SIZE", value_parser = values::size)]
     pub memory: Option<u64>,
+    /// The most that its files may take [default: the template's, usually 10G]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    pub disk: Option<u64>,
     /// Drop output past this size [default: 64M if captured, else none]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     pub max_output: Option<u64>,
@@ -77,6 +80,7 @@ impl SandboxOptions {
             env: env.chain(job.env).collect(),
             timeout: job.timeout.or(Some(self.timeout)),
             memory: job.memory.or(self.memory),
+            disk: job.disk.or(self.disk),
             ..job
         };
         Request {
@@ -91,7 +95,7 @@ impl SandboxOptions {
     }
 
     pub fn plan_copy_in(&self, settings: &Settings) -> Result<CopyIn> {
-        let mut inward = CopyIn::new(settings, self.memory.unwrap_or(settings.memory));
+        let mut inward = CopyIn::new(settings, self.request(Job::default()).disk(settings));
         self.add_copies(&mut inward).and(Ok(inward))
     }
 

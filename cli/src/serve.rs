@@ -36,6 +36,9 @@ pub struct Arguments {
     /// The most memory that a client can ask for
     #[arg(long, value_name = "SIZE", default_value = "8G", value_parser = values::size)]
     max_memory: u64,
+    /// The largest disk that a client can ask for
+    #[arg(long, value_name = "SIZE", default_value = "64G", value_parser = values::size)]
+    max_disk: u64,
     /// The most memory that all sandboxes may hold [default: 3/4 of the host's, or of its control group's]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     total_memory: Option<u64>,
@@ -69,6 +72,7 @@ pub fn serve(arguments: Arguments) -> Result<u8> {
         max_sandboxes: arguments.max_sandboxes,
         max_stored: arguments.max_stored,
         max_memory: arguments.max_memory,
+        max_disk: arguments.max_disk,
         total_memory: arguments.total_memory,
         max_upload: arguments.max_upload,
         max_timeout: arguments.max_timeout.0.unwrap_or(Duration::MAX),

@@ -70,7 +70,7 @@ mod recipe;
 mod tests;
 
 pub use abi::archive::{Entry, Kind as EntryKind};
-pub use abi::message::{Shortage, TerminalSize};
+pub use abi::message::TerminalSize;
 pub use connection::Connection;
 pub use error::{Error, Result};
 pub use jail::Jail;
@@ -82,7 +82,7 @@ pub use recipe::Recipe;
 pub use runtime::Runtime;
 pub use sandbox::{PresentUse, Sandbox, SharedSandbox, View};
 pub use session::{
-    ArchiveWriter, ColdReason, Command, Handle, Input, InputWriter, Killed, Output, PageOwner,
+    ArchiveWriter, ColdReason, Command, Handle, Input, InputWriter, Killed, NoSpace, Output, PageOwner,
     Report, Session, Stats, Stdio, Transfer, Warmth,
 };
 pub use settings::Settings;

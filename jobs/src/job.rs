@@ -23,6 +23,9 @@ pub struct Job {
     pub timeout: Option<Limit>,
     #[serde(deserialize_with = "fields::size")]
     pub memory: Option<u64>,
+    /// A server of the first release refuses the field.
+    #[serde(deserialize_with = "fields::size", skip_serializing_if = "Option::is_none")]
+    pub disk: Option<u64>,
     pub files: BTreeMap<Name, Bytes>,
     pub collect: Vec<Name>,
     /// A server of the first release refuses the field.

@@ -83,11 +83,16 @@ impl Request {
 
     /// How to start a sandbox for it, from a template with these settings.
     pub fn options(&self, settings: &Settings) -> Options {
-        Options::default().memory(self.memory(settings)).warm(self.job.code.is_some())
+        let options = Options::default().memory(self.memory(settings)).disk(self.disk(settings));
+        options.warm(self.job.code.is_some())
     }
 
     pub fn memory(&self, settings: &Settings) -> u64 {
         self.job.memory.unwrap_or(settings.memory)
+    }
+
+    pub fn disk(&self, settings: &Settings) -> u64 {
+        self.job.disk.unwrap_or(settings.disk_limit(self.memory(settings)))
     }
 
     /// Where a relative path of the job's starts, from the template's working directory.
@@ -166,6 +171,7 @@ mod tests {
                 env: [("A".into(), bytes(random))].into(),
                 timeout: Some(limit),
                 memory: Some(random.u64(..1 << 50)),
+                disk: random.bool().then(|| random.u64(..1 << 50)),
                 ..Job::default()
             };
             let copy_in =

@@ -186,8 +186,10 @@ impl Run {
         let (Limits { front_end, memory, .. }, report) = (self.limits, self.report.as_ref()?);
         match report.out_of_memory.first() {
             Some(killed) => Some(front_end.explain_kill(killed)),
-            None => (report.outcome == Outcome::OutOfMemory)
-                .then(|| front_end.explain_memory(memory, "the command")),
+            None if report.outcome == Outcome::OutOfMemory => {
+                Some(front_end.explain_memory(memory, "the command"))
+            }
+            None => report.no_space.map(|no_space| front_end.explain_no_space(no_space)),
         }
     }
 

@@ -24,7 +24,8 @@ pub struct Inputs {
 
 impl Inputs {
     pub(crate) fn list_copies(&self, settings: &Settings) -> thawbox::Result<CopyIn> {
-        let mut copies = CopyIn::new(settings, self.memory.unwrap_or(settings.memory));
+        let mut copies =
+            CopyIn::new(settings, settings.disk_limit(self.memory.unwrap_or(settings.memory)));
         let exclude = Exclude::new(&self.exclude)?;
         self.copy_in.iter().try_for_each(|(host, guest)| copies.add(host, guest, &exclude))?;
         Ok(copies)

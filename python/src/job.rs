@@ -53,8 +53,24 @@ pub struct Packed(
 /// What is called with standard output, and with standard error.
 pub type Listeners = (Option<Py<PyAny>>, Option<Py<PyAny>>);
 
+/// A sandbox's limits, where they are not its template's.
+#[derive(Clone, Copy, Default)]
+pub struct Sizes {
+    pub memory: Option<u64>,
+    pub disk: Option<u64>,
+}
+
+impl Sizes {
+    pub fn parse((memory, disk): (Option<String>, Option<String>)) -> PyResult<Self> {
+        Ok(Self {
+            memory: size("memory", memory.as_deref())?,
+            disk: size("disk", disk.as_deref())?,
+        })
+    }
+}
+
 impl Packed {
-    pub fn into_request(self, memory: Option<u64>) -> PyResult<Request> {
+    pub fn into_request(self, Sizes { memory, disk }: Sizes) -> PyResult<Request> {
         let Self(code, words, stdin, env, workdir, limits, files, collect, stats) = self;
         if code.is_none() && words.is_empty() {
             return Err(PyValueError::new_err("the command is empty"));
@@ -71,6 +87,7 @@ impl Packed {
             env: env.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
             timeout: Some(Limit(seconds("timeout", timeout)?)),
             memory,
+            disk,
             files: files.into_iter().map(|(name, it)| (name.into(), Bytes::owning(it))).collect(),
             collect: collect.into_iter().map(Name::from).collect(),
             stats,

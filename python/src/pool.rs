@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use pyo3::prelude::*;
 use thawbox::{PoolOptions, PoolStats, Store, Ticket};
 
-use crate::error::{raise, size};
-use crate::job::{self, Answer, Listeners, Packed, seconds};
+use crate::error::raise;
+use crate::job::{self, Answer, Listeners, Packed, Sizes, seconds};
 use crate::owned::Owned;
 use crate::sandbox::{self, Sandbox};
 use crate::template::{Template, Workers};
@@ -16,7 +16,7 @@ use crate::wait::{Stop, Wait};
 #[pyclass(frozen, module = "thawbox._native")]
 pub struct Pool {
     inner: Owned<thawbox::Pool>,
-    memory: Option<u64>,
+    sizes: Sizes,
     store: Store,
     tools: Option<thawbox::Tools>,
 }
@@ -27,7 +27,7 @@ impl Pool {
     fn new(
         template: &Template,
         most: usize,
-        memory: Option<&str>,
+        sizes: (Option<String>, Option<String>),
         workers: Option<&Workers>,
         tools: Option<&Tools>,
     ) -> PyResult<Self> {
@@ -35,8 +35,8 @@ impl Pool {
         let choices = PoolOptions::default().size(most);
         let choices = tools.clone().into_iter().fold(choices, PoolOptions::tools);
         let pool = thawbox::Pool::new(&template.get(workers)?, choices).map_err(raise)?;
-        let memory = size("memory", memory)?;
-        Ok(Self { inner: Owned::new("pool", pool), memory, store: template.store.clone(), tools })
+        let sizes = Sizes::parse(sizes)?;
+        Ok(Self { inner: Owned::new("pool", pool), sizes, store: template.store.clone(), tools })
     }
 
     fn run(
@@ -46,7 +46,7 @@ impl Pool {
         listeners: Listeners,
         stop: Option<&Stop>,
     ) -> PyResult<Answer> {
-        let (pool, request) = (self.inner.get()?, job.into_request(self.memory)?);
+        let (pool, request) = (self.inner.get()?, job.into_request(self.sizes)?);
         let ticket = Ticket::new(request.options(pool.template().settings()));
         let mut runner = job::runner(request, pool.template().settings())?;
         let wait = Wait::new(ticket.handle(), stop);
@@ -59,7 +59,7 @@ impl Pool {
 
     fn lend(&self, py: Python, patience: Option<f64>, stop: Option<&Stop>) -> PyResult<Sandbox> {
         let pool = self.inner.get()?;
-        let (options, settings) = sandbox::plan(pool.template(), self.memory);
+        let (options, settings) = sandbox::plan(pool.template(), self.sizes);
         let ticket =
             seconds("wait", patience)?.into_iter().fold(Ticket::new(options), Ticket::patience);
         let wait = Wait::new(ticket.handle(), stop);

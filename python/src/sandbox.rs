@@ -11,7 +11,7 @@ use thawbox::{Error, Options, PortMapping, Settings, SharedSandbox, Store, Trans
 use thawbox_jobs::{Job, Request};
 
 use crate::error::{raise, size};
-use crate::job::{self, Answer, Listeners, Packed};
+use crate::job::{self, Answer, Listeners, Packed, Sizes};
 use crate::owned::Owned;
 use crate::template::{Template, Workers};
 use crate::tools::Tools;
@@ -49,10 +49,10 @@ impl Sandbox {
 }
 
 /// How a sandbox that lasts is started, and the settings that it then has.
-pub fn plan(template: &thawbox::Template, memory: Option<u64>) -> (Options, Settings) {
-    let request = Request { job: Job { memory, ..Job::default() }, ..Request::default() };
+pub fn plan(template: &thawbox::Template, Sizes { memory, disk }: Sizes) -> (Options, Settings) {
+    let request = Request { job: Job { memory, disk, ..Job::default() }, ..Request::default() };
     let mut settings = template.settings().clone();
-    settings.memory = request.memory(&settings);
+    (settings.memory, settings.disk) = (request.memory(&settings), Some(request.disk(&settings)));
     (request.options(&settings).warm(true), settings)
 }
 
@@ -71,12 +71,12 @@ impl Sandbox {
     fn start(
         py: Python,
         template: &Template,
-        memory: Option<&str>,
+        sizes: (Option<String>, Option<String>),
         workers: Option<&Workers>,
         tools: Option<&Tools>,
     ) -> PyResult<Self> {
         let (inner, tools) = (template.get(workers)?, tools.map(|tools| tools.0.clone()));
-        let (options, settings) = plan(&inner, size("memory", memory)?);
+        let (options, settings) = plan(&inner, Sizes::parse(sizes)?);
         let start = || share(thawbox::Sandbox::start_with(&inner, options)?, tools.as_ref());
         let shared = py.detach(start).map_err(raise)?;
         Ok(Self::around(shared, settings, template.store.clone(), tools))
@@ -89,7 +89,7 @@ impl Sandbox {
         listeners: Listeners,
         stop: Option<&Stop>,
     ) -> PyResult<Answer> {
-        let mut runner = job::runner(job.into_request(None)?, &self.settings)?;
+        let mut runner = job::runner(job.into_request(Sizes::default())?, &self.settings)?;
         self.with_view(py, stop, |view, wait| job::run(&mut runner, view, &listeners, wait))
     }
 
@@ -136,7 +136,8 @@ impl Sandbox {
         exclude: Vec<String>,
     ) -> PyResult<()> {
         self.with_view(py, None, |view, _| {
-            let mut copy = CopyIn::new(&self.settings, self.settings.memory);
+            let mut copy =
+                CopyIn::new(&self.settings, self.settings.disk_limit(self.settings.memory));
             copy.add(host, guest, &Exclude::new(exclude)?)?;
             copy.apply(view, Transfer::default())
         })

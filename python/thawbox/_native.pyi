@@ -3,6 +3,7 @@ from os import PathLike
 from typing import Any, TypeAlias
 
 _Path: TypeAlias = str | PathLike[str]
+_Sizes: TypeAlias = tuple[str | None, str | None]
 _Listeners: TypeAlias = tuple[Callable[[bytes], Any] | None, Callable[[bytes], Any] | None]
 
 VERSION: str
@@ -32,7 +33,7 @@ class Template:
 
 class Sandbox:
     def __init__(
-        self, template: Template, memory: str | None, workers: Workers | None, tools: Tools | None
+        self, template: Template, sizes: _Sizes, workers: Workers | None, tools: Tools | None
     ) -> None: ...
     def run(self, job: tuple[Any, ...], listeners: _Listeners, stop: Stop | None) -> Any: ...
     def write(self, path: _Path, content: bytes, stop: Stop | None) -> None: ...
@@ -52,7 +53,7 @@ class Pool:
         self,
         template: Template,
         most: int,
-        memory: str | None,
+        sizes: _Sizes,
         workers: Workers | None,
         tools: Tools | None,
     ) -> None: ...

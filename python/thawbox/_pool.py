@@ -49,6 +49,7 @@ class Pool(Runner):
         size: int | None = None,
         *,
         memory: int | str | None = None,
+        disk: int | str | None = None,
         tools: Tools | None = None,
         policy: StrPath | None = None,
         jail: bool | None = None,
@@ -57,7 +58,8 @@ class Pool(Runner):
         if self.size < 1:
             raise ValueError("a pool needs room for at least one sandbox")
         workers, granted = workers_for(jail, may_share=False), gather(tools, policy)
-        self._inner = _native.Pool(opened(template), self.size, _size(memory), workers, granted)
+        sizes = _size(memory), _size(disk)
+        self._inner = _native.Pool(opened(template), self.size, sizes, workers, granted)
         self._tools = granted
         self._threads = ThreadPoolExecutor(self.size, "thawbox")
 

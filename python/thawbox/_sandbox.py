@@ -27,6 +27,7 @@ class Sandbox(Runner):
         template: Template | str = "default",
         *,
         memory: int | str | None = None,
+        disk: int | str | None = None,
         tools: Tools | None = None,
         policy: StrPath | None = None,
         jail: bool | None = None,
@@ -34,7 +35,7 @@ class Sandbox(Runner):
         source, granted = opened(template), gather(tools, policy)
         self._tools = granted
         workers = workers_for(jail, may_share=granted is None)
-        self._inner = _native.Sandbox(source, size(memory), workers, granted)
+        self._inner = _native.Sandbox(source, (size(memory), size(disk)), workers, granted)
 
     @classmethod
     def _around(cls, inner: _native.Sandbox) -> Sandbox:

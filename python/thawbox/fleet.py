@@ -65,6 +65,7 @@ class Fleet:
         template: str = "default",
         *,
         memory: int | str | None = None,
+        disk: int | str | None = None,
         tools: Tools | None = None,
         policy: StrPath | None = None,
         retries: int | None = None,
@@ -74,7 +75,7 @@ class Fleet:
         has_tools = bool(tools) or policy is not None
         self.retries = (0 if has_tools else _RETRIES) if retries is None else retries
         self.start_timeout = start_timeout
-        options = {"memory": memory, "tools": tools, "policy": policy, "jail": jail}
+        options = {"memory": memory, "disk": disk, "tools": tools, "policy": policy, "jail": jail}
         if not ray.is_initialized():
             ray.init()
         roster = ray.remote(_Roster).options(num_cpus=0, scheduling_strategy=_here())

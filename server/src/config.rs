@@ -28,6 +28,8 @@ pub struct Config {
     pub max_stored: usize,
     /// The most memory that a client can ask for, in bytes. A template's own limit is always granted.
     pub max_memory: u64,
+    /// The same for a sandbox's disk.
+    pub max_disk: u64,
     /// The most memory that the server and all its sandboxes may hold, in bytes. By default it is
     /// three quarters of the host's, or of its control group's limit.
     pub total_memory: Option<u64>,

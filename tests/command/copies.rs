@@ -67,7 +67,7 @@ fn a_copy_that_is_sure_to_fail_stops_the_run_before_it_starts() {
         "truncate -s 100G huge; touch taken; mkfifo pipe; ln -s /proc/self/fd/1 fd; ln -s fd stream",
     );
     for (options, words) in [
-        ("--copy-in huge:/x", ["huge", "--memory"]),
+        ("--copy-in huge:/x", ["huge", "--disk"]),
         ("--copy-in absent:/x", ["absent", "No such file"]),
         ("--copy-in pipe:/x", ["pipe", "a pipe cannot be copied"]),
         ("--copy-in stream:/x", ["stream", "a pipe cannot be copied"]),
@@ -145,7 +145,7 @@ fn work_is_saved_when_memory_runs_out_or_the_output_fails() {
     let hog = "echo 1 > work; exec python3 -c 'x = b\"x\" * 2**30'";
     bash_in(&folder, "-m 64M --copy-out work:hog", hog).complains(137, &["--memory"]);
     let filler = "echo 2 > work; exec cat /dev/zero > /tmp/all";
-    assert!(!bash_in(&folder, "-m 32M --copy-out work:filler", filler).0.status.success());
+    assert!(!bash_in(&folder, "--disk 32M --copy-out work:filler", filler).0.status.success());
 
     let arguments = ["run", "--copy-out", "work:full", "sh", "-c", "echo 3 > work; echo lost"];
     let mut run = Home::shared().command(&arguments);

@@ -3,6 +3,7 @@
 mod bad_input;
 mod bench;
 mod copies;
+mod disk;
 mod interrupts;
 mod run;
 mod stats;

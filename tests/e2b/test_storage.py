@@ -171,6 +171,21 @@ def test_gc_clears_what_a_killed_server_left(store):
         )
 
 
+def test_a_disk_comes_through_a_pause_a_fork_and_a_restart():
+    check = "cksum <big | cmp - sum && df -BM --output=size . | tail -1"
+    with Server("--max-disk", "20G") as first:
+        refused = thawbox("create", "--remote", first.url, "--disk", "21G", status=125)
+        assert "--max-disk" in refused.err
+        made = thawbox("create", "--remote", first.url, "-m", "64M", "--disk", "80M")
+        box = Sandbox.connect(made.out.strip())
+        box.commands.run("head -c 60M /dev/urandom | tee big | cksum >sum")
+        (copy,) = box.fork(count=1)
+        box.pause()
+    with Server(node=first.node):
+        for resumed in (Sandbox.connect(it.sandbox_id) for it in (box, copy)):
+            assert resumed.commands.run(check).stdout.strip() == "80M"
+
+
 def test_a_sandbox_that_cannot_be_paused_runs_on_until_it_can(store):
     with Server() as server:
         box = Sandbox.create(lifecycle={"on_timeout": "pause"})

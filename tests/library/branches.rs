@@ -19,16 +19,16 @@ while True:
 (while :; do :; done) >/dev/null 2>&1 &"#;
 const ASK: &str = "echo > /tmp/ask; cat /tmp/answer";
 
-fn store() -> Store {
+pub fn store() -> Store {
     Store::at(&Home::shared().path)
 }
 
-fn open(name: &str) -> Template {
+pub fn open(name: &str) -> Template {
     store().open(name, &mut |_| {}).unwrap()
 }
 
 #[track_caller]
-fn sh(sandbox: &mut Sandbox, script: &str) -> String {
+pub fn sh(sandbox: &mut Sandbox, script: &str) -> String {
     let report = sandbox.run(Command::new("sh").args(["-c", script])).unwrap();
     assert_eq!(report.outcome, Outcome::Exited(0), "{report:?}");
     String::from_utf8(report.stdout).unwrap().trim_end().into()

@@ -1,6 +1,7 @@
 //! The Rust library: sandboxes, pools, snapshots and forks.
 
 mod branches;
+mod disk;
 mod embedding;
 mod guest;
 mod pool;

@@ -36,19 +36,21 @@ def test_a_write_that_does_not_fit_leaves_the_old_file(server, tmp_path):
 def test_so_does_one_from_python(tmp_path):
     (tmp_path / "a").write_text("fits")
     (tmp_path / "data").write_bytes(bytes(52 << 20))
-    with package.Sandbox(memory="64M") as box:
+    with package.Sandbox(disk="32M") as box:
         box.write("data", "old\n")
         before = box.run(f"ls; {STATE}").check().stdout
         with pytest.raises(OSError, match="No space"):
             box.write("data", bytes(52 << 20))
-        with pytest.raises(OSError, match="No space"):
+        box.run("head -c 1M /dev/zero >/tmp/ballast").check()
+        (tmp_path / "data").write_bytes(bytes(31 << 20))
+        with pytest.raises(OSError, match="No space.*--disk"):
             box.copy_in(tmp_path)
         assert box.run(f"ls; {STATE}").stdout == before
 
 
 def test_so_does_one_through_mcp():
     async def main():
-        async with connect("-m", "64M") as session:
+        async with connect("--disk", "32M") as session:
             where = {"sandbox": "s", "path": "data"}
             await text(session, "write_file", **where, content="old\n")
             nearly_fill = "cat /dev/zero >f; truncate -s -2M f"
@@ -66,7 +68,7 @@ def test_a_batch_line_whose_file_does_not_fit_is_not_run(tmp_path):
     lines = [
         {"command": ["cat", "data"], "files": files} for files in ({"data": "x" * (52 << 20)}, {})
     ]
-    words = ["batch", "-j1", "-m", "64M", "--copy-in", f"{tmp_path}:."]
+    words = ["batch", "-j1", "--disk", "32M", "--copy-in", f"{tmp_path}:."]
     done = thawbox(*words, stdin="\n".join(map(json.dumps, lines)).encode(), status=125)
     refused, after = map(json.loads, done.out.splitlines())
     assert "No space" in refused["error"] and (refused["stdout"], after["stdout"]) == ("", "old\n")

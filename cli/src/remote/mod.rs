@@ -37,7 +37,7 @@ impl Remote {
             return Ok(remote);
         }
         let limits = remote.route(Method::GET, "limits").query(&[("template", &options.template)]);
-        let limits = limits.query(&[("memory", options.memory)]);
+        let limits = limits.query(&[("memory", options.memory), ("disk", options.disk)]);
         let upload = Upload::plan(&remote.client, limits, |inward| options.add_copies(inward))?;
         Ok(Self { upload: Some(upload), ..remote })
     }

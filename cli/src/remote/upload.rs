@@ -23,6 +23,8 @@ pub struct Upload {
 struct Limits {
     max_upload: u64,
     memory: u64,
+    /// A server of the first release keeps files in memory.
+    disk: Option<u64>,
 }
 
 impl Upload {
@@ -32,8 +34,8 @@ impl Upload {
         limits: RequestBuilder,
         add: impl FnOnce(&mut CopyIn) -> Result<()>,
     ) -> Result<Self> {
-        let Limits { max_upload, memory } = read_json(client.send(limits)?)?;
-        let mut copies = CopyIn::new(&Settings::default(), memory);
+        let Limits { max_upload, memory, disk } = read_json(client.send(limits)?)?;
+        let mut copies = CopyIn::new(&Settings::default(), disk.unwrap_or(memory));
         add(&mut copies)?;
         let len = upload::len(&copies).map_err(Error::Archive)?;
         if len > max_upload {

@@ -39,7 +39,7 @@ pub use self::input::{Input, InputWriter};
 pub use self::output::{Output, Stdio};
 pub(crate) use self::owned::{Frozen, OwnedSession};
 pub use self::page_owners::PageOwner;
-pub use self::report::{Killed, Report};
+pub use self::report::{Killed, NoSpace, Report};
 use self::run::Run;
 pub use self::stats::Stats;
 use self::transfer::Copy;

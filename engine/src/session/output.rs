@@ -12,7 +12,7 @@ use rustix::io::{Errno, ReadWriteFlags};
 use super::Input;
 use super::stream::Inbound;
 use super::wire::Wire;
-use crate::{Error, Killed, Result, Warmth};
+use crate::{Error, Killed, NoSpace, Result, Warmth};
 
 /// Where one stream of output goes. A reader that is slow makes the guest's writer wait, and one
 /// that has gone gives it `SIGPIPE`.
@@ -52,6 +52,7 @@ pub struct Stdio<'a> {
     pub(super) on_start: Option<&'a mut dyn FnMut(u32)>,
     pub(super) on_warmth: Option<&'a mut dyn FnMut(Warmth)>,
     pub(super) on_out_of_memory: Option<&'a mut dyn FnMut(&Killed)>,
+    pub(super) on_no_space: Option<&'a mut dyn FnMut(NoSpace)>,
 }
 
 impl fmt::Debug for Stdio<'_> {
@@ -105,6 +106,12 @@ impl<'a> Stdio<'a> {
     #[must_use]
     pub fn on_out_of_memory(self, on_out_of_memory: &'a mut dyn FnMut(&Killed)) -> Self {
         Self { on_out_of_memory: Some(on_out_of_memory), ..self }
+    }
+
+    /// Asks for [`Report::no_space`](crate::Report::no_space) as soon as it is known.
+    #[must_use]
+    pub fn on_no_space(self, on_no_space: &'a mut dyn FnMut(NoSpace)) -> Self {
+        Self { on_no_space: Some(on_no_space), ..self }
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::printable;
-use crate::{Command, Outcome, Shortage, Stats, Warmth};
+use crate::{Command, Outcome, Stats, Warmth};
 
 /// The result of [`Sandbox::run`](crate::Session::run).
 #[derive(Clone, Debug)]
@@ -29,8 +29,8 @@ pub struct Report {
     pub peak_memory: u64,
     /// The first processes that were killed for want of memory.
     pub out_of_memory: Vec<Killed>,
-    /// Why a write last failed with `ENOSPC`, if one did.
-    pub no_space: Option<Shortage>,
+    /// Why a write first failed with `ENOSPC`, if one did.
+    pub no_space: Option<NoSpace>,
     /// The numbers of the first system calls met that the guest's kernel lacks.
     pub unknown_syscalls: Vec<u32>,
     /// Why the guest crashed: one line, and then perhaps a backtrace.
@@ -57,10 +57,10 @@ impl Report {
             Outcome::Crashed => {
                 format!("crashed the sandbox: {}", self.crash.as_deref().unwrap_or_default())
             }
-            _ if self.no_space == Some(Shortage::Disk) => {
+            _ if matches!(self.no_space, Some(NoSpace::Disk(_))) => {
                 "ran out of disk; give it more (--disk)".into()
             }
-            _ if self.no_space == Some(Shortage::HostDisk) => "filled the host's disk".into(),
+            _ if self.no_space == Some(NoSpace::HostDisk) => "filled the host's disk".into(),
             _ if self.no_space.is_some() || !self.out_of_memory.is_empty() => {
                 "ran out of memory; give it more (--memory)".into()
             }
@@ -102,4 +102,15 @@ impl fmt::Display for Killed {
             }
         }
     }
+}
+
+/// Why a file could not grow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoSpace {
+    /// The sandbox's files had reached its limit on the disk, which is so many bytes.
+    Disk(u64),
+    /// The host had no more room for that disk.
+    HostDisk,
+    /// It had to stay in RAM, as names and `/dev/shm` do, and the limit on that is so many bytes.
+    Memory(u64),
 }

@@ -2,14 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use abi::message::{Counts, Notice, Request, Status};
+use abi::message::{Counts, Notice, Request, Shortage, Status};
 
 use super::handle::Requests;
 use super::output::Sink;
 use super::stream::{Inbound, Outbound};
 use super::wire::{Event, Wire};
-use super::{Command, Handle, Input, Killed, Output, Profile, Report, Stats, Stdio, Warmth};
+use super::{Command, Handle, Input, Killed, NoSpace, Output, Profile, Report, Stats, Stdio, Warmth};
 use crate::printable;
+use crate::options::Limits;
 use crate::{Error, Outcome, Result, Settings};
 use thawbox_vm::{Counters, Wait};
 
@@ -36,8 +37,9 @@ pub struct Run<'a, 'io> {
     on_start: Option<&'io mut dyn FnMut(u32)>,
     on_warmth: Option<&'io mut dyn FnMut(Warmth)>,
     on_out_of_memory: Option<&'io mut dyn FnMut(&Killed)>,
+    on_no_space: Option<&'io mut dyn FnMut(NoSpace)>,
     /// The sandbox's limit on memory, and whether the next kill is not for that.
-    memory: u64,
+    limits: Limits,
     is_shedding: bool,
     stdin: Outbound,
     sinks: [Sink<'io>; 3],
@@ -63,10 +65,9 @@ impl<'a, 'io> Run<'a, 'io> {
         handle: &'a Handle,
         profile: &'a Profile,
         command: &'a Command,
-        Stdio { stdin: input, stdout, stderr, trace, on_start, on_warmth, on_out_of_memory }: Stdio<
-            'io,
-        >,
+        stdio: Stdio<'io>,
     ) -> Result<Self> {
+        let Stdio { stdin: input, stdout, stderr, trace, .. } = stdio;
         let started = Instant::now();
         let is_traced = trace.is_some();
         let stdin = Outbound::new(wire);
@@ -109,10 +110,11 @@ impl<'a, 'io> Run<'a, 'io> {
             command,
             id,
             input,
-            on_start,
-            on_warmth,
-            on_out_of_memory,
-            memory: profile.limits.memory,
+            on_start: stdio.on_start,
+            on_warmth: stdio.on_warmth,
+            on_out_of_memory: stdio.on_out_of_memory,
+            on_no_space: stdio.on_no_space,
+            limits: profile.limits,
             is_shedding: false,
             stdin,
             sinks,
@@ -264,12 +266,19 @@ impl<'a, 'io> Run<'a, 'io> {
                 self.on_start.take().into_iter().for_each(|on_start| on_start(pid));
             }
             Notice::OutOfMemory { name, pid } if out_of_memory.len() < MAX_NOTICES => {
-                let limit = (!std::mem::take(&mut self.is_shedding)).then_some(self.memory);
+                let limit = (!std::mem::take(&mut self.is_shedding)).then_some(self.limits.memory);
                 let killed = Killed { name: printable(&name[..name.len().min(255)]), pid, limit };
                 self.on_out_of_memory.iter_mut().for_each(|tell| tell(&killed));
                 out_of_memory.push(killed);
             }
-            Notice::NoSpace(shortage) => self.report.no_space = Some(shortage),
+            Notice::NoSpace(shortage) if self.report.no_space.is_none() => {
+                let no_space = *self.report.no_space.insert(match shortage {
+                    Shortage::Disk => NoSpace::Disk(self.limits.disk),
+                    Shortage::HostDisk => NoSpace::HostDisk,
+                    Shortage::Memory => NoSpace::Memory(self.limits.memory),
+                });
+                self.on_no_space.iter_mut().for_each(|tell| tell(no_space));
+            }
             Notice::Shedding => self.is_shedding = true,
             Notice::UnknownSyscall { number } if unknown_syscalls.len() < MAX_NOTICES => {
                 unknown_syscalls.push(number);

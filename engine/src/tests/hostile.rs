@@ -1,7 +1,7 @@
 //! Whatever rule a guest breaks, it ends as a crash that names the rule.
 
-use super::{PATIENCE, check, start};
-use crate::{Command, Error, Options, Outcome};
+use super::{PATIENCE, check, create, new_store, start};
+use crate::{Command, Error, Options, Outcome, Sandbox};
 
 /// Checks that each misdeed ends its sandbox for its reason, and leaves a neighbour alone.
 #[track_caller]
@@ -48,6 +48,7 @@ fn a_guest_that_reaches_past_its_ram_is_a_crash() {
         ("write-image", "wrote to 0x100000000"),
         ("write-past-limit", "where it has no RAM"),
         ("bad-call", "wrote to 0x200ff8"),
+        ("read-window", "read 0x1000000"),
         ("short-call", "wrote to 0x200000"),
         ("read-doorbell", "read 0x200000"),
         ("port", "used port 0x80"),
@@ -65,6 +66,8 @@ fn a_guest_that_breaks_the_protocol_is_a_crash() {
         ("bad-signal", "malformed message"),
         ("request", "malformed message"),
         ("long-message", "too long"),
+        ("bad-disk-call", "malformed request to its disk"),
+        ("disk-without-window", "malformed request to its disk"),
     ]);
 }
 
@@ -76,4 +79,11 @@ fn a_guest_that_gives_back_what_it_cannot_is_a_crash() {
     }
     // It may go on from the snapshot's bytes, to its panic.
     each_is_a_crash(&[("discard-itself", "")]);
+}
+
+#[test]
+fn a_guest_that_ignores_the_limit_on_its_disk_is_held_to_it() {
+    let (_folder, store) = new_store();
+    let sandbox = Sandbox::start_with(&create(&store, "probe"), Options::default().disk(1 << 20));
+    assert_eq!(check(&mut sandbox.unwrap(), "fill-disk").stdout, b"256");
 }

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::{check, pool_of};
-use crate::{Command, Options, Outcome, Pool, Sandbox, kernel};
+use super::{check, create, new_store, pool_of};
+use crate::{Command, Options, Outcome, Pool, PoolOptions, Sandbox, kernel};
 use thawbox_vm::{Hypervisor, State};
 
 fn start(pool: &Pool) -> Sandbox {
@@ -19,16 +19,20 @@ fn look(pool: &Pool, place: &str) -> (Outcome, Vec<u8>, bool) {
 /// Plants a trace in `place`, twice over. Each time it must show, and be gone from the next run.
 #[track_caller]
 fn leaves_no_trace(place: &str) {
-    let pool = pool_of(1);
-    let (outcome, clean, _) = look(&pool, place);
+    leaves_none_in(&pool_of(1), place);
+}
+
+#[track_caller]
+fn leaves_none_in(pool: &Pool, place: &str) {
+    let (outcome, clean, _) = look(pool, place);
     assert_eq!(outcome, Outcome::Exited(0));
     for _ in 0..2 {
         let mut plant = Command::new("plant");
         plant.arg(place).arg(if place == "host-written" { "SECRET42-" } else { "" }.repeat(9000));
-        let planted = start(&pool).run(&plant).unwrap();
+        let planted = start(pool).run(&plant).unwrap();
         assert_eq!(planted.outcome, Outcome::Exited(0), "{:?}", planted.crash);
         assert_ne!(planted.stdout, clean, "nothing was planted");
-        assert_eq!(look(&pool, place), (outcome, clean.clone(), true));
+        assert_eq!(look(pool, place), (outcome, clean.clone(), true));
     }
     assert_eq!(pool.stats().started, 1);
 }
@@ -46,6 +50,13 @@ fn ram_that_was_added_is_wiped() {
 #[test]
 fn pages_that_the_host_wrote_are_put_back() {
     leaves_no_trace("host-written");
+}
+
+#[test]
+fn the_disk_and_the_window_are_wiped() {
+    let (_folder, store) = new_store();
+    let pool = Pool::new(&create(&store, "probe"), PoolOptions::default().size(1));
+    leaves_none_in(&pool.unwrap(), "disk");
 }
 
 #[test]

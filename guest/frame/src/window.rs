@@ -61,7 +61,7 @@ pub(crate) fn forget() {
 }
 
 #[inline]
-fn locate(slot: Slot, offset: usize, len: usize) -> u64 {
+pub(crate) fn locate(slot: Slot, offset: usize, len: usize) -> u64 {
     assert!(offset <= Slot::SIZE && len <= Slot::SIZE - offset, "past the end of a slot");
     open();
     WINDOW + (slot.offset() + offset) as u64

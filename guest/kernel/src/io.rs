@@ -1,5 +1,7 @@
 //! Sources and sinks of bytes, so that a file need not know whose buffer it is filling.
 
+use frame::window::Slot;
+
 use crate::prelude::*;
 
 /// Where the bytes of a read go.
@@ -14,6 +16,12 @@ pub trait Sink {
     fn put_some(&mut self, bytes: &[u8]) -> Result<usize> {
         let count = bytes.len().min(self.room());
         self.put(&bytes[..count]).map(|()| count)
+    }
+
+    /// Appends these bytes of a slot with no copy on the way, as far as that needs no page to be
+    /// found: finding one could overwrite the slot. Returns how many that was.
+    fn put_from_window(&mut self, _slot: Slot, _bytes: Range<usize>) -> usize {
+        0
     }
 }
 

@@ -83,6 +83,10 @@ impl TestProcess {
         address
     }
 
+    pub fn write(&self, address: u64, bytes: &[u8]) -> Result {
+        self.thread.write(address as usize, bytes)
+    }
+
     pub fn read(&self, address: u64, length: u64) -> Vec<u8> {
         self.thread.memory().read_array(address as usize, length as usize).unwrap()
     }

@@ -9,8 +9,11 @@ use core::hint::black_box;
 use abi::archive::{self, Entry};
 use abi::control;
 use abi::control::NEVER;
+use abi::disk::Operation;
 use abi::doorbell::Call;
-use abi::layout::{DIRECT_MAP, DOORBELL, GDT, IDT, IDT_SIZE, IMAGE, KERNEL, MAX_RAM, PAGE, RAM};
+use abi::layout::{
+    DIRECT_MAP, DOORBELL, GDT, IDT, IDT_SIZE, IMAGE, KERNEL, MAX_RAM, PAGE, RAM, WINDOW,
+};
 use abi::message::{self, Notice, Request, Spawn, Status};
 use abi::packet::{Kind, MAX_PAYLOAD};
 use abi::ring::SIZE;
@@ -78,6 +81,9 @@ pub fn misbehave(how: &[u8], job: u32, &Spawn { stdout, stderr, .. }: &Spawn) ->
             }
 
             b"bad-call" => poke(DOORBELL + PAGE - 8, 0),
+            b"bad-disk-call" => poke(Call::Disk.address(), u64::MAX),
+            b"disk-without-window" => _ = crate::disk::ask(Operation::Read, 0..1),
+            b"read-window" => _ = peek(WINDOW),
             // SAFETY: as for `poke`.
             b"short-call" => unsafe { ((DIRECT_MAP + DOORBELL) as *mut u8).write_volatile(0) },
             b"read-doorbell" => _ = peek(DOORBELL),

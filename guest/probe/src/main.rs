@@ -9,6 +9,7 @@
 extern crate alloc;
 
 mod discards;
+mod disk;
 mod floods;
 mod garbage;
 mod hostile;
@@ -99,6 +100,7 @@ fn check(job: u32, spawn: &Spawn, entropy: [u8; 32]) -> String {
         b"logs" => floods::logs(number(&spawn.argv[1])),
         b"image" => assert_ne!(hostile::peek(IMAGE), u64::MAX, "someone has written to the image"),
         b"resume" => return format!("{} {} {entropy:x?}", clock::realtime(), clock::monotonic()),
+        b"fill-disk" => return disk::flood(),
         b"costs" => return running::costs(),
         b"syscalls" => running::syscalls(),
         b"exceptions" => running::exceptions(),

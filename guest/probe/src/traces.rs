@@ -78,6 +78,7 @@ impl Traces {
             }
             // The host writes the secret, as an argument that the guest never reads as such.
             b"host-written" => format!("{}", count_secrets()),
+            b"disk" => crate::disk::visit(plants),
             b"vectors" => vectors(address),
             b"debug" => format!("{:x}", in_ring_0(&debug_trace, address)),
             b"kernel-gs" => format!("{:x}", in_ring_0(&kernel_gs_trace, address)),

@@ -32,6 +32,8 @@ pub struct Create {
     timeout: Option<u64>,
     #[serde(rename = "memoryMB")]
     memory: Option<u32>,
+    #[serde(rename = "diskSizeMB")]
+    disk: Option<u32>,
     cpu_count: Option<u32>,
     metadata: Option<BTreeMap<String, String>>,
     env_vars: Option<Variables>,
@@ -118,6 +120,7 @@ pub async fn create(State(service): App, domain: Domain, Json(create): Json<Crea
         template: create.template.unwrap_or_else(|| "base".into()),
         timeout: create.timeout.map_or(usual, Duration::from_secs),
         memory: create.memory.map(|mebibytes| u64::from(mebibytes) << 20),
+        disk: create.disk.map(|mebibytes| u64::from(mebibytes) << 20),
         metadata: create.metadata.unwrap_or_default(),
         env: create.env_vars.unwrap_or_default(),
         auto_pause: create.auto_pause.unwrap_or_default(),

@@ -46,9 +46,8 @@ fn details(sandbox: &Lasting, record: &Record, mut start: Value) -> Value {
         "expiresAt": record.expires_at.filter(|_| !record.is_interrupted).map(timestamp),
         "pausedRetentionSeconds": record.retention.map(|time| time.as_secs()),
         "cpuCount": 1,
-        // Files take from the same memory.
         "memoryMB": record.memory >> 20,
-        "diskSizeMB": record.memory >> 20,
+        "diskSizeMB": record.room() >> 20,
         "metadata": record.metadata,
         "lifecycle": {"autoResume": record.auto_resume, "onTimeout": if record.auto_pause { "pause" } else { "kill" }},
     });

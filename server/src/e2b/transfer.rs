@@ -133,13 +133,13 @@ pub async fn upload(
             ));
         }
     };
-    let (limit, memory) = (service.config.max_upload, sandbox.record().memory);
-    let (room, excess) = if memory < limit {
+    let (limit, disk) = (service.config.max_upload, sandbox.record().room());
+    let (room, excess) = if disk < limit {
         let message = format!(
-            "no space for the upload: it is larger than the sandbox's {} MiB of memory",
-            memory >> 20
+            "no space for the upload: it is larger than the sandbox's {} MiB of disk",
+            disk >> 20
         );
-        (memory, Failure::new(StatusCode::INSUFFICIENT_STORAGE, message))
+        (disk, Failure::new(StatusCode::INSUFFICIENT_STORAGE, message))
     } else {
         (limit, request::too_large(limit))
     };

@@ -269,8 +269,11 @@ fn run<'a>(
         log().inspect(|log| log.remark(&advice));
         *lock(&guest.last_kill) = Some(advice);
     };
+    let mut on_no_space =
+        |it| _ = log().inspect(|log| log.remark(&guest.front_end.explain_no_space(it)));
     let stdio = Stdio::default().stdin(input).on_warmth(&mut on_warmth).on_start(&mut on_start);
     let stdio = stdio.stdout(Output::Writer(&mut stdout)).stderr(Output::Writer(&mut stderr));
-    let report = view.run_with(command, stdio.on_out_of_memory(&mut on_out_of_memory))?;
+    let stdio = stdio.on_out_of_memory(&mut on_out_of_memory).on_no_space(&mut on_no_space);
+    let report = view.run_with(command, stdio)?;
     report.crash.map_or(Ok(report.outcome), |reason| Err(thawbox::Error::Crashed(reason).into()))
 }

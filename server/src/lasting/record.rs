@@ -1,5 +1,5 @@
 //! What the server knows of a sandbox or a snapshot. Both are stored, so a change to either needs a
-//! new version in `store.rs`.
+//! new version in `store.rs`, unless it only adds a field that can be left out.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
@@ -16,6 +16,9 @@ pub struct Record {
     pub metadata: BTreeMap<String, String>,
     pub env: Variables,
     pub memory: u64,
+    /// A sandbox of the first release has none, and keeps its files in memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disk: Option<u64>,
     pub started_at: SystemTime,
     /// While it runs, when its time is up.
     pub end_at: SystemTime,
@@ -32,6 +35,13 @@ pub struct Record {
     pub is_interrupted: bool,
     #[serde(rename = "occupants")]
     pub state: GuestState,
+}
+
+impl Record {
+    /// The bytes that its files may take.
+    pub fn room(&self) -> u64 {
+        self.disk.unwrap_or(self.memory)
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

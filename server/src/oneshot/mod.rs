@@ -50,7 +50,8 @@ async fn run(
     let (request, upload) = body.parse().await?;
     let pool = pool(&service, request.template.as_deref()).await?;
     let settings = pool.template().settings();
-    service.check_memory(request.memory(settings), pool.template())?;
+    let memory = service.check_memory(request.memory(settings), pool.template())?;
+    service.check_disk(request.job.disk, memory, pool.template())?;
     let options = request.options(settings);
     let work = Work::new(request, upload, settings, None, service.config.max_timeout)?;
     answer(service, runs, work, permit, |work| pool.spawn(options, |it| work(it))).await
@@ -64,13 +65,14 @@ async fn run_in_lasting(
 ) -> Result<Response> {
     let sandbox = service.sandboxes.get(&id)?;
     let body = Received::from(&service, request).await?;
-    let (memory, guest) = (sandbox.record().memory, service.reach(sandbox).await?);
+    let (record, guest) = (sandbox.record(), service.reach(sandbox).await?);
     let permit = guest.processes.enter()?;
     let (mut request, upload) = body.parse().await?;
-    if request.template.is_some() || request.job.memory.is_some() {
-        return Err(Failure::invalid("a sandbox that runs keeps its `template` and `memory`"));
+    if request.template.is_some() || request.job.memory.or(request.job.disk).is_some() {
+        let what = "a sandbox that runs keeps its `template`, `memory` and `disk`";
+        return Err(Failure::invalid(what));
     }
-    request.job.memory = Some(memory);
+    (request.job.memory, request.job.disk) = (Some(record.memory), Some(record.room()));
     for (name, value) in &guest.env {
         request.job.env.entry(name.into()).or_insert_with(|| value.into());
     }
@@ -93,21 +95,28 @@ async fn message(
 struct Planned {
     template: Option<String>,
     memory: Option<u64>,
+    disk: Option<u64>,
 }
 
 /// Lets a client refuse files before it has sent any.
 async fn limits(State(service): App, Query(planned): Query<Planned>) -> Reply {
     let pool = pool(&service, planned.template.as_deref()).await?;
     let memory = planned.memory.unwrap_or(pool.template().settings().memory);
-    Ok(describe_limits(&service, service.check_memory(memory, pool.template())?))
+    service.check_memory(memory, pool.template())?;
+    Ok(describe_limits(
+        &service,
+        memory,
+        service.check_disk(planned.disk, memory, pool.template())?,
+    ))
 }
 
 async fn limits_of_lasting(State(service): App, Id(id): Id) -> Reply {
-    Ok(describe_limits(&service, service.sandboxes.get(&id)?.record().memory))
+    let record = service.sandboxes.get(&id)?.record();
+    Ok(describe_limits(&service, record.memory, record.room()))
 }
 
-fn describe_limits(service: &Service, memory: u64) -> axum::Json<Value> {
-    json!({"max_upload": service.config.max_upload, "memory": memory}).into()
+fn describe_limits(service: &Service, memory: u64, disk: u64) -> axum::Json<Value> {
+    json!({"max_upload": service.config.max_upload, "memory": memory, "disk": disk}).into()
 }
 
 async fn pool(service: &Arc<Service>, template: Option<&str>) -> Result<Pool> {

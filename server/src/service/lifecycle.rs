@@ -23,6 +23,7 @@ pub struct NewSandbox {
     pub template: String,
     pub timeout: Duration,
     pub memory: Option<u64>,
+    pub disk: Option<u64>,
     pub metadata: BTreeMap<String, String>,
     pub env: Variables,
     pub auto_pause: bool,
@@ -36,13 +37,17 @@ impl Service {
         let (pool, snapshot) = self.pool(&wanted.template)?;
         let settings = pool.template().settings();
         let (inherited, state) = snapshot.map(|it| (it.env, it.state)).unwrap_or_default();
+        let memory =
+            self.check_memory(wanted.memory.unwrap_or(settings.memory), pool.template())?;
+        let disk = self.check_disk(wanted.disk, memory, pool.template())?;
         let record = Record {
             id: self.new_id()?,
             token: random::token()?,
             template: pool.template().name().into(),
             metadata: wanted.metadata,
             env: inherited.into_iter().chain(wanted.env).collect(),
-            memory: self.check_memory(wanted.memory.unwrap_or(settings.memory), pool.template())?,
+            memory,
+            disk: Some(disk),
             started_at: SystemTime::now(),
             end_at,
             timeout: wanted.timeout,
@@ -54,7 +59,7 @@ impl Service {
             state: GuestState::default(),
         };
         let options = Options::default().warm(true);
-        let sandbox = pool.start(options.memory(record.memory))?;
+        let sandbox = pool.start(options.memory(memory).disk(disk))?;
         let running = adopt(sandbox, settings, &record, state, permit)?;
         self.metrics.note("created", &record.id);
         Ok(self.sandboxes.add(record, Some(running)))

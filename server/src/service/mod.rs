@@ -119,6 +119,18 @@ impl Service {
         Ok(bytes)
     }
 
+    /// The same for a disk. With no wish, it is the template's for a sandbox of so much `memory`.
+    pub fn check_disk(&self, wanted: Option<u64>, memory: u64, template: &Template) -> Result<u64> {
+        let usual = template.settings().disk_limit(memory);
+        let most = self.config.max_disk.max(usual);
+        Some(wanted.unwrap_or(usual)).filter(|&bytes| bytes <= most).ok_or_else(|| {
+            Failure::invalid(format!(
+                "a sandbox can have at most {} MiB of disk here; ask for less, or raise --max-disk",
+                most >> 20
+            ))
+        })
+    }
+
     /// Enforces timeouts, takes samples, and lets unused pools go. It never returns.
     pub async fn run_timers(self: Arc<Self>) {
         for tick in 0_u64.. {

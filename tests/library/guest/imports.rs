@@ -25,7 +25,7 @@ fn import(sandbox: &mut Sandbox, to: &str, entries: &[Entry], fails: bool) -> th
 }
 
 fn small_sandbox() -> Sandbox {
-    let mut sandbox = start(Options::default().memory(64 << 20));
+    let mut sandbox = start(Options::default().memory(64 << 20).disk(44 << 20));
     let script = "mkdir d; echo old >d/data; echo was >d/other; ln -s data d/link
         chown 7 d/data; chmod 600 d/data";
     printed(&mut sandbox, script);

@@ -58,9 +58,8 @@ fn a_crowd_is_not_blamed_for_a_hog() {
 }
 
 #[test]
-fn a_memory_hog_and_a_disk_filler_run_out_of_memory() {
+fn a_memory_hog_runs_out_of_memory() {
     runs_out_of_memory("exec tail /dev/zero");
-    runs_out_of_memory("exec cat /dev/zero > /tmp/file");
 }
 
 #[test]

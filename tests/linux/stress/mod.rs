@@ -69,14 +69,22 @@ fn a_hog_is_killed() {
 }
 
 #[test]
-fn a_writer_that_fills_memory_is_killed() {
-    is_killed("file = open('/tmp/f', 'wb')\nwhile True: file.write(bytes(100_000))");
-    is_killed("import os\nfor name in range(1 << 30): os.mkdir(f'/tmp/{name}')");
-    is_killed("import os\nfor n in range(1 << 30): os.setxattr('/tmp', f'user.{n}', bytes(9999))");
-    is_killed(
-        "import mmap; file = open('/tmp/f', 'w+b'); file.truncate(1 << 30)\n\
-         m = mmap.mmap(file.fileno(), 0)\nwhile True: m.write(b'x' * 4096)",
-    );
+fn a_writer_that_fills_memory_or_the_disk_is_refused() {
+    let ends = |script, status: &str, option| {
+        let shell = r#"python3 -c "$0" 2>/dev/null; echo $?; rm -f /tmp/f && seq 3 | wc -l"#;
+        let limits = ["--memory", "64M", "--disk", "100M", "--timeout", PATIENCE];
+        let finished = run(&[&limits[..], &["bash", "-c", shell, script]].concat());
+        assert_eq!(finished.stdout(), format!("{status}\n3\n"), "{}", finished.stderr());
+        finished.ends_with_complaint(0, option);
+    };
+    ends("file = open('/tmp/f', 'wb')\nwhile True: file.write(bytes(100_000))", "1", "--disk");
+    ends("import os\nfor name in range(1 << 30): os.mkdir(f'/tmp/{name}')", "1", "--memory");
+    let attributes = "import os\nfor n in range(1 << 30): os.setxattr('/tmp', f'user.{n}', bytes(9999))";
+    ends(attributes, "1", "--memory");
+    // A store has no error to return, so it gets `SIGBUS`, as in Linux.
+    let mapper = "import mmap; file = open('/tmp/f', 'w+b'); file.truncate(1 << 30)\n\
+         m = mmap.mmap(file.fileno(), 0)\nwhile True: m.write(b'x' * 4096)";
+    ends(mapper, "135", "--disk");
 }
 
 #[test]

@@ -20,6 +20,7 @@ use self::tlb::TLB;
 use crate::memory::frames::Priority;
 use crate::memory::{OutOfMemory, PAGE_SIZE, Page, mirror};
 use crate::physical::Physical;
+use crate::window::{self, Slot};
 
 /// The end of the addresses that a program can have.
 pub const USER_END: usize = 0x7fff_ffff_f000;
@@ -238,6 +239,14 @@ impl AddressSpace {
     pub fn write(&self, at: usize, from: &[u8]) -> usize {
         self.transfer(at, from.len(), WRITABLE, |address, part| {
             Physical.write(address, &from[part]);
+        })
+    }
+
+    /// The same for these bytes of a slot of the [window](crate::window).
+    pub fn write_from_window(&self, at: usize, slot: Slot, bytes: Range<usize>) -> usize {
+        let from = window::locate(slot, bytes.start, bytes.len());
+        self.transfer(at, bytes.len(), WRITABLE, |address, part| {
+            Physical.copy(from + part.start as u64, address, part.len());
         })
     }
 

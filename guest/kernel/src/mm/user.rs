@@ -4,6 +4,7 @@
 //! as it would after a fault, and fails with `EFAULT` where the program itself would have crashed.
 
 use frame::space::USER_END;
+use frame::window::Slot;
 
 use super::{Intent, Memory};
 use crate::io::{Sink, Source};
@@ -138,6 +139,14 @@ impl Sink for UserBuffer {
 
     fn put(&mut self, bytes: &[u8]) -> Result {
         self.advance(bytes.len(), |memory, address, part| memory.write_bytes(address, &bytes[part]))
+    }
+
+    fn put_from_window(&mut self, slot: Slot, bytes: Range<usize>) -> usize {
+        let fitting = bytes.start..bytes.end.min(bytes.start + self.current.len());
+        let count = self.memory.space.borrow().write_from_window(self.current.start, slot, fitting);
+        self.current.start += count;
+        self.remaining -= count;
+        count
     }
 }
 

@@ -8,7 +8,7 @@ use frame::memory::{OutOfMemory, Page};
 use super::cache::{Cache, evict};
 use super::disk::DiskFile;
 use super::{Content, Inode, usage};
-use crate::io::copy_in_steps;
+use crate::io::{Sink, copy_in_steps};
 use crate::mm::{Fault, oom};
 use crate::prelude::*;
 
@@ -84,6 +84,12 @@ impl Pages {
             Some(cache) if self.has(index) => cache.read(index, offset, into, wants),
             _ => Ok(false),
         }
+    }
+
+    /// As [`Cache::stream`].
+    #[inline]
+    pub fn stream(&self, position: u64, most: usize, sink: &mut dyn Sink) -> usize {
+        self.cache.get().map_or(0, |cache| cache.stream(position, most, sink))
     }
 
     /// The page at `index` for a mapping of `inode`. Where there is none, `make` may supply one.

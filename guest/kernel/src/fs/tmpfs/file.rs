@@ -97,6 +97,9 @@ impl<L: Lower> Content for TmpfsFile<L> {
         let total = Content::size(self).saturating_sub(position).min(sink.room() as u64) as usize;
         let (end, mut buffer) = ((position + total as u64).div_ceil(PAGE), None);
         copy_in_steps(total, |done| {
+            if let count @ 1.. = self.own().stream(position + done as u64, total - done, sink) {
+                return Ok(count);
+            }
             let (index, part) = span(position + done as u64, total - done);
             if self.is_lower(index)
                 && let Some(rest) = self.lower.bytes().get(position as usize + done..)

@@ -13,7 +13,8 @@ use frame::window::{self, Slot};
 
 use self::evict::{Evictable, Sweep};
 pub use self::stream::forget_streams;
-use super::{FileKey, Inode, usage};
+use super::{FileKey, Inode, PAGE, usage};
+use crate::io::Sink;
 use crate::mm;
 use crate::prelude::*;
 
@@ -113,8 +114,8 @@ impl<B: Backing> Cache<B> {
             entry.page.read(offset, into);
             return Ok(true);
         }
-        let (slot, page) = match stream::find(self.number(), index) {
-            Some(found) => found,
+        let (slot, start) = match stream::find(self.number(), index) {
+            Some((slot, bytes)) => (slot, bytes.start),
             None => {
                 // What a long read passes over is read once, and would push all else out of RAM.
                 let count = self.read_ahead(index, wants);
@@ -123,8 +124,20 @@ impl<B: Backing> Cache<B> {
                 (slot, 0)
             }
         };
-        window::read(slot, page * PAGE_SIZE + offset, into);
+        window::read(slot, start + offset, into);
         Ok(true)
+    }
+
+    /// Gives `sink` up to `most` bytes from `position` on, if a [read](Self::read) has just left them in
+    /// the window. That saves a copy of each. Returns how many it gave.
+    pub fn stream(&self, position: u64, most: usize, sink: &mut dyn Sink) -> usize {
+        let (index, offset) = (position / PAGE, (position % PAGE) as usize);
+        let Some((slot, bytes)) = stream::find(self.number(), index) else { return 0 };
+        // A page in RAM may be newer.
+        let newer =
+            self.next(index).map_or(u64::MAX, |next| (next * PAGE).saturating_sub(position));
+        let (start, most) = (bytes.start + offset, most.min(newer as usize));
+        sink.put_from_window(slot, start..bytes.end.min(start + most))
     }
 
     /// Adds a page that the backing lacks, where there is none in RAM. [Make room](evict::make_room)

@@ -16,12 +16,13 @@ frame::global! {
     static LAST_TAKEN: Cell<usize> = Cell::new(0);
 }
 
-/// The slot that has this page of the file, and its place there.
-pub fn find(file: u64, index: u64) -> Option<(Slot, usize)> {
+/// The slot that has this page of the file, and the bytes there from that page on.
+pub fn find(file: u64, index: u64) -> Option<(Slot, Range<usize>)> {
     let held = HELD.borrow();
     let mut slots = Slot::INCOMING.into_iter().zip(&*held);
     let (slot, held) = slots.find(|(_, held)| held.file == file && held.pages.contains(&index))?;
-    Some((slot, (index - held.pages.start) as usize))
+    let offset = |index| (index - held.pages.start) as usize * PAGE_SIZE;
+    Some((slot, offset(index)..offset(held.pages.end)))
 }
 
 /// A slot to be overwritten: the one that the file has, or else the next in turn.

@@ -5,6 +5,8 @@
 
 mod extents;
 mod free;
+#[cfg(test)]
+mod tests;
 
 use abi::disk::{Answer, MAX_COUNT, Operation, Request};
 use abi::doorbell::Call;
