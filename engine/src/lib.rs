@@ -82,8 +82,8 @@ pub use recipe::Recipe;
 pub use runtime::Runtime;
 pub use sandbox::{PresentUse, Sandbox, SharedSandbox, View};
 pub use session::{
-    ArchiveWriter, ColdReason, Command, Handle, Input, InputWriter, Killed, NoSpace, Output, PageOwner,
-    Report, Session, Stats, Stdio, Transfer, Warmth,
+    ArchiveWriter, ColdReason, Command, Handle, Input, InputWriter, Killed, NoSpace, Output,
+    PageOwner, Report, Session, Stats, Stdio, Transfer, Warmth,
 };
 pub use settings::Settings;
 pub use task::Task;

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use thawbox::{Command, Options, Pool, PoolOptions, Sandbox, NoSpace, Store, Template, Workers};
+use thawbox::{Command, NoSpace, Options, Pool, PoolOptions, Sandbox, Store, Template, Workers};
 
 use crate::branches::{open, sh, store};
 use crate::support::{Home, THAWBOX};

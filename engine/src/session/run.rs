@@ -8,9 +8,11 @@ use super::handle::Requests;
 use super::output::Sink;
 use super::stream::{Inbound, Outbound};
 use super::wire::{Event, Wire};
-use super::{Command, Handle, Input, Killed, NoSpace, Output, Profile, Report, Stats, Stdio, Warmth};
-use crate::printable;
+use super::{
+    Command, Handle, Input, Killed, NoSpace, Output, Profile, Report, Stats, Stdio, Warmth,
+};
 use crate::options::Limits;
+use crate::printable;
 use crate::{Error, Outcome, Result, Settings};
 use thawbox_vm::{Counters, Wait};
 
@@ -248,7 +250,7 @@ impl<'a, 'io> Run<'a, 'io> {
     }
 
     fn on_notice(&mut self, id: u32, notice: Notice) {
-        let Report { out_of_memory, unknown_syscalls, warmth, .. } = &mut self.report;
+        let Report { out_of_memory, no_space, unknown_syscalls, warmth, .. } = &mut self.report;
         let is_own_code = id == self.id && self.command.is_code();
         match notice {
             Notice::Exited { status, peak_memory } if id == self.id => {
@@ -271,8 +273,8 @@ impl<'a, 'io> Run<'a, 'io> {
                 self.on_out_of_memory.iter_mut().for_each(|tell| tell(&killed));
                 out_of_memory.push(killed);
             }
-            Notice::NoSpace(shortage) if self.report.no_space.is_none() => {
-                let no_space = *self.report.no_space.insert(match shortage {
+            Notice::NoSpace(shortage) if no_space.is_none() => {
+                let no_space = *no_space.insert(match shortage {
                     Shortage::Disk => NoSpace::Disk(self.limits.disk),
                     Shortage::HostDisk => NoSpace::HostDisk,
                     Shortage::Memory => NoSpace::Memory(self.limits.memory),

@@ -1,7 +1,6 @@
 //! Extended attributes.
 
-use super::Inode;
-use super::usage;
+use super::{Inode, PAGE, usage};
 use crate::prelude::*;
 use crate::process::Credentials;
 
@@ -29,7 +28,7 @@ impl Inode {
     ) -> Result {
         self.ensure_attribute_permitted(credentials, name, W_OK)?;
         if value.is_some() {
-            usage::make_room_to_pin()?;
+            usage::find_room_in_ram(PAGE)?;
         }
         let mut attributes = self.extras().attributes.borrow_mut();
         let exists = attributes.contains_key(name);
