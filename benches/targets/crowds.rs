@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use thawbox::{Command, Options, Pool, PoolOptions, Sandbox, Template};
+use thawbox::{Command, Options, Pool, PoolOptions, Sandbox, Template, WorkerGroup, Workers};
 use thawbox_benches::{
     PYTHON, SUM, default_template, or_in_trial, ours, peers, profile_folder, store,
 };
@@ -79,6 +79,26 @@ pub fn hold() {
     let (_first, before) = (start(0), free());
     let _further = Vec::from_iter((0..HELD).map(start));
     println!("{}", before.saturating_sub(free()) / HELD);
+}
+
+pub fn returned(table: &mut Table) {
+    let group = WorkerGroup::default();
+    let workers = Workers::in_group(profile_folder().join("thawbox"), &group);
+    let shared = Sandbox::start(&default_template().in_workers(&workers)).and_then(Sandbox::share);
+    let mut view = shared.unwrap_or_else(|error| panic!("{error}")).open();
+    let mut run = |line| ours::check(view.run(Command::new("sh").args(["-c", line])), "");
+    run("while sleep 0.2; do :; done >/dev/null 2>&1 &");
+    let before = group.memory();
+    run(or_in_trial("python3 -c 'b\"x\" * (800 << 20)'", "true"));
+    thread::sleep(Duration::from_secs(or_in_trial(5, 0)));
+    table.compare(
+        (
+            "Memory still held 5 s after using 800 MiB",
+            Amount::bytes(group.memory().saturating_sub(before)),
+        ),
+        ("the budget", Amount::bytes(32 << 20)),
+        1.0,
+    );
 }
 
 fn allow_many_files() {

@@ -45,6 +45,7 @@ const PARTS: &[Part] = &[
     ("cold", cold::auto),
     ("burst", crowds::burst),
     ("memory", crowds::memory),
+    ("returned", crowds::returned),
     ("pause", pausing::pausing),
     ("true", starts::empty_program),
     ("prefetch", cold::prefetch),

@@ -42,6 +42,9 @@ pub struct Arguments {
     /// The most memory that all sandboxes may hold [default: 3/4 of the host's, or of its control group's]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     total_memory: Option<u64>,
+    /// The most disk that they may take, running or stored [default: 3/4 of the store's file system]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    total_disk: Option<u64>,
     /// The most that one request can upload
     #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = values::size)]
     max_upload: u64,
@@ -74,6 +77,7 @@ pub fn serve(arguments: Arguments) -> Result<u8> {
         max_memory: arguments.max_memory,
         max_disk: arguments.max_disk,
         total_memory: arguments.total_memory,
+        total_disk: arguments.total_disk,
         max_upload: arguments.max_upload,
         max_timeout: arguments.max_timeout.0.unwrap_or(Duration::MAX),
         drain: arguments.drain.0.unwrap_or_default(),

@@ -63,6 +63,10 @@ impl AnyVm {
         either!(&self.0, vm => vm.memory_used())
     }
 
+    pub fn files_size(&self) -> u64 {
+        either!(&self.0, vm => vm.files_size())
+    }
+
     pub fn rewind(&mut self) -> Result<bool> {
         either!(&mut self.0, vm => Ok(vm.rewind()?))
     }

@@ -32,8 +32,13 @@ impl Admission {
 
     /// Never waits: a place may be held for hours, and clients try again by themselves.
     pub fn enter(&self) -> Result<Permit> {
+        self.totals.check_disk().and_then(|()| self.enter_again())
+    }
+
+    /// For a sandbox that was paused. It has its files already, and may be the one to remove some.
+    pub fn enter_again(&self) -> Result<Permit> {
         self.totals
-            .check_room()
+            .check_memory()
             .inspect_err(|_| *lock(&self.last_refusal) = Some(Instant::now()))?;
         self.permits.clone().try_acquire_owned().map_err(|error| match error {
             TryAcquireError::Closed => {

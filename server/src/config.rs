@@ -33,6 +33,9 @@ pub struct Config {
     /// The most memory that the server and all its sandboxes may hold, in bytes. By default it is
     /// three quarters of the host's, or of its control group's limit.
     pub total_memory: Option<u64>,
+    /// The most disk that they may take, running, paused or as snapshots, in bytes. By default it is
+    /// three quarters of the store's file system.
+    pub total_disk: Option<u64>,
     /// The most bytes in one upload.
     pub max_upload: u64,
     /// The longest that a client can have a sandbox run without asking again.

@@ -83,8 +83,8 @@ impl Server {
         let Self { service, listener, other_loopback, address, mut signals, runtime } = self;
         let open = Connections::new(service.config.max_sandboxes);
         let (node, max_connections) = (&service.config.node, open.limit);
-        let total_memory = service.totals.memory.bytes;
-        tracing::info!(%address, node, max_connections, total_memory, "listening");
+        let (total_memory, total_disk) = (service.totals.memory.bytes, service.totals.disk.bytes);
+        tracing::info!(%address, node, max_connections, total_memory, total_disk, "listening");
         let stored = runtime.block_on(async {
             let (stop, stopping) = watch::channel(());
             let routes = Arc::new(Routes::new(service.clone()));

@@ -79,6 +79,8 @@ impl Metrics {
         };
         let memory = bytes(totals.read_memory().used, totals.memory.bytes);
         gauge("memory_bytes", "What the server and its sandboxes hold, and may", memory);
+        let disk = bytes(totals.disk.used(&totals.group), totals.disk.bytes);
+        gauge("disk_bytes", "What its sandboxes and snapshots take, and may", disk);
 
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &registry)

@@ -33,7 +33,7 @@ mod window;
 
 pub use arch::{STATE_VERSION, State};
 pub use channel::Packet;
-pub use disk::{DiskChanges, DiskPlan, unnamed_file};
+pub use disk::{DiskChanges, DiskPlan, DiskRation, unnamed_file};
 pub use error::{Error, Result, printable};
 pub use hypervisor::Hypervisor;
 pub use image::{Image, MAX_LAYERS, Shape};

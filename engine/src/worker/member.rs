@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use abi::message::{self, Request};
 use abi::packet::Kind;
 use thawbox_snapshotter::pagemap;
-use thawbox_vm::Packet;
+use thawbox_vm::{DiskRation, Packet};
 
 use super::WorkerGroup;
 use super::group::anonymous_memory;
@@ -53,6 +53,8 @@ struct Shared {
 #[derive(Default)]
 struct State {
     ram_addresses: [Range<usize>; 2],
+    /// Its part of its group's disk.
+    disk: u64,
     is_idle: bool,
     has_turn: bool,
     exemptions: usize,
@@ -90,6 +92,11 @@ impl Member {
         parts.into_iter().flat_map(|part| pagemap::held_bytes(self.0.process, part)).sum()
     }
 
+    /// The bytes that its disk takes on the host.
+    pub fn disk(&self) -> u64 {
+        self.state().disk
+    }
+
     /// Whether all of the guest was asleep when its owner last heard from it.
     pub fn is_idle(&self) -> bool {
         self.state().is_idle
@@ -106,14 +113,16 @@ impl Member {
     /// Asks the guest to give back its free RAM, or if it has little, to kill its largest process.
     /// It waits a few seconds for that at most, and only [`memory`](Self::memory) tells what came of it.
     ///
-    /// No snapshot or fork of the sandbox may be made meanwhile.
+    /// The guest is [exempt](Self::exempt) until it has answered. No snapshot or fork of its sandbox may
+    /// be made meanwhile.
     pub fn shed(&self) {
         self.state().shedding = Some(Shedding::Wanted);
-        let _exemption = self.exempt();
+        self.0.changed.notify_all();
         self.0.waker.wake_by_ref();
         let is_due = |state: &mut State| state.shedding.is_some() && state.ending.is_none();
         drop(self.0.changed.wait_timeout_while(self.state(), PATIENCE, is_due));
-        self.state().shedding = None;
+        let mut state = self.state();
+        (state.shedding, state.taken) = (None, None);
     }
 
     /// Destroys the VM, whatever its owner is doing. Its sandbox crashes, for this reason.
@@ -146,7 +155,7 @@ impl Member {
 
     pub(super) fn leave(&self) {
         self.0.group.remove(self);
-        self.state().ram_addresses = Default::default();
+        self.publish(&Progress::default());
         self.end("it has ended");
     }
 
@@ -161,6 +170,12 @@ impl Member {
     pub(super) fn publish(&self, progress: &Progress) {
         let mut state = self.state();
         (state.ram_addresses, state.is_idle) = (progress.ram_addresses.clone(), progress.is_idle);
+        self.0.group.charge_disk(&mut state.disk, progress.disk_used, None);
+    }
+
+    /// For the exchange that follows the `last` answer.
+    pub(super) fn ration_disk(&self, last: &Progress) -> Option<DiskRation> {
+        self.0.group.charge_disk(&mut self.state().disk, last.disk_used, last.disk_wanted)
     }
 
     pub(super) fn failure(&self) -> Option<Error> {
@@ -171,7 +186,7 @@ impl Member {
     pub(super) fn take_turn(&self, mut until: Option<Instant>) -> Option<Turn<'_>> {
         let (mut state, started) = (self.state(), Instant::now());
         if self.0.group.is_throttled() && state.ending.is_none() {
-            if state.exemptions == 0 {
+            if state.exemptions == 0 && state.shedding.is_none() {
                 let left = until.map_or(POLL, |until| until.saturating_duration_since(started));
                 drop(self.0.changed.wait_timeout(state, left.min(POLL)));
                 return None;

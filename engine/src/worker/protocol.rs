@@ -21,7 +21,9 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use thawbox_snapshotter::{Error as SnapshotError, Snapshot};
-use thawbox_vm::{Checkpoint, Counters, MAX_LAYERS, Medium, Packet, RestorePlan, Shape, Usage};
+use thawbox_vm::{
+    Checkpoint, Counters, DiskRation, MAX_LAYERS, Medium, Packet, RestorePlan, Shape, Usage,
+};
 
 use crate::options::Limits;
 use crate::{Error, Restore, printable};
@@ -75,7 +77,7 @@ pub enum Source {
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    Exchange { packets: Vec<SentPacket>, patience: Option<Duration> },
+    Exchange { packets: Vec<SentPacket>, patience: Option<Duration>, disk: Option<DiskRation> },
     Rewind,
     Freeze,
     ReadPages(Medium, Vec<u32>),
@@ -93,6 +95,9 @@ pub struct Progress {
     pub memory_extent: u64,
     pub memory_used: u64,
     pub ram_addresses: [Range<usize>; 2],
+    pub files_size: u64,
+    pub disk_used: u64,
+    pub disk_wanted: Option<u64>,
     pub is_idle: bool,
     pub is_rewound: bool,
     pub restore: Restore,

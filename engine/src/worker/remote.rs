@@ -149,7 +149,8 @@ impl Remote {
     fn exchange_now(&mut self, wait: Wait, received: &mut VecDeque<Packet>) -> Result<()> {
         let patience = wait.until.map(|until| until.saturating_duration_since(Instant::now()));
         let packets = std::mem::take(&mut self.unsent);
-        self.ask(&Order::Exchange { packets, patience }, wait)?;
+        let disk = self.member.as_ref().and_then(|member| member.ration_disk(&self.last));
+        self.ask(&Order::Exchange { packets, patience, disk }, wait)?;
         for packet in self.last.packets.drain(..) {
             received.push_back(packet.open().map_err(|cause| self.worker.lost(cause))?);
         }
@@ -178,6 +179,10 @@ impl Remote {
 
     pub fn memory_used(&self) -> u64 {
         self.last.memory_used
+    }
+
+    pub fn files_size(&self) -> u64 {
+        self.last.files_size
     }
 
     pub fn restore(&self) -> Restore {

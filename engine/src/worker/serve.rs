@@ -124,6 +124,9 @@ impl Server {
                 memory_extent: vm.memory_extent(),
                 memory_used: vm.memory_used(),
                 ram_addresses: vm.ram_addresses(),
+                files_size: vm.files_size(),
+                disk_used: vm.disk_used(),
+                disk_wanted: vm.disk_wanted(),
                 is_idle: vm.is_idle(),
                 restore: vm.restore(),
                 ..progress
@@ -156,7 +159,8 @@ impl Server {
 /// Adds to `pages` those that are to follow the answer.
 fn obey(vm: &mut Vm, order: Order, pages: &mut Vec<[u8; PAGE_SIZE]>) -> Result<Progress> {
     match order {
-        Order::Exchange { packets, patience } => {
+        Order::Exchange { packets, patience, disk } => {
+            vm.ration_disk(disk);
             for packet in packets {
                 vm.send(packet.open().map_err(Error::system("read the owner's packets"))?);
             }

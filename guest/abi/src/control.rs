@@ -69,6 +69,8 @@ pub struct Control {
 
     /// The bytes of RAM that the guest has in use. The first release's kernel leaves it 0.
     pub ram_used: u64,
+    /// The pages of its files that count against `disk_limit`.
+    pub file_pages: u64,
     /// The offset in RAM from which a [discarded](crate::doorbell::Call::Discard) page reads as
     /// zeros. One below it may read as the snapshot has it.
     pub zeros_from: u64,

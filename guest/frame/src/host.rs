@@ -22,6 +22,27 @@ crate::global! {
     static ENTROPY: Cell<Option<[u8; 32]>> = Cell::new(machine::FIRST_ENTROPY);
 }
 
+/// A count that is kept in the control page, so that the host can see it at any time.
+pub struct Gauge(u64);
+
+impl Gauge {
+    pub(crate) const RAM_USED: Self = Self(control!(ram_used));
+    /// The pages that count against the disk's limit.
+    pub const FILE_PAGES: Self = Self(control!(file_pages));
+
+    /// Its value.
+    #[inline]
+    pub fn get(&self) -> u64 {
+        Physical.load(self.0)
+    }
+
+    /// Changes that.
+    #[inline]
+    pub fn update(&self, change: impl FnOnce(u64) -> u64) {
+        Physical.store(self.0, change(self.get()));
+    }
+}
+
 /// Fresh entropy, once after boot and once after each restore.
 pub fn take_resume() -> Option<[u8; 32]> {
     ENTROPY.take()

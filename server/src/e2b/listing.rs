@@ -83,14 +83,14 @@ pub async fn metrics(
     };
     let wanted = bound("start")?.unwrap_or(0)..=bound("end")?.unwrap_or(u64::MAX);
     let record = sandbox.record();
-    let describe = |Sample { time, cpu_share, memory, .. }| {
+    let describe = |Sample { time, cpu_share, memory, disk, .. }| {
         let seconds = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
         wanted.contains(&seconds).then(|| {
             json!({
                 "timestamp": timestamp(time), "timestampUnix": seconds,
                 "cpuCount": 1, "cpuUsedPct": cpu_share * 100.0,
                 "memUsed": memory, "memTotal": record.memory, "memCache": 0,
-                "diskUsed": memory, "diskTotal": record.memory,
+                "diskUsed": record.disk.map_or(memory, |_| disk), "diskTotal": record.room(),
             })
         })
     };

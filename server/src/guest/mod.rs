@@ -43,6 +43,8 @@ pub struct Guest {
     /// Uploads and downloads wait for their clients, so they get only some of the threads.
     pub transfers: Semaphore,
     pub watchers: Watchers,
+    /// Each open connection to a port holds a clone.
+    pub connections: Arc<()>,
     accounts: Mutex<Option<Arc<Accounts>>>,
     threads: Arc<Semaphore>,
     /// What was said of the last process that was killed for want of memory.
@@ -75,6 +77,7 @@ impl Guest {
             contexts: Contexts::default(),
             transfers: Semaphore::new(THREADS_PER_SANDBOX / 2),
             watchers: Watchers::default(),
+            connections: Arc::default(),
             accounts: Mutex::default(),
             threads: Arc::new(Semaphore::new(THREADS_PER_SANDBOX)),
             last_kill: Mutex::default(),
@@ -95,13 +98,14 @@ impl Guest {
         .await
     }
 
-    /// Whether a client may be waiting for it: for a command, code, a transfer or a watcher.
+    /// Whether a client may be waiting for it: for a command, code, a transfer, a watcher or a port.
     pub fn is_attended(&self) -> bool {
         !self.processes.is_empty()
             || self.contexts.list().iter().any(|context| context.is_busy())
             || self.threads.available_permits() < THREADS_PER_SANDBOX
             || self.transfers.available_permits() < THREADS_PER_SANDBOX / 2
             || !self.watchers.is_empty()
+            || Arc::strong_count(&self.connections) > 1
     }
 
     /// Why a command has ended as [`OutOfMemory`](thawbox::Outcome::OutOfMemory). If that was before a

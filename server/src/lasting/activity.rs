@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
+use thawbox::PresentUse;
+
 use super::Lasting;
 use crate::lock;
 
@@ -21,6 +23,7 @@ pub struct Sample {
     /// From 0 to 1, since the sample before.
     pub cpu_share: f64,
     pub memory: u64,
+    pub disk: u64,
     /// Since it was last started or resumed.
     cpu_time: Duration,
 }
@@ -34,6 +37,12 @@ pub struct Activity {
 
 /// Keeps requests from a sandbox's guest, until it is dropped.
 pub struct Eviction<'a>(&'a Lasting);
+
+impl Sample {
+    fn of_nothing(time: SystemTime) -> Self {
+        Self { time, cpu_share: 0.0, memory: 0, disk: 0, cpu_time: Duration::ZERO }
+    }
+}
 
 impl Default for Activity {
     fn default() -> Self {
@@ -83,15 +92,15 @@ impl Lasting {
     fn measure(&self) -> Option<(Sample, Sample)> {
         let (guest, since) = self.guest().zip(self.running_since())?;
         let (used, time) = (guest.sandbox.present_use(), SystemTime::now());
-        let start = Sample { time: since, cpu_share: 0.0, memory: 0, cpu_time: Duration::ZERO };
         let earlier =
             lock(&self.activity).samples.iter().copied().rfind(|it| is_well_before(it, time));
-        let before = earlier.filter(|it| it.time >= since).unwrap_or(start);
+        let before = earlier.filter(|it| it.time >= since).unwrap_or(Sample::of_nothing(since));
         let gap =
             time.duration_since(before.time).unwrap_or_default().max(Duration::from_millis(1));
         let cpu_share =
             used.cpu_time.saturating_sub(before.cpu_time).div_duration_f64(gap).min(1.0);
-        Some((before, Sample { time, cpu_share, memory: used.memory, cpu_time: used.cpu_time }))
+        let PresentUse { cpu_time, memory, disk, .. } = used;
+        Some((before, Sample { time, cpu_share, memory, disk, cpu_time }))
     }
 
     pub fn last_request(&self) -> Instant {
@@ -130,7 +139,7 @@ mod tests {
         let mut activity = Activity::default();
         let at = |tenths: u64| SystemTime::UNIX_EPOCH + Duration::from_millis(100 * tenths);
         for time in (0..=100_000).map(at) {
-            activity.add(Sample { time, cpu_share: 0.0, memory: 0, cpu_time: Duration::ZERO });
+            activity.add(Sample::of_nothing(time));
         }
         let times = Vec::from_iter(activity.samples.iter().map(|it| it.time));
         assert!(times.len() <= MOST_SAMPLES && times.is_sorted() && times[0] == at(0));

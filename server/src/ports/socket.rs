@@ -17,11 +17,16 @@ use crate::guest::Guest;
 /// How much is carried at a time, in each direction.
 const PIECE: usize = 32 << 10;
 
-pub struct GuestSocket(pub Connection);
+/// While it is open, its sandbox is not paused to make room.
+pub struct GuestSocket {
+    pub connection: Connection,
+    _attendance: Arc<()>,
+}
 
 impl GuestSocket {
     pub async fn connect(guest: &Arc<Guest>, port: u16) -> Result<Self> {
-        guest.call(move |guest, _| Ok(Self(guest.sandbox.connect(port)?))).await
+        let connection = guest.call(move |guest, _| Ok(guest.sandbox.connect(port)?)).await?;
+        Ok(Self { connection, _attendance: guest.connections.clone() })
     }
 }
 
@@ -42,7 +47,7 @@ impl AsyncRead for GuestSocket {
         context: &mut Context,
         into: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        let len = ready!(self.0.poll_read(context, into.initialize_unfilled()))?;
+        let len = ready!(self.connection.poll_read(context, into.initialize_unfilled()))?;
         into.advance(len);
         Poll::Ready(Ok(()))
     }
@@ -54,7 +59,7 @@ impl AsyncWrite for GuestSocket {
         context: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.0.poll_write(context, bytes)
+        self.connection.poll_write(context, bytes)
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
@@ -62,7 +67,7 @@ impl AsyncWrite for GuestSocket {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
-        self.0.finish();
+        self.connection.finish();
         Poll::Ready(Ok(()))
     }
 }

@@ -34,7 +34,7 @@ pub async fn open(
     let client = hyper::upgrade::on(&mut request);
     tokio::spawn(async move {
         if !splice(client, &mut socket).await {
-            socket.0.reset();
+            socket.connection.reset();
         }
     });
     let headers = [(header::CONNECTION, "upgrade"), (header::UPGRADE, TUNNEL_PROTOCOL)];

@@ -93,6 +93,7 @@ impl Service {
         if !self.snapshots.has(&name) {
             self.check_room(self.snapshots.store.list()?.len(), "snapshots")?;
         }
+        self.check_room_to_store(sandbox, false)?;
         let (_, state) = sandbox.running_guest()?.save(&self.snapshots.store, &name)?;
         let (sandbox, env) = (sandbox.id.clone(), sandbox.record().env);
         self.metrics.note("snapshotted", &sandbox);
@@ -120,6 +121,7 @@ impl Service {
     ) -> Result<Vec<Result<Arc<Lasting>>>> {
         let (end_at, name) = (self.deadline(timeout)?, format!("fork-{}", random::name()?));
         let _turn = sandbox.take_turn()?;
+        self.check_room_to_store(sandbox, false)?;
         let (template, state) = sandbox.running_guest()?.save(&self.paused.store, &name)?;
         let point = self.paused.keep_unrecorded(name);
         let former = lock(&sandbox.running).as_mut().map(|it| it.fork_point.replace(point.clone()));
@@ -187,6 +189,11 @@ impl Service {
             let most = most.as_secs();
             Failure::invalid(format!("a timeout can be at most {most} s here (--max-timeout)"))
         })
+    }
+
+    pub(super) fn check_room_to_store(&self, sandbox: &Lasting, is_pause: bool) -> Result<()> {
+        let memory = lock(&sandbox.record).memory;
+        sandbox.member().map_or(Ok(()), |vm| self.totals.check_room_to_store(&vm, memory, is_pause))
     }
 
     pub(super) fn check_room(&self, count: usize, what: &str) -> Result<()> {

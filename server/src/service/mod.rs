@@ -57,7 +57,7 @@ impl Service {
         let sandboxes = Sandboxes::default();
         paused.all()?.into_iter().for_each(|record| _ = sandboxes.add(record, None));
         let uploads = SPOOLED.max(config.max_upload.saturating_mul(4));
-        let totals = Totals::new(&config)?;
+        let totals = Totals::new(&config, folder.clone())?;
         Ok(Self {
             admission: Admission::new(config.max_sandboxes, totals.clone()),
             pools: Pools::new(&config, config.store.clone(), &totals.group),
@@ -131,13 +131,20 @@ impl Service {
         })
     }
 
-    /// Enforces timeouts, takes samples, and lets unused pools go. It never returns.
+    /// Enforces timeouts, counts the disk, takes samples, and lets unused pools go. It never returns.
     pub async fn run_timers(self: Arc<Self>) {
         for tick in 0_u64.. {
             tokio::time::sleep(TICK).await;
             for sandbox in self.sandboxes.all().into_iter().filter(|it| it.due_event().is_some()) {
                 let service = self.clone();
                 tokio::task::spawn_blocking(move || service.reap(&sandbox));
+            }
+            if tick % 5 == 0 {
+                let totals = self.totals.clone();
+                let warn = |error| tracing::warn!(%error, "cannot tell how much disk is left");
+                tokio::task::spawn_blocking(move || {
+                    totals.disk.refresh(&totals.group).map_err(warn)
+                });
             }
             if tick % TICKS_PER_SAMPLE == 0 {
                 let all = self.sandboxes.all();

@@ -43,7 +43,7 @@ impl Service {
             record.timeout = timeout.unwrap_or(record.timeout.min(self.config.max_timeout));
             record.end_at = self.deadline(record.timeout)?;
         }
-        let (permit, state) = (self.admission.enter()?, std::mem::take(&mut record.state));
+        let (permit, state) = (self.admission.enter_again()?, std::mem::take(&mut record.state));
         let template = self.paused.store.open(&sandbox.id, &mut |_| {})?;
         let running = self.start_copy(&template, &record, state, permit)?;
         // After a crash of the server, it must not come back as it was before this.
@@ -103,6 +103,10 @@ impl Service {
         is_interrupted: bool,
     ) -> Result<()> {
         sandbox.running_guest()?;
+        // One that must make room in memory has nowhere else to go.
+        if !is_interrupted {
+            self.check_room_to_store(sandbox, true)?;
+        }
         let has_room = |count| self.check_room(count, "paused sandboxes");
         self.sandboxes.pause_with_room(sandbox, has_room, || self.suspend(sandbox, is_interrupted))
     }

@@ -12,6 +12,7 @@ use thawbox::{Error, Member};
 
 use super::Service;
 use crate::lasting::Lasting;
+use crate::pools::Pools;
 use crate::totals::Pressure;
 
 /// Less is not worth a pause.
@@ -38,63 +39,56 @@ impl Service {
         thread.map(drop).map_err(Error::system("start the server's threads"))
     }
 
+    /// Takes one step. The alarm comes again if that was not enough.
     fn relieve(&self) {
-        if self.pressure() == Pressure::None {
+        let pressure = self.pressure();
+        if pressure == Pressure::None {
             return;
         }
-        [&self.pools, &self.snapshot_pools].into_iter().for_each(|pools| pools.release_ready());
-        let mut sandboxes = self.sandboxes.all();
-        sandboxes.sort_by_cached_key(|sandbox| sandbox.last_request());
-        for sandbox in sandboxes {
-            let Some((guest, member)) = sandbox.guest().zip(sandbox.member()) else { continue };
-            if guest.is_attended() || sandbox.last_request().elapsed() < BRIEFLY_UNUSED {
-                continue;
-            }
-            let (is_idle, unused) = match self.pressure() {
-                Pressure::None => return,
-                Pressure::Exhausted => (member.is_idle(), BRIEFLY_UNUSED),
-                Pressure::High | Pressure::Full => (sandbox.is_quiet(), UNUSED),
-            };
-            if is_idle && member.memory() >= WORTHWHILE && self.evict(&sandbox, unused) {
-                self.settle();
-            }
-        }
-        if self.pressure() < Pressure::Exhausted {
+        [&self.pools, &self.snapshot_pools].into_iter().for_each(Pools::release_ready);
+        let has_paused = self.pause_one_idle(pressure);
+        if !has_paused && pressure < Pressure::Exhausted {
             return thread::sleep(REST);
         }
         self.settle();
-        if self.pressure() == Pressure::Exhausted {
-            self.totals
-                .group
-                .members()
-                .iter()
-                .max_by_key(|it| it.memory())
-                .inspect(|it| self.squeeze(it));
+        if !has_paused && self.pressure() == Pressure::Exhausted {
+            // Or a guest could take again what it has freed, before that is seen.
+            self.totals.with_guests_stopped(|| {
+                let members = self.totals.group.members();
+                members.iter().max_by_key(|it| it.memory()).inspect(|it| self.squeeze(it));
+            });
         }
+    }
+
+    /// Takes the one that has been unused for longest, and says whether there was any.
+    fn pause_one_idle(&self, pressure: Pressure) -> bool {
+        // Guests that stand still use no CPU, so that tells nothing then.
+        let is_urgent = pressure == Pressure::Exhausted;
+        let unused = if is_urgent { BRIEFLY_UNUSED } else { UNUSED };
+        let is_fit = |sandbox: &&Arc<Lasting>| {
+            sandbox.guest().zip(sandbox.member()).is_some_and(|(guest, member)| {
+                sandbox.last_request().elapsed() >= unused
+                    && !guest.is_attended()
+                    && member.memory() >= WORTHWHILE
+                    && if is_urgent { member.is_idle() } else { sandbox.is_quiet() }
+            })
+        };
+        let mut sandboxes = self.sandboxes.all();
+        sandboxes.sort_by_cached_key(|sandbox| sandbox.last_request());
+        sandboxes.iter().filter(is_fit).any(|sandbox| self.evict(sandbox, unused))
     }
 
     /// Gets memory from this VM, in the gentlest way that works.
     fn squeeze(&self, member: &Member) {
-        let (reading, held) = (self.totals.read_memory(), member.memory());
         let is_its = |sandbox: &Arc<Lasting>| sandbox.member().as_ref() == Some(member);
         let sandbox = self.sandboxes.all().into_iter().find(is_its);
-        if let Some(sandbox) = sandbox.as_ref().filter(|sandbox| sandbox.is_quiet())
-            && self.evict(sandbox, Duration::ZERO)
-        {
+        let (sandbox, reading) = (sandbox.as_deref(), self.totals.read_memory());
+        let pause = || sandbox.is_some_and(|sandbox| self.evict(sandbox, Duration::ZERO));
+        if sandbox.is_some_and(Lasting::is_quiet) && pause() {
             return;
         }
-        tracing::warn!(sandbox = sandbox.as_ref().map(|it| &it.id), held, %reading, "out of memory");
-        {
-            // A snapshot that is under way must be let finish.
-            let _exemption = member.exempt();
-            let _turn = sandbox.as_deref().map(Lasting::take_turn);
-            member.shed();
-        }
-        if member.memory() + WORTHWHILE / 2 <= held {
-            sandbox.inspect(|sandbox| self.metrics.note("shed", &sandbox.id));
-        } else if self.pressure() == Pressure::Exhausted
-            && !sandbox.is_some_and(|it| self.evict(&it, Duration::ZERO))
-        {
+        tracing::warn!(sandbox = sandbox.map(|it| &it.id), %reading, "out of memory");
+        if !shed(member, sandbox) && self.pressure() == Pressure::Exhausted && !pause() {
             member.end(&reading.to_string());
         }
     }
@@ -127,4 +121,15 @@ impl Service {
     fn pressure(&self) -> Pressure {
         self.totals.read_memory().pressure()
     }
+}
+
+/// Says whether the guest has freed any memory.
+fn shed(member: &Member, sandbox: Option<&Lasting>) -> bool {
+    // A snapshot that is under way must be let finish first.
+    let exemption = member.exempt();
+    let _turn = sandbox.map(Lasting::take_turn);
+    drop(exemption);
+    let held = member.memory();
+    member.shed();
+    member.memory() + WORTHWHILE / 4 <= held
 }

@@ -40,7 +40,7 @@ impl HostMemory {
         Some(Self { size: limits.fold(whole, u64::min), meminfo, groups })
     }
 
-    /// How many more bytes can be had now, by dropping cached files if need be.
+    /// How many more bytes can be had now, by dropping cached files or swapping if need be.
     pub fn available(&self) -> u64 {
         let in_group = |(folder, version): &(PathBuf, &Version)| {
             let counts = read(&folder.join("memory.stat"));
@@ -49,7 +49,9 @@ impl HostMemory {
             let used = number(&folder.join(version.usage))?.saturating_sub(cached);
             Some(limit(folder, version)?.saturating_sub(used))
         };
-        let on_host = field(&read(&self.meminfo), "MemAvailable:").map(|kibibytes| kibibytes << 10);
+        let counts = read(&self.meminfo);
+        let swap = field(&counts, "SwapFree:").unwrap_or(0);
+        let on_host = field(&counts, "MemAvailable:").map(|kibibytes| (kibibytes + swap) << 10);
         self.groups.iter().filter_map(in_group).chain(on_host).fold(self.size, u64::min)
     }
 }

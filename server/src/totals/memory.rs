@@ -53,7 +53,7 @@ impl MemoryTotal {
     }
 
     pub fn read(&self, group: &WorkerGroup) -> Reading {
-        let (used, reserve) = (group.memory(), (self.host.size / 8).min(1 << 30));
+        let (used, reserve) = (group.memory(), (self.host.size / 8).min(512 << 20));
         let possible = (used + self.host.available()).saturating_sub(reserve);
         Reading { used, allowed: possible.min(self.bytes), total: self.bytes }
     }

@@ -33,6 +33,15 @@ pub struct DiskPlan {
     pub base: Option<Snapshot>,
 }
 
+/// A guest's part of a total that it shares with others, in bytes.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct DiskRation {
+    /// What its disk may take before its owner is [asked](crate::Vm::disk_wanted) again.
+    pub granted: u64,
+    /// What it could take if the others took no more.
+    pub most: u64,
+}
+
 /// What a snapshot needs of a disk, besides its pages.
 #[derive(Default, Serialize, Deserialize)]
 pub struct DiskChanges {
@@ -44,6 +53,7 @@ pub struct DiskChanges {
 #[derive(Default)]
 pub struct Disk {
     plan: DiskPlan,
+    pub ration: Option<DiskRation>,
     file: Option<File>,
     /// The pages that may take room in the file, and how many they are.
     held: FixedBitSet,
@@ -76,6 +86,19 @@ impl Disk {
     /// The bytes that it takes on the host.
     pub fn used(&self) -> u64 {
         self.held_count as u64 * PAGE
+    }
+
+    /// How many more bytes this request would take, if the limit allows that and the ration does not.
+    pub fn wanted_for(&self, request: u64) -> Option<u64> {
+        let (ration, Request { operation, pages, .. }) =
+            self.ration.zip(Request::decode(request))?;
+        let known = [pages.start, pages.end].map(|page| self.held.len().min(page as usize));
+        let takes_room = matches!(operation, Operation::Write | Operation::Reserve);
+        let more = takes_room.then(|| pages.len() - self.held.count_ones(known[0]..known[1]))?
+            as u64
+            * PAGE;
+        (more > 0 && (ration.granted + 1..=self.limit()).contains(&(self.used() + more)))
+            .then_some(more)
     }
 
     /// Makes it as it was at first, and gives all its room back.
@@ -177,7 +200,8 @@ impl Disk {
 
     fn room(&mut self) -> io::Result<u64> {
         let status = fstatfs(self.file()?)?;
-        Ok(status.f_bavail.saturating_mul(status.f_frsize.unsigned_abs()))
+        let free = status.f_bavail.saturating_mul(status.f_frsize.unsigned_abs());
+        Ok(self.ration.map_or(free, |ration| free.min(ration.most.saturating_sub(self.used()))))
     }
 
     /// Charges these pages to the limit. A sandbox that was stored under a higher one has pages past it.
@@ -189,7 +213,7 @@ impl Disk {
         self.file()?;
         self.grow(pages.end);
         let count = self.held_count + self.held.count_zeroes(pages.clone());
-        if count > most {
+        if count > most || self.ration.is_some_and(|ration| count as u64 * PAGE > ration.granted) {
             return Err(ErrorKind::StorageFull.into());
         }
         self.held.insert_range(pages);

@@ -11,7 +11,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use abi::control;
-use abi::layout::BLOCK;
+use abi::layout::{BLOCK, PAGE};
 use abi::ring::Shared;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
@@ -26,7 +26,7 @@ pub use self::save::{Checkpoint, Medium, Usage};
 use crate::admission::Permit;
 use crate::channel::Outbox;
 use crate::discard::Discards;
-use crate::disk::{Disk, DiskPlan};
+use crate::disk::{Disk, DiskPlan, DiskRation};
 use crate::machine::Machine;
 use crate::ram::Ram;
 use crate::rewind::Rewinder;
@@ -165,6 +165,22 @@ impl Vm {
     /// The bytes that the guest's disk takes on the host, besides those in its snapshot.
     pub fn disk_used(&self) -> u64 {
         self.disk.used()
+    }
+
+    /// Keeps the disk within a part of a total, besides its own limit.
+    pub fn ration_disk(&mut self, ration: Option<DiskRation>) {
+        self.disk.ration = ration;
+    }
+
+    /// The further bytes that the guest is waiting for. If the ration of the next exchange does not
+    /// cover them, it is told that the host's disk is full.
+    pub fn disk_wanted(&self) -> Option<u64> {
+        self.disk.wanted_for(self.schedule.disk_request?)
+    }
+
+    /// The bytes that the guest says its files take, on its disk or on their way there.
+    pub fn files_size(&self) -> u64 {
+        self.machine.ram.load(control!(file_pages)).saturating_mul(PAGE).min(self.disk.limit())
     }
 
     /// The RAM that the guest says it has in use now, in bytes. For one that does not say, the

@@ -54,6 +54,8 @@ pub struct Schedule {
     /// When to look for packets next. While there is such a time, the guest does not ring for them.
     poll: Option<Instant>,
     owes_interrupt: bool,
+    /// The guest waits in this call, which the next exchange answers by its ration.
+    pub(super) disk_request: Option<u64>,
     rate: RateLimit,
     log: Log,
 }
@@ -92,6 +94,7 @@ impl Vm {
             self.schedule.poll = Some(Instant::now() + FIRST_POLL);
             self.machine.ram.store(control!(polling), 1);
         }
+        self.schedule.disk_request.take().map_or(Ok(()), |request| self.serve_disk(request))?;
         let look_at_output = (!wait.writable.is_empty()).then(|| Instant::now() + POLL);
         let mut has_run = false;
         loop {
@@ -107,8 +110,8 @@ impl Vm {
             }
             self.machine.ram.check()?;
             let has_room = had_backlog && self.outbox.bytes() == 0;
-            if !received.is_empty() || has_room || has_passed(wait.until, now) || thread.take_wake()
-            {
+            let has_news = !received.is_empty() || self.schedule.disk_request.is_some();
+            if has_news || has_room || has_passed(wait.until, now) || thread.take_wake() {
                 return Ok(());
             }
 
@@ -177,6 +180,12 @@ impl Vm {
         Ok(())
     }
 
+    fn serve_disk(&mut self, request: u64) -> Result<()> {
+        let answer = self.disk.serve(request, self.machine.window())?;
+        self.machine.ram.store(control!(answer), answer.encode());
+        Ok(())
+    }
+
     fn answer(&mut self, call: Call, argument: u64, now: Instant) -> Result<()> {
         self.schedule.place = Place::Doorbell;
         self.schedule.owes_interrupt = false;
@@ -191,10 +200,10 @@ impl Vm {
             }
             Call::Grow => self.machine.grow()?,
             Call::Window => self.machine.open_window()?,
-            Call::Disk => {
-                let answer = self.disk.serve(argument, self.machine.window())?;
-                self.machine.ram.store(control!(answer), answer.encode());
+            Call::Disk if self.disk.wanted_for(argument).is_some() => {
+                self.schedule.disk_request = Some(argument);
             }
+            Call::Disk => self.serve_disk(argument)?,
             Call::Discard => self.discards.serve(&self.machine, argument)?,
             Call::Log => self.schedule.log.print(&self.machine.ram, argument),
             Call::Crash => {

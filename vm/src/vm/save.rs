@@ -57,7 +57,12 @@ impl Vm {
         self.schedule.restart();
         self.discards.find_blank(&self.machine);
         let state = self.initial.advanced(self.machine.vcpu())?.encode();
-        Ok(Checkpoint { state, changed: self.changed_pages()?, disk: self.disk.changes() })
+        // Past the snapshot that the guest came from, a page that is left out is zeros too.
+        let parent_end = if self.is_tracked { u64::MAX } else { self.machine.ram.restored_len() };
+        let is_needed = |offset| offset < parent_end || !self.discards.is_blank(offset);
+        let mut changed = self.changed_pages()?;
+        changed.retain(|&page| is_needed(u64::from(page) * PAGE));
+        Ok(Checkpoint { state, changed, disk: self.disk.changes() })
     }
 
     /// Copies out pages of a frozen guest, one after another.

@@ -53,6 +53,7 @@ pub struct State {
     pub cpu_time: Duration,
     pub memory_extent: u64,
     pub memory_used: u64,
+    pub files_size: u64,
 }
 
 #[derive(Default)]
@@ -84,6 +85,7 @@ impl Hub {
             cpu_time: vm.cpu_time(),
             memory_extent: vm.memory_extent(),
             memory_used: vm.memory_used(),
+            files_size: vm.files_size(),
         };
         Self { state: state.into(), published: Condvar::new(), restore: vm.restore() }
     }
@@ -115,7 +117,7 @@ impl Hub {
     pub fn publish(&self, vm: &AnyVm, received: &mut Vec<Packet>) -> Result<()> {
         let mut state = self.state();
         (state.cpu_time, state.memory_extent) = (vm.cpu_time(), vm.memory_extent());
-        state.memory_used = vm.memory_used();
+        (state.memory_used, state.files_size) = (vm.memory_used(), vm.files_size());
         state.link_backlog = vm.backlog();
         state.publications += 1;
         self.published.notify_all();

@@ -61,6 +61,8 @@ pub struct PresentUse {
     /// The bytes of RAM in use. The guest reports it, and the host bounds it. A sandbox that the first
     /// release stored gives its peak.
     pub memory: u64,
+    /// The bytes of files that count against its disk's limit, by the guest's word too.
+    pub disk: u64,
 }
 
 /// Ends the sandbox when its last user has gone.
@@ -192,7 +194,7 @@ impl SharedSandbox {
     /// What the guest is using now.
     pub fn present_use(&self) -> PresentUse {
         let state = self.0.hub.refreshed();
-        PresentUse { cpu_time: state.cpu_time, memory: state.memory_used }
+        PresentUse { cpu_time: state.cpu_time, memory: state.memory_used, disk: state.files_size }
     }
 
     fn on_driver<T: Send + 'static>(

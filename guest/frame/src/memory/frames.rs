@@ -17,6 +17,7 @@ use abi::ring::Shared;
 use super::block_set::BlockSet;
 use super::header::{self, Bits, Header, header, index_in_block};
 use super::{OutOfMemory, Usage};
+use crate::host::Gauge;
 use crate::machine;
 use crate::physical::Physical;
 use crate::space::table::Table;
@@ -59,21 +60,6 @@ enum Content {
     Used,
 }
 
-/// The bytes in use. They are counted in the control page, where the host can see them.
-pub(super) struct Used;
-
-impl Used {
-    #[inline]
-    fn get(&self) -> u64 {
-        Physical.load(control!(ram_used))
-    }
-
-    #[inline]
-    pub(super) fn update(&self, change: impl FnOnce(u64) -> u64) {
-        Physical.store(control!(ram_used), change(self.get()));
-    }
-}
-
 /// The allocator's state.
 pub struct Frames {
     /// The blocks of each pool that have a free frame.
@@ -86,7 +72,7 @@ pub struct Frames {
     pub(super) untrimmed: Cell<u64>,
     /// The bytes of RAM that have been taken into use.
     pub(super) extent: Cell<u64>,
-    pub(super) used: Used,
+    pub(super) used: Gauge,
     peak: Cell<u64>,
 }
 
@@ -99,7 +85,7 @@ impl Frames {
             vacant_zeros_from: Cell::new(0),
             untrimmed: Cell::new(0),
             extent: Cell::new(block + BLOCK - RAM),
-            used: Used,
+            used: Gauge::RAM_USED,
             peak: Cell::new(0),
         };
         frames.used.update(|_| frames.extent.get());

@@ -63,6 +63,7 @@ pub fn trim() -> bool {
 
 /// Gives RAM back to a host that has run out, by a kill if there is no other way.
 pub fn shed() {
+    while untrimmed() < 4 * WORTHWHILE && oom::release_spare() {}
     if !trim() {
         oom::kill_for_host(WORTHWHILE as usize);
         trim();

@@ -1,6 +1,7 @@
 //! How much RAM and disk files take, and how much more they may.
 
 use abi::message::Shortage;
+use frame::host::Gauge;
 
 use super::cache::evict;
 use super::{Capacity, PAGE, disk};
@@ -11,13 +12,14 @@ use crate::prelude::*;
 /// Roughly what a name and its inode take of the kernel's heap.
 const NAME_COST: u64 = 512;
 
+/// The pages that count against the disk's limit, whether or not they have left RAM yet.
+pub(super) const FOR_DISK: Gauge = Gauge::FILE_PAGES;
+
 frame::global! {
     /// The pages in RAM that can leave it.
     pub(super) static CACHED: Cell<u64> = Cell::new(0);
     /// The pages that cannot.
     pub(super) static PINNED: Cell<u64> = Cell::new(0);
-    /// The pages that count against the disk's limit, whether or not they have left RAM yet.
-    pub(super) static FOR_DISK: Cell<u64> = Cell::new(0);
     /// The names that exist only in RAM. The file system that holds one counts it.
     pub static NAMES: Cell<u64> = Cell::new(0);
 }

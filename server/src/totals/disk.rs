@@ -1,0 +1,113 @@
+//! The total for disk: that of the sandboxes that run, and of those that the node has stored.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant, SystemTime};
+
+use thawbox::{Error, Result, WorkerGroup};
+use thawbox_units::show_size;
+
+/// The folders that change whenever something is stored, resumed or removed.
+const TELLTALES: [&str; 4] =
+    ["paused/templates", "paused/records", "snapshots/templates", "snapshots/records"];
+
+/// How long a count holds if they have not changed: caches can appear without that.
+const LONGEST: Duration = Duration::from_secs(60);
+
+pub struct DiskTotal {
+    pub bytes: u64,
+    /// The node's.
+    folder: PathBuf,
+    stored: AtomicU64,
+    /// When that was counted, and when each of the telltales had last changed then.
+    counted: Mutex<Option<(Instant, [Option<SystemTime>; TELLTALES.len()])>>,
+}
+
+impl DiskTotal {
+    /// By default a quarter of the file system is left to templates, uploads and others.
+    pub fn new(bytes: Option<u64>, folder: PathBuf) -> Result<Self> {
+        let (size, _) = size_and_free(&folder)?;
+        let (stored, counted) = Default::default();
+        Ok(Self { bytes: bytes.unwrap_or(size / 4 * 3), folder, stored, counted })
+    }
+
+    pub fn used(&self, group: &WorkerGroup) -> u64 {
+        self.stored.load(Ordering::Relaxed) + group.disk()
+    }
+
+    /// Says what is short and what to do, unless `more` bytes fit.
+    pub fn check(&self, group: &WorkerGroup, more: u64) -> Result<(), String> {
+        let used = self.used(group);
+        (used.saturating_add(more) <= self.bytes).then_some(()).ok_or_else(|| {
+            let [used, total] = [used, self.bytes].map(show_size);
+            format!(
+                "the server holds {used} of disk, and its total is {total}; remove some files, \
+                 sandboxes or snapshots, or raise --total-disk"
+            )
+        })
+    }
+
+    /// Gives the guests what the stored sandboxes leave of the total, but never the last of the file
+    /// system. It blocks.
+    pub fn refresh(&self, group: &WorkerGroup) -> Result<()> {
+        let Ok(mut counted) = self.counted.try_lock() else { return Ok(()) };
+        let changed =
+            TELLTALES.map(|it| self.folder.join(it).metadata().and_then(|it| it.modified()).ok());
+        if counted.is_none_or(|(time, earlier)| earlier != changed || time.elapsed() > LONGEST) {
+            self.stored.store(own_bytes(&self.folder), Ordering::Relaxed);
+            *counted = Some((Instant::now(), changed));
+        }
+        let (taken, (size, free)) = (group.disk(), size_and_free(&self.folder)?);
+        let possible = (taken + free).saturating_sub((size / 20).min(2 << 30));
+        group.limit_disk(
+            possible.min(self.bytes.saturating_sub(self.stored.load(Ordering::Relaxed))),
+        );
+        Ok(())
+    }
+}
+
+fn size_and_free(folder: &Path) -> Result<(u64, u64)> {
+    let status = rustix::fs::statvfs(folder).map_err(Error::file("measure", folder))?;
+    let [size, free] =
+        [status.f_blocks, status.f_bavail].map(|it| it.saturating_mul(status.f_frsize));
+    Ok((size, free))
+}
+
+/// The room that removing `folder` would free. A file that a template also links to is not the node's.
+fn own_bytes(folder: &Path) -> u64 {
+    let (mut folders, mut links, mut bytes) = (vec![folder.to_owned()], HashMap::new(), 0);
+    while let Some(folder) = folders.pop() {
+        // What cannot be read has just been removed.
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let Ok(status) = entry.metadata() else { continue };
+            let seen = links.entry(status.ino()).and_modify(|seen| *seen += 1).or_insert(1);
+            if status.is_dir() {
+                folders.push(entry.path());
+            } else if *seen == status.nlink() {
+                bytes += status.blocks() * 512;
+            }
+        }
+    }
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_counts_once_and_only_if_all_its_names_are_the_nodes() {
+        let store = tempfile::tempdir().unwrap();
+        let path = |name| store.path().join(name);
+        fs::create_dir_all(path("node/inner")).unwrap();
+        for (name, link) in [("node/own", "node/inner/own"), ("image", "node/inner/image")] {
+            fs::write(path(name), vec![1; 1 << 20]).unwrap();
+            fs::hard_link(path(name), path(link)).unwrap();
+        }
+        assert_eq!(own_bytes(&path("node")), path("node/own").metadata().unwrap().blocks() * 512);
+    }
+}
