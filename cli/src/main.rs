@@ -28,6 +28,7 @@ mod stdio;
 mod templates;
 mod text;
 mod values;
+mod volumes;
 mod workers;
 
 use std::process::ExitCode;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use thawbox_vm::{Checkpoint, Counters, Medium, Packet, Usage, Vm, Wait, thread_cpu_time};
 
 use crate::link::Link;
+use crate::volume::{self, Volumes};
 use crate::worker::{Member, Remote};
 use crate::{Restore, Result};
 
@@ -53,6 +54,13 @@ impl AnyVm {
     /// A worker's jail lets it do this at any time.
     pub fn prime(&mut self) -> Result<()> {
         if let Place::Here(vm) = &mut self.0 { Ok(vm.prime()?) } else { Ok(()) }
+    }
+
+    /// A worker has seen to this as it started the VM.
+    pub fn serve_volumes(&mut self, volumes: &Volumes, disk: u64) {
+        if let Place::Here(vm) = &mut self.0 {
+            volume::serve(vm, &volumes.granted(), disk);
+        }
     }
 
     pub fn cpu_time(&self) -> Duration {

@@ -101,6 +101,10 @@ pub enum Error {
     #[error("{0}")]
     Copy(String),
 
+    /// A volume could not be mounted, or written to.
+    #[error("{0}")]
+    Volume(String),
+
     #[error("the build's command {command:?} {reason}")]
     Step { command: String, outcome: Outcome, reason: String },
 

@@ -51,7 +51,14 @@ impl Jail {
         confine::can_limit(Access::Keep)
     }
 
-    /// Allows running a sandbox that has been started. Its guest does not run before its first
+    /// The same for a template's [volumes](crate::Volume). If not, workers are no better off: whichever
+    /// process runs the guest must open their files.
+    pub fn can_limit_volumes(template: &Template) -> bool {
+        let mut folders = template.granted().into_iter().filter(|it| it.root.is_folder());
+        folders.all(|it| confine::can_limit(Access::for_volume(&it.root)))
+    }
+
+    /// Allows running a sandbox that has been started, with its volumes. Its guest does not run before its first
     /// command or copy, so a jail that is entered before those is there in time.
     /// [Prime](Sandbox::prime) it first.
     pub fn allow_sandbox(&mut self, sandbox: &Sandbox) -> &mut Self {
@@ -60,6 +67,7 @@ impl Jail {
             false => {
                 self.0.allow_mode(sandbox.restore().mode);
                 self.0.allow_disks(sandbox.disks());
+                self.0.allow_volumes(&sandbox.granted());
             }
         }
         self
@@ -74,6 +82,7 @@ impl Jail {
         self.0.allow(&[Need::StartVm, Need::TrackVm]);
         self.0.allow_mode(mode);
         self.0.allow_disks(template.disks());
+        self.0.allow_volumes(&template.granted());
         Ok(self)
     }
 

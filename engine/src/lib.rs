@@ -42,6 +42,7 @@ mod outcome;
 mod runtime;
 mod settings;
 mod thread_pool;
+mod volume;
 
 mod confine;
 mod connection;
@@ -71,6 +72,7 @@ mod tests;
 
 pub use abi::archive::{Entry, Kind as EntryKind};
 pub use abi::message::TerminalSize;
+pub use abi::volume::Mode as VolumeMode;
 pub use connection::Connection;
 pub use error::{Error, Result};
 pub use jail::Jail;
@@ -94,6 +96,7 @@ use thawbox_sys::lock;
 use thawbox_vm::trace;
 pub use thawbox_vm::{Restore, RestoreMode, UnknownRestoreMode, printable};
 pub use tools::Tools;
+pub use volume::Volume;
 pub use worker::{Exemption, Member, WorkerGroup, Workers, serve_pool};
 
 /// The manual's Rust examples, as doctests.
@@ -109,4 +112,6 @@ mod manual {
     mod ports {}
     #[doc = include_str!("../../docs/restore.md")]
     mod restore {}
+    #[doc = include_str!("../../docs/volumes.md")]
+    mod volumes {}
 }

@@ -195,6 +195,12 @@ impl Run {
 
     fn explain(&self, report: &Report) -> Vec<String> {
         let (limits, mut remarks) = (self.limits, Vec::from_iter(self.advice()));
+        remarks.extend(report.kept_links.first().map(|first| {
+            let more = if report.kept_links.len() > 1 { ", and others like it," } else { "" };
+            format!(
+                "the link {first}{more} stayed in the sandbox, as it could lead out of its volume"
+            )
+        }));
         remarks.extend(report.truncated.then(|| match limits.max_output {
             Some(cap) => format!(
                 "output past {} was dropped; raise the limit with --max-output",

@@ -27,6 +27,7 @@ mod mode;
 mod ram;
 pub mod rate;
 mod rewind;
+mod service;
 pub mod trace;
 mod vm;
 mod window;
@@ -39,6 +40,7 @@ pub use hypervisor::Hypervisor;
 pub use image::{Image, MAX_LAYERS, Shape};
 pub use kernel::Kernel;
 pub use mode::{Restore, RestoreMode, UnknownRestoreMode};
+pub use service::Service;
 pub use vm::{
     Baseline, Checkpoint, Counters, Medium, RestorePlan, Usage, Vm, Wait, thread_cpu_time,
 };

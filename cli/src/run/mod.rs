@@ -73,7 +73,8 @@ fn execute(
     options.snapshot.as_deref().map_or(Ok(()), Store::check_name)?;
     let workers = start_worker(options)?;
     let tools = options.sandbox.policy.load()?;
-    let mut template = options.sandbox.open_template()?;
+    let template = options.sandbox.open_template()?;
+    let mut template = options.volumes.add_to(template, options.sandbox.workdir())?;
     if let Some(workers) = &workers {
         template = template.in_workers(workers);
     }
@@ -128,7 +129,10 @@ fn start_worker(options: &RunOptions) -> Result<Option<Workers>> {
         return Ok(None);
     }
     let workers = Workers::new(workers::this_program()?);
-    Store::from_env()?.start_early(&workers, options.sandbox.restore);
+    // A worker's jail depends on the volumes, which are not open yet.
+    if options.volumes.is_empty() {
+        Store::from_env()?.start_early(&workers, options.sandbox.restore);
+    }
     Ok(Some(workers))
 }
 

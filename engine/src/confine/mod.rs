@@ -10,15 +10,17 @@ use std::path::{Path, PathBuf};
 
 use rustix::time::{ClockId, clock_gettime};
 
+use self::landlock::Target;
 pub use self::landlock::{Access, can_limit};
 pub use self::seccomp::{Need, seccomp};
-use crate::{RestoreMode, Result, jailed, trace};
+use crate::volume::Granted;
+use crate::{RestoreMode, Result, VolumeMode, jailed, trace};
 
 /// What a process may still do.
 #[derive(Clone, Debug, Default)]
 pub struct Confinement {
     needs: BTreeSet<Need>,
-    paths: Vec<(PathBuf, Access)>,
+    paths: Vec<(Target, Access)>,
 }
 
 impl Confinement {
@@ -40,15 +42,34 @@ impl Confinement {
         folder.into_iter().for_each(|folder| self.allow_path(folder, Access::Unnamed));
     }
 
+    /// Allows serving these volumes. One that is a single file is open already.
+    pub fn allow_volumes(&mut self, volumes: &[Granted]) {
+        for Granted { root, .. } in volumes {
+            self.allow(&[Need::ServeVolume]);
+            if root.mode() == VolumeMode::ReadWrite {
+                self.allow(&[Need::WriteVolume]);
+            }
+            if root.is_folder() {
+                self.allow_target(Target::Volume(root.clone()), Access::for_volume(root));
+            }
+        }
+    }
+
     pub fn allow_path(&mut self, path: impl Into<PathBuf>, access: Access) {
+        self.allow_target(Target::Path(path.into()), access);
+    }
+
+    fn allow_target(&mut self, target: Target, access: Access) {
         self.allow(match access {
             Access::Read => &[Need::Read],
             Access::Add => &[Need::Add],
             Access::Replace => &[Need::Add, Need::Remove],
             Access::Keep => &[Need::Read, Need::Add, Need::Remove, Need::KeepStore],
             Access::Unnamed => &[Need::KeepDisk],
+            Access::Browse => &[Need::Read],
+            Access::Change => &[Need::Read, Need::Add, Need::Remove, Need::Rewrite],
         });
-        self.paths.push((path.into(), access));
+        self.paths.push((target, access));
     }
 
     pub fn enter(&self) -> Result<()> {

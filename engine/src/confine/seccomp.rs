@@ -27,6 +27,8 @@ const NAMESPACES: c_int = CLONE_NEWCGROUP
 /// The flag by itself: `O_TMPFILE` includes `O_DIRECTORY`.
 const UNNAMED: c_int = O_TMPFILE & !O_DIRECTORY;
 
+const SETUID: c_int = (S_ISUID | S_ISGID).cast_signed();
+
 /// A kind of work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
@@ -48,6 +50,12 @@ pub enum Need {
     Remove,
     KeepStore,
     KeepDisk,
+    /// What a volume needs besides opening files.
+    ServeVolume,
+    /// Changing a volume's files by their descriptors.
+    WriteVolume,
+    /// Opening files that exist for writing.
+    Rewrite,
 }
 
 pub fn confine(needs: &BTreeSet<Need>) -> Result<()> {
@@ -172,6 +180,14 @@ impl Need {
                 allow_open(rules, UNNAMED, UNNAMED);
                 rules.allow(&[SYS_pwrite64, SYS_fallocate, SYS_fstatfs]);
             }
+            Self::ServeVolume => rules.allow(&[SYS_getdents64, SYS_readlinkat, SYS_fstatfs]),
+            Self::WriteVolume => {
+                rules.allow(&[SYS_ftruncate, SYS_fallocate, SYS_fsync]);
+                // Landlock guards neither modes nor times, so they are set only by descriptor.
+                rules.allow_if(SYS_fchmod, &[Masked(1, SETUID, 0)]);
+                rules.allow_if(SYS_utimensat, &[IsNull(1)]);
+            }
+            Self::Rewrite => allow_open(rules, O_ACCMODE | O_CREAT | O_TRUNC | UNNAMED, O_RDWR),
             Self::Remove => {
                 rules.allow(&[SYS_unlink, SYS_unlinkat, SYS_rename, SYS_renameat, SYS_renameat2]);
             }
@@ -190,11 +206,10 @@ impl Need {
 
 /// Allows opening with flags whose bits in `mask` are as in `value`, but making no setuid file.
 fn allow_open(rules: &mut Rules, mask: c_int, value: c_int) {
-    let setuid = (S_ISUID | S_ISGID).cast_signed();
     for (call, flags) in [(SYS_open, 1), (SYS_openat, 2)] {
         // Where nothing can be made, the mode may be whatever the register last held.
         let can_make = value & (O_CREAT | UNNAMED | O_WRONLY) != 0;
-        let tests = [Masked(flags, mask, value), Masked(flags + 1, setuid, 0)];
+        let tests = [Masked(flags, mask, value), Masked(flags + 1, SETUID, 0)];
         rules.allow_if(call, &tests[..1 + usize::from(can_make)]);
     }
 }

@@ -29,7 +29,6 @@ mod inward;
 mod outward;
 mod pinned;
 mod receiver;
-mod repository;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -37,11 +36,12 @@ mod tests;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+pub use thawbox_volumes::is_repository;
+
 pub use self::copied::{Copied, Reason, Skipped};
 pub use self::exclude::Exclude;
 pub use self::inward::{CopyIn, Source, place_in};
 pub use self::outward::CopyOut;
-pub use self::repository::is_repository;
 
 /// Takes each entry of a copy, with a file's content.
 pub type Visit<'a> = dyn FnMut(&crate::Entry, &mut dyn std::io::Read) -> std::io::Result<()> + 'a;

@@ -14,6 +14,7 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 use thawbox_snapshotter::unnamed;
+use thawbox_volumes::stays_inside;
 
 use super::{Reason, is_repository};
 use crate::{Entry, EntryKind};
@@ -183,16 +184,4 @@ pub(super) fn create_from_draft(
 
 fn draft_name() -> String {
     format!(".thawbox-{:016x}", RandomState::new().hash_one(()))
-}
-
-/// Whether the link at `path` cannot lead out. `..` is allowed only at the start of its target,
-/// where it climbs real folders; after a name, it could climb from wherever another link leads.
-fn stays_inside(path: &[u8], target: &[u8]) -> bool {
-    let depth = path.iter().filter(|&&byte| byte == b'/').count();
-    let names = target.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."));
-    let climbs = names.clone().take_while(|&name| name == b"..").count();
-    !target.is_empty()
-        && target[0] != b'/'
-        && climbs <= depth
-        && names.skip(climbs).all(|name| name != b"..")
 }

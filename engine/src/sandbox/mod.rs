@@ -16,6 +16,7 @@ pub use self::shared::{PresentUse, SharedSandbox, View};
 use crate::any_vm::AnyVm;
 use crate::session::OwnedSession;
 use crate::template::Origin;
+use crate::volume::Granted;
 use crate::{Handle, Member, Options, RestoreMode, Result, Session, Store, Template, Tools, trace};
 
 /// One fresh VM. Its commands share its files and background processes, which run only during a
@@ -89,14 +90,17 @@ impl Sandbox {
     }
 
     pub(crate) fn new(
-        vm: AnyVm,
+        mut vm: AnyVm,
         template: &Template,
         options: Options,
         handle: Handle,
         started: Instant,
         lender: Option<Lender>,
     ) -> Self {
-        let mut session = OwnedSession::new(vm, template.profile(options), handle);
+        let profile = template.profile(options);
+        vm.serve_volumes(&profile.volumes, profile.limits.disk);
+        let mut session = OwnedSession::new(vm, profile, handle);
+        session.ask_to_mount();
         session.start_time = started.elapsed();
         Self { session: Some(session), origin: template.origin(options), lender }
     }
@@ -119,6 +123,10 @@ impl Sandbox {
 
     pub(crate) fn is_in_worker(&self) -> bool {
         self.origin.base.workers.is_some()
+    }
+
+    pub(crate) fn granted(&self) -> Vec<Granted> {
+        self.profile.volumes.granted()
     }
 
     /// Where its disk is made.
@@ -218,6 +226,10 @@ impl DerefMut for Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
+        // Its background processes may have written to mappings since its last command.
+        if !self.wire.is_spoilt && !std::thread::panicking() {
+            let _ = self.owned().flush_volumes();
+        }
         if let Some((session, lender)) = self.session.take().zip(self.lender.take()) {
             let is_reusable = !session.wire.is_spoilt && !std::thread::panicking();
             lender(session.into_vm(), is_reusable);

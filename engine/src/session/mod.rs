@@ -2,6 +2,7 @@
 //!
 //! Nothing here knows of templates or pools, or where the VM is.
 
+mod attend;
 mod command;
 mod directory;
 mod files;
@@ -22,6 +23,7 @@ mod stream;
 mod tool_call;
 mod transfer;
 mod tree;
+mod volumes;
 mod warmth;
 mod wire;
 
@@ -46,12 +48,14 @@ use self::transfer::Copy;
 pub(crate) use self::transfer::is_safe;
 pub use self::transfer::{ArchiveWriter, Transfer};
 pub(crate) use self::tree::apply_entry;
+use self::volumes::Mounting;
 pub use self::warmth::{ColdReason, Warmth};
 pub(crate) use self::wire::RESERVED_ID;
 use self::wire::Wire;
 use crate::link::Link;
 use crate::options::Limits;
 use crate::tools::Grant;
+use crate::volume::Volumes;
 use crate::{Entry, Error, Restore, Result, Settings, trace};
 
 /// One thread's way to run commands in a guest, and to reach its files.
@@ -64,6 +68,7 @@ pub struct Session<L: ?Sized = dyn Link> {
     handle: Handle,
     pub(crate) start_time: Duration,
     pub(crate) grant: Option<Arc<Grant>>,
+    mounting: Mounting,
     /// Why the guest must not run again.
     pub(crate) crash: Option<String>,
     pub(crate) wire: Wire<L>,
@@ -76,6 +81,7 @@ pub(crate) struct Profile {
     pub template: String,
     pub settings: Settings,
     pub limits: Limits,
+    pub volumes: Volumes,
     /// Whether it is sure to hold its runtime's command line, which then need not be sent.
     pub knows_runtime: bool,
     /// Whether it runs this release's kernel, as all do but those that another has stored.
@@ -86,7 +92,8 @@ impl Profile {
     /// That of a guest which is booted.
     pub fn new(template: &str, settings: &Settings, limits: Limits) -> Self {
         let (template, settings) = (template.into(), settings.clone());
-        Self { template, settings, limits, knows_runtime: false, has_own_kernel: true }
+        let volumes = Volumes::default();
+        Self { template, settings, limits, volumes, knows_runtime: false, has_own_kernel: true }
     }
 }
 
@@ -94,7 +101,8 @@ impl<L: Link> Session<L> {
     pub(crate) fn new(link: L, profile: Profile, handle: Handle) -> Self {
         handle.attach(link.waker());
         let (start_time, wire) = (Duration::ZERO, Wire::new(link));
-        Self { profile, handle, start_time, grant: None, crash: None, wire }
+        let mounting = Mounting::default();
+        Self { profile, handle, start_time, grant: None, mounting, crash: None, wire }
     }
 }
 
@@ -139,7 +147,7 @@ impl Session {
             Run::spawn(wire, handle, profile, &command, stdio)?.finish()
         })?;
         self.crash.clone_from(&report.crash);
-        Ok(report)
+        self.flush_after(&report).and(Ok(report))
     }
 
     /// Copies in the entries that `fill` appends, with their root at `path`. A relative path starts
@@ -208,7 +216,9 @@ impl<L: Link + ?Sized> Session<L> {
         if let Some(reason) = &self.crash {
             return Err(Error::Crashed(reason.clone()));
         }
-        let result = trace::phase(name, || operation(&mut self.wire, &self.handle, &self.profile));
+        let result = self.ensure_mounted().and_then(|()| {
+            trace::phase(name, || operation(&mut self.wire, &self.handle, &self.profile))
+        });
         self.wire.link.release_ids();
         if let Err(Error::Crashed(reason)) = &result {
             self.crash = Some(reason.clone());

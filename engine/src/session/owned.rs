@@ -1,14 +1,13 @@
 //! A session with a VM of its own, which can therefore be stopped and saved.
 
-use std::collections::VecDeque;
 use std::io;
 use std::ops::{Deref, DerefMut, Range};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use abi::message::{self, Notice, Request};
 use abi::packet::Kind;
 use thawbox_snapshotter::{Draft, PAGE_SIZE, Snapshot};
-use thawbox_vm::{Checkpoint, Medium, State, Wait};
+use thawbox_vm::{Checkpoint, Medium, State};
 
 use super::wire::{Event, RESERVED_ID};
 use super::{Handle, Profile, Session};
@@ -18,12 +17,6 @@ use crate::{Error, Result};
 
 /// Long enough for a busy host that emulates its CPU.
 const PATIENCE: Duration = Duration::from_secs(60);
-
-/// An idle guest ends no wait by itself.
-const LOOK_AGAIN: Duration = Duration::from_millis(1);
-
-/// The most that a guest can send between a request to stand still and its doing so, in bytes.
-const MAX_HELD: usize = 64 << 20;
 
 pub(crate) struct OwnedSession(Session<AnyVm>);
 
@@ -101,6 +94,7 @@ impl OwnedSession {
 
     /// Stops the guest until the next packet, or until it is [thawed](Self::thaw).
     pub fn freeze(&mut self) -> Result<Frozen<'_>> {
+        self.flush_volumes()?;
         self.quiesce(0)?;
         let checkpoint = self.0.operate("save vCPU", |wire, _, _| wire.link.freeze())?;
         let limits = self.profile.limits;
@@ -139,35 +133,18 @@ impl OwnedSession {
     pub fn quiesce(&mut self, most: usize) -> Result<Vec<u32>> {
         self.0.operate("quiesce", |wire, handle, _| {
             wire.send(Kind::Request, RESERVED_ID, &message::encode(&Request::Quiesce));
-            let (started, mut arrived, mut held) = (Instant::now(), VecDeque::new(), 0);
             let (mut has_replied, mut observed) = (false, Vec::new());
-            while !(has_replied && wire.link.is_idle()) {
-                if handle.take_cancel() {
-                    return Err(Error::Cancelled);
-                } else if started.elapsed() > PATIENCE {
-                    return Err(Error::TimedOut(PATIENCE));
-                } else if held > MAX_HELD {
-                    return Err(Error::protocol("would not stand still"));
-                }
-                let wait = Wait { until: Some(Instant::now() + LOOK_AGAIN), writable: &[] };
-                wire.link.exchange(wait, &mut arrived)?;
-                for packet in arrived.drain(..) {
-                    if packet.id != RESERVED_ID {
-                        held += size_of_val(&packet) + packet.payload.len();
-                        wire.received.push_back(packet);
-                        continue;
-                    }
-                    match wire.decode(packet)? {
-                        Some((_, Event::Reply(Ok(())))) => has_replied = true,
-                        Some((_, Event::Notice(Notice::Observed { pages }))) => {
-                            observed.extend(pages)
-                        }
+            wire.attend(RESERVED_ID, handle, PATIENCE, |vm, events| {
+                for event in events {
+                    match event {
+                        Event::Reply(Ok(())) => has_replied = true,
+                        Event::Notice(Notice::Observed { pages }) => observed.extend(pages),
                         _ => {}
                     }
                     observed.truncate(most);
                 }
-            }
-            Ok(observed)
+                (has_replied && vm.is_idle()).then(|| std::mem::take(&mut observed))
+            })
         })
     }
 }

@@ -31,6 +31,9 @@ pub struct Report {
     pub out_of_memory: Vec<Killed>,
     /// Why a write first failed with `ENOSPC`, if one did.
     pub no_space: Option<NoSpace>,
+    /// The first links that it made in a [volume](crate::Volume) for writing, and that stayed in the
+    /// sandbox since on the host they could lead out.
+    pub kept_links: Vec<String>,
     /// The numbers of the first system calls met that the guest's kernel lacks.
     pub unknown_syscalls: Vec<u32>,
     /// Why the guest crashed: one line, and then perhaps a backtrace.

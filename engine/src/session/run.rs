@@ -97,6 +97,7 @@ impl<'a, 'io> Run<'a, 'io> {
             peak_memory: u64::MAX,
             out_of_memory: Vec::new(),
             no_space: None,
+            kept_links: Vec::new(),
             unknown_syscalls: Vec::new(),
             crash: None,
             warmth: command.cold_reason(profile).map(Warmth::Cold),
@@ -250,7 +251,8 @@ impl<'a, 'io> Run<'a, 'io> {
     }
 
     fn on_notice(&mut self, id: u32, notice: Notice) {
-        let Report { out_of_memory, no_space, unknown_syscalls, warmth, .. } = &mut self.report;
+        let Report { out_of_memory, no_space, kept_links, unknown_syscalls, warmth, .. } =
+            &mut self.report;
         let is_own_code = id == self.id && self.command.is_code();
         match notice {
             Notice::Exited { status, peak_memory } if id == self.id => {
@@ -280,6 +282,9 @@ impl<'a, 'io> Run<'a, 'io> {
                     Shortage::Memory => NoSpace::Memory(self.limits.memory),
                 });
                 self.on_no_space.iter_mut().for_each(|tell| tell(no_space));
+            }
+            Notice::KeptLink { path } if kept_links.len() < MAX_NOTICES => {
+                kept_links.push(printable(path));
             }
             Notice::Shedding => self.is_shedding = true,
             Notice::UnknownSyscall { number } if unknown_syscalls.len() < MAX_NOTICES => {

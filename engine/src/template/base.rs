@@ -15,6 +15,7 @@ use super::{Store, layers};
 use crate::any_vm::AnyVm;
 use crate::options::Limits;
 use crate::session::{OwnedSession, Profile};
+use crate::volume::Volumes;
 use crate::{Error, Handle, Options, Result, Settings, Workers};
 
 #[derive(Clone)]
@@ -31,6 +32,8 @@ pub(crate) struct Base {
     pub(super) disk: Option<Snapshot>,
     /// Where its guests' disks are made. Without a place, their files stay in RAM.
     pub disks: Option<Arc<Path>>,
+    /// What its guests have mounted.
+    pub volumes: Volumes,
     /// Where its guests run, if not in this process.
     pub workers: Option<Workers>,
     /// Held by a draft, whose layers must go if this process is killed.
@@ -56,13 +59,19 @@ impl Base {
             image,
             disk: disk.map_err(|error| Error::from(error).blaming(name))?,
             disks: Some(store.disks()),
+            volumes: Volumes::default(),
             workers: None,
             _marker: None,
         })
     }
 
     pub fn in_workers(&self, workers: Option<Workers>) -> Arc<Self> {
+        let workers = workers.map(|workers| workers.serving(&self.volumes));
         Arc::new(Self { workers, ..self.clone() })
+    }
+
+    pub fn with_volumes(&self, volumes: Volumes) -> Arc<Self> {
+        Self { volumes, ..self.clone() }.in_workers(self.workers.clone())
     }
 
     pub fn settings(&self) -> &Settings {

@@ -38,7 +38,8 @@ pub use self::upkeep::{Details, ImageLayer};
 use crate::any_vm::AnyVm;
 use crate::options::Limits;
 use crate::session::Profile;
-use crate::{Error, Options, RestoreMode, Result, Settings, Workers};
+use crate::volume::{Granted, Volumes};
+use crate::{Error, Options, RestoreMode, Result, Settings, Volume, Workers};
 use thawbox_vm::{Baseline, DiskPlan, RestorePlan};
 
 /// A read-only root file system, default [`Settings`], and snapshots: one of the idle guest kernel,
@@ -70,6 +71,25 @@ impl Template {
     #[must_use]
     pub fn in_workers(&self, workers: &Workers) -> Self {
         Self { base: self.base.in_workers(Some(workers.clone())), ..self.clone() }
+    }
+
+    /// The same template, whose sandboxes, pools and forks all have these volumes mounted, in place of
+    /// any that it had. A [snapshot](crate::Sandbox::snapshot) has none.
+    ///
+    /// If this is a snapshot of a sandbox that had a volume at the same path in the same mode, its
+    /// programs go on with what they had open there, and an overlay has its changes.
+    pub fn with_volumes(&self, volumes: impl IntoIterator<Item = Volume>) -> Result<Self> {
+        let base = self.base.with_volumes(Volumes::new(volumes, self.settings())?);
+        Ok(Self { base, ..self.clone() })
+    }
+
+    /// What its sandboxes have mounted, with absolute paths in the sandbox.
+    pub fn volumes(&self) -> &[Volume] {
+        self.base.volumes.all()
+    }
+
+    pub(crate) fn granted(&self) -> Vec<Granted> {
+        self.base.volumes.granted()
     }
 
     pub(crate) fn workers(&self) -> Option<&Workers> {
@@ -114,6 +134,7 @@ impl Template {
 
     pub(crate) fn profile(&self, options: Options) -> Profile {
         Profile {
+            volumes: self.base.volumes.clone(),
             knows_runtime: self.starts_warm(options),
             has_own_kernel: self.idle.state.kernel == self.base.kernel.id,
             ..self.base.profile(self.limits(options))

@@ -10,7 +10,9 @@ use abi::{control, layout};
 
 use super::{create, new_store};
 use crate::tools::Diversion;
-use crate::{Command, Error, Outcome, PortMapping, Sandbox, Store, Tools, snapshotter};
+use crate::{
+    Command, Error, Outcome, PortMapping, Sandbox, Store, Tools, Volume, VolumeMode, snapshotter,
+};
 use thawbox_vm::{STATE_VERSION, State};
 
 fn hex(message: &impl serde::Serialize) -> String {
@@ -132,6 +134,11 @@ fn the_kernel_of_the_first_release_is_still_served() {
     sandbox.write("/d/new", "new").unwrap();
     let mut copy = sandbox.fork().unwrap();
     assert_eq!([read(&mut copy, "/note"), read(&mut copy, "/d/new")], ["from memory\n", "new"]);
+
+    let volume = Volume::open(store.path(), "/data", VolumeMode::ReadOnly).unwrap();
+    let mounting = store.open("live", &mut |_| {}).unwrap().with_volumes([volume]).unwrap();
+    let refusal = Sandbox::start(&mounting).unwrap().run(&Command::new("call-tool")).unwrap_err();
+    assert!(refusal.to_string().contains("older release, which cannot mount"), "{refusal}");
 }
 
 fn snapshot_of(store: &Store, name: &str) -> std::path::PathBuf {

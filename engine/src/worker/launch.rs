@@ -10,7 +10,7 @@ use thawbox_snapshotter::{Flat, Snapshot};
 use super::protocol::{Launch, Source};
 use super::reach::Reach;
 use crate::kernel::LINUX;
-use crate::{Error, Result, lock};
+use crate::{Error, Result, lock, volume};
 use thawbox_vm::{Baseline, DiskPlan, Hypervisor, Image, Shape, State, Vm};
 
 /// Keeps a VM's files mapped for others that start from the same.
@@ -41,7 +41,8 @@ impl Launcher {
         let base = (disk_files > 0).then(|| Snapshot::from_lent(files.drain(place).collect()));
         let disk =
             DiskPlan { limit: limits.disk, folder: reach.disks.clone(), base: base.transpose()? };
-        let (mapping, vm) = self.start_memory(shapes, source, limits.memory, files)?;
+        let (mapping, mut vm) = self.start_memory(shapes, source, limits.memory, files)?;
+        volume::serve(&mut vm, &reach.volumes, limits.disk);
         Ok((mapping, vm.with_disk(disk)))
     }
 

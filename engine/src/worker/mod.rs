@@ -29,6 +29,7 @@ use self::reach::Reach;
 pub use self::remote::Remote;
 pub use self::serve::serve_pool;
 use crate::options::Limits;
+use crate::volume::{Granted, Volumes};
 use crate::{RestoreMode, Result, lock};
 
 /// The most VMs that one process should hold: each slows down the others' page faults.
@@ -49,7 +50,11 @@ pub const VMS_PER_PROCESS: usize = 16;
 /// # Ok::<(), thawbox::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Workers(Arc<Shared>);
+pub struct Workers {
+    shared: Arc<Shared>,
+    /// Those of the VMs that are started through this clone.
+    volumes: Vec<Granted>,
+}
 
 struct Shared {
     program: PathBuf,
@@ -78,19 +83,25 @@ impl Workers {
     }
 
     fn with(program: PathBuf, group: Option<WorkerGroup>) -> Self {
-        Self(Arc::new(Shared { program, group, running: Mutex::default() }))
+        let shared = Arc::new(Shared { program, group, running: Mutex::default() });
+        Self { shared, volumes: Vec::new() }
+    }
+
+    /// The same processes, for VMs that have these volumes.
+    pub(crate) fn serving(self, volumes: &Volumes) -> Self {
+        Self { volumes: volumes.granted(), ..self }
     }
 
     /// How many processes there are now.
     pub fn count(&self) -> usize {
-        lock(&self.0.running).all.iter().filter(|worker| worker.strong_count() > 0).count()
+        lock(&self.shared.running).all.iter().filter(|worker| worker.strong_count() > 0).count()
     }
 
     /// Starts the process for a first sandbox that will be restored in `mode`, and have its disk in
     /// `disks`. If that fails, the sandbox's start says why.
     pub(crate) fn start_early(&self, mode: RestoreMode, disks: Arc<Path>) {
         let mode = RestorePlan::Mode(mode).lazy_mode();
-        let _ = self.with_room(Reach { mode, disks: Some(disks) });
+        let _ = self.with_room(Reach { mode, disks: Some(disks), volumes: Vec::new() });
     }
 
     pub(crate) fn boot(&self, image: &Image, memory: u64, disk: DiskPlan) -> Result<Remote> {
@@ -145,11 +156,12 @@ impl Workers {
         let files = Vec::from_iter(files.chain(memory_files.iter().copied()));
         let (shapes, limits) = (image.shapes.clone(), Limits { memory, disk: limit });
         let launch = Launch { shapes, source, limits, disk_files: disk.len() };
-        Remote::start(self.with_room(Reach { mode, disks: folder })?, &launch, &files)
+        let reach = Reach { mode, disks: folder, volumes: self.volumes.clone() };
+        Remote::start(self.with_room(reach)?, &launch, &files)
     }
 
     fn with_room(&self, reach: Reach) -> Result<Arc<Worker>> {
-        let mut running = lock(&self.0.running);
+        let mut running = lock(&self.shared.running);
         let Running { all, last_used } = &mut *running;
         all.retain(|worker| worker.upgrade().is_some_and(|worker| worker.is_alive()));
         let has_room = |worker: &Arc<Worker>| {
@@ -160,7 +172,11 @@ impl Workers {
         let worker = match all.iter().filter_map(Weak::upgrade).find(has_room) {
             Some(worker) => worker,
             None => {
-                let worker = Arc::new(Worker::spawn(&self.0.program, reach, self.0.group.clone())?);
+                let worker = Arc::new(Worker::spawn(
+                    &self.shared.program,
+                    reach,
+                    self.shared.group.clone(),
+                )?);
                 all.push(Arc::downgrade(&worker));
                 worker
             }
@@ -175,7 +191,7 @@ impl Workers {
 
 impl fmt::Debug for Workers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Workers").field("program", &self.0.program).finish_non_exhaustive()
+        f.debug_struct("Workers").field("program", &self.shared.program).finish_non_exhaustive()
     }
 }
 

@@ -57,6 +57,8 @@ impl Worker {
             ))
         })?;
         group.iter().for_each(|group| group.add_process(process.id()));
+        // If it has ended already, its first VM's start says so.
+        let _ = reach.send_volumes(&ours);
         Ok(Self {
             notices: Arc::new(ours),
             reach,

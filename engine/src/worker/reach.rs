@@ -1,16 +1,24 @@
-//! What a worker's jail must allow. It enters that before it hears any notice, so this comes in its
-//! environment, and only VMs that need the same share a worker.
+//! What a worker's jail must allow. It enters that before it hears of any VM, so this comes in its
+//! environment or its first notice, and only VMs that need the same share a worker.
 
-use std::env;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
+use std::{env, io};
 
-use crate::RestoreMode;
+use rustix::net::SendFlags;
+use thawbox_volumes::Root;
+
+use super::protocol::{Notice, receive_notice, send_notice};
 use crate::confine::Confinement;
+use crate::volume::Granted;
+use crate::{Error, RestoreMode, Result};
 
 const MODE: &str = "THAWBOX_WORKER_RESTORE";
 const DISKS: &str = "THAWBOX_WORKER_DISKS";
+/// Set if the first notice brings volumes. A path might lead elsewhere by the time that it is opened.
+const HAS_VOLUMES: &str = "THAWBOX_WORKER_VOLUMES";
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Reach {
@@ -18,11 +26,41 @@ pub struct Reach {
     pub mode: RestoreMode,
     /// Where its guests' disks are made.
     pub disks: Option<Arc<Path>>,
+    /// What each of its guests has mounted.
+    pub volumes: Vec<Granted>,
 }
 
 impl Reach {
     pub fn pass_to(&self, worker: &mut Command) {
         worker.env(MODE, self.mode.name()).envs(self.disks.as_deref().map(|path| (DISKS, path)));
+        worker.envs(self.volumes.first().map(|_| (HAS_VOLUMES, "1")));
+    }
+
+    pub fn send_volumes(&self, notices: &OwnedFd) -> io::Result<()> {
+        if self.volumes.is_empty() {
+            return Ok(());
+        }
+        let notice =
+            Notice::Volumes(self.volumes.iter().map(|it| (it.root.mode(), it.limit)).collect());
+        let roots = Vec::from_iter(self.volumes.iter().map(|it| it.root.as_fd()));
+        send_notice(notices, &notice, &roots, SendFlags::empty())
+    }
+
+    /// Takes the volumes that this process is sent, if it is to have any.
+    pub fn receive_volumes(&mut self) -> Result<()> {
+        let receive = || match receive_notice(io::stdin())? {
+            Some((Notice::Volumes(all), roots)) if roots.len() == all.len() => {
+                let grant = |((mode, limit), root)| {
+                    Ok(Granted { root: Arc::new(Root::from_fd(root, mode)?), limit })
+                };
+                all.into_iter().zip(roots).map(grant).collect()
+            }
+            _ => Err(io::Error::from_raw_os_error(libc::EMFILE)),
+        };
+        if env::var_os(HAS_VOLUMES).is_some() {
+            self.volumes = receive().map_err(Error::system("take the volumes"))?;
+        }
+        Ok(())
     }
 
     /// What this process has been passed.
@@ -30,11 +68,13 @@ impl Reach {
         Self {
             mode: env::var(MODE).ok().and_then(|name| name.parse().ok()).unwrap_or_default(),
             disks: env::var_os(DISKS).map(|path| Path::new(&path).into()),
+            volumes: Vec::new(),
         }
     }
 
     pub fn allow_in(&self, jail: &mut Confinement) {
         jail.allow_mode(self.mode);
         jail.allow_disks(self.disks.as_deref());
+        jail.allow_volumes(&self.volumes);
     }
 }

@@ -46,8 +46,12 @@ struct Start {
 pub fn serve_pool() -> Result<()> {
     // The socket alone would stay open for as long as any child that the owner has forked.
     let owner = getppid().and_then(|owner| pidfd_open(owner, PidfdFlags::empty()).ok());
-    let reach = Reach::from_env();
-    let refusal = enter_jail(&reach).err().map(|error| error.to_string());
+    let mut reach = Reach::from_env();
+    let refusal = reach
+        .receive_volumes()
+        .and_then(|()| enter_jail(&reach))
+        .err()
+        .map(|error| error.to_string());
     let server = Arc::new(Server { refusal, reach, ..Server::default() });
     let failed = || Error::system("hear from a pool, which alone starts workers");
     while let Some((notice, descriptors)) = next_notice(owner.as_ref()).map_err(failed())? {
@@ -73,6 +77,8 @@ pub fn serve_pool() -> Result<()> {
             }
             // There was no room for the socket in this process, so it is closed.
             (Notice::Start { .. }, None) => {}
+            // It is too late for the jail.
+            (Notice::Volumes(_), _) => {}
         }
     }
     Ok(())

@@ -16,7 +16,9 @@ use tempfile::TempDir;
 use thawbox::copy::{CopyIn, CopyOut, Exclude};
 use thawbox::image::Tree;
 use thawbox::snapshotter::unnamed;
-use thawbox::{Error, Jail, RestoreMode, Sandbox, Settings, Store, Template, doctor};
+use thawbox::{
+    Error, Jail, RestoreMode, Sandbox, Settings, Store, Template, Volume, VolumeMode, doctor,
+};
 
 use self::attempts::{Held, attempt};
 
@@ -56,6 +58,7 @@ fn main() -> ExitCode {
         trial!(a_copy_removes_no_file_unless_it_overwrites if matches!(unnamed, Ok(Some(_)))),
         trial!(landlock_keeps_copies_to_their_paths if landlock >= 1),
         trial!(landlock_keeps_snapshots_to_the_store if has_kvm && landlock >= 2),
+        trial!(landlock_keeps_volumes_to_their_folders if has_kvm && landlock >= 2),
         trial!(an_older_landlock_reaches_every_thread if has_kvm && landlock >= 7),
         trial!(a_call_that_was_not_allowed_for_is_explained if has_kvm),
     ];
@@ -109,6 +112,20 @@ fn landlock_keeps_snapshots_to_the_store() {
     for what in ["read secret", "change secret", "change in/file", "create store/new"] {
         check(&["widest"], what, EACCES);
     }
+}
+
+fn landlock_keeps_volumes_to_their_folders() {
+    for what in ["read in/file", "list in", "change out/old", "create out/new", "remove out/old"] {
+        check(&["volumes"], what, ALLOWED);
+    }
+    for what in ["read secret", "read in/door", "list .", "change in/file", "create in/new"] {
+        check(&["volumes"], what, EACCES);
+    }
+    for what in ["chmod secret", "setuid out/new", "mkfifo out/new", "truncate in/file"] {
+        check(&["volumes"], what, ENOSYS);
+    }
+    check(&["volumes"], "link in/file", EXDEV);
+    check(&["one file"], "read secret", ENOSYS);
 }
 
 /// Thawbox and the landlock crate are each told of the last version that confines only its caller.
@@ -192,6 +209,13 @@ fn enter(kind: &str) -> Result<(), Error> {
             return jail.allow_sandbox(&sandbox).allow_copy_in(&copy_in).enter();
         }
         "pool" => jail.allow_pool(&template()?, RestoreMode::Auto)?,
+        "volumes" | "one file" => {
+            let [read, written] =
+                if kind == "volumes" { ["in", "out"] } else { ["in/file", "out/old"] };
+            let read = Volume::open(read, "/in", VolumeMode::Overlay)?;
+            let written = Volume::open(written, "/out", VolumeMode::ReadWrite)?;
+            jail.allow_sandbox(&Sandbox::start(&template()?.with_volumes([read, written])?)?)
+        }
         "copies" | "overwriting" => jail.allow_copy_in(&copy_in).allow_copy_out(&copy_out)?,
         "widest" => {
             let is_lazy = doctor::userfaultfd().and(doctor::io_uring()).is_ok();

@@ -8,3 +8,4 @@ pub mod host_files;
 pub mod messages;
 pub mod snapshot;
 pub mod tree;
+pub mod volume;

@@ -29,6 +29,8 @@ pub enum Call {
     /// The guest no longer needs what some pages of its RAM hold. The control page's text lists the
     /// argument's number of [`PageRun`]s, in ascending order and past the first block.
     Discard,
+    /// The window has a request for a [volume](crate::volume), of the argument's length.
+    Volume,
 }
 
 /// Neighbouring pages of RAM, by their numbers.
@@ -62,7 +64,7 @@ impl Call {
     /// The call that a write to `address` makes.
     pub fn at(address: u64) -> Option<Self> {
         use Call::*;
-        [Exchange, Arm, Idle, Grow, Log, Crash, Window, Disk, Discard]
+        [Exchange, Arm, Idle, Grow, Log, Crash, Window, Disk, Discard, Volume]
             .into_iter()
             .find(|call| call.address() == address)
     }

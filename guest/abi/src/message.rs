@@ -154,6 +154,14 @@ pub enum Request {
     Trim,
     /// The same, for a host that has run out. If little is free, the largest process is killed.
     Shed,
+    /// Mounts the host's volumes, in this order. It must be a host's first request, since those of an
+    /// earlier host are unmounted then.
+    Mount {
+        /// Where each goes.
+        volumes: Vec<crate::volume::Mount>,
+    },
+    /// Gives the host what mappings have written to its volumes. What it does not take is dropped.
+    Flush,
 }
 
 impl Request {
@@ -362,6 +370,11 @@ pub enum Notice {
     NoSpace(Shortage),
     /// The next [`OutOfMemory`](Self::OutOfMemory) is for a [`Request::Shed`].
     Shedding,
+    /// A new link in a volume stays in the guest, since on the host it could lead out.
+    KeptLink {
+        /// Its path in the guest.
+        path: Vec<u8>,
+    },
 }
 
 /// Why a file could not grow.

@@ -50,6 +50,11 @@ pub const TO_HOST: Ring = Ring {
 };
 
 impl Ring {
+    /// Where its bytes start.
+    pub const fn address(self) -> u64 {
+        self.bytes
+    }
+
     /// Whether every packet written has been read.
     pub fn is_empty(self, memory: &impl Shared) -> bool {
         memory.load(self.written) == memory.load(self.read)

@@ -10,8 +10,9 @@ use core::fmt::{self, Write};
 use abi::control;
 use abi::control::{MAX_TEXT, NEVER};
 use abi::doorbell::Call;
+use abi::layout::{DIRECT_MAP, RAM, STACK_TOP};
 use abi::packet::{Header, Kind};
-use abi::ring::{Shared, TO_GUEST, TO_HOST};
+use abi::ring::{self, Shared, TO_GUEST, TO_HOST};
 
 use crate::memory::frames::FRAMES;
 use crate::physical::Physical;
@@ -122,6 +123,22 @@ pub fn pause() {
         take_attention();
     }
     Physical.store(control!(attention), 1);
+}
+
+/// Clears what has passed through the ring to the host, and through the stack below the caller.
+#[inline(never)]
+pub fn wipe_traces() {
+    /// For the rest of this function's frame, and for that of the call which clears.
+    const IN_USE: u64 = 1024;
+    machine::ring(Call::Exchange, 0);
+    if TO_HOST.is_empty(&Physical) {
+        Physical.zero(TO_HOST.address(), ring::SIZE);
+    }
+    let local = 0_u8;
+    let here = (core::hint::black_box(&raw const local).addr() as u64).wrapping_sub(DIRECT_MAP);
+    if (RAM + IN_USE..STACK_TOP).contains(&here) {
+        Physical.zero(RAM, (here - IN_USE - RAM) as usize);
+    }
 }
 
 /// Writes a line to the host's debugging log, which `THAWBOX_TRACE=1` shows.

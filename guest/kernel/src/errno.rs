@@ -39,12 +39,19 @@ errnos! {
     EDEADLK ENAMETOOLONG ENOSYS ENOTEMPTY ELOOP ENODATA EOVERFLOW ELIBBAD EOPNOTSUPP ETIMEDOUT
     EDOM ENOTSOCK EDESTADDRREQ EMSGSIZE EPROTOTYPE ENOPROTOOPT EPROTONOSUPPORT ESOCKTNOSUPPORT
     EAFNOSUPPORT EADDRINUSE EADDRNOTAVAIL ENETUNREACH ECONNABORTED ECONNRESET ENOBUFS EISCONN
-    ENOTCONN ECONNREFUSED EALREADY EINPROGRESS EROFS
+    ENOTCONN ECONNREFUSED EALREADY EINPROGRESS EROFS ESTALE
 }
 
 /// Fails with `errno` unless `condition` holds.
 pub fn ensure(condition: bool, errno: Errno) -> Result {
     if condition { Ok(()) } else { Err(errno) }
+}
+
+/// Makes `attempt` again while it finds that the host has changed what a name stands for, a few times.
+pub fn retry_if_stale<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    const RETRIES: usize = 8;
+    let mut outcomes = core::iter::repeat_with(&mut attempt).take(RETRIES);
+    outcomes.find(|outcome| !matches!(outcome, Err(ESTALE))).unwrap_or(Err(ESTALE))
 }
 
 /// For calls that a handler always interrupts, whatever its flags.

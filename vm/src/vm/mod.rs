@@ -31,7 +31,8 @@ use crate::machine::Machine;
 use crate::ram::Ram;
 use crate::rewind::Rewinder;
 use crate::{
-    Error, Hypervisor, Image, Kernel, Packet, Restore, RestoreMode, Result, State, boot, trace,
+    Error, Hypervisor, Image, Kernel, Packet, Restore, RestoreMode, Result, Service, State, boot,
+    trace,
 };
 
 /// A VM with one vCPU. Dropping it gives everything back.
@@ -40,6 +41,7 @@ pub struct Vm {
     machine: Machine,
     rewinder: Option<Rewinder>,
     disk: Disk,
+    volumes: Option<Box<dyn Service>>,
     kernel: &'static Kernel,
     initial: Arc<State>,
     outbox: Outbox,
@@ -89,6 +91,11 @@ impl Vm {
         Self { disk: Disk::new(plan), ..self }
     }
 
+    /// Has `service` answer the guest's calls for its volumes. Without one, each answer is zero.
+    pub fn serve_volumes(&mut self, service: Box<dyn Service>) {
+        self.volumes = Some(service);
+    }
+
     /// Has KVM finish making the VM, which it otherwise does as the guest first runs.
     pub fn prime(&mut self) -> Result<()> {
         self.machine.prime()
@@ -99,6 +106,7 @@ impl Vm {
             machine,
             rewinder: None,
             disk: Disk::default(),
+            volumes: None,
             kernel,
             initial,
             outbox: Outbox::default(),
@@ -218,6 +226,7 @@ impl Vm {
         (self.outbox, self.schedule, self.cpu_time) = Default::default();
         self.is_rewound = true;
         self.disk.reset();
+        self.volumes.iter_mut().for_each(|service| service.reset());
         self.machine.wipe_window()?;
         trace::phase("rewind", || {
             rewinder.rewind(&mut self.machine, &self.initial, &Kickable::new(&self.kicker))

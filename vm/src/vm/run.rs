@@ -205,6 +205,11 @@ impl Vm {
             }
             Call::Disk => self.serve_disk(argument)?,
             Call::Discard => self.discards.serve(&self.machine, argument)?,
+            Call::Volume => {
+                let window = self.machine.window();
+                let answer = self.volumes.as_mut().map_or(0, |it| it.answer(window, argument));
+                self.machine.ram.store(control!(answer), answer);
+            }
             Call::Log => self.schedule.log.print(&self.machine.ram, argument),
             Call::Crash => {
                 self.machine.ram.check()?;

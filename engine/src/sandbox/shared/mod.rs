@@ -79,6 +79,7 @@ impl Sandbox {
         if let Some(reason) = self.crash.take() {
             return Err(Error::Crashed(reason));
         }
+        self.ensure_mounted()?;
         // The guest of a snapshot stands still until its first packet. This one means nothing.
         self.wire.send(Kind::Reset, 0, &[]);
         let hub = Arc::new(Hub::new(self.owned()));
@@ -159,6 +160,9 @@ impl SharedSandbox {
             let saved = sandbox.save_aside(Some((&store, &name)));
             let _ = sender.send(hub.publish_held(sandbox.owned()).and(saved));
             let _ = held.recv();
+            if hub.state().failure().is_some() {
+                sandbox.owned().forgo_flush();
+            }
         }));
         let template = saved.recv().unwrap_or_else(|_| Err(self.failure()))?;
         self.0.hub.settle();

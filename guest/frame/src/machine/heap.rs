@@ -6,6 +6,7 @@
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::NonNull;
+use core::sync::atomic::Ordering;
 
 use abi::layout::{BLOCK, DIRECT_MAP, MAX_RAM, PAGE, RAM, entry};
 use talc::TalcCell;
@@ -13,8 +14,8 @@ use talc::base::Talc;
 use talc::base::binning::Binning;
 use talc::source::Source;
 
-use crate::memory::OutOfMemory;
 use crate::memory::frames::{FRAMES, Pool, Priority};
+use crate::memory::{OutOfMemory, WIPES_FREED};
 use crate::space::table::Table;
 use crate::space::tlb::TLB;
 
@@ -148,7 +149,7 @@ unsafe impl Source for Range {
 /// The global allocator.
 pub struct Heap;
 
-// SAFETY: each call goes unchanged to an allocator that keeps the contract.
+// SAFETY: each call goes to an allocator that keeps the contract.
 unsafe impl GlobalAlloc for Heap {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
@@ -158,6 +159,10 @@ unsafe impl GlobalAlloc for Heap {
 
     #[inline]
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        if WIPES_FREED.load(Ordering::Relaxed) {
+            // SAFETY: the caller gives these bytes up.
+            unsafe { pointer.write_bytes(0, layout.size()) };
+        }
         // SAFETY: the caller's promise is passed on.
         unsafe { TALC.dealloc(pointer, layout) }
     }
@@ -165,6 +170,28 @@ unsafe impl GlobalAlloc for Heap {
     #[inline]
     unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller's promise is passed on.
-        unsafe { TALC.realloc(pointer, layout, size) }
+        unsafe {
+            match WIPES_FREED.load(Ordering::Relaxed) {
+                true => self.move_and_wipe(pointer, layout, size),
+                false => TALC.realloc(pointer, layout, size),
+            }
+        }
+    }
+}
+
+impl Heap {
+    /// # Safety
+    /// As for `realloc`.
+    #[cold]
+    unsafe fn move_and_wipe(&self, old: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller promises a valid size, and that `old` has `layout`.
+        unsafe {
+            let new = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
+            if !new.is_null() {
+                new.copy_from_nonoverlapping(old, size.min(layout.size()));
+                self.dealloc(old, layout);
+            }
+            new
+        }
     }
 }

@@ -7,6 +7,8 @@ pub mod mirror;
 mod page;
 mod trim;
 
+use core::sync::atomic::{AtomicBool, Ordering};
+
 pub use page::Page;
 
 pub use crate::machine::image;
@@ -55,6 +57,13 @@ pub fn untrimmed() -> u64 {
 /// Gives the free frames back to the host. Each then costs a fault there when it is next used.
 pub fn trim() {
     frames::FRAMES.trim();
+}
+
+pub(crate) static WIPES_FREED: AtomicBool = AtomicBool::new(false);
+
+/// Has the heap clear what is freed from now on, so that no snapshot holds it.
+pub fn wipe_freed_heap() {
+    WIPES_FREED.store(true, Ordering::Relaxed);
 }
 
 /// Has the pages made from now on lie together in new blocks, while RAM lasts.

@@ -42,6 +42,12 @@ pub fn forget_shortage() {
     }
 }
 
+/// Tells the host that the link at `path` in a volume has not reached it.
+pub fn report_kept_link(mut path: Vec<u8>) {
+    path.truncate(PATH_MAX as usize);
+    notify(0, &Notice::KeptLink { path });
+}
+
 /// Tells the host of a system call that the kernel lacks, the first time that it is made.
 pub fn report_unknown_syscall(number: u32) {
     const MOST_REPORTED: usize = 512;

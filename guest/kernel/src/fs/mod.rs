@@ -14,6 +14,7 @@ mod proc;
 mod special;
 mod sys;
 pub mod tmpfs;
+pub mod volume;
 
 pub use special::special;
 

@@ -8,7 +8,6 @@ use super::file_failure;
 use super::import::below;
 use crate::channel::stream::Outgoing;
 use crate::prelude::*;
-use crate::time::SECOND;
 use crate::vfs::{Caller, Change, Follow, Inode, Link, Origin};
 
 /// What an archive tells.
@@ -82,6 +81,7 @@ impl Exporter {
         let Some(inode) = &item.inode else {
             return self.stream.send_all(&entry.to_record()).await;
         };
+        inode.refresh();
         if inode.is_directory() && item.depth > 0 {
             self.descend(item, inode)?;
         }
@@ -89,18 +89,14 @@ impl Exporter {
         let metadata = inode.metadata();
         (entry.kind, entry.mode, entry.uid, entry.gid) =
             (kind, (metadata.mode & 0o7777) as u16, metadata.uid, metadata.gid);
-        entry.modified = metadata
-            .modified
-            .seconds
-            .saturating_mul(SECOND as i64)
-            .saturating_add(metadata.modified.fraction);
+        entry.modified = metadata.modified.to_signed_nanoseconds();
         self.stream.send_all(&entry.to_record()).await?;
 
-        let content = inode.content().filter(|_| !self.is_listing);
-        if let (Kind::File { size }, Some(content)) = (entry.kind, content) {
+        if let (Kind::File { size }, false) = (entry.kind, self.is_listing) {
             for position in (0..size).step_by(MAX_PAYLOAD) {
+                let content = inode.content().ok_or(EINVAL)?;
                 let length = (size - position).min(MAX_PAYLOAD as u64) as usize;
-                let mut bytes = content.read_vec(position, length);
+                let mut bytes = content.read_exactly(position, length)?;
                 // A process may have shortened the file since its size was sent.
                 bytes.resize(length, 0);
                 self.stream.send_all(&bytes).await?;
@@ -133,11 +129,16 @@ impl Exporter {
         let entries = match item.changes_only.then(|| directory.changes()).flatten() {
             Some(changes) => changes,
             None => {
-                let found = |name: Vec<u8>| {
-                    let inode = Some(inode.child(&name)?);
-                    Ok(Change { name: name.into(), origin: Origin::Image, inode })
+                let found = |name: Vec<u8>| match inode.child(&name) {
+                    // The host has just removed it from a volume.
+                    Err(ENOENT) => None,
+                    child => Some(child.map(|child| Change {
+                        name: name.into(),
+                        origin: Origin::Image,
+                        inode: Some(child),
+                    })),
                 };
-                inode.names()?.into_iter().map(found).collect::<Result<_>>()?
+                inode.names()?.into_iter().filter_map(found).collect::<Result<_>>()?
             }
         };
         for Change { name, origin, inode: child } in entries.into_iter().rev() {

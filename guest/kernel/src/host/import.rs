@@ -11,7 +11,7 @@ use crate::channel::stream::Incoming;
 use crate::fs::pipe::Fifo;
 use crate::mm;
 use crate::prelude::*;
-use crate::time::{SECOND, Timespec};
+use crate::time::Timespec;
 use crate::vfs::{Caller, Follow, Inode, InodeId, Link, Location, NewInode, PAGE, Pages};
 
 /// What an import has done so far, and what it has put off.
@@ -175,12 +175,9 @@ fn notify_written(inode: &Inode) {
 }
 
 fn describe(inode: &Inode, entry: &Entry) {
-    let second = SECOND as i64;
-    let time = Timespec {
-        seconds: entry.modified.div_euclid(second),
-        fraction: entry.modified.rem_euclid(second),
-    };
-    inode.change(|metadata| {
+    let time = Timespec::from_signed_nanoseconds(entry.modified);
+    // Not every volume keeps these, and the content is what matters.
+    let _ = inode.try_change(|metadata| {
         metadata.mode = metadata.mode & S_IFMT | u32::from(entry.mode) & 0o7777;
         (metadata.uid, metadata.gid, metadata.accessed, metadata.modified) =
             (entry.uid, entry.gid, time, time);

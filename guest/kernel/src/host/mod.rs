@@ -23,6 +23,7 @@ use abi::packet::{Header, Kind};
 
 use self::export::Scope;
 use crate::channel::{self, notify, reply, stream};
+use crate::fs::volume;
 use crate::mm::{observe, oom, trim};
 use crate::prelude::*;
 use crate::process::counters;
@@ -54,6 +55,7 @@ pub fn receive() {
             divert::stop();
             job::detach_all();
             standby::keep(false);
+            volume::unmount_all();
         }
         if !matches!(kind, Kind::Part | Kind::Request) {
             stream::receive(kind, id, &payload);
@@ -76,6 +78,7 @@ pub fn receive() {
 fn serve(id: u32, request: Option<Request>) {
     oom::free_deferred();
     channel::forget_shortage();
+    volume::expire_all();
     match request {
         Some(Request::Spawn(spawn)) => spawn::spawn(id, spawn),
         Some(Request::Signal { job, signal }) => reply(id, job::signal(job, signal.into())),
@@ -111,6 +114,7 @@ fn serve(id: u32, request: Option<Request>) {
                 notify(id, &Notice::Observed { pages: pages.into() });
             }
             crate::mm::recycle::release();
+            volume::prepare_snapshot();
             crate::vfs::cache::forget_streams();
             // Each copy then finds nothing to wipe.
             crate::mm::wipe_for_copy();
@@ -156,6 +160,15 @@ fn serve(id: u32, request: Option<Request>) {
         Some(Request::Shed) => {
             trim::shed();
             reply(id, Ok(()));
+        }
+        Some(Request::Mount { volumes }) => {
+            let outcome = (0..).zip(&volumes).try_for_each(|(number, mount)| {
+                volume::mount(number, mount).map_err(|errno| file_failure(&mount.path, errno))
+            });
+            reply(id, outcome);
+        }
+        Some(Request::Flush) => {
+            reply(id, volume::flush_all(true).map_err(|(path, errno)| file_failure(&path, errno)));
         }
         None => reply(id, Err(Failure::UnknownRequest)),
     }

@@ -178,14 +178,19 @@ impl Memory {
         } else {
             page
         };
-        let access = allowed(area, &page);
+        let access = if writes && area.is_shared { area.access() } else { allowed(area, &page) };
         Ok(self.space.borrow_mut().map(at, page, access)?)
     }
 }
 
 /// What `area` may do with `page` without a fault. A private area writes only to its own pages.
 pub(super) fn allowed(area: &Area, page: &Page) -> Access {
-    let is_own = if area.is_shared { !page.is_image() } else { page.is_exclusive() };
+    let is_watched = || {
+        let content = area.file_page(area.range.start).and_then(|(inode, _)| inode.content());
+        content.is_some_and(|content| content.sees_first_writes())
+    };
+    let is_own =
+        if area.is_shared { !page.is_image() && !is_watched() } else { page.is_exclusive() };
     Access { write: area.access().write && is_own, ..area.access() }
 }
 

@@ -110,6 +110,13 @@ impl Memory {
         self.areas.borrow().of_file(inode.key()).cloned().collect()
     }
 
+    /// The files that are mapped shared in `range`.
+    pub fn shared_files(&self, range: Range<usize>) -> Vec<Rc<Inode>> {
+        let areas = self.areas.borrow();
+        let shared = areas.overlapping(range).filter(|area| area.is_shared);
+        shared.filter_map(|area| Some(area.file_page(area.range.start)?.0.clone())).collect()
+    }
+
     /// Finds the RAM for a few copies of the list of areas.
     pub fn make_room_for_areas(&self) -> Result {
         let count = self.areas.borrow().len();

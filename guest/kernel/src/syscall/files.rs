@@ -1,7 +1,7 @@
 //! Opening files, changing their size, and listing directories.
 
 use super::transfer::offset;
-use crate::fs::{pipe, tmpfs};
+use crate::fs::{pipe, tmpfs, volume};
 use crate::io::Sink;
 use crate::prelude::*;
 use crate::process::{Resource, Thread};
@@ -82,7 +82,9 @@ pub fn fsync(thread: &Thread, fd: i32) -> Result {
 }
 
 pub fn sync(thread: &Thread, fd: Option<i32>) -> Result {
-    fd.map_or(Ok(()), |fd| thread.file(fd).map(drop))
+    fd.map_or(Ok(()), |fd| thread.file(fd).map(drop))?;
+    let flushed = volume::flush_all(false).map_err(|(_, errno)| errno);
+    if fd.is_some() { flushed } else { Ok(()) }
 }
 
 /// Files live in RAM, so there is nothing to read ahead or to drop.

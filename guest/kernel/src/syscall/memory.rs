@@ -210,7 +210,9 @@ pub fn madvise(thread: &Thread, address: usize, length: usize, advice: u32) -> R
 pub fn msync(thread: &Thread, address: usize, length: usize, flags: u32) -> Result {
     only_flags(flags, MS_ASYNC | MS_INVALIDATE | MS_SYNC)?;
     ensure(flags & (MS_ASYNC | MS_SYNC) != MS_ASYNC | MS_SYNC, EINVAL)?;
-    thread.memory().ensure_mapped(page_range(address, length)?)
+    let (memory, range) = (thread.memory(), page_range(address, length)?);
+    memory.ensure_mapped(range.clone())?;
+    memory.shared_files(range).iter().try_for_each(|inode| inode.ops().sync(inode))
 }
 
 /// There is no swap, so every page is as good as locked.

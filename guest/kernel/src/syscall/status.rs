@@ -72,15 +72,15 @@ struct Statfs {
 
 impl From<&Inode> for Stat {
     fn from(inode: &Inode) -> Self {
-        let metadata = inode.metadata();
+        inode.refresh();
         inode.note_look();
-        let viewer = metadata.co_owner.and_then(|_| crate::process::current());
+        let metadata = inode.metadata();
         Self {
             file_system: inode.superblock.device.into(),
             number: inode.number,
             links: metadata.links.into(),
             mode: metadata.mode,
-            uid: viewer.map_or(metadata.uid, |it| metadata.owner_for(&it.process.credentials())),
+            uid: metadata.shown_owner(),
             gid: metadata.gid,
             padding: 0,
             device: inode.ops().device().into(),
@@ -138,6 +138,7 @@ pub fn statx(thread: &Thread, file: FileRef, wanted: u32, address: usize) -> Res
 pub fn statfs(thread: &Thread, file: FileRef, address: usize) -> Result {
     /// Says that the flags are filled in.
     const ST_VALID: u64 = 0x20;
+    const ST_RDONLY: u64 = 1;
     let (superblock, page) = (file.inode(thread)?.superblock.clone(), PAGE_SIZE as u64);
     let capacity = superblock.file_system.capacity();
     let (blocks, free) = (capacity.total / page, capacity.free / page);
@@ -152,7 +153,7 @@ pub fn statfs(thread: &Thread, file: FileRef, address: usize) -> Result {
         id: superblock.device.into(),
         max_name: NAME_MAX.into(),
         fragment_size: page,
-        flags: ST_VALID,
+        flags: ST_VALID | if superblock.file_system.is_read_only() { ST_RDONLY } else { 0 },
         ..Statfs::default()
     };
     thread.write(address, &status)
@@ -169,5 +170,9 @@ pub fn access(thread: &Thread, dirfd: i32, path: usize, wanted: u32, flags: u32)
             if real.user.real == 0 { real.capabilities.permitted } else { 0 };
     }
     let impersonate = |caller: &mut Caller| caller.credentials = credentials.clone();
-    thread.resolve_as(dirfd, path, flags, impersonate)?.ensure_permitted(&credentials, wanted)
+    let inode = thread.resolve_as(dirfd, path, flags, impersonate)?;
+    if wanted & W_OK != 0 {
+        inode.ensure_changeable()?;
+    }
+    inode.ensure_permitted(&credentials, wanted)
 }

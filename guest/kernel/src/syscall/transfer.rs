@@ -94,7 +94,10 @@ pub fn lseek(thread: &Thread, fd: i32, distance: i64, whence: u32) -> Result<u64
         _ if file.inode.kind() == S_IFCHR => 0,
         SEEK_SET => from(0)?,
         SEEK_CUR => from(file.position.get())?,
-        SEEK_END => from(file.inode.size())?,
+        SEEK_END => {
+            file.inode.refresh();
+            from(file.inode.size())?
+        }
         _ => file.inode.seek(distance as u64, whence == SEEK_HOLE)?,
     };
     file.position.set(position);

@@ -56,6 +56,19 @@ impl<const UNIT: u64> Time<UNIT> {
         }
     }
 
+    /// For a time that may be before 1970.
+    pub fn from_signed_nanoseconds(nanoseconds: i64) -> Self {
+        let (second, unit) = (SECOND as i64, UNIT as i64);
+        Self {
+            seconds: nanoseconds.div_euclid(second),
+            fraction: nanoseconds.rem_euclid(second) / unit,
+        }
+    }
+
+    pub fn to_signed_nanoseconds(self) -> i64 {
+        self.seconds.saturating_mul(SECOND as i64).saturating_add(self.fraction * UNIT as i64)
+    }
+
     /// Whether the fraction is less than a second and not negative.
     pub fn is_normal(self) -> bool {
         (self.fraction as u64) < SECOND / UNIT

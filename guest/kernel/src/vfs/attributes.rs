@@ -39,13 +39,13 @@ impl Inode {
         let keeps_setgid =
             credentials.can(CAP_FSETID) || credentials.is_in_group(self.metadata().gid);
         let mode = mode & 0o7777 & !if keeps_setgid { 0 } else { S_ISGID };
-        self.change(|metadata| {
+        self.try_change(|metadata| {
             metadata.mode = metadata.mode & S_IFMT | mode;
             // Or a co-owner could make a program that runs as root.
             if mode & S_ISUID != 0 {
                 metadata.uid = metadata.owner_for(credentials);
             }
-        });
+        })?;
         self.notify(IN_ATTRIB);
         Ok(())
     }
@@ -65,11 +65,11 @@ impl Inode {
             EPERM,
         )?;
         let dropped = self.privileges();
-        self.change(|metadata| {
+        self.try_change(|metadata| {
             (metadata.uid, metadata.gid) = (uid.unwrap_or(old.uid), gid.unwrap_or(old.gid));
             metadata.co_owner.take_if(|_| metadata.uid != old.uid);
             metadata.mode &= !dropped;
-        });
+        })?;
         self.notify(IN_ATTRIB);
         Ok(())
     }
@@ -108,7 +108,7 @@ impl Inode {
             ensure(times.iter().all(|time| is(time, UTIME_NOW)), EPERM)?;
             self.ensure_permitted(credentials, W_OK)?;
         }
-        self.change(|metadata| {
+        self.try_change(|metadata| {
             for (field, time) in
                 [&mut metadata.accessed, &mut metadata.modified].into_iter().zip(times)
             {
@@ -116,7 +116,7 @@ impl Inode {
                     *field = if is(&time, UTIME_NOW) { metadata.changed } else { time };
                 }
             }
-        });
+        })?;
         self.notify(IN_ATTRIB);
         Ok(())
     }

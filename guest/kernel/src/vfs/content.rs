@@ -29,6 +29,13 @@ pub trait Content {
         self.read(position, &mut sink).map_or(Vec::new(), |_| sink.bytes)
     }
 
+    /// The same, but it fails unless it gets all that the file has there.
+    fn read_exactly(&self, position: u64, most: usize) -> Result<Vec<u8>> {
+        let mut sink = VecSink::new(most);
+        while sink.room() > 0 && self.read(position + sink.bytes.len() as u64, &mut sink)? > 0 {}
+        Ok(sink.bytes)
+    }
+
     /// The bytes that are not in holes, in whole pages.
     fn allocated(&self) -> u64 {
         self.size().next_multiple_of(PAGE)
@@ -44,6 +51,11 @@ pub trait Content {
 
     /// A process has mapped the file, and may be able to write to it that way.
     fn note_mapped(&self, _inode: &Inode, _writes_through: bool) {}
+
+    /// Whether a shared mapping must ask for each [page](Self::page) before it first writes to it.
+    fn sees_first_writes(&self) -> bool {
+        false
+    }
 
     /// The page at `index`, which lies inside the file, for a mapping that may write through to it.
     fn page(&self, _inode: &Inode, index: u64, _writes_through: bool) -> Result<Page, Fault> {

@@ -56,6 +56,25 @@ pub trait InodeOps: Any {
         0
     }
 
+    /// Brings the size and the metadata up to date, where others may change them.
+    fn refresh(&self, _inode: &Inode) {}
+
+    /// A program is about to give the inode this mode, owner and times.
+    fn change_metadata(&self, _inode: &Inode, _new: &Metadata) -> Result {
+        Ok(())
+    }
+
+    /// A regular file is being opened with these flags. `ESTALE` has its name looked up again.
+    fn opened(&self, _inode: &Inode, _flags: u32) -> Result {
+        Ok(())
+    }
+
+    /// What was [opened](Self::opened) has lost its last descriptor.
+    fn closed(&self, _inode: &Inode, _flags: u32) {}
+
+    /// A program has begun to watch the inode, and wants to hear of others' changes too.
+    fn watched(&self, _inode: &Rc<Inode>) {}
+
     /// `fsync`. What goes with the guest has nowhere safer to be.
     fn sync(&self, _inode: &Inode) -> Result {
         Ok(())
@@ -174,6 +193,31 @@ impl Inode {
         metadata.changed = Timespec::now();
         edit(&mut metadata);
         self.is_pristine.set(false);
+    }
+
+    /// The same for a change to the mode, owner or times, which the file system may refuse.
+    pub fn try_change(&self, edit: impl FnOnce(&mut Metadata)) -> Result {
+        self.ensure_changeable()?;
+        self.refresh();
+        let mut new = Metadata { changed: Timespec::now(), ..self.metadata() };
+        edit(&mut new);
+        self.ops.change_metadata(self, &new).map(|()| self.change(|metadata| *metadata = new))
+    }
+
+    pub fn ensure_changeable(&self) -> Result {
+        ensure(!self.superblock.file_system.is_read_only(), EROFS)
+    }
+
+    /// See [`InodeOps::refresh`].
+    #[inline]
+    pub fn refresh(&self) {
+        self.ops.refresh(self);
+    }
+
+    /// Takes the metadata of what lies under the inode, which has changed by itself.
+    pub fn set_pristine_metadata(&self, metadata: Metadata) {
+        self.metadata.replace(metadata);
+        self.mark_pristine();
     }
 
     /// Records that the content has changed.

@@ -89,6 +89,7 @@ impl Inotify {
         self.0.last_id.set(id);
         self.0.watched.borrow_mut().insert(id, inode.clone());
         watches.push(Watch { instance: self.0.clone(), id, mask });
+        inode.ops().watched(inode);
         Ok(id)
     }
 
@@ -145,7 +146,16 @@ impl Inode {
         self.deliver(event | subject.directory_flag(), cookie, name);
     }
 
-    pub(super) fn notify_self(&self, event: u32) {
+    /// The same for an entry that has no inode. `event` has `IN_ISDIR` if it needs that.
+    pub fn notify_name(&self, event: u32, name: &[u8]) {
+        self.deliver(event, 0, name);
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.extras_if_any().is_some_and(|extras| !extras.watches.0.borrow().is_empty())
+    }
+
+    pub fn notify_self(&self, event: u32) {
         self.deliver(event, 0, b"");
     }
 

@@ -14,10 +14,22 @@ pub struct Metadata {
     pub gid: u32,
     /// A user to whom the inode is their own, whoever it belongs to for all others.
     pub co_owner: Option<NonZeroU32>,
+    pub ownership: Ownership,
     pub links: u32,
     pub accessed: Timespec,
     pub modified: Timespec,
     pub changed: Timespec,
+}
+
+/// Who has the owner's rights.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ownership {
+    /// The owner and the co-owner.
+    Owner,
+    /// Every user, since the owner is a user of the host's.
+    Anyone,
+    /// The same, and each is shown as the owner.
+    Viewer,
 }
 
 impl Metadata {
@@ -25,7 +37,8 @@ impl Metadata {
     pub fn new(mode: u32, time: Timespec) -> Self {
         let links = if mode & S_IFMT == S_IFDIR { 2 } else { 1 };
         let [accessed, modified, changed] = [time; 3];
-        Self { mode, uid: 0, gid: 0, co_owner: None, links, accessed, modified, changed }
+        let (co_owner, ownership) = (None, Ownership::Owner);
+        Self { mode, uid: 0, gid: 0, co_owner, ownership, links, accessed, modified, changed }
     }
 
     /// For a file that the running process makes now.
@@ -40,7 +53,15 @@ impl Metadata {
 
     /// The owner, as a process with these credentials finds it.
     pub fn owner_for(&self, credentials: &Credentials) -> u32 {
-        let co_owner = self.co_owner.map(NonZeroU32::get);
-        co_owner.filter(|&uid| uid == credentials.user.effective).unwrap_or(self.uid)
+        let user = credentials.user.effective;
+        let is_co_owner = self.co_owner.is_some_and(|uid| uid.get() == user);
+        if is_co_owner || self.ownership != Ownership::Owner { user } else { self.uid }
+    }
+
+    /// The owner, as `stat` shows it to the running process.
+    pub fn shown_owner(&self) -> u32 {
+        let varies = self.co_owner.is_some() || self.ownership == Ownership::Viewer;
+        let viewer = varies.then(process::current).flatten();
+        viewer.map_or(self.uid, |it| self.owner_for(&it.process.credentials()))
     }
 }

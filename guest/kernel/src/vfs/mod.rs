@@ -45,7 +45,7 @@ pub use directory::{Change, Directory, DirectoryEntry, NewInode, Origin};
 pub use file::{Direction, File, FileOps, ReadTiming};
 pub use inode::{FileKey, Inode, InodeId, InodeOps};
 pub use link::{Link, MagicLink, Symlink};
-pub use metadata::Metadata;
+pub use metadata::{Metadata, Ownership};
 pub use mount::{Mount, VFS};
 pub use pages::{PAGE, Pages, span};
 pub use path::{Caller, Follow, Location};

@@ -18,7 +18,7 @@ pub struct Vfs {
 #[derive(Clone)]
 pub struct Mount {
     pub root: Rc<Inode>,
-    /// The directory that it hides. The first mount has none.
+    /// What it hides. The first mount has none.
     pub mount_point: Option<Rc<Inode>>,
 }
 
@@ -31,17 +31,27 @@ impl Vfs {
         Ok(())
     }
 
-    /// Has paths that lead to the directory `mount_point` go on in this file system.
+    /// Has paths that lead to `mount_point` go on in this file system.
     pub fn mount(&self, mount_point: Rc<Inode>, superblock: &Rc<Superblock>) -> Result {
-        ensure(mount_point.is_directory(), ENOTDIR)?;
         let (parent, name) = mount_point.place().ok_or(EBUSY)?;
         // No path would come back to an inode that is made anew at every lookup.
         ensure(Rc::ptr_eq(&parent.child(&name)?, &mount_point), EINVAL)?;
         let root = superblock.file_system.root(superblock)?;
+        let mismatch = if root.is_directory() { ENOTDIR } else { EISDIR };
+        ensure(root.is_directory() == mount_point.is_directory(), mismatch)?;
         root.set_place(&parent, &name);
+        mount_point.note_change();
         mount_point.is_mount_point.set(true);
         self.mounts.borrow_mut().push(Mount { root, mount_point: Some(mount_point) });
         Ok(())
+    }
+
+    /// Takes the mount with this root out of the tree. Those who are in it can go on there.
+    pub fn unmount(&self, root: &Rc<Inode>) {
+        let mut mounts = self.mounts.borrow_mut();
+        for mount in mounts.extract_if(.., |mount| Rc::ptr_eq(&mount.root, root)) {
+            mount.mount_point.inspect(|it| it.is_mount_point.set(false));
+        }
     }
 
     /// The root directory.

@@ -65,6 +65,10 @@ impl Caller {
 
     /// Moves a name, as `renameat2` does with these flags.
     pub fn rename(&self, from: &Location, to: &Location, flags: u32) -> Result {
+        retry_if_stale(|| self.try_rename(from, to, flags))
+    }
+
+    fn try_rename(&self, from: &Location, to: &Location, flags: u32) -> Result {
         let exchanges = flags & RENAME_EXCHANGE != 0;
         ensure(from.parent.shares_file_system_with(&to.parent), EXDEV)?;
         ensure(from.is_ordinary() && to.is_ordinary(), EBUSY)?;
@@ -125,6 +129,7 @@ impl Caller {
     }
 
     pub(super) fn ensure_writable(&self, directory: &Inode) -> Result {
+        directory.ensure_changeable()?;
         ensure(directory.metadata().links > 0, ENOENT)?;
         ensure(directory.directory()?.is_writable(), EPERM)?;
         directory.ensure_permitted(&self.credentials, W_OK | X_OK)

@@ -9,6 +9,10 @@ use crate::signal::Info;
 impl Caller {
     /// Opens `path` as `open` does, except that a named pipe does not wait for its other end.
     pub fn open(&self, path: &[u8], flags: u32, permissions: u32) -> Result<Rc<File>> {
+        retry_if_stale(|| self.try_open(path, flags, permissions))
+    }
+
+    fn try_open(&self, path: &[u8], flags: u32, permissions: u32) -> Result<Rc<File>> {
         let has = |flag| flags & flag != 0;
         let (follow, mode) = (Follow::unless(has(O_NOFOLLOW)), S_IFREG | permissions & 0o7777);
         if has(O_CREAT) && !has(O_PATH) {
@@ -79,6 +83,7 @@ fn instantiate(inode: Rc<Inode>, flags: u32) -> Result<Rc<File>> {
     let ops: Box<dyn FileOps> = if inode.is_directory() {
         Box::new(Name)
     } else if inode.content().is_some() {
+        inode.ops().opened(&inode, flags)?;
         Box::new(Regular(inode.clone()))
     } else {
         inode.ops().open(&inode, flags)?
@@ -91,6 +96,7 @@ fn instantiate(inode: Rc<Inode>, flags: u32) -> Result<Rc<File>> {
 /// Called when the last descriptor of `file` has been closed.
 pub(super) fn closed(file: &File) {
     if !file.has_flag(O_PATH) {
+        file.inode.ops().closed(&file.inode, file.flags.get());
         locks::release(&file.inode, locks::Owner::description(file));
         locks::release(&file.inode, locks::Owner::flock(file));
         file.inode.notify(if file.allows(Direction::Write) {

@@ -32,6 +32,16 @@ pub trait FileSystem: Any {
         false
     }
 
+    /// Whether its files can have extended attributes.
+    fn keeps_attributes(&self) -> bool {
+        self.stores_files()
+    }
+
+    /// Whether every change fails with `EROFS`.
+    fn is_read_only(&self) -> bool {
+        false
+    }
+
     /// `inode` has lost its last name, though it may still be open.
     fn evict(&self, _inode: &Inode) {}
 }

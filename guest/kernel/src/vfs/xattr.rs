@@ -51,7 +51,7 @@ impl Inode {
     ) -> Result {
         let refusal = if wanted == W_OK { EPERM } else { ENODATA };
         ensure((1..=XATTR_NAME_MAX as usize).contains(&name.len()), ERANGE)?;
-        ensure(self.superblock.file_system.stores_files(), EOPNOTSUPP)?;
+        ensure(self.superblock.file_system.keeps_attributes(), EOPNOTSUPP)?;
         if name.starts_with(b"user.") {
             ensure(matches!(self.kind(), S_IFREG | S_IFDIR), refusal)?;
             return self.ensure_permitted(credentials, wanted);

@@ -10,19 +10,23 @@ pub fn filesystems() -> Vec<u8> {
 }
 
 pub fn mounts() -> Vec<u8> {
-    lines(|mount, path| format!("{0} {path} {0} rw 0 0\n", kind(mount)))
+    lines(|mount, path| format!("{0} {path} {0} {1} 0 0\n", kind(mount), mode(mount)))
 }
 
 pub fn mountinfo() -> Vec<u8> {
     lines(|mount, path| {
-        let (id, kind) = (mount.root.superblock.device, kind(mount));
+        let (id, kind, mode) = (mount.root.superblock.device, kind(mount), mode(mount));
         let parent = mount.mount_point.as_ref().map_or(id, |it| it.superblock.device);
-        format!("{id} {parent} 0:{id} / {path} rw - {kind} {kind} rw\n")
+        format!("{id} {parent} 0:{id} / {path} {mode} - {kind} {kind} {mode}\n")
     })
 }
 
 fn kind(mount: &Mount) -> &'static str {
     mount.root.superblock.file_system.name()
+}
+
+fn mode(mount: &Mount) -> &'static str {
+    if mount.root.superblock.file_system.is_read_only() { "ro" } else { "rw" }
 }
 
 fn lines(line: impl Fn(&Mount, &str) -> String) -> Vec<u8> {

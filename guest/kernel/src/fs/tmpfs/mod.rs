@@ -78,6 +78,11 @@ pub fn directory(superblock: &Rc<Superblock>, permissions: u32) -> Rc<Inode> {
     Inode::fresh(superblock, S_IFDIR | permissions, TmpfsDirectory::over(Nothing))
 }
 
+/// What makes a regular file of these pages, in any file system.
+pub fn file(pages: Pages) -> Box<dyn InodeOps> {
+    Box::new(TmpfsFile::new(pages))
+}
+
 /// A file that no directory holds, shown as a deleted `/{label}`.
 pub fn unnamed_file(label: &[u8]) -> Rc<Inode> {
     let metadata = Metadata { links: 0, ..Metadata::fresh(S_IFREG | 0o777) };

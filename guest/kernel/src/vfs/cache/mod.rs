@@ -152,19 +152,53 @@ impl<B: Backing> Cache<B> {
         self.take_out(range);
     }
 
-    /// Stores every page that has changed.
-    #[expect(dead_code, reason = "the disk has no need of it")]
+    /// The page at `index` if it is in RAM, which is about to get a change that the backing has already.
+    pub fn get_to_update(&self, index: u64) -> Option<Page> {
+        stream::forget(self.number(), index..index + 1);
+        self.get(index, false)
+    }
+
+    /// Stores every page that has changed. Mappings lose those, so that their next write is seen.
     pub fn flush(&self) -> Result {
         let mut next = 0;
         while let Some((run, (is_dirty, _))) = self.run_from(next) {
             next = run.end;
             if is_dirty {
+                self.withdraw(run.clone());
                 self.store(run)?;
             }
         }
-        let is_still = || self.mapped_as.get().is_some_and(mm::is_mapped_for_writing);
-        self.is_written_through.update(|was| was && is_still());
         Ok(())
+    }
+
+    /// Forgets every page that has not changed, since the backing may have.
+    pub fn discard(&self) {
+        stream::forget(self.number(), 0..u64::MAX);
+        self.withdraw(0..u64::MAX);
+        let mut next = 0;
+        while let Some((run, (is_dirty, _))) = self.run_from(next) {
+            next = run.end;
+            if !is_dirty {
+                self.take_out(run);
+            }
+        }
+    }
+
+    /// Takes the pages of `range` out of all mappings. Private copies of them stay.
+    pub fn withdraw(&self, range: Range<u64>) {
+        let Some(file) = self.mapped_as.get() else { return };
+        let mut pages = Vec::new();
+        self.visit(range.clone(), |_, page| {
+            pages.extend((!page.is_exclusive()).then(|| page.id()))
+        });
+        if !pages.is_empty() {
+            mm::withdraw(file, range, pages);
+        }
+    }
+
+    /// Keeps what `fetch` brings of `pages`, in place of [`Backing::fetch`].
+    pub fn fill(&self, pages: Range<u64>, fetch: impl FnOnce(Slot) -> Result<u64>) -> Result {
+        self.fetch_by(pages, true, fetch).map(drop)
     }
 
     fn number(&self) -> u64 {
@@ -180,12 +214,21 @@ impl<B: Backing> Cache<B> {
 
     /// Brings the first of `pages` to the start of a slot, unless it is a hole.
     fn fetch(&self, pages: Range<u64>, keeps: bool) -> Result<Option<Slot>> {
+        self.fetch_by(pages.clone(), keeps, |slot| self.backing.fetch(pages, slot))
+    }
+
+    fn fetch_by(
+        &self,
+        pages: Range<u64>,
+        keeps: bool,
+        fetch: impl FnOnce(Slot) -> Result<u64>,
+    ) -> Result<Option<Slot>> {
         if keeps {
             // Not later, or a changed page could leave RAM, and its older self take its place.
             let _ = evict::make_room(pages.end - pages.start);
         }
         let slot = stream::take_slot(self.number());
-        let pages = pages.start..pages.start + self.backing.fetch(pages, slot)?;
+        let pages = pages.start..pages.start + fetch(slot)?;
         if pages.is_empty() {
             return Ok(None);
         }
@@ -248,10 +291,8 @@ impl<B: Backing> Cache<B> {
 impl<B: Backing> Evictable for Cache<B> {
     fn evict(&self, first: u64, sweep: &mut Sweep) -> Option<u64> {
         let (mut run, (mut is_dirty, mut is_held)) = self.run_from(first)?;
-        if let Some(file) = self.mapped_as.get().filter(|_| is_held && sweep.takes_mapped) {
-            let mut pages = Vec::new();
-            self.visit(run.clone(), |_, page| pages.push(page.id()));
-            mm::withdraw(file, run.clone(), pages);
+        if is_held && sweep.takes_mapped {
+            self.withdraw(run.clone());
             (run, (is_dirty, is_held)) = self.run_from(first)?;
         }
         sweep.looked += run.end - run.start;

@@ -1,0 +1,83 @@
+//! Making, moving and removing names.
+
+use abi::volume::{Answer, Attributes, FileId};
+use rustix::fs::{self, AtFlags, FileType, OFlags, RenameFlags};
+use rustix::io::Errno;
+
+use crate::attributes::{file_mode, folder_mode, is_privileged, kind};
+use crate::server::Call;
+use crate::{Result, ensure, links};
+
+impl Call<'_> {
+    pub fn make_file(&mut self, permissions: u16) -> Result<Attributes> {
+        let place = self.root.locate(self.path)?;
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let make = || fs::openat(&place, place.name, flags, file_mode(permissions));
+        let file = self.quota.add_name(make)?;
+        let attributes = self.root.describe(&file)?;
+        self.files.get_or_open((self.volume, attributes.id), true, || Ok(file)).and(Ok(attributes))
+    }
+
+    pub fn make_folder(&mut self, permissions: u16) -> Result<Attributes> {
+        let place = self.root.locate(self.path)?;
+        self.quota.add_name(|| fs::mkdirat(&place, place.name, folder_mode(permissions)))?;
+        place.describe()
+    }
+
+    pub fn make_link(&mut self, target: &[u8]) -> Result<Attributes> {
+        let place = self.root.locate(self.path)?;
+        ensure(links::is_harmless(self.path, target), Errno::XDEV)?;
+        self.quota.add_name(|| fs::symlinkat(target, &place, place.name))?;
+        place.describe()
+    }
+
+    /// Both paths must be changeable, or a further name would open a repository's file to writes.
+    pub fn link(&mut self, id: FileId, to: &[u8]) -> Result<Answer> {
+        self.root.ensure_changeable(to)?;
+        let (old, new) = (self.root.locate(self.path)?, self.root.locate(to)?);
+        let before = old.describe()?;
+        ensure(before.id == id, Errno::STALE)?;
+        ensure(kind(&before) == FileType::RegularFile && !is_privileged(&before), Errno::PERM)?;
+        self.quota.add_name(|| fs::linkat(&old, old.name, &new, new.name, AtFlags::empty()))?;
+        Ok(Answer { attributes: new.describe()?, former: before.version, ..Answer::default() })
+    }
+
+    pub fn rename(&mut self, to: &[u8], replaces: bool, exchanges: bool) -> Result<Answer> {
+        self.root.ensure_changeable(to)?;
+        let (old, new) = (self.root.locate(self.path)?, self.root.locate(to)?);
+        let (moved, displaced) = (old.describe()?, new.describe().ok());
+        links::ensure_movable(self.root, self.path, to)?;
+        let rename = |flags| fs::renameat_with(&old, old.name, &new, new.name, flags);
+        if exchanges {
+            links::ensure_movable(self.root, to, self.path)?;
+            rename(RenameFlags::EXCHANGE)?;
+        } else if replaces {
+            rename(RenameFlags::empty())?;
+            displaced.filter(|it| it.id != moved.id).inspect(|it| self.forget(it));
+        } else {
+            match rename(RenameFlags::NOREPLACE) {
+                // NFS has no such flag.
+                Err(Errno::INVAL) if displaced.is_none() => rename(RenameFlags::empty()),
+                renamed => renamed,
+            }?;
+        }
+        // It has been done, whatever has become of the name since.
+        let attributes = new.describe().ok().filter(|it| it.id == moved.id).unwrap_or(moved);
+        Ok(Answer { attributes, former: moved.version, ..Answer::default() })
+    }
+
+    pub fn remove(&mut self, is_folder: bool) -> Result {
+        let place = self.root.locate(self.path)?;
+        let removed = place.describe()?;
+        let flags = if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        fs::unlinkat(&place, place.name, flags).map(|()| self.forget(&removed))
+    }
+
+    /// A file's room counts as free again, so no descriptor may keep it.
+    fn forget(&mut self, removed: &Attributes) {
+        self.quota.count_removal(removed);
+        if removed.links == 1 {
+            self.files.close((self.volume, removed.id));
+        }
+    }
+}
