@@ -164,3 +164,5 @@ def test_vite_reloads_in_a_browser_and_other_pages_are_kept_out(full, key):
         assert (done.stdout, done.returncode) == ("done\n", 0), done.stderr
         seen = set(box.files.read("/tmp/seen").split())
         assert seen - {"/", "/favicon.ico"} == {"/confirmed", "/own-form"}
+        # It is the server that has refused each page's eight tries, and not the browser.
+        assert server.logged().count('"status":403') >= 3 * 8

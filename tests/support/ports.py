@@ -77,8 +77,7 @@ def address_in(line):
 
 def call(address, line):
     client = socket.create_connection(address, timeout=60)
-    with contextlib.suppress(ConnectionError):
-        client.sendall(line.encode() + b"\n")
+    client.sendall(line.encode() + b"\n")
     return client
 
 

@@ -108,8 +108,8 @@ mod tests {
                 ("referer", referer),
             ];
             let given = all.into_iter().filter_map(|(name, value)| Some((name, value?)));
-            let headers =
-                given.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+            let headers = given
+                .map(|(name, value)| (name.parse().unwrap(), value.as_bytes().try_into().unwrap()));
             is_from_own_page(None, &headers.collect())
         };
         for site in [None, Some("same-site"), Some("cross-site")] {
