@@ -21,7 +21,7 @@ fn a_snapshots_pages_can_be_given_back_in_every_mode() {
             continue;
         }
         let mut sandbox = Sandbox::start_with(&full, Options::default().restore(mode)).unwrap();
-        take_steps(&mut sandbox, &["held", "trim", "held"]);
+        take_steps(&mut sandbox, &["held", "scrub", "trim", "held"]);
         take_steps(&mut sandbox.fork().unwrap(), &["held", "hold", "held"]);
         take_steps(&mut sandbox, &["hold", "held"]);
     }
@@ -33,7 +33,7 @@ fn any_order_of_use_discards_and_snapshots_leaves_every_copy_right() {
     let options = Options::default().memory(512 << 20);
     for mut sandbox in [start(options), pool.start(options).unwrap()] {
         for _ in 0..16 {
-            take_steps(&mut sandbox, &[random.choice(["hold", "trim"]).unwrap()]);
+            take_steps(&mut sandbox, &[random.choice(["hold", "scrub", "trim"]).unwrap()]);
             if random.bool() {
                 continue;
             }

@@ -33,6 +33,12 @@ pub fn trim() {
     memory::trim();
 }
 
+/// Frees some of each block, and clears them as for a snapshot.
+pub fn scrub() {
+    HELD.borrow_mut().retain(|page| page.id() % 8 != 1);
+    memory::scrub();
+}
+
 pub fn check_held() {
     for page in HELD.borrow().iter() {
         let mut mark = [0; 8];

@@ -111,6 +111,7 @@ fn check(job: u32, spawn: &Spawn, entropy: [u8; 32]) -> String {
         b"exhaustion" => memory::exhaustion(),
         b"hold" => discards::hold(),
         b"trim" => discards::trim(),
+        b"scrub" => discards::scrub(),
         b"held" => discards::check_held(),
         b"strings" => memory::strings(),
         name => hostile::misbehave(name, job, spawn),

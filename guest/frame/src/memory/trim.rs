@@ -1,8 +1,8 @@
 //! Giving free frames back to the host.
 //!
 //! A block that is wholly free goes with its header, so that the host can back it with a huge page
-//! again. What the host has discarded reads as zeros only from `zeros_from` on. Below that it stays
-//! stale, and is cleared when it is next used.
+//! again. What the host has discarded reads as zeros only from `zeros_from` on. Below that it becomes
+//! stale, even if it had been scrubbed, and is cleared when it is next used.
 
 use core::ops::Range;
 
@@ -28,8 +28,8 @@ impl Frames {
         let is_due = |&block: &u64| self.count_as_trimmed(header(block));
         discard(self.open_blocks().filter(is_due).flat_map(|block| {
             let Header { free, stale, .. } = header(block);
-            if block - RAM >= zeros_from {
-                stale.iter().for_each(|word| word.set(0));
+            for (stale, free) in stale.iter().zip(free) {
+                stale.set(if block - RAM >= zeros_from { 0 } else { free.get() });
             }
             let is_free = |index: &u64| free[*index as usize / 64].get() >> (index % 64) & 1 != 0;
             let frames = (0..BLOCK / PAGE).filter(is_free).map(move |index| block + index * PAGE);
