@@ -177,7 +177,8 @@ impl Disk {
 
     fn reserve(&mut self, pages: Range<usize>) -> io::Result<()> {
         self.hold(pages.clone())?;
-        self.allocate(FallocateFlags::KEEP_SIZE, pages)
+        // The file grows to match, since ext4 punches no hole past its end.
+        self.allocate(FallocateFlags::empty(), pages)
     }
 
     fn trim(&mut self, pages: Range<usize>) -> io::Result<()> {
