@@ -1,12 +1,12 @@
-//! Files that are larger than the sandbox's memory, beside the same on the host's file system.
+//! Files on a sandbox's disk and in its volumes, beside the same on the host's file system.
 
 use std::path::Path;
 use std::time::Duration;
 
-use thawbox::{Command, Options, Sandbox};
-use thawbox_benches::{default_template, or_in_trial, ours, peers, store};
+use thawbox::{Command, Options, Sandbox, Volume, VolumeMode};
+use thawbox_benches::{default_template, or_in_trial, ours, peers, store, template};
 
-use crate::table::{Samples, Table, scaled};
+use crate::table::{Samples, Table, interleave, scaled};
 
 const TURNS: usize = 5;
 const MEMORY: u64 = 256 << 20;
@@ -49,6 +49,45 @@ pub fn disk(table: &mut Table) {
         [ours, on_host(folder.path(), &steps)]
     };
     report(table, &steps, &Vec::from_iter((0..scaled(TURNS)).map(turn)));
+}
+
+pub fn volumes(table: &mut Table) {
+    let (mebibytes, names) = or_in_trial((2 << 10, 20_000), (8, 100));
+    let folder = tempfile::tempdir_in(store().path()).expect("the store can be written to");
+    let prepare = format!(
+        "mkdir small large; touch small/file; head -c {mebibytes}M /dev/zero >large/big
+        truncate -s 50G large/hole; git init -q large/repository; cd large/repository
+        for folder in $(seq {}); do mkdir $folder; (cd $folder; {SMALL_FILES} 20); done
+        sleep 1; git add .; git -c user.name=A -c user.email=a@example.org commit -qm all",
+        names / 20
+    );
+    peers::output(peers::process("sh", &["-ec", &prepare]).current_dir(&folder));
+    let template = template("git", |recipe| recipe.programs.push("git".into()));
+    let start = |name: &str| {
+        let volume = Volume::open(folder.path().join(name), ".", VolumeMode::ReadOnly);
+        let mounted = volume.and_then(|volume| template.with_volumes([volume]));
+        mounted.unwrap_or_else(|error| panic!("{error}"))
+    };
+    let (small, large) = (start("small"), start("large"));
+    let [few, many] = &mut [&small, &large].map(|it| {
+        move || ours::in_new_vm(it, Options::default(), &Command::new("true"), "").whole()
+    });
+    let [few, many] = interleave(20, 5, [few, many]);
+    let work = format!("`true`, new VM, with a volume of {names} files and 52 GiB");
+    table.compare((&work, &many), ("a volume of one file", &few), 1.1);
+
+    let read = "dd if=big of=/dev/null bs=1M";
+    let status = "cd repository; test -z \"$(git --no-optional-locks status --short)\"";
+    let steps = [
+        (format!("Read {mebibytes} MiB from a volume"), read.into(), Some(HALF_SPEED)),
+        ("`cksum` of the same".into(), "cksum big".into(), Some(HALF_SPEED)),
+        (format!("`git status` on {names} files in a volume, new VM"), status.into(), Some(3.0)),
+    ];
+    let turn = |_| {
+        let sandbox = Sandbox::start(&large).unwrap_or_else(|error| panic!("{error}"));
+        [in_sandbox(sandbox, &steps), on_host(&folder.path().join("large"), &steps)]
+    };
+    report(table, &steps, &Vec::from_iter((0..scaled(2 * TURNS)).map(turn)));
 }
 
 fn in_sandbox(mut sandbox: Sandbox, steps: &[Step]) -> Vec<Duration> {

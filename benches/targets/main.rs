@@ -57,6 +57,7 @@ const PARTS: &[Part] = &[
     ("computation", programs::computation),
     ("scaling", programs::scaling),
     ("disk", files::disk),
+    ("volumes", files::volumes),
     ("limits", limits::limits),
     ("images", images::images),
     ("tools", tools::tools),

@@ -44,6 +44,9 @@ pub struct CreateArguments {
     /// The most that its files may take [default: the template's, usually 10G]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     disk: Option<u64>,
+    /// Mount one of the server's volumes
+    #[arg(short, long, value_name = "NAME:GUEST", value_parser = mount)]
+    volume: Vec<serde_json::Value>,
     /// Set a variable for every command
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = values::text_variable)]
     env: Vec<(String, String)>,
@@ -117,6 +120,13 @@ pub struct KillArguments {
     server: Server,
 }
 
+fn mount(text: &str) -> Result<serde_json::Value, &'static str> {
+    let parts = text.split_once(':').filter(|(_, path)| !path.is_empty() && !path.contains(':'));
+    let (name, path) =
+        parts.ok_or("write NAME:GUEST, such as data:/data; the server sets the mode")?;
+    Ok(json!({"name": name, "path": path}))
+}
+
 /// Prints the new sandbox's id.
 pub fn create(arguments: CreateArguments) -> Result<u8> {
     let no_end = || Error::InvalidInput("a lasting sandbox needs a --timeout above 0".into());
@@ -125,6 +135,7 @@ pub fn create(arguments: CreateArguments) -> Result<u8> {
         "timeout": arguments.timeout.0.ok_or_else(no_end)?.as_secs_f64().ceil() as u64,
         "memoryMB": arguments.memory.map(|bytes| bytes.div_ceil(1 << 20)),
         "diskSizeMB": arguments.disk.map(|bytes| bytes.div_ceil(1 << 20)),
+        "volumeMounts": arguments.volume,
         "envVars": BTreeMap::from_iter(arguments.env),
     });
     let client = arguments.server.client()?;

@@ -11,6 +11,7 @@ use crate::image::ImageOptions;
 use crate::policy::PolicyOption;
 use crate::progress::Meter;
 use crate::values::{self, Ends, Limit};
+use crate::volumes::VolumeOption;
 use crate::workers;
 
 #[derive(clap::Args)]
@@ -50,6 +51,8 @@ pub struct SandboxOptions {
     /// Copy a file or folder in before the command
     #[arg(long, value_name = "HOST:GUEST", value_parser = values::inward())]
     pub copy_in: Vec<Ends>,
+    #[command(flatten)]
+    pub volumes: VolumeOption,
     /// Leave what matches out of the copies
     #[arg(long, value_name = "GLOB")]
     pub exclude: Vec<String>,
@@ -61,7 +64,12 @@ pub struct SandboxOptions {
 }
 
 impl SandboxOptions {
+    /// The template, with the volumes.
     pub fn open_template(&self) -> Result<Template> {
+        self.volumes.add_to(self.open_stored()?, self.workdir())
+    }
+
+    fn open_stored(&self) -> Result<Template> {
         let store = workers::store()?;
         let Some(image) = &self.image else {
             let mut meter = Meter::new(&self.template);

@@ -10,6 +10,7 @@ use crate::client::key_from_env;
 use crate::console::print;
 use crate::policy::{self, PolicyOption};
 use crate::values::{self, Limit};
+use crate::volumes::OfferOption;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,6 +28,8 @@ pub struct Arguments {
     node: String,
     #[command(flatten)]
     policy: PolicyOption,
+    #[command(flatten)]
+    volumes: OfferOption,
     /// The most sandboxes that run at once; further requests get 429
     #[arg(long, value_name = "N", default_value_t = 128)]
     max_sandboxes: usize,
@@ -72,6 +75,7 @@ pub fn serve(arguments: Arguments) -> Result<u8> {
         store: Store::from_env()?,
         worker: crate::workers::this_program()?,
         tools: tools.clone(),
+        volumes: arguments.volumes.open()?,
         max_sandboxes: arguments.max_sandboxes,
         max_stored: arguments.max_stored,
         max_memory: arguments.max_memory,

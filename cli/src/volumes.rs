@@ -12,6 +12,9 @@ use crate::console::say;
 const USAGE: &str = "write HOST:GUEST[:MODE], such as data:/data or .:/sandbox:rw; \
                      the modes are ro, overlay and rw";
 
+const OFFER_USAGE: &str = "write HOST:NAME[:MODE], such as /srv/data:data or ./out:results:rw; \
+                           the modes are ro, overlay and rw";
+
 #[derive(clap::Args)]
 pub struct VolumeOption {
     /// Mount a folder or file of the host; MODE is ro (the default), overlay or rw
@@ -19,10 +22,22 @@ pub struct VolumeOption {
         short = 'v',
         long = "volume",
         value_name = "HOST:GUEST[:MODE]",
-        value_parser = OsStringValueParser::new().try_map(|text| parse(&text).ok_or(USAGE)),
-        conflicts_with = "remote"
+        value_parser = OsStringValueParser::new().try_map(|text| parse(&text).ok_or(USAGE))
     )]
     volumes: Vec<Named>,
+}
+
+/// The volumes that a server offers.
+#[derive(clap::Args)]
+pub struct OfferOption {
+    /// Offer clients a folder of the host as the volume NAME; MODE is ro (the default), overlay or rw
+    #[arg(
+        short = 'v',
+        long = "volume",
+        value_name = "HOST:NAME[:MODE]",
+        value_parser = OsStringValueParser::new().try_map(|text| parse(&text).ok_or(OFFER_USAGE))
+    )]
+    offers: Vec<Named>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +66,16 @@ impl VolumeOption {
             );
         }
         Ok(template)
+    }
+}
+
+impl OfferOption {
+    /// Each volume with its name.
+    pub fn open(&self) -> Result<Vec<(String, Volume)>> {
+        let open = |Named { host, guest: name, mode }: &Named| {
+            Ok((name.to_string_lossy().into(), Volume::open(host, name, *mode)?))
+        };
+        self.offers.iter().map(open).collect()
     }
 }
 

@@ -1,5 +1,7 @@
 //! The engine's errors as exceptions.
 
+use std::io::ErrorKind;
+
 use pyo3::exceptions::{PyException, PyOSError, PyValueError};
 use pyo3::{PyErr, create_exception};
 
@@ -19,7 +21,12 @@ pub fn raise(error: thawbox::Error) -> PyErr {
         thawbox::Error::GuestFile { path, cause } => {
             let reason = cause.to_string();
             let reason = reason.split(" (os error").next().unwrap_or_default();
-            PyOSError::new_err((cause.raw_os_error(), format!("{reason} in the sandbox"), path))
+            let remedy = match cause.kind() {
+                ErrorKind::StorageFull => " (the `disk` argument raises its limit)",
+                _ => "",
+            };
+            let text = format!("{reason} in the sandbox{remedy}");
+            PyOSError::new_err((cause.raw_os_error(), text, path))
         }
         other => Error::new_err(other.to_string()),
     }

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use thawbox::Store;
+use thawbox::{Store, Volume, VolumeMode};
 
 use crate::error::raise;
 use crate::owned::Owned;
@@ -46,6 +47,18 @@ impl Template {
         let store = store.worker(worker);
         let template = py.detach(|| store.open(name, &mut |_| {})).map_err(raise)?;
         Ok(Self::new(template, store))
+    }
+
+    /// The same with these volumes, each a path on the host, one in the guest, and a mode.
+    fn with_volumes(&self, volumes: Vec<(PathBuf, PathBuf, String)>) -> PyResult<Self> {
+        let open = |(host, guest, mode): (PathBuf, PathBuf, String)| {
+            let unknown =
+                || format!("a volume's mode is 'ro', 'overlay' or 'rw', and not {mode:?}");
+            let mode = VolumeMode::named(&mode).ok_or_else(|| PyValueError::new_err(unknown()))?;
+            Volume::open(host, guest, mode).map_err(raise)
+        };
+        let volumes = volumes.into_iter().map(open).collect::<PyResult<Vec<_>>>()?;
+        Ok(Self::new(self.inner.get()?.with_volumes(volumes).map_err(raise)?, self.store.clone()))
     }
 
     fn name(&self) -> PyResult<String> {

@@ -12,6 +12,7 @@ from ._pool import Pool
 from ._sandbox import Sandbox
 from ._template import Template
 from ._tools import Refusal, Tool
+from ._volume import Volume
 
 __version__ = VERSION
 
@@ -27,4 +28,5 @@ __all__ = [
     "Stats",
     "Template",
     "Tool",
+    "Volume",
 ]

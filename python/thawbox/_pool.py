@@ -17,6 +17,7 @@ from ._sandbox import Sandbox
 from ._template import Template, opened
 from ._threads import in_thread
 from ._tools import Tools, gather
+from ._volume import Volume, mounted
 
 # How many jobs `map` takes ahead for each sandbox, so that a slow one holds up few others.
 _AHEAD = 16
@@ -50,6 +51,7 @@ class Pool(Runner):
         *,
         memory: int | str | None = None,
         disk: int | str | None = None,
+        volumes: Iterable[Volume] = (),
         tools: Tools | None = None,
         policy: StrPath | None = None,
         jail: bool | None = None,
@@ -58,8 +60,8 @@ class Pool(Runner):
         if self.size < 1:
             raise ValueError("a pool needs room for at least one sandbox")
         workers, granted = workers_for(jail, may_share=False), gather(tools, policy)
-        sizes = _size(memory), _size(disk)
-        self._inner = _native.Pool(opened(template), self.size, sizes, workers, granted)
+        source, sizes = mounted(opened(template), volumes), (_size(memory), _size(disk))
+        self._inner = _native.Pool(source, self.size, sizes, workers, granted)
         self._tools = granted
         self._threads = ThreadPoolExecutor(self.size, "thawbox")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from . import _native
 from ._command import workers_for
@@ -11,6 +11,7 @@ from ._runner import Runner
 from ._template import Template, opened
 from ._threads import in_thread
 from ._tools import Tools, gather
+from ._volume import Volume, mounted
 
 
 class Sandbox(Runner):
@@ -28,11 +29,12 @@ class Sandbox(Runner):
         *,
         memory: int | str | None = None,
         disk: int | str | None = None,
+        volumes: Iterable[Volume] = (),
         tools: Tools | None = None,
         policy: StrPath | None = None,
         jail: bool | None = None,
     ):
-        source, granted = opened(template), gather(tools, policy)
+        source, granted = mounted(opened(template), volumes), gather(tools, policy)
         self._tools = granted
         workers = workers_for(jail, may_share=granted is None)
         self._inner = _native.Sandbox(source, (size(memory), size(disk)), workers, granted)

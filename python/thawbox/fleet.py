@@ -29,6 +29,7 @@ from ._native import Error
 from ._pool import Pool
 from ._template import Template
 from ._tools import Tools, gather
+from ._volume import Volume
 
 try:
     import ray
@@ -51,8 +52,8 @@ class Fleet:
     """Pools of one template on the nodes of the Ray cluster that this process is connected to.
 
     `template` is a URL, which each node pulls once, or a name in each node's store. `policy` is a
-    path on each node, and each node has its own copy of `tools`. Their rates hold for the whole
-    fleet.
+    path on each node, as is a volume's `host`. Each node has its own copy of `tools`. Their rates
+    hold for the whole fleet.
 
     A batch that is lost with its node is run again, unless its jobs can call tools: they may have
     done so already. Those jobs then get the outcome "error". Pass `retries` to decide otherwise.
@@ -66,6 +67,7 @@ class Fleet:
         *,
         memory: int | str | None = None,
         disk: int | str | None = None,
+        volumes: Iterable[Volume] = (),
         tools: Tools | None = None,
         policy: StrPath | None = None,
         retries: int | None = None,
@@ -75,7 +77,14 @@ class Fleet:
         has_tools = bool(tools) or policy is not None
         self.retries = (0 if has_tools else _RETRIES) if retries is None else retries
         self.start_timeout = start_timeout
-        options = {"memory": memory, "disk": disk, "tools": tools, "policy": policy, "jail": jail}
+        options: dict[str, Any] = {
+            "memory": memory,
+            "disk": disk,
+            "tools": tools,
+            "policy": policy,
+            "jail": jail,
+        }
+        options["volumes"] = list(volumes)
         if not ray.is_initialized():
             ray.init()
         roster = ray.remote(_Roster).options(num_cpus=0, scheduling_strategy=_here())

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use thawbox::{Error, Result, Store, Tools};
+use thawbox::{Error, Result, Store, Tools, Volume};
 
 /// Choices for [`Server::bind`](crate::Server::bind).
 pub struct Config {
@@ -22,6 +22,8 @@ pub struct Config {
     pub worker: PathBuf,
     /// What every sandbox is granted.
     pub tools: Option<Tools>,
+    /// The host's folders that clients can have mounted, each with the name that they ask for.
+    pub volumes: Vec<(String, Volume)>,
     /// The most sandboxes that run at once, one-shot runs included.
     pub max_sandboxes: usize,
     /// The most paused sandboxes, and the most snapshots.

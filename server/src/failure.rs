@@ -109,6 +109,7 @@ impl From<Error> for Failure {
             Error::UnknownTemplate(_) => StatusCode::NOT_FOUND,
             Error::InvalidName(_)
             | Error::InvalidInput(_)
+            | Error::Volume(_)
             | Error::ProgramNotFound { .. }
             | Error::ProgramNotRunnable { .. } => StatusCode::BAD_REQUEST,
             Error::Busy => StatusCode::TOO_MANY_REQUESTS,

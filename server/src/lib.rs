@@ -26,6 +26,7 @@ mod signals;
 mod spool;
 mod stream;
 mod totals;
+mod volumes;
 
 pub use config::Config;
 pub use lasting::collect_garbage;

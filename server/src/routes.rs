@@ -25,6 +25,8 @@ pub struct Routes {
     /// What a sandbox's token opens.
     agent: Table,
     interpreter: Table,
+    /// What a volume's token opens, which its routes check.
+    volume: Table,
 }
 
 /// The log's name for a route: one of a fixed set, which no client can add to.
@@ -35,9 +37,10 @@ impl Routes {
     pub fn new(service: Arc<Service>) -> Self {
         let api = e2b::api().merge(oneshot::routes()).route("/metrics", get(metrics));
         let api = api.route(ports::tunnel::ROUTE, get(ports::tunnel::open));
-        let [api, agent, interpreter] = [api, e2b::agent(), e2b::interpreter()]
-            .map(|router| Table::new(router.with_state(service.clone())));
-        Self { service, api, agent, interpreter }
+        let [api, agent, interpreter, volume] =
+            [api, e2b::agent(), e2b::interpreter(), e2b::volume()]
+                .map(|router| Table::new(router.with_state(service.clone())));
+        Self { service, api, agent, interpreter, volume }
     }
 
     pub async fn answer(&self, request: Request, peer: &Peer) -> Response {
@@ -90,6 +93,8 @@ impl Routes {
         } else if path == "/files" {
             let sandbox = e2b::transfer::signer(&self.service, request.method(), request.uri())?;
             self.enter(sandbox, e2b::AGENT_PORT, request).await
+        } else if path.starts_with(e2b::volume_files::PREFIX) {
+            Ok(self.volume.answer(request).await)
         } else if path == "/health" {
             Ok(named("/health", StatusCode::NO_CONTENT.into_response()))
         } else {

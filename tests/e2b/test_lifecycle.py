@@ -129,4 +129,4 @@ def test_what_is_missing_or_unsupported_is_named(server):
         Sandbox.create(timeout=10**6)
     with pytest.raises(e2b.AuthenticationException):
         Sandbox.create(api_key="e2b_" + "0" * 40)
-    assert b"does not support GET /volumes" in server.ask("/volumes").body
+    assert b"does not support GET /teams" in server.ask("/teams").body

@@ -181,6 +181,7 @@ def test_a_disk_comes_through_a_pause_a_fork_and_a_restart():
         box.commands.run("head -c 60M /dev/urandom | tee big | cksum >sum")
         (copy,) = box.fork(count=1)
         box.pause()
+        copy.pause()
     with Server(node=first.node):
         for resumed in (Sandbox.connect(it.sandbox_id) for it in (box, copy)):
             assert resumed.commands.run(check).stdout.strip() == "80M"

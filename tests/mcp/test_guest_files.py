@@ -15,9 +15,12 @@ STATE = "stat -c '%U %a %s' data; cat data; df --output=used . | tail -n 1"
 
 
 def test_a_write_that_does_not_fit_leaves_the_old_file(server, tmp_path):
-    name = thawbox("create", "-m", "64M").out.strip()
+    name = thawbox("create", "--disk", "64M").out.strip()
     with Sandbox.connect(name) as box:
         box.files.write("data", "old\n")
+        box.commands.run("head -c 20M /dev/zero >ballast")
+        full = box.commands.run("cat /dev/zero >more; rm more")
+        assert "64M of disk" in full.stderr and "diskSizeMB" in full.stderr
         before = box.commands.run(STATE).stdout
         with pytest.raises(e2b.SandboxException):
             box.files.write("data", bytes(52 << 20))
@@ -43,7 +46,7 @@ def test_so_does_one_from_python(tmp_path):
             box.write("data", bytes(52 << 20))
         box.run("head -c 1M /dev/zero >/tmp/ballast").check()
         (tmp_path / "data").write_bytes(bytes(31 << 20))
-        with pytest.raises(OSError, match="No space.*--disk"):
+        with pytest.raises(OSError, match="No space.*`disk`"):
             box.copy_in(tmp_path)
         assert box.run(f"ls; {STATE}").stdout == before
 
@@ -117,3 +120,15 @@ def test_cells_and_commands_change_each_others_files(server, full):
                 box.commands.run(command, user=user, cwd="/home/user")
         box.commands.run("chmod u+s o.txt")
         assert cell("print(os.stat('o.txt').st_uid)") != "0\n"
+
+
+def test_a_model_is_told_of_volumes_and_works_in_them(tmp_path):
+    async def main():
+        async with connect("-v", f"{tmp_path}:/project:rw") as session:
+            told = session.greeting.instructions
+            assert f"{tmp_path} at /project" in told and "real files" in told
+            await text(session, "write_file", sandbox="s", path="/project/a", content="one\n")
+            await text(session, "run_command", command="echo two >>/project/a")
+
+    asyncio.run(main())
+    assert (tmp_path / "a").read_text() == "one\ntwo\n"

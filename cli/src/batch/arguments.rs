@@ -22,7 +22,7 @@ pub struct Arguments {
     #[command(flatten)]
     pub sandbox: SandboxOptions,
     /// Run on this `thawbox serve`, with the key in $THAWBOX_API_KEY; paths to copy are this host's
-    #[arg(long, value_name = "URL", conflicts_with_all = ["policy", "image", "restore"])]
+    #[arg(long, value_name = "URL", conflicts_with_all = ["policy", "volumes", "image", "restore"])]
     pub remote: Option<String>,
     /// The most that each line collects
     #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = values::size)]

@@ -10,7 +10,6 @@ use super::research::ResearchOptions;
 use crate::sandbox::SandboxOptions;
 use crate::stdio::terminal;
 use crate::values::{self, Ends, Limit};
-use crate::volumes::VolumeOption;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,11 +24,9 @@ pub struct Arguments {
 pub struct RunOptions {
     #[command(flatten)]
     pub sandbox: SandboxOptions,
-    #[command(flatten)]
-    pub volumes: VolumeOption,
     /// Run on this `thawbox serve`, with the key in $THAWBOX_API_KEY; paths to copy are this host's
     #[arg(long, value_name = "URL", conflicts_with_all = [
-        "policy", "image", "restore", "snapshot", "strace", "fault_trace", "working_set",
+        "policy", "volumes", "image", "restore", "snapshot", "strace", "fault_trace", "working_set",
     ])]
     pub remote: Option<String>,
     /// Give the command a terminal, as for an interactive shell

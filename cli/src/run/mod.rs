@@ -73,8 +73,7 @@ fn execute(
     options.snapshot.as_deref().map_or(Ok(()), Store::check_name)?;
     let workers = start_worker(options)?;
     let tools = options.sandbox.policy.load()?;
-    let template = options.sandbox.open_template()?;
-    let mut template = options.volumes.add_to(template, options.sandbox.workdir())?;
+    let mut template = options.sandbox.open_template()?;
     if let Some(workers) = &workers {
         template = template.in_workers(workers);
     }
@@ -130,7 +129,7 @@ fn start_worker(options: &RunOptions) -> Result<Option<Workers>> {
     }
     let workers = Workers::new(workers::this_program()?);
     // A worker's jail depends on the volumes, which are not open yet.
-    if options.volumes.is_empty() {
+    if options.sandbox.volumes.is_empty() {
         Store::from_env()?.start_early(&workers, options.sandbox.restore);
     }
     Ok(Some(workers))

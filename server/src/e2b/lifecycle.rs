@@ -17,6 +17,7 @@ use crate::guest::Variables;
 use crate::lasting::Lasting;
 use crate::request::{App, Id, Json};
 use crate::service::{NewSandbox, Service, untagged};
+use crate::volumes::Mount;
 
 const DEFAULT_TIMEOUT: u64 = 300;
 const MAX_FORKS: usize = 100;
@@ -46,7 +47,7 @@ pub struct Create {
     network: Option<BTreeMap<String, Value>>,
     mcp: Option<Value>,
     iam: Option<Value>,
-    volume_mounts: Option<Value>,
+    volume_mounts: Option<Vec<Mount>>,
 }
 
 #[derive(Deserialize)]
@@ -85,11 +86,6 @@ impl Create {
             ),
             (self.mcp.as_ref().is_some_and(|it| !it.is_null()), "`mcp`", policy),
             (is_given(&self.iam), "`iam`", policy),
-            (
-                is_given(&self.volume_mounts),
-                "volumes",
-                "upload files, or build them into a template",
-            ),
         ];
         if let Some((_, what, instead)) = refusals.iter().find(|(applies, ..)| *applies) {
             return Err(Failure::unsupported(what, instead));
@@ -121,6 +117,7 @@ pub async fn create(State(service): App, domain: Domain, Json(create): Json<Crea
         timeout: create.timeout.map_or(usual, Duration::from_secs),
         memory: create.memory.map(|mebibytes| u64::from(mebibytes) << 20),
         disk: create.disk.map(|mebibytes| u64::from(mebibytes) << 20),
+        volumes: create.volume_mounts.unwrap_or_default(),
         metadata: create.metadata.unwrap_or_default(),
         env: create.env_vars.unwrap_or_default(),
         auto_pause: create.auto_pause.unwrap_or_default(),

@@ -49,6 +49,7 @@ fn details(sandbox: &Lasting, record: &Record, mut start: Value) -> Value {
         "memoryMB": record.memory >> 20,
         "diskSizeMB": record.room() >> 20,
         "metadata": record.metadata,
+        "volumeMounts": record.volumes,
         "lifecycle": {"autoResume": record.auto_resume, "onTimeout": if record.auto_pause { "pause" } else { "kill" }},
     });
     if let (Some(fields), Value::Object(more)) = (start.as_object_mut(), more) {

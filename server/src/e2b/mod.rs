@@ -8,6 +8,8 @@ mod lifecycle;
 mod listing;
 mod process;
 pub mod transfer;
+pub mod volume_files;
+mod volumes;
 mod watch;
 
 use std::sync::Arc;
@@ -39,6 +41,8 @@ pub fn api() -> Router<Arc<Service>> {
         .route("/sandboxes/{id}/fork", post(life::fork))
         .route("/sandboxes/{id}/snapshots", post(life::snapshot))
         .route("/sandboxes/{id}/metrics", get(listing::metrics))
+        .route("/volumes", get(volumes::list).post(volumes::refuse))
+        .route("/volumes/{id}", get(volumes::info).delete(volumes::refuse))
         .route("/snapshots", get(listing::snapshots))
         .route("/templates/{id}", delete(life::remove_snapshot))
 }
@@ -66,6 +70,18 @@ pub fn agent() -> Router<Arc<Service>> {
         .route("/files", get(transfer::download).post(transfer::upload))
         .route("/health", get(StatusCode::NO_CONTENT))
         // An upload counts its own bytes.
+        .layer(DefaultBodyLimit::disable())
+}
+
+pub fn volume() -> Router<Arc<Service>> {
+    use volume_files as files;
+    Router::new()
+        .route(
+            "/volumecontent/{id}/path",
+            get(files::stat).patch(files::change).delete(files::remove),
+        )
+        .route("/volumecontent/{id}/dir", get(files::list).post(files::make_folder))
+        .route("/volumecontent/{id}/file", get(files::read).put(files::write))
         .layer(DefaultBodyLimit::disable())
 }
 

@@ -1,7 +1,7 @@
 //! `/files`: whole files in and out, and the signed URLs for that.
 
 use std::io::{self, ErrorKind, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -24,7 +24,7 @@ use tokio::time::timeout;
 use super::extract::AsUser;
 use crate::auth;
 use crate::failure::{Failure, Result};
-use crate::guest::Account;
+use crate::guest::{Account, Guest};
 use crate::lasting::Lasting;
 use crate::request::{self, Query, STALL_TIMEOUT};
 use crate::service::Service;
@@ -71,10 +71,18 @@ pub async fn download(
     AsUser(guest, user): AsUser,
     Query(target): Query<Target>,
 ) -> Result<Response> {
-    let path = user.resolve(&target.path.ok_or_else(no_path)?);
+    respond_with_file(guest, user.resolve(&target.path.ok_or_else(no_path)?), ()).await
+}
+
+/// `held` is dropped once the file has been sent.
+pub async fn respond_with_file(
+    guest: Arc<Guest>,
+    path: PathBuf,
+    held: impl Send + 'static,
+) -> Result<Response> {
     let ((announce, size), (pieces, receiver)) = (oneshot::channel(), mpsc::channel(4));
     let sending = tokio::spawn(async move {
-        let _turn = guest.transfers.acquire().await;
+        let (_turn, _held) = (guest.transfers.acquire().await, held);
         guest.call(move |_, view| send(view, &path, announce, &pieces)).await
     });
     let Ok(size) = size.await else {

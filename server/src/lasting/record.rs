@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::guest::{GuestState, Variables};
+use crate::volumes::Mount;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
@@ -19,6 +20,9 @@ pub struct Record {
     /// A sandbox of the first release has none, and keeps its files in memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub disk: Option<u64>,
+    /// They are granted again, by name, when it is resumed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<Mount>,
     pub started_at: SystemTime,
     /// While it runs, when its time is up.
     pub end_at: SystemTime,

@@ -2,6 +2,7 @@
 
 use rmcp::model::{Tool, ToolAnnotations};
 use serde_json::{Map, Value, json};
+use thawbox::VolumeMode;
 
 use super::McpConfig;
 use crate::guest::Language;
@@ -12,6 +13,15 @@ pub fn instructions(config: &McpConfig) -> String {
          `sandbox` gets a fresh one, which is destroyed afterwards. Calls with the same `sandbox` \
          name share files, variables and background processes.",
     );
+    for volume in config.pool.template().volumes() {
+        let (host, guest) = (volume.host().display(), volume.guest().display());
+        let writes = match volume.mode() {
+            VolumeMode::ReadOnly => "It is read-only",
+            VolumeMode::Overlay => "Changes there stay in the sandbox",
+            VolumeMode::ReadWrite => "Changes there are made to the user's real files",
+        };
+        text += &format!(" As an exception, each sees the user's {host} at {guest}. {writes}.");
+    }
     for source in config.copy_in.items() {
         text += &format!(
             " Each starts with a copy of {} at {}.",

@@ -13,6 +13,7 @@ use crate::admission::Permit;
 use crate::failure::{Failure, Result};
 use crate::guest::{Guest, GuestState, Variables};
 use crate::lasting::{Lasting, Record, Running, Snapshot};
+use crate::volumes::Mount;
 use crate::{lock, random};
 
 /// With no limit on timeouts, times must still fit a date.
@@ -24,6 +25,7 @@ pub struct NewSandbox {
     pub timeout: Duration,
     pub memory: Option<u64>,
     pub disk: Option<u64>,
+    pub volumes: Vec<Mount>,
     pub metadata: BTreeMap<String, String>,
     pub env: Variables,
     pub auto_pause: bool,
@@ -48,6 +50,7 @@ impl Service {
             env: inherited.into_iter().chain(wanted.env).collect(),
             memory,
             disk: Some(disk),
+            volumes: wanted.volumes,
             started_at: SystemTime::now(),
             end_at,
             timeout: wanted.timeout,
@@ -58,8 +61,11 @@ impl Service {
             is_interrupted: false,
             state: GuestState::default(),
         };
-        let options = Options::default().warm(true);
-        let sandbox = pool.start(options.memory(memory).disk(disk))?;
+        let options = Options::default().warm(true).memory(memory).disk(disk);
+        let sandbox = match record.volumes.is_empty() {
+            true => pool.start(options)?,
+            false => self.start_with_tools(pool.template(), options, &record.volumes)?,
+        };
         let running = adopt(sandbox, settings, &record, state, permit)?;
         self.metrics.note("created", &record.id);
         Ok(self.sandboxes.add(record, Some(running)))
@@ -139,8 +145,30 @@ impl Service {
         Ok((0..count).map(|_| copy()).collect())
     }
 
-    /// Starts a sandbox from a template of its own. It needs no pool, and shares workers and the
-    /// pages that it has never changed with the others.
+    /// Starts a sandbox that needs no pool. It shares the pages that it has never changed with the
+    /// others, and workers with those that have the same volumes.
+    pub fn start_unpooled(
+        &self,
+        template: &Template,
+        options: Options,
+        mounts: &[Mount],
+    ) -> Result<Sandbox> {
+        let template = self.volumes.mount(template, mounts)?.in_workers(&self.workers);
+        Ok(Sandbox::start_with(&template, options.share_memory(true))?)
+    }
+
+    fn start_with_tools(
+        &self,
+        template: &Template,
+        options: Options,
+        mounts: &[Mount],
+    ) -> Result<Sandbox> {
+        let mut sandbox = self.start_unpooled(template, options, mounts)?;
+        self.config.tools.iter().try_for_each(|tools| sandbox.grant(tools))?;
+        Ok(sandbox)
+    }
+
+    /// Starts a sandbox from a template of its own.
     pub(super) fn start_copy(
         &self,
         template: &Template,
@@ -148,9 +176,8 @@ impl Service {
         state: GuestState,
         permit: Permit,
     ) -> Result<Running> {
-        let options = Options::default().memory(record.memory).share_memory(true);
-        let mut sandbox = Sandbox::start_with(&template.in_workers(&self.workers), options)?;
-        self.config.tools.iter().try_for_each(|tools| sandbox.grant(tools))?;
+        let options = Options::default().memory(record.memory);
+        let sandbox = self.start_with_tools(template, options, &record.volumes)?;
         adopt(sandbox, template.settings(), record, state, permit)
     }
 

@@ -18,6 +18,7 @@ use crate::metrics::Metrics;
 use crate::pools::Pools;
 use crate::spool::Spools;
 use crate::totals::Totals;
+use crate::volumes::Volumes;
 use crate::{Config, lock};
 
 /// How late a sandbox's timeout can be noticed.
@@ -41,7 +42,8 @@ pub struct Service {
     pub paused: RecordStore<Record>,
     pub snapshots: RecordStore<Snapshot>,
     pub snapshot_pools: Pools,
-    /// For sandboxes that were resumed or forked.
+    pub volumes: Volumes,
+    /// For sandboxes that were resumed or forked, or have volumes.
     pub workers: Workers,
     /// Held while a snapshot's template and record may not agree.
     pub naming: Mutex<()>,
@@ -67,6 +69,7 @@ impl Service {
             sandboxes,
             paused,
             snapshot_pools: Pools::new(&config, snapshots.store.clone(), &totals.group),
+            volumes: Volumes::new(&config.volumes)?,
             workers: Workers::in_group(&config.worker, &totals.group),
             totals,
             snapshots,
