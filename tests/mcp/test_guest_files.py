@@ -41,10 +41,10 @@ def test_so_does_one_from_python(tmp_path):
     (tmp_path / "data").write_bytes(bytes(52 << 20))
     with package.Sandbox(disk="32M") as box:
         box.write("data", "old\n")
+        box.run("head -c 1M /dev/zero >/tmp/ballast").check()
         before = box.run(f"ls; {STATE}").check().stdout
         with pytest.raises(OSError, match="No space"):
             box.write("data", bytes(52 << 20))
-        box.run("head -c 1M /dev/zero >/tmp/ballast").check()
         (tmp_path / "data").write_bytes(bytes(31 << 20))
         with pytest.raises(OSError, match="No space.*`disk`"):
             box.copy_in(tmp_path)
