@@ -18,7 +18,7 @@ const TICK: i64 = SECOND / 50;
 /// That of FAT, and more than that of any other file system which keeps no fractions.
 const COARSE_TICK: i64 = 2 * SECOND;
 
-const SECTOR: u64 = 512;
+pub const SECTOR: u64 = 512;
 
 /// Those of `name` in a folder, or with no name those of the descriptor. `home` is the root's device.
 pub fn of(at: impl AsFd, name: &[u8], home: u64) -> Result<Attributes> {

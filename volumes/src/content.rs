@@ -29,6 +29,8 @@ impl Call<'_> {
         }
         let file = self.files.get_or_open(key, writes, || root.open_file(path, id, writes))?;
         let answer = read(root, file, 0, into)?;
+        // On overlayfs, opening it for writing makes it another file.
+        ensure(answer.attributes.id == id, Errno::STALE)?;
         ensure(!writes || !is_privileged(&answer.attributes), Errno::PERM).and(Ok(answer))
     }
 

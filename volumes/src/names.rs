@@ -13,22 +13,21 @@ impl Call<'_> {
         let place = self.root.locate(self.path)?;
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let make = || fs::openat(&place, place.name, flags, file_mode(permissions));
-        let file = self.quota.add_name(make)?;
+        let (file, _) = self.quota.add_name(&place, make)?;
         let attributes = self.root.describe(&file)?;
         self.files.get_or_open((self.volume, attributes.id), true, || Ok(file)).and(Ok(attributes))
     }
 
     pub fn make_folder(&mut self, permissions: u16) -> Result<Attributes> {
         let place = self.root.locate(self.path)?;
-        self.quota.add_name(|| fs::mkdirat(&place, place.name, folder_mode(permissions)))?;
-        place.describe()
+        let make = || fs::mkdirat(&place, place.name, folder_mode(permissions));
+        Ok(self.quota.add_name(&place, make)?.1)
     }
 
     pub fn make_link(&mut self, target: &[u8]) -> Result<Attributes> {
         let place = self.root.locate(self.path)?;
         ensure(links::is_harmless(self.path, target), Errno::XDEV)?;
-        self.quota.add_name(|| fs::symlinkat(target, &place, place.name))?;
-        place.describe()
+        Ok(self.quota.add_name(&place, || fs::symlinkat(target, &place, place.name))?.1)
     }
 
     /// Both paths must be changeable, or a further name would open a repository's file to writes.
@@ -38,8 +37,9 @@ impl Call<'_> {
         let before = old.describe()?;
         ensure(before.id == id, Errno::STALE)?;
         ensure(kind(&before) == FileType::RegularFile && !is_privileged(&before), Errno::PERM)?;
-        self.quota.add_name(|| fs::linkat(&old, old.name, &new, new.name, AtFlags::empty()))?;
-        Ok(Answer { attributes: new.describe()?, former: before.version, ..Answer::default() })
+        let make = || fs::linkat(&old, old.name, &new, new.name, AtFlags::empty());
+        let ((), attributes) = self.quota.add_name(&new, make)?;
+        Ok(Answer { attributes, former: before.version, ..Answer::default() })
     }
 
     pub fn rename(&mut self, to: &[u8], replaces: bool, exchanges: bool) -> Result<Answer> {
@@ -47,7 +47,10 @@ impl Call<'_> {
         let (old, new) = (self.root.locate(self.path)?, self.root.locate(to)?);
         let (moved, displaced) = (old.describe()?, new.describe().ok());
         links::ensure_movable(self.root, self.path, to)?;
-        let rename = |flags| fs::renameat_with(&old, old.name, &new, new.name, flags);
+        let mut rename = |flags| {
+            self.quota
+                .grow_folder(&new, || fs::renameat_with(&old, old.name, &new, new.name, flags))
+        };
         if exchanges {
             links::ensure_movable(self.root, to, self.path)?;
             rename(RenameFlags::EXCHANGE)?;

@@ -4,7 +4,8 @@ use abi::volume::{Attributes, Room};
 use rustix::fs::{self, FileType};
 use rustix::io::Errno;
 
-use crate::attributes::kind;
+use crate::attributes::{SECTOR, kind};
+use crate::root::Place;
 use crate::{Result, Root, ensure};
 
 /// There may be a name for so many bytes of the limit, which is how ext4 hands out inodes.
@@ -13,6 +14,9 @@ const BYTES_PER_NAME: u64 = 16 << 10;
 /// So many are allowed under any limit.
 const FEW_NAMES: u64 = 1024;
 
+/// The blocks past the limit that folders may take, so that a full volume can still be tidied.
+const FOR_NAMES: u64 = 1 << 20;
+
 /// Each count is of what has been added, less what has been removed, and stops at zero. So deleting
 /// gives room back, but never more than the limit.
 #[derive(Clone, Copy)]
@@ -20,7 +24,7 @@ pub struct Quota {
     limit: u64,
     /// The sizes of files. Holes count, since a program on the host may read or copy them.
     sizes: u64,
-    /// The blocks of files. They grow by themselves when a hole of the host's is filled.
+    /// The blocks of files and folders. They grow by themselves when a hole of the host's is filled.
     blocks: u64,
     names: u64,
 }
@@ -50,17 +54,39 @@ impl Quota {
         self.blocks = moved(self.blocks, before.allocated, after.allocated);
     }
 
-    /// Has `make` add a name, if there is room for one.
-    pub fn add_name<T>(&mut self, make: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// Has `make` add a name at `place`, if there is room for one. Returns what has that name too.
+    pub fn add_name<T>(
+        &mut self,
+        place: &Place,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<(T, Attributes)> {
         ensure(self.names < FEW_NAMES.max(self.limit / BYTES_PER_NAME), Errno::NOSPC)?;
-        make().inspect(|_| self.names += 1)
+        let made = self.grow_folder(place, make)?;
+        self.names += 1;
+        let attributes = place.describe()?;
+        if kind(&attributes) != FileType::RegularFile {
+            self.blocks = self.blocks.saturating_add(attributes.allocated);
+        }
+        Ok((made, attributes))
+    }
+
+    /// Counts the blocks that `work` adds to the folder of `place`, which outlast the names in it.
+    pub fn grow_folder<T>(&mut self, place: &Place, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        ensure(self.blocks <= self.limit.saturating_add(FOR_NAMES), Errno::NOSPC)?;
+        let before = fs::fstat(place)?.st_blocks;
+        let outcome = work();
+        let added = fs::fstat(place).map_or(0, |after| after.st_blocks - before);
+        self.blocks = self.blocks.saturating_add_signed(added.saturating_mul(SECTOR as i64));
+        outcome
     }
 
     /// Counts that `file` has lost a name.
     pub fn count_removal(&mut self, file: &Attributes) {
         self.names = self.names.saturating_sub(1);
-        if kind(file) == FileType::RegularFile && file.links == 1 {
-            self.count_change(file, &Attributes::default());
+        match kind(file) {
+            FileType::RegularFile if file.links > 1 => {}
+            FileType::RegularFile => self.count_change(file, &Attributes::default()),
+            _ => self.blocks = self.blocks.saturating_sub(file.allocated),
         }
     }
 

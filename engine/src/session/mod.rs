@@ -145,9 +145,12 @@ impl Session {
         let command = command.with_defaults(self.grant.as_ref().map_or(&[], |grant| grant.env()));
         let report = self.operate("run", |wire, handle, profile| {
             Run::spawn(wire, handle, profile, &command, stdio)?.finish()
-        })?;
-        self.crash.clone_from(&report.crash);
-        self.flush_after(&report).and(Ok(report))
+        });
+        if let Ok(report) = &report {
+            self.crash.clone_from(&report.crash);
+        }
+        let flushed = self.flush_after_command();
+        report.and_then(|report| flushed.and(Ok(report)))
     }
 
     /// Copies in the entries that `fill` appends, with their root at `path`. A relative path starts

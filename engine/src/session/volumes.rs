@@ -7,7 +7,7 @@ use std::time::Duration;
 use abi::message::{Failure, Reply, Request};
 
 use super::wire::{Event, RESERVED_ID, Wire};
-use super::{Handle, OwnedSession, Report, Session};
+use super::{Handle, OwnedSession, Session};
 use crate::link::Link;
 use crate::volume::Volumes;
 use crate::{Error, Result, printable};
@@ -49,8 +49,7 @@ impl OwnedSession {
 
     /// Has the guest write out what its mappings hold, whoever else is talking to it.
     pub fn flush_volumes(&mut self) -> Result<()> {
-        let has_run = self.mounting == Mounting::Done;
-        if has_run && self.profile.volumes.any_writable() {
+        if self.can_have_unwritten() {
             self.flush(RESERVED_ID, PATIENCE)?;
         }
         Ok(())
@@ -58,8 +57,8 @@ impl OwnedSession {
 }
 
 impl Session {
-    pub(super) fn flush_after(&mut self, report: &Report) -> Result<()> {
-        if report.crash.is_some() || !self.profile.volumes.any_writable() {
+    pub(super) fn flush_after_command(&mut self) -> Result<()> {
+        if !self.can_have_unwritten() {
             return Ok(());
         }
         let (id, was_killed) = (self.wire.new_id(), self.wire.is_spoilt);
@@ -68,6 +67,12 @@ impl Session {
             Err(Error::TimedOut(_) | Error::Crashed(_) | Error::Ended) if was_killed => Ok(()),
             outcome => outcome,
         }
+    }
+
+    fn can_have_unwritten(&self) -> bool {
+        self.profile.volumes.any_writable()
+            && self.mounting == Mounting::Done
+            && self.crash.is_none()
     }
 
     /// It cannot be cancelled, since that would lose data.

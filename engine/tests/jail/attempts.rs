@@ -36,6 +36,7 @@ pub fn attempt(what: &str, held: &Held) -> io::Result<()> {
         "read" => File::open(path)?.read(&mut [0]).map(drop),
         "list" => fs::read_dir(path).map(drop),
         "change" => write().open(path).map(drop),
+        "rewrite" => write().read(true).open(path).map(drop),
         "truncate" => Ok(rustix::fs::open(path, OFlags::TRUNC, Mode::empty()).map(drop)?),
         "create" => write().create_new(true).open(path).map(drop),
         "setuid" => write().create_new(true).mode(0o4700).open(path).map(drop),

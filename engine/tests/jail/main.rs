@@ -115,10 +115,10 @@ fn landlock_keeps_snapshots_to_the_store() {
 }
 
 fn landlock_keeps_volumes_to_their_folders() {
-    for what in ["read in/file", "list in", "change out/old", "create out/new", "remove out/old"] {
+    for what in ["read in/file", "list in", "rewrite out/old", "create out/new", "remove out/old"] {
         check(&["volumes"], what, ALLOWED);
     }
-    for what in ["read secret", "read in/door", "list .", "change in/file", "create in/new"] {
+    for what in ["read secret", "read in/door", "list .", "rewrite in/file", "create in/new"] {
         check(&["volumes"], what, EACCES);
     }
     for what in ["chmod secret", "setuid out/new", "mkfifo out/new", "truncate in/file"] {

@@ -1,6 +1,7 @@
 //! How much a guest can take.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 
 use abi::volume::{Action, Entry, MAX_OPEN, Mode};
 use rustix::io::Errno;
@@ -76,4 +77,30 @@ fn a_listing_comes_in_parts_that_miss_nothing() {
         has_more = answer.has_more;
     }
     assert_eq!(expected, [""; 0]);
+}
+
+#[test]
+fn folders_that_have_been_emptied_still_count() {
+    let mut it = Fixture::new(Mode::ReadWrite, LIMIT);
+    let mut fill_and_empty = |folder: usize| {
+        it.ask(&folder.to_string(), Action::MakeFolder { permissions: 0o755 })?;
+        let names = Vec::from_iter((0..900).map(|name| format!("{folder}/{name:0250}")));
+        names.iter().try_for_each(|name| it.make(name).map(drop))?;
+        names
+            .iter()
+            .try_for_each(|name| it.ask(name, Action::Remove { is_folder: false }).map(drop))
+    };
+    // Only some file systems keep a folder's blocks, and there this is refused midway.
+    let _ = (0..8).try_for_each(&mut fill_and_empty);
+    let folders = fs::read_dir(it.inside("")).unwrap().map(|it| it.unwrap().metadata().unwrap());
+    assert!(folders.map(|it| it.blocks() * 512).sum::<u64>() < LIMIT + (1 << 20) + (64 << 10));
+}
+
+#[test]
+fn a_file_that_was_made_read_only_is_written_after_its_descriptor_has_gone() {
+    let mut it = Fixture::writable();
+    it.ask("object", Action::MakeFile { permissions: 0o444 }).unwrap();
+    it.server.reset();
+    assert_eq!(it.write("object", 0, 3), Ok(3));
+    assert_eq!(fs::metadata(it.inside("object")).unwrap().mode() & 0o222, 0);
 }

@@ -27,7 +27,7 @@ impl Inode {
     }
 
     /// Whether the inode was last found in `directory`, under a name that `matches`.
-    pub(super) fn is_at(&self, directory: &Rc<Inode>, matches: impl Fn(&Rc<[u8]>) -> bool) -> bool {
+    pub fn is_at(&self, directory: &Rc<Inode>, matches: impl Fn(&Rc<[u8]>) -> bool) -> bool {
         let Some(Place::Entry { parent, name }) = &*self.place.borrow() else { return false };
         Rc::ptr_eq(parent, directory) && matches(name)
     }

@@ -57,6 +57,13 @@ frame_memcpy:
 .Lcopy_long:
     cmp rdx, 512
     jb .Lcopy_up
+    # On AMD, `rep` is 17 times slower if the target lies 1 to 31 bytes further into its page than
+    # the source does, as a large buffer from `malloc` does for a page of a file.
+    lea ecx, [rdi - 1]
+    sub ecx, esi
+    and ecx, 4095
+    cmp ecx, 31
+    jb .Lcopy_up
     mov rcx, rdx
     rep movsb
     ret

@@ -46,9 +46,7 @@ impl Folder {
         time: u64,
     ) -> Rc<Inode> {
         let volume = &self.node.volume;
-        let is_here = |inode: &Inode| {
-            inode.place().is_some_and(|(above, own)| Rc::ptr_eq(&above, folder) && *own == *name)
-        };
+        let is_here = |inode: &Inode| inode.is_at(folder, |own| **own == *name);
         let is_same = |inode: &Rc<Inode>| {
             let Some(node) = Node::of(inode) else { return false };
             // A link never changes, so one that seems to have is another.
@@ -59,7 +57,7 @@ impl Folder {
             let may_move = !inode.is_directory() && (!node.is_pinned.get() || attributes.links > 1);
             is_alike && is_named && node.origin.get().is_none() && (may_move || is_here(inode))
         };
-        let known = volume.inodes(attributes.id..=attributes.id).into_iter().find(is_same);
+        let known = volume.find_inode(attributes.id, is_same);
         let inode = known
             .unwrap_or_else(|| Node::new(volume, attributes, time).into_inode(&folder.superblock));
         if !is_here(&inode) {
@@ -157,8 +155,16 @@ impl Directory for Folder {
             return Ok(inode);
         }
         ensure(self.is_on_host && directory.metadata().links > 0, ENOENT)?;
+        let recent = self.names.recent_folder(&self.node);
+        if let Some(inode) = recent.filter(|it| it.is_at(directory, |own| **own == *name)) {
+            return Ok(inode);
+        }
         let (attributes, time) = self.names.find(&self.node, name)?;
-        Ok(self.inode_for(directory, name, attributes.ok_or(ENOENT)?, time))
+        let inode = self.inode_for(directory, name, attributes.ok_or(ENOENT)?, time);
+        if inode.is_directory() {
+            self.names.note_folder(&inode);
+        }
+        Ok(inode)
     }
 
     fn list(&self, _: &Inode, from: u64, visit: &mut dyn FnMut(&DirectoryEntry) -> bool) -> Result {
@@ -206,10 +212,11 @@ impl Directory for Folder {
     }
 
     fn unlink(&self, at: &Location) -> Result {
-        match self.is_overlay() || self.own.get(&at.name).is_some() {
-            true => Ok(self.set_own(at, None)),
-            false => self.unlink_on_host(at),
+        if !self.is_overlay() && self.own.get(&at.name).is_none() {
+            return self.unlink_on_host(at);
         }
+        self.set_own(at, None);
+        Ok(())
     }
 
     fn rename(

@@ -123,15 +123,20 @@ impl Volume {
         }
     }
 
-    /// The inodes that stand for these files.
-    fn inodes(&self, ids: core::ops::RangeInclusive<FileId>) -> Vec<Rc<Inode>> {
-        let (inodes, keys) = (self.inodes.borrow(), (*ids.start(), 0)..=(*ids.end(), u64::MAX));
-        inodes.range(keys).filter_map(|(_, inode)| inode.upgrade()).collect()
+    fn all_inodes(&self) -> Vec<Rc<Inode>> {
+        self.inodes.borrow().values().filter_map(Weak::upgrade).collect()
+    }
+
+    /// The first inode that stands for this file and `fits`.
+    fn find_inode(&self, id: FileId, fits: impl Fn(&Rc<Inode>) -> bool) -> Option<Rc<Inode>> {
+        let inodes = self.inodes.borrow();
+        let of_file = inodes.range((id, 0)..).take_while(|&(key, _)| key.0 == id);
+        of_file.filter_map(|(_, inode)| inode.upgrade()).find(fits)
     }
 
     /// Forgets all cached names, and the inodes that nothing else needs.
     fn forget_names(&self) {
-        let inodes = self.inodes(0..=FileId::MAX);
+        let inodes = self.all_inodes();
         inodes.iter().filter_map(|it| it.downcast()).for_each(folder::Folder::forget_names);
         let has_own = |it: &Inode| it.downcast().is_some_and(folder::Folder::has_own_names);
         self.kept.borrow_mut().retain(|_, (inode, _)| has_own(inode));

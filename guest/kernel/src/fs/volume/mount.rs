@@ -3,7 +3,7 @@
 use core::cell::OnceCell;
 
 use abi::message::decode;
-use abi::volume::{Action, Attributes, FileId, Mode, Mount, Room};
+use abi::volume::{Action, Attributes, Mode, Mount, Room};
 
 use super::file::VolumeFile;
 use super::folder::Folder;
@@ -188,7 +188,7 @@ pub fn prepare_snapshot() {
     let _ = flush_all(false);
     for volume in volumes() {
         volume.forget_names();
-        for inode in volume.inodes(0..=FileId::MAX) {
+        for inode in volume.all_inodes() {
             inode.downcast::<VolumeFile>().inspect(|file| file.forget_pages(&inode));
         }
     }

@@ -11,6 +11,7 @@ use super::mount::trim_caches;
 use super::node::below;
 use super::{Charge, DATA, Node};
 use crate::prelude::*;
+use crate::vfs::Inode;
 
 /// The entries that are listed for a first lookup, and for each that has gone before it.
 const FIRST_ALLOWANCE: usize = 128;
@@ -31,6 +32,8 @@ struct State {
     /// What has been asked for or changed since the listing.
     singles: BTreeMap<Box<[u8]>, (Known, Charge)>,
     has_changed: bool,
+    /// The folder that was last found here. The next path is likely to lead through it too.
+    recent: Weak<Inode>,
     /// How many entries the folder is taken to have.
     estimate: usize,
 }
@@ -60,6 +63,15 @@ impl Names {
             answer => Some(answer?.attributes),
         };
         Ok(self.insert(folder, name, attributes))
+    }
+
+    pub fn recent_folder(&self, folder: &Node) -> Option<Rc<Inode>> {
+        let state = self.0.borrow();
+        state.recent.upgrade().filter(|_| folder.volume.is_fresh(state.since))
+    }
+
+    pub fn note_folder(&self, inode: &Rc<Inode>) {
+        self.0.borrow_mut().recent = Rc::downgrade(inode);
     }
 
     /// The listing that has `position`, and the offset of that. A reader who starts gets a fresh one.
@@ -138,6 +150,7 @@ impl Names {
             state.singles.clear();
             state.since = now;
         }
+        state.recent = Weak::new();
         state.singles.insert(name.into(), ((attributes, now), Charge::new(SINGLE_COST)));
         folder.keep();
         (attributes, now)

@@ -30,6 +30,8 @@ pub struct Node {
     checked: Cell<u64>,
     /// When they last came from the host at all. An older listing must not replace them.
     updated: Cell<u64>,
+    /// The inode has been given these attributes.
+    is_shown: Cell<bool>,
     /// The inode's metadata no longer follows the host's.
     pub has_own_metadata: Cell<bool>,
     /// In an overlay, its name stays whatever the host does.
@@ -47,6 +49,7 @@ impl Node {
             attributes: attributes.into(),
             checked: learnt.into(),
             updated: learnt.into(),
+            is_shown: false.into(),
             has_own_metadata: false.into(),
             is_pinned: false.into(),
         }
@@ -197,12 +200,13 @@ impl Node {
     /// Takes attributes, and leaves the cached pages as they are.
     pub fn record(&self, attributes: Attributes) {
         self.attributes.set(attributes);
+        self.is_shown.set(false);
         self.updated.set(monotonic());
     }
 
     /// Gives the inode the host's metadata as it is known, unless it has its own.
     pub fn show(&self, inode: &Inode) {
-        if self.has_own_metadata.get() {
+        if self.has_own_metadata.get() || self.is_shown.replace(true) && inode.is_pristine() {
             return;
         }
         let mut metadata = self.metadata();

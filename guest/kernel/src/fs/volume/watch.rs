@@ -121,7 +121,7 @@ fn compare(subject: &Inode, before: &Seen, now: &Seen) {
             let events = events.iter().filter(|_| subject.is_directory());
             events.for_each(|event| subject.notify_name(event | flag, name));
         };
-        for inode in old.iter().flat_map(|old| volume.inodes(old.id..=old.id)) {
+        if let Some(inode) = old.and_then(|old| volume.find_inode(old.id, |_| true)) {
             Node::of(&inode).inspect(|node| node.outdate());
             let events = if is_same_file {
                 [IN_MODIFY, IN_CLOSE_WRITE]

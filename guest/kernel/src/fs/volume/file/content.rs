@@ -64,7 +64,11 @@ impl VolumeFile {
 
     fn reserve(&self, range: Range<u64>, makes_hole: bool) -> Result {
         let (file, at, len) = (self.node().id, range.start, range.end - range.start);
-        let follow = |_: &Answer| makes_hole.then(|| self.clear(range)).unwrap_or_default();
+        let follow = |_: &Answer| {
+            if makes_hole {
+                self.clear(range);
+            }
+        };
         self.change(Action::Allocate { file, at, len, makes_hole }, follow).map(drop)
     }
 
