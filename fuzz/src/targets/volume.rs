@@ -179,7 +179,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let raw = Request { volume: 1, path, action, data: MAX_MESSAGE as u32, closed: vec![1] };
     vec![
         record(b'R', &[&encode(&raw)]),
-        [0, 3, 4, 5, 6, 7, 8, 9].map(|kind| on_file(kind, [100, 100, 0o644])).concat(),
+        [0, 3, 4, 5, 6, 7, 8, 9].map(|kind| on_file(kind, [100, 100, 0o670])).concat(),
         [act(1, [0, 9, 0], [""; 3]), record(b'H', &[&[0, 2]]), act(2, [0; 3], ["folder", "", ""])]
             .concat(),
         [
