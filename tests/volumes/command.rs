@@ -117,6 +117,16 @@ fn calls_to_the_host_do_not_grow_with_the_files() {
 }
 
 #[test]
+fn a_walk_gets_many_folders_in_one_call() {
+    let fill = "for it in $(seq 600); do echo $it/a $it/b $it/c; done | xargs touch";
+    let folder = Folder::with(&format!("seq 600 | xargs mkdir; {fill}"));
+    let result =
+        folder.run("--json --stats -v .:.", "find . -type f -size 0 | sort | cksum").json();
+    assert_eq!(result["stdout"], folder.sh("find . -type f | LC_ALL=C sort | cksum") + "\n");
+    assert!(result["stats"]["exits"].as_u64().unwrap() < 400, "{result}");
+}
+
+#[test]
 fn code_runs_warm_and_imports_from_a_volume() {
     let folder = Folder::with("echo 'NAME = \"mine\"' > random.py");
     let code = "import random; print(random.NAME)";

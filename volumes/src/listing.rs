@@ -3,14 +3,17 @@
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 
-use abi::volume::{Answer, Entry, MAX_DATA};
+use abi::volume::{Answer, Entry, MAX_DATA, MAX_FOLDERS};
 use rustix::fs::{self, FileType, RawDir, SeekFrom};
 use rustix::io::Errno;
 
 use crate::{Result, Root, attributes, ensure};
 
-/// No more entries than this fit in an answer.
-const MAX_ENTRIES: usize = MAX_DATA / 64;
+/// Few entries take fewer bytes than this.
+const LEAST_ENTRY: usize = 56;
+
+/// The most entries in an answer.
+const MAX_ENTRIES: usize = MAX_DATA / LEAST_ENTRY;
 
 /// A name as its folder has it.
 pub struct Name {
@@ -34,6 +37,29 @@ pub fn read_names(folder: &OwnedFd, most: usize) -> Result<Vec<Name>> {
         }
     }
     Ok(names)
+}
+
+/// It stops at the first that cannot be listed whole.
+pub fn list_each(
+    root: &Root,
+    path: &[u8],
+    names: &[Vec<u8>],
+    most: usize,
+    into: &mut [u8],
+) -> Answer {
+    let (mut len, mut left) = (0, most.min(MAX_ENTRIES));
+    for name in names.iter().take(MAX_FOLDERS) {
+        let path = if path.is_empty() { name.clone() } else { [path, name].join(&b'/') };
+        let listed = list(root, &path, 0, left, &mut into[len..]).ok().filter(|it| !it.has_more);
+        let Some(Answer { attributes, len: added, .. }) = listed else { break };
+        let end = len + added as usize;
+        let Some(last) = (Entry { name: b"", next: 0, attributes }).write(&mut into[end..]) else {
+            break;
+        };
+        left = left.saturating_sub(added as usize / LEAST_ENTRY);
+        len = end + last;
+    }
+    Answer { len: len as u32, ..Answer::default() }
 }
 
 /// The names are counted before any is looked at, which is what takes time.

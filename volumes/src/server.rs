@@ -84,6 +84,9 @@ impl Call<'_> {
             Action::Close => Ok(Answer::default()),
             Action::Describe { file } => self.describe(file).map(described),
             Action::List { from, most } => listing::list(root, path, from, most as usize, data),
+            Action::ListEach { ref names, most } => {
+                Ok(listing::list_each(root, path, names, most as usize, data))
+            }
             Action::ReadLink => give(&links::target(root, path)?, data),
             Action::Measure => give(&encode(&self.quota.room(root)?), data),
             Action::Open { file, writes, len } => self.open(file, writes, first(data, len)?),
@@ -109,9 +112,9 @@ impl Call<'_> {
 
 /// An action that is not named here counts as a change.
 fn only_reads(action: &Action) -> bool {
-    use Action::{Close, Describe, List, Measure, Open, Read, ReadLink};
+    use Action::{Close, Describe, List, ListEach, Measure, Open, Read, ReadLink};
     matches!(action, Close | Describe { .. } | List { .. } | ReadLink | Measure | Read { .. })
-        || matches!(action, Open { writes: false, .. })
+        || matches!(action, ListEach { .. } | Open { writes: false, .. })
 }
 
 fn first(data: &mut [u8], len: u32) -> Result<&mut [u8]> {

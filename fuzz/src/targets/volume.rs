@@ -91,6 +91,10 @@ impl Guest {
         let (permissions, first, second) = (bits as u16, bits & 1 != 0, bits & 2 != 0);
         let action = match kind % 16 {
             0 => Action::Describe { file: first.then_some(file) },
+            1 if first => {
+                let names = to.split(|&byte| byte == b' ').map(Vec::from).collect();
+                Action::ListEach { names, most: len }
+            }
             1 => Action::List { from: at, most: len },
             2 => Action::ReadLink,
             3 => Action::Measure,
@@ -179,6 +183,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let raw = Request { volume: 1, path, action, data: MAX_MESSAGE as u32, closed: vec![1] };
     vec![
         record(b'R', &[&encode(&raw)]),
+        act(1, [0, 9, 1], ["", "folder .git out", ""]),
         [0, 3, 4, 5, 6, 7, 8, 9].map(|kind| on_file(kind, [100, 100, 0o670])).concat(),
         [act(1, [0, 9, 0], [""; 3]), record(b'H', &[&[0, 2]]), act(2, [0; 3], ["folder", "", ""])]
             .concat(),

@@ -10,6 +10,7 @@
 
 use alloc::vec::Vec;
 
+use postcard::fixint;
 use serde::{Deserialize, Serialize};
 
 use crate::window::Slot;
@@ -25,6 +26,9 @@ pub const MAX_PATH: usize = 4095;
 
 /// The most volumes of one guest.
 pub const MAX_VOLUMES: usize = 32;
+
+/// The most folders that one request lists. Their names fit in a message.
+pub const MAX_FOLDERS: usize = 32;
 
 /// The most files for which the host keeps a descriptor.
 pub const MAX_OPEN: usize = 48;
@@ -101,6 +105,9 @@ pub enum Action {
     /// Gives a folder's [entries](Entry) from the position `from` on, as many as fit. It fails with
     /// `E2BIG` if there are more than `most`.
     List { from: u64, most: u32 },
+    /// Lists the folders with these `names` in this one, until one fails or would bring the entries
+    /// to more than `most`. Each ends with an entry that has no name, and the folder's attributes.
+    ListEach { names: Vec<Vec<u8>>, most: u32 },
     /// Gives a link's target.
     ReadLink,
     /// Gives the volume's [`Room`].
@@ -155,6 +162,7 @@ pub struct Answer {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the others are those of `stat`")]
 pub struct Attributes {
+    #[serde(with = "fixint::le")]
     pub id: FileId,
     pub number: u64,
     pub mode: u16,
@@ -163,6 +171,7 @@ pub struct Attributes {
     pub links: u32,
     /// The bytes that it takes on the disk.
     pub allocated: u64,
+    #[serde(with = "fixint::le")]
     pub accessed: i64,
     pub version: Version,
     /// It has changed so lately that a further change might leave its version the same.
@@ -174,7 +183,9 @@ pub struct Attributes {
 #[expect(missing_docs, reason = "they are those of `stat`")]
 pub struct Version {
     pub size: u64,
+    #[serde(with = "fixint::le")]
     pub modified: i64,
+    #[serde(with = "fixint::le")]
     pub changed: i64,
 }
 
@@ -193,9 +204,17 @@ pub struct Entry<'a> {
     /// It is neither `.` nor `..`.
     pub name: &'a [u8],
     /// The position after it.
+    #[serde(with = "fixint::le")]
     pub next: u64,
     /// Those of the name itself, if it is a link.
     pub attributes: Attributes,
+}
+
+impl Attributes {
+    /// The `S_IFMT` bits of the mode.
+    pub const fn kind(&self) -> u32 {
+        self.mode as u32 & 0o170_000
+    }
 }
 
 impl<'a> Entry<'a> {

@@ -34,6 +34,10 @@ fn no_path_or_link_leads_out() {
     assert_eq!(it.read("link"), Err(Errno::NXIO));
     assert_eq!(it.ask("link", Action::Read { file, at: 0, len: 9 }), Err(Errno::STALE));
     assert!(it.ask("folder", Action::List { from: 0, most: 9 }).is_err());
+    for name in ["folder", "..", "../outside", "a/../../outside"] {
+        let list = Action::ListEach { names: vec![name.into()], most: 9 };
+        assert_eq!(it.ask("", list).unwrap().len, 0);
+    }
     assert_eq!(it.read("a/file").unwrap(), "inside");
     it.assert_outside_is_untouched();
 }

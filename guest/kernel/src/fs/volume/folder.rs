@@ -50,7 +50,7 @@ impl Folder {
         let is_same = |inode: &Rc<Inode>| {
             let Some(node) = Node::of(inode) else { return false };
             // A link never changes, so one that seems to have is another.
-            let is_alike = inode.kind() == u32::from(attributes.mode) & S_IFMT
+            let is_alike = inode.kind() == attributes.kind()
                 && (inode.kind() != S_IFLNK || node.attributes().version == attributes.version);
             let is_named = inode.metadata().links > 0 || !node.has_own_metadata.get();
             // What the host has moved is another folder here, so that folders always form a tree.

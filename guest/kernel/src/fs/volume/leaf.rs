@@ -23,7 +23,7 @@ impl Leaf {
         if let Some(target) = self.target.get() {
             return Ok(target);
         }
-        ensure(u32::from(self.node.attributes().mode) & S_IFMT == S_IFLNK, EINVAL)?;
+        ensure(self.node.attributes().kind() == S_IFLNK, EINVAL)?;
         // Either error means that the host has replaced it.
         let stale = |errno| if matches!(errno, ENOENT | EINVAL) { ESTALE } else { errno };
         let answer = self.node.call(Action::ReadLink, DATA).map_err(stale);

@@ -48,18 +48,23 @@ impl Listing {
             oom::make_room_in_heap(2 * (start + answer.len as usize))?;
             bytes.resize(start + answer.len as usize, 0);
             window::read(Slot::MESSAGE, DATA, &mut bytes[start..]);
-            rest = None;
-            for (offset, Entry { name, next, .. }) in Entry::read_all(&bytes, start) {
-                let first = (name.as_ptr().addr() - bytes.as_ptr().addr()) as u32;
-                index
-                    .push(Indexed { entry: offset as u32, name: first..first + name.len() as u32 });
-                rest = answer.has_more.then_some(next);
-            }
+            rest = extend_index(&mut index, &bytes, start).filter(|_| answer.has_more);
         }
+        Ok(Self::new(from, rest, bytes, index))
+    }
+
+    /// Of all a folder's entries, which have just come.
+    pub fn whole(bytes: Vec<u8>) -> Self {
+        let mut index = Vec::new();
+        extend_index(&mut index, &bytes, 0);
+        Self::new(0, None, bytes, index)
+    }
+
+    fn new(from: u64, rest: Option<u64>, bytes: Vec<u8>, mut index: Vec<Indexed>) -> Self {
         index.sort_unstable_by_key(|it| it.name(&bytes));
         let charge = Charge::new(bytes.capacity() + size_of_val(&index[..]) + size_of::<Self>());
         let bookmark = Cell::new((from, 0));
-        Ok(Self { fetched: monotonic(), from, rest, bytes, index, bookmark, _charge: charge })
+        Self { fetched: monotonic(), from, rest, bytes, index, bookmark, _charge: charge }
     }
 
     pub fn count(&self) -> usize {
@@ -71,8 +76,13 @@ impl Listing {
     }
 
     pub fn find(&self, name: &[u8]) -> Option<Attributes> {
-        let found = self.index.binary_search_by_key(&name, |it| it.name(&self.bytes)).ok()?;
-        self.entries(self.index[found].entry as usize).next().map(|(_, entry)| entry.attributes)
+        self.starting_at(name).next().filter(|it| it.name == name).map(|it| it.attributes)
+    }
+
+    /// The entries in the order of their names, from `name` on.
+    pub fn starting_at(&self, name: &[u8]) -> impl Iterator<Item = Entry<'_>> {
+        let first = self.index.partition_point(|it| it.name(&self.bytes) < name);
+        self.index[first..].iter().filter_map(|it| Some(self.entries(it.entry as usize).next()?.1))
     }
 
     /// The entries from an offset on, each with its own.
@@ -97,4 +107,15 @@ impl Listing {
     pub fn mark(&self, position: u64, offset: usize) {
         self.bookmark.set((position, offset));
     }
+}
+
+/// Adds the entries from the offset `start` on, and returns the position after the last.
+fn extend_index(index: &mut Vec<Indexed>, bytes: &[u8], start: usize) -> Option<u64> {
+    let mut position = None;
+    for (offset, Entry { name, next, .. }) in Entry::read_all(bytes, start) {
+        let first = (name.as_ptr().addr() - bytes.as_ptr().addr()) as u32;
+        index.push(Indexed { entry: offset as u32, name: first..first + name.len() as u32 });
+        position = Some(next);
+    }
+    position
 }

@@ -16,6 +16,7 @@
 //! The host knows a file by its path, which is found from the inode's place. So an inode outlives a
 //! snapshot, and works again if the next host mounts a volume at the same path in the same mode.
 
+mod ahead;
 mod changes;
 mod file;
 mod folder;
@@ -66,12 +67,13 @@ struct Volume {
     dirty: RefCell<BTreeMap<u64, Rc<Inode>>>,
     /// The files that the host is to close, which can wait for the next call.
     closed: RefCell<Vec<FileId>>,
+    credit: ahead::Credit,
 }
 
 impl Volume {
     fn new(mode: Mode) -> Self {
-        let (number, expired, inodes, kept, dirty, closed) = Default::default();
-        Self { mode, number, expired, inodes, kept, dirty, closed }
+        let (number, expired, inodes, kept, dirty, closed, credit) = Default::default();
+        Self { mode, number, expired, inodes, kept, dirty, closed, credit }
     }
 
     /// `data` is the offset in the window of what is given or taken.

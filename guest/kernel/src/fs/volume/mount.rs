@@ -86,7 +86,7 @@ pub fn mount(number: u8, Mount { path, mode }: &Mount) -> Result {
 
 /// The volume that an earlier host had there, with the inodes that programs still use.
 fn earlier(path: &[u8], mode: Mode, root: &Attributes) -> Option<Rc<Superblock>> {
-    let is_folder = u32::from(root.mode) & S_IFMT == S_IFDIR;
+    let is_folder = root.kind() == S_IFDIR;
     let fits = |old: &Rc<Inode>| match old.is_directory() {
         true => is_folder,
         false => Node::of(old).is_some_and(|node| node.id == root.id),

@@ -9,7 +9,7 @@ use frame::clock::monotonic;
 use super::listing::Listing;
 use super::mount::trim_caches;
 use super::node::below;
-use super::{Charge, DATA, Node};
+use super::{Charge, DATA, Node, ahead};
 use crate::prelude::*;
 use crate::vfs::Inode;
 
@@ -43,19 +43,22 @@ pub type Known = (Option<Attributes>, u64);
 
 impl Names {
     pub fn find(&self, folder: &Node, name: &[u8]) -> Result<Known> {
+        let credit = &folder.volume.credit;
+        credit.earn(1);
         if let Some(known) = self.cached(folder, name) {
             return Ok(known);
         }
         trim_caches();
+        self.list_ahead(folder);
         if let Some(most) = self.allowance(folder) {
             match self.fetch(folder, 0, most as u32) {
                 Err(ENOENT | ENOTDIR) => return Ok((None, monotonic())),
-                Ok(listing) if listing.is_whole() => {}
-                _ => self.0.borrow_mut().estimate = most.saturating_mul(4),
+                Ok(listing) if listing.is_whole() => credit.spend(listing.count()),
+                _ => self.note_refusal(folder, most),
             }
-            if let Some(known) = self.cached(folder, name) {
-                return Ok(known);
-            }
+        }
+        if let Some(known) = self.cached(folder, name) {
+            return Ok(known);
         }
         let describe = Action::Describe { file: None };
         let attributes = match folder.volume.call(below(folder.path()?, name), describe, DATA) {
@@ -76,16 +79,45 @@ impl Names {
 
     /// The listing that has `position`, and the offset of that. A reader who starts gets a fresh one.
     pub fn listing_at(&self, folder: &Node, position: u64) -> Result<(Rc<Listing>, usize)> {
-        let cached = {
-            let State { listing, has_changed, .. } = &*self.0.borrow();
-            let is_current = |it: &Listing| !has_changed && folder.volume.is_fresh(it.fetched);
-            listing.clone().filter(|it| position != 0 || is_current(it))
+        let cached = if position == 0 {
+            self.list_ahead(folder);
+            let listing = self.fresh_listing(folder).filter(|_| !self.0.borrow().has_changed);
+            listing.inspect(|it| folder.volume.credit.earn(it.count()))
+        } else {
+            self.0.borrow().listing.clone()
         };
         if let Some((offset, listing)) = cached.and_then(|it| Some((it.seek(position)?, it))) {
             return Ok((listing, offset));
         }
         trim_caches();
-        Ok((self.fetch(folder, position, u32::MAX)?, 0))
+        let listing = self.fetch(folder, position, u32::MAX)?;
+        folder.volume.credit.earn(listing.count());
+        Ok((listing, 0))
+    }
+
+    pub fn fresh_listing(&self, folder: &Node) -> Option<Rc<Listing>> {
+        self.0.borrow().listing.clone().filter(|it| folder.volume.is_fresh(it.fetched))
+    }
+
+    /// Whether it has no fresh listing, and is not known to be too large for the credit that there is.
+    pub fn is_worth_listing(&self, folder: &Node) -> bool {
+        self.0.borrow().estimate <= folder.volume.credit.get()
+            && self.fresh_listing(folder).is_none()
+    }
+
+    /// The host has not listed it when it was asked for up to `most` entries. It has read so many names
+    /// to find that out, which takes about a quarter as long as listing them.
+    pub fn note_refusal(&self, folder: &Node, most: usize) {
+        self.0.borrow_mut().estimate = most.saturating_mul(4);
+        folder.volume.credit.spend(most / 4);
+        folder.keep();
+    }
+
+    fn list_ahead(&self, folder: &Node) {
+        if self.is_worth_listing(folder) {
+            trim_caches();
+            ahead::list_with_neighbours(folder);
+        }
     }
 
     /// Whether the last listing was of the whole folder, and lacks `name`.
@@ -110,7 +142,11 @@ impl Names {
     }
 
     pub fn fetch(&self, folder: &Node, from: u64, most: u32) -> Result<Rc<Listing>> {
-        let listing = Rc::new(Listing::fetch(folder, from, most)?);
+        Ok(self.install(folder, Listing::fetch(folder, from, most)?))
+    }
+
+    pub fn install(&self, folder: &Node, listing: Listing) -> Rc<Listing> {
+        let listing = Rc::new(listing);
         let (since, estimate) = (listing.fetched, listing.count());
         self.0.replace(State {
             since,
@@ -119,7 +155,7 @@ impl Names {
             ..State::default()
         });
         folder.keep();
-        Ok(listing)
+        listing
     }
 
     fn cached(&self, folder: &Node, name: &[u8]) -> Option<Known> {
@@ -140,7 +176,7 @@ impl Names {
         let is_fresh = folder.volume.is_fresh(state.since);
         let has_listing = state.listing.as_ref().is_some_and(|it| it.fetched == state.since);
         let lookups = if is_fresh { state.singles.len() } else { 0 };
-        let allowance = FIRST_ALLOWANCE + FURTHER_ALLOWANCE * lookups;
+        let allowance = FIRST_ALLOWANCE + FURTHER_ALLOWANCE * lookups + folder.volume.credit.get();
         (allowance >= state.estimate && !(is_fresh && has_listing)).then_some(allowance)
     }
 

@@ -149,10 +149,10 @@ impl Node {
         if self.is_fresh() {
             return;
         }
-        let is_folder = u32::from(self.attributes().mode) & S_IFMT == S_IFDIR;
+        let is_folder = self.attributes().kind() == S_IFDIR;
         // A folder is whatever folder has its path.
         let is_same = |it: &Attributes| match is_folder {
-            true => u32::from(it.mode) & S_IFMT == S_IFDIR,
+            true => it.kind() == S_IFDIR,
             false => it.id == self.id,
         };
         let answer = self.call(Action::Describe { file: (!is_folder).then_some(self.id) }, DATA);
@@ -220,7 +220,7 @@ impl Node {
     /// A file has the host's own numbers, or git would find its index out of date and read every file.
     fn metadata(&self) -> Metadata {
         let Attributes { mode, uid, gid, links, accessed, version, .. } = self.attributes();
-        let is_folder = u32::from(mode) & S_IFMT == S_IFDIR;
+        let is_folder = self.attributes().kind() == S_IFDIR;
         let [accessed, modified, changed] =
             [accessed, version.modified, version.changed].map(Timespec::from_signed_nanoseconds);
         let ownership = if is_folder { Ownership::Viewer } else { Ownership::Anyone };

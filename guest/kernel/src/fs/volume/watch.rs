@@ -31,7 +31,7 @@ struct Stamp {
 
 impl From<&Attributes> for Stamp {
     fn from(attributes: &Attributes) -> Self {
-        let is_folder = u32::from(attributes.mode) & S_IFMT == S_IFDIR;
+        let is_folder = attributes.kind() == S_IFDIR;
         Self { id: attributes.id, version: (!is_folder).then_some(attributes.version) }
     }
 }
