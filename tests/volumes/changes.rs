@@ -45,6 +45,14 @@ fn an_overlays_changes_outlast_the_hosts() {
 }
 
 #[test]
+fn an_overlay_keeps_the_hosts_hard_links_together() {
+    let folder = Folder::with("echo old > a; ln a b; ln a c");
+    let mut sandbox = folder.start(VolumeMode::Overlay);
+    sh(&mut sandbox, "rm c; echo new > a; rm a");
+    assert_eq!(sh(&mut sandbox.fork().unwrap(), "cat b; stat -c %h b"), "new\n1");
+}
+
+#[test]
 fn a_command_that_goes_on_sees_changes_too() {
     let folder = Folder::with("echo first > log");
     let script = "exec 3< log; read -u 3; test ! -e new; touch ready

@@ -63,6 +63,8 @@ struct Volume {
     inodes: RefCell<BTreeMap<(FileId, u64), Weak<Inode>>>,
     /// Those that are worth keeping though nothing uses them, by serial number.
     kept: RefCell<BTreeMap<u64, (Rc<Inode>, Charge)>>,
+    /// In an overlay, those that have lost a name here and have others on the host.
+    linked: RefCell<BTreeMap<u64, Rc<Inode>>>,
     /// Those that a mapping has written to.
     dirty: RefCell<BTreeMap<u64, Rc<Inode>>>,
     /// The files that the host is to close, which can wait for the next call.
@@ -72,8 +74,8 @@ struct Volume {
 
 impl Volume {
     fn new(mode: Mode) -> Self {
-        let (number, expired, inodes, kept, dirty, closed, credit) = Default::default();
-        Self { mode, number, expired, inodes, kept, dirty, closed, credit }
+        let (number, expired, inodes, kept, linked, dirty, closed, credit) = Default::default();
+        Self { mode, number, expired, inodes, kept, linked, dirty, closed, credit }
     }
 
     /// `data` is the offset in the window of what is given or taken.

@@ -114,6 +114,7 @@ impl Node {
     pub fn note_gone(&self) {
         self.has_own_metadata.set(true);
         self.volume.kept.borrow_mut().remove(&self.serial);
+        self.volume.linked.borrow_mut().remove(&self.serial);
     }
 
     /// Its path in the volume.

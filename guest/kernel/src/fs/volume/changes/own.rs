@@ -9,7 +9,7 @@ use crate::fs::volume::folder::Folder;
 use crate::fs::volume::leaf::Leaf;
 use crate::prelude::*;
 use crate::time::Timespec;
-use crate::vfs::{Inode, InodeOps, Location, Metadata, NewInode, Symlink};
+use crate::vfs::{Directory, Inode, InodeOps, Location, Metadata, NewInode, Symlink};
 
 /// Keeps the numbers of the sandbox's own inodes apart from the host's.
 const OWN_NUMBERS: u64 = 1 << 62;
@@ -82,6 +82,14 @@ impl Folder {
 
     /// Gives a name to `inode` here, or takes it away.
     pub fn set_own(&self, at: &Location, inode: Option<&Rc<Inode>>) {
+        let loser = self.is_overlay().then(|| self.lookup(&at.parent, &at.name).ok()).flatten();
+        if let Some(loser) = loser.filter(|it| !it.is_directory() && it.metadata().links > 1)
+            && let Some(node) = Node::of(&loser)
+        {
+            // Its other names must go on showing its changes, and one link fewer.
+            node.has_own_metadata.set(true);
+            node.volume.linked.borrow_mut().insert(node.serial, loser.clone());
+        }
         let is_known = self.own.get(&at.name).is_some();
         let hides = self.is_overlay() && !is_known && self.has_on_host(&at.name);
         self.own.set(&at.name, inode, hides);
