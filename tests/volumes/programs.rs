@@ -110,6 +110,19 @@ print(shared[:5].decode(), private[1:2].decode(), os.pread(fd, 5, 0).decode())'"
 }
 
 #[test]
+fn a_fetch_does_not_undo_what_a_mapping_has_written() {
+    let script = "python3 -c '
+import mmap, os
+fd = os.open(\"file\", os.O_RDWR | os.O_CREAT)
+os.write(fd, b\"old\")
+mapping = mmap.mmap(fd, 0)
+mapping[:] = b\"new\"
+os.pwrite(fd, b\"x\", 5000)
+print(open(\"file\").read(3))'";
+    assert_eq!(Folder::with("").run("-v .:.:rw", script).stdout(), "new\n");
+}
+
+#[test]
 fn what_a_mapping_holds_is_written_out_after_a_timeout() {
     let folder = Folder::with("printf before > file");
     let script = "exec python3 -c '

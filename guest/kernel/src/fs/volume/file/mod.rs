@@ -57,8 +57,7 @@ impl VolumeFile {
     /// See [`Node::adopt`].
     pub fn note_version(&self, has_changed: bool, settles_doubt: bool) {
         if has_changed || settles_doubt && self.cache.backing.is_doubtful.get() {
-            // What cannot be stored stays changed, and is reported at the end of the command.
-            let _ = self.flush();
+            // Changed pages stay. Were they stored now, what is being fetched would be older than they.
             self.cache.discard();
             self.cache.backing.is_doubtful.set(false);
             self.has_stale_code.set(true);
