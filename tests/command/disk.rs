@@ -101,6 +101,13 @@ fn a_program_on_the_disk_runs() {
 }
 
 #[test]
+fn a_hog_is_killed_though_its_code_could_always_be_evicted() {
+    let script = "cp $(realpath /usr/bin/python3) p
+        exec ./p -c 'held = []\nwhile True: held.append(str(len(held)) * 9)'";
+    run(&["-m", "64M", "--timeout", "2m", "bash", "-c", script]).complains(137, &["--memory"]);
+}
+
+#[test]
 fn a_host_that_is_full_refuses_the_writer_and_one_with_no_disk_leaves_files_in_ram() {
     if skips_without_namespaces("all") {
         return;

@@ -107,9 +107,16 @@ def test_those_calls_keep_to_the_volume_and_its_mode(offering, folders):
     (folders / "out/link").symlink_to(folders)
     (folders / "out/.git").mkdir()
     out = Volume.connect("out")
-    assert not out.exists("/../secret") and not out.exists("/link/secret")
+    (folders / "out/up").symlink_to("../../etc")
+    (folders / "out/near").symlink_to("./.git/../file")
+    out.write_file("/near", "through")
+    assert out.read_file("/near") == (folders / "out/file").read_text() == "through"
+    assert not out.exists("/../secret") and out.get_info("/up").target == "../../etc"
+    for path in ("/link/secret", "/up/passwd"):
+        with pytest.raises(e2b.VolumeException, match="leads out"):
+            out.read_file(path)
     for volume, path, reason in [
-        (out, "/link/new", "is a link"),
+        (out, "/link/new", "leads out"),
         (out, "/.git/config", "Read-only"),
         (Volume.connect("data"), "/new", "not offered as rw"),
         (Volume.connect("scratch"), "/new", "not offered as rw"),

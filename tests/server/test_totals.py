@@ -141,3 +141,19 @@ def test_writers_share_the_total_for_disk_and_get_enospc():
             first.commands.run(write)
         second.kill()
         eventually(lambda: first.commands.run(write + "; echo $?").stdout == "0\n")
+
+
+def test_a_snapshot_that_is_removed_counts_while_it_is_used_and_nobody_is_killed_for_it():
+    with small_server("--total-disk", "300M") as server:
+        original = create(server, memoryMB=64)
+        original.commands.run("head -c 100M /dev/urandom >/tmp/old")
+        name = original.create_snapshot().snapshot_id
+        copy = Sandbox.create(name)
+        original.kill()
+        Sandbox.delete_snapshot(name)
+        time.sleep(1.5)
+        assert gauge(server, "thawbox_disk_bytes", "used") > 85 * MIB
+        # The old file's pages are the snapshot's, so new ones in their place need room too.
+        overwrite = "dd if=/dev/zero of=/tmp/old bs=1M count=100 conv=notrunc"
+        done = copy.commands.run(f"cat /dev/zero >/tmp/new; {overwrite}; echo $?")
+        assert done.stdout == "1\n" and "--total-disk" in done.stderr

@@ -35,6 +35,7 @@ pub struct Store {
     root: PathBuf,
     pub(crate) kernel: &'static Kernel,
     worker: Option<PathBuf>,
+    disks: PathBuf,
     pub(super) import_memory: u64,
     pub(crate) syncs_once: bool,
 }
@@ -52,9 +53,10 @@ pub(super) struct Staging<'a> {
 impl Store {
     /// The store in `root`, which is made when something is first written.
     pub fn at(root: impl Into<PathBuf>) -> Self {
-        let import_memory = Settings::USUAL_MEMORY;
+        let (root, import_memory): (PathBuf, _) = (root.into(), Settings::USUAL_MEMORY);
         Self {
-            root: root.into(),
+            disks: root.join("disks"),
+            root,
             kernel: &kernel::LINUX,
             worker: None,
             import_memory,
@@ -67,6 +69,12 @@ impl Store {
     #[must_use]
     pub fn worker(self, program: impl Into<PathBuf>) -> Self {
         Self { worker: Some(program.into()), ..self }
+    }
+
+    /// Has the sandboxes of its templates make their disks where those of `other` do.
+    #[must_use]
+    pub fn with_disks_of(self, other: &Self) -> Self {
+        Self { disks: other.disks.clone(), ..self }
     }
 
     /// The most memory that an [imported](Self::import) template can give its sandboxes. The default
@@ -228,10 +236,9 @@ impl Store {
 
     /// The folder on whose file system sandboxes have their disks. It stays empty. It is made now if
     /// it can be, since a jail could not make it.
-    pub(crate) fn disks(&self) -> Arc<Path> {
-        let path = self.root.join("disks");
-        let _ = private::new_folder(&path);
-        std::path::absolute(&path).unwrap_or(path).into()
+    pub fn disks(&self) -> Arc<Path> {
+        let _ = private::new_folder(&self.disks);
+        std::path::absolute(&self.disks).as_deref().unwrap_or(&self.disks).into()
     }
 
     pub(super) fn layers(&self) -> Result<Layers> {

@@ -87,7 +87,7 @@ fn damage_is_named_with_its_remedy() {
         let message = store.open("a", &mut |_| {}).unwrap_err().to_string();
         assert!(message.contains(reason) && message.ends_with("`thawbox build a`"), "{message}");
     }
-    fs::write(file(&store, "a", ".json"), r#"{"version": 2}"#).unwrap();
+    fs::write(file(&store, "a", ".json"), r#"{"version": 3}"#).unwrap();
     assert!(matches!(store.info("a"), Err(Error::NewerTemplate(_))));
 }
 

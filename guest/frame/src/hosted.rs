@@ -39,6 +39,7 @@ crate::global! {
     static INSTALLED: Cell<(&'static [u8], usize)> = Cell::new((&[], 0));
     static WINDOW_MEMORY: *mut u8 = vec![0_u8; abi::window::SIZE].leak().as_mut_ptr();
     static DISK: RefCell<BTreeMap<u32, [u8; PAGE_SIZE]>> = RefCell::default();
+    static DISK_WRITES: Cell<u64> = Cell::new(0);
     static HOST_PAGES: Cell<usize> = Cell::new(usize::MAX);
     static STARTED: std::time::Instant = std::time::Instant::now();
 }
@@ -148,7 +149,13 @@ pub fn disk_used() -> u64 {
     DISK.borrow().len() as u64 * PAGE
 }
 
+/// How often the disk has been written to.
+pub fn disk_writes() -> u64 {
+    DISK_WRITES.get()
+}
+
 fn serve_disk(Request { operation, pages, place }: Request) -> Answer {
+    DISK_WRITES.update(|count| count + u64::from(operation == Operation::Write));
     let mut disk = DISK.borrow_mut();
     let room = HOST_PAGES.get().saturating_sub(disk.len());
     for (page, at) in pages.zip((WINDOW + u64::from(place) * PAGE..).step_by(PAGE_SIZE)) {

@@ -35,6 +35,9 @@ pub const PREFIX: &str = "/volumecontent/";
 /// Where the request's sandbox has the volume.
 const ROOT: &str = "/mnt/volume";
 
+/// As many as Linux follows.
+const MAX_LINKS: u32 = 40;
+
 /// Owners are left out: every user of a sandbox has the owner's rights, and none can be changed.
 #[derive(Deserialize)]
 pub struct Wanted {
@@ -87,10 +90,15 @@ impl Opened {
 
     async fn look<T: Send + 'static>(
         self,
+        follows: bool,
         work: impl FnOnce(&mut Session, &Path, &Wanted) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (guest, _permit) = self.start().await?;
-        guest.call(move |_, view| work(view, &self.path, &self.wanted)).await
+        let resolved = move |_: &_, view: &mut Session| {
+            let path = resolve(view, &self.path, follows)?;
+            work(view, &path, &self.wanted)
+        };
+        guest.call(resolved).await
     }
 
     fn writable(self) -> Result<Self> {
@@ -101,7 +109,7 @@ impl Opened {
 }
 
 pub async fn stat(opened: Opened) -> Reply {
-    opened.look(|view, path, _| about(view, path)).await.map(axum::Json)
+    opened.look(false, |view, path, _| about(view, path)).await.map(axum::Json)
 }
 
 pub async fn list(opened: Opened) -> Reply {
@@ -110,12 +118,13 @@ pub async fn list(opened: Opened) -> Reply {
         let describe = |it: &Entry| describe(&folder.join(OsStr::from_bytes(&it.path)), it);
         Ok(entries.iter().map(describe).collect())
     };
-    opened.look(work).await.map(axum::Json)
+    opened.look(true, work).await.map(axum::Json)
 }
 
 pub async fn read(opened: Opened) -> Result<Response> {
     let (guest, permit) = opened.start().await?;
-    transfer::respond_with_file(guest, opened.path, permit).await
+    let path = guest.call(move |_, view| resolve(view, &opened.path, true)).await?;
+    transfer::respond_with_file(guest, path, permit).await
 }
 
 pub async fn write(
@@ -126,19 +135,17 @@ pub async fn write(
     let opened = opened.writable()?;
     let body = request::receive(&service, request, service.config.max_upload).await?;
     let work = |view: &mut Session, path: &Path, wanted: &Wanted| {
-        refuse_links(view, path)?;
         if wanted.force == Some(false) && view.try_stat(path, false)?.is_some() {
             return Err(exists(path));
         }
         view.write_from(path, (0, 0), body.len(), body)?;
         set_mode(view, path, wanted.mode)
     };
-    Ok((StatusCode::CREATED, opened.look(work).await?.into()))
+    Ok((StatusCode::CREATED, opened.look(true, work).await?.into()))
 }
 
 pub async fn make_folder(opened: Opened) -> Result<(StatusCode, axum::Json<Value>)> {
     let work = |view: &mut Session, path: &Path, wanted: &Wanted| {
-        refuse_links(view, path)?;
         let makes_parents = wanted.force == Some(true);
         path.parent().filter(|_| !makes_parents).map(|it| about(view, it)).transpose()?;
         if !view.create_dir_all(path, (0, 0))? && !makes_parents {
@@ -146,25 +153,26 @@ pub async fn make_folder(opened: Opened) -> Result<(StatusCode, axum::Json<Value
         }
         set_mode(view, path, wanted.mode)
     };
-    Ok((StatusCode::CREATED, opened.writable()?.look(work).await?.into()))
+    Ok((StatusCode::CREATED, opened.writable()?.look(true, work).await?.into()))
 }
 
 pub async fn change(opened: Opened, Json(Wanted { mode, .. }): Json<Wanted>) -> Reply {
     let work = move |view: &mut Session, path: &Path, _: &Wanted| {
-        refuse_links(view, path).and_then(|()| about(view, path))?;
+        about(view, path)?;
         set_mode(view, path, mode)
     };
-    opened.writable()?.look(work).await.map(axum::Json)
+    opened.writable()?.look(true, work).await.map(axum::Json)
 }
 
 pub async fn remove(opened: Opened) -> Result<StatusCode> {
     let work = |view: &mut Session, path: &Path, _: &Wanted| {
-        let folder = path.parent().filter(|_| path != Path::new(ROOT));
-        refuse_links(view, folder.ok_or_else(|| Failure::invalid("name a path in the volume"))?)?;
+        if path == Path::new(ROOT) {
+            return Err(Failure::invalid("name a path in the volume"));
+        }
         about(view, path)?;
         Ok(view.remove(path)?)
     };
-    opened.writable()?.look(work).await.and(Ok(StatusCode::NO_CONTENT))
+    opened.writable()?.look(false, work).await.and(Ok(StatusCode::NO_CONTENT))
 }
 
 /// `..` stops at the top of the volume.
@@ -184,15 +192,27 @@ fn in_volume(path: &Path) -> PathBuf {
     Path::new("/").join(path.strip_prefix(ROOT).unwrap_or(path))
 }
 
-/// A link may lead to the sandbox's own files, and a change to those would be lost with it.
-fn refuse_links(view: &mut Session, path: &Path) -> Result<()> {
-    for step in path.ancestors().take_while(|&step| step != Path::new(ROOT)) {
-        if let Some(Entry { kind: EntryKind::Symlink { .. }, .. }) = view.try_stat(step, false)? {
-            let link = in_volume(step);
-            return Err(Failure::invalid(format!("{} is a link; name its target", link.display())));
+/// Follows the links on the way to `path`, and with `wholly` one at its end too. A link that leaves the
+/// volume is refused: it leads to the sandbox's own files, which are nothing to the client.
+fn resolve(view: &mut Session, path: &Path, wholly: bool) -> Result<PathBuf> {
+    let backwards = |path: &Path| Vec::from_iter(path.iter().rev().map(OsStr::to_owned));
+    let (mut found, mut rest) = (PathBuf::from(ROOT), backwards(path.strip_prefix(ROOT).unwrap_or(path)));
+    let refusal = |why| Failure::invalid(format!("{} {why}", in_volume(path).display()));
+    let mut links = 0..MAX_LINKS;
+    while let Some(name) = rest.pop() {
+        if name == ".." { _ = found.pop() } else { found.push(name) }
+        if !found.starts_with(ROOT) {
+            return Err(refusal("has a link that leads out of the volume"));
+        } else if (wholly || !rest.is_empty())
+            && let Some(Entry { kind: EntryKind::Symlink { target }, .. }) =
+                view.try_stat(&found, false)?
+        {
+            links.next().ok_or_else(|| refusal("has too many links"))?;
+            rest.extend(backwards(OsStr::from_bytes(&target).as_ref()));
+            found.pop();
         }
     }
-    Ok(())
+    Ok(found)
 }
 
 fn set_mode(view: &mut Session, path: &Path, mode: Option<u16>) -> Result<Value> {

@@ -18,6 +18,7 @@ use self::store::Unrecorded;
 pub use self::store::{RecordStore, collect_garbage};
 use crate::admission::Permit;
 use crate::failure::{Failure, Result};
+use crate::totals::InUse;
 use crate::guest::Guest;
 use crate::lock;
 
@@ -40,6 +41,8 @@ pub struct Running {
     pub since: SystemTime,
     /// The template of its last fork, or of the fork that made it. Its pause links to those files.
     pub fork_point: Option<Arc<Unrecorded>>,
+    /// The snapshot that it was started from.
+    pub _origin: Option<Arc<InUse>>,
     pub _permit: Permit,
 }
 

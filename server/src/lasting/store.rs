@@ -145,8 +145,8 @@ fn paths_in(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 impl<T: Serialize + DeserializeOwned> RecordStore<T> {
-    /// Claims `folder` for this process, and removes leftovers.
-    pub fn open(folder: PathBuf) -> Result<Self> {
+    /// Claims `folder` for this process, and removes leftovers. It lies in the store `main`.
+    pub fn open(folder: PathBuf, main: &Store) -> Result<Self> {
         let records = folder.join("records");
         // Records hold tokens and variables.
         DirBuilder::new()
@@ -160,7 +160,7 @@ impl<T: Serialize + DeserializeOwned> RecordStore<T> {
             Error::InvalidInput(what.into())
         })?;
         clear_leftovers(&folder)?;
-        Ok(Self { store: Store::at(folder), records, _claim: claim, _kind: PhantomData })
+        Ok(Self { store: Store::at(folder).with_disks_of(main), records, _claim: claim, _kind: PhantomData })
     }
 
     /// For templates that replace none worth keeping. Their records are [committed](Self::commit).

@@ -38,6 +38,7 @@ impl Service {
         let end_at = self.deadline(wanted.timeout)?;
         let (pool, snapshot) = self.pool(&wanted.template)?;
         let settings = pool.template().settings();
+        let _origin = snapshot.as_ref().map(|it| self.totals.disk.note_use(&it.name));
         let (inherited, state) = snapshot.map(|it| (it.env, it.state)).unwrap_or_default();
         let memory =
             self.check_memory(wanted.memory.unwrap_or(settings.memory), pool.template())?;
@@ -66,7 +67,7 @@ impl Service {
             true => pool.start(options)?,
             false => self.start_with_tools(pool.template(), options, &record.volumes)?,
         };
-        let running = adopt(sandbox, settings, &record, state, permit)?;
+        let running = Running { _origin, ..adopt(sandbox, settings, &record, state, permit)? };
         self.metrics.note("created", &record.id);
         Ok(self.sandboxes.add(record, Some(running)))
     }
@@ -242,5 +243,5 @@ fn adopt(
     let member = sandbox.member();
     let guest = Guest::new(sandbox, settings, record.env.clone(), FrontEnd::Lasting)?;
     guest.adopt(state).inspect_err(|_| guest.sandbox.end())?;
-    Ok(Running { guest, member, since: SystemTime::now(), fork_point: None, _permit: permit })
+    Ok(Running { guest, member, since: SystemTime::now(), fork_point: None, _origin: None, _permit: permit })
 }

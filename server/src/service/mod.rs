@@ -53,8 +53,8 @@ impl Service {
     pub fn new(config: Config) -> thawbox::Result<Self> {
         let folder = config.store.path().join("nodes").join(&config.node);
         let (paused, snapshots) = (
-            RecordStore::open(folder.join("paused"))?.sync_once(),
-            RecordStore::open(folder.join("snapshots"))?,
+            RecordStore::open(folder.join("paused"), &config.store)?.sync_once(),
+            RecordStore::open(folder.join("snapshots"), &config.store)?,
         );
         let sandboxes = Sandboxes::default();
         paused.all()?.into_iter().for_each(|record| _ = sandboxes.add(record, None));

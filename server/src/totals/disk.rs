@@ -1,15 +1,17 @@
 //! The total for disk: that of the sandboxes that run, and of those that the node has stored.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, Weak};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use thawbox::{Error, Result, WorkerGroup};
 use thawbox_units::show_size;
+
+use crate::lock;
 
 /// The folders that change whenever something is stored, resumed or removed.
 const TELLTALES: [&str; 4] =
@@ -22,17 +24,51 @@ pub struct DiskTotal {
     pub bytes: u64,
     /// The node's.
     folder: PathBuf,
+    /// On the file system of the guests' disks.
+    disks: PathBuf,
     stored: AtomicU64,
-    /// When that was counted, and when each of the telltales had last changed then.
-    counted: Mutex<Option<(Instant, [Option<SystemTime>; TELLTALES.len()])>>,
+    in_use: Mutex<Vec<Weak<InUse>>>,
+    count: Mutex<Option<Count>>,
 }
+
+/// The files that had names in the node's folder.
+struct Count {
+    time: Instant,
+    /// When each of the telltales had last changed then.
+    changed: [Option<SystemTime>; TELLTALES.len()],
+    bytes: u64,
+    inodes: HashSet<u64>,
+}
+
+/// The inode and size of each file of a snapshot that a sandbox runs from. They keep their room even
+/// if the snapshot is removed.
+pub struct InUse(Vec<(u64, u64)>);
 
 impl DiskTotal {
     /// By default a quarter of the file system is left to templates, uploads and others.
-    pub fn new(bytes: Option<u64>, folder: PathBuf) -> Result<Self> {
-        let (size, _) = size_and_free(&folder)?;
-        let (stored, counted) = Default::default();
-        Ok(Self { bytes: bytes.unwrap_or(size / 4 * 3), folder, stored, counted })
+    pub fn new(bytes: Option<u64>, folder: PathBuf, disks: &Path) -> Result<Self> {
+        let disks = if disks.exists() { disks } else { &folder }.to_owned();
+        let (size, _) = size_and_free(&disks)?;
+        let (stored, in_use, count) = Default::default();
+        Ok(Self { bytes: bytes.unwrap_or(size / 4 * 3), folder, disks, stored, in_use, count })
+    }
+
+    /// Counts the node's snapshot `name` for as long as the result is held.
+    pub fn note_use(&self, name: &str) -> Arc<InUse> {
+        let entries = fs::read_dir(self.folder.join("snapshots/templates").join(name));
+        let paths = entries.into_iter().flatten().flatten().map(|entry| entry.path());
+        let is_saved = |it: &PathBuf| it.extension().is_some_and(|it| it == "snap" || it == "layer");
+        let files = paths.filter(is_saved).flat_map(fs::metadata);
+        let in_use = Arc::new(InUse(files.map(|it| (it.ino(), it.blocks() * 512)).collect()));
+        lock(&self.in_use).push(Arc::downgrade(&in_use));
+        in_use
+    }
+
+    /// The room of the files that are in use, and are not among those with `names`.
+    fn nameless_bytes(&self, names: &HashSet<u64>) -> u64 {
+        let (mut in_use, mut files) = (lock(&self.in_use), HashMap::new());
+        in_use.retain(|it| it.upgrade().inspect(|it| files.extend(it.0.iter().copied())).is_some());
+        files.into_iter().filter(|(inode, _)| !names.contains(inode)).map(|(_, bytes)| bytes).sum()
     }
 
     pub fn used(&self, group: &WorkerGroup) -> u64 {
@@ -54,14 +90,16 @@ impl DiskTotal {
     /// Gives the guests what the stored sandboxes leave of the total, but never the last of the file
     /// system. It blocks.
     pub fn refresh(&self, group: &WorkerGroup) -> Result<()> {
-        let Ok(mut counted) = self.counted.try_lock() else { return Ok(()) };
+        let Ok(mut count) = self.count.try_lock() else { return Ok(()) };
         let changed =
             TELLTALES.map(|it| self.folder.join(it).metadata().and_then(|it| it.modified()).ok());
-        if counted.is_none_or(|(time, earlier)| earlier != changed || time.elapsed() > LONGEST) {
-            self.stored.store(own_bytes(&self.folder), Ordering::Relaxed);
-            *counted = Some((Instant::now(), changed));
-        }
-        let (taken, (size, free)) = (group.disk(), size_and_free(&self.folder)?);
+        count.take_if(|it| it.changed != changed || it.time.elapsed() > LONGEST);
+        let count = count.get_or_insert_with(|| {
+            let (bytes, inodes) = own_bytes(&self.folder);
+            Count { time: Instant::now(), changed, bytes, inodes }
+        });
+        self.stored.store(count.bytes + self.nameless_bytes(&count.inodes), Ordering::Relaxed);
+        let (taken, (size, free)) = (group.disk(), size_and_free(&self.disks)?);
         let possible = (taken + free).saturating_sub((size / 20).min(2 << 30));
         group.limit_disk(
             possible.min(self.bytes.saturating_sub(self.stored.load(Ordering::Relaxed))),
@@ -77,8 +115,9 @@ fn size_and_free(folder: &Path) -> Result<(u64, u64)> {
     Ok((size, free))
 }
 
-/// The room that removing `folder` would free. A file that a template also links to is not the node's.
-fn own_bytes(folder: &Path) -> u64 {
+/// The room that removing `folder` would free, and all the inodes in it. A file that a template also
+/// links to is not the node's.
+fn own_bytes(folder: &Path) -> (u64, HashSet<u64>) {
     let (mut folders, mut links, mut bytes) = (vec![folder.to_owned()], HashMap::new(), 0);
     while let Some(folder) = folders.pop() {
         // What cannot be read has just been removed.
@@ -92,7 +131,7 @@ fn own_bytes(folder: &Path) -> u64 {
             }
         }
     }
-    bytes
+    (bytes, links.into_keys().collect())
 }
 
 #[cfg(test)]
@@ -108,6 +147,6 @@ mod tests {
             fs::write(path(name), vec![1; 1 << 20]).unwrap();
             fs::hard_link(path(name), path(link)).unwrap();
         }
-        assert_eq!(own_bytes(&path("node")), path("node/own").metadata().unwrap().blocks() * 512);
+        assert_eq!(own_bytes(&path("node")).0, path("node/own").metadata().unwrap().blocks() * 512);
     }
 }

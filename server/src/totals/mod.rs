@@ -21,6 +21,7 @@ use axum::http::StatusCode;
 use thawbox::{Error, Member, WorkerGroup};
 
 use self::disk::DiskTotal;
+pub use self::disk::InUse;
 use self::memory::MemoryTotal;
 pub use self::memory::{Pressure, Reading};
 use crate::Config;
@@ -47,7 +48,8 @@ impl Totals {
     /// `folder` is the node's.
     pub fn new(config: &Config, folder: PathBuf) -> thawbox::Result<Arc<Self>> {
         let memory = MemoryTotal::new(config.total_memory)?;
-        let (group, disk) = (WorkerGroup::default(), DiskTotal::new(config.total_disk, folder)?);
+        let group = WorkerGroup::default();
+        let disk = DiskTotal::new(config.total_disk, folder, &config.store.disks())?;
         disk.refresh(&group)?;
         Ok(Arc::new(Self {
             group,

@@ -116,6 +116,7 @@ fn serve(id: u32, request: Option<Request>) {
             crate::mm::recycle::release();
             volume::prepare_snapshot();
             crate::vfs::cache::forget_streams();
+            crate::vfs::disk::forget_absence();
             // Each copy then finds nothing to wipe.
             crate::mm::wipe_for_copy();
             trim::before_snapshot();

@@ -18,7 +18,7 @@ const SPOT_WINDOW: usize = 8 * PAGE_SIZE;
 const SPARSE: usize = 16 << 20;
 
 frame::global! {
-    /// Stands in for the pages of a sparse area that have only been read.
+    /// Stands in for the pages of a sparse area, or the holes of a file, that have only been read.
     static ZEROS: RefCell<Option<Page>> = RefCell::new(None);
 }
 
@@ -136,19 +136,19 @@ impl Memory {
             Some((inode, first)) if intent != Intent::Write || area.is_shared => {
                 rewrite::map_ahead(self, area, range.clone());
                 // Only pages that the file has: reading near a hole should not fill it.
-                let (mut space, Some(content)) = (self.space.borrow_mut(), inode.content()) else {
-                    return;
-                };
-                content.visit_pages(
-                    first..first + (range.len() / PAGE_SIZE) as u64,
-                    &mut |index, page| {
-                        let at = range.start + (index - first) as usize * PAGE_SIZE;
-                        if space.access(at).is_none() {
-                            let access = allowed(area, &page);
-                            let _ = space.map(at, page, access);
-                        }
-                    },
-                );
+                let Some(content) = inode.content() else { return };
+                let pages = first..first + (range.len() / PAGE_SIZE) as u64;
+                if intent == Intent::Write {
+                    content.expect_writes(inode, pages.clone());
+                }
+                let mut space = self.space.borrow_mut();
+                content.visit_pages(pages, &mut |index, page| {
+                    let at = range.start + (index - first) as usize * PAGE_SIZE;
+                    if space.access(at).is_none() || intent == Intent::Write {
+                        let access = allowed(area, at, &page);
+                        let _ = space.map(at, page, access);
+                    }
+                });
                 space.join(range);
             }
             _ => drop(range.step_by(PAGE_SIZE).try_for_each(|at| self.provide(area, at, intent))),
@@ -178,23 +178,29 @@ impl Memory {
         } else {
             page
         };
-        let access = if writes && area.is_shared { area.access() } else { allowed(area, &page) };
+        let access = if writes && area.is_shared { area.access() } else { allowed(area, at, &page) };
         Ok(self.space.borrow_mut().map(at, page, access)?)
     }
 }
 
 /// What `area` may do with `page` without a fault. A private area writes only to its own pages.
-pub(super) fn allowed(area: &Area, page: &Page) -> Access {
-    let is_watched = || {
-        let content = area.file_page(area.range.start).and_then(|(inode, _)| inode.content());
-        content.is_some_and(|content| content.sees_first_writes())
+pub(super) fn allowed(area: &Area, at: usize, page: &Page) -> Access {
+    let is_own = match area.file_page(at).filter(|_| area.is_shared) {
+        Some((inode, index)) => {
+            area.access().write && inode.content().is_some_and(|it| it.may_write_unseen(index))
+        }
+        None => page.is_exclusive(),
     };
-    let is_own =
-        if area.is_shared { !page.is_image() && !is_watched() } else { page.is_exclusive() };
     Access { write: area.access().write && is_own, ..area.access() }
 }
 
-fn zeros() -> Result<Page, OutOfMemory> {
+/// Whether `page` only stands in for one that a file has not made yet: it is the image's, or the zeros.
+pub(super) fn is_stand_in(page: &Page) -> bool {
+    page.is_image() || ZEROS.borrow().as_ref().is_some_and(|zeros| zeros.id() == page.id())
+}
+
+/// The page that nothing ever writes to.
+pub fn zeros() -> Result<Page, OutOfMemory> {
     let mut zeros = ZEROS.borrow_mut();
     let page = zeros.take().map_or_else(Page::zeroed, Ok)?;
     Ok(zeros.insert(page).clone())

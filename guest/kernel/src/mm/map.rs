@@ -106,7 +106,7 @@ impl Memory {
         rewrite::make_way(self, &area.range);
         self.unmap(area.range.clone());
         if let Backing::File { inode, .. } = &area.backing {
-            inode.note_mapped(area.is_shared && area.may_write);
+            inode.note_mapped();
             if area.is_shared && area.may_write {
                 super::file_changed(inode);
             }
@@ -149,7 +149,7 @@ impl Memory {
                 rewrite::leave(self, area);
             }
             area.protection = protection;
-            self.space.borrow_mut().update(area.range.clone(), |_, page, _| allowed(area, page));
+            self.space.borrow_mut().update(area.range.clone(), |at, page, _| allowed(area, at, page));
         })
     }
 

@@ -22,7 +22,7 @@ mod user;
 
 pub use areas::{Area, Backing};
 pub use code::{Code, file_changed};
-pub use fault::{Fault, Intent};
+pub use fault::{Fault, Intent, zeros};
 pub use fork::wipe_for_copy;
 use frame::space::{AddressSpace, USER_END};
 pub use gather::gather;
@@ -181,12 +181,15 @@ fn is_plentiful() -> bool {
 }
 
 /// Takes pages of a file out of every address space, because the file no longer has them. With
-/// `only_image`, only pages of the image go: the file has copied them, and private copies stand.
-pub fn revoke(inode: &Inode, pages: Range<u64>, only_image: bool) {
+/// `only_stand_ins`, only the image's pages and the zeros go: the file has made its own, and
+/// private copies stay.
+pub fn revoke(inode: &Inode, pages: Range<u64>, only_stand_ins: bool) {
     for memory in all_memories() {
         for area in memory.areas.borrow().of_file(inode.key()) {
             match area.addresses_of(pages.clone()) {
-                Some(range) if only_image => memory.unmap_image_pages(range),
+                Some(range) if only_stand_ins => {
+ memory.space.borrow_mut().unmap_where(range, fault::is_stand_in)
+ }
                 Some(range) => memory.space.borrow_mut().unmap(range),
                 None => {}
             }

@@ -49,13 +49,16 @@ pub trait Content {
     /// Shows `visit` those pages of `range` that are at hand, so that they can be mapped ahead.
     fn visit_pages(&self, _range: Range<u64>, _visit: &mut dyn FnMut(u64, Page)) {}
 
-    /// A process has mapped the file, and may be able to write to it that way.
-    fn note_mapped(&self, _inode: &Inode, _writes_through: bool) {}
+    /// A process has mapped the file.
+    fn note_mapped(&self, _inode: &Inode) {}
 
-    /// Whether a shared mapping must ask for each [page](Self::page) before it first writes to it.
-    fn sees_first_writes(&self) -> bool {
+    /// Whether a shared mapping may write to the page at `index` without [asking](Self::page) first.
+    fn may_write_unseen(&self, _index: u64) -> bool {
         false
     }
+
+    /// A shared mapping is likely to write to these pages next. Allowing that saves a fault for each.
+    fn expect_writes(&self, _inode: &Inode, _pages: Range<u64>) {}
 
     /// The page at `index`, which lies inside the file, for a mapping that may write through to it.
     fn page(&self, _inode: &Inode, index: u64, _writes_through: bool) -> Result<Page, Fault> {
@@ -168,9 +171,9 @@ impl Inode {
         content.page(self, index, writes_through)
     }
 
-    pub fn note_mapped(&self, writes_through: bool) {
+    pub fn note_mapped(&self) {
         self.was_mapped.set(true);
-        self.content().inspect(|content| content.note_mapped(self, writes_through));
+        self.content().inspect(|content| content.note_mapped(self));
     }
 
     pub fn was_mapped(&self) -> bool {
@@ -178,9 +181,9 @@ impl Inode {
     }
 
     /// Takes these pages out of all mappings, as [`mm::revoke`] does.
-    pub fn revoke(&self, pages: Range<u64>, only_image: bool) {
+    pub fn revoke(&self, pages: Range<u64>, only_stand_ins: bool) {
         if self.was_mapped() {
-            mm::revoke(self, pages, only_image);
+            mm::revoke(self, pages, only_stand_ins);
         }
     }
 

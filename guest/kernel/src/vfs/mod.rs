@@ -20,7 +20,7 @@ pub mod dependencies;
 mod descriptors;
 pub mod device;
 mod directory;
-mod disk;
+pub mod disk;
 mod file;
 mod inode;
 pub mod inotify;

@@ -100,22 +100,35 @@ impl Pages {
         writes_through: bool,
         make: impl FnOnce() -> Result<Page, OutOfMemory>,
     ) -> Result<Page, Fault> {
-        let page = self.load(index, writes_through).transpose().unwrap_or_else(|| {
+        let attempt = || -> Result<Page> {
             // Shared memory is memory like any other.
-            if !self.is_pinned {
+            if !self.is_pinned && (writes_through || !self.has(index)) {
                 self.make_room(index)?;
             }
-            Ok(self.insert(index, make()?))
-        });
-        self.cache().note_mapped(inode, writes_through);
-        page.map_err(|errno| if errno == ENOMEM { Fault::OutOfMemory } else { Fault::BeyondFile })
+            let known = self.load(index, writes_through)?;
+            known.map_or_else(|| Ok(self.insert(index, make()?)), Ok)
+        };
+        self.cache().note_mapped(inode);
+        attempt().map_err(|errno| if errno == ENOMEM { Fault::OutOfMemory } else { Fault::BeyondFile })
     }
 
     /// To be told of each new mapping.
-    pub fn note_mapped(&self, inode: &Inode, writes_through: bool) {
-        if writes_through || self.cache.get().is_some() {
-            self.cache().note_mapped(inode, writes_through);
-        }
+    pub fn note_mapped(&self, inode: &Inode) {
+        self.cache.get().inspect(|cache| cache.note_mapped(inode));
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.is_pinned
+    }
+
+    /// As [`Cache::is_dirty`].
+    pub fn is_dirty(&self, index: u64) -> bool {
+        self.cache.get().is_some_and(|cache| cache.is_dirty(index))
+    }
+
+    /// As [`Cache::mark_dirty`].
+    pub fn mark_dirty(&self, range: Range<u64>) {
+        self.cache.get().inspect(|cache| cache.mark_dirty(range));
     }
 
     /// Writes `bytes` into the page at `index`. Where there is none, `make` supplies what it held.
@@ -128,15 +141,15 @@ impl Pages {
     ) -> Result {
         let whole = <&[u8; PAGE_SIZE]>::try_from(bytes).ok();
         let attempt = || {
-            let known = match whole {
-                Some(_) => self.cache().get(index, true),
-                None => self.load(index, true)?,
-            };
+            let mut known = self.cache().get(index, true);
+            if known.is_none() {
+                self.make_room(index)?;
+                known = if whole.is_none() { self.load(index, true)? } else { None };
+            }
             if let Some(page) = known {
                 page.write(offset, bytes);
                 return Ok(());
             }
-            self.make_room(index)?;
             let part = || make().inspect(|page| page.write(offset, bytes));
             self.insert(index, whole.map_or_else(part, Page::holding)?);
             Ok(())
@@ -214,14 +227,15 @@ impl Pages {
         if self.has(index) { self.cache().load(index, to_write) } else { Ok(None) }
     }
 
-    /// Makes room for a page at `index`, where there is none in RAM.
+    /// Makes room for a changed page at `index`. One that has its place on the disk may still need room
+    /// on the host, since that place may be a snapshot's.
     fn make_room(&self, index: u64) -> Result {
-        match self.is_pinned {
-            true => usage::make_room_to_pin(),
-            // This has its place already, so it can be stored even if the host's disk is full.
-            false if self.has(index) => evict::make_room(1).or(Ok(())),
-            false => usage::check_disk_limit(1).and_then(|()| usage::make_room_in_cache()),
+        if self.is_pinned {
+            return usage::make_room_to_pin();
+        } else if !self.has(index) {
+            usage::check_disk_limit(1)?;
         }
+        usage::make_room_in_cache()
     }
 
     fn insert(&self, index: u64, page: Page) -> Page {

@@ -60,12 +60,14 @@ pub fn check_disk_limit(pages: u64) -> Result {
 
 /// Makes room in RAM for a page that may go to the disk later.
 pub(super) fn make_room_in_cache() -> Result {
-    evict::make_room(1).or_else(|errno| without_disk(errno, PAGE))
+    let made = if disk::is_absent() { Err(disk::ABSENT) } else { evict::make_room(1) };
+    made.or_else(|errno| without_disk(errno, PAGE))
 }
 
 /// What becomes of a file that grows by `bytes` when the disk has failed with `errno`.
 pub(super) fn without_disk(errno: Errno, bytes: u64) -> Result {
     match errno {
+        disk::ABSENT if CACHED.get() + bytes / PAGE <= evict::share() => Ok(()),
         disk::ABSENT => find_room_in_ram(bytes),
         _ => Err(no_space(Shortage::HostDisk)),
     }

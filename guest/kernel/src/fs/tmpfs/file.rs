@@ -9,7 +9,7 @@ use frame::memory::{OutOfMemory, Page};
 
 use super::lower::{Lower, Nothing};
 use crate::io::{Sink, Source, copy_in_steps};
-use crate::mm::Fault;
+use crate::mm::{self, Fault};
 use crate::prelude::*;
 use crate::vfs::{Content, Inode, InodeOps, PAGE, Pages, span};
 
@@ -19,11 +19,13 @@ pub struct TmpfsFile<L> {
     lower: L,
     /// How many of the lower file's pages have not been truncated away.
     lower_pages: Cell<u64>,
+    /// A mapping may have the shared zeros in place of a hole that it has read.
+    has_mapped_holes: Cell<bool>,
 }
 
 impl TmpfsFile<Nothing> {
     pub fn new(own: Pages) -> Self {
-        Self { own: own.into(), lower: Nothing, lower_pages: Cell::new(0) }
+        Self::with(own, Nothing, 0)
     }
 }
 
@@ -31,7 +33,11 @@ impl<L: Lower> TmpfsFile<L> {
     pub fn over(lower: L) -> Self {
         let (own, size) = (Pages::default(), lower.bytes().len() as u64);
         own.size.set(size);
-        Self { own: own.into(), lower, lower_pages: Cell::new(size.div_ceil(PAGE)) }
+        Self::with(own, lower, size.div_ceil(PAGE))
+    }
+
+    fn with(own: Pages, lower: L, lower_pages: u64) -> Self {
+        Self { own: own.into(), lower, lower_pages: lower_pages.into(), has_mapped_holes: false.into() }
     }
 
     fn own(&self) -> Ref<'_, Pages> {
@@ -56,9 +62,9 @@ impl<L: Lower> TmpfsFile<L> {
         let was_lower = self.is_lower(index);
         self.own().write(index, offset, bytes, || self.copy_up(index))?;
         if inode.was_mapped() {
-            self.own().note_mapped(inode, false);
+            self.own().note_mapped(inode);
         }
-        if was_lower {
+        if was_lower || self.has_mapped_holes.get() {
             inode.revoke(index..index + 1, true);
         }
         Ok(())
@@ -74,6 +80,13 @@ impl<L: Lower> TmpfsFile<L> {
             }
         }
         Ok(())
+    }
+
+    /// These pages are about to be no holes, or to change.
+    fn revoke_zeros(&self, inode: &Inode, pages: Range<u64>) {
+        if self.has_mapped_holes.get() {
+            inode.revoke(pages, true);
+        }
     }
 
     fn release(&self, inode: &Inode, pages: Range<u64>) {
@@ -142,17 +155,32 @@ impl<L: Lower> Content for TmpfsFile<L> {
         own.visit(range.start.min(end)..end, |index, page| visit(index, page.clone()));
     }
 
-    fn note_mapped(&self, inode: &Inode, writes_through: bool) {
-        self.own().note_mapped(inode, writes_through);
+    fn note_mapped(&self, inode: &Inode) {
+        self.own().note_mapped(inode);
+    }
+
+    fn may_write_unseen(&self, index: u64) -> bool {
+        self.own().is_dirty(index)
+    }
+
+    fn expect_writes(&self, inode: &Inode, pages: Range<u64>) {
+        self.revoke_zeros(inode, pages.clone());
+        self.own().mark_dirty(pages);
     }
 
     fn page(&self, inode: &Inode, index: u64, writes_through: bool) -> Result<Page, Fault> {
-        let lower = self.lower_page(index);
-        if let Some(page) = lower.clone().filter(|_| !writes_through) {
-            return Ok(page);
+        let (own, lower) = (self.own(), self.lower_page(index));
+        match &lower {
+            Some(page) if !writes_through => return Ok(page.clone()),
+            // Shared memory that is read is about to be written, as a rule.
+            None if !writes_through && !own.has(index) && !own.is_pinned() => {
+                self.has_mapped_holes.set(true);
+                return Ok(mm::zeros()?);
+            }
+            _ => {}
         }
-        let page = self.own().page_to_map(inode, index, writes_through, || self.copy_up(index))?;
-        if lower.is_some() {
+        let page = own.page_to_map(inode, index, writes_through, || self.copy_up(index))?;
+        if lower.is_some() || writes_through && self.has_mapped_holes.get() {
             inode.revoke(index..index + 1, true);
         }
         Ok(page)
@@ -188,7 +216,7 @@ impl<L: Lower> Content for TmpfsFile<L> {
         inode.revoke(0..u64::MAX, false);
         self.lower_pages.set(0);
         if inode.was_mapped() {
-            new.note_mapped(inode, crate::mm::is_mapped_for_writing(inode.key()));
+            new.note_mapped(inode);
         }
         self.own.replace(new);
         Ok(())
@@ -198,6 +226,7 @@ impl<L: Lower> Content for TmpfsFile<L> {
         self.own().check_room(pages.clone())?;
         let middle = self.lower_pages.get().clamp(pages.start, pages.end);
         (pages.start..middle).try_for_each(|index| self.write_page(inode, index, 0, &[]))?;
+        self.revoke_zeros(inode, pages.clone());
         self.own().fill(middle..pages.end)
     }
 

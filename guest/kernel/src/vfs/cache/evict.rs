@@ -4,7 +4,8 @@
 //!
 //! 1. Files hold more than their [share] of RAM. Pages that no process has mapped go.
 //! 2. Three quarters of RAM are in use. Mapped pages go too, until files hold half their share.
-//! 3. RAM has run out. All pages go before any process is killed.
+//! 3. RAM has run out. All but a few pages go before any process is killed. Without those few, a
+//!    program would evict its own code to fetch the next piece of it, for ever.
 //!
 //! A hand goes round all the pages, by the age of their file and then by their index. It needs no
 //! list of pages, and trails a program that goes straight through a file.
@@ -21,6 +22,9 @@ const BATCH: u64 = Slot::PAGES as u64;
 
 /// The most pages that are looked at for them, while RAM lasts.
 const PATIENCE: u64 = 4 * BATCH;
+
+/// The most pages that stay when RAM has run out.
+const MOST_KEPT: u64 = (8 << 20) / PAGE;
 
 frame::global! {
     /// The files that have pages in RAM.
@@ -91,7 +95,8 @@ pub fn relieve() {
 
 /// Frees any pages that can go, and says whether there were some.
 pub fn reclaim() -> bool {
-    sweep(true, BATCH, usage::CACHED.get()).freed > 0
+    let cached = usage::CACHED.get();
+    cached > (share() / 2).min(MOST_KEPT) && sweep(true, BATCH, cached).freed > 0
 }
 
 fn has_grace(grace: &Cell<u64>, count: u64) -> bool {

@@ -45,8 +45,6 @@ pub struct Cache<B: Backing> {
     evictable: Option<(u64, Weak<Self>)>,
     /// The file, once a process has mapped it.
     mapped_as: Cell<Option<FileKey>>,
-    /// A mapping may have changed any page, with no fault to tell of it.
-    is_written_through: Cell<bool>,
     /// The pages that were fetched last.
     fetched: Cell<(u64, u64)>,
 }
@@ -62,18 +60,27 @@ impl<B: Backing> Cache<B> {
     }
 
     fn with(backing: B, evictable: Option<(u64, Weak<Self>)>) -> Self {
-        let (entries, mapped_as, is_written_through, fetched) = Default::default();
-        Self { backing, entries, evictable, mapped_as, is_written_through, fetched }
+        let (entries, mapped_as, fetched) = Default::default();
+        Self { backing, entries, evictable, mapped_as, fetched }
     }
 
     /// To be told of each mapping, so that pages can be taken out of it again.
-    pub fn note_mapped(&self, inode: &Inode, writes_through: bool) {
+    pub fn note_mapped(&self, inode: &Inode) {
         self.mapped_as.set(Some(inode.key()));
-        self.is_written_through.update(|so_far| so_far || writes_through);
     }
 
     pub fn has(&self, index: u64) -> bool {
         self.entries.borrow().contains_key(&index)
+    }
+
+    /// Whether the page at `index` has changed. It stays so for as long as a process has it mapped.
+    pub fn is_dirty(&self, index: u64) -> bool {
+        self.entries.borrow().get(&index).is_some_and(|entry| entry.is_dirty)
+    }
+
+    /// Has the pages of `range` that are in RAM count as changed.
+    pub fn mark_dirty(&self, range: Range<u64>) {
+        self.entries.borrow_mut().range_mut(range).for_each(|(_, entry)| entry.is_dirty = true);
     }
 
     /// The page at `index`, if it is in RAM. With `to_write` it counts as changed.
@@ -256,8 +263,7 @@ impl<B: Backing> Cache<B> {
     /// The next pages in RAM that adjoin and fit in a slot, and are all alike in two ways: whether they
     /// have changed, and whether anything else holds them.
     fn run_from(&self, first: u64) -> Option<(Range<u64>, (bool, bool))> {
-        let is_written = self.is_written_through.get();
-        let state = |entry: &Entry| (entry.is_dirty || is_written, !entry.page.is_exclusive());
+        let state = |entry: &Entry| (entry.is_dirty, !entry.page.is_exclusive());
         let entries = self.entries.borrow();
         let (&start, first) = entries.range(first..).next()?;
         let alike = (entries.range(start..).zip(start..).take(Slot::PAGES))

@@ -19,10 +19,21 @@ use crate::prelude::*;
 
 frame::global! {
     static FREE: RefCell<FreeSpace> = RefCell::default();
+    static IS_ABSENT: Cell<bool> = Cell::new(false);
 }
 
 /// What a request fails with if the host has nowhere to keep a disk.
 pub const ABSENT: Errno = ENODEV;
+
+/// Whether the host has said so. Asking again for each page would be slow.
+pub fn is_absent() -> bool {
+    IS_ABSENT.get()
+}
+
+/// The guest may go on with another host.
+pub fn forget_absence() {
+    IS_ABSENT.set(false);
+}
 
 /// How many bytes the host has free.
 pub fn host_room() -> Result<u64> {
@@ -37,7 +48,11 @@ pub fn pages_used() -> u64 {
 /// `offset` is where their data starts in the window.
 fn ask(operation: Operation, pages: Range<u32>, offset: usize) -> Result<u64> {
     let request = Request { operation, pages, place: (offset / PAGE_SIZE) as u32 };
-    match Answer::decode(window::call(Call::Disk, request.encode())) {
+    let answer = Answer::decode(window::call(Call::Disk, request.encode()));
+    if operation != Operation::Trim && operation != Operation::Read {
+        IS_ABSENT.set(answer == Answer::Absent);
+    }
+    match answer {
         Answer::Done(value) => Ok(value),
         Answer::Full => Err(ENOSPC),
         Answer::Absent => Err(ABSENT),

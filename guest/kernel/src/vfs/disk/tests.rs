@@ -1,6 +1,6 @@
 //! Files that are larger than their share of RAM, as a program sees them.
 
-use frame::machine::{disk_used, set_limits};
+use frame::machine::{disk_used, disk_writes, set_limits};
 
 use crate::prelude::*;
 use crate::testing::{Random, TestProcess};
@@ -132,6 +132,41 @@ fn a_private_mapping_keeps_its_changes_while_the_file_leaves_ram() {
     (0..size).step_by(PAGE_SIZE).for_each(|at| drop(program.process.read(address + at, 1)));
     assert_eq!(program.process.read(address + PAGE - 1, 5), b"\x07own\x07");
     assert_eq!(program.read(fd, PAGE, 3), [7; 3]);
+}
+
+#[test]
+fn a_hole_that_is_only_read_takes_no_room_and_shows_later_writes() {
+    let program = Program::new(MIB, u64::MAX);
+    let fd = program.create("a");
+    program.process.call(__NR_ftruncate, &[fd, 8 * MIB]).unwrap();
+    let [one, other, own] = [MAP_SHARED, MAP_SHARED, MAP_PRIVATE].map(|it| program.map(fd, 8 * MIB, it));
+    let read = |address| program.process.read(address, 1)[0];
+    for address in [one, other] {
+        assert!((0..8 * MIB).step_by(PAGE_SIZE).all(|at| read(address + at) == 0));
+    }
+    program.process.write(own + PAGE, b"p").unwrap();
+    assert_eq!((usage::FOR_DISK.get(), read(one + PAGE)), (0, 0));
+
+    program.write(fd, 0, b"w").and(program.process.write(one + PAGE, b"m")).unwrap();
+    program.process.call(__NR_fallocate, &[fd, 0, 2 * PAGE, PAGE]).unwrap();
+    program.process.write(other + 2 * PAGE, b"f").unwrap();
+    for address in [one, other] {
+        assert_eq!([0, 1, 2].map(|page| read(address + page * PAGE)), *b"wmf");
+    }
+    assert_eq!(read(own + PAGE), b'p');
+}
+
+#[test]
+fn a_writable_mapping_that_is_only_read_stores_nothing() {
+    let program = Program::new(2 * RAM, u64::MAX);
+    let fd = program.create("a");
+    let (size, _) = program.fill(fd);
+    let address = program.map(fd, size, MAP_SHARED);
+    let read_all = || (0..size).step_by(PAGE_SIZE).for_each(|at| drop(program.process.read(address + at, 1)));
+    read_all();
+    let written = disk_writes();
+    read_all();
+    assert_eq!(disk_writes(), written);
 }
 
 #[test]

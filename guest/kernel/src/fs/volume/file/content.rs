@@ -120,15 +120,11 @@ impl Content for VolumeFile {
         self.cache.visit(range, |index, page| visit(index, page.clone()));
     }
 
-    fn note_mapped(&self, inode: &Inode, _: bool) {
-        self.cache.note_mapped(inode, false);
+    fn note_mapped(&self, inode: &Inode) {
+        self.cache.note_mapped(inode);
     }
 
-    /// Storing a page that has not been written could undo somebody else's change to it.
-    fn sees_first_writes(&self) -> bool {
-        true
-    }
-
+    /// It expects no writes: storing a page that has had none could undo somebody else's change to it.
     fn page(&self, inode: &Inode, index: u64, writes_through: bool) -> Result<Page, Fault> {
         let fault = |errno| if errno == ENOMEM { Fault::OutOfMemory } else { Fault::BeyondFile };
         if writes_through && let Some(own) = self.overlay(inode, u64::MAX).map_err(fault)? {

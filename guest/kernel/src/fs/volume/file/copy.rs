@@ -38,7 +38,7 @@ impl VolumeFile {
         self.cache.backing.close();
         let own = self.own.get_or_init(|| tmpfs::file(copy));
         if let Some(content) = own.as_content().filter(|_| inode.was_mapped()) {
-            content.note_mapped(inode, mm::is_mapped_for_writing(inode.key()));
+            content.note_mapped(inode);
         }
     }
 
