@@ -13,8 +13,8 @@ pub const MAX_SIZE: u64 = 1 << 40;
 pub const MAX_COUNT: u32 = (1 << COUNT_BITS) - 1;
 
 const FIRST_BITS: u32 = 28;
-const COUNT_BITS: u32 = 24;
-const PLACE_BITS: u32 = 9;
+const COUNT_BITS: u32 = 23;
+const PLACE_BITS: u32 = 10;
 
 /// What to do with some pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,7 +8,9 @@
 use crate::layout::{BLOCK, PAGE};
 
 /// Its bytes, at [`WINDOW`](crate::layout::WINDOW).
-pub const SIZE: usize = BLOCK as usize;
+///
+/// A call costs as much as copying half a megabyte, so a slot has room for twice that.
+pub const SIZE: usize = 2 * BLOCK as usize;
 
 /// A part of the window. Each has its own use, so that one call does not spoil another's data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

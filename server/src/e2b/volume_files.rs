@@ -196,11 +196,16 @@ fn in_volume(path: &Path) -> PathBuf {
 /// volume is refused: it leads to the sandbox's own files, which are nothing to the client.
 fn resolve(view: &mut Session, path: &Path, wholly: bool) -> Result<PathBuf> {
     let backwards = |path: &Path| Vec::from_iter(path.iter().rev().map(OsStr::to_owned));
-    let (mut found, mut rest) = (PathBuf::from(ROOT), backwards(path.strip_prefix(ROOT).unwrap_or(path)));
+    let (mut found, mut rest) =
+        (PathBuf::from(ROOT), backwards(path.strip_prefix(ROOT).unwrap_or(path)));
     let refusal = |why| Failure::invalid(format!("{} {why}", in_volume(path).display()));
     let mut links = 0..MAX_LINKS;
     while let Some(name) = rest.pop() {
-        if name == ".." { _ = found.pop() } else { found.push(name) }
+        if name == ".." {
+            _ = found.pop()
+        } else {
+            found.push(name)
+        }
         if !found.starts_with(ROOT) {
             return Err(refusal("has a link that leads out of the volume"));
         } else if (wholly || !rest.is_empty())

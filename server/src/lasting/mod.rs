@@ -18,9 +18,9 @@ use self::store::Unrecorded;
 pub use self::store::{RecordStore, collect_garbage};
 use crate::admission::Permit;
 use crate::failure::{Failure, Result};
-use crate::totals::InUse;
 use crate::guest::Guest;
 use crate::lock;
+use crate::totals::InUse;
 
 pub struct Lasting {
     pub id: String,

@@ -160,7 +160,12 @@ impl<T: Serialize + DeserializeOwned> RecordStore<T> {
             Error::InvalidInput(what.into())
         })?;
         clear_leftovers(&folder)?;
-        Ok(Self { store: Store::at(folder).with_disks_of(main), records, _claim: claim, _kind: PhantomData })
+        Ok(Self {
+            store: Store::at(folder).with_disks_of(main),
+            records,
+            _claim: claim,
+            _kind: PhantomData,
+        })
     }
 
     /// For templates that replace none worth keeping. Their records are [committed](Self::commit).

@@ -243,5 +243,12 @@ fn adopt(
     let member = sandbox.member();
     let guest = Guest::new(sandbox, settings, record.env.clone(), FrontEnd::Lasting)?;
     guest.adopt(state).inspect_err(|_| guest.sandbox.end())?;
-    Ok(Running { guest, member, since: SystemTime::now(), fork_point: None, _origin: None, _permit: permit })
+    Ok(Running {
+        guest,
+        member,
+        since: SystemTime::now(),
+        fork_point: None,
+        _origin: None,
+        _permit: permit,
+    })
 }

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Weak};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use thawbox::{Error, Result, WorkerGroup};
@@ -57,7 +57,8 @@ impl DiskTotal {
     pub fn note_use(&self, name: &str) -> Arc<InUse> {
         let entries = fs::read_dir(self.folder.join("snapshots/templates").join(name));
         let paths = entries.into_iter().flatten().flatten().map(|entry| entry.path());
-        let is_saved = |it: &PathBuf| it.extension().is_some_and(|it| it == "snap" || it == "layer");
+        let is_saved =
+            |it: &PathBuf| it.extension().is_some_and(|it| it == "snap" || it == "layer");
         let files = paths.filter(is_saved).flat_map(fs::metadata);
         let in_use = Arc::new(InUse(files.map(|it| (it.ino(), it.blocks() * 512)).collect()));
         lock(&self.in_use).push(Arc::downgrade(&in_use));

@@ -70,8 +70,8 @@ fn no_request_takes_more_than_the_limit_or_reaches_past_the_window() {
     for _ in 0..3000 {
         // Each field is small half of the time.
         let small =
-            [0x7f, 0x3f << 28, 0x1ff << 52, 7 << 61].map(|low| random.bool().then_some(low));
-        let fields = [(1 << 28) - 1, ((1 << 24) - 1) << 28, 0x1ff << 52, 7 << 61];
+            [0x7f, 0x3f << 28, 0x3ff << 51, 7 << 61].map(|low| random.bool().then_some(low));
+        let fields = [(1 << 28) - 1, ((1 << 23) - 1) << 28, 0x3ff << 51, 7 << 61];
         let mask = small.into_iter().zip(fields).fold(0, |all, (low, it)| all | low.unwrap_or(it));
         answers.push(disk.serve(random.u64(..) & mask, &mut window).ok());
         let taken = disk.file.as_ref().map_or(0, |file| file.metadata().unwrap().blocks() * 512);

@@ -244,10 +244,21 @@ impl AddressSpace {
 
     /// The same for these bytes of a slot of the [window](crate::window).
     pub fn write_from_window(&self, at: usize, slot: Slot, bytes: Range<usize>) -> usize {
-        let from = window::locate(slot, bytes.start, bytes.len());
-        self.transfer(at, bytes.len(), WRITABLE, |address, part| {
-            Physical.copy(from + part.start as u64, address, part.len());
-        })
+        let mut from = window::locate(slot, bytes.start, bytes.len());
+        let mut copy = |to: Range<u64>| {
+            Physical.copy(from, to.start, (to.end - to.start) as usize);
+            from += to.end - to.start;
+        };
+        // Frames that adjoin take one copy, which is quicker than one for each.
+        let mut run = RAM..RAM;
+        let count = self.transfer(at, bytes.len(), WRITABLE, |address, part| {
+            if address != run.end {
+                copy(core::mem::replace(&mut run, address..address));
+            }
+            run.end += part.len() as u64;
+        });
+        copy(run);
+        count
     }
 
     pub(crate) fn root(&self) -> Table {

@@ -178,7 +178,8 @@ impl Memory {
         } else {
             page
         };
-        let access = if writes && area.is_shared { area.access() } else { allowed(area, at, &page) };
+        let access =
+            if writes && area.is_shared { area.access() } else { allowed(area, at, &page) };
         Ok(self.space.borrow_mut().map(at, page, access)?)
     }
 }

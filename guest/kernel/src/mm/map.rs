@@ -149,7 +149,9 @@ impl Memory {
                 rewrite::leave(self, area);
             }
             area.protection = protection;
-            self.space.borrow_mut().update(area.range.clone(), |at, page, _| allowed(area, at, page));
+            self.space
+                .borrow_mut()
+                .update(area.range.clone(), |at, page, _| allowed(area, at, page));
         })
     }
 

@@ -188,8 +188,8 @@ pub fn revoke(inode: &Inode, pages: Range<u64>, only_stand_ins: bool) {
         for area in memory.areas.borrow().of_file(inode.key()) {
             match area.addresses_of(pages.clone()) {
                 Some(range) if only_stand_ins => {
- memory.space.borrow_mut().unmap_where(range, fault::is_stand_in)
- }
+                    memory.space.borrow_mut().unmap_where(range, fault::is_stand_in)
+                }
                 Some(range) => memory.space.borrow_mut().unmap(range),
                 None => {}
             }

@@ -4,9 +4,10 @@ use core::cell::OnceCell;
 
 use abi::message::Shortage;
 use frame::memory::{OutOfMemory, Page};
+use frame::window::Slot;
 
 use super::cache::{Cache, evict};
-use super::disk::DiskFile;
+use super::disk::{self, DiskFile};
 use super::{Content, Inode, usage};
 use crate::io::{Sink, copy_in_steps};
 use crate::mm::{Fault, oom};
@@ -109,7 +110,8 @@ impl Pages {
             known.map_or_else(|| Ok(self.insert(index, make()?)), Ok)
         };
         self.cache().note_mapped(inode);
-        attempt().map_err(|errno| if errno == ENOMEM { Fault::OutOfMemory } else { Fault::BeyondFile })
+        attempt()
+            .map_err(|errno| if errno == ENOMEM { Fault::OutOfMemory } else { Fault::BeyondFile })
     }
 
     /// To be told of each new mapping.
@@ -234,6 +236,11 @@ impl Pages {
             return usage::make_room_to_pin();
         } else if !self.has(index) {
             usage::check_disk_limit(1)?;
+        }
+        // A file that has outgrown the share pushes no others out. Its few frames stay in the CPU's cache.
+        let is_streaming = index == self.count() && index >= evict::share();
+        if is_streaming && index.is_multiple_of(Slot::PAGES as u64) && !disk::is_absent() {
+            self.cache().write_behind(index);
         }
         usage::make_room_in_cache()
     }

@@ -37,7 +37,12 @@ impl<L: Lower> TmpfsFile<L> {
     }
 
     fn with(own: Pages, lower: L, lower_pages: u64) -> Self {
-        Self { own: own.into(), lower, lower_pages: lower_pages.into(), has_mapped_holes: false.into() }
+        Self {
+            own: own.into(),
+            lower,
+            lower_pages: lower_pages.into(),
+            has_mapped_holes: false.into(),
+        }
     }
 
     fn own(&self) -> Ref<'_, Pages> {

@@ -38,6 +38,7 @@ frame::global! {
 }
 
 /// One move of the hand.
+#[derive(Default)]
 pub(super) struct Sweep {
     pub takes_mapped: bool,
     pub looked: u64,
@@ -105,7 +106,7 @@ fn has_grace(grace: &Cell<u64>, count: u64) -> bool {
 
 #[cold]
 fn sweep(takes_mapped: bool, wanted: u64, patience: u64) -> Sweep {
-    let mut sweep = Sweep { takes_mapped, looked: 0, freed: 0, failure: None };
+    let mut sweep = Sweep { takes_mapped, ..Sweep::default() };
     while sweep.freed < wanted && sweep.looked < patience {
         let (number, index) = HAND.get();
         let next = FILES.borrow().range(number..).next().map(|(&it, file)| (it, file.upgrade()));

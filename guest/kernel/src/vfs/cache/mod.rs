@@ -21,6 +21,9 @@ use crate::prelude::*;
 /// The least that is fetched for a fault, which costs as much as fetching these.
 const FAULT_PAGES: u64 = 16;
 
+/// A read that fetches so many pages at once keeps none of them.
+const LONG_READ: u64 = 128;
+
 /// Where a file's pages are when they are not in RAM.
 pub trait Backing: 'static {
     /// Has the host fill `slot` with the first of `pages`, and with as many of the others as suits.
@@ -126,7 +129,7 @@ impl<B: Backing> Cache<B> {
             None => {
                 // What a long read passes over is read once, and would push all else out of RAM.
                 let count = self.read_ahead(index, wants);
-                let keeps = count < Slot::PAGES as u64;
+                let keeps = count < LONG_READ;
                 let Some(slot) = self.fetch(index..index + count, keeps)? else { return Ok(false) };
                 (slot, 0)
             }
@@ -176,6 +179,11 @@ impl<B: Backing> Cache<B> {
             }
         }
         Ok(())
+    }
+
+    /// Has a slot's worth of pages before `end` leave RAM now, if they can.
+    pub fn write_behind(&self, end: u64) {
+        self.evict(end - Slot::PAGES as u64, &mut Sweep::default());
     }
 
     /// Forgets every page that has not changed, since the backing may have.

@@ -139,7 +139,8 @@ fn a_hole_that_is_only_read_takes_no_room_and_shows_later_writes() {
     let program = Program::new(MIB, u64::MAX);
     let fd = program.create("a");
     program.process.call(__NR_ftruncate, &[fd, 8 * MIB]).unwrap();
-    let [one, other, own] = [MAP_SHARED, MAP_SHARED, MAP_PRIVATE].map(|it| program.map(fd, 8 * MIB, it));
+    let [one, other, own] =
+        [MAP_SHARED, MAP_SHARED, MAP_PRIVATE].map(|it| program.map(fd, 8 * MIB, it));
     let read = |address| program.process.read(address, 1)[0];
     for address in [one, other] {
         assert!((0..8 * MIB).step_by(PAGE_SIZE).all(|at| read(address + at) == 0));
@@ -162,7 +163,8 @@ fn a_writable_mapping_that_is_only_read_stores_nothing() {
     let fd = program.create("a");
     let (size, _) = program.fill(fd);
     let address = program.map(fd, size, MAP_SHARED);
-    let read_all = || (0..size).step_by(PAGE_SIZE).for_each(|at| drop(program.process.read(address + at, 1)));
+    let read_all =
+        || (0..size).step_by(PAGE_SIZE).for_each(|at| drop(program.process.read(address + at, 1)));
     read_all();
     let written = disk_writes();
     read_all();
