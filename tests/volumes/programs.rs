@@ -145,9 +145,9 @@ fn a_program_runs_from_a_volume_as_it_is_now() {
 
 #[test]
 fn a_file_that_is_open_outlives_its_name() {
-    let folder = Folder::with("echo old > file");
+    let folder = Folder::with("echo old > file; ln file other");
     let script =
-        "exec 3<> file; rm file; echo new > file; for it in {1..99}; do exec {fd}> $it; done
+        "exec 3<> file; unlink other; unlink file; echo new > file; for it in {1..99}; do exec {fd}> $it; done
         cat <&3; echo more >&3; cat /dev/fd/3 file";
     assert_eq!(folder.run("-v .:.:rw", script).stdout(), "old\nold\nmore\nnew\n");
 }

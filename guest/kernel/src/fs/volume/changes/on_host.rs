@@ -118,6 +118,8 @@ impl Folder {
 /// Has `work` take a name from `loser`, which goes on for the programs that use it.
 fn losing_name(loser: Option<&Rc<Inode>>, work: impl FnOnce() -> Result<Answer>) -> Result<Answer> {
     let Some(inode) = loser else { return work() };
+    // Its count of links says whether this is its last name.
+    inode.refresh();
     let file = inode.downcast::<VolumeFile>();
     let copy = file.and_then(|file| file.copy_if_in_use(inode));
     if copy.is_none() {
