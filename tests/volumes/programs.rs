@@ -151,3 +151,40 @@ fn a_file_that_is_open_outlives_its_name() {
         cat <&3; echo more >&3; cat /dev/fd/3 file";
     assert_eq!(folder.run("-v .:.:rw", script).stdout(), "old\nold\nmore\nnew\n");
 }
+
+#[test]
+fn a_file_that_is_open_outlives_one_of_its_names() {
+    let folder = Folder::with("echo old > file; ln file unseen");
+    let script = "exec 3> draft; ln draft final; unlink draft; exec 4< file; unlink file; cat <&4
+        for it in {1..99}; do exec {fd}> $it; done; echo more >&3; chmod 600 /dev/fd/3";
+    assert_eq!(folder.run("-v .:.:rw", script).stdout(), "old\n");
+    assert_eq!(folder.sh("cat final; stat -c %a final"), "more\n600");
+}
+
+#[test]
+fn a_name_stays_if_the_host_or_a_program_would_lose_the_file() {
+    let folder = Folder::with("echo kept > file; head -c 9M /dev/urandom > large");
+    let script = "exec 3< large; unlink large 2>&1; ln -sf /etc/passwd file 2>&1; wc -c <&3";
+    let said = folder.run("--disk 1M -v .:.:rw", script).stdout().to_owned();
+    for part in ["No space left", "not permitted", "9437184"] {
+        assert!(said.contains(part), "{said}");
+    }
+    assert_eq!(folder.sh("cat file; ls large"), "kept\nlarge");
+}
+
+#[test]
+fn appending_that_is_asked_for_later_loses_nothing() {
+    let folder = Folder::with("touch log");
+    let mut sandbox = folder.start(VolumeMode::ReadWrite);
+    let script = r#"python3 -c 'if True:
+        import fcntl, os
+        log = os.open("log", os.O_WRONLY)
+        fcntl.fcntl(log, fcntl.F_SETFL, os.O_APPEND)
+        for _ in range(2000): os.write(log, b"guest\n")'"#;
+    let mut other = folder.start(VolumeMode::ReadWrite);
+    std::thread::scope(|scope| {
+        scope.spawn(|| sh(&mut other, script));
+        sh(&mut sandbox, script);
+    });
+    assert_eq!(folder.sh("wc -l < log"), "4000");
+}

@@ -77,13 +77,25 @@ pub fn change(
     permissions: Option<u16>,
     times: [Option<i64>; 2],
 ) -> Result<Answer> {
+    if !path.is_empty() {
+        root.locate_to_change(path)?;
+    }
     let is_folder = kind(&root.describe_path(path)?) == FileType::Directory;
     let file = if is_folder { root.open_folder(path) } else { root.open_file(path, id, false) }?;
     let before = root.describe(&file)?;
     ensure(!is_privileged(&before) || is_folder, Errno::PERM)?;
     if let Some(permissions) = permissions {
         let mode = if is_folder { folder_mode(permissions) } else { file_mode(permissions) };
-        fs::fchmod(&file, mode)?;
+        let [asked, former, top] = [permissions, before.mode, root.describe(root)?.mode]
+            .map(|bits| Mode::from_raw_mode(bits.into()));
+        // No umask holds this call back, and the host may have other users.
+        let mode = mode - ((Mode::WGRP | Mode::WOTH) - former - top);
+        if is_folder && (asked & former).contains(Mode::SGID) {
+            // A jail lets nothing set that bit, and the folder's group must not lose it unasked.
+            ensure(mode | Mode::SGID == former, Errno::PERM)?;
+        } else {
+            fs::fchmod(&file, mode)?;
+        }
     }
     if times != [None; 2] {
         let [last_access, last_modification] = times.map(|time| match time {

@@ -43,8 +43,10 @@ impl Call<'_> {
     pub fn write(&mut self, id: FileId, at: Option<u64>, bytes: &[u8]) -> Result<Answer> {
         self.change(id, |file, before, quota| {
             let (size, start) = (before.version.size, at.unwrap_or(before.version.size));
-            // What is overwritten takes no more blocks, unless it may be a hole.
-            let backed = if before.allocated >= size { size.saturating_sub(start) } else { 0 };
+            // What is overwritten takes no more blocks, unless it may be a hole. Blocks that are
+            // reserved past the end hide holes, which shows once those have been filled.
+            let is_dense = before.allocated >= size && !quota.is_overdrawn();
+            let backed = if is_dense { size.saturating_sub(start) } else { 0 };
             let room = quota.largest(before).saturating_sub(start);
             let room = room.min(quota.free_blocks().saturating_add(backed));
             ensure(room > 0, Errno::NOSPC)?;
@@ -123,6 +125,7 @@ fn reopen(root: &Root, path: &[u8], id: FileId) -> Result<OwnedFd> {
         Err(Errno::ACCESS) => {}
         opened => return opened,
     }
+    root.locate_to_change(path)?;
     let file = root.open_file(path, id, false)?;
     let attributes = root.describe(&file)?;
     ensure(!is_privileged(&attributes), Errno::PERM)?;

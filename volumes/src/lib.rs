@@ -5,7 +5,8 @@
 //! - Only what is beneath a [`Root`] is reached, and no link is followed.
 //! - Only regular files and folders are opened, and only those and links are made. None is made
 //!   setuid or setgid, and no owner is changed.
-//! - Nothing changes in a volume that is not for writing, nor in a [repository](is_repository).
+//! - Nothing changes in a volume that is not for writing, nor in a [repository](is_repository),
+//!   and no folder becomes [one](is_bare_repository).
 //! - No link that the guest makes or moves [leads out](stays_inside).
 //! - A volume grows by no more than its limit, and a [`Server`] holds a bounded number of descriptors.
 
@@ -25,7 +26,7 @@ mod server;
 mod tests;
 
 pub use self::links::stays_inside;
-pub use self::repository::is_repository;
+pub use self::repository::{completes_repository, is_bare_repository, is_repository};
 pub use self::root::Root;
 pub use self::server::Server;
 

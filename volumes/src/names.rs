@@ -1,16 +1,19 @@
 //! Making, moving and removing names.
 
+use std::os::fd::OwnedFd;
+
 use abi::volume::{Answer, Attributes, FileId};
 use rustix::fs::{self, AtFlags, FileType, OFlags, RenameFlags};
 use rustix::io::Errno;
 
 use crate::attributes::{file_mode, folder_mode, is_privileged, kind};
+use crate::repository::is_mark;
 use crate::server::Call;
 use crate::{Result, ensure, links};
 
 impl Call<'_> {
     pub fn make_file(&mut self, permissions: u16) -> Result<Attributes> {
-        let place = self.root.locate(self.path)?;
+        let (_turn, place) = (self.turn_for(self.path)?, self.root.locate_to_add(self.path)?);
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let make = || fs::openat(&place, place.name, flags, file_mode(permissions));
         let (file, _) = self.quota.add_name(&place, make)?;
@@ -19,21 +22,21 @@ impl Call<'_> {
     }
 
     pub fn make_folder(&mut self, permissions: u16) -> Result<Attributes> {
-        let place = self.root.locate(self.path)?;
+        let (_turn, place) = (self.turn_for(self.path)?, self.root.locate_to_add(self.path)?);
         let make = || fs::mkdirat(&place, place.name, folder_mode(permissions));
         Ok(self.quota.add_name(&place, make)?.1)
     }
 
     pub fn make_link(&mut self, target: &[u8]) -> Result<Attributes> {
-        let place = self.root.locate(self.path)?;
+        let (_turn, place) = (self.root.take_turn()?, self.root.locate_to_add(self.path)?);
         ensure(links::is_harmless(self.path, target), Errno::XDEV)?;
         Ok(self.quota.add_name(&place, || fs::symlinkat(target, &place, place.name))?.1)
     }
 
     /// Both paths must be changeable, or a further name would open a repository's file to writes.
     pub fn link(&mut self, id: FileId, to: &[u8]) -> Result<Answer> {
-        self.root.ensure_changeable(to)?;
-        let (old, new) = (self.root.locate(self.path)?, self.root.locate(to)?);
+        let _turn = self.root.take_turn()?;
+        let (old, new) = (self.root.locate_to_change(self.path)?, self.root.locate_to_add(to)?);
         let before = old.describe()?;
         ensure(before.id == id, Errno::STALE)?;
         ensure(kind(&before) == FileType::RegularFile && !is_privileged(&before), Errno::PERM)?;
@@ -43,8 +46,8 @@ impl Call<'_> {
     }
 
     pub fn rename(&mut self, to: &[u8], replaces: bool, exchanges: bool) -> Result<Answer> {
-        self.root.ensure_changeable(to)?;
-        let (old, new) = (self.root.locate(self.path)?, self.root.locate(to)?);
+        let _turn = self.root.take_turn()?;
+        let (old, new) = (self.root.locate_to_change(self.path)?, self.root.locate_to_add(to)?);
         let (moved, displaced) = (old.describe()?, new.describe().ok());
         links::ensure_movable(self.root, self.path, to)?;
         let mut rename = |flags| {
@@ -70,10 +73,16 @@ impl Call<'_> {
     }
 
     pub fn remove(&mut self, is_folder: bool) -> Result {
-        let place = self.root.locate(self.path)?;
+        let place = self.root.locate_to_change(self.path)?;
         let removed = place.describe()?;
         let flags = if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
         fs::unlinkat(&place, place.name, flags).map(|()| self.forget(&removed))
+    }
+
+    /// Few new files and folders need a turn, so guests make the rest side by side.
+    fn turn_for(&self, path: &[u8]) -> Result<Option<OwnedFd>> {
+        let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+        is_mark(name).then(|| self.root.take_turn()).transpose()
     }
 
     /// A file's room counts as free again, so no descriptor may keep it.

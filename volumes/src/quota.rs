@@ -48,6 +48,11 @@ impl Quota {
         self.limit.saturating_sub(self.blocks)
     }
 
+    /// Whether even the blocks [for names](FOR_NAMES) have been taken.
+    pub fn is_overdrawn(&self) -> bool {
+        self.blocks > self.limit.saturating_add(FOR_NAMES)
+    }
+
     pub fn count_change(&mut self, before: &Attributes, after: &Attributes) {
         let moved = |count: u64, from, to| count.saturating_add(to).saturating_sub(from);
         self.sizes = moved(self.sizes, before.version.size, after.version.size);
@@ -72,7 +77,7 @@ impl Quota {
 
     /// Counts the blocks that `work` adds to the folder of `place`, which outlast the names in it.
     pub fn grow_folder<T>(&mut self, place: &Place, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        ensure(self.blocks <= self.limit.saturating_add(FOR_NAMES), Errno::NOSPC)?;
+        ensure(!self.is_overdrawn(), Errno::NOSPC)?;
         let before = fs::fstat(place)?.st_blocks;
         let outcome = work();
         let added = fs::fstat(place).map_or(0, |after| after.st_blocks - before);

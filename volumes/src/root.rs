@@ -7,13 +7,15 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use abi::volume::{Attributes, FileId, MAX_PATH, Mode};
-use rustix::fs::{self, CWD, FileType, OFlags};
+use rustix::fs::{self, CWD, FileType, FlockOperation, OFlags};
 use rustix::io::Errno;
 
 use crate::attributes::{self, kind};
-use crate::{Result, ensure, is_repository};
+use crate::{Result, completes_repository, ensure, is_bare_repository, is_repository};
 
 /// Holds a name without opening what it stands for.
 const HOLD: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW);
@@ -23,12 +25,17 @@ const HOLD: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW);
 const KERNELS_OWN: [fs::FsWord; 7] =
     [0x9fa0, 0x6265_6572, 0x6462_6720, 0x7472_6163, 0x7363_6673, 0x27_e0eb, 0x6367_7270];
 
+/// How long a change waits for its [turn](Root::take_turn). Any program of the host can hold it up.
+const PATIENCE: Duration = Duration::from_secs(2);
+
 /// An open folder or regular file of the host, and what guests may do with it.
 #[derive(Debug)]
 pub struct Root {
     fd: OwnedFd,
     mode: Mode,
     is_folder: bool,
+    /// The user has granted a repository for writing, and so trusts the guest with all of it.
+    is_repository: bool,
     pub(crate) device: u64,
     number: u64,
 }
@@ -65,7 +72,15 @@ impl Root {
         if is_kernels_own(&fd)? {
             return Err(io::Error::other("it shows the host's kernel and processes"));
         }
-        Ok(Self { fd, mode, is_folder, device: status.st_dev, number: status.st_ino })
+        let is_repository = mode == Mode::ReadWrite && is_bare_repository(&fd);
+        Ok(Self {
+            fd,
+            mode,
+            is_folder,
+            is_repository,
+            device: status.st_dev,
+            number: status.st_ino,
+        })
     }
 
     /// What becomes of a guest's writes.
@@ -84,8 +99,37 @@ impl Root {
         ensure(self.mode == Mode::ReadWrite && !is_guarded(), Errno::ROFS)
     }
 
+    /// Keeps other guests from making links, moving names and completing a repository, until the result
+    /// is dropped. Each of those is judged by what the others change.
+    pub(crate) fn take_turn(&self) -> Result<OwnedFd> {
+        let (folder, start) = (self.open_folder(b"")?, Instant::now());
+        loop {
+            match fs::flock(&folder, FlockOperation::NonBlockingLockExclusive) {
+                Err(Errno::WOULDBLOCK) => ensure(start.elapsed() < PATIENCE, Errno::BUSY)?,
+                locked => return locked.and(Ok(folder)),
+            }
+            thread::sleep(Duration::from_micros(50));
+        }
+    }
+
     /// Walks all of `path` but its last name, which it must have.
     pub(crate) fn locate<'a>(&'a self, path: &'a [u8]) -> Result<Place<'a>> {
+        self.walk(path, false)
+    }
+
+    /// The same for a name that is to go, or whose file is to change.
+    pub(crate) fn locate_to_change<'a>(&'a self, path: &'a [u8]) -> Result<Place<'a>> {
+        self.ensure_changeable(path).and_then(|()| self.walk(path, true))
+    }
+
+    /// The same for a name that is to be made.
+    pub(crate) fn locate_to_add<'a>(&'a self, path: &'a [u8]) -> Result<Place<'a>> {
+        let place = self.locate_to_change(path)?;
+        ensure(self.is_repository || !completes_repository(&place, place.name), Errno::ROFS)?;
+        Ok(place)
+    }
+
+    fn walk<'a>(&'a self, path: &'a [u8], changes: bool) -> Result<Place<'a>> {
         ensure(path.len() <= MAX_PATH, Errno::NAMETOOLONG)?;
         let mut names = path.split(|&byte| byte == b'/');
         ensure(!names.clone().any(|name| matches!(name, b"" | b"." | b"..")), Errno::INVAL)?;
@@ -95,6 +139,7 @@ impl Root {
                 Err(Errno::NOTDIR | Errno::LOOP) => Err(Errno::NOENT),
                 opened => opened,
             }?);
+            ensure(!changes || self.is_repository || !is_bare_repository(&place), Errno::ROFS)?;
         }
         Ok(place)
     }
@@ -128,7 +173,7 @@ impl Root {
             return checked(rustix::io::fcntl_dupfd_cloexec(self, 0)?);
         }
         let stale = |errno| if errno == Errno::NOENT { Errno::STALE } else { errno };
-        let place = self.locate(path).map_err(stale)?;
+        let place = self.walk(path, writes).map_err(stale)?;
         // Opening a pipe or a device has effects, so the file is looked at first.
         let held = checked(open(&place, place.name, HOLD).map_err(stale)?)?;
         let by_name = || checked(open(&place, place.name, access(writes) | OFlags::NOFOLLOW)?);

@@ -182,7 +182,7 @@ impl Need {
             }
             Self::ServeVolume => rules.allow(&[SYS_getdents64, SYS_readlinkat, SYS_fstatfs]),
             Self::WriteVolume => {
-                rules.allow(&[SYS_ftruncate, SYS_fallocate, SYS_fsync]);
+                rules.allow(&[SYS_ftruncate, SYS_fallocate, SYS_fsync, SYS_flock]);
                 // Landlock guards neither modes nor times, so they are set only by descriptor.
                 rules.allow_if(SYS_fchmod, &[Masked(1, SETUID, 0)]);
                 rules.allow_if(SYS_utimensat, &[IsNull(1)]);

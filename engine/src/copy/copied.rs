@@ -45,7 +45,7 @@ pub enum Reason {
     Refused,
     /// The folder that holds it was not copied.
     NoFolder,
-    /// It is a `.git`, or a link into one.
+    /// It is a `.git` or a link into one, or it would make or change a bare repository.
     Repository,
     /// It is a link to something that is not in the copy.
     LeadsOutside,
@@ -67,7 +67,7 @@ impl fmt::Display for Reason {
             Self::InTheWay => "something of another kind has its name",
             Self::Refused => "the host does not allow such a name or such a file there",
             Self::NoFolder => "its folder was left out",
-            Self::Repository => "a .git is copied only when it is named",
+            Self::Repository => "a .git, or a bare repository, is copied only when it is named",
             Self::LeadsOutside => "it is a link that leads out of the copy",
             Self::Special => "it is not a file, a folder or a link",
         })

@@ -69,7 +69,12 @@ impl<'a> Receiver<'a> {
                 target.write(&entry.path, entry, content)
             }
             (None, EntryKind::Folder) if is_root && entry.path.is_empty() => {
-                self.target = Some(Target::open(&self.copy.host, self.copy.overwrite)?);
+                let CopyOut { guest, host, overwrite, .. } = self.copy;
+                let is_named = [guest, host]
+                    .iter()
+                    .filter_map(|path| path.file_name())
+                    .any(|name| name.as_encoded_bytes().to_ascii_lowercase().ends_with(b".git"));
+                self.target = Some(Target::open(host, *overwrite, is_named)?);
                 Ok(None)
             }
             (None, EntryKind::File { .. }) if is_root && entry.path.is_empty() => {
@@ -79,7 +84,7 @@ impl<'a> Receiver<'a> {
                 shown = place_file(&self.copy.guest, &host, host.is_dir());
                 let name = shown.file_name().ok_or(io::ErrorKind::IsADirectory)?;
                 let mut target =
-                    Target::open(shown.parent().unwrap_or(&shown), self.copy.overwrite)?;
+                    Target::open(shown.parent().unwrap_or(&shown), self.copy.overwrite, true)?;
                 target.write(name.as_encoded_bytes(), entry, content)
             }
             _ => return Err(io::Error::other("it is not one regular file or folder")),

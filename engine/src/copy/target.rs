@@ -14,7 +14,7 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 use thawbox_snapshotter::unnamed;
-use thawbox_volumes::stays_inside;
+use thawbox_volumes::{completes_repository, is_bare_repository, stays_inside};
 
 use super::{Reason, is_repository};
 use crate::{Entry, EntryKind};
@@ -27,16 +27,19 @@ type Written = io::Result<Option<Reason>>;
 pub struct Target {
     root: OwnedFd,
     overwrite: bool,
+    /// The user has named what is copied, so it may be a repository, or a part of one.
+    is_named: bool,
     /// The device and inode of each file made here: all that a hard link may name.
     own_files: HashSet<(u64, u64)>,
 }
 
 impl Target {
     /// The path is the user's own, so links in it are followed.
-    pub fn open(folder: &Path, overwrite: bool) -> io::Result<Self> {
+    pub fn open(folder: &Path, overwrite: bool, is_named: bool) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
         let root = rustix::fs::open(Path::new(".").join(folder), FOLDER, Mode::empty())?;
-        Ok(Self { root, overwrite, own_files: HashSet::new() })
+        let is_named = is_named || is_bare_repository(&root);
+        Ok(Self { root, overwrite, is_named, own_files: HashSet::new() })
     }
 
     /// Writes `entry` at `path`.
@@ -45,6 +48,9 @@ impl Target {
             Ok(found) => found,
             Err(reason) => return Ok(Some(reason)),
         };
+        if !self.is_named && completes_repository(&folder, name) {
+            return Ok(Some(Reason::Repository));
+        }
         let existing = match rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT) => None,
             status => Some(FileType::from_raw_mode(status?.st_mode)),
@@ -141,6 +147,9 @@ impl Target {
                     Err(Errno::NOTDIR | Errno::LOOP) => return Ok(Err(Reason::InTheWay)),
                     opened => opened?,
                 };
+            if !self.is_named && is_bare_repository(&folder) {
+                return Ok(Err(Reason::Repository));
+            }
         }
         Ok(Ok((folder, last)))
     }

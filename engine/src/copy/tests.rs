@@ -41,6 +41,19 @@ fn every_spelling_of_a_repository_is_known() {
 }
 
 #[test]
+fn a_bare_repository_is_made_or_changed_only_by_name() {
+    let entries = ["HEAD", "config", "objects", "refs"].map(|name| entry(name, FILE));
+    let skipped = |guest, host: &Path, entries: &[_]| {
+        let copied = receive(&CopyOut::new(guest, host), entries).unwrap();
+        Vec::from_iter(copied.skipped.iter().map(|skipped| skipped.reason))
+    };
+    let target = TempDir::new().unwrap();
+    assert_eq!(skipped("/out", &target.path().join("a"), &entries), [Reason::Repository]);
+    assert_eq!(skipped("/site.git", &target.path().join("b"), &entries), []);
+    assert_eq!(skipped("/out", target.path(), &[entry("b/hook", FILE)]), [Reason::Repository]);
+}
+
+#[test]
 fn a_name_that_the_host_refuses_costs_only_itself() {
     let (target, long) = (TempDir::new().unwrap(), "n".repeat(300));
     let entries = [entry(&long, FILE), entry("absent/a", FILE), entry("b", FILE)];

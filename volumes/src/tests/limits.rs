@@ -37,6 +37,18 @@ fn holes_count_whoever_has_made_them() {
 }
 
 #[test]
+fn reserved_blocks_do_not_make_holes_free() {
+    const LARGE: u64 = 8 << 20;
+    let mut it = Fixture::new(Mode::ReadWrite, LARGE);
+    let file = it.make("file").unwrap();
+    it.ask("file", Action::Resize { file, size: LARGE }).unwrap();
+    it.ask("file", Action::Allocate { file, at: LARGE, len: LARGE, makes_hole: false }).unwrap();
+    let steps = (0..LARGE).step_by(1 << 16);
+    let written = steps.take_while(|&at| it.write("file", at, 1 << 16).is_ok()).count();
+    assert!(written <= 17, "{written}");
+}
+
+#[test]
 fn a_further_name_frees_nothing() {
     let mut it = Fixture::new(Mode::ReadWrite, LIMIT);
     let file = it.make("file").unwrap();

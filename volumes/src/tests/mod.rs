@@ -38,6 +38,11 @@ impl Fixture {
         Self::new(Mode::ReadWrite, 1 << 30)
     }
 
+    /// That of a second guest, for a folder of the volume.
+    fn another_server(&self, path: &str) -> Server {
+        Server::new([(Arc::new(Root::open(&self.inside(path), Mode::ReadWrite).unwrap()), 1 << 30)])
+    }
+
     fn inside(&self, path: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join("inside").join(path)
     }

@@ -51,6 +51,31 @@ fn a_folder_that_turns_into_a_link_leads_nowhere() {
 }
 
 #[test]
+fn two_guests_together_make_no_link_that_leads_out() {
+    let (mut mover, mut linker) = (Fixture::writable(), Fixture::writable());
+    linker.server = mover.another_server("");
+    mover.put("deep/folder/file", "");
+    let (is_over, mut moves, mut escapes) = (AtomicBool::new(false), 0, 0);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_over.load(Ordering::Relaxed) {
+                let _ = linker.link("deep/folder/link", "../../outside");
+                let _ = linker.ask("deep/folder/link", Action::Remove { is_folder: false });
+            }
+        });
+        while moves < 1000 {
+            if mover.rename("deep/folder", "folder").is_ok() {
+                moves += 1;
+                escapes += usize::from(mover.inside("folder/link").is_symlink());
+                while mover.rename("folder", "deep/folder").is_err() {}
+            }
+        }
+        is_over.store(true, Ordering::Relaxed);
+    });
+    assert_eq!(escapes, 0);
+}
+
+#[test]
 fn an_open_file_outlives_its_name_and_a_closed_one_is_stale() {
     let mut it = Fixture::writable();
     it.put("file", "old");

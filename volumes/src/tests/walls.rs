@@ -80,6 +80,56 @@ fn a_repository_is_read_and_never_changed() {
 }
 
 #[test]
+fn a_bare_repository_is_neither_made_nor_changed() {
+    let mut it = Fixture::writable();
+    for name in ["HEAD", "objects", "mine"] {
+        it.make(name).unwrap();
+    }
+    let mine = it.id("mine").unwrap();
+    for name in ["refs", "REFS.", "commondir"] {
+        assert_eq!(it.make(name), Err(Errno::ROFS));
+        assert_eq!(it.ask(name, Action::MakeFolder { permissions: 0o755 }), Err(Errno::ROFS));
+        assert_eq!(it.link(name, "mine"), Err(Errno::ROFS));
+        assert_eq!(it.rename("mine", name), Err(Errno::ROFS));
+        assert_eq!(it.ask("mine", Action::Link { file: mine, to: name.into() }), Err(Errno::ROFS));
+    }
+
+    for name in ["HEAD", "objects/a", "refs/a", "hooks/run"] {
+        it.put(&format!(".bare/{name}"), "kept");
+    }
+    let hook = it.id(".bare/hooks/run").unwrap();
+    for action in changes(hook, "taken") {
+        assert_eq!(it.ask(".bare/hooks/run", action), Err(Errno::ROFS));
+    }
+    assert_eq!(it.rename("mine", ".bare/config"), Err(Errno::ROFS));
+    assert_eq!(it.read(".bare/hooks/run").unwrap(), "kept");
+
+    // One that is granted by itself is the guest's.
+    it.server = it.another_server(".bare");
+    assert_eq!(it.write("hooks/run", 0, 1), Ok(1));
+    it.make("HEAD.lock").unwrap();
+    it.rename("HEAD.lock", "HEAD").unwrap();
+}
+
+#[test]
+fn permissions_give_the_hosts_other_users_nothing_new() {
+    let mut it = Fixture::writable();
+    it.put("shared/file", "");
+    let change = |it: &mut Fixture, path, permissions| {
+        let (file, permissions) = (it.id(path)?, Some(permissions));
+        let changed = it.ask(path, Action::Change { file, permissions, times: [None; 2] });
+        changed.map(|it| it.attributes.mode & 0o7777)
+    };
+    for (path, mode) in [("", 0o755), ("shared", 0o2775), ("shared/file", 0o644)] {
+        fs::set_permissions(it.inside(path), fs::Permissions::from_mode(mode)).unwrap();
+    }
+    assert_eq!(change(&mut it, "shared/file", 0o777), Ok(0o755));
+    assert_eq!(change(&mut it, "shared", 0o2775), Ok(0o2775));
+    assert_eq!(change(&mut it, "shared", 0o2770), Err(Errno::PERM));
+    assert_eq!(change(&mut it, "shared", 0o777), Ok(0o775));
+}
+
+#[test]
 fn no_link_is_made_or_moved_to_lead_out() {
     let mut it = Fixture::writable();
     it.put("a/b/file", "");

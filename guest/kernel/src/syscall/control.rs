@@ -39,7 +39,13 @@ pub async fn fcntl(thread: &Thread, fd: i32, command: u32, argument: usize) -> R
         F_SETFD => descriptors.set_closes_on_exec(fd, value & FD_CLOEXEC != 0)?,
         F_GETFL => return Ok(file.flags.get() as usize),
         _ if file.has_flag(O_PATH) => return Err(EBADF),
-        F_SETFL => file.flags.update(|flags| flags & !STATUS_FLAGS | value & STATUS_FLAGS),
+        F_SETFL => {
+            let former =
+                file.flags.replace(file.flags.get() & !STATUS_FLAGS | value & STATUS_FLAGS);
+            if (former ^ value) & O_APPEND != 0 {
+                file.inode.ops().set_appending(value & O_APPEND != 0);
+            }
+        }
         F_GETOWN => return Ok(file.owner.get() as usize),
         F_GETOWN_EX => {
             let kind = if file.owner.get() < 0 { F_OWNER_PGRP } else { F_OWNER_PID };

@@ -69,6 +69,9 @@ pub trait InodeOps: Any {
         Ok(())
     }
 
+    /// What was [opened](Self::opened) has gained `O_APPEND`, or lost it.
+    fn set_appending(&self, _appends: bool) {}
+
     /// What was [opened](Self::opened) has lost its last descriptor.
     fn closed(&self, _inode: &Inode, _flags: u32) {}
 

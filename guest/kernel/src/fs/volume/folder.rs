@@ -61,6 +61,9 @@ impl Folder {
         let inode = known
             .unwrap_or_else(|| Node::new(volume, attributes, time).into_inode(&folder.superblock));
         if !is_here(&inode) {
+            if let Some((node, (parent, name))) = Node::of(&inode).zip(inode.place()) {
+                node.note_other_name(&parent, name);
+            }
             inode.set_place(folder, &name.into());
         }
         match (inode.downcast::<VolumeFile>(), Node::of(&inode)) {

@@ -14,6 +14,9 @@ use crate::prelude::*;
 use crate::time::Timespec;
 use crate::vfs::{Inode, InodeOps, Metadata, Ownership, Superblock};
 
+/// How many further names of a file are remembered.
+const OTHER_NAMES: usize = 4;
+
 /// Roughly what an inode takes of the heap.
 const INODE_COST: usize = 768;
 
@@ -25,6 +28,8 @@ pub struct Node {
     /// Its path on the host, if that does not follow from its place: for the root, and for a folder
     /// that has been moved in an overlay.
     pub origin: OnceCell<Vec<u8>>,
+    /// The last few of a file's further names, each with its folder.
+    other_names: RefCell<Vec<(Rc<Inode>, Rc<[u8]>)>>,
     attributes: Cell<Attributes>,
     /// When the attributes were last known to be right, or zero if they are known not to be.
     checked: Cell<u64>,
@@ -46,6 +51,7 @@ impl Node {
             serial: Inode::new_number(),
             inode: OnceCell::new(),
             origin: OnceCell::new(),
+            other_names: RefCell::default(),
             attributes: attributes.into(),
             checked: learnt.into(),
             updated: learnt.into(),
@@ -129,6 +135,23 @@ impl Node {
             names.push(name);
         };
         Ok(names.iter().rev().map(Deref::deref).fold(origin, below))
+    }
+
+    pub fn note_other_name(&self, folder: &Rc<Inode>, name: Rc<[u8]>) {
+        let mut names = self.other_names.borrow_mut();
+        names.retain(|(parent, other)| !Rc::ptr_eq(parent, folder) || *other != name);
+        names.insert(0, (folder.clone(), name));
+        names.truncate(OTHER_NAMES);
+    }
+
+    /// It has lost the name by which the host was asked for it. Looking up another makes that its place.
+    pub fn move_to_other_name(&self) {
+        let Some(inode) = self.inode() else { return };
+        for (folder, name) in self.other_names.take() {
+            if folder.child(&name).is_ok_and(|found| Rc::ptr_eq(&found, &inode)) {
+                self.note_other_name(&folder, name);
+            }
+        }
     }
 
     pub fn call(&self, action: Action, data: usize) -> Result<Answer> {

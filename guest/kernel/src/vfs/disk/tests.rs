@@ -165,7 +165,8 @@ fn a_writable_mapping_that_is_only_read_stores_nothing() {
     let address = program.map(fd, size, MAP_SHARED);
     let read_all =
         || (0..size).step_by(PAGE_SIZE).for_each(|at| drop(program.process.read(address + at, 1)));
-    read_all();
+    // By then all that `fill` has written has been stored.
+    (0..2).for_each(|_| read_all());
     let written = disk_writes();
     read_all();
     assert_eq!(disk_writes(), written);

@@ -46,6 +46,7 @@ impl Folder {
         let link = Action::Link { file: node.id, to: self.path_of(at)? };
         let answer = self.checked(node.call(link, DATA))?;
         node.note_own_change(&answer);
+        node.note_other_name(&at.parent, at.name.as_slice().into());
         self.note_change(at, Some(answer.attributes));
         Ok(())
     }
@@ -55,6 +56,7 @@ impl Folder {
         let remove = Action::Remove { is_folder: removed.is_directory() };
         losing_name(Some(&removed), || self.change(at, remove))?;
         self.note_change(at, None);
+        Node::of(&removed).inspect(|node| node.move_to_other_name());
         Ok(())
     }
 
@@ -86,6 +88,8 @@ impl Folder {
         self.note_change(from, arrived.map(Node::attributes));
         if exchanges {
             self.forget_names();
+        } else if let Some(node) = displaced.as_deref().and_then(Node::of) {
+            node.move_to_other_name();
         }
         Ok(())
     }
@@ -121,10 +125,11 @@ fn losing_name(loser: Option<&Rc<Inode>>, work: impl FnOnce() -> Result<Answer>)
     // Its count of links says whether this is its last name.
     inode.refresh();
     let file = inode.downcast::<VolumeFile>();
-    let copy = file.and_then(|file| file.copy_if_in_use(inode));
-    if copy.is_none() {
+    let copy = file.map_or(Ok(None), |file| file.copy_if_in_use(inode))?;
+    if let Some(file) = file.filter(|_| copy.is_none()) {
         // Its other names must get what mappings have written.
-        let _ = file.map(VolumeFile::flush);
+        let _ = file.flush();
+        file.hold_on_host();
     }
     let answer = work()?;
     if let Some((file, copy)) = file.zip(copy) {

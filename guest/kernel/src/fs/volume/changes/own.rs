@@ -70,9 +70,8 @@ impl Folder {
     ) -> Result {
         if !self.is_overlay() && destination.own.get(&to.name).is_none() {
             ensure(exchanged.is_none() && !moved.is_directory(), EXDEV)?;
-            if destination.has_on_host(&to.name) {
-                destination.unlink_on_host(to)?;
-            }
+            // The host would lose its file, and get nothing in its place.
+            ensure(!destination.has_on_host(&to.name), EPERM)?;
         }
         [Some(moved), exchanged].into_iter().flatten().try_for_each(uproot)?;
         destination.set_own(to, Some(moved));

@@ -26,11 +26,14 @@ impl VolumeFile {
 
     /// A copy for when the file loses its last name on the host, if a program still uses it. The host
     /// keeps only so many files open, and none across a snapshot.
-    pub fn copy_if_in_use(&self, inode: &Inode) -> Option<Pages> {
+    pub fn copy_if_in_use(&self, inode: &Inode) -> Result<Option<Pages>> {
         let is_mapped = || mm::all_memories().any(|memory| !memory.areas_of(inode).is_empty());
         let is_used = self.opens.get() > 0 || inode.was_mapped() && is_mapped();
-        // Without room for it, the removal still goes ahead.
-        (is_used && inode.metadata().links == 1).then(|| self.copy(u64::MAX).ok())?
+        match (is_used && inode.metadata().links == 1).then(|| self.copy(u64::MAX)).transpose() {
+            // It is lost already.
+            Err(ESTALE) => Ok(None),
+            copied => copied,
+        }
     }
 
     pub fn become_own(&self, inode: &Inode, copy: Pages) {

@@ -118,6 +118,14 @@ impl VolumeFile {
         })
     }
 
+    /// Before it loses one of several names, after which the host may not find it.
+    pub fn hold_on_host(&self) {
+        let host = &self.cache.backing;
+        if self.opens.get() > 0 && !host.is_open.get() && !self.is_copied() {
+            let _ = host.call(Action::Open { file: self.node().id, writes: false, len: 0 }, DATA);
+        }
+    }
+
     fn is_written_on_host(&self, flags: u32) -> bool {
         flags & O_ACCMODE != O_RDONLY && self.node().volume.mode == Mode::ReadWrite
     }
@@ -155,11 +163,13 @@ impl InodeOps for VolumeFile {
         Ok(())
     }
 
+    fn set_appending(&self, appends: bool) {
+        self.appenders.update(|count| if appends { count + 1 } else { count - 1 });
+    }
+
     fn closed(&self, inode: &Inode, flags: u32) {
         self.opens.update(|count| count - 1);
-        // The flag can be set and cleared while the file is open.
-        let appends = usize::from(flags & O_APPEND != 0);
-        self.appenders.update(|count| count.saturating_sub(appends).min(self.opens.get()));
+        self.appenders.update(|count| count - usize::from(flags & O_APPEND != 0));
         let has_written = self.is_written_on_host(flags);
         if has_written {
             let _ = self.flush();
