@@ -144,8 +144,9 @@ impl Memory {
                 let mut space = self.space.borrow_mut();
                 content.visit_pages(pages, &mut |index, page| {
                     let at = range.start + (index - first) as usize * PAGE_SIZE;
-                    if space.access(at).is_none() || intent == Intent::Write {
-                        let access = allowed(area, at, &page);
+                    let access = allowed(area, at, &page);
+                    // The page that has just been granted for writing must stay so.
+                    if space.access(at).is_none() || intent == Intent::Write && access.write {
                         let _ = space.map(at, page, access);
                     }
                 });
