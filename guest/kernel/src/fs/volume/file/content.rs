@@ -124,6 +124,10 @@ impl Content for VolumeFile {
         self.cache.note_mapped(inode);
     }
 
+    fn may_write_unseen(&self, index: u64) -> bool {
+        self.cache.is_dirty(index)
+    }
+
     /// It expects no writes: storing a page that has had none could undo somebody else's change to it.
     fn page(&self, inode: &Inode, index: u64, writes_through: bool) -> Result<Page, Fault> {
         let fault = |errno| if errno == ENOMEM { Fault::OutOfMemory } else { Fault::BeyondFile };
