@@ -12,6 +12,8 @@ const FIXED: u64 = 24;
 const PER_JOB: u64 = 8;
 /// Starting a tool's program takes the most: four pipes.
 const PER_JOB_FOR_TOOLS: u64 = 8;
+/// The files that are kept open, and the folders on the way of a rename.
+const PER_JOB_FOR_VOLUMES: u64 = abi::volume::MAX_OPEN as u64 + 6;
 
 /// Raises it as far as it may go, and returns it. If that fails, there is only room for fewer.
 pub fn raise_limit() -> u64 {
@@ -24,10 +26,12 @@ pub fn raise_limit() -> u64 {
 ///
 /// Trying a line again once it has lacked a descriptor would not do. It may have called a tool by
 /// then, or a tool may be what lacked it, and the line would only see that its call has failed.
-pub fn make_room(jobs: usize, has_tools: bool) -> usize {
+pub fn make_room(jobs: usize, has_tools: bool, has_volumes: bool) -> usize {
     let limit = raise_limit();
     let open = fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64;
-    let each = PER_JOB + if has_tools { PER_JOB_FOR_TOOLS } else { 0 };
+    let each = PER_JOB
+        + u64::from(has_tools) * PER_JOB_FOR_TOOLS
+        + u64::from(has_volumes) * PER_JOB_FOR_VOLUMES;
     let most = (limit.saturating_sub(open + FIXED) / each).clamp(1, jobs as u64) as usize;
     if most < jobs {
         say(format_args!(

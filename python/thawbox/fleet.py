@@ -232,7 +232,7 @@ class _Node:
                         )
                         break
                 tools = gather(self.options["tools"], self.options["policy"])
-                options = {**self.options, "policy": None}
+                options: dict[str, Any] = {**self.options, "policy": None}
                 options["tools"] = tools and tools.sharing_rates(self.take)
                 return Pool(template, self.size, **options)
             except Exception as error:

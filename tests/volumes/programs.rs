@@ -164,7 +164,7 @@ fn a_file_that_is_open_outlives_one_of_its_names() {
 #[test]
 fn a_name_stays_if_the_host_or_a_program_would_lose_the_file() {
     let folder = Folder::with("echo kept > file; head -c 9M /dev/urandom > large");
-    let script = "exec 3< large; unlink large 2>&1; ln -sf /etc/passwd file 2>&1; wc -c <&3";
+    let script = "exec 3< large 2>&1; ! unlink large; ! ln -sf /etc/passwd file; wc -c <&3";
     let said = folder.run("--disk 1M -v .:.:rw", script).stdout().to_owned();
     for part in ["No space left", "not permitted", "9437184"] {
         assert!(said.contains(part), "{said}");

@@ -45,7 +45,8 @@ pub fn batch(arguments: Arguments) -> Result<u8> {
     let answered = resume.map(|path| Answered::read(path).map_err(unreadable(path))).transpose()?;
     let cores = || thread::available_parallelism().map_or(1, NonZero::get);
     let jobs = arguments.jobs.map_or_else(cores, usize::from);
-    let jobs = descriptors::make_room(jobs, arguments.sandbox.policy.policy.is_some());
+    let has_tools = arguments.sandbox.policy.policy.is_some();
+    let jobs = descriptors::make_room(jobs, has_tools, !arguments.sandbox.volumes.is_empty());
     let schedule = Schedule::new(jobs, !arguments.unordered);
     let tools = arguments.sandbox.policy.load()?;
     let executor = Arc::new(Executor::new(arguments, jobs, tools.as_ref())?);

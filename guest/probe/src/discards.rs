@@ -29,7 +29,8 @@ pub fn hold() {
 
 /// Gives back some whole blocks of them, and parts of the others.
 pub fn trim() {
-    HELD.borrow_mut().retain(|page| page.id() / PER_BLOCK % 2 == 0 && page.id() % 8 == 0);
+    HELD.borrow_mut()
+        .retain(|page| (page.id() / PER_BLOCK).is_multiple_of(2) && page.id().is_multiple_of(8));
     memory::trim();
 }
 

@@ -17,6 +17,9 @@ use crate::vfs::{Inode, InodeOps, Metadata, Ownership, Superblock};
 /// How many further names of a file are remembered.
 const OTHER_NAMES: usize = 4;
 
+/// A folder, and a name in it.
+type Name = (Rc<Inode>, Rc<[u8]>);
+
 /// Roughly what an inode takes of the heap.
 const INODE_COST: usize = 768;
 
@@ -28,8 +31,8 @@ pub struct Node {
     /// Its path on the host, if that does not follow from its place: for the root, and for a folder
     /// that has been moved in an overlay.
     pub origin: OnceCell<Vec<u8>>,
-    /// The last few of a file's further names, each with its folder.
-    other_names: RefCell<Vec<(Rc<Inode>, Rc<[u8]>)>>,
+    /// The last few of a file's further names.
+    other_names: RefCell<Vec<Name>>,
     attributes: Cell<Attributes>,
     /// When the attributes were last known to be right, or zero if they are known not to be.
     checked: Cell<u64>,
