@@ -125,11 +125,11 @@ def test_e2bs_files_are_streamed(tmp_path: Path) -> None:
 def test_a_file_that_is_too_large_is_refused_before_it_is_sent(tmp_path: Path) -> None:
     large = sparse(tmp_path / "large", 800 * MIB)
     with Server("--max-upload", "500M") as server:
-        small, roomy = (thawbox("create", "-m", it).out.strip() for it in ("128M", "2G"))
+        small, roomy = (thawbox("create", "--disk", it).out.strip() for it in ("128M", "2G"))
         assert "sandbox's 128M" in thawbox("cp", large, f"{small}:", status=125).err
         refusal = thawbox("cp", large, f"{roomy}:", status=125).err
         assert all(it in refusal for it in ("copy 800M", "at most 500M", "--max-upload"))
-        run = ["run", "--copy-in", f"{large}:a", "-m", "256M"]
+        run = ["run", "--copy-in", f"{large}:a", "--disk", "256M"]
         here = thawbox(*run, "true", status=125).err
         assert thawbox(*run, "--remote", server.url, "true", status=125).err == here
         assert '/run"' not in server.logged()
