@@ -146,7 +146,10 @@ fn walk(top: &Path) -> Vec<(PathBuf, fs::Metadata)> {
     found
 }
 
-fn survey(top: &Path) -> Vec<(PathBuf, u32, u64, i64, Option<Vec<u8>>)> {
+/// A path, with its mode, count of links, time and content.
+type Surveyed = (PathBuf, u32, u64, i64, Option<Vec<u8>>);
+
+fn survey(top: &Path) -> Vec<Surveyed> {
     let describe = |(path, status): (PathBuf, fs::Metadata)| {
         let content = status.is_file().then(|| fs::read(&path).unwrap());
         (path, status.mode(), status.nlink(), status.mtime(), content)
