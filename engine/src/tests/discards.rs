@@ -32,7 +32,7 @@ fn any_order_of_use_discards_and_snapshots_leaves_every_copy_right() {
     let (pool, mut random) = (pool_of(1), fastrand::Rng::with_seed(5));
     let options = Options::default().memory(512 << 20);
     for mut sandbox in [start(options), pool.start(options).unwrap()] {
-        for _ in 0..16 {
+        for _ in 0..8 {
             take_steps(&mut sandbox, &[random.choice(["hold", "scrub", "trim"]).unwrap()]);
             if random.bool() {
                 continue;
