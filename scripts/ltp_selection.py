@@ -1,0 +1,55 @@
+"""Chooses the system-call tests of the Linux Test Project that a sandbox is measured by."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+FOLDER = Path("testcases/kernel/syscalls")
+LISTS = ("syscalls", "syscalls-ipc")
+
+# Why a test is left out, by what its source says. The first reason that fits counts.
+REASONS = {
+    "Reproduces a CVE": r"\bCVE\b",
+    "Fuzzes, or races to reproduce a bug": r"tst_fuzzy_sync|(?i:fuzz|syzk|syzbot)",
+    "Reproduces a crash": r"taint_check|(?i:\b(crash\w*|oops\w*|panics?|use.after.free)\b)",
+    "Needs a module": r"\.needs_drivers|tst_module_|tst_check_driver",
+    "Needs a device": (
+        r"\.(needs_device|mount_device|format_device|all_filesystems)\s*=\s*(1|true)"
+        r"|tst_acquire_device|tst_find_free_loopdev|tst_require_device"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Test:
+    name: str
+    command: str
+    program: Path
+    left_out_because: str | None
+
+
+def listed(source: Path, name: str) -> Iterator[tuple[str, str]]:
+    """The names and commands in one of the suite's own lists."""
+    for line in (source / "runtest" / name).read_text().splitlines():
+        if line.strip() and not line.startswith("#"):
+            test, command = line.split(maxsplit=1)
+            yield test, command.strip()
+
+
+def tests(source: Path) -> list[Test]:
+    """Every listed test whose program is in `FOLDER`, by name."""
+    files = {it.name: it for it in (source / FOLDER).rglob("*") if it.suffix in (".c", ".sh")}
+    known_cves = {command.split()[0] for _, command in listed(source, "cve")}
+    found = []
+    for name, command in dict(it for name in LISTS for it in listed(source, name)).items():
+        program = command.split()[0]
+        # Some are built twice more, for 16-bit ids and for 64-bit offsets.
+        file = files.get(re.sub(r"_(16|64)$", "", program) + ".c")
+        if file := files.get(program + ".c") or file or files.get(program):
+            text = file.read_text(errors="replace") + " CVE" * (program in known_cves)
+            reasons = (reason for reason, signs in REASONS.items() if re.search(signs, text))
+            found.append(Test(name, command, file.with_name(program), next(reasons, None)))
+    return sorted(found, key=lambda test: test.name)
