@@ -2,14 +2,13 @@
 
 use frame::clock::{cpu_time, monotonic, realtime};
 
-use super::{mounts, thawbox};
+use super::{mounts, sysctl, thawbox};
 use crate::prelude::*;
-use crate::process::{self, ID_LIMIT, MAX_OPEN_FILES};
-use crate::system::{DOMAIN_NAME, HOST_NAME, RELEASE, VERSION};
+use crate::process;
+use crate::system::{RELEASE, VERSION};
 use crate::time::{SECOND, TICK};
-use crate::vfs::synthetic::Leaf::{self, Line, Number, Setting, Symlink, Text};
-use crate::vfs::synthetic::line;
-use crate::{arch, net, random, sched};
+use crate::vfs::synthetic::Leaf::{self, Line, Setting, Symlink, Table, Text};
+use crate::{arch, sched};
 
 pub const LEAVES: &[(&str, Leaf)] = &[
     ("cmdline", Line("")),
@@ -23,33 +22,7 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("partitions", Line("major minor  #blocks  name\n")),
     ("stat", Text(stat)),
     ("swaps", Line("Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority")),
-    ("sys/fs/file-max", Number(i64::MAX as u64)),
-    ("sys/fs/nr_open", Number(MAX_OPEN_FILES)),
-    ("sys/fs/pipe-max-size", Number(crate::fs::pipe::MAX_CAPACITY as u64)),
-    ("sys/kernel/cap_last_cap", Number(CAP_CHECKPOINT_RESTORE as u64)),
-    ("sys/kernel/core_pattern", Line("core")),
-    ("sys/kernel/domainname", Text(|| line(&DOMAIN_NAME.borrow()))),
-    ("sys/kernel/hostname", Text(|| line(&HOST_NAME.borrow()))),
-    ("sys/kernel/ngroups_max", Number(NGROUPS_MAX as u64)),
-    ("sys/kernel/osrelease", Line(RELEASE)),
-    ("sys/kernel/ostype", Line("Linux")),
-    ("sys/kernel/overflowgid", Number(65534)),
-    ("sys/kernel/overflowuid", Number(65534)),
-    ("sys/kernel/pid_max", Number(ID_LIMIT as u64)),
-    ("sys/kernel/pty/max", Number(crate::tty::devices::LIMIT as u64)),
-    ("sys/kernel/random/boot_id", Text(|| uuid(random::fill_with_boot_id))),
-    ("sys/kernel/random/entropy_avail", Number(256)),
-    ("sys/kernel/random/poolsize", Number(256)),
-    ("sys/kernel/random/uuid", Text(|| uuid(random::fill))),
-    ("sys/kernel/randomize_va_space", Number(0)),
-    ("sys/kernel/threads-max", Number(ID_LIMIT as u64)),
-    ("sys/kernel/version", Line(VERSION)),
-    ("sys/net/core/somaxconn", Number(net::MAX_BACKLOG as u64)),
-    ("sys/net/ipv4/ip_local_port_range", Text(port_range)),
-    ("sys/net/ipv6/bindv6only", Number(0)),
-    ("sys/vm/mmap_min_addr", Number(crate::mm::LOWEST_ADDRESS as u64)),
-    ("sys/vm/overcommit_memory", Number(1)),
-    ("sys/vm/swappiness", Number(0)),
+    ("sys", Table(sysctl::LEAVES)),
     ("thawbox/co_owner", Setting(thawbox::set_co_owner)),
     ("thawbox/exit", Setting(thawbox::exit)),
     ("thawbox/feign_fork", Setting(thawbox::feign_fork)),
@@ -64,10 +37,6 @@ const TERMINAL_DRIVERS: &str = "\
 /dev/tty             /dev/tty        5       0 system:/dev/tty
 /dev/ptmx            /dev/ptmx       5       2 system
 pty_slave            /dev/pts      136 0-1048575 pty:slave";
-
-fn port_range() -> Vec<u8> {
-    format!("{}\t{}\n", net::EPHEMERAL.start(), net::EPHEMERAL.end()).into()
-}
 
 /// Averages would need a tick, which an idle guest does not have.
 fn loadavg() -> Vec<u8> {
@@ -132,17 +101,4 @@ fn stat() -> Vec<u8> {
 fn uptime() -> Vec<u8> {
     let ((_, idle), up) = (ticks(), monotonic() / TICK);
     format!("{}.{:02} {}.{:02}\n", up / 100, up % 100, idle / 100, idle % 100).into()
-}
-
-/// A version 4 UUID.
-fn uuid(fill: fn(&mut [u8])) -> Vec<u8> {
-    let mut bytes = [0; 16];
-    fill(&mut bytes);
-    (bytes[6], bytes[8]) = (bytes[6] & 0x0f | 0x40, bytes[8] & 0x3f | 0x80);
-    let mut text = Vec::new();
-    for (index, byte) in bytes.iter().enumerate() {
-        text.extend(matches!(index, 4 | 6 | 8 | 10).then_some(b'-'));
-        text.extend(format!("{byte:02x}").bytes());
-    }
-    line(&text)
 }

@@ -8,6 +8,7 @@ mod maps;
 mod mounts;
 mod network;
 mod status;
+mod sysctl;
 mod task;
 mod thawbox;
 

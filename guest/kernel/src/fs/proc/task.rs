@@ -143,6 +143,10 @@ impl Listing for Threads {
         }
         numbered_names(0, ids)
     }
+
+    fn subdirectories(&self) -> Option<u32> {
+        Some(self.names().len() as u32)
+    }
 }
 
 /// `comm`, through which `pthread_setname_np` names a thread other than the caller.

@@ -34,6 +34,11 @@ pub trait Listing {
 
     /// The names, each with a position that rises and that it keeps while it exists.
     fn names(&self) -> Vec<(u64, Vec<u8>)>;
+
+    /// How many of them are directories, where programs read that from the count of links.
+    fn subdirectories(&self) -> Option<u32> {
+        None
+    }
 }
 
 /// A place in a synthetic file system: the number and the owner of the inode that is made there.
@@ -92,6 +97,12 @@ impl Listed {
 impl InodeOps for Listed {
     fn as_directory(&self) -> Option<&dyn Directory> {
         Some(self)
+    }
+
+    fn refresh(&self, inode: &Inode) {
+        if let Some(count) = self.listing.subdirectories() {
+            inode.change(|metadata| metadata.links = 2 + count);
+        }
     }
 }
 
@@ -163,6 +174,11 @@ pub fn line(text: &[u8]) -> Vec<u8> {
 pub fn number_named(name: &[u8]) -> Option<u32> {
     let is_plain = matches!(name, b"0" | [b'1'..=b'9', ..]);
     str::from_utf8(name).ok().filter(|_| is_plain)?.parse().ok()
+}
+
+/// A number that a program has written to a file, with any spaces around it.
+pub fn parse_number<T: core::str::FromStr>(text: &[u8]) -> Result<T> {
+    str::from_utf8(text.trim_ascii()).ok().and_then(|it| it.parse().ok()).ok_or(EINVAL)
 }
 
 /// The entries of a directory that are named by numbers, placed from position `first` on.

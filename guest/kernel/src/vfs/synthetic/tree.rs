@@ -1,6 +1,6 @@
 //! Synthetic directories of fixed shape, written as tables.
 
-use super::{Generator, Listing, Site, line, number_named};
+use super::{Generator, Listing, Site, line, number_named, parse_number};
 use crate::prelude::*;
 use crate::vfs::Inode;
 
@@ -15,7 +15,13 @@ pub enum Leaf {
     Text(fn() -> Vec<u8>),
     /// A file to which anybody can write a number.
     Setting(fn(u32) -> Result),
+    /// A number that root can change, from the least to the most that it may be.
+    Tunable(fn() -> &'static Cell<u64>, u64, u64),
+    /// Any other text that root can change: what makes it, and what takes a new one.
+    Variable(fn() -> Vec<u8>, fn(&[u8]) -> Result),
     Symlink(&'static str),
+    /// A directory that has a table of its own.
+    Table(&'static [(&'static str, Leaf)]),
 }
 
 impl Generator for Leaf {
@@ -23,14 +29,22 @@ impl Generator for Leaf {
         Ok(match *self {
             Self::Line(text) | Self::Symlink(text) => line(text.as_bytes()),
             Self::Number(number) => format!("{number}\n").into(),
-            Self::Text(text) => text(),
-            Self::Setting(_) => Vec::new(),
+            Self::Tunable(cell, ..) => format!("{}\n", cell().get()).into(),
+            Self::Text(text) | Self::Variable(text, _) => text(),
+            Self::Setting(_) | Self::Table(_) => Vec::new(),
         })
     }
 
     fn write(&self, value: &[u8]) -> Result {
-        let Self::Setting(set) = self else { return Err(EINVAL) };
-        set(number_named(value).ok_or(EINVAL)?)
+        match *self {
+            Self::Setting(set) => set(number_named(value).ok_or(EINVAL)?),
+            Self::Tunable(cell, least, most) => {
+                let number = parse_number(value)?;
+                ensure((least..=most).contains(&number), EINVAL).map(|()| cell().set(number))
+            }
+            Self::Variable(_, set) => set(value),
+            _ => Err(EINVAL),
+        }
     }
 }
 
@@ -65,6 +79,8 @@ impl Listing for Tree {
             }
             (_, Leaf::Symlink(target)) => site.symlink(target),
             (_, leaf @ Leaf::Setting(_)) => site.file(0o666, leaf),
+            (_, Leaf::Table(leaves)) => site.directory(0o555, Self::new(leaves)),
+            (_, leaf @ (Leaf::Tunable(..) | Leaf::Variable(..))) => site.file(0o644, leaf),
             (_, leaf) => site.file(0o444, leaf),
         })
     }

@@ -1,0 +1,58 @@
+//! `/proc/sys`: the kernel's settings.
+//!
+//! A setting is writable only if the kernel obeys it. Its value stays in the module that does, and
+//! its line here is a [`Tunable`](Leaf::Tunable) or a [`Variable`](Leaf::Variable).
+
+use crate::prelude::*;
+use crate::process::{ID_LIMIT, MAX_OPEN_FILES};
+use crate::system::{DOMAIN_NAME, HOST_NAME, RELEASE, VERSION};
+use crate::vfs::synthetic::Leaf::{self, Line, Number, Text};
+use crate::vfs::synthetic::line;
+use crate::{net, random};
+
+pub const LEAVES: &[(&str, Leaf)] = &[
+    ("fs/file-max", Number(i64::MAX as u64)),
+    ("fs/nr_open", Number(MAX_OPEN_FILES)),
+    ("fs/pipe-max-size", Number(crate::fs::pipe::MAX_CAPACITY as u64)),
+    ("kernel/cap_last_cap", Number(CAP_CHECKPOINT_RESTORE as u64)),
+    ("kernel/core_pattern", Line("core")),
+    ("kernel/domainname", Text(|| line(&DOMAIN_NAME.borrow()))),
+    ("kernel/hostname", Text(|| line(&HOST_NAME.borrow()))),
+    ("kernel/ngroups_max", Number(NGROUPS_MAX as u64)),
+    ("kernel/osrelease", Line(RELEASE)),
+    ("kernel/ostype", Line("Linux")),
+    ("kernel/overflowgid", Number(65534)),
+    ("kernel/overflowuid", Number(65534)),
+    ("kernel/pid_max", Number(ID_LIMIT as u64)),
+    ("kernel/pty/max", Number(crate::tty::devices::LIMIT as u64)),
+    ("kernel/random/boot_id", Text(|| uuid(random::fill_with_boot_id))),
+    ("kernel/random/entropy_avail", Number(256)),
+    ("kernel/random/poolsize", Number(256)),
+    ("kernel/random/uuid", Text(|| uuid(random::fill))),
+    ("kernel/randomize_va_space", Number(0)),
+    ("kernel/threads-max", Number(ID_LIMIT as u64)),
+    ("kernel/version", Line(VERSION)),
+    ("net/core/somaxconn", Number(net::MAX_BACKLOG as u64)),
+    ("net/ipv4/ip_local_port_range", Text(port_range)),
+    ("net/ipv6/bindv6only", Number(0)),
+    ("vm/mmap_min_addr", Number(crate::mm::LOWEST_ADDRESS as u64)),
+    ("vm/overcommit_memory", Number(1)),
+    ("vm/swappiness", Number(0)),
+];
+
+fn port_range() -> Vec<u8> {
+    format!("{}\t{}\n", net::EPHEMERAL.start(), net::EPHEMERAL.end()).into()
+}
+
+/// A version 4 UUID.
+fn uuid(fill: fn(&mut [u8])) -> Vec<u8> {
+    let mut bytes = [0; 16];
+    fill(&mut bytes);
+    (bytes[6], bytes[8]) = (bytes[6] & 0x0f | 0x40, bytes[8] & 0x3f | 0x80);
+    let mut text = Vec::new();
+    for (index, byte) in bytes.iter().enumerate() {
+        text.extend(matches!(index, 4 | 6 | 8 | 10).then_some(b'-'));
+        text.extend(format!("{byte:02x}").bytes());
+    }
+    line(&text)
+}
