@@ -12,6 +12,7 @@ import argparse
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -34,6 +35,8 @@ ENVIRONMENT = "PATH=/ltp:/usr/sbin:/usr/bin TMPDIR=/tmp KCONFIG_SKIP_CHECK=1 LTP
 REQUIRED_SHARE = 0.97
 # In seconds. Each test also has a limit of its own, which is nearly always lower.
 PATIENCE = 400
+# The tests that share one emulated machine.
+BATCH = 60
 # The exit statuses of the suite, of `timeout` and of `thawbox run`.
 OUTCOMES = {0: "passed", 32: "skipped", 124: "hung", 125: "crashed"}
 
@@ -66,7 +69,7 @@ def gather_programs(source: Path, tests: list[Test], folder: Path) -> None:
     if missing := sorted(str(it) for it in programs if not it.exists()):
         print(f"Not built, so not compared: {' '.join(missing)}")
     left_out = {test.program for test in tests} - programs
-    folders = {it.parent for it in programs} | {source / "testcases/lib"}
+    folders = {it.parent for it in programs}
     for file in (file for it in folders for file in it.iterdir()):
         if file.is_file() and os.access(file, os.X_OK) and file not in left_out:
             shutil.copy(file, folder)
@@ -74,7 +77,7 @@ def gather_programs(source: Path, tests: list[Test], folder: Path) -> None:
 
 def on_linux(tests: list[Test], programs: Path) -> Results:
     """Runs tests one after another in one machine, and starts another if a test stops it."""
-    script = ["mkdir /dev/shm/ltp", f"cp -r {programs}/. /dev/shm/ltp", "mv /dev/shm/ltp /ltp"]
+    script = ["mkdir /ltp", f"mount --bind {shlex.quote(str(programs))} /ltp"]
     script += ["mount -t tmpfs tmpfs /tmp", "cd /tmp", "echo @@ kernel $(uname -r)"]
     for test in tests:
         script.append(f"timeout -k 5 {PATIENCE} env -i {ENVIRONMENT} {test.command} 2>&1 | cat")
@@ -175,10 +178,10 @@ def main() -> int:
         linux = {name: it for name, it in linux.items() if it.outcome in ("passed", "skipped")}
     new = [test for test in tests if test.name not in linux]
     with ThreadPoolExecutor(options.jobs) as pool:
-        shares = [new[start :: options.jobs] for start in range(min(options.jobs, len(new)))]
-        for results in pool.map(lambda it: on_linux(it, programs), shares):
+        batches = [new[start : start + BATCH] for start in range(0, len(new), BATCH)]
+        for results in pool.map(lambda it: on_linux(it, programs), batches):
             linux |= results
-        (work / "linux.json").write_text(json.dumps(linux, indent=1))
+            (work / "linux.json").write_text(json.dumps(linux, indent=1))
 
         os.environ["THAWBOX_HOME"] = str(work / "store")
         build_template(options.thawbox, programs)

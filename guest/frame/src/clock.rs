@@ -1,7 +1,8 @@
 //! Time, counted from the CPU's own counter.
 //!
 //! The counter's value and rate mean nothing across a snapshot, so the clocks are re-based at each
-//! resume: the monotonic one goes on where it stopped, and the real one jumps to the host's.
+//! resume: the monotonic one goes on where it stopped, and the real one jumps to the host's, plus
+//! whatever the guest has [stepped](step) it by.
 
 use alloc::vec::Vec;
 use core::cell::Cell;
@@ -17,6 +18,9 @@ const VDSO: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/vdso.so"));
 
 crate::global! {
     static BASE: Cell<Base> = Cell::new(machine::FIRST_CLOCK);
+    static STEPPED: Cell<i64> = Cell::new(0);
+    /// How much faster than the host's the clocks run, in parts per billion.
+    static SKEW: Cell<i64> = Cell::new(0);
     static IDLE: Cell<u64> = Cell::new(0);
     /// Made on first use, so that a kernel that has run nothing has no pages in its snapshot.
     static VDSO_PAGES: core::cell::OnceCell<(Page, Vec<Page>)> = Default::default();
@@ -87,14 +91,32 @@ pub fn vdso() -> (Page, Vec<Page>) {
     pages.clone()
 }
 
-/// Makes the clocks read these times now.
+/// Moves the time of day by so many nanoseconds.
+pub fn step(nanoseconds: i64) {
+    STEPPED.update(|stepped| stepped.wrapping_add(nanoseconds));
+    let base = BASE.get();
+    install(Base { realtime: base.realtime.wrapping_add_signed(nanoseconds), ..base });
+}
+
+/// Has both clocks gain so many nanoseconds in each second, which must be less than a second.
+pub fn set_skew(nanoseconds: i64) {
+    SKEW.set(nanoseconds);
+    let realtime = realtime().wrapping_sub_signed(STEPPED.get());
+    rebase(ticks_per_millisecond(), monotonic(), realtime);
+}
+
+/// Makes the clocks read these times now. `realtime` is the host's.
 pub(crate) fn rebase(ticks_per_millisecond: u64, monotonic: u64, realtime: u64) {
-    let mut base = BASE.get();
-    base.generation += 1;
-    base.scale = (1_000_000 << 32) / ticks_per_millisecond;
+    let second = 1_000_000_000u64.saturating_add_signed(SKEW.get());
+    let mut base = Base { scale: (second << 32) / 1000 / ticks_per_millisecond, ..BASE.get() };
     let now = base.scaled_ticks();
     base.monotonic = monotonic.wrapping_sub(now);
-    base.realtime = realtime.wrapping_sub(now);
+    base.realtime = realtime.wrapping_add_signed(STEPPED.get()).wrapping_sub(now);
+    install(base);
+}
+
+fn install(mut base: Base) {
+    base.generation += 1;
     BASE.set(base);
     if let Some((data, _)) = VDSO_PAGES.get() {
         base.publish(data);

@@ -67,7 +67,6 @@ impl Process {
             limits: self.limits.clone(),
             executable: self.executable.clone(),
             name: self.name.clone(),
-            niceness: self.niceness.clone(),
             is_dumpable: self.is_dumpable.clone(),
             tracer: self.tracer.clone(),
             ..Process::alone(pid, self.caller.borrow().clone())
@@ -117,7 +116,7 @@ impl Thread {
         let child = Thread::new(&process, id, memory, context);
         child.signals.inherit(&self.signals, !has(CLONE_VM) || has(CLONE_VFORK));
         child.name.replace(self.name.borrow().clone());
-        child.hints.set(self.hints.get());
+        child.inherit_scheduling(self);
         if has(CLONE_CHILD_CLEARTID) {
             child.clear_on_exit.set(request.child_tid);
         }

@@ -4,6 +4,7 @@
 use super::Thread;
 use crate::prelude::*;
 use crate::sched::Task;
+use crate::time::Deadline;
 
 /// Bounds the walk of a robust list, which a program can make circular.
 const MAX_ROBUST_ENTRIES: usize = 2048;
@@ -58,23 +59,56 @@ pub async fn wait(
     address: usize,
     expected: u32,
     bits: u32,
-    deadline: Option<u64>,
+    deadline: Option<&Deadline>,
 ) -> Result {
+    let waiter = enlist(thread, address, expected, bits)?;
+    match sleep(thread, &[waiter], deadline).await {
+        Err(ERESTART_IF_ASKED) if deadline.is_some() => Err(EINTR),
+        outcome => outcome.map(drop),
+    }
+}
+
+/// The same for several words, each an address and what it must hold. Returns which was woken.
+pub async fn wait_for_any(
+    thread: &Thread,
+    words: &[(usize, u32)],
+    deadline: Option<&Deadline>,
+) -> Result<usize> {
+    let waiters =
+        words.iter().map(|&(address, expected)| enlist(thread, address, expected, u32::MAX));
+    sleep(thread, &waiters.collect::<Result<Vec<_>>>()?, deadline).await
+}
+
+/// A waiter that leaves its queue when this is dropped.
+struct Enlisted(Rc<Waiter>);
+
+impl Drop for Enlisted {
+    fn drop(&mut self) {
+        if let Some(key) = self.0.key.get() {
+            take(key, 1, |other| Rc::ptr_eq(other, &self.0));
+        }
+    }
+}
+
+fn enlist(thread: &Thread, address: usize, expected: u32, bits: u32) -> Result<Enlisted> {
     let key = key(thread, address)?;
     ensure(thread.read::<u32>(address)? == expected, EAGAIN)?;
     let waiter = Rc::new(Waiter { key: Cell::new(None), bits, task: thread.task.clone() });
     put(key, waiter.clone());
+    Ok(Enlisted(waiter))
+}
+
+async fn sleep(
+    thread: &Thread,
+    waiters: &[Enlisted],
+    deadline: Option<&Deadline>,
+) -> Result<usize> {
     loop {
-        let outcome = thread.pause(deadline).await;
-        let Some(key) = waiter.key.get() else { return Ok(()) };
-        if let Err(errno) = outcome {
-            take(key, 1, |other| Rc::ptr_eq(other, &waiter));
-            return Err(if errno == ERESTART_IF_ASKED && deadline.is_some() {
-                EINTR
-            } else {
-                errno
-            });
+        let outcome = thread.pause(deadline.map(Deadline::watch)).await;
+        if let Some(woken) = waiters.iter().position(|waiter| waiter.0.key.get().is_none()) {
+            return Ok(woken);
         }
+        outcome?;
     }
 }
 
@@ -106,8 +140,8 @@ pub fn try_lock(thread: &Thread, address: usize) -> Result<Result<(), u32>> {
     thread.write(address, &(thread.tid() | word & FUTEX_OWNER_DIED | waiters)).map(Ok)
 }
 
-/// Waits for a priority-inheriting lock. All threads have one priority, so it is a plain lock.
-pub async fn lock(thread: &Thread, address: usize, deadline: Option<u64>) -> Result {
+/// Waits for a priority-inheriting lock. It is a plain lock: its holder inherits nothing.
+pub async fn lock(thread: &Thread, address: usize, deadline: Option<&Deadline>) -> Result {
     while let Err(word) = try_lock(thread, address)? {
         ensure(super::find_thread(word & FUTEX_TID_MASK).is_some(), ESRCH)?;
         thread.write(address, &(word | FUTEX_WAITERS))?;

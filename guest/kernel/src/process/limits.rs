@@ -18,6 +18,9 @@ pub enum Resource {
     OpenFiles = RLIMIT_NOFILE as isize,
     AddressSpace = RLIMIT_AS as isize,
     PendingSignals = RLIMIT_SIGPENDING as isize,
+    QueuedBytes = RLIMIT_MSGQUEUE as isize,
+    Niceness = RLIMIT_NICE as isize,
+    RealtimePriority = RLIMIT_RTPRIO as isize,
 }
 
 /// `struct rlimit`.
@@ -51,22 +54,6 @@ impl Default for Limits {
             };
             Limit { soft, hard }
         }))
-    }
-}
-
-/// How a thread would like to be scheduled. It is kept for those who ask, and has no effect.
-#[derive(Clone, Copy)]
-pub struct Hints {
-    /// A `SCHED_` value.
-    pub policy: u32,
-    pub io_priority: u32,
-    /// In nanoseconds.
-    pub timer_slack: u64,
-}
-
-impl Default for Hints {
-    fn default() -> Self {
-        Self { policy: SCHED_NORMAL, io_priority: 0, timer_slack: 50_000 }
     }
 }
 

@@ -9,6 +9,7 @@ pub mod counters;
 mod credentials;
 mod exit;
 pub mod futex;
+mod hints;
 mod limits;
 mod pidfd;
 mod program;
@@ -25,7 +26,8 @@ use abi::message::Status;
 pub use capabilities::Capabilities;
 pub use clone::CloneRequest;
 pub use credentials::{Credentials, Ids};
-pub use limits::{Hints, Limit, MAX_OPEN_FILES, Resource, Usage};
+pub use hints::Hints;
+pub use limits::{Limit, MAX_OPEN_FILES, Resource, Usage};
 pub use pidfd::PidFd;
 pub use program::{MAX_NAME, Program};
 pub use run::current;
@@ -92,7 +94,6 @@ pub struct Process {
     pub has_execed: Cell<bool>,
     /// When it was made, on the monotonic clock.
     pub started: u64,
-    pub niceness: Cell<i32>,
     /// Kept for those who ask: no process dumps core or can be traced.
     pub is_dumpable: Cell<bool>,
     pub tracer: RefCell<Option<Rc<Tracer>>>,
@@ -126,7 +127,6 @@ impl Process {
             name: RefCell::default(),
             has_execed: Cell::new(false),
             started: frame::clock::monotonic(),
-            niceness: Cell::new(0),
             is_dumpable: Cell::new(true),
             tracer: RefCell::default(),
         }

@@ -57,7 +57,7 @@ impl Process {
             let copy = Thread::new(&child, id, memory.clone(), context);
             copy.signals.inherit(&thread.signals, true);
             copy.name.replace(thread.name.borrow().clone());
-            copy.hints.set(thread.hints.get());
+            copy.inherit_scheduling(thread);
             copy.clear_on_exit.set(thread.clear_on_exit.get());
             copy.robust_list.set(thread.robust_list.get());
             copy.run_handlers(Some(Interruption { number: thread.call(), restarts_always: true }));

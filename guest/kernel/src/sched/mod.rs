@@ -1,11 +1,13 @@
 //! The executor. Every thread, and every service of the kernel, is a future that runs here.
 //!
 //! The kernel has one stack and is never preempted, so a `RefCell` is all the locking that anything
-//! needs, provided that no borrow is held across an `await`. Services run before threads. Among
-//! threads, the one that has had the least of the CPU runs next, for at most a slice, unless the
-//! last one has woken another that is not far ahead.
+//! needs, provided that no borrow is held across an `await`. Services run first, and then real-time
+//! threads by their priority. Among the others, the one that has had the least of its share of the CPU
+//! runs next, for at most a slice, unless the last one has woken another that is not far ahead.
 
 mod alarm;
+mod policy;
+mod queue;
 mod wait;
 
 use core::future::poll_fn;
@@ -14,8 +16,12 @@ use core::task::{Context, Poll, Waker};
 
 pub use alarm::{Alarm, AlarmHandler};
 use frame::clock::monotonic;
+pub use policy::{MAX_PRIORITY, Policy};
+pub use queue::QUANTUM;
 pub use wait::{Events, WaitQueue, Watcher};
 
+use self::policy::FAIR;
+use self::queue::{Place, RunQueue};
 use crate::prelude::*;
 
 /// How long a thread runs while another waits, in nanoseconds.
@@ -36,20 +42,19 @@ pub struct Task {
     runtime: Cell<u64>,
     /// The runtime that counts towards fairness. Time asleep earns at most one slice.
     vruntime: Cell<u64>,
+    policy: Cell<Policy>,
+    /// Where it is in the run queue, or last was.
+    place: Cell<Place>,
+    /// Its runtime when it last joined the end of the queue. None once it has given up its turn.
+    turn_began: Cell<Option<u64>>,
 }
 
 #[derive(Default)]
 struct Executor {
     services: VecDeque<Rc<Task>>,
-    /// Runnable threads by `vruntime`, and among equals by arrival.
-    threads: BTreeMap<(u64, u64), Rc<Task>>,
-    arrivals: u64,
-    /// The thread that the running one last woke. It is likely to hold what the others wait for.
-    next_buddy: Option<(u64, u64)>,
+    threads: RunQueue,
     /// A thread is to cut in, once the running one has had its least turn.
     should_preempt: bool,
-    /// The greatest `vruntime` at which a thread has been picked.
-    min_vruntime: u64,
     /// The thread being polled, and since when.
     thread: Option<(Rc<Task>, u64)>,
     service: Option<Rc<Task>>,
@@ -70,7 +75,7 @@ impl Task {
     pub fn start(self: &Rc<Self>, future: impl Future<Output = ()> + 'static) {
         self.future.set(Some(Box::pin(future)));
         self.unfinished.set(Some(self.clone()));
-        self.vruntime.set(EXECUTOR.borrow().min_vruntime);
+        self.vruntime.set(EXECUTOR.borrow().threads.min_vruntime);
         self.wake();
     }
 
@@ -83,7 +88,7 @@ impl Task {
         if self.is_service {
             executor.services.push_back(self.clone());
         } else if executor.running_since(self).is_none() {
-            executor.next_buddy = Some(executor.enqueue(self.clone()));
+            executor.threads.next_buddy = Some(executor.threads.push(self.clone()));
         }
     }
 
@@ -96,6 +101,16 @@ impl Task {
     pub fn runtime(&self) -> u64 {
         let current = EXECUTOR.borrow().running_since(self).map(|since| monotonic() - since);
         self.runtime.get() + current.unwrap_or(0)
+    }
+
+    pub fn policy(&self) -> Policy {
+        self.policy.get()
+    }
+
+    pub fn set_policy(&self, policy: Policy) {
+        if self.policy.replace(policy).rank() != policy.rank() {
+            EXECUTOR.borrow_mut().threads.reorder(self);
+        }
     }
 
     fn poll(&self) {
@@ -112,25 +127,6 @@ impl Executor {
     fn running_since(&self, task: &Task) -> Option<u64> {
         let (running, since) = self.thread.as_ref()?;
         core::ptr::eq(&**running, task).then_some(*since)
-    }
-
-    /// The next buddy, unless it is a slice ahead of the thread with the least `vruntime`; else that
-    /// one.
-    fn pick(&mut self) -> Option<Rc<Task>> {
-        let (&first, _) = self.threads.first_key_value()?;
-        self.min_vruntime = self.min_vruntime.max(first.0);
-        let next_buddy = self.next_buddy.take().filter(|&(vruntime, _)| vruntime < first.0 + SLICE);
-        next_buddy
-            .and_then(|next_buddy| self.threads.remove(&next_buddy))
-            .or_else(|| self.threads.remove(&first))
-    }
-
-    fn enqueue(&mut self, task: Rc<Task>) -> (u64, u64) {
-        let vruntime = task.vruntime.get().max(self.min_vruntime.saturating_sub(SLICE));
-        task.vruntime.set(vruntime);
-        self.arrivals += 1;
-        self.threads.insert((vruntime, self.arrivals), task);
-        (vruntime, self.arrivals)
     }
 }
 
@@ -167,13 +163,10 @@ pub async fn yield_now() {
     park().await;
 }
 
-/// Lets every runnable thread run first.
+/// Lets every runnable thread run first, but for those of a lower real-time priority.
 pub async fn yield_to_all() {
     let task = current();
-    EXECUTOR.borrow_mut().next_buddy = None;
-    if let Some((&(last, _), _)) = EXECUTOR.borrow().threads.last_key_value() {
-        task.vruntime.set(task.vruntime.get().max(last));
-    }
+    EXECUTOR.borrow_mut().threads.give_up_turn(&task);
     yield_now().await;
 }
 
@@ -182,22 +175,23 @@ pub async fn yield_to_all() {
 pub fn checkpoint() -> bool {
     let has_woken = run_interrupts_and_services();
     let executor = &mut *EXECUTOR.borrow_mut();
-    let (Some((task, since)), Some((&(next, _), _))) =
-        (&executor.thread, executor.threads.first_key_value())
-    else {
+    let (Some((task, since)), Some(next)) = (&executor.thread, executor.threads.first()) else {
         return false;
     };
+    let (elapsed, rank) = (monotonic() - since, task.policy().rank());
+    if next.order.min(rank) < FAIR {
+        return next.order < rank || elapsed >= SLICE;
+    }
     // A thread that the running one woke waits its turn, since a switch is costly. One that a timer
     // or the host woke may cut in.
-    let elapsed = monotonic() - since;
-    executor.should_preempt |= has_woken && next < task.vruntime.get() + elapsed;
+    executor.should_preempt |= has_woken && next.order - FAIR < task.vruntime.get() + elapsed;
     elapsed >= if executor.should_preempt { MIN_GRANULARITY } else { SLICE }
 }
 
 /// When the kernel next needs the CPU back. There is no tick while only one thread can run.
 pub fn deadline() -> Option<u64> {
     let executor = EXECUTOR.borrow();
-    let contested = executor.thread.as_ref().filter(|_| !executor.threads.is_empty());
+    let contested = executor.thread.as_ref().filter(|_| executor.threads.len() > 0);
     let Some((_, since)) = contested else { return alarm::earliest() };
     let wanted = if executor.should_preempt { 0 } else { alarm::earliest().unwrap_or(u64::MAX) };
     Some(wanted.clamp(since + MIN_GRANULARITY, since + SLICE))
@@ -213,7 +207,7 @@ pub fn runnable_threads() -> usize {
 pub fn step() -> bool {
     run_interrupts_and_services();
     let mut executor = EXECUTOR.borrow_mut();
-    let Some(task) = executor.pick() else { return false };
+    let Some(task) = executor.threads.pick() else { return false };
     let since = monotonic();
     (executor.thread, executor.should_preempt) = (Some((task.clone(), since)), false);
     drop(executor);
@@ -222,11 +216,11 @@ pub fn step() -> bool {
 
     let elapsed = monotonic() - since;
     task.runtime.update(|runtime| runtime + elapsed);
-    task.vruntime.update(|vruntime| vruntime + elapsed);
+    task.vruntime.update(|vruntime| vruntime + task.policy().charge(elapsed));
     let mut executor = EXECUTOR.borrow_mut();
     executor.thread = None;
     if task.is_woken.get() {
-        executor.enqueue(task);
+        executor.threads.put_back(task);
     }
     true
 }
@@ -235,15 +229,15 @@ pub fn step() -> bool {
 /// a thread has woken.
 fn run_interrupts_and_services() -> bool {
     let was_interrupted = frame::host::take_attention();
-    let arrivals = EXECUTOR.borrow().arrivals;
+    let arrivals = EXECUTOR.borrow().threads.arrivals;
     if was_interrupted {
         INTERRUPT_HANDLER.get()();
-        let next_buddy = EXECUTOR.borrow().next_buddy;
+        let next_buddy = EXECUTOR.borrow().threads.next_buddy;
         alarm::ring_due();
-        EXECUTOR.borrow_mut().next_buddy = next_buddy;
+        EXECUTOR.borrow_mut().threads.next_buddy = next_buddy;
     }
     run_services();
-    was_interrupted && EXECUTOR.borrow().arrivals != arrivals
+    was_interrupted && EXECUTOR.borrow().threads.arrivals != arrivals
 }
 
 /// Runs services until all of them wait.

@@ -1,8 +1,9 @@
-//! Reading clocks, sleeping, and timers that raise signals.
+//! Reading and setting clocks, sleeping, and timers that raise signals.
 
 use crate::prelude::*;
 use crate::process::{self, Notification, Thread};
-use crate::time::{Clock, SECOND, Setting, Timespec, Timeval};
+use crate::time::adjust::{self, Adjustment};
+use crate::time::{Clock, Deadline, SECOND, Setting, Timespec, Timeval};
 
 /// The start of `struct sigevent`.
 #[derive(FromBytes, IntoBytes)]
@@ -24,9 +25,33 @@ pub fn clock_getres(thread: &Rc<Thread>, clock: i32, address: usize) -> Result {
         .and_then(|_| thread.write_optional(address, &Timespec::from_nanoseconds(1)))
 }
 
-/// The time of day is the host's, and no other clock can be set at all.
-pub fn clock_settime(_: &Thread, clock: u32) -> Result {
-    Err(if clock == CLOCK_REALTIME { EPERM } else { EINVAL })
+/// No clock but the time of day can be set.
+pub fn clock_settime(thread: &Thread, clock: u32, address: usize) -> Result {
+    ensure(clock == CLOCK_REALTIME, EINVAL)?;
+    let time = thread.read::<Timespec>(address)?.to_nanoseconds()?;
+    ensure_may_set_time(thread).and_then(|()| adjust::set_time_of_day(time))
+}
+
+pub fn settimeofday(thread: &Thread, address: usize, zone: usize) -> Result {
+    let time = thread.read_optional(address)?.map(Timeval::to_nanoseconds).transpose()?;
+    let is_utc = thread.read_optional::<[u32; 2]>(zone)?.is_none_or(|zone| zone == [0; 2]);
+    ensure_may_set_time(thread).and(ensure(is_utc, EINVAL))?;
+    time.map_or(Ok(()), adjust::set_time_of_day)
+}
+
+pub fn clock_adjtime(thread: &Rc<Thread>, clock: i32, address: usize) -> Result<u32> {
+    let mut adjustment: Adjustment = thread.read(address)?;
+    Clock::named(thread, clock)?;
+    ensure(clock == CLOCK_REALTIME as i32, EOPNOTSUPP)?;
+    if adjustment.changes_anything() {
+        ensure_may_set_time(thread)?;
+    }
+    let state = adjustment.apply()?;
+    thread.write(address, &adjustment).map(|()| state)
+}
+
+fn ensure_may_set_time(thread: &Thread) -> Result {
+    ensure(thread.process.credentials().can(CAP_SYS_TIME), EPERM)
 }
 
 pub fn gettimeofday(thread: &Thread, time: usize, zone: usize) -> Result {
@@ -47,16 +72,17 @@ pub async fn sleep(
     request: usize,
     left: usize,
 ) -> Result {
+    ensure(clock != CLOCK_THREAD_CPUTIME_ID as i32, EOPNOTSUPP)?;
     let (clock, is_absolute) = (Clock::named(thread, clock)?, flags & TIMER_ABSTIME != 0);
     ensure(!matches!(clock, Clock::Thread(_)), EINVAL)?;
-    let end = thread.read::<Timespec>(request)?.to_nanoseconds()?.saturating_add(if is_absolute {
-        0
-    } else {
-        clock.now()
-    });
-    while clock.now() < end {
-        if thread.pause(Some(clock.deadline(end))).await == Err(ERESTART_IF_ASKED) {
-            let rest = Timespec::from_nanoseconds(end.saturating_sub(clock.now()));
+    let time = thread.read::<Timespec>(request)?.to_nanoseconds()?;
+    let end = match clock.for_spans() {
+        _ if is_absolute => Deadline { clock, time },
+        clock => Deadline { clock: clock.clone(), time: time.saturating_add(clock.now()) },
+    };
+    while end.clock.now() < end.time {
+        if thread.pause(Some(end.watch())).await == Err(ERESTART_IF_ASKED) {
+            let rest = Timespec::from_nanoseconds(end.time.saturating_sub(end.clock.now()));
             return thread
                 .write_optional(if is_absolute { 0 } else { left }, &rest)
                 .and(Err(EINTR));

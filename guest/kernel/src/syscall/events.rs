@@ -67,9 +67,7 @@ pub fn timerfd_create(thread: &Rc<Thread>, clock: i32, flags: u32) -> Result<i32
 
 pub fn timerfd_settime(thread: &Thread, fd: i32, flags: u32, new: usize, old: usize) -> Result {
     only_flags(flags, TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET)?;
-    let before = with(thread, fd, |timer: &TimerFd| {
-        timer.set(thread.read(new)?, flags & TFD_TIMER_ABSTIME != 0)
-    })?;
+    let before = with(thread, fd, |timer: &TimerFd| timer.set(thread.read(new)?, flags))?;
     thread.write_optional(old, &before)
 }
 

@@ -2,7 +2,7 @@
 
 use crate::prelude::*;
 use crate::process::{self, Thread, futex};
-use crate::time::{self, Clock, Timespec};
+use crate::time::{Clock, Deadline, Timespec};
 
 const ANY: u32 = u32::MAX;
 const ROBUST_HEAD_SIZE: usize = 24;
@@ -20,14 +20,19 @@ pub async fn futex(
     let timeout = || thread.read_optional(fourth)?.map(Timespec::to_nanoseconds).transpose();
     let clock =
         if operation & FUTEX_CLOCK_REALTIME != 0 { Clock::Realtime } else { Clock::Monotonic };
-    let deadline = |clock: Clock| timeout().map(|time| time.map(|time| clock.deadline(time)));
+    let deadline = |clock| Deadline::read(thread, clock, fourth);
     // Linux wakes one waiter even when asked for none.
     let count = |count: u32| (count as i32).max(1) as usize;
     let command = operation & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME);
     match command {
         FUTEX_WAIT_BITSET | FUTEX_WAKE_BITSET if last == 0 => return Err(EINVAL),
-        FUTEX_WAIT => futex::wait(thread, address, value, ANY, timeout()?.map(time::after)).await?,
-        FUTEX_WAIT_BITSET => futex::wait(thread, address, value, last, deadline(clock)?).await?,
+        FUTEX_WAIT => {
+            futex::wait(thread, address, value, ANY, timeout()?.map(Deadline::after).as_ref())
+                .await?
+        }
+        FUTEX_WAIT_BITSET => {
+            futex::wait(thread, address, value, last, deadline(clock)?.as_ref()).await?
+        }
         FUTEX_WAKE => return futex::wake(thread, address, count(value), ANY),
         FUTEX_WAKE_BITSET => return futex::wake(thread, address, count(value), last),
         FUTEX_REQUEUE | FUTEX_CMP_REQUEUE => {
@@ -41,13 +46,43 @@ pub async fn futex(
             return Ok(futex::wake(thread, address, count(value), ANY)?
                 + futex::wake(thread, other, second, ANY)?);
         }
-        FUTEX_LOCK_PI => futex::lock(thread, address, deadline(Clock::Realtime)?).await?,
-        FUTEX_LOCK_PI2 => futex::lock(thread, address, deadline(clock)?).await?,
+        FUTEX_LOCK_PI => futex::lock(thread, address, deadline(Clock::Realtime)?.as_ref()).await?,
+        FUTEX_LOCK_PI2 => futex::lock(thread, address, deadline(clock)?.as_ref()).await?,
         FUTEX_TRYLOCK_PI => futex::try_lock(thread, address)?.map_err(|_| EAGAIN)?,
         FUTEX_UNLOCK_PI => futex::unlock(thread, address)?,
         _ => return Err(ENOSYS),
     }
     Ok(0)
+}
+
+/// `struct futex_waitv`.
+#[derive(Clone, FromBytes, IntoBytes)]
+#[repr(C)]
+struct Word {
+    expected: u64,
+    address: usize,
+    flags: u32,
+    reserved: u32,
+}
+
+pub async fn futex_waitv(
+    thread: &Thread,
+    words: usize,
+    count: u32,
+    flags: u32,
+    timeout: usize,
+    clock: u32,
+) -> Result<usize> {
+    ensure(flags == 0 && words != 0 && (1..=FUTEX_WAITV_MAX).contains(&count), EINVAL)?;
+    ensure(timeout == 0 || matches!(clock, CLOCK_REALTIME | CLOCK_MONOTONIC), EINVAL)?;
+    let clock = if clock == CLOCK_REALTIME { Clock::Realtime } else { Clock::Monotonic };
+    let deadline = Deadline::read(thread, clock, timeout)?;
+    let decode = |word: Word| {
+        ensure(word.flags & !FUTEX_PRIVATE_FLAG == FUTEX_32 && word.reserved == 0, EINVAL)?;
+        Ok((word.address, word.expected as u32))
+    };
+    let words = thread.memory().read_array(words, count as usize)?.into_iter().map(decode);
+    futex::wait_for_any(thread, &words.collect::<Result<Vec<_>>>()?, deadline.as_ref()).await
 }
 
 /// Changes the word at `address` as `encoded` says, and returns how its old value compared.

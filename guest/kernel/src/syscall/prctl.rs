@@ -5,7 +5,7 @@ use linux_raw_sys::prctl::*;
 use super::identity::change_credentials;
 use super::machine::padded;
 use crate::prelude::*;
-use crate::process::{Capabilities, Hints, MAX_NAME, Thread};
+use crate::process::{Capabilities, MAX_NAME, Thread};
 
 const SECBIT_KEEP_CAPS: u64 = 1 << 4;
 
@@ -48,11 +48,7 @@ pub fn prctl(thread: &Thread, option: u32, argument: usize) -> Result<u64> {
         PR_GET_SECUREBITS => return Ok(if capabilities().are_kept { SECBIT_KEEP_CAPS } else { 0 }),
         PR_SET_DUMPABLE if argument <= 1 => process.is_dumpable.set(argument == 1),
         PR_GET_DUMPABLE => return Ok(process.is_dumpable.get().into()),
-        PR_SET_TIMERSLACK => {
-            let timer_slack =
-                if argument == 0 { Hints::default().timer_slack } else { argument as u64 };
-            thread.hints.update(|hints| Hints { timer_slack, ..hints });
-        }
+        PR_SET_TIMERSLACK => thread.set_timer_slack(argument as u64),
         PR_GET_TIMERSLACK => return Ok(thread.hints.get().timer_slack),
         PR_GET_SECCOMP => {}
         _ => return Err(EINVAL),

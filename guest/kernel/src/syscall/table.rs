@@ -179,10 +179,10 @@ served! {
     137 statfs(path, buffer) => status::statfs(Path(path), buffer);
     138 fstatfs(fd, buffer) => status::statfs(Held(fd), buffer);
     140 getpriority(which, id) => scheduling::getpriority(..);
-    141 setpriority(which, id, niceness) => scheduling::setpriority(..), "niceness is kept, and does not affect scheduling";
+    141 setpriority(which, id, niceness) => scheduling::setpriority(..);
     142 sched_setparam(pid, parameters) => scheduling::sched_setparam(..);
     143 sched_getparam(pid, parameters) => scheduling::sched_getparam(..);
-    144 sched_setscheduler(pid, policy, parameters) => scheduling::sched_setscheduler(..), "real-time policies are refused; the others are kept, and do not affect scheduling";
+    144 sched_setscheduler(pid, policy, parameters) => scheduling::sched_setscheduler(..);
     145 sched_getscheduler(pid) => scheduling::sched_getscheduler(..);
     146 sched_get_priority_max(policy) => scheduling::priority_bound(policy, true);
     147 sched_get_priority_min(policy) => scheduling::priority_bound(policy, false);
@@ -193,10 +193,11 @@ served! {
     152 munlockall() => machine::nothing_to_do(..);
     157 prctl(option, argument) => prctl::prctl(..), "only names, the parent-death signal, subreapers, no-new-privileges, dumpability, timer slack, the bounding set and keeping capabilities can be set";
     158 arch_prctl(option, address) => arch::arch_prctl(..), "only the FS and GS bases; no AMX";
+    159 adjtimex(adjustment) => clocks::clock_adjtime(CLOCK_REALTIME as i32, adjustment), "an offset is worked off at a steady rate; `CLOCK_TAI` and `CLOCK_MONOTONIC_RAW` follow the other clocks";
     160 setrlimit(resource, new) => resources::prlimit(0, resource, new, 0);
     161 chroot(path) => names::chroot(..);
     162 sync() => files::sync(None);
-    164 settimeofday() => machine::refuse(..), "always `EPERM`: the time is the host's";
+    164 settimeofday(time, zone) => clocks::settimeofday(..), "the kernel's time zone stays UTC";
     165 mount() => machine::refuse(..), "always `EPERM`";
     166 umount2() => machine::refuse(..), "always `EPERM`";
     170 sethostname(buffer, length) => machine::set_name(&HOST_NAME, buffer, length);
@@ -217,7 +218,7 @@ served! {
     199 fremovexattr(fd, name) => attributes::removexattr(Open(fd), name);
     200 tkill(tid, signal) => signals::tgkill(None, tid, signal);
     201 time(address) => clocks::time(..);
-    202 futex(address, operation, value, timeout, other, last) => futex::futex(..).await, "no requeueing to priority-inheriting locks";
+    202 futex(address, operation, value, timeout, other, last) => futex::futex(..).await, "the holder of a priority-inheriting lock inherits nothing, and nobody is requeued to one";
     203 sched_setaffinity(pid, size, mask) => scheduling::sched_setaffinity(..);
     204 sched_getaffinity(pid, size, mask) => scheduling::sched_getaffinity(..);
     213 epoll_create(size) => events::epoll_create(size, 0);
@@ -229,7 +230,7 @@ served! {
     224 timer_gettime(id, setting) => clocks::timer_gettime(..);
     225 timer_getoverrun(id) => clocks::timer_getoverrun(..);
     226 timer_delete(id) => clocks::timer_delete(..);
-    227 clock_settime(clock) => clocks::clock_settime(..), "always fails: the time is the host's";
+    227 clock_settime(clock, time) => clocks::clock_settime(..);
     228 clock_gettime(clock, time) => clocks::clock_gettime(..);
     229 clock_getres(clock, resolution) => clocks::clock_getres(..);
     230 clock_nanosleep(clock, flags, request, left) => clocks::sleep(..).await;
@@ -239,8 +240,8 @@ served! {
     234 tgkill(pid, tid, signal) => signals::tgkill(Some(pid), tid, signal);
     235 utimes(path, times) => attributes::utimes(AT_FDCWD, path, times);
     247 waitid(kind, id, info, options, usage) => processes::waitid(..).await;
-    251 ioprio_set(kind, id, priority) => scheduling::ioprio_set(..), "for one thread at a time; the priority is kept, and has no effect";
-    252 ioprio_get(kind, id) => scheduling::ioprio_get(..), "for one thread at a time";
+    251 ioprio_set(kind, id, priority) => scheduling::ioprio_set(..), "the priority is kept, and has no effect";
+    252 ioprio_get(kind, id) => scheduling::ioprio_get(..);
     253 inotify_init() => events::inotify_init(0);
     254 inotify_add_watch(fd, path, mask) => events::inotify_add_watch(..);
     255 inotify_rm_watch(fd, id) => events::inotify_rm_watch(..);
@@ -285,9 +286,12 @@ served! {
     297 rt_tgsigqueueinfo(pid, tid, signal, info) => signals::tgsigqueueinfo(..);
     299 recvmmsg(fd, entries, count, flags, timeout) => socket_messages::recvmmsg(..).await;
     302 prlimit64(pid, resource, new, old) => resources::prlimit(..), "the limits on data size, resident and locked memory are kept and not enforced; no core is ever dumped";
+    305 clock_adjtime(clock, adjustment) => clocks::clock_adjtime(..), "as `adjtimex`";
     306 syncfs(fd) => files::sync(Some(fd));
     307 sendmmsg(fd, entries, count, flags) => socket_messages::sendmmsg(..).await;
     309 getcpu(cpu, node) => scheduling::getcpu(..);
+    314 sched_setattr(pid, attributes, flags) => scheduling::sched_setattr(..), "a thread under `SCHED_DEADLINE` runs before all others, whatever it has reserved";
+    315 sched_getattr(pid, attributes, size, flags) => scheduling::sched_getattr(..);
     316 renameat2(old_dirfd, old_path, new_dirfd, new_path, flags) => names::rename(..), "no `RENAME_WHITEOUT`";
     318 getrandom(buffer, length, flags) => machine::getrandom(..);
     319 memfd_create(name, flags) => files::memfd_create(..), "no huge pages";
@@ -305,6 +309,7 @@ served! {
     438 pidfd_getfd(pid_fd, fd, flags) => processes::pidfd_getfd(..);
     439 faccessat2(dirfd, path, mode, flags) => status::access(..);
     441 epoll_pwait2(fd, list, count, timeout, mask, size) => waiting::epoll_wait(fd, list, count, Fine(timeout), mask, size).await;
+    449 futex_waitv(words, count, flags, timeout, clock) => futex::futex_waitv(..).await;
     452 fchmodat2(dirfd, path, mode, flags) => attributes::chmod(At(dirfd, path, flags), mode);
 }
 
@@ -342,16 +347,15 @@ missing! {
         445 landlock_add_rule, 446 landlock_restrict_self;
     "Newer or rarer ways to do what other calls do":
         219 restart_syscall, 278 vmsplice, 300 fanotify_init, 301 fanotify_mark, 303 name_to_handle_at,
-        304 open_by_handle_at, 334 rseq, 437 openat2, 449 futex_waitv, 451 cachestat;
+        304 open_by_handle_at, 334 rseq, 437 openat2, 451 cachestat;
     "NUMA, protection keys and special memory":
         216 remap_file_pages, 237 mbind, 238 set_mempolicy, 239 get_mempolicy, 256 migrate_pages,
         279 move_pages, 323 userfaultfd, 329 pkey_mprotect, 330 pkey_alloc, 331 pkey_free, 447 memfd_secret,
         450 set_mempolicy_home_node;
-    "Deadline scheduling": 314 sched_setattr, 315 sched_getattr;
     "The kernel's key rings": 248 add_key, 249 request_key, 250 keyctl;
     "Running a machine":
-        103 syslog, 153 vhangup, 159 adjtimex, 163 acct, 167 swapon, 168 swapoff, 169 reboot, 172 iopl,
-        173 ioperm, 175 init_module, 176 delete_module, 179 quotactl, 246 kexec_load, 305 clock_adjtime,
+        103 syslog, 153 vhangup, 163 acct, 167 swapon, 168 swapoff, 169 reboot, 172 iopl,
+        173 ioperm, 175 init_module, 176 delete_module, 179 quotactl, 246 kexec_load,
         313 finit_module, 320 kexec_file_load, 443 quotactl_fd;
     "Obsolete, or for 32-bit code":
         134 uselib, 136 ustat, 139 sysfs, 154 modify_ldt, 156 _sysctl, 174 create_module,

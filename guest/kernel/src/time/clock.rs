@@ -1,5 +1,6 @@
 //! The clocks that a `clockid_t` can name.
 
+use super::Timespec;
 use crate::prelude::*;
 use crate::process::{self, Process, Thread};
 
@@ -47,6 +48,12 @@ impl Clock {
         }
     }
 
+    /// The clock that measures a span which was asked of this one. Setting the time of day makes no
+    /// span longer or shorter.
+    pub fn for_spans(&self) -> &Self {
+        if matches!(self, Self::Realtime) { &Self::Monotonic } else { self }
+    }
+
     /// What the clock reads. That of a process or thread that has gone reads zero.
     pub fn now(&self) -> u64 {
         match self {
@@ -69,5 +76,33 @@ impl Clock {
             Self::Realtime => super::after(time.saturating_sub(self.now())),
             _ => super::after(time.saturating_sub(self.now()).max(super::MILLISECOND)),
         }
+    }
+}
+
+/// The time on some clock at which a thread's wait ends.
+#[derive(Clone)]
+pub struct Deadline {
+    pub clock: Clock,
+    pub time: u64,
+}
+
+impl Deadline {
+    pub fn after(nanoseconds: u64) -> Self {
+        Self { clock: Clock::Monotonic, time: super::after(nanoseconds) }
+    }
+
+    /// The one at `address`, unless that is null.
+    pub fn read(thread: &Thread, clock: Clock, address: usize) -> Result<Option<Self>> {
+        let time = thread.read_optional(address)?.map(Timespec::to_nanoseconds).transpose()?;
+        Ok(time.map(|time| Self { clock, time }))
+    }
+
+    /// The monotonic time until which to [pause](Thread::pause). The running thread is also woken
+    /// if the time of day is set, and must then ask again.
+    pub fn watch(&self) -> u64 {
+        if matches!(self.clock, Clock::Realtime) {
+            super::adjust::STEPS.add_waiter();
+        }
+        self.clock.deadline(self.time)
     }
 }

@@ -1,9 +1,10 @@
 //! Times as programs pass them, the clocks that they name, and the timers that they set.
 
+pub mod adjust;
 mod clock;
 mod timer;
 
-pub use clock::Clock;
+pub use clock::{Clock, Deadline};
 pub use timer::{Setting, Timer};
 
 use crate::prelude::*;

@@ -71,7 +71,8 @@ pub fn stat(task: &Task) -> Vec<u8> {
     let thread = task.thread.as_ref().filter(|_| !task.is_whole);
     let own = thread.map_or_else(|| process.usage(), |thread| thread.usage());
     let children = process.spent_by_children.get();
-    let (memory, niceness) = (process.memory(), i64::from(process.niceness.get()));
+    let policy = task.thread.as_ref().map(|thread| thread.task.policy()).unwrap_or_default();
+    let (memory, niceness) = (process.memory(), policy.niceness);
     let (mapped, resident, layout, heap) = memory.map_or_else(Default::default, |it| {
         let resident = it.space.borrow().resident();
         (it.mapped_bytes(), resident, it.layout.borrow().clone(), it.heap.borrow().start)
@@ -88,15 +89,21 @@ pub fn stat(task: &Task) -> Vec<u8> {
     let [user, system, their_user, their_system, started] =
         [own.user, own.system, children.user, children.system, process.started].map(|it| it / TICK);
     let [pending, blocked, ignored, caught] = task.signal_sets().map(|set| set & 0x7fff_ffff);
-    let (priority, threads, unlimited) = (20 + niceness, task.thread_count(), Limit::NONE);
+    let (priority, threads, unlimited) =
+        (policy.shown_priority(), task.thread_count(), Limit::NONE);
     let (stack, arguments, environment) =
         (layout.auxiliary.start, layout.arguments, layout.environment);
     let rest = format!(
         ") {state} {parent} {group} {session} {terminal} {foreground} 0 0 0 0 0 \
          {user} {system} {their_user} {their_system} {priority} {niceness} {threads} 0 {started} \
          {mapped} {resident} {unlimited} 0 0 {stack} 0 0 {pending} {blocked} {ignored} {caught} \
-         0 0 0 {SIGCHLD} 0 0 0 0 0 0 0 0 {heap} {} {} {} {} {exit}\n",
-        arguments.start, arguments.end, environment.start, environment.end
+         0 0 0 {SIGCHLD} 0 {} {} 0 0 0 0 0 {heap} {} {} {} {} {exit}\n",
+        policy.priority,
+        policy.kind,
+        arguments.start,
+        arguments.end,
+        environment.start,
+        environment.end
     );
     [text, rest.into()].concat()
 }
