@@ -20,6 +20,12 @@ impl EventFd {
         Self { count: Cell::new(count), is_semaphore, queue: WaitQueue::default() }
     }
 
+    /// Counts an event of the kernel's, which cannot wait, and so can take the count to an overflow.
+    pub fn signal(&self) {
+        self.count.update(|count| count.saturating_add(1));
+        self.queue.notify(Events::READABLE);
+    }
+
     /// Another counter, which starts where this one stands.
     pub fn duplicate(&self) -> Self {
         Self::new(self.count.get(), self.is_semaphore)
@@ -41,7 +47,7 @@ impl FileOps for EventFd {
         let mut added = 0u64;
         source.peek(added.as_mut_bytes())?;
         ensure(added <= MAX_COUNT, EINVAL)?;
-        ensure(added <= MAX_COUNT - self.count.get(), EAGAIN)?;
+        ensure(added <= MAX_COUNT.saturating_sub(self.count.get()), EAGAIN)?;
         source.take(added.as_mut_bytes())?;
         self.count.update(|count| count + added);
         self.queue.notify(Events::READABLE);
@@ -51,6 +57,7 @@ impl FileOps for EventFd {
     fn poll(&self) -> Events {
         Events::READABLE.when(self.count.get() > 0)
             | Events::WRITABLE.when(self.count.get() < MAX_COUNT)
+            | Events::ERROR.when(self.count.get() > MAX_COUNT)
     }
 
     fn queue(&self) -> Option<&WaitQueue> {

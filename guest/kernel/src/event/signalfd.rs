@@ -44,6 +44,8 @@ impl From<Info> for Record {
             1.. if info.signal == SIGCHLD => {
                 Self { pid: low, uid: high, status: value as u32, user_time, system_time, ..record }
             }
+            // What is left of the kernel's own codes tells of a file.
+            1..=6 | SI_SIGIO => Self { band: low, fd: value as i32, ..record },
             _ => Self { pid: low, uid: high, integer: value as u32, pointer: value, ..record },
         }
     }

@@ -49,6 +49,8 @@ pub struct Memory {
     is_loading: Cell<bool>,
     churn: RefCell<churn::Churn>,
     huge_pages: Cell<huge::Use>,
+    /// Its contexts for asynchronous I/O, which end with it.
+    pub aio_contexts: RefCell<Vec<Rc<dyn core::any::Any>>>,
 }
 
 /// What a program found on its stack.
@@ -83,6 +85,7 @@ impl Memory {
             is_loading: Cell::new(false),
             churn: RefCell::default(),
             huge_pages: Cell::default(),
+            aio_contexts: RefCell::default(),
             areas: RefCell::default(),
             heap: RefCell::default(),
             layout: RefCell::default(),

@@ -7,7 +7,6 @@ use super::options::Options;
 use super::{Class, Envelope, Received};
 use crate::io::{Sink, Source};
 use crate::prelude::*;
-use crate::process;
 use crate::sched::{Events, WaitQueue};
 use crate::signal::Info;
 use crate::vfs::File;
@@ -161,7 +160,7 @@ impl Endpoint {
             let message = Message::take(source, 1, envelope)?;
             self.inbox.borrow_mut().push_urgent(message, self.reading(0));
             self.queue.notify(Events::READABLE | Events::URGENT);
-            self.signal_urgency();
+            self.owner().inspect(|file| file.sigio().deliver(Info::from_kernel(SIGURG)));
             return Ok(1);
         }
         let count = room.min(source.remaining().saturating_sub(is_urgent.into()));
@@ -236,15 +235,5 @@ impl Endpoint {
             takes_urgent_inline: self.options.is_on(SOL_SOCKET, SO_OOBINLINE),
             tells_senders_apart: self.options.is_on(SOL_SOCKET, SO_PASSCRED),
         }
-    }
-
-    fn signal_urgency(&self) {
-        let owner = self.owner().map_or(0, |file| file.owner.get());
-        let targets = if owner < 0 {
-            process::group_members(owner.unsigned_abs())
-        } else {
-            Vec::from_iter(process::find(owner as u32))
-        };
-        targets.iter().for_each(|target| target.signal(Info::from_kernel(SIGURG)));
     }
 }

@@ -21,6 +21,22 @@ pub const FLAGS: u32 = {
     IFF_UP as u32 | IFF_LOOPBACK as u32 | IFF_RUNNING as u32 | IFF_LOWER_UP as u32
 };
 
+const SIOCETHTOOL: u32 = 0x8946;
+const SIOCGMIIPHY: u32 = 0x8947;
+const SIOCGMIIREG: u32 = 0x8948;
+const SIOCDEVPRIVATE: u32 = 0x89f0;
+const LAST_PRIVATE: u32 = 0x89ff;
+const SIOCGIWNAME: u32 = 0x8b01;
+
+frame::global! {
+    /// The bytes and the packets that `lo` has carried. Each send counts as a packet, without headers.
+    pub static TRAFFIC: Cell<(u64, u64)> = Cell::new((0, 0));
+}
+
+pub fn count_packet(length: usize) {
+    TRAFFIC.update(|(bytes, packets)| (bytes + length as u64, packets + 1));
+}
+
 /// `struct ifreq`.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -51,19 +67,38 @@ pub fn ioctl(thread: &Thread, request: u32, argument: usize) -> Result {
         SIOCGIFADDR | SIOCGIFDSTADDR => address(Ipv4Addr::LOCALHOST),
         SIOCGIFNETMASK => address(Ipv4Addr::new(255, 0, 0, 0)),
         SIOCGIFBRDADDR => address(Ipv4Addr::UNSPECIFIED),
-        SIOCSIFFLAGS | SIOCSIFADDR | SIOCSIFNETMASK | SIOCSIFMTU | SIOCADDRT | SIOCDELRT => {
-            return Err(EPERM);
+        SIOCADDRT | SIOCDELRT => return Err(EPERM),
+        SIOCSIFFLAGS | SIOCSIFADDR | SIOCSIFNETMASK | SIOCSIFBRDADDR | SIOCSIFDSTADDR
+        | SIOCSIFMTU | SIOCSIFHWADDR | SIOCSIFTXQLEN | SIOCSIFNAME | SIOCSIFMETRIC => {
+            return read(thread, request, argument).and(Err(EPERM));
+        }
+        SIOCETHTOOL => return ethtool(thread, read(thread, request, argument)?),
+        SIOCGMIIPHY | SIOCGMIIREG | SIOCGIWNAME | SIOCDEVPRIVATE..=LAST_PRIVATE => {
+            return read(thread, request, argument).and(Err(EOPNOTSUPP));
         }
         _ => return Err(ENOTTY),
     };
+    read(thread, request, argument)?;
+    thread.write(argument, &Request::answer(&value))
+}
+
+/// Reads a request, which must be about `lo`.
+fn read(thread: &Thread, request: u32, argument: usize) -> Result<Request> {
     let asked: Request = thread.read(argument)?;
     let exists = if request == SIOCGIFNAME {
         asked.value.starts_with(INDEX.as_bytes())
     } else {
         asked.name.starts_with(NAME.to_bytes_with_nul())
     };
-    ensure(exists, ENODEV)?;
-    thread.write(argument, &Request::answer(&value))
+    ensure(exists, ENODEV).map(|()| asked)
+}
+
+/// Loopback has no driver, speed or duplex. It can only say that its link is up.
+fn ethtool(thread: &Thread, request: Request) -> Result {
+    const GET_LINK: u32 = 10;
+    let address = super::leading(&request.value)?;
+    ensure(thread.read::<u32>(address)? == GET_LINK, EOPNOTSUPP)?;
+    thread.write(address, &[GET_LINK, 1])
 }
 
 /// Fills in a `struct ifconf`. Without a buffer, it only says how large one must be.

@@ -24,6 +24,7 @@ pub use inet::{
     EPHEMERAL, Stray, as_v6, catch_strays, encode as encode_inet_address,
     parse as parse_inet_address,
 };
+pub use interface::TRAFFIC;
 use linux_raw_sys::net::*;
 use linux_raw_sys::netlink::NETLINK_SOCK_DIAG;
 pub use socket::{Protocol, Socket};

@@ -1,6 +1,6 @@
 //! A socket as an open file, and what each protocol must supply to be one.
 
-use linux_raw_sys::ioctl::{SIOCATMARK, TIOCOUTQ};
+use linux_raw_sys::ioctl::*;
 use linux_raw_sys::net::*;
 
 use super::endpoint::{Endpoint, Sides};
@@ -103,11 +103,11 @@ impl Socket {
     }
 
     pub fn set_option(&self, level: u32, name: u32, value: &[u8]) -> Result {
+        let before = self.0.poll();
+        self.endpoint().options.set(level, name, value)?;
         // A larger buffer or a lower mark may have made the socket ready.
-        self.endpoint()
-            .options
-            .set(level, name, value)
-            .map(|()| self.endpoint().queue.notify(self.0.poll()))
+        self.endpoint().queue.notify(self.0.poll() - before);
+        Ok(())
     }
 }
 
@@ -140,6 +140,24 @@ impl FileOps for Socket {
         Some(&self.endpoint().queue)
     }
 
+    fn signal_queue(&self) -> Option<&WaitQueue> {
+        self.queue()
+    }
+
+    fn signal_reason(&self, events: Events) -> Option<u32> {
+        let endpoint = self.endpoint();
+        if events != Events::all() {
+            let reasons = [(Events::READABLE, POLL_IN), (Events::WRITABLE, POLL_OUT)];
+            reasons.into_iter().find_map(|(it, reason)| events.contains(it).then_some(reason))
+        } else if endpoint.error.get().is_some() {
+            Some(POLL_ERR)
+        } else if endpoint.is_shut(Sides::all()) {
+            Some(POLL_HUP)
+        } else {
+            endpoint.is_shut(Sides::RECEIVE).then_some(POLL_IN)
+        }
+    }
+
     fn timeout(&self, direction: Direction) -> Option<u64> {
         self.endpoint().options.timeout(direction).get()
     }
@@ -150,9 +168,17 @@ impl FileOps for Socket {
 
     fn ioctl(&self, thread: &Thread, request: u32, argument: usize) -> Result<usize> {
         let answer = |number: usize| thread.write(argument, &(number as u32));
+        let endpoint = self.endpoint();
+        let file = endpoint.owner().ok_or(EBADF)?;
         match request {
             TIOCOUTQ => answer(self.unsent_bytes()),
-            SIOCATMARK => answer(self.endpoint().inbox.borrow().is_at_mark().into()),
+            SIOCATMARK if endpoint.is_stream() => {
+                answer(endpoint.inbox.borrow().is_at_mark().into())
+            }
+            FIOSETOWN | SIOCSPGRP => {
+                file.sigio().set_signed_owner(&thread.process, thread.read(argument)?)
+            }
+            FIOGETOWN | SIOCGPGRP => answer(file.sigio().signed_owner() as usize),
             _ => interface::ioctl(thread, request, argument),
         }
         .map(|()| 0)

@@ -6,7 +6,6 @@ use super::{Envelope, Received, Socket};
 use crate::io::{Sink, Source};
 use crate::prelude::*;
 use crate::process::Thread;
-use crate::signal::Info;
 use crate::vfs::{Direction, File};
 
 impl Socket {
@@ -51,10 +50,8 @@ impl Socket {
                 .update(|error| error.or(outcome.err().filter(|&errno| errno == ECONNRESET)));
             return Ok(sent);
         }
-        if outcome == Err(EPIPE) && flags & MSG_NOSIGNAL == 0 && self.endpoint().is_stream() {
-            thread.signal(Info::from_process(SIGPIPE, SI_USER as i32, &thread.process));
-        }
-        outcome.map(|()| 0)
+        let may_signal = flags & MSG_NOSIGNAL == 0 && self.endpoint().is_stream();
+        if may_signal { thread.signal_if_broken(outcome) } else { outcome }.map(|()| 0)
     }
 
     /// Receives, waiting for something, or with `MSG_WAITALL` for a stream to fill `sink`.

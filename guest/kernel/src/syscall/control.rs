@@ -1,15 +1,15 @@
 //! `fcntl`, `ioctl` and `flock`: the settings and locks of an open file.
 
-use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD};
+use linux_raw_sys::ioctl::{FIOASYNC, FIOCLEX, FIONBIO, FIONCLEX, FIONREAD};
 
 use crate::fs::pipe;
 use crate::prelude::*;
 use crate::process::{Resource, Thread};
 use crate::vfs::locks::{self, Lock, Owner};
-use crate::vfs::{Direction, File};
+use crate::vfs::{Direction, File, dnotify, leases};
 
 /// The flags that `F_SETFL` changes.
-const STATUS_FLAGS: u32 = O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME | FASYNC;
+const STATUS_FLAGS: u32 = O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME;
 const SEALS: u32 = F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE | F_SEAL_FUTURE_WRITE;
 
 /// `struct flock`.
@@ -39,26 +39,26 @@ pub async fn fcntl(thread: &Thread, fd: i32, command: u32, argument: usize) -> R
         F_SETFD => descriptors.set_closes_on_exec(fd, value & FD_CLOEXEC != 0)?,
         F_GETFL => return Ok(file.flags.get() as usize),
         _ if file.has_flag(O_PATH) => return Err(EBADF),
-        F_SETFL => {
-            let former =
-                file.flags.replace(file.flags.get() & !STATUS_FLAGS | value & STATUS_FLAGS);
-            if (former ^ value) & O_APPEND != 0 {
-                file.inode.ops().set_appending(value & O_APPEND != 0);
-            }
+        F_SETFL => set_flags(thread, fd, &file, value)?,
+        F_GETOWN => return Ok(file.sigio().signed_owner() as usize),
+        F_SETOWN => file.sigio().set_signed_owner(&thread.process, value as i32)?,
+        F_GETOWN_EX => thread.write(argument, &file.sigio().owner())?,
+        F_SETOWN_EX => {
+            let [kind, id] = thread.read(argument)?;
+            file.sigio().set_owner(&thread.process, kind, id)?;
         }
-        F_GETOWN => return Ok(file.owner.get() as usize),
-        F_GETOWN_EX => {
-            let kind = if file.owner.get() < 0 { F_OWNER_PGRP } else { F_OWNER_PID };
-            thread.write(argument, &[kind, file.owner.get().unsigned_abs()])?;
+        F_GETSIG => return Ok(file.sigio().signal.get() as usize),
+        F_SETSIG => {
+            ensure(value <= crate::signal::LAST, EINVAL)?;
+            file.sigio().signal.set(value);
         }
-        F_SETOWN => file.owner.set(value as i32),
         F_GETPIPE_SZ => return Ok(pipe()?.capacity()),
         F_SETPIPE_SZ => return pipe()?.set_capacity(value as usize),
         F_GET_SEALS => return seals_of(&file).map(|seals| seals as usize),
         F_ADD_SEALS => seal(&file, value)?,
-        // Asking for no events ends notices, of which there are never any.
-        F_NOTIFY if value & !DN_MULTISHOT == 0 => {}
-        F_GETLEASE => return Ok(F_UNLCK as usize),
+        F_NOTIFY => dnotify::watch(&thread.process, fd, &file, value)?,
+        F_GETLEASE => return Ok(leases::get(&file) as usize),
+        F_SETLEASE => leases::set(&thread.process, fd, &file, value)?,
         F_GETLK | F_SETLK | F_SETLKW | F_OFD_GETLK | F_OFD_SETLK | F_OFD_SETLKW => {
             drop(descriptors);
             record_lock(thread, &file, command, argument).await?;
@@ -66,6 +66,27 @@ pub async fn fcntl(thread: &Thread, fd: i32, command: u32, argument: usize) -> R
         _ => return Err(EINVAL),
     }
     Ok(0)
+}
+
+fn set_flags(thread: &Thread, fd: i32, file: &Rc<File>, flags: u32) -> Result {
+    let changes = |flag| (file.flags.get() ^ flags) & flag != 0;
+    if changes(O_NOATIME) && flags & O_NOATIME != 0 {
+        let credentials = thread.process.credentials();
+        let is_own = credentials.user.effective == file.inode.metadata().uid;
+        ensure(is_own || credentials.can(CAP_FOWNER), EPERM)?;
+    }
+    if changes(O_APPEND) {
+        file.inode.ops().set_appending(flags & O_APPEND != 0);
+    }
+    if changes(O_DIRECT) {
+        file.downcast::<pipe::End>().inspect(|end| end.writes_packets.set(flags & O_DIRECT != 0));
+    }
+    // A file that raises no signals goes without the flag.
+    if changes(FASYNC) && file.ops().signal_queue().is_some() {
+        file.sigio().set_async(&thread.process, fd, flags & FASYNC != 0)?;
+    }
+    file.flags.update(|old| old & !STATUS_FLAGS | flags & STATUS_FLAGS);
+    Ok(())
 }
 
 fn seals_of(file: &File) -> Result<u32> {
@@ -128,6 +149,7 @@ impl Record {
         } else {
             start.checked_add_signed(self.length).ok_or(EINVAL)?
         };
+        ensure(self.length == 0 || other <= 1 << 63, EOVERFLOW)?;
         Ok(start.min(other)..start.max(other))
     }
 
@@ -173,6 +195,9 @@ pub fn ioctl(thread: &Thread, fd: i32, request: u32, argument: usize) -> Result<
         FIONBIO => {
             let flag = if thread.read::<u32>(argument)? != 0 { O_NONBLOCK } else { 0 };
             file.flags.update(|flags| flags & !O_NONBLOCK | flag);
+        }
+        FIOASYNC => {
+            file.sigio().set_async(&thread.process, fd, thread.read::<u32>(argument)? != 0)?
         }
         FIONREAD => {
             let left = file

@@ -55,6 +55,6 @@ pub fn dup3(thread: &Thread, old: i32, new: i32, flags: u32) -> Result<i32> {
 }
 
 pub fn pipe(thread: &Thread, address: usize, flags: u32) -> Result {
-    only_flags(flags, O_CLOEXEC | O_NONBLOCK)?;
+    only_flags(flags, O_CLOEXEC | O_NONBLOCK | O_DIRECT)?;
     thread.install_pair(pipe::pair(flags), flags, address)
 }

@@ -6,7 +6,7 @@ use crate::io::Sink;
 use crate::prelude::*;
 use crate::process::{Resource, Thread};
 use crate::signal::Info;
-use crate::vfs::{Direction, Inode};
+use crate::vfs::{Direction, Inode, leases};
 
 /// The most of a directory that one call lists.
 const MAX_LISTING: usize = 64 * 1024;
@@ -16,7 +16,8 @@ pub async fn open(thread: &Thread, dirfd: i32, path: usize, flags: u32, mode: u3
     let (caller, path) = thread.path_at(dirfd, path)?;
     // A file is not to be made or emptied for a descriptor that cannot be had.
     thread.process.descriptors().lowest_free(0..thread.process.descriptor_limit())?;
-    let file = caller.open(&path, flags, mode)?;
+    let open = || caller.open(&path, flags, mode);
+    let file = if flags & O_NONBLOCK != 0 { open() } else { leases::outwait(thread, open).await }?;
     pipe::wait_for_peer(thread, &file).await?;
     thread.install(file, flags)
 }
@@ -32,10 +33,11 @@ pub fn memfd_create(thread: &Thread, name: usize, flags: u32) -> Result<i32> {
     thread.install(inode.open(O_RDWR)?, if flags & MFD_CLOEXEC != 0 { O_CLOEXEC } else { 0 })
 }
 
-pub fn truncate(thread: &Thread, path: usize, length: i64) -> Result {
+pub async fn truncate(thread: &Thread, path: usize, length: i64) -> Result {
     let (length, inode) = (offset(length)?, thread.resolve_at(AT_FDCWD, path, 0)?);
     inode.ensure_permitted(&thread.process.credentials(), W_OK)?;
     inode.ensure_not_running()?;
+    leases::outwait(thread, || leases::break_for(&inode, true)).await?;
     ensure_size_allowed(thread, &inode, length).and_then(|()| inode.truncate(length))
 }
 

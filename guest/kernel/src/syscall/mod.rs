@@ -1,5 +1,6 @@
 //! System calls: the [table](table) of them, and handlers that only decode and encode.
 
+mod aio;
 mod at;
 mod attributes;
 mod clocks;

@@ -1,15 +1,16 @@
-//! Moving bytes from one file to another: `sendfile`, `copy_file_range`, `splice` and `tee`.
+//! Moving bytes from one file to another: `sendfile`, `copy_file_range`, `splice`, `tee` and `vmsplice`.
 
 use super::transfer::offset;
 use crate::event::{self, Probe};
 use crate::fs::pipe;
-use crate::io::{VecSink, copy_in_steps};
+use crate::io::{Source, VecSink, copy_in_steps};
+use crate::mm::UserBuffer;
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::sched::Events;
-use crate::signal::Info;
-use crate::vfs::{Direction, File};
+use crate::vfs::{Direction, File, FileOps};
 
+const FLAGS: u32 = SPLICE_F_MOVE | SPLICE_F_NONBLOCK | SPLICE_F_MORE | SPLICE_F_GIFT;
 const CHUNK: usize = 64 * 1024;
 /// The most that one call moves, since nothing else runs meanwhile.
 const MAX_COUNT: usize = 16 << 20;
@@ -39,6 +40,11 @@ impl Side {
 
     fn pipe(&self) -> Option<&pipe::End> {
         self.file.downcast()
+    }
+
+    /// Whether it is a file of bytes, and not a directory or one that gives records of events.
+    fn can_splice(&self) -> bool {
+        matches!(self.file.inode.kind(), S_IFREG | S_IFIFO | S_IFSOCK | S_IFCHR)
     }
 
     fn write(&self, mut bytes: &[u8]) -> Result<usize> {
@@ -76,14 +82,11 @@ async fn relay(
     thread: &Thread,
     sides: [&Side; 2],
     may_wait: bool,
-    attempt: impl Fn() -> Result<usize>,
+    mut attempt: impl FnMut() -> Result<usize>,
 ) -> Result<usize> {
     let [input, output] = sides;
     loop {
-        let outcome = attempt();
-        if outcome == Err(EPIPE) {
-            thread.signal(Info::from_process(SIGPIPE, SI_USER as i32, &thread.process));
-        }
+        let outcome = thread.signal_if_broken(attempt());
         let is_starved = !input.file.ops().poll().intersects(Events::READABLE | Events::HUNG_UP);
         let (side, wanted) =
             if is_starved { (input, Events::READABLE) } else { (output, Events::WRITABLE) };
@@ -128,9 +131,7 @@ pub async fn sendfile(
 ) -> Result<usize> {
     let (input, output) = sides(thread, (input, at), (output, 0))?;
     ensure(
-        input.pipe().is_none()
-            && !input.file.inode.is_directory()
-            && !output.file.has_flag(O_APPEND),
+        input.pipe().is_none() && input.can_splice() && !output.file.has_flag(O_APPEND),
         EINVAL,
     )?;
     transfer(thread, input, output, count, true).await
@@ -150,6 +151,8 @@ pub async fn copy_file_range(
     ensure(from.kind() == S_IFREG && to.kind() == S_IFREG, EINVAL)?;
     ensure(!output.file.has_flag(O_APPEND), EBADF)?;
     ensure(from.shares_file_system_with(to), EXDEV)?;
+    let wraps = |side: &Side| side.position().checked_add(count as u64).is_none();
+    ensure(!wraps(&input) && !wraps(&output), EOVERFLOW)?;
     let count = from.size().saturating_sub(input.position()).min(count as u64);
     ensure(!Rc::ptr_eq(from, to) || input.position().abs_diff(output.position()) >= count, EINVAL)?;
     transfer(thread, input, output, count as usize, false).await
@@ -162,7 +165,12 @@ pub async fn splice(
     count: usize,
     flags: u32,
 ) -> Result<usize> {
+    if count == 0 {
+        return Ok(0);
+    }
+    only_flags(flags, FLAGS)?;
     let (input, output) = sides(thread, input, output)?;
+    ensure(input.can_splice() && output.can_splice(), EINVAL)?;
     ensure(input.pipe().or(output.pipe()).is_some() && !output.file.has_flag(O_APPEND), EINVAL)?;
     ensure(!Rc::ptr_eq(&input.file.inode, &output.file.inode), EINVAL)?;
     transfer(thread, input, output, count, flags & SPLICE_F_NONBLOCK == 0).await
@@ -175,6 +183,7 @@ pub async fn tee(
     count: usize,
     flags: u32,
 ) -> Result<usize> {
+    only_flags(flags, FLAGS)?;
     let (input, output) = sides(thread, (input, 0), (output, 0))?;
     let from = output
         .pipe()
@@ -192,4 +201,30 @@ pub async fn tee(
         Ok(copied)
     };
     relay(thread, [&input, &output], flags & SPLICE_F_NONBLOCK == 0, attempt).await
+}
+
+/// It copies the pages, which a program can tell only by changing them before they are read.
+pub async fn vmsplice(
+    thread: &Thread,
+    fd: i32,
+    vectors: usize,
+    count: usize,
+    flags: u32,
+) -> Result<usize> {
+    only_flags(flags, FLAGS)?;
+    let file = thread.file(fd)?;
+    let mut buffer = UserBuffer::scattered(thread.memory(), vectors, count)?;
+    if buffer.remaining() == 0 {
+        return Ok(0);
+    }
+    let queue = file.downcast::<pipe::End>().and_then(FileOps::queue).ok_or(EBADF)?;
+    let mut attempt = || match file.allows(Direction::Write) {
+        true => file.try_write(None, &mut buffer),
+        false => file.try_read(None, &mut buffer),
+    };
+    let outcome = match flags & SPLICE_F_NONBLOCK {
+        0 => thread.block(queue, None, attempt).await,
+        _ => attempt(),
+    };
+    thread.signal_if_broken(outcome)
 }

@@ -4,7 +4,7 @@
 
 use super::at::FileRef::{At, Held, Link, Open, Path};
 use super::identity::IdKind::{Group, User};
-use super::transfer::CURRENT;
+use super::transfer::Start::{Current, Either, Offset};
 use super::waiting::Timeout::{Coarse, Fine, Milliseconds};
 use super::*;
 use crate::arch;
@@ -73,8 +73,8 @@ served! {
     16 ioctl(fd, request, argument) => control::ioctl(..), "only the requests of files, pipes, sockets and terminals";
     17 pread64(fd, buffer, count, offset) => transfer::pread(..).await;
     18 pwrite64(fd, buffer, count, offset) => transfer::pwrite(..).await;
-    19 readv(fd, vectors, count) => transfer::preadv(fd, vectors, count, CURRENT, 0).await;
-    20 writev(fd, vectors, count) => transfer::pwritev(fd, vectors, count, CURRENT, 0).await;
+    19 readv(fd, vectors, count) => transfer::preadv(fd, vectors, count, Current, 0).await;
+    20 writev(fd, vectors, count) => transfer::pwritev(fd, vectors, count, Current, 0).await;
     21 access(path, mode) => status::access(AT_FDCWD, path, mode, 0);
     22 pipe(fds) => descriptors::pipe(fds, 0);
     23 select(count, reads, writes, errors, timeout) => waiting::select(count, [reads, writes, errors], Coarse(timeout), 0).await;
@@ -115,11 +115,11 @@ served! {
     61 wait4(pid, status, options, usage) => processes::wait4(..).await;
     62 kill(pid, signal) => signals::kill(..);
     63 uname(buffer) => machine::uname(..);
-    72 fcntl(fd, command, argument) => control::fcntl(..).await, "no leases and no `F_NOTIFY`; `O_ASYNC` raises no signal";
+    72 fcntl(fd, command, argument) => control::fcntl(..).await, "a terminal raises `SIGIO` only for input; only `open` and `truncate` break a lease";
     73 flock(fd, operation) => control::flock(..).await;
     74 fsync(fd) => files::fsync(..);
     75 fdatasync(fd) => files::fsync(..);
-    76 truncate(path, length) => files::truncate(..);
+    76 truncate(path, length) => files::truncate(..).await;
     77 ftruncate(fd, length) => files::ftruncate(..);
     78 getdents(fd, buffer, size) => files::getdents(fd, buffer, size, true);
     79 getcwd(buffer, size) => names::getcwd(..);
@@ -221,6 +221,11 @@ served! {
     202 futex(address, operation, value, timeout, other, last) => futex::futex(..).await, "the holder of a priority-inheriting lock inherits nothing, and nobody is requeued to one";
     203 sched_setaffinity(pid, size, mask) => scheduling::sched_setaffinity(..);
     204 sched_getaffinity(pid, size, mask) => scheduling::sched_getaffinity(..);
+    206 io_setup(count, context_at) => aio::setup(..);
+    207 io_destroy(context) => aio::destroy(..);
+    208 io_getevents(context, least, most, list, timeout) => aio::get_events(context, least, most, list, timeout, 0).await;
+    209 io_submit(context, count, list) => aio::submit(..).await, "reads and writes are over when it returns, even with `O_DIRECT`";
+    210 io_cancel(context, request) => aio::cancel(..);
     213 epoll_create(size) => events::epoll_create(size, 0);
     217 getdents64(fd, buffer, size) => files::getdents(fd, buffer, size, false);
     218 set_tid_address(address) => processes::set_tid_address(..);
@@ -266,6 +271,7 @@ served! {
     275 splice(in_fd, from, out_fd, to, count, flags) => splice::splice((in_fd, from), (out_fd, to), count, flags).await;
     276 tee(in_fd, out_fd, count, flags) => splice::tee(..).await;
     277 sync_file_range(fd) => files::fsync(..);
+    278 vmsplice(fd, vectors, count, flags) => splice::vmsplice(..).await, "the pages are copied";
     280 utimensat(dirfd, path, times, flags) => attributes::utimensat(..);
     281 epoll_pwait(fd, list, count, milliseconds, mask, size) => waiting::epoll_wait(fd, list, count, Milliseconds(milliseconds), mask, size).await;
     282 signalfd(fd, set, size) => events::signalfd(fd, set, size, 0);
@@ -279,10 +285,10 @@ served! {
     290 eventfd2(count, flags) => events::eventfd(..);
     291 epoll_create1(flags) => events::epoll_create(1, flags);
     292 dup3(old_fd, new_fd, flags) => descriptors::dup3(..);
-    293 pipe2(fds, flags) => descriptors::pipe(..), "no packet mode";
+    293 pipe2(fds, flags) => descriptors::pipe(..);
     294 inotify_init1(flags) => events::inotify_init(..);
-    295 preadv(fd, vectors, count, offset) => transfer::preadv(fd, vectors, count, offset, 0).await;
-    296 pwritev(fd, vectors, count, offset) => transfer::pwritev(fd, vectors, count, offset, 0).await;
+    295 preadv(fd, vectors, count, offset) => transfer::preadv(fd, vectors, count, Offset(offset), 0).await;
+    296 pwritev(fd, vectors, count, offset) => transfer::pwritev(fd, vectors, count, Offset(offset), 0).await;
     297 rt_tgsigqueueinfo(pid, tid, signal, info) => signals::tgsigqueueinfo(..);
     299 recvmmsg(fd, entries, count, flags, timeout) => socket_messages::recvmmsg(..).await;
     302 prlimit64(pid, resource, new, old) => resources::prlimit(..), "the limits on data size, resident and locked memory are kept and not enforced; no core is ever dumped";
@@ -299,9 +305,10 @@ served! {
     324 membarrier(command) => memory::membarrier(..);
     325 mlock2(address, length) => memory::mlock(..);
     326 copy_file_range(in_fd, from, out_fd, to, count, flags) => splice::copy_file_range((in_fd, from), (out_fd, to), count, flags).await;
-    327 preadv2(fd, vectors, count, offset, high, flags) => transfer::preadv(fd, vectors, count, unsplit(offset, high), flags).await;
-    328 pwritev2(fd, vectors, count, offset, high, flags) => transfer::pwritev(fd, vectors, count, unsplit(offset, high), flags).await;
+    327 preadv2(fd, vectors, count, offset, high, flags) => transfer::preadv(fd, vectors, count, Either(unsplit(offset, high)), flags).await;
+    328 pwritev2(fd, vectors, count, offset, high, flags) => transfer::pwritev(fd, vectors, count, Either(unsplit(offset, high)), flags).await;
     332 statx(dirfd, path, flags, mask, buffer) => status::statx(At(dirfd, path, flags), mask, buffer), "no time of birth";
+    333 io_pgetevents(context, least, most, list, timeout, mask) => aio::get_events(..).await;
     424 pidfd_send_signal(fd, signal, info, flags) => signals::pidfd_send_signal(..);
     434 pidfd_open(pid, flags) => processes::pidfd_open(..);
     435 clone3(request, size) => processes::clone3(..).await, "as `clone`; no chosen ids and no control groups";
@@ -338,15 +345,14 @@ missing! {
     "Debugging and profiling other processes, so no gdb, strace or perf (use `--strace`)":
         101 ptrace, 298 perf_event_open, 310 process_vm_readv, 311 process_vm_writev, 312 kcmp,
         440 process_madvise, 448 process_mrelease;
-    "Asynchronous I/O (runtimes fall back to epoll and threads)":
-        206 io_setup, 207 io_destroy, 208 io_getevents, 209 io_submit, 210 io_cancel, 333 io_pgetevents,
+    "io_uring (runtimes fall back to epoll and threads)":
         425 io_uring_setup, 426 io_uring_enter, 427 io_uring_register;
     "Mounts, namespaces and sandboxes within the sandbox, so no containers":
         155 pivot_root, 308 setns, 317 seccomp, 321 bpf, 428 open_tree, 429 move_mount, 430 fsopen,
         431 fsconfig, 432 fsmount, 433 fspick, 442 mount_setattr, 444 landlock_create_ruleset,
         445 landlock_add_rule, 446 landlock_restrict_self;
     "Newer or rarer ways to do what other calls do":
-        219 restart_syscall, 278 vmsplice, 300 fanotify_init, 301 fanotify_mark, 303 name_to_handle_at,
+        219 restart_syscall, 300 fanotify_init, 301 fanotify_mark, 303 name_to_handle_at,
         304 open_by_handle_at, 334 rseq, 437 openat2, 451 cachestat;
     "NUMA, protection keys and special memory":
         216 remap_file_pages, 237 mbind, 238 set_mempolicy, 239 get_mempolicy, 256 migrate_pages,

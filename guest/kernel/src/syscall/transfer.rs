@@ -1,14 +1,28 @@
 //! Reading, writing and seeking.
 
+use crate::io::Source;
 use crate::mm::UserBuffer;
 use crate::prelude::*;
 use crate::process::Thread;
+use crate::vfs::File;
 
-/// The offset that stands for the file's own position.
-pub const CURRENT: i64 = -1;
+/// Where a transfer of several pieces starts.
+#[derive(Clone, Copy)]
+pub enum Start {
+    /// At the file's own position.
+    Current,
+    Offset(i64),
+    /// At this offset, or for -1 at the file's own position.
+    Either(i64),
+}
 
 pub(super) fn offset(offset: i64) -> Result<u64> {
     offset.try_into().map_err(|_| EINVAL)
+}
+
+/// The offset of `count` bytes, which must end where offsets do.
+pub(super) fn span(at: i64, count: usize) -> Result<u64> {
+    ensure(at.checked_add(count as i64).is_some(), EINVAL).and(offset(at))
 }
 
 pub async fn read(thread: &Thread, fd: i32, address: usize, count: usize) -> Result<usize> {
@@ -26,7 +40,8 @@ pub async fn pread(
     count: usize,
     at: i64,
 ) -> Result<usize> {
-    thread.file(fd)?.read(thread, Some(offset(at)?), &mut thread.buffer(address, count)?).await
+    let at = span(at, count)?;
+    thread.file(fd)?.read(thread, Some(at), &mut thread.buffer(address, count)?).await
 }
 
 pub async fn pwrite(
@@ -36,7 +51,8 @@ pub async fn pwrite(
     count: usize,
     at: i64,
 ) -> Result<usize> {
-    thread.file(fd)?.write(thread, Some(offset(at)?), &mut thread.buffer(address, count)?).await
+    let at = span(at, count)?;
+    thread.file(fd)?.write(thread, Some(at), &mut thread.buffer(address, count)?).await
 }
 
 pub async fn preadv(
@@ -44,16 +60,12 @@ pub async fn preadv(
     fd: i32,
     vectors: usize,
     count: usize,
-    at: i64,
+    start: Start,
     flags: u32,
 ) -> Result<usize> {
-    let (file, at) = (thread.file(fd)?, position(at, flags)?);
-    let mut buffer = UserBuffer::scattered(thread.memory(), vectors, count)?;
-    if flags & RWF_NOWAIT != 0 {
-        file.try_read(at, &mut buffer)
-    } else {
-        file.read(thread, at, &mut buffer).await
-    }
+    let (at, file) = (start.offset()?, thread.file(fd)?);
+    read_with(thread, &file, at, UserBuffer::scattered(thread.memory(), vectors, count)?, flags)
+        .await
 }
 
 pub async fn pwritev(
@@ -61,28 +73,70 @@ pub async fn pwritev(
     fd: i32,
     vectors: usize,
     count: usize,
-    at: i64,
+    start: Start,
     flags: u32,
 ) -> Result<usize> {
-    let (file, mut at) = (thread.file(fd)?, position(at, flags)?);
-    let mut buffer = UserBuffer::scattered(thread.memory(), vectors, count)?;
+    let (at, file) = (start.offset()?, thread.file(fd)?);
+    write_with(thread, &file, at, UserBuffer::scattered(thread.memory(), vectors, count)?, flags)
+        .await
+}
+
+impl Start {
+    fn offset(self) -> Result<Option<u64>> {
+        match self {
+            Self::Current | Self::Either(-1) => Ok(None),
+            Self::Offset(at) | Self::Either(at) => offset(at).map(Some),
+        }
+    }
+}
+
+/// Checks a transfer's end and its `RWF_` flags.
+pub(super) fn check(at: Option<u64>, buffer: &UserBuffer, flags: u32) -> Result {
+    span(at.unwrap_or(0) as i64, buffer.remaining())?;
+    only_flags(flags, RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_NOWAIT | RWF_APPEND)
+        .map_err(|_| EOPNOTSUPP)
+}
+
+/// Reads as the `RWF_` flags say.
+pub(super) async fn read_with(
+    thread: &Thread,
+    file: &File,
+    at: Option<u64>,
+    mut buffer: UserBuffer,
+    flags: u32,
+) -> Result<usize> {
+    check(at, &buffer, flags)?;
+    if flags & RWF_NOWAIT != 0 {
+        file.try_read(at, &mut buffer)
+    } else {
+        file.read(thread, at, &mut buffer).await
+    }
+}
+
+/// Writes as the `RWF_` flags say.
+pub(super) async fn write_with(
+    thread: &Thread,
+    file: &File,
+    mut at: Option<u64>,
+    mut buffer: UserBuffer,
+    flags: u32,
+) -> Result<usize> {
+    check(at, &buffer, flags)?;
     if flags & RWF_APPEND != 0 {
         match &mut at {
             Some(at) => *at = file.inode.size(),
             None => file.position.set(file.inode.size()),
         }
     }
-    if flags & RWF_NOWAIT != 0 {
-        file.try_write(at, &mut buffer)
+    let written = if flags & RWF_NOWAIT != 0 {
+        file.try_write(at, &mut buffer)?
     } else {
-        file.write(thread, at, &mut buffer).await
+        file.write(thread, at, &mut buffer).await?
+    };
+    if flags & (RWF_DSYNC | RWF_SYNC) != 0 {
+        file.inode.ops().sync(&file.inode)?;
     }
-}
-
-fn position(at: i64, flags: u32) -> Result<Option<u64>> {
-    only_flags(flags, RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_NOWAIT | RWF_APPEND)
-        .map_err(|_| EOPNOTSUPP)?;
-    (at != CURRENT).then(|| offset(at)).transpose()
+    Ok(written)
 }
 
 pub fn lseek(thread: &Thread, fd: i32, distance: i64, whence: u32) -> Result<u64> {

@@ -62,6 +62,10 @@ impl FileOps for End {
         Some(self.terminal.queue(self.side))
     }
 
+    fn signal_queue(&self) -> Option<&WaitQueue> {
+        self.queue()
+    }
+
     fn read_timing(&self) -> Option<ReadTiming> {
         /// The unit of `VTIME`, in nanoseconds.
         const TENTH: u64 = 100_000_000;

@@ -16,4 +16,5 @@ mod terminal;
 
 pub use console::Console;
 pub use control::Attachment;
+pub use end::End;
 pub use terminal::{Terminal, WindowSize};

@@ -52,6 +52,11 @@ impl Descriptors {
         (0..).zip(&*slots).filter_map(|(fd, slot)| slot.as_ref().map(|_| fd)).collect()
     }
 
+    /// The file of each open descriptor.
+    pub fn files(&self) -> Vec<Rc<File>> {
+        self.slots.borrow().iter().flatten().map(|descriptor| descriptor.file.clone()).collect()
+    }
+
     /// The lowest free number in `range`.
     pub fn lowest_free(&self, range: Range<usize>) -> Result<usize> {
         let (used, start) = (self.used.borrow(), range.start.max(self.first_free.get()));

@@ -1,9 +1,11 @@
 //! An open file: what `open`, `pipe` or `socket` makes, and what duplicated descriptors share.
 
 use core::any::Any;
+use core::cell::OnceCell;
 
 use super::Inode;
 use super::pseudo::{Opaque, SUPERBLOCKS};
+use super::sigio::Sigio;
 use crate::io::{Sink, Source};
 use crate::prelude::*;
 use crate::process::Thread;
@@ -45,6 +47,17 @@ pub trait FileOps: Any {
         None
     }
 
+    /// The same queue, if the file can raise the signals of `O_ASYNC`.
+    fn signal_queue(&self) -> Option<&WaitQueue> {
+        None
+    }
+
+    /// The `POLL_` code with which `O_ASYNC` reports a notice of that queue's, if it does. The file
+    /// may be borrowed.
+    fn signal_reason(&self, events: Events) -> Option<u32> {
+        events.contains(Events::READABLE).then_some(POLL_IN)
+    }
+
     /// How many nanoseconds a transfer may wait before it fails with `EAGAIN`.
     fn timeout(&self, _direction: Direction) -> Option<u64> {
         None
@@ -79,15 +92,14 @@ pub struct File {
     /// The access mode and the status flags, as `F_GETFL` gives them.
     pub flags: Cell<u32>,
     pub position: Cell<u64>,
-    /// What `F_SETOWN` was given.
-    pub owner: Cell<i32>,
+    sigio: OnceCell<Box<Sigio>>,
     ops: Box<dyn FileOps>,
 }
 
 impl File {
     pub fn new(inode: Rc<Inode>, ops: Box<dyn FileOps>, flags: u32) -> Rc<Self> {
         let flags = Cell::new(flags & !(O_CLOEXEC | O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC));
-        Rc::new(Self { inode, flags, position: Cell::new(0), owner: Cell::new(0), ops })
+        Rc::new(Self { inode, flags, position: Cell::new(0), sigio: OnceCell::new(), ops })
     }
 
     /// A file with no name, open both ways, that `/proc` shows as `anon_inode:{label}`.
@@ -104,6 +116,11 @@ impl File {
     /// The file's own part, if it is a `T`.
     pub fn downcast<T: FileOps>(&self) -> Option<&T> {
         (self.ops() as &dyn Any).downcast_ref()
+    }
+
+    /// Who gets the file's signals, and which.
+    pub fn sigio(self: &Rc<Self>) -> &Sigio {
+        self.sigio.get_or_init(|| Sigio::new(self))
     }
 
     pub fn has_flag(&self, flag: u32) -> bool {
@@ -163,10 +180,7 @@ impl File {
                 return Ok(());
             }
         };
-        let outcome = self.block(thread, Direction::Write, attempt).await;
-        if outcome == Err(EPIPE) {
-            thread.signal(Info::from_process(SIGPIPE, SI_USER as i32, &thread.process));
-        }
+        let outcome = thread.signal_if_broken(self.block(thread, Direction::Write, attempt).await);
         if written > 0 { Ok(written) } else { outcome.map(|()| 0) }
     }
 
@@ -223,8 +237,21 @@ impl File {
     }
 }
 
+impl Thread {
+    /// Raises `SIGPIPE` if a write has found that nobody reads.
+    pub fn signal_if_broken<T>(&self, outcome: Result<T>) -> Result<T> {
+        if matches!(outcome, Err(EPIPE)) {
+            self.signal(Info::from_process(SIGPIPE, SI_USER as i32, &self.process));
+        }
+        outcome
+    }
+}
+
 impl Drop for File {
     fn drop(&mut self) {
+        if self.sigio.get().is_some() {
+            super::leases::release(self);
+        }
         super::open::closed(self);
     }
 }

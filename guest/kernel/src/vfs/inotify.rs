@@ -1,19 +1,33 @@
 //! inotify: telling programs about changes to the files that they watch.
 
-use super::FileOps;
-use super::Inode;
+use super::{FileOps, Inode, dnotify};
 use crate::io::{Sink, copy_in_steps};
 use crate::prelude::*;
 use crate::sched::{Events, WaitQueue};
 
-/// The most events that wait to be read, as in Linux.
-const MAX_QUEUED: usize = 16384;
 const HEADER_SIZE: usize = 16;
 
 frame::global! {
-    /// While there is no instance, nobody needs to be notified.
-    static INSTANCES: Cell<usize> = Cell::new(0);
+    /// The most events that wait to be read.
+    pub static MAX_QUEUED: Cell<u64> = Cell::new(16_384);
+    static LISTENERS: Cell<usize> = Cell::new(0);
     static COOKIE: Cell<u32> = Cell::new(0);
+}
+
+/// While there is none of these, nobody needs to be notified.
+pub(super) struct Listening(());
+
+impl Listening {
+    pub fn new() -> Self {
+        LISTENERS.update(|count| count + 1);
+        Self(())
+    }
+}
+
+impl Drop for Listening {
+    fn drop(&mut self) {
+        LISTENERS.update(|count| count - 1);
+    }
 }
 
 /// A number that ties the two events of a rename together.
@@ -31,21 +45,37 @@ struct Watch {
 
 /// The watches on one inode.
 #[derive(Default)]
-pub struct Watches(RefCell<Vec<Watch>>);
+pub struct Watches {
+    inotify: RefCell<Vec<Watch>>,
+    dnotify: RefCell<Vec<Weak<dnotify::Watch>>>,
+}
 
-#[derive(Default)]
+impl Watches {
+    pub(super) fn add_directory_watch(&self, watch: &Rc<dnotify::Watch>) {
+        let mut watches = self.dnotify.borrow_mut();
+        watches.retain(|watch| watch.strong_count() > 0);
+        watches.push(Rc::downgrade(watch));
+    }
+
+    fn is_empty(&self) -> bool {
+        self.inotify.borrow().is_empty()
+            && self.dnotify.borrow().iter().all(|watch| watch.strong_count() == 0)
+    }
+}
+
 struct Instance {
     watched: RefCell<BTreeMap<i32, Rc<Inode>>>,
     last_id: Cell<i32>,
     /// Each event as it is read.
     events: RefCell<VecDeque<Vec<u8>>>,
     queue: WaitQueue,
+    _listening: Listening,
 }
 
 impl Instance {
     fn post(&self, id: i32, mask: u32, cookie: u32, name: &[u8]) {
         let mut events = self.events.borrow_mut();
-        let (id, mask, cookie, name) = if events.len() < MAX_QUEUED {
+        let (id, mask, cookie, name) = if (events.len() as u64) < MAX_QUEUED.get() {
             (id, mask, cookie, name)
         } else {
             (-1, IN_Q_OVERFLOW, 0, &[][..])
@@ -62,7 +92,8 @@ impl Instance {
 
     fn unwatch(self: &Rc<Self>, id: i32) -> Result {
         let inode = self.watched.borrow_mut().remove(&id).ok_or(EINVAL)?;
-        inode.extras().watches.0.borrow_mut().retain(|watch| !Rc::ptr_eq(&watch.instance, self));
+        let watches = &inode.extras().watches.inotify;
+        watches.borrow_mut().retain(|watch| !Rc::ptr_eq(&watch.instance, self));
         self.post(id, IN_IGNORED, 0, b"");
         Ok(())
     }
@@ -73,13 +104,13 @@ pub struct Inotify(Rc<Instance>);
 
 impl Inotify {
     pub fn new() -> Self {
-        INSTANCES.update(|count| count + 1);
-        Self(Rc::default())
+        let (watched, last_id, events, queue) = Default::default();
+        Self(Rc::new(Instance { watched, last_id, events, queue, _listening: Listening::new() }))
     }
 
     /// Watches `inode`, or changes the watch on it, and returns the watch's number.
     pub fn watch(&self, inode: &Rc<Inode>, mask: u32) -> Result<i32> {
-        let mut watches = inode.extras().watches.0.borrow_mut();
+        let mut watches = inode.extras().watches.inotify.borrow_mut();
         if let Some(watch) = watches.iter_mut().find(|watch| Rc::ptr_eq(&watch.instance, &self.0)) {
             ensure(mask & IN_MASK_CREATE == 0, EEXIST)?;
             watch.mask = mask | if mask & IN_MASK_ADD != 0 { watch.mask } else { 0 };
@@ -116,6 +147,10 @@ impl FileOps for Inotify {
         Some(&self.0.queue)
     }
 
+    fn signal_queue(&self) -> Option<&WaitQueue> {
+        self.queue()
+    }
+
     fn readable_bytes(&self) -> Result<usize> {
         Ok(self.0.events.borrow().iter().map(Vec::len).sum())
     }
@@ -123,7 +158,6 @@ impl FileOps for Inotify {
 
 impl Drop for Inotify {
     fn drop(&mut self) {
-        INSTANCES.update(|count| count - 1);
         let ids: Vec<_> = self.0.watched.borrow().keys().copied().collect();
         let _ = ids.into_iter().try_for_each(|id| self.0.unwatch(id));
     }
@@ -132,7 +166,7 @@ impl Drop for Inotify {
 impl Inode {
     /// Tells those who watch this inode, and those who watch its directory.
     pub fn notify(&self, event: u32) {
-        if INSTANCES.get() == 0 {
+        if LISTENERS.get() == 0 {
             return;
         }
         if let Some((parent, name)) = self.place() {
@@ -152,7 +186,7 @@ impl Inode {
     }
 
     pub fn is_watched(&self) -> bool {
-        self.extras_if_any().is_some_and(|extras| !extras.watches.0.borrow().is_empty())
+        self.extras_if_any().is_some_and(|extras| !extras.watches.is_empty())
     }
 
     pub fn notify_self(&self, event: u32) {
@@ -164,10 +198,11 @@ impl Inode {
     }
 
     fn deliver(&self, event: u32, cookie: u32, name: &[u8]) {
-        let Some(watches) = self.extras_if_any().map(|extras| extras.watches.0.borrow().clone())
-        else {
+        let Some(Watches { inotify, dnotify }) = self.extras_if_any().map(|it| &it.watches) else {
             return;
         };
+        dnotify.borrow().iter().filter_map(Weak::upgrade).for_each(|it| it.hear(event, cookie));
+        let watches = inotify.borrow().clone();
         for Watch { instance, id, mask } in watches {
             let is_wanted = mask & event & IN_ALL_EVENTS != 0;
             if is_wanted {

@@ -62,9 +62,10 @@ pub struct Locks {
 }
 
 impl Locks {
-    /// A lock that stands in the way of `wanted`.
+    /// The lowest lock that stands in the way of `wanted`.
     pub fn conflict(&self, wanted: &Lock) -> Option<Lock> {
-        self.held.borrow().iter().find(|held| held.conflicts_with(wanted)).cloned()
+        let held = self.held.borrow();
+        held.iter().filter(|it| it.conflicts_with(wanted)).min_by_key(|it| it.range.start).cloned()
     }
 
     /// Takes `wanted`, in place of what its owner holds there, or fails with `EAGAIN`.

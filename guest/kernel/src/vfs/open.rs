@@ -55,6 +55,7 @@ impl Caller {
             &self.credentials,
             if reads { R_OK } else { 0 } | if writes { W_OK } else { 0 },
         )?;
+        super::leases::break_for(&inode, writes)?;
         if writes && let Some(content) = inode.content() {
             ensure(content.is_writable(), EROFS)?;
             inode.ensure_not_running()?;

@@ -4,16 +4,22 @@ use core::net::{IpAddr, SocketAddr};
 
 use linux_raw_sys::net::*;
 
-use crate::net::{Socket, parse_inet_address};
+use crate::net::{Socket, TRAFFIC, parse_inet_address};
 use crate::prelude::*;
 use crate::process;
 use crate::vfs::synthetic::Leaf::{self, Line, Text};
 use crate::vfs::{File, FileOps};
 
 pub const LEAVES: &[(&str, Leaf)] = &[
-    ("dev", Line(DEVICES)),
+    ("arp", Line(NEIGHBOURS)),
+    ("dev", Text(devices)),
     ("if_inet6", Line("00000000000000000000000000000001 01 80 10 80       lo")),
+    ("ipv6_route", Line(IPV6_ROUTES)),
+    ("raw", Text(|| inet(AF_INET, SOCK_RAW))),
+    ("raw6", Text(|| inet(AF_INET6, SOCK_RAW))),
     ("route", Line(ROUTES)),
+    ("sockstat", Text(|| summary(AF_INET))),
+    ("sockstat6", Text(|| summary(AF_INET6))),
     ("tcp", Text(|| inet(AF_INET, SOCK_STREAM))),
     ("tcp6", Text(|| inet(AF_INET6, SOCK_STREAM))),
     ("udp", Text(|| inet(AF_INET, SOCK_DGRAM))),
@@ -24,8 +30,14 @@ pub const LEAVES: &[(&str, Leaf)] = &[
 const DEVICES: &str = "\
 Inter-|   Receive                                                |  Transmit
  face |bytes    packets errs drop fifo frame compressed multicast|\
-bytes    packets errs drop fifo colls carrier compressed
-    lo: 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0";
+bytes    packets errs drop fifo colls carrier compressed";
+
+const NEIGHBOURS: &str =
+    "IP address       HW type     Flags       HW address            Mask     Device";
+
+const IPV6_ROUTES: &str = "\
+00000000000000000000000000000001 80 00000000000000000000000000000000 00 \
+00000000000000000000000000000000 00000000 00000002 00000000 80200001       lo";
 
 const ROUTES: &str =
     "Iface\tDestination\tGateway \tFlags\tRefCnt\tUse\tMetric\tMask\t\tMTU\tWindow\tIRTT";
@@ -34,19 +46,46 @@ const ROUTES: &str =
 const ESTABLISHED: u8 = 1;
 const CLOSED: u8 = 7;
 
+fn devices() -> Vec<u8> {
+    let (bytes, packets) = TRAFFIC.get();
+    let one_way = format!("{bytes:7} {packets:7}    0    0    0     0          0         0");
+    format!("{DEVICES}\n    lo: {one_way} {one_way}\n").into()
+}
+
+/// The sockets that processes hold, by the numbers of their inodes.
+fn sockets() -> BTreeMap<u64, Rc<File>> {
+    let mut sockets = BTreeMap::new();
+    for file in process::all().iter().flat_map(|process| process.descriptors().files()) {
+        if Socket::of(&file).is_ok() {
+            sockets.insert(file.inode.number, file);
+        }
+    }
+    sockets
+}
+
+fn summary(family: u32) -> Vec<u8> {
+    let rows = |kind| inet(family, kind).iter().filter(|&&byte| byte == b'\n').count() - 1;
+    let (tcp, udp, all) = (rows(SOCK_STREAM), rows(SOCK_DGRAM), sockets().len());
+    match family {
+        AF_INET => format!(
+            "sockets: used {all}\nTCP: inuse {tcp} orphan 0 tw 0 alloc {tcp} mem 0\n\
+             UDP: inuse {udp} mem 0\nRAW: inuse 0\nFRAG: inuse 0 memory 0\n"
+        ),
+        _ => format!(
+            "TCP6: inuse {tcp}\nUDP6: inuse {udp}\nRAW6: inuse 0\nFRAG6: inuse 0 memory 0\n"
+        ),
+    }
+    .into()
+}
+
 /// `heading`, and a numbered row for each socket of `family` that `describe` has one for.
 fn table(
     family: u32,
     heading: &str,
     describe: impl Fn(usize, &File, &Socket) -> Option<Vec<u8>>,
 ) -> Vec<u8> {
-    let mut files = BTreeMap::new();
-    for descriptors in process::all().iter().map(|process| process.descriptors()) {
-        let open = descriptors.numbers().into_iter().filter_map(|fd| descriptors.get(fd).ok());
-        files.extend(open.map(|file| (file.inode.number, file)));
-    }
     let mut lines = vec![heading.as_bytes().to_vec()];
-    for file in files.values() {
+    for file in sockets().values() {
         let socket = Socket::of(file).ok().filter(|it| it.endpoint().class.family == family);
         lines.extend(socket.and_then(|socket| describe(lines.len() - 1, file, socket)));
     }

@@ -3,17 +3,25 @@
 //! A setting is writable only if the kernel obeys it. Its value stays in the module that does, and
 //! its line here is a [`Tunable`](Leaf::Tunable) or a [`Variable`](Leaf::Variable).
 
+use crate::event::aio;
+use crate::fs::pipe::capacity;
 use crate::prelude::*;
 use crate::process::{ID_LIMIT, MAX_OPEN_FILES};
 use crate::system::{DOMAIN_NAME, HOST_NAME, RELEASE, VERSION};
-use crate::vfs::synthetic::Leaf::{self, Line, Number, Text};
+use crate::vfs::synthetic::Leaf::{self, Line, Number, Text, Tunable};
 use crate::vfs::synthetic::line;
+use crate::vfs::{inotify, leases};
 use crate::{net, random};
 
 pub const LEAVES: &[(&str, Leaf)] = &[
+    ("fs/aio-max-nr", Tunable(|| &aio::MAX_EVENTS, 0, 1 << 20)),
+    ("fs/aio-nr", Text(|| format!("{}\n", aio::EVENTS.get()).into())),
     ("fs/file-max", Number(i64::MAX as u64)),
+    ("fs/inotify/max_queued_events", Tunable(|| &inotify::MAX_QUEUED, 0, 1 << 16)),
+    ("fs/lease-break-time", Tunable(|| &leases::BREAK_TIME, 0, i32::MAX as u64)),
     ("fs/nr_open", Number(MAX_OPEN_FILES)),
-    ("fs/pipe-max-size", Number(crate::fs::pipe::MAX_CAPACITY as u64)),
+    ("fs/pipe-max-size", Tunable(|| &capacity::MAX_SIZE, PAGE_SIZE as u64, 1 << 31)),
+    ("fs/pipe-user-pages-soft", Number(capacity::USER_PAGES as u64)),
     ("kernel/cap_last_cap", Number(CAP_CHECKPOINT_RESTORE as u64)),
     ("kernel/core_pattern", Line("core")),
     ("kernel/domainname", Text(|| line(&DOMAIN_NAME.borrow()))),

@@ -9,7 +9,7 @@ use super::ports::{Binding, Port};
 use crate::io::{ByteQueue, Sink, Source};
 use crate::net::endpoint::{Endpoint, Sides};
 use crate::net::inbox::Message;
-use crate::net::{Envelope, Protocol, Received, family_of};
+use crate::net::{Envelope, Protocol, Received, family_of, interface};
 use crate::prelude::*;
 
 /// The longest payloads that the headers of IPv4 and IPv6 can describe.
@@ -63,6 +63,7 @@ impl Udp {
         } else {
             (SOL_IPV6, IPV6_UNICAST_HOPS, IPV6_TCLASS, IPV6_RECVERR)
         };
+        interface::count_packet(bytes.len());
         let options = &self.endpoint().options;
         let Some(binding) = Binding::find(SOL_UDP, route.reversed(), |_| true) else {
             if self.route() == Some(route) || options.is_on(level, errors) {

@@ -1,19 +1,21 @@
 //! Pipes, named and not.
 
-use crate::io::{ByteQueue, Sink, Source};
+mod buffer;
+pub mod capacity;
+
+use self::buffer::Buffer;
+use self::capacity::Capacity;
+use crate::io::{Sink, Source};
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::sched::{Events, WaitQueue};
 use crate::vfs::pseudo::SUPERBLOCKS;
 use crate::vfs::{File, FileOps, Inode, InodeOps};
 
-const DEFAULT_CAPACITY: usize = 64 * 1024;
-pub const MAX_CAPACITY: usize = 1024 * 1024;
-
 /// The buffer between a pipe's ends. It lasts while either is open.
 struct Pipe {
-    bytes: RefCell<ByteQueue>,
-    capacity: Cell<usize>,
+    buffer: RefCell<Buffer>,
+    capacity: Capacity,
     readers: Side,
     writers: Side,
     queue: WaitQueue,
@@ -33,6 +35,8 @@ pub struct End {
     writes: bool,
     /// The writers that had come and gone before a named pipe was opened are no hang-up.
     past_writers: usize,
+    /// Whether each write is a packet, as `O_DIRECT` asks.
+    pub writes_packets: Cell<bool>,
 }
 
 /// The inode of a pipe, and the buffer if there is one now.
@@ -55,9 +59,8 @@ pub fn pair(flags: u32) -> (Rc<File>, Rc<File>) {
     let inode = Inode::fresh(&SUPERBLOCKS.pipes, S_IFIFO | 0o600, Fifo::default());
     inode.set_label(format!("pipe:[{}]", inode.number).as_bytes());
     let fifo = inode.downcast().expect("it was made as one");
-    let open =
-        |mode| File::new(inode.clone(), Box::new(End::open(fifo, &inode, mode)), flags | mode);
-    (open(O_RDONLY), open(O_WRONLY))
+    let open = |flags| File::new(inode.clone(), Box::new(End::open(fifo, &inode, flags)), flags);
+    (open(flags & !O_DIRECT | O_RDONLY), open(flags | O_WRONLY))
 }
 
 /// Finishes opening a named pipe: one end waits for the other.
@@ -79,8 +82,8 @@ impl End {
     fn open(Fifo(shared): &Fifo, inode: &Inode, flags: u32) -> Self {
         let pipe = shared.borrow().upgrade().unwrap_or_else(|| {
             Rc::new(Pipe {
-                bytes: RefCell::default(),
-                capacity: Cell::new(DEFAULT_CAPACITY),
+                buffer: RefCell::default(),
+                capacity: Capacity::new(),
                 readers: Side::default(),
                 writers: Side::default(),
                 queue: WaitQueue::default(),
@@ -93,6 +96,7 @@ impl End {
             pipe,
             reads: flags & O_ACCMODE != O_WRONLY,
             writes: flags & O_ACCMODE != O_RDONLY,
+            writes_packets: Cell::new(flags & O_DIRECT != 0),
         };
         for side in end.sides() {
             side.open.update(|count| count + 1);
@@ -108,29 +112,27 @@ impl End {
 
     /// Changes the capacity to at least `wanted`, and returns what it has become.
     pub fn set_capacity(&self, wanted: usize) -> Result<usize> {
-        ensure(wanted <= MAX_CAPACITY, EPERM)?;
-        let capacity = wanted.max(PAGE_SIZE).next_power_of_two();
-        ensure(capacity >= self.pipe.bytes.borrow().len(), EBUSY)?;
-        self.pipe.capacity.set(capacity);
+        let capacity = self.pipe.capacity.set(wanted, self.pipe.buffer.borrow().charge())?;
         self.pipe.queue.notify(Events::WRITABLE);
         Ok(capacity)
     }
 
     /// How many more bytes fit.
     pub fn room(&self) -> usize {
-        self.capacity() - self.pipe.bytes.borrow().len()
+        self.capacity() - self.pipe.buffer.borrow().charge()
     }
 
     /// Shows the buffered bytes to `consumer`, and drops as many as it says that it has used.
     pub fn lend(&self, consumer: impl FnOnce(&[u8]) -> Result<usize>) -> Result<usize> {
-        let mut bytes = self.pipe.bytes.borrow_mut();
-        if bytes.is_empty() {
+        self.drain(|buffer| consumer(buffer.as_slice()).inspect(|&count| buffer.consume(count)))
+    }
+
+    fn drain(&self, take: impl FnOnce(&mut Buffer) -> Result<usize>) -> Result<usize> {
+        let mut buffer = self.pipe.buffer.borrow_mut();
+        if buffer.as_slice().is_empty() {
             return ensure(self.pipe.writers.open.get() == 0, EAGAIN).map(|()| 0);
         }
-        let count = consumer(bytes.as_slice())?;
-        bytes.consume(count);
-        self.pipe.queue.notify(Events::WRITABLE);
-        Ok(count)
+        take(&mut buffer).inspect(|_| self.pipe.queue.notify(Events::WRITABLE))
     }
 
     fn sides(&self) -> impl Iterator<Item = &Side> {
@@ -143,7 +145,7 @@ impl End {
 
 impl FileOps for End {
     fn read(&self, _: u64, sink: &mut dyn Sink) -> Result<usize> {
-        if sink.room() == 0 { Ok(0) } else { self.lend(|bytes| sink.put_some(bytes)) }
+        if sink.room() == 0 { Ok(0) } else { self.drain(|buffer| buffer.read(sink)) }
     }
 
     fn write(&self, _: u64, source: &mut dyn Source) -> Result<usize> {
@@ -152,18 +154,23 @@ impl FileOps for End {
             return Ok(0);
         }
         ensure(self.pipe.readers.open.get() > 0, EPIPE)?;
-        // A write of at most PIPE_BUF bytes is never split.
-        let room = self.room();
-        ensure(room >= if wanted <= PIPE_BUF as usize { wanted } else { 1 }, EAGAIN)?;
-        let count = self.pipe.bytes.borrow_mut().fill_from(source, room)?;
+        let (room, mut buffer) = (self.room(), self.pipe.buffer.borrow_mut());
+        let count = if self.writes_packets.get() {
+            ensure(room >= PAGE_SIZE, EAGAIN)?;
+            buffer.push_packet(source)?
+        } else {
+            // A write of at most PIPE_BUF bytes is never split.
+            ensure(room >= if wanted <= PIPE_BUF as usize { wanted } else { 1 }, EAGAIN)?;
+            buffer.push(source, room)?
+        };
         self.pipe.queue.notify(Events::READABLE);
         Ok(count)
     }
 
     fn poll(&self) -> Events {
-        let Pipe { bytes, readers, writers, .. } = &*self.pipe;
+        let Pipe { buffer, readers, writers, .. } = &*self.pipe;
         let has_hung_up = writers.open.get() == 0 && writers.ever_opened.get() > self.past_writers;
-        Events::READABLE.when(self.reads && !bytes.borrow().is_empty())
+        Events::READABLE.when(self.reads && !buffer.borrow().as_slice().is_empty())
             | Events::HUNG_UP.when(self.reads && has_hung_up)
             | Events::WRITABLE.when(self.writes && self.room() >= PIPE_BUF as usize)
             | Events::ERROR.when(self.writes && readers.open.get() == 0)
@@ -173,8 +180,18 @@ impl FileOps for End {
         Some(&self.pipe.queue)
     }
 
+    fn signal_queue(&self) -> Option<&WaitQueue> {
+        self.queue()
+    }
+
+    fn signal_reason(&self, events: Events) -> Option<u32> {
+        let can_read = self.reads && events.contains(Events::READABLE);
+        let can_write = self.writes && events.contains(Events::WRITABLE);
+        can_read.then_some(POLL_IN).or(can_write.then_some(POLL_OUT))
+    }
+
     fn readable_bytes(&self) -> Result<usize> {
-        Ok(self.pipe.bytes.borrow().len())
+        Ok(self.pipe.buffer.borrow().as_slice().len())
     }
 }
 
@@ -191,6 +208,8 @@ impl Drop for End {
 mod tests {
     use super::*;
     use crate::io::VecSink;
+
+    const DEFAULT_CAPACITY: usize = 64 * 1024;
 
     #[test]
     fn small_writes_are_whole_and_large_ones_fill_the_pipe() {
