@@ -34,6 +34,17 @@ pub struct Target {
     pub port: Option<u16>,
 }
 
+impl Target {
+    fn covers(&self, host: &Host) -> bool {
+        match (&self.host, host) {
+            (Host::Domain(listed), Host::Domain(name)) if listed.starts_with("*.") => {
+                name.ends_with(&listed[1..])
+            }
+            (listed, _) => listed == host,
+        }
+    }
+}
+
 impl FromStr for Target {
     type Err = &'static str;
 
@@ -90,6 +101,14 @@ impl Allowed {
         host.parse::<Target>().is_ok_and(|it| self.0.iter().any(|entry| entry.host == it.host))
     }
 
+    /// Whether `text` is a name, and not an address, of which some port may be connected to.
+    pub fn has_name(&self, text: &str) -> bool {
+        let Ok(Target { host: host @ Host::Domain(_), port: None }) = text.parse() else {
+            return false;
+        };
+        self.0.iter().any(|entry| entry.covers(&host))
+    }
+
     /// The loopback addresses on the list, each with its port if it has one.
     pub fn on_loopback(&self) -> Vec<(IpAddr, Option<u16>)> {
         let addresses = self.0.iter().filter_map(|entry| match entry.host {
@@ -130,13 +149,7 @@ impl Allowed {
     }
 
     fn lists(&self, host: &Host, port: u16) -> bool {
-        let matches = |listed: &Host| match (listed, host) {
-            (Host::Domain(listed), Host::Domain(name)) if listed.starts_with("*.") => {
-                name.ends_with(&listed[1..])
-            }
-            _ => listed == host,
-        };
-        self.0.iter().any(|entry| entry.port.is_none_or(|it| it == port) && matches(&entry.host))
+        self.0.iter().any(|entry| entry.port.is_none_or(|it| it == port) && entry.covers(host))
     }
 }
 
@@ -190,6 +203,18 @@ mod tests {
             "8.8.8.8:443",
         ] {
             assert_eq!(decide(&list, target, &[]), None, "{target}");
+        }
+    }
+
+    #[test]
+    fn a_name_resolves_if_any_of_its_ports_is_allowed() {
+        let list = ["pypi.org", "*.example.com:443", "127.0.0.1"];
+        let allowed = Allowed(list.map(|entry| entry.parse().unwrap()).into());
+        for name in ["pypi.org", "a.b.example.com"] {
+            assert!(allowed.has_name(name), "{name}");
+        }
+        for name in ["example.com", "a.pypi.org", "pypi.org:443", "2130706433", "pypi.org/x", ""] {
+            assert!(!allowed.has_name(name), "{name}");
         }
     }
 

@@ -1,5 +1,6 @@
 //! Giving a sandbox its tools.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use abi::message::Request;
@@ -24,14 +25,12 @@ impl OwnedSession {
             }
         }
         if let Some(Diversion { proxy, addresses, fallback_env }) = tools.diversion() {
-            let request = Request::Divert { proxy: *proxy, addresses: addresses.clone() };
-            let is_known = self.operate("divert", |wire, handle, _| {
-                Copy::new(wire, handle, Transfer::default()).ask_if_known(&request)
-            })?;
-            if !is_known {
+            if !self.divert(*proxy, addresses.clone())? {
                 grant = Arc::new(tools.overriding(fallback_env).grant());
                 self.wire.pairs().set_grant(grant.clone());
             }
+        } else if self.grant.as_ref().is_some_and(|former| former.diverts()) {
+            self.divert(0, Vec::new())?;
         }
         for (path, content) in grant.files() {
             // What the image has is left alone, but /dev is no part of it.
@@ -44,6 +43,14 @@ impl OwnedSession {
         }
         self.grant = Some(grant);
         Ok(())
+    }
+
+    /// Says whether the guest's kernel knows how.
+    fn divert(&mut self, proxy: u16, addresses: Vec<(IpAddr, Option<u16>)>) -> Result<bool> {
+        let request = Request::Divert { proxy, addresses };
+        self.operate("divert", |wire, handle, _| {
+            Copy::new(wire, handle, Transfer::default()).ask_if_known(&request)
+        })
     }
 
     /// Removes the files that a grant has put in, unless the guest has made them its own.

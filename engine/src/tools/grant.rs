@@ -94,6 +94,10 @@ impl Grant {
         &self.caller.tools.0.files
     }
 
+    pub fn diverts(&self) -> bool {
+        self.caller.tools.diversion().is_some()
+    }
+
     pub fn ports(&self) -> Vec<u16> {
         self.caller.tools.0.services.keys().copied().collect()
     }

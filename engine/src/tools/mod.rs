@@ -70,12 +70,14 @@ struct Set {
     workload: Arc<Workload>,
 }
 
-/// Loopback addresses at which a guest reaches the host, whenever it has no listener there itself.
+/// Addresses at which a guest reaches the host, whenever it has no listener there itself.
 #[derive(Clone, Debug)]
 pub struct Diversion {
     /// The port of a [service](Tools::listen) that gets each such connection as an HTTP `CONNECT`.
     pub proxy: u16,
-    /// Each with its one port, or else with all.
+    /// Loopback addresses, each with its one port or else with all. The unspecified address stands
+    /// for all that is outside the guest, which then also resolves each name for which the service
+    /// answers `GET /.names/NAME` with 200.
     pub addresses: Vec<(IpAddr, Option<u16>)>,
     /// Variables that outrank the set's others, if the guest was stored with a kernel that cannot divert.
     pub fallback_env: Vec<(String, String)>,

@@ -143,6 +143,10 @@ pub enum Request {
     },
     /// Takes the TCP connections to these loopback addresses for which no program listens, and
     /// tunnels each through the host's proxy with `CONNECT`. That lasts until there is a new host.
+    ///
+    /// The unspecified address stands for every address that is not the guest's, and for names. The
+    /// guest then answers DNS itself: it makes up an address for each name for which the proxy
+    /// answers `GET /.names/NAME` with 200, and asks for the tunnels to that address by the name.
     Divert {
         /// The port on which the host [listens](Self::Listen) as that proxy.
         proxy: u16,

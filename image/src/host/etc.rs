@@ -33,11 +33,13 @@ const HOSTS: &str = "\
 ::1\tlocalhost ip6-localhost ip6-loopback
 ";
 
+/// Without a policy no DNS server answers. With the files last, that is an unknown name, and not a
+/// temporary failure for which programs would try again and again.
 const NSSWITCH: &str = "\
 passwd: files
 group: files
 shadow: files
-hosts: files
+hosts: files dns files
 networks: files
 protocols: files
 services: files

@@ -21,10 +21,11 @@ const DEFAULT_FOLDERS: [&str; 7] = [
 ];
 
 /// What glibc loads by name while running: the unwinder when a thread exits, and the readers of
-/// `/etc/passwd` and `/etc/hosts` before 2.34. The rest are parts of it that wheels and other
+/// `/etc/passwd`, `/etc/hosts` and DNS before 2.34. The rest are parts of it that wheels and other
 /// prebuilt programs take for granted.
-const GLIBC_COMPANIONS: [&str; 8] = [
+const GLIBC_COMPANIONS: [&str; 9] = [
     "libgcc_s.so.1",
+    "libnss_dns.so.2",
     "libnss_files.so.2",
     "libdl.so.2",
     "libm.so.6",

@@ -1,12 +1,16 @@
 //! The port on a guest's loopback that is both the `http` tools' URL and the proxy.
 //!
+//! The guest's kernel is one of its clients, for the programs that know of no proxy.
+//!
 //! A connection carries one request, so that each is decided on its own.
 
+mod names;
 mod proxy;
 mod relay;
 mod request;
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -92,7 +96,7 @@ impl Gateway {
             {
                 tools.env(&name, &value);
             }
-            self.diversion().into_iter().for_each(|diversion| _ = tools.divert(diversion));
+            tools.divert(self.diversion());
             let store = Store::from_env().ok();
             tools.file(ROOTS, &thawbox_tls::roots_as_pem(store.as_ref().map(Store::path)));
             ROOTS_VARIABLES.into_iter().for_each(|name| _ = tools.env(name, ROOTS));
@@ -104,11 +108,14 @@ impl Gateway {
 
     /// `no_proxy` cannot tell the host's ports of a loopback address from the guest's, so the guest's
     /// kernel does. With one that cannot, the whole address is the host's.
-    fn diversion(&self) -> Option<Diversion> {
-        let addresses = Some(self.allowed.on_loopback()).filter(|all| !all.is_empty())?;
-        let own = Vec::from_iter(LOOPBACK.into_iter().filter(|it| !self.allowed.names(it)));
-        let fallback_env = in_both_cases("no_proxy", &own.join(",")).into();
-        Some(Diversion { proxy: PORT, addresses, fallback_env })
+    fn diversion(&self) -> Diversion {
+        let (mut addresses, mut fallback_env) = (self.allowed.on_loopback(), Vec::new());
+        if !addresses.is_empty() {
+            let own = Vec::from_iter(LOOPBACK.into_iter().filter(|it| !self.allowed.names(it)));
+            fallback_env.extend(in_both_cases("no_proxy", &own.join(",")));
+        }
+        addresses.push((Ipv4Addr::UNSPECIFIED.into(), None));
+        Diversion { proxy: PORT, addresses, fallback_env }
     }
 
     fn serve(&self, connection: Connection, caller: &Caller) {
@@ -129,6 +136,9 @@ impl Gateway {
             if request.head.method() == "CONNECT" && target == AUTHORITY {
                 proxy::confirm_tunnel(guest)?;
                 continue;
+            }
+            if let Some(name) = target.strip_prefix(names::PATH) {
+                return names::serve(guest, name, &self.allowed, caller);
             }
             let own = target.strip_prefix("http://").and_then(|it| it.strip_prefix(AUTHORITY));
             return match own.unwrap_or(&target).strip_prefix('/') {

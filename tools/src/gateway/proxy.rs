@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream, ToSocketAddrs};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -48,7 +49,13 @@ pub fn serve(
     let permit = caller.announce("network", record)?;
     let unreachable =
         |cause| Refusal::failed(format!("the host cannot reach {authority}: {cause}"));
-    let server = connect(&addresses).map_err(unreachable).and_then(|server| match &url {
+    let server = connect(&addresses);
+    guest.proxy_error = server.as_ref().err().map(|cause| match cause.kind() {
+        io::ErrorKind::ConnectionRefused => "connection_refused",
+        io::ErrorKind::TimedOut => "connection_timeout",
+        _ => "destination_ip_unroutable",
+    });
+    let server = server.map_err(unreachable).and_then(|server| match &url {
         Some(url) => forward(guest, request, url, &server).map(|()| server),
         None => confirm_tunnel(guest).map(|()| server),
     });
@@ -109,11 +116,13 @@ fn forward(
 /// number of the former.
 fn splice(guest: &mut Guest, mut server: &TcpStream, is_tunnel: bool) -> io::Result<u64> {
     let connection = guest.connection.clone();
+    // A server is silent during a long upload.
+    let has_sent = &AtomicBool::new(false);
     thread::scope(|scope| {
         if is_tunnel {
             thread::Builder::new().spawn_scoped(scope, move || {
                 // A guest is silent during a long download. The other direction keeps the time.
-                let copy = || io::copy(guest, &mut server);
+                let copy = || io::copy(guest, &mut Noting { server, has_sent });
                 let is_idle = |copied: &io::Result<u64>| {
                     copied.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::TimedOut)
                 };
@@ -130,6 +139,12 @@ fn splice(guest: &mut Guest, mut server: &TcpStream, is_tunnel: bool) -> io::Res
                 Ok(len) => (total, silence) = (total + len as u64, Duration::ZERO),
                 Err(_) if connection.is_closed() => break Ok(total),
                 Err(cause)
+                    if cause.kind() == io::ErrorKind::WouldBlock
+                        && has_sent.swap(false, Ordering::Relaxed) =>
+                {
+                    silence = Duration::ZERO
+                }
+                Err(cause)
                     if cause.kind() == io::ErrorKind::WouldBlock && silence < IDLE_TIMEOUT =>
                 {
                     silence += POLL_INTERVAL
@@ -141,4 +156,21 @@ fn splice(guest: &mut Guest, mut server: &TcpStream, is_tunnel: bool) -> io::Res
         let _ = server.shutdown(Shutdown::Both);
         outcome
     })
+}
+
+/// Writes to a server, and notes that it has.
+struct Noting<'a> {
+    server: &'a TcpStream,
+    has_sent: &'a AtomicBool,
+}
+
+impl Write for Noting<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.has_sent.store(true, Ordering::Relaxed);
+        self.server.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.server.flush()
+    }
 }

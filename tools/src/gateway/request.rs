@@ -18,6 +18,8 @@ const BUFFER: usize = 64 << 10;
 /// A guest's connection. Reading it gives first what has come beyond the last request's head.
 pub struct Guest<C = Connection> {
     pub connection: C,
+    /// Why the proxy has not reached a server, in the words of RFC 9209.
+    pub proxy_error: Option<&'static str>,
     unread: Vec<u8>,
 }
 
@@ -30,7 +32,7 @@ pub struct Request {
 
 impl<C: Read + Write> Guest<C> {
     pub fn new(connection: C) -> Self {
-        Self { connection, unread: Vec::new() }
+        Self { connection, proxy_error: None, unread: Vec::new() }
     }
 
     /// There is none if the guest has hung up without a word.
@@ -179,13 +181,15 @@ pub fn send_refusal(guest: &mut Guest, refusal: &Refusal) {
         json!({"error": {"type": refusal.code.name(), "message": refusal.message}}).to_string();
     let retry =
         refusal.retry_after.map(|it| format!("retry-after: {}\r\n", it.as_secs_f64().ceil()));
+    let reason = guest.proxy_error.map(|it| format!("proxy-status: thawbox; error={it}\r\n"));
     let answer = format!(
-        "HTTP/1.1 {} {:.200}\r\ncontent-type: application/json\r\ncontent-length: {}\r\n{}\
+        "HTTP/1.1 {} {:.200}\r\ncontent-type: application/json\r\ncontent-length: {}\r\n{}{}\
          connection: close\r\n\r\n{body}",
         status.as_u16(),
         refusal.message.replace(|it: char| !it.is_ascii_graphic(), " "),
         body.len(),
         retry.unwrap_or_default(),
+        reason.unwrap_or_default(),
     );
     // A client reads the answer only after it has sent its body.
     let connection = guest.connection.clone();

@@ -1,7 +1,7 @@
 //! The one network interface, `lo`, and the `ioctl` requests that describe it.
 
 use core::ffi::CStr;
-use core::net::{Ipv4Addr, SocketAddr};
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use linux_raw_sys::ioctl::*;
 use linux_raw_sys::net::{AF_INET, IFNAMSIZ, net_device_flags};
@@ -35,6 +35,15 @@ frame::global! {
 
 pub fn count_packet(length: usize) {
     TRAFFIC.update(|(bytes, packets)| (bytes + length as u64, packets + 1));
+}
+
+/// Its addresses, each with the length of its prefix.
+pub fn addresses() -> Vec<(IpAddr, u8)> {
+    let mut all = vec![(Ipv4Addr::LOCALHOST.into(), 8), (Ipv6Addr::LOCALHOST.into(), 128)];
+    if inet::leads_outside() {
+        all.extend(inet::OUTER_ADDRESSES.into_iter().zip([32, 128]));
+    }
+    all
 }
 
 /// `struct ifreq`.

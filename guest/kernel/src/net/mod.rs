@@ -21,8 +21,8 @@ pub use control::Envelope;
 pub use endpoint::Sides;
 pub use inbox::Received;
 pub use inet::{
-    EPHEMERAL, Stray, as_v6, catch_strays, encode as encode_inet_address,
-    parse as parse_inet_address,
+    EPHEMERAL, Gateway, Query, Stray, as_v6, encode as encode_inet_address, has_gateway, is_own,
+    parse as parse_inet_address, set_gateway,
 };
 pub use interface::TRAFFIC;
 use linux_raw_sys::net::*;

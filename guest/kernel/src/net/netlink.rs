@@ -1,6 +1,6 @@
 //! `NETLINK_ROUTE`, as far as programs use it to list interfaces and their addresses.
 
-use core::net::{Ipv4Addr, Ipv6Addr};
+use core::net::IpAddr;
 
 use linux_raw_sys::net::{AF_INET, AF_INET6, AF_NETLINK, AF_UNSPEC, MSG_OOB};
 use linux_raw_sys::netlink::*;
@@ -74,11 +74,10 @@ impl Netlink {
             GET_LINK => reply(RTM_NEWLINK as u32, 0, &link()),
             GET_ADDRESS if is_dump => {
                 let wanted = body.first().map_or(AF_UNSPEC, |&family| family.into());
-                for family in [AF_INET, AF_INET6]
-                    .into_iter()
-                    .filter(|&family| [AF_UNSPEC, family].contains(&wanted))
-                {
-                    reply(RTM_NEWADDR as u32, NLM_F_MULTI, &address(family));
+                for (ip, prefix) in interface::addresses() {
+                    if [AF_UNSPEC, family_of(ip)].contains(&wanted) {
+                        reply(RTM_NEWADDR as u32, NLM_F_MULTI, &address(ip, prefix));
+                    }
                 }
             }
             // There are no routes, neighbours or rules.
@@ -184,16 +183,24 @@ fn link() -> Vec<u8> {
     [fixed.as_bytes(), &attributes.concat()].concat()
 }
 
+fn family_of(ip: IpAddr) -> u32 {
+    if ip.is_ipv4() { AF_INET } else { AF_INET6 }
+}
+
 /// A `struct ifaddrmsg` and its attributes.
-fn address(family: u32) -> Vec<u8> {
-    let (prefix, attributes) = if family == AF_INET {
-        let ip = Ipv4Addr::LOCALHOST.octets();
-        let label = attribute(IFA_LABEL as u16, interface::NAME.to_bytes_with_nul());
-        (8, [attribute(IFA_ADDRESS as u16, &ip), attribute(IFA_LOCAL as u16, &ip), label].concat())
-    } else {
-        (128, attribute(IFA_ADDRESS as u16, &Ipv6Addr::LOCALHOST.octets()))
+fn address(ip: IpAddr, prefix: u8) -> Vec<u8> {
+    let attributes = match ip {
+        IpAddr::V4(ip) => {
+            let label = attribute(IFA_LABEL as u16, interface::NAME.to_bytes_with_nul());
+            let [address, local] =
+                [IFA_ADDRESS, IFA_LOCAL].map(|it| attribute(it as u16, &ip.octets()));
+            [address, local, label].concat()
+        }
+        IpAddr::V6(ip) => attribute(IFA_ADDRESS as u16, &ip.octets()),
     };
-    let fixed = [family as u8, prefix, IFA_F_PERMANENT as u8, rt_scope_t::RT_SCOPE_HOST as u8];
+    let scope =
+        if ip.is_loopback() { rt_scope_t::RT_SCOPE_HOST } else { rt_scope_t::RT_SCOPE_UNIVERSE };
+    let fixed = [family_of(ip) as u8, prefix, IFA_F_PERMANENT as u8, scope as u8];
     [&fixed, interface::INDEX.as_bytes(), &attributes].concat()
 }
 

@@ -93,7 +93,7 @@ served! {
     39 getpid() => identity::getpid(..);
     40 sendfile(out_fd, in_fd, position, count) => splice::sendfile(..).await;
     41 socket(family, kind, protocol) => sockets::socket(..), "Unix sockets, TCP and UDP, and `NETLINK_ROUTE` for listing the interface; no raw sockets";
-    42 connect(fd, address, length) => sockets::connect(..).await, "only loopback can be reached";
+    42 connect(fd, address, length) => sockets::connect(..).await, "only loopback can be reached, and by TCP what a [policy](tools.md#the-network) allows";
     43 accept(fd, address, length_at) => sockets::accept(fd, address, length_at, 0).await;
     44 sendto(fd, buffer, count, flags, address, length) => socket_messages::sendto(..).await, "no multicast and no TCP Fast Open";
     45 recvfrom(fd, buffer, count, flags, address, length_at) => socket_messages::recvfrom(..).await;

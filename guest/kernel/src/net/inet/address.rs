@@ -4,6 +4,7 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use linux_raw_sys::net::{AF_INET, AF_INET6, AF_UNSPEC};
 
+use super::gateway::{OUTER_ADDRESSES, is_own};
 use crate::net::{family_of, leading};
 use crate::prelude::*;
 
@@ -22,14 +23,17 @@ pub struct Route {
 
 impl Route {
     /// The way from a socket that is bound to `local` to `remote`, where a wildcard means this
-    /// machine.
-    pub fn between(mut local: SocketAddr, mut remote: SocketAddr) -> Result<Self> {
+    /// machine. It must lead to an address of the guest's, unless it `may_leave`.
+    pub fn between(mut local: SocketAddr, mut remote: SocketAddr, may_leave: bool) -> Result<Self> {
         if remote.ip().is_unspecified() {
-            remote.set_ip(if local.ip().is_loopback() { local.ip() } else { localhost(remote) });
+            remote.set_ip(if is_own(local.ip()) { local.ip() } else { localhost(remote) });
         }
-        ensure(remote.ip().is_loopback(), ENETUNREACH)?;
-        if !local.ip().is_loopback() {
-            local.set_ip(localhost(remote));
+        let ip = remote.ip();
+        let is_for_one = !ip.is_multicast() && ip != Ipv4Addr::BROADCAST;
+        ensure(is_own(ip) || may_leave && is_for_one && !local.ip().is_loopback(), ENETUNREACH)?;
+        if !is_own(local.ip()) {
+            let outer = OUTER_ADDRESSES[usize::from(ip.is_ipv6())];
+            local.set_ip(if ip.is_loopback() { localhost(remote) } else { outer });
         }
         ensure(local.is_ipv4() == remote.is_ipv4(), ENETUNREACH).map(|()| Self { local, remote })
     }

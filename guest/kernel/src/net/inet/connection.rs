@@ -101,10 +101,15 @@ impl Connection {
         }
     }
 
+    /// Lets the client know why it is not connected.
+    pub fn refuse(&self, errno: Errno) {
+        self.end(&self.far, Some(errno));
+    }
+
     /// Breaks the connection off.
     pub fn reset(&self) {
         match self.phase() {
-            Phase::Waiting => self.end(&self.far, Some(ECONNREFUSED)),
+            Phase::Waiting => self.refuse(ECONNREFUSED),
             Phase::Open => {
                 self.end(&self.far, Some(if self.has_finished.get() { EPIPE } else { ECONNRESET }))
             }

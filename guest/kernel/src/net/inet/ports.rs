@@ -6,6 +6,7 @@ use core::ops::RangeInclusive;
 use linux_raw_sys::net::*;
 
 use super::address::{self, Route};
+use super::gateway::{DNS, is_own, leads_outside};
 use super::listener::Listener;
 use crate::net::endpoint::Endpoint;
 use crate::prelude::*;
@@ -38,7 +39,9 @@ impl Binding {
     /// The binding that gets what arrives by `route`, among those that are `eligible`: the one
     /// that names the most of it. `SO_REUSEPORT` spreads senders over equals.
     pub fn find(protocol: u32, route: Route, eligible: impl Fn(&Self) -> bool) -> Option<Rc<Self>> {
-        let mut found = holders((protocol, route.local.port()));
+        // A wildcard stands only for the guest's own addresses.
+        let mut found =
+            holders(is_own(route.local.ip()).then_some((protocol, route.local.port()))?);
         found.retain(|it| {
             it.covers(route.local.ip())
                 && it.route.get().is_none_or(|only| only == route)
@@ -123,10 +126,8 @@ impl Port {
     pub fn bind(&self, address: &[u8]) -> Result {
         let address = address::parse(self.endpoint.class.family, address)?;
         let ip = address.ip();
-        let is_local = ip.is_loopback()
-            || ip.is_unspecified()
-            || ip.is_multicast()
-            || ip == Ipv4Addr::BROADCAST;
+        let is_local =
+            is_own(ip) || ip.is_unspecified() || ip.is_multicast() || ip == Ipv4Addr::BROADCAST;
         ensure(is_local || self.endpoint.options.is_on(SOL_IP, IP_FREEBIND), EADDRNOTAVAIL)?;
         ensure(self.binding().is_none() && !(ip.is_ipv4() && is_v6_only(&self.endpoint)), EINVAL)?;
         self.claim(address, false).map(drop)
@@ -140,7 +141,8 @@ impl Port {
     /// The way from here to `remote`, for which the socket gets a port if it has none.
     pub fn route_to(&self, remote: SocketAddr) -> Result<Route> {
         ensure(remote.is_ipv6() || !is_v6_only(&self.endpoint), ENETUNREACH)?;
-        let mut route = Route::between(self.address(), remote)?;
+        let is_carried = self.endpoint.is_stream() || remote.port() == DNS;
+        let mut route = Route::between(self.address(), remote, is_carried && leads_outside())?;
         route.local.set_port(self.ensure_bound().map_err(|_| EADDRNOTAVAIL)?.address.port());
         Ok(route)
     }

@@ -4,9 +4,9 @@ use linux_raw_sys::net::*;
 
 use super::address;
 use super::connection::{Connection, Phase};
+use super::gateway::Stray;
 use super::listener::Listener;
 use super::ports::{Binding, Port};
-use super::stray::Stray;
 use crate::io::{Sink, Source};
 use crate::net::endpoint::{Endpoint, Sides};
 use crate::net::{Envelope, Protocol, Received, family_of};

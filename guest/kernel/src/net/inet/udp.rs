@@ -5,6 +5,7 @@ use core::net::SocketAddr;
 use linux_raw_sys::net::*;
 
 use super::address::{self, Route};
+use super::gateway::{Query, is_own};
 use super::ports::{Binding, Port};
 use crate::io::{ByteQueue, Sink, Source};
 use crate::net::endpoint::{Endpoint, Sides};
@@ -50,39 +51,47 @@ impl Udp {
             self.port.route_to(remote)?
         };
         if let Some(source) = envelope.source.filter(|source| !source.is_unspecified()) {
-            ensure(source.is_loopback() && source.is_ipv4() == route.remote.is_ipv4(), EINVAL)?;
+            ensure(is_own(source) && source.is_ipv4() == route.remote.is_ipv4(), EINVAL)?;
             route.local.set_ip(source);
         }
         Ok(route)
     }
 
-    /// A datagram that finds its receiver full is dropped, and nobody is told.
     fn transmit(&self, bytes: &[u8], route: Route, asked: &Envelope) {
         let (level, hops, class, errors) = if route.remote.is_ipv4() {
             (SOL_IP, IP_TTL, IP_TOS, IP_RECVERR)
         } else {
             (SOL_IPV6, IPV6_UNICAST_HOPS, IPV6_TCLASS, IPV6_RECVERR)
         };
-        interface::count_packet(bytes.len());
         let options = &self.endpoint().options;
-        let Some(binding) = Binding::find(SOL_UDP, route.reversed(), |_| true) else {
-            if self.route() == Some(route) || options.is_on(level, errors) {
-                self.endpoint().fail(ECONNREFUSED);
-            }
-            return;
+        let header = Envelope {
+            hop_limit: asked.hop_limit.or(Some(options.number(level, hops) as u8)),
+            traffic_class: asked.traffic_class.or(Some(options.number(level, class) as u8)),
+            ..Envelope::default()
         };
-        let receiver = &binding.endpoint;
-        if receiver.inbox.borrow().room(receiver.options.receive_buffer()) > 0 {
-            let envelope = Envelope {
-                destination: Some(route.remote.ip()),
-                hop_limit: asked.hop_limit.or(Some(options.number(level, hops) as u8)),
-                traffic_class: asked.traffic_class.or(Some(options.number(level, class) as u8)),
-                arrival: receiver.timestamp(),
-                ..Envelope::to(address::encode(receiver.class.family, route.local))
-            };
-            receiver.deliver(Message::new(bytes, envelope));
+        let is_taken = deliver(bytes, route, header) || Query::offer(bytes, route);
+        if !is_taken && (self.route() == Some(route) || options.is_on(level, errors)) {
+            self.endpoint().fail(ECONNREFUSED);
         }
     }
+}
+
+/// Says whether a socket is at the end of `route`. If that is full, the datagram is dropped, and
+/// nobody is told.
+pub(super) fn deliver(bytes: &[u8], route: Route, header: Envelope) -> bool {
+    interface::count_packet(bytes.len());
+    let Some(binding) = Binding::find(SOL_UDP, route.reversed(), |_| true) else { return false };
+    let receiver = &binding.endpoint;
+    if receiver.inbox.borrow().room(receiver.options.receive_buffer()) > 0 {
+        let envelope = Envelope {
+            address: address::encode(receiver.class.family, route.local),
+            destination: Some(route.remote.ip()),
+            arrival: receiver.timestamp(),
+            ..header
+        };
+        receiver.deliver(Message::new(bytes, envelope));
+    }
+    true
 }
 
 impl Protocol for Udp {
