@@ -51,7 +51,7 @@ impl TestProcess {
             memory,
             entry: 0,
             stack_pointer: 0,
-            executable: tmpfs::unnamed_file(b"test"),
+            executable: tmpfs::unnamed_file(b"test").into(),
             name: b"test".into(),
             credentials: Rc::default(),
         };

@@ -22,7 +22,7 @@ pub fn load_program(files: &[&[u8]]) -> bool {
         file.write(0, &mut &**bytes).expect("the files fit in RAM");
         tmpfs::add(&root, format!("{number}").as_bytes(), &file).expect("the root is writable");
     }
-    let caller = Caller { start: root.clone(), root, credentials: Rc::default(), umask: 0 };
+    let caller = Caller::within(root);
     let invocation = Invocation {
         path: b"/0".into(),
         arguments: vec![b"name".into()],
@@ -30,9 +30,9 @@ pub fn load_program(files: &[&[u8]]) -> bool {
         stack_limit: 8 << 20,
     };
     let load = |file| Program::load(&caller, file, invocation).ok();
-    let is_loaded = caller.root.child(b"0").ok().and_then(load).inspect(check).is_some();
+    let is_loaded = caller.root.enter(b"0").ok().and_then(load).inspect(check).is_some();
     drop(caller.start);
-    forget(caller.root);
+    forget(caller.root.inode);
     assert_eq!(crate::vfs::usage::pinned_bytes(), 0);
     is_loaded
 }

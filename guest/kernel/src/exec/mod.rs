@@ -14,7 +14,7 @@ use crate::arch::elf::GLIBC_LOADER;
 use crate::mm::{Area, Backing, Memory, Placement};
 use crate::prelude::*;
 use crate::process::{Credentials, MAX_NAME, Program};
-use crate::vfs::{Caller, Follow, Inode};
+use crate::vfs::{Caller, Follow, Path};
 
 /// How many scripts may name each other as interpreters.
 const MAX_SCRIPTS: usize = 5;
@@ -76,7 +76,7 @@ impl Program {
     /// Loads the ELF file or script `inode`.
     pub fn load(
         caller: &Caller,
-        mut inode: Rc<Inode>,
+        mut inode: Path,
         mut invocation: Invocation,
     ) -> Result<Self, LoadError> {
         let base_name = invocation.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
@@ -131,21 +131,23 @@ pub fn tune_loader() -> Option<()> {
     memory.area_at(placed.entry).map(|area| crate::arch::rewrite::tune_loader(&area))
 }
 
-fn ensure_executable(caller: &Caller, inode: &Inode) -> Result {
-    ensure(inode.content().is_some(), EACCES)?;
+fn ensure_executable(caller: &Caller, inode: &Path) -> Result {
+    ensure(inode.content().is_some() && !inode.mount.has(MS_NOEXEC), EACCES)?;
     inode.ensure_permitted(&caller.credentials, X_OK)
 }
 
-fn interpreter(caller: &Caller, path: &[u8]) -> Result<Rc<Inode>, LoadError> {
-    match caller.resolve(path, Follow::Yes) {
+fn interpreter(caller: &Caller, path: &[u8]) -> Result<Path, LoadError> {
+    match caller.reach(path, Follow::Yes) {
         Err(ENOENT) => Err(LoadError::MissingInterpreter(path.to_vec())),
         found => Ok(found.and_then(|inode| ensure_executable(caller, &inode).map(|()| inode))?),
     }
 }
 
-fn credentials_for(old: &Credentials, executable: &Inode) -> Rc<Credentials> {
+fn credentials_for(old: &Credentials, executable: &Path) -> Rc<Credentials> {
     let (mut new, metadata) = (old.clone(), executable.metadata());
-    let grants = |bits| metadata.mode & bits == bits && !old.no_new_privileges;
+    let grants = |bits| {
+        metadata.mode & bits == bits && !old.no_new_privileges && !executable.mount.has(MS_NOSUID)
+    };
     if grants(S_ISUID) {
         new.user.effective = metadata.uid;
     }

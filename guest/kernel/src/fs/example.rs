@@ -84,7 +84,7 @@ mod tests {
     use crate::vfs::{Caller, Follow, VFS};
 
     fn mount(path: &str, file_system: impl FileSystem) -> Result {
-        let mount_point = Caller::kernel().resolve(path.as_bytes(), Follow::Yes)?;
+        let mount_point = Caller::kernel().reach(path.as_bytes(), Follow::Yes)?;
         VFS.mount(mount_point, &Superblock::new(file_system))
     }
 
@@ -170,10 +170,10 @@ mod tests {
         assert_eq!(mount("/mnt/hello", Procfs), Err(ENOTDIR));
         mount("/mnt", Procfs).unwrap();
         assert_eq!(read(&process, "/mnt/hello"), Err(ENOENT));
-        assert_eq!(mount("/mnt/sys", ExampleFs), Err(EINVAL));
         assert_eq!(
             read(&process, "/mnt/1/mounts").unwrap(),
-            "tmpfs / tmpfs rw 0 0\nexamplefs /mnt examplefs rw 0 0\nproc /mnt proc rw 0 0\n"
+            "tmpfs / tmpfs rw,relatime 0 0\nexamplefs /mnt examplefs rw,relatime 0 0\n\
+             proc /mnt proc rw,relatime 0 0\n"
         );
     }
 }

@@ -26,7 +26,7 @@ pub fn read_image() -> Option<Vec<SeenFile>> {
     let superblock = super::root_file_system();
     let root = superblock.file_system.root(&superblock).ok()?;
     let mut pending = VecDeque::from([(Vec::new(), root.clone())]);
-    let caller = Caller { start: root.clone(), root, credentials: Rc::default(), umask: 0 };
+    let caller = Caller::within(root);
     let mut files = Vec::new();
     while let Some((path, inode)) = pending.pop_front() {
         let child = |name: Vec<u8>| Some(([&*path, &name].join(&b'/'), inode.child(&name).ok()?));
@@ -37,7 +37,7 @@ pub fn read_image() -> Option<Vec<SeenFile>> {
         }
         files.push(describe(path, &inode));
     }
-    forget(caller.root);
+    forget(caller.root.inode);
     Some(files)
 }
 

@@ -1,7 +1,7 @@
 //! The kinds of file system, and the table of what is mounted where.
 //!
 //! A new kind is a module here that implements [`FileSystem`](crate::vfs::FileSystem), and a line
-//! in [`mount_all`]. `example.rs` is the smallest one that works.
+//! in [`mount_all`] or [`MOUNTABLE`]. `example.rs` is the smallest one that works.
 
 pub mod dev;
 mod erofs;
@@ -9,6 +9,7 @@ mod erofs;
 mod example;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod options;
 pub mod pipe;
 mod proc;
 mod special;
@@ -20,8 +21,41 @@ pub use special::special;
 
 use self::tmpfs::Tmpfs;
 use crate::prelude::*;
-use crate::tty::devices::DEVPTS;
-use crate::vfs::{Caller, Inode, Superblock, VFS, pseudo};
+use crate::tty::devices::{DEVPTS, Devpts};
+use crate::vfs::{Caller, Path, Superblock, VFS, pseudo};
+
+/// Makes a file system, with the options of `mount`.
+type Make = fn(&[u8]) -> Result<Rc<Superblock>>;
+
+/// The kinds that programs can mount.
+pub const MOUNTABLE: &[(&str, Make)] = &[
+    ("devpts", devpts),
+    ("proc", |text| without_options(text).map(|()| Superblock::new(proc::Procfs))),
+    ("sysfs", |text| without_options(text).map(|()| Superblock::new(sys::Sysfs))),
+    ("tmpfs", |text| Tmpfs::with_options(text).map(Superblock::new)),
+];
+
+/// `hidepid` and its like are refused, since nothing would be hidden.
+fn without_options(text: &[u8]) -> Result {
+    let is_idle = |it: &(&str, &str)| matches!(it, ("hidepid", "0" | "off"));
+    ensure(options::split(text)?.iter().all(is_idle), EINVAL)
+}
+
+fn devpts(text: &[u8]) -> Result<Rc<Superblock>> {
+    let mut devpts = Devpts { group: None, mode: 0o600, multiplexer_mode: 0, ..Devpts::default() };
+    let credentials = crate::process::current().ok_or(EPERM)?.process.credentials();
+    for (name, value) in options::split(text)? {
+        match name {
+            "gid" => {
+                devpts.group = Some(credentials.group_meant(value.parse().map_err(|_| EINVAL)?)?)
+            }
+            "mode" => devpts.mode = options::mode(value)?,
+            "ptmxmode" => devpts.multiplexer_mode = options::mode(value)?,
+            _ => ensure(name == "newinstance", EINVAL)?,
+        }
+    }
+    Ok(Superblock::new(devpts))
+}
 
 /// Mounts every file system, at boot.
 pub fn mount_all() -> Result {
@@ -46,13 +80,13 @@ fn root_file_system() -> Rc<Superblock> {
 }
 
 /// The directory at `path`. An image need not have one there.
-fn mount_point(path: &str) -> Result<Rc<Inode>> {
+fn mount_point(path: &str) -> Result<Path> {
     let caller = Caller::kernel();
     let at = caller.locate(path.as_bytes())?;
-    caller.find(&at).and_then(|it| ensure(it.is_directory(), ENOTDIR).map(|()| it)).or_else(|_| {
-        let directory = tmpfs::directory(&at.parent.superblock, 0o755);
-        tmpfs::add(&at.parent, &at.name, &directory).map(|()| directory)
-    })
+    if !caller.find(&at).is_ok_and(|it| it.is_directory()) {
+        tmpfs::add(&at.parent, &at.name, &tmpfs::directory(&at.parent.superblock, 0o755))?;
+    }
+    at.parent.enter(&at.name)
 }
 
 #[cfg(test)]

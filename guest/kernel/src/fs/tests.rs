@@ -7,7 +7,7 @@ use crate::vfs::{DirectoryEntry, Follow, NewInode, Pages};
 
 fn empty_tree() -> Caller {
     let root = tmpfs::directory(&tmpfs::SHARED_MEMORY, 0o755);
-    Caller { start: root.clone(), root, credentials: Rc::default(), umask: 0o022 }
+    Caller { umask: 0o022, ..Caller::within(root) }
 }
 
 fn make(caller: &Caller, path: &str, mode: u32, new: NewInode) -> Rc<Inode> {
@@ -92,7 +92,7 @@ fn renames_are_refused_as_in_linux() {
     assert_eq!(rename(&caller, "empty", "g"), Err(ENOTDIR));
     assert_eq!(rename(&caller, "g", "h/"), Err(ENOTDIR));
     assert_eq!(rename(&caller, "a", "empty"), Ok(()));
-    assert_eq!(inner.path_below(&caller.root), b"/empty/b/f");
+    assert_eq!(inner.path_in_file_system(), b"/empty/b/f");
     assert_eq!(caller.root.metadata().links, 3);
 }
 

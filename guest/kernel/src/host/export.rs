@@ -8,7 +8,8 @@ use super::file_failure;
 use super::import::below;
 use crate::channel::stream::Outgoing;
 use crate::prelude::*;
-use crate::vfs::{Caller, Change, Follow, Inode, Link, Origin};
+use crate::vfs::mount::Maker;
+use crate::vfs::{Caller, Change, Follow, Inode, InodeId, Link, Origin, Path};
 
 /// What an archive tells.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,7 +28,7 @@ pub enum Scope {
 struct Item {
     path: Vec<u8>,
     /// None if the name has been removed.
-    inode: Option<Rc<Inode>>,
+    inode: Option<Path>,
     /// Whether the host knows what the image has here, and wants only the difference.
     changes_only: bool,
     /// How many levels below it are wanted.
@@ -37,10 +38,12 @@ struct Item {
 struct Exporter {
     stream: Outgoing,
     is_listing: bool,
+    /// Whether the files that programs have hidden under mounts are sent, in place of those on top.
+    looks_under_mounts: bool,
     /// A stack, so that a deep tree needs no deep recursion.
     items: Vec<Item>,
     /// The path under which each file with several names was first sent.
-    sent: BTreeMap<u64, Vec<u8>>,
+    sent: BTreeMap<InodeId, Vec<u8>>,
 }
 
 pub async fn export(root: Vec<u8>, scope: Scope, stream: Outgoing) -> Reply {
@@ -50,14 +53,20 @@ pub async fn export(root: Vec<u8>, scope: Scope, stream: Outgoing) -> Reply {
         Scope::Everything | Scope::Changes => (false, Follow::Yes, u32::MAX),
     };
     let inode =
-        Caller::kernel().resolve(&root, follow).map_err(|errno| file_failure(&root, errno))?;
+        Caller::kernel().reach(&root, follow).map_err(|errno| file_failure(&root, errno))?;
     let is_stored_folder = inode.is_directory() && inode.superblock.file_system.stores_files();
     if !(is_listing || is_stored_folder || inode.content().is_some() || inode.kind() == S_IFIFO) {
         return Err(file_failure(&root, EOPNOTSUPP));
     }
     let changes_only = scope == Scope::Changes;
     let items = vec![Item { path: Vec::new(), inode: Some(inode), changes_only, depth }];
-    let mut exporter = Exporter { stream, is_listing, items, sent: BTreeMap::new() };
+    let mut exporter = Exporter {
+        stream,
+        is_listing,
+        looks_under_mounts: changes_only,
+        items,
+        sent: BTreeMap::new(),
+    };
     while let Some(item) = exporter.items.pop() {
         exporter
             .send(&item)
@@ -116,7 +125,7 @@ impl Exporter {
             _ => return self.is_listing.then_some(Kind::File { size: 0 }),
         };
         if inode.metadata().links > 1 && !self.is_listing {
-            let first = self.sent.entry(inode.number).or_insert_with(|| item.path.clone());
+            let first = self.sent.entry(inode.id()).or_insert_with(|| item.path.clone());
             if *first != item.path {
                 return Some(Kind::HardLink { target: first.clone() });
             }
@@ -124,7 +133,7 @@ impl Exporter {
         Some(kind)
     }
 
-    fn descend(&mut self, item: &Item, inode: &Rc<Inode>) -> Result {
+    fn descend(&mut self, item: &Item, inode: &Path) -> Result {
         let directory = inode.directory()?;
         let entries = match item.changes_only.then(|| directory.changes()).flatten() {
             Some(changes) => changes,
@@ -142,8 +151,16 @@ impl Exporter {
             }
         };
         for Change { name, origin, inode: child } in entries.into_iter().rev() {
-            let child = child.map(Inode::cross_mounts);
-            let is_mount = child.as_ref().is_some_and(|it| !it.shares_file_system_with(inode));
+            let child = child.map(|child| Path { inode: child, mount: inode.mount.clone() });
+            let top = child.clone().map(Path::topmost);
+            let cover = top.as_ref().map(|it| &it.mount).filter(|it| !Rc::ptr_eq(it, &inode.mount));
+            let is_programs = cover.is_some_and(|it| it.maker == Maker::Program);
+            let stores_files =
+                cover.is_some_and(|it| it.root.superblock.file_system.stores_files());
+            let looks_under = is_programs && self.looks_under_mounts;
+            // What a program has put in a mount of its own belongs to the folder, as it does to `cp`.
+            let is_mount = cover.is_some() && !looks_under && !(is_programs && stores_files);
+            let child = if looks_under { child } else { top };
             if is_mount && !self.is_listing {
                 continue;
             }

@@ -111,8 +111,8 @@ impl Import {
             Kind::Symlink { target } => make(S_IFLNK, NewInode::Symlink(target.as_slice().into())),
             Kind::Fifo => make(S_IFIFO, NewInode::Special(Box::new(Fifo::default()))),
             Kind::HardLink { target } => {
-                let inode = caller.resolve(&below(root, target), Follow::No)?;
-                caller.link(&inode, &at).map(|()| inode)
+                let first = caller.reach(&below(root, target), Follow::No)?;
+                caller.link(&first, &at).map(|()| first.inode)
             }
             Kind::Removed => Err(EINVAL),
         };

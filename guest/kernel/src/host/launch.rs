@@ -113,7 +113,7 @@ fn load(
             .ok_or(absence)?
             .1
     };
-    let inode = caller.resolve(&path, Follow::Yes)?;
+    let inode = caller.reach(&path, Follow::Yes)?;
     Program::load(
         caller,
         inode,

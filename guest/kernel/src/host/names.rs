@@ -7,7 +7,7 @@ use super::import::below;
 use crate::prelude::*;
 use crate::vfs::{Caller, Follow};
 
-/// Removes `root` and all below it. It stays on one file system, and follows no link.
+/// Removes `root` and all below it. It stays on one mount, and follows no link.
 pub fn remove(root: &[u8]) -> Reply {
     // A stack, so that a deep tree needs no deep recursion.
     let (caller, mut paths) = (Caller::kernel(), vec![root.to_vec()]);
@@ -23,8 +23,8 @@ pub fn remove(root: &[u8]) -> Reply {
 
 /// Removes `path`, or else returns the names that must go first.
 fn remove_or_list(caller: &Caller, path: &[u8]) -> Result<Vec<Vec<u8>>> {
-    let (at, inode) = (caller.locate(path)?, caller.resolve(path, Follow::No)?);
-    ensure(at.is_ordinary() && inode.shares_file_system_with(&at.parent), EBUSY)?;
+    let (at, inode) = (caller.locate(path)?, caller.reach(path, Follow::No)?);
+    ensure(at.is_ordinary() && !inode.is_mount_root(), EBUSY)?;
     match caller.remove(&at, inode.is_directory()) {
         Err(ENOTEMPTY) => inode.names(),
         outcome => outcome.map(|()| Vec::new()),

@@ -44,9 +44,13 @@ impl Unclaimed {
 
     /// What has been written to a file is in RAM, and so are the copies of the image's pages.
     fn offer_to_files(&mut self) {
-        let roots = VFS.mounts().into_iter().map(|mount| mount.root);
-        let mut pending: Vec<_> =
-            roots.filter(|it| it.superblock.downcast::<Tmpfs>().is_some()).collect();
+        let mut pending = Vec::new();
+        for root in VFS.mounts().iter().map(|mount| &mount.instance.root) {
+            let is_new = !pending.iter().any(|it| Rc::ptr_eq(it, root));
+            pending.extend(
+                (is_new && root.superblock.downcast::<Tmpfs>().is_some()).then(|| root.clone()),
+            );
+        }
         while let Some(inode) = pending.pop() {
             if let Some(content) = inode.content() {
                 let mut found = Vec::new();
@@ -56,7 +60,7 @@ impl Unclaimed {
                 }
             } else if inode.is_directory() {
                 let children = inode.names().into_iter().flatten().flat_map(|it| inode.child(&it));
-                pending.extend(children.filter(|it| it.shares_file_system_with(&inode)));
+                pending.extend(children);
             }
         }
     }

@@ -29,6 +29,8 @@ pub struct Area {
     pub is_shared: bool,
     /// False where the file was not opened for writing, so `mprotect` cannot allow it either.
     pub may_write: bool,
+    /// False where the file's mount is `noexec`.
+    pub may_execute: bool,
     /// `MADV_DONTFORK` or `MADV_WIPEONFORK`, if a child is not to get the content.
     pub fork_advice: Option<u32>,
     /// Set by `MADV_NOHUGEPAGE`.
@@ -44,6 +46,7 @@ impl Area {
             backing,
             is_shared: false,
             may_write: true,
+            may_execute: true,
             fork_advice: None,
             refuses_huge_pages: false,
         }
@@ -100,6 +103,7 @@ impl Area {
                 area.protection,
                 area.is_shared,
                 area.may_write,
+                area.may_execute,
                 area.fork_advice,
                 area.refuses_huge_pages,
             )

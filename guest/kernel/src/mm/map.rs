@@ -144,6 +144,9 @@ impl Memory {
         self.sweep(range.clone());
         let may_write = self.areas.borrow().overlapping(range.clone()).all(|area| area.may_write);
         ensure(may_write || protection & PROT_WRITE == 0, EACCES)?;
+        let may_execute =
+            || self.areas.borrow().overlapping(range.clone()).all(|it| it.may_execute);
+        ensure(protection & PROT_EXEC == 0 || may_execute(), EACCES)?;
         self.alter(range, |area| {
             if protection != area.protection {
                 rewrite::leave(self, area);

@@ -128,7 +128,7 @@ fn kill_culprit(suspect: &Rc<Process>) -> bool {
 /// The processes that run the most common program, if there are [`FORK_BOMB_SIZE`] of them.
 fn fork_bomb() -> Option<Vec<Rc<Process>>> {
     let mut counts = BTreeMap::<_, usize>::new();
-    let program = |process: &Process| process.executable.borrow().as_ref().map(Rc::as_ptr);
+    let program = |process: &Process| process.executable.borrow().as_ref().map(|it| it.key());
     living().for_each(|process| *counts.entry(program(&process)).or_default() += 1);
     let (commonest, count) = counts.into_iter().max_by_key(|&(_, count)| count)?;
     (count >= FORK_BOMB_SIZE)

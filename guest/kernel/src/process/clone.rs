@@ -6,7 +6,7 @@ use super::{PidFd, Process, Program, Resource, Thread, table};
 use crate::arch::SyscallContext;
 use crate::prelude::*;
 use crate::sched;
-use crate::vfs::{Caller, Descriptors};
+use crate::vfs::{Caller, Descriptors, VFS};
 
 /// What threads must share, and separate processes do not.
 const THREAD_FLAGS: u32 = CLONE_THREAD | CLONE_SIGHAND | CLONE_FS;
@@ -40,6 +40,12 @@ impl Process {
             Thread::new(&process, process.pid, program.memory.clone(), UserContext::new(0, 0));
         thread.exec(program);
         thread
+    }
+
+    /// Lets go of its directories as it ends, so that a zombie keeps no mount busy.
+    pub(super) fn leave_mounts(&self) {
+        let mut caller = self.caller.borrow_mut();
+        (caller.root, caller.start) = (VFS.root(), VFS.root());
     }
 
     fn register_under(self, parent: &Rc<Process>) -> Rc<Self> {

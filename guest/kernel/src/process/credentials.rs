@@ -77,6 +77,14 @@ impl Credentials {
         self.capabilities.effective & 1 << capability != 0
     }
 
+    pub fn user_meant(&self, id: u32) -> Result<u32> {
+        ensure(id != u32::MAX, EINVAL).map(|()| id)
+    }
+
+    pub fn group_meant(&self, id: u32) -> Result<u32> {
+        ensure(id != u32::MAX, EINVAL).map(|()| id)
+    }
+
     pub fn is_in_group(&self, gid: u32) -> bool {
         self.group.effective == gid || self.supplementary.contains(&gid)
     }

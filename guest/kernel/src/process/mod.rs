@@ -42,7 +42,8 @@ use crate::mm::Memory;
 use crate::prelude::*;
 use crate::sched::WaitQueue;
 use crate::signal::ProcessSignals;
-use crate::vfs::{Caller, Descriptors, Inode};
+use crate::vfs::mount::Tree;
+use crate::vfs::{Caller, Descriptors, Inode, Path, VFS};
 
 /// Where a process is in its life.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,7 +90,7 @@ pub struct Process {
     pub spent_by_children: Cell<Usage>,
 
     /// The program that it runs, and the name that `ps` shows.
-    pub executable: RefCell<Option<Rc<Inode>>>,
+    pub executable: RefCell<Option<Path>>,
     pub name: RefCell<Vec<u8>>,
     pub has_execed: Cell<bool>,
     /// When it was made, on the monotonic clock.
@@ -171,6 +172,11 @@ impl Process {
             let own = self.descriptors().duplicate();
             self.descriptors.replace(own);
         }
+    }
+
+    /// The mounts of its namespace.
+    pub fn mounts(&self) -> Rc<Tree> {
+        VFS.tree()
     }
 
     pub fn credentials(&self) -> Rc<Credentials> {

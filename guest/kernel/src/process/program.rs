@@ -6,7 +6,7 @@ use super::{Credentials, Thread};
 use crate::mm::Memory;
 use crate::prelude::*;
 use crate::sched;
-use crate::vfs::Inode;
+use crate::vfs::Path;
 
 /// The longest name that `ps` shows.
 pub const MAX_NAME: usize = 15;
@@ -16,7 +16,7 @@ pub struct Program {
     pub memory: Rc<Memory>,
     pub entry: usize,
     pub stack_pointer: usize,
-    pub executable: Rc<Inode>,
+    pub executable: Path,
     pub name: Vec<u8>,
     pub credentials: Rc<Credentials>,
 }

@@ -9,11 +9,11 @@ use crate::time::{Timespec, Timeval};
 const NOW: [Timespec; 2] = [Timespec { seconds: 0, fraction: UTIME_NOW as i64 }; 2];
 
 pub fn chmod(thread: &Thread, subject: FileRef, mode: u32) -> Result {
-    subject.inode(thread)?.set_mode(&thread.process.credentials(), mode)
+    subject.changeable(thread)?.set_mode(&thread.process.credentials(), mode)
 }
 
 pub fn chown(thread: &Thread, subject: FileRef, uid: u32, gid: u32) -> Result {
-    subject.inode(thread)?.set_owner(
+    subject.changeable(thread)?.set_owner(
         &thread.process.credentials(),
         optional_id(uid),
         optional_id(gid),
@@ -54,7 +54,7 @@ fn set_times(
     } else {
         FileRef::At(dirfd, path, flags)
     };
-    subject.inode(thread)?.set_times(&thread.process.credentials(), times.unwrap_or(NOW))
+    subject.changeable(thread)?.set_times(&thread.process.credentials(), times.unwrap_or(NOW))
 }
 
 fn attribute_name(thread: &Thread, address: usize) -> Result<Vec<u8>> {
@@ -98,11 +98,16 @@ pub fn setxattr(
     only_flags(flags, XATTR_CREATE | XATTR_REPLACE)?;
     ensure(size <= XATTR_SIZE_MAX as usize, E2BIG)?;
     let (name, value) = (attribute_name(thread, name)?, thread.memory().read_array(address, size)?);
-    subject.inode(thread)?.set_attribute(&thread.process.credentials(), &name, Some(value), flags)
+    subject.changeable(thread)?.set_attribute(
+        &thread.process.credentials(),
+        &name,
+        Some(value),
+        flags,
+    )
 }
 
 pub fn removexattr(thread: &Thread, subject: FileRef, name: usize) -> Result {
-    subject.inode(thread)?.set_attribute(
+    subject.changeable(thread)?.set_attribute(
         &thread.process.credentials(),
         &attribute_name(thread, name)?,
         None,

@@ -13,11 +13,53 @@ const MAX_LISTING: usize = 64 * 1024;
 const MAX_MEMFD_NAME: usize = 249;
 
 pub async fn open(thread: &Thread, dirfd: i32, path: usize, flags: u32, mode: u32) -> Result<i32> {
-    let (caller, path) = thread.path_at(dirfd, path)?;
-    // A file is not to be made or emptied for a descriptor that cannot be had.
-    thread.process.descriptors().lowest_free(0..thread.process.descriptor_limit())?;
-    let open = || caller.open(&path, flags, mode);
-    let file = if flags & O_NONBLOCK != 0 { open() } else { leases::outwait(thread, open).await }?;
+    open_restricted(thread, (dirfd, path), flags, mode, 0).await
+}
+
+pub async fn openat2(
+    thread: &Thread,
+    dirfd: i32,
+    path: usize,
+    how: usize,
+    size: usize,
+) -> Result<i32> {
+    const PATH_FLAGS: u32 = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+    const SCOPES: u32 = RESOLVE_BENEATH | RESOLVE_IN_ROOT;
+    let fields: [u64; 3] = thread.read_extensible(how, size, size_of::<open_how>())?;
+    let [Ok(flags), Ok(mode), Ok(restrictions)] = fields.map(u32::try_from) else {
+        return Err(EINVAL);
+    };
+    let creates = flags & (O_CREAT | __O_TMPFILE) != 0;
+    only_flags(
+        flags,
+        if flags & O_PATH != 0 { PATH_FLAGS } else { ((__O_TMPFILE << 1) - O_CREAT) | O_ACCMODE },
+    )?;
+    only_flags(mode, if creates { 0o7777 } else { 0 })?;
+    only_flags(restrictions, (RESOLVE_CACHED << 1) - 1)?;
+    ensure(restrictions & SCOPES != SCOPES, EINVAL)?;
+    // No lookup waits for another task, so only a change is more than a cached open may do.
+    ensure(restrictions & RESOLVE_CACHED == 0 || !creates && flags & O_TRUNC == 0, EAGAIN)?;
+    open_restricted(thread, (dirfd, path), flags, mode, restrictions).await
+}
+
+async fn open_restricted(
+    thread: &Thread,
+    (dirfd, path): (i32, usize),
+    flags: u32,
+    mode: u32,
+    restrictions: u32,
+) -> Result<i32> {
+    let file = {
+        let (mut caller, path) = thread.path_at(dirfd, path)?;
+        if restrictions & RESOLVE_IN_ROOT != 0 && dirfd != AT_FDCWD {
+            caller.start = thread.process.descriptors().get(dirfd)?.path();
+        }
+        caller.restrictions = restrictions;
+        // A file is not to be made or emptied for a descriptor that cannot be had.
+        thread.process.descriptors().lowest_free(0..thread.process.descriptor_limit())?;
+        let open = || caller.open(&path, flags, mode);
+        if flags & O_NONBLOCK != 0 { open() } else { leases::outwait(thread, open).await }?
+    };
     pipe::wait_for_peer(thread, &file).await?;
     thread.install(file, flags)
 }
@@ -34,7 +76,9 @@ pub fn memfd_create(thread: &Thread, name: usize, flags: u32) -> Result<i32> {
 }
 
 pub async fn truncate(thread: &Thread, path: usize, length: i64) -> Result {
-    let (length, inode) = (offset(length)?, thread.resolve_at(AT_FDCWD, path, 0)?);
+    let (length, inode) = (offset(length)?, thread.reach_at(AT_FDCWD, path, 0)?);
+    ensure(inode.kind() == S_IFREG, if inode.is_directory() { EISDIR } else { EINVAL })?;
+    inode.mount.ensure_writable()?;
     inode.ensure_permitted(&thread.process.credentials(), W_OK)?;
     inode.ensure_not_running()?;
     leases::outwait(thread, || leases::break_for(&inode, true)).await?;
@@ -127,5 +171,8 @@ pub fn getdents(
     ensure(!is_full || !records.is_empty(), EINVAL)?;
     let count = thread.buffer(address, records.len())?.put_some(&records)?;
     file.position.set(position);
+    if !file.has_flag(O_NOATIME) {
+        file.inode.note_read(file.path().mount.access_times());
+    }
     Ok(count)
 }

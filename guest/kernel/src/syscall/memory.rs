@@ -86,6 +86,8 @@ pub fn mmap(
 
 fn back_with(area: &mut Area, file: &File, offset: u64) -> Result {
     ensure(file.allows(Direction::Read), EACCES)?;
+    area.may_execute = file.may_execute();
+    ensure(area.may_execute || area.protection & PROT_EXEC == 0, EPERM)?;
     ensure(file.inode.content().is_some(), ENODEV)?;
     ensure(
         offset.checked_add(area.range.len() as u64).is_some_and(|end| end <= i64::MAX as u64),

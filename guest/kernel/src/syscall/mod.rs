@@ -14,6 +14,7 @@ mod futex;
 mod identity;
 mod machine;
 mod memory;
+mod mounts;
 mod names;
 mod prctl;
 mod processes;

@@ -5,7 +5,7 @@ use crate::fs::special;
 use crate::io::Sink;
 use crate::prelude::*;
 use crate::process::Thread;
-use crate::vfs::{Inode, NewInode, Pages};
+use crate::vfs::{NewInode, Pages, Path};
 
 fn create(thread: &Thread, dirfd: i32, path: usize, mode: u32, new: NewInode) -> Result {
     let (caller, at) = thread.locate_at(dirfd, path)?;
@@ -43,7 +43,7 @@ pub fn link(
 ) -> Result {
     only_flags(flags, AT_SYMLINK_FOLLOW | AT_EMPTY_PATH)?;
     let follow = if flags & AT_SYMLINK_FOLLOW == 0 { AT_SYMLINK_NOFOLLOW } else { 0 };
-    let inode = thread.resolve_at(old_dirfd, old, flags | follow)?;
+    let inode = thread.reach_at(old_dirfd, old, flags | follow)?;
     let (caller, at) = thread.locate_at(new_dirfd, new)?;
     caller.link(&inode, &at)
 }
@@ -82,8 +82,8 @@ pub fn readlink(
         .put_some(&target.map_err(|errno| if is_empty { ENOENT } else { errno })?)
 }
 
-fn searchable_directory(thread: &Thread, file: FileRef) -> Result<Rc<Inode>> {
-    let inode = file.inode(thread)?;
+fn searchable_directory(thread: &Thread, file: FileRef) -> Result<Path> {
+    let inode = file.reach(thread)?;
     ensure(inode.is_directory(), ENOTDIR)?;
     inode.ensure_permitted(&thread.process.credentials(), X_OK).map(|()| inode)
 }
@@ -101,7 +101,8 @@ pub fn chroot(thread: &Thread, path: usize) -> Result {
 pub fn getcwd(thread: &Thread, address: usize, size: usize) -> Result<usize> {
     let caller = thread.caller();
     ensure(caller.start.metadata().links > 0, ENOENT)?;
-    let mut path = caller.start.path_below(&caller.root);
+    let unreachable = |path| [b"(unreachable)".to_vec(), path].concat();
+    let mut path = caller.start.text_below(&caller.root).unwrap_or_else(unreachable);
     path.push(0);
     ensure(path.len() <= PATH_MAX as usize, ENAMETOOLONG)?;
     ensure(path.len() <= size, ERANGE)?;

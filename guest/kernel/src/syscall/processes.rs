@@ -74,7 +74,7 @@ pub fn execve(
     flags: u32,
 ) -> Result {
     only_flags(flags, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW)?;
-    let (mut path, inode) = (thread.read_path(address)?, thread.resolve_at(dirfd, address, flags)?);
+    let (mut path, inode) = (thread.read_path(address)?, thread.reach_at(dirfd, address, flags)?);
     ensure(inode.kind() != S_IFLNK, ELOOP)?;
     if dirfd != AT_FDCWD && !path.starts_with(b"/") {
         path.splice(

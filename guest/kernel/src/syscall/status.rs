@@ -4,7 +4,7 @@ use super::at::FileRef;
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::time::Timespec;
-use crate::vfs::{Caller, Inode, device};
+use crate::vfs::{Caller, Inode, Path, device};
 
 const SECTOR: u64 = 512;
 
@@ -99,6 +99,7 @@ pub fn stat(thread: &Thread, file: FileRef, address: usize) -> Result {
 
 pub fn statx(thread: &Thread, file: FileRef, wanted: u32, address: usize) -> Result {
     only_flags(wanted, !STATX__RESERVED)?;
+    let found = file.reach(thread)?;
     let Stat {
         file_system,
         number,
@@ -112,7 +113,7 @@ pub fn statx(thread: &Thread, file: FileRef, wanted: u32, address: usize) -> Res
         sectors,
         times,
         ..
-    } = Stat::from(&*file.inode(thread)?);
+    } = Stat::from(&*found.inode);
     let [accessed, modified, changed] = times;
     let status = Statx {
         mask: STATX_BASIC_STATS | STATX_MNT_ID,
@@ -129,7 +130,9 @@ pub fn statx(thread: &Thread, file: FileRef, wanted: u32, address: usize) -> Res
         modified,
         device: device::parts(device as u32).into(),
         file_system: device::parts(file_system as u32).into(),
-        mount: file_system,
+        mount: found.mount.id.into(),
+        attributes: if found.is_mount_root() { STATX_ATTR_MOUNT_ROOT.into() } else { 0 },
+        attributes_mask: STATX_ATTR_MOUNT_ROOT.into(),
         ..Statx::default()
     };
     thread.write(address, &status)
@@ -138,22 +141,31 @@ pub fn statx(thread: &Thread, file: FileRef, wanted: u32, address: usize) -> Res
 pub fn statfs(thread: &Thread, file: FileRef, address: usize) -> Result {
     /// Says that the flags are filled in.
     const ST_VALID: u64 = 0x20;
-    const ST_RDONLY: u64 = 1;
-    let (superblock, page) = (file.inode(thread)?.superblock.clone(), PAGE_SIZE as u64);
+    const ST_RELATIME: u64 = 0x1000;
+    const ST_NOSYMFOLLOW: u64 = 0x2000;
+    /// These have the same bits here as in `mount`.
+    const ALIKE: u32 = MS_NOSUID | MS_NODEV | MS_NOEXEC | MS_NOATIME | MS_NODIRATIME;
+    let (Path { mount, inode }, page) = (file.reach(thread)?, PAGE_SIZE as u64);
+    let (superblock, when) = (&inode.superblock, |flag, bit| if mount.has(flag) { bit } else { 0 });
     let capacity = superblock.file_system.capacity();
     let (blocks, free) = (capacity.total / page, capacity.free / page);
+    let (files, free_files) = capacity.files.unwrap_or((blocks, free));
     let status = Statfs {
         magic: superblock.file_system.magic().into(),
         block_size: page,
         blocks,
         free_blocks: free,
         available_blocks: free,
-        files: blocks,
-        free_files: free,
+        files,
+        free_files,
         id: superblock.device.into(),
         max_name: NAME_MAX.into(),
         fragment_size: page,
-        flags: ST_VALID | if superblock.file_system.is_read_only() { ST_RDONLY } else { 0 },
+        flags: ST_VALID
+            | u64::from(mount.is_read_only())
+            | u64::from(mount.flags() & ALIKE)
+            | when(MS_RELATIME, ST_RELATIME)
+            | when(MS_NOSYMFOLLOW, ST_NOSYMFOLLOW),
         ..Statfs::default()
     };
     thread.write(address, &status)
@@ -170,9 +182,10 @@ pub fn access(thread: &Thread, dirfd: i32, path: usize, wanted: u32, flags: u32)
             if real.user.real == 0 { real.capabilities.permitted } else { 0 };
     }
     let impersonate = |caller: &mut Caller| caller.credentials = credentials.clone();
-    let inode = thread.resolve_as(dirfd, path, flags, impersonate)?;
-    if wanted & W_OK != 0 {
-        inode.ensure_changeable()?;
+    let inode = thread.reach_as(dirfd, path, flags, impersonate)?;
+    if wanted & W_OK != 0 && matches!(inode.kind(), S_IFREG | S_IFDIR | S_IFLNK) {
+        inode.mount.ensure_writable()?;
     }
+    ensure(wanted & X_OK == 0 || inode.kind() != S_IFREG || !inode.mount.has(MS_NOEXEC), EACCES)?;
     inode.ensure_permitted(&credentials, wanted)
 }

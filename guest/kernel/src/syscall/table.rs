@@ -191,6 +191,7 @@ served! {
     150 munlock(address, length) => memory::mlock(..);
     151 mlockall(flags) => memory::mlockall(..);
     152 munlockall() => machine::nothing_to_do(..);
+    155 pivot_root(new_path, old_path) => mounts::pivot_root(..), "only in a mount namespace of the program's own";
     157 prctl(option, argument) => prctl::prctl(..), "only names, the parent-death signal, subreapers, no-new-privileges, dumpability, timer slack, the bounding set and keeping capabilities can be set";
     158 arch_prctl(option, address) => arch::arch_prctl(..), "only the FS and GS bases; no AMX";
     159 adjtimex(adjustment) => clocks::clock_adjtime(CLOCK_REALTIME as i32, adjustment), "an offset is worked off at a steady rate; `CLOCK_TAI` and `CLOCK_MONOTONIC_RAW` follow the other clocks";
@@ -198,8 +199,8 @@ served! {
     161 chroot(path) => names::chroot(..);
     162 sync() => files::sync(None);
     164 settimeofday(time, zone) => clocks::settimeofday(..), "the kernel's time zone stays UTC";
-    165 mount() => machine::refuse(..), "always `EPERM`";
-    166 umount2() => machine::refuse(..), "always `EPERM`";
+    165 mount(source, path, kind, flags, options) => mounts::mount(..), "only tmpfs, proc, sysfs, devpts and binds";
+    166 umount2(path, flags) => mounts::umount(..), "the sandbox's root and its volumes stay";
     170 sethostname(buffer, length) => machine::set_name(&HOST_NAME, buffer, length);
     171 setdomainname(buffer, length) => machine::set_name(&DOMAIN_NAME, buffer, length);
     186 gettid() => identity::gettid(..);
@@ -313,9 +314,11 @@ served! {
     434 pidfd_open(pid, flags) => processes::pidfd_open(..);
     435 clone3(request, size) => processes::clone3(..).await, "as `clone`; no chosen ids and no control groups";
     436 close_range(first_fd, last_fd, flags) => descriptors::close_range(..);
+    437 openat2(dirfd, path, how, size) => files::openat2(..).await;
     438 pidfd_getfd(pid_fd, fd, flags) => processes::pidfd_getfd(..);
     439 faccessat2(dirfd, path, mode, flags) => status::access(..);
     441 epoll_pwait2(fd, list, count, timeout, mask, size) => waiting::epoll_wait(fd, list, count, Fine(timeout), mask, size).await;
+    442 mount_setattr(dirfd, path, flags, request, size) => mounts::mount_setattr(..), "no mapping of ids";
     449 futex_waitv(words, count, flags, timeout, clock) => futex::futex_waitv(..).await;
     452 fchmodat2(dirfd, path, mode, flags) => attributes::chmod(At(dirfd, path, flags), mode);
 }
@@ -348,12 +351,12 @@ missing! {
     "io_uring (runtimes fall back to epoll and threads)":
         425 io_uring_setup, 426 io_uring_enter, 427 io_uring_register;
     "Mounts, namespaces and sandboxes within the sandbox, so no containers":
-        155 pivot_root, 308 setns, 317 seccomp, 321 bpf, 428 open_tree, 429 move_mount, 430 fsopen,
-        431 fsconfig, 432 fsmount, 433 fspick, 442 mount_setattr, 444 landlock_create_ruleset,
+        308 setns, 317 seccomp, 321 bpf, 428 open_tree, 429 move_mount, 430 fsopen,
+        431 fsconfig, 432 fsmount, 433 fspick, 444 landlock_create_ruleset,
         445 landlock_add_rule, 446 landlock_restrict_self;
     "Newer or rarer ways to do what other calls do":
         219 restart_syscall, 300 fanotify_init, 301 fanotify_mark, 303 name_to_handle_at,
-        304 open_by_handle_at, 334 rseq, 437 openat2, 451 cachestat;
+        304 open_by_handle_at, 334 rseq, 451 cachestat;
     "NUMA, protection keys and special memory":
         216 remap_file_pages, 237 mbind, 238 set_mempolicy, 239 get_mempolicy, 256 migrate_pages,
         279 move_pages, 323 userfaultfd, 329 pkey_mprotect, 330 pkey_alloc, 331 pkey_free, 447 memfd_secret,

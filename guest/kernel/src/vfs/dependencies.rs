@@ -80,8 +80,8 @@ pub fn depend_on_absence(pattern: &[u8]) {
 fn depend_on_absent_path(path: &[u8]) {
     let mut caller = Caller::kernel();
     for name in path.split(|&byte| byte == b'/').filter(|name| !name.is_empty()) {
-        if let Ok(inode) = caller.resolve(name, Follow::Yes) {
-            caller.start = inode;
+        if let Ok(found) = caller.reach(name, Follow::Yes) {
+            caller.start = found;
             continue;
         }
         if caller.resolve(name, Follow::No).is_ok() {

@@ -12,7 +12,7 @@ const DOTS: u64 = 2;
 /// the caller has looked the names up and made Linux's checks. It then sees to link counts, times
 /// and inotify.
 pub trait Directory {
-    /// What `name` stands for. Locks, watches and mounts belong to the inode, so they work only if
+    /// What `name` stands for. Locks and watches belong to the inode, so they work only if
     /// each lookup of a file gives the same one. If that can be found under several names, this
     /// must [set its place](Inode::set_place) to the latest.
     fn lookup(&self, directory: &Rc<Inode>, name: &[u8]) -> Result<Rc<Inode>>;
@@ -123,7 +123,7 @@ impl Inode {
         self.ops().as_directory().ok_or(ENOTDIR)
     }
 
-    /// What `name`, which is neither `.` nor `..`, leads to in this directory.
+    /// What `name`, which is neither `.` nor `..`, stands for in this directory, under any mount.
     #[inline]
     pub fn child(self: &Rc<Self>, name: &[u8]) -> Result<Rc<Inode>> {
         ensure(name.len() <= NAME_MAX as usize, ENAMETOOLONG)?;
@@ -131,7 +131,7 @@ impl Inode {
         if inode.place.borrow().is_none() {
             inode.set_place(self, &name.into());
         }
-        Ok(inode.cross_mounts())
+        Ok(inode)
     }
 
     /// Shows `visit` the entries from `position` on, until it returns false.

@@ -89,6 +89,8 @@ pub struct ReadTiming {
 /// An open file.
 pub struct File {
     pub inode: Rc<Inode>,
+    /// The mount through which it was opened, if a path led to it.
+    pub(super) mount: OnceCell<Rc<super::Mount>>,
     /// The access mode and the status flags, as `F_GETFL` gives them.
     pub flags: Cell<u32>,
     pub position: Cell<u64>,
@@ -99,7 +101,8 @@ pub struct File {
 impl File {
     pub fn new(inode: Rc<Inode>, ops: Box<dyn FileOps>, flags: u32) -> Rc<Self> {
         let flags = Cell::new(flags & !(O_CLOEXEC | O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC));
-        Rc::new(Self { inode, flags, position: Cell::new(0), sigio: OnceCell::new(), ops })
+        let mount = OnceCell::new();
+        Rc::new(Self { inode, mount, flags, position: Cell::new(0), sigio: OnceCell::new(), ops })
     }
 
     /// A file with no name, open both ways, that `/proc` shows as `anon_inode:{label}`.

@@ -112,7 +112,8 @@ pub struct Inode {
     metadata: RefCell<Metadata>,
     pub(super) place: RefCell<Option<Place>>,
     is_pristine: Cell<bool>,
-    pub(super) is_mount_point: Cell<bool>,
+    /// False spares a lookup the search for a mount.
+    pub(super) was_mounted_on: Cell<bool>,
     pub(super) was_mapped: Cell<bool>,
     pub(super) dependency: Cell<Dependency>,
     /// Whether a new name in this directory may matter to the standby.
@@ -136,7 +137,7 @@ impl Inode {
             metadata: RefCell::new(metadata),
             place: RefCell::new(None),
             is_pristine: Cell::new(false),
-            is_mount_point: Cell::new(false),
+            was_mounted_on: Cell::new(false),
             was_mapped: Cell::new(false),
             dependency: Cell::new(Dependency::None),
             is_searched: Cell::new(false),
@@ -158,6 +159,10 @@ impl Inode {
 
     pub fn id(&self) -> InodeId {
         (self.superblock.device, self.number)
+    }
+
+    pub fn shares_file_system_with(&self, other: &Inode) -> bool {
+        Rc::ptr_eq(&self.superblock, &other.superblock)
     }
 
     pub fn key(&self) -> FileKey {
@@ -227,6 +232,25 @@ impl Inode {
     pub fn touch(&self) {
         self.note_change();
         self.change(|metadata| metadata.modified = metadata.changed);
+    }
+
+    /// Records that it has been read, as far as these flags of its mount ask for that. This is no change
+    /// to what the image has.
+    #[inline]
+    pub fn note_read(&self, mount_flags: u32) {
+        const DAY: i64 = 24 * 60 * 60;
+        if mount_flags & (MS_NOATIME | if self.is_directory() { MS_NODIRATIME } else { 0 }) != 0 {
+            return;
+        }
+        let (Metadata { accessed, modified, changed, .. }, now) =
+            (self.metadata(), Timespec::now());
+        let is_behind =
+            |it: Timespec| (accessed.seconds, accessed.fraction) <= (it.seconds, it.fraction);
+        let is_due =
+            is_behind(modified) || is_behind(changed) || accessed.seconds <= now.seconds - DAY;
+        if is_due || mount_flags & MS_RELATIME == 0 {
+            self.metadata.borrow_mut().accessed = now;
+        }
     }
 
     /// Whether the inode is as the image has it.

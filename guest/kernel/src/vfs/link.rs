@@ -1,13 +1,13 @@
 //! Symbolic links.
 
-use super::{Inode, InodeOps};
+use super::{Inode, InodeOps, Path};
 use crate::prelude::*;
 
 /// Where a symbolic link leads.
 pub enum Link<'a> {
     Path(&'a [u8]),
-    /// Straight to an inode, which need have no name.
-    Inode(Rc<Inode>),
+    /// Straight to a file, which need have no name.
+    Magic(Path),
 }
 
 /// An ordinary symbolic link.
@@ -26,9 +26,9 @@ impl InodeOps for Symlink {
 /// A link like those in `/proc/self/fd`, which finds its inode each time that it is followed.
 pub struct MagicLink<F>(pub F);
 
-impl<F: Fn() -> Result<Rc<Inode>> + 'static> InodeOps for MagicLink<F> {
+impl<F: Fn() -> Result<Path> + 'static> InodeOps for MagicLink<F> {
     fn follow_link(&self) -> Result<Link<'_>> {
-        self.0().map(Link::Inode)
+        self.0().map(Link::Magic)
     }
 }
 
@@ -37,7 +37,7 @@ impl Inode {
     pub fn link_target(&self) -> Result<Vec<u8>> {
         Ok(match self.ops().follow_link()? {
             Link::Path(target) => target.to_vec(),
-            Link::Inode(target) => target.path(),
+            Link::Magic(target) => target.text(),
         })
     }
 }

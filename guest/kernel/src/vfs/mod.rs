@@ -4,14 +4,14 @@
 //! inotify. A kind of file system, in [`fs`](crate::fs), only stores and finds things:
 //!
 //! ```text
-//! Vfs ── Mount ── Inode ─┬─ Superblock ── dyn FileSystem
+//! Tree ─ Mount ── Inode ─┬─ Superblock ── dyn FileSystem
 //!                   │    └─ dyn InodeOps ─┬─ dyn Directory    names
 //! Descriptors ──── File                   └─ dyn Content      bytes and pages
 //!                   └────── dyn FileOps
 //! ```
 //!
 //! There is no cache of names. An inode remembers the directory in which it was last found, and
-//! that gives `..` and its path.
+//! that gives `..` within its file system. A [`Path`] is an inode with the mount that led to it.
 
 mod attributes;
 pub mod cache;
@@ -29,7 +29,7 @@ pub mod leases;
 mod link;
 pub mod locks;
 mod metadata;
-mod mount;
+pub mod mount;
 mod names;
 mod open;
 mod pages;
@@ -40,6 +40,7 @@ mod sigio;
 mod superblock;
 pub mod synthetic;
 pub mod usage;
+mod walk;
 mod xattr;
 
 pub use content::Content;
@@ -50,6 +51,7 @@ pub use inode::{FileKey, Inode, InodeId, InodeOps};
 pub use link::{Link, MagicLink, Symlink};
 pub use metadata::{Metadata, Ownership};
 pub use mount::{Mount, VFS};
-pub use pages::{PAGE, Pages, span};
-pub use path::{Caller, Follow, Location};
+pub use pages::{PAGE, Pages, Quota, span};
+pub use path::Path;
 pub use superblock::{Capacity, FileSystem, Superblock};
+pub use walk::{Caller, Follow, Location};

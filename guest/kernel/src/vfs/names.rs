@@ -1,7 +1,7 @@
 //! Making, removing and moving names, with Linux's checks in Linux's order.
 
 use super::usage;
-use super::{Caller, Follow, Inode, Location, Metadata, NewInode, inotify};
+use super::{Caller, Follow, Inode, Location, Metadata, NewInode, Path, VFS, inotify};
 use crate::prelude::*;
 use crate::time::Timespec;
 
@@ -16,27 +16,29 @@ impl Caller {
     }
 
     /// The directory at `path`, made along with those above it where they are missing.
-    pub fn make_directories(&self, path: &[u8]) -> Result<Rc<Inode>> {
+    pub fn make_directories(&self, path: &[u8]) -> Result<Path> {
         let mut caller = self.clone();
         for (_, part) in path
             .split_inclusive(|&byte| byte == b'/')
             .enumerate()
             .filter(|&(index, part)| index == 0 || part != b"/")
         {
-            caller.start = match caller.resolve(part, Follow::Yes) {
+            caller.start = match caller.reach(part, Follow::Yes) {
                 Err(ENOENT) => {
-                    caller.create(&caller.locate(part)?, S_IFDIR | 0o777, NewInode::Directory)
+                    let at = caller.locate(part)?;
+                    let inode = caller.create(&at, S_IFDIR | 0o777, NewInode::Directory)?;
+                    Path { inode, ..at.parent }
                 }
-                found => found,
-            }?;
+                found => found?,
+            };
         }
         ensure(caller.start.is_directory(), ENOTDIR).map(|()| caller.start)
     }
 
     /// Gives `inode` a further name.
-    pub fn link(&self, inode: &Rc<Inode>, at: &Location) -> Result {
+    pub fn link(&self, inode: &Path, at: &Location) -> Result {
         self.ensure_vacant(at, false)?;
-        ensure(inode.shares_file_system_with(&at.parent), EXDEV)?;
+        ensure(Rc::ptr_eq(&inode.mount, &at.parent.mount), EXDEV)?;
         ensure(!inode.is_directory(), EPERM)?;
         ensure(inode.metadata().links > 0 || inode.extras().awaits_name.take(), ENOENT)?;
         add_link(at, inode)?;
@@ -53,10 +55,13 @@ impl Caller {
             (b"..", true) => return Err(ENOTEMPTY),
             _ => ensure(at.is_ordinary(), EISDIR)?,
         }
-        let inode = self.find(at)?;
+        at.parent.mount.ensure_writable()?;
+        let inode = at.parent.child(&at.name)?;
         ensure(inode.is_directory() || !at.names_directory, ENOTDIR)?;
         self.ensure_replaceable(at, &inode, is_directory)?;
+        let covers = VFS.mounts_on(&inode);
         at.parent.directory()?.unlink(at)?;
+        covers.iter().for_each(|mount| mount.dismantle());
         count_subdirectory(&at.parent, &inode, -1);
         forget(&inode);
         at.parent.notify_entry(IN_DELETE, 0, &at.name, &inode);
@@ -70,10 +75,11 @@ impl Caller {
 
     fn try_rename(&self, from: &Location, to: &Location, flags: u32) -> Result {
         let exchanges = flags & RENAME_EXCHANGE != 0;
-        ensure(from.parent.shares_file_system_with(&to.parent), EXDEV)?;
+        ensure(Rc::ptr_eq(&from.parent.mount, &to.parent.mount), EXDEV)?;
         ensure(from.is_ordinary() && to.is_ordinary(), EBUSY)?;
-        let moved = self.find(from)?;
-        let displaced = match self.find(to) {
+        from.parent.mount.ensure_writable()?;
+        let moved = from.parent.child(&from.name)?;
+        let displaced = match to.parent.child(&to.name) {
             Err(ENOENT) if !exchanges => None,
             found => Some(found?),
         };
@@ -97,7 +103,10 @@ impl Caller {
         }
 
         let exchanged = displaced.as_ref().filter(|_| exchanges);
+        let covers = displaced.iter().filter(|_| !exchanges).flat_map(|it| VFS.mounts_on(it));
+        let covers = Vec::from_iter(covers);
         from.parent.directory()?.rename(from, to, &moved, exchanged)?;
+        covers.iter().for_each(|mount| mount.dismantle());
         count_subdirectory(&from.parent, &moved, -1);
         if let Some(displaced) = &displaced {
             count_subdirectory(&to.parent, displaced, -1);
@@ -123,13 +132,19 @@ impl Caller {
         let above = parent.metadata();
         if above.mode & S_ISGID != 0 {
             metadata.gid = above.gid;
-            metadata.mode |= if mode & S_IFMT == S_IFDIR { S_ISGID } else { 0 };
+            let may_keep =
+                self.credentials.is_in_group(above.gid) || self.credentials.can(CAP_FSETID);
+            if mode & S_IFMT == S_IFDIR {
+                metadata.mode |= S_ISGID;
+            } else if mode & S_IXGRP != 0 && !may_keep {
+                metadata.mode &= !S_ISGID;
+            }
         }
         metadata
     }
 
-    pub(super) fn ensure_writable(&self, directory: &Inode) -> Result {
-        directory.ensure_changeable()?;
+    pub(super) fn ensure_writable(&self, directory: &Path) -> Result {
+        directory.mount.ensure_writable()?;
         ensure(directory.metadata().links > 0, ENOENT)?;
         ensure(directory.directory()?.is_writable(), EPERM)?;
         directory.ensure_permitted(&self.credentials, W_OK | X_OK)
@@ -156,7 +171,9 @@ impl Caller {
                 || at.parent.is_owned_by(&self.credentials),
             EPERM,
         )?;
-        ensure(inode.shares_file_system_with(&at.parent), EBUSY)
+        // The mounts of other namespaces do not hold a name: they go with it.
+        let is_ours = |mount: &Rc<super::Mount>| mount.shares_tree_with(&at.parent.mount);
+        ensure(!VFS.mounts_on(inode).iter().any(is_ours), EBUSY)
     }
 
     /// Checks that `inode` can go for good, where a directory or something else is expected.

@@ -1,6 +1,8 @@
 //! Opening inodes, and the open files that regular files and directories make.
 
-use super::{Caller, Direction, File, FileOps, Follow, Inode, Metadata, NewInode, Pages, locks};
+use super::{
+    Caller, Direction, File, FileOps, Follow, Inode, Metadata, Mount, NewInode, Pages, Path, locks,
+};
 use crate::io::{Sink, Source};
 use crate::prelude::*;
 use crate::process::{self, Resource};
@@ -25,37 +27,44 @@ impl Caller {
             ensure(at.is_ordinary() && !at.names_directory, EISDIR)?;
             match self.create(&at, mode, NewInode::File(Pages::default())) {
                 Err(EEXIST) if !has(O_EXCL) => {}
-                created => return instantiate(created?, flags),
+                created => return Path { inode: created?, ..at.parent }.open(flags),
             }
         }
 
-        let inode = self.resolve(path, follow)?;
+        self.open_found(self.reach(path, follow)?, flags, mode)
+    }
+
+    /// Opens a file that exists, or with `O_TMPFILE` makes one of `mode` in that directory.
+    pub fn open_found(&self, found: Path, flags: u32, mode: u32) -> Result<Rc<File>> {
+        let (has, inode) = (|flag| flags & flag != 0, &found.inode);
         ensure(inode.is_directory() || !has(O_DIRECTORY), ENOTDIR)?;
         if has(O_PATH) {
-            return Ok(File::new(
-                inode,
-                Box::new(Name),
-                flags & (O_PATH | O_DIRECTORY | O_NOFOLLOW),
-            ));
+            let flags = flags & (O_PATH | O_DIRECTORY | O_NOFOLLOW);
+            return Ok(File::new(found.inode, Box::new(Name), flags).through(found.mount));
         }
         if has(__O_TMPFILE) {
             ensure(has(O_DIRECTORY) && flags & O_ACCMODE != O_RDONLY, EINVAL)?;
-            self.ensure_writable(&inode)?;
-            let metadata = Metadata { links: 0, ..self.metadata_in(&inode, mode) };
-            let unnamed = inode.directory()?.create_unnamed(&inode, metadata)?;
+            self.ensure_writable(&found)?;
+            let metadata = Metadata { links: 0, ..self.metadata_in(inode, mode) };
+            let unnamed = inode.directory()?.create_unnamed(inode, metadata)?;
             unnamed.extras().awaits_name.set(!has(O_EXCL));
-            unnamed.set_place(&inode, &format!("#{}", unnamed.number).as_bytes().into());
-            return instantiate(unnamed, flags);
+            unnamed.set_place(inode, &format!("#{}", unnamed.number).as_bytes().into());
+            return Path { inode: unnamed, ..found }.open(flags);
         }
         ensure(inode.kind() != S_IFLNK, ELOOP)?;
         let (reads, writes) =
             (flags & O_ACCMODE != O_WRONLY, flags & O_ACCMODE != O_RDONLY || has(O_TRUNC));
         ensure(!inode.is_directory() || !writes && !has(O_CREAT), EISDIR)?;
+        if writes && inode.kind() == S_IFREG {
+            found.mount.ensure_writable()?;
+        }
+        ensure(!(matches!(inode.kind(), S_IFCHR | S_IFBLK) && found.mount.has(MS_NODEV)), EACCES)?;
         inode.ensure_permitted(
             &self.credentials,
             if reads { R_OK } else { 0 } | if writes { W_OK } else { 0 },
         )?;
-        super::leases::break_for(&inode, writes)?;
+        ensure(!has(O_NOATIME) || inode.is_owned_by(&self.credentials), EPERM)?;
+        super::leases::break_for(inode, writes)?;
         if writes && let Some(content) = inode.content() {
             ensure(content.is_writable(), EROFS)?;
             inode.ensure_not_running()?;
@@ -63,14 +72,50 @@ impl Caller {
                 inode.truncate(0)?;
             }
         }
-        instantiate(inode, flags)
+        found.open(flags)
+    }
+}
+
+impl Path {
+    /// Opens the file with no checks.
+    fn open(self, flags: u32) -> Result<Rc<File>> {
+        let Self { mount, inode } = crate::tty::devices::multiplexer_beside(&self).unwrap_or(self);
+        let timing = if flags & O_NOATIME == 0 { mount.access_times() } else { MS_NOATIME };
+        Ok(instantiate(inode, flags, timing)?.through(mount))
+    }
+}
+
+impl File {
+    /// Where it was opened.
+    pub fn path(&self) -> Path {
+        match self.mount.get() {
+            Some(mount) => Path { mount: mount.clone(), inode: self.inode.clone() },
+            None => self.inode.clone().into(),
+        }
+    }
+
+    /// Whether its mount lets it be mapped as code.
+    pub fn may_execute(&self) -> bool {
+        !self.mount.get().is_some_and(|mount| mount.has(MS_NOEXEC))
+    }
+
+    fn through(self: Rc<Self>, mount: Rc<Mount>) -> Rc<Self> {
+        let _ = self.mount.set(mount);
+        self.count_as_writer(1);
+        self
+    }
+
+    fn count_as_writer(&self, change: i32) {
+        if self.allows(Direction::Write) && self.inode.kind() == S_IFREG {
+            self.mount.get().inspect(|mount| mount.count_writer(change));
+        }
     }
 }
 
 impl Inode {
     /// Opens the inode with no checks.
     pub fn open(self: Rc<Self>, flags: u32) -> Result<Rc<File>> {
-        instantiate(self, flags)
+        instantiate(self, flags, MS_RELATIME)
     }
 
     /// Fails if the file is some process's program.
@@ -80,12 +125,13 @@ impl Inode {
     }
 }
 
-fn instantiate(inode: Rc<Inode>, flags: u32) -> Result<Rc<File>> {
+/// `timing` has the `MS_` flags for the time of access.
+fn instantiate(inode: Rc<Inode>, flags: u32, timing: u32) -> Result<Rc<File>> {
     let ops: Box<dyn FileOps> = if inode.is_directory() {
         Box::new(Name)
     } else if inode.content().is_some() {
         inode.ops().opened(&inode, flags)?;
-        Box::new(Regular(inode.clone()))
+        Box::new(Regular(inode.clone(), timing))
     } else {
         inode.ops().open(&inode, flags)?
     };
@@ -97,6 +143,7 @@ fn instantiate(inode: Rc<Inode>, flags: u32) -> Result<Rc<File>> {
 /// Called when the last descriptor of `file` has been closed.
 pub(super) fn closed(file: &File) {
     if !file.has_flag(O_PATH) {
+        file.count_as_writer(-1);
         file.inode.ops().closed(&file.inode, file.flags.get());
         locks::release(&file.inode, locks::Owner::description(file));
         locks::release(&file.inode, locks::Owner::flock(file));
@@ -121,12 +168,14 @@ impl FileOps for Name {
     }
 }
 
-struct Regular(Rc<Inode>);
+/// A regular file, and the `MS_` flags for its time of access.
+struct Regular(Rc<Inode>, u32);
 
 impl FileOps for Regular {
     fn read(&self, position: u64, sink: &mut dyn Sink) -> Result<usize> {
         let count = self.0.content().ok_or(EINVAL)?.read(position, sink)?;
         if count > 0 {
+            self.0.note_read(self.1);
             self.0.notify(IN_ACCESS);
         }
         Ok(count)

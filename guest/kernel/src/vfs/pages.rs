@@ -22,6 +22,22 @@ pub fn span(position: u64, length: usize) -> (u64, Range<usize>) {
     (position / PAGE, start..PAGE_SIZE.min(start + length))
 }
 
+/// A limit on the pages, or the files, of a whole file system.
+pub struct Quota {
+    pub limit: Cell<u64>,
+    pub used: Cell<u64>,
+}
+
+impl Quota {
+    pub fn unlimited() -> Self {
+        Self { limit: Cell::new(u64::MAX), used: Cell::new(0) }
+    }
+
+    pub fn free(&self) -> u64 {
+        self.limit.get().saturating_sub(self.used.get())
+    }
+}
+
 /// A file's size, and its pages by their index. They count towards the [`usage`] of files.
 #[derive(Default)]
 pub struct Pages {
@@ -31,12 +47,26 @@ pub struct Pages {
     count: Cell<u64>,
     /// They are memory, and never go to the disk.
     is_pinned: bool,
+    quota: Option<Rc<Quota>>,
 }
 
 impl Pages {
     pub fn pinned() -> Self {
         let (size, cache, count) = Default::default();
-        Self { size, cache, count, is_pinned: true }
+        Self { size, cache, count, is_pinned: true, quota: None }
+    }
+
+    /// Has the pages count against `quota` from now on, even if they exceed it.
+    pub fn charge_to(&mut self, quota: Option<Rc<Quota>>) {
+        self.quota = quota.inspect(|quota| quota.used.update(|used| used + self.count()));
+    }
+
+    pub fn quota(&self) -> Option<Rc<Quota>> {
+        self.quota.clone()
+    }
+
+    fn check_quota(&self, pages: u64) -> Result {
+        ensure(self.quota.as_ref().is_none_or(|quota| pages <= quota.free()), ENOSPC)
     }
 
     /// How many pages there are.
@@ -102,6 +132,9 @@ impl Pages {
         make: impl FnOnce() -> Result<Page, OutOfMemory>,
     ) -> Result<Page, Fault> {
         let attempt = || -> Result<Page> {
+            if self.quota.is_some() && !self.has(index) {
+                self.check_quota(1)?;
+            }
             // Shared memory is memory like any other.
             if !self.is_pinned && (writes_through || !self.has(index)) {
                 self.make_room(index)?;
@@ -168,6 +201,7 @@ impl Pages {
     /// Fails unless there is room for the holes in `range` to be filled.
     pub fn check_room(&self, range: Range<u64>) -> Result {
         let missing = range.end - range.start - self.count_in(range);
+        self.check_quota(missing)?;
         match self.is_pinned {
             true => usage::find_room_in_ram(missing.saturating_mul(PAGE)),
             false => usage::check_disk_limit(missing),
@@ -232,6 +266,9 @@ impl Pages {
     /// Makes room for a changed page at `index`. One that has its place on the disk may still need room
     /// on the host, since that place may be a snapshot's.
     fn make_room(&self, index: u64) -> Result {
+        if self.quota.is_some() && !self.has(index) {
+            self.check_quota(1)?;
+        }
         if self.is_pinned {
             return usage::make_room_to_pin();
         } else if !self.has(index) {
@@ -255,6 +292,7 @@ impl Pages {
 
     fn set_count(&self, count: u64) {
         let before = self.count.replace(count);
+        self.quota.as_ref().inspect(|quota| quota.used.update(|used| used + count - before));
         if !self.is_pinned {
             usage::FOR_DISK.update(|pages| pages + count - before);
         }

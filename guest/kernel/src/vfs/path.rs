@@ -1,153 +1,155 @@
-//! Turning paths into inodes.
+//! A place in the tree of mounts, and the text that names it.
 
-use super::{Inode, Link, VFS};
+use core::ops::Deref;
+
+use super::pseudo::{Opaque, SUPERBLOCKS};
+use super::{Inode, Mount, VFS};
 use crate::prelude::*;
-use crate::process::Credentials;
+use crate::process;
 
-/// The most symbolic links that one path may pass through.
-const MAX_LINKS: u32 = 40;
-
-/// Whether a symbolic link at the end of a path is followed.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Follow {
-    Yes,
-    No,
+frame::global! {
+    /// Stands in for the mount of an inode that no path has led to.
+    static NOWHERE: Rc<Mount> = Mount::alone(Inode::fresh(&SUPERBLOCKS.anonymous, 0, Opaque));
 }
 
-impl Follow {
-    pub fn unless(condition: bool) -> Self {
-        if condition { Self::No } else { Self::Yes }
-    }
-}
-
-/// On whose behalf the file system is used.
+/// An inode, and the mount through which it was reached.
 #[derive(Clone)]
-pub struct Caller {
-    pub root: Rc<Inode>,
-    /// Where relative paths start.
-    pub start: Rc<Inode>,
-    pub credentials: Rc<Credentials>,
-    pub umask: u32,
+pub struct Path {
+    pub mount: Rc<Mount>,
+    pub inode: Rc<Inode>,
 }
 
-/// The last part of a path, which need not exist, and the directory that it is in.
-pub struct Location {
-    pub parent: Rc<Inode>,
-    /// Empty if the path is the root.
-    pub name: Vec<u8>,
-    /// Whether the path ended with a slash.
-    pub names_directory: bool,
-}
+impl Deref for Path {
+    type Target = Rc<Inode>;
 
-impl Location {
-    /// Whether the name is one that an entry can have.
-    pub fn is_ordinary(&self) -> bool {
-        !matches!(&*self.name, b"" | b"." | b"..")
+    fn deref(&self) -> &Rc<Inode> {
+        &self.inode
     }
 }
 
-impl Caller {
-    /// The kernel itself, working from the root.
-    pub fn kernel() -> Self {
-        Self { root: VFS.root(), start: VFS.root(), credentials: Rc::default(), umask: 0 }
+impl From<Rc<Inode>> for Path {
+    fn from(inode: Rc<Inode>) -> Self {
+        Self { mount: NOWHERE.clone(), inode }
+    }
+}
+
+impl Path {
+    pub fn is(&self, other: &Path) -> bool {
+        self.equals(&other.mount, other)
     }
 
-    /// The inode at `path`.
-    pub fn resolve(&self, path: &[u8], follow: Follow) -> Result<Rc<Inode>> {
-        let found = Walk::new(self).resolve(&self.start, path, follow);
-        if matches!(found, Err(ENOENT)) {
-            self.start.note_miss(path);
+    fn equals(&self, mount: &Rc<Mount>, inode: &Inode) -> bool {
+        Rc::ptr_eq(&self.mount, mount) && mount.is_same(self, inode)
+    }
+
+    pub fn is_mount_root(&self) -> bool {
+        self.mount.is_same(self, &self.mount.root)
+    }
+
+    /// Whether this is the file of a namespace, which is kept by binding it somewhere.
+    pub fn is_namespace(&self) -> bool {
+        self.superblock.file_system.magic() == NSFS_MAGIC
+    }
+
+    /// The root of what was last mounted here, or else this very place.
+    #[inline]
+    pub fn topmost(mut self) -> Self {
+        while let Some(mount) = self.mount.child_at(&self.inode) {
+            self = Self { inode: mount.root.clone(), mount };
         }
-        found
+        self
     }
 
-    /// Resolves all of `path` but its last part.
-    pub fn locate(&self, path: &[u8]) -> Result<Location> {
-        let (parent, name) = Walk::new(self).reach_parent(&self.start, path)?;
-        Ok(Location { parent, name: name.to_vec(), names_directory: path.ends_with(b"/") })
+    /// What `name`, which is neither `.` nor `..`, leads to in this directory.
+    #[inline]
+    pub fn enter(&self, name: &[u8]) -> Result<Self> {
+        Ok(Self { inode: self.child(name)?, mount: self.mount.clone() }.topmost())
     }
 
-    /// Like [`locate`](Self::locate), but goes on through symbolic links at the end, so that a
-    /// link to nothing gives the place of its target.
-    pub fn locate_target(&self, path: &[u8]) -> Result<Location> {
-        let mut location = self.locate(path)?;
-        for _ in 0..MAX_LINKS {
-            let link = self.find(&location).ok();
-            let Some(Ok(Link::Path(target))) = link.as_ref().map(|link| link.ops().follow_link())
-            else {
-                return Ok(location);
-            };
-            location = Self { start: location.parent, ..self.clone() }.locate(target)?;
-        }
-        Err(ELOOP)
-    }
-
-    /// The inode at `location`, without following it.
-    pub fn find(&self, location: &Location) -> Result<Rc<Inode>> {
-        self.step(&location.parent, &location.name)
-    }
-
-    fn step(&self, directory: &Rc<Inode>, name: &[u8]) -> Result<Rc<Inode>> {
-        match name {
-            b".." if !Rc::ptr_eq(directory, &self.root) => {
-                Ok(directory.ancestors().next().unwrap_or(directory.clone()))
+    /// Where `..` leads, for a process whose root is `root`.
+    pub(super) fn up(&self, root: &Path) -> Result<Self> {
+        let mut at = self.clone();
+        while !at.is(root) {
+            if !at.is_mount_root() {
+                // A directory that has been moved out of a bind mount must not lead on from there.
+                let parent = at.ancestors().next().filter(|it| at.mount.shows(it));
+                return Ok(Self { inode: parent.ok_or(ENOENT)?, ..at }.topmost());
             }
-            b"" | b"." | b".." => Ok(directory.clone()),
-            _ => directory.child(name),
+            let Some(below) = at.mount.mount_point() else { break };
+            at = below;
+        }
+        Ok(self.clone().topmost())
+    }
+
+    /// Whether this is `directory`, or lies below it.
+    pub fn is_below(&self, directory: &Path) -> bool {
+        self.text_below(directory).is_ok()
+    }
+
+    /// The absolute path for a process whose root is `root`. If no path leads from there to here, the
+    /// error is the path from the top.
+    pub fn text_below(&self, root: &Path) -> Result<Vec<u8>, Vec<u8>> {
+        spell(self.mount.clone(), self, root)
+    }
+
+    /// The path that `/proc` shows.
+    pub fn text(&self) -> Vec<u8> {
+        if !self.mount.shows(self) || self.label().is_some() {
+            return self.inode.path();
+        }
+        self.mark_if_deleted(self.text_below(&viewer_root()).unwrap_or_else(|from_top| from_top))
+    }
+}
+
+impl Inode {
+    /// The path that `/proc` shows where the mount is not known: one by which the reader can reach it.
+    pub fn path(&self) -> Vec<u8> {
+        let by_mount = || {
+            let root = viewer_root();
+            let mut mounts = root.mount.family().into_iter().filter(|mount| mount.shows(self));
+            mounts.find_map(|mount| spell(mount, self, &root).ok())
+        };
+        let path = self.label().or_else(by_mount);
+        self.mark_if_deleted(path.unwrap_or_else(|| self.path_in_file_system()))
+    }
+
+    /// Its path from the root of its file system.
+    pub fn path_in_file_system(&self) -> Vec<u8> {
+        let places = core::iter::successors(self.place(), |(parent, _)| parent.place());
+        join(places.map(|(_, name)| name).collect())
+    }
+
+    fn mark_if_deleted(&self, mut path: Vec<u8>) -> Vec<u8> {
+        if self.metadata().links == 0 {
+            path.extend(b" (deleted)");
+        }
+        path
+    }
+}
+
+fn viewer_root() -> Path {
+    process::current().map_or_else(|| VFS.root(), |it| it.process.caller.borrow().root.clone())
+}
+
+fn spell(mut mount: Rc<Mount>, start: &Inode, root: &Path) -> Result<Vec<u8>, Vec<u8>> {
+    let (mut names, mut above) = (Vec::new(), None);
+    loop {
+        let inode = above.as_deref().unwrap_or(start);
+        if root.equals(&mount, inode) {
+            return Ok(join(names));
+        } else if mount.is_same(inode, &mount.root) {
+            let Some(point) = mount.mount_point() else { return Err(join(names)) };
+            (mount, above) = (point.mount, Some(point.inode));
+        } else {
+            let Some((parent, name)) = inode.place() else { return Err(join(names)) };
+            names.push(name);
+            above = Some(parent);
         }
     }
 }
 
-struct Walk<'a> {
-    caller: &'a Caller,
-    links_left: u32,
-}
-
-impl<'a> Walk<'a> {
-    fn new(caller: &'a Caller) -> Self {
-        Self { caller, links_left: MAX_LINKS }
-    }
-
-    fn resolve(&mut self, start: &Rc<Inode>, path: &[u8], follow: Follow) -> Result<Rc<Inode>> {
-        let (parent, name) = self.reach_parent(start, path)?;
-        let mut inode = self.caller.step(&parent, name)?;
-        let names_directory = path.ends_with(b"/");
-        if follow == Follow::Yes || names_directory {
-            inode = self.follow(&parent, inode)?;
-        }
-        ensure(inode.is_directory() || !names_directory, ENOTDIR).map(|()| inode)
-    }
-
-    fn reach_parent<'p>(
-        &mut self,
-        start: &Rc<Inode>,
-        path: &'p [u8],
-    ) -> Result<(Rc<Inode>, &'p [u8])> {
-        let mut directory =
-            if *path.first().ok_or(ENOENT)? == b'/' { &self.caller.root } else { start }.clone();
-        let mut names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).peekable();
-        while let Some(name) = names.next() {
-            ensure(directory.is_directory(), ENOTDIR)?;
-            directory.ensure_permitted(&self.caller.credentials, X_OK)?;
-            if names.peek().is_none() {
-                return Ok((directory, name));
-            }
-            directory = self.follow(&directory, self.caller.step(&directory, name)?)?;
-        }
-        Ok((directory, b""))
-    }
-
-    fn follow(&mut self, parent: &Rc<Inode>, inode: Rc<Inode>) -> Result<Rc<Inode>> {
-        if inode.kind() != S_IFLNK {
-            return Ok(inode);
-        }
-        match inode.ops().follow_link()? {
-            Link::Path(target) => {
-                self.links_left = self.links_left.checked_sub(1).ok_or(ELOOP)?;
-                inode.note_look();
-                self.resolve(parent, target, Follow::Yes)
-            }
-            Link::Inode(target) => Ok(target),
-        }
-    }
+/// An absolute path, of its names from last to first.
+fn join(names: Vec<Rc<[u8]>>) -> Vec<u8> {
+    let parts: Vec<&[u8]> = names.iter().rev().map(|name| &**name).collect();
+    [&b"/"[..], &parts.join(&b'/')].concat()
 }

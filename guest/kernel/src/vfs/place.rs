@@ -1,6 +1,6 @@
-//! Where an inode is: its directory, its name and its path.
+//! Where an inode is: its directory and its name.
 
-use super::{Inode, VFS};
+use super::Inode;
 use crate::prelude::*;
 
 /// What an inode is called. One with several names goes by the last that was used.
@@ -44,25 +44,10 @@ impl Inode {
         core::iter::successors(parent(self), move |inode| parent(inode))
     }
 
-    /// The path that `/proc` shows.
-    pub fn path(&self) -> Vec<u8> {
-        let mut path = match &*self.place.borrow() {
-            Some(Place::Label(label)) => label.to_vec(),
-            _ => self.path_below(&VFS.root()),
-        };
-        if self.metadata().links == 0 {
-            path.extend(b" (deleted)");
-        }
-        path
-    }
-
-    /// The absolute path for a process whose root is `root`.
-    pub fn path_below(&self, root: &Inode) -> Vec<u8> {
-        let step = |inode: &Inode| inode.place().filter(|_| !core::ptr::eq(inode, root));
-        let names: Vec<_> =
-            core::iter::successors(step(self), |(parent, _)| step(parent)).collect();
-        let parts: Vec<&[u8]> = names.iter().rev().map(|(_, name)| &**name).collect();
-        [&b"/"[..], &parts.join(&b'/')].concat()
+    /// What it is called, if it is in no directory.
+    pub fn label(&self) -> Option<Vec<u8>> {
+        let Some(Place::Label(label)) = &*self.place.borrow() else { return None };
+        Some(label.to_vec())
     }
 }
 

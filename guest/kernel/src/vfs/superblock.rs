@@ -42,6 +42,19 @@ pub trait FileSystem: Any {
         false
     }
 
+    /// Its own options in `/proc/mounts`, each after a comma.
+    fn options(&self) -> String {
+        String::new()
+    }
+
+    /// Takes the options of a remount.
+    fn reconfigure(&self, _options: &[u8]) -> Result {
+        Ok(())
+    }
+
+    /// Its last mount has gone, though files of it may still be mapped.
+    fn unmounted(&self, _root: &Rc<Inode>) {}
+
     /// `inode` has lost its last name, though it may still be open.
     fn evict(&self, _inode: &Inode) {}
 }
@@ -51,11 +64,13 @@ pub trait FileSystem: Any {
 pub struct Capacity {
     pub total: u64,
     pub free: u64,
+    /// How many files it can have, and how many more, if that is limited apart.
+    pub files: Option<(u64, u64)>,
 }
 
 /// One instance of a file system, which each of its inodes holds.
 pub struct Superblock {
-    /// Its `st_dev`, which is also the id of its mount.
+    /// Its `st_dev`.
     pub device: u32,
     pub file_system: Box<dyn FileSystem>,
 }
@@ -63,7 +78,10 @@ pub struct Superblock {
 impl Superblock {
     pub fn new(file_system: impl FileSystem) -> Rc<Self> {
         LAST_DEVICE.update(|device| device + 1);
-        Rc::new(Self { device: LAST_DEVICE.get(), file_system: Box::new(file_system) })
+        Rc::new(Self {
+            device: super::device::number(0, LAST_DEVICE.get()),
+            file_system: Box::new(file_system),
+        })
     }
 
     /// The file system, if it is a `T`.

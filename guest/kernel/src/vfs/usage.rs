@@ -42,14 +42,14 @@ pub fn disk_capacity() -> Capacity {
         Err(_) => ram_capacity().free,
     };
     let free = frame::host::disk_limit().saturating_sub(used).min(backed);
-    Capacity { total: used + free, free }
+    Capacity { total: used + free, free, files: None }
 }
 
 /// The room for those that stay in RAM.
 pub fn ram_capacity() -> Capacity {
     recycle::release();
     let free = room_in_ram();
-    Capacity { total: free + pinned_bytes(), free }
+    Capacity { total: free + pinned_bytes(), free, files: None }
 }
 
 /// Fails unless the disk's limit leaves room for `pages` more.

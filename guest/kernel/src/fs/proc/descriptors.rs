@@ -25,7 +25,7 @@ impl Listing for Descriptors {
             View::Links => {
                 let bits = |direction, bits| if file.allows(direction) { bits } else { 0 };
                 let mode = S_IFLNK | bits(Direction::Read, 0o500) | bits(Direction::Write, 0o300);
-                let target = move || Ok(look_up(id, fd)?.0.inode.clone());
+                let target = move || Ok(look_up(id, fd)?.0.path());
                 site.inode(mode, MagicLink(target))
             }
             View::Details => site.file(0o444, move || details(id, fd)),
@@ -47,7 +47,6 @@ fn look_up(id: Id, fd: i32) -> Result<(Rc<File>, bool)> {
 fn details(id: Id, fd: i32) -> Result<Vec<u8>> {
     let (file, closes_on_exec) = look_up(id, fd)?;
     let flags = file.flags.get() | if closes_on_exec { O_CLOEXEC } else { 0 };
-    let (position, mount, number) =
-        (file.position.get(), file.inode.superblock.device, file.inode.number);
+    let (position, mount, number) = (file.position.get(), file.path().mount.id, file.inode.number);
     Ok(format!("pos:\t{position}\nflags:\t0{flags:o}\nmnt_id:\t{mount}\nino:\t{number}\n").into())
 }

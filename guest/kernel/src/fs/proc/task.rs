@@ -6,7 +6,7 @@ use crate::mm::Layout;
 use crate::prelude::*;
 use crate::process::{self, MAX_NAME, Process, Thread};
 use crate::vfs::synthetic::{Generator, Listing, Site, Tree, line, number_named, numbered_names};
-use crate::vfs::{Inode, MagicLink};
+use crate::vfs::{Inode, MagicLink, Path};
 
 /// Whom a directory is about. An inode holds only this, so it keeps no process alive.
 #[derive(Clone, Copy)]
@@ -52,7 +52,7 @@ impl Task {
 #[derive(Clone, Copy)]
 enum Entry {
     File(u32, fn(&Task) -> Vec<u8>),
-    MagicLink(fn(&Process) -> Option<Rc<Inode>>),
+    MagicLink(fn(&Process) -> Option<Path>),
     Descriptors(View),
     Name,
     Network,
@@ -72,8 +72,8 @@ const ENTRIES: &[(&str, Entry)] = &[
     ("fdinfo", Entry::Descriptors(View::Details)),
     ("limits", Entry::File(0o444, status::limits)),
     ("maps", Entry::File(0o444, maps::maps)),
-    ("mountinfo", Entry::File(0o444, |_| mounts::mountinfo())),
-    ("mounts", Entry::File(0o444, |_| mounts::mounts())),
+    ("mountinfo", Entry::File(0o444, |task| mounts::mountinfo(&task.process))),
+    ("mounts", Entry::File(0o444, |task| mounts::mounts(&task.process))),
     ("net", Entry::Network),
     ("root", Entry::MagicLink(|process| Some(process.caller.borrow().root.clone()))),
     ("smaps", Entry::File(0o444, maps::smaps)),

@@ -103,12 +103,12 @@ impl<L: Lower> Directory for TmpfsDirectory<L> {
     }
 
     fn create(&self, at: &Location, metadata: Metadata, new: NewInode) -> Result<Rc<Inode>> {
-        let inode = make(&at.parent, metadata, new);
+        let inode = make(&at.parent, metadata, new)?;
         self.link(at, &inode).map(|()| inode)
     }
 
     fn create_unnamed(&self, directory: &Inode, metadata: Metadata) -> Result<Rc<Inode>> {
-        Ok(make(directory, metadata, NewInode::File(Pages::default())))
+        make(directory, metadata, NewInode::File(Pages::default()))
     }
 
     fn link(&self, at: &Location, inode: &Rc<Inode>) -> Result {
@@ -159,16 +159,23 @@ impl<L: Lower> Directory for TmpfsDirectory<L> {
     }
 }
 
-fn make(directory: &Inode, metadata: Metadata, new: NewInode) -> Rc<Inode> {
-    let is_in_ram = || directory.superblock.downcast::<Tmpfs>().is_some_and(|it| it.is_in_ram);
+fn make(directory: &Inode, metadata: Metadata, new: NewInode) -> Result<Rc<Inode>> {
+    let tmpfs = directory.superblock.downcast::<Tmpfs>();
+    let limits = tmpfs.and_then(|it| it.limits.as_deref());
+    if let Some(limits) = limits.filter(|_| metadata.links > 0) {
+        limits.admit(if let NewInode::File(pages) = &new { pages.count() } else { 0 })?;
+    }
     let ops: Box<dyn InodeOps> = match new {
-        NewInode::File(pages) if pages.count() == 0 && is_in_ram() => {
-            Box::new(TmpfsFile::new(Pages::pinned()))
+        NewInode::File(mut pages) => {
+            if pages.count() == 0 && tmpfs.is_some_and(|it| it.is_in_ram) {
+                pages = Pages::pinned();
+            }
+            pages.charge_to(limits.map(|limits| limits.pages.clone()));
+            Box::new(TmpfsFile::new(pages))
         }
-        NewInode::File(pages) => Box::new(TmpfsFile::new(pages)),
         NewInode::Directory => Box::new(TmpfsDirectory::over(Nothing)),
         NewInode::Symlink(target) => Box::new(Symlink(target)),
         NewInode::Special(ops) => ops,
     };
-    Inode::new(&directory.superblock, Inode::new_number(), metadata, ops)
+    Ok(Inode::new(&directory.superblock, Inode::new_number(), metadata, ops))
 }

@@ -217,7 +217,8 @@ impl<L: Lower> Content for TmpfsFile<L> {
         Ok(())
     }
 
-    fn replace(&self, inode: &Inode, new: Pages) -> Result {
+    fn replace(&self, inode: &Inode, mut new: Pages) -> Result {
+        new.charge_to(self.own().quota());
         inode.revoke(0..u64::MAX, false);
         self.lower_pages.set(0);
         if inode.was_mapped() {

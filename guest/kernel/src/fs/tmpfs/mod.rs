@@ -7,16 +7,19 @@
 mod directory;
 mod file;
 mod lower;
+mod options;
 
 pub use lower::{Lower, Node};
 
 use self::directory::TmpfsDirectory;
 use self::file::TmpfsFile;
 use self::lower::Nothing;
+use self::options::Limits;
 use super::special;
 use crate::prelude::*;
 use crate::vfs::{
-    Capacity, FileSystem, Inode, InodeOps, Location, Metadata, Pages, Superblock, Symlink, usage,
+    Capacity, Change, FileSystem, Inode, InodeOps, Location, Metadata, Pages, Superblock, Symlink,
+    usage,
 };
 
 frame::global! {
@@ -32,17 +35,25 @@ pub struct Tmpfs {
     /// The lower layer's files that have several names, by number, so that each has one inode.
     linked: RefCell<BTreeMap<u64, Rc<Inode>>>,
     is_in_ram: bool,
+    /// Only one that a program has mounted has these.
+    limits: Option<Box<Limits>>,
 }
 
 impl Tmpfs {
     /// One whose root is an empty [`directory`], or an [`overlay`]. Its files may go to the disk.
     pub fn new(make_root: MakeRoot) -> Self {
-        Self { make_root, linked: RefCell::default(), is_in_ram: false }
+        Self { make_root, linked: RefCell::default(), is_in_ram: false, limits: None }
     }
 
     /// The same, but its files are memory, and count against that limit.
     pub fn in_ram(make_root: MakeRoot) -> Self {
         Self { is_in_ram: true, ..Self::new(make_root) }
+    }
+
+    /// An empty one in RAM, with the options of `mount`.
+    pub fn with_options(options: &[u8]) -> Result<Self> {
+        let limits = Some(Box::new(Limits::parse(options)?));
+        Ok(Self { limits, ..Self::in_ram(|superblock| Ok(directory(superblock, 0o1777))) })
     }
 }
 
@@ -57,18 +68,46 @@ impl FileSystem for Tmpfs {
     }
 
     fn root(&self, superblock: &Rc<Superblock>) -> Result<Rc<Inode>> {
-        (self.make_root)(superblock)
+        let root = (self.make_root)(superblock)?;
+        self.limits.as_ref().inspect(|limits| limits.describe(&root));
+        Ok(root)
     }
 
     fn capacity(&self) -> Capacity {
-        if self.is_in_ram { usage::ram_capacity() } else { usage::disk_capacity() }
+        match &self.limits {
+            Some(limits) => limits.capacity(),
+            None if self.is_in_ram => usage::ram_capacity(),
+            None => usage::disk_capacity(),
+        }
     }
 
     fn stores_files(&self) -> bool {
         true
     }
 
+    fn options(&self) -> String {
+        self.limits.as_ref().map_or_else(String::new, |limits| limits.to_options())
+    }
+
+    /// The kernel's own are as large as the host allows.
+    fn reconfigure(&self, options: &[u8]) -> Result {
+        self.limits.as_ref().map_or(ensure(options.is_empty(), EINVAL), |it| it.change(options))
+    }
+
+    /// A directory and its entries hold each other, so the names must be removed one by one.
+    fn unmounted(&self, root: &Rc<Inode>) {
+        let mut pending = Vec::from_iter(self.limits.is_some().then(|| root.clone()));
+        while let Some(inode) = pending.pop() {
+            let Ok(directory) = inode.directory() else { continue };
+            for Change { name, inode: child, .. } in directory.changes().unwrap_or_default() {
+                let _ = directory.unlink(&location(&inode, &name));
+                pending.extend(child);
+            }
+        }
+    }
+
     fn evict(&self, inode: &Inode) {
+        self.limits.as_ref().inspect(|limits| limits.forget_file());
         self.linked.borrow_mut().remove(&inode.number);
     }
 }
@@ -94,8 +133,11 @@ pub fn unnamed_file(label: &[u8]) -> Rc<Inode> {
 
 /// Fills a directory that no program has seen yet, so its times and links stay as they are.
 pub fn add(directory: &Rc<Inode>, name: &[u8], inode: &Rc<Inode>) -> Result {
-    let at = Location { parent: directory.clone(), name: name.into(), names_directory: false };
-    directory.directory()?.link(&at, inode)
+    directory.directory()?.link(&location(directory, name), inode)
+}
+
+fn location(directory: &Rc<Inode>, name: &[u8]) -> Location {
+    Location { parent: directory.clone().into(), name: name.into(), names_directory: false }
 }
 
 /// The inode that stands for a file of a lower layer, and takes the changes to it.

@@ -9,7 +9,10 @@ use super::file::VolumeFile;
 use super::folder::Folder;
 use super::{CACHED, Charge, DATA, Node, Volume};
 use crate::prelude::*;
-use crate::vfs::{Caller, Capacity, FileSystem, Follow, Inode, NewInode, Pages, Superblock, VFS};
+use crate::vfs::mount::{Instance, Maker};
+use crate::vfs::{
+    self, Caller, Capacity, FileSystem, Follow, Inode, NewInode, Pages, Path, Superblock, VFS,
+};
 
 frame::global! {
     /// Every volume that this host or an earlier one has mounted.
@@ -22,6 +25,8 @@ struct VolumeFs {
     volume: Rc<Volume>,
     path: Vec<u8>,
     root: OnceCell<Rc<Inode>>,
+    /// The next host gets the same one, with the programs that are in it and what they have mounted.
+    mount: OnceCell<Rc<vfs::Mount>>,
 }
 
 impl FileSystem for VolumeFs {
@@ -45,7 +50,7 @@ impl FileSystem for VolumeFs {
         let answer = self.volume.call(Vec::new(), Action::Measure, DATA);
         let Room { total, free } =
             answer.ok().and_then(|it| decode(&Volume::data(&it))).unwrap_or_default();
-        Capacity { total, free }
+        Capacity { total, free, files: None }
     }
 
     fn stores_files(&self) -> bool {
@@ -72,16 +77,19 @@ pub fn mount(number: u8, Mount { path, mode }: &Mount) -> Result {
     volume.number.set(Some(number));
     let attributes = volume.call(Vec::new(), Action::Describe { file: None }, DATA)?.attributes;
     let superblock = earlier(path, *mode, &attributes).unwrap_or_else(|| {
-        let (volume, root) = (Rc::new(volume), OnceCell::new());
-        let superblock = Superblock::new(VolumeFs { volume, path: path.clone(), root });
+        let (volume, root, mount) = (Rc::new(volume), OnceCell::new(), OnceCell::new());
+        let superblock = Superblock::new(VolumeFs { volume, path: path.clone(), root, mount });
         ALL.borrow_mut().push(superblock.clone());
         superblock
     });
-    let VolumeFs { volume, root, .. } = superblock.downcast().ok_or(EIO)?;
+    let VolumeFs { volume, root, mount, .. } = superblock.downcast().ok_or(EIO)?;
     volume.number.set(Some(number));
     volume.expire();
     let root = root.get_or_init(|| Node::root(volume, &superblock, attributes));
-    VFS.mount(mount_point(path, root.is_directory())?, &superblock)
+    let instance = Instance::new(&superblock, b"volume")?;
+    // The times of access are the host's.
+    let mount = mount.get_or_init(|| vfs::Mount::new(instance, MS_NOATIME, Maker::Host));
+    VFS.attach(mount, mount_point(path, root.is_directory())?)
 }
 
 /// The volume that an earlier host had there, with the inodes that programs still use.
@@ -99,7 +107,7 @@ fn earlier(path: &[u8], mode: Mode, root: &Attributes) -> Option<Rc<Superblock>>
 }
 
 /// What is at `path`, made if it is missing. Inside another volume it exists only here.
-fn mount_point(path: &[u8], is_folder: bool) -> Result<Rc<Inode>> {
+fn mount_point(path: &[u8], is_folder: bool) -> Result<Path> {
     let mut caller = Caller { umask: 0o022, ..Caller::kernel() };
     let mut names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).peekable();
     while let Some(name) = names.next() {
@@ -109,11 +117,12 @@ fn mount_point(path: &[u8], is_folder: bool) -> Result<Rc<Inode>> {
             false => (S_IFREG | 0o666, NewInode::File(Pages::default())),
         };
         let at = caller.locate(name)?;
-        caller.start = match (caller.resolve(name, Follow::Yes), at.parent.downcast::<Folder>()) {
-            (Err(ENOENT), None) => caller.create(&at, mode, new)?,
-            (Err(ENOENT), Some(folder)) => folder.stand_in(&at, mode, new, is_last),
+        let made = |inode| Path { inode, mount: at.parent.mount.clone() };
+        caller.start = match (caller.reach(name, Follow::Yes), at.parent.downcast::<Folder>()) {
+            (Err(ENOENT), None) => made(caller.create(&at, mode, new)?),
+            (Err(ENOENT), Some(folder)) => made(folder.stand_in(&at, mode, new, is_last)),
             // The host may replace its own, and the mount would go with that.
-            (Ok(_), Some(folder)) if is_last => folder.stand_in(&at, mode, new, true),
+            (Ok(_), Some(folder)) if is_last => made(folder.stand_in(&at, mode, new, true)),
             (found, _) => found?,
         };
     }
@@ -130,12 +139,13 @@ pub fn unmount_all() {
     if ALL.borrow().is_empty() {
         return;
     }
-    for mount in VFS.mounts().iter().rev() {
-        let Some(VolumeFs { volume, .. }) = mount.root.superblock.downcast() else { continue };
-        VFS.unmount(&mount.root);
+    for superblock in ALL.borrow().iter().rev() {
+        let Some(VolumeFs { volume, mount, .. }) = superblock.downcast() else { continue };
+        let mount_point = mount.get().and_then(|mount| mount.mount_point());
+        mount.get().inspect(|mount| VFS.detach(mount));
         volume.number.set(None);
         volume.closed.take();
-        if let Some((parent, name)) = mount.mount_point.as_ref().and_then(|it| it.place()) {
+        if let Some((parent, name)) = mount_point.and_then(|it| it.place()) {
             parent.downcast::<Folder>().inspect(|folder| folder.remove_stand_in(&name));
         }
     }
