@@ -6,7 +6,15 @@ use crate::prelude::*;
 pub const RELEASE: &str = "6.1.0-thawbox";
 pub const VERSION: &str = concat!("#1 Thawbox ", env!("CARGO_PKG_VERSION"));
 
+/// What a namespace calls the machine.
+#[derive(Clone)]
+pub struct Names {
+    pub host: RefCell<Vec<u8>>,
+    pub domain: RefCell<Vec<u8>>,
+}
+
 frame::global! {
-    pub static HOST_NAME: RefCell<Vec<u8>> = RefCell::new(b"thawbox".into());
-    pub static DOMAIN_NAME: RefCell<Vec<u8>> = RefCell::new(b"(none)".into());
+    /// Those of the first namespace.
+    pub static NAMES: Rc<Names> =
+        Rc::new(Names { host: RefCell::new(b"thawbox".into()), domain: RefCell::new(b"(none)".into()) });
 }

@@ -13,7 +13,7 @@ use frame::space::Access;
 use crate::arch::elf::GLIBC_LOADER;
 use crate::mm::{Area, Backing, Memory, Placement};
 use crate::prelude::*;
-use crate::process::{Credentials, MAX_NAME, Program};
+use crate::process::{MAX_NAME, Program};
 use crate::vfs::{Caller, Follow, Path};
 
 /// How many scripts may name each other as interpreters.
@@ -108,7 +108,7 @@ impl Program {
         let loader = loader.map(|loader| loader.load(&memory, false)).transpose()?;
         memory.heap.replace(placed.heap_start..placed.heap_start);
 
-        let credentials = credentials_for(&caller.credentials, &inode);
+        let credentials = Rc::new(caller.credentials.after_exec(&inode)?);
         let values = stack::AuxiliaryValues {
             program: &placed,
             loader_base: loader.as_ref().map_or(0, |loader| loader.bias),
@@ -141,22 +141,6 @@ fn interpreter(caller: &Caller, path: &[u8]) -> Result<Path, LoadError> {
         Err(ENOENT) => Err(LoadError::MissingInterpreter(path.to_vec())),
         found => Ok(found.and_then(|inode| ensure_executable(caller, &inode).map(|()| inode))?),
     }
-}
-
-fn credentials_for(old: &Credentials, executable: &Path) -> Rc<Credentials> {
-    let (mut new, metadata) = (old.clone(), executable.metadata());
-    let grants = |bits| {
-        metadata.mode & bits == bits && !old.no_new_privileges && !executable.mount.has(MS_NOSUID)
-    };
-    if grants(S_ISUID) {
-        new.user.effective = metadata.uid;
-    }
-    if grants(S_ISGID | S_IXGRP) {
-        new.group.effective = metadata.gid;
-    }
-    (new.user.saved, new.group.saved) = (new.user.effective, new.group.effective);
-    new.capabilities = old.capabilities.after_exec(new.user, old.no_new_privileges);
-    Rc::new(new)
 }
 
 /// Maps the clocks' data with the vDSO after it, and returns the address of the vDSO.

@@ -7,7 +7,7 @@ use super::elf::{Placed, Segment};
 use crate::arch;
 use crate::mm::{Intent, Layout, Memory, STACK_TOP, page_floor};
 use crate::prelude::*;
-use crate::process::Credentials;
+use crate::process::{Credentials, IdKind};
 use crate::time::{SECOND, TICK};
 
 /// How much stack the dynamic loader and a small program get through.
@@ -69,6 +69,7 @@ pub fn build(memory: &Memory, invocation: &Invocation, values: &AuxiliaryValues)
 
 fn auxiliary_vector(values: &AuxiliaryValues, random: usize, path: usize) -> [(u32, usize); 21] {
     let Credentials { user, group, .. } = values.credentials;
+    let shown = |kind, id| values.credentials.id_shown(kind, id) as usize;
     let [capabilities, more_capabilities] = arch::elf::hardware_capabilities();
     [
         (AT_SYSINFO_EHDR, values.vdso),
@@ -82,11 +83,11 @@ fn auxiliary_vector(values: &AuxiliaryValues, random: usize, path: usize) -> [(u
         (AT_BASE, values.loader_base),
         (AT_FLAGS, 0),
         (AT_ENTRY, values.program.entry),
-        (AT_UID, user.real as usize),
-        (AT_EUID, user.effective as usize),
-        (AT_GID, group.real as usize),
-        (AT_EGID, group.effective as usize),
-        (AT_SECURE, usize::from(user.real != user.effective || group.real != group.effective)),
+        (AT_UID, shown(IdKind::User, user.real)),
+        (AT_EUID, shown(IdKind::User, user.effective)),
+        (AT_GID, shown(IdKind::Group, group.real)),
+        (AT_EGID, shown(IdKind::Group, group.effective)),
+        (AT_SECURE, values.credentials.is_elevated().into()),
         (AT_RANDOM, random),
         (AT_HWCAP2, more_capabilities),
         (AT_EXECFN, path),

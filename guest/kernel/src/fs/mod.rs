@@ -47,7 +47,11 @@ fn devpts(text: &[u8]) -> Result<Rc<Superblock>> {
     for (name, value) in options::split(text)? {
         match name {
             "gid" => {
-                devpts.group = Some(credentials.group_meant(value.parse().map_err(|_| EINVAL)?)?)
+                devpts.group =
+                    Some(credentials.id_meant(
+                        crate::process::IdKind::Group,
+                        value.parse().map_err(|_| EINVAL)?,
+                    )?)
             }
             "mode" => devpts.mode = options::mode(value)?,
             "ptmxmode" => devpts.multiplexer_mode = options::mode(value)?,

@@ -2,21 +2,15 @@
 
 use frame::cpu::UserContext;
 
+use super::namespaces::{self, Membership};
 use super::{PidFd, Process, Program, Resource, Thread, table};
 use crate::arch::SyscallContext;
 use crate::prelude::*;
 use crate::sched;
-use crate::vfs::{Caller, Descriptors, VFS};
+use crate::vfs::{Caller, Descriptors};
 
-/// What threads must share, and separate processes do not.
-const THREAD_FLAGS: u32 = CLONE_THREAD | CLONE_SIGHAND | CLONE_FS;
-const NAMESPACE_FLAGS: u32 = CLONE_NEWNS
-    | CLONE_NEWCGROUP
-    | CLONE_NEWUTS
-    | CLONE_NEWIPC
-    | CLONE_NEWUSER
-    | CLONE_NEWPID
-    | CLONE_NEWNET;
+/// What threads must share.
+const THREAD_FLAGS: u32 = CLONE_THREAD | CLONE_SIGHAND | CLONE_FS | CLONE_VM | CLONE_FILES;
 
 /// The arguments of `clone` and `clone3`.
 #[derive(Default)]
@@ -42,10 +36,25 @@ impl Process {
         thread
     }
 
-    /// Lets go of its directories as it ends, so that a zombie keeps no mount busy.
-    pub(super) fn leave_mounts(&self) {
-        let mut caller = self.caller.borrow_mut();
-        (caller.root, caller.start) = (VFS.root(), VFS.root());
+    /// Changes the root, the working directory or the umask, for all the processes that share them.
+    pub fn change_directories(&self, change: &dyn Fn(&mut Caller)) {
+        let Some(token) = self.directory_sharers.borrow().clone() else {
+            return change(&mut self.caller.borrow_mut());
+        };
+        for process in table::all() {
+            if process.directory_sharers.borrow().as_ref().is_some_and(|it| Rc::ptr_eq(it, &token))
+            {
+                change(&mut process.caller.borrow_mut());
+            }
+        }
+    }
+
+    pub fn shares_directories(&self) -> bool {
+        self.directory_sharers.borrow().as_ref().is_some_and(|token| Rc::strong_count(token) > 1)
+    }
+
+    pub fn unshare_directories(&self) {
+        self.directory_sharers.take();
     }
 
     fn register_under(self, parent: &Rc<Process>) -> Rc<Self> {
@@ -60,7 +69,12 @@ impl Process {
         self.children.borrow_mut().insert(child.pid, child.clone());
     }
 
-    pub(super) fn fork(self: &Rc<Self>, pid: u32, request: &CloneRequest) -> Rc<Self> {
+    pub(super) fn fork(
+        self: &Rc<Self>,
+        pid: u32,
+        request: &CloneRequest,
+        membership: Membership,
+    ) -> Rc<Self> {
         let has = |flag| request.flags & flag != 0;
         let descriptors =
             if has(CLONE_FILES) { self.descriptors() } else { self.descriptors().duplicate() };
@@ -75,7 +89,12 @@ impl Process {
             name: self.name.clone(),
             is_dumpable: self.is_dumpable.clone(),
             tracer: self.tracer.clone(),
-            ..Process::alone(pid, self.caller.borrow().clone())
+            directory_sharers: RefCell::new(
+                has(CLONE_FS)
+                    .then(|| self.directory_sharers.borrow_mut().get_or_insert_default().clone()),
+            ),
+            namespaces: RefCell::new(membership.namespaces),
+            ..Process::alone(pid, membership.caller)
         };
         if request.resets_handlers {
             child.signals.reset_handlers();
@@ -91,9 +110,14 @@ impl Thread {
     /// Makes a thread or a process, has `start` run it, and returns its id.
     pub async fn clone_as(&self, request: CloneRequest, start: fn(Rc<Thread>)) -> Result<u32> {
         let has = |flags| request.flags & flags == flags;
-        let is_thread = has(THREAD_FLAGS | CLONE_VM | CLONE_FILES);
-        ensure(request.flags & NAMESPACE_FLAGS == 0, EPERM)?;
-        ensure(is_thread || request.flags & THREAD_FLAGS == 0, EINVAL)?;
+        let is_thread = has(THREAD_FLAGS);
+        ensure(is_thread || request.flags & (CLONE_THREAD | CLONE_SIGHAND) == 0, EINVAL)?;
+        let mut membership = self.process.membership();
+        if request.flags & namespaces::FLAGS != 0 {
+            let is_torn = has(CLONE_FS) && request.flags & (CLONE_NEWNS | CLONE_NEWUSER) != 0;
+            ensure(!is_thread && !is_torn && !has(CLONE_NEWIPC | CLONE_SYSVSEM), EINVAL)?;
+            membership.renew(request.flags)?;
+        }
         ensure(
             request.exit_signal <= crate::signal::LAST && !(is_thread && has(CLONE_PIDFD)),
             EINVAL,
@@ -117,8 +141,11 @@ impl Thread {
         }
 
         let id = table::new_id();
-        let process =
-            if is_thread { self.process.clone() } else { self.process.fork(id, &request) };
+        let process = if is_thread {
+            self.process.clone()
+        } else {
+            self.process.fork(id, &request, membership)
+        };
         let child = Thread::new(&process, id, memory, context);
         child.signals.inherit(&self.signals, !has(CLONE_VM) || has(CLONE_VFORK));
         child.name.replace(self.name.borrow().clone());

@@ -2,26 +2,34 @@
 
 use core::num::NonZeroU32;
 
-use super::Capabilities;
+use super::capabilities::Rootness;
+use super::{Capabilities, Grant, IdKind, Namespace};
 use crate::prelude::*;
+use crate::vfs::Path;
 
-/// The three user ids of a process, or its three group ids.
+/// The user ids of a process, or its group ids.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ids {
     pub real: u32,
     pub effective: u32,
     pub saved: u32,
+    /// The one that files go by. It follows the effective one, until `setfsuid` changes it.
+    pub for_files: u32,
 }
 
 impl Ids {
     pub fn all(id: u32) -> Self {
-        Self { real: id, effective: id, saved: id }
+        Self { real: id, effective: id, saved: id, for_files: id }
     }
 
     /// As `setuid`.
     pub fn set(&mut self, id: u32, is_privileged: bool) -> Result {
         ensure(is_privileged || id == self.real || id == self.saved, EPERM)?;
-        *self = if is_privileged { Self::all(id) } else { Self { effective: id, ..*self } };
+        *self = if is_privileged {
+            Self::all(id)
+        } else {
+            Self { effective: id, for_files: id, ..*self }
+        };
         Ok(())
     }
 
@@ -47,8 +55,14 @@ impl Ids {
         ensure(is_privileged || ids.iter().flatten().all(|id| held.contains(id)), EPERM)?;
         let [real, effective, saved] =
             core::array::from_fn(|index| ids[index].unwrap_or(held[index]));
-        *self = Self { real, effective, saved };
+        *self = Self { real, effective, saved, for_files: effective };
         Ok(())
+    }
+
+    /// As `setfsuid`.
+    pub fn set_for_files(&mut self, id: u32, is_privileged: bool) -> Result {
+        let is_held = [self.real, self.effective, self.saved, self.for_files].contains(&id);
+        ensure(is_privileged || is_held, EPERM).map(|()| self.for_files = id)
     }
 }
 
@@ -58,6 +72,8 @@ pub struct Credentials {
     pub user: Ids,
     pub group: Ids,
     pub supplementary: Vec<u32>,
+    /// Where its capabilities count, and how it sees ids.
+    pub namespace: Namespace,
     pub capabilities: Capabilities,
     /// Set by `PR_SET_NO_NEW_PRIVS`: setuid and setgid bits are ignored from then on.
     pub no_new_privileges: bool,
@@ -68,25 +84,89 @@ pub struct Credentials {
 impl Credentials {
     /// A user and group, with the capabilities that go with the user.
     pub fn new(user: Ids, group: Ids) -> Self {
-        let capabilities = Capabilities::default().after_exec(user, false);
-        Self { user, group, capabilities, ..Self::default() }
+        let mut new = Self { user, group, ..Self::default() };
+        new.capabilities.follow_user(Self::default().rootness(), new.rootness());
+        new
     }
 
-    /// Whether the capability with this `CAP_` number is in effect.
+    /// Whether the capability with this `CAP_` number is in effect, over the whole sandbox.
     pub fn can(&self, capability: u32) -> bool {
+        self.has(capability) && self.namespace.is_first()
+    }
+
+    /// The same, in its own user namespace.
+    #[inline]
+    pub fn has(&self, capability: u32) -> bool {
         self.capabilities.effective & 1 << capability != 0
     }
 
-    pub fn user_meant(&self, id: u32) -> Result<u32> {
-        ensure(id != u32::MAX, EINVAL).map(|()| id)
+    pub fn ids(&self, kind: IdKind) -> Ids {
+        if kind == IdKind::User { self.user } else { self.group }
     }
 
-    pub fn group_meant(&self, id: u32) -> Result<u32> {
-        ensure(id != u32::MAX, EINVAL).map(|()| id)
+    /// Has `change` set its user ids or its group ids, and tells that whether any may be had.
+    pub fn change_ids(
+        &mut self,
+        kind: IdKind,
+        change: &dyn Fn(&mut Ids, bool) -> Result,
+    ) -> Result {
+        let old = self.rootness();
+        match (kind, self.has(CAP_SETUID), self.has(CAP_SETGID)) {
+            (IdKind::User, is_privileged, _) => change(&mut self.user, is_privileged),
+            (IdKind::Group, _, is_privileged) => change(&mut self.group, is_privileged),
+        }?;
+        self.capabilities.follow_user(old, self.rootness());
+        Ok(())
+    }
+
+    fn rootness(&self) -> Rootness {
+        let Ids { real, effective, saved, for_files } = self.user;
+        let [real, effective, saved, for_files] =
+            [real, effective, saved, for_files].map(|id| self.is_root(id));
+        Rootness { real, effective, saved, for_files }
+    }
+
+    /// Who the process is once it runs `program`.
+    pub fn after_exec(&self, program: &Path) -> Result<Self> {
+        let (mut new, metadata, mount) = (self.clone(), program.metadata(), &program.mount);
+        let is_trusted = !mount.has(MS_NOSUID) && self.namespace.is_within(&mount.instance.owner);
+        let grants = |bits| {
+            metadata.mode & bits == bits
+                && is_trusted
+                && !self.no_new_privileges
+                && self.namespace.inner_id(IdKind::User, metadata.uid).is_some()
+                && self.namespace.inner_id(IdKind::Group, metadata.gid).is_some()
+        };
+        let user = if grants(S_ISUID) { metadata.uid } else { self.user.effective };
+        let group = if grants(S_ISGID | S_IXGRP) { metadata.gid } else { self.group.effective };
+        new.user = Ids { real: self.user.real, ..Ids::all(user) };
+        new.group = Ids { real: self.group.real, ..Ids::all(group) };
+        let counts = |grant: &Grant| {
+            is_trusted
+                && self
+                    .namespace
+                    .ancestry()
+                    .any(|it| it.inner_id(IdKind::User, grant.root) == Some(0))
+        };
+        let limit = if self.no_new_privileges { self.capabilities.permitted } else { u64::MAX };
+        let grant = program.grant().filter(counts);
+        new.capabilities =
+            self.capabilities.after_exec(new.rootness(), grant, new.has_borrowed_ids(), limit)?;
+        Ok(new)
+    }
+
+    fn has_borrowed_ids(&self) -> bool {
+        self.user.real != self.user.effective || self.group.real != self.group.effective
+    }
+
+    /// Whether a program that starts with these has more power than its caller, and must distrust it.
+    pub fn is_elevated(&self) -> bool {
+        let Capabilities { permitted, ambient, .. } = self.capabilities;
+        self.has_borrowed_ids() || permitted != ambient && !self.is_root(self.user.real)
     }
 
     pub fn is_in_group(&self, gid: u32) -> bool {
-        self.group.effective == gid || self.supplementary.contains(&gid)
+        self.group.for_files == gid || self.supplementary.contains(&gid)
     }
 
     /// Who else owns what the process makes now.
@@ -94,12 +174,25 @@ impl Credentials {
         self.co_owner.filter(|_| self.user.effective == 0)
     }
 
+    /// Whether it may look into a process with the credentials `target`, or take its descriptors.
+    pub fn may_inspect(&self, target: &Self) -> bool {
+        let is_all = |ids: Ids, id| [ids.real, ids.effective, ids.saved] == [id; 3];
+        let is_equal = is_all(target.user, self.user.effective)
+            && is_all(target.group, self.group.effective)
+            && target.capabilities.permitted & !self.capabilities.permitted == 0;
+        let is_shared = target.shares_with().is_some_and(|it| it.get() == self.user.effective);
+        self.namespace == target.namespace && (is_equal || is_shared)
+            || self.can_in(&target.namespace, CAP_SYS_PTRACE)
+    }
+
     pub fn may_signal(&self, target: &Self) -> bool {
         let is_theirs = |uid| {
             [target.user.real, target.user.saved].contains(&uid)
                 || target.shares_with().is_some_and(|other| other.get() == uid)
         };
-        self.can(CAP_KILL) || is_theirs(self.user.real) || is_theirs(self.user.effective)
+        is_theirs(self.user.real)
+            || is_theirs(self.user.effective)
+            || self.can_in(&target.namespace, CAP_KILL)
     }
 }
 

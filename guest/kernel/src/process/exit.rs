@@ -26,7 +26,7 @@ impl Process {
     fn become_zombie(self: &Rc<Self>, status: Status) {
         self.descriptors.take();
         self.executable.take();
-        self.leave_mounts();
+        self.leave_namespaces();
         self.tracer.take().into_iter().for_each(|tracer| tracer.note_end(self, status));
         self.timers.stop_all();
         self.set_state(State::Zombie(status));

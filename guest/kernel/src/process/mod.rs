@@ -3,7 +3,7 @@
 //! The threads of a process always share its descriptors, working directory and credentials.
 //! Process 1 has no thread: it is the parent of the host's jobs, and reaps whatever it is left.
 
-mod capabilities;
+pub mod capabilities;
 mod clone;
 pub mod counters;
 mod credentials;
@@ -11,6 +11,7 @@ mod exit;
 pub mod futex;
 mod hints;
 mod limits;
+pub mod namespaces;
 mod pidfd;
 mod program;
 mod replica;
@@ -23,11 +24,12 @@ mod tracer;
 mod wait;
 
 use abi::message::Status;
-pub use capabilities::Capabilities;
+pub use capabilities::{Capabilities, Grant};
 pub use clone::CloneRequest;
 pub use credentials::{Credentials, Ids};
 pub use hints::Hints;
 pub use limits::{Limit, MAX_OPEN_FILES, Resource, Usage};
+pub use namespaces::{IdKind, Namespace};
 pub use pidfd::PidFd;
 pub use program::{MAX_NAME, Program};
 pub use run::current;
@@ -42,8 +44,7 @@ use crate::mm::Memory;
 use crate::prelude::*;
 use crate::sched::WaitQueue;
 use crate::signal::ProcessSignals;
-use crate::vfs::mount::Tree;
-use crate::vfs::{Caller, Descriptors, Inode, Path, VFS};
+use crate::vfs::{Caller, Descriptors, Inode, Path};
 
 /// Where a process is in its life.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,6 +82,9 @@ pub struct Process {
     descriptors: RefCell<Rc<Descriptors>>,
     /// The root, the working directory, the credentials and the umask.
     pub caller: RefCell<Caller>,
+    /// The same in all processes that share their root, working directory and umask.
+    directory_sharers: RefCell<Option<Rc<()>>>,
+    namespaces: RefCell<namespaces::Namespaces>,
     pub signals: ProcessSignals,
     pub timers: timers::Timers,
     limits: RefCell<limits::Limits>,
@@ -119,6 +123,8 @@ impl Process {
             session: RefCell::new(Session::new(pid)),
             descriptors: RefCell::default(),
             caller: RefCell::new(caller),
+            directory_sharers: RefCell::default(),
+            namespaces: RefCell::default(),
             signals: ProcessSignals::default(),
             timers: timers::Timers::default(),
             limits: RefCell::default(),
@@ -172,11 +178,6 @@ impl Process {
             let own = self.descriptors().duplicate();
             self.descriptors.replace(own);
         }
-    }
-
-    /// The mounts of its namespace.
-    pub fn mounts(&self) -> Rc<Tree> {
-        VFS.tree()
     }
 
     pub fn credentials(&self) -> Rc<Credentials> {

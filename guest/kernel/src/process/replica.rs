@@ -50,7 +50,11 @@ impl Process {
         for (thread, id) in threads.iter().zip(&ids) {
             memory.write_bytes(thread.clear_on_exit.get(), id.as_bytes())?;
         }
-        let child = self.fork(pid, &CloneRequest { exit_signal: SIGCHLD, ..Default::default() });
+        let child = self.fork(
+            pid,
+            &CloneRequest { exit_signal: SIGCHLD, ..Default::default() },
+            self.membership(),
+        );
         child.descriptors.replace(descriptors);
         for (thread, id) in threads.iter().zip(ids) {
             let context = thread.context.borrow_mut().duplicate();

@@ -1,9 +1,8 @@
 //! Changing a file's mode, owner and times, and its extended attributes.
 
 use super::at::FileRef;
-use super::identity::optional_id;
 use crate::prelude::*;
-use crate::process::Thread;
+use crate::process::{IdKind, Thread};
 use crate::time::{Timespec, Timeval};
 
 const NOW: [Timespec; 2] = [Timespec { seconds: 0, fraction: UTIME_NOW as i64 }; 2];
@@ -13,11 +12,9 @@ pub fn chmod(thread: &Thread, subject: FileRef, mode: u32) -> Result {
 }
 
 pub fn chown(thread: &Thread, subject: FileRef, uid: u32, gid: u32) -> Result {
-    subject.changeable(thread)?.set_owner(
-        &thread.process.credentials(),
-        optional_id(uid),
-        optional_id(gid),
-    )
+    let (inode, credentials) = (subject.changeable(thread)?, thread.process.credentials());
+    let uid = credentials.optional_id_meant(IdKind::User, uid)?;
+    inode.set_owner(&credentials, uid, credentials.optional_id_meant(IdKind::Group, gid)?)
 }
 
 pub fn utimensat(thread: &Thread, dirfd: i32, path: usize, times: usize, flags: u32) -> Result {
@@ -84,7 +81,12 @@ pub fn getxattr(
 }
 
 pub fn listxattr(thread: &Thread, subject: FileRef, address: usize, size: usize) -> Result<usize> {
-    give(thread, &subject.inode(thread)?.attribute_names(), address, size)
+    give(
+        thread,
+        &subject.inode(thread)?.attribute_names(&thread.process.credentials()),
+        address,
+        size,
+    )
 }
 
 pub fn setxattr(

@@ -1,36 +1,20 @@
 //! Who a process is: its ids, its group and session, and its users and groups.
 
-use crate::prelude::*;
-use crate::process::{self, Credentials, Ids, Process, Thread};
+use linux_raw_sys::prctl::*;
 
-/// Which ids a call is about.
-#[derive(Clone, Copy)]
-pub enum IdKind {
-    User,
-    Group,
+use crate::prelude::*;
+use crate::process::capabilities::KEEP;
+use crate::process::{self, Capabilities, Credentials, IdKind, Ids, Process, Thread};
+
+fn change_ids(thread: &Thread, kind: IdKind, change: &dyn Fn(&mut Ids, bool) -> Result) -> Result {
+    change_credentials(thread, |credentials| credentials.change_ids(kind, change))
 }
 
-impl IdKind {
-    fn of(self, credentials: &mut Credentials) -> &mut Ids {
-        match self {
-            Self::User => &mut credentials.user,
-            Self::Group => &mut credentials.group,
-        }
-    }
-
-    fn get(self, thread: &Thread) -> Ids {
-        *self.of(&mut Credentials::clone(&thread.process.credentials()))
-    }
-
-    fn change(self, thread: &Thread, change: impl FnOnce(&mut Ids, bool) -> Result) -> Result {
-        change_credentials(thread, |credentials| {
-            let needed = if matches!(self, Self::User) { CAP_SETUID } else { CAP_SETGID };
-            let (old, is_privileged) = (credentials.user, credentials.can(needed));
-            change(self.of(credentials), is_privileged)?;
-            credentials.capabilities.follow_user(old, credentials.user);
-            Ok(())
-        })
-    }
+/// The real, effective and saved ids, as the process sees them.
+fn shown_ids(thread: &Thread, kind: IdKind) -> [u32; 3] {
+    let credentials = thread.process.credentials();
+    let Ids { real, effective, saved, .. } = credentials.ids(kind);
+    [real, effective, saved].map(|id| credentials.id_shown(kind, id))
 }
 
 pub(super) fn change_credentials(
@@ -38,11 +22,6 @@ pub(super) fn change_credentials(
     change: impl FnOnce(&mut Credentials) -> Result,
 ) -> Result {
     change(Rc::make_mut(&mut thread.process.caller.borrow_mut().credentials))
-}
-
-/// An id, or none for the -1 that leaves one as it is.
-pub(super) fn optional_id(id: u32) -> Option<u32> {
-    (id != u32::MAX).then_some(id)
 }
 
 /// The process that has the process or thread id `pid`, with zero for the caller's.
@@ -85,53 +64,105 @@ pub fn setsid(thread: &Thread) -> Result<u32> {
     thread.process.lead_session().map(|()| thread.process.pid)
 }
 
-pub fn real(thread: &Thread, whose: IdKind) -> Result<u32> {
-    Ok(whose.get(thread).real)
+pub fn real(thread: &Thread, kind: IdKind) -> Result<u32> {
+    Ok(shown_ids(thread, kind)[0])
 }
 
-pub fn effective(thread: &Thread, whose: IdKind) -> Result<u32> {
-    Ok(whose.get(thread).effective)
+pub fn effective(thread: &Thread, kind: IdKind) -> Result<u32> {
+    Ok(shown_ids(thread, kind)[1])
 }
 
-pub fn get_three(thread: &Thread, whose: IdKind, addresses: [usize; 3]) -> Result {
-    let Ids { real, effective, saved } = whose.get(thread);
+pub fn get_three(thread: &Thread, kind: IdKind, addresses: [usize; 3]) -> Result {
     addresses
         .into_iter()
-        .zip([real, effective, saved])
-        .try_for_each(|(address, id)| thread.write(address, &id))
+        .zip(shown_ids(thread, kind))
+        .try_for_each(|(at, id)| thread.write(at, &id))
 }
 
-pub fn set(thread: &Thread, whose: IdKind, id: u32) -> Result {
-    whose
-        .change(thread, |ids, is_privileged| ids.set(optional_id(id).ok_or(EINVAL)?, is_privileged))
+pub fn set(thread: &Thread, kind: IdKind, id: u32) -> Result {
+    let id = thread.process.credentials().id_meant(kind, id)?;
+    change_ids(thread, kind, &|ids, is_privileged| ids.set(id, is_privileged))
 }
 
-pub fn set_two(thread: &Thread, whose: IdKind, real: u32, effective: u32) -> Result {
-    whose.change(thread, |ids, is_privileged| {
-        ids.set_two(optional_id(real), optional_id(effective), is_privileged)
-    })
+pub fn set_two(thread: &Thread, kind: IdKind, real: u32, effective: u32) -> Result {
+    let meant = |id| thread.process.credentials().optional_id_meant(kind, id);
+    let (real, effective) = (meant(real)?, meant(effective)?);
+    change_ids(thread, kind, &|ids, is_privileged| ids.set_two(real, effective, is_privileged))
 }
 
-pub fn set_three(thread: &Thread, whose: IdKind, new: [u32; 3]) -> Result {
-    whose.change(thread, |ids, is_privileged| ids.set_three(new.map(optional_id), is_privileged))
+pub fn set_three(thread: &Thread, kind: IdKind, [real, effective, saved]: [u32; 3]) -> Result {
+    let meant = |id| thread.process.credentials().optional_id_meant(kind, id);
+    let new = [meant(real)?, meant(effective)?, meant(saved)?];
+    change_ids(thread, kind, &|ids, is_privileged| ids.set_three(new, is_privileged))
+}
+
+/// Returns the old id whether or not it could be changed.
+pub fn set_for_files(thread: &Thread, kind: IdKind, id: u32) -> Result<u32> {
+    let old = thread.process.credentials();
+    if let Ok(id) = old.id_meant(kind, id) {
+        let _ =
+            change_ids(thread, kind, &|ids, is_privileged| ids.set_for_files(id, is_privileged));
+    }
+    Ok(old.id_shown(kind, old.ids(kind).for_files))
 }
 
 pub fn getgroups(thread: &Thread, room: i32, address: usize) -> Result<usize> {
-    let groups = &thread.process.credentials().supplementary;
+    let credentials = thread.process.credentials();
+    let groups =
+        credentials.supplementary.iter().map(|&id| credentials.id_shown(IdKind::Group, id));
     if room != 0 {
         ensure(room >= groups.len() as i32, EINVAL)?;
-        thread.write(address, &groups[..])?;
+        thread.write(address, &Vec::from_iter(groups)[..])?;
     }
-    Ok(groups.len())
+    Ok(credentials.supplementary.len())
 }
 
 pub fn setgroups(thread: &Thread, count: u32, address: usize) -> Result {
+    let old = thread.process.credentials();
+    ensure(old.has(CAP_SETGID) && old.namespace.can_set_groups(), EPERM)?;
     ensure(count <= NGROUPS_MAX, EINVAL)?;
     let mut groups = thread.memory().read_array::<u32>(address, count as usize)?;
+    groups
+        .iter_mut()
+        .try_for_each(|id| old.id_meant(IdKind::Group, *id).map(|meant| *id = meant))?;
     groups.sort_unstable();
     change_credentials(thread, |credentials| {
-        ensure(credentials.can(CAP_SETGID), EPERM).map(|()| credentials.supplementary = groups)
+        credentials.supplementary = groups;
+        Ok(())
     })
+}
+
+/// The options of `prctl` that are about capabilities.
+pub fn control_capabilities(
+    thread: &Thread,
+    option: u32,
+    [first, second, rest @ ..]: [usize; 4],
+) -> Result<u64> {
+    let credentials = thread.process.credentials();
+    let (mut held, is_privileged) = (credentials.capabilities, credentials.has(CAP_SETPCAP));
+    ensure(option != PR_CAP_AMBIENT || rest == [0; 2], EINVAL)?;
+    match (option, u32::try_from(first)) {
+        (PR_CAPBSET_READ, _) => return Ok((held.bounding & Capabilities::bit(first)? != 0).into()),
+        (PR_GET_KEEPCAPS, _) => return Ok(held.is_secured(KEEP).into()),
+        (PR_GET_SECUREBITS, _) => return Ok(held.secure_bits.into()),
+        (PR_CAPBSET_DROP | PR_SET_SECUREBITS, _) if !is_privileged => return Err(EPERM),
+        (PR_CAPBSET_DROP, _) => held.bounding &= !Capabilities::bit(first)?,
+        (PR_SET_SECUREBITS, _) => held.set_secure_bits(first.try_into().map_err(|_| EPERM)?)?,
+        (PR_SET_KEEPCAPS, Ok(0 | 1)) if held.is_secured(KEEP << 1) => return Err(EPERM),
+        (PR_SET_KEEPCAPS, Ok(0)) => held.secure_bits &= !KEEP,
+        (PR_SET_KEEPCAPS, Ok(1)) => held.secure_bits |= KEEP,
+        (PR_CAP_AMBIENT, Ok(PR_CAP_AMBIENT_IS_SET)) => {
+            return Ok((held.ambient & Capabilities::bit(second)? != 0).into());
+        }
+        (PR_CAP_AMBIENT, Ok(PR_CAP_AMBIENT_RAISE)) => {
+            held.raise_ambient(Capabilities::bit(second)?)?
+        }
+        (PR_CAP_AMBIENT, Ok(PR_CAP_AMBIENT_LOWER)) => held.ambient &= !Capabilities::bit(second)?,
+        (PR_CAP_AMBIENT, Ok(PR_CAP_AMBIENT_CLEAR_ALL)) if second == 0 => held.ambient = 0,
+        _ => return Err(EINVAL),
+    }
+    Rc::make_mut(&mut thread.process.caller.borrow_mut().credentials).capabilities = held;
+    Ok(0)
 }
 
 /// How many words each set has under the `__user_cap_header_struct` at `header`, and whose they are.
@@ -150,6 +181,7 @@ pub fn capget(thread: &Thread, header: usize, address: usize) -> Result {
         Err(EINVAL) if address == 0 => return Ok(()),
         outcome => outcome?,
     };
+    ensure(pid >= 0, EINVAL)?;
     let held = process(thread, pid)?.credentials().capabilities;
     let sets = [held.effective, held.permitted, held.inheritable];
     let halves = [0, 32].map(|shift| sets.map(|set| (set >> shift) as u32));

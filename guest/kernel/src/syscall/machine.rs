@@ -3,8 +3,9 @@
 use crate::arch;
 use crate::fs::dev;
 use crate::prelude::*;
+use crate::process::namespaces::Kind;
 use crate::process::{self, Thread};
-use crate::system::{DOMAIN_NAME, HOST_NAME, RELEASE, VERSION};
+use crate::system::{Names, RELEASE, VERSION};
 use crate::time::SECOND;
 
 const NAME_FIELD: usize = 65;
@@ -29,7 +30,8 @@ pub(super) fn padded<const SIZE: usize>(text: &[u8]) -> [u8; SIZE] {
 }
 
 pub fn uname(thread: &Thread, address: usize) -> Result {
-    let (host, domain) = (HOST_NAME.borrow().clone(), DOMAIN_NAME.borrow().clone());
+    let names = thread.process.machine_names();
+    let (host, domain) = (names.host.borrow().clone(), names.domain.borrow().clone());
     thread.write(
         address,
         &[b"Linux", &host[..], RELEASE.as_bytes(), VERSION.as_bytes(), arch::MACHINE, &domain]
@@ -37,10 +39,18 @@ pub fn uname(thread: &Thread, address: usize) -> Result {
     )
 }
 
-pub fn set_name(thread: &Thread, name: &RefCell<Vec<u8>>, address: usize, length: u32) -> Result {
-    ensure(thread.process.credentials().can(CAP_SYS_ADMIN), EPERM)?;
+pub fn set_name(
+    thread: &Thread,
+    name: fn(&Names) -> &RefCell<Vec<u8>>,
+    address: usize,
+    length: u32,
+) -> Result {
+    ensure(thread.process.can_for(Kind::Names, CAP_SYS_ADMIN), EPERM)?;
     ensure((length as usize) < NAME_FIELD, EINVAL)?;
-    thread.memory().read_array(address, length as usize).map(|new| drop(name.replace(new)))
+    thread
+        .memory()
+        .read_array(address, length as usize)
+        .map(|new| drop(name(&thread.process.machine_names()).replace(new)))
 }
 
 pub fn sysinfo(thread: &Thread, address: usize) -> Result {
@@ -65,9 +75,4 @@ pub fn getrandom(thread: &Thread, address: usize, length: usize, flags: u32) -> 
 /// For calls that ask for what already holds.
 pub fn nothing_to_do(_: &Thread) -> Result {
     Ok(())
-}
-
-/// For calls that Linux refuses to a container's root in the same way.
-pub fn refuse(_: &Thread) -> Result {
-    Err(EPERM)
 }

@@ -3,6 +3,7 @@
 use super::at::FileRef;
 use crate::fs::MOUNTABLE;
 use crate::prelude::*;
+use crate::process::namespaces::{Kind, NamespaceFile};
 use crate::process::{self, Thread};
 use crate::vfs::mount::{ACCESS_TIME_FLAGS, Instance, MOUNT_FLAGS, Maker, Tree};
 use crate::vfs::{Follow, Mount};
@@ -11,7 +12,7 @@ const PROPAGATIONS: u32 = MS_SHARED | MS_SLAVE | MS_PRIVATE | MS_UNBINDABLE;
 
 /// The mounts of the thread's namespace, if it may change them.
 fn own_tree(thread: &Thread) -> Result<Rc<Tree>> {
-    ensure(thread.process.credentials().can(CAP_SYS_ADMIN), EPERM)?;
+    ensure(thread.process.can_for(Kind::Mount, CAP_SYS_ADMIN), EPERM)?;
     Ok(thread.process.mounts())
 }
 
@@ -46,20 +47,50 @@ pub fn mount(
         let keeps_times = !has(ACCESS_TIME_FLAGS | MS_STRICTATIME);
         let times = if keeps_times { target.mount.flags() } else { own_flags(flags) };
         let flags = flags & !ACCESS_TIME_FLAGS | times & ACCESS_TIME_FLAGS;
+        let is_owner =
+            thread.process.credentials().can_in(&target.mount.instance.owner, CAP_SYS_ADMIN);
+        ensure(has(MS_BIND) || is_owner, EPERM)?;
         tree.remount(&target, flags, (!has(MS_BIND)).then_some(&options))
     } else if has(MS_BIND) {
-        tree.add(&tree.bind(&existing()?, has(MS_REC))?, target)
+        let source = existing()?;
+        // Namespaces that held each other would never go.
+        let own = thread.process.namespace(Kind::Mount).number();
+        let is_older = |it: &NamespaceFile| it.kind == Kind::Mount && it.namespace.number() <= own;
+        ensure(!source.downcast().is_some_and(is_older), EINVAL)?;
+        tree.add(&tree.bind(&source, has(MS_REC))?, target)
     } else if has(PROPAGATIONS) {
         tree.change_propagation(&target, has(MS_REC), flags & !(MS_REC | MS_SILENT))
     } else if has(MS_MOVE) {
         tree.move_mount(&existing()?, target)
     } else {
-        let kind = kind.ok_or(EINVAL)?;
-        let (_, make) = MOUNTABLE.iter().find(|it| it.0.as_bytes() == kind).ok_or(ENODEV)?;
-        let instance = Instance::new(&make(&options)?, source.as_deref().unwrap_or(b"none"))?;
-        instance.is_read_only.set(has(MS_RDONLY));
-        tree.add(&Mount::new(instance, own_flags(flags), Maker::Program), target)
+        let source = source.as_deref().unwrap_or(b"none");
+        tree.add(&new_mount(thread, &kind.ok_or(EINVAL)?, source, flags, &options)?, target)
     }
+}
+
+fn new_mount(
+    thread: &Thread,
+    kind: &[u8],
+    source: &[u8],
+    flags: u32,
+    options: &[u8],
+) -> Result<Rc<Mount>> {
+    let (process, mut needed) = (&thread.process, 0);
+    let (name, make) = MOUNTABLE.iter().find(|it| it.0.as_bytes() == kind).ok_or(ENODEV)?;
+    if let Some((_, shown)) =
+        [("proc", Kind::Pid), ("sysfs", Kind::Network)].iter().find(|it| it.0 == *name)
+    {
+        ensure(process.can_for(*shown, CAP_SYS_ADMIN), EPERM)?;
+        if !process.namespace(Kind::Mount).owner().is_first() {
+            needed = process.mounts().flags_to_reveal(name).ok_or(EPERM)?;
+        }
+    }
+    ensure(flags & needed == needed, EPERM)?;
+    let instance = Instance::new(&make(options)?, source)?;
+    instance.is_read_only.set(flags & MS_RDONLY != 0);
+    let mount = Mount::new(instance, own_flags(flags), Maker::Program);
+    mount.lock_flags(needed);
+    Ok(mount)
 }
 
 /// The flags of a mount that is asked for with these.

@@ -89,13 +89,16 @@ fn searchable_directory(thread: &Thread, file: FileRef) -> Result<Path> {
 }
 
 pub fn chdir(thread: &Thread, file: FileRef) -> Result {
-    searchable_directory(thread, file).map(|inode| thread.process.caller.borrow_mut().start = inode)
+    let found = searchable_directory(thread, file)?;
+    thread.process.change_directories(&|caller| caller.start = found.clone());
+    Ok(())
 }
 
 pub fn chroot(thread: &Thread, path: usize) -> Result {
     let inode = searchable_directory(thread, FileRef::Path(path))?;
-    ensure(thread.process.credentials().can(CAP_SYS_CHROOT), EPERM)
-        .map(|()| thread.process.caller.borrow_mut().root = inode)
+    ensure(thread.process.credentials().has(CAP_SYS_CHROOT), EPERM)?;
+    thread.process.change_directories(&|caller| caller.root = inode.clone());
+    Ok(())
 }
 
 pub fn getcwd(thread: &Thread, address: usize, size: usize) -> Result<usize> {
@@ -110,5 +113,7 @@ pub fn getcwd(thread: &Thread, address: usize, size: usize) -> Result<usize> {
 }
 
 pub fn umask(thread: &Thread, mask: u32) -> Result<u32> {
-    Ok(core::mem::replace(&mut thread.process.caller.borrow_mut().umask, mask & 0o777))
+    let old = thread.process.caller.borrow().umask;
+    thread.process.change_directories(&|caller| caller.umask = mask & 0o777);
+    Ok(old)
 }

@@ -2,12 +2,10 @@
 
 use linux_raw_sys::prctl::*;
 
-use super::identity::change_credentials;
+use super::identity::{change_credentials, control_capabilities};
 use super::machine::padded;
 use crate::prelude::*;
-use crate::process::{Capabilities, MAX_NAME, Thread};
-
-const SECBIT_KEEP_CAPS: u64 = 1 << 4;
+use crate::process::{MAX_NAME, Thread};
 
 /// There is one personality, and addresses are never randomised, so asking for that is granted.
 pub fn personality(_: &Thread, persona: u32) -> Result<u32> {
@@ -15,9 +13,8 @@ pub fn personality(_: &Thread, persona: u32) -> Result<u32> {
     ensure(matches!(persona, 0 | ADDR_NO_RANDOMIZE | u32::MAX), EINVAL).map(|()| ADDR_NO_RANDOMIZE)
 }
 
-pub fn prctl(thread: &Thread, option: u32, argument: usize) -> Result<u64> {
+pub fn prctl(thread: &Thread, option: u32, argument: usize, rest: [usize; 3]) -> Result<u64> {
     let process = &thread.process;
-    let capabilities = || process.credentials().capabilities;
     match option {
         PR_SET_NAME => thread.rename(thread.memory().read_string(argument, MAX_NAME)?),
         PR_GET_NAME => {
@@ -34,24 +31,12 @@ pub fn prctl(thread: &Thread, option: u32, argument: usize) -> Result<u64> {
         })?,
         PR_GET_NO_NEW_PRIVS => return Ok(process.credentials().no_new_privileges.into()),
         PR_GET_TID_ADDRESS => thread.write(argument, &thread.clear_on_exit.get())?,
-        PR_CAPBSET_READ => {
-            return Ok((capabilities().bounding & Capabilities::bit(argument)? != 0).into());
-        }
-        PR_CAPBSET_DROP => change_credentials(thread, |it| {
-            ensure(it.can(CAP_SETPCAP), EPERM)?;
-            Capabilities::bit(argument).map(|bit| it.capabilities.bounding &= !bit)
-        })?,
-        PR_SET_KEEPCAPS => change_credentials(thread, |it| {
-            ensure(argument <= 1, EINVAL).map(|()| it.capabilities.are_kept = argument == 1)
-        })?,
-        PR_GET_KEEPCAPS => return Ok(capabilities().are_kept.into()),
-        PR_GET_SECUREBITS => return Ok(if capabilities().are_kept { SECBIT_KEEP_CAPS } else { 0 }),
         PR_SET_DUMPABLE if argument <= 1 => process.is_dumpable.set(argument == 1),
         PR_GET_DUMPABLE => return Ok(process.is_dumpable.get().into()),
         PR_SET_TIMERSLACK => thread.set_timer_slack(argument as u64),
         PR_GET_TIMERSLACK => return Ok(thread.hints.get().timer_slack),
         PR_GET_SECCOMP => {}
-        _ => return Err(EINVAL),
+        _ => return control_capabilities(thread, option, [argument, rest[0], rest[1], rest[2]]),
     }
     Ok(0)
 }

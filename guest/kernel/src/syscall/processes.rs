@@ -6,6 +6,7 @@ use super::resources::Rusage;
 use crate::exec::Invocation;
 use crate::mm::oom;
 use crate::prelude::*;
+use crate::process::namespaces::{self, NamespaceFile};
 use crate::process::{
     self, CloneRequest, PidFd, Process, Program, Report, Resource, Selector, Thread,
 };
@@ -36,12 +37,28 @@ pub async fn clone(
 }
 
 pub async fn clone3(thread: &Thread, address: usize, size: usize) -> Result<u32> {
-    ensure(size >= CLONE_ARGS_SIZE_VER0 as usize, EINVAL)?;
-    let [flags, pidfd, child_tid, parent_tid, exit_signal, stack, stack_size, tls] =
-        thread.read::<[usize; 8]>(address)?;
+    let [
+        flags,
+        pidfd,
+        child_tid,
+        parent_tid,
+        exit_signal,
+        stack,
+        stack_size,
+        tls,
+        ids,
+        id_count,
+        _,
+    ] = thread.read_extensible::<[usize; 11]>(address, size, CLONE_ARGS_SIZE_VER0 as usize)?;
+    ensure(ids == 0 && id_count == 0, EINVAL)?;
     let resets_handlers = flags as u64 & CLONE_CLEAR_SIGHAND != 0;
     let flags = u32::try_from(flags as u64 & !CLONE_CLEAR_SIGHAND).map_err(|_| EINVAL)?;
     ensure(flags & CSIGNAL == 0 && (stack == 0) == (stack_size == 0), EINVAL)?;
+    ensure(exit_signal == 0 || flags & (CLONE_THREAD | CLONE_PARENT) == 0, EINVAL)?;
+    ensure(
+        flags & CLONE_DETACHED == 0 && !(resets_handlers && flags & CLONE_SIGHAND != 0),
+        EINVAL,
+    )?;
     let request = CloneRequest {
         flags,
         exit_signal: exit_signal.try_into().map_err(|_| EINVAL)?,
@@ -55,14 +72,37 @@ pub async fn clone3(thread: &Thread, address: usize, size: usize) -> Result<u32>
     thread.clone_as(request, super::start).await
 }
 
-pub fn unshare(thread: &Thread, flags: u32) -> Result {
-    let is_alone = thread.process.threads().len() == 1;
-    only_flags(flags, CLONE_FILES | CLONE_FS | CLONE_SYSVSEM).map_err(|_| EPERM)?;
-    ensure(is_alone || flags & (CLONE_FILES | CLONE_FS) == 0, EINVAL)?;
+pub fn unshare(thread: &Thread, flags: u64) -> Result {
+    const OF_THREADS: u32 = CLONE_THREAD | CLONE_SIGHAND | CLONE_VM | CLONE_FILES | CLONE_FS;
+    let (flags, process) = (u32::try_from(flags).map_err(|_| EINVAL)?, &thread.process);
+    only_flags(flags, OF_THREADS | CLONE_SYSVSEM | namespaces::FLAGS)?;
+    ensure(flags & OF_THREADS == 0 || process.threads().len() == 1, EINVAL)?;
+    if flags & namespaces::FLAGS != 0 {
+        process.unshare_namespaces(flags)?;
+    }
+    if flags & (CLONE_FS | CLONE_NEWNS | CLONE_NEWUSER) != 0 {
+        process.unshare_directories();
+    }
     if flags & CLONE_FILES != 0 {
-        thread.process.unshare_descriptors();
+        process.unshare_descriptors();
     }
     Ok(())
+}
+
+pub fn setns(thread: &Thread, fd: i32, flags: u32) -> Result {
+    let (file, process) = (thread.file(fd)?, &thread.process);
+    let named = file.downcast::<NamespaceFile>();
+    let wanted = named.map_or(flags, NamespaceFile::flag);
+    ensure(wanted != 0 && [0, wanted].contains(&flags), EINVAL)?;
+    ensure(wanted & (CLONE_NEWNS | CLONE_NEWUSER) == 0 || !process.shares_directories(), EINVAL)?;
+    if let Some(named) = named {
+        return process.join(named);
+    }
+    let PidFd(other) = file.downcast().ok_or(EINVAL)?;
+    only_flags(flags, namespaces::FLAGS)?;
+    ensure(other.status().is_none(), ESRCH)?;
+    ensure(process.credentials().may_inspect(&other.credentials()), EPERM)?;
+    process.join_those_of(other, flags)
 }
 
 pub fn execve(
@@ -208,6 +248,6 @@ pub fn pidfd_open(thread: &Thread, pid: i32, flags: u32) -> Result<i32> {
 pub fn pidfd_getfd(thread: &Thread, pidfd: i32, fd: i32, flags: u32) -> Result<i32> {
     only_flags(flags, 0)?;
     let process = of_pidfd(thread, pidfd)?;
-    ensure(thread.process.credentials().may_signal(&process.credentials()), EPERM)?;
+    ensure(thread.process.credentials().may_inspect(&process.credentials()), EPERM)?;
     thread.install(process.descriptors().get(fd)?, O_CLOEXEC)
 }

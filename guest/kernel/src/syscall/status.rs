@@ -2,7 +2,8 @@
 
 use super::at::FileRef;
 use crate::prelude::*;
-use crate::process::Thread;
+use crate::process::capabilities::NO_FIXUP;
+use crate::process::{Credentials, IdKind, Thread};
 use crate::time::Timespec;
 use crate::vfs::{Caller, Inode, Path, device};
 
@@ -70,8 +71,8 @@ struct Statfs {
     reserved: [u64; 4],
 }
 
-impl From<&Inode> for Stat {
-    fn from(inode: &Inode) -> Self {
+impl Stat {
+    fn of(inode: &Inode, viewer: &Credentials) -> Self {
         inode.refresh();
         inode.note_look();
         let metadata = inode.metadata();
@@ -80,8 +81,8 @@ impl From<&Inode> for Stat {
             number: inode.number,
             links: metadata.links.into(),
             mode: metadata.mode,
-            uid: metadata.shown_owner(),
-            gid: metadata.gid,
+            uid: viewer.id_shown(IdKind::User, metadata.owner_shown_to(viewer)),
+            gid: viewer.id_shown(IdKind::Group, metadata.gid),
             padding: 0,
             device: inode.ops().device().into(),
             size: inode.size(),
@@ -94,7 +95,7 @@ impl From<&Inode> for Stat {
 }
 
 pub fn stat(thread: &Thread, file: FileRef, address: usize) -> Result {
-    thread.write(address, &Stat::from(&*file.inode(thread)?))
+    thread.write(address, &Stat::of(&*file.inode(thread)?, &thread.process.credentials()))
 }
 
 pub fn statx(thread: &Thread, file: FileRef, wanted: u32, address: usize) -> Result {
@@ -113,7 +114,7 @@ pub fn statx(thread: &Thread, file: FileRef, wanted: u32, address: usize) -> Res
         sectors,
         times,
         ..
-    } = Stat::from(&*found.inode);
+    } = Stat::of(&found, &thread.process.credentials());
     let [accessed, modified, changed] = times;
     let status = Statx {
         mask: STATX_BASIC_STATS | STATX_MNT_ID,
@@ -177,9 +178,11 @@ pub fn access(thread: &Thread, dirfd: i32, path: usize, wanted: u32, flags: u32)
     let mut credentials = thread.process.credentials();
     if flags & AT_EACCESS == 0 {
         let real = Rc::make_mut(&mut credentials);
-        (real.user.effective, real.group.effective) = (real.user.real, real.group.real);
-        real.capabilities.effective =
-            if real.user.real == 0 { real.capabilities.permitted } else { 0 };
+        (real.user.for_files, real.group.for_files) = (real.user.real, real.group.real);
+        if !real.capabilities.is_secured(NO_FIXUP) {
+            real.capabilities.effective =
+                if real.is_root(real.user.real) { real.capabilities.permitted } else { 0 };
+        }
     }
     let impersonate = |caller: &mut Caller| caller.credentials = credentials.clone();
     let inode = thread.reach_as(dirfd, path, flags, impersonate)?;

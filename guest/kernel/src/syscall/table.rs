@@ -3,12 +3,11 @@
 //! Dispatch, the trace and `docs/compatibility.md` all come from here.
 
 use super::at::FileRef::{At, Held, Link, Open, Path};
-use super::identity::IdKind::{Group, User};
 use super::transfer::Start::{Current, Either, Offset};
 use super::waiting::Timeout::{Coarse, Fine, Milliseconds};
 use super::*;
 use crate::arch;
-use crate::system::{DOMAIN_NAME, HOST_NAME};
+use crate::process::IdKind::{Group, User};
 
 /// A system call that has a handler.
 pub struct Served {
@@ -107,7 +106,7 @@ served! {
     53 socketpair(family, kind, protocol, fds) => sockets::socketpair(..);
     54 setsockopt(fd, level, option, value, length) => sockets::setsockopt(..), "no filters; options that tune the network are kept and have no effect";
     55 getsockopt(fd, level, option, value, length_at) => sockets::getsockopt(..), "`TCP_INFO` gives only the state";
-    56 clone(flags, stack, parent_word, child_word, tls) => processes::clone(..).await, "no namespaces; threads must share descriptors and the working directory, and processes can share only memory and descriptors";
+    56 clone(flags, stack, parent_word, child_word, tls) => processes::clone(..).await, "threads must share descriptors, the working directory and namespaces; processes cannot share signal handlers; no namespaces of time or of control groups";
     57 fork() => processes::clone(SIGCHLD, 0, 0, 0, 0).await;
     58 vfork() => processes::clone(CLONE_VM | CLONE_VFORK | SIGCHLD, 0, 0, 0, 0).await;
     59 execve(path, argv, environment) => processes::execve(AT_FDCWD, path, argv, environment, 0), "64-bit programs only";
@@ -163,11 +162,11 @@ served! {
     119 setresgid(real_gid, effective_gid, saved_gid) => identity::set_three(Group, [real_gid, effective_gid, saved_gid]);
     120 getresgid(real, effective, saved) => identity::get_three(Group, [real, effective, saved]);
     121 getpgid(pid) => identity::getpgid(..);
-    122 setfsuid() => identity::effective(User), "never changes the id: files are used with the effective one";
-    123 setfsgid() => identity::effective(Group), "never changes the id: files are used with the effective one";
+    122 setfsuid(uid) => identity::set_for_files(User, uid);
+    123 setfsgid(gid) => identity::set_for_files(Group, gid);
     124 getsid(pid) => identity::getsid(..);
     125 capget(header, sets) => identity::capget(..);
-    126 capset(header, sets) => identity::capset(..), "the threads of a process share their capabilities; files grant none, and there is no ambient set";
+    126 capset(header, sets) => identity::capset(..), "the threads of a process share their capabilities";
     127 rt_sigpending(set, size) => signals::sigpending(..);
     128 rt_sigtimedwait(set, info, timeout, size) => signals::sigtimedwait(..).await;
     129 rt_sigqueueinfo(pid, signal, info) => signals::sigqueueinfo(..);
@@ -192,7 +191,7 @@ served! {
     151 mlockall(flags) => memory::mlockall(..);
     152 munlockall() => machine::nothing_to_do(..);
     155 pivot_root(new_path, old_path) => mounts::pivot_root(..), "only in a mount namespace of the program's own";
-    157 prctl(option, argument) => prctl::prctl(..), "only names, the parent-death signal, subreapers, no-new-privileges, dumpability, timer slack, the bounding set and keeping capabilities can be set";
+    157 prctl(option, argument, third, fourth, fifth) => prctl::prctl(option, argument, [third, fourth, fifth]), "only names, the parent-death signal, subreapers, no-new-privileges, dumpability, timer slack, the bounding and ambient sets and the secure bits can be set";
     158 arch_prctl(option, address) => arch::arch_prctl(..), "only the FS and GS bases; no AMX";
     159 adjtimex(adjustment) => clocks::clock_adjtime(CLOCK_REALTIME as i32, adjustment), "an offset is worked off at a steady rate; `CLOCK_TAI` and `CLOCK_MONOTONIC_RAW` follow the other clocks";
     160 setrlimit(resource, new) => resources::prlimit(0, resource, new, 0);
@@ -201,8 +200,8 @@ served! {
     164 settimeofday(time, zone) => clocks::settimeofday(..), "the kernel's time zone stays UTC";
     165 mount(source, path, kind, flags, options) => mounts::mount(..), "only tmpfs, proc, sysfs, devpts and binds";
     166 umount2(path, flags) => mounts::umount(..), "the sandbox's root and its volumes stay";
-    170 sethostname(buffer, length) => machine::set_name(&HOST_NAME, buffer, length);
-    171 setdomainname(buffer, length) => machine::set_name(&DOMAIN_NAME, buffer, length);
+    170 sethostname(buffer, length) => machine::set_name(|names| &names.host, buffer, length);
+    171 setdomainname(buffer, length) => machine::set_name(|names| &names.domain, buffer, length);
     186 gettid() => identity::gettid(..);
     187 readahead(fd, offset, count) => files::fadvise(fd, offset, count, 0);
     188 setxattr(path, name, value, size, flags) => attributes::setxattr(Path(path), name, value, size, flags), "no access control lists; attributes are not kept in images or copies";
@@ -266,7 +265,7 @@ served! {
     269 faccessat(dirfd, path, mode) => status::access(dirfd, path, mode, 0);
     270 pselect6(count, reads, writes, errors, timeout, mask) => waiting::select(count, [reads, writes, errors], Fine(timeout), mask).await;
     271 ppoll(fds, count, timeout, mask, size) => waiting::poll(fds, count, Fine(timeout), mask, size).await;
-    272 unshare(flags) => processes::unshare(..), "no namespaces";
+    272 unshare(flags) => processes::unshare(..), "only in a process with one thread; no namespaces of time or of control groups";
     273 set_robust_list(head, size) => futex::set_robust_list(..);
     274 get_robust_list(tid, head, extent) => futex::get_robust_list(..);
     275 splice(in_fd, from, out_fd, to, count, flags) => splice::splice((in_fd, from), (out_fd, to), count, flags).await;
@@ -296,6 +295,7 @@ served! {
     305 clock_adjtime(clock, adjustment) => clocks::clock_adjtime(..), "as `adjtimex`";
     306 syncfs(fd) => files::sync(Some(fd));
     307 sendmmsg(fd, entries, count, flags) => socket_messages::sendmmsg(..).await;
+    308 setns(fd, flags) => processes::setns(..), "only in a process with one thread";
     309 getcpu(cpu, node) => scheduling::getcpu(..);
     314 sched_setattr(pid, attributes, flags) => scheduling::sched_setattr(..), "a thread under `SCHED_DEADLINE` runs before all others, whatever it has reserved";
     315 sched_getattr(pid, attributes, size, flags) => scheduling::sched_getattr(..);
@@ -351,7 +351,7 @@ missing! {
     "io_uring (runtimes fall back to epoll and threads)":
         425 io_uring_setup, 426 io_uring_enter, 427 io_uring_register;
     "Mounts, namespaces and sandboxes within the sandbox, so no containers":
-        308 setns, 317 seccomp, 321 bpf, 428 open_tree, 429 move_mount, 430 fsopen,
+        317 seccomp, 321 bpf, 428 open_tree, 429 move_mount, 430 fsopen,
         431 fsconfig, 432 fsmount, 433 fspick, 444 landlock_create_ruleset,
         445 landlock_add_rule, 446 landlock_restrict_self;
     "Newer or rarer ways to do what other calls do":

@@ -2,7 +2,7 @@
 
 use super::Inode;
 use crate::prelude::*;
-use crate::process::{self, Credentials};
+use crate::process::{self, Credentials, IdKind};
 use crate::time::Timespec;
 
 impl Inode {
@@ -10,14 +10,14 @@ impl Inode {
     pub fn ensure_permitted(&self, credentials: &Credentials, wanted: u32) -> Result {
         let metadata = self.metadata();
         let search = if self.is_directory() { X_OK } else { 0 };
-        let overridden = if credentials.can(CAP_DAC_OVERRIDE) {
+        let overridden = if credentials.can_over(&metadata, CAP_DAC_OVERRIDE) {
             R_OK | W_OK | if metadata.mode & 0o111 != 0 { X_OK } else { search }
-        } else if credentials.can(CAP_DAC_READ_SEARCH) {
+        } else if credentials.can_over(&metadata, CAP_DAC_READ_SEARCH) {
             R_OK | search
         } else {
             0
         };
-        let granted = if metadata.owner_for(credentials) == credentials.user.effective {
+        let granted = if metadata.owner_for(credentials) == credentials.user.for_files {
             metadata.mode >> 6
         } else if credentials.is_in_group(metadata.gid) {
             metadata.mode >> 3
@@ -29,15 +29,17 @@ impl Inode {
 
     /// Whether the caller is the owner, or may act as any owner.
     pub fn is_owned_by(&self, credentials: &Credentials) -> bool {
-        credentials.can(CAP_FOWNER)
-            || self.metadata().owner_for(credentials) == credentials.user.effective
+        let owner = self.metadata().owner_for(credentials);
+        owner == credentials.user.for_files
+            || credentials.has(CAP_FOWNER)
+                && credentials.namespace.inner_id(IdKind::User, owner).is_some()
     }
 
     pub fn set_mode(&self, credentials: &Credentials, mode: u32) -> Result {
         ensure(self.kind() != S_IFLNK, EOPNOTSUPP)?;
         ensure(self.is_owned_by(credentials), EPERM)?;
-        let keeps_setgid =
-            credentials.can(CAP_FSETID) || credentials.is_in_group(self.metadata().gid);
+        let keeps_setgid = credentials.can_over(&self.metadata(), CAP_FSETID)
+            || credentials.is_in_group(self.metadata().gid);
         let mode = mode & 0o7777 & !if keeps_setgid { 0 } else { S_ISGID };
         self.try_change(|metadata| {
             metadata.mode = metadata.mode & S_IFMT | mode;
@@ -59,17 +61,19 @@ impl Inode {
         let old = self.metadata();
         let is_modest = uid.is_none_or(|uid| uid == old.owner_for(credentials))
             && gid.is_none_or(|gid| gid == old.gid || credentials.is_in_group(gid));
-        let is_idle = uid.is_none() && gid.is_none();
-        ensure(
-            credentials.can(CAP_CHOWN) || is_idle || self.is_owned_by(credentials) && is_modest,
-            EPERM,
-        )?;
+        let (is_idle, is_own) = (
+            uid.is_none() && gid.is_none(),
+            old.owner_for(credentials) == credentials.user.for_files,
+        );
+        ensure(credentials.can_over(&old, CAP_CHOWN) || is_idle || is_own && is_modest, EPERM)?;
         let dropped = self.privileges();
+        ensure(dropped == 0 || self.is_owned_by(credentials), EPERM)?;
         self.try_change(|metadata| {
             (metadata.uid, metadata.gid) = (uid.unwrap_or(old.uid), gid.unwrap_or(old.gid));
             metadata.co_owner.take_if(|_| metadata.uid != old.uid);
             metadata.mode &= !dropped;
         })?;
+        self.drop_grant();
         self.notify(IN_ATTRIB);
         Ok(())
     }
@@ -84,6 +88,7 @@ impl Inode {
 
     /// Called after a change to the content, which an ordinary user's privileges do not survive.
     pub(super) fn drop_privileges(&self) {
+        self.drop_grant();
         let dropped = self.privileges();
         let is_trusted =
             || process::current().is_none_or(|it| it.process.credentials().can(CAP_FSETID));

@@ -46,22 +46,21 @@ impl Metadata {
         let mut metadata = Self::new(mode, Timespec::now());
         if let Some(credentials) = process::current().map(|thread| thread.process.credentials()) {
             (metadata.uid, metadata.gid) =
-                (credentials.user.effective, credentials.group.effective);
+                (credentials.user.for_files, credentials.group.for_files);
         }
         metadata
     }
 
     /// The owner, as a process with these credentials finds it.
     pub fn owner_for(&self, credentials: &Credentials) -> u32 {
-        let user = credentials.user.effective;
+        let user = credentials.user.for_files;
         let is_co_owner = self.co_owner.is_some_and(|uid| uid.get() == user);
         if is_co_owner || self.ownership != Ownership::Owner { user } else { self.uid }
     }
 
-    /// The owner, as `stat` shows it to the running process.
-    pub fn shown_owner(&self) -> u32 {
+    /// The owner, as `stat` shows it to such a process.
+    pub fn owner_shown_to(&self, viewer: &Credentials) -> u32 {
         let varies = self.co_owner.is_some() || self.ownership == Ownership::Viewer;
-        let viewer = varies.then(process::current).flatten();
-        viewer.map_or(self.uid, |it| self.owner_for(&it.process.credentials()))
+        if varies { self.owner_for(viewer) } else { self.uid }
     }
 }

@@ -124,16 +124,16 @@ impl Caller {
     pub(super) fn metadata_in(&self, parent: &Inode, mode: u32) -> Metadata {
         let umask = if mode & S_IFMT == S_IFLNK { 0 } else { self.umask };
         let mut metadata = Metadata {
-            uid: self.credentials.user.effective,
-            gid: self.credentials.group.effective,
+            uid: self.credentials.user.for_files,
+            gid: self.credentials.group.for_files,
             co_owner: self.credentials.shares_with(),
             ..Metadata::new(mode & !umask, Timespec::now())
         };
         let above = parent.metadata();
         if above.mode & S_ISGID != 0 {
             metadata.gid = above.gid;
-            let may_keep =
-                self.credentials.is_in_group(above.gid) || self.credentials.can(CAP_FSETID);
+            let may_keep = self.credentials.is_in_group(above.gid)
+                || self.credentials.can_over(&above, CAP_FSETID);
             if mode & S_IFMT == S_IFDIR {
                 metadata.mode |= S_ISGID;
             } else if mode & S_IXGRP != 0 && !may_keep {

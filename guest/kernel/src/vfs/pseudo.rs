@@ -9,6 +9,7 @@ frame::global! {
         sockets: Superblock::new(Pseudo { name: "sockfs", magic: SOCKFS_MAGIC }),
         anonymous: Superblock::new(Pseudo { name: "anon_inodefs", magic: ANON_INODE_FS_MAGIC }),
     };
+    pub static NAMESPACES: Rc<Superblock> = Superblock::new(Pseudo { name: "nsfs", magic: NSFS_MAGIC });
 }
 
 pub struct Superblocks {

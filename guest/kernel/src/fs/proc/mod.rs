@@ -6,6 +6,7 @@ mod descriptors;
 mod machine;
 mod maps;
 mod mounts;
+mod namespaces;
 mod network;
 mod status;
 mod sysctl;

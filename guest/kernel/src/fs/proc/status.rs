@@ -3,7 +3,7 @@
 use super::task::Task;
 use crate::mm::{Backing, Footprint};
 use crate::prelude::*;
-use crate::process::{Capabilities, Ids, Limit, Report, State};
+use crate::process::{Capabilities, IdKind, Ids, Limit, Report, State};
 use crate::signal::{Action, SignalSet};
 use crate::time::TICK;
 
@@ -125,9 +125,15 @@ pub fn status(task: &Task) -> Vec<u8> {
             _ => name.push(byte),
         }
     }
-    let [users, groups] = [credentials.user, credentials.group]
-        .map(|Ids { real, effective, saved }| format!("{real}\t{effective}\t{saved}\t{effective}"));
-    let others: String = credentials.supplementary.iter().map(|gid| format!("{gid} ")).collect();
+    let viewer = super::namespaces::viewer();
+    let [users, groups] = [IdKind::User, IdKind::Group].map(|kind| {
+        let Ids { real, effective, saved, for_files } = credentials.ids(kind);
+        [real, effective, saved, for_files]
+            .map(|id| format!("{}", viewer.id_shown(kind, id)))
+            .join("\t")
+    });
+    let other = |&gid| format!("{} ", viewer.id_shown(IdKind::Group, gid));
+    let others: String = credentials.supplementary.iter().map(other).collect();
     let ((letter, word), umask) = (task.state(), process.caller.borrow().umask);
     let (pid, id, parent) = (process.pid, task.id, task.parent_id());
     let last_fd = process.descriptors().numbers().pop().unwrap_or(0) as usize;
@@ -135,7 +141,8 @@ pub fn status(task: &Task) -> Vec<u8> {
     let memory = task.sizes().map(|sizes| memory_lines(task, sizes)).unwrap_or_default();
     let (threads, shared) = (task.thread_count(), process.signals.pending.set().0);
     let [pending, blocked, ignored, caught] = task.signal_sets();
-    let Capabilities { effective, permitted, inheritable, bounding, .. } = credentials.capabilities;
+    let Capabilities { effective, permitted, inheritable, bounding, ambient, .. } =
+        credentials.capabilities;
     let restricted = u8::from(credentials.no_new_privileges);
     let rest = format!(
         "\nUmask:\t{umask:04o}\nState:\t{letter} ({word})\nTgid:\t{pid}\nNgid:\t0\nPid:\t{id}\n\
@@ -143,7 +150,8 @@ pub fn status(task: &Task) -> Vec<u8> {
          Groups:\t{others}\n{memory}Threads:\t{threads}\nSigPnd:\t{pending:016x}\n\
          ShdPnd:\t{shared:016x}\nSigBlk:\t{blocked:016x}\nSigIgn:\t{ignored:016x}\n\
          SigCgt:\t{caught:016x}\nCapInh:\t{inheritable:016x}\nCapPrm:\t{permitted:016x}\n\
-         CapEff:\t{effective:016x}\nCapBnd:\t{bounding:016x}\nNoNewPrivs:\t{restricted}\nSeccomp:\t0\n\
+         CapEff:\t{effective:016x}\nCapBnd:\t{bounding:016x}\nCapAmb:\t{ambient:016x}\n\
+         NoNewPrivs:\t{restricted}\nSeccomp:\t0\n\
          Cpus_allowed:\t1\nCpus_allowed_list:\t0\nMems_allowed:\t1\nMems_allowed_list:\t0\n\
          voluntary_ctxt_switches:\t0\nnonvoluntary_ctxt_switches:\t0\n"
     );

@@ -7,7 +7,7 @@ use crate::event::aio;
 use crate::fs::pipe::capacity;
 use crate::prelude::*;
 use crate::process::{ID_LIMIT, MAX_OPEN_FILES};
-use crate::system::{DOMAIN_NAME, HOST_NAME, RELEASE, VERSION};
+use crate::system::{Names, RELEASE, VERSION};
 use crate::vfs::synthetic::Leaf::{self, Line, Number, Text, Tunable};
 use crate::vfs::synthetic::line;
 use crate::vfs::{inotify, leases};
@@ -24,8 +24,8 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("fs/pipe-user-pages-soft", Number(capacity::USER_PAGES as u64)),
     ("kernel/cap_last_cap", Number(CAP_CHECKPOINT_RESTORE as u64)),
     ("kernel/core_pattern", Line("core")),
-    ("kernel/domainname", Text(|| line(&DOMAIN_NAME.borrow()))),
-    ("kernel/hostname", Text(|| line(&HOST_NAME.borrow()))),
+    ("kernel/domainname", Text(|| line(&machine_names().domain.borrow()))),
+    ("kernel/hostname", Text(|| line(&machine_names().host.borrow()))),
     ("kernel/ngroups_max", Number(NGROUPS_MAX as u64)),
     ("kernel/osrelease", Line(RELEASE)),
     ("kernel/ostype", Line("Linux")),
@@ -47,6 +47,11 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("vm/overcommit_memory", Number(1)),
     ("vm/swappiness", Number(0)),
 ];
+
+fn machine_names() -> Rc<Names> {
+    let current = crate::process::current().map(|thread| thread.process.clone());
+    current.unwrap_or_else(crate::process::init).machine_names()
+}
 
 fn port_range() -> Vec<u8> {
     format!("{}\t{}\n", net::EPHEMERAL.start(), net::EPHEMERAL.end()).into()

@@ -1,6 +1,7 @@
 //! The directory of a process, and those of its threads.
 
 use super::descriptors::{Descriptors, View};
+use super::namespaces::Part;
 use super::{maps, mounts, network, status};
 use crate::mm::Layout;
 use crate::prelude::*;
@@ -55,6 +56,7 @@ enum Entry {
     MagicLink(fn(&Process) -> Option<Path>),
     Descriptors(View),
     Name,
+    Namespaces(Part),
     Network,
     Threads,
 }
@@ -70,18 +72,22 @@ const ENTRIES: &[(&str, Entry)] = &[
     ("exe", Entry::MagicLink(|process| process.executable.borrow().clone())),
     ("fd", Entry::Descriptors(View::Links)),
     ("fdinfo", Entry::Descriptors(View::Details)),
+    ("gid_map", Entry::Namespaces(Part::Map(process::IdKind::Group))),
     ("limits", Entry::File(0o444, status::limits)),
     ("maps", Entry::File(0o444, maps::maps)),
     ("mountinfo", Entry::File(0o444, |task| mounts::mountinfo(&task.process))),
     ("mounts", Entry::File(0o444, |task| mounts::mounts(&task.process))),
     ("net", Entry::Network),
+    ("ns", Entry::Namespaces(Part::Links)),
     ("root", Entry::MagicLink(|process| Some(process.caller.borrow().root.clone()))),
+    ("setgroups", Entry::Namespaces(Part::Setgroups)),
     ("smaps", Entry::File(0o444, maps::smaps)),
     ("smaps_rollup", Entry::File(0o444, maps::rollup)),
     ("stat", Entry::File(0o444, status::stat)),
     ("statm", Entry::File(0o444, status::statm)),
     ("status", Entry::File(0o444, status::status)),
     ("task", Entry::Threads),
+    ("uid_map", Entry::Namespaces(Part::Map(process::IdKind::User))),
 ];
 
 /// The directory of `id`, if that names anything.
@@ -112,6 +118,7 @@ impl Listing for Directory {
                 site.inode(S_IFLNK | 0o777, MagicLink(target))
             }
             (Entry::Descriptors(view), _) => site.directory(0o500, Descriptors { id, view }),
+            (Entry::Namespaces(part), _) => part.inode(site, id)?,
             (Entry::Network, _) => site.directory(0o555, Tree::new(network::LEAVES)),
             (Entry::Name, _) => site.file(0o644, Name(id)),
         })

@@ -2,7 +2,7 @@
 
 use crate::fs::options;
 use crate::prelude::*;
-use crate::process;
+use crate::process::{self, IdKind};
 use crate::vfs::{Capacity, Inode, Metadata, PAGE, Quota, usage};
 
 pub struct Limits {
@@ -24,8 +24,8 @@ impl Limits {
         for (name, value) in options::split(text)? {
             match name {
                 "mode" => limits.mode = options::mode(value)?,
-                "uid" => limits.owner.0 = credentials.user_meant(id(value)?)?,
-                "gid" => limits.owner.1 = credentials.group_meant(id(value)?)?,
+                "uid" => limits.owner.0 = credentials.id_meant(IdKind::User, id(value)?)?,
+                "gid" => limits.owner.1 = credentials.id_meant(IdKind::Group, id(value)?)?,
                 _ => {}
             }
         }

@@ -139,7 +139,7 @@ impl Tree {
         };
         let flags = |it: Rc<Mount>| {
             it.locked_flags.get() & MS_RDONLY
-                | u32::from(it.instance.is_read_only.get()) * MS_RDONLY
+                | if it.instance.is_read_only.get() { MS_RDONLY } else { 0 }
         };
         self.mounts().into_iter().filter(is_open).map(flags).min()
     }

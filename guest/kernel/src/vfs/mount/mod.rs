@@ -13,7 +13,7 @@ pub use tree::{Tree, VFS};
 use self::propagation::Propagation;
 use super::{Inode, Path, Superblock};
 use crate::prelude::*;
-use crate::process;
+use crate::process::{self, Namespace};
 
 /// The `MS_` flags that say when a read sets the time of access. With none of them, each read does.
 pub const ACCESS_TIME_FLAGS: u32 = MS_NOATIME | MS_NODIRATIME | MS_RELATIME;
@@ -34,6 +34,8 @@ pub struct Instance {
     pub root: Rc<Inode>,
     /// What `mount` was given in place of a device.
     pub source: Box<[u8]>,
+    /// The user namespace of whoever mounted it.
+    pub owner: Namespace,
     pub is_read_only: Cell<bool>,
     /// How many of its files are open for writing.
     writers: Cell<u32>,
@@ -42,11 +44,21 @@ pub struct Instance {
 impl Instance {
     pub fn new(superblock: &Rc<Superblock>, source: &[u8]) -> Result<Rc<Self>> {
         let root = superblock.file_system.root(superblock)?;
-        Ok(Rc::new(Self::with_root(root, source)))
+        let mut instance = Self::with_root(root, source);
+        process::current()
+            .inspect(|it| instance.owner = it.process.credentials().namespace.clone());
+        Ok(Rc::new(instance))
     }
 
     fn with_root(root: Rc<Inode>, source: &[u8]) -> Self {
-        Self { root, source: source.into(), is_read_only: Cell::new(false), writers: Cell::new(0) }
+        let owner = Namespace::default();
+        Self {
+            root,
+            source: source.into(),
+            owner,
+            is_read_only: Cell::new(false),
+            writers: Cell::new(0),
+        }
     }
 }
 
