@@ -78,7 +78,7 @@ def gather_programs(source: Path, tests: list[Test], folder: Path) -> None:
 def on_linux(tests: list[Test], programs: Path) -> Results:
     """Runs tests one after another in one machine, and starts another if a test stops it."""
     script = ["mkdir /ltp", f"mount --bind {shlex.quote(str(programs))} /ltp"]
-    script += ["mount -t tmpfs tmpfs /tmp", "cd /tmp", "echo @@ kernel $(uname -r)"]
+    script += ["mount -t tmpfs tmpfs /tmp", "cd /ltp", "echo @@ kernel $(uname -r)"]
     for test in tests:
         script.append(f"timeout -k 5 {PATIENCE} env -i {ENVIRONMENT} {test.command} 2>&1 | cat")
         script.append(f'echo "@@ {test.name} $PIPESTATUS"')
@@ -96,7 +96,7 @@ def on_linux(tests: list[Test], programs: Path) -> Results:
 
 
 def in_sandbox(test: Test, thawbox: Path) -> Result:
-    command = [str(thawbox), "run", "--template", TEMPLATE, f"--timeout={PATIENCE}s", "-w", "/tmp"]
+    command = [str(thawbox), "run", "--template", TEMPLATE, f"--timeout={PATIENCE}s", "-w", "/ltp"]
     # As on Linux, the test is a shell's child, and so leads no session.
     command += ["--", "bash", "-c", f"env -i {ENVIRONMENT} {test.command} 2>&1; exit"]
     run = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)

@@ -8,7 +8,7 @@
 //! | | [`syscall`] | Decoding what programs ask for. The logic lives below |
 //! | Services | [`fs`], [`exec`], [`event`] | The kinds of file system, loading programs, epoll and its like |
 //! | | [`net`] | Sockets |
-//! | Core | [`process`], [`signal`], [`mm`], [`vfs`], [`tty`], [`time`], [`arch`] | These need each other, as in any Unix |
+//! | Core | [`process`], [`signal`], [`mm`], [`vfs`], [`tty`], [`time`], [`ipc`], [`arch`] | These need each other, as in any Unix |
 //! | Base | [`channel`] | Streams and notices to the host |
 //! | | [`sched`], [`io`], [`random`], [`system`] | The executor, and what needs no process |
 //!
@@ -30,6 +30,7 @@ mod exec;
 mod fs;
 mod host;
 mod io;
+mod ipc;
 mod mm;
 mod net;
 mod prelude;

@@ -15,7 +15,7 @@ const LAYERS: [&[&str]; 9] = [
     &["syscall"],
     &["host"],
 ];
-const CORE: &[&str] = &["process", "signal", "mm", "vfs", "tty", "time", "arch"];
+const CORE: &[&str] = &["process", "signal", "mm", "vfs", "tty", "time", "ipc", "arch"];
 
 const PARTICULAR_TO_X86: &str = "rax rbx rcx rdx rsi rdi rbp rsp rip rflags eax ebx ecx edx r8 r9 r10 \
     r11 r12 r13 r14 r15 cr3 xmm cpuid xsave rdtsc x86_64 asm global_asm registers_mut gs_base";

@@ -210,3 +210,14 @@ fn attribute(kind: u16, data: &[u8]) -> Vec<u8> {
     bytes.resize(bytes.len().next_multiple_of(ALIGNMENT), 0);
     bytes
 }
+
+impl super::Socket {
+    /// What puts bytes in this netlink socket, as a message from the kernel.
+    pub fn netlink_inbox(&self) -> Result<impl Fn(&[u8]) + use<>> {
+        let endpoint = self.endpoint().clone();
+        ensure(endpoint.class.family == AF_NETLINK, EINVAL)?;
+        Ok(move |bytes: &[u8]| {
+            endpoint.deliver(Message::new(bytes, Envelope::to(KERNEL.as_bytes().to_vec())))
+        })
+    }
+}

@@ -8,10 +8,10 @@ use crate::time::{Clock, Deadline, SECOND, Setting, Timespec, Timeval};
 /// The start of `struct sigevent`.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
-struct Event {
-    value: u64,
-    signal: u32,
-    kind: u32,
+pub(super) struct Event {
+    pub value: u64,
+    pub signal: u32,
+    pub kind: u32,
     tid: u32,
     _rest: u32,
 }

@@ -82,6 +82,9 @@ served! {
     26 msync(address, length, flags) => memory::msync(..);
     27 mincore(address, length, vector) => memory::mincore(..);
     28 madvise(address, length, advice) => memory::madvise(..);
+    29 shmget(key, size, flags) => system_v::shmget(..), "no huge pages";
+    30 shmat(id, address, flags) => system_v::shmat(..);
+    31 shmctl(id, command, buffer) => system_v::shmctl(..), "only `shmat` and `shmdt` set a segment's times and its last user";
     32 dup(fd) => descriptors::dup(..);
     33 dup2(old_fd, new_fd) => descriptors::dup2(..);
     34 pause() => signals::pause(..).await;
@@ -114,6 +117,14 @@ served! {
     61 wait4(pid, status, options, usage) => processes::wait4(..).await;
     62 kill(pid, signal) => signals::kill(..);
     63 uname(buffer) => machine::uname(..);
+    64 semget(key, count, flags) => system_v::semget(..);
+    65 semop(id, operations, count) => system_v::semtimedop(id, operations, count, 0).await, "processes cannot share what is to be undone";
+    66 semctl(id, index, command, argument) => system_v::semctl(..);
+    67 shmdt(address) => system_v::shmdt(..);
+    68 msgget(key, flags) => system_v::msgget(..);
+    69 msgsnd(id, message, length, flags) => system_v::msgsnd(..).await;
+    70 msgrcv(id, message, size, kind, flags) => system_v::msgrcv(..).await;
+    71 msgctl(id, command, buffer) => system_v::msgctl(..);
     72 fcntl(fd, command, argument) => control::fcntl(..).await, "a terminal raises `SIGIO` only for input; only `open` and `truncate` break a lease";
     73 flock(fd, operation) => control::flock(..).await;
     74 fsync(fd) => files::fsync(..);
@@ -229,6 +240,7 @@ served! {
     213 epoll_create(size) => events::epoll_create(size, 0);
     217 getdents64(fd, buffer, size) => files::getdents(fd, buffer, size, false);
     218 set_tid_address(address) => processes::set_tid_address(..);
+    220 semtimedop(id, operations, count, timeout) => system_v::semtimedop(..).await, "as `semop`";
     221 fadvise64(fd, offset, length, advice) => files::fadvise(..);
     222 timer_create(clock, event, address) => clocks::timer_create(..);
     223 timer_settime(id, flags, new, old) => clocks::timer_settime(..);
@@ -244,6 +256,12 @@ served! {
     233 epoll_ctl(epoll_fd, operation, fd, event) => events::epoll_ctl(..);
     234 tgkill(pid, tid, signal) => signals::tgkill(Some(pid), tid, signal);
     235 utimes(path, times) => attributes::utimes(AT_FDCWD, path, times);
+    240 mq_open(path, flags, mode, attributes) => message_queues::open(..), "the queues cannot be mounted as `/dev/mqueue`";
+    241 mq_unlink(path) => message_queues::unlink(..);
+    242 mq_timedsend(fd, buffer, count, priority, timeout) => message_queues::send(..).await;
+    243 mq_timedreceive(fd, buffer, size, priority, timeout) => message_queues::receive(..).await;
+    244 mq_notify(fd, event) => message_queues::notify(..);
+    245 mq_getsetattr(fd, new, old) => message_queues::getsetattr(..);
     247 waitid(kind, id, info, options, usage) => processes::waitid(..).await;
     251 ioprio_set(kind, id, priority) => scheduling::ioprio_set(..), "the priority is kept, and has no effect";
     252 ioprio_get(kind, id) => scheduling::ioprio_get(..);
@@ -340,11 +358,6 @@ macro_rules! missing {
 }
 
 missing! {
-    "System V shared memory, semaphores and message queues (the POSIX kinds of the first two work)":
-        29 shmget, 30 shmat, 31 shmctl, 64 semget, 65 semop, 66 semctl, 67 shmdt, 68 msgget, 69 msgsnd,
-        70 msgrcv, 71 msgctl, 220 semtimedop;
-    "POSIX message queues":
-        240 mq_open, 241 mq_unlink, 242 mq_timedsend, 243 mq_timedreceive, 244 mq_notify, 245 mq_getsetattr;
     "Debugging and profiling other processes, so no gdb, strace or perf (use `--strace`)":
         101 ptrace, 298 perf_event_open, 310 process_vm_readv, 311 process_vm_writev, 312 kcmp,
         440 process_madvise, 448 process_mrelease;

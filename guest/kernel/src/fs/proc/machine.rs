@@ -23,6 +23,7 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("stat", Text(stat)),
     ("swaps", Line("Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority")),
     ("sys", Table(sysctl::LEAVES)),
+    ("sysvipc", Table(super::ipc::LISTS)),
     ("thawbox/co_owner", Setting(thawbox::set_co_owner)),
     ("thawbox/exit", Setting(thawbox::exit)),
     ("thawbox/feign_fork", Setting(thawbox::feign_fork)),

@@ -3,6 +3,7 @@
 //! A counter that the kernel does not keep, such as that of page faults, reads zero.
 
 mod descriptors;
+mod ipc;
 mod machine;
 mod maps;
 mod mounts;

@@ -3,12 +3,13 @@
 //! A setting is writable only if the kernel obeys it. Its value stays in the module that does, and
 //! its line here is a [`Tunable`](Leaf::Tunable) or a [`Variable`](Leaf::Variable).
 
+use super::ipc;
 use crate::event::aio;
 use crate::fs::pipe::capacity;
 use crate::prelude::*;
 use crate::process::{ID_LIMIT, MAX_OPEN_FILES};
 use crate::system::{Names, RELEASE, VERSION};
-use crate::vfs::synthetic::Leaf::{self, Line, Number, Text, Tunable};
+use crate::vfs::synthetic::Leaf::{self, Line, Number, Table, Text, Tunable};
 use crate::vfs::synthetic::line;
 use crate::vfs::{inotify, leases};
 use crate::{net, random};
@@ -19,6 +20,7 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("fs/file-max", Number(i64::MAX as u64)),
     ("fs/inotify/max_queued_events", Tunable(|| &inotify::MAX_QUEUED, 0, 1 << 16)),
     ("fs/lease-break-time", Tunable(|| &leases::BREAK_TIME, 0, i32::MAX as u64)),
+    ("fs/mqueue", Table(ipc::MQUEUE)),
     ("fs/nr_open", Number(MAX_OPEN_FILES)),
     ("fs/pipe-max-size", Tunable(|| &capacity::MAX_SIZE, PAGE_SIZE as u64, 1 << 31)),
     ("fs/pipe-user-pages-soft", Number(capacity::USER_PAGES as u64)),
@@ -26,6 +28,10 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("kernel/core_pattern", Line("core")),
     ("kernel/domainname", Text(|| line(&machine_names().domain.borrow()))),
     ("kernel/hostname", Text(|| line(&machine_names().host.borrow()))),
+    ("kernel/msg_next_id", ipc::MSG_NEXT_ID),
+    ("kernel/msgmax", ipc::MSGMAX),
+    ("kernel/msgmnb", ipc::MSGMNB),
+    ("kernel/msgmni", ipc::MSGMNI),
     ("kernel/ngroups_max", Number(NGROUPS_MAX as u64)),
     ("kernel/osrelease", Line(RELEASE)),
     ("kernel/ostype", Line("Linux")),
@@ -38,6 +44,13 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("kernel/random/poolsize", Number(256)),
     ("kernel/random/uuid", Text(|| uuid(random::fill))),
     ("kernel/randomize_va_space", Number(0)),
+    ("kernel/sched_rr_timeslice_ms", Number(crate::sched::QUANTUM / crate::time::MILLISECOND)),
+    ("kernel/sem", ipc::SEM),
+    ("kernel/sem_next_id", ipc::SEM_NEXT_ID),
+    ("kernel/shm_next_id", ipc::SHM_NEXT_ID),
+    ("kernel/shmall", ipc::SHMALL),
+    ("kernel/shmmax", ipc::SHMMAX),
+    ("kernel/shmmni", ipc::SHMMNI),
     ("kernel/threads-max", Number(ID_LIMIT as u64)),
     ("kernel/version", Line(VERSION)),
     ("net/core/somaxconn", Number(net::MAX_BACKLOG as u64)),
