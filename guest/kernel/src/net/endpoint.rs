@@ -4,7 +4,7 @@ use linux_raw_sys::net::*;
 
 use super::inbox::{Inbox, Message, Reading};
 use super::options::Options;
-use super::{Class, Envelope, Received};
+use super::{Class, Envelope, Network, Received};
 use crate::io::{Sink, Source};
 use crate::prelude::*;
 use crate::sched::{Events, WaitQueue};
@@ -30,6 +30,7 @@ impl Sides {
 /// Where a socket's bytes and news arrive. It outlives the socket for as long as a peer holds it.
 pub struct Endpoint {
     pub class: Class,
+    pub network: Network,
     pub options: Options,
     pub inbox: RefCell<Inbox>,
     pub queue: WaitQueue,
@@ -45,17 +46,23 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn new(class: Class) -> Rc<Self> {
-        Self::with(class, Options::new(class), Weak::new())
+        Self::with(class, Network::current(), Options::new(class), Weak::new())
     }
 
     /// The endpoint of a connection to this one, which listens.
     pub fn for_connection(&self) -> Rc<Self> {
-        Self::with(self.class, self.options.clone(), self.file.borrow().clone())
+        Self::with(
+            self.class,
+            self.network.clone(),
+            self.options.clone(),
+            self.file.borrow().clone(),
+        )
     }
 
-    fn with(class: Class, options: Options, file: Weak<File>) -> Rc<Self> {
+    fn with(class: Class, network: Network, options: Options, file: Weak<File>) -> Rc<Self> {
         Rc::new(Self {
             class,
+            network,
             options,
             inbox: RefCell::default(),
             queue: WaitQueue::default(),

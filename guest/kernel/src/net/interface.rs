@@ -6,7 +6,7 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use linux_raw_sys::ioctl::*;
 use linux_raw_sys::net::{AF_INET, IFNAMSIZ, net_device_flags};
 
-use super::inet;
+use super::{Network, inet};
 use crate::prelude::*;
 use crate::process::Thread;
 
@@ -16,7 +16,7 @@ pub const MTU: u32 = 65_536;
 pub const QUEUE_LENGTH: u32 = 1000;
 /// `ARPHRD_LOOPBACK`.
 pub const HARDWARE: u16 = 772;
-pub const FLAGS: u32 = {
+const FLAGS: u32 = {
     use net_device_flags::*;
     IFF_UP as u32 | IFF_LOOPBACK as u32 | IFF_RUNNING as u32 | IFF_LOWER_UP as u32
 };
@@ -28,21 +28,20 @@ const SIOCDEVPRIVATE: u32 = 0x89f0;
 const LAST_PRIVATE: u32 = 0x89ff;
 const SIOCGIWNAME: u32 = 0x8b01;
 
-frame::global! {
-    /// The bytes and the packets that `lo` has carried. Each send counts as a packet, without headers.
-    pub static TRAFFIC: Cell<(u64, u64)> = Cell::new((0, 0));
+pub fn flags(network: &Network) -> u32 {
+    if network.is_up() { FLAGS } else { net_device_flags::IFF_LOOPBACK as u32 }
 }
 
-pub fn count_packet(length: usize) {
-    TRAFFIC.update(|(bytes, packets)| (bytes + length as u64, packets + 1));
+/// Takes new flags, of which only `IFF_UP` can change.
+pub fn set_flags(network: &Network, flags: u32) -> Result {
+    network.set_up(flags & net_device_flags::IFF_UP as u32 != 0)
 }
 
 /// Its addresses, each with the length of its prefix.
-pub fn addresses() -> Vec<(IpAddr, u8)> {
+pub fn addresses(network: &Network) -> Vec<(IpAddr, u8)> {
     let mut all = vec![(Ipv4Addr::LOCALHOST.into(), 8), (Ipv6Addr::LOCALHOST.into(), 128)];
-    if inet::leads_outside() {
-        all.extend(inet::OUTER_ADDRESSES.into_iter().zip([32, 128]));
-    }
+    all.extend(inet::OUTER_ADDRESSES.into_iter().zip([32, 128]));
+    all.retain(|&(ip, _)| network.owns(ip));
     all
 }
 
@@ -64,11 +63,11 @@ impl Request {
 }
 
 /// Answers a request about interfaces, which any socket takes.
-pub fn ioctl(thread: &Thread, request: u32, argument: usize) -> Result {
+pub fn ioctl(thread: &Thread, network: &Network, request: u32, argument: usize) -> Result {
     let value = match request {
         SIOCGIFCONF => return list(thread, argument),
         SIOCGIFNAME | SIOCGIFINDEX => INDEX.as_bytes().to_vec(),
-        SIOCGIFFLAGS => (FLAGS as u16).as_bytes().to_vec(),
+        SIOCGIFFLAGS => (flags(network) as u16).as_bytes().to_vec(),
         SIOCGIFMTU => MTU.as_bytes().to_vec(),
         SIOCGIFTXQLEN => QUEUE_LENGTH.as_bytes().to_vec(),
         SIOCGIFHWADDR => HARDWARE.as_bytes().to_vec(),
@@ -77,8 +76,11 @@ pub fn ioctl(thread: &Thread, request: u32, argument: usize) -> Result {
         SIOCGIFNETMASK => address(Ipv4Addr::new(255, 0, 0, 0)),
         SIOCGIFBRDADDR => address(Ipv4Addr::UNSPECIFIED),
         SIOCADDRT | SIOCDELRT => return Err(EPERM),
-        SIOCSIFFLAGS | SIOCSIFADDR | SIOCSIFNETMASK | SIOCSIFBRDADDR | SIOCSIFDSTADDR
-        | SIOCSIFMTU | SIOCSIFHWADDR | SIOCSIFTXQLEN | SIOCSIFNAME | SIOCSIFMETRIC => {
+        SIOCSIFFLAGS => {
+            return set_flags(network, super::leading(&read(thread, request, argument)?.value)?);
+        }
+        SIOCSIFADDR | SIOCSIFNETMASK | SIOCSIFBRDADDR | SIOCSIFDSTADDR | SIOCSIFMTU
+        | SIOCSIFHWADDR | SIOCSIFTXQLEN | SIOCSIFNAME | SIOCSIFMETRIC => {
             return read(thread, request, argument).and(Err(EPERM));
         }
         SIOCETHTOOL => return ethtool(thread, read(thread, request, argument)?),

@@ -12,6 +12,7 @@ mod inbox;
 mod inet;
 mod interface;
 mod netlink;
+mod network;
 mod options;
 mod socket;
 mod transfer;
@@ -24,9 +25,9 @@ pub use inet::{
     EPHEMERAL, Gateway, Query, Stray, as_v6, encode as encode_inet_address, has_gateway, is_own,
     parse as parse_inet_address, set_gateway,
 };
-pub use interface::TRAFFIC;
 use linux_raw_sys::net::*;
 use linux_raw_sys::netlink::NETLINK_SOCK_DIAG;
+pub use network::Network;
 pub use socket::{Protocol, Socket};
 pub use unix::SocketName;
 

@@ -7,7 +7,7 @@ use linux_raw_sys::netlink::*;
 
 use super::endpoint::{Endpoint, Sides};
 use super::inbox::Message;
-use super::{Envelope, Protocol, interface, leading};
+use super::{Envelope, Network, Protocol, interface, leading};
 use crate::io::Source;
 use crate::prelude::*;
 
@@ -59,6 +59,10 @@ impl Netlink {
     fn answer(&self, request: Header, body: &[u8]) {
         const GET_LINK: u16 = RTM_GETLINK as u16;
         const GET_ADDRESS: u16 = RTM_GETADDR as u16;
+        const NEW_LINK: u16 = RTM_NEWLINK as u16;
+        const SET_LINK: u16 = RTM_SETLINK as u16;
+        const NEW_ADDRESS: u16 = RTM_NEWADDR as u16;
+        let network = &self.endpoint.network;
         // The types come in fours: new, delete, get and set.
         let is_query = request.kind % 4 == GET_LINK % 4;
         let is_dump = is_query && u32::from(request.flags) & NLM_F_DUMP != 0;
@@ -69,15 +73,23 @@ impl Netlink {
         match request.kind {
             // So answers a Linux without the modules for this, and `ss` then reads `/proc/net`.
             _ if self.endpoint.class.protocol == NETLINK_SOCK_DIAG => return conclude(ENOENT.0),
-            GET_LINK if is_dump => reply(RTM_NEWLINK as u32, NLM_F_MULTI, &link()),
+            GET_LINK if is_dump => reply(RTM_NEWLINK as u32, NLM_F_MULTI, &link(network)),
             GET_LINK if !names_the_link(body) => return conclude(ENODEV.0),
-            GET_LINK => reply(RTM_NEWLINK as u32, 0, &link()),
+            GET_LINK => reply(RTM_NEWLINK as u32, 0, &link(network)),
             GET_ADDRESS if is_dump => {
                 let wanted = body.first().map_or(AF_UNSPEC, |&family| family.into());
-                for (ip, prefix) in interface::addresses() {
+                for (ip, prefix) in interface::addresses(network) {
                     if [AF_UNSPEC, family_of(ip)].contains(&wanted) {
                         reply(RTM_NEWADDR as u32, NLM_F_MULTI, &address(ip, prefix));
                     }
+                }
+            }
+            NEW_LINK | SET_LINK | NEW_ADDRESS => {
+                let change = if request.kind == NEW_ADDRESS { add_address } else { change_link };
+                if let Err(errno) =
+                    network.ensure_configurable().and_then(|()| change(network, body))
+                {
+                    return conclude(errno.0);
                 }
             }
             // There are no routes, neighbours or rules.
@@ -170,9 +182,26 @@ fn names_the_link(body: &[u8]) -> bool {
         || body.windows(name.len()).any(|window| window == name)
 }
 
+/// Brings `lo` up or down. No other interface can be made.
+fn change_link(network: &Network, body: &[u8]) -> Result {
+    let [_, _, flags, changed] = leading::<[u32; 4]>(body)?;
+    ensure(names_the_link(body), EOPNOTSUPP)?;
+    let changed = if changed == 0 && flags != 0 { u32::MAX } else { changed };
+    interface::set_flags(network, interface::flags(network) & !changed | flags & changed)
+}
+
+/// Takes only 127.0.0.1, which `lo` gets anyway as it comes up.
+fn add_address(network: &Network, body: &[u8]) -> Result {
+    let local = attribute(IFA_LOCAL as u16, &core::net::Ipv4Addr::LOCALHOST.octets());
+    ensure(names_the_link(body), ENODEV)?;
+    ensure(body.windows(local.len()).any(|window| window == local), EOPNOTSUPP)?;
+    ensure(!network.is_up(), EEXIST)
+}
+
 /// A `struct ifinfomsg` and its attributes.
-fn link() -> Vec<u8> {
-    let fixed = [u32::from(interface::HARDWARE) << 16, interface::INDEX, interface::FLAGS, 0];
+fn link(network: &Network) -> Vec<u8> {
+    let fixed =
+        [u32::from(interface::HARDWARE) << 16, interface::INDEX, interface::flags(network), 0];
     let attributes = [
         attribute(IFLA_IFNAME as u16, interface::NAME.to_bytes_with_nul()),
         attribute(IFLA_TXQLEN as u16, interface::QUEUE_LENGTH.as_bytes()),

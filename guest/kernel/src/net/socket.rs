@@ -179,7 +179,7 @@ impl FileOps for Socket {
                 file.sigio().set_signed_owner(&thread.process, thread.read(argument)?)
             }
             FIOGETOWN | SIOCGPGRP => answer(file.sigio().signed_owner() as usize),
-            _ => interface::ioctl(thread, request, argument),
+            _ => interface::ioctl(thread, &endpoint.network, request, argument),
         }
         .map(|()| 0)
     }

@@ -72,8 +72,7 @@ fn set_flags(thread: &Thread, fd: i32, file: &Rc<File>, flags: u32) -> Result {
     let changes = |flag| (file.flags.get() ^ flags) & flag != 0;
     if changes(O_NOATIME) && flags & O_NOATIME != 0 {
         let credentials = thread.process.credentials();
-        let is_own = credentials.user.effective == file.inode.metadata().uid;
-        ensure(is_own || credentials.can(CAP_FOWNER), EPERM)?;
+        ensure(file.inode.is_owned_by(&credentials), EPERM)?;
     }
     if changes(O_APPEND) {
         file.inode.ops().set_appending(flags & O_APPEND != 0);

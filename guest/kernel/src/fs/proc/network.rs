@@ -4,7 +4,7 @@ use core::net::{IpAddr, SocketAddr};
 
 use linux_raw_sys::net::*;
 
-use crate::net::{Socket, TRAFFIC, parse_inet_address};
+use crate::net::{Network, Socket, parse_inet_address};
 use crate::prelude::*;
 use crate::process;
 use crate::vfs::synthetic::Leaf::{self, Line, Text};
@@ -47,16 +47,16 @@ const ESTABLISHED: u8 = 1;
 const CLOSED: u8 = 7;
 
 fn devices() -> Vec<u8> {
-    let (bytes, packets) = TRAFFIC.get();
+    let (bytes, packets) = Network::current().traffic();
     let one_way = format!("{bytes:7} {packets:7}    0    0    0     0          0         0");
     format!("{DEVICES}\n    lo: {one_way} {one_way}\n").into()
 }
 
-/// The sockets that processes hold, by the numbers of their inodes.
+/// The sockets of the reader's network that processes hold, by the numbers of their inodes.
 fn sockets() -> BTreeMap<u64, Rc<File>> {
-    let mut sockets = BTreeMap::new();
+    let (mut sockets, network) = (BTreeMap::new(), Network::current());
     for file in process::all().iter().flat_map(|process| process.descriptors().files()) {
-        if Socket::of(&file).is_ok() {
+        if Socket::of(&file).is_ok_and(|it| it.endpoint().network == network) {
             sockets.insert(file.inode.number, file);
         }
     }

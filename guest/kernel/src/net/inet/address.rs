@@ -4,7 +4,8 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use linux_raw_sys::net::{AF_INET, AF_INET6, AF_UNSPEC};
 
-use super::gateway::{OUTER_ADDRESSES, is_own};
+use super::gateway::OUTER_ADDRESSES;
+use crate::net::Network;
 use crate::net::{family_of, leading};
 use crate::prelude::*;
 
@@ -24,7 +25,13 @@ pub struct Route {
 impl Route {
     /// The way from a socket that is bound to `local` to `remote`, where a wildcard means this
     /// machine. It must lead to an address of the guest's, unless it `may_leave`.
-    pub fn between(mut local: SocketAddr, mut remote: SocketAddr, may_leave: bool) -> Result<Self> {
+    pub fn between(
+        network: &Network,
+        mut local: SocketAddr,
+        mut remote: SocketAddr,
+        may_leave: bool,
+    ) -> Result<Self> {
+        let is_own = |ip| network.owns(ip);
         if remote.ip().is_unspecified() {
             remote.set_ip(if is_own(local.ip()) { local.ip() } else { localhost(remote) });
         }

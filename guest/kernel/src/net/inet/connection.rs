@@ -2,8 +2,8 @@
 
 use super::address::Route;
 use crate::io::Source;
+use crate::net::Envelope;
 use crate::net::endpoint::{Endpoint, Sides};
-use crate::net::{Envelope, interface};
 use crate::prelude::*;
 use crate::sched::Events;
 
@@ -76,7 +76,7 @@ impl Connection {
         let room = self.room();
         ensure(self.far.admits(&self.near, room > 0), EAGAIN)?;
         let sent = self.far.fill_from(source, room, &mut Envelope::default(), flags);
-        sent.inspect(|&count| interface::count_packet(count))
+        sent.inspect(|&count| self.near.network.count_packet(count))
     }
 
     /// As in Linux, a stream that has filled up is writable again once a third of it is free.

@@ -8,7 +8,7 @@ use super::address::Route;
 use super::connection::{Connection, Phase};
 use super::tcp::Tcp;
 use super::udp;
-use crate::net::{Envelope, Socket};
+use crate::net::{Envelope, Network, Socket};
 use crate::prelude::*;
 use crate::vfs::File;
 
@@ -73,7 +73,7 @@ impl Query {
 
     /// Answers as the server that was asked.
     pub fn reply(&self, bytes: &[u8]) {
-        udp::deliver(bytes, self.route.reversed(), Envelope::default());
+        udp::deliver(&Network::default(), bytes, self.route.reversed(), Envelope::default());
     }
 }
 
@@ -83,7 +83,8 @@ pub struct Stray(Rc<Connection>);
 impl Stray {
     pub(super) fn offer(connection: Connection) {
         // This end has its client's options.
-        let stays_here = connection.near.options.is_on(SOL_SOCKET, SO_DONTROUTE);
+        let stays_here = connection.near.options.is_on(SOL_SOCKET, SO_DONTROUTE)
+            || !connection.near.network.is_first();
         let (stray, gateway) = (Self(Rc::new(connection)), GATEWAY.borrow().clone());
         if let Some(gateway) = gateway.filter(|_| !stays_here) {
             gateway.take_connection(stray);

@@ -6,8 +6,9 @@ use core::ops::RangeInclusive;
 use linux_raw_sys::net::*;
 
 use super::address::{self, Route};
-use super::gateway::{DNS, is_own, leads_outside};
+use super::gateway::DNS;
 use super::listener::Listener;
+use crate::net::Network;
 use crate::net::endpoint::Endpoint;
 use crate::prelude::*;
 
@@ -38,10 +39,17 @@ pub struct Binding {
 impl Binding {
     /// The binding that gets what arrives by `route`, among those that are `eligible`: the one
     /// that names the most of it. `SO_REUSEPORT` spreads senders over equals.
-    pub fn find(protocol: u32, route: Route, eligible: impl Fn(&Self) -> bool) -> Option<Rc<Self>> {
+    pub fn find(
+        network: &Network,
+        protocol: u32,
+        route: Route,
+        eligible: impl Fn(&Self) -> bool,
+    ) -> Option<Rc<Self>> {
         // A wildcard stands only for the guest's own addresses.
-        let mut found =
-            holders(is_own(route.local.ip()).then_some((protocol, route.local.port()))?);
+        let mut found = holders(
+            network,
+            network.owns(route.local.ip()).then_some((protocol, route.local.port()))?,
+        );
         found.retain(|it| {
             it.covers(route.local.ip())
                 && it.route.get().is_none_or(|only| only == route)
@@ -68,7 +76,7 @@ impl Binding {
             let overlaps = self.covers(other.address.ip()) || other.covers(self.address.ip());
             !core::ptr::eq(&**other, self) && overlaps && !is_shared && (is_listening || !listens)
         };
-        ensure(!holders(self.key()).iter().any(clashes), EADDRINUSE)
+        ensure(!holders(&self.endpoint.network, self.key()).iter().any(clashes), EADDRINUSE)
     }
 
     fn covers(&self, ip: IpAddr) -> bool {
@@ -126,8 +134,10 @@ impl Port {
     pub fn bind(&self, address: &[u8]) -> Result {
         let address = address::parse(self.endpoint.class.family, address)?;
         let ip = address.ip();
-        let is_local =
-            is_own(ip) || ip.is_unspecified() || ip.is_multicast() || ip == Ipv4Addr::BROADCAST;
+        let is_local = self.endpoint.network.owns(ip)
+            || ip.is_unspecified()
+            || ip.is_multicast()
+            || ip == Ipv4Addr::BROADCAST;
         ensure(is_local || self.endpoint.options.is_on(SOL_IP, IP_FREEBIND), EADDRNOTAVAIL)?;
         ensure(self.binding().is_none() && !(ip.is_ipv4() && is_v6_only(&self.endpoint)), EINVAL)?;
         self.claim(address, false).map(drop)
@@ -142,7 +152,9 @@ impl Port {
     pub fn route_to(&self, remote: SocketAddr) -> Result<Route> {
         ensure(remote.is_ipv6() || !is_v6_only(&self.endpoint), ENETUNREACH)?;
         let is_carried = self.endpoint.is_stream() || remote.port() == DNS;
-        let mut route = Route::between(self.address(), remote, is_carried && leads_outside())?;
+        let network = &self.endpoint.network;
+        let mut route =
+            Route::between(network, self.address(), remote, is_carried && network.leads_outside())?;
         route.local.set_port(self.ensure_bound().map_err(|_| EADDRNOTAVAIL)?.address.port());
         Ok(route)
     }
@@ -170,8 +182,10 @@ fn is_v6_only(endpoint: &Endpoint) -> bool {
     endpoint.options.is_on(SOL_IPV6, IPV6_V6ONLY)
 }
 
-fn holders(key: Key) -> Vec<Rc<Binding>> {
-    BINDINGS.borrow().get(&key).into_iter().flatten().filter_map(Weak::upgrade).collect()
+fn holders(network: &Network, key: Key) -> Vec<Rc<Binding>> {
+    let bindings = BINDINGS.borrow();
+    let all = bindings.get(&key).into_iter().flatten().filter_map(Weak::upgrade);
+    all.filter(|it| it.endpoint.network == *network).collect()
 }
 
 /// An ephemeral port that nobody holds.

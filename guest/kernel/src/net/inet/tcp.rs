@@ -57,8 +57,9 @@ impl Tcp {
     fn dial(&self, address: &[u8]) -> Result<Rc<Connection>> {
         let endpoint = self.endpoint();
         let route = self.port.route_to(address::parse(endpoint.class.family, address)?)?;
-        let binding =
-            Binding::find(SOL_TCP, route.reversed(), |it| it.listener.borrow().strong_count() > 0);
+        let binding = Binding::find(&endpoint.network, SOL_TCP, route.reversed(), |it| {
+            it.listener.borrow().strong_count() > 0
+        });
         let far = binding.as_ref().map_or(endpoint, |binding| &binding.endpoint).for_connection();
         let (client, server) = Connection::pair(endpoint, &far, route);
         match binding.and_then(|binding| binding.listener.borrow().upgrade()) {

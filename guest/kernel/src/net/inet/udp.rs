@@ -5,12 +5,12 @@ use core::net::SocketAddr;
 use linux_raw_sys::net::*;
 
 use super::address::{self, Route};
-use super::gateway::{Query, is_own};
+use super::gateway::Query;
 use super::ports::{Binding, Port};
 use crate::io::{ByteQueue, Sink, Source};
 use crate::net::endpoint::{Endpoint, Sides};
 use crate::net::inbox::Message;
-use crate::net::{Envelope, Protocol, Received, family_of, interface};
+use crate::net::{Envelope, Network, Protocol, Received, family_of};
 use crate::prelude::*;
 
 /// The longest payloads that the headers of IPv4 and IPv6 can describe.
@@ -51,7 +51,10 @@ impl Udp {
             self.port.route_to(remote)?
         };
         if let Some(source) = envelope.source.filter(|source| !source.is_unspecified()) {
-            ensure(is_own(source) && source.is_ipv4() == route.remote.is_ipv4(), EINVAL)?;
+            ensure(
+                self.endpoint().network.owns(source) && source.is_ipv4() == route.remote.is_ipv4(),
+                EINVAL,
+            )?;
             route.local.set_ip(source);
         }
         Ok(route)
@@ -69,7 +72,9 @@ impl Udp {
             traffic_class: asked.traffic_class.or(Some(options.number(level, class) as u8)),
             ..Envelope::default()
         };
-        let is_taken = deliver(bytes, route, header) || Query::offer(bytes, route);
+        let network = &self.endpoint().network;
+        let is_taken = deliver(network, bytes, route, header)
+            || network.is_first() && Query::offer(bytes, route);
         if !is_taken && (self.route() == Some(route) || options.is_on(level, errors)) {
             self.endpoint().fail(ECONNREFUSED);
         }
@@ -78,9 +83,11 @@ impl Udp {
 
 /// Says whether a socket is at the end of `route`. If that is full, the datagram is dropped, and
 /// nobody is told.
-pub(super) fn deliver(bytes: &[u8], route: Route, header: Envelope) -> bool {
-    interface::count_packet(bytes.len());
-    let Some(binding) = Binding::find(SOL_UDP, route.reversed(), |_| true) else { return false };
+pub(super) fn deliver(network: &Network, bytes: &[u8], route: Route, header: Envelope) -> bool {
+    network.count_packet(bytes.len());
+    let Some(binding) = Binding::find(network, SOL_UDP, route.reversed(), |_| true) else {
+        return false;
+    };
     let receiver = &binding.endpoint;
     if receiver.inbox.borrow().room(receiver.options.receive_buffer()) > 0 {
         let envelope = Envelope {

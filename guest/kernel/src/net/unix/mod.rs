@@ -64,6 +64,10 @@ impl Unix {
         other.peer_identity.set(Identity::effective());
     }
 
+    fn space(&self) -> names::Space {
+        (self.endpoint.network.number(), self.kind())
+    }
+
     fn kind(&self) -> u32 {
         self.endpoint.class.kind
     }
@@ -82,7 +86,7 @@ impl Unix {
     }
 
     fn take_name(&self, name: Name) -> Result {
-        self.name.replace(name.claim(&self.this, self.kind())?);
+        self.name.replace(name.claim(&self.this, self.space())?);
         self.owns_name.set(true);
         Ok(())
     }
@@ -113,7 +117,7 @@ impl Unix {
             SOCK_STREAM if !address.is_empty() => {
                 Err(if peer.is_some() { EISCONN } else { EOPNOTSUPP })
             }
-            SOCK_DGRAM if !address.is_empty() => Name::parse(address)?.find(SOCK_DGRAM),
+            SOCK_DGRAM if !address.is_empty() => Name::parse(address)?.find(self.space()),
             SOCK_DGRAM if peer.as_ref().is_some_and(|peer| peer.endpoint.is_closed()) => {
                 self.set_peer(None);
                 Err(ECONNREFUSED)
@@ -125,7 +129,7 @@ impl Unix {
     /// Closes the socket. Its peer sees a reset if that `loses_data`.
     fn hang_up(&self, loses_data: bool) {
         if self.owns_name.take() {
-            self.name.borrow().release(self.kind());
+            self.name.borrow().release(self.space());
         }
         if let Some(peer) = self.peer.take().filter(|_| self.kind() != SOCK_DGRAM) {
             if loses_data {
@@ -153,7 +157,7 @@ impl Protocol for Unix {
             self.set_peer(None);
             return Ok(());
         }
-        let target = Name::parse(address)?.find(self.kind())?;
+        let target = Name::parse(address)?.find(self.space())?;
         self.autobind()?;
         if self.kind() == SOCK_DGRAM {
             return self.ensure_accepted_by(&target).map(|()| self.set_peer(Some(target)));

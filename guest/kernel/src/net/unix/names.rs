@@ -11,9 +11,11 @@ const FAMILY: [u8; 2] = (AF_UNIX as u16).to_ne_bytes();
 /// How many names the kernel can make up: they have five hexadecimal digits.
 const AUTOMATIC_NAMES: u32 = 1 << 20;
 
+/// The number of a network, and a type of socket. Each such pair has abstract names of its own.
+pub type Space = (u64, u32);
+
 frame::global! {
-    /// Each type of socket has abstract names of its own.
-    static ABSTRACT: RefCell<BTreeMap<(u32, Vec<u8>), Weak<Unix>>> = RefCell::default();
+    static ABSTRACT: RefCell<BTreeMap<(Space, Vec<u8>), Weak<Unix>>> = RefCell::default();
     static LAST_AUTOMATIC: Cell<u32> = Cell::new(0);
 }
 
@@ -47,13 +49,13 @@ impl Name {
     }
 
     /// Makes the name lead to `socket`, and returns it. In place of no name, one is made up.
-    pub fn claim(self, socket: &Weak<Unix>, kind: u32) -> Result<Self> {
+    pub fn claim(self, socket: &Weak<Unix>, space: Space) -> Result<Self> {
         match &self {
             Self::Unnamed => {
                 let attempt = |_| {
                     LAST_AUTOMATIC.update(|last| (last + 1) % AUTOMATIC_NAMES);
                     Self::Abstract(format!("{:05x}", LAST_AUTOMATIC.get()).into())
-                        .claim(socket, kind)
+                        .claim(socket, space)
                         .ok()
                 };
                 return (0..AUTOMATIC_NAMES).find_map(attempt).ok_or(ENOSPC);
@@ -65,7 +67,7 @@ impl Name {
                 made.map_err(|errno| if errno == EEXIST { EADDRINUSE } else { errno })?;
             }
             Self::Abstract(name) => {
-                let key = (kind, name.clone());
+                let key = (space, name.clone());
                 ensure(!ABSTRACT.borrow().contains_key(&key), EADDRINUSE)?;
                 ABSTRACT.borrow_mut().insert(key, socket.clone());
             }
@@ -74,17 +76,17 @@ impl Name {
     }
 
     /// Frees an abstract name. A path stays until it is unlinked.
-    pub fn release(&self, kind: u32) {
+    pub fn release(&self, space: Space) {
         if let Self::Abstract(name) = self {
-            ABSTRACT.borrow_mut().remove(&(kind, name.clone()));
+            ABSTRACT.borrow_mut().remove(&(space, name.clone()));
         }
     }
 
-    /// The open socket of this name, which must be of type `kind`.
-    pub fn find(self, kind: u32) -> Result<Rc<Unix>> {
+    /// The open socket of this name, which must be of the type of `space`.
+    pub fn find(self, space: Space) -> Result<Rc<Unix>> {
         let socket = match self {
             Self::Unnamed => return Err(EINVAL),
-            Self::Abstract(name) => ABSTRACT.borrow().get(&(kind, name)).and_then(Weak::upgrade),
+            Self::Abstract(name) => ABSTRACT.borrow().get(&(space, name)).and_then(Weak::upgrade),
             Self::Path(path) => {
                 let caller = caller();
                 let inode = caller.resolve(&path, Follow::Yes)?;
@@ -93,7 +95,7 @@ impl Name {
             }
         };
         let socket = socket.filter(|socket| !socket.endpoint.is_closed()).ok_or(ECONNREFUSED)?;
-        ensure(socket.endpoint.class.kind == kind, EPROTOTYPE).map(|()| socket)
+        ensure(socket.endpoint.class.kind == space.1, EPROTOTYPE).map(|()| socket)
     }
 }
 

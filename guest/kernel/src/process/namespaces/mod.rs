@@ -53,6 +53,7 @@ impl Kind {
         (Self::User, CLONE_NEWUSER, "user", 0xefff_fffd),
         (Self::Mount, CLONE_NEWNS, "mnt", 0xf000_0001),
         (Self::Names, CLONE_NEWUTS, "uts", 0xefff_fffe),
+        (Self::Network, CLONE_NEWNET, "net", 0xf000_0000),
     ];
 
     /// The kinds that these `CLONE_` flags ask for. One that cannot be had is refused as by a Linux
@@ -122,6 +123,12 @@ impl Namespace {
     /// Whether it is `other`, or is nested in that.
     pub fn is_within(&self, other: &Namespace) -> bool {
         self.ancestry().any(|it| it == other)
+    }
+
+    /// What a layer above this one keeps in it, unless it is the first. That is made on first use.
+    #[inline]
+    pub fn state_or_default<T: Any + Default>(&self) -> Option<Rc<T>> {
+        self.0.as_ref()?.state.get_or_init(|| Rc::<T>::default()).clone().downcast().ok()
     }
 
     /// What it holds, unless it is the first.

@@ -1,0 +1,77 @@
+//! Network namespaces. Each has a loopback interface of its own, and only the first has a gateway.
+
+use core::net::IpAddr;
+
+use super::inet;
+use crate::prelude::*;
+use crate::process::namespaces::Kind;
+use crate::process::{self, Namespace};
+
+frame::global! {
+    static TRAFFIC: Cell<(u64, u64)> = Cell::new((0, 0));
+}
+
+/// The network that a socket belongs to, for all its life. The default is the first.
+#[derive(Clone, Default, PartialEq)]
+pub struct Network(Namespace);
+
+/// The interface of any but the first, whose own is always up.
+#[derive(Default)]
+struct Loopback {
+    is_up: Cell<bool>,
+    traffic: Cell<(u64, u64)>,
+}
+
+impl Network {
+    /// That of the running process. The kernel's own tasks have the first.
+    pub fn current() -> Self {
+        process::current().map(|it| Self(it.process.namespace(Kind::Network))).unwrap_or_default()
+    }
+
+    pub fn is_first(&self) -> bool {
+        self.0.is_first()
+    }
+
+    pub fn number(&self) -> u64 {
+        self.0.number()
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.loopback().is_none_or(|it| it.is_up.get())
+    }
+
+    /// Fails unless the running process may configure it. The host relies on the first as it is.
+    pub fn ensure_configurable(&self) -> Result {
+        let credentials = process::current().ok_or(EPERM)?.process.credentials();
+        ensure(!self.is_first() && credentials.can_in(&self.0.owner(), CAP_NET_ADMIN), EPERM)
+    }
+
+    pub fn set_up(&self, is_up: bool) -> Result {
+        self.ensure_configurable()?;
+        self.loopback().inspect(|it| it.is_up.set(is_up));
+        Ok(())
+    }
+
+    pub fn leads_outside(&self) -> bool {
+        self.is_first() && inet::leads_outside()
+    }
+
+    /// Whether `ip` is an address of its interface.
+    pub fn owns(&self, ip: IpAddr) -> bool {
+        if self.is_first() { inet::is_own(ip) } else { ip.is_loopback() && self.is_up() }
+    }
+
+    /// The bytes and the packets that it has carried. Each send counts as a packet, without headers.
+    pub fn traffic(&self) -> (u64, u64) {
+        self.loopback().map_or_else(|| TRAFFIC.get(), |it| it.traffic.get())
+    }
+
+    pub fn count_packet(&self, length: usize) {
+        let add = |(bytes, packets)| (bytes + length as u64, packets + 1);
+        self.loopback().map_or_else(|| TRAFFIC.update(add), |it| it.traffic.update(add));
+    }
+
+    fn loopback(&self) -> Option<Rc<Loopback>> {
+        self.0.state_or_default()
+    }
+}
