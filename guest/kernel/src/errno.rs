@@ -16,6 +16,13 @@ pub const ERESTART_IF_ASKED: Errno = Errno(512);
 /// The same, but the call starts again whatever the handler's flags.
 pub const ERESTART_ALWAYS: Errno = Errno(513);
 
+impl Errno {
+    /// What a system call that fails with this returns.
+    pub fn to_register(self) -> u64 {
+        u64::from(self.0).wrapping_neg()
+    }
+}
+
 macro_rules! errnos {
     ($($name:ident)*) => {
         $(pub const $name: Errno = Errno(linux_raw_sys::errno::$name as u16);)*

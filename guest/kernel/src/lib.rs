@@ -53,6 +53,7 @@ pub use {exec::fuzzing::*, fs::fuzzing::*};
 pub fn main() -> ! {
     fs::mount_all().expect("the image is an EROFS file system");
     process::init();
+    fs::proc::name_calls_with(syscall::name_of);
     sched::set_interrupt_handler(host::receive);
     loop {
         host::resume();

@@ -101,6 +101,11 @@ impl Page {
         !self.is_image() && references(self.address.get()).get() == 1
     }
 
+    /// How many handles and mappings it has, unless it is the image's, which are not counted.
+    pub fn holders(&self) -> Option<usize> {
+        (!self.is_image()).then(|| references(self.address.get()).get() as usize)
+    }
+
     /// Whether this is a page of the image, or a copy that stands in for one.
     #[inline]
     pub fn is_image(&self) -> bool {

@@ -6,7 +6,9 @@
 mod x86_64;
 
 pub use x86_64::cpuinfo::cpuinfo;
+pub use x86_64::debug::DebugRegisters;
 pub use x86_64::elf::{self, MACHINE};
+pub use x86_64::inspect::{AUDIT_ARCHITECTURE, RegisterSet, peek_user, poke_user};
 pub use x86_64::rewrite;
 pub use x86_64::signal::{RED_ZONE, SignalFrame};
 pub use x86_64::syscall::{SyscallContext, arch_prctl};

@@ -11,7 +11,7 @@ mod example;
 pub mod fuzzing;
 mod options;
 pub mod pipe;
-mod proc;
+pub mod proc;
 mod special;
 mod sys;
 pub mod tmpfs;

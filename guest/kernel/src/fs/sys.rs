@@ -1,12 +1,22 @@
-//! `/sys`: the parts from which runtimes learn that there is one CPU and one network interface.
+//! `/sys`: the parts from which programs learn what the machine has: one CPU, one node of memory, one
+//! disk and one network interface, and no battery or sensor.
 
+use super::proc::usage;
 use crate::prelude::*;
-use crate::vfs::synthetic::Leaf::{self, Line, Number, Symlink};
+use crate::vfs::synthetic::Leaf::{self, Line, Number, Symlink, Table, Text};
 use crate::vfs::synthetic::{Site, Tree};
 use crate::vfs::{FileSystem, Inode, Superblock};
 
 const LEAVES: &[(&str, Leaf)] = &[
+    ("block/vda", Symlink("../devices/virtual/block/vda")),
+    ("bus", Table(&[])),
+    ("class/block/vda", Symlink("../../devices/virtual/block/vda")),
+    ("class/hwmon", Table(&[])),
     ("class/net/lo", Symlink("../../devices/virtual/net/lo")),
+    ("class/power_supply", Table(&[])),
+    ("class/thermal", Table(&[])),
+    ("dev/block/254:0", Symlink("../../devices/virtual/block/vda")),
+    ("devices/system/cpu/cpu0/node0", Symlink("../../node/node0")),
     ("devices/system/cpu/cpu0/topology/core_cpus", Number(1)),
     ("devices/system/cpu/cpu0/topology/core_cpus_list", Number(0)),
     ("devices/system/cpu/cpu0/topology/core_id", Number(0)),
@@ -20,15 +30,45 @@ const LEAVES: &[(&str, Leaf)] = &[
     ("devices/system/cpu/online", Number(0)),
     ("devices/system/cpu/possible", Number(0)),
     ("devices/system/cpu/present", Number(0)),
+    ("devices/system/node/has_cpu", Number(0)),
+    ("devices/system/node/has_memory", Number(0)),
+    ("devices/system/node/node0/cpu0", Symlink("../../cpu/cpu0")),
+    ("devices/system/node/node0/cpulist", Number(0)),
+    ("devices/system/node/node0/cpumap", Number(1)),
+    ("devices/system/node/node0/distance", Number(10)),
+    ("devices/system/node/node0/meminfo", Text(node_memory)),
+    ("devices/system/node/online", Number(0)),
+    ("devices/system/node/possible", Number(0)),
+    ("devices/virtual/block/vda/dev", Line("254:0")),
+    ("devices/virtual/block/vda/removable", Number(0)),
+    ("devices/virtual/block/vda/ro", Number(0)),
+    (
+        "devices/virtual/block/vda/size",
+        Text(|| format!("{}\n", frame::host::disk_limit() / 512).into()),
+    ),
+    ("devices/virtual/block/vda/stat", Text(usage::disk_counts)),
+    ("devices/virtual/net/lo/addr_len", Number(6)),
     ("devices/virtual/net/lo/address", Line("00:00:00:00:00:00")),
+    ("devices/virtual/net/lo/broadcast", Line("00:00:00:00:00:00")),
     ("devices/virtual/net/lo/carrier", Number(1)),
     ("devices/virtual/net/lo/flags", Line("0x9")),
     ("devices/virtual/net/lo/ifindex", Number(1)),
+    ("devices/virtual/net/lo/iflink", Number(1)),
     ("devices/virtual/net/lo/mtu", Number(65536)),
     ("devices/virtual/net/lo/operstate", Line("unknown")),
     ("devices/virtual/net/lo/type", Number(772)),
+    ("fs/cgroup", Table(&[])),
     ("kernel/mm/transparent_hugepage/enabled", Line("always madvise [never]")),
 ];
+
+/// The one node has all the memory.
+fn node_memory() -> Vec<u8> {
+    let lines = usage::meminfo();
+    lines
+        .split_inclusive(|&byte| byte == b'\n')
+        .flat_map(|line| [b"Node 0 ", line].concat())
+        .collect()
+}
 
 pub struct Sysfs;
 

@@ -35,6 +35,17 @@ pub struct Area {
     pub fork_advice: Option<u32>,
     /// Set by `MADV_NOHUGEPAGE`.
     pub refuses_huge_pages: bool,
+    /// Set by `MADV_DONTDUMP`.
+    pub is_left_out_of_core: bool,
+    /// Set by `mlock`.
+    pub is_locked: bool,
+    /// Set by `MAP_GROWSDOWN`.
+    pub grows_down: bool,
+    /// It is a shared mapping of a file, whose times must change at the first write through it. So
+    /// until then, none of its pages is writable.
+    pub awaits_write: bool,
+    /// What `mbind` was given.
+    pub memory_policy: u16,
 }
 
 impl Area {
@@ -49,6 +60,11 @@ impl Area {
             may_execute: true,
             fork_advice: None,
             refuses_huge_pages: false,
+            is_left_out_of_core: false,
+            is_locked: false,
+            grows_down: false,
+            awaits_write: false,
+            memory_policy: 0,
         }
     }
 
@@ -92,6 +108,12 @@ impl Area {
         Self { range, backing, ..*self }
     }
 
+    /// Whether it counts against `RLIMIT_DATA`.
+    pub fn is_data(&self) -> bool {
+        let is_stack = self.grows_down || matches!(self.backing, Backing::Stack);
+        self.protection & PROT_WRITE != 0 && !self.is_shared && !is_stack
+    }
+
     fn file_key(&self) -> Option<(FileKey, usize)> {
         let (inode, _) = self.file_page(self.range.start)?;
         Some((inode.key(), self.range.start))
@@ -106,6 +128,11 @@ impl Area {
                 area.may_execute,
                 area.fork_advice,
                 area.refuses_huge_pages,
+                area.is_left_out_of_core,
+                area.is_locked,
+                area.grows_down,
+                area.awaits_write,
+                area.memory_policy,
             )
         };
         let backing_goes_on = match (&self.backing, &next.backing) {
@@ -119,6 +146,27 @@ impl Area {
     }
 }
 
+/// The bytes in the areas of an address space.
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub mapped: usize,
+    /// The most that has been mapped.
+    pub peak: usize,
+    pub data: usize,
+    pub locked: usize,
+}
+
+impl Totals {
+    /// Applies `change` to each total that `area` counts towards, and its length.
+    fn count(&mut self, area: &Area, change: impl Fn(usize, usize) -> usize) {
+        let length = area.range.len();
+        self.mapped = change(self.mapped, length);
+        self.data = change(self.data, length * usize::from(area.is_data()));
+        self.locked = change(self.locked, length * usize::from(area.is_locked));
+        self.peak = self.peak.max(self.mapped);
+    }
+}
+
 /// Areas that do not overlap. Every operation takes logarithmic time in their number.
 #[derive(Clone)]
 pub struct Areas {
@@ -127,24 +175,19 @@ pub struct Areas {
     by_file: BTreeSet<(FileKey, usize)>,
     /// The length and start of each gap in the arena.
     gaps: BTreeSet<(usize, usize)>,
-    total: usize,
+    pub totals: Totals,
 }
 
 impl Default for Areas {
     fn default() -> Self {
-        let (by_start, by_file) = Default::default();
-        Self { by_start, by_file, gaps: [(ARENA.len(), ARENA.start)].into(), total: 0 }
+        let (by_start, by_file, totals) = Default::default();
+        Self { by_start, by_file, gaps: [(ARENA.len(), ARENA.start)].into(), totals }
     }
 }
 
 impl Areas {
     pub fn len(&self) -> usize {
         self.by_start.len()
-    }
-
-    /// The bytes in all areas.
-    pub fn total(&self) -> usize {
-        self.total
     }
 
     pub fn at(&self, address: usize) -> Option<&Area> {
@@ -220,14 +263,14 @@ impl Areas {
         starts.into_iter().filter_map(cut).collect()
     }
 
-    fn last_before(&self, address: usize) -> Option<&Area> {
+    pub fn last_before(&self, address: usize) -> Option<&Area> {
         self.by_start.range(..address).next_back().map(|(_, area)| area)
     }
 
     fn put(&mut self, area: Area) {
         let [whole, below, above] = self.gaps_around(&area.range);
         self.change_gaps(&[whole], &[below, above]);
-        self.total += area.range.len();
+        self.totals.count(&area, |total, length| total + length);
         self.by_file.extend(area.file_key());
         self.by_start.insert(area.range.start, area);
     }
@@ -236,7 +279,7 @@ impl Areas {
         let area = self.by_start.remove(&start)?;
         let [whole, below, above] = self.gaps_around(&area.range);
         self.change_gaps(&[below, above], &[whole]);
-        self.total -= area.range.len();
+        self.totals.count(&area, |total, length| total - length);
         area.file_key().inspect(|key| _ = self.by_file.remove(key));
         Some(area)
     }

@@ -6,6 +6,7 @@ use frame::space::Access;
 use super::{Area, Backing, Memory, is_plentiful, observe, oom, page_floor};
 use crate::arch::rewrite;
 use crate::prelude::*;
+use crate::process::Count;
 use crate::vfs::cache::evict;
 
 /// The most of a file that is mapped at once. Its pages exist already, so this costs no RAM.
@@ -31,7 +32,7 @@ pub enum Intent {
 }
 
 impl Intent {
-    fn is_met_by(self, access: Access) -> bool {
+    pub(super) fn is_met_by(self, access: Access) -> bool {
         match self {
             Self::Read => access.read,
             Self::Write => access.write,
@@ -61,10 +62,20 @@ impl Memory {
     /// Makes `address` usable for `intent`, and its neighbours too where that is likely to pay.
     pub fn resolve(&self, address: usize, intent: Intent) -> Result<(), Fault> {
         let at = page_floor(address);
-        let area = self.area_at(at).ok_or(Fault::Unmapped)?;
+        let area = self.area_at(at).or_else(|| self.grow_down_to(at)).ok_or(Fault::Unmapped)?;
         if !intent.is_met_by(area.access()) {
             return Err(Fault::Forbidden);
         }
+        let Some(thread) = crate::process::current() else { return self.satisfy(area, at, intent) };
+        let read_before = thread.counted(Count::DiskBytesRead);
+        let outcome = self.satisfy(area, at, intent);
+        thread.count(Count::Faults, 1);
+        thread
+            .count(Count::DiskFaults, (thread.counted(Count::DiskBytesRead) != read_before).into());
+        outcome
+    }
+
+    fn satisfy(&self, mut area: Area, at: usize, intent: Intent) -> Result<(), Fault> {
         evict::relieve();
         if intent == Intent::Write && self.try_huge_page(&area, at, area.range.len() > SPARSE) {
             return Ok(());
@@ -75,14 +86,29 @@ impl Memory {
                 return Err(fault);
             }
         }
+        if area.awaits_write && intent == Intent::Write {
+            area.awaits_write = false;
+            self.allow_writes(&area);
+        }
         self.fill(&area, window, intent);
         Ok(())
     }
 
+    /// Puts `area` in place of the one that awaited a write, which has come.
+    fn allow_writes(&self, area: &Area) {
+        let mut areas = self.areas.borrow_mut();
+        areas.remove(area.range.clone());
+        areas.insert(area.clone());
+        self.space.borrow_mut().update(area.range.clone(), |at, page, access| {
+            if access.write { access } else { allowed(area, at, page) }
+        });
+    }
+
     /// Provides the pages of `range` for `intent`, as far as RAM and the file last.
     pub fn populate(&self, range: Range<usize>, intent: Intent) {
-        let areas: Vec<_> = self.areas.borrow().overlapping(range.clone()).cloned().collect();
-        for area in areas.iter().filter(|area| intent.is_met_by(area.access())) {
+        for area in
+            self.areas_in(range.clone()).iter().filter(|area| intent.is_met_by(area.access()))
+        {
             self.fill(area, range.clone(), intent);
         }
     }
@@ -189,7 +215,9 @@ impl Memory {
 pub(super) fn allowed(area: &Area, at: usize, page: &Page) -> Access {
     let is_own = match area.file_page(at).filter(|_| area.is_shared) {
         Some((inode, index)) => {
-            area.access().write && inode.content().is_some_and(|it| it.may_write_unseen(index))
+            area.access().write
+                && !area.awaits_write
+                && inode.content().is_some_and(|it| it.may_write_unseen(index))
         }
         None => page.is_exclusive(),
     };

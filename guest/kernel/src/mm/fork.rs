@@ -34,10 +34,12 @@ impl Memory {
             && is_plentiful()
             && (self.space.borrow().in_ram() <= COPIED_AT_ONCE
                 || self.written_pages(&areas) <= COPIED_AT_ONCE);
-        let origin = self.origin.map(Origin::forked).filter(|_| copies);
+        let origin = self.origin.get().map(Origin::forked).filter(|_| copies);
         let child = Self::with(origin, origin.and_then(recycle::take))?;
         child.huge_pages.set(self.huge_pages.get());
+        child.barriers.set(self.barriers.get());
         child.areas.replace(self.areas.borrow().clone());
+        child.drop_inherited_locks();
         child.heap.replace(self.heap.borrow().clone());
         child.layout.replace(self.layout.borrow().clone());
         for area in &areas {

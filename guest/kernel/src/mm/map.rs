@@ -1,17 +1,18 @@
 //! Adding, removing and protecting areas.
 
 use frame::memory::mirror::GROUP;
-use frame::space::{BLOCK_SIZE, USER_END};
+use frame::space::{Access, BLOCK_SIZE, USER_END};
 
 use super::fault::allowed;
-use super::layout::{LIBRARIES, MAX_STACK};
+use super::layout::{LIBRARIES, LOW_STUBS, MAX_STACK};
 use super::{Area, Backing, LOWEST_ADDRESS, Memory, STACK_TOP, page_floor, page_range};
 use crate::arch::rewrite;
 use crate::prelude::*;
+use crate::process::Resource;
 use crate::vfs::Inode;
 
-/// The most areas in one address space, as Linux's `vm.max_map_count` has it on most systems.
-const MAX_AREAS: usize = 1 << 20;
+/// The room that a stack leaves below itself, so that an overflow faults.
+const STACK_GUARD: usize = 1 << 20;
 
 /// Where a new area may go.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,6 +32,8 @@ pub enum Placement {
 }
 
 frame::global! {
+    /// `vm.max_map_count`: the most areas in one address space.
+    pub static MAX_AREAS: Cell<u64> = Cell::new(1 << 20);
     static NEXT_LIBRARY: Cell<usize> = Cell::new(LIBRARIES.start);
 }
 
@@ -64,7 +67,7 @@ impl Memory {
     /// Chooses the addresses for `length` bytes.
     pub fn place(&self, placement: Placement, length: usize) -> Result<Range<usize>> {
         let areas = self.areas.borrow();
-        ensure(areas.len() < MAX_AREAS, ENOMEM)?;
+        self.ensure_area_to_spare()?;
         let length = page_range(0, length)?.len();
         let start = match placement {
             Placement::Near(hint) => page_range(page_floor(hint), length)
@@ -158,11 +161,22 @@ impl Memory {
         })
     }
 
+    /// Has the next write to each page of a shared file in `range` fault, and so change its times.
+    pub fn watch_for_writes(&self, range: Range<usize>) {
+        for area in self.areas_in(range.clone()).iter().filter(|area| area.is_shared) {
+            let mut space = self.space.borrow_mut();
+            space.update(area.clamp(range.clone()), |_, _, access| Access {
+                write: false,
+                ..access
+            });
+        }
+    }
+
     /// Applies `change` to each part of an area in `range`, all of which must be mapped.
     pub fn alter(&self, range: Range<usize>, change: impl Fn(&mut Area)) -> Result {
         self.ensure_mapped(range.clone())?;
+        self.ensure_area_to_spare()?;
         let mut areas = self.areas.borrow_mut();
-        ensure(areas.len() < MAX_AREAS, ENOMEM)?;
         for mut area in areas.remove(range) {
             change(&mut area);
             areas.insert(area);
@@ -182,18 +196,42 @@ impl Memory {
 
     /// Makes the first thread's stack `size` bytes long if it is shorter, as far as there is room.
     pub fn grow_stack(&self, size: u64) {
-        const GUARD: usize = 1 << 20;
         let mut areas = self.areas.borrow_mut();
         let start = page_floor(STACK_TOP - size.min(MAX_STACK) as usize);
         let (stack, others): (Vec<_>, Vec<_>) = areas
-            .overlapping(start - GUARD..STACK_TOP)
+            .overlapping(start - STACK_GUARD..STACK_TOP)
             .partition(|area| matches!(area.backing, Backing::Stack));
         let end = stack.first().map_or(STACK_TOP, |area| area.range.start);
         let below = others.iter().map(|area| area.range.end).filter(|&it| it <= end).max();
-        let range = below.map_or(start, |below| start.max(below + GUARD))..end;
+        let range = below.map_or(start, |below| start.max(below + STACK_GUARD))..end;
         if !range.is_empty() && areas.is_free(range.clone()) {
             areas.insert(Area::new(range, PROT_READ | PROT_WRITE, Backing::Stack));
         }
+    }
+
+    /// Extends the area above `at` down to there, if it is one that grows and there is room.
+    #[cold]
+    pub(super) fn grow_down_to(&self, at: usize) -> Option<Area> {
+        let limit = crate::process::current()?.process.limit(Resource::Stack) as usize;
+        let mut areas = self.areas.borrow_mut();
+        let above =
+            areas.overlapping(at.min(USER_END)..USER_END).next().filter(|area| area.grows_down)?;
+        let is_in_the_way = |below: &Area| {
+            !below.grows_down && below.access().read && below.range.end + STACK_GUARD > at
+        };
+        let is_blocked = at < LOW_STUBS.end || areas.last_before(at).is_some_and(is_in_the_way);
+        if is_blocked || above.range.end - at > limit {
+            return None;
+        }
+        let part = Area { range: at..above.range.start, ..above.clone() };
+        self.sweep(part.range.clone());
+        areas.insert(part);
+        areas.at(at).cloned()
+    }
+
+    /// Fails if there are as many areas as there may be.
+    pub fn ensure_area_to_spare(&self) -> Result {
+        ensure((self.areas.borrow().len() as u64) < MAX_AREAS.get(), ENOMEM)
     }
 
     /// Moves the break to `wanted`.
@@ -203,7 +241,8 @@ impl Memory {
         let (old, new) = (page_range(0, heap.end)?.end, page_range(0, wanted)?.end);
         if new > old {
             let range = self.place(Placement::Exactly(old), new - old)?;
-            self.map(Area::new(range, PROT_READ | PROT_WRITE, Backing::Anonymous));
+            self.map(Area::new(range.clone(), PROT_READ | PROT_WRITE, Backing::Anonymous));
+            self.future_lock.get().inspect(|&lock| _ = self.set_lock(range, Some(lock)));
         } else if new < old {
             self.give_back(new..old);
         }

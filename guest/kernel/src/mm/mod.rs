@@ -4,30 +4,37 @@
 //! So pages are mapped ahead of use wherever that is cheap, and while RAM is plentiful they are
 //! copied early rather than on write.
 
+mod advice;
 mod areas;
 mod churn;
 mod code;
 mod fault;
+mod foreign;
 mod fork;
 mod gather;
 mod huge;
 pub mod layout;
+mod lock;
 mod map;
 pub mod observe;
 pub mod oom;
 pub mod recycle;
 mod remap;
+mod residence;
 pub mod trim;
 mod user;
 
-pub use areas::{Area, Backing};
+pub use areas::{Area, Backing, Totals};
 pub use code::{Code, file_changed};
 pub use fault::{Fault, Intent, zeros};
+pub use foreign::Reach;
 pub use fork::wipe_for_copy;
 use frame::space::{AddressSpace, USER_END};
 pub use gather::gather;
 pub use layout::{LOWEST_ADDRESS, STACK_TOP};
-pub use map::{Placement, alignment_for};
+pub use lock::Lock;
+pub use map::{MAX_AREAS, Placement, alignment_for};
+pub use residence::Residence;
 pub use user::UserBuffer;
 
 use crate::prelude::*;
@@ -44,13 +51,17 @@ pub struct Memory {
     /// Its pages are a snapshot's, so the host would have to restore each one that a fork copies.
     pub is_costly_to_copy: Cell<bool>,
     /// Without one, its space is not recycled.
-    origin: Option<recycle::Origin>,
+    origin: Cell<Option<recycle::Origin>>,
     /// Its loader may still find a use for recycled entries.
     is_loading: Cell<bool>,
     churn: RefCell<churn::Churn>,
     huge_pages: Cell<huge::Use>,
     /// Its contexts for asynchronous I/O, which end with it.
     pub aio_contexts: RefCell<Vec<Rc<dyn core::any::Any>>>,
+    /// Set by `MCL_FUTURE`.
+    pub future_lock: Cell<Option<Lock>>,
+    /// The commands of `membarrier` by which it has registered.
+    pub barriers: Cell<u32>,
 }
 
 /// What a program found on its stack.
@@ -64,8 +75,6 @@ pub struct Layout {
 /// How many bytes of an address space are of each sort.
 #[derive(Clone, Copy, Default)]
 pub struct Footprint {
-    /// Mapped, whether or not it was ever touched.
-    pub mapped: usize,
     /// Present in RAM, or in the image.
     pub resident: usize,
     /// Present in RAM.
@@ -81,11 +90,13 @@ impl Memory {
     fn with(origin: Option<recycle::Origin>, recycled: Option<AddressSpace>) -> Result<Rc<Self>> {
         Ok(Rc::new(Self {
             space: RefCell::new(recycled.map_or_else(|| oom::retry(AddressSpace::new), Ok)?),
-            origin,
+            origin: Cell::new(origin),
             is_loading: Cell::new(false),
             churn: RefCell::default(),
             huge_pages: Cell::default(),
             aio_contexts: RefCell::default(),
+            future_lock: Cell::new(None),
+            barriers: Cell::new(0),
             areas: RefCell::default(),
             heap: RefCell::default(),
             layout: RefCell::default(),
@@ -100,7 +111,12 @@ impl Memory {
 
     /// Every area, from the lowest up.
     pub fn areas(&self) -> Vec<Area> {
-        self.areas.borrow().overlapping(0..USER_END).cloned().collect()
+        self.areas_in(0..USER_END)
+    }
+
+    /// The areas that `range` touches.
+    pub fn areas_in(&self, range: Range<usize>) -> Vec<Area> {
+        self.areas.borrow().overlapping(range).cloned().collect()
     }
 
     /// Whether no area lies in `range`.
@@ -128,7 +144,11 @@ impl Memory {
 
     /// The bytes that are mapped.
     pub fn mapped_bytes(&self) -> usize {
-        self.areas.borrow().total()
+        self.totals().mapped
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.areas.borrow().totals
     }
 
     fn unmap_image_pages(&self, range: Range<usize>) {
@@ -138,7 +158,7 @@ impl Memory {
     pub fn footprint(&self) -> Footprint {
         let space = self.space.borrow();
         let [resident, in_ram] = [space.resident(), space.in_ram()].map(|pages| pages * PAGE_SIZE);
-        Footprint { mapped: self.mapped_bytes(), resident, in_ram }
+        Footprint { resident, in_ram }
     }
 
     /// The bytes of RAM that nothing else holds. This looks at every page.
@@ -163,6 +183,21 @@ pub fn page_range(start: usize, length: usize) -> Result<Range<usize>> {
     let end =
         length.checked_next_multiple_of(PAGE_SIZE).and_then(|length| start.checked_add(length));
     Ok(start..end.filter(|&end| end <= STACK_TOP).ok_or(ENOMEM)?)
+}
+
+frame::global! {
+    /// `vm.overcommit_memory`. With zero, one request for more than all of RAM is refused.
+    pub static OVERCOMMITS: Cell<u64> = Cell::new(1);
+}
+
+/// Whether a program may be promised `bytes` at once. Memory runs out only when it is touched, so
+/// as a rule only a request that no machine could meet is refused.
+#[inline]
+pub fn can_promise(bytes: usize) -> bool {
+    const SMALL: usize = 1 << 20;
+    const NONSENSE: usize = 1 << 38;
+    let fits = || OVERCOMMITS.get() == 1 || bytes as u64 <= frame::memory::usage().limit;
+    bytes <= SMALL || bytes <= NONSENSE && fits()
 }
 
 /// How much RAM is in use, for a program to read. Dead address spaces are no part of it.

@@ -16,7 +16,27 @@ const FORK_BOMB_SIZE: usize = 64;
 /// How many of those who are killed together the host is told of.
 const MOST_REPORTED: usize = 8;
 
+/// The ends of the scale of `oom_score_adj`, in thousandths of RAM.
+pub const MOST_ADJUSTMENT: i16 = 1000;
+
+/// How much larger than it is a process is taken to be, when one must be killed.
+#[derive(Clone, Copy, Default)]
+pub struct Adjustment {
+    pub value: i16,
+    /// The last value that was set with privilege. Without it, none can be lower.
+    floor: i16,
+}
+
+impl Adjustment {
+    pub fn changed_to(self, value: i16, is_privileged: bool) -> Result<Self> {
+        ensure((-MOST_ADJUSTMENT..=MOST_ADJUSTMENT).contains(&value), EINVAL)?;
+        ensure(is_privileged || value >= self.floor, EACCES)?;
+        Ok(Self { value, floor: if is_privileged { value } else { self.floor } })
+    }
+}
+
 frame::global! {
+    static KILLS: Cell<u64> = Cell::new(0);
     static DEFERRED: Cell<Option<Rc<Memory>>> = Cell::new(None);
 }
 
@@ -41,7 +61,7 @@ pub fn deferred_bytes() -> usize {
 
 /// Kills the largest process for the host's sake, if it holds `least` bytes.
 pub fn kill_for_host(least: usize) {
-    if let Some((_, suspect)) = largest().filter(|&(bytes, _)| bytes >= least) {
+    if let Some(suspect) = largest(least) {
         channel::notify(0, &Notice::Shedding);
         kill_culprit(&suspect);
         while reap_victim() {}
@@ -54,7 +74,7 @@ pub fn make_room() -> bool {
     free_deferred()
         || release_spare()
         || reap_victim()
-        || largest().is_some_and(|(_, suspect)| kill_culprit(&suspect))
+        || largest(0).is_some_and(|suspect| kill_culprit(&suspect))
 }
 
 /// Frees the RAM that is held only for speed, and says whether there may have been any.
@@ -94,13 +114,31 @@ pub fn make_room_for_writer() -> bool {
 pub fn guard_reserve(running: &Rc<Process>) {
     const SIGNIFICANT: usize = 4 << 20;
     if frame::memory::is_low() && !running.is_exiting() && !release_spare() {
-        let largest_user = largest().filter(|&(bytes, _)| bytes >= SIGNIFICANT);
-        kill_culprit(largest_user.as_ref().map_or(running, |(_, largest_user)| largest_user));
+        kill_culprit(largest(SIGNIFICANT).as_ref().unwrap_or(running));
     }
 }
 
-fn largest() -> Option<(usize, Rc<Process>)> {
-    living().map(|process| (resident_bytes(&process), process)).max_by_key(|&(bytes, _)| bytes)
+/// How many processes have been killed for lack of RAM.
+pub fn kill_count() -> u64 {
+    KILLS.get()
+}
+
+/// `oom_score`, from 0 to 1333.
+pub fn score(process: &Process) -> i64 {
+    let thousandths = adjusted_bytes(process) * 1000 / frame::memory::usage().limit as i64;
+    let is_exempt = process.oom_adjustment.get().value == -MOST_ADJUSTMENT;
+    if is_exempt || process.memory().is_none() { 0 } else { (1000 + thousandths) * 2 / 3 }
+}
+
+fn adjusted_bytes(process: &Process) -> i64 {
+    let thousandth = frame::memory::usage().limit as i64 / 1000;
+    resident_bytes(process) as i64 + i64::from(process.oom_adjustment.get().value) * thousandth
+}
+
+/// The largest process by its adjusted size, of those that hold `least` bytes. So one that has asked
+/// never to be killed goes when there is no other.
+fn largest(least: usize) -> Option<Rc<Process>> {
+    living().filter(|it| resident_bytes(it) >= least).max_by_key(|it| adjusted_bytes(it))
 }
 
 fn living() -> impl Iterator<Item = Rc<Process>> {
@@ -148,6 +186,7 @@ fn kill(victim: &Rc<Process>) -> bool {
 fn kill_all(victims: &[Rc<Process>]) -> bool {
     let report = |it: &Process| channel::report_out_of_memory(it.pid, it.name.borrow().clone());
     victims.iter().take(MOST_REPORTED).for_each(|it| report(it));
+    KILLS.update(|count| count + victims.len() as u64);
     victims.iter().for_each(|victim| victim.exit(Status::OutOfMemory));
     victims.last().and_then(|victim| victim.memory()).inspect(|memory| memory.clear());
     process::current().is_none_or(|thread| !thread.process.is_exiting())

@@ -105,7 +105,7 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        let Some(origin) = self.origin.filter(|_| is_plentiful()) else { return };
+        let Some(origin) = self.origin.get().filter(|_| is_plentiful()) else { return };
         let space = self.space.get_mut();
         if space.in_ram() > MOST_PAGES && !origin.is_fork {
             space.unmap(self.heap.get_mut().start..ARENA.end);

@@ -62,7 +62,7 @@ impl Memory {
     }
 
     /// The pages that are present in `range`.
-    fn pages(&self, range: Range<usize>) -> impl Iterator<Item = (usize, Page, Access)> {
+    pub(super) fn pages(&self, range: Range<usize>) -> impl Iterator<Item = (usize, Page, Access)> {
         range.clone().step_by(STRIDE).flat_map(move |start| {
             let mut pages = Vec::new();
             self.space.borrow_mut().update(

@@ -1,6 +1,7 @@
 //! Making processes and threads.
 
 use frame::cpu::UserContext;
+use linux_raw_sys::ptrace::PTRACE_EVENT_VFORK_DONE;
 
 use super::namespaces::{self, Membership};
 use super::{PidFd, Process, Program, Resource, Thread, table};
@@ -53,6 +54,12 @@ impl Process {
         self.directory_sharers.borrow().as_ref().is_some_and(|token| Rc::strong_count(token) > 1)
     }
 
+    /// A number that only the processes which share them have in common.
+    pub fn directories_id(&self) -> usize {
+        let token = self.directory_sharers.borrow().as_ref().map(|token| Rc::as_ptr(token).addr());
+        token.unwrap_or(self.pid as usize)
+    }
+
     pub fn unshare_directories(&self) {
         self.directory_sharers.take();
     }
@@ -88,6 +95,9 @@ impl Process {
             executable: self.executable.clone(),
             name: self.name.clone(),
             is_dumpable: self.is_dumpable.clone(),
+            core_filter: self.core_filter.clone(),
+            personality: self.personality.clone(),
+            oom_adjustment: self.oom_adjustment.clone(),
             tracer: self.tracer.clone(),
             directory_sharers: RefCell::new(
                 has(CLONE_FS)
@@ -160,6 +170,7 @@ impl Thread {
         if has(CLONE_PARENT_SETTID) {
             let _ = self.write(request.parent_tid, &id);
         }
+        let event = self.trace_child(&child, request.flags, request.exit_signal);
         start(child);
         if has(CLONE_PIDFD) {
             let handed_over = self
@@ -167,11 +178,17 @@ impl Thread {
                 .and_then(|fd| self.write(request.pidfd, &fd));
             handed_over.inspect_err(|_| process.abandon())?;
         }
+        if let Some(event) = event {
+            Box::pin(self.report_event(event, id.into())).await;
+        }
         while has(CLONE_VFORK)
             && !(process.has_execed.get() || process.status().is_some() || self.is_dying())
         {
             process.queue.add_waiter();
             sched::park().await;
+        }
+        if has(CLONE_VFORK) && self.is_traced() {
+            Box::pin(self.report_event(PTRACE_EVENT_VFORK_DONE, id.into())).await;
         }
         Ok(id)
     }

@@ -130,10 +130,12 @@ impl Credentials {
     pub fn after_exec(&self, program: &Path) -> Result<Self> {
         let (mut new, metadata, mount) = (self.clone(), program.metadata(), &program.mount);
         let is_trusted = !mount.has(MS_NOSUID) && self.namespace.is_within(&mount.instance.owner);
+        let gains_nothing = self.no_new_privileges
+            || super::current().is_some_and(|it| it.has_unprivileged_tracer());
         let grants = |bits| {
             metadata.mode & bits == bits
                 && is_trusted
-                && !self.no_new_privileges
+                && !gains_nothing
                 && self.namespace.inner_id(IdKind::User, metadata.uid).is_some()
                 && self.namespace.inner_id(IdKind::Group, metadata.gid).is_some()
         };
@@ -148,7 +150,7 @@ impl Credentials {
                     .ancestry()
                     .any(|it| it.inner_id(IdKind::User, grant.root) == Some(0))
         };
-        let limit = if self.no_new_privileges { self.capabilities.permitted } else { u64::MAX };
+        let limit = if gains_nothing { self.capabilities.permitted } else { u64::MAX };
         let grant = program.grant().filter(counts);
         new.capabilities =
             self.capabilities.after_exec(new.rootness(), grant, new.has_borrowed_ids(), limit)?;

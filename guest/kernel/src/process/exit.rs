@@ -2,7 +2,7 @@
 
 use abi::message::Status;
 
-use super::{Process, Report, State, Thread, futex, session, table};
+use super::{Process, State, Thread, futex, session, table};
 use crate::prelude::*;
 use crate::signal::Info;
 
@@ -11,8 +11,10 @@ impl Process {
     pub fn exit(&self, status: Status) {
         if !self.is_exiting() {
             self.set_state(State::Exiting(status));
-            self.threads().iter().for_each(|thread| thread.kill());
+        } else if status != Status::Signal(SIGKILL as u8) {
+            return;
         }
+        self.threads().iter().for_each(|thread| thread.kill());
     }
 
     /// Ends a child that its parent was never told about, leaving no zombie.
@@ -29,6 +31,7 @@ impl Process {
         self.leave_namespaces();
         self.tracer.take().into_iter().for_each(|tracer| tracer.note_end(self, status));
         self.timers.stop_all();
+        self.release_tracees();
         self.set_state(State::Zombie(status));
         self.queue.wake();
 
@@ -42,7 +45,7 @@ impl Process {
             reaper.adopt(child);
             child.exit_signal.set(SIGCHLD);
             if let Some(status) = child.status() {
-                child.tell_parent(Report::Ended(status));
+                child.tell_parent_of_end(status);
             } else if child.parent_death_signal.get() != 0 {
                 child.signal(Info::from_process(
                     child.parent_death_signal.get(),
@@ -52,7 +55,7 @@ impl Process {
             }
         }
         session::hang_up_orphans(self, children.values());
-        self.tell_parent(Report::Ended(status));
+        self.tell_parent_of_end(status);
     }
 }
 
@@ -60,6 +63,7 @@ impl Thread {
     /// Ends this thread alone. If it is the last, `code` is the process's exit code.
     pub fn exit(&self, code: u8) {
         self.is_dying.set(true);
+        self.trace_exit_code(code);
         if self.process.pick_thread(|thread| !thread.is_dying()).is_none() {
             self.process.exit(Status::Code(code));
         }
@@ -67,6 +71,7 @@ impl Thread {
 
     pub(super) fn kill(&self) {
         self.is_dying.set(true);
+        self.tracee().inspect(|tracee| tracee.end_stop());
         self.task.wake();
     }
 
@@ -78,6 +83,7 @@ impl Thread {
             return;
         }
         self.unregister();
+        self.report_end();
         self.process.offer_pending_signals();
         if let State::Exiting(status) = self.process.state.get()
             && self.process.pick_thread(|_| true).is_none()

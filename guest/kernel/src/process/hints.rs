@@ -13,12 +13,20 @@ pub struct Hints {
     pub default_timer_slack: u64,
     /// The runtime, deadline and period of `SCHED_DEADLINE`.
     pub reservation: [u64; 3],
+    /// What `set_mempolicy` was given.
+    pub memory_policy: u16,
 }
 
 impl Default for Hints {
     fn default() -> Self {
         let (timer_slack, default_timer_slack) = (USUAL_SLACK, USUAL_SLACK);
-        Self { io_priority: 0, timer_slack, default_timer_slack, reservation: [0; 3] }
+        Self {
+            io_priority: 0,
+            timer_slack,
+            default_timer_slack,
+            reservation: [0; 3],
+            memory_policy: 0,
+        }
     }
 }
 

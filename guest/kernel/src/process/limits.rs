@@ -1,6 +1,4 @@
-//! What a process may use, and what it has used.
-
-use core::ops::Add;
+//! What a process may use.
 
 use super::Process;
 use crate::prelude::*;
@@ -13,6 +11,9 @@ pub const MAX_OPEN_FILES: u64 = 1 << 20;
 pub enum Resource {
     CpuTime = RLIMIT_CPU as isize,
     FileSize = RLIMIT_FSIZE as isize,
+    Data = RLIMIT_DATA as isize,
+    LockedMemory = RLIMIT_MEMLOCK as isize,
+    CoreSize = RLIMIT_CORE as isize,
     Stack = RLIMIT_STACK as isize,
     Threads = RLIMIT_NPROC as isize,
     OpenFiles = RLIMIT_NOFILE as isize,
@@ -57,29 +58,6 @@ impl Default for Limits {
     }
 }
 
-/// CPU time in nanoseconds, and memory in bytes.
-#[derive(Clone, Copy, Default)]
-pub struct Usage {
-    pub user: u64,
-    pub system: u64,
-    pub peak_resident: usize,
-}
-
-impl Usage {
-    pub fn total(self) -> u64 {
-        self.user + self.system
-    }
-}
-
-impl Add for Usage {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        let peak_resident = self.peak_resident.max(other.peak_resident);
-        Self { user: self.user + other.user, system: self.system + other.system, peak_resident }
-    }
-}
-
 impl Process {
     /// The soft limit.
     pub fn limit(&self, resource: Resource) -> u64 {
@@ -108,10 +86,5 @@ impl Process {
             _ => {}
         }
         Ok(())
-    }
-
-    /// What the process's threads have used, living and dead.
-    pub fn usage(&self) -> Usage {
-        self.threads.borrow().values().fold(self.spent.get(), |sum, thread| sum + thread.usage())
     }
 }

@@ -5,6 +5,7 @@
 
 pub mod capabilities;
 mod clone;
+pub mod core_dump;
 pub mod counters;
 mod credentials;
 mod exit;
@@ -12,8 +13,10 @@ pub mod futex;
 mod hints;
 mod limits;
 pub mod namespaces;
+mod personality;
 mod pidfd;
 mod program;
+pub mod ptrace;
 mod replica;
 mod run;
 mod session;
@@ -21,6 +24,7 @@ mod table;
 mod thread;
 mod timers;
 mod tracer;
+mod usage;
 mod wait;
 
 use abi::message::Status;
@@ -28,8 +32,9 @@ pub use capabilities::{Capabilities, Grant};
 pub use clone::CloneRequest;
 pub use credentials::{Credentials, Ids};
 pub use hints::Hints;
-pub use limits::{Limit, MAX_OPEN_FILES, Resource, Usage};
+pub use limits::{Limit, MAX_OPEN_FILES, Resource};
 pub use namespaces::{IdKind, Namespace};
+pub use personality::Quirk;
 pub use pidfd::PidFd;
 pub use program::{MAX_NAME, Program};
 pub use run::current;
@@ -38,9 +43,10 @@ pub use table::{ID_LIMIT, all, find, find_thread, init, last_id, thread_count};
 pub use thread::Thread;
 pub use timers::Notification;
 pub use tracer::Tracer;
-pub use wait::{Report, Selector};
+pub use usage::{Count, Usage, machine_usage};
+pub use wait::{Collected, Report, Selector};
 
-use crate::mm::Memory;
+use crate::mm::{Memory, oom};
 use crate::prelude::*;
 use crate::sched::WaitQueue;
 use crate::signal::ProcessSignals;
@@ -99,8 +105,14 @@ pub struct Process {
     pub has_execed: Cell<bool>,
     /// When it was made, on the monotonic clock.
     pub started: u64,
-    /// Kept for those who ask: no process dumps core or can be traced.
+    /// Whether it may dump core, and be traced by its own user.
     pub is_dumpable: Cell<bool>,
+    core: RefCell<core_dump::Core>,
+    /// `coredump_filter`.
+    pub core_filter: Cell<u32>,
+    pub personality: Cell<u32>,
+    pub oom_adjustment: Cell<oom::Adjustment>,
+    tracing: ptrace::ProcessTracing,
     pub tracer: RefCell<Option<Rc<Tracer>>>,
 }
 
@@ -135,6 +147,11 @@ impl Process {
             has_execed: Cell::new(false),
             started: frame::clock::monotonic(),
             is_dumpable: Cell::new(true),
+            core: RefCell::default(),
+            personality: Cell::new(personality::USUAL),
+            oom_adjustment: Cell::default(),
+            core_filter: Cell::new(core_dump::USUAL_FILTER),
+            tracing: ptrace::ProcessTracing::default(),
             tracer: RefCell::default(),
         }
     }

@@ -25,10 +25,14 @@ impl Thread {
     /// Replaces the process's program with one that has been loaded. This cannot fail.
     pub fn exec(self: &Rc<Self>, program: Program) {
         let process = &self.process;
-        for other in process.threads().iter().filter(|other| !Rc::ptr_eq(other, self)) {
+        let mut others = process.threads();
+        others.retain(|other| !Rc::ptr_eq(other, self));
+        for other in &others {
             other.kill();
             other.unregister();
         }
+        process.report_superseded(&others);
+        self.trace_exec();
         self.release_memory();
         if self.tid() != process.pid {
             self.remove_from_tables();
@@ -44,12 +48,12 @@ impl Thread {
         process.descriptors().close_for_exec();
         process.signals.reset_handlers();
         process.timers.delete_created();
+        process.is_dumpable.set(!program.credentials.is_elevated());
         process.caller.borrow_mut().credentials = program.credentials;
         process.executable.replace(Some(program.executable));
         process.name.replace(program.name);
         process.exit_signal.set(SIGCHLD);
         process.has_execed.set(true);
-        process.is_dumpable.set(true);
         process.queue.notify(sched::Events::empty());
     }
 }

@@ -5,8 +5,8 @@ use core::future::poll_fn;
 use frame::clock::monotonic;
 use frame::cpu::Stop;
 
-use super::{Process, State, Thread};
-use crate::arch::rewrite;
+use super::{Count, Process, State, Thread};
+use crate::arch::{SyscallContext, rewrite};
 use crate::mm::{Intent, oom};
 use crate::prelude::*;
 use crate::sched;
@@ -43,19 +43,29 @@ impl Thread {
     async fn run(self: Rc<Self>, serve: impl AsyncFn(&Rc<Thread>) -> Option<Interruption>) {
         while !self.is_dying() {
             if sched::checkpoint() {
+                self.count(Count::Preemptions, 1);
                 sched::yield_now().await;
             }
             while frame::memory::is_low() && !self.is_dying() {
                 self.restore_reserve().await;
             }
             self.wait_while_stopped().await;
-            if self.run_handlers(None) || self.is_dying() {
+            let stop = if self.is_traced() {
+                Box::pin(self.run_traced()).await
+            } else if self.run_handlers(None) || self.is_dying() {
                 continue;
-            }
-            match rewrite::review(&self, self.run_program()) {
+            } else {
+                rewrite::review(&self, self.run_program())
+            };
+            match stop {
                 Stop::Syscall | Stop::Jumped => {
+                    let number = self.context.borrow().syscall_number();
                     let interrupted = serve(&self).await;
-                    self.run_handlers(interrupted);
+                    if self.is_traced() {
+                        Box::pin(self.leave_traced_call(number, interrupted)).await;
+                    } else {
+                        self.run_handlers(interrupted);
+                    }
                 }
                 Stop::PageFault { address, write, execute } => {
                     self.page_fault(address, write, execute)
@@ -64,12 +74,20 @@ impl Thread {
                 Stop::Interrupted => {}
             }
         }
+        self.dump_core();
+        if self.is_traced() {
+            Box::pin(self.report_exit()).await;
+        }
         self.finish();
     }
 
     /// Has a process killed, unless one is ending already: what it frees may be enough.
     async fn restore_reserve(&self) {
-        let is_ending = |process: &Rc<Process>| matches!(process.state.get(), State::Exiting(_));
+        let is_ending = |process: &Rc<Process>| {
+            // A tracer can hold a thread at its end for any time.
+            matches!(process.state.get(), State::Exiting(_))
+                && process.pick_thread(|it| it.task.is_runnable()).is_some()
+        };
         if super::all().iter().any(is_ending) {
             sched::yield_to_all().await;
         } else {
@@ -77,7 +95,8 @@ impl Thread {
         }
     }
 
-    fn run_program(&self) -> Stop {
+    #[inline(always)]
+    pub(super) fn run_program(&self) -> Stop {
         let soonest = || crate::time::after(LEAST_RUN);
         frame::host::prepare_to_run(sched::deadline().map(|deadline| deadline.max(soonest())));
         let memory = self.memory.borrow();

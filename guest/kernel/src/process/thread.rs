@@ -2,7 +2,9 @@
 
 use frame::cpu::UserContext;
 
-use super::{Hints, Process, State, Usage, table};
+use super::ptrace::ThreadTracing;
+use super::usage::Counts;
+use super::{Count, Hints, Process, State, table};
 use crate::mm::{Memory, UserBuffer};
 use crate::prelude::*;
 use crate::sched::{self, Alarm, Task, WaitQueue};
@@ -27,6 +29,8 @@ pub struct Thread {
     pub(super) user_time: Cell<u64>,
     /// The most pages that its address space has had in place while it ran.
     pub(super) peak_pages: Cell<usize>,
+    pub(super) counts: Counts,
+    pub tracing: ThreadTracing,
     pub hints: Cell<Hints>,
     /// When its present wait ends by itself, on the monotonic clock.
     pub wakes_at: Cell<Option<u64>>,
@@ -55,6 +59,8 @@ impl Thread {
             is_dying: Cell::new(false),
             user_time: Cell::new(0),
             peak_pages: Cell::new(0),
+            counts: Counts::default(),
+            tracing: ThreadTracing::default(),
             hints: Cell::default(),
             wakes_at: Cell::new(None),
             feigns_fork: Cell::new(false),
@@ -82,12 +88,6 @@ impl Thread {
             self.process.name.replace(name.clone());
         }
         self.name.replace(name);
-    }
-
-    pub fn usage(&self) -> Usage {
-        let user = self.user_time.get();
-        let system = self.task.runtime().saturating_sub(user);
-        Usage { user, system, peak_resident: self.peak_pages.get() * PAGE_SIZE }
     }
 
     pub fn memory(&self) -> Rc<Memory> {
@@ -172,25 +172,29 @@ impl Thread {
     }
 
     /// Sleeps until the thread is woken, after which the caller looks again at what it waits for.
-    /// Fails with `ERESTART_IF_ASKED` if a handler is to run or the thread is dying, and with
-    /// `ETIMEDOUT` if the monotonic `deadline` has passed.
+    /// Fails with `ERESTART_IF_ASKED` if a handler is to run, a tracer waits or the thread is dying,
+    /// and with `ETIMEDOUT` if the monotonic `deadline` has passed.
     ///
     /// A stop and a continue pass inside this call, so no system call is restarted for them.
     pub async fn pause(&self, deadline: Option<u64>) -> Result {
-        ensure(!self.is_interrupted(), ERESTART_IF_ASKED)?;
+        if self.is_interrupted() {
+            self.trace_deadline(deadline);
+            return Err(ERESTART_IF_ASKED);
+        }
         ensure(deadline.is_none_or(|deadline| frame::clock::monotonic() < deadline), ETIMEDOUT)?;
         let task = Rc::downgrade(&self.task);
         let _alarm = deadline.map(|deadline| Alarm::set(deadline, task));
         self.wakes_at.set(deadline);
+        self.count(Count::Waits, 1);
         sched::park().await;
         self.wakes_at.set(None);
         self.wait_while_stopped().await;
         ensure(!self.is_dying(), ERESTART_IF_ASKED)
     }
 
-    /// Returns once the process is not stopped.
+    /// Returns once the process is not stopped. A traced thread stops for its tracer instead.
     pub async fn wait_while_stopped(&self) {
-        while self.process.state.get() == State::Stopped && !self.is_dying() {
+        while self.process.state.get() == State::Stopped && !self.is_dying() && !self.is_traced() {
             self.process.queue.wait().await;
         }
     }

@@ -6,6 +6,7 @@
 //! runs next, for at most a slice, unless the last one has woken another that is not far ahead.
 
 mod alarm;
+mod load;
 mod policy;
 mod queue;
 mod wait;
@@ -16,10 +17,12 @@ use core::task::{Context, Poll, Waker};
 
 pub use alarm::{Alarm, AlarmHandler};
 use frame::clock::monotonic;
+pub use load::UNIT_LOAD;
 pub use policy::{MAX_PRIORITY, Policy};
 pub use queue::QUANTUM;
 pub use wait::{Events, WaitQueue, Watcher};
 
+use self::load::Load;
 use self::policy::FAIR;
 use self::queue::{Place, RunQueue};
 use crate::prelude::*;
@@ -58,6 +61,7 @@ struct Executor {
     /// The thread being polled, and since when.
     thread: Option<(Rc<Task>, u64)>,
     service: Option<Rc<Task>>,
+    load: Load,
 }
 
 frame::global! {
@@ -203,6 +207,14 @@ pub fn runnable_threads() -> usize {
     executor.threads.len() + usize::from(executor.thread.is_some())
 }
 
+/// The load averages over 1, 5 and 15 minutes, in units of [`UNIT_LOAD`].
+pub fn load_averages() -> [u64; 3] {
+    let (executor, now) = (EXECUTOR.borrow(), monotonic());
+    let mut load = executor.load;
+    load.add(executor.thread.as_ref().map_or(now, |&(_, since)| since), now, runnable_threads());
+    load.averages
+}
+
 /// Runs one thread until it waits or takes turns. Returns false if there was nothing to do.
 pub fn step() -> bool {
     run_interrupts_and_services();
@@ -210,6 +222,7 @@ pub fn step() -> bool {
     let Some(task) = executor.threads.pick() else { return false };
     let since = monotonic();
     (executor.thread, executor.should_preempt) = (Some((task.clone(), since)), false);
+    let rivals = executor.threads.len();
     drop(executor);
 
     task.poll();
@@ -219,6 +232,7 @@ pub fn step() -> bool {
     task.vruntime.update(|vruntime| vruntime + task.policy().charge(elapsed));
     let mut executor = EXECUTOR.borrow_mut();
     executor.thread = None;
+    executor.load.add(since, since + elapsed, 1 + rivals);
     if task.is_woken.get() {
         executor.threads.put_back(task);
     }

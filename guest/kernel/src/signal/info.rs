@@ -52,6 +52,12 @@ impl Info {
         info
     }
 
+    /// The same, from or about the thread with this id and not its process.
+    pub fn with_id(mut self, id: u32) -> Self {
+        self.details[0] = pair(id, (self.details[0] >> 32) as u32);
+        self
+    }
+
     /// Whether the first detail is the address of a fault.
     pub fn is_fault(&self) -> bool {
         matches!(self.signal, SIGSEGV | SIGBUS | SIGILL | SIGFPE | SIGTRAP) && self.code > 0

@@ -80,6 +80,11 @@ impl Pending {
         self.queue.borrow().len()
     }
 
+    /// The one that came after `earlier` others.
+    pub fn get(&self, earlier: usize) -> Option<Info> {
+        self.queue.borrow().get(earlier).copied()
+    }
+
     pub(super) fn add(&self, info: Info) {
         if info.signal >= FIRST_REALTIME || !self.set().contains(info.signal) {
             self.set.set(self.set() | SignalSet::of(&[info.signal]));

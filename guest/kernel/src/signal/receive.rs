@@ -1,7 +1,7 @@
 //! Receiving signals: a thread's mask, and starting its handlers.
 
 use super::action::Effect;
-use super::{AlternateStack, Info, Pending, SignalSet};
+use super::{Action, AlternateStack, Info, Pending, SignalSet};
 use crate::arch::SyscallContext;
 use crate::arch::Trap;
 use crate::prelude::*;
@@ -32,6 +32,11 @@ pub struct ThreadSignals {
 impl ThreadSignals {
     pub fn mask(&self) -> SignalSet {
         self.mask.get()
+    }
+
+    /// The mask, but for one that a system call has swapped in.
+    pub fn lasting_mask(&self) -> SignalSet {
+        self.saved_mask.get().unwrap_or(self.mask())
     }
 
     pub fn inherit(&self, parent: &Self, keeps_alternate_stack: bool) {
@@ -82,14 +87,18 @@ impl Thread {
         self.signals.pending.take(wanted).or_else(|| self.process.signals.pending.take(wanted))
     }
 
-    /// Whether the thread must give up waiting, to run a handler or to die. Carries out the
-    /// signals without a handler that are no longer blocked.
+    /// Whether the thread must give up waiting, to run a handler, to stop for a tracer or to die.
+    /// Carries out the signals without a handler that are no longer blocked.
     pub fn is_interrupted(&self) -> bool {
-        if self.signals.is_alerted.get() && self.process.state.get() == State::Running {
+        if !self.signals.is_alerted.get() {
+            return self.is_dying();
+        } else if self.is_traced() {
+            return self.has_stop_due() || self.is_dying();
+        } else if self.process.state.get() == State::Running {
             for signal in self.deliverable().iter() {
                 if self.process.signals.effect(signal) != Effect::RunHandler {
-                    while self.take_signal(SignalSet::of(&[signal])).is_some() {}
-                    self.process.take_default_action(signal);
+                    let all = core::iter::from_fn(|| self.take_signal(SignalSet::of(&[signal])));
+                    all.last().inspect(|&info| self.process.take_default_action(info, self));
                 }
             }
             self.signals.is_alerted.set(!self.deliverable().is_empty());
@@ -108,29 +117,32 @@ impl Thread {
             self.restart(
                 interruption.take().filter(|call| call.restarts_always || action.has(SA_RESTART)),
             );
-            if action.has(SA_RESETHAND) {
-                self.process.signals.store(info.signal, action.after_exec());
-            }
-            let mask_after = self.signals.saved_mask.take().unwrap_or(self.signals.mask());
-            if self.enter_handler(&info, &action, mask_after).is_ok() {
-                let own = if action.has(SA_NODEFER) {
-                    SignalSet(0)
-                } else {
-                    SignalSet::of(&[info.signal])
-                };
-                self.set_signal_mask(self.signals.mask() | action.mask | own);
-            } else if info.signal == SIGSEGV {
-                self.process.exit(abi::message::Status::Signal(SIGSEGV as u8));
-            } else {
-                self.force(Info::from_kernel(SIGSEGV));
-            }
+            self.start_handler(&info, &action);
         }
         self.restart(interruption);
         self.restore_signal_mask();
         was_alerted
     }
 
-    pub(super) fn alert(&self) {
+    /// Has the thread go on in the handler of `action`, with the mask that goes with it.
+    pub fn start_handler(&self, info: &Info, action: &Action) {
+        if action.has(SA_RESETHAND) {
+            self.process.signals.store(info.signal, action.after_exec());
+        }
+        let mask_after = self.signals.saved_mask.take().unwrap_or(self.signals.mask());
+        if self.enter_handler(info, action, mask_after).is_ok() {
+            let own =
+                if action.has(SA_NODEFER) { SignalSet(0) } else { SignalSet::of(&[info.signal]) };
+            self.set_signal_mask(self.signals.mask() | action.mask | own);
+        } else if info.signal == SIGSEGV {
+            self.die_of(Info::from_kernel(SIGSEGV));
+        } else {
+            self.force(Info::from_kernel(SIGSEGV));
+        }
+    }
+
+    /// Has the thread look for signals.
+    pub fn alert(&self) {
         self.signals.is_alerted.set(true);
         // The running thread looks for signals before it sleeps or returns to its program.
         if process::current().is_none_or(|current| !core::ptr::eq(&*current, self)) {
@@ -138,7 +150,8 @@ impl Thread {
         }
     }
 
-    fn deliverable(&self) -> SignalSet {
+    /// The signals that wait for the thread, and that it has not blocked.
+    pub fn deliverable(&self) -> SignalSet {
         self.pending_signals() & !self.signals.mask()
     }
 

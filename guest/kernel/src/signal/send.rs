@@ -52,8 +52,14 @@ impl ProcessSignals {
 impl Process {
     /// Sends a signal that any thread may take.
     pub fn signal(&self, info: Info) {
-        let receiver = self.pick_thread(|thread| thread.accepts(info.signal));
-        self.post(info, &self.signals.pending, receiver.as_deref());
+        self.post(info, &self.signals.pending, self.receiver_of(info.signal).as_deref());
+    }
+
+    /// One that waits for its tracer is the last choice.
+    fn receiver_of(&self, signal: u32) -> Option<Rc<Thread>> {
+        let is_free = |thread: &Thread| thread.tracee().is_none_or(|tracee| !tracee.is_stopped());
+        self.pick_thread(|thread| thread.accepts(signal) && is_free(thread))
+            .or_else(|| self.pick_thread(|thread| thread.accepts(signal)))
     }
 
     pub fn set_action(&self, signal: u32, mut action: Action) -> Result {
@@ -69,41 +75,47 @@ impl Process {
     /// Finds threads for the process's signals, after one has blocked them or has gone.
     pub fn offer_pending_signals(&self) {
         if !self.signals.pending.set().is_empty() {
-            let receivers = self
-                .signals
-                .pending
-                .set()
-                .iter()
-                .filter_map(|signal| self.pick_thread(|it| it.accepts(signal)));
+            let receivers =
+                self.signals.pending.set().iter().filter_map(|signal| self.receiver_of(signal));
             receivers.for_each(|thread| thread.alert());
         }
     }
 
-    /// Carries out a signal that has no handler.
-    pub(super) fn take_default_action(&self, signal: u32) {
-        match self.signals.effect(signal) {
-            Effect::Terminate => self.exit(Status::Signal(signal as u8)),
-            Effect::Stop => self.stop(signal),
+    /// Carries out a signal that has no handler, and that has fallen to `receiver`.
+    pub fn take_default_action(&self, info: Info, receiver: &Thread) {
+        match self.signals.effect(info.signal) {
+            Effect::Terminate => receiver.die_of(info),
+            Effect::Stop => {
+                self.stop(info.signal);
+                self.stop_traced_threads(info.signal);
+            }
             Effect::Nothing | Effect::RunHandler => {}
         }
     }
 
     fn post(&self, info: Info, queue: &Pending, receiver: Option<&Thread>) {
         let signal = info.signal;
-        if self.is_exiting() || self.pid == 1 {
+        if self.pid == 1 {
+            return;
+        } else if signal == SIGKILL {
+            return self.exit(Status::Signal(SIGKILL as u8));
+        } else if self.is_exiting() {
             return;
         }
         if signal == SIGCONT {
             self.discard(SignalSet::STOPPING);
             self.resume();
+            self.continue_traced_threads();
         } else if SignalSet::STOPPING.contains(signal) {
             self.discard(SignalSet::of(&[SIGCONT]));
         }
         let effect = self.signals.effect(signal);
-        let must_wait =
-            self.state.get() == State::Stopped && effect == Effect::Terminate && signal != SIGKILL;
-        if receiver.is_some() && effect != Effect::RunHandler && !must_wait {
-            return self.take_default_action(signal);
+        let must_wait = self.state.get() == State::Stopped && effect == Effect::Terminate;
+        if let Some(receiver) = receiver.filter(|it| !it.is_traced())
+            && effect != Effect::RunHandler
+            && !must_wait
+        {
+            return self.take_default_action(info, receiver);
         }
         queue.add(info);
         receiver.inspect(|thread| thread.alert());
@@ -125,11 +137,22 @@ impl Thread {
     /// Sends the signal of a fault. The thread cannot go on as it is, so if it has blocked or
     /// ignored the signal, it dies of it.
     pub fn force(&self, info: Info) {
-        if self.accepts(info.signal) && self.process.signals.action(info.signal).is_handler() {
+        let action = self.process.signals.action(info.signal);
+        if self.accepts(info.signal) && action.is_handler() {
+            self.signal(info);
+        } else if self.is_traced() {
+            // Only if its tracer passes the signal on.
+            self.process.signals.store(info.signal, Action::default());
+            self.set_signal_mask(self.signals.mask() & !SignalSet::of(&[info.signal]));
             self.signal(info);
         } else if !self.is_dying() {
-            self.process.exit(Status::Signal(info.signal as u8));
+            self.die_of(info);
         }
+    }
+
+    pub(super) fn die_of(&self, info: Info) {
+        self.process.plan_core(info, self);
+        self.process.exit(Status::Signal(info.signal as u8));
     }
 
     fn accepts(&self, signal: u32) -> bool {

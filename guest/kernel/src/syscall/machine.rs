@@ -4,9 +4,12 @@ use crate::arch;
 use crate::fs::dev;
 use crate::prelude::*;
 use crate::process::namespaces::Kind;
-use crate::process::{self, Thread};
+use crate::process::{self, Quirk, Thread};
 use crate::system::{Names, RELEASE, VERSION};
 use crate::time::SECOND;
+
+/// The release as Linux would spell it for a program that knows none after 2.6.
+const OLD_RELEASE: &str = "2.6.61-thawbox";
 
 const NAME_FIELD: usize = 65;
 
@@ -32,9 +35,12 @@ pub(super) fn padded<const SIZE: usize>(text: &[u8]) -> [u8; SIZE] {
 pub fn uname(thread: &Thread, address: usize) -> Result {
     let names = thread.process.machine_names();
     let (host, domain) = (names.host.borrow().clone(), names.domain.borrow().clone());
+    let release = if thread.process.has_quirk(Quirk::OldRelease) { OLD_RELEASE } else { RELEASE };
+    let machine =
+        if thread.process.poses_as_32_bit() { arch::elf::MACHINE_32 } else { arch::MACHINE };
     thread.write(
         address,
-        &[b"Linux", &host[..], RELEASE.as_bytes(), VERSION.as_bytes(), arch::MACHINE, &domain]
+        &[b"Linux", &host[..], release.as_bytes(), VERSION.as_bytes(), machine, &domain]
             .map(padded::<NAME_FIELD>),
     )
 }
@@ -57,6 +63,7 @@ pub fn sysinfo(thread: &Thread, address: usize) -> Result {
     let usage = crate::mm::usage_to_report();
     let summary = Summary {
         uptime: frame::clock::monotonic().div_ceil(SECOND),
+        loads: crate::sched::load_averages(),
         total: usage.limit,
         free: usage.limit.saturating_sub(usage.used),
         shared: crate::vfs::usage::pinned_bytes(),
@@ -70,9 +77,4 @@ pub fn sysinfo(thread: &Thread, address: usize) -> Result {
 pub fn getrandom(thread: &Thread, address: usize, length: usize, flags: u32) -> Result<usize> {
     only_flags(flags, GRND_NONBLOCK | GRND_RANDOM | GRND_INSECURE)?;
     dev::read_random(&mut thread.buffer(address, length)?)
-}
-
-/// For calls that ask for what already holds.
-pub fn nothing_to_do(_: &Thread) -> Result {
-    Ok(())
 }

@@ -1,16 +1,32 @@
 //! Mapping memory, and changing what is mapped.
 
+use super::locking::ensure_lockable;
 use crate::exec;
 use crate::fs::{dev, tmpfs};
-use crate::mm::{Area, Backing, Intent, Placement, page_floor, page_range};
+use crate::mm::{
+    Area, Backing, Intent, Lock, Memory, Placement, can_promise, page_floor, page_range,
+};
 use crate::prelude::*;
-use crate::process::{Resource, Thread};
+use crate::process::{Limit, Quirk, Resource, Thread};
 use crate::vfs::{Direction, File};
 
 const PROTECTIONS: u32 = PROT_READ | PROT_WRITE | PROT_EXEC;
-/// Memory is promised freely and runs out when it is touched. Only a request that no machine could
-/// meet is refused, so that a program which asks for nonsense is told so.
-const OVERCOMMIT_LIMIT: usize = 1 << 38;
+/// What `MAP_SHARED_VALIDATE` lets pass, with the sizes of huge pages.
+const KNOWN_FLAGS: u32 = MAP_TYPE
+    | MAP_FIXED
+    | MAP_ANONYMOUS
+    | MAP_32BIT
+    | MAP_GROWSDOWN
+    | MAP_DENYWRITE
+    | MAP_EXECUTABLE
+    | MAP_LOCKED
+    | MAP_NORESERVE
+    | MAP_POPULATE
+    | MAP_NONBLOCK
+    | MAP_STACK
+    | MAP_HUGETLB
+    | MAP_FIXED_NOREPLACE
+    | MAP_HUGE_MASK << MAP_HUGE_SHIFT;
 
 pub fn mmap(
     thread: &Thread,
@@ -28,9 +44,12 @@ pub fn mmap(
         length > 0 && matches!(flags & MAP_TYPE, MAP_SHARED | MAP_PRIVATE | MAP_SHARED_VALIDATE),
         EINVAL,
     )?;
-    ensure(!has(MAP_HUGETLB), ENOMEM)?;
+    ensure(flags & MAP_TYPE != MAP_SHARED_VALIDATE || file.is_some(), EINVAL)?;
+    ensure(flags & MAP_TYPE != MAP_SHARED_VALIDATE || !has(!KNOWN_FLAGS), EOPNOTSUPP)?;
+    ensure(!has(MAP_GROWSDOWN) || file.is_none() && !has(MAP_SHARED), EINVAL)?;
+    ensure(!has(MAP_HUGETLB), if file.is_some() { EINVAL } else { ENOMEM })?;
     let is_promise = !has(MAP_SHARED | MAP_NORESERVE) && protection & PROT_WRITE != 0;
-    ensure(!is_promise || length <= OVERCOMMIT_LIMIT, ENOMEM)?;
+    ensure(!is_promise || can_promise(length), ENOMEM)?;
     let placement = match &file {
         _ if has(MAP_FIXED_NOREPLACE) => Placement::Exactly(address),
         _ if has(MAP_FIXED) => Placement::Replacing(address),
@@ -41,12 +60,21 @@ pub fn mmap(
         _ => Placement::Near(address),
     };
     let range = memory.place(placement, length)?;
-    ensure_room(thread, if has(MAP_FIXED) { 0 } else { range.len() })?;
-
     let mut area = Area {
         is_shared: has(MAP_SHARED),
-        ..Area::new(range.clone(), protection & PROTECTIONS, Backing::Anonymous)
+        grows_down: has(MAP_GROWSDOWN),
+        ..Area::new(range.clone(), effective(thread, protection), Backing::Anonymous)
     };
+    let lock = has(MAP_LOCKED).then_some(Lock::AtOnce).or(memory.future_lock.get());
+    let growth = || {
+        range.len()
+            - memory
+                .areas_in(range.clone())
+                .iter()
+                .map(|it| it.clamp(range.clone()).len())
+                .sum::<usize>()
+    };
+    ensure_room(thread, &memory, &growth, area.is_data(), lock.is_some())?;
     match file.filter(|file| file.inode.ops().device() != dev::ZERO) {
         Some(file) => back_with(&mut area, &file, offset)?,
         None if area.is_shared => {
@@ -75,7 +103,10 @@ pub fn mmap(
         }
         (false, _) => memory.map(area),
     }
-    if has(MAP_POPULATE) && crate::mm::can_populate(range.len()) {
+    if lock.is_some() {
+        // As in Linux, the mapping stands even if its pages cannot be had.
+        let _ = memory.set_lock(range.clone(), lock);
+    } else if has(MAP_POPULATE) && crate::mm::can_populate(range.len()) {
         memory.populate(
             range.clone(),
             if protection & PROT_WRITE != 0 { Intent::Write } else { Intent::Read },
@@ -95,6 +126,7 @@ fn back_with(area: &mut Area, file: &File, offset: u64) -> Result {
     )?;
     if area.is_shared {
         let is_sealed = file.inode.seals() & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE) != 0;
+        area.awaits_write = file.inode.metadata().links > 0;
         area.may_write = file.allows(Direction::Write) && !is_sealed;
         ensure(
             area.may_write || area.protection & PROT_WRITE == 0,
@@ -106,14 +138,49 @@ fn back_with(area: &mut Area, file: &File, offset: u64) -> Result {
     Ok(())
 }
 
-fn ensure_room(thread: &Thread, growth: usize) -> Result {
-    let total = thread.memory().mapped_bytes().saturating_add(growth);
-    ensure(total as u64 <= thread.process.limit(Resource::AddressSpace), ENOMEM)
+/// What a program gets when it asks for `protection`.
+fn effective(thread: &Thread, protection: u32) -> u32 {
+    let executes =
+        protection & PROT_READ != 0 && thread.process.has_quirk(Quirk::ReadImpliesExecute);
+    protection & PROTECTIONS | if executes { PROT_EXEC } else { 0 }
+}
+
+/// Whether the process's limit on `resource` lets `total` grow. Without a limit, `growth` is not asked.
+fn is_within(
+    thread: &Thread,
+    resource: Resource,
+    total: usize,
+    growth: &dyn Fn() -> usize,
+) -> bool {
+    let limit = thread.process.limit(resource);
+    limit == Limit::NONE || total.saturating_add(growth()) as u64 <= limit
+}
+
+/// Fails unless the process's limits let its memory grow by so many bytes of this kind.
+fn ensure_room(
+    thread: &Thread,
+    memory: &Memory,
+    growth: &dyn Fn() -> usize,
+    is_data: bool,
+    is_locked: bool,
+) -> Result {
+    let totals = memory.totals();
+    if is_locked {
+        ensure_lockable(thread, totals.locked.saturating_add(growth()), EAGAIN)?;
+    }
+    ensure(is_within(thread, Resource::AddressSpace, totals.mapped, growth), ENOMEM)?;
+    ensure(!is_data || is_within(thread, Resource::Data, totals.data, growth), ENOMEM)
 }
 
 pub fn munmap(thread: &Thread, address: usize, length: usize) -> Result {
     let range = page_range(address, length).ok().filter(|range| !range.is_empty()).ok_or(EINVAL)?;
-    thread.memory().give_back(range);
+    let memory = thread.memory();
+    let splits = |area: Area| area.range.start < range.start && range.end < area.range.end;
+    ensure(
+        memory.ensure_area_to_spare().is_ok() || !memory.area_at(address).is_some_and(splits),
+        ENOMEM,
+    )?;
+    memory.give_back(range);
     Ok(())
 }
 
@@ -123,12 +190,22 @@ pub fn mprotect(thread: &Thread, address: usize, length: usize, protection: u32)
     if protection & PROT_GROWSDOWN != 0 {
         range.start = memory
             .area_at(address)
-            .filter(|area| matches!(area.backing, Backing::Stack))
+            .filter(|area| area.grows_down || matches!(area.backing, Backing::Stack))
             .ok_or(EINVAL)?
             .range
             .start;
     }
-    if range.is_empty() { Ok(()) } else { memory.protect(range, protection & PROTECTIONS) }
+    let growth = || {
+        let areas = memory.areas_in(range.clone()).into_iter();
+        let new_data =
+            areas.filter(|area| !area.is_data() && Area { protection, ..area.clone() }.is_data());
+        new_data.map(|area| area.clamp(range.clone()).len()).sum()
+    };
+    ensure(
+        is_within(thread, Resource::Data, memory.totals().data, &growth) || growth() == 0,
+        ENOMEM,
+    )?;
+    if range.is_empty() { Ok(()) } else { memory.protect(range, effective(thread, protection)) }
 }
 
 pub fn mremap(
@@ -147,17 +224,15 @@ pub fn mremap(
             && (!has(MREMAP_DONTUNMAP) || length == old_length),
         EINVAL,
     )?;
-    ensure(length.saturating_sub(old_length) <= OVERCOMMIT_LIMIT, ENOMEM)?;
-    ensure_room(thread, length.saturating_sub(old_length))?;
+    let (memory, growth) = (thread.memory(), length.saturating_sub(old_length));
+    ensure(can_promise(growth), ENOMEM)?;
+    if let Some(area) = memory.area_at(address).filter(|_| growth > 0) {
+        ensure_room(thread, &memory, &|| growth, area.is_data(), area.is_locked)?;
+    }
     let destination =
         if has(MREMAP_FIXED) { Placement::Replacing(target) } else { Placement::Near(0) };
     let old = page_range(address, old_length).map_err(|_| EINVAL)?;
-    thread.memory().remap(
-        old,
-        length,
-        has(MREMAP_MAYMOVE).then_some(destination),
-        has(MREMAP_DONTUNMAP),
-    )
+    memory.remap(old, length, has(MREMAP_MAYMOVE).then_some(destination), has(MREMAP_DONTUNMAP))
 }
 
 /// Returns the break, which is the old one if it could not be moved.
@@ -165,47 +240,20 @@ pub fn brk(thread: &Thread, wanted: usize) -> Result<usize> {
     let memory = thread.memory();
     let old = memory.heap.borrow().end;
     let growth = wanted.saturating_sub(old);
-    let moved = ensure(growth <= OVERCOMMIT_LIMIT, ENOMEM)
-        .and_then(|()| ensure_room(thread, growth))
+    let moved = ensure(can_promise(growth), ENOMEM)
+        .and_then(|()| {
+            if growth == 0 {
+                Ok(())
+            } else {
+                ensure_room(thread, &memory, &|| growth, true, memory.future_lock.get().is_some())
+            }
+        })
         .and_then(|()| memory.set_break(wanted));
     Ok(moved.map_or(old, |()| wanted))
 }
 
 pub fn madvise(thread: &Thread, address: usize, length: usize, advice: u32) -> Result {
-    let (memory, range) = (thread.memory(), page_range(address, length).map_err(|_| EINVAL)?);
-    match advice {
-        _ if range.is_empty() => Ok(()),
-        MADV_DONTNEED | MADV_DONTNEED_LOCKED | MADV_FREE => memory.discard(range),
-        MADV_DONTFORK | MADV_WIPEONFORK => {
-            if advice == MADV_WIPEONFORK {
-                memory.note_wiped_area();
-            }
-            memory.alter(range, |area| area.fork_advice = Some(advice))
-        }
-        MADV_DOFORK | MADV_KEEPONFORK => memory.alter(range, |area| area.fork_advice = None),
-        MADV_HUGEPAGE | MADV_NOHUGEPAGE => {
-            memory.alter(range, |area| area.refuses_huge_pages = advice == MADV_NOHUGEPAGE)
-        }
-        MADV_REMOVE => {
-            let area =
-                memory.area_at(address).filter(|area| range.end <= area.range.end).ok_or(ENOMEM)?;
-            let (inode, page) = area.file_page(address).ok_or(EINVAL)?;
-            ensure(area.is_shared && area.may_write, EACCES)?;
-            inode.punch_hole(page * PAGE_SIZE as u64..page * PAGE_SIZE as u64 + range.len() as u64)
-        }
-        MADV_POPULATE_READ | MADV_POPULATE_WRITE => {
-            let intent = if advice == MADV_POPULATE_READ { Intent::Read } else { Intent::Write };
-            memory.ensure_mapped(range.clone())?;
-            range
-                .step_by(PAGE_SIZE)
-                .try_for_each(|at| memory.resolve(at, intent).map_err(|_| EFAULT))
-        }
-        // Hints about paging, merging and core dumps, none of which happen here.
-        MADV_NORMAL..=MADV_WILLNEED | MADV_MERGEABLE..=MADV_DODUMP | MADV_COLD | MADV_PAGEOUT => {
-            memory.ensure_mapped(range)
-        }
-        _ => Err(EINVAL),
-    }
+    thread.memory().advise(page_range(address, length).or(Err(EINVAL))?, advice)
 }
 
 /// Shared mappings are the file's own pages, so there is nothing to write back.
@@ -214,33 +262,76 @@ pub fn msync(thread: &Thread, address: usize, length: usize, flags: u32) -> Resu
     ensure(flags & (MS_ASYNC | MS_SYNC) != MS_ASYNC | MS_SYNC, EINVAL)?;
     let (memory, range) = (thread.memory(), page_range(address, length)?);
     memory.ensure_mapped(range.clone())?;
+    ensure(flags & MS_INVALIDATE == 0 || memory.locked_in(range.clone()) == 0, EBUSY)?;
+    if flags & MS_SYNC != 0 {
+        memory.watch_for_writes(range.clone());
+    }
     memory.shared_files(range).iter().try_for_each(|inode| inode.ops().sync(inode))
-}
-
-/// There is no swap, so every page is as good as locked.
-pub fn mlock(thread: &Thread, address: usize, length: usize) -> Result {
-    thread
-        .memory()
-        .ensure_mapped(page_range(page_floor(address), length.saturating_add(address % PAGE_SIZE))?)
-}
-
-pub fn mlockall(_: &Thread, flags: u32) -> Result {
-    ensure(flags & (MCL_CURRENT | MCL_FUTURE) != 0, EINVAL)
-        .and(only_flags(flags, MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT))
 }
 
 pub fn mincore(thread: &Thread, address: usize, length: usize, vector: usize) -> Result {
     let (memory, range) = (thread.memory(), page_range(address, length)?);
     memory.ensure_mapped(range.clone())?;
-    range.step_by(PAGE_SIZE).zip(vector..).try_for_each(|(at, slot)| {
-        let is_present = memory.space.borrow().access(at).is_some();
-        thread.write(slot, &u8::from(is_present))
-    })
+    range
+        .step_by(PAGE_SIZE)
+        .zip(vector..)
+        .try_for_each(|(at, slot)| thread.write(slot, &u8::from(memory.is_at_hand(at))))
+}
+
+/// Shows other pages of its file in a part of a shared mapping.
+pub fn remap_file_pages(
+    thread: &Thread,
+    address: usize,
+    length: usize,
+    protection: u32,
+    first_page: u64,
+) -> Result {
+    let (memory, range) = (thread.memory(), page_range(page_floor(address), page_floor(length)));
+    let range = range.ok().filter(|range| !range.is_empty() && protection == 0).ok_or(EINVAL)?;
+    let areas = memory.areas_in(range.clone());
+    let shared_file =
+        |area: &Area| Some(area.file_page(area.range.start).filter(|_| area.is_shared)?.0.clone());
+    let inode = areas.first().and_then(shared_file).ok_or(EINVAL)?;
+    let is_alike = |area: &Area| {
+        area.protection == areas[0].protection
+            && shared_file(area).is_some_and(|it| Rc::ptr_eq(&it, &inode))
+    };
+    ensure(memory.ensure_mapped(range.clone()).is_ok() && areas.iter().all(is_alike), EINVAL)?;
+    ensure(first_page < i64::MAX as u64 / PAGE_SIZE as u64 - range.len() as u64, EINVAL)?;
+    memory.ensure_area_to_spare()?;
+    memory.map(Area { range, backing: Backing::File { inode, first_page }, ..areas[0] });
+    Ok(())
+}
+
+/// There are no protection keys but the default one, as on a CPU without them.
+pub fn pkey_alloc(_: &Thread, flags: u64, rights: u64) -> Result {
+    Err(if flags == 0 && rights & !u64::from(PKEY_ACCESS_MASK) == 0 { ENOSPC } else { EINVAL })
+}
+
+pub fn pkey_free(_: &Thread) -> Result {
+    Err(EINVAL)
+}
+
+pub fn pkey_mprotect(
+    thread: &Thread,
+    address: usize,
+    length: usize,
+    protection: u32,
+    key: i32,
+) -> Result {
+    ensure(matches!(key, -1 | 0), EINVAL)?;
+    mprotect(thread, address, length, protection)
 }
 
 /// With one CPU, every thread has passed a barrier since it last ran.
-pub fn membarrier(_: &Thread, command: u32) -> Result<u32> {
+pub fn membarrier(thread: &Thread, command: u32, flags: u32) -> Result<u32> {
     const COMMANDS: u32 = 0x7f;
+    /// The private barriers. The command that registers for each is the next bit.
+    const PRIVATE: u32 = 1 << 3 | 1 << 5;
+    only_flags(flags, 0)?;
     ensure(command == 0 || command.is_power_of_two() && command & COMMANDS != 0, EINVAL)?;
+    let registered = &thread.memory().barriers;
+    ensure(command & PRIVATE == 0 || registered.get() & command << 1 != 0, EPERM)?;
+    registered.update(|commands| commands | command);
     Ok(if command == 0 { COMMANDS } else { 0 })
 }

@@ -3,6 +3,7 @@
 mod aio;
 mod at;
 mod attributes;
+mod children;
 mod clocks;
 #[cfg(test)]
 mod compatibility;
@@ -12,14 +13,19 @@ mod events;
 mod files;
 mod futex;
 mod identity;
+mod inspect;
+mod locking;
 mod machine;
 mod memory;
 mod message_queues;
 mod mounts;
 mod names;
+mod numa;
 mod prctl;
 mod processes;
+mod ptrace;
 mod resources;
+mod restart;
 mod scheduling;
 mod signals;
 mod socket_messages;
@@ -38,7 +44,7 @@ pub use trace::name_of;
 
 use crate::arch::SyscallContext;
 use crate::prelude::*;
-use crate::process::Thread;
+use crate::process::{Count, Thread};
 use crate::signal::Interruption;
 
 /// A system call as a program made it.
@@ -105,11 +111,30 @@ async fn serve(thread: &Rc<Thread>) -> Option<Interruption> {
     if let Some((tracer, description)) = traced {
         tracer.send(thread, &trace::conclude(thread, call, description, outcome)).await;
     }
+    if let Ok(result) = outcome {
+        count_transfer(thread, call.number, result);
+    }
     let restarts = matches!(outcome, Err(ERESTART_IF_ASKED | ERESTART_ALWAYS));
-    let failure = |errno: Errno| u64::from(if restarts { EINTR.0 } else { errno.0 }).wrapping_neg();
+    let failure = |errno| if restarts { EINTR } else { errno }.to_register();
     thread.context.borrow_mut().set_return_value(outcome.unwrap_or_else(failure));
     restarts.then_some(Interruption {
         number: call.number,
         restarts_always: outcome == Err(ERESTART_ALWAYS),
     })
+}
+
+/// Counts a call that has moved `bytes`, if it is of that kind.
+#[inline]
+#[allow(non_upper_case_globals, reason = "Linux names them")]
+fn count_transfer(thread: &Thread, number: u64, bytes: u64) {
+    let (reads, writes) = match number as u32 {
+        __NR_read | __NR_pread64 | __NR_readv | __NR_preadv | __NR_preadv2 => (1, 0),
+        __NR_write | __NR_pwrite64 | __NR_writev | __NR_pwritev | __NR_pwritev2 => (0, 1),
+        __NR_sendfile | __NR_copy_file_range => (1, 1),
+        _ => return,
+    };
+    thread.count(Count::ReadCalls, reads);
+    thread.count(Count::BytesRead, reads * bytes);
+    thread.count(Count::WriteCalls, writes);
+    thread.count(Count::BytesWritten, writes * bytes);
 }

@@ -1,4 +1,4 @@
-//! `prctl` and `personality`: the odd settings of a thread or its process.
+//! `prctl`: the odd settings of a thread or its process.
 
 use linux_raw_sys::prctl::*;
 
@@ -6,12 +6,6 @@ use super::identity::{change_credentials, control_capabilities};
 use super::machine::padded;
 use crate::prelude::*;
 use crate::process::{MAX_NAME, Thread};
-
-/// There is one personality, and addresses are never randomised, so asking for that is granted.
-pub fn personality(_: &Thread, persona: u32) -> Result<u32> {
-    const ADDR_NO_RANDOMIZE: u32 = 0x4_0000;
-    ensure(matches!(persona, 0 | ADDR_NO_RANDOMIZE | u32::MAX), EINVAL).map(|()| ADDR_NO_RANDOMIZE)
-}
 
 pub fn prctl(thread: &Thread, option: u32, argument: usize, rest: [usize; 3]) -> Result<u64> {
     let process = &thread.process;

@@ -1,19 +1,12 @@
-//! Starting, replacing, ending and waiting for processes and threads.
+//! Starting, replacing and ending processes and threads.
 
 use abi::message::Status;
 
-use super::resources::Rusage;
 use crate::exec::Invocation;
 use crate::mm::oom;
 use crate::prelude::*;
 use crate::process::namespaces::{self, NamespaceFile};
-use crate::process::{
-    self, CloneRequest, PidFd, Process, Program, Report, Resource, Selector, Thread,
-};
-use crate::signal::Info;
-
-/// The options that every kind of wait takes.
-const WAIT_OPTIONS: u32 = WNOHANG | WSTOPPED | WCONTINUED | __WNOTHREAD | __WCLONE | __WALL;
+use crate::process::{self, CloneRequest, PidFd, Process, Program, Resource, Thread};
 
 pub async fn clone(
     thread: &Thread,
@@ -165,74 +158,6 @@ pub fn exit_group(thread: &Thread, code: u32) -> Result {
 pub fn set_tid_address(thread: &Thread, address: usize) -> Result<u32> {
     thread.clear_on_exit.set(address);
     Ok(thread.tid())
-}
-
-async fn collect(
-    thread: &Thread,
-    selector: Selector,
-    options: u32,
-    usage: usize,
-) -> Result<Option<(Rc<Process>, Report)>> {
-    let attempt = || thread.process.collect(selector, options);
-    let outcome = if options & WNOHANG != 0 {
-        attempt()
-    } else {
-        thread.block(&thread.process.queue, None, attempt).await
-    };
-    if matches!(outcome, Err(EAGAIN)) {
-        return Ok(None);
-    }
-    let (child, report) = outcome?;
-    thread.write_optional(usage, &Rusage::from(child.usage() + child.spent_by_children.get()))?;
-    Ok(Some((child, report)))
-}
-
-pub async fn wait4(
-    thread: &Thread,
-    pid: i32,
-    status: usize,
-    options: u32,
-    usage: usize,
-) -> Result<u32> {
-    only_flags(options, WAIT_OPTIONS)?;
-    let selector = match pid {
-        -1 => Selector::Any,
-        0 => Selector::Group(thread.process.group.get()),
-        1.. => Selector::Process(pid as u32),
-        _ => Selector::Group(pid.unsigned_abs()),
-    };
-    let Some((child, report)) = collect(thread, selector, options | WEXITED, usage).await? else {
-        return Ok(0);
-    };
-    thread.write_optional(status, &report.to_word()).map(|()| child.pid)
-}
-
-pub async fn waitid(
-    thread: &Thread,
-    kind: u32,
-    id: i32,
-    address: usize,
-    options: u32,
-    usage: usize,
-) -> Result {
-    only_flags(options, WAIT_OPTIONS | WEXITED | WNOWAIT)?;
-    ensure(options & (WEXITED | WSTOPPED | WCONTINUED) != 0, EINVAL)?;
-    let (selector, never_waits) = match (kind, id) {
-        (P_ALL, _) => (Selector::Any, false),
-        (P_PID, 1..) => (Selector::Process(id as u32), false),
-        (P_PGID, 0) => (Selector::Group(thread.process.group.get()), false),
-        (P_PGID, 1..) => (Selector::Group(id as u32), false),
-        (P_PIDFD, 0..) => {
-            (Selector::Process(of_pidfd(thread, id)?.pid), thread.file(id)?.has_flag(O_NONBLOCK))
-        }
-        _ => return Err(EINVAL),
-    };
-    let found =
-        collect(thread, selector, options | if never_waits { WNOHANG } else { 0 }, usage).await?;
-    ensure(found.is_some() || options & WNOHANG != 0, EAGAIN)?;
-    let info =
-        found.map_or(Info::default(), |(child, report)| Info::from_child(SIGCHLD, &child, report));
-    thread.write_optional(address, &info)
 }
 
 pub(super) fn of_pidfd(thread: &Thread, fd: i32) -> Result<Rc<Process>> {

@@ -2,22 +2,33 @@
 
 use super::identity::process;
 use crate::prelude::*;
-use crate::process::{Limit, Thread, Usage};
+use crate::process::{Count, Limit, Thread, Usage};
 use crate::time::{TICK, Timeval};
 
 /// `struct rusage`.
-#[derive(IntoBytes, Immutable)]
+#[derive(Default, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct Rusage {
     times: [Timeval; 2],
     peak_kibibytes: usize,
-    uncounted: [u64; 13],
+    unused_sizes: [u64; 3],
+    faults: [u64; 2],
+    swaps: u64,
+    sectors: [u64; 2],
+    unused_counts: [u64; 3],
+    switches: [u64; 2],
 }
 
 impl From<Usage> for Rusage {
     fn from(usage: Usage) -> Self {
-        let times = [usage.user, usage.system].map(Timeval::from_nanoseconds);
-        Self { times, peak_kibibytes: usage.peak_resident / 1024, uncounted: [0; 13] }
+        Self {
+            times: [usage.user, usage.system].map(Timeval::from_nanoseconds),
+            peak_kibibytes: usage.peak_resident / 1024,
+            faults: [usage.minor_faults(), usage[Count::DiskFaults]],
+            sectors: [Count::DiskBytesRead, Count::DiskBytesWritten].map(|it| usage[it] / 512),
+            switches: [usage[Count::Waits], usage[Count::Preemptions]],
+            ..Self::default()
+        }
     }
 }
 
@@ -27,7 +38,9 @@ pub fn getrusage(thread: &Thread, who: i32, address: usize) -> Result {
         RUSAGE_CHILDREN => thread.process.spent_by_children.get(),
         _ if who as u32 == RUSAGE_SELF => own,
         _ if who as u32 == RUSAGE_THREAD => {
-            Usage { peak_resident: own.peak_resident, ..thread.usage() }
+            let mut usage = thread.usage();
+            usage.peak_resident = own.peak_resident;
+            usage
         }
         _ => return Err(EINVAL),
     };
@@ -49,4 +62,10 @@ pub fn prlimit(thread: &Thread, pid: i32, resource: u32, new: usize, old: usize)
         target.set_limits(resource, new, credentials.can(CAP_SYS_RESOURCE))?;
     }
     thread.write_optional(old, &before)
+}
+
+/// Returns the old one. All ones only asks for that.
+pub fn personality(thread: &Thread, new: u32) -> Result<u32> {
+    let personality = &thread.process.personality;
+    Ok(if new == u32::MAX { personality.get() } else { personality.replace(new) })
 }

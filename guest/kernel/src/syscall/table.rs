@@ -8,6 +8,7 @@ use super::waiting::Timeout::{Coarse, Fine, Milliseconds};
 use super::*;
 use crate::arch;
 use crate::process::IdKind::{Group, User};
+use crate::vfs::Direction::{Read, Write};
 
 /// A system call that has a handler.
 pub struct Served {
@@ -62,7 +63,7 @@ served! {
     6 lstat(path, buffer) => status::stat(Link(path), buffer);
     7 poll(fds, count, milliseconds) => waiting::poll(fds, count, Milliseconds(milliseconds), 0, 0).await;
     8 lseek(fd, offset, whence) => transfer::lseek(..);
-    9 mmap(address, length, protection, flags, fd, offset) => memory::mmap(..), "no `MAP_HUGETLB`; read-only data within 2 MiB of a large program's code may be executable; `MAP_GROWSDOWN` areas do not grow; a private writable mapping need not show later changes to its file; writing through a mapping need not update the file's times";
+    9 mmap(address, length, protection, flags, fd, offset) => memory::mmap(..), "no `MAP_HUGETLB`; read-only data within 2 MiB of a large program's code may be executable; a private writable mapping need not show later changes to its file";
     10 mprotect(address, length, protection) => memory::mprotect(..);
     11 munmap(address, length) => memory::munmap(..), "once a process has given back the same anonymous memory 16 times, touching up to 1 MiB of it need not fault, unless the process has had such a fault before";
     12 brk(address) => memory::brk(..), "as for `munmap`, when the heap shrinks";
@@ -80,8 +81,8 @@ served! {
     24 sched_yield() => scheduling::sched_yield(..).await;
     25 mremap(address, old_length, new_length, flags, target) => memory::mremap(..);
     26 msync(address, length, flags) => memory::msync(..);
-    27 mincore(address, length, vector) => memory::mincore(..);
-    28 madvise(address, length, advice) => memory::madvise(..);
+    27 mincore(address, length, vector) => memory::mincore(..), "pages are provided ahead of use, so untouched ones may be resident";
+    28 madvise(address, length, advice) => memory::madvise(..), "no merging of pages; hints about paging have no effect";
     29 shmget(key, size, flags) => system_v::shmget(..), "no huge pages";
     30 shmat(id, address, flags) => system_v::shmat(..);
     31 shmctl(id, command, buffer) => system_v::shmctl(..), "only `shmat` and `shmdt` set a segment's times and its last user";
@@ -114,7 +115,7 @@ served! {
     58 vfork() => processes::clone(CLONE_VM | CLONE_VFORK | SIGCHLD, 0, 0, 0, 0).await;
     59 execve(path, argv, environment) => processes::execve(AT_FDCWD, path, argv, environment, 0), "64-bit programs only";
     60 exit(code) => processes::exit(..);
-    61 wait4(pid, status, options, usage) => processes::wait4(..).await;
+    61 wait4(pid, status, options, usage) => children::wait4(..).await;
     62 kill(pid, signal) => signals::kill(..);
     63 uname(buffer) => machine::uname(..);
     64 semget(key, count, flags) => system_v::semget(..);
@@ -151,9 +152,10 @@ served! {
     95 umask(mode) => names::umask(..);
     96 gettimeofday(time, zone) => clocks::gettimeofday(..);
     97 getrlimit(resource, old) => resources::prlimit(0, resource, 0, old);
-    98 getrusage(who, usage) => resources::getrusage(..), "only times and peak memory are counted";
-    99 sysinfo(buffer) => machine::sysinfo(..), "load averages read zero";
+    98 getrusage(who, usage) => resources::getrusage(..), "a fault brings many pages, so there are fewer of them";
+    99 sysinfo(buffer) => machine::sysinfo(..);
     100 times(buffer) => resources::times(..);
+    101 ptrace(request, tid, address, data) => ptrace::ptrace(..), "any thread of the tracer may make requests, and tracing lasts until its last has ended; no `PTRACE_SINGLEBLOCK`; the segment registers cannot be changed; a watchpoint misses a read that begins before its bytes";
     102 getuid() => identity::real(User);
     104 getgid() => identity::real(Group);
     105 setuid(uid) => identity::set(User, uid);
@@ -185,7 +187,7 @@ served! {
     131 sigaltstack(new, old) => signals::sigaltstack(..);
     132 utime(path, times) => attributes::utime(..);
     133 mknod(path, mode, device) => names::mknod(AT_FDCWD, path, mode, device);
-    135 personality(persona) => prctl::personality(..), "only the default personality";
+    135 personality(persona) => resources::personality(..), "addresses are never randomised, and page zero is never mapped";
     137 statfs(path, buffer) => status::statfs(Path(path), buffer);
     138 fstatfs(fd, buffer) => status::statfs(Held(fd), buffer);
     140 getpriority(which, id) => scheduling::getpriority(..);
@@ -197,13 +199,13 @@ served! {
     146 sched_get_priority_max(policy) => scheduling::priority_bound(policy, true);
     147 sched_get_priority_min(policy) => scheduling::priority_bound(policy, false);
     148 sched_rr_get_interval(pid, interval) => scheduling::sched_rr_get_interval(..);
-    149 mlock(address, length) => memory::mlock(..);
-    150 munlock(address, length) => memory::mlock(..);
-    151 mlockall(flags) => memory::mlockall(..);
-    152 munlockall() => machine::nothing_to_do(..);
+    149 mlock(address, length) => locking::mlock(address, length, 0), "a locked page of a file can still go to the disk when RAM runs short";
+    150 munlock(address, length) => locking::munlock(..);
+    151 mlockall(flags) => locking::mlockall(..), "as `mlock`; the first stack gets its pages as it is used";
+    152 munlockall() => locking::munlockall(..);
     155 pivot_root(new_path, old_path) => mounts::pivot_root(..), "only in a mount namespace of the program's own";
     157 prctl(option, argument, third, fourth, fifth) => prctl::prctl(option, argument, [third, fourth, fifth]), "only names, the parent-death signal, subreapers, no-new-privileges, dumpability, timer slack, the bounding and ambient sets and the secure bits can be set";
-    158 arch_prctl(option, address) => arch::arch_prctl(..), "only the FS and GS bases; no AMX";
+    158 arch_prctl(option, address) => arch::arch_prctl(..), "no AMX, and `cpuid` cannot be made to fault";
     159 adjtimex(adjustment) => clocks::clock_adjtime(CLOCK_REALTIME as i32, adjustment), "an offset is worked off at a steady rate; `CLOCK_TAI` and `CLOCK_MONOTONIC_RAW` follow the other clocks";
     160 setrlimit(resource, new) => resources::prlimit(0, resource, new, 0);
     161 chroot(path) => names::chroot(..);
@@ -238,8 +240,10 @@ served! {
     209 io_submit(context, count, list) => aio::submit(..).await, "reads and writes are over when it returns, even with `O_DIRECT`";
     210 io_cancel(context, request) => aio::cancel(..);
     213 epoll_create(size) => events::epoll_create(size, 0);
+    216 remap_file_pages(address, length, protection, page) => memory::remap_file_pages(..);
     217 getdents64(fd, buffer, size) => files::getdents(fd, buffer, size, false);
     218 set_tid_address(address) => processes::set_tid_address(..);
+    219 restart_syscall(first, second, third, fourth) => restart::restart_syscall(..).await;
     220 semtimedop(id, operations, count, timeout) => system_v::semtimedop(..).await, "as `semop`";
     221 fadvise64(fd, offset, length, advice) => files::fadvise(..);
     222 timer_create(clock, event, address) => clocks::timer_create(..);
@@ -256,18 +260,22 @@ served! {
     233 epoll_ctl(epoll_fd, operation, fd, event) => events::epoll_ctl(..);
     234 tgkill(pid, tid, signal) => signals::tgkill(Some(pid), tid, signal);
     235 utimes(path, times) => attributes::utimes(AT_FDCWD, path, times);
+    237 mbind(address, length, mode, nodes, size, flags) => numa::mbind(..);
+    238 set_mempolicy(mode, nodes, size) => numa::set_mempolicy(..);
+    239 get_mempolicy(policy, nodes, size, address, flags) => numa::get_mempolicy(..);
     240 mq_open(path, flags, mode, attributes) => message_queues::open(..), "the queues cannot be mounted as `/dev/mqueue`";
     241 mq_unlink(path) => message_queues::unlink(..);
     242 mq_timedsend(fd, buffer, count, priority, timeout) => message_queues::send(..).await;
     243 mq_timedreceive(fd, buffer, size, priority, timeout) => message_queues::receive(..).await;
     244 mq_notify(fd, event) => message_queues::notify(..);
     245 mq_getsetattr(fd, new, old) => message_queues::getsetattr(..);
-    247 waitid(kind, id, info, options, usage) => processes::waitid(..).await;
+    247 waitid(kind, id, info, options, usage) => children::waitid(..).await;
     251 ioprio_set(kind, id, priority) => scheduling::ioprio_set(..), "the priority is kept, and has no effect";
     252 ioprio_get(kind, id) => scheduling::ioprio_get(..);
     253 inotify_init() => events::inotify_init(0);
     254 inotify_add_watch(fd, path, mask) => events::inotify_add_watch(..);
     255 inotify_rm_watch(fd, id) => events::inotify_rm_watch(..);
+    256 migrate_pages(pid, size, from, to) => numa::migrate_pages(..);
     257 openat(dirfd, path, flags, mode) => files::open(..).await;
     258 mkdirat(dirfd, path, mode) => names::mkdir(..);
     259 mknodat(dirfd, path, mode, device) => names::mknod(..);
@@ -290,6 +298,7 @@ served! {
     276 tee(in_fd, out_fd, count, flags) => splice::tee(..).await;
     277 sync_file_range(fd) => files::fsync(..);
     278 vmsplice(fd, vectors, count, flags) => splice::vmsplice(..).await, "the pages are copied";
+    279 move_pages(pid, count, pages, nodes, outcomes, flags) => numa::move_pages(..);
     280 utimensat(dirfd, path, times, flags) => attributes::utimensat(..);
     281 epoll_pwait(fd, list, count, milliseconds, mask, size) => waiting::epoll_wait(fd, list, count, Milliseconds(milliseconds), mask, size).await;
     282 signalfd(fd, set, size) => events::signalfd(fd, set, size, 0);
@@ -309,23 +318,29 @@ served! {
     296 pwritev(fd, vectors, count, offset) => transfer::pwritev(fd, vectors, count, Offset(offset), 0).await;
     297 rt_tgsigqueueinfo(pid, tid, signal, info) => signals::tgsigqueueinfo(..);
     299 recvmmsg(fd, entries, count, flags, timeout) => socket_messages::recvmmsg(..).await;
-    302 prlimit64(pid, resource, new, old) => resources::prlimit(..), "the limits on data size, resident and locked memory are kept and not enforced; no core is ever dumped";
+    302 prlimit64(pid, resource, new, old) => resources::prlimit(..);
     305 clock_adjtime(clock, adjustment) => clocks::clock_adjtime(..), "as `adjtimex`";
     306 syncfs(fd) => files::sync(Some(fd));
     307 sendmmsg(fd, entries, count, flags) => socket_messages::sendmmsg(..).await;
     308 setns(fd, flags) => processes::setns(..), "only in a process with one thread";
     309 getcpu(cpu, node) => scheduling::getcpu(..);
+    310 process_vm_readv(pid, local, count, remote, remote_count, flags) => inspect::transfer(Read, pid, (local, count), (remote, remote_count), flags);
+    311 process_vm_writev(pid, local, count, remote, remote_count, flags) => inspect::transfer(Write, pid, (local, count), (remote, remote_count), flags);
+    312 kcmp(pid, other_pid, kind, fd, other_fd) => inspect::kcmp(..), "no `KCMP_EPOLL_TFD`";
     314 sched_setattr(pid, attributes, flags) => scheduling::sched_setattr(..), "a thread under `SCHED_DEADLINE` runs before all others, whatever it has reserved";
     315 sched_getattr(pid, attributes, size, flags) => scheduling::sched_getattr(..);
     316 renameat2(old_dirfd, old_path, new_dirfd, new_path, flags) => names::rename(..), "no `RENAME_WHITEOUT`";
     318 getrandom(buffer, length, flags) => machine::getrandom(..);
     319 memfd_create(name, flags) => files::memfd_create(..), "no huge pages";
     322 execveat(dirfd, path, argv, environment, flags) => processes::execve(..);
-    324 membarrier(command) => memory::membarrier(..);
-    325 mlock2(address, length) => memory::mlock(..);
+    324 membarrier(command, flags) => memory::membarrier(..);
+    325 mlock2(address, length, flags) => locking::mlock(..), "as `mlock`";
     326 copy_file_range(in_fd, from, out_fd, to, count, flags) => splice::copy_file_range((in_fd, from), (out_fd, to), count, flags).await;
     327 preadv2(fd, vectors, count, offset, high, flags) => transfer::preadv(fd, vectors, count, Either(unsplit(offset, high)), flags).await;
     328 pwritev2(fd, vectors, count, offset, high, flags) => transfer::pwritev(fd, vectors, count, Either(unsplit(offset, high)), flags).await;
+    329 pkey_mprotect(address, length, protection, key) => memory::pkey_mprotect(..), "only the default key";
+    330 pkey_alloc(flags, rights) => memory::pkey_alloc(..), "always fails, as on a CPU without protection keys";
+    331 pkey_free() => memory::pkey_free(..), "as `pkey_alloc`";
     332 statx(dirfd, path, flags, mask, buffer) => status::statx(At(dirfd, path, flags), mask, buffer), "no time of birth";
     333 io_pgetevents(context, least, most, list, timeout, mask) => aio::get_events(..).await;
     424 pidfd_send_signal(fd, signal, info, flags) => signals::pidfd_send_signal(..);
@@ -335,9 +350,12 @@ served! {
     437 openat2(dirfd, path, how, size) => files::openat2(..).await;
     438 pidfd_getfd(pid_fd, fd, flags) => processes::pidfd_getfd(..);
     439 faccessat2(dirfd, path, mode, flags) => status::access(..);
+    440 process_madvise(pid_fd, vectors, count, advice, flags) => inspect::process_madvise(..);
     441 epoll_pwait2(fd, list, count, timeout, mask, size) => waiting::epoll_wait(fd, list, count, Fine(timeout), mask, size).await;
     442 mount_setattr(dirfd, path, flags, request, size) => mounts::mount_setattr(..), "no mapping of ids";
+    448 process_mrelease(pid_fd, flags) => inspect::process_mrelease(..);
     449 futex_waitv(words, count, flags, timeout, clock) => futex::futex_waitv(..).await;
+    450 set_mempolicy_home_node(address, length, node, flags) => numa::set_mempolicy_home_node(..);
     452 fchmodat2(dirfd, path, mode, flags) => attributes::chmod(At(dirfd, path, flags), mode);
 }
 
@@ -346,9 +364,9 @@ fn unsplit(offset: i64, _high: u64) -> i64 {
     offset
 }
 
-/// `rseq`, `io_uring_setup` and `pkey_alloc`: C libraries and runtimes try them at every start and
+/// `rseq` and `io_uring_setup`: C libraries and runtimes try them at every start and
 /// do as well without, so the host is not told.
-const OPTIONAL: [u64; 3] = [334, 425, 330];
+const OPTIONAL: [u64; 2] = [334, 425];
 
 macro_rules! missing {
     ($($what:literal: $($number:literal $name:ident),*;)*) => {
@@ -358,9 +376,8 @@ macro_rules! missing {
 }
 
 missing! {
-    "Debugging and profiling other processes, so no gdb, strace or perf (use `--strace`)":
-        101 ptrace, 298 perf_event_open, 310 process_vm_readv, 311 process_vm_writev, 312 kcmp,
-        440 process_madvise, 448 process_mrelease;
+    "Performance counters, so no perf":
+        298 perf_event_open;
     "io_uring (runtimes fall back to epoll and threads)":
         425 io_uring_setup, 426 io_uring_enter, 427 io_uring_register;
     "Mounts, namespaces and sandboxes within the sandbox, so no containers":
@@ -368,12 +385,10 @@ missing! {
         431 fsconfig, 432 fsmount, 433 fspick, 444 landlock_create_ruleset,
         445 landlock_add_rule, 446 landlock_restrict_self;
     "Newer or rarer ways to do what other calls do":
-        219 restart_syscall, 300 fanotify_init, 301 fanotify_mark, 303 name_to_handle_at,
+        300 fanotify_init, 301 fanotify_mark, 303 name_to_handle_at,
         304 open_by_handle_at, 334 rseq, 451 cachestat;
-    "NUMA, protection keys and special memory":
-        216 remap_file_pages, 237 mbind, 238 set_mempolicy, 239 get_mempolicy, 256 migrate_pages,
-        279 move_pages, 323 userfaultfd, 329 pkey_mprotect, 330 pkey_alloc, 331 pkey_free, 447 memfd_secret,
-        450 set_mempolicy_home_node;
+    "Special memory":
+        323 userfaultfd, 447 memfd_secret;
     "The kernel's key rings": 248 add_key, 249 request_key, 250 keyctl;
     "Running a machine":
         103 syslog, 153 vhangup, 163 acct, 167 swapon, 168 swapoff, 169 reboot, 172 iopl,

@@ -3,7 +3,7 @@
 use crate::event::{self, Epoll, EpollEvent, Probe};
 use crate::mm::oom;
 use crate::prelude::*;
-use crate::process::Thread;
+use crate::process::{Quirk, Thread};
 use crate::sched::Events;
 use crate::time::{self, MILLISECOND, Time, Timespec, Timeval};
 
@@ -41,6 +41,7 @@ impl Timeout {
         let left = deadline.map_or(0, time::until);
         let _ = match self {
             Self::Milliseconds(_) => Ok(()),
+            _ if thread.process.has_quirk(Quirk::StickyTimeouts) => Ok(()),
             Self::Fine(address) => {
                 thread.write_optional(address, &Timespec::from_nanoseconds(left))
             }

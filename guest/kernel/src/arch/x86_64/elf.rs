@@ -5,6 +5,9 @@ use frame::arch::x86_64::{basic_features, vector_state_size};
 /// The name in `uname` and `AT_PLATFORM`.
 pub const MACHINE: &[u8] = b"x86_64";
 
+/// The same under the personality `PER_LINUX32`.
+pub const MACHINE_32: &[u8] = b"i686";
+
 /// `e_machine` in an ELF header.
 pub const MACHINE_NUMBER: u16 = 62;
 

@@ -1,7 +1,9 @@
 //! Linux's conventions on x86-64.
 
 pub mod cpuinfo;
+pub mod debug;
 pub mod elf;
+pub mod inspect;
 pub mod rewrite;
 pub mod signal;
 pub mod syscall;

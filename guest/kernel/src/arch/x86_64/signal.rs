@@ -10,14 +10,14 @@ use crate::signal::{Action, AlternateStack, Info, SignalSet};
 /// Functions may use this much below the stack pointer without moving it.
 pub const RED_ZONE: usize = 128;
 /// Where, in the legacy part of an XSAVE image, Linux says that more follows.
-const EXTENSION_NOTE: usize = 464;
+pub(super) const EXTENSION_NOTE: usize = 464;
 const EXTENSION_MAGIC: u32 = 0x4650_5853;
 const END_MAGIC: u32 = 0x4650_5845;
-const LEGACY_SIZE: usize = 512;
+pub(super) const LEGACY_SIZE: usize = 512;
 /// `UC_FP_XSTATE`, `UC_SIGCONTEXT_SS` and `UC_STRICT_RESTORE_SS`.
 const CONTEXT_FLAGS: u64 = 7;
 /// CS, GS, FS and SS of every 64-bit program.
-const SEGMENTS: [u16; 4] = [0x33, 0, 0, 0x2b];
+pub(super) const SEGMENTS: [u16; 4] = [0x33, 0, 0, 0x2b];
 /// The trap, direction and resume flags, which a handler starts without.
 const CLEARED_FLAGS: u64 = 1 << 8 | 1 << 10 | 1 << 16;
 
@@ -47,7 +47,7 @@ struct Frame {
     info: [u8; 128],
 }
 
-fn in_order(registers: &mut Registers) -> [&mut u64; 18] {
+pub(super) fn in_order(registers: &mut Registers) -> [&mut u64; 18] {
     let Registers {
         r8,
         r9,

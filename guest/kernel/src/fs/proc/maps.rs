@@ -3,7 +3,7 @@
 use frame::space::USER_END;
 
 use super::task::Task;
-use crate::mm::{Area, Backing, Memory, oom};
+use crate::mm::{Area, Backing, Memory, Residence, oom};
 use crate::prelude::*;
 
 /// The column in which an area's name starts.
@@ -18,7 +18,7 @@ pub fn smaps(task: &Task) -> Vec<u8> {
         let page = PAGE_SIZE as u64;
         let sizes =
             [("Size:", area.range.len() as u64), ("KernelPageSize:", page), ("MMUPageSize:", page)];
-        in_kilobytes(&sizes) + &residence(memory, area.range.clone())
+        in_kilobytes(&sizes) + &residence(memory, core::slice::from_ref(area)) + &flags(area)
     })
 }
 
@@ -26,7 +26,7 @@ pub fn rollup(task: &Task) -> Vec<u8> {
     let Some(memory) = memory_of(task) else { return Vec::new() };
     let start = memory.areas().first().map_or(0, |area| area.range.start);
     let whole = Area::new(start..USER_END, PROT_NONE, Backing::Kernel("[rollup]"));
-    [heading(&memory, &whole), residence(&memory, whole.range).into()].concat()
+    [heading(&memory, &whole), residence(&memory, &memory.areas()).into()].concat()
 }
 
 /// Lines as `meminfo` has them, from amounts in bytes.
@@ -80,27 +80,44 @@ fn heading(memory: &Memory, area: &Area) -> Vec<u8> {
     line
 }
 
-/// A page does not say how many share it, so the proportional size counts each in full.
-fn residence(memory: &Memory, range: Range<usize>) -> String {
-    let (mut image, mut private, mut shared) = (0, 0, 0);
-    memory.space.borrow_mut().update(range, |_, page, access| {
-        *match (page.is_image(), page.is_exclusive()) {
-            (true, _) => &mut image,
-            (_, true) => &mut private,
-            _ => &mut shared,
-        } += PAGE_SIZE as u64;
-        access
-    });
-    let all = image + private + shared;
-    in_kilobytes(&[
-        ("Rss:", all),
-        ("Pss:", all),
-        ("Shared_Clean:", image),
-        ("Shared_Dirty:", shared),
-        ("Private_Clean:", 0),
-        ("Private_Dirty:", private),
-        ("Referenced:", all),
-        ("Anonymous:", private + shared),
+/// The pages that `areas` have, together.
+fn residence(memory: &Memory, areas: &[Area]) -> String {
+    let mut sum = Residence::default();
+    areas.iter().for_each(|area| memory.add_residence(area, &mut sum));
+    let amounts = [
+        ("Rss:", sum.total()),
+        ("Pss:", sum.proportional),
+        ("Shared_Clean:", sum.shared_clean),
+        ("Shared_Dirty:", sum.shared_dirty),
+        ("Private_Clean:", sum.private_clean),
+        ("Private_Dirty:", sum.private_dirty),
+        ("Referenced:", sum.total()),
+        ("Anonymous:", sum.anonymous),
         ("Swap:", 0),
-    ])
+        ("SwapPss:", 0),
+        ("Locked:", sum.locked),
+    ];
+    in_kilobytes(&amounts.map(|(label, bytes)| (label, bytes as u64)))
+}
+
+fn flags(area: &Area) -> String {
+    let has = |bit| area.protection & bit != 0;
+    let flags = [
+        ("rd ", has(PROT_READ)),
+        ("wr ", has(PROT_WRITE)),
+        ("ex ", has(PROT_EXEC)),
+        ("sh ", area.is_shared && area.may_write),
+        ("mr ", true),
+        ("mw ", area.may_write),
+        ("me ", true),
+        ("ms ", area.is_shared),
+        ("gd ", area.grows_down || matches!(area.backing, Backing::Stack)),
+        ("lo ", area.is_locked),
+        ("dc ", area.fork_advice == Some(MADV_DONTFORK)),
+        ("wf ", area.fork_advice == Some(MADV_WIPEONFORK)),
+        ("dd ", area.is_left_out_of_core),
+        ("nh ", area.refuses_huge_pages),
+    ];
+    let names: String = flags.iter().filter(|(_, is_set)| *is_set).map(|&(name, _)| name).collect();
+    format!("VmFlags: {names}\n")
 }

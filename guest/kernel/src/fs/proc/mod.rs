@@ -1,18 +1,25 @@
 //! `/proc`: the machine and its processes as text, in the formats of Linux 6.1.
 //!
-//! A counter that the kernel does not keep, such as that of page faults, reads zero.
+//! A counter that the kernel does not keep, such as that of interrupts, reads zero.
 
+mod activity;
 mod descriptors;
 mod ipc;
 mod machine;
 mod maps;
+mod memory;
 mod mounts;
 mod namespaces;
 mod network;
+mod settings;
+mod sizes;
 mod status;
 mod sysctl;
 mod task;
 mod thawbox;
+pub mod usage;
+
+pub use activity::name_calls_with;
 
 use crate::prelude::*;
 use crate::process;

@@ -1,25 +1,18 @@
-//! `stat`, `statm`, `status` and `limits`: the state of a process or a thread.
+//! `stat`, `status` and `limits`: the state of a process or a thread.
 
 use super::task::Task;
-use crate::mm::{Backing, Footprint};
 use crate::prelude::*;
-use crate::process::{Capabilities, IdKind, Ids, Limit, Report, State};
+use crate::process::{Capabilities, Count, IdKind, Ids, Limit, Resource, State};
 use crate::signal::{Action, SignalSet};
 use crate::time::TICK;
-
-/// What the sizes of an address space come to, in bytes.
-#[derive(Default)]
-struct Sizes {
-    footprint: Footprint,
-    data: usize,
-    stack: usize,
-    code: usize,
-}
 
 impl Task {
     /// The letter that `ps` shows, and the word for it.
     fn state(&self) -> (char, &'static str) {
         match (self.process.state.get(), &self.thread) {
+            (_, Some(thread)) if thread.tracee().is_some_and(|it| it.is_stopped()) => {
+                ('t', "tracing stop")
+            }
             (State::Stopped, _) => ('T', "stopped"),
             (_, Some(thread)) if thread.task.is_runnable() => ('R', "running"),
             (_, None) if self.process.pid != 1 => ('Z', "zombie"),
@@ -46,31 +39,14 @@ impl Task {
         let (pending, blocked) = own.unwrap_or_default();
         [pending.0, blocked.0, having(Action::is_ignore), having(Action::is_handler)]
     }
-
-    fn sizes(&self) -> Option<Sizes> {
-        let memory = self.process.memory()?;
-        let mut sizes = Sizes { footprint: memory.footprint(), ..Sizes::default() };
-        for area in memory.areas() {
-            *match &area.backing {
-                Backing::Stack => &mut sizes.stack,
-                _ if area.access().write && !area.is_shared => &mut sizes.data,
-                Backing::File { inode, .. }
-                    if area.access().execute && self.process.runs(inode) =>
-                {
-                    &mut sizes.code
-                }
-                _ => continue,
-            } += area.range.len();
-        }
-        Some(sizes)
-    }
 }
 
 pub fn stat(task: &Task) -> Vec<u8> {
     let process = &task.process;
-    let thread = task.thread.as_ref().filter(|_| !task.is_whole);
-    let own = thread.map_or_else(|| process.usage(), |thread| thread.usage());
-    let children = process.spent_by_children.get();
+    let (own, children) = (task.usage(), process.spent_by_children.get());
+    let [minor, their_minor] = [own, children].map(|usage| usage.minor_faults());
+    let [major, their_major] = [own, children].map(|usage| usage[Count::DiskFaults]);
+    let [code, data] = task.program_ranges().map(|range| format!("{} {}", range.start, range.end));
     let policy = task.thread.as_ref().map(|thread| thread.task.policy()).unwrap_or_default();
     let (memory, niceness) = (process.memory(), policy.niceness);
     let (mapped, resident, layout, heap) = memory.map_or_else(Default::default, |it| {
@@ -80,7 +56,7 @@ pub fn stat(task: &Task) -> Vec<u8> {
     let terminal = process.session.borrow().terminal();
     let foreground = terminal.as_ref().and_then(|it| it.foreground()).map_or(-1, i64::from);
     let terminal = terminal.map_or(0, |terminal| terminal.device());
-    let exit = process.status().map_or(0, |status| Report::Ended(status).to_word());
+    let exit = process.status().map_or(0, |status| process.report_of(status).to_word());
 
     let mut text = format!("{} (", task.id).into_bytes();
     text.extend(task.name());
@@ -94,10 +70,11 @@ pub fn stat(task: &Task) -> Vec<u8> {
     let (stack, arguments, environment) =
         (layout.auxiliary.start, layout.arguments, layout.environment);
     let rest = format!(
-        ") {state} {parent} {group} {session} {terminal} {foreground} 0 0 0 0 0 \
+        ") {state} {parent} {group} {session} {terminal} {foreground} 0 \
+         {minor} {their_minor} {major} {their_major} \
          {user} {system} {their_user} {their_system} {priority} {niceness} {threads} 0 {started} \
-         {mapped} {resident} {unlimited} 0 0 {stack} 0 0 {pending} {blocked} {ignored} {caught} \
-         0 0 0 {SIGCHLD} 0 {} {} 0 0 0 0 0 {heap} {} {} {} {} {exit}\n",
+         {mapped} {resident} {unlimited} {code} {stack} 0 0 {pending} {blocked} {ignored} {caught} \
+         0 0 0 {SIGCHLD} 0 {} {} 0 0 0 {data} {heap} {} {} {} {} {exit}\n",
         policy.priority,
         policy.kind,
         arguments.start,
@@ -106,14 +83,6 @@ pub fn stat(task: &Task) -> Vec<u8> {
         environment.end
     );
     [text, rest.into()].concat()
-}
-
-pub fn statm(task: &Task) -> Vec<u8> {
-    let Sizes { footprint, data, stack, code } = task.sizes().unwrap_or_default();
-    let Footprint { mapped, resident, in_ram } = footprint;
-    let [mapped, resident, shared, code, data] =
-        [mapped, resident, resident - in_ram, code, data + stack].map(|bytes| bytes / PAGE_SIZE);
-    format!("{mapped} {resident} {shared} {code} 0 {data} 0\n").into()
 }
 
 pub fn status(task: &Task) -> Vec<u8> {
@@ -138,43 +107,30 @@ pub fn status(task: &Task) -> Vec<u8> {
     let (pid, id, parent) = (process.pid, task.id, task.parent_id());
     let last_fd = process.descriptors().numbers().pop().unwrap_or(0) as usize;
     let slots = (last_fd + 1).next_power_of_two().max(64);
-    let memory = task.sizes().map(|sizes| memory_lines(task, sizes)).unwrap_or_default();
+    let memory = super::sizes::lines(task);
+    let usage = task.thread.as_ref().map_or_else(|| process.usage(), |thread| thread.usage());
+    let (waits, preemptions) = (usage[Count::Waits], usage[Count::Preemptions]);
+    let (queued, queue_limit) =
+        (process.signals.pending.len(), process.limit(Resource::PendingSignals));
     let (threads, shared) = (task.thread_count(), process.signals.pending.set().0);
     let [pending, blocked, ignored, caught] = task.signal_sets();
     let Capabilities { effective, permitted, inheritable, bounding, ambient, .. } =
         credentials.capabilities;
+    let tracer = task.thread.as_ref().and_then(|it| it.tracee()?.tracer()).map_or(0, |it| it.pid);
     let restricted = u8::from(credentials.no_new_privileges);
     let rest = format!(
         "\nUmask:\t{umask:04o}\nState:\t{letter} ({word})\nTgid:\t{pid}\nNgid:\t0\nPid:\t{id}\n\
-         PPid:\t{parent}\nTracerPid:\t0\nUid:\t{users}\nGid:\t{groups}\nFDSize:\t{slots}\n\
-         Groups:\t{others}\n{memory}Threads:\t{threads}\nSigPnd:\t{pending:016x}\n\
+         PPid:\t{parent}\nTracerPid:\t{tracer}\nUid:\t{users}\nGid:\t{groups}\nFDSize:\t{slots}\n\
+         Groups:\t{others}\n{memory}Threads:\t{threads}\nSigQ:\t{queued}/{queue_limit}\n\
+         SigPnd:\t{pending:016x}\n\
          ShdPnd:\t{shared:016x}\nSigBlk:\t{blocked:016x}\nSigIgn:\t{ignored:016x}\n\
          SigCgt:\t{caught:016x}\nCapInh:\t{inheritable:016x}\nCapPrm:\t{permitted:016x}\n\
          CapEff:\t{effective:016x}\nCapBnd:\t{bounding:016x}\nCapAmb:\t{ambient:016x}\n\
          NoNewPrivs:\t{restricted}\nSeccomp:\t0\n\
          Cpus_allowed:\t1\nCpus_allowed_list:\t0\nMems_allowed:\t1\nMems_allowed_list:\t0\n\
-         voluntary_ctxt_switches:\t0\nnonvoluntary_ctxt_switches:\t0\n"
+         voluntary_ctxt_switches:\t{waits}\nnonvoluntary_ctxt_switches:\t{preemptions}\n"
     );
     [name, rest.into()].concat()
-}
-
-fn memory_lines(task: &Task, Sizes { footprint, data, stack, code }: Sizes) -> String {
-    let Footprint { mapped, resident, in_ram } = footprint;
-    let amounts = [
-        ("VmPeak", mapped),
-        ("VmSize", mapped),
-        ("VmLck", 0),
-        ("VmHWM", task.process.usage().peak_resident),
-        ("VmRSS", resident),
-        ("RssAnon", in_ram),
-        ("RssFile", resident - in_ram),
-        ("RssShmem", 0),
-        ("VmData", data),
-        ("VmStk", stack),
-        ("VmExe", code),
-        ("VmSwap", 0),
-    ];
-    amounts.iter().map(|(label, bytes)| format!("{label}:\t{:8} kB\n", bytes / 1024)).collect()
 }
 
 pub fn limits(task: &Task) -> Vec<u8> {

@@ -7,12 +7,12 @@ use super::ipc;
 use crate::event::aio;
 use crate::fs::pipe::capacity;
 use crate::prelude::*;
-use crate::process::{ID_LIMIT, MAX_OPEN_FILES};
+use crate::process::{ID_LIMIT, MAX_OPEN_FILES, core_dump};
 use crate::system::{Names, RELEASE, VERSION};
-use crate::vfs::synthetic::Leaf::{self, Line, Number, Table, Text, Tunable};
-use crate::vfs::synthetic::line;
+use crate::vfs::synthetic::Leaf::{self, Line, Number, Table, Text, Tunable, Variable};
+use crate::vfs::synthetic::{line, parse_number};
 use crate::vfs::{inotify, leases};
-use crate::{net, random};
+use crate::{mm, net, random};
 
 pub const LEAVES: &[(&str, Leaf)] = &[
     ("fs/aio-max-nr", Tunable(|| &aio::MAX_EVENTS, 0, 1 << 20)),
@@ -25,7 +25,8 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("fs/pipe-max-size", Tunable(|| &capacity::MAX_SIZE, PAGE_SIZE as u64, 1 << 31)),
     ("fs/pipe-user-pages-soft", Number(capacity::USER_PAGES as u64)),
     ("kernel/cap_last_cap", Number(CAP_CHECKPOINT_RESTORE as u64)),
-    ("kernel/core_pattern", Line("core")),
+    ("kernel/core_pattern", Variable(|| line(&core_dump::PATTERN.borrow()), set_core_pattern)),
+    ("kernel/core_uses_pid", Tunable(|| &core_dump::USES_PID, 0, 1)),
     ("kernel/domainname", Text(|| line(&machine_names().domain.borrow()))),
     ("kernel/hostname", Text(|| line(&machine_names().host.borrow()))),
     ("kernel/msg_next_id", ipc::MSG_NEXT_ID),
@@ -43,7 +44,10 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("kernel/random/entropy_avail", Number(256)),
     ("kernel/random/poolsize", Number(256)),
     ("kernel/random/uuid", Text(|| uuid(random::fill))),
-    ("kernel/randomize_va_space", Number(0)),
+    (
+        "kernel/randomize_va_space",
+        Variable(|| line(b"0"), |it| ensure(parse_number(it) == Ok(0), EINVAL)),
+    ),
     ("kernel/sched_rr_timeslice_ms", Number(crate::sched::QUANTUM / crate::time::MILLISECOND)),
     ("kernel/sem", ipc::SEM),
     ("kernel/sem_next_id", ipc::SEM_NEXT_ID),
@@ -51,19 +55,46 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("kernel/shmall", ipc::SHMALL),
     ("kernel/shmmax", ipc::SHMMAX),
     ("kernel/shmmni", ipc::SHMMNI),
+    ("kernel/tainted", Number(0)),
     ("kernel/threads-max", Number(ID_LIMIT as u64)),
     ("kernel/version", Line(VERSION)),
     ("net/core/somaxconn", Number(net::MAX_BACKLOG as u64)),
     ("net/ipv4/ip_local_port_range", Text(port_range)),
     ("net/ipv6/bindv6only", Number(0)),
-    ("vm/mmap_min_addr", Number(crate::mm::LOWEST_ADDRESS as u64)),
-    ("vm/overcommit_memory", Number(1)),
-    ("vm/swappiness", Number(0)),
+    ("vm/drop_caches", Variable(|| line(b"0"), drop_caches)),
+    ("vm/max_map_count", Tunable(|| &mm::MAX_AREAS, 0, i32::MAX as u64)),
+    ("vm/mmap_min_addr", Number(mm::LOWEST_ADDRESS as u64)),
+    ("vm/nr_hugepages", Number(0)),
+    ("vm/overcommit_memory", Tunable(|| &mm::OVERCOMMITS, 0, 1)),
+    ("vm/swappiness", Tunable(|| &SWAPPINESS, 0, 200)),
 ];
 
 fn machine_names() -> Rc<Names> {
     let current = crate::process::current().map(|thread| thread.process.clone());
     current.unwrap_or_else(crate::process::init).machine_names()
+}
+
+frame::global! {
+    /// There is no swap, so every value comes to the same, as on any Linux without.
+    static SWAPPINESS: Cell<u64> = Cell::new(0);
+}
+
+/// The lowest bit is for files' pages, and the next for the kernel's own caches.
+fn drop_caches(value: &[u8]) -> Result {
+    let kinds: u32 = parse_number(value).ok().filter(|it| (1..=4).contains(it)).ok_or(EINVAL)?;
+    if kinds & 1 != 0 {
+        crate::vfs::cache::evict::drop_unmapped();
+    }
+    if kinds & 2 != 0 {
+        mm::recycle::release();
+    }
+    Ok(())
+}
+
+/// No core is piped to a program.
+fn set_core_pattern(pattern: &[u8]) -> Result {
+    ensure(!pattern.starts_with(b"|"), EINVAL)
+        .map(|()| *core_dump::PATTERN.borrow_mut() = pattern.into())
 }
 
 fn port_range() -> Vec<u8> {

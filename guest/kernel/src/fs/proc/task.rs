@@ -1,11 +1,13 @@
 //! The directory of a process, and those of its threads.
 
 use super::descriptors::{Descriptors, View};
+use super::memory::{self, MemoryFile};
 use super::namespaces::Part;
-use super::{maps, mounts, network, status};
+use super::settings::{self, Setting};
+use super::{activity, maps, mounts, network, sizes, status};
 use crate::mm::Layout;
 use crate::prelude::*;
-use crate::process::{self, MAX_NAME, Process, Thread};
+use crate::process::{self, Process, Thread, Usage};
 use crate::vfs::synthetic::{Generator, Listing, Site, Tree, line, number_named, numbered_names};
 use crate::vfs::{Inode, MagicLink, Path};
 
@@ -35,11 +37,24 @@ impl Id {
         let process = process.or_else(|| process::find(id)).ok_or(ESRCH)?;
         Ok(Task { id, process, thread, is_whole: matches!(self, Self::Process(_)) })
     }
+
+    /// The same, if the running process may look inside it.
+    pub fn inspected(self) -> Result<Task> {
+        let task = self.task()?;
+        let is_allowed = process::current().is_none_or(|it| it.process.may_inspect(&task.process));
+        ensure(is_allowed, EACCES).map(|()| task)
+    }
 }
 
 impl Task {
     pub fn name(&self) -> Vec<u8> {
         self.thread.as_ref().map_or(&self.process.name, |thread| &thread.name).borrow().clone()
+    }
+
+    /// What the process has used, or the thread if it is about that alone.
+    pub fn usage(&self) -> Usage {
+        let thread = self.thread.as_ref().filter(|_| !self.is_whole);
+        thread.map_or_else(|| self.process.usage(), |thread| thread.usage())
     }
 
     /// What is now in a part of the stack that `execve` filled.
@@ -55,8 +70,9 @@ enum Entry {
     File(u32, fn(&Task) -> Vec<u8>),
     MagicLink(fn(&Process) -> Option<Path>),
     Descriptors(View),
-    Name,
     Namespaces(Part),
+    Memory(u32, memory::View),
+    Setting(Setting),
     Network,
     Threads,
 }
@@ -66,28 +82,42 @@ const ENTRIES: &[(&str, Entry)] = &[
     ("cgroup", Entry::File(0o444, |_| line(b"0::/"))),
     ("children", Entry::File(0o444, children)),
     ("cmdline", Entry::File(0o444, cmdline)),
-    ("comm", Entry::Name),
+    ("comm", Entry::Setting(settings::NAME)),
+    ("coredump_filter", Entry::Setting(settings::CORE_FILTER)),
+    ("cpuset", Entry::File(0o444, |_| line(b"/"))),
     ("cwd", Entry::MagicLink(|process| Some(process.caller.borrow().start.clone()))),
     ("environ", Entry::File(0o400, |task| task.stack_bytes(|layout| layout.environment))),
     ("exe", Entry::MagicLink(|process| process.executable.borrow().clone())),
     ("fd", Entry::Descriptors(View::Links)),
     ("fdinfo", Entry::Descriptors(View::Details)),
     ("gid_map", Entry::Namespaces(Part::Map(process::IdKind::Group))),
+    ("io", Entry::File(0o400, activity::io)),
     ("limits", Entry::File(0o444, status::limits)),
     ("maps", Entry::File(0o444, maps::maps)),
+    ("mem", Entry::Memory(0o600, memory::View::Bytes)),
     ("mountinfo", Entry::File(0o444, |task| mounts::mountinfo(&task.process))),
     ("mounts", Entry::File(0o444, |task| mounts::mounts(&task.process))),
     ("net", Entry::Network),
     ("ns", Entry::Namespaces(Part::Links)),
+    ("oom_adj", Entry::Setting(settings::OLD_OOM_ADJUSTMENT)),
+    ("oom_score", Entry::File(0o444, settings::oom_score)),
+    ("oom_score_adj", Entry::Setting(settings::OOM_ADJUSTMENT)),
+    ("pagemap", Entry::Memory(0o400, memory::View::Pages)),
+    (
+        "personality",
+        Entry::File(0o400, |task| format!("{:08x}\n", task.process.personality.get()).into()),
+    ),
     ("root", Entry::MagicLink(|process| Some(process.caller.borrow().root.clone()))),
     ("setgroups", Entry::Namespaces(Part::Setgroups)),
     ("smaps", Entry::File(0o444, maps::smaps)),
     ("smaps_rollup", Entry::File(0o444, maps::rollup)),
     ("stat", Entry::File(0o444, status::stat)),
-    ("statm", Entry::File(0o444, status::statm)),
+    ("statm", Entry::File(0o444, sizes::statm)),
     ("status", Entry::File(0o444, status::status)),
+    ("syscall", Entry::File(0o400, activity::syscall)),
     ("task", Entry::Threads),
     ("uid_map", Entry::Namespaces(Part::Map(process::IdKind::User))),
+    ("wchan", Entry::File(0o444, activity::wchan)),
 ];
 
 /// The directory of `id`, if that names anything.
@@ -119,8 +149,9 @@ impl Listing for Directory {
             }
             (Entry::Descriptors(view), _) => site.directory(0o500, Descriptors { id, view }),
             (Entry::Namespaces(part), _) => part.inode(site, id)?,
+            (Entry::Memory(mode, view), _) => site.inode(S_IFREG | mode, MemoryFile(id, view)),
             (Entry::Network, _) => site.directory(0o555, Tree::new(network::LEAVES)),
-            (Entry::Name, _) => site.file(0o644, Name(id)),
+            (Entry::Setting(setting), _) => site.file(0o644, (id, setting)),
         })
     }
 
@@ -156,19 +187,13 @@ impl Listing for Threads {
     }
 }
 
-/// `comm`, through which `pthread_setname_np` names a thread other than the caller.
-struct Name(Id);
-
-impl Generator for Name {
+impl Generator for (Id, Setting) {
     fn read(&self) -> Result<Vec<u8>> {
-        Ok(line(&self.0.task()?.name()))
+        Ok(self.1.0(&self.0.task()?))
     }
 
     fn write(&self, value: &[u8]) -> Result {
-        let thread = self.0.task()?.thread.ok_or(ESRCH)?;
-        ensure(process::current().is_some_and(|it| it.process.pid == thread.process.pid), EINVAL)?;
-        thread.rename(value.iter().copied().take(MAX_NAME).take_while(|&it| it != 0).collect());
-        Ok(())
+        self.1.1(&self.0.task()?, value)
     }
 }
 

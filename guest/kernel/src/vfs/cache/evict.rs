@@ -100,6 +100,12 @@ pub fn reclaim() -> bool {
     cached > (share() / 2).min(MOST_KEPT) && sweep(true, BATCH, cached).freed > 0
 }
 
+/// Frees all the pages that can go, and that no process has mapped.
+pub fn drop_unmapped() {
+    let cached = usage::CACHED.get();
+    sweep(false, cached, cached);
+}
+
 fn has_grace(grace: &Cell<u64>, count: u64) -> bool {
     grace.replace(grace.get().saturating_sub(count)) > 0
 }

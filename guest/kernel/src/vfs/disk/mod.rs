@@ -7,6 +7,7 @@ mod extents;
 mod free;
 #[cfg(test)]
 mod tests;
+mod traffic;
 
 use abi::disk::{Answer, MAX_COUNT, Operation, Request};
 use abi::doorbell::Call;
@@ -14,6 +15,7 @@ use frame::window::{self, Slot};
 
 pub use self::extents::Extents;
 use self::free::FreeSpace;
+pub use self::traffic::{Traffic, traffic};
 use super::cache::Backing;
 use crate::prelude::*;
 
@@ -47,8 +49,12 @@ pub fn pages_used() -> u64 {
 
 /// `offset` is where their data starts in the window.
 fn ask(operation: Operation, pages: Range<u32>, offset: usize) -> Result<u64> {
+    let (count, start) = (pages.len(), frame::clock::monotonic());
     let request = Request { operation, pages, place: (offset / PAGE_SIZE) as u32 };
     let answer = Answer::decode(window::call(Call::Disk, request.encode()));
+    if matches!(answer, Answer::Done(_)) {
+        traffic::count(operation, count, frame::clock::monotonic() - start);
+    }
     if operation != Operation::Trim && operation != Operation::Read {
         IS_ABSENT.set(answer == Answer::Absent);
     }

@@ -14,7 +14,8 @@
 //! `syscall`, and restarts two bytes before that, as ever.
 //!
 //! A mapping gets the file's own pages back before it is moved or its protection changes, and all
-//! mappings do when the file changes.
+//! mappings do when the file changes. A debugger reads the file's own bytes, and its breakpoints and
+//! single steps are in the file's own code.
 
 mod cpuid;
 mod decode;
@@ -24,6 +25,7 @@ mod text;
 
 use frame::arch::x86_64::Registers;
 use frame::cpu::{Exception, Stop};
+use frame::memory::Page;
 
 pub use self::cpuid::tune_loader;
 use self::site::{SITE_LENGTH, Witness};
@@ -145,6 +147,20 @@ pub fn make_way(memory: &Memory, range: &Range<usize>) {
 /// Takes the rewritten pages out of `area`, which is about to change.
 pub fn leave(memory: &Memory, area: &Area) {
     Text::of(area).inspect(|text| text.unmap(&mut memory.space.borrow_mut()));
+}
+
+/// Whether `page`, which is mapped at `at` in `area`, is a rewritten copy.
+pub fn is_rewritten(area: &Area, at: usize, page: &Page) -> bool {
+    let copy = Text::of(area).and_then(|text| text.with(|it| Some(it.pages.get(&at)?.id()))?);
+    copy == Some(page.id())
+}
+
+/// Gives `memory` the file's own page at `address`, so that a single step there meets no detour.
+pub fn show_own_code(memory: &Memory, address: usize) -> Option<()> {
+    let (area, at) = (memory.area_at(address)?, mm::page_floor(address));
+    let (_, access) = memory.space.borrow().get(at).filter(|it| is_rewritten(&area, at, &it.0))?;
+    let own = memory.content_at(&area, at).ok()??;
+    memory.space.borrow_mut().map(at, own, access).ok()
 }
 
 #[cfg(test)]
