@@ -18,7 +18,7 @@ from e2b import Sandbox as Remote
 from support import COMMAND, Server, free_port, thawbox
 from support.services import PASSWORD
 
-from thawbox import Sandbox
+from thawbox import Pool, Sandbox
 
 ADDRESS = "192.0.2.7"
 DEBIAN = Path(COMMAND).parents[1] / "tmp/debian/layout"
@@ -250,3 +250,10 @@ def test_a_servers_sandbox_connects_before_and_after_a_pause(site, policy):
         assert box.commands.run("python3 /tmp/ask.py").stdout == "hello\n" * 2
         box.pause()
         assert box.connect().commands.run("python3 /tmp/ask.py").stdout == "hello\n" * 2
+
+
+def test_a_pools_next_run_has_none_of_the_last_ones_names(site, policy):
+    with Pool(policy=policy, size=1) as pool:
+        for name in "first.shop.test", "second.shop.test":
+            code = f'{GUEST}\nask("{name}", {site}), print(socket.gethostbyname("{name}"))'
+            assert pool.eval(code).stdout == "hello\n198.18.1.0\n"

@@ -172,6 +172,14 @@ impl FileOps for Epoll {
         Events::empty()
     }
 
+    fn details(&self) -> String {
+        let mut lines = String::new();
+        for (fd, _, EpollEvent { events, data }) in self.interests() {
+            lines += &format!("tfd: {fd:8} events: {events:8x} data: {data:16x}\n");
+        }
+        lines
+    }
+
     fn queue(&self) -> Option<&WaitQueue> {
         Some(&self.0.queue)
     }

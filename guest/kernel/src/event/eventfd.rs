@@ -60,6 +60,10 @@ impl FileOps for EventFd {
             | Events::ERROR.when(self.count.get() > MAX_COUNT)
     }
 
+    fn details(&self) -> String {
+        format!("eventfd-count: {:16x}\n", self.count.get())
+    }
+
     fn queue(&self) -> Option<&WaitQueue> {
         Some(&self.queue)
     }

@@ -1,6 +1,5 @@
 //! Waiting for many files at once, and the files that exist only to be waited for.
 
-pub mod aio;
 mod epoll;
 mod eventfd;
 mod poll;

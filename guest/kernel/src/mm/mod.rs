@@ -57,7 +57,7 @@ pub struct Memory {
     churn: RefCell<churn::Churn>,
     huge_pages: Cell<huge::Use>,
     /// Its contexts for asynchronous I/O, which end with it.
-    pub aio_contexts: RefCell<Vec<Rc<dyn core::any::Any>>>,
+    pub aio_contexts: RefCell<Vec<Rc<crate::vfs::aio::Context>>>,
     /// Set by `MCL_FUTURE`.
     pub future_lock: Cell<Option<Lock>>,
     /// The commands of `membarrier` by which it has registered.

@@ -22,8 +22,8 @@ pub use control::Envelope;
 pub use endpoint::Sides;
 pub use inbox::Received;
 pub use inet::{
-    EPHEMERAL, Gateway, Query, Stray, as_v6, encode as encode_inet_address, has_gateway, is_own,
-    parse as parse_inet_address, set_gateway,
+    EPHEMERAL, FIRST_UNPRIVILEGED, Gateway, Query, Stray, as_v6, encode as encode_inet_address,
+    has_gateway, is_own, parse as parse_inet_address, set_gateway,
 };
 use linux_raw_sys::net::*;
 use linux_raw_sys::netlink::NETLINK_SOCK_DIAG;
@@ -64,6 +64,7 @@ impl Class {
             (AF_UNIX, SOCK_RAW) => (SOCK_DGRAM, 0, AF_UNIX),
             (AF_INET | AF_INET6, SOCK_STREAM) => (self.kind, SOL_TCP, SOL_TCP),
             (AF_INET | AF_INET6, SOCK_DGRAM) => (self.kind, SOL_UDP, SOL_UDP),
+            (AF_INET | AF_INET6, SOCK_RAW) if self.protocol == 0 => return Err(EPROTONOSUPPORT),
             (AF_INET | AF_INET6, SOCK_RAW) => return Err(EPERM),
             (AF_NETLINK, SOCK_RAW | SOCK_DGRAM) if self.protocol == NETLINK_SOCK_DIAG => {
                 return Ok(self);

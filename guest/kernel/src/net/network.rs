@@ -40,13 +40,15 @@ impl Network {
         self.loopback().is_none_or(|it| it.is_up.get())
     }
 
-    /// Fails unless the running process may configure it. The host relies on the first as it is.
+    /// Fails unless the running process may configure it.
     pub fn ensure_configurable(&self) -> Result {
         let credentials = process::current().ok_or(EPERM)?.process.credentials();
-        ensure(!self.is_first() && credentials.can_in(&self.0.owner(), CAP_NET_ADMIN), EPERM)
+        ensure(credentials.can_in(&self.0.owner(), CAP_NET_ADMIN), EPERM)
     }
 
+    /// The host relies on the first, which can only be told to stay up.
     pub fn set_up(&self, is_up: bool) -> Result {
+        ensure(is_up || !self.is_first(), EPERM)?;
         self.ensure_configurable()?;
         self.loopback().inspect(|it| it.is_up.set(is_up));
         Ok(())

@@ -53,6 +53,9 @@ pub trait Protocol {
         self.endpoint().poll() | Events::WRITABLE
     }
 
+    /// Sends what `MSG_MORE` has held back.
+    fn push(&self) {}
+
     /// How many of the bytes that were sent still take up the send buffer.
     fn unsent_bytes(&self) -> usize {
         0
@@ -105,6 +108,9 @@ impl Socket {
     pub fn set_option(&self, level: u32, name: u32, value: &[u8]) -> Result {
         let before = self.0.poll();
         self.endpoint().options.set(level, name, value)?;
+        if level == SOL_TCP {
+            self.push();
+        }
         // A larger buffer or a lower mark may have made the socket ready.
         self.endpoint().queue.notify(self.0.poll() - before);
         Ok(())

@@ -4,13 +4,13 @@ use core::mem::offset_of;
 
 use super::transfer::{check, offset, read_with, write_with};
 use crate::event::EventFd;
-use crate::event::aio::{Context, Event, Ticket};
 use crate::fs::tmpfs;
 use crate::mm::{Area, Backing, Placement, UserBuffer};
 use crate::prelude::*;
 use crate::process::Thread;
 use crate::sched::Events;
 use crate::time::{self, Timespec};
+use crate::vfs::aio::{Context, Event, Ticket};
 use crate::vfs::{Direction, File};
 
 const READ: u16 = 0;
@@ -77,8 +77,10 @@ async fn submit_one(thread: &Thread, context: &Rc<Context>, entry: usize) -> Res
     ensure(request.reserved == 0 && request.count as isize >= 0, EINVAL)?;
     let file = thread.file(request.fd)?;
     let eventfd = (request.flags & NOTIFIES != 0).then(|| thread.file(request.eventfd));
-    let ticket = Ticket { address, data: request.data, eventfd: eventfd.transpose()? };
-    ensure(ticket.eventfd.iter().all(|file| file.downcast::<EventFd>().is_some()), EINVAL)?;
+    let eventfd = eventfd.transpose()?;
+    ensure(eventfd.iter().all(|file| file.downcast::<EventFd>().is_some()), EINVAL)?;
+    let notify = move || eventfd.iter().filter_map(|it| it.downcast()).for_each(EventFd::signal);
+    let ticket = Ticket { address, data: request.data, notify: Box::new(notify) };
     thread.write(address + offset_of!(Request, key), &0u32)?;
 
     let (flags, inode) = (request.transfer_flags, &file.inode);

@@ -1,5 +1,7 @@
 //! Making sockets, naming and connecting them, and their options.
 
+use linux_raw_sys::net::{AF_INET, AF_INET6};
+
 use crate::net::{self, Class, Sides, Socket};
 use crate::prelude::*;
 use crate::process::{Resource, Thread};
@@ -43,7 +45,15 @@ pub fn socketpair(thread: &Thread, family: u32, kind: u32, protocol: u32, fds: u
 }
 
 pub fn bind(thread: &Thread, fd: i32, address: usize, length: i32) -> Result {
-    Socket::of(&*thread.file(fd)?)?.bind(&read_address(thread, address, length)?)
+    let file = thread.file(fd)?;
+    let (socket, address) = (Socket::of(&file)?, read_address(thread, address, length)?);
+    let family = socket.endpoint().class.family;
+    if matches!(family, AF_INET | AF_INET6) {
+        let port = net::parse_inet_address(family, &address)?.port();
+        let is_privileged = (1..net::FIRST_UNPRIVILEGED.get()).contains(&port.into());
+        ensure(!is_privileged || thread.process.credentials().can(CAP_NET_BIND_SERVICE), EACCES)?;
+    }
+    socket.bind(&address)
 }
 
 pub fn listen(thread: &Thread, fd: i32, backlog: u32) -> Result {

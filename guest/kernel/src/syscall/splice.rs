@@ -7,13 +7,15 @@ use crate::io::{Source, VecSink, copy_in_steps};
 use crate::mm::UserBuffer;
 use crate::prelude::*;
 use crate::process::Thread;
-use crate::sched::Events;
+use crate::sched::{self, Events};
 use crate::vfs::{Direction, File, FileOps};
 
 const FLAGS: u32 = SPLICE_F_MOVE | SPLICE_F_NONBLOCK | SPLICE_F_MORE | SPLICE_F_GIFT;
 const CHUNK: usize = 64 * 1024;
-/// The most that one call moves, since nothing else runs meanwhile.
-const MAX_COUNT: usize = 16 << 20;
+/// The most that is moved at one go, since nothing else runs meanwhile.
+const MAX_STEP: usize = 16 << 20;
+/// The most that one call moves, as in Linux.
+const MAX_COUNT: usize = 0x7fff_f000;
 
 /// A file, and the offset that the program keeps for it, if it does.
 struct Side {
@@ -108,11 +110,23 @@ async fn transfer(
     count: usize,
     may_wait: bool,
 ) -> Result<usize> {
-    let count = count.min(MAX_COUNT);
-    relay(thread, [&input, &output], may_wait, || {
-        copy_in_steps(count, |done| input.give(&output, count - done))
-    })
-    .await
+    // A pipe takes or gives what it can now. Between other files, all is moved.
+    let moves_all = input.file.ops().is_seekable() && output.pipe().is_none();
+    let (count, mut total) = (count.min(MAX_COUNT), 0);
+    loop {
+        let step = MAX_STEP.min(count - total);
+        let attempt = || copy_in_steps(step, |done| input.give(&output, step - done));
+        let moved = match relay(thread, [&input, &output], may_wait, attempt).await {
+            Err(_) if total > 0 => 0,
+            outcome => outcome?,
+        };
+        total += moved;
+        if !moves_all || moved == 0 || total == count || thread.is_interrupted() {
+            return Ok(total);
+        } else if moved == MAX_STEP {
+            sched::yield_now().await;
+        }
+    }
 }
 
 fn sides(thread: &Thread, input: (i32, usize), output: (i32, usize)) -> Result<(Side, Side)> {

@@ -103,7 +103,7 @@ served! {
     46 sendmsg(fd, header, flags) => socket_messages::sendmsg(..).await;
     47 recvmsg(fd, header, flags) => socket_messages::recvmsg(..).await, "the queue of `MSG_ERRQUEUE` is always empty";
     48 shutdown(fd, how) => sockets::shutdown(..);
-    49 bind(fd, address, length) => sockets::bind(..), "any user may have any port; a closed connection frees its port at once";
+    49 bind(fd, address, length) => sockets::bind(..), "any user may have any port, unless `ip_unprivileged_port_start` is raised; a closed connection frees its port at once";
     50 listen(fd, backlog) => sockets::listen(..);
     51 getsockname(fd, address, length_at) => sockets::getsockname(..);
     52 getpeername(fd, address, length_at) => sockets::getpeername(..);

@@ -64,8 +64,8 @@ pub async fn preadv(
     flags: u32,
 ) -> Result<usize> {
     let (at, file) = (start.offset()?, thread.file(fd)?);
-    read_with(thread, &file, at, UserBuffer::scattered(thread.memory(), vectors, count)?, flags)
-        .await
+    let buffer = UserBuffer::scattered(thread.memory(), vectors, count)?;
+    read_with(thread, &file, at, buffer, flags).await
 }
 
 pub async fn pwritev(
@@ -77,8 +77,8 @@ pub async fn pwritev(
     flags: u32,
 ) -> Result<usize> {
     let (at, file) = (start.offset()?, thread.file(fd)?);
-    write_with(thread, &file, at, UserBuffer::scattered(thread.memory(), vectors, count)?, flags)
-        .await
+    let buffer = UserBuffer::scattered(thread.memory(), vectors, count)?;
+    write_with(thread, &file, at, buffer, flags).await
 }
 
 impl Start {

@@ -27,9 +27,12 @@ impl End {
                 let settings = terminal.discipline.borrow().settings();
                 thread.write(argument, &settings.as_bytes()[..settings_size(request)])
             }
-            TCSETS | TCSETSW | TCSETSF | TCSETS2 | TCSETSW2 | TCSETSF2 => {
-                self.configure(thread, request, argument)
+            TCGETA => {
+                let settings = terminal.discipline.borrow().settings();
+                thread.write(argument, &settings.to_old())
             }
+            TCSETS | TCSETSW | TCSETSF | TCSETS2 | TCSETSW2 | TCSETSF2 | TCSETA | TCSETAW
+            | TCSETAF => self.configure(thread, request, argument),
             TIOCGWINSZ => thread.write(argument, &terminal.size.get()),
             TIOCSWINSZ => thread.read(argument).map(|size| terminal.resize(size)),
             TIOCGETD => give(N_TTY),
@@ -87,10 +90,14 @@ impl End {
     fn configure(&self, thread: &Thread, request: u32, address: usize) -> Result {
         self.terminal.guard(SIGTTOU)?;
         let mut settings = self.terminal.discipline.borrow().settings();
-        let given = &mut settings.as_mut_bytes()[..settings_size(request)];
-        thread.memory().read_bytes(address, given)?;
+        if matches!(request, TCSETA | TCSETAW | TCSETAF) {
+            settings.take_old(&thread.read(address)?);
+        } else {
+            let given = &mut settings.as_mut_bytes()[..settings_size(request)];
+            thread.memory().read_bytes(address, given)?;
+        }
         self.terminal.operate(|discipline| {
-            if matches!(request, TCSETSF | TCSETSF2) {
+            if matches!(request, TCSETSF | TCSETSF2 | TCSETAF) {
                 discipline.flush_input();
             }
             discipline.configure(settings.normalised());

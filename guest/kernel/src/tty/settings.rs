@@ -24,6 +24,16 @@ pub struct Settings {
     output_speed: u32,
 }
 
+/// `struct termio`: the low halves of the modes, and the first special characters.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct OldSettings {
+    modes: [u16; 4],
+    discipline: u8,
+    characters: [u8; 8],
+    _padding: u8,
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -42,6 +52,21 @@ impl Default for Settings {
 impl Settings {
     /// The size of `struct termios`.
     pub const SIZE_WITHOUT_SPEEDS: usize = core::mem::offset_of!(Self, input_speed);
+
+    pub fn to_old(self) -> OldSettings {
+        let modes = [self.input, self.output, self.control, self.local].map(|modes| modes as u16);
+        let characters = core::array::from_fn(|index| self.characters[index]);
+        OldSettings { modes, discipline: self.discipline, characters, _padding: 0 }
+    }
+
+    pub fn take_old(&mut self, old: &OldSettings) {
+        let all = [&mut self.input, &mut self.output, &mut self.control, &mut self.local];
+        for (modes, low) in all.into_iter().zip(old.modes) {
+            *modes = *modes & !0xffff | u32::from(low);
+        }
+        self.discipline = old.discipline;
+        self.characters[..old.characters.len()].copy_from_slice(&old.characters);
+    }
 
     /// Whether all of these input modes are on.
     pub fn has_input(&self, modes: u32) -> bool {

@@ -73,6 +73,11 @@ pub trait FileOps: Any {
         Err(ENOTTY)
     }
 
+    /// The lines that it adds to its file in `/proc/self/fdinfo`.
+    fn details(&self) -> String {
+        String::new()
+    }
+
     /// Answers a request that is particular to this kind of file.
     fn ioctl(&self, _thread: &Thread, _request: u32, _argument: usize) -> Result<usize> {
         Err(ENOTTY)

@@ -151,6 +151,18 @@ impl FileOps for Inotify {
         self.queue()
     }
 
+    fn details(&self) -> String {
+        let mut lines = String::new();
+        for (id, inode) in self.0.watched.borrow().iter() {
+            let watches = inode.extras().watches.inotify.borrow();
+            let own = watches.iter().find(|watch| Rc::ptr_eq(&watch.instance, &self.0));
+            let mask = own.map_or(0, |it| it.mask) & (IN_ALL_EVENTS | IN_ONESHOT | IN_EXCL_UNLINK);
+            let (number, device) = (inode.number, inode.superblock.device);
+            lines += &format!("inotify wd:{id:x} ino:{number:x} sdev:{device:x} mask:{mask:x}\n");
+        }
+        lines
+    }
+
     fn readable_bytes(&self) -> Result<usize> {
         Ok(self.0.events.borrow().iter().map(Vec::len).sum())
     }
@@ -169,6 +181,8 @@ impl Inode {
         if LISTENERS.get() == 0 {
             return;
         }
+        let is_unlinked = self.metadata().links == 0 && event != IN_ATTRIB;
+        let event = event | if is_unlinked { IN_EXCL_UNLINK } else { 0 };
         if let Some((parent, name)) = self.place() {
             parent.notify_entry(event, 0, &name, self);
         }
@@ -197,6 +211,7 @@ impl Inode {
         if self.is_directory() { IN_ISDIR } else { 0 }
     }
 
+    /// `event` has `IN_EXCL_UNLINK` if it is not for the watches that have that.
     fn deliver(&self, event: u32, cookie: u32, name: &[u8]) {
         let Some(Watches { inotify, dnotify }) = self.extras_if_any().map(|it| &it.watches) else {
             return;
@@ -204,9 +219,9 @@ impl Inode {
         dnotify.borrow().iter().filter_map(Weak::upgrade).for_each(|it| it.hear(event, cookie));
         let watches = inotify.borrow().clone();
         for Watch { instance, id, mask } in watches {
-            let is_wanted = mask & event & IN_ALL_EVENTS != 0;
+            let is_wanted = mask & event & IN_ALL_EVENTS != 0 && mask & event & IN_EXCL_UNLINK == 0;
             if is_wanted {
-                instance.post(id, event, cookie, name);
+                instance.post(id, event & !IN_EXCL_UNLINK, cookie, name);
             }
             if event == IN_DELETE_SELF || is_wanted && mask & IN_ONESHOT != 0 {
                 let _ = instance.unwatch(id);

@@ -48,5 +48,7 @@ fn details(id: Id, fd: i32) -> Result<Vec<u8>> {
     let (file, closes_on_exec) = look_up(id, fd)?;
     let flags = file.flags.get() | if closes_on_exec { O_CLOEXEC } else { 0 };
     let (position, mount, number) = (file.position.get(), file.path().mount.id, file.inode.number);
-    Ok(format!("pos:\t{position}\nflags:\t0{flags:o}\nmnt_id:\t{mount}\nino:\t{number}\n").into())
+    let own = file.ops().details();
+    Ok(format!("pos:\t{position}\nflags:\t0{flags:o}\nmnt_id:\t{mount}\nino:\t{number}\n{own}")
+        .into())
 }

@@ -18,6 +18,7 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("raw", Text(|| inet(AF_INET, SOCK_RAW))),
     ("raw6", Text(|| inet(AF_INET6, SOCK_RAW))),
     ("route", Line(ROUTES)),
+    ("snmp", Text(counters)),
     ("sockstat", Text(|| summary(AF_INET))),
     ("sockstat6", Text(|| summary(AF_INET6))),
     ("tcp", Text(|| inet(AF_INET, SOCK_STREAM))),
@@ -61,6 +62,15 @@ fn sockets() -> BTreeMap<u64, Rc<File>> {
         }
     }
     sockets
+}
+
+/// Of the counters that Linux has, those that mean something where there are no packets.
+fn counters() -> Vec<u8> {
+    const CLOSE_WAIT: u8 = 8;
+    let state = |file: &Rc<File>| Some(Socket::of(file).ok()?.report(SOL_TCP, TCP_INFO)?[0]);
+    let states = Vec::from_iter(sockets().values().filter_map(state));
+    let open = states.iter().filter(|state| matches!(**state, ESTABLISHED | CLOSE_WAIT)).count();
+    format!("Ip: Forwarding DefaultTTL\nIp: 2 64\nTcp: CurrEstab\nTcp: {open}\n").into()
 }
 
 fn summary(family: u32) -> Vec<u8> {

@@ -4,14 +4,13 @@
 //! its line here is a [`Tunable`](Leaf::Tunable) or a [`Variable`](Leaf::Variable).
 
 use super::ipc;
-use crate::event::aio;
 use crate::fs::pipe::capacity;
 use crate::prelude::*;
 use crate::process::{ID_LIMIT, MAX_OPEN_FILES, core_dump};
 use crate::system::{Names, RELEASE, VERSION};
 use crate::vfs::synthetic::Leaf::{self, Line, Number, Table, Text, Tunable, Variable};
 use crate::vfs::synthetic::{line, parse_number};
-use crate::vfs::{inotify, leases};
+use crate::vfs::{aio, inotify, leases};
 use crate::{mm, net, random};
 
 pub const LEAVES: &[(&str, Leaf)] = &[
@@ -19,6 +18,8 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("fs/aio-nr", Text(|| format!("{}\n", aio::EVENTS.get()).into())),
     ("fs/file-max", Number(i64::MAX as u64)),
     ("fs/inotify/max_queued_events", Tunable(|| &inotify::MAX_QUEUED, 0, 1 << 16)),
+    ("fs/inotify/max_user_instances", Number(i32::MAX as u64)),
+    ("fs/inotify/max_user_watches", Number(i32::MAX as u64)),
     ("fs/lease-break-time", Tunable(|| &leases::BREAK_TIME, 0, i32::MAX as u64)),
     ("fs/mqueue", Table(ipc::MQUEUE)),
     ("fs/nr_open", Number(MAX_OPEN_FILES)),
@@ -27,8 +28,17 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("kernel/cap_last_cap", Number(CAP_CHECKPOINT_RESTORE as u64)),
     ("kernel/core_pattern", Variable(|| line(&core_dump::PATTERN.borrow()), set_core_pattern)),
     ("kernel/core_uses_pid", Tunable(|| &core_dump::USES_PID, 0, 1)),
-    ("kernel/domainname", Text(|| line(&machine_names().domain.borrow()))),
-    ("kernel/hostname", Text(|| line(&machine_names().host.borrow()))),
+    (
+        "kernel/domainname",
+        Variable(
+            || line(&machine_names().domain.borrow()),
+            |it| rename(&machine_names().domain, it),
+        ),
+    ),
+    (
+        "kernel/hostname",
+        Variable(|| line(&machine_names().host.borrow()), |it| rename(&machine_names().host, it)),
+    ),
     ("kernel/msg_next_id", ipc::MSG_NEXT_ID),
     ("kernel/msgmax", ipc::MSGMAX),
     ("kernel/msgmnb", ipc::MSGMNB),
@@ -60,6 +70,7 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("kernel/version", Line(VERSION)),
     ("net/core/somaxconn", Number(net::MAX_BACKLOG as u64)),
     ("net/ipv4/ip_local_port_range", Text(port_range)),
+    ("net/ipv4/ip_unprivileged_port_start", Tunable(|| &net::FIRST_UNPRIVILEGED, 0, 32_768)),
     ("net/ipv6/bindv6only", Number(0)),
     ("vm/drop_caches", Variable(|| line(b"0"), drop_caches)),
     ("vm/max_map_count", Tunable(|| &mm::MAX_AREAS, 0, i32::MAX as u64)),
@@ -95,6 +106,13 @@ fn drop_caches(value: &[u8]) -> Result {
 fn set_core_pattern(pattern: &[u8]) -> Result {
     ensure(!pattern.starts_with(b"|"), EINVAL)
         .map(|()| *core_dump::PATTERN.borrow_mut() = pattern.into())
+}
+
+/// As in Linux, a name that is too long is cut.
+fn rename(name: &RefCell<Vec<u8>>, new: &[u8]) -> Result {
+    const LONGEST: usize = 64;
+    name.replace(new[..new.len().min(LONGEST)].into());
+    Ok(())
 }
 
 fn port_range() -> Vec<u8> {

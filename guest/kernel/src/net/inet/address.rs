@@ -5,8 +5,7 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use linux_raw_sys::net::{AF_INET, AF_INET6, AF_UNSPEC};
 
 use super::gateway::OUTER_ADDRESSES;
-use crate::net::Network;
-use crate::net::{family_of, leading};
+use crate::net::{Network, family_of, leading};
 use crate::prelude::*;
 
 const SHORT: usize = 16;

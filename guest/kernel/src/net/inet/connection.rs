@@ -1,6 +1,11 @@
 //! One end of a TCP connection, with the outcomes that SYN, FIN and RST would have.
 
+use core::cell::OnceCell;
+
+use linux_raw_sys::net::{MSG_MORE, MSG_OOB};
+
 use super::address::Route;
+use super::cork::Cork;
 use crate::io::Source;
 use crate::net::Envelope;
 use crate::net::endpoint::{Endpoint, Sides};
@@ -25,6 +30,7 @@ pub struct Connection {
     phase: Rc<Cell<Phase>>,
     has_finished: Rc<Cell<bool>>,
     far_has_finished: Rc<Cell<bool>>,
+    cork: OnceCell<Rc<Cork>>,
 }
 
 impl Connection {
@@ -39,6 +45,7 @@ impl Connection {
             phase: phase.clone(),
             has_finished: Rc::clone(&finished[side]),
             far_has_finished: Rc::clone(&finished[1 - side]),
+            cork: OnceCell::new(),
         };
         (end(route, client, server, 0), end(route.reversed(), server, client, 1))
     }
@@ -62,6 +69,9 @@ impl Connection {
         self.near.take_error()?;
         ensure(!self.near.is_shut(Sides::SEND), EPIPE)?;
         ensure(self.phase() == Phase::Open, EAGAIN)?;
+        if flags & MSG_MORE == 0 {
+            self.push();
+        }
         if source.remaining() == 0 {
             return Ok(0);
         }
@@ -75,8 +85,20 @@ impl Connection {
         }
         let room = self.room();
         ensure(self.far.admits(&self.near, room > 0), EAGAIN)?;
+        if flags & (MSG_MORE | MSG_OOB) == MSG_MORE {
+            let cork = self.cork.get_or_init(|| Cork::new(self.far.clone(), self.phase.clone()));
+            if let Some(held) = cork.hold(source) {
+                return held;
+            }
+        }
+        self.push();
         let sent = self.far.fill_from(source, room, &mut Envelope::default(), flags);
         sent.inspect(|&count| self.near.network.count_packet(count))
+    }
+
+    /// Sends what has been held back.
+    pub fn push(&self) {
+        self.cork.get().inspect(|cork| cork.release());
     }
 
     /// As in Linux, a stream that has filled up is writable again once a third of it is free.
@@ -93,6 +115,7 @@ impl Connection {
 
     /// Says that no more will be sent.
     pub fn finish(&self) {
+        self.push();
         if self.phase() == Phase::Open && !self.has_finished.replace(true) {
             self.far.shut_down(Sides::RECEIVE);
             if self.far_has_finished.get() {

@@ -4,16 +4,17 @@
 
 mod address;
 mod connection;
+mod cork;
 mod gateway;
 mod listener;
 mod ports;
 mod tcp;
 mod udp;
 
-pub use address::{as_v6, encode, parse};
+pub use address::{Route, as_v6, encode, parse};
 pub use gateway::{
     Gateway, OUTER_ADDRESSES, Query, Stray, has_gateway, is_own, leads_outside, set_gateway,
 };
-pub use ports::EPHEMERAL;
+pub use ports::{EPHEMERAL, FIRST_UNPRIVILEGED};
 pub use tcp::Tcp;
 pub use udp::Udp;

@@ -19,6 +19,8 @@ pub const EPHEMERAL: RangeInclusive<u16> = 32_768..=60_999;
 type Key = (u32, u16);
 
 frame::global! {
+    /// The lowest port that any user may bind. As in a container, that is all of them at first.
+    pub static FIRST_UNPRIVILEGED: Cell<u64> = Cell::new(0);
     static BINDINGS: RefCell<BTreeMap<Key, Vec<Weak<Binding>>>> = RefCell::default();
     /// Ports are picked in rotation, so that one which has just been freed stays free for long.
     static LAST_PICKED: Cell<u16> = Cell::new(*EPHEMERAL.start());

@@ -219,6 +219,10 @@ impl Protocol for Tcp {
         }
     }
 
+    fn push(&self) {
+        self.connection().inspect(|connection| connection.push());
+    }
+
     fn unsent_bytes(&self) -> usize {
         self.connection().map_or(0, |connection| connection.unsent_bytes())
     }

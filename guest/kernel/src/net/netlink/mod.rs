@@ -1,13 +1,14 @@
 //! `NETLINK_ROUTE`, as far as programs use it to list interfaces and their addresses.
 
-use core::net::IpAddr;
+mod records;
 
-use linux_raw_sys::net::{AF_INET, AF_INET6, AF_NETLINK, AF_UNSPEC, MSG_OOB};
+use linux_raw_sys::net::{AF_NETLINK, AF_UNSPEC, MSG_OOB};
 use linux_raw_sys::netlink::*;
 
+use self::records::{add_address, address, change_link, family_of, link, names_the_link, route};
 use super::endpoint::{Endpoint, Sides};
 use super::inbox::Message;
-use super::{Envelope, Network, Protocol, interface, leading};
+use super::{Envelope, Protocol, interface, leading};
 use crate::io::Source;
 use crate::prelude::*;
 
@@ -63,6 +64,7 @@ impl Netlink {
         const SET_LINK: u16 = RTM_SETLINK as u16;
         const NEW_ADDRESS: u16 = RTM_NEWADDR as u16;
         let network = &self.endpoint.network;
+        const GET_ROUTE: u16 = RTM_GETROUTE as u16;
         // The types come in fours: new, delete, get and set.
         let is_query = request.kind % 4 == GET_LINK % 4;
         let is_dump = is_query && u32::from(request.flags) & NLM_F_DUMP != 0;
@@ -94,6 +96,10 @@ impl Netlink {
             }
             // There are no routes, neighbours or rules.
             _ if is_dump => {}
+            GET_ROUTE => match route(network, body) {
+                Ok(route) => reply(RTM_NEWROUTE as u32, 0, &route),
+                Err(errno) => return conclude(errno.0),
+            },
             _ => return conclude(if is_query { EOPNOTSUPP.0 } else { EPERM.0 }),
         }
         if is_dump {
@@ -173,71 +179,6 @@ impl Protocol for Netlink {
 
 fn parse(address: &[u8]) -> Result<Address> {
     leading(address).ok().filter(|address: &Address| address.family == KERNEL.family).ok_or(EINVAL)
-}
-
-/// Whether a `struct ifinfomsg` and its attributes ask for `lo`, by index or by name.
-fn names_the_link(body: &[u8]) -> bool {
-    let name = [(IFLA_IFNAME as u16).as_bytes(), interface::NAME.to_bytes_with_nul()].concat();
-    leading::<[u32; 2]>(body).is_ok_and(|[_, index]| index == interface::INDEX)
-        || body.windows(name.len()).any(|window| window == name)
-}
-
-/// Brings `lo` up or down. No other interface can be made.
-fn change_link(network: &Network, body: &[u8]) -> Result {
-    let [_, _, flags, changed] = leading::<[u32; 4]>(body)?;
-    ensure(names_the_link(body), EOPNOTSUPP)?;
-    let changed = if changed == 0 && flags != 0 { u32::MAX } else { changed };
-    interface::set_flags(network, interface::flags(network) & !changed | flags & changed)
-}
-
-/// Takes only 127.0.0.1, which `lo` gets anyway as it comes up.
-fn add_address(network: &Network, body: &[u8]) -> Result {
-    let local = attribute(IFA_LOCAL as u16, &core::net::Ipv4Addr::LOCALHOST.octets());
-    ensure(names_the_link(body), ENODEV)?;
-    ensure(body.windows(local.len()).any(|window| window == local), EOPNOTSUPP)?;
-    ensure(!network.is_up(), EEXIST)
-}
-
-/// A `struct ifinfomsg` and its attributes.
-fn link(network: &Network) -> Vec<u8> {
-    let fixed =
-        [u32::from(interface::HARDWARE) << 16, interface::INDEX, interface::flags(network), 0];
-    let attributes = [
-        attribute(IFLA_IFNAME as u16, interface::NAME.to_bytes_with_nul()),
-        attribute(IFLA_TXQLEN as u16, interface::QUEUE_LENGTH.as_bytes()),
-        attribute(IFLA_MTU as u16, interface::MTU.as_bytes()),
-        attribute(IFLA_ADDRESS as u16, &[0; 6]),
-        attribute(IFLA_BROADCAST as u16, &[0; 6]),
-    ];
-    [fixed.as_bytes(), &attributes.concat()].concat()
-}
-
-fn family_of(ip: IpAddr) -> u32 {
-    if ip.is_ipv4() { AF_INET } else { AF_INET6 }
-}
-
-/// A `struct ifaddrmsg` and its attributes.
-fn address(ip: IpAddr, prefix: u8) -> Vec<u8> {
-    let attributes = match ip {
-        IpAddr::V4(ip) => {
-            let label = attribute(IFA_LABEL as u16, interface::NAME.to_bytes_with_nul());
-            let [address, local] =
-                [IFA_ADDRESS, IFA_LOCAL].map(|it| attribute(it as u16, &ip.octets()));
-            [address, local, label].concat()
-        }
-        IpAddr::V6(ip) => attribute(IFA_ADDRESS as u16, &ip.octets()),
-    };
-    let scope =
-        if ip.is_loopback() { rt_scope_t::RT_SCOPE_HOST } else { rt_scope_t::RT_SCOPE_UNIVERSE };
-    let fixed = [family_of(ip) as u8, prefix, IFA_F_PERMANENT as u8, scope as u8];
-    [&fixed, interface::INDEX.as_bytes(), &attributes].concat()
-}
-
-/// A `struct rtattr` and its data.
-fn attribute(kind: u16, data: &[u8]) -> Vec<u8> {
-    let mut bytes = [[(size_of::<[u16; 2]>() + data.len()) as u16, kind].as_bytes(), data].concat();
-    bytes.resize(bytes.len().next_multiple_of(ALIGNMENT), 0);
-    bytes
 }
 
 impl super::Socket {

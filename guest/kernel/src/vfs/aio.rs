@@ -3,11 +3,10 @@
 //! Files are in RAM or on a disk that answers at once, so reads and writes are over when they have
 //! been submitted, as Linux's buffered ones are. Only a poll stays under way.
 
-use super::EventFd;
+use super::{File, Inode};
 use crate::mm::Memory;
 use crate::prelude::*;
 use crate::sched::{self, Events, WaitQueue, Watcher};
-use crate::vfs::{File, Inode};
 
 const MAGIC: u32 = 0xa10a_10a1;
 
@@ -40,7 +39,8 @@ pub struct Ticket {
     /// Where the program has the request.
     pub address: usize,
     pub data: u64,
-    pub eventfd: Option<Rc<File>>,
+    /// Is called once the event is in the ring.
+    pub notify: Box<dyn Fn()>,
 }
 
 pub struct Context {
@@ -80,13 +80,12 @@ impl Context {
 
     pub fn find(memory: &Memory, name: usize) -> Result<Rc<Self>> {
         let contexts = memory.aio_contexts.borrow();
-        let mut all = contexts.iter().filter_map(|it| it.clone().downcast::<Self>().ok());
-        all.find(|context| context.range.start == name).ok_or(EINVAL)
+        contexts.iter().find(|context| context.range.start == name).cloned().ok_or(EINVAL)
     }
 
     /// Gives up its polls, and makes those who wait for it fail.
     pub fn destroy(&self, memory: &Memory) {
-        memory.aio_contexts.borrow_mut().retain(|it| !core::ptr::addr_eq(Rc::as_ptr(it), self));
+        memory.aio_contexts.borrow_mut().retain(|it| !core::ptr::eq(&**it, self));
         self.polls.take();
         self.queue.wake();
     }
@@ -106,7 +105,7 @@ impl Context {
         let _ = self.ring.write(place_of(slot), &mut event.as_bytes());
         let _ = self.ring.write(TAIL, &mut self.tail.get().as_bytes());
         self.under_way.update(|count| count - 1);
-        ticket.eventfd.iter().filter_map(|file| file.downcast()).for_each(EventFd::signal);
+        (ticket.notify)();
         self.queue.wake();
     }
 
