@@ -9,8 +9,8 @@
 //! | Services | [`fs`], [`exec`], [`event`] | The kinds of file system, loading programs, epoll and its like |
 //! | | [`net`] | Sockets |
 //! | Core | [`process`], [`signal`], [`mm`], [`vfs`], [`tty`], [`time`], [`ipc`], [`arch`] | These need each other, as in any Unix |
-//! | Base | [`channel`] | Streams and notices to the host |
-//! | | [`sched`], [`io`], [`random`], [`system`] | The executor, and what needs no process |
+//! | Base | [`channel`], [`system`] | Streams and notices to the host; the machine's names and log |
+//! | | [`sched`], [`io`], [`random`] | The executor, and what needs no process |
 //!
 //! `tests/structure.rs` checks that, and that only [`arch`] names a register.
 

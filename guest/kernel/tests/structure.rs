@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 const LAYERS: [&[&str]; 9] = [
     &["errno"],
     &["prelude"],
-    &["sched", "io", "random", "system"],
-    &["channel"],
+    &["sched", "io", "random"],
+    &["channel", "system"],
     CORE,
     &["net"],
     &["fs", "exec", "event"],

@@ -11,5 +11,5 @@ pub use x86_64::elf::{self, MACHINE};
 pub use x86_64::inspect::{AUDIT_ARCHITECTURE, RegisterSet, peek_user, poke_user};
 pub use x86_64::rewrite;
 pub use x86_64::signal::{RED_ZONE, SignalFrame};
-pub use x86_64::syscall::{SyscallContext, arch_prctl};
+pub use x86_64::syscall::{SyscallContext, arch_prctl, ioperm, iopl};
 pub use x86_64::trap::Trap;

@@ -70,13 +70,14 @@ impl Directory {
     /// As `mq_open`.
     pub fn open(
         &self,
-        process: &Process,
+        thread: &Thread,
         name: &[u8],
         flags: u32,
         permissions: u32,
         shape: Option<Shape>,
-    ) -> Result<Rc<File>> {
-        let queue = match self.find(name) {
+    ) -> Result<i32> {
+        let (process, found) = (&thread.process, self.find(name));
+        let queue = match found.clone() {
             Ok(_) if flags & (O_CREAT | O_EXCL) == O_CREAT | O_EXCL => return Err(EEXIST),
             Ok(queue) => {
                 let wanted = [R_OK, W_OK, R_OK | W_OK].get((flags & O_ACCMODE) as usize).copied();
@@ -88,7 +89,10 @@ impl Directory {
             }
             Err(errno) => return Err(errno),
         };
-        Ok(File::new(queue.inode.clone(), Box::new(OpenQueue(queue)), flags))
+        let file = File::new(queue.inode.clone(), Box::new(OpenQueue(queue.clone())), flags);
+        let fd = thread.install(file, O_CLOEXEC)?;
+        self.queues.borrow_mut().extend(found.is_err().then(|| (name.into(), queue)));
+        Ok(fd)
     }
 
     pub fn unlink(&self, credentials: &Credentials, name: &[u8]) -> Result {
@@ -110,7 +114,7 @@ impl Directory {
         permissions: u32,
         shape: Option<Shape>,
     ) -> Result<Rc<Queue>> {
-        let (credentials, mut queues) = (process.credentials(), self.queues.borrow_mut());
+        let (credentials, queues) = (process.credentials(), self.queues.borrow());
         let is_privileged = credentials.can(CAP_SYS_RESOURCE);
         ensure(is_privileged || (queues.len() as u64) < self.most.get(), ENOSPC)?;
         let allowed = Shape { messages: self.most_messages.get(), size: self.largest_size.get() };
@@ -129,9 +133,7 @@ impl Directory {
         inode.set_label(&[b"/", name].concat());
         let shape = Shape { messages, size };
         let (messages, registration, receivers, queue) = Default::default();
-        let queue = Rc::new(Queue { inode, shape, messages, registration, receivers, queue });
-        queues.push((name.into(), queue.clone()));
-        Ok(queue)
+        Ok(Rc::new(Queue { inode, shape, messages, registration, receivers, queue }))
     }
 }
 

@@ -184,7 +184,15 @@ fn kill(victim: &Rc<Process>) -> bool {
 /// Whoever shares a victim's memory must be a victim too. Only the last one's pages are taken at
 /// once, so that a fork bomb's end is reported without waiting for all of them.
 fn kill_all(victims: &[Rc<Process>]) -> bool {
-    let report = |it: &Process| channel::report_out_of_memory(it.pid, it.name.borrow().clone());
+    let report = |it: &Process| {
+        let name = it.name.borrow().clone();
+        crate::system::log::warn(format_args!(
+            "Out of memory: Killed process {} ({})",
+            it.pid,
+            name.escape_ascii()
+        ));
+        channel::report_out_of_memory(it.pid, name);
+    };
     victims.iter().take(MOST_REPORTED).for_each(|it| report(it));
     KILLS.update(|count| count + victims.len() as u64);
     victims.iter().for_each(|victim| victim.exit(Status::OutOfMemory));

@@ -160,6 +160,7 @@ impl Thread {
         child.signals.inherit(&self.signals, !has(CLONE_VM) || has(CLONE_VFORK));
         child.name.replace(self.name.borrow().clone());
         child.inherit_scheduling(self);
+        child.filter.replace(self.filter.borrow().clone());
         if has(CLONE_CHILD_CLEARTID) {
             child.clear_on_exit.set(request.child_tid);
         }

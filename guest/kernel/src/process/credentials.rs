@@ -79,6 +79,7 @@ pub struct Credentials {
     pub no_new_privileges: bool,
     /// Who else owns the files and processes that it makes as root.
     pub co_owner: Option<NonZeroU32>,
+    pub session_ring: Option<Rc<super::keys::Key>>,
 }
 
 impl Credentials {

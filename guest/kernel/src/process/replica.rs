@@ -62,6 +62,7 @@ impl Process {
             copy.signals.inherit(&thread.signals, true);
             copy.name.replace(thread.name.borrow().clone());
             copy.inherit_scheduling(thread);
+            copy.filter.replace(thread.filter.borrow().clone());
             copy.clear_on_exit.set(thread.clear_on_exit.get());
             copy.robust_list.set(thread.robust_list.get());
             copy.run_handlers(Some(Interruption { number: thread.call(), restarts_always: true }));

@@ -32,6 +32,7 @@ pub struct Thread {
     pub(super) counts: Counts,
     pub tracing: ThreadTracing,
     pub hints: Cell<Hints>,
+    pub(super) filter: RefCell<Option<Rc<super::seccomp::Filter>>>,
     /// When its present wait ends by itself, on the monotonic clock.
     pub wakes_at: Cell<Option<u64>>,
     /// Set through `/proc/thawbox/feign_fork`.
@@ -62,6 +63,7 @@ impl Thread {
             counts: Counts::default(),
             tracing: ThreadTracing::default(),
             hints: Cell::default(),
+            filter: RefCell::new(None),
             wakes_at: Cell::new(None),
             feigns_fork: Cell::new(false),
         });

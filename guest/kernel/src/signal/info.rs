@@ -37,6 +37,12 @@ impl Info {
         Self::new(signal, code as i32, [address as u64, 0, 0, 0])
     }
 
+    /// The `SIGSYS` for the call `number`, which was made just before `address`.
+    pub fn from_filter(data: u32, address: usize, number: u32, architecture: u32) -> Self {
+        let details = [address as u64, pair(number, architecture), 0, 0];
+        Self { errno: data as i32, ..Self::new(SIGSYS, SYS_SECCOMP as i32, details) }
+    }
+
     pub fn from_timer(signal: u32, id: i32, overruns: u64, value: u64) -> Self {
         Self::new(
             signal,

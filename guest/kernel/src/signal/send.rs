@@ -150,7 +150,7 @@ impl Thread {
         }
     }
 
-    pub(super) fn die_of(&self, info: Info) {
+    pub fn die_of(&self, info: Info) {
         self.process.plan_core(info, self);
         self.process.exit(Status::Signal(info.signal as u8));
     }

@@ -26,10 +26,7 @@ pub fn open(thread: &Thread, name: usize, flags: u32, mode: u32, attributes: usi
     let shape = thread.read_optional::<Attributes>(attributes)?;
     let shape = shape.map(|it| Shape { messages: it.most_messages, size: it.message_size });
     let (name, permissions) = (read_name(thread, name)?, mode & !thread.caller().umask);
-    thread.install(
-        namespace().posix.open(&thread.process, &name, flags, permissions, shape)?,
-        O_CLOEXEC,
-    )
+    namespace().posix.open(thread, &name, flags, permissions, shape)
 }
 
 pub fn unlink(thread: &Thread, name: usize) -> Result {

@@ -14,6 +14,7 @@ mod files;
 mod futex;
 mod identity;
 mod inspect;
+mod keys;
 mod locking;
 mod machine;
 mod memory;
@@ -27,6 +28,7 @@ mod ptrace;
 mod resources;
 mod restart;
 mod scheduling;
+mod seccomp;
 mod signals;
 mod socket_messages;
 mod sockets;
@@ -95,6 +97,7 @@ pub fn start(thread: Rc<Thread>) {
 
 /// Serves the system call that `thread` has just made. Returns it if it may have to start again.
 async fn serve(thread: &Rc<Thread>) -> Option<Interruption> {
+    let refusal = if thread.is_filtered() { Box::pin(thread.screen_call()).await } else { None };
     let call = {
         let context = thread.context.borrow();
         Call { number: context.syscall_number(), arguments: context.syscall_arguments() }
@@ -107,11 +110,14 @@ async fn serve(thread: &Rc<Thread>) -> Option<Interruption> {
         .clone()
         .filter(|tracer| tracer.note_call(call.number))
         .map(|tracer| (tracer, trace::describe(thread, call)));
-    let outcome = table::dispatch(thread, call).await;
+    let outcome = match refusal {
+        None => table::dispatch(thread, call).await,
+        Some(outcome) => outcome,
+    };
     if let Some((tracer, description)) = traced {
         tracer.send(thread, &trace::conclude(thread, call, description, outcome)).await;
     }
-    if let Ok(result) = outcome {
+    if let (Ok(result), None) = (outcome, refusal) {
         count_transfer(thread, call.number, result);
     }
     let restarts = matches!(outcome, Err(ERESTART_IF_ASKED | ERESTART_ALWAYS));

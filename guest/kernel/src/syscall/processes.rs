@@ -173,6 +173,7 @@ pub fn pidfd_open(thread: &Thread, pid: i32, flags: u32) -> Result<i32> {
 pub fn pidfd_getfd(thread: &Thread, pidfd: i32, fd: i32, flags: u32) -> Result<i32> {
     only_flags(flags, 0)?;
     let process = of_pidfd(thread, pidfd)?;
+    ensure(process.status().is_none(), ESRCH)?;
     ensure(thread.process.credentials().may_inspect(&process.credentials()), EPERM)?;
     thread.install(process.descriptors().get(fd)?, O_CLOEXEC)
 }

@@ -19,7 +19,7 @@ struct CallInfo {
     instruction_pointer: usize,
     stack_pointer: usize,
     /// The number and the arguments, or the result and whether that is an error.
-    details: [u64; 7],
+    details: [u64; 8],
 }
 
 pub fn ptrace(
@@ -160,13 +160,19 @@ fn describe_call(target: &Thread, tracee: &Tracee) -> (CallInfo, usize) {
         stack_pointer: context.stack_pointer(),
         ..CallInfo::default()
     };
-    let is_at_call = tracee.info.get().is_some_and(|info| info.code as u32 == SIGTRAP | 0x80);
-    let size = match tracee.message.get() as u32 {
-        PTRACE_EVENTMSG_SYSCALL_ENTRY if is_at_call => {
-            (info.kind, info.details[0]) = (PTRACE_SYSCALL_INFO_ENTRY, target.tracing.call.get());
-            info.details[1..].copy_from_slice(&context.syscall_arguments());
-            size_of::<CallInfo>()
+    let (code, message) = (tracee.info.get().map_or(0, |it| it.code as u32), tracee.message.get());
+    let is_at_call = code == SIGTRAP | 0x80;
+    let mut entry = |kind| {
+        (info.kind, info.details[0]) = (kind, target.tracing.call.get());
+        info.details[1..7].copy_from_slice(&context.syscall_arguments());
+        info.details[7] = message;
+        HEADING + size_of::<[u64; 7]>()
+    };
+    let size = match message as u32 {
+        _ if code == SIGTRAP | PTRACE_EVENT_SECCOMP << 8 => {
+            entry(PTRACE_SYSCALL_INFO_SECCOMP) + size_of::<u32>()
         }
+        PTRACE_EVENTMSG_SYSCALL_ENTRY if is_at_call => entry(PTRACE_SYSCALL_INFO_ENTRY),
         PTRACE_EVENTMSG_SYSCALL_EXIT if is_at_call => {
             let result = context.return_value();
             info.kind = PTRACE_SYSCALL_INFO_EXIT;

@@ -83,7 +83,9 @@ pub fn getpriority(thread: &Rc<Thread>, kind: u32, id: i32) -> Result<i32> {
 }
 
 pub fn setpriority(thread: &Rc<Thread>, kind: u32, id: i32, niceness: i32) -> Result {
-    prioritised(thread, kind, id)?.iter().try_for_each(|target| {
+    let targets = prioritised(thread, kind, id)?;
+    ensure(!targets.is_empty(), EPERM)?;
+    targets.iter().try_for_each(|target| {
         let new = Policy { niceness: niceness.clamp(-20, 19) as i8, ..target.task.policy() };
         ensure_may_schedule(thread, target)?;
         ensure(may_grant(thread, target, new), EACCES).map(|()| target.task.set_policy(new))

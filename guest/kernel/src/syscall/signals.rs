@@ -161,6 +161,7 @@ pub fn pidfd_send_signal(thread: &Thread, fd: i32, signal: u32, info: usize, fla
         path.strip_prefix(b"/proc/").and_then(|pid| core::str::from_utf8(pid).ok()?.parse().ok());
     let target = in_proc.map_or_else(|| of_pidfd(thread, fd), |pid| process(thread, pid))?;
     ensure(process::find(target.pid).is_some_and(|it| Rc::ptr_eq(&it, &target)), ESRCH)?;
+    ensure(thread.read_optional::<u32>(info)?.is_none_or(|named| named == signal), EINVAL)?;
     let plain = Info::from_process(signal, SI_USER as i32, &thread.process);
     send(
         thread,

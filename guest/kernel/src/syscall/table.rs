@@ -157,6 +157,7 @@ served! {
     100 times(buffer) => resources::times(..);
     101 ptrace(request, tid, address, data) => ptrace::ptrace(..), "any thread of the tracer may make requests, and tracing lasts until its last has ended; no `PTRACE_SINGLEBLOCK`; the segment registers cannot be changed; a watchpoint misses a read that begins before its bytes";
     102 getuid() => identity::real(User);
+    103 syslog(action, buffer, length) => machine::syslog(..).await, "the log has only the processes that were killed for memory";
     104 getgid() => identity::real(Group);
     105 setuid(uid) => identity::set(User, uid);
     106 setgid(gid) => identity::set(Group, gid);
@@ -188,8 +189,10 @@ served! {
     132 utime(path, times) => attributes::utime(..);
     133 mknod(path, mode, device) => names::mknod(AT_FDCWD, path, mode, device);
     135 personality(persona) => resources::personality(..), "addresses are never randomised, and page zero is never mapped";
+    136 ustat(device, buffer) => machine::ustat(..);
     137 statfs(path, buffer) => status::statfs(Path(path), buffer);
     138 fstatfs(fd, buffer) => status::statfs(Held(fd), buffer);
+    139 sysfs(option, first, second) => machine::sysfs(..);
     140 getpriority(which, id) => scheduling::getpriority(..);
     141 setpriority(which, id, niceness) => scheduling::setpriority(..);
     142 sched_setparam(pid, parameters) => scheduling::sched_setparam(..);
@@ -203,6 +206,7 @@ served! {
     150 munlock(address, length) => locking::munlock(..);
     151 mlockall(flags) => locking::mlockall(..), "as `mlock`; the first stack gets its pages as it is used";
     152 munlockall() => locking::munlockall(..);
+    153 vhangup() => machine::vhangup(..), "the terminal cannot be opened again";
     155 pivot_root(new_path, old_path) => mounts::pivot_root(..), "only in a mount namespace of the program's own";
     157 prctl(option, argument, third, fourth, fifth) => prctl::prctl(option, argument, [third, fourth, fifth]), "only names, the parent-death signal, subreapers, no-new-privileges, dumpability, timer slack, the bounding and ambient sets and the secure bits can be set";
     158 arch_prctl(option, address) => arch::arch_prctl(..), "no AMX, and `cpuid` cannot be made to fault";
@@ -213,8 +217,11 @@ served! {
     164 settimeofday(time, zone) => clocks::settimeofday(..), "the kernel's time zone stays UTC";
     165 mount(source, path, kind, flags, options) => mounts::mount(..), "only tmpfs, proc, sysfs, devpts and binds";
     166 umount2(path, flags) => mounts::umount(..), "the sandbox's root and its volumes stay";
+    169 reboot(magic, more_magic, command) => machine::reboot(..), "restarting and halting fail with `EPERM`";
     170 sethostname(buffer, length) => machine::set_name(|names| &names.host, buffer, length);
     171 setdomainname(buffer, length) => machine::set_name(|names| &names.domain, buffer, length);
+    172 iopl(level) => arch::iopl(..), "there are no ports to be had";
+    173 ioperm(first, count, is_wanted) => arch::ioperm(..), "as `iopl`";
     186 gettid() => identity::gettid(..);
     187 readahead(fd, offset, count) => files::fadvise(fd, offset, count, 0);
     188 setxattr(path, name, value, size, flags) => attributes::setxattr(Path(path), name, value, size, flags), "no access control lists; attributes are not kept in images or copies";
@@ -270,6 +277,9 @@ served! {
     244 mq_notify(fd, event) => message_queues::notify(..);
     245 mq_getsetattr(fd, new, old) => message_queues::getsetattr(..);
     247 waitid(kind, id, info, options, usage) => children::waitid(..).await;
+    248 add_key(kind, description, payload, length, ring) => keys::add_key(..), "only the types `user`, `logon` and `keyring`";
+    249 request_key(kind, description, callout, ring) => keys::request_key(..), "no program is asked for a missing key";
+    250 keyctl(operation, first, second, third, fourth) => keys::keyctl(..), "no change of owner, no cryptography and no watches; joining a session always makes a new one";
     251 ioprio_set(kind, id, priority) => scheduling::ioprio_set(..), "the priority is kept, and has no effect";
     252 ioprio_get(kind, id) => scheduling::ioprio_get(..);
     253 inotify_init() => events::inotify_init(0);
@@ -330,6 +340,7 @@ served! {
     314 sched_setattr(pid, attributes, flags) => scheduling::sched_setattr(..), "a thread under `SCHED_DEADLINE` runs before all others, whatever it has reserved";
     315 sched_getattr(pid, attributes, size, flags) => scheduling::sched_getattr(..);
     316 renameat2(old_dirfd, old_path, new_dirfd, new_path, flags) => names::rename(..), "no `RENAME_WHITEOUT`";
+    317 seccomp(operation, flags, argument) => seccomp::seccomp(..), "no notifying of another process";
     318 getrandom(buffer, length, flags) => machine::getrandom(..);
     319 memfd_create(name, flags) => files::memfd_create(..), "no huge pages";
     322 execveat(dirfd, path, argv, environment, flags) => processes::execve(..);
@@ -381,7 +392,7 @@ missing! {
     "io_uring (runtimes fall back to epoll and threads)":
         425 io_uring_setup, 426 io_uring_enter, 427 io_uring_register;
     "Mounts, namespaces and sandboxes within the sandbox, so no containers":
-        317 seccomp, 321 bpf, 428 open_tree, 429 move_mount, 430 fsopen,
+        321 bpf, 428 open_tree, 429 move_mount, 430 fsopen,
         431 fsconfig, 432 fsmount, 433 fspick, 444 landlock_create_ruleset,
         445 landlock_add_rule, 446 landlock_restrict_self;
     "Newer or rarer ways to do what other calls do":
@@ -389,13 +400,11 @@ missing! {
         304 open_by_handle_at, 334 rseq, 451 cachestat;
     "Special memory":
         323 userfaultfd, 447 memfd_secret;
-    "The kernel's key rings": 248 add_key, 249 request_key, 250 keyctl;
     "Running a machine":
-        103 syslog, 153 vhangup, 163 acct, 167 swapon, 168 swapoff, 169 reboot, 172 iopl,
-        173 ioperm, 175 init_module, 176 delete_module, 179 quotactl, 246 kexec_load,
+        163 acct, 167 swapon, 168 swapoff, 175 init_module, 176 delete_module, 179 quotactl, 246 kexec_load,
         313 finit_module, 320 kexec_file_load, 443 quotactl_fd;
     "Obsolete, or for 32-bit code":
-        134 uselib, 136 ustat, 139 sysfs, 154 modify_ldt, 156 _sysctl, 174 create_module,
+        134 uselib, 154 modify_ldt, 156 _sysctl, 174 create_module,
         177 get_kernel_syms, 178 query_module, 180 nfsservctl, 181 getpmsg, 182 putpmsg, 183 afs_syscall,
         184 tuxcall, 185 security, 205 set_thread_area, 211 get_thread_area, 212 lookup_dcookie,
         214 epoll_ctl_old, 215 epoll_wait_old, 236 vserver;

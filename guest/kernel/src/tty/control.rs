@@ -124,7 +124,7 @@ impl Terminal {
     }
 
     /// Ends the terminal's life, since its master has been closed.
-    pub(super) fn hang_up(&self) {
+    pub fn hang_up(&self) {
         self.is_hung_up.set(true);
         self.inode.change(|metadata| metadata.links = 0);
         self.queue(Side::Slave).wake();

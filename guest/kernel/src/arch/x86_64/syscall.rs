@@ -76,3 +76,14 @@ pub fn arch_prctl(thread: &Thread, code: u32, address: usize) -> Result<u32> {
     };
     outcome.map(|()| 0)
 }
+
+/// A sandbox has no I/O ports, so leave to use them can only be given up.
+pub fn iopl(_: &Thread, level: u32) -> Result {
+    ensure(level <= 3, EINVAL).and(ensure(level == 0, EPERM))
+}
+
+/// As [`iopl`].
+pub fn ioperm(_: &Thread, first: u64, count: u64, is_wanted: u32) -> Result {
+    ensure(count > 0 && first.saturating_add(count) <= 1 << 16, EINVAL)
+        .and(ensure(is_wanted == 0, EPERM))
+}

@@ -117,6 +117,7 @@ pub fn status(task: &Task) -> Vec<u8> {
     let Capabilities { effective, permitted, inheritable, bounding, ambient, .. } =
         credentials.capabilities;
     let tracer = task.thread.as_ref().and_then(|it| it.tracee()?.tracer()).map_or(0, |it| it.pid);
+    let (seccomp, filters) = task.thread.as_ref().map(|it| it.seccomp_mode()).unwrap_or_default();
     let restricted = u8::from(credentials.no_new_privileges);
     let rest = format!(
         "\nUmask:\t{umask:04o}\nState:\t{letter} ({word})\nTgid:\t{pid}\nNgid:\t0\nPid:\t{id}\n\
@@ -126,7 +127,7 @@ pub fn status(task: &Task) -> Vec<u8> {
          ShdPnd:\t{shared:016x}\nSigBlk:\t{blocked:016x}\nSigIgn:\t{ignored:016x}\n\
          SigCgt:\t{caught:016x}\nCapInh:\t{inheritable:016x}\nCapPrm:\t{permitted:016x}\n\
          CapEff:\t{effective:016x}\nCapBnd:\t{bounding:016x}\nCapAmb:\t{ambient:016x}\n\
-         NoNewPrivs:\t{restricted}\nSeccomp:\t0\n\
+         NoNewPrivs:\t{restricted}\nSeccomp:\t{seccomp}\nSeccomp_filters:\t{filters}\n\
          Cpus_allowed:\t1\nCpus_allowed_list:\t0\nMems_allowed:\t1\nMems_allowed_list:\t0\n\
          voluntary_ctxt_switches:\t{waits}\nnonvoluntary_ctxt_switches:\t{preemptions}\n"
     );

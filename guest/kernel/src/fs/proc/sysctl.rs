@@ -49,6 +49,7 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("kernel/overflowgid", Number(65534)),
     ("kernel/overflowuid", Number(65534)),
     ("kernel/pid_max", Number(ID_LIMIT as u64)),
+    ("kernel/printk", Leaf::Variable(console_levels, set_console_level)),
     ("kernel/pty/max", Number(crate::tty::devices::LIMIT as u64)),
     ("kernel/random/boot_id", Text(|| uuid(random::fill_with_boot_id))),
     ("kernel/random/entropy_avail", Number(256)),
@@ -130,4 +131,13 @@ fn uuid(fill: fn(&mut [u8])) -> Vec<u8> {
         text.extend(format!("{byte:02x}").bytes());
     }
     line(&text)
+}
+
+fn console_levels() -> Vec<u8> {
+    format!("{}\t4\t1\t7\n", crate::system::log::CONSOLE_LEVEL.get()).into()
+}
+
+fn set_console_level(levels: &[u8]) -> Result {
+    let first = levels.split(u8::is_ascii_whitespace).next().unwrap_or_default();
+    crate::vfs::synthetic::parse_number(first).map(|it| crate::system::log::CONSOLE_LEVEL.set(it))
 }

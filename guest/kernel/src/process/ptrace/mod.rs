@@ -279,7 +279,7 @@ impl Tracee {
     }
 
     /// Each event has an option, in the bit of its number.
-    fn wants(&self, event: u32) -> bool {
+    pub fn wants(&self, event: u32) -> bool {
         self.has_option(1 << event)
     }
 

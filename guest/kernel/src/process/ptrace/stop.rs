@@ -26,6 +26,17 @@ impl Thread {
         }
     }
 
+    /// Stops at a call that a filter has left to the tracer. If that skips it, returns its result.
+    pub async fn report_filtered_call(&self, data: u32) -> Option<u64> {
+        self.stop_in_call(SIGTRAP | PTRACE_EVENT_SECCOMP << 8, data.into()).await;
+        let (number, mut context) = (self.tracing.call.replace(NO_CALL), self.context.borrow_mut());
+        if number == NO_CALL || self.is_dying() {
+            return Some(context.return_value());
+        }
+        context.set_syscall_number(number);
+        None
+    }
+
     /// Stops at the start of a system call. The tracer may make it another, or none.
     pub(super) async fn stop_at_entry(&self, tracee: &Tracee) {
         self.stop_in_call(tracee.call_code(), PTRACE_EVENTMSG_SYSCALL_ENTRY.into()).await;

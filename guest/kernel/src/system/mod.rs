@@ -1,5 +1,7 @@
 //! What the machine says that it is.
 
+pub mod log;
+
 use crate::prelude::*;
 
 /// Programs choose features by the number. The suffix tells a person, or a test, where they are.
