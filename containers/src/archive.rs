@@ -6,7 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use tar::{Archive, Entry, EntryType, Header};
-use thawbox::image::{Device, Kind, Metadata, Node, Spool, Timestamp};
+use thawbox::image::{
+    Attributes, Device, Kind, Metadata, Node, Spool, Timestamp, is_attribute_of_root,
+};
 
 use crate::limits::Quota;
 use crate::pax::{self, Records};
@@ -85,7 +87,9 @@ pub fn read(
             _ => return Err(Error::damaged(what, format!("{path:?} is of an unknown kind"))),
         };
         let mode = if matches!(kind, Kind::Symlink(_)) { 0o777 } else { metadata.mode };
-        take(&path, Member::Node(Node { kind, metadata: Metadata { mode, ..metadata } }))?;
+        let (metadata, attributes) = (Metadata { mode, ..metadata }, attributes(&records));
+        quota.add_attributes(&attributes)?;
+        take(&path, Member::Node(Node { kind, metadata, attributes }))?;
     }
 }
 
@@ -118,6 +122,16 @@ fn metadata(header: &Header, records: &Records) -> io::Result<Metadata> {
         gid: id("gid", header.gid())?,
         modified: text("mtime").and_then(time).unwrap_or(whole),
     })
+}
+
+fn attributes(records: &Records) -> Attributes {
+    let named = records
+        .iter()
+        .filter_map(|(key, value)| Some((key.strip_prefix(b"SCHILY.xattr.")?, value)));
+    named
+        .filter(|it| is_attribute_of_root(it.0))
+        .map(|(name, value)| (name.into(), value.clone()))
+        .collect()
 }
 
 /// Seconds with a decimal fraction.

@@ -6,7 +6,9 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use rustix::process::{getegid, geteuid};
-use thawbox::image::{Content, Device, Kind, Metadata, Node, Timestamp, Tree};
+use thawbox::image::{
+    Content, Device, Kind, Metadata, Node, Timestamp, Tree, is_attribute_of_root, read_attributes,
+};
 
 use crate::limits::Quota;
 use crate::{Error, Result};
@@ -70,7 +72,10 @@ pub fn read(root: &Path, quota: &Quota) -> Result<Tree> {
             gid: if status.gid() == group { 0 } else { status.gid() },
             modified: Timestamp::modified(status),
         };
-        Ok(tree.insert(below, Node { kind, metadata })?)
+        let attributes =
+            read_attributes(&path, is_attribute_of_root).map_err(Error::file("read", &path))?;
+        quota.add_attributes(&attributes)?;
+        Ok(tree.insert(below, Node { kind, metadata, attributes })?)
     })?;
     Ok(tree)
 }

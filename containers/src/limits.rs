@@ -3,9 +3,11 @@
 use std::cell::Cell;
 use std::path::Path;
 
+use thawbox::image::Attributes;
+
 use crate::{Error, Result};
 
-/// Names and links' targets are kept in memory. This is their allowance, on average, for each file
+/// Names, links' targets and extended attributes are kept in memory. This is their allowance, on average, for each file
 /// that is allowed.
 const TEXT_PER_FILE: u64 = 256;
 
@@ -48,8 +50,20 @@ impl Quota {
     }
 
     pub fn add_text(&self, text: &Path) -> Result<()> {
+        self.add_to_memory(text.as_os_str().len())
+    }
+
+    pub fn add_attributes(&self, attributes: &Attributes) -> Result<()> {
+        /// What the tree takes for one, beyond its bytes.
+        const OVERHEAD: usize = 128;
+        self.add_to_memory(
+            attributes.iter().map(|(name, value)| OVERHEAD + name.len() + value.len()).sum(),
+        )
+    }
+
+    fn add_to_memory(&self, bytes: usize) -> Result<()> {
         let most = self.limits.files.saturating_mul(TEXT_PER_FILE).max(1 << 20);
-        (add(&self.text, text.as_os_str().len() as u64) <= most).then_some(()).ok_or_else(|| {
+        (add(&self.text, bytes as u64) <= most).then_some(()).ok_or_else(|| {
             Error::Unsupported(format!(
                 "the image's names take more than {most} bytes; to allow more, use --max-image-files"
             ))

@@ -17,6 +17,7 @@
 
 #![forbid(unsafe_code)]
 
+mod attributes;
 mod content;
 mod erofs;
 mod error;
@@ -26,6 +27,7 @@ mod spool;
 mod timestamp;
 mod tree;
 
+pub use attributes::{Attributes, is_attribute_of_root, is_plain_attribute, read_attributes};
 pub use content::Content;
 pub use erofs::{Base, LAYER_ALIGNMENT, layer_starts};
 pub use error::{Error, Result};

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Content, Timestamp};
+use crate::{Attributes, Content, Timestamp};
 
 /// A file of any kind. Hard links are several names for one node.
 #[derive(Clone, Debug)]
@@ -11,6 +11,8 @@ pub struct Node {
     pub kind: Kind,
     /// Its permissions, owner and time.
     pub metadata: Metadata,
+    /// Its extended attributes, of the kinds `user`, `trusted` and `security`.
+    pub attributes: Attributes,
 }
 
 /// The kinds of file that an image holds.
@@ -71,7 +73,8 @@ impl Node {
 
     /// A node of root's with the time [`Timestamp::FIXED`].
     pub fn new(kind: Kind, mode: u16) -> Self {
-        Self { kind, metadata: Metadata { mode, uid: 0, gid: 0, modified: Timestamp::FIXED } }
+        let metadata = Metadata { mode, uid: 0, gid: 0, modified: Timestamp::FIXED };
+        Self { kind, metadata, attributes: Attributes::new() }
     }
 
     /// Whether this is a folder.

@@ -222,6 +222,7 @@ pub(crate) fn check(node: &Node) -> Result<(), &'static str> {
     if node.metadata.mode > 0o7777 || node.metadata.modified.nanoseconds >= 1_000_000_000 {
         return Err("its mode or time is out of range");
     }
+    crate::erofs::attributes::encode(&node.attributes)?;
     match &node.kind {
         Kind::Symlink(target) => {
             let target = target.as_os_str().as_bytes();

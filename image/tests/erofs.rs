@@ -43,6 +43,11 @@ fn random_tree(seed: u64) -> Tree {
             node.metadata.uid = rng.choice([0, 1000, 65_535, 65_536]).unwrap();
             node.metadata.gid = rng.choice([0, 1000, 65_535, 65_536]).unwrap();
         }
+        for index in 0..rng.choice([0, 0, 0, 0, 0, 1, 3]).unwrap() {
+            let name = format!("{}.{index}", rng.choice(["user", "trusted", "security"]).unwrap());
+            let len = rng.choice([0, 1, 2, 3, 30, 4000, 9000]).unwrap();
+            node.attributes.insert(name.into(), (0..len).map(|_| rng.u8(..)).collect());
+        }
         folders.extend(node.is_folder().then(|| path.clone()));
         let linked = node.content().is_some() && rng.u8(..10) == 0;
         tree.insert(&path, node).unwrap();

@@ -151,11 +151,12 @@ impl Sandbox {
         host: PathBuf,
         exclude: Vec<String>,
         overwrite: bool,
+        attributes: bool,
     ) -> PyResult<BTreeMap<String, String>> {
         let copied = self.with_view(py, None, |view, _| {
             let copy =
                 CopyOut::new(guest, host).exclude(Exclude::new(exclude)?).overwrite(overwrite);
-            copy.apply(view, Transfer::default())
+            copy.keep_attributes(attributes).apply(view, Transfer::default())
         })?;
         let skipped = copied.skipped.into_iter().map(|it| (it.path, it.reason.to_string()));
         if copied.conflicts + copied.refused == 0 {

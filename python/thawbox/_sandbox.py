@@ -66,13 +66,13 @@ class Sandbox(Runner):
         self._inner.copy_in(host, guest, exclude)
 
     def copy_out(
-        self, guest: StrPath, host: StrPath, exclude: Sequence[str] = (), overwrite: bool = False
+        self, guest: StrPath, host: StrPath, exclude: Sequence[str] = (), overwrite: bool = False, attributes: bool = False
     ) -> dict[str, str]:
-        """Copies a file or folder out, as `--copy-out` does.
+        """Copies a file or folder out, as `--copy-out` does. `attributes` is `--copy-attributes`.
 
         Returns the paths that were left out as unsafe, each with the reason.
         """
-        return self._inner.copy_out(guest, host, exclude, overwrite)
+        return self._inner.copy_out(guest, host, exclude, overwrite, attributes)
 
     def publish(self, port: int, host_port: int = 0, address: str = "127.0.0.1") -> tuple[str, int]:
         """Leads a TCP port of the host to the sandbox's `port`, as `--publish` does.

@@ -1,5 +1,6 @@
 //! The `thawbox` command: its options, copies, signals, reports and errors.
 
+mod attributes;
 mod bad_input;
 mod bench;
 mod copies;

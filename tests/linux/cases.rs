@@ -16,7 +16,8 @@ const PATIENCE: &str = "60s";
 
 const TEMPLATE: &str = "cases";
 /// What cases use beyond the default template.
-const TOOLS: &str = "ps top pgrep free flock ionice chrt taskset setsid setpriv perl mount umount unshare";
+const TOOLS: &str =
+    "ps top pgrep free flock ionice chrt taskset setsid setpriv perl mount umount unshare";
 const LIBRARIES: [&str; 2] = ["libm.so.6", "libgcc_s.so.1"];
 /// Where the compiled programs are, on Linux and in the sandbox.
 const PROGRAMS: &str = "/cases";

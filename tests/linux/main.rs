@@ -1,6 +1,7 @@
 //! The guest's kernel behaves as Linux does: small cases, real programs, and extremes.
 
 mod cases;
+mod isolation;
 mod programs;
 mod rewriting;
 mod stress;

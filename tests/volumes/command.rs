@@ -15,8 +15,7 @@ fn a_volume_is_read_only_unless_told_otherwise() {
             $it 2>&1 </dev/null | grep -c 'Read-only file system'
         done | xargs
         grep /data /proc/mounts";
-    let expected =
-        "one\ntwo\n. ./a ./link ./sub ./sub/b\n1 1 1 1 1 1 1 1\nvolume /data volume ro 0 0\n";
+    let expected = "one\ntwo\n. ./a ./link ./sub ./sub/b\n1 1 1 1 1 1 1 1\nvolume /data volume ro,noatime 0 0\n";
     assert_eq!(folder.run("-v p:/data", script).stdout(), expected);
 }
 

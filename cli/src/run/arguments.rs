@@ -44,6 +44,9 @@ pub struct RunOptions {
     /// Let --copy-out overwrite files
     #[arg(long)]
     pub force: bool,
+    /// Let --copy-out give files their extended attributes of the kind `user`
+    #[arg(long, requires = "copy_out", conflicts_with = "remote")]
+    pub copy_attributes: bool,
     /// The most content that each --copy-out writes [default: 4G]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     pub max_copy_size: Option<u64>,

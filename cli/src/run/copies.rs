@@ -70,6 +70,7 @@ pub fn plan_out(options: &RunOptions) -> Result<Vec<CopyOut>> {
         CopyOut::new(options.sandbox.in_workdir(&ends.guest), &ends.host)
             .exclude(exclude.clone())
             .overwrite(options.force)
+            .keep_attributes(options.copy_attributes)
             .limits(max_bytes, options.max_copy_files)
             .checked()
     });

@@ -96,6 +96,8 @@ fn execute(
     let streams = Streams::open();
     match &tools {
         Some(tools) => sandbox.grant(tools)?,
+        // No jail can tell the name of one attribute from another's, so the guest is in a worker.
+        None if options.copy_attributes => {}
         None => enter_jail(&mut sandbox, options, &copies)?,
     }
     let signals = &*signals.insert(Signals::watch(sandbox.handle(), options.tty)?);
@@ -123,6 +125,7 @@ fn execute(
 fn start_worker(options: &RunOptions) -> Result<Option<Workers>> {
     let has_copies = !options.sandbox.copy_in.is_empty() || !options.copy_out.is_empty();
     if options.sandbox.policy.policy.is_none()
+        && !options.copy_attributes
         && workers::jail_can_limit(has_copies, options.snapshot.is_some())
     {
         return Ok(None);

@@ -141,3 +141,15 @@ fn random_layers_match_a_model() {
         assert_eq!(listing(&tree), expected, "seed {seed}");
     }
 }
+
+#[test]
+fn a_file_keeps_its_capabilities_and_notes_but_no_label_of_its_makers() {
+    let names = ["security.capability", "security.selinux", "trusted.overlay.origin", "user.note"];
+    let keys = names.map(|name| format!("SCHILY.xattr.{name}"));
+    let mut builder = tar::Builder::new(Vec::new());
+    builder.append_pax_extensions(keys.iter().map(|key| (&**key, &b"a\n\0"[..]))).unwrap();
+    builder.append(&header(EntryType::Regular, 0), &b""[..]).unwrap();
+    let tree = read_layers(&[builder.into_inner().unwrap()]).unwrap();
+    let kept = [names[0], names[3]].map(|name| (name.into(), b"a\n\0".to_vec()));
+    assert_eq!(tree.get("unnamed").unwrap().attributes, kept.into());
+}

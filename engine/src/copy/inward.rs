@@ -8,7 +8,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use thawbox_image::{Content, Tree};
+use thawbox_image::{Attributes, Content, Tree, is_plain_attribute, read_attributes};
 
 use super::{Exclude, place_file};
 use crate::error::remedy_for;
@@ -19,7 +19,8 @@ const PAGE: u64 = 4096;
 
 /// Host files and folders that are known to fit in a sandbox. They will belong to its user.
 ///
-/// Links inside a folder stay links. Sockets and devices are left out.
+/// Links inside a folder stay links. Sockets and devices are left out, and so are extended attributes
+/// that are not [plain](thawbox_image::is_plain_attribute).
 #[derive(Clone, Debug)]
 pub struct CopyIn {
     uid: u32,
@@ -40,6 +41,8 @@ pub struct Source {
     guest: PathBuf,
     /// The root comes first.
     entries: Vec<Entry>,
+    /// The extended attributes of the entries that have any, by path.
+    attributes: HashMap<Vec<u8>, Attributes>,
 }
 
 impl CopyIn {
@@ -71,6 +74,7 @@ impl CopyIn {
             identity,
             guest: guest.as_ref().into(),
             entries: Vec::new(),
+            attributes: HashMap::new(),
         };
         let mut used = self.used;
         let mut first_names = HashMap::new();
@@ -113,6 +117,9 @@ impl CopyIn {
             let modified =
                 status.mtime().saturating_mul(1_000_000_000).saturating_add(status.mtime_nsec());
             let mode = status.mode() as u16 & 0o777;
+            let attributes =
+                read_attributes(&source, is_plain_attribute).map_err(unreadable(&source))?;
+            item.attributes.extend((!attributes.is_empty()).then(|| (path.clone(), attributes)));
             item.entries.push(Entry { path, kind, mode, uid: self.uid, gid: self.gid, modified });
         }
         if !matches!(item.root(), Some(EntryKind::Folder | EntryKind::File { .. })) {
@@ -132,8 +139,16 @@ impl CopyIn {
             if item.root() != Some(&EntryKind::Folder) {
                 guest = place_in(session, &item.named, &guest, options)?;
             }
-            session
-                .import(guest, options, |archive| item.read(|it, file| archive.append(it, file)))?;
+            let has_attributes =
+                !item.attributes.is_empty() && session.takes_attributes(options)?;
+            session.import(guest, options, |archive| {
+                item.read(|entry, file| {
+                    let attributes = item.attributes.get(&entry.path).filter(|_| has_attributes);
+                    attributes
+                        .map_or(Ok(()), |attributes| archive.append_attributes(attributes))?;
+                    archive.append(entry, file)
+                })
+            })?;
         }
         Ok(())
     }
@@ -161,7 +176,10 @@ impl CopyIn {
                 entries = &entries[1..];
             }
             for entry in entries {
-                apply_entry(tree, &root, entry, || Ok(Content::host(item.source(&entry.path))?))?;
+                let attributes = item.attributes.get(&entry.path).cloned().unwrap_or_default();
+                apply_entry(tree, &root, entry, attributes, || {
+                    Ok(Content::host(item.source(&entry.path))?)
+                })?;
             }
         }
         Ok(())

@@ -8,13 +8,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use thawbox_image::Attributes;
+
 use super::pinned::PinnedFolder;
 use super::receiver::Receiver;
 use super::{Copied, Exclude, Reason, Visit};
 use crate::printable;
+use crate::session::VisitAll;
 use crate::{Entry, EntryKind, Error, Result, Session, Transfer};
 
-type Export<'a> = dyn FnMut(&Path, &mut Visit) -> Result<()> + 'a;
+type Export<'a> = dyn FnMut(&Path, &mut VisitAll) -> Result<()> + 'a;
 
 /// A copy of a sandbox's file or folder to the host.
 ///
@@ -31,6 +34,7 @@ pub struct CopyOut {
     pub(super) pinned: Arc<OnceLock<PinnedFolder>>,
     pub(super) exclude: Exclude,
     pub(super) overwrite: bool,
+    pub(super) keeps_attributes: bool,
     pub(super) max_bytes: u64,
     pub(super) max_entries: u64,
 }
@@ -51,6 +55,7 @@ impl CopyOut {
             pinned: Arc::default(),
             exclude: Exclude::default(),
             overwrite: false,
+            keeps_attributes: false,
             max_bytes: Self::DEFAULT_MAX_BYTES,
             max_entries: Self::DEFAULT_MAX_ENTRIES,
         }
@@ -68,6 +73,13 @@ impl CopyOut {
         Self { overwrite, ..self }
     }
 
+    /// Gives regular files their [plain](thawbox_image::is_plain_attribute) extended attributes, as far
+    /// as the host's file system keeps them. A [jail](crate::Jail) allows none, and the copy then fails.
+    #[must_use]
+    pub fn keep_attributes(self, keeps_attributes: bool) -> Self {
+        Self { keeps_attributes, ..self }
+    }
+
     /// Fails the copy before the first entry that would pass either limit.
     #[must_use]
     pub fn limits(self, max_bytes: u64, max_entries: u64) -> Self {
@@ -83,7 +95,7 @@ impl CopyOut {
     /// the error says how far it got.
     pub fn apply(&self, session: &mut Session, options: Transfer) -> Result<Copied> {
         let options = options.since(Instant::now());
-        self.apply_from(|path, visit| session.export(path, options, visit))
+        self.apply_by(&mut |path, visit| session.export_with_attributes(path, options, visit))
     }
 
     /// The same, for a sandbox that is reached by other means. `export` does what
@@ -93,8 +105,15 @@ impl CopyOut {
         &self,
         mut export: impl FnMut(&Path, &mut Visit) -> Result<()>,
     ) -> Result<Copied> {
-        let Some(moved) = self.followed()? else { return self.apply_by_path(&mut export) };
-        let copied = moved.apply_by_path(&mut export)?;
+        let none = Attributes::new();
+        self.apply_by(&mut |path, visit| {
+            export(path, &mut |entry, content| visit(entry, &none, content))
+        })
+    }
+
+    fn apply_by(&self, export: &mut Export) -> Result<Copied> {
+        let Some(moved) = self.followed()? else { return self.apply_by_path(export) };
+        let copied = moved.apply_by_path(export)?;
         Ok(Copied { moved_to: Some(moved.host), ..copied })
     }
 
@@ -114,18 +133,24 @@ impl CopyOut {
     }
 
     fn receive(&self, receiver: &mut Receiver, export: &mut Export) -> Result<()> {
-        export(&self.guest, &mut |entry, content| match crate::session::is_safe(entry) {
-            true => receiver.take(entry, content),
-            false => Err(io::Error::other("it has a path that leads out of it")),
-        })?;
+        export(
+            &self.guest,
+            &mut |entry, attributes, content| match crate::session::is_safe(entry) {
+                true => receiver.take(entry, attributes, content),
+                false => Err(io::Error::other("it has a path that leads out of it")),
+            },
+        )?;
         for path in std::mem::take(&mut receiver.orphan_links) {
             let source = self.guest.join(OsStr::from_bytes(&path));
-            let mut take = |entry: &Entry, content: &mut dyn Read| match entry.kind {
-                EntryKind::File { .. } if entry.path.is_empty() => {
-                    receiver.take(&Entry { path: path.clone(), ..entry.clone() }, content)
-                }
-                _ => Err(io::ErrorKind::Unsupported.into()),
-            };
+            let mut take =
+                |entry: &Entry, attributes: &Attributes, content: &mut dyn Read| match entry.kind {
+                    EntryKind::File { .. } if entry.path.is_empty() => receiver.take(
+                        &Entry { path: path.clone(), ..entry.clone() },
+                        attributes,
+                        content,
+                    ),
+                    _ => Err(io::ErrorKind::Unsupported.into()),
+                };
             match export(&source, &mut take) {
                 Err(Error::Archive(cause)) if cause.kind() == io::ErrorKind::Unsupported => {}
                 Err(Error::GuestFile { .. }) => {}

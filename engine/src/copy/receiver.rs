@@ -3,6 +3,8 @@
 use std::io::{self, Read};
 use std::path::Path;
 
+use thawbox_image::{Attributes, is_plain_attribute};
+
 use super::target::Target;
 use super::{Copied, CopyOut, Reason, Skipped, is_repository, place_file};
 use crate::error::remedy_for;
@@ -47,7 +49,12 @@ impl<'a> Receiver<'a> {
         }
     }
 
-    pub fn take(&mut self, entry: &Entry, content: &mut dyn Read) -> io::Result<()> {
+    pub fn take(
+        &mut self,
+        entry: &Entry,
+        attributes: &Attributes,
+        content: &mut dyn Read,
+    ) -> io::Result<()> {
         if self.copy.exclude.covers(&entry.path) {
             return Ok(());
         }
@@ -61,12 +68,20 @@ impl<'a> Receiver<'a> {
         }
         self.latest.clone_from(&entry.path);
         self.is_latest_done = false;
+        let is_kept = |name: &[u8]| self.copy.keeps_attributes && is_plain_attribute(name);
+        let kept = attributes
+            .iter()
+            .filter(|it| is_kept(it.0))
+            .map(|(name, value)| (name.clone(), value.clone()));
+        let attributes = &Attributes::from_iter(kept);
+        let noted = attributes.iter().map(|(name, value)| (name.len() + value.len()) as u64);
+        self.bytes = self.bytes.saturating_add(noted.sum());
         self.count(entry)?;
 
         let is_root = !std::mem::replace(&mut self.has_root, true);
         let written = match (&mut self.target, &entry.kind) {
             (Some(target), _) if !entry.path.is_empty() => {
-                target.write(&entry.path, entry, content)
+                target.write(&entry.path, entry, (attributes, content))
             }
             (None, EntryKind::Folder) if is_root && entry.path.is_empty() => {
                 let CopyOut { guest, host, overwrite, .. } = self.copy;
@@ -85,7 +100,7 @@ impl<'a> Receiver<'a> {
                 let name = shown.file_name().ok_or(io::ErrorKind::IsADirectory)?;
                 let mut target =
                     Target::open(shown.parent().unwrap_or(&shown), self.copy.overwrite, true)?;
-                target.write(name.as_encoded_bytes(), entry, content)
+                target.write(name.as_encoded_bytes(), entry, (attributes, content))
             }
             _ => return Err(io::Error::other("it is not one regular file or folder")),
         };

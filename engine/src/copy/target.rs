@@ -11,8 +11,9 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, RenameFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, RenameFlags, XattrFlags};
 use rustix::io::Errno;
+use thawbox_image::Attributes;
 use thawbox_snapshotter::unnamed;
 use thawbox_volumes::{completes_repository, is_bare_repository, stays_inside};
 
@@ -23,6 +24,9 @@ const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEX
 
 /// Why an entry was left out, if it was.
 type Written = io::Result<Option<Reason>>;
+
+/// A file's extended attributes, and its bytes.
+type Content<'a> = (&'a Attributes, &'a mut dyn Read);
 
 pub struct Target {
     root: OwnedFd,
@@ -43,7 +47,7 @@ impl Target {
     }
 
     /// Writes `entry` at `path`.
-    pub fn write(&mut self, path: &[u8], entry: &Entry, content: &mut dyn Read) -> Written {
+    pub fn write(&mut self, path: &[u8], entry: &Entry, content: Content) -> Written {
         let (folder, name) = match self.walk(path)? {
             Ok(found) => found,
             Err(reason) => return Ok(Some(reason)),
@@ -83,13 +87,14 @@ impl Target {
         name: &[u8],
         path: &[u8],
         entry: &Entry,
-        content: &mut dyn Read,
+        (attributes, content): Content,
     ) -> Written {
         let mode = |least: u16| Mode::from_raw_mode((entry.mode & 0o777 | least).into());
         match &entry.kind {
             EntryKind::Folder => rustix::fs::mkdirat(folder, name, mode(0o700))?,
             EntryKind::File { .. } => {
                 let file = create_file(folder, name, mode(0o400), content)?;
+                set_attributes(&file, attributes)?;
                 // Not every file system keeps times, and the content is what matters.
                 let since_1970 = Duration::from_nanos(entry.modified.max(0).unsigned_abs());
                 let _ = file.set_modified(SystemTime::UNIX_EPOCH + since_1970);
@@ -153,6 +158,24 @@ impl Target {
         }
         Ok(Ok((folder, last)))
     }
+}
+
+fn set_attributes(file: &File, attributes: &Attributes) -> io::Result<()> {
+    if attributes.is_empty() {
+        return Ok(());
+    }
+    // Only a file that can be written takes them.
+    let mode = Mode::from_raw_mode(rustix::fs::fstat(file)?.st_mode);
+    let widened = Some(mode | Mode::WUSR).filter(|&widened| widened != mode);
+    widened.map_or(Ok(()), |mode| rustix::fs::fchmod(file, mode))?;
+    for (name, value) in attributes {
+        match rustix::fs::fsetxattr(file, &name[..], value, XattrFlags::CREATE) {
+            // A file system may keep none, or only a few short ones.
+            Ok(()) | Err(Errno::NOTSUP | Errno::NOSPC | Errno::RANGE | Errno::TOOBIG) => {}
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+    Ok(widened.map_or(Ok(()), |_| rustix::fs::fchmod(file, mode))?)
 }
 
 /// The name appears only with the whole content, even under `SIGKILL`.

@@ -45,6 +45,7 @@ pub use self::report::{Killed, NoSpace, Report};
 use self::run::Run;
 pub use self::stats::Stats;
 use self::transfer::Copy;
+pub(crate) use self::transfer::VisitAll;
 pub(crate) use self::transfer::is_safe;
 pub use self::transfer::{ArchiveWriter, Transfer};
 pub(crate) use self::tree::apply_entry;
@@ -185,11 +186,30 @@ impl Session {
         &mut self,
         path: impl AsRef<Path>,
         options: Transfer,
-        visit: impl FnMut(&Entry, &mut dyn Read) -> io::Result<()>,
+        mut visit: impl FnMut(&Entry, &mut dyn Read) -> io::Result<()>,
+    ) -> Result<()> {
+        self.export_with_attributes(path.as_ref(), options, &mut |entry, _, content| {
+            visit(entry, content)
+        })
+    }
+
+    /// The same, with each entry's extended attributes.
+    pub(crate) fn export_with_attributes(
+        &mut self,
+        path: &Path,
+        options: Transfer,
+        visit: &mut VisitAll,
     ) -> Result<()> {
         self.operate("export", |wire, handle, profile| {
-            let path = spawn::resolve(&profile.settings, Some(path.as_ref()))?;
+            let path = spawn::resolve(&profile.settings, Some(path))?;
             Copy::new(wire, handle, options).export(path, visit)
+        })
+    }
+
+    /// Whether an import can have extended attributes, which a stored sandbox's kernel may not know.
+    pub(crate) fn takes_attributes(&mut self, options: Transfer) -> Result<bool> {
+        self.operate("import", |wire, handle, _| {
+            Copy::new(wire, handle, options).ask_if_known(&abi::message::Request::CheckAttributes)
         })
     }
 

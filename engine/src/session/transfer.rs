@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::time::{Duration, Instant};
 
-use abi::archive::MAX_ENTRY;
+use abi::archive::{
+    Attribute, MAX_ATTRIBUTES, MAX_ENTRY, Record, attribute_size, attributes_record,
+};
 use abi::message::{Failure, Request};
 use abi::packet::MAX_PAYLOAD;
 
@@ -13,7 +15,11 @@ use super::stream::{Inbound, Outbound};
 use super::wire::{Event, Wire};
 use super::{Command, Handle};
 use crate::{Entry, EntryKind, Error, Result};
+use thawbox_image::Attributes;
 use thawbox_vm::Wait;
+
+/// Takes an entry of an export, its extended attributes and its content.
+pub(crate) type VisitAll<'a> = dyn FnMut(&Entry, &Attributes, &mut dyn Read) -> io::Result<()> + 'a;
 
 /// Choices for [`Sandbox::import`](crate::Session::import) and
 /// [`Sandbox::export`](crate::Session::export).
@@ -97,18 +103,14 @@ impl<'a> Copy<'a> {
         self.finish(filled)
     }
 
-    pub fn export(
-        mut self,
-        path: Vec<u8>,
-        mut visit: impl FnMut(&Entry, &mut dyn Read) -> io::Result<()>,
-    ) -> Result<()> {
+    pub fn export(mut self, path: Vec<u8>, visit: &mut VisitAll) -> Result<()> {
         let stream = self.inbound.insert(Inbound::new(self.wire)).id;
         let changes_only = self.options.changes_only;
         self.request = self.wire.request(&Request::Export { path, changes_only, stream })?;
         let visited = (|| {
-            while let Some(entry) = self.read_entry()? {
+            while let Some((entry, attributes)) = self.read_entry()? {
                 let mut content = Content { left: content_len(&entry), copy: &mut self };
-                visit(&entry, &mut content)?;
+                visit(&entry, &attributes, &mut content)?;
                 io::copy(&mut content, &mut io::sink())?;
             }
             Ok(())
@@ -127,7 +129,7 @@ impl<'a> Copy<'a> {
         let stream = self.inbound.insert(Inbound::new(self.wire)).id;
         self.request = self.wire.request(&Request::List { path, follows, depth, stream })?;
         let mut entries = std::iter::from_fn(|| self.read_entry().transpose());
-        let visited = entries.try_for_each(|entry| visit(entry?));
+        let visited = entries.try_for_each(|entry| visit(entry?.0));
         self.finish(visited)
     }
 
@@ -212,17 +214,31 @@ impl<'a> Copy<'a> {
         Ok(!self.unread.is_empty())
     }
 
-    fn read_entry(&mut self) -> io::Result<Option<Entry>> {
+    fn read_entry(&mut self) -> io::Result<Option<(Entry, Attributes)>> {
         if !self.has_more()? {
             return Ok(None);
         }
-        let mut len = [0; 4];
-        Content { copy: self, left: 4 }.read_exact(&mut len)?;
-        let len = u32::from_le_bytes(len) as usize;
-        let mut body = vec![0; len.min(MAX_ENTRY)];
-        Content { copy: self, left: body.len() as u64 }.read_exact(&mut body)?;
-        let entry = abi::message::decode(&body).filter(|entry| len <= MAX_ENTRY && is_safe(entry));
-        entry.map(Some).ok_or_else(|| self.fail(Error::protocol("sent a malformed archive")))
+        let (mut record, mut attributes) = (self.read_record()?, Some(Vec::<Attribute>::new()));
+        if let (Record::Attributes, body) = &record {
+            (attributes, record) = (abi::message::decode(body), self.read_record()?);
+        }
+        let entry =
+            abi::message::decode(&record.1).filter(|it| record.0 == Record::Entry && is_safe(it));
+        let (entry, attributes) = entry.zip(attributes).ok_or_else(|| self.fail_as_malformed())?;
+        Ok(Some((entry, Attributes::from_iter(attributes))))
+    }
+
+    fn read_record(&mut self) -> io::Result<(Record, Vec<u8>)> {
+        let mut head = [0; 4];
+        Content { copy: self, left: 4 }.read_exact(&mut head)?;
+        let (record, len) = Record::announced_by(head).ok_or_else(|| self.fail_as_malformed())?;
+        let mut body = vec![0; len];
+        Content { copy: self, left: len as u64 }.read_exact(&mut body)?;
+        Ok((record, body))
+    }
+
+    fn fail_as_malformed(&mut self) -> io::Error {
+        self.fail(Error::protocol("sent a malformed archive"))
     }
 }
 
@@ -289,6 +305,17 @@ pub(crate) fn is_safe(entry: &Entry) -> bool {
 pub struct ArchiveWriter<'a>(io::BufWriter<&'a mut dyn Write>);
 
 impl ArchiveWriter<'_> {
+    /// Gives the next entry extended attributes, if the guest [takes](crate::Session::takes_attributes) them.
+    pub(crate) fn append_attributes(&mut self, attributes: &Attributes) -> io::Result<()> {
+        let attributes = Vec::from_iter(attributes.clone());
+        if attributes.iter().map(|(name, value)| attribute_size(name, value)).sum::<usize>()
+            > MAX_ATTRIBUTES
+        {
+            return Err(io::Error::other("its extended attributes take more than 128 KiB"));
+        }
+        self.0.write_all(&attributes_record(&attributes))
+    }
+
     /// Adds an entry. The first is the root, with an empty path, and a folder comes before what it
     /// holds. For a file, exactly its size is read from `content`; for anything else, nothing.
     pub fn append(&mut self, entry: &Entry, content: impl Read) -> io::Result<()> {

@@ -8,15 +8,17 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use thawbox_image::{Content, Kind, Metadata, Node, Spool, Timestamp, Tree};
+use thawbox_image::{Attributes, Content, Kind, Metadata, Node, Spool, Timestamp, Tree};
 
 use crate::{Entry, EntryKind, Error, Result, Session, Transfer};
 
 /// The disk bounds a sound guest's files, but not its sparse ones, nor a hostile guest's claims.
 const MAX_BYTES: u64 = 16 << 30;
 const MAX_ENTRIES: u64 = 1_000_000;
-/// Names and links' targets are kept in the host's memory.
+/// Names, links' targets and extended attributes are kept in the host's memory.
 const MAX_TEXT: usize = 256 << 20;
+/// What an attribute takes of that, beyond its bytes.
+const ATTRIBUTE_COST: usize = 128;
 
 impl Session {
     /// Does to `tree`, which is that of the guest's image, what has been done to its files. New
@@ -25,10 +27,15 @@ impl Session {
         let failed = || Error::file::<io::Error>("write in", scratch);
         let mut spool = Spool::new(tempfile::tempfile_in(scratch).map_err(failed())?);
         let mut tally = Tally::default();
-        self.export("/", Transfer::default().changes_only(), |entry, content| {
+        let options = Transfer::default().changes_only();
+        self.export_with_attributes(Path::new("/"), options, &mut |entry, attributes, content| {
+            let sizes =
+                attributes.iter().map(|(name, value)| ATTRIBUTE_COST + name.len() + value.len());
+            tally.text += sizes.sum::<usize>();
             tally.count(&tree, entry)?;
             let store = || spool.append(content).map_err(failed());
-            apply_entry(&mut tree, Path::new("/"), entry, store).map_err(io::Error::other)
+            apply_entry(&mut tree, Path::new("/"), entry, attributes.clone(), store)
+                .map_err(io::Error::other)
         })?;
         Ok(tree)
     }
@@ -73,6 +80,7 @@ pub fn apply_entry(
     tree: &mut Tree,
     root: &Path,
     entry: &Entry,
+    attributes: Attributes,
     content: impl FnOnce() -> Result<Content>,
 ) -> Result<()> {
     let path = root.join(OsStr::from_bytes(&entry.path));
@@ -91,7 +99,7 @@ pub fn apply_entry(
     };
     let modified = Timestamp::from_nanoseconds(entry.modified);
     let metadata = Metadata { mode: entry.mode & 0o7777, uid: entry.uid, gid: entry.gid, modified };
-    Ok(tree.insert(path, Node { kind, metadata })?)
+    Ok(tree.insert(path, Node { kind, metadata, attributes })?)
 }
 
 #[cfg(test)]

@@ -2,7 +2,8 @@
 //!
 //! An archive is a run of records: a little-endian `u32` length, an [`Entry`] of that length
 //! encoded as a [message](crate::message), and for a file its content. The first entry is the root,
-//! with an empty path, and a folder comes before what it holds.
+//! with an empty path, and a folder comes before what it holds. An entry that has extended
+//! attributes follows a [record](Record) of those.
 
 use alloc::vec::Vec;
 
@@ -10,6 +11,47 @@ use serde::{Deserialize, Serialize};
 
 /// The longest encoded entry: two paths of Linux's greatest length, and the rest.
 pub const MAX_ENTRY: usize = 2 * 4096 + 128;
+
+/// The most that the extended attributes of one file may [take](attribute_size).
+pub const MAX_ATTRIBUTES: usize = 128 << 10;
+
+/// Set in the length of a record of attributes.
+const ATTRIBUTES: u32 = 1 << 31;
+
+/// The name of an extended attribute, and its value.
+pub type Attribute = (Vec<u8>, Vec<u8>);
+
+/// What an attribute takes, in a record or in an image, at most.
+pub fn attribute_size(name: &[u8], value: &[u8]) -> usize {
+    name.len() + value.len() + 8
+}
+
+/// Encodes the attributes of the next entry, with their length before them.
+pub fn attributes_record(attributes: &[Attribute]) -> Vec<u8> {
+    let body = crate::message::encode(&attributes);
+    [&(body.len() as u32 | ATTRIBUTES).to_le_bytes()[..], &body].concat()
+}
+
+/// What a record holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Record {
+    /// An [`Entry`].
+    Entry,
+    /// A list of [`Attribute`] values, for the next entry.
+    Attributes,
+}
+
+impl Record {
+    /// What follows these bytes, and its length, unless that is too great.
+    pub fn announced_by(bytes: [u8; 4]) -> Option<(Self, usize)> {
+        let word = u32::from_le_bytes(bytes);
+        let (record, most) = match word & ATTRIBUTES {
+            0 => (Self::Entry, MAX_ENTRY),
+            _ => (Self::Attributes, MAX_ATTRIBUTES),
+        };
+        Some((record, (word & !ATTRIBUTES) as usize)).filter(|it| it.1 <= most)
+    }
+}
 
 /// One name in an archive.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

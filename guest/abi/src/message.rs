@@ -166,6 +166,8 @@ pub enum Request {
     },
     /// Gives the host what mappings have written to its volumes. What it does not take is dropped.
     Flush,
+    /// Does nothing. A kernel that knows it takes extended attributes in an import.
+    CheckAttributes,
 }
 
 impl Request {

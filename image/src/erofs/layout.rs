@@ -34,7 +34,9 @@ pub struct Inode<'a> {
     pub links: u32,
     pub size: u64,
     pub compact: bool,
-    /// How many of the data's last bytes follow the inode.
+    /// What follows the inode first.
+    pub attributes: Vec<u8>,
+    /// How many of the data's last bytes follow that.
     pub tail: usize,
     pub offset: usize,
     /// The first of the blocks that hold the rest of the data.
@@ -97,14 +99,26 @@ impl<'a> Inode<'a> {
             }
             (_, None) => 0,
         };
-        Self { node, listing, links, size, compact: false, tail: 0, offset: 0, block: 0 }
+        // A tree takes no node whose attributes cannot be encoded.
+        let attributes = super::attributes::encode(&node.attributes).unwrap_or_default();
+        Self {
+            node,
+            listing,
+            links,
+            size,
+            attributes,
+            compact: false,
+            tail: 0,
+            offset: 0,
+            block: 0,
+        }
     }
 
     pub fn number(&self) -> u64 {
         (self.offset / SLOT) as u64
     }
 
-    /// Puts the inode at or after `start`, within one block, and returns where it ends.
+    /// Puts the inode at or after `start`, within one block if it can, and returns where it ends.
     fn place(&mut self, start: usize, shared_time: Timestamp) -> usize {
         let metadata = self.node.metadata;
         self.compact = metadata.modified == shared_time
@@ -112,6 +126,7 @@ impl<'a> Inode<'a> {
             && metadata.uid.max(metadata.gid).max(self.links) <= u16::MAX.into();
         let head =
             if self.compact { size_of::<CompactInode>() } else { size_of::<ExtendedInode>() };
+        let head = head + self.attributes.len();
         let tail = (self.size % BLOCK as u64) as usize;
         if self.node.content().is_none() && head + tail <= BLOCK {
             self.tail = tail;

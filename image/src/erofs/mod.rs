@@ -1,6 +1,6 @@
 //! The image format: the subset of EROFS that a guest can map page by page.
 //!
-//! Blocks are 4096 bytes, and there is no compression and no extended attribute. A regular file's
+//! Blocks are 4096 bytes, and there is no compression. A regular file's
 //! data starts on a block and its last block is padded with zeros. An image is laid out as:
 //!
 //! | Part | Order |
@@ -12,6 +12,7 @@
 //! The guest pays for every page that it touches, so a lookup should touch few: the folders near
 //! the root share the first pages, and a file's inode is usually on the page that names it.
 
+pub(crate) mod attributes;
 mod format;
 mod layers;
 mod layout;

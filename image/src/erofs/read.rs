@@ -14,10 +14,11 @@ use std::sync::Arc;
 
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::attributes;
 use super::format::{self, BLOCK, CompactInode, Dirent, ExtendedInode, SLOT, Superblock};
 use super::layers::layer_starts;
 use crate::tree::{self, ROOT};
-use crate::{Content, Error, Kind, Metadata, Node, Result, Timestamp, Tree};
+use crate::{Attributes, Content, Error, Kind, Metadata, Node, Result, Timestamp, Tree};
 
 impl Tree {
     /// Opens an image that [`Tree::write_erofs`] wrote. Its files' content stays in `file`.
@@ -67,7 +68,7 @@ struct Reader {
     /// Each file, with its place in the image. The first has the metadata.
     layers: Vec<(Arc<File>, Range<u64>)>,
     superblock: Superblock,
-    /// How many more bytes folders and links may hold. In a sound image no two share any.
+    /// How many more bytes folders, links and attributes may hold. In a sound image no two share any.
     budget: u64,
 }
 
@@ -101,12 +102,14 @@ impl Reader {
         let offset = number.saturating_mul(SLOT as u64);
         let (head, head_len) = self.head(offset)?;
         let inline = head.format.get() & format::INLINE_TAIL != 0;
-        if head.format.get() & !(format::EXTENDED | format::INLINE_TAIL) != 0 || head.xattrs != 0 {
+        if head.format.get() & !(format::EXTENDED | format::INLINE_TAIL) != 0 {
             return Err(Error::Damaged("an inode has an unknown format"));
         }
         let size = head.size.get();
         let start = u64::from(head.block_or_device.get()) * BLOCK as u64;
-        let tail = inline.then_some(offset + head_len as u64);
+        let attributes_len = attributes::len_for(head.xattrs.get());
+        let attributes = self.attributes(offset + head_len as u64, attributes_len)?;
+        let tail = inline.then_some(offset + (head_len + attributes_len) as u64);
         let device = format::decode_device(head.block_or_device.get());
 
         let mut listing = Vec::new();
@@ -136,9 +139,20 @@ impl Reader {
                 nanoseconds: head.nanoseconds.get(),
             },
         };
-        let node = Node { kind, metadata };
+        let node = Node { kind, metadata, attributes };
         tree::check(&node).map_err(Error::Damaged)?;
         Ok((node, listing))
+    }
+
+    fn attributes(&mut self, offset: u64, len: usize) -> Result<Attributes> {
+        if len == 0 {
+            return Ok(Attributes::new());
+        }
+        self.budget =
+            self.budget.checked_sub(len as u64).ok_or(Error::Damaged("inodes overlap"))?;
+        let mut bytes = vec![0; len];
+        self.read(offset, &mut bytes)?;
+        attributes::decode(&bytes).ok_or(Error::Damaged("extended attributes are garbled"))
     }
 
     /// The inode at `offset` in its extended form, and its length on disk.

@@ -85,7 +85,7 @@ fn metadata(layout: &Layout) -> Vec<u8> {
             _ => listing(layout, inode),
         };
         let (blocks, tail) = data.split_at(data.len() - inode.tail);
-        put(inode.offset, &[&head(inode, serial), tail].concat());
+        put(inode.offset, &[&head(inode, serial), &inode.attributes, tail].concat());
         if !blocks.is_empty() {
             put(inode.block as usize * BLOCK, blocks);
         }
@@ -101,10 +101,12 @@ fn head(inode: &Inode, serial: u32) -> Vec<u8> {
         Kind::CharDevice(device) | Kind::BlockDevice(device) => format::encode_device(device),
         _ => inode.block,
     };
+    let xattrs = super::attributes::count_for(inode.attributes.len()).into();
     if inode.compact {
         // An inode is compact only if these values fit.
         let head = CompactInode {
             format: data_layout.into(),
+            xattrs,
             mode,
             links: (inode.links as u16).into(),
             size: (inode.size as u32).into(),
@@ -118,6 +120,7 @@ fn head(inode: &Inode, serial: u32) -> Vec<u8> {
     } else {
         let head = ExtendedInode {
             format: (data_layout | format::EXTENDED).into(),
+            xattrs,
             mode,
             links: inode.links.into(),
             size: inode.size.into(),

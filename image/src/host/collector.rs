@@ -142,6 +142,8 @@ impl Collector {
         };
         let mode = status.mode() as u16 & 0o777;
         let metadata = Metadata { mode, uid: 0, gid: 0, modified: Timestamp::modified(status) };
-        self.tree.insert(target, Node { kind, metadata })
+        let attributes = crate::read_attributes(source, crate::is_plain_attribute)
+            .map_err(Error::host(source))?;
+        self.tree.insert(target, Node { kind, metadata, attributes })
     }
 }

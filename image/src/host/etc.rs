@@ -89,7 +89,7 @@ pub fn skeleton() -> Result<Tree> {
         tree.insert(path, Node::new(Kind::Folder, mode))?;
     }
     let metadata = Metadata { uid: USER, gid: USER, ..Node::folder().metadata };
-    tree.insert("/home/user", Node { kind: Kind::Folder, metadata })?;
+    tree.insert("/home/user", Node { metadata, ..Node::folder() })?;
 
     for (path, text) in [
         ("/etc/bash.bashrc", BASHRC),

@@ -1,5 +1,6 @@
 //! Reads the image: uncompressed EROFS with 4 KiB blocks. Damage gives `EIO`, never a panic.
 
+use abi::archive::Attribute;
 use frame::memory::{Page, image};
 use zerocopy::KnownLayout;
 use zerocopy::little_endian::{U16, U32, U64};
@@ -17,6 +18,8 @@ const SLOT: u64 = 32;
 const LAYOUT_PLAIN: u16 = 0;
 /// The last, partial block follows the inode instead.
 const LAYOUT_INLINE: u16 = 2;
+/// What comes before an inode's extended attributes.
+const XATTR_HEADER: usize = 12;
 /// More entries than any block can hold, so that block and index make one position.
 const POSITIONS_PER_BLOCK: u64 = 512;
 
@@ -142,7 +145,11 @@ fn node(id: u64) -> Result<Node<Data>> {
             (extended.uid.get(), extended.gid.get(), extended.links.get());
         (size, end) = (extended.size.get() as usize, offset + size_of::<ExtendedInode>());
     }
-    ensure(compact.xattr_words == 0, EIO)?;
+    let mut attributes = Vec::new();
+    if let Some(words) = compact.xattr_words.get().checked_sub(1) {
+        let area = bytes(end, XATTR_HEADER + 4 * usize::from(words))?;
+        (attributes, end) = (decode_attributes(area).ok_or(EIO)?, end + area.len());
+    }
 
     let tail_length = match compact.format.get() >> 1 {
         LAYOUT_PLAIN => 0,
@@ -154,7 +161,32 @@ fn node(id: u64) -> Result<Node<Data>> {
     let blocks =
         if size > tail_length { bytes(first_page * PAGE_SIZE, size - tail_length)? } else { &[] };
     let data = Data { first_page, blocks, tail: bytes(end, tail_length)? };
-    Ok(Node { number: number(id), metadata, device: compact.block_or_device.get(), data })
+    Ok(Node {
+        number: number(id),
+        metadata,
+        device: compact.block_or_device.get(),
+        attributes,
+        data,
+    })
+}
+
+/// The extended attributes that follow an inode. None may be shared with other inodes.
+fn decode_attributes(area: &[u8]) -> Option<Vec<Attribute>> {
+    let (mut rest, mut attributes) =
+        (area.get(XATTR_HEADER..).filter(|_| area[4] == 0)?, Vec::new());
+    while let &[name_length, space, low, high, ref body @ ..] = rest {
+        let prefix: &[u8] = match space {
+            1 => b"user.",
+            4 => b"trusted.",
+            6 => b"security.",
+            _ => return None,
+        };
+        let (name, after) = body.split_at_checked(name_length.into())?;
+        let value = after.get(..u16::from_le_bytes([low, high]).into())?;
+        attributes.push(([prefix, name].concat(), value.to_vec()));
+        rest = body.get((name.len() + value.len()).next_multiple_of(4)..)?;
+    }
+    Some(attributes)
 }
 
 /// One block of a directory: fixed-size entries, then their names, all sorted by name.

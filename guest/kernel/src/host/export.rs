@@ -1,6 +1,6 @@
 //! Sending the guest's files to the host as an archive.
 
-use abi::archive::{Entry, Kind};
+use abi::archive::{Entry, Kind, attributes_record};
 use abi::message::Reply;
 use abi::packet::MAX_PAYLOAD;
 
@@ -99,6 +99,13 @@ impl Exporter {
         (entry.kind, entry.mode, entry.uid, entry.gid) =
             (kind, (metadata.mode & 0o7777) as u16, metadata.uid, metadata.gid);
         entry.modified = metadata.modified.to_signed_nanoseconds();
+        let attributes = inode.attributes();
+        if !(attributes.is_empty()
+            || self.is_listing
+            || matches!(entry.kind, Kind::HardLink { .. }))
+        {
+            self.stream.send_all(&attributes_record(&attributes)).await?;
+        }
         self.stream.send_all(&entry.to_record()).await?;
 
         if let (Kind::File { size }, false) = (entry.kind, self.is_listing) {

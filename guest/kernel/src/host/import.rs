@@ -3,7 +3,7 @@
 //! A file gets its name only when its content is whole, and the old names are put back after a
 //! failure. Files that were there get their new content last, when nothing can fail any more.
 
-use abi::archive::{Entry, Kind, MAX_ENTRY};
+use abi::archive::{Attribute, Entry, Kind, Record};
 use abi::message::{self, Reply};
 
 use super::file_failure;
@@ -12,7 +12,7 @@ use crate::fs::pipe::Fifo;
 use crate::mm;
 use crate::prelude::*;
 use crate::time::Timespec;
-use crate::vfs::{Caller, Follow, Inode, InodeId, Link, Location, NewInode, PAGE, Pages};
+use crate::vfs::{Caller, Follow, Inode, InodeId, Link, Location, NewInode, PAGE, Pages, usage};
 
 /// What an import has done so far, and what it has put off.
 #[derive(Default)]
@@ -23,6 +23,10 @@ struct Import {
     rewritten: BTreeMap<InodeId, (Rc<Inode>, Option<Pages>, Entry)>,
     /// Adding to a directory changes its time, so directories get theirs last.
     directories: Vec<(Rc<Inode>, Entry)>,
+    /// The extended attributes of the entry that is being unpacked.
+    attributes: Vec<Attribute>,
+    /// Those of the files before it, which get them once nothing can fail.
+    marked: Vec<(Rc<Inode>, Vec<Attribute>)>,
 }
 
 pub async fn import(root: Vec<u8>, stream: Incoming) -> Reply {
@@ -43,7 +47,8 @@ pub(super) fn below(root: &[u8], path: &[u8]) -> Vec<u8> {
     [root, separator, path].concat()
 }
 
-async fn next_entry(stream: &Incoming) -> Result<Option<Entry>> {
+/// What the next record is, and its bytes.
+async fn next_record(stream: &Incoming) -> Result<Option<(Record, Vec<u8>)>> {
     let mut bytes = Vec::new();
     let mut keep = |piece: &[u8]| {
         bytes.extend_from_slice(piece);
@@ -53,20 +58,28 @@ async fn next_entry(stream: &Incoming) -> Result<Option<Entry>> {
         Err(ENODATA) if bytes.is_empty() && !stream.is_cut() => return Ok(None),
         outcome => outcome?,
     }
-    let length = u32::read_from_bytes(&bytes)
-        .ok()
-        .filter(|&length| length as usize <= MAX_ENTRY)
-        .ok_or(EINVAL)?;
-    let mut bytes = crate::io::VecSink::new(length as usize);
-    stream.feed(length.into(), |piece| crate::io::Sink::put_some(&mut bytes, piece)).await?;
-    message::decode(&bytes.bytes).map(Some).ok_or(EINVAL)
+    let (record, length) = bytes.try_into().ok().and_then(Record::announced_by).ok_or(EINVAL)?;
+    let mut bytes = crate::io::VecSink::new(length);
+    stream.feed(length as u64, |piece| crate::io::Sink::put_some(&mut bytes, piece)).await?;
+    Ok(Some((record, bytes.bytes)))
 }
 
 impl Import {
     async fn receive(&mut self, root: &[u8], stream: &Incoming) -> Reply {
-        while let Some(entry) = next_entry(stream).await.map_err(|it| file_failure(root, it))? {
+        let failed = |errno| file_failure(root, errno);
+        while let Some((record, bytes)) = next_record(stream).await.map_err(failed)? {
+            if record == Record::Attributes {
+                usage::make_room_to_pin().map_err(failed)?;
+                self.attributes = message::decode(&bytes).ok_or_else(|| failed(EINVAL))?;
+                continue;
+            }
+            let entry: Entry = message::decode(&bytes).ok_or_else(|| failed(EINVAL))?;
             let path = below(root, &entry.path);
             self.unpack(root, &path, entry, stream).await.map_err(|it| file_failure(&path, it))?;
+            if !self.attributes.is_empty() {
+                let inode = Caller::kernel().resolve(&path, Follow::No).map_err(failed)?;
+                self.marked.push((inode, core::mem::take(&mut self.attributes)));
+            }
         }
         Ok(())
     }
@@ -139,6 +152,12 @@ impl Import {
             }
             describe(&inode, &entry);
             notify_written(&inode);
+        }
+        for (inode, attributes) in self.marked {
+            for (name, value) in attributes {
+                // A volume keeps none, and the content is what matters.
+                let _ = inode.set_attribute(&Default::default(), &name, Some(value), 0);
+            }
         }
         self.directories.iter().for_each(|(inode, entry)| describe(inode, entry));
         Ok(())

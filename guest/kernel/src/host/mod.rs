@@ -106,6 +106,7 @@ fn serve(id: u32, request: Option<Request>) {
             reply(id, Ok(()));
         }
         Some(Request::Continue) => {}
+        Some(Request::CheckAttributes) => reply(id, Ok(())),
         Some(Request::Quiesce) => {
             MAY_BE_COPY.set(true);
             channel::forget_unknown_syscalls();

@@ -10,6 +10,8 @@ mod table;
 pub use table::{Kind, MAX_OBJECTS, Object, Permissions, Table};
 
 use crate::prelude::*;
+use crate::process;
+use crate::process::namespaces::Kind::Ipc;
 
 /// A flag of every call that could wait.
 const NO_WAIT: u32 = 0o4000;
@@ -29,7 +31,13 @@ frame::global! {
 
 /// That of the running process. It is made on first use.
 pub fn namespace() -> Rc<Namespace> {
-    NAMESPACE.clone()
+    let own = process::current().and_then(|it| it.process.namespace(Ipc).state_or_default());
+    own.unwrap_or_else(|| NAMESPACE.clone())
+}
+
+/// Whether the running process has a capability over its namespace.
+fn is_capable(capability: u32) -> bool {
+    process::current().is_none_or(|it| it.process.can_for(Ipc, capability))
 }
 
 /// The time of day, in seconds.

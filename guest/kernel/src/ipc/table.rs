@@ -3,7 +3,7 @@
 use core::ops::Deref;
 
 use crate::prelude::*;
-use crate::process::Credentials;
+use crate::process::{Credentials, IdKind};
 
 /// An id is a sequence number above an index, so that a stale one does not find its slot's next object.
 pub const MAX_OBJECTS: u64 = 1 << 15;
@@ -38,12 +38,21 @@ impl Permissions {
         } else {
             self.mode
         };
-        ensure(wanted & !granted & 7 == 0 || credentials.can(CAP_IPC_OWNER), EACCES)
+        ensure(wanted & !granted & 7 == 0 || super::is_capable(CAP_IPC_OWNER), EACCES)
     }
 
     /// Checks for the owner or the creator, or else for `capability`.
     pub fn ensure_owner(&self, credentials: &Credentials, capability: u32) -> Result {
-        ensure(self.is_owner(credentials) || credentials.can(capability), EPERM)
+        ensure(self.is_owner(credentials) || super::is_capable(capability), EPERM)
+    }
+
+    /// With the ids that `viewer` knows.
+    pub fn shown_to(self, viewer: &Credentials) -> Self {
+        let [uid, creator_uid] =
+            [self.uid, self.creator_uid].map(|id| viewer.id_shown(IdKind::User, id));
+        let [gid, creator_gid] =
+            [self.gid, self.creator_gid].map(|id| viewer.id_shown(IdKind::Group, id));
+        Self { uid, gid, creator_uid, creator_gid, ..self }
     }
 
     fn is_owner(&self, credentials: &Credentials) -> bool {
@@ -192,10 +201,11 @@ impl<T: Kind> Table<T> {
     ) -> Result {
         let object = self.find_own(credentials, id)?;
         object.configure(&self.limits, credentials, status)?;
-        ensure(new.uid != u32::MAX && new.gid != u32::MAX, EINVAL)?;
+        let uid = credentials.id_meant(IdKind::User, new.uid)?;
+        let gid = credentials.id_meant(IdKind::Group, new.gid)?;
         object.permissions.update(|old| {
             let mode = old.mode & !ACCESS_BITS | new.mode & ACCESS_BITS;
-            Permissions { uid: new.uid, gid: new.gid, mode, ..old }
+            Permissions { uid, gid, mode, ..old }
         });
         object.changed.set(super::now());
         Ok(())

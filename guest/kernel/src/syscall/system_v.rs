@@ -48,7 +48,11 @@ fn control<T: Kind>(
     };
     thread.write(
         address,
-        &[object.permissions.get().as_bytes(), T::status(&object).as_bytes()].concat()[..],
+        &[
+            object.permissions.get().shown_to(&credentials).as_bytes(),
+            T::status(&object).as_bytes(),
+        ]
+        .concat()[..],
     )?;
     Ok(if command == IPC_STAT { 0 } else { object.id })
 }

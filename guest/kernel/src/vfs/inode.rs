@@ -96,7 +96,7 @@ pub struct FileKey(usize);
 pub struct Extras {
     pub locks: locks::Locks,
     pub watches: inotify::Watches,
-    pub attributes: RefCell<Vec<super::xattr::Attribute>>,
+    pub attributes: RefCell<Vec<abi::archive::Attribute>>,
     /// Whether `O_TMPFILE` made the file, and it may still be given its first name.
     pub awaits_name: Cell<bool>,
     /// The `F_SEAL_` bits of a memfd that allows sealing.

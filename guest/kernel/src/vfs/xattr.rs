@@ -1,11 +1,10 @@
 //! Extended attributes.
 
+use abi::archive::{Attribute, MAX_ATTRIBUTES};
+
 use super::{Inode, PAGE, usage};
 use crate::prelude::*;
 use crate::process::{Credentials, Grant, IdKind};
-
-/// The name of an extended attribute, and its value.
-pub type Attribute = (Vec<u8>, Vec<u8>);
 
 impl Inode {
     pub fn attribute(&self, credentials: &Credentials, name: &[u8]) -> Result<Vec<u8>> {
@@ -60,12 +59,22 @@ impl Inode {
         let exists = self.stored_attribute(name).is_some();
         ensure(!exists || flags & XATTR_CREATE == 0, EEXIST)?;
         ensure(exists || flags & XATTR_REPLACE == 0, ENODATA)?;
-        let listed = self.attribute_names(&Credentials::default()).len() + name.len();
-        ensure(exists || listed < XATTR_LIST_MAX as usize, ENOSPC)?;
+        ensure(value.as_ref().is_none_or(|value| self.has_room_for(name, value)), ENOSPC)?;
         self.store_attribute(name, value);
         self.change(|_| {});
         self.notify(IN_ATTRIB);
         Ok(())
+    }
+
+    /// Whether all the names could still be listed, and all the attributes be copied.
+    fn has_room_for(&self, name: &[u8], value: &[u8]) -> bool {
+        let attributes = self.extras().attributes.borrow();
+        let others = attributes.iter().filter(|it| it.0 != name).map(|it| (&it.0[..], &it.1[..]));
+        let (names, all) =
+            others.chain([(name, value)]).fold((0, 0), |(names, all), (name, value)| {
+                (names + name.len() + 1, all + abi::archive::attribute_size(name, value))
+            });
+        names <= XATTR_LIST_MAX as usize && all <= MAX_ATTRIBUTES
     }
 
     /// The capabilities that it grants as a program.

@@ -77,7 +77,8 @@ fn list<T: Kind>(
 ) -> Vec<u8> {
     let mut text = String::from_iter(head.split(' ').map(|name| format!("{name:>10} "))) + "\n";
     for object in table.all() {
-        let (it, [before, after]) = (object.permissions.get(), columns(&object));
+        let (it, [before, after]) =
+            (object.permissions.get().shown_to(&super::namespaces::viewer()), columns(&object));
         let owners = [it.uid, it.gid, it.creator_uid, it.creator_gid].map(u64::from);
         text += &format!("{:10} {:10} {:10o}", it.key, object.id, it.mode);
         text.extend([&before, &owners[..], &after].concat().iter().map(|it| format!(" {it:10}")));

@@ -1,5 +1,6 @@
 //! What tmpfs needs of a read-only tree that lies under it.
 
+use abi::archive::Attribute;
 use frame::memory::Page;
 
 use crate::prelude::*;
@@ -11,6 +12,7 @@ pub struct Node<L> {
     pub metadata: Metadata,
     /// `st_rdev`, if it is a device.
     pub device: u32,
+    pub attributes: Vec<Attribute>,
     pub data: L,
 }
 

@@ -142,7 +142,7 @@ fn location(directory: &Rc<Inode>, name: &[u8]) -> Location {
 
 /// The inode that stands for a file of a lower layer, and takes the changes to it.
 pub fn overlay<L: Lower>(superblock: &Rc<Superblock>, node: Node<L>) -> Result<Rc<Inode>> {
-    let Node { number, metadata, device, data } = node;
+    let Node { number, metadata, device, attributes, data } = node;
     let is_linked = metadata.links > 1 && metadata.mode & S_IFMT != S_IFDIR;
     let linked = is_linked.then(|| superblock.downcast::<Tmpfs>()).flatten().map(|it| &it.linked);
     if let Some(inode) = linked.and_then(|linked| linked.borrow().get(&number).cloned()) {
@@ -155,6 +155,7 @@ pub fn overlay<L: Lower>(superblock: &Rc<Superblock>, node: Node<L>) -> Result<R
         kind => special(kind, device).ok_or(EIO)?,
     };
     let inode = Inode::new(superblock, number, metadata, ops);
+    attributes.into_iter().for_each(|(name, value)| inode.store_attribute(&name, Some(value)));
     inode.mark_pristine();
     if let Some(linked) = linked {
         linked.borrow_mut().insert(number, inode.clone());

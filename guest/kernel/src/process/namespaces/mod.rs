@@ -53,6 +53,7 @@ impl Kind {
         (Self::User, CLONE_NEWUSER, "user", 0xefff_fffd),
         (Self::Mount, CLONE_NEWNS, "mnt", 0xf000_0001),
         (Self::Names, CLONE_NEWUTS, "uts", 0xefff_fffe),
+        (Self::Ipc, CLONE_NEWIPC, "ipc", 0xefff_ffff),
         (Self::Network, CLONE_NEWNET, "net", 0xf000_0000),
     ];
 
