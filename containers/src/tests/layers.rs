@@ -149,7 +149,7 @@ fn a_file_keeps_its_capabilities_and_notes_but_no_label_of_its_makers() {
     let mut builder = tar::Builder::new(Vec::new());
     builder.append_pax_extensions(keys.iter().map(|key| (&**key, &b"a\n\0"[..]))).unwrap();
     builder.append(&header(EntryType::Regular, 0), &b""[..]).unwrap();
-    let tree = read_layers(&[builder.into_inner().unwrap()]).unwrap();
+    let tree = Layout::of(&[builder.into_inner().unwrap()], json!({})).read("oci").unwrap().0;
     let kept = [names[0], names[3]].map(|name| (name.into(), b"a\n\0".to_vec()));
     assert_eq!(tree.get("unnamed").unwrap().attributes, kept.into());
 }

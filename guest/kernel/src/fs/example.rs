@@ -167,8 +167,8 @@ mod tests {
     #[test]
     fn a_later_mount_hides_it_and_both_are_listed() {
         let process = mounted();
-        assert_eq!(mount("/mnt/hello", Procfs), Err(ENOTDIR));
-        mount("/mnt", Procfs).unwrap();
+        assert_eq!(mount("/mnt/hello", Procfs::default()), Err(ENOTDIR));
+        mount("/mnt", Procfs::default()).unwrap();
         assert_eq!(read(&process, "/mnt/hello"), Err(ENOENT));
         assert_eq!(
             read(&process, "/mnt/1/mounts").unwrap(),

@@ -30,7 +30,7 @@ type Make = fn(&[u8]) -> Result<Rc<Superblock>>;
 /// The kinds that programs can mount.
 pub const MOUNTABLE: &[(&str, Make)] = &[
     ("devpts", devpts),
-    ("proc", |text| without_options(text).map(|()| Superblock::new(proc::Procfs))),
+    ("proc", procfs),
     ("sysfs", |text| without_options(text).map(|()| Superblock::new(sys::Sysfs))),
     ("tmpfs", |text| Tmpfs::with_options(text).map(Superblock::new)),
 ];
@@ -39,6 +39,11 @@ pub const MOUNTABLE: &[(&str, Make)] = &[
 fn without_options(text: &[u8]) -> Result {
     let is_idle = |it: &(&str, &str)| matches!(it, ("hidepid", "0" | "off"));
     ensure(options::split(text)?.iter().all(is_idle), EINVAL)
+}
+
+fn procfs(text: &[u8]) -> Result<Rc<Superblock>> {
+    let pids = crate::process::current().ok_or(EPERM)?.process.pid_namespace.clone();
+    without_options(text).map(|()| Superblock::new(proc::Procfs(pids)))
 }
 
 fn devpts(text: &[u8]) -> Result<Rc<Superblock>> {
@@ -68,7 +73,7 @@ pub fn mount_all() -> Result {
         ("/dev", Superblock::new(Tmpfs::in_ram(dev::root))),
         ("/dev/shm", tmpfs::SHARED_MEMORY.clone()),
         ("/dev/pts", DEVPTS.clone()),
-        ("/proc", Superblock::new(proc::Procfs)),
+        ("/proc", Superblock::new(proc::Procfs::default())),
         ("/sys", Superblock::new(sys::Sysfs)),
     ] {
         VFS.mount(mount_point(path)?, &superblock)?;

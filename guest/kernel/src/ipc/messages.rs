@@ -2,6 +2,7 @@
 
 use super::{Kind, NO_WAIT, Object, Table, now, pair};
 use crate::prelude::*;
+use crate::process::pid_shown;
 use crate::process::{Credentials, Thread};
 use crate::sched::WaitQueue;
 
@@ -129,7 +130,7 @@ impl Kind for MessageQueue {
 
     fn status(it: &Object<Self>) -> Vec<u64> {
         let (sent, received) = (it.sent.get(), it.received.get());
-        let (bytes, pids) = (it.bytes.get(), pair(sent.pid, received.pid));
+        let (bytes, pids) = (it.bytes.get(), pair(pid_shown(sent.pid), pid_shown(received.pid)));
         vec![
             sent.time,
             received.time,

@@ -216,7 +216,10 @@ impl FileOps for OpenQueue {
         let bytes: usize = self.0.messages.borrow().iter().map(|message| message.1.len()).sum();
         let registration = self.0.registration.borrow();
         let (kind, signal) = registration.as_ref().map_or((0, 0), |it| it.kind_and_signal);
-        let pid = registration.as_ref().and_then(|it| it.process.upgrade()).map_or(0, |it| it.pid);
+        let pid = registration
+            .as_ref()
+            .and_then(|it| it.process.upgrade())
+            .map_or(0, |it| crate::process::pid_shown(it.pid));
         let text =
             format!("QSIZE:{bytes:<10} NOTIFY:{kind:<5} SIGNO:{signal:<5} NOTIFY_PID:{pid:<6}\n");
         sink.put_some(text.as_bytes().get(position as usize..).unwrap_or_default())

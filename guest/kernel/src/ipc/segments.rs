@@ -4,6 +4,7 @@ use super::{Kind, Object, Permissions, Table, now, pair};
 use crate::mm::{self, Area, Backing, Memory, Placement};
 use crate::prelude::*;
 use crate::process::Thread;
+use crate::process::pid_shown;
 use crate::vfs::{Inode, PAGE};
 
 // Bits of a segment's mode.
@@ -133,7 +134,7 @@ impl Kind for Segment {
     fn status(it: &Object<Self>) -> Vec<u64> {
         let [attached, detached, changed] =
             [&it.attached, &it.detached, &it.changed].map(Cell::get);
-        let pids = pair(it.creator, it.last_user.get());
+        let pids = pair(pid_shown(it.creator), pid_shown(it.last_user.get()));
         vec![it.size, attached, detached, changed, pids, it.attachments(), 0, 0]
     }
 

@@ -140,7 +140,7 @@ impl Envelope {
             );
         }
         if let Some(sender) = self.sender {
-            offer(SOL_SOCKET, SO_PASSCRED, SCM_CREDENTIALS, sender.as_bytes());
+            offer(SOL_SOCKET, SO_PASSCRED, SCM_CREDENTIALS, sender.shown().as_bytes());
         }
         let (Some(destination), Some(hops), Some(class)) =
             (self.destination, self.hop_limit, self.traffic_class)

@@ -3,7 +3,7 @@
 use frame::cpu::UserContext;
 use linux_raw_sys::ptrace::PTRACE_EVENT_VFORK_DONE;
 
-use super::namespaces::{self, Membership};
+use super::namespaces::{self, Kind, Membership};
 use super::{PidFd, Process, Program, Resource, Thread, table};
 use crate::arch::SyscallContext;
 use crate::prelude::*;
@@ -103,6 +103,7 @@ impl Process {
                 has(CLONE_FS)
                     .then(|| self.directory_sharers.borrow_mut().get_or_insert_default().clone()),
             ),
+            pid_namespace: membership.get(Kind::Pid).clone(),
             namespaces: RefCell::new(membership.namespaces),
             ..Process::alone(pid, membership.caller)
         };
@@ -117,7 +118,7 @@ impl Process {
 }
 
 impl Thread {
-    /// Makes a thread or a process, has `start` run it, and returns its id.
+    /// Makes a thread or a process, has `start` run it, and returns its id as this thread knows it.
     pub async fn clone_as(&self, request: CloneRequest, start: fn(Rc<Thread>)) -> Result<u32> {
         let has = |flags| request.flags & flags == flags;
         let is_thread = has(THREAD_FLAGS);
@@ -132,6 +133,9 @@ impl Thread {
             request.exit_signal <= crate::signal::LAST && !(is_thread && has(CLONE_PIDFD)),
             EINVAL,
         )?;
+        let pids = membership.get(Kind::Pid).clone();
+        ensure(!is_thread || pids == self.process.pid_namespace, EINVAL)?;
+        ensure(!has(CLONE_PARENT) || !self.process.leads_namespace(), EINVAL)?;
         let is_within_limit =
             (table::thread_count() as u64) < self.process.limit(Resource::Threads);
         ensure(is_within_limit || self.process.credentials().can(CAP_SYS_RESOURCE), EAGAIN)?;
@@ -150,7 +154,8 @@ impl Thread {
             context.set_tls(request.tls);
         }
 
-        let id = table::new_id();
+        let id = pids.new_pid()?;
+        let shown = self.process.pid_shown(id);
         let process = if is_thread {
             self.process.clone()
         } else {
@@ -166,10 +171,10 @@ impl Thread {
         }
         // Linux ignores a bad address here.
         if has(CLONE_CHILD_SETTID) {
-            let _ = child.write(request.child_tid, &id);
+            let _ = child.write(request.child_tid, &pids.pid_shown(id));
         }
         if has(CLONE_PARENT_SETTID) {
-            let _ = self.write(request.parent_tid, &id);
+            let _ = self.write(request.parent_tid, &shown);
         }
         let event = self.trace_child(&child, request.flags, request.exit_signal);
         start(child);
@@ -191,6 +196,6 @@ impl Thread {
         if has(CLONE_VFORK) && self.is_traced() {
             Box::pin(self.report_event(PTRACE_EVENT_VFORK_DONE, id.into())).await;
         }
-        Ok(id)
+        Ok(shown)
     }
 }

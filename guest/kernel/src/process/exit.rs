@@ -34,13 +34,15 @@ impl Process {
         self.release_tracees();
         self.set_state(State::Zombie(status));
         self.queue.wake();
+        self.end_namespace();
 
         let children = self.children.take();
         self.reporting.take();
-        let mut ancestors = core::iter::successors(self.parent(), |process| process.parent());
+        let ancestors = core::iter::successors(self.parent(), |process| process.parent());
         let reaper = ancestors
+            .take_while(|it| it.pid_namespace == self.pid_namespace)
             .find(|it| it.is_subreaper.get() && !it.is_exiting())
-            .unwrap_or_else(table::init);
+            .unwrap_or_else(|| self.pid_namespace.reaper());
         for child in children.values() {
             reaper.adopt(child);
             child.exit_signal.set(SIGCHLD);

@@ -131,13 +131,13 @@ pub fn requeue(thread: &Thread, from: usize, to: usize, most: usize) -> Result<u
 /// Takes a priority-inheriting lock if it is free, and otherwise returns the word that holds it.
 pub fn try_lock(thread: &Thread, address: usize) -> Result<Result<(), u32>> {
     let word = thread.read::<u32>(address)?;
-    ensure(word & FUTEX_TID_MASK != thread.tid(), EDEADLK)?;
+    ensure(word & FUTEX_TID_MASK != thread.own_tid(), EDEADLK)?;
     if word & FUTEX_TID_MASK != 0 {
         return Ok(Err(word));
     }
     let waiters =
         if WAITERS.borrow().contains_key(&key(thread, address)?) { FUTEX_WAITERS } else { 0 };
-    thread.write(address, &(thread.tid() | word & FUTEX_OWNER_DIED | waiters)).map(Ok)
+    thread.write(address, &(thread.own_tid() | word & FUTEX_OWNER_DIED | waiters)).map(Ok)
 }
 
 /// Waits for a priority-inheriting lock. It is a plain lock: its holder inherits nothing.
@@ -154,7 +154,7 @@ pub async fn lock(thread: &Thread, address: usize, deadline: Option<&Deadline>) 
 }
 
 pub fn unlock(thread: &Thread, address: usize) -> Result {
-    ensure(thread.read::<u32>(address)? & FUTEX_TID_MASK == thread.tid(), EPERM)?;
+    ensure(thread.read::<u32>(address)? & FUTEX_TID_MASK == thread.own_tid(), EPERM)?;
     thread.write(address, &0u32)?;
     wake(thread, address, 1, u32::MAX).map(drop)
 }
@@ -175,7 +175,7 @@ pub(super) fn release_robust_list(thread: &Thread, head: usize) {
         .map(|entry| entry.wrapping_add(offset))
     {
         if let Ok(word) = thread.read::<u32>(address)
-            && word & FUTEX_TID_MASK == thread.tid()
+            && word & FUTEX_TID_MASK == thread.own_tid()
         {
             let _ = thread.write(address, &(word & FUTEX_WAITERS | FUTEX_OWNER_DIED));
             let _ = wake(thread, address, 1, u32::MAX);

@@ -35,7 +35,7 @@ pub use clone::CloneRequest;
 pub use credentials::{Credentials, Ids};
 pub use hints::Hints;
 pub use limits::{Limit, MAX_OPEN_FILES, Resource};
-pub use namespaces::{IdKind, Namespace};
+pub use namespaces::{IdKind, Namespace, pid_shown};
 pub use personality::Quirk;
 pub use pidfd::PidFd;
 pub use program::{MAX_NAME, Program};
@@ -68,6 +68,7 @@ pub enum State {
 /// A process: what its threads share.
 pub struct Process {
     pub pid: u32,
+    pub pid_namespace: Namespace,
     pub state: Cell<State>,
     /// Notified when the process changes state or execs, and when a child has something to report.
     pub queue: WaitQueue,
@@ -123,6 +124,7 @@ impl Process {
     fn alone(pid: u32, caller: Caller) -> Self {
         Self {
             pid,
+            pid_namespace: Namespace::default(),
             state: Cell::new(State::Running),
             queue: WaitQueue::default(),
             threads: RefCell::default(),

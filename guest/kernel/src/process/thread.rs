@@ -80,6 +80,11 @@ impl Thread {
         self.tid.get()
     }
 
+    /// Its id as it knows it.
+    pub fn own_tid(&self) -> u32 {
+        self.process.pid_shown(self.tid())
+    }
+
     pub fn is_dying(&self) -> bool {
         self.is_dying.get()
     }

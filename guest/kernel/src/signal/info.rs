@@ -1,7 +1,7 @@
 //! What comes with a signal: the part of `siginfo_t` that any signal uses.
 
 use crate::prelude::*;
-use crate::process::{Process, Report};
+use crate::process::{IdKind, Process, Report};
 use crate::time::TICK;
 
 /// The first bytes of a `siginfo_t`.
@@ -61,6 +61,19 @@ impl Info {
     /// The same, from or about the thread with this id and not its process.
     pub fn with_id(mut self, id: u32) -> Self {
         self.details[0] = pair(id, (self.details[0] >> 32) as u32);
+        self
+    }
+
+    /// With its sender's ids as `receiver` knows them. What a program has filled in is left as it is.
+    #[inline]
+    pub fn shown_to(mut self, receiver: &Process) -> Self {
+        let has_sender =
+            matches!(self.code, 0 | SI_TKILL | SI_MESGQ) || self.signal == SIGCHLD && self.code > 0;
+        if has_sender {
+            let (pid, uid) = (self.details[0] as u32, (self.details[0] >> 32) as u32);
+            self.details[0] =
+                pair(receiver.pid_shown(pid), receiver.credentials().id_shown(IdKind::User, uid));
+        }
         self
     }
 

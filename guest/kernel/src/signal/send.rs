@@ -84,6 +84,8 @@ impl Process {
     /// Carries out a signal that has no handler, and that has fallen to `receiver`.
     pub fn take_default_action(&self, info: Info, receiver: &Thread) {
         match self.signals.effect(info.signal) {
+            // The first process of a namespace takes only what it has a handler for.
+            _ if self.leads_namespace() && info.signal != SIGSTOP && !info.is_fault() => {}
             Effect::Terminate => receiver.die_of(info),
             Effect::Stop => {
                 self.stop(info.signal);
@@ -117,7 +119,7 @@ impl Process {
         {
             return self.take_default_action(info, receiver);
         }
-        queue.add(info);
+        queue.add(info.shown_to(self));
         receiver.inspect(|thread| thread.alert());
         ARRIVALS.notify(Events::READABLE);
     }

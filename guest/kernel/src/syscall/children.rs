@@ -40,14 +40,16 @@ pub async fn wait4(
     let selector = match pid {
         -1 => Selector::Any,
         0 => Selector::Group(thread.process.group.get()),
-        1.. => Selector::Process(pid as u32),
+        1.. => Selector::Process(thread.process.pid_meant(pid as u32)),
         i32::MIN => return Err(ESRCH),
-        _ => Selector::Group(pid.unsigned_abs()),
+        _ => Selector::Group(thread.process.pid_meant(pid.unsigned_abs())),
     };
     let Some(found) = collect(thread, selector, options | WEXITED, usage).await? else {
         return Ok(0);
     };
-    thread.write_optional(status, &found.report.to_word()).map(|()| found.id)
+    thread
+        .write_optional(status, &found.report.to_word())
+        .map(|()| thread.process.pid_shown(found.id))
 }
 
 pub async fn waitid(
@@ -62,9 +64,9 @@ pub async fn waitid(
     ensure(options & (WEXITED | WSTOPPED | WCONTINUED) != 0, EINVAL)?;
     let (selector, never_waits) = match (kind, id) {
         (P_ALL, _) => (Selector::Any, false),
-        (P_PID, 1..) => (Selector::Process(id as u32), false),
+        (P_PID, 1..) => (Selector::Process(thread.process.pid_meant(id as u32)), false),
         (P_PGID, 0) => (Selector::Group(thread.process.group.get()), false),
-        (P_PGID, 1..) => (Selector::Group(id as u32), false),
+        (P_PGID, 1..) => (Selector::Group(thread.process.pid_meant(id as u32)), false),
         (P_PIDFD, 0..) => {
             (Selector::Process(of_pidfd(thread, id)?.pid), thread.file(id)?.has_flag(O_NONBLOCK))
         }
@@ -74,7 +76,7 @@ pub async fn waitid(
         collect(thread, selector, options | if never_waits { WNOHANG } else { 0 }, usage).await?;
     ensure(found.is_some() || options & WNOHANG != 0, EAGAIN)?;
     let info = found.map_or(Info::default(), |it| {
-        Info::from_child(SIGCHLD, &it.process, it.report).with_id(it.id)
+        Info::from_child(SIGCHLD, &it.process, it.report).with_id(it.id).shown_to(&thread.process)
     });
     thread.write_optional(address, &info)
 }

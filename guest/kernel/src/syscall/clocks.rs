@@ -122,7 +122,7 @@ pub fn timer_create(thread: &Rc<Thread>, clock: i32, event: usize, address: usiz
                 EINVAL,
             )?;
             let own = || {
-                process::find_thread(tid)
+                process::find_thread(thread.process.pid_meant(tid))
                     .filter(|it| Rc::ptr_eq(&it.process, &thread.process))
                     .ok_or(EINVAL)
             };

@@ -45,7 +45,7 @@ pub async fn fcntl(thread: &Thread, fd: i32, command: u32, argument: usize) -> R
         F_GETOWN_EX => thread.write(argument, &file.sigio().owner())?,
         F_SETOWN_EX => {
             let [kind, id] = thread.read(argument)?;
-            file.sigio().set_owner(&thread.process, kind, id)?;
+            file.sigio().set_owner(&thread.process, kind, thread.process.pid_meant(id))?;
         }
         F_GETSIG => return Ok(file.sigio().signal.get() as usize),
         F_SETSIG => {
@@ -161,7 +161,11 @@ impl Record {
             whence: SEEK_SET as u16,
             start: lock.range.start as i64,
             length,
-            pid: lock.pid,
+            pid: if lock.pid > 0 {
+                crate::process::pid_shown(lock.pid as u32) as i32
+            } else {
+                lock.pid
+            },
             ..self
         }
     }

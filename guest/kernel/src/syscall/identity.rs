@@ -26,42 +26,50 @@ pub(super) fn change_credentials(
 
 /// The process that has the process or thread id `pid`, with zero for the caller's.
 pub(super) fn process(thread: &Thread, pid: i32) -> Result<Rc<Process>> {
-    let of_thread = || process::find_thread(pid as u32).map(|thread| thread.process.clone());
+    let id = thread.process.pid_meant(pid as u32);
+    let of_thread = || process::find_thread(id).map(|thread| thread.process.clone());
     if pid == 0 {
         Ok(thread.process.clone())
     } else {
-        process::find(pid as u32).or_else(of_thread).ok_or(ESRCH)
+        process::find(id).or_else(of_thread).ok_or(ESRCH)
     }
 }
 
 pub fn getpid(thread: &Thread) -> Result<u32> {
-    Ok(if thread.feigns_fork.get() { process::ID_LIMIT } else { thread.process.pid })
+    Ok(if thread.feigns_fork.get() {
+        process::ID_LIMIT
+    } else {
+        thread.process.pid_shown(thread.process.pid)
+    })
 }
 
 pub fn gettid(thread: &Thread) -> Result<u32> {
-    Ok(thread.tid())
+    Ok(thread.own_tid())
 }
 
 pub fn getppid(thread: &Thread) -> Result<u32> {
-    Ok(thread.process.parent().map_or(0, |parent| parent.pid))
+    Ok(thread.process.parent().map_or(0, |parent| thread.process.pid_shown(parent.pid)))
 }
 
 pub fn getpgid(thread: &Thread, pid: i32) -> Result<u32> {
-    Ok(process(thread, pid)?.group.get())
+    Ok(thread.process.pid_shown(process(thread, pid)?.group.get()))
 }
 
 pub fn setpgid(thread: &Thread, pid: i32, group: i32) -> Result {
     ensure(group >= 0, EINVAL)?;
     let target = process(thread, pid)?;
-    thread.process.move_to_group(&target, if group == 0 { target.pid } else { group as u32 })
+    thread.process.move_to_group(
+        &target,
+        if group == 0 { target.pid } else { thread.process.pid_meant(group as u32) },
+    )
 }
 
 pub fn getsid(thread: &Thread, pid: i32) -> Result<u32> {
-    Ok(process(thread, pid)?.session_id())
+    Ok(thread.process.pid_shown(process(thread, pid)?.session_id()))
 }
 
 pub fn setsid(thread: &Thread) -> Result<u32> {
-    thread.process.lead_session().map(|()| thread.process.pid)
+    thread.process.lead_session().map(|()| thread.process.pid_shown(thread.process.pid))
 }
 
 pub fn real(thread: &Thread, kind: IdKind) -> Result<u32> {
@@ -190,7 +198,7 @@ pub fn capget(thread: &Thread, header: usize, address: usize) -> Result {
 
 pub fn capset(thread: &Thread, header: usize, address: usize) -> Result {
     let (words, pid) = capability_header(thread, header)?;
-    ensure(pid == 0 || pid as u32 == thread.tid(), EPERM)?;
+    ensure(pid == 0 || pid as u32 == thread.own_tid(), EPERM)?;
     let halves = thread.memory().read_array::<[u32; 3]>(address, words)?;
     let join =
         |index: usize| halves.iter().rfold(0, |set, half| set << 32 | u64::from(half[index]));

@@ -94,7 +94,7 @@ pub fn setns(thread: &Thread, fd: i32, flags: u32) -> Result {
     let PidFd(other) = file.downcast().ok_or(EINVAL)?;
     only_flags(flags, namespaces::FLAGS)?;
     ensure(other.status().is_none(), ESRCH)?;
-    ensure(process.credentials().may_inspect(&other.credentials()), EPERM)?;
+    ensure(process.may_inspect(other), EPERM)?;
     process.join_those_of(other, flags)
 }
 
@@ -157,7 +157,7 @@ pub fn exit_group(thread: &Thread, code: u32) -> Result {
 
 pub fn set_tid_address(thread: &Thread, address: usize) -> Result<u32> {
     thread.clear_on_exit.set(address);
-    Ok(thread.tid())
+    Ok(thread.own_tid())
 }
 
 pub(super) fn of_pidfd(thread: &Thread, fd: i32) -> Result<Rc<Process>> {
@@ -167,7 +167,10 @@ pub(super) fn of_pidfd(thread: &Thread, fd: i32) -> Result<Rc<Process>> {
 pub fn pidfd_open(thread: &Thread, pid: i32, flags: u32) -> Result<i32> {
     only_flags(flags, O_NONBLOCK)?;
     ensure(pid > 0, EINVAL)?;
-    thread.install(PidFd::open(&process::find(pid as u32).ok_or(ESRCH)?, flags), O_CLOEXEC)
+    thread.install(
+        PidFd::open(&process::find(thread.process.pid_meant(pid as u32)).ok_or(ESRCH)?, flags),
+        O_CLOEXEC,
+    )
 }
 
 pub fn pidfd_getfd(thread: &Thread, pidfd: i32, fd: i32, flags: u32) -> Result<i32> {

@@ -33,9 +33,10 @@ pub fn ptrace(
     if request == PTRACE_TRACEME {
         return thread.ask_to_be_traced().map(|()| 0);
     }
-    let Some(target) = process::find_thread(tid as u32) else {
+    let tid = thread.process.pid_meant(tid as u32);
+    let Some(target) = process::find_thread(tid) else {
         // Process 1 and zombies have no thread to trace.
-        let exists = process::find(tid as u32).is_some();
+        let exists = process::find(tid).is_some();
         return Err(if exists && matches!(request, PTRACE_ATTACH | PTRACE_SEIZE) {
             EPERM
         } else {

@@ -24,19 +24,29 @@ struct Attributes {
 fn scheduled(thread: &Rc<Thread>, tid: i32) -> Result<Option<Rc<Thread>>> {
     ensure(tid >= 0, EINVAL)?;
     let process = process(thread, tid)?;
-    let named = if tid == 0 { Some(thread.clone()) } else { process::find_thread(tid as u32) };
+    let named = if tid == 0 {
+        Some(thread.clone())
+    } else {
+        process::find_thread(thread.process.pid_meant(tid as u32))
+    };
     Ok(named.or_else(|| process.pick_thread(|_| true)))
 }
 
 /// The threads that a `PRIO_` kind and an id stand for.
 fn prioritised(thread: &Rc<Thread>, kind: u32, id: i32) -> Result<Vec<Rc<Thread>>> {
-    let or = |own| if id == 0 { own } else { id as u32 };
+    let (own, credentials) = (&thread.process, thread.process.credentials());
     let processes: Vec<Rc<Process>> = match kind {
         PRIO_PROCESS => return Ok(Vec::from_iter(scheduled(thread, id).map_err(|_| ESRCH)?)),
-        PRIO_PGRP => process::group_members(or(thread.process.group.get())),
+        PRIO_PGRP => {
+            process::group_members(if id == 0 { own.group.get() } else { own.pid_meant(id as u32) })
+        }
         PRIO_USER => {
-            let uid = or(thread.process.credentials().user.real);
-            process::all().into_iter().filter(|it| it.credentials().user.real == uid).collect()
+            let meant = credentials.id_meant(process::IdKind::User, id as u32);
+            let uid = if id == 0 { credentials.user.real } else { meant.map_err(|_| ESRCH)? };
+            process::all()
+                .into_iter()
+                .filter(|it| it.credentials().user.real == uid && own.pid_shown(it.pid) != 0)
+                .collect()
         }
         _ => return Err(EINVAL),
     };

@@ -97,7 +97,10 @@ fn may_send(thread: &Thread, target: &Process, queue: &Pending, info: &Info) -> 
         info.signal < SIGRTMIN || (queue.len() as u64) < target.limit(Resource::PendingSignals),
         EAGAIN,
     )?;
-    Ok(info.signal != 0)
+    let is_shielded = target.leads_namespace()
+        && matches!(info.signal, SIGKILL | SIGSTOP)
+        && thread.process.pid_namespace == target.pid_namespace;
+    Ok(info.signal != 0 && !is_shielded)
 }
 
 fn send(thread: &Thread, target: &Process, info: Info) -> Result {
@@ -109,8 +112,8 @@ fn send(thread: &Thread, target: &Process, info: Info) -> Result {
 
 fn send_to_thread(thread: &Thread, pid: Option<i32>, tid: i32, info: Info) -> Result {
     ensure(tid > 0 && pid.is_none_or(|pid| pid > 0), EINVAL)?;
-    let target = process::find_thread(tid as u32)
-        .filter(|it| pid.is_none_or(|pid| it.process.pid == pid as u32))
+    let target = process::find_thread(thread.process.pid_meant(tid as u32))
+        .filter(|it| pid.is_none_or(|pid| it.process.pid == thread.process.pid_meant(pid as u32)))
         .ok_or(ESRCH)?;
     if may_send(thread, &target.process, &target.signals.pending, &info)? {
         target.signal(info);
@@ -132,9 +135,9 @@ pub fn kill(thread: &Thread, pid: i32, signal: u32) -> Result {
         0 => process::group_members(thread.process.group.get()),
         -1 => process::all()
             .into_iter()
-            .filter(|it| ![1, thread.process.pid].contains(&it.pid))
+            .filter(|it| it.pid != thread.process.pid && thread.process.pid_shown(it.pid) > 1)
             .collect(),
-        _ => process::group_members(pid.unsigned_abs()),
+        _ => process::group_members(thread.process.pid_meant(pid.unsigned_abs())),
     };
     let info = Info::from_process(signal, SI_USER as i32, &thread.process);
     targets.iter().map(|target| send(thread, target, info)).reduce(Result::or).unwrap_or(Err(ESRCH))
@@ -146,11 +149,20 @@ pub fn tgkill(thread: &Thread, pid: Option<i32>, tid: i32, signal: u32) -> Resul
 
 pub fn sigqueueinfo(thread: &Thread, pid: i32, signal: u32, info: usize) -> Result {
     ensure(pid > 0, ESRCH)?;
-    send(thread, &*process(thread, pid)?, read_info(thread, signal, info, pid as u32)?)
+    send(
+        thread,
+        &*process(thread, pid)?,
+        read_info(thread, signal, info, thread.process.pid_meant(pid as u32))?,
+    )
 }
 
 pub fn tgsigqueueinfo(thread: &Thread, pid: i32, tid: i32, signal: u32, info: usize) -> Result {
-    send_to_thread(thread, Some(pid), tid, read_info(thread, signal, info, pid as u32)?)
+    send_to_thread(
+        thread,
+        Some(pid),
+        tid,
+        read_info(thread, signal, info, thread.process.pid_meant(pid as u32))?,
+    )
 }
 
 pub fn pidfd_send_signal(thread: &Thread, fd: i32, signal: u32, info: usize, flags: u32) -> Result {
@@ -162,6 +174,7 @@ pub fn pidfd_send_signal(thread: &Thread, fd: i32, signal: u32, info: usize, fla
     let target = in_proc.map_or_else(|| of_pidfd(thread, fd), |pid| process(thread, pid))?;
     ensure(process::find(target.pid).is_some_and(|it| Rc::ptr_eq(&it, &target)), ESRCH)?;
     ensure(thread.read_optional::<u32>(info)?.is_none_or(|named| named == signal), EINVAL)?;
+    ensure(target.pid_namespace.is_within(&thread.process.pid_namespace), EINVAL)?;
     let plain = Info::from_process(signal, SI_USER as i32, &thread.process);
     send(
         thread,

@@ -134,7 +134,7 @@ pub fn semctl(thread: &Thread, id: i32, index: u32, command: u32, argument: usiz
     let (table, index, pid) = (&namespace().semaphores, index as usize, thread.process.pid);
     let set = |wanted| table.find(&thread.process.credentials(), id, wanted);
     match command {
-        GETPID => Ok(set(R_OK)?.get(index)?.pid as i32),
+        GETPID => Ok(thread.process.pid_shown(set(R_OK)?.get(index)?.pid) as i32),
         GETVAL => Ok(set(R_OK)?.get(index)?.value.into()),
         GETALL => {
             let set = set(R_OK)?;

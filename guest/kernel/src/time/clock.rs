@@ -25,7 +25,7 @@ impl Clock {
         let of_thread = |thread: &Rc<Thread>| Self::Thread(Rc::downgrade(thread));
         if id < 0 {
             ensure(id & 3 != 3, EINVAL)?;
-            return match (!(id >> 3) as u32, id & PER_THREAD != 0) {
+            return match (thread.process.pid_meant(!(id >> 3) as u32), id & PER_THREAD != 0) {
                 (0, false) => Some(of_process(&thread.process)),
                 (0, true) => Some(of_thread(thread)),
                 (pid, false) => process::find(pid).as_ref().map(of_process),

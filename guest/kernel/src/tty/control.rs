@@ -98,7 +98,7 @@ impl Terminal {
 
     pub(super) fn set_foreground(&self, process: &Process, group: i32) -> Result {
         self.guard(SIGTTOU).map_err(|errno| if errno == EIO { ENOTTY } else { errno })?;
-        let group = u32::try_from(group).map_err(|_| EINVAL)?;
+        let group = process.pid_meant(u32::try_from(group).map_err(|_| EINVAL)?);
         ensure(self.controls(process), ENOTTY)?;
         // A shell may name a child that has yet to move into its own group.
         let member = process::group_members(group).pop().or_else(|| process::find(group));

@@ -49,8 +49,8 @@ impl End {
             TIOCSCTTY => terminal.attach(process, value == 1 && is_privileged()),
             TIOCNOTTY if !is_master => terminal.release(process),
             TIOCGPGRP | TIOCGSID if !is_master && !terminal.controls(process) => Err(ENOTTY),
-            TIOCGPGRP => give(terminal.foreground().unwrap_or(0)),
-            TIOCGSID => give(terminal.session_id().ok_or(ENOTTY)?),
+            TIOCGPGRP => give(process.pid_shown(terminal.foreground().unwrap_or(0))),
+            TIOCGSID => give(process.pid_shown(terminal.session_id().ok_or(ENOTTY)?)),
             TIOCSPGRP => terminal.set_foreground(process, thread.read(argument)?),
 
             TIOCGDEV => give(terminal.device()),

@@ -65,7 +65,11 @@ impl Sigio {
     /// The same for one number, which names a group if it is negative.
     pub fn set_signed_owner(&self, setter: &Process, id: i32) -> Result {
         ensure(id != i32::MIN, EINVAL)?;
-        self.set_owner(setter, if id < 0 { F_OWNER_PGRP } else { F_OWNER_PID }, id.unsigned_abs())
+        self.set_owner(
+            setter,
+            if id < 0 { F_OWNER_PGRP } else { F_OWNER_PID },
+            setter.pid_meant(id.unsigned_abs()),
+        )
     }
 
     /// Makes `process` the owner, or else `group`, unless there is one.
@@ -77,16 +81,17 @@ impl Sigio {
         }
     }
 
-    /// The owner's kind and id.
+    /// The owner's kind, and its id as the running process knows it.
     pub fn owner(&self) -> [u32; 2] {
-        match self.owner.borrow().as_ref().map(|(owner, _)| owner) {
+        let [kind, id] = match self.owner.borrow().as_ref().map(|(owner, _)| owner) {
             None => [F_OWNER_TID, 0],
             Some(Owner::Thread(it)) => [F_OWNER_TID, it.upgrade().map_or(0, |it| it.tid())],
             Some(Owner::Process(it)) => [F_OWNER_PID, it.upgrade().map_or(0, |it| it.pid)],
             Some(&Owner::Group(id)) => {
                 [F_OWNER_PGRP, if process::group_members(id).is_empty() { 0 } else { id }]
             }
-        }
+        };
+        [kind, process::pid_shown(id)]
     }
 
     pub fn signed_owner(&self) -> i32 {

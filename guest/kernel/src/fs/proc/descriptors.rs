@@ -25,7 +25,7 @@ impl Listing for Descriptors {
             View::Links => {
                 let bits = |direction, bits| if file.allows(direction) { bits } else { 0 };
                 let mode = S_IFLNK | bits(Direction::Read, 0o500) | bits(Direction::Write, 0o300);
-                let target = move || Ok(look_up(id, fd)?.0.path());
+                let target = move || id.living().and_then(|_| Ok(look_up(id, fd)?.0.path()));
                 site.inode(mode, MagicLink(target))
             }
             View::Details => site.file(0o444, move || details(id, fd)),

@@ -2,6 +2,7 @@
 
 use crate::ipc::{Kind, MAX_OBJECTS, Namespace, Object, Table, namespace, posix};
 use crate::prelude::*;
+use crate::process::pid_shown;
 use crate::vfs::synthetic::Leaf::{self, Text, Variable};
 use crate::vfs::synthetic::parse_number;
 
@@ -92,7 +93,12 @@ fn queues() -> Vec<u8> {
     list(&namespace().messages, head, |it| {
         let (sent, received) = (it.sent.get(), it.received.get());
         [
-            vec![it.bytes.get(), it.count(), sent.pid.into(), received.pid.into()],
+            vec![
+                it.bytes.get(),
+                it.count(),
+                pid_shown(sent.pid).into(),
+                pid_shown(received.pid).into(),
+            ],
             vec![sent.time, received.time, it.changed.get()],
         ]
     })
@@ -109,7 +115,12 @@ fn segments() -> Vec<u8> {
     let head = "key shmid perms size cpid lpid nattch uid gid cuid cgid atime dtime ctime rss swap";
     list(&namespace().segments, head, |it| {
         [
-            vec![it.size, it.creator.into(), it.last_user.get().into(), it.attachments()],
+            vec![
+                it.size,
+                pid_shown(it.creator).into(),
+                pid_shown(it.last_user.get()).into(),
+                it.attachments(),
+            ],
             vec![it.attached.get(), it.detached.get(), it.changed.get(), it.resident_bytes(), 0],
         ]
     })

@@ -7,6 +7,8 @@ use crate::process::{self, Credentials, IdKind, Namespace};
 use crate::vfs::synthetic::{Generator, Listing, Site, line};
 use crate::vfs::{Inode, MagicLink};
 
+const FOR_CHILDREN: &str = "pid_for_children";
+
 /// An entry of a process's directory.
 #[derive(Clone, Copy)]
 pub enum Part {
@@ -34,18 +36,23 @@ struct Links(Id);
 
 impl Listing for Links {
     fn find(&self, site: Site, name: &[u8]) -> Option<Rc<Inode>> {
+        let is_for_children = name == FOR_CHILDREN.as_bytes();
+        let name = if is_for_children { b"pid" } else { name };
         let (id, &(kind, ..)) = (self.0, Kind::ALL.iter().find(|it| it.2.as_bytes() == name)?);
         let target = move || {
-            let process = id.task().map_err(|_| ENOENT)?.process;
-            ensure(viewer().may_inspect(&process.credentials()), EACCES)?;
-            ensure(process.status().is_none() || kind == Kind::User, ENOENT)?;
-            Ok(NamespaceFile { kind, namespace: process.namespace(kind) }.into_inode().into())
+            let process = id.living()?;
+            let namespace = if is_for_children {
+                process.namespace_for_children(kind)
+            } else {
+                process.namespace(kind)
+            };
+            Ok(NamespaceFile { kind, namespace }.into_inode().into())
         };
         Some(site.inode(S_IFLNK | 0o777, MagicLink(target)))
     }
 
     fn names(&self) -> Vec<(u64, Vec<u8>)> {
-        (0..).zip(Kind::ALL.iter().map(|it| it.2.into())).collect()
+        (0..).zip(Kind::ALL.iter().map(|it| it.2).chain([FOR_CHILDREN]).map(Vec::from)).collect()
     }
 }
 

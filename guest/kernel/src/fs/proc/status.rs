@@ -21,7 +21,7 @@ impl Task {
     }
 
     fn parent_id(&self) -> u32 {
-        self.process.parent().map_or(0, |parent| parent.pid)
+        self.process.parent().map_or(0, |parent| self.view.pid_shown(parent.pid))
     }
 
     fn thread_count(&self) -> usize {
@@ -53,15 +53,17 @@ pub fn stat(task: &Task) -> Vec<u8> {
         let resident = it.space.borrow().resident();
         (it.mapped_bytes(), resident, it.layout.borrow().clone(), it.heap.borrow().start)
     });
+    let shown = |id| task.view.pid_shown(id);
     let terminal = process.session.borrow().terminal();
-    let foreground = terminal.as_ref().and_then(|it| it.foreground()).map_or(-1, i64::from);
+    let foreground: i64 =
+        terminal.as_ref().and_then(|it| it.foreground()).map_or(-1, |id| shown(id).into());
     let terminal = terminal.map_or(0, |terminal| terminal.device());
     let exit = process.status().map_or(0, |status| process.report_of(status).to_word());
 
-    let mut text = format!("{} (", task.id).into_bytes();
+    let mut text = format!("{} (", shown(task.id)).into_bytes();
     text.extend(task.name());
     let (state, parent, group, session) =
-        (task.state().0, task.parent_id(), process.group.get(), process.session_id());
+        (task.state().0, task.parent_id(), shown(process.group.get()), shown(process.session_id()));
     let [user, system, their_user, their_system, started] =
         [own.user, own.system, children.user, children.system, process.started].map(|it| it / TICK);
     let [pending, blocked, ignored, caught] = task.signal_sets().map(|set| set & 0x7fff_ffff);
@@ -104,7 +106,20 @@ pub fn status(task: &Task) -> Vec<u8> {
     let other = |&gid| format!("{} ", viewer.id_shown(IdKind::Group, gid));
     let others: String = credentials.supplementary.iter().map(other).collect();
     let ((letter, word), umask) = (task.state(), process.caller.borrow().umask);
-    let (pid, id, parent) = (process.pid, task.id, task.parent_id());
+    let (pid, id, parent) =
+        (task.view.pid_shown(process.pid), task.view.pid_shown(task.id), task.parent_id());
+    let views =
+        Vec::from_iter(process.pid_namespace.ancestry().filter(|it| it.is_within(&task.view)));
+    let ids = [
+        ("tgid", process.pid),
+        ("pid", task.id),
+        ("pgid", process.group.get()),
+        ("sid", process.session_id()),
+    ];
+    let nested = String::from_iter(ids.map(|(name, id)| {
+        let each = views.iter().rev().map(|view| format!("\t{}", view.pid_shown(id)));
+        format!("NS{name}:{}\n", String::from_iter(each))
+    }));
     let last_fd = process.descriptors().numbers().pop().unwrap_or(0) as usize;
     let slots = (last_fd + 1).next_power_of_two().max(64);
     let memory = super::sizes::lines(task);
@@ -116,13 +131,17 @@ pub fn status(task: &Task) -> Vec<u8> {
     let [pending, blocked, ignored, caught] = task.signal_sets();
     let Capabilities { effective, permitted, inheritable, bounding, ambient, .. } =
         credentials.capabilities;
-    let tracer = task.thread.as_ref().and_then(|it| it.tracee()?.tracer()).map_or(0, |it| it.pid);
+    let tracer = task
+        .thread
+        .as_ref()
+        .and_then(|it| it.tracee()?.tracer())
+        .map_or(0, |it| task.view.pid_shown(it.pid));
     let (seccomp, filters) = task.thread.as_ref().map(|it| it.seccomp_mode()).unwrap_or_default();
     let restricted = u8::from(credentials.no_new_privileges);
     let rest = format!(
         "\nUmask:\t{umask:04o}\nState:\t{letter} ({word})\nTgid:\t{pid}\nNgid:\t0\nPid:\t{id}\n\
          PPid:\t{parent}\nTracerPid:\t{tracer}\nUid:\t{users}\nGid:\t{groups}\nFDSize:\t{slots}\n\
-         Groups:\t{others}\n{memory}Threads:\t{threads}\nSigQ:\t{queued}/{queue_limit}\n\
+         Groups:\t{others}\n{nested}{memory}Threads:\t{threads}\nSigQ:\t{queued}/{queue_limit}\n\
          SigPnd:\t{pending:016x}\n\
          ShdPnd:\t{shared:016x}\nSigBlk:\t{blocked:016x}\nSigIgn:\t{ignored:016x}\n\
          SigCgt:\t{caught:016x}\nCapInh:\t{inheritable:016x}\nCapPrm:\t{permitted:016x}\n\

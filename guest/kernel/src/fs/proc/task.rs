@@ -7,16 +7,17 @@ use super::settings::{self, Setting};
 use super::{activity, maps, mounts, network, sizes, status};
 use crate::mm::Layout;
 use crate::prelude::*;
-use crate::process::{self, Process, Thread, Usage};
+use crate::process::{self, Namespace, Process, Thread, Usage};
 use crate::vfs::synthetic::{Generator, Listing, Site, Tree, line, number_named, numbered_names};
 use crate::vfs::{Inode, MagicLink, Path};
 
-/// Whom a directory is about. An inode holds only this, so it keeps no process alive.
+/// Whom a directory is about, and how deep the namespace is whose ids it shows. An inode holds only
+/// this, so it keeps no process alive.
 #[derive(Clone, Copy)]
 pub enum Id {
     /// A process, by its pid or by the id of any of its threads.
-    Process(u32),
-    Thread(u32),
+    Process(u32, u32),
+    Thread(u32, u32),
 }
 
 /// What an [`Id`] stands for now.
@@ -27,15 +28,19 @@ pub struct Task {
     pub thread: Option<Rc<Thread>>,
     /// Whether times are those of the whole process.
     pub is_whole: bool,
+    /// The namespace whose ids are shown.
+    pub view: Namespace,
 }
 
 impl Id {
     pub fn task(self) -> Result<Task> {
-        let (Self::Process(id) | Self::Thread(id)) = self;
+        let (Self::Process(id, depth) | Self::Thread(id, depth)) = self;
         let thread = process::find_thread(id);
         let process = thread.as_ref().map(|thread| thread.process.clone());
         let process = process.or_else(|| process::find(id)).ok_or(ESRCH)?;
-        Ok(Task { id, process, thread, is_whole: matches!(self, Self::Process(_)) })
+        let view =
+            process.pid_namespace.ancestry().find(|it| it.depth() == depth).ok_or(ESRCH)?.clone();
+        Ok(Task { id, process, thread, is_whole: matches!(self, Self::Process(..)), view })
     }
 
     /// The same, if the running process may look inside it.
@@ -43,6 +48,12 @@ impl Id {
         let task = self.task()?;
         let is_allowed = process::current().is_none_or(|it| it.process.may_inspect(&task.process));
         ensure(is_allowed, EACCES).map(|()| task)
+    }
+
+    /// Its process, for a link to its files. Those may lead out of the follower's own mounts.
+    pub fn living(self) -> Result<Rc<Process>> {
+        ensure(self.task().is_ok_and(|it| it.process.status().is_none()), ENOENT)?;
+        self.inspected().map(|task| task.process)
     }
 }
 
@@ -120,6 +131,17 @@ const ENTRIES: &[(&str, Entry)] = &[
     ("wchan", Entry::File(0o444, activity::wchan)),
 ];
 
+/// What `view` calls those of the kernel's `ids` that it has. The two orders differ once either has
+/// started its numbers again.
+pub fn shown_in_order(view: &Namespace, mut ids: Vec<u32>) -> Vec<u32> {
+    if !view.is_first() {
+        ids.iter_mut().for_each(|id| *id = view.pid_shown(*id));
+        ids.retain(|&id| id != 0);
+        ids.sort_unstable();
+    }
+    ids
+}
+
 /// The directory of `id`, if that names anything.
 pub fn directory(mut site: Site, id: Id) -> Option<Rc<Inode>> {
     let credentials = id.task().ok()?.process.credentials();
@@ -137,14 +159,14 @@ impl Listing for Directory {
         let &(_, entry) = ENTRIES.iter().find(|(it, _)| it.as_bytes() == name)?;
         id.task().ok()?;
         Some(match (entry, id) {
-            (Entry::Threads, Id::Thread(_)) => return None,
+            (Entry::Threads, Id::Thread(..)) => return None,
             (Entry::Threads, _) => site.directory(0o555, Threads { id }),
+            (Entry::File(0o400, text), _) => site.file(0o400, move || Ok(text(&id.inspected()?))),
             (Entry::File(permissions, text), _) => {
                 site.file(permissions, move || Ok(text(&id.task()?)))
             }
             (Entry::MagicLink(target), _) => {
-                let living = move || id.task().ok().filter(|it| it.process.status().is_none());
-                let target = move || living().and_then(|it| target(&it.process)).ok_or(ENOENT);
+                let target = move || target(&*id.living()?).ok_or(ENOENT);
                 site.inode(S_IFLNK | 0o777, MagicLink(target))
             }
             (Entry::Descriptors(view), _) => site.directory(0o500, Descriptors { id, view }),
@@ -167,19 +189,20 @@ struct Threads {
 
 impl Listing for Threads {
     fn find(&self, site: Site, name: &[u8]) -> Option<Rc<Inode>> {
-        let thread = Id::Thread(number_named(name)?);
+        let view = self.id.task().ok()?.view;
+        let thread = Id::Thread(view.pid_meant(number_named(name)?), view.depth());
         let is_ours = thread.task().ok()?.process.pid == self.id.task().ok()?.process.pid;
         directory(site, thread).filter(|_| is_ours)
     }
 
     /// The main thread is listed for as long as the process is.
     fn names(&self) -> Vec<(u64, Vec<u8>)> {
-        let Ok(Task { process, .. }) = self.id.task() else { return Vec::new() };
+        let Ok(Task { process, view, .. }) = self.id.task() else { return Vec::new() };
         let mut ids: Vec<_> = process.threads().iter().map(|thread| thread.tid()).collect();
         if let Err(index) = ids.binary_search(&process.pid) {
             ids.insert(index, process.pid);
         }
-        numbered_names(0, ids)
+        numbered_names(0, shown_in_order(&view, ids))
     }
 
     fn subdirectories(&self) -> Option<u32> {
@@ -210,5 +233,5 @@ fn cmdline(task: &Task) -> Vec<u8> {
 /// All of a process's children count as its main thread's.
 fn children(task: &Task) -> Vec<u8> {
     let children = task.process.children().into_iter().filter(|_| task.id == task.process.pid);
-    children.map(|child| format!("{} ", child.pid)).collect::<String>().into()
+    children.map(|child| format!("{} ", task.view.pid_shown(child.pid))).collect::<String>().into()
 }

@@ -52,7 +52,8 @@ impl Netlink {
     /// Gives the socket a port if it has none: as in Linux, the id of the process.
     fn ensure_port(&self) {
         if self.name.get().port == 0 {
-            let port = crate::process::current().map_or(1, |thread| thread.process.pid);
+            let port =
+                crate::process::current().map_or(1, |it| it.process.pid_shown(it.process.pid));
             self.name.update(|name| Address { port, ..name });
         }
     }

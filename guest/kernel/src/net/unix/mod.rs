@@ -286,7 +286,7 @@ impl Protocol for Unix {
 
     fn report(&self, level: u32, name: u32) -> Option<Vec<u8>> {
         ((level, name) == (SOL_SOCKET, SO_PEERCRED))
-            .then(|| self.peer_identity.get().as_bytes().to_vec())
+            .then(|| self.peer_identity.get().shown().as_bytes().to_vec())
     }
 
     fn close(&self) {

@@ -25,7 +25,8 @@ pub fn expand(process: &Process, signal: u32, tid: u32) -> Vec<u8> {
         has_pid |= letter == b'p';
         let text = match letter {
             b'%' => vec![letter],
-            b'p' | b'P' => number(process.pid.into()),
+            b'p' => number(process.pid_shown(process.pid).into()),
+            b'P' => number(process.pid.into()),
             b'i' | b'I' => number(tid.into()),
             b'u' => number(credentials.user.real.into()),
             b'g' => number(credentials.group.real.into()),
@@ -42,7 +43,7 @@ pub fn expand(process: &Process, signal: u32, tid: u32) -> Vec<u8> {
         path.extend(text.into_iter().map(|it| if it == b'/' { b'!' } else { it }));
     }
     if USES_PID.get() != 0 && !has_pid {
-        path.extend(format!(".{}", process.pid).bytes());
+        path.extend(format!(".{}", process.pid_shown(process.pid)).bytes());
     }
     path
 }

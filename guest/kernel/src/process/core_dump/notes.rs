@@ -60,6 +60,7 @@ pub fn all(process: &Process, memory: &Memory, areas: &[Area], cause: Info, tid:
 /// An id, and those of the process's parent, group and session.
 fn relations(process: &Process, id: u32) -> [u32; 4] {
     [id, process.parent().map_or(0, |it| it.pid), process.group.get(), process.session_id()]
+        .map(|id| process.pid_shown(id))
 }
 
 /// `struct elf_prstatus`, up to the registers.

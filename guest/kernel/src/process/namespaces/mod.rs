@@ -5,12 +5,14 @@
 //! none pays nothing.
 
 mod file;
+mod pids;
 mod users;
 
 use core::any::Any;
 use core::cell::OnceCell;
 
 pub use file::NamespaceFile;
+pub use pids::pid_shown;
 pub use users::{IdKind, Users};
 
 use super::{Capabilities, Credentials, Process};
@@ -54,6 +56,7 @@ impl Kind {
         (Self::Mount, CLONE_NEWNS, "mnt", 0xf000_0001),
         (Self::Names, CLONE_NEWUTS, "uts", 0xefff_fffe),
         (Self::Ipc, CLONE_NEWIPC, "ipc", 0xefff_ffff),
+        (Self::Pid, CLONE_NEWPID, "pid", 0xefff_fffc),
         (Self::Network, CLONE_NEWNET, "net", 0xf000_0000),
     ];
 
@@ -133,6 +136,7 @@ impl Namespace {
     }
 
     /// What it holds, unless it is the first.
+    #[inline]
     fn state<T: Any>(&self) -> Option<Rc<T>> {
         self.0.as_ref()?.state.get()?.clone().downcast().ok()
     }
@@ -148,10 +152,12 @@ pub struct Namespaces([Namespace; Kind::User as usize]);
 pub struct Membership {
     pub(super) namespaces: Namespaces,
     pub(super) caller: Caller,
+    /// Its own namespace of ids, which never changes.
+    pids: Namespace,
 }
 
 impl Membership {
-    fn get(&self, kind: Kind) -> &Namespace {
+    pub(super) fn get(&self, kind: Kind) -> &Namespace {
         self.namespaces.0.get(kind as usize).unwrap_or(&self.caller.credentials.namespace)
     }
 
@@ -179,7 +185,11 @@ impl Membership {
                     let names = Names::clone(&self.get(kind).names());
                     Namespace::new(owner, first, Some(Rc::new(names)))
                 }
-                Kind::Pid | Kind::Ipc | Kind::Network => Namespace::new(owner, first, None),
+                Kind::Pid => {
+                    ensure(*self.get(kind) == self.pids, EINVAL)?;
+                    Namespace::new(owner, &self.pids, None)
+                }
+                Kind::Ipc | Kind::Network => Namespace::new(owner, first, None),
             };
             self.set(kind, new?);
         }
@@ -196,6 +206,7 @@ impl Membership {
             ensure(credentials.can_in(&namespace.owner(), CAP_SYS_ADMIN), EPERM)?;
             ensure(credentials.has(CAP_SYS_ADMIN), EPERM)?;
             ensure(kind != Kind::Mount || credentials.has(CAP_SYS_CHROOT), EPERM)?;
+            ensure(kind != Kind::Pid || namespace.is_within(&self.pids), EINVAL)?;
         }
         self.set(kind, namespace);
         if kind == Kind::Mount {
@@ -225,6 +236,14 @@ impl Namespace {
 
 impl Process {
     pub fn namespace(&self, kind: Kind) -> Namespace {
+        if kind == Kind::Pid {
+            self.pid_namespace.clone()
+        } else {
+            self.namespace_for_children(kind)
+        }
+    }
+
+    pub fn namespace_for_children(&self, kind: Kind) -> Namespace {
         let own = self.namespaces.borrow().0.get(kind as usize).cloned();
         own.unwrap_or_else(|| self.credentials().namespace.clone())
     }
@@ -248,6 +267,7 @@ impl Process {
         Membership {
             namespaces: self.namespaces.borrow().clone(),
             caller: self.caller.borrow().clone(),
+            pids: self.pid_namespace.clone(),
         }
     }
 

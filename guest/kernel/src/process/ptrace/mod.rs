@@ -103,7 +103,7 @@ impl Process {
     /// Whether this process may trace `target`, or look at its memory and files.
     pub fn may_inspect(&self, target: &Process) -> bool {
         let (ours, theirs) = (self.credentials(), target.credentials());
-        let is_open = target.is_dumpable.get() || ours.can(CAP_SYS_PTRACE);
+        let is_open = target.is_dumpable.get() || ours.can_in(&theirs.namespace, CAP_SYS_PTRACE);
         self.pid == target.pid || is_open && ours.may_inspect(&theirs)
     }
 

@@ -19,7 +19,13 @@ impl Thread {
     }
 
     /// Stops for an event in the midst of a system call, if the tracer has asked for its kind.
-    pub async fn report_event(&self, event: u32, message: u64) {
+    pub async fn report_event(&self, event: u32, mut message: u64) {
+        // All the others are about a thread, by its id.
+        if event != PTRACE_EVENT_EXIT
+            && let Some(tracer) = self.tracee().and_then(|it| it.tracer())
+        {
+            message = tracer.pid_shown(message as u32).into();
+        }
         if self.tracee().is_some_and(|tracee| tracee.wants(event)) && !self.is_dying() {
             self.stop_in_call(SIGTRAP | event << 8, message).await;
             self.context.borrow_mut().set_syscall_number(self.tracing.call.replace(NO_CALL));
