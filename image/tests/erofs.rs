@@ -108,8 +108,11 @@ fn an_image_read_back_writes_the_same_bytes() {
         tree.insert("/dev/b", Node::new(Kind::BlockDevice(device), 0o600)).unwrap();
         let (file, bytes) = image_of(&tree);
         let read = Tree::read_erofs(file).unwrap();
-        let summary =
-            |tree: &Tree| Vec::from_iter(tree.walk("/").map(|(path, node)| (path, node.metadata, node.attributes.clone())));
+        let summary = |tree: &Tree| {
+            Vec::from_iter(
+                tree.walk("/").map(|(path, node)| (path, node.metadata, node.attributes.clone())),
+            )
+        };
         assert_eq!(summary(&read), summary(&tree));
         assert!(image_of(&read).1 == bytes, "seed {seed}");
     }

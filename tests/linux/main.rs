@@ -2,6 +2,7 @@
 
 mod cases;
 mod isolation;
+mod machine;
 mod programs;
 mod rewriting;
 mod stress;

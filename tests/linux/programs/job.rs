@@ -7,7 +7,9 @@ use std::sync::Once;
 
 use tempfile::TempDir;
 
-use crate::support::{Home, SYSTEM_PATH, finish, on_linux, prepare, skips_without_namespaces};
+use crate::support::{
+    Finished, Home, SYSTEM_PATH, finish, on_linux, prepare, skips_without_namespaces,
+};
 
 /// Ends a job that hangs. It is no target for speed.
 const PATIENCE: &str = "240s";
@@ -19,6 +21,12 @@ pub static PYTHON: Template = Template::new(
 );
 pub static TOOLS: Template =
     Template::new("tools", "--with git --with make --with gcc --with node --with sqlite3");
+
+pub static SYSTEM_V: Template = Template::new(
+    "system-v",
+    "--runtime none --with-package postgresql --with-package fakeroot \
+     --with getopt --with setpriv --with ipcs --with pgrep --with pkill",
+);
 
 /// A template that the first test to need it builds.
 pub struct Template {
@@ -75,16 +83,26 @@ impl Job {
         Self { product: Some(product), ..self }
     }
 
-    /// Runs the job in both places. It must succeed, and print the same.
+    /// Runs a job that changes user, and so cannot run in a namespace of the host's. It must succeed.
     #[track_caller]
-    pub fn compare(self, template: &str) -> Outcome {
-        // The sandbox goes first, since the host's run changes the folder.
+    pub fn run_in_sandbox(&self, template: &str) -> String {
+        self.in_sandbox(template).stdout()
+    }
+
+    fn in_sandbox(&self, template: &str) -> Finished {
         let mut arguments = vec!["run", "-T", template, "--timeout", PATIENCE];
         arguments.extend(["--copy-in", "host:/sandbox"]);
         let copy = self.product.map(|name| format!("{name}:guest"));
         arguments.extend(copy.iter().flat_map(|copy| ["--copy-out", copy]));
         arguments.extend(["sh", "job.sh"]);
-        let guest = Home::shared().thawbox_in(&self.scratch, &arguments);
+        Home::shared().thawbox_in(&self.scratch, &arguments)
+    }
+
+    /// Runs the job in both places. It must succeed, and print the same.
+    #[track_caller]
+    pub fn compare(self, template: &str) -> Outcome {
+        // The sandbox goes first, since the host's run changes the folder.
+        let guest = self.in_sandbox(template);
         if skips_without_namespaces("the run on Linux") {
             return Outcome(guest.stdout());
         }

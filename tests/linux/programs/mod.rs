@@ -3,7 +3,7 @@
 mod job;
 mod terminal;
 
-use job::{Job, PYTHON, TOOLS};
+use job::{Job, PYTHON, SYSTEM_V, TOOLS};
 
 #[test]
 fn pandas_reads_a_csv_and_matplotlib_draws_it() {
@@ -38,6 +38,19 @@ fn node_has_files_children_workers_and_a_server() {
 #[test]
 fn two_processes_share_an_sqlite_database() {
     Job::named("sqlite").compare(TOOLS.name()).shows("(400, 2)\nok\none|200\nother|200\n");
+}
+
+#[test]
+fn postgresql_serves_pgbench_and_recovers_from_a_kill() {
+    let expected = "number of transactions actually processed: 400/400\n400|t\nsegments: 1\n\
+        automatic recovery in progress\n400|t\nsegments: 0\n";
+    assert_eq!(Job::named("postgresql").run_in_sandbox(SYSTEM_V.name()), expected);
+}
+
+#[test]
+fn fakeroot_pretends_to_change_files() {
+    let expected = "- 12/34 0 file\nb 0/0 8,1 disk\n0 regular empty file\n0 regular empty file\n";
+    assert_eq!(Job::named("fakeroot").run_in_sandbox(SYSTEM_V.name()), expected);
 }
 
 #[test]
