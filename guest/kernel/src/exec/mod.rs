@@ -133,7 +133,8 @@ pub fn tune_loader() -> Option<()> {
 
 fn ensure_executable(caller: &Caller, inode: &Path) -> Result {
     ensure(inode.content().is_some() && !inode.mount.has(MS_NOEXEC), EACCES)?;
-    inode.ensure_permitted(&caller.credentials, X_OK)
+    inode.ensure_permitted(&caller.credentials, X_OK)?;
+    inode.ensure_not_being_written()
 }
 
 fn interpreter(caller: &Caller, path: &[u8]) -> Result<Path, LoadError> {

@@ -1,23 +1,20 @@
 //! `madvise`: what a program says that it will do with its memory.
 
-use super::{Area, Backing, Intent, Memory};
+use super::{Area, Fault, Intent, Memory};
 use crate::prelude::*;
 
 impl Memory {
     /// Follows one of the `MADV_` values. Parts of `range` that are not mapped make it fail at last.
     pub fn advise(self: &Rc<Self>, range: Range<usize>, advice: u32) -> Result {
-        let is_private_memory =
-            |area: &Area| matches!(area.backing, Backing::Anonymous | Backing::Stack);
         let refuses = |area: &Area| match advice {
             MADV_DONTNEED | MADV_REMOVE | MADV_COLD | MADV_PAGEOUT => area.is_locked,
-            MADV_FREE => area.is_locked || !is_private_memory(area),
-            MADV_WIPEONFORK => !is_private_memory(area),
+            MADV_FREE => area.is_locked || !area.is_plain_memory(),
+            MADV_WIPEONFORK | MADV_HWPOISON => !area.is_plain_memory(),
             // No pages are ever merged.
             MADV_MERGEABLE | MADV_UNMERGEABLE => true,
             _ => false,
         };
-        let is_known =
-            matches!(advice, MADV_NORMAL..=MADV_DONTNEED | MADV_FREE..=MADV_DONTNEED_LOCKED);
+        let is_known = matches!(advice, MADV_NORMAL..=MADV_DONTNEED | MADV_FREE..=MADV_DONTNEED_LOCKED | MADV_HWPOISON);
         ensure(is_known && !self.areas.borrow().overlapping(range.clone()).any(refuses), EINVAL)?;
         let alter = |change: &dyn Fn(&mut Area)| self.alter(range.clone(), change);
         let forget = |kind| alter(&|area| _ = area.fork_advice.take_if(|it| *it == kind));
@@ -37,6 +34,7 @@ impl Memory {
             MADV_DONTDUMP | MADV_DODUMP => {
                 alter(&|area| area.is_left_out_of_core = advice == MADV_DONTDUMP)
             }
+            MADV_HWPOISON => self.poison(range),
             MADV_REMOVE => self.punch_holes(range),
             MADV_POPULATE_READ => self.fault_in(range, Intent::Read),
             MADV_POPULATE_WRITE => self.fault_in(range, Intent::Write),
@@ -62,9 +60,9 @@ impl Memory {
             let is_ready = self.space.borrow().access(at).is_some_and(|it| intent.is_met_by(it));
             let outcome = if is_ready { Ok(()) } else { self.resolve(at, intent) };
             outcome.map_err(|fault| match fault {
-                super::Fault::Forbidden => EINVAL,
-                super::Fault::BeyondFile => EFAULT,
-                super::Fault::Unmapped | super::Fault::OutOfMemory => ENOMEM,
+                Fault::Forbidden => EINVAL,
+                Fault::BeyondFile | Fault::Handled | Fault::Poisoned => EFAULT,
+                Fault::Unmapped | Fault::OutOfMemory => ENOMEM,
             })
         })
     }

@@ -2,6 +2,7 @@
 
 use frame::space::{Access, USER_END};
 
+use super::guard::Guard;
 use super::layout::ARENA;
 use crate::prelude::*;
 use crate::vfs::{FileKey, Inode};
@@ -46,6 +47,7 @@ pub struct Area {
     pub awaits_write: bool,
     /// What `mbind` was given.
     pub memory_policy: u16,
+    pub guard: Option<Guard>,
 }
 
 impl Area {
@@ -65,6 +67,7 @@ impl Area {
             grows_down: false,
             awaits_write: false,
             memory_policy: 0,
+            guard: None,
         }
     }
 
@@ -133,6 +136,7 @@ impl Area {
                 area.grows_down,
                 area.awaits_write,
                 area.memory_policy,
+                area.guard,
             )
         };
         let backing_goes_on = match (&self.backing, &next.backing) {

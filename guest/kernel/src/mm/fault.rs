@@ -32,6 +32,14 @@ pub enum Intent {
 }
 
 impl Intent {
+    pub fn of_fault(write: bool, execute: bool) -> Self {
+        match (write, execute) {
+            (true, _) => Self::Write,
+            (_, true) => Self::Execute,
+            _ => Self::Read,
+        }
+    }
+
     pub(super) fn is_met_by(self, access: Access) -> bool {
         match self {
             Self::Read => access.read,
@@ -48,6 +56,9 @@ pub enum Fault {
     Forbidden,
     /// The address maps a part of a file that lies past its end, or for which there is no room.
     BeyondFile,
+    /// Its [handler](super::userfault) must supply the page, or allow the write.
+    Handled,
+    Poisoned,
     /// There is no RAM, and the process that needs it has been killed for that.
     OutOfMemory,
 }
@@ -77,10 +88,15 @@ impl Memory {
 
     fn satisfy(&self, mut area: Area, at: usize, intent: Intent) -> Result<(), Fault> {
         evict::relieve();
-        if intent == Intent::Write && self.try_huge_page(&area, at, area.range.len() > SPARSE) {
+        let window = if area.guard.is_some() {
+            self.pass_guard(&area, at, intent).map(|()| at..at)?
+        } else if intent == Intent::Write
+            && self.try_huge_page(&area, at, area.range.len() > SPARSE)
+        {
             return Ok(());
-        }
-        let window = self.window(&area, at, intent);
+        } else {
+            self.window(&area, at, intent)
+        };
         while let Err(fault) = self.provide(&area, at, intent) {
             if fault != Fault::OutOfMemory || !oom::make_room() {
                 return Err(fault);
@@ -96,9 +112,7 @@ impl Memory {
 
     /// Puts `area` in place of the one that awaited a write, which has come.
     fn allow_writes(&self, area: &Area) {
-        let mut areas = self.areas.borrow_mut();
-        areas.remove(area.range.clone());
-        areas.insert(area.clone());
+        self.replace_area(area.clone());
         self.space.borrow_mut().update(area.range.clone(), |at, page, access| {
             if access.write { access } else { allowed(area, at, page) }
         });
@@ -219,7 +233,7 @@ pub(super) fn allowed(area: &Area, at: usize, page: &Page) -> Access {
                 && !area.awaits_write
                 && inode.content().is_some_and(|it| it.may_write_unseen(index))
         }
-        None => page.is_exclusive(),
+        None => page.is_exclusive() && !area.is_write_protected(),
     };
     Access { write: area.access().write && is_own, ..area.access() }
 }

@@ -49,6 +49,9 @@ impl Memory {
                 None => oom::retry(|| self.copy_area(area, &child, copies))?,
             }
         }
+        if areas.iter().any(Area::is_handled) {
+            child.drop_guards(&Area::is_handled);
+        }
         crate::arch::rewrite::inherit_stubs(self, &child);
         child.sweep(0..USER_END);
         for start in self.space.borrow().huge_pages() {

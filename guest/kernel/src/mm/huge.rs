@@ -65,10 +65,9 @@ impl Memory {
         }
         self.huge_pages.set(Use::Ended);
         let areas = self.areas.borrow();
-        for area in areas
-            .overlapping(0..USER_END)
-            .filter(|it| matches!(it.backing, Backing::Anonymous) && !it.is_locked)
-        {
+        for area in areas.overlapping(0..USER_END).filter(|it| {
+            matches!(it.backing, Backing::Anonymous) && !it.is_locked && it.guard.is_none()
+        }) {
             self.space.borrow_mut().unmap_where(area.range.clone(), |page| page.is_zeros());
         }
         true

@@ -11,13 +11,6 @@ pub enum Lock {
 }
 
 impl Memory {
-    /// The bytes that are locked in `range`.
-    pub fn locked_in(&self, range: Range<usize>) -> usize {
-        let areas = self.areas.borrow();
-        let locked = areas.overlapping(range.clone()).filter(|area| area.is_locked);
-        locked.map(|area| area.clamp(range.clone()).len()).sum()
-    }
-
     /// Locks `range`, or unlocks it.
     pub fn set_lock(&self, range: Range<usize>, lock: Option<Lock>) -> Result {
         self.alter(range.clone(), |area| {

@@ -172,6 +172,13 @@ impl Memory {
         }
     }
 
+    /// Puts `area` in place of the one that has its addresses, and leaves the pages.
+    pub(super) fn replace_area(&self, area: Area) {
+        let mut areas = self.areas.borrow_mut();
+        areas.remove(area.range.clone());
+        areas.insert(area);
+    }
+
     /// Applies `change` to each part of an area in `range`, all of which must be mapped.
     pub fn alter(&self, range: Range<usize>, change: impl Fn(&mut Area)) -> Result {
         self.ensure_mapped(range.clone())?;

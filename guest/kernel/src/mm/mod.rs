@@ -12,6 +12,7 @@ mod fault;
 mod foreign;
 mod fork;
 mod gather;
+mod guard;
 mod huge;
 pub mod layout;
 mod lock;
@@ -23,6 +24,7 @@ mod remap;
 mod residence;
 pub mod trim;
 mod user;
+mod userfault;
 
 pub use areas::{Area, Backing, Totals};
 pub use code::{Code, file_changed};
@@ -36,6 +38,7 @@ pub use lock::Lock;
 pub use map::{MAX_AREAS, Placement, alignment_for};
 pub use residence::Residence;
 pub use user::UserBuffer;
+pub use userfault::UserFaults;
 
 use crate::prelude::*;
 use crate::vfs::{FileKey, Inode};
@@ -117,6 +120,13 @@ impl Memory {
     /// The areas that `range` touches.
     pub fn areas_in(&self, range: Range<usize>) -> Vec<Area> {
         self.areas.borrow().overlapping(range).cloned().collect()
+    }
+
+    /// How many bytes of `range` lie in areas that suit.
+    pub fn bytes_in(&self, range: Range<usize>, suits: &dyn Fn(&Area) -> bool) -> usize {
+        let areas = self.areas.borrow();
+        let suitable = areas.overlapping(range.clone()).filter(|area| suits(area));
+        suitable.map(|area| area.clamp(range.clone()).len()).sum()
     }
 
     /// Whether no area lies in `range`.

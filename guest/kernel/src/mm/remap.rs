@@ -42,7 +42,8 @@ impl Memory {
         ensure(new.end <= old.start || old.end <= new.start, EINVAL)?;
         crate::arch::rewrite::leave(self, &area);
         self.sweep(new.clone());
-        self.reserve(Area { range: new.clone(), ..area.over(kept.clone()) });
+        let guard = area.guard.filter(|_| !area.is_handled());
+        self.reserve(Area { range: new.clone(), guard, ..area.over(kept.clone()) });
         self.share_pages(kept, new.start).inspect_err(|_| self.unmap(new.clone()))?;
         if keep_source {
             self.space.borrow_mut().unmap(old);

@@ -7,7 +7,7 @@ use frame::cpu::Stop;
 
 use super::{Count, Process, State, Thread};
 use crate::arch::{SyscallContext, rewrite};
-use crate::mm::{Intent, oom};
+use crate::mm::{Fault, Intent, oom};
 use crate::prelude::*;
 use crate::sched;
 use crate::signal::Interruption;
@@ -68,7 +68,16 @@ impl Thread {
                     }
                 }
                 Stop::PageFault { address, write, execute } => {
-                    self.page_fault(address, write, execute)
+                    let intent = Intent::of_fault(write, execute);
+                    self.process.tracer.borrow().iter().for_each(|tracer| tracer.note_fault());
+                    let outcome = self.memory().resolve(address, intent);
+                    match outcome {
+                        Ok(()) => {}
+                        Err(Fault::Handled) => {
+                            _ = Box::pin(self.await_fault_handler(address, intent)).await
+                        }
+                        Err(fault) => self.raise_fault(fault, address, intent),
+                    }
                 }
                 Stop::Exception(exception) => self.raise_exception(exception),
                 Stop::Interrupted => {}
@@ -106,17 +115,5 @@ impl Thread {
         let stop = self.context.borrow_mut().run(&mut space);
         self.user_time.update(|time| time + (monotonic() - start));
         stop
-    }
-
-    fn page_fault(&self, address: usize, write: bool, execute: bool) {
-        self.process.tracer.borrow().iter().for_each(|tracer| tracer.note_fault());
-        let intent = match (write, execute) {
-            (true, _) => Intent::Write,
-            (_, true) => Intent::Execute,
-            _ => Intent::Read,
-        };
-        if let Err(fault) = self.memory().resolve(address, intent) {
-            self.raise_fault(fault, address, intent);
-        }
     }
 }

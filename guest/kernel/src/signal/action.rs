@@ -44,6 +44,11 @@ impl Action {
         Self { handler: if self.is_ignore() { IGNORE } else { DEFAULT }, ..Self::default() }
     }
 
+    /// What is left of it after `SA_RESETHAND`.
+    pub(super) fn without_handler(&self) -> Self {
+        Self { handler: DEFAULT, ..*self }
+    }
+
     pub(super) fn effect(&self, signal: u32) -> Effect {
         match (self.handler, signal) {
             (IGNORE, _) | (DEFAULT, SIGCHLD | SIGCONT | SIGURG | SIGWINCH) => Effect::Nothing,

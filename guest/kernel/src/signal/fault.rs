@@ -14,7 +14,8 @@ impl Thread {
         let (signal, code) = match fault {
             Fault::Unmapped => (SIGSEGV, SEGV_MAPERR),
             Fault::Forbidden => (SIGSEGV, SEGV_ACCERR),
-            Fault::BeyondFile | Fault::OutOfMemory => (SIGBUS, BUS_ADRERR),
+            Fault::Poisoned => (SIGBUS, BUS_MCEERR_AR),
+            Fault::BeyondFile | Fault::Handled | Fault::OutOfMemory => (SIGBUS, BUS_ADRERR),
         };
         self.memory().expect_faults();
         self.signals.trap.set(Trap::of_page_fault(fault, address, intent));

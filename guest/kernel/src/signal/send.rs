@@ -144,7 +144,7 @@ impl Thread {
             self.signal(info);
         } else if self.is_traced() {
             // Only if its tracer passes the signal on.
-            self.process.signals.store(info.signal, Action::default());
+            self.process.signals.store(info.signal, action.without_handler());
             self.set_signal_mask(self.signals.mask() & !SignalSet::of(&[info.signal]));
             self.signal(info);
         } else if !self.is_dying() {

@@ -22,7 +22,7 @@ fn pages_around(address: usize, length: usize) -> Result<Range<usize>> {
 pub fn mlock(thread: &Thread, address: usize, length: usize, flags: u32) -> Result {
     only_flags(flags, MLOCK_ONFAULT)?;
     let (memory, range) = (thread.memory(), pages_around(address, length)?);
-    let added = range.len() - memory.locked_in(range.clone());
+    let added = range.len() - memory.bytes_in(range.clone(), &|area| area.is_locked);
     ensure_lockable(thread, memory.totals().locked + added, ENOMEM)?;
     let lock = if flags == 0 { Lock::AtOnce } else { Lock::OnFault };
     if range.is_empty() { Ok(()) } else { memory.set_lock(range, Some(lock)) }

@@ -66,15 +66,11 @@ pub fn mmap(
         ..Area::new(range.clone(), effective(thread, protection), Backing::Anonymous)
     };
     let lock = has(MAP_LOCKED).then_some(Lock::AtOnce).or(memory.future_lock.get());
-    let growth = || {
-        range.len()
-            - memory
-                .areas_in(range.clone())
-                .iter()
-                .map(|it| it.clamp(range.clone()).len())
-                .sum::<usize>()
-    };
+    let growth = || range.len() - memory.bytes_in(range.clone(), &|_| true);
     ensure_room(thread, &memory, &growth, area.is_data(), lock.is_some())?;
+    if let Some(file) = &file {
+        check_rights(&mut area, file)?;
+    }
     match file.filter(|file| file.inode.ops().device() != dev::ZERO) {
         Some(file) => back_with(&mut area, &file, offset)?,
         None if area.is_shared => {
@@ -115,24 +111,24 @@ pub fn mmap(
     Ok(range.start)
 }
 
-fn back_with(area: &mut Area, file: &File, offset: u64) -> Result {
+/// Holds `area` to what `file` was opened for.
+fn check_rights(area: &mut Area, file: &File) -> Result {
     ensure(file.allows(Direction::Read), EACCES)?;
     area.may_execute = file.may_execute();
     ensure(area.may_execute || area.protection & PROT_EXEC == 0, EPERM)?;
-    ensure(file.inode.content().is_some(), ENODEV)?;
+    let is_sealed = file.inode.seals() & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE) != 0;
+    area.may_write = !area.is_shared || file.allows(Direction::Write) && !is_sealed;
     ensure(
-        offset.checked_add(area.range.len() as u64).is_some_and(|end| end <= i64::MAX as u64),
-        EOVERFLOW,
-    )?;
-    if area.is_shared {
-        let is_sealed = file.inode.seals() & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE) != 0;
-        area.awaits_write = file.inode.metadata().links > 0;
-        area.may_write = file.allows(Direction::Write) && !is_sealed;
-        ensure(
-            area.may_write || area.protection & PROT_WRITE == 0,
-            if is_sealed { EPERM } else { EACCES },
-        )?;
-    }
+        area.may_write || area.protection & PROT_WRITE == 0,
+        if is_sealed { EPERM } else { EACCES },
+    )
+}
+
+fn back_with(area: &mut Area, file: &File, offset: u64) -> Result {
+    ensure(file.inode.content().is_some(), ENODEV)?;
+    let end = offset.checked_add(area.range.len() as u64);
+    ensure(end.is_some_and(|end| end <= i64::MAX as u64), EOVERFLOW)?;
+    area.awaits_write = area.is_shared && file.inode.metadata().links > 0;
     area.backing =
         Backing::File { inode: file.inode.clone(), first_page: offset / PAGE_SIZE as u64 };
     Ok(())
@@ -195,12 +191,9 @@ pub fn mprotect(thread: &Thread, address: usize, length: usize, protection: u32)
             .range
             .start;
     }
-    let growth = || {
-        let areas = memory.areas_in(range.clone()).into_iter();
-        let new_data =
-            areas.filter(|area| !area.is_data() && Area { protection, ..area.clone() }.is_data());
-        new_data.map(|area| area.clamp(range.clone()).len()).sum()
-    };
+    let becomes_data =
+        |area: &Area| !area.is_data() && Area { protection, ..area.clone() }.is_data();
+    let growth = || memory.bytes_in(range.clone(), &becomes_data);
     ensure(
         is_within(thread, Resource::Data, memory.totals().data, &growth) || growth() == 0,
         ENOMEM,
@@ -262,7 +255,10 @@ pub fn msync(thread: &Thread, address: usize, length: usize, flags: u32) -> Resu
     ensure(flags & (MS_ASYNC | MS_SYNC) != MS_ASYNC | MS_SYNC, EINVAL)?;
     let (memory, range) = (thread.memory(), page_range(address, length)?);
     memory.ensure_mapped(range.clone())?;
-    ensure(flags & MS_INVALIDATE == 0 || memory.locked_in(range.clone()) == 0, EBUSY)?;
+    ensure(
+        flags & MS_INVALIDATE == 0 || memory.bytes_in(range.clone(), &|area| area.is_locked) == 0,
+        EBUSY,
+    )?;
     if flags & MS_SYNC != 0 {
         memory.watch_for_writes(range.clone());
     }
@@ -301,6 +297,13 @@ pub fn remap_file_pages(
     memory.ensure_area_to_spare()?;
     memory.map(Area { range, backing: Backing::File { inode, first_page }, ..areas[0] });
     Ok(())
+}
+
+/// Faults in system calls never reach a handler, so every user may have one.
+pub fn userfaultfd(thread: &Thread, flags: u32) -> Result<i32> {
+    only_flags(flags, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY)?;
+    let faults = crate::mm::UserFaults::new(&thread.memory());
+    thread.install(File::anonymous("[userfaultfd]", faults, flags & O_NONBLOCK), flags)
 }
 
 /// There are no protection keys but the default one, as on a CPU without them.

@@ -82,7 +82,7 @@ served! {
     25 mremap(address, old_length, new_length, flags, target) => memory::mremap(..);
     26 msync(address, length, flags) => memory::msync(..);
     27 mincore(address, length, vector) => memory::mincore(..), "pages are provided ahead of use, so untouched ones may be resident";
-    28 madvise(address, length, advice) => memory::madvise(..), "no merging of pages; hints about paging have no effect";
+    28 madvise(address, length, advice) => memory::madvise(..), "no merging of pages; hints about paging have no effect; only private anonymous memory can be poisoned";
     29 shmget(key, size, flags) => system_v::shmget(..), "no huge pages";
     30 shmat(id, address, flags) => system_v::shmat(..);
     31 shmctl(id, command, buffer) => system_v::shmctl(..), "only `shmat` and `shmdt` set a segment's times and its last user";
@@ -344,6 +344,7 @@ served! {
     318 getrandom(buffer, length, flags) => machine::getrandom(..);
     319 memfd_create(name, flags) => files::memfd_create(..), "no huge pages";
     322 execveat(dirfd, path, argv, environment, flags) => processes::execve(..);
+    323 userfaultfd(flags) => memory::userfaultfd(..), "only private anonymous memory, and no events but faults; a system call that meets a missing page fails with `EFAULT`; a page of zeros counts as missing when it is registered";
     324 membarrier(command, flags) => memory::membarrier(..);
     325 mlock2(address, length, flags) => locking::mlock(..), "as `mlock`";
     326 copy_file_range(in_fd, from, out_fd, to, count, flags) => splice::copy_file_range((in_fd, from), (out_fd, to), count, flags).await;
@@ -399,7 +400,7 @@ missing! {
         300 fanotify_init, 301 fanotify_mark, 303 name_to_handle_at,
         304 open_by_handle_at, 334 rseq, 451 cachestat;
     "Special memory":
-        323 userfaultfd, 447 memfd_secret;
+        447 memfd_secret;
     "Running a machine":
         163 acct, 167 swapon, 168 swapoff, 175 init_module, 176 delete_module, 179 quotactl, 246 kexec_load,
         313 finit_module, 320 kexec_file_load, 443 quotactl_fd;

@@ -115,6 +115,8 @@ pub struct Inode {
     /// False spares a lookup the search for a mount.
     pub(super) was_mounted_on: Cell<bool>,
     pub(super) was_mapped: Cell<bool>,
+    /// How many open files that were reached by a name can write to it.
+    pub(super) writers: Cell<u32>,
     pub(super) dependency: Cell<Dependency>,
     /// Whether a new name in this directory may matter to the standby.
     pub(super) is_searched: Cell<bool>,
@@ -139,6 +141,7 @@ impl Inode {
             is_pristine: Cell::new(false),
             was_mounted_on: Cell::new(false),
             was_mapped: Cell::new(false),
+            writers: Cell::new(0),
             dependency: Cell::new(Dependency::None),
             is_searched: Cell::new(false),
             code: RefCell::new(None),

@@ -107,7 +107,10 @@ impl File {
 
     fn count_as_writer(&self, change: i32) {
         if self.allows(Direction::Write) && self.inode.kind() == S_IFREG {
-            self.mount.get().inspect(|mount| mount.count_writer(change));
+            self.mount.get().inspect(|mount| {
+                mount.count_writer(change);
+                self.inode.writers.update(|count| count.wrapping_add_signed(change));
+            });
         }
     }
 }
@@ -116,6 +119,11 @@ impl Inode {
     /// Opens the inode with no checks.
     pub fn open(self: Rc<Self>, flags: u32) -> Result<Rc<File>> {
         instantiate(self, flags, MS_RELATIME)
+    }
+
+    /// Fails if the file is open for writing, and so cannot be run.
+    pub fn ensure_not_being_written(&self) -> Result {
+        ensure(self.writers.get() == 0, ETXTBSY)
     }
 
     /// Fails if the file is some process's program.

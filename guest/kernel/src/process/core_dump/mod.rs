@@ -66,8 +66,10 @@ impl Thread {
     pub(super) fn dump_core(&self) {
         if self.process.has_core_due()
             && let Core::Due(cause) = self.process.core.take()
-            && write(self, cause.0, cause.1).is_ok()
+            && let Ok(file) = create(self, &name::expand(&self.process, cause.0.signal, cause.1))
         {
+            // As in Linux, a core that has been cut short counts too.
+            let _ = write(self, file, cause.0, cause.1);
             self.process.core.replace(Core::Written);
         }
     }
@@ -92,9 +94,8 @@ impl Output {
 }
 
 #[cold]
-fn write(thread: &Thread, cause: Info, tid: u32) -> Result {
+fn write(thread: &Thread, file: Rc<File>, cause: Info, tid: u32) -> Result {
     let (process, memory) = (&thread.process, thread.memory());
-    let file = create(thread, &name::expand(process, cause.signal, tid))?;
     let mut output = Output { file, room: process.limit(Resource::CoreSize) };
     memory.make_room_for_areas()?;
     let mut areas = memory.areas();
@@ -120,7 +121,7 @@ fn write(thread: &Thread, cause: Info, tid: u32) -> Result {
         let mut bytes = [0; PAGE_SIZE];
         memory.visit_content(area, range.clone(), &mut |at, page| {
             page.read(0, &mut bytes);
-            output.put(start + (at - range.start), &bytes)
+            if page.is_zeros() { Ok(()) } else { output.put(start + (at - range.start), &bytes) }
         })?;
     }
     output.file.inode.truncate(end as u64)
