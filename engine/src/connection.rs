@@ -129,6 +129,13 @@ impl Connection {
         state.close();
     }
 
+    /// The same, but only after what has been written.
+    pub fn reset_when_sent(&self) {
+        let mut state = self.state();
+        state.is_reset = true;
+        state.close();
+    }
+
     /// Whether it has been closed here, or the guest will take no more.
     pub fn is_closed(&self) -> bool {
         let state = self.state();

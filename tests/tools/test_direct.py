@@ -9,6 +9,7 @@ import http.server
 import json
 import socket
 import socketserver
+import struct
 import subprocess
 import threading
 from pathlib import Path
@@ -238,6 +239,32 @@ def test_an_address_keeps_its_name_in_a_fork_but_not_its_leave(site, policy, tmp
     with Sandbox(stored) as later:
         assert later.eval(code).stdout.split() == ["ENETUNREACH", "unknown", "ENETUNREACH"]
     thawbox("rm", "direct-live")
+
+
+def test_an_answer_that_is_cut_short_does_not_look_whole(dns, tmp_path):
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.sendall(b"partial")
+            if self.request.recv(1):
+                self.request.setsockopt(
+                    socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+                )
+                self.request.close()
+
+    with serving(socketserver.ThreadingTCPServer((ADDRESS, 0), Handler)) as server:
+        port = server.server_address[1]
+        client = f"""import socket
+server = socket.create_connection(("www.shop.test", {port}))
+print(server.recv(9).decode(), flush=True), server.send(input().encode())
+try: server.recv(9)
+except ConnectionResetError: print("reset")"""
+        with Sandbox(policy=allowing(tmp_path, "www.shop.test", ADDRESS)) as box:
+            box.write("client.py", client)
+            assert box.run("echo x | python3 client.py").stdout == "partial\nreset\n"
+            box.run("echo | python3 client.py >out 2>&1 & until [ -s out ]; do sleep 0.02; done")
+            with box.fork() as copy:
+                wait = "while [ $(wc -l <out) = 1 ]; do sleep 0.02; done; cat out"
+                assert copy.run(wait, timeout=60).stdout == "partial\nreset\n"
 
 
 def test_a_servers_sandbox_connects_before_and_after_a_pause(site, policy):

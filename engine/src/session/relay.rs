@@ -58,7 +58,7 @@ impl Relay {
             state.to_guest.drain(..sent);
             state.writer.take().into_iter().for_each(Waker::wake);
         }
-        if state.is_reset {
+        if state.is_reset && state.to_guest.is_empty() {
             self.outbound.abandon(wire);
         } else if state.is_finished && state.to_guest.is_empty() {
             self.outbound.end(wire);

@@ -152,7 +152,11 @@ fn splice(guest: &mut Guest, mut server: &TcpStream, is_tunnel: bool) -> io::Res
                 Err(cause) => break Err(cause),
             }
         };
-        connection.close();
+        // An answer that was cut short must not look whole.
+        match outcome {
+            Ok(_) => connection.close(),
+            Err(_) => connection.reset_when_sent(),
+        }
         let _ = server.shutdown(Shutdown::Both);
         outcome
     })

@@ -43,7 +43,11 @@ pub async fn connect(port: u16, pair: Pair) -> Reply {
         dialled => dialled,
     };
     let file = file.inspect_err(|_| pair.1.abandon());
-    sched::spawn_service(relay(file.map_err(|Errno(errno)| Failure::Port { port, errno })?, pair));
+    sched::spawn_service(relay(
+        file.map_err(|Errno(errno)| Failure::Port { port, errno })?,
+        pair,
+        Incoming::is_abandoned,
+    ));
     Ok(())
 }
 
@@ -78,7 +82,11 @@ async fn accept_all(listener: Weak<File>, port: u16) {
         let socket = Socket::of(&file).ok()?;
         while let Ok((accepted, _)) = socket.accept() {
             let pair = offer_pair(Kind::Connection, &port.to_le_bytes());
-            sched::spawn_service(relay(Socket::file(accepted, O_NONBLOCK), pair));
+            sched::spawn_service(relay(
+                Socket::file(accepted, O_NONBLOCK),
+                pair,
+                Incoming::is_abandoned,
+            ));
         }
         socket.endpoint().queue.add_waiter();
         Some(())
@@ -88,14 +96,17 @@ async fn accept_all(listener: Weak<File>, port: u16) {
     }
 }
 
-/// Moves bytes both ways until each way has ended. A reset from either side is passed on.
-pub async fn relay(file: Rc<File>, (from_host, to_host): Pair) {
+/// Moves bytes both ways until each way has ended. A reset from either side is passed on, and
+/// `is_reset` says what counts as one from the host.
+pub async fn relay(file: Rc<File>, (from_host, to_host): Pair, is_reset: fn(&Incoming) -> bool) {
     let Ok(socket) = Socket::of(&file) else { return };
     let mut input = Some(Input { stream: from_host, file: file.clone() });
     let mut output = Some(Output { file: file.clone(), stream: to_host, left: usize::MAX });
     let mut was_reset = false;
     loop {
-        if input.as_ref().is_some_and(|input| input.stream.is_abandoned()) {
+        if let Some(input) = input.as_ref().filter(|input| is_reset(&input.stream)) {
+            // What came before the reset can still be read.
+            input.pump();
             // With no time to linger, the close is a reset.
             let _ = socket.set_option(SOL_SOCKET, SO_LINGER, [1i32, 0].as_bytes());
             return;

@@ -16,6 +16,7 @@ use core::net::{IpAddr, SocketAddr};
 use self::proxy::Proxy;
 use self::resolver::Resolver;
 use super::ports::relay;
+use crate::channel::stream::Incoming;
 use crate::net::{self, Gateway, Query, Stray};
 use crate::prelude::*;
 use crate::sched;
@@ -63,7 +64,8 @@ async fn carry(stray: Stray, proxy: Proxy) {
     match proxy.open_tunnel(&authority(stray.address()), &|| stray.is_waiting()).await {
         Ok(pair) => {
             if let Some(file) = stray.accept(O_NONBLOCK) {
-                relay(file, pair).await;
+                // The server has not ended a connection that is lost with its host.
+                relay(file, pair, Incoming::is_cut).await;
             }
         }
         Err(errno) => stray.refuse(errno),
