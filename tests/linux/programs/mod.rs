@@ -49,7 +49,8 @@ fn postgresql_serves_pgbench_and_recovers_from_a_kill() {
 
 #[test]
 fn fakeroot_pretends_to_change_files() {
-    let expected = "- 12/34 0 file\nb 0/0 8,1 disk\n0 regular empty file\n0 regular empty file\n";
+    let expected =
+        "- 12/34 0 file\nb 0/0 8,1 disk\n65534 regular empty file\n65534 regular empty file\n";
     assert_eq!(Job::named("fakeroot").run_in_sandbox(SYSTEM_V.name()), expected);
 }
 
