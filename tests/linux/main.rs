@@ -1,5 +1,6 @@
 //! The guest's kernel behaves as Linux does: small cases, real programs, and extremes.
 
+mod accounting;
 mod cases;
 mod isolation;
 mod machine;

@@ -19,7 +19,7 @@ use tempfile::TempDir;
 #[allow(unused_imports, reason = "each test program uses a part")]
 pub use self::daemon::{Daemon, free_address};
 #[allow(unused_imports, reason = "each test program uses a part")]
-pub use self::namespaces::skips_without_namespaces;
+pub use self::namespaces::{report_skipped, skips_without_namespaces};
 
 pub const THAWBOX: &str = env!("CARGO_BIN_EXE_thawbox");
 /// A sandbox's `PATH`, less `/usr/local`, whose programs are not the distribution's.

@@ -13,10 +13,13 @@ static OBSTACLE: LazyLock<Option<String>> = LazyLock::new(|| {
 
 /// Whether this test must leave out `part`. If so, that is reported with the reason.
 pub fn skips_without_namespaces(part: &str) -> bool {
-    OBSTACLE.as_ref().is_some_and(|reason| {
-        let test = thread::current().name().unwrap_or_default().to_owned();
-        // The harness would swallow what `eprintln` says in a test that passes.
-        io::stderr().write_all(format!("SKIPPED {part} of {test}: {reason}").as_bytes()).unwrap();
-        true
-    })
+    OBSTACLE.as_ref().inspect(|reason| report_skipped(part, reason)).is_some()
+}
+
+/// Says that `part` of this test has been left out.
+pub fn report_skipped(part: &str, reason: &str) {
+    let test = thread::current().name().unwrap_or_default().to_owned();
+    // The harness would swallow what `eprintln` says in a test that passes.
+    let line = format!("SKIPPED {part} of {test}: {}\n", reason.trim_end());
+    io::stderr().write_all(line.as_bytes()).unwrap();
 }

@@ -36,7 +36,7 @@ pub struct Template {
 }
 
 impl Template {
-    const fn new(name: &'static str, options: &'static str) -> Self {
+    pub const fn new(name: &'static str, options: &'static str) -> Self {
         Self { name, options, built: Once::new() }
     }
 

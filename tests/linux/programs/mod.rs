@@ -1,5 +1,6 @@
 //! Real programs, unmodified, do in a sandbox what they do on the host.
 
+mod debugging;
 mod job;
 mod terminal;
 

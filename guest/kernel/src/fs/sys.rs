@@ -2,6 +2,7 @@
 //! disk and one network interface, and no battery or sensor.
 
 use super::proc::usage;
+use crate::net::Network;
 use crate::prelude::*;
 use crate::vfs::synthetic::Leaf::{self, Line, Number, Symlink, Table, Text};
 use crate::vfs::synthetic::{Site, Tree};
@@ -56,10 +57,27 @@ const LEAVES: &[(&str, Leaf)] = &[
     ("devices/virtual/net/lo/iflink", Number(1)),
     ("devices/virtual/net/lo/mtu", Number(65536)),
     ("devices/virtual/net/lo/operstate", Line("unknown")),
+    ("devices/virtual/net/lo/statistics", Table(TRAFFIC)),
     ("devices/virtual/net/lo/type", Number(772)),
     ("fs/cgroup", Table(&[])),
     ("kernel/mm/transparent_hugepage/enabled", Line("always madvise [never]")),
 ];
+
+/// Loopback receives all that it sends, and loses nothing.
+const TRAFFIC: &[(&str, Leaf)] = {
+    const BYTES: Leaf = Text(|| format!("{}\n", Network::current().traffic().0).into());
+    const PACKETS: Leaf = Text(|| format!("{}\n", Network::current().traffic().1).into());
+    &[
+        ("rx_bytes", BYTES),
+        ("rx_dropped", Number(0)),
+        ("rx_errors", Number(0)),
+        ("rx_packets", PACKETS),
+        ("tx_bytes", BYTES),
+        ("tx_dropped", Number(0)),
+        ("tx_errors", Number(0)),
+        ("tx_packets", PACKETS),
+    ]
+};
 
 /// The one node has all the memory.
 fn node_memory() -> Vec<u8> {

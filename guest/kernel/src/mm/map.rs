@@ -216,6 +216,18 @@ impl Memory {
         }
     }
 
+    /// Makes the first thread's stack `size` bytes long, or as long as it has been used if that is more.
+    pub fn shrink_stack(&self, size: u64) {
+        let end = page_floor(STACK_TOP - size.min(MAX_STACK) as usize);
+        let areas = self.areas_in(STACK_TOP - MAX_STACK as usize..end);
+        let Some(stack) = areas.iter().find(|area| matches!(area.backing, Backing::Stack)) else {
+            return;
+        };
+        let unused = stack.clamp(0..end);
+        let first_used = self.pages(unused.clone()).map(|(at, ..)| at).min();
+        self.unmap(unused.start..first_used.unwrap_or(unused.end));
+    }
+
     /// Extends the area above `at` down to there, if it is one that grows and there is room.
     #[cold]
     pub(super) fn grow_down_to(&self, at: usize) -> Option<Area> {

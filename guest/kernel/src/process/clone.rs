@@ -4,7 +4,7 @@ use frame::cpu::UserContext;
 use linux_raw_sys::ptrace::PTRACE_EVENT_VFORK_DONE;
 
 use super::namespaces::{self, Kind, Membership};
-use super::{PidFd, Process, Program, Resource, Thread, table};
+use super::{PidFd, Process, Program, Thread, table};
 use crate::arch::SyscallContext;
 use crate::prelude::*;
 use crate::sched;
@@ -113,6 +113,7 @@ impl Process {
         let child = child
             .register_under(self.parent().filter(|_| has(CLONE_PARENT)).as_ref().unwrap_or(self));
         child.enforce_cpu_limit();
+        child.enforce_real_time_limit();
         child
     }
 }
@@ -136,9 +137,7 @@ impl Thread {
         let pids = membership.get(Kind::Pid).clone();
         ensure(!is_thread || pids == self.process.pid_namespace, EINVAL)?;
         ensure(!has(CLONE_PARENT) || !self.process.leads_namespace(), EINVAL)?;
-        let is_within_limit =
-            (table::thread_count() as u64) < self.process.limit(Resource::Threads);
-        ensure(is_within_limit || self.process.credentials().can(CAP_SYS_RESOURCE), EAGAIN)?;
+        ensure(self.process.may_add_thread(), EAGAIN)?;
 
         let memory = if has(CLONE_VM) { self.memory() } else { self.memory().fork()? };
         if !has(CLONE_FILES) {

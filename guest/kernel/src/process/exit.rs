@@ -31,6 +31,7 @@ impl Process {
         self.leave_namespaces();
         self.tracer.take().into_iter().for_each(|tracer| tracer.note_end(self, status));
         self.timers.stop_all();
+        self.real_time_watch.take();
         self.release_tracees();
         self.set_state(State::Zombie(status));
         self.queue.wake();

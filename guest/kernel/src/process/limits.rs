@@ -6,13 +6,17 @@ use crate::prelude::*;
 /// The most descriptors that a process can be allowed, as Linux's `fs.nr_open`.
 pub const MAX_OPEN_FILES: u64 = 1 << 20;
 
-/// The limits that the kernel enforces. The others are only stored.
+/// `RLIMIT_SIGPENDING`, until a program sets it.
+pub const USUAL_PENDING_SIGNALS: u64 = 65536;
+
+/// The limits that the kernel enforces. The others are only stored, as in Linux.
 #[derive(Clone, Copy)]
 pub enum Resource {
     CpuTime = RLIMIT_CPU as isize,
     FileSize = RLIMIT_FSIZE as isize,
     Data = RLIMIT_DATA as isize,
     LockedMemory = RLIMIT_MEMLOCK as isize,
+    RealTime = RLIMIT_RTTIME as isize,
     CoreSize = RLIMIT_CORE as isize,
     Stack = RLIMIT_STACK as isize,
     Threads = RLIMIT_NPROC as isize,
@@ -49,7 +53,7 @@ impl Default for Limits {
                 RLIMIT_STACK => (Limit::DEFAULT_STACK, Limit::NONE),
                 RLIMIT_CORE => (0, Limit::NONE),
                 RLIMIT_NOFILE => (65536, MAX_OPEN_FILES),
-                RLIMIT_SIGPENDING => (65536, 65536),
+                RLIMIT_SIGPENDING => (USUAL_PENDING_SIGNALS, USUAL_PENDING_SIGNALS),
                 RLIMIT_NICE | RLIMIT_RTPRIO => (0, 0),
                 _ => (Limit::NONE, Limit::NONE),
             };
@@ -74,6 +78,39 @@ impl Process {
         self.limits.borrow().0.get(resource as usize).copied().ok_or(EINVAL)
     }
 
+    pub(super) fn raise_soft_limit(&self, resource: Resource, amount: u64) {
+        let limit = &mut self.limits.borrow_mut().0[resource as usize];
+        limit.soft = limit.soft.saturating_add(amount).min(limit.hard);
+    }
+
+    /// Whether its user is within the limit on threads, in which a zombie counts as one.
+    pub(super) fn may_add_thread(&self) -> bool {
+        let (limit, credentials) = (self.limit(Resource::Threads), self.credentials());
+        let is_exempt = || {
+            credentials.user.real == 0
+                || credentials.can(CAP_SYS_RESOURCE)
+                || credentials.can(CAP_SYS_ADMIN)
+        };
+        limit == Limit::NONE
+            || is_exempt()
+            || self.sum_for_user(|it| it.threads.borrow().len().max(1)) < limit
+    }
+
+    /// How many signals wait for the processes of its user, and for their threads.
+    pub fn signals_of_user(&self) -> u64 {
+        self.sum_for_user(|process| {
+            let threads = process.threads.borrow();
+            process.signals.pending.len()
+                + threads.values().map(|it| it.signals.pending.len()).sum::<usize>()
+        })
+    }
+
+    fn sum_for_user(&self, count: fn(&Process) -> usize) -> u64 {
+        let user = self.credentials().user.real;
+        let all = super::all().into_iter();
+        all.filter(|it| it.credentials().user.real == user).map(|it| count(&it) as u64).sum()
+    }
+
     pub fn set_limits(self: &Rc<Self>, resource: u32, new: Limit, is_privileged: bool) -> Result {
         let old = self.limits(resource)?;
         ensure(new.soft <= new.hard, EINVAL)?;
@@ -82,6 +119,8 @@ impl Process {
         self.limits.borrow_mut().0[resource as usize] = new;
         match (resource, self.memory()) {
             (RLIMIT_CPU, _) => self.enforce_cpu_limit(),
+            (RLIMIT_RTTIME, _) => self.enforce_real_time_limit(),
+            (RLIMIT_STACK, Some(memory)) if new.soft < old.soft => memory.shrink_stack(new.soft),
             (RLIMIT_STACK, Some(memory)) => memory.grow_stack(new.soft),
             _ => {}
         }

@@ -18,6 +18,7 @@ mod personality;
 mod pidfd;
 mod program;
 pub mod ptrace;
+mod real_time;
 mod replica;
 mod run;
 pub mod seccomp;
@@ -34,7 +35,7 @@ pub use capabilities::{Capabilities, Grant};
 pub use clone::CloneRequest;
 pub use credentials::{Credentials, Ids};
 pub use hints::Hints;
-pub use limits::{Limit, MAX_OPEN_FILES, Resource};
+pub use limits::{Limit, MAX_OPEN_FILES, Resource, USUAL_PENDING_SIGNALS};
 pub use namespaces::{IdKind, Namespace, pid_shown};
 pub use personality::Quirk;
 pub use pidfd::PidFd;
@@ -97,6 +98,7 @@ pub struct Process {
     pub signals: ProcessSignals,
     pub timers: timers::Timers,
     limits: RefCell<limits::Limits>,
+    real_time_watch: RefCell<Option<Rc<crate::time::Timer>>>,
     /// What its finished threads have used.
     spent: Cell<Usage>,
     /// What the children that it has waited for have used.
@@ -144,6 +146,7 @@ impl Process {
             signals: ProcessSignals::default(),
             timers: timers::Timers::default(),
             limits: RefCell::default(),
+            real_time_watch: RefCell::default(),
             spent: Cell::default(),
             spent_by_children: Cell::default(),
             executable: RefCell::default(),

@@ -4,7 +4,7 @@ use super::identity::process;
 use super::processes::of_pidfd;
 use crate::arch::SyscallContext;
 use crate::prelude::*;
-use crate::process::{self, Process, Resource, Thread};
+use crate::process::{self, Process, Resource, Thread, USUAL_PENDING_SIGNALS};
 use crate::signal::{ARRIVALS, Info, LAST, Pending, SignalSet};
 use crate::time::{self, Timespec};
 
@@ -93,10 +93,16 @@ fn may_send(thread: &Thread, target: &Process, queue: &Pending, info: &Info) -> 
         is_job_control || thread.process.credentials().may_signal(&target.credentials()),
         EPERM,
     )?;
-    ensure(
-        info.signal < SIGRTMIN || (queue.len() as u64) < target.limit(Resource::PendingSignals),
-        EAGAIN,
-    )?;
+    let limit = target.limit(Resource::PendingSignals);
+    // The usual limit is there for the kernel's sake, and is held to one queue, which is quicker.
+    let queued = || {
+        if limit < USUAL_PENDING_SIGNALS { target.signals_of_user() } else { queue.len() as u64 }
+    };
+    if info.signal >= SIGRTMIN && queued() >= limit {
+        // `kill` never fails for this: its signal is only not queued twice.
+        return ensure(info.code == SI_USER as i32, EAGAIN)
+            .map(|()| !queue.set().contains(info.signal));
+    }
     let is_shielded = target.leads_namespace()
         && matches!(info.signal, SIGKILL | SIGSTOP)
         && thread.process.pid_namespace == target.pid_namespace;

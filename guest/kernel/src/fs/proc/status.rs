@@ -126,7 +126,7 @@ pub fn status(task: &Task) -> Vec<u8> {
     let usage = task.thread.as_ref().map_or_else(|| process.usage(), |thread| thread.usage());
     let (waits, preemptions) = (usage[Count::Waits], usage[Count::Preemptions]);
     let (queued, queue_limit) =
-        (process.signals.pending.len(), process.limit(Resource::PendingSignals));
+        (process.signals_of_user(), process.limit(Resource::PendingSignals));
     let (threads, shared) = (task.thread_count(), process.signals.pending.set().0);
     let [pending, blocked, ignored, caught] = task.signal_sets();
     let Capabilities { effective, permitted, inheritable, bounding, ambient, .. } =

@@ -3,10 +3,10 @@
 set -eu
 
 debug() {
-    # Addresses, ids and the C library's own frames differ from place to place.
-    gdb -q -nx -batch -ex 'set print frame-arguments none' -ex 'set print address off' \
+    # Addresses, ids and the C library's symbols differ from place to place.
+    HOME=/tmp gdb -q -nx -iex 'set debug-file-directory /nowhere' -batch -ex 'set print frame-arguments none' -ex 'set print address off' \
         -ex 'set print thread-events off' "$@" 2>&1 |
-        sed -E '/^$|libthread_db|Thread debugging|Switching to|New LWP|Current thread|sysdeps|No such file|^warning/d
+        sed -E '/^$|libthread_db|Thread debugging|Switching to|New LWP|Current thread|^warning/d
             s/0x[0-9a-f]+/ADDRESS/g; s/(LWP|process) [0-9]+/\1/'
 }
 
