@@ -2,6 +2,7 @@
 
 mod branches;
 mod disk;
+mod diversion;
 mod embedding;
 mod guest;
 mod pool;
