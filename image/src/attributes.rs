@@ -52,8 +52,8 @@ pub fn is_attribute_of_root(name: &[u8]) -> bool {
 /// Those of a host file's attributes that are `wanted`. No link at the end of `path` is followed.
 pub fn read_attributes(path: &Path, wanted: fn(&[u8]) -> bool) -> io::Result<Attributes> {
     let mut attributes = Attributes::new();
-    // Most files have none, and then need no buffer.
-    if matches!(rustix::fs::llistxattr(path, &mut [0_u8; 0]), Ok(0) | Err(Errno::NOTSUP)) {
+    // Most files have none, and then need no buffers. No name fits in this one.
+    if matches!(rustix::fs::llistxattr(path, &mut [0_u8; 1]), Ok(0) | Err(Errno::NOTSUP)) {
         return Ok(attributes);
     }
     let (mut names, mut value) = (vec![0; MAX_READ], vec![0; MAX_READ]);

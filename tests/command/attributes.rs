@@ -48,7 +48,7 @@ fn a_copy_out_writes_none_unless_asked_and_then_only_notes() {
 fn a_template_keeps_those_of_its_files_and_of_its_commands() {
     let folder = folder();
     let script = format!(
-        "{TOOL}attributes /usr/bin/ls trusted.a=1 user.long=$(printf %9000s); attributes /in user.b=2"
+        "{TOOL}attributes /usr/bin/ls trusted.a=1 user.long=$(printf %09000d); attributes /in user.b=2"
     );
     let build = ["build", "marked", "--runtime", "none", "--copy-in", "in:/in", "--run", &script];
     Home::shared()

@@ -91,7 +91,7 @@ fn a_user_is_root_only_inside_unshare() {
 fn nsenter_joins_a_process_whose_ids_root_has_mapped() {
     let script = "mkfifo ready; unshare -Uu sh -c 'echo > ready; exec sleep 99' & read _ < ready
         echo '0 5000 10' | tee /proc/$!/uid_map > /proc/$!/gid_map; chmod 777 .
-        nsenter -t $! -Uu sh -c 'touch f; chown 3:4 f; stat -c %u:%g f'; stat -c %u:%g f; kill $!";
+        nsenter -t $! -U -u sh -c 'touch f; chown 3:4 f; stat -c %u:%g f'; stat -c %u:%g f; kill $!";
     assert_eq!(bash(script), "3:4\n5003:5004\n");
 }
 
@@ -112,7 +112,7 @@ fn programs_gain_what_their_files_grant_unless_the_mount_is_nosuid() {
         echo secret > key; chmod 600 key
         python3 -c 'import os, struct
 os.setxattr("m/cat", "security.capability", struct.pack("5I", 0x2000001, 4, 0, 0, 0))'
-        both() {{ {AS_USER} "$@" m/id -u; {AS_USER} "$@" m/cat key 2>/dev/null || echo denied; }}
+        both() {{ {AS_USER} "$@" env m/id -u; {AS_USER} "$@" env m/cat key 2>/dev/null || echo denied; }}
         both; both --no-new-privs; mount -o remount,nosuid m; both
         mount -o remount,suid m; echo >> m/cat; both
         {AS_USER} --inh-caps +dac_read_search --ambient-caps +dac_read_search sh -c 'cat key'

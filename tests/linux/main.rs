@@ -4,6 +4,7 @@ mod accounting;
 mod cases;
 mod isolation;
 mod machine;
+mod privileged;
 mod programs;
 mod rewriting;
 mod stress;

@@ -14,7 +14,7 @@ use crate::arch::elf::GLIBC_LOADER;
 use crate::mm::{Area, Backing, Memory, Placement};
 use crate::prelude::*;
 use crate::process::{MAX_NAME, Program};
-use crate::vfs::{Caller, Follow, Path};
+use crate::vfs::{Caller, Follow, Path, fanotify};
 
 /// How many scripts may name each other as interpreters.
 const MAX_SCRIPTS: usize = 5;
@@ -134,7 +134,9 @@ pub fn tune_loader() -> Option<()> {
 fn ensure_executable(caller: &Caller, inode: &Path) -> Result {
     ensure(inode.content().is_some() && !inode.mount.has(MS_NOEXEC), EACCES)?;
     inode.ensure_permitted(&caller.credentials, X_OK)?;
-    inode.ensure_not_being_written()
+    inode.ensure_not_being_written()?;
+    fanotify::note(&inode.mount, inode, IN_OPEN | fanotify::OPEN_EXEC);
+    Ok(())
 }
 
 fn interpreter(caller: &Caller, path: &[u8]) -> Result<Path, LoadError> {

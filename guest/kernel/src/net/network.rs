@@ -8,18 +8,20 @@ use crate::process::namespaces::Kind;
 use crate::process::{self, Namespace};
 
 frame::global! {
-    static TRAFFIC: Cell<(u64, u64)> = Cell::new((0, 0));
+    static FIRST: Loopback = Loopback::default();
 }
 
 /// The network that a socket belongs to, for all its life. The default is the first.
 #[derive(Clone, Default, PartialEq)]
 pub struct Network(Namespace);
 
-/// The interface of any but the first, whose own is always up.
+/// Its interface. That of the first counts as up for good.
 #[derive(Default)]
 struct Loopback {
     is_up: Cell<bool>,
     traffic: Cell<(u64, u64)>,
+    /// A number for root to keep with it.
+    tag: Cell<i32>,
 }
 
 impl Network {
@@ -37,7 +39,7 @@ impl Network {
     }
 
     pub fn is_up(&self) -> bool {
-        self.loopback().is_none_or(|it| it.is_up.get())
+        self.is_first() || self.with_loopback(|it| it.is_up.get())
     }
 
     /// Fails unless the running process may configure it.
@@ -50,7 +52,7 @@ impl Network {
     pub fn set_up(&self, is_up: bool) -> Result {
         ensure(is_up || !self.is_first(), EPERM)?;
         self.ensure_configurable()?;
-        self.loopback().inspect(|it| it.is_up.set(is_up));
+        self.with_loopback(|it| it.is_up.set(is_up));
         Ok(())
     }
 
@@ -65,15 +67,23 @@ impl Network {
 
     /// The bytes and the packets that it has carried. Each send counts as a packet, without headers.
     pub fn traffic(&self) -> (u64, u64) {
-        self.loopback().map_or_else(|| TRAFFIC.get(), |it| it.traffic.get())
+        self.with_loopback(|it| it.traffic.get())
     }
 
     pub fn count_packet(&self, length: usize) {
         let add = |(bytes, packets)| (bytes + length as u64, packets + 1);
-        self.loopback().map_or_else(|| TRAFFIC.update(add), |it| it.traffic.update(add));
+        self.with_loopback(|it| it.traffic.update(add));
     }
 
-    fn loopback(&self) -> Option<Rc<Loopback>> {
-        self.0.state_or_default()
+    pub fn tag(&self) -> i32 {
+        self.with_loopback(|it| it.tag.get())
+    }
+
+    pub fn set_tag(&self, tag: i32) {
+        self.with_loopback(|it| it.tag.set(tag));
+    }
+
+    fn with_loopback<T>(&self, act: impl FnOnce(&Loopback) -> T) -> T {
+        act(self.0.state_or_default().as_deref().unwrap_or_else(|| &*FIRST))
     }
 }

@@ -37,33 +37,6 @@ impl Process {
         thread
     }
 
-    /// Changes the root, the working directory or the umask, for all the processes that share them.
-    pub fn change_directories(&self, change: &dyn Fn(&mut Caller)) {
-        let Some(token) = self.directory_sharers.borrow().clone() else {
-            return change(&mut self.caller.borrow_mut());
-        };
-        for process in table::all() {
-            if process.directory_sharers.borrow().as_ref().is_some_and(|it| Rc::ptr_eq(it, &token))
-            {
-                change(&mut process.caller.borrow_mut());
-            }
-        }
-    }
-
-    pub fn shares_directories(&self) -> bool {
-        self.directory_sharers.borrow().as_ref().is_some_and(|token| Rc::strong_count(token) > 1)
-    }
-
-    /// A number that only the processes which share them have in common.
-    pub fn directories_id(&self) -> usize {
-        let token = self.directory_sharers.borrow().as_ref().map(|token| Rc::as_ptr(token).addr());
-        token.unwrap_or(self.pid as usize)
-    }
-
-    pub fn unshare_directories(&self) {
-        self.directory_sharers.take();
-    }
-
     fn register_under(self, parent: &Rc<Process>) -> Rc<Self> {
         let process = Rc::new(self);
         parent.adopt(&process);
@@ -99,10 +72,8 @@ impl Process {
             personality: self.personality.clone(),
             oom_adjustment: self.oom_adjustment.clone(),
             tracer: self.tracer.clone(),
-            directory_sharers: RefCell::new(
-                has(CLONE_FS)
-                    .then(|| self.directory_sharers.borrow_mut().get_or_insert_default().clone()),
-            ),
+            directory_sharers: self.directory_sharers.for_child(has(CLONE_FS)),
+            handler_sharers: self.handler_sharers.for_child(has(CLONE_SIGHAND)),
             pid_namespace: membership.get(Kind::Pid).clone(),
             namespaces: RefCell::new(membership.namespaces),
             ..Process::alone(pid, membership.caller)
@@ -123,7 +94,10 @@ impl Thread {
     pub async fn clone_as(&self, request: CloneRequest, start: fn(Rc<Thread>)) -> Result<u32> {
         let has = |flags| request.flags & flags == flags;
         let is_thread = has(THREAD_FLAGS);
-        ensure(is_thread || request.flags & (CLONE_THREAD | CLONE_SIGHAND) == 0, EINVAL)?;
+        ensure(
+            (is_thread || !has(CLONE_THREAD)) && (has(CLONE_VM) || !has(CLONE_SIGHAND)),
+            EINVAL,
+        )?;
         let mut membership = self.process.membership();
         if request.flags & namespaces::FLAGS != 0 {
             let is_torn = has(CLONE_FS) && request.flags & (CLONE_NEWNS | CLONE_NEWUSER) != 0;

@@ -3,8 +3,12 @@
 use super::Process;
 use crate::prelude::*;
 
-/// The most descriptors that a process can be allowed, as Linux's `fs.nr_open`.
-pub const MAX_OPEN_FILES: u64 = 1 << 20;
+const USUAL_MAX_OPEN_FILES: u64 = 1 << 20;
+
+frame::global! {
+    /// The most descriptors that a process can be allowed, as Linux's `fs.nr_open`.
+    pub static MAX_OPEN_FILES: Cell<u64> = Cell::new(USUAL_MAX_OPEN_FILES);
+}
 
 /// `RLIMIT_SIGPENDING`, until a program sets it.
 pub const USUAL_PENDING_SIGNALS: u64 = 65536;
@@ -52,7 +56,7 @@ impl Default for Limits {
             let (soft, hard) = match resource as u32 {
                 RLIMIT_STACK => (Limit::DEFAULT_STACK, Limit::NONE),
                 RLIMIT_CORE => (0, Limit::NONE),
-                RLIMIT_NOFILE => (65536, MAX_OPEN_FILES),
+                RLIMIT_NOFILE => (65536, USUAL_MAX_OPEN_FILES),
                 RLIMIT_SIGPENDING => (USUAL_PENDING_SIGNALS, USUAL_PENDING_SIGNALS),
                 RLIMIT_NICE | RLIMIT_RTPRIO => (0, 0),
                 _ => (Limit::NONE, Limit::NONE),
@@ -115,7 +119,7 @@ impl Process {
         let old = self.limits(resource)?;
         ensure(new.soft <= new.hard, EINVAL)?;
         ensure(is_privileged || new.hard <= old.hard, EPERM)?;
-        ensure(resource != RLIMIT_NOFILE || new.hard <= MAX_OPEN_FILES, EPERM)?;
+        ensure(resource != RLIMIT_NOFILE || new.hard <= MAX_OPEN_FILES.get(), EPERM)?;
         self.limits.borrow_mut().0[resource as usize] = new;
         match (resource, self.memory()) {
             (RLIMIT_CPU, _) => self.enforce_cpu_limit(),

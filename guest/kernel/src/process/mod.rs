@@ -23,6 +23,7 @@ mod replica;
 mod run;
 pub mod seccomp;
 mod session;
+mod sharers;
 mod table;
 mod thread;
 mod timers;
@@ -42,7 +43,7 @@ pub use pidfd::PidFd;
 pub use program::{MAX_NAME, Program};
 pub use run::current;
 pub use session::{Session, group_members, is_orphaned, signal_group};
-pub use table::{ID_LIMIT, all, find, find_thread, init, last_id, thread_count};
+pub use table::{ID_LIMIT, PID_MAX, all, find, find_thread, init, last_id, thread_count};
 pub use thread::Thread;
 pub use timers::Notification;
 pub use tracer::Tracer;
@@ -92,8 +93,9 @@ pub struct Process {
     descriptors: RefCell<Rc<Descriptors>>,
     /// The root, the working directory, the credentials and the umask.
     pub caller: RefCell<Caller>,
-    /// The same in all processes that share their root, working directory and umask.
-    directory_sharers: RefCell<Option<Rc<()>>>,
+    /// Those with which it shares its root, working directory and umask, and its signal handlers.
+    pub directory_sharers: sharers::Sharers,
+    pub handler_sharers: sharers::Sharers,
     namespaces: RefCell<namespaces::Namespaces>,
     pub signals: ProcessSignals,
     pub timers: timers::Timers,
@@ -141,7 +143,8 @@ impl Process {
             session: RefCell::new(Session::new(pid)),
             descriptors: RefCell::default(),
             caller: RefCell::new(caller),
-            directory_sharers: RefCell::default(),
+            directory_sharers: Default::default(),
+            handler_sharers: Default::default(),
             namespaces: RefCell::default(),
             signals: ProcessSignals::default(),
             timers: timers::Timers::default(),

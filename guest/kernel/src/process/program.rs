@@ -46,6 +46,7 @@ impl Thread {
 
         process.unshare_descriptors();
         process.descriptors().close_for_exec();
+        process.handler_sharers.leave();
         process.signals.reset_handlers();
         process.timers.delete_created();
         process.is_dumpable.set(!program.credentials.is_elevated());

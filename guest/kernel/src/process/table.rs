@@ -13,6 +13,8 @@ frame::global! {
     /// The group and the pid of every process but the first.
     static GROUPS: RefCell<BTreeSet<(u32, u32)>> = RefCell::default();
     pub(super) static THREADS: RefCell<BTreeMap<u32, Rc<Thread>>> = RefCell::default();
+    /// Programs get no id from this on.
+    pub static PID_MAX: Cell<u64> = Cell::new(ID_LIMIT.into());
     static LAST_ID: Cell<u32> = Cell::new(1);
 }
 
@@ -63,15 +65,21 @@ pub fn last_id() -> u32 {
     LAST_ID.get()
 }
 
-/// An id that no process or thread has. RAM runs out long before the ids do.
+/// An id that no thread, process or group has, and that is below [`PID_MAX`].
+pub(super) fn new_id_if_any() -> Option<u32> {
+    next_free(PID_MAX.get() as u32)
+}
+
+/// The same for the host's jobs, which no setting can stop. RAM runs out long before these ids do.
 pub(super) fn new_id() -> u32 {
-    loop {
-        LAST_ID.update(|id| (id + 1) % ID_LIMIT);
-        let id = LAST_ID.get();
-        if id != 0 && find(id).is_none() && find_thread(id).is_none() {
-            return id;
-        }
-    }
+    new_id_if_any().or_else(|| next_free(ID_LIMIT)).expect("no RAM holds that many threads")
+}
+
+fn next_free(limit: u32) -> Option<u32> {
+    let is_free =
+        |&id: &u32| find(id).is_none() && find_thread(id).is_none() && members(id).next().is_none();
+    let first = (LAST_ID.get() + 1).min(limit);
+    (first..limit).chain(2..first).find(is_free).inspect(|&id| LAST_ID.set(id))
 }
 
 /// How many threads there are.

@@ -127,7 +127,7 @@ impl Thread {
     /// Has the thread go on in the handler of `action`, with the mask that goes with it.
     pub fn start_handler(&self, info: &Info, action: &Action) {
         if action.has(SA_RESETHAND) {
-            self.process.signals.store(info.signal, action.without_handler());
+            self.process.store_action(info.signal, action.without_handler());
         }
         let mask_after = self.signals.saved_mask.take().unwrap_or(self.signals.mask());
         if self.enter_handler(info, action, mask_after).is_ok() {

@@ -62,10 +62,14 @@ impl Process {
             .or_else(|| self.pick_thread(|thread| thread.accepts(signal)))
     }
 
+    pub(super) fn store_action(&self, signal: u32, action: Action) {
+        self.change_shared(|it| &it.handler_sharers, &|it| it.signals.store(signal, action));
+    }
+
     pub fn set_action(&self, signal: u32, mut action: Action) -> Result {
         ensure(!SignalSet::UNSTOPPABLE.contains(signal), EINVAL)?;
         action.mask = action.mask & !SignalSet::UNSTOPPABLE;
-        self.signals.store(signal, action);
+        self.store_action(signal, action);
         if action.effect(signal) == Effect::Nothing {
             self.discard(SignalSet::of(&[signal]));
         }
@@ -144,7 +148,7 @@ impl Thread {
             self.signal(info);
         } else if self.is_traced() {
             // Only if its tracer passes the signal on.
-            self.process.signals.store(info.signal, action.without_handler());
+            self.process.store_action(info.signal, action.without_handler());
             self.set_signal_mask(self.signals.mask() & !SignalSet::of(&[info.signal]));
             self.signal(info);
         } else if !self.is_dying() {

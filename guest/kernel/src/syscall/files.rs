@@ -6,7 +6,7 @@ use crate::io::Sink;
 use crate::prelude::*;
 use crate::process::{Resource, Thread};
 use crate::signal::Info;
-use crate::vfs::{Direction, Inode, leases};
+use crate::vfs::{Direction, Inode, OPEN_FLAGS, leases};
 
 /// The most of a directory that one call lists.
 const MAX_LISTING: usize = 64 * 1024;
@@ -30,10 +30,7 @@ pub async fn openat2(
         return Err(EINVAL);
     };
     let creates = flags & (O_CREAT | __O_TMPFILE) != 0;
-    only_flags(
-        flags,
-        if flags & O_PATH != 0 { PATH_FLAGS } else { ((__O_TMPFILE << 1) - O_CREAT) | O_ACCMODE },
-    )?;
+    only_flags(flags, if flags & O_PATH != 0 { PATH_FLAGS } else { OPEN_FLAGS })?;
     only_flags(mode, if creates { 0o7777 } else { 0 })?;
     only_flags(restrictions, (RESOLVE_CACHED << 1) - 1)?;
     ensure(restrictions & SCOPES != SCOPES, EINVAL)?;

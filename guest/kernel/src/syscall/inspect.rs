@@ -77,8 +77,8 @@ pub fn kcmp(
         KCMP_FILE => process.descriptors().get(fd).map(|file| Rc::as_ptr(&file).addr()),
         KCMP_VM => Ok(process.memory().map_or(0, |memory| Rc::as_ptr(&memory).addr())),
         KCMP_FILES => Ok(Rc::as_ptr(&process.descriptors()).addr()),
-        KCMP_FS => Ok(process.directories_id()),
-        KCMP_SIGHAND => Ok(process.pid as usize),
+        KCMP_FS => Ok(process.directory_sharers.id()),
+        KCMP_SIGHAND => Ok(process.handler_sharers.id()),
         // No process has such an object, and Linux takes two that have none to be alike.
         KCMP_IO | KCMP_SYSVSEM => Ok(0),
         KCMP_EPOLL_TFD => Err(EOPNOTSUPP),

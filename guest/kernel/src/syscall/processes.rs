@@ -43,7 +43,11 @@ pub async fn clone3(thread: &Thread, address: usize, size: usize) -> Result<u32>
         id_count,
         _,
     ] = thread.read_extensible::<[usize; 11]>(address, size, CLONE_ARGS_SIZE_VER0 as usize)?;
-    ensure(ids == 0 && id_count == 0, EINVAL)?;
+    ensure((ids == 0) == (id_count == 0), EINVAL)?;
+    if ids != 0 {
+        let may_choose = thread.process.can_for(namespaces::Kind::Pid, CAP_SYS_ADMIN);
+        return Err(if may_choose { EINVAL } else { EPERM });
+    }
     let resets_handlers = flags as u64 & CLONE_CLEAR_SIGHAND != 0;
     let flags = u32::try_from(flags as u64 & !CLONE_CLEAR_SIGHAND).map_err(|_| EINVAL)?;
     ensure(flags & CSIGNAL == 0 && (stack == 0) == (stack_size == 0), EINVAL)?;
@@ -70,11 +74,17 @@ pub fn unshare(thread: &Thread, flags: u64) -> Result {
     let (flags, process) = (u32::try_from(flags).map_err(|_| EINVAL)?, &thread.process);
     only_flags(flags, OF_THREADS | CLONE_SYSVSEM | namespaces::FLAGS)?;
     ensure(flags & OF_THREADS == 0 || process.threads().len() == 1, EINVAL)?;
+    ensure(flags & CLONE_SIGHAND == 0 || !process.handler_sharers.has_others(), EINVAL)?;
+    let fits = |last: i32| (last as u64) < process::MAX_OPEN_FILES.get();
+    ensure(
+        flags & CLONE_FILES == 0 || process.descriptors().numbers().pop().is_none_or(fits),
+        EMFILE,
+    )?;
     if flags & namespaces::FLAGS != 0 {
         process.unshare_namespaces(flags)?;
     }
     if flags & (CLONE_FS | CLONE_NEWNS | CLONE_NEWUSER) != 0 {
-        process.unshare_directories();
+        process.directory_sharers.leave();
     }
     if flags & CLONE_FILES != 0 {
         process.unshare_descriptors();
@@ -87,7 +97,10 @@ pub fn setns(thread: &Thread, fd: i32, flags: u32) -> Result {
     let named = file.downcast::<NamespaceFile>();
     let wanted = named.map_or(flags, NamespaceFile::flag);
     ensure(wanted != 0 && [0, wanted].contains(&flags), EINVAL)?;
-    ensure(wanted & (CLONE_NEWNS | CLONE_NEWUSER) == 0 || !process.shares_directories(), EINVAL)?;
+    ensure(
+        wanted & (CLONE_NEWNS | CLONE_NEWUSER) == 0 || !process.directory_sharers.has_others(),
+        EINVAL,
+    )?;
     if let Some(named) = named {
         return process.join(named);
     }

@@ -110,7 +110,7 @@ served! {
     53 socketpair(family, kind, protocol, fds) => sockets::socketpair(..);
     54 setsockopt(fd, level, option, value, length) => sockets::setsockopt(..), "no filters; options that tune the network are kept and have no effect";
     55 getsockopt(fd, level, option, value, length_at) => sockets::getsockopt(..), "`TCP_INFO` gives only the state";
-    56 clone(flags, stack, parent_word, child_word, tls) => processes::clone(..).await, "threads must share descriptors, the working directory and namespaces; processes cannot share signal handlers; no namespaces of time or of control groups";
+    56 clone(flags, stack, parent_word, child_word, tls) => processes::clone(..).await, "threads must share descriptors, the working directory and namespaces; no namespaces of time or of control groups";
     57 fork() => processes::clone(SIGCHLD, 0, 0, 0, 0).await;
     58 vfork() => processes::clone(CLONE_VM | CLONE_VFORK | SIGCHLD, 0, 0, 0, 0).await;
     59 execve(path, argv, environment) => processes::execve(AT_FDCWD, path, argv, environment, 0), "64-bit programs only";
@@ -328,7 +328,11 @@ served! {
     296 pwritev(fd, vectors, count, offset) => transfer::pwritev(fd, vectors, count, Offset(offset), 0).await;
     297 rt_tgsigqueueinfo(pid, tid, signal, info) => signals::tgsigqueueinfo(..);
     299 recvmmsg(fd, entries, count, flags, timeout) => socket_messages::recvmmsg(..).await;
+    300 fanotify_init(flags, file_flags) => fanotify::init(..), "only for root, and only to be notified: no events ask for permission or come with handles";
+    301 fanotify_mark(fd, flags, mask, dirfd, path) => fanotify::mark(..), "only for opening, running, reading, writing and closing";
     302 prlimit64(pid, resource, new, old) => resources::prlimit(..);
+    303 name_to_handle_at(dirfd, path, handle, mount, flags) => handles::name_to_handle_at(..), "not in volumes";
+    304 open_by_handle_at(mount_fd, handle, flags) => handles::open_by_handle_at(..);
     305 clock_adjtime(clock, adjustment) => clocks::clock_adjtime(..), "as `adjtimex`";
     306 syncfs(fd) => files::sync(Some(fd));
     307 sendmmsg(fd, entries, count, flags) => socket_messages::sendmmsg(..).await;
@@ -392,13 +396,12 @@ missing! {
         298 perf_event_open;
     "io_uring (runtimes fall back to epoll and threads)":
         425 io_uring_setup, 426 io_uring_enter, 427 io_uring_register;
-    "Mounts, namespaces and sandboxes within the sandbox, so no containers":
-        321 bpf, 428 open_tree, 429 move_mount, 430 fsopen,
-        431 fsconfig, 432 fsmount, 433 fspick, 444 landlock_create_ruleset,
-        445 landlock_add_rule, 446 landlock_restrict_self;
+    "The newer way to mount (`mount` falls back to the older)":
+        428 open_tree, 429 move_mount, 430 fsopen, 431 fsconfig, 432 fsmount, 433 fspick;
+    "BPF and Landlock":
+        321 bpf, 444 landlock_create_ruleset, 445 landlock_add_rule, 446 landlock_restrict_self;
     "Newer or rarer ways to do what other calls do":
-        300 fanotify_init, 301 fanotify_mark, 303 name_to_handle_at,
-        304 open_by_handle_at, 334 rseq, 451 cachestat;
+        334 rseq, 451 cachestat;
     "Special memory":
         447 memfd_secret;
     "Running a machine":

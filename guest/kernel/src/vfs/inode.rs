@@ -99,6 +99,8 @@ pub struct Extras {
     pub attributes: RefCell<Vec<abi::archive::Attribute>>,
     /// Whether `O_TMPFILE` made the file, and it may still be given its first name.
     pub awaits_name: Cell<bool>,
+    /// Its place among the files that have a handle.
+    pub handle: OnceCell<u32>,
     /// The `F_SEAL_` bits of a memfd that allows sealing.
     pub seals: Cell<Option<u32>>,
 }

@@ -1,17 +1,21 @@
 //! Opening inodes, and the open files that regular files and directories make.
 
 use super::{
-    Caller, Direction, File, FileOps, Follow, Inode, Metadata, Mount, NewInode, Pages, Path, locks,
+    Caller, Direction, File, FileOps, Follow, Inode, Metadata, Mount, NewInode, Pages, Path,
+    fanotify, locks,
 };
 use crate::io::{Sink, Source};
 use crate::prelude::*;
 use crate::process::{self, Resource};
 use crate::signal::Info;
 
+/// The flags that `open` knows. It ignores all others.
+pub const OPEN_FLAGS: u32 = ((__O_TMPFILE << 1) - O_CREAT) | O_ACCMODE;
+
 impl Caller {
     /// Opens `path` as `open` does, except that a named pipe does not wait for its other end.
     pub fn open(&self, path: &[u8], flags: u32, permissions: u32) -> Result<Rc<File>> {
-        retry_if_stale(|| self.try_open(path, flags, permissions))
+        retry_if_stale(|| self.try_open(path, flags & OPEN_FLAGS, permissions))
     }
 
     fn try_open(&self, path: &[u8], flags: u32, permissions: u32) -> Result<Rc<File>> {
@@ -80,8 +84,9 @@ impl Path {
     /// Opens the file with no checks.
     fn open(self, flags: u32) -> Result<Rc<File>> {
         let Self { mount, inode } = crate::tty::devices::multiplexer_beside(&self).unwrap_or(self);
-        let timing = if flags & O_NOATIME == 0 { mount.access_times() } else { MS_NOATIME };
-        Ok(instantiate(inode, flags, timing)?.through(mount))
+        let file = instantiate(inode, flags, Some(&mount))?.through(mount);
+        file.tell_fanotify(IN_OPEN);
+        Ok(file)
     }
 }
 
@@ -105,6 +110,12 @@ impl File {
         self
     }
 
+    fn tell_fanotify(&self, event: u32) {
+        if let Some(mount) = self.mount.get().filter(|_| !self.has_flag(fanotify::SILENT)) {
+            fanotify::note(mount, &self.inode, event);
+        }
+    }
+
     fn count_as_writer(&self, change: i32) {
         if self.allows(Direction::Write) && self.inode.kind() == S_IFREG {
             self.mount.get().inspect(|mount| {
@@ -118,7 +129,7 @@ impl File {
 impl Inode {
     /// Opens the inode with no checks.
     pub fn open(self: Rc<Self>, flags: u32) -> Result<Rc<File>> {
-        instantiate(self, flags, MS_RELATIME)
+        instantiate(self, flags, None)
     }
 
     /// Fails if the file is open for writing, and so cannot be run.
@@ -133,13 +144,18 @@ impl Inode {
     }
 }
 
-/// `timing` has the `MS_` flags for the time of access.
-fn instantiate(inode: Rc<Inode>, flags: u32, timing: u32) -> Result<Rc<File>> {
+fn instantiate(inode: Rc<Inode>, flags: u32, mount: Option<&Rc<Mount>>) -> Result<Rc<File>> {
     let ops: Box<dyn FileOps> = if inode.is_directory() {
         Box::new(Name)
     } else if inode.content().is_some() {
         inode.ops().opened(&inode, flags)?;
-        Box::new(Regular(inode.clone(), timing))
+        let timing = if flags & O_NOATIME == 0 {
+            mount.map_or(MS_RELATIME, |it| it.access_times())
+        } else {
+            MS_NOATIME
+        };
+        let mount = mount.filter(|_| flags & fanotify::SILENT == 0).cloned();
+        Box::new(Regular { inode: inode.clone(), timing, mount })
     } else {
         inode.ops().open(&inode, flags)?
     };
@@ -155,11 +171,9 @@ pub(super) fn closed(file: &File) {
         file.inode.ops().closed(&file.inode, file.flags.get());
         locks::release(&file.inode, locks::Owner::description(file));
         locks::release(&file.inode, locks::Owner::flock(file));
-        file.inode.notify(if file.allows(Direction::Write) {
-            IN_CLOSE_WRITE
-        } else {
-            IN_CLOSE_NOWRITE
-        });
+        let event = if file.allows(Direction::Write) { IN_CLOSE_WRITE } else { IN_CLOSE_NOWRITE };
+        file.inode.notify(event);
+        file.tell_fanotify(event);
     }
 }
 
@@ -176,27 +190,41 @@ impl FileOps for Name {
     }
 }
 
-/// A regular file, and the `MS_` flags for its time of access.
-struct Regular(Rc<Inode>, u32);
+struct Regular {
+    inode: Rc<Inode>,
+    /// The `MS_` flags for its time of access.
+    timing: u32,
+    /// For fanotify, unless that is not to hear of it.
+    mount: Option<Rc<Mount>>,
+}
+
+impl Regular {
+    fn tell_fanotify(&self, event: u32) {
+        self.mount.as_ref().inspect(|mount| fanotify::note(mount, &self.inode, event));
+    }
+}
 
 impl FileOps for Regular {
     fn read(&self, position: u64, sink: &mut dyn Sink) -> Result<usize> {
-        let count = self.0.content().ok_or(EINVAL)?.read(position, sink)?;
+        let count = self.inode.content().ok_or(EINVAL)?.read(position, sink)?;
         if count > 0 {
-            self.0.note_read(self.1);
-            self.0.notify(IN_ACCESS);
+            self.inode.note_read(self.timing);
+            self.tell_fanotify(IN_ACCESS);
+            self.inode.notify(IN_ACCESS);
         }
         Ok(count)
     }
 
     fn write(&self, position: u64, source: &mut dyn Source) -> Result<usize> {
-        let Some(thread) = process::current() else { return self.0.write(position, source) };
+        let Some(thread) = process::current() else { return self.inode.write(position, source) };
         let room = thread.process.limit(Resource::FileSize).saturating_sub(position);
         if room == 0 && source.remaining() > 0 {
             thread.signal(Info::from_kernel(SIGXFSZ));
             return Err(EFBIG);
         }
-        self.0.write(position, &mut Limited { source, room: room as usize })
+        let written = self.inode.write(position, &mut Limited { source, room: room as usize })?;
+        self.tell_fanotify(if written > 0 { IN_MODIFY } else { 0 });
+        Ok(written)
     }
 
     fn is_seekable(&self) -> bool {

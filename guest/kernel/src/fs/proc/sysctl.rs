@@ -6,7 +6,7 @@
 use super::ipc;
 use crate::fs::pipe::capacity;
 use crate::prelude::*;
-use crate::process::{ID_LIMIT, MAX_OPEN_FILES, core_dump};
+use crate::process::{ID_LIMIT, MAX_OPEN_FILES, PID_MAX, core_dump};
 use crate::system::{Names, RELEASE, VERSION};
 use crate::vfs::synthetic::Leaf::{self, Line, Number, Table, Text, Tunable, Variable};
 use crate::vfs::synthetic::{line, parse_number};
@@ -22,7 +22,7 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("fs/inotify/max_user_watches", Number(i32::MAX as u64)),
     ("fs/lease-break-time", Tunable(|| &leases::BREAK_TIME, 0, i32::MAX as u64)),
     ("fs/mqueue", Table(ipc::MQUEUE)),
-    ("fs/nr_open", Number(MAX_OPEN_FILES)),
+    ("fs/nr_open", Tunable(|| &MAX_OPEN_FILES, 64, 1 << 20)),
     ("fs/pipe-max-size", Tunable(|| &capacity::MAX_SIZE, PAGE_SIZE as u64, 1 << 31)),
     ("fs/pipe-user-pages-soft", Number(capacity::USER_PAGES as u64)),
     ("kernel/cap_last_cap", Number(CAP_CHECKPOINT_RESTORE as u64)),
@@ -48,7 +48,7 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("kernel/ostype", Line("Linux")),
     ("kernel/overflowgid", Number(65534)),
     ("kernel/overflowuid", Number(65534)),
-    ("kernel/pid_max", Number(ID_LIMIT as u64)),
+    ("kernel/pid_max", Tunable(|| &PID_MAX, 301, ID_LIMIT as u64)),
     ("kernel/printk", Leaf::Variable(console_levels, set_console_level)),
     ("kernel/pty/max", Number(crate::tty::devices::LIMIT as u64)),
     ("kernel/random/boot_id", Text(|| uuid(random::fill_with_boot_id))),
@@ -70,6 +70,14 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("kernel/threads-max", Number(ID_LIMIT as u64)),
     ("kernel/version", Line(VERSION)),
     ("net/core/somaxconn", Number(net::MAX_BACKLOG as u64)),
+    ("net/ipv4/conf/default/tag", Number(0)),
+    (
+        "net/ipv4/conf/lo/tag",
+        Variable(
+            || format!("{}\n", net::Network::current().tag()).into(),
+            |it| parse_number(it).map(|tag| net::Network::current().set_tag(tag)),
+        ),
+    ),
     ("net/ipv4/ip_local_port_range", Text(port_range)),
     ("net/ipv4/ip_unprivileged_port_start", Tunable(|| &net::FIRST_UNPRIVILEGED, 0, 32_768)),
     ("net/ipv6/bindv6only", Number(0)),

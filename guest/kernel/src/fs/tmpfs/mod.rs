@@ -6,9 +6,11 @@
 
 mod directory;
 mod file;
+mod handles;
 mod lower;
 mod options;
 
+pub use handles::Handle;
 pub use lower::{Lower, Node};
 
 use self::directory::TmpfsDirectory;

@@ -167,10 +167,10 @@ impl Membership {
 
     /// Moves to a new namespace of each kind that these `CLONE_` flags ask for.
     pub(super) fn renew(&mut self, flags: u32) -> Result {
+        ensure(flags & CLONE_NEWUSER != 0 || self.caller.credentials.has(CAP_SYS_ADMIN), EPERM)?;
         for kind in Kind::among(flags)? {
             let credentials = self.caller.credentials.clone();
             let (owner, first) = (&credentials.namespace, &Namespace::default());
-            ensure(kind == Kind::User || credentials.has(CAP_SYS_ADMIN), EPERM)?;
             let new = match kind {
                 Kind::User => {
                     // Its root could get out of the directory that it is kept in.
@@ -305,6 +305,7 @@ impl Process {
     pub(super) fn leave_namespaces(&self) {
         let (root, start) = (VFS.root(), VFS.root());
         let caller = Caller { root, start, ..self.caller.borrow().clone() };
-        drop((self.caller.replace(caller), self.namespaces.take(), self.directory_sharers.take()));
+        drop((self.caller.replace(caller), self.namespaces.take()));
+        [&self.directory_sharers, &self.handler_sharers].into_iter().for_each(|it| it.leave());
     }
 }

@@ -78,7 +78,7 @@ impl Namespace {
     #[inline]
     pub(in crate::process) fn new_pid(&self) -> Result<u32> {
         ensure(self.state::<Pids>().is_none_or(|pids| !pids.has_ended.get()), ENOMEM)?;
-        let id = table::new_id();
+        let id = table::new_id_if_any().ok_or(EAGAIN)?;
         self.ancestry().filter_map(Self::state_or_default).for_each(|pids: Rc<Pids>| pids.add(id));
         Ok(id)
     }
