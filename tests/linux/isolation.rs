@@ -75,6 +75,15 @@ fn bubblewrap_builds_a_root_from_parts_and_nests() {
 }
 
 #[test]
+fn bubblewrap_can_forbid_further_user_namespaces() {
+    let script = format!(
+        "{AS_USER} bwrap --bind / / --unshare-user --disable-userns unshare -U true 2>&1 | grep -o 'No space'
+        {AS_USER} unshare -U true"
+    );
+    assert_eq!(bash(&script), "No space\n");
+}
+
+#[test]
 fn a_user_is_root_only_inside_unshare() {
     let script = format!(
         "chmod 777 .; touch roots; {AS_USER} mount -t tmpfs none /tmp 2>/dev/null || echo refused

@@ -4,10 +4,18 @@ use super::task::Id;
 use crate::prelude::*;
 use crate::process::namespaces::{Kind, NamespaceFile};
 use crate::process::{self, Credentials, IdKind, Namespace};
-use crate::vfs::synthetic::{Generator, Listing, Site, line};
+use crate::vfs::synthetic::{Generator, Leaf, Listing, Site, line, parse_number};
 use crate::vfs::{Inode, MagicLink};
 
 const FOR_CHILDREN: &str = "pid_for_children";
+
+pub const MAX_USER_NAMESPACES: Leaf = Leaf::Guarded(
+    || format!("{}\n", viewer().namespace.allowance().limit.get()).into(),
+    |text| {
+        ensure(viewer().has(CAP_SYS_RESOURCE), EACCES)?;
+        parse_number::<u32>(text).map(|most| viewer().namespace.allowance().limit.set(most.into()))
+    },
+);
 
 /// An entry of a process's directory.
 #[derive(Clone, Copy)]

@@ -81,6 +81,7 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("net/ipv4/ip_local_port_range", Text(port_range)),
     ("net/ipv4/ip_unprivileged_port_start", Tunable(|| &net::FIRST_UNPRIVILEGED, 0, 32_768)),
     ("net/ipv6/bindv6only", Number(0)),
+    ("user/max_user_namespaces", super::namespaces::MAX_USER_NAMESPACES),
     ("vm/drop_caches", Variable(|| line(b"0"), drop_caches)),
     ("vm/max_map_count", Tunable(|| &mm::MAX_AREAS, 0, i32::MAX as u64)),
     ("vm/mmap_min_addr", Number(mm::LOWEST_ADDRESS as u64)),

@@ -4,6 +4,7 @@
 //! or is given one. The first namespace of each kind is no object at all, so a sandbox that makes
 //! none pays nothing.
 
+mod authority;
 mod file;
 mod pids;
 mod users;

@@ -5,10 +5,8 @@ use core::cell::OnceCell;
 use super::Namespace;
 use crate::prelude::*;
 use crate::process::Credentials;
-use crate::vfs::{Metadata, Ownership};
+use crate::vfs::Quota;
 
-/// What stands for an id that a namespace does not have.
-const OVERFLOW_ID: u32 = 65534;
 const MAX_EXTENTS: usize = 340;
 
 /// Which ids something is about.
@@ -26,6 +24,14 @@ struct Extent {
     count: u32,
 }
 
+frame::global! {
+    static FIRST_ALLOWANCE: Rc<Quota> = usual_allowance();
+}
+
+fn usual_allowance() -> Rc<Quota> {
+    Rc::new(Quota { limit: Cell::new(i32::MAX as u64), used: Cell::new(0) })
+}
+
 /// What a user namespace holds.
 pub struct Users {
     /// Who made it, and has every capability in it from outside.
@@ -34,6 +40,9 @@ pub struct Users {
     may_map_root: bool,
     maps: [OnceCell<Vec<Extent>>; 2],
     allows_setgroups: Cell<bool>,
+    /// How many can be nested in it, and the same of those around it, which count it.
+    allowance: Rc<Quota>,
+    counted_in: Vec<Rc<Quota>>,
 }
 
 impl Users {
@@ -41,7 +50,12 @@ impl Users {
         let Credentials { namespace, user, group, .. } = credentials;
         namespace.inner_id(IdKind::User, user.effective).ok_or(EPERM)?;
         namespace.inner_id(IdKind::Group, group.effective).ok_or(EPERM)?;
+        let counted_in = Vec::from_iter(namespace.ancestry().map(Namespace::allowance));
+        ensure(counted_in.iter().all(|it| it.free() > 0), ENOSPC)?;
+        counted_in.iter().for_each(|it| it.used.update(|used| used + 1));
         Ok(Self {
+            allowance: usual_allowance(),
+            counted_in,
             creator: user.effective,
             may_map_root: credentials.has(CAP_SETFCAP),
             maps: Default::default(),
@@ -54,7 +68,19 @@ impl Users {
     }
 }
 
+impl Drop for Users {
+    fn drop(&mut self) {
+        self.counted_in.iter().for_each(|it| it.used.update(|used| used - 1));
+    }
+}
+
 impl Namespace {
+    /// How many user namespaces can be in this one, at any depth.
+    pub fn allowance(&self) -> Rc<Quota> {
+        self.state::<Users>()
+            .map_or_else(|| FIRST_ALLOWANCE.clone(), |users| users.allowance.clone())
+    }
+
     /// What this user namespace calls the kernel's `id`.
     #[inline]
     pub fn inner_id(&self, kind: IdKind, id: u32) -> Option<u32> {
@@ -173,53 +199,6 @@ fn parse_map(text: &[u8]) -> Option<Vec<Extent>> {
         extents.push(Extent { inner, outer, count });
     }
     Some(extents)
-}
-
-impl Credentials {
-    /// Whether it has a capability over what belongs to the user namespace `namespace`.
-    pub fn can_in(&self, namespace: &Namespace, capability: u32) -> bool {
-        let has_made = |it: &Namespace| {
-            it.state::<Users>().is_some_and(|users| users.creator == self.user.effective)
-                && it.owner() == self.namespace
-        };
-        self.has(capability) && namespace.is_within(&self.namespace)
-            || namespace.ancestry().any(has_made)
-    }
-
-    /// Whether it has a capability over a file, whose owner and group its namespace must have.
-    #[inline]
-    pub fn can_over(&self, file: &Metadata, capability: u32) -> bool {
-        self.has(capability) && (self.namespace.is_first() || self.knows_owners_of(file))
-    }
-
-    pub fn knows_owners_of(&self, file: &Metadata) -> bool {
-        // The group of a file that has several owners is none of theirs.
-        let is_shared = file.owner_for(self) != file.uid || file.ownership != Ownership::Owner;
-        self.namespace.inner_id(IdKind::User, file.owner_for(self)).is_some()
-            && (is_shared || self.namespace.inner_id(IdKind::Group, file.gid).is_some())
-    }
-
-    /// The kernel's id, as a program with these credentials is shown it.
-    #[inline]
-    pub fn id_shown(&self, kind: IdKind, id: u32) -> u32 {
-        self.namespace.inner_id(kind, id).unwrap_or(OVERFLOW_ID)
-    }
-
-    /// The kernel's id for one that such a program has given.
-    pub fn id_meant(&self, kind: IdKind, id: u32) -> Result<u32> {
-        self.namespace.outer_id(kind, id).ok_or(EINVAL)
-    }
-
-    /// The same, or none for the -1 that leaves an id as it is.
-    pub fn optional_id_meant(&self, kind: IdKind, id: u32) -> Result<Option<u32>> {
-        (id != u32::MAX).then(|| self.id_meant(kind, id)).transpose()
-    }
-
-    /// Whether the kernel's `uid` is root to its namespace.
-    #[inline]
-    pub fn is_root(&self, uid: u32) -> bool {
-        self.namespace.inner_id(IdKind::User, uid) == Some(0)
-    }
 }
 
 #[cfg(test)]

@@ -19,6 +19,8 @@ pub enum Leaf {
     Tunable(fn() -> &'static Cell<u64>, u64, u64),
     /// Any other text that root can change: what makes it, and what takes a new one.
     Variable(fn() -> Vec<u8>, fn(&[u8]) -> Result),
+    /// The same, which anybody can open, since it depends on namespaces who may change it.
+    Guarded(fn() -> Vec<u8>, fn(&[u8]) -> Result),
     Symlink(&'static str),
     /// A directory that has a table of its own.
     Table(&'static [(&'static str, Leaf)]),
@@ -30,7 +32,7 @@ impl Generator for Leaf {
             Self::Line(text) | Self::Symlink(text) => line(text.as_bytes()),
             Self::Number(number) => format!("{number}\n").into(),
             Self::Tunable(cell, ..) => format!("{}\n", cell().get()).into(),
-            Self::Text(text) | Self::Variable(text, _) => text(),
+            Self::Text(text) | Self::Variable(text, _) | Self::Guarded(text, _) => text(),
             Self::Setting(_) | Self::Table(_) => Vec::new(),
         })
     }
@@ -42,7 +44,7 @@ impl Generator for Leaf {
                 let number = parse_number(value)?;
                 ensure((least..=most).contains(&number), EINVAL).map(|()| cell().set(number))
             }
-            Self::Variable(_, set) => set(value),
+            Self::Variable(_, set) | Self::Guarded(_, set) => set(value),
             _ => Err(EINVAL),
         }
     }
@@ -78,7 +80,7 @@ impl Listing for Tree {
                 site.directory(0o555, Self { leaves, prefix: end + 1 })
             }
             (_, Leaf::Symlink(target)) => site.symlink(target),
-            (_, leaf @ Leaf::Setting(_)) => site.file(0o666, leaf),
+            (_, leaf @ (Leaf::Setting(_) | Leaf::Guarded(..))) => site.file(0o666, leaf),
             (_, Leaf::Table(leaves)) => site.directory(0o555, Self::new(leaves)),
             (_, leaf @ (Leaf::Tunable(..) | Leaf::Variable(..))) => site.file(0o644, leaf),
             (_, leaf) => site.file(0o444, leaf),
