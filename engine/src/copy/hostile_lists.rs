@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use fastrand::Rng;
 use tempfile::TempDir;
 
+use thawbox_image::Attributes;
+
 use super::receiver::Receiver;
 use super::{CopyOut, is_repository};
 use crate::{Entry, EntryKind};
@@ -89,13 +91,13 @@ fn no_list_of_entries_breaks_a_rule() {
         let mut receiver = Receiver::new(&copy);
         let root =
             Entry { path: vec![], kind: EntryKind::Folder, ..hostile_entry(&mut rng, &base) };
-        receiver.take(&root, &mut io::empty()).unwrap();
+        receiver.take(&root, &Attributes::new(), &mut io::empty()).unwrap();
         // Even a caller that went on after errors would be safe.
         for _ in 0..80 {
             let entry = hostile_entry(&mut rng, &outside);
             let _ = match rng.u8(..10) {
-                0 => receiver.take(&entry, &mut CONTENT[..2].chain(Broken)),
-                _ => receiver.take(&entry, &mut &*CONTENT),
+                0 => receiver.take(&entry, &Attributes::new(), &mut CONTENT[..2].chain(Broken)),
+                _ => receiver.take(&entry, &Attributes::new(), &mut &*CONTENT),
             };
         }
         survey(&base, &mut after);

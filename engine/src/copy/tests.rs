@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
+use thawbox_image::Attributes;
+
 use super::receiver::Receiver;
 use super::{Copied, CopyOut, Exclude, Reason, is_repository};
 use crate::{Entry, EntryKind};
@@ -18,8 +20,10 @@ fn entry(path: &str, kind: EntryKind) -> Entry {
 
 fn receive(copy: &CopyOut, entries: &[Entry]) -> io::Result<Copied> {
     let mut receiver = Receiver::new(copy);
-    receiver.take(&entry("", EntryKind::Folder), &mut io::empty())?;
-    entries.iter().try_for_each(|entry| receiver.take(entry, &mut &b"guest"[..]))?;
+    receiver.take(&entry("", EntryKind::Folder), &Attributes::new(), &mut io::empty())?;
+    entries
+        .iter()
+        .try_for_each(|entry| receiver.take(entry, &Attributes::new(), &mut &b"guest"[..]))?;
     Ok(receiver.copied)
 }
 
@@ -74,9 +78,9 @@ fn a_file_is_replaced_only_on_request_and_only_whole() {
 
     let copy = copy.overwrite(true);
     let mut receiver = Receiver::new(&copy);
-    receiver.take(&entry("", EntryKind::Folder), &mut io::empty()).unwrap();
+    receiver.take(&entry("", EntryKind::Folder), &Attributes::new(), &mut io::empty()).unwrap();
     let mut unreadable = fs::File::open(target.path()).unwrap();
-    assert!(receiver.take(&entry("file", FILE), &mut unreadable).is_err());
+    assert!(receiver.take(&entry("file", FILE), &Attributes::new(), &mut unreadable).is_err());
     assert_eq!((fs::read(&file).unwrap(), all_below(target.path()).len()), (b"host".into(), 2));
 
     assert!(receive(&copy, &[entry("file", FILE)]).unwrap().is_complete());
@@ -99,8 +103,10 @@ fn a_root_that_is_a_link_or_comes_twice_is_refused() {
     let target = TempDir::new().unwrap();
     let copy = CopyOut::new("/out", target.path().join("out"));
     let link = entry("", EntryKind::Symlink { target: "x".into() });
-    assert!(Receiver::new(&copy).take(&link, &mut io::empty()).is_err());
-    assert!(Receiver::new(&copy).take(&entry("a", FILE), &mut io::empty()).is_err());
+    assert!(Receiver::new(&copy).take(&link, &Attributes::new(), &mut io::empty()).is_err());
+    assert!(
+        Receiver::new(&copy).take(&entry("a", FILE), &Attributes::new(), &mut io::empty()).is_err()
+    );
     assert!(all_below(target.path()).is_empty());
     assert!(receive(&copy, &[entry("", FILE)]).is_err());
 }
