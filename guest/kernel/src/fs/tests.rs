@@ -3,7 +3,7 @@
 use super::*;
 use crate::testing::Random;
 use crate::vfs::usage::pinned_bytes;
-use crate::vfs::{DirectoryEntry, Follow, NewInode, Pages};
+use crate::vfs::{DirectoryEntry, Follow, Inode, NewInode, Pages};
 
 fn empty_tree() -> Caller {
     let root = tmpfs::directory(&tmpfs::SHARED_MEMORY, 0o755);

@@ -174,3 +174,44 @@ fn guessed_huge_pages_give_back_what_was_never_written() {
     assert!((4 << 20..6 << 20).contains(&memory.footprint().in_ram));
     assert!(spots.into_iter().all(|at| first_byte(&memory, at) == Ok(1)));
 }
+
+#[test]
+fn a_debugger_writes_anywhere_private_and_changes_neither_the_file_nor_a_relative() {
+    use crate::io::VecSink;
+
+    const LENGTH: usize = 8 * PAGE_SIZE;
+    let content = |memory: &Memory| {
+        let mut sink = VecSink::new(LENGTH);
+        assert_eq!(memory.peek(BASE, usize::MAX, &mut sink, Reach::AsDebugger), Ok(LENGTH));
+        sink.bytes
+    };
+    let mut random = Random::new(7);
+    let (inode, original) = (crate::fs::tmpfs::unnamed_file(b"code"), random.bytes(LENGTH));
+    inode.write(0, &mut &original[..]).unwrap();
+    let (first, backing) =
+        (Memory::new().unwrap(), Backing::File { inode: inode.clone(), first_page: 0 });
+    first.map(Area::new(BASE..BASE + LENGTH, PROT_READ | PROT_EXEC, backing));
+    let mut family = vec![(first, original.clone())];
+    for step in 1..300 {
+        let chosen = random.below(family.len());
+        let (memory, model) = &mut family[chosen];
+        let page = BASE + random.below(LENGTH / PAGE_SIZE) * PAGE_SIZE;
+        let protection = [PROT_NONE, PROT_READ, READ_WRITE][random.below(3)];
+        memory.protect(page..page + PAGE_SIZE, protection).unwrap();
+        let (offset, count) = (random.below(LENGTH), 1 + random.below(2 * PAGE_SIZE));
+        let (bytes, fitting) = (random.bytes(count), count.min(LENGTH - offset));
+        assert_eq!(
+            memory.poke(BASE + offset, count, &mut &bytes[..], Reach::AsDebugger),
+            Ok(fitting)
+        );
+        model[offset..][..fitting].copy_from_slice(&bytes[..fitting]);
+        let own = memory.poke(page, 1, &mut &model[page - BASE..], Reach::AsOwner);
+        assert_eq!(own.is_ok(), protection == READ_WRITE);
+        if step % 50 == 0 {
+            let child = (memory.fork().unwrap(), model.clone());
+            family.push(child);
+        }
+        assert!(family.iter().all(|(memory, model)| content(memory) == *model));
+    }
+    assert!(inode.content().unwrap().read_vec(0, LENGTH) == original);
+}

@@ -66,7 +66,7 @@ impl Thread {
             UFFD_EVENT_PAGEFAULT.into(),
             u64::from(intent == Intent::Write) | u64::from(is_present) << 1,
             if has(UFFD_FEATURE_EXACT_ADDRESS) { address } else { page_floor(address) } as u64,
-            if has(UFFD_FEATURE_THREAD_ID) { tid.into() } else { 0 },
+            if has(UFFD_FEATURE_THREAD_ID) { self.process.pid_shown(tid).into() } else { 0 },
         ];
         handler.faults.borrow_mut().push((tid, message, false));
         handler.arrivals.notify(Events::READABLE);

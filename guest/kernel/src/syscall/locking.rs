@@ -1,18 +1,9 @@
 //! Locking memory.
 
+use super::memory_limits::ensure_lockable;
 use crate::mm::{Lock, page_floor, page_range};
 use crate::prelude::*;
-use crate::process::{Resource, Thread};
-
-/// Fails with `errno` if the process may not have `bytes` locked.
-pub(super) fn ensure_lockable(thread: &Thread, bytes: usize, errno: Errno) -> Result {
-    let limit = thread.process.limit(Resource::LockedMemory);
-    let is_allowed = limit > 0 && bytes as u64 <= limit;
-    ensure(
-        is_allowed || thread.process.credentials().can(CAP_IPC_LOCK),
-        if limit == 0 { EPERM } else { errno },
-    )
-}
+use crate::process::Thread;
 
 fn pages_around(address: usize, length: usize) -> Result<Range<usize>> {
     address.checked_add(length).ok_or(EINVAL)?;

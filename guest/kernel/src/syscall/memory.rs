@@ -1,13 +1,11 @@
 //! Mapping memory, and changing what is mapped.
 
-use super::locking::ensure_lockable;
+use super::memory_limits::{ensure_room, is_within};
 use crate::exec;
 use crate::fs::{dev, tmpfs};
-use crate::mm::{
-    Area, Backing, Intent, Lock, Memory, Placement, can_promise, page_floor, page_range,
-};
+use crate::mm::{Area, Backing, Intent, Lock, Placement, can_promise, page_floor, page_range};
 use crate::prelude::*;
-use crate::process::{Limit, Quirk, Resource, Thread};
+use crate::process::{Quirk, Resource, Thread};
 use crate::vfs::{Direction, File};
 
 const PROTECTIONS: u32 = PROT_READ | PROT_WRITE | PROT_EXEC;
@@ -139,33 +137,6 @@ fn effective(thread: &Thread, protection: u32) -> u32 {
     let executes =
         protection & PROT_READ != 0 && thread.process.has_quirk(Quirk::ReadImpliesExecute);
     protection & PROTECTIONS | if executes { PROT_EXEC } else { 0 }
-}
-
-/// Whether the process's limit on `resource` lets `total` grow. Without a limit, `growth` is not asked.
-fn is_within(
-    thread: &Thread,
-    resource: Resource,
-    total: usize,
-    growth: &dyn Fn() -> usize,
-) -> bool {
-    let limit = thread.process.limit(resource);
-    limit == Limit::NONE || total.saturating_add(growth()) as u64 <= limit
-}
-
-/// Fails unless the process's limits let its memory grow by so many bytes of this kind.
-fn ensure_room(
-    thread: &Thread,
-    memory: &Memory,
-    growth: &dyn Fn() -> usize,
-    is_data: bool,
-    is_locked: bool,
-) -> Result {
-    let totals = memory.totals();
-    if is_locked {
-        ensure_lockable(thread, totals.locked.saturating_add(growth()), EAGAIN)?;
-    }
-    ensure(is_within(thread, Resource::AddressSpace, totals.mapped, growth), ENOMEM)?;
-    ensure(!is_data || is_within(thread, Resource::Data, totals.data, growth), ENOMEM)
 }
 
 pub fn munmap(thread: &Thread, address: usize, length: usize) -> Result {

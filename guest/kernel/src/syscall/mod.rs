@@ -20,6 +20,7 @@ mod keys;
 mod locking;
 mod machine;
 mod memory;
+mod memory_limits;
 mod message_queues;
 mod mounts;
 mod names;

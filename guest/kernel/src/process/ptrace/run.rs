@@ -56,7 +56,8 @@ impl Thread {
         self.show_interruption(number, interruption, tracee.deadline.take());
         if let Some(old_id) = tracee.execed_as.take() {
             if tracee.wants(PTRACE_EVENT_EXEC) {
-                self.notify_tracer(SIGTRAP | PTRACE_EVENT_EXEC << 8, old_id.into()).await;
+                let shown = tracee.tracer().map_or(0, |tracer| tracer.pid_shown(old_id));
+                self.notify_tracer(SIGTRAP | PTRACE_EVENT_EXEC << 8, shown.into()).await;
             } else if !tracee.is_seized {
                 self.signal(Info::from_process(SIGTRAP, SI_USER as i32, &self.process));
             }
