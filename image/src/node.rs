@@ -11,7 +11,7 @@ pub struct Node {
     pub kind: Kind,
     /// Its permissions, owner and time.
     pub metadata: Metadata,
-    /// Its extended attributes, of the kinds `user`, `trusted` and `security`.
+    /// Its extended attributes, of the kinds `user`, `trusted` and `security`, and its access control lists.
     pub attributes: Attributes,
 }
 

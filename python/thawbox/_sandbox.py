@@ -66,7 +66,12 @@ class Sandbox(Runner):
         self._inner.copy_in(host, guest, exclude)
 
     def copy_out(
-        self, guest: StrPath, host: StrPath, exclude: Sequence[str] = (), overwrite: bool = False, attributes: bool = False
+        self,
+        guest: StrPath,
+        host: StrPath,
+        exclude: Sequence[str] = (),
+        overwrite: bool = False,
+        attributes: bool = False,
     ) -> dict[str, str]:
         """Copies a file or folder out, as `--copy-out` does. `attributes` is `--copy-attributes`.
 

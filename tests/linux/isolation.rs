@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use tempfile::TempDir;
 
-use crate::support::{Finished, Home, prepare};
+use crate::support::{Finished, Home, finish, on_linux, prepare, run, skips_without_namespaces};
 
 const AS_USER: &str = "setpriv --reuid 1000 --regid 1000 --clear-groups";
 /// What agents' tools put before a command.
@@ -13,7 +13,8 @@ const WRAPPED: &str = "bwrap --new-session --die-with-parent --ro-bind / / --dev
     --tmpfs /tmp --bind /sandbox/open /sandbox/open --ro-bind /dev/null /sandbox/secret";
 
 static TEMPLATE: LazyLock<&str> = LazyLock::new(|| {
-    let tools = ["bwrap", "unshare", "nsenter", "mount", "umount", "setpriv", "ps"];
+    let tools =
+        ["bwrap", "unshare", "nsenter", "mount", "umount", "setpriv", "ps", "setfacl", "getfacl"];
     let mut build = vec!["build", "isolation", "--runtime", "none"];
     build.extend(tools.into_iter().flat_map(|tool| ["--with", tool]));
     Home::shared().thawbox(&build).status(0);
@@ -133,12 +134,37 @@ os.setxattr("m/cat", "security.capability", struct.pack("5I", 0x2000001, 4, 0, 0
 }
 
 #[test]
+fn an_access_list_lets_a_user_in_as_far_as_its_mask_and_is_handed_down() {
+    let script = format!(
+        "mkdir -m 700 d; setfacl -m u:1000:rx,d:u:1000:rw,d:o::- d; echo text > d/f; mkdir d/sub
+        tried() {{ {AS_USER} sh -c \"$1\" 2>/dev/null || echo denied; }}
+        tried 'echo more >> d/f; cat d/f'; tried 'touch d/new'; chmod g=r d/f; tried 'echo >> d/f'
+        getfacl -cE d/f | xargs; getfacl -cdE d/sub | xargs; cp -p d/f g; setfacl -b d/f; stat -c %a d/f
+        tried 'cat d/f'; tried 'head -1 g'"
+    );
+    let expected = "text\nmore\ndenied\ndenied\nuser::rw- user:user:rw- group::--- mask::r-- other::---\n\
+        user::rwx user:user:rw- group::--- mask::rw- other::---\n600\ndenied\ntext\n";
+    assert_eq!(bash(&script), expected);
+}
+
+#[test]
 fn files_go_by_the_id_that_setfsuid_sets() {
     let script = r#"chmod 777 .; touch key; chmod 600 key; python3 -c 'import ctypes, os
 libc = ctypes.CDLL(None)
 print(libc.setfsuid(9), libc.open(b"key", 0), os.fstat(os.open("made", os.O_CREAT)).st_uid, os.geteuid())
 print(libc.setfsuid(0), libc.open(b"key", 0) > 0)'"#;
     assert_eq!(bash(script), "0 -1 9 0\n9 True\n");
+}
+
+#[test]
+fn random_mounts_propagate_as_on_linux() {
+    let program = ["python3", "-c", include_str!("random_mounts.py")];
+    if skips_without_namespaces("all") {
+        return;
+    }
+    let (ours, linuxs) = (run(&program).stdout(), finish(on_linux(&[]).args(program)).stdout());
+    ours.lines().zip(linuxs.lines()).for_each(|(ours, linuxs)| assert_eq!(ours, linuxs));
+    assert!(ours.len() == linuxs.len() && ours.contains("master"));
 }
 
 #[test]

@@ -9,15 +9,24 @@ const HEADER: usize = 12;
 const WORD: usize = 4;
 /// As much as the guest lets a file have.
 const MAX_SIZE: usize = 128 << 10;
-const PREFIXES: [(u8, &[u8]); 3] = [(1, b"user."), (4, b"trusted."), (6, b"security.")];
+const PREFIXES: [(u8, &[u8]); 5] = [
+    (1, b"user."),
+    (2, b"system.posix_acl_access"),
+    (3, b"system.posix_acl_default"),
+    (4, b"trusted."),
+    (6, b"security."),
+];
 
 /// Their bytes, or why an image cannot hold them.
 pub fn encode(attributes: &Attributes) -> Result<Vec<u8>, &'static str> {
     let mut bytes = vec![0; if attributes.is_empty() { 0 } else { HEADER }];
     for (name, value) in attributes {
         let split = PREFIXES.iter().find_map(|&(index, it)| Some((index, name.strip_prefix(it)?)));
-        let is_sound =
-            |(_, rest): &(u8, &[u8])| !rest.is_empty() && !rest.contains(&0) && name.len() < 256;
+        let is_sound = |(_, rest): &(u8, &[u8])| {
+            rest.is_empty() == name.starts_with(b"system.")
+                && !rest.contains(&0)
+                && name.len() < 256
+        };
         let (index, rest) = split.filter(is_sound).ok_or("an extended attribute has a bad name")?;
         let len =
             u16::try_from(value.len()).map_err(|_| "an extended attribute has 64 KiB or more")?;

@@ -79,8 +79,7 @@ fn a_writer_that_fills_memory_or_the_disk_is_refused() {
     };
     ends("file = open('/tmp/f', 'wb')\nwhile True: file.write(bytes(100_000))", "1", "--disk");
     ends("import os\nfor name in range(1 << 30): os.mkdir(f'/tmp/{name}')", "1", "--memory");
-    let attributes =
-        "import os\nfor n in range(1 << 30): os.setxattr('/tmp', f'user.{n}', bytes(9999))";
+    let attributes = "import os\nfor n in range(1 << 30): os.mknod(f := f'/tmp/{n}'); os.setxattr(f, 'user.a', bytes(9999))";
     ends(attributes, "1", "--memory");
     // A store has no error to return, so it gets `SIGBUS`, as in Linux.
     let mapper = "import mmap; file = open('/tmp/f', 'w+b'); file.truncate(1 << 30)\n\

@@ -177,6 +177,8 @@ fn decode_attributes(area: &[u8]) -> Option<Vec<Attribute>> {
     while let &[name_length, space, low, high, ref body @ ..] = rest {
         let prefix: &[u8] = match space {
             1 => b"user.",
+            2 => b"system.posix_acl_access",
+            3 => b"system.posix_acl_default",
             4 => b"trusted.",
             6 => b"security.",
             _ => return None,

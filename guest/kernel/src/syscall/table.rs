@@ -224,7 +224,7 @@ served! {
     173 ioperm(first, count, is_wanted) => arch::ioperm(..), "as `iopl`";
     186 gettid() => identity::gettid(..);
     187 readahead(fd, offset, count) => files::fadvise(fd, offset, count, 0);
-    188 setxattr(path, name, value, size, flags) => attributes::setxattr(Path(path), name, value, size, flags), "no access control lists; a file's attributes can take 128 KiB in all";
+    188 setxattr(path, name, value, size, flags) => attributes::setxattr(Path(path), name, value, size, flags), "a file's attributes can take 128 KiB in all";
     189 lsetxattr(path, name, value, size, flags) => attributes::setxattr(Link(path), name, value, size, flags);
     190 fsetxattr(fd, name, value, size, flags) => attributes::setxattr(Open(fd), name, value, size, flags);
     191 getxattr(path, name, value, size) => attributes::getxattr(Path(path), name, value, size);

@@ -19,6 +19,10 @@ impl Inode {
         };
         let granted = if metadata.owner_for(credentials) == credentials.user.for_files {
             metadata.mode >> 6
+        } else if let Some(acl) =
+            self.acl(super::acl::ACCESS).filter(|_| metadata.mode & S_IRWXG != 0)
+        {
+            if acl.allows(credentials, wanted, metadata.mode, metadata.gid) { wanted } else { 0 }
         } else if credentials.is_in_group(metadata.gid) {
             metadata.mode >> 3
         } else {

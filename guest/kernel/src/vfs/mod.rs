@@ -13,6 +13,7 @@
 //! There is no cache of names. An inode remembers the directory in which it was last found, and
 //! that gives `..` within its file system. A [`Path`] is an inode with the mount that led to it.
 
+mod acl;
 pub mod aio;
 mod attributes;
 pub mod cache;

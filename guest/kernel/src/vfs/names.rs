@@ -10,6 +10,7 @@ impl Caller {
     pub fn create(&self, at: &Location, mode: u32, new: NewInode) -> Result<Rc<Inode>> {
         self.ensure_vacant(at, mode & S_IFMT == S_IFDIR)?;
         let inode = at.parent.directory()?.create(at, self.metadata_in(&at.parent, mode), new)?;
+        inode.inherit_acl(&at.parent);
         record_name(at, &inode);
         at.parent.notify_entry(IN_CREATE, 0, &at.name, &inode);
         Ok(inode)
@@ -122,7 +123,8 @@ impl Caller {
 
     /// The metadata of a file that is made in `parent`.
     pub(super) fn metadata_in(&self, parent: &Inode, mode: u32) -> Metadata {
-        let umask = if mode & S_IFMT == S_IFLNK { 0 } else { self.umask };
+        let handed_down = || parent.acl(super::acl::DEFAULT).map(|acl| !acl.mode() & 0o777);
+        let umask = if mode & S_IFMT == S_IFLNK { 0 } else { handed_down().unwrap_or(self.umask) };
         let mut metadata = Metadata {
             uid: self.credentials.user.for_files,
             gid: self.credentials.group.for_files,

@@ -51,6 +51,7 @@ impl Caller {
             self.ensure_writable(&found)?;
             let metadata = Metadata { links: 0, ..self.metadata_in(inode, mode) };
             let unnamed = inode.directory()?.create_unnamed(inode, metadata)?;
+            unnamed.inherit_acl(inode);
             unnamed.extras().awaits_name.set(!has(O_EXCL));
             unnamed.set_place(inode, &format!("#{}", unnamed.number).as_bytes().into());
             return Path { inode: unnamed, ..found }.open(flags);

@@ -2,6 +2,7 @@
 
 use abi::archive::{Attribute, MAX_ATTRIBUTES};
 
+use super::acl::{self, Acl};
 use super::{Inode, PAGE, usage};
 use crate::prelude::*;
 use crate::process::{Credentials, Grant, IdKind};
@@ -10,7 +11,16 @@ impl Inode {
     pub fn attribute(&self, credentials: &Credentials, name: &[u8]) -> Result<Vec<u8>> {
         self.ensure_attribute_permitted(credentials, name, R_OK)?;
         let value = self.stored_attribute(name).ok_or(ENODATA)?;
-        if name != Grant::ATTRIBUTE {
+        if matches!(name, acl::ACCESS | acl::DEFAULT) {
+            let shown = |kind, id| Ok(credentials.namespace.inner_id(kind, id).unwrap_or(u32::MAX));
+            let list = Acl::decode(&value)?.translated(&shown)?;
+            return Ok(if name == acl::ACCESS {
+                list.with_mode(self.metadata().mode)
+            } else {
+                list
+            }
+            .encode());
+        } else if name != Grant::ATTRIBUTE {
             return Ok(value);
         }
         let grant = Grant::decode(&value)?;
@@ -56,10 +66,13 @@ impl Inode {
                     .encode();
             }
         }
+        ensure(value.as_ref().is_none_or(|value| self.has_room_for(name, value)), ENOSPC)?;
+        if matches!(name, acl::ACCESS | acl::DEFAULT) {
+            return self.set_acl(credentials, name, value.as_deref());
+        }
         let exists = self.stored_attribute(name).is_some();
         ensure(!exists || flags & XATTR_CREATE == 0, EEXIST)?;
         ensure(exists || flags & XATTR_REPLACE == 0, ENODATA)?;
-        ensure(value.as_ref().is_none_or(|value| self.has_room_for(name, value)), ENOSPC)?;
         self.store_attribute(name, value);
         self.change(|_| {});
         self.notify(IN_ATTRIB);
@@ -68,8 +81,12 @@ impl Inode {
 
     /// Whether all the names could still be listed, and all the attributes be copied.
     fn has_room_for(&self, name: &[u8], value: &[u8]) -> bool {
-        let attributes = self.extras().attributes.borrow();
-        let others = attributes.iter().filter(|it| it.0 != name).map(|it| (&it.0[..], &it.1[..]));
+        let attributes = self.extras_if_any().map(|extras| extras.attributes.borrow());
+        let others = attributes
+            .iter()
+            .flat_map(|all| all.iter())
+            .filter(|it| it.0 != name)
+            .map(|it| (&it.0[..], &it.1[..]));
         let (names, all) =
             others.chain([(name, value)]).fold((0, 0), |(names, all), (name, value)| {
                 (names + name.len() + 1, all + abi::archive::attribute_size(name, value))
@@ -92,7 +109,7 @@ impl Inode {
     }
 
     #[inline]
-    fn stored_attribute(&self, name: &[u8]) -> Option<Vec<u8>> {
+    pub(super) fn stored_attribute(&self, name: &[u8]) -> Option<Vec<u8>> {
         let attributes = self.extras_if_any()?.attributes.borrow();
         attributes.iter().find(|it| it.0 == name).map(|it| it.1.clone())
     }
@@ -126,6 +143,7 @@ impl Inode {
                 ensure(!is_guarded || self.is_owned_by(credentials), EPERM)?;
                 self.ensure_permitted(credentials, wanted)?;
             }
+            b"system" if matches!(name, acl::ACCESS | acl::DEFAULT) && self.kind() != S_IFLNK => {}
             b"security" if wanted == R_OK => {}
             b"security" if name == Grant::ATTRIBUTE => {
                 ensure(credentials.can_over(&metadata, CAP_SETFCAP), EPERM)?

@@ -91,15 +91,17 @@ impl Tree {
         let family = mount.family();
         ensure(family.iter().all(|it| it.maker != Maker::Host), EBUSY)?;
         ensure(flags & MNT_EXPIRE == 0 || mount.is_expiring.replace(true), EAGAIN)?;
-        for member in family.iter().rev() {
-            for other in member.counterparts() {
-                let may_go = Rc::ptr_eq(member, &mount) || !other.is_locked.get();
-                if may_go && other.is_bare() && other.maker != Maker::Host {
-                    other.slip_out();
-                }
-            }
-        }
+        let mut others = mount.counterparts();
+        let unlocked =
+            family[1..].iter().flat_map(|it| it.counterparts()).filter(|it| !it.is_locked.get());
+        others.extend(unlocked);
         mount.dismantle();
+        // One that goes can leave another bare.
+        let may_go =
+            |it: &Rc<Mount>| it.parent().is_some() && it.is_bare() && it.maker != Maker::Host;
+        while let Some(index) = others.iter().rposition(may_go) {
+            others.swap_remove(index).slip_out();
+        }
         Ok(())
     }
 
