@@ -1,13 +1,12 @@
 //! Moving bytes from one file to another: `sendfile`, `copy_file_range`, `splice`, `tee` and `vmsplice`.
 
 use super::transfer::offset;
-use crate::event::{self, Probe};
 use crate::fs::pipe;
 use crate::io::{Source, VecSink, copy_in_steps};
 use crate::mm::UserBuffer;
 use crate::prelude::*;
 use crate::process::Thread;
-use crate::sched::{self, Events};
+use crate::sched::{self, Events, WaitQueue};
 use crate::vfs::{Direction, File, FileOps};
 
 const FLAGS: u32 = SPLICE_F_MOVE | SPLICE_F_NONBLOCK | SPLICE_F_MORE | SPLICE_F_GIFT;
@@ -62,8 +61,7 @@ impl Side {
         }
         if !self.file.ops().is_seekable() {
             // What a socket has given cannot be put back, so it gives only what the pipe has room for.
-            let mut sink = VecSink::new(output.pipe().ok_or(EINVAL)?.room().min(most));
-            ensure(output.file.ops().poll().contains(Events::WRITABLE), EAGAIN)?;
+            let mut sink = VecSink::new(output.pipe().ok_or(EINVAL)?.promised_room()?.min(most));
             return self.file.try_read(None, &mut sink).and_then(|_| output.write(&sink.bytes));
         }
         let mut sink = VecSink::new(most.min(CHUNK));
@@ -79,7 +77,7 @@ impl Side {
     }
 }
 
-/// Repeats `attempt` until it moves something, waiting for whichever side holds it up.
+/// Repeats `attempt` until it moves something, waiting unless the side that holds it up may not.
 async fn relay(
     thread: &Thread,
     sides: [&Side; 2],
@@ -90,16 +88,17 @@ async fn relay(
     loop {
         let outcome = thread.signal_if_broken(attempt());
         let is_starved = !input.file.ops().poll().intersects(Events::READABLE | Events::HUNG_UP);
-        let (side, wanted) =
-            if is_starved { (input, Events::READABLE) } else { (output, Events::WRITABLE) };
+        let side = if is_starved { input } else { output };
         if outcome != Err(EAGAIN) || !may_wait || side.file.has_flag(O_NONBLOCK) {
             sides
                 .iter()
                 .try_for_each(|side| thread.write_optional(side.address, &side.position()))?;
             return outcome;
         }
-        let probe = Probe::new(side.file.clone(), wanted | Events::ERROR | Events::HUNG_UP);
-        event::poll(thread, &mut [probe], None).await.map_err(|_| ERESTART_IF_ASKED)?;
+        // It waits for news, and not for readiness: a side may be in error or hung up for good, while
+        // nothing can move yet.
+        sides.iter().filter_map(|side| side.file.ops().queue()).for_each(WaitQueue::add_waiter);
+        thread.pause(None).await?;
     }
 }
 

@@ -122,6 +122,13 @@ impl End {
         self.capacity() - self.pipe.buffer.borrow().charge()
     }
 
+    /// How many bytes the next write is sure to take, for a writer that cannot keep the rest.
+    pub fn promised_room(&self) -> Result<usize> {
+        ensure(self.pipe.readers.open.get() > 0, EPIPE)?;
+        ensure(self.room() >= PAGE_SIZE, EAGAIN)?;
+        Ok(if self.writes_packets.get() { PAGE_SIZE } else { self.room() })
+    }
+
     /// Shows the buffered bytes to `consumer`, and drops as many as it says that it has used.
     pub fn lend(&self, consumer: impl FnOnce(&[u8]) -> Result<usize>) -> Result<usize> {
         self.drain(|buffer| consumer(buffer.as_slice()).inspect(|&count| buffer.consume(count)))
