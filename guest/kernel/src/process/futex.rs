@@ -143,7 +143,7 @@ pub fn try_lock(thread: &Thread, address: usize) -> Result<Result<(), u32>> {
 /// Waits for a priority-inheriting lock. It is a plain lock: its holder inherits nothing.
 pub async fn lock(thread: &Thread, address: usize, deadline: Option<&Deadline>) -> Result {
     while let Err(word) = try_lock(thread, address)? {
-        ensure(super::find_thread(word & FUTEX_TID_MASK).is_some(), ESRCH)?;
+        super::find_thread(thread.process.pid_meant(word & FUTEX_TID_MASK)).ok_or(ESRCH)?;
         thread.write(address, &(word | FUTEX_WAITERS))?;
         match wait(thread, address, word | FUTEX_WAITERS, u32::MAX, deadline).await {
             Err(EINTR | ERESTART_IF_ASKED) => return Err(ERESTART_ALWAYS),

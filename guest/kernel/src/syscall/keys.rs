@@ -1,8 +1,8 @@
 //! Adding, finding and changing keys.
 
 use crate::prelude::*;
-use crate::process::Thread;
 use crate::process::keys::{self, CHANGE, Key, LINK, READ, RING, SEARCH, VIEW, WRITE};
+use crate::process::{IdKind, Thread};
 use crate::time::{self, SECOND};
 
 const MAX_TYPE: usize = 32;
@@ -117,7 +117,9 @@ pub fn keyctl(
         }
         DESCRIBE => {
             let key = key(VIEW)?;
-            let (uid, gid) = key.owner.get();
+            let (viewer, (uid, gid)) = (thread.process.credentials(), key.owner.get());
+            let (uid, gid) =
+                (viewer.id_shown(IdKind::User, uid), viewer.id_shown(IdKind::Group, gid));
             let head = format!("{};{uid};{gid};{:08x};", key.kind, key.permissions.get());
             return give(&[head.as_bytes(), &key.description, b"\0"].concat());
         }

@@ -79,7 +79,7 @@ impl Thread {
         threads.retain(|thread| is_for_all || thread.tid() == self.tid());
         let is_known = |filter: &Rc<Filter>| new.chain().any(|it| core::ptr::eq(it, &**filter));
         if let Some(apart) = threads.iter().find(|it| !it.filter.borrow().iter().all(is_known)) {
-            return Ok(Some(apart.tid()));
+            return Ok(Some(apart.own_tid()));
         }
         threads.iter().for_each(|thread| drop(thread.filter.replace(Some(new.clone()))));
         Ok(None)
