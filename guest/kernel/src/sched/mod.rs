@@ -168,9 +168,19 @@ pub async fn yield_now() {
 }
 
 /// Lets every runnable thread run first, but for those of a lower real-time priority.
-pub async fn yield_to_all() {
+pub fn yield_to_all() -> impl Future<Output = ()> {
+    give_up_turn(u64::MAX)
+}
+
+/// The same for those whose turn is near. A nice thread can be seconds from its own, and the others
+/// would have the CPU for all that time.
+pub fn yield_to_peers() -> impl Future<Output = ()> {
+    give_up_turn(2 * SLICE)
+}
+
+async fn give_up_turn(reach: u64) {
     let task = current();
-    EXECUTOR.borrow_mut().threads.give_up_turn(&task);
+    EXECUTOR.borrow_mut().threads.give_up_turn(&task, reach);
     yield_now().await;
 }
 

@@ -77,12 +77,14 @@ impl RunQueue {
         }
     }
 
-    /// Has the running thread [put back](Self::put_back) behind all that it shares the CPU with.
-    pub fn give_up_turn(&mut self, task: &Task) {
+    /// Has the running thread [put back](Self::put_back) behind those that it shares the CPU
+    /// with, but at most `reach` nanoseconds behind the first.
+    pub fn give_up_turn(&mut self, task: &Task, reach: u64) {
         self.next_buddy = None;
         task.turn_began.set(None);
-        if let Some((last, _)) = self.threads.last_key_value() {
-            task.vruntime.update(|it| it.max(last.order.saturating_sub(FAIR)));
+        if let Some((first, (last, _))) = self.first().zip(self.threads.last_key_value()) {
+            let order = last.order.min(first.order.saturating_add(reach));
+            task.vruntime.update(|it| it.max(order.saturating_sub(FAIR)));
         }
     }
 

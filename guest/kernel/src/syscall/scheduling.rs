@@ -103,7 +103,7 @@ pub fn setpriority(thread: &Rc<Thread>, kind: u32, id: i32, niceness: i32) -> Re
 }
 
 pub async fn sched_yield(_: &Thread) -> Result {
-    sched::yield_to_all().await;
+    sched::yield_to_peers().await;
     Ok(())
 }
 
