@@ -75,6 +75,7 @@ endif
 
 test-clients: clients build
 ifdef HAS_KVM
+	test $$(id -u) != 0 || scripts/debian-image $(TARGET)/tmp/debian
 	$(call with-namespaces,scripts/offline scripts/with-build $(TARGET)/debug target/clients/bin/pytest --quiet tests)
 else
 	@echo 'SKIPPED: the tests with real clients and servers, which need /dev/kvm.'

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import http.server
 import json
+import os
 import socket
 import socketserver
 import struct
@@ -197,10 +198,23 @@ def test_psql_reaches_its_server_by_name(postgres, dns, tmp_path):
     assert recorded(tmp_path, "call") == {("CONNECT", f"db.shop.test:{port}")}
 
 
-@pytest.mark.skipif(
-    not DEBIAN.exists(), reason="`make test-host` makes the image of Debian, as root"
-)
+def test_a_template_that_was_stored_without_dns_gets_it(site, policy):
+    # This leaves the file as release 0.1.0 wrote it.
+    thawbox("build", "direct-old", "--run", "sed -i 's/ dns files$//' /etc/nsswitch.conf")
+    code = f'{GUEST}\nask("www.shop.test", {site})'
+    options = ["-T", "direct-old", "--policy", policy]
+    result = json.loads(thawbox("eval", *options, "--json", "-c", code).out)
+    assert (result["warm"], result["stdout"]) == (True, "hello\n"), result
+    assert thawbox("run", *options, "python3", "-c", code).out == "hello\n"
+    # What its owner has chosen stays, and so does having no such file.
+    for change, answer in ("echo 'hosts: files' >", "unknown\n"), ("rm", "hello\n"):
+        thawbox("build", "direct-old", "--run", f"{change} /etc/nsswitch.conf")
+        assert thawbox("eval", *options, "-c", code).out == answer
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can make the image of Debian")
 def test_sudo_apt_get_install(site, policy, tmp_path):
+    assert DEBIAN.exists(), f"run `scripts/debian-image {DEBIAN.parent}`, as `make test` does"
     repository = r"""
         mkdir -p p/DEBIAN p/usr/bin
         printf 'Package: greet\nVersion: 1\nArchitecture: all\n' >p/DEBIAN/control
@@ -214,7 +228,7 @@ def test_sudo_apt_get_install(site, policy, tmp_path):
     setup = f"""
         echo 'deb [trusted=yes] http://apt.shop.test:{site}/ ./' >/etc/apt/sources.list
         echo 'nameserver {ADDRESS}' >/etc/resolv.conf
-        chmod u+s /usr/bin/sudo; useradd agent; echo 'agent ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers
+        useradd agent; echo 'agent ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers
         su - -c 'apt-get update --error-on=any'"""
     base = ["--from", DEBIAN, "--runtime", "none", "--with-package", "sudo"]
     thawbox("build", "direct-apt", *base, "--policy", policy, "--run", setup)

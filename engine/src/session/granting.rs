@@ -4,11 +4,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use abi::message::Request;
+use thawbox_image::host::{NSSWITCH_PATH, updated_nsswitch};
 
 use super::OwnedSession;
 use super::transfer::Copy;
 use crate::tools::Diversion;
-use crate::{Entry, EntryKind, Result, Tools, Transfer};
+use crate::{Entry, EntryKind, Error, Result, Tools, Transfer};
 
 /// The time of a file that a grant has put in, which any change to it replaces.
 const PLACED: i64 = 1;
@@ -25,7 +26,9 @@ impl OwnedSession {
             }
         }
         if let Some(Diversion { proxy, addresses, fallback_env }) = tools.diversion() {
-            if !self.divert(*proxy, addresses.clone())? {
+            if self.divert(*proxy, addresses.clone())? {
+                self.enable_dns()?;
+            } else {
                 grant = Arc::new(tools.overriding(fallback_env).grant());
                 self.wire.pairs().set_grant(grant.clone());
             }
@@ -51,6 +54,20 @@ impl OwnedSession {
         self.operate("divert", |wire, handle, _| {
             Copy::new(wire, handle, Transfer::default()).ask_if_known(&request)
         })
+    }
+
+    /// A stored template may have been built when no DNS server could answer, and so ask none.
+    fn enable_dns(&mut self) -> Result<()> {
+        const MAX_SIZE: u64 = 4096;
+        let outcome = self.read(NSSWITCH_PATH, MAX_SIZE).and_then(|present| {
+            let Some(text) = updated_nsswitch(&present) else { return Ok(()) };
+            self.write_from(NSSWITCH_PATH, (0, 0), text.len() as u64, text.as_bytes())
+        });
+        match outcome {
+            // An image need not have the file, and a sandbox may have made it read-only.
+            Err(Error::GuestFile { .. }) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// Removes the files that a grant has put in, unless the guest has made them its own.

@@ -140,10 +140,29 @@ impl Collector {
         } else {
             return Ok(());
         };
-        let mode = status.mode() as u16 & 0o777;
+        let mode = mode_as_roots(status.mode(), status.uid(), status.gid());
         let metadata = Metadata { mode, uid: 0, gid: 0, modified: Timestamp::modified(status) };
         let attributes = crate::read_attributes(source, crate::is_plain_attribute)
             .map_err(Error::host(source))?;
         self.tree.insert(target, Node { kind, metadata, attributes })
+    }
+}
+
+/// The mode of a host file once it is root's. Had it another user or group, its setuid or setgid bit
+/// would give more than it does on the host.
+fn mode_as_roots(mode: u32, uid: u32, gid: u32) -> u16 {
+    let if_root = |id, bit| if id == 0 { bit } else { 0 };
+    mode as u16 & (0o777 | if_root(uid, 0o4000) | if_root(gid, 0o2000))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::mode_as_roots;
+
+    #[test]
+    fn only_what_ran_as_root_on_the_host_does_so_in_the_image() {
+        let owners = [(0, 0), (0, 42), (1000, 0), (1000, 1000)];
+        let modes = owners.map(|(uid, gid)| mode_as_roots(0o106_755, uid, gid));
+        assert_eq!(modes, [0o6755, 0o4755, 0o2755, 0o755]);
     }
 }

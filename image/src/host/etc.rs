@@ -33,6 +33,9 @@ const HOSTS: &str = "\
 ::1\tlocalhost ip6-localhost ip6-loopback
 ";
 
+/// The file that tells the C library where to look names up.
+pub const NSSWITCH_PATH: &str = "/etc/nsswitch.conf";
+
 /// Without a policy no DNS server answers. With the files last, that is an unknown name, and not a
 /// temporary failure for which programs would try again and again.
 const NSSWITCH: &str = "\
@@ -96,7 +99,7 @@ pub fn skeleton() -> Result<Tree> {
         ("/etc/group", GROUP),
         ("/etc/hostname", "thawbox\n"),
         ("/etc/hosts", HOSTS),
-        ("/etc/nsswitch.conf", NSSWITCH),
+        (NSSWITCH_PATH, NSSWITCH),
         ("/etc/os-release", OS_RELEASE),
         ("/etc/passwd", PASSWD),
         ("/etc/profile", PROFILE),
@@ -109,6 +112,11 @@ pub fn skeleton() -> Result<Tree> {
     tree.insert("/etc/mtab", Node::symlink("../proc/self/mounts"))?;
     tree.insert("/var/run", Node::symlink("../run"))?;
     Ok(tree)
+}
+
+/// What is to replace [`NSSWITCH_PATH`], if that is just as release 0.1.0 wrote it: without DNS.
+pub fn updated_nsswitch(present: &[u8]) -> Option<&'static str> {
+    (present == NSSWITCH.replace("files dns files", "files").as_bytes()).then_some(NSSWITCH)
 }
 
 /// UTC as a version 2 TZif file (RFC 8536): one type of local time and no transitions.

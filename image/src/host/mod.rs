@@ -2,7 +2,7 @@
 //!
 //! A host file keeps its path in the image, along with every symbolic link on the way to it, so
 //! programs find their libraries and data where they were built to look. It becomes root's, and
-//! loses its setuid and setgid bits.
+//! keeps a setuid or setgid bit only if that user or group was root already.
 
 mod alternatives;
 mod collector;
@@ -23,6 +23,7 @@ mod search;
 
 pub use collector::Collector;
 pub use default_set::{Summary, default_tree};
+pub use etc::{NSSWITCH_PATH, updated_nsswitch};
 pub use python::{Python, Wheels};
 
 /// The `PATH` under which an image's programs are found.
