@@ -97,3 +97,66 @@ fn the_load_average_rises_with_work() {
     let script = "while :; do :; done & until [[ $(< /proc/loadavg) != 0.00* ]]; do sleep 0.2; done; echo rose";
     assert_eq!(in_guest(&[], script), "rose\n");
 }
+
+#[test]
+fn a_user_is_kept_out_of_a_process_that_has_or_had_more_power() {
+    let script = r#"python3 -c '
+import ctypes, os, resource, signal
+libc = ctypes.CDLL(None)
+def start(*users):
+    pid = os.fork()
+    if pid == 0: os.setresuid(*users); signal.raise_signal(signal.SIGSTOP); os._exit(0)
+    os.waitpid(pid, os.WUNTRACED); return pid
+def works(call, *arguments):
+    try: call(*arguments); return 1
+    except PermissionError: return 0
+read = lambda pid, name: open(f"/proc/{pid}/{name}", "rb").read(1)
+dropped, setuid = start(9, 9, 9), start(9, 0, 0)
+ready, go = os.pipe()
+if (powerful := os.fork()) == 0: os.read(ready, 1); os._exit(libc.ptrace(0, 0, 0, 0) == -1)
+os.setuid(9); print(libc.prctl(3), libc.prctl(4, 1)); own = start(9, 9, 9)
+for pid in dropped, setuid, own:
+    files = [works(read, pid, name) for name in ("environ", "maps", "fdinfo/1", "status")]
+    print(*files, works(resource.prlimit, pid, 0), libc.ptrace(0x4206, pid, 0, 0))
+    os.kill(pid, signal.SIGKILL)
+os.write(go, b"x"); print(os.waitpid(powerful, 0)[1] >> 8)'"#;
+    let expected = "0 0\n0 0 0 1 1 -1\n0 0 0 1 0 -1\n1 1 1 1 1 0\n1\n";
+    assert_eq!(in_guest(&[], script), expected);
+}
+
+#[test]
+fn a_program_that_cannot_be_read_cannot_be_dumped() {
+    let script = r#"cp /bin/cat /tmp/cat; for mode in 755 711; do chmod $mode /tmp/cat; python3 -c '
+import os, subprocess as s
+os.setuid(9); cat = s.Popen("/tmp/cat", stdin=s.PIPE)
+try: open(f"/proc/{cat.pid}/mem"); print("open")
+except PermissionError: print("closed")'; done"#;
+    assert_eq!(in_guest(&[], script), "open\nclosed\n");
+}
+
+#[test]
+fn a_job_that_asks_process_1_to_trace_it_is_not_left_stopped() {
+    let script = r#"exec python3 -c '
+import ctypes, os, signal
+trace_me = lambda: print(ctypes.CDLL(None).ptrace(0, 0, 0, 0), flush=True)
+signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
+trace_me(); signal.raise_signal(signal.SIGUSR1)
+trace_me(); os.execvp("bash", ["bash", "-c", "/bin/true; echo ended"])'"#;
+    assert_eq!(in_guest(&[], script), "0\nhandled\n0\nended\n");
+}
+
+#[test]
+fn a_core_skips_the_holes_of_a_vast_mapping() {
+    let script = r#"(ulimit -c unlimited; python3 -c '
+import mmap, os
+file = os.memfd_create("vast"); os.truncate(file, 1 << 42)
+shared, private = mmap.mmap(file, 0), mmap.mmap(file, 1 << 20, mmap.MAP_PRIVATE)
+for at in range(4096): shared[(1 << 41) + at], private[(1 << 19) + at] = 1, 2
+os.abort()'; true) 2> /dev/null; python3 -c '
+import os
+core, at, pages = os.open("core", 0), 0, []
+try:
+    while True: at = os.lseek(core, at, os.SEEK_DATA); pages += [os.pread(core, 4096, at)]; at += 4096
+except OSError: print([pages.count(bytes([byte]) * 4096) for byte in (1, 2)])'"#;
+    assert_eq!(in_guest(&[], script), "[1, 1]\n");
+}

@@ -91,13 +91,19 @@ impl Memory {
         range: Range<usize>,
         visit: &mut dyn FnMut(usize, &Page) -> Result,
     ) -> Result {
-        let Backing::File { inode, .. } = &area.backing else {
-            return self.pages(range).try_for_each(|(at, page, _)| visit(at, &page));
+        // A mapping can be vast, so its file's holes are passed in one step each.
+        let next_data = |at: usize| {
+            let (inode, index) = area.file_page(at)?;
+            let pages = inode.content()?.seek_page(index, false)?.checked_sub(index)?;
+            (pages as usize).checked_mul(PAGE_SIZE)?.checked_add(at).filter(|&it| it < range.end)
         };
-        for at in range.step_by(PAGE_SIZE) {
-            let index = area.file_page(at).map_or(0, |(_, index)| index);
-            let is_hole = inode.content().and_then(|it| it.seek_page(index, false)) != Some(index);
-            if (!is_hole || self.space.borrow().access(at).is_some())
+        let mut start = range.start;
+        while start < range.end {
+            let data = next_data(start);
+            let hole = start..data.unwrap_or(range.end);
+            start = hole.end + PAGE_SIZE;
+            self.pages(hole).try_for_each(|(at, page, _)| visit(at, &page))?;
+            if let Some(at) = data
                 && let Ok(Some(page)) = self.content_at(area, at)
             {
                 visit(at, &page)?;

@@ -49,7 +49,8 @@ impl Thread {
         process.handler_sharers.leave();
         process.signals.reset_handlers();
         process.timers.delete_created();
-        process.is_dumpable.set(!program.credentials.is_elevated());
+        let is_readable = program.executable.ensure_permitted(&program.credentials, R_OK).is_ok();
+        process.is_dumpable.set(is_readable && !program.credentials.is_elevated());
         process.caller.borrow_mut().credentials = program.credentials;
         process.executable.replace(Some(program.executable));
         process.name.replace(program.name);

@@ -21,7 +21,9 @@ pub(super) fn change_credentials(
     thread: &Thread,
     change: impl FnOnce(&mut Credentials) -> Result,
 ) -> Result {
-    change(Rc::make_mut(&mut thread.process.caller.borrow_mut().credentials))
+    thread.process.hide_if_ids_change(|| {
+        change(Rc::make_mut(&mut thread.process.caller.borrow_mut().credentials))
+    })
 }
 
 /// The process that has the process or thread id `pid`, with zero for the caller's.

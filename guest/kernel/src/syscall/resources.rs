@@ -2,7 +2,7 @@
 
 use super::identity::process;
 use crate::prelude::*;
-use crate::process::{Count, Limit, Thread, Usage};
+use crate::process::{Count, Credentials, IdKind, Limit, Thread, Usage};
 use crate::time::{TICK, Timeval};
 
 /// `struct rusage`.
@@ -54,9 +54,23 @@ pub fn times(thread: &Thread, address: usize) -> Result<u64> {
     Ok(frame::clock::monotonic() / TICK)
 }
 
+/// Stricter than the rule for signals, since a limit can make a setuid program fail at a chosen step.
+fn may_limit(ours: &Credentials, theirs: &Credentials) -> bool {
+    let is_same = |kind| {
+        let ids = theirs.ids(kind);
+        [ids.real, ids.effective, ids.saved] == [ours.ids(kind).real; 3]
+    };
+    is_same(IdKind::User) && is_same(IdKind::Group)
+        || theirs.shares_with().is_some_and(|it| it.get() == ours.user.real)
+        || ours.can_in(&theirs.namespace, CAP_SYS_RESOURCE)
+}
+
 pub fn prlimit(thread: &Thread, pid: i32, resource: u32, new: usize, old: usize) -> Result {
     let (target, credentials) = (process(thread, pid)?, thread.process.credentials());
-    ensure(credentials.may_signal(&target.credentials()), EPERM)?;
+    ensure(
+        target.pid == thread.process.pid || may_limit(&credentials, &target.credentials()),
+        EPERM,
+    )?;
     let before = target.limits(resource)?;
     if let Some(new) = thread.read_optional::<Limit>(new)? {
         target.set_limits(resource, new, credentials.can(CAP_SYS_RESOURCE))?;

@@ -28,7 +28,7 @@ impl Listing for Descriptors {
                 let target = move || id.living().and_then(|_| Ok(look_up(id, fd)?.0.path()));
                 site.inode(mode, MagicLink(target))
             }
-            View::Details => site.file(0o444, move || details(id, fd)),
+            View::Details => site.file(0o444, move || id.living().and_then(|_| details(id, fd))),
         })
     }
 

@@ -79,6 +79,8 @@ impl Task {
 #[derive(Clone, Copy)]
 enum Entry {
     File(u32, fn(&Task) -> Vec<u8>),
+    /// Whatever its permissions, it is only for those who may look inside the process.
+    Guarded(u32, fn(&Task) -> Vec<u8>),
     MagicLink(fn(&Process) -> Option<Path>),
     Descriptors(View),
     Namespaces(Part),
@@ -89,7 +91,7 @@ enum Entry {
 }
 
 const ENTRIES: &[(&str, Entry)] = &[
-    ("auxv", Entry::File(0o400, |task| task.stack_bytes(|layout| layout.auxiliary))),
+    ("auxv", Entry::Guarded(0o400, |task| task.stack_bytes(|layout| layout.auxiliary))),
     ("cgroup", Entry::File(0o444, |_| line(b"0::/"))),
     ("children", Entry::File(0o444, children)),
     ("cmdline", Entry::File(0o444, cmdline)),
@@ -97,14 +99,14 @@ const ENTRIES: &[(&str, Entry)] = &[
     ("coredump_filter", Entry::Setting(settings::CORE_FILTER)),
     ("cpuset", Entry::File(0o444, |_| line(b"/"))),
     ("cwd", Entry::MagicLink(|process| Some(process.caller.borrow().start.clone()))),
-    ("environ", Entry::File(0o400, |task| task.stack_bytes(|layout| layout.environment))),
+    ("environ", Entry::Guarded(0o400, |task| task.stack_bytes(|layout| layout.environment))),
     ("exe", Entry::MagicLink(|process| process.executable.borrow().clone())),
     ("fd", Entry::Descriptors(View::Links)),
     ("fdinfo", Entry::Descriptors(View::Details)),
     ("gid_map", Entry::Namespaces(Part::Map(process::IdKind::Group))),
-    ("io", Entry::File(0o400, activity::io)),
+    ("io", Entry::Guarded(0o400, activity::io)),
     ("limits", Entry::File(0o444, status::limits)),
-    ("maps", Entry::File(0o444, maps::maps)),
+    ("maps", Entry::Guarded(0o444, maps::maps)),
     ("mem", Entry::Memory(0o600, memory::View::Bytes)),
     ("mountinfo", Entry::File(0o444, |task| mounts::mountinfo(&task.process))),
     ("mounts", Entry::File(0o444, |task| mounts::mounts(&task.process))),
@@ -116,16 +118,16 @@ const ENTRIES: &[(&str, Entry)] = &[
     ("pagemap", Entry::Memory(0o400, memory::View::Pages)),
     (
         "personality",
-        Entry::File(0o400, |task| format!("{:08x}\n", task.process.personality.get()).into()),
+        Entry::Guarded(0o400, |task| format!("{:08x}\n", task.process.personality.get()).into()),
     ),
     ("root", Entry::MagicLink(|process| Some(process.caller.borrow().root.clone()))),
     ("setgroups", Entry::Namespaces(Part::Setgroups)),
-    ("smaps", Entry::File(0o444, maps::smaps)),
-    ("smaps_rollup", Entry::File(0o444, maps::rollup)),
+    ("smaps", Entry::Guarded(0o444, maps::smaps)),
+    ("smaps_rollup", Entry::Guarded(0o444, maps::rollup)),
     ("stat", Entry::File(0o444, status::stat)),
     ("statm", Entry::File(0o444, sizes::statm)),
     ("status", Entry::File(0o444, status::status)),
-    ("syscall", Entry::File(0o400, activity::syscall)),
+    ("syscall", Entry::Guarded(0o400, activity::syscall)),
     ("task", Entry::Threads),
     ("uid_map", Entry::Namespaces(Part::Map(process::IdKind::User))),
     ("wchan", Entry::File(0o444, activity::wchan)),
@@ -161,7 +163,9 @@ impl Listing for Directory {
         Some(match (entry, id) {
             (Entry::Threads, Id::Thread(..)) => return None,
             (Entry::Threads, _) => site.directory(0o555, Threads { id }),
-            (Entry::File(0o400, text), _) => site.file(0o400, move || Ok(text(&id.inspected()?))),
+            (Entry::Guarded(permissions, text), _) => {
+                site.file(permissions, move || Ok(text(&id.inspected()?)))
+            }
             (Entry::File(permissions, text), _) => {
                 site.file(permissions, move || Ok(text(&id.task()?)))
             }

@@ -15,6 +15,20 @@ impl Process {
         self.pid == target.pid || is_open && ours.may_inspect(&theirs)
     }
 
+    /// Calls `change`. If that makes the process another user's or group's, they are kept out of it,
+    /// since it still holds what it has read and opened. After `vfork` it even has its parent's memory.
+    pub fn hide_if_ids_change(&self, change: impl FnOnce() -> Result) -> Result {
+        let before = self.acting_ids();
+        let outcome = change();
+        self.is_dumpable.update(|is_dumpable| is_dumpable && self.acting_ids() == before);
+        outcome
+    }
+
+    fn acting_ids(&self) -> [[u32; 2]; 2] {
+        let credentials = self.credentials();
+        [credentials.user, credentials.group].map(|ids| [ids.effective, ids.for_files])
+    }
+
     /// Starts to trace `thread`, which goes on running. Some options mean that it is seized.
     pub fn trace(self: &Rc<Self>, thread: &Rc<Thread>, seized_with: Option<u32>) -> Result {
         ensure(self.may_inspect(&thread.process) && self.pid != thread.process.pid, EPERM)?;
@@ -68,7 +82,11 @@ impl Thread {
     /// Has the parent trace this thread.
     pub fn ask_to_be_traced(self: &Rc<Self>) -> Result {
         let parent = self.process.parent().filter(|_| !self.is_traced()).ok_or(EPERM)?;
-        parent.bind(self, false, self.process.credentials().can(CAP_SYS_PTRACE));
+        let (ours, theirs) = (self.process.credentials(), parent.credentials());
+        let gives_nothing_away = ours.namespace == theirs.namespace
+            && ours.capabilities.permitted & !theirs.capabilities.permitted == 0;
+        ensure(gives_nothing_away || theirs.can_in(&ours.namespace, CAP_SYS_PTRACE), EPERM)?;
+        parent.bind(self, false, ours.can(CAP_SYS_PTRACE));
         Ok(())
     }
 

@@ -152,6 +152,12 @@ impl Tracee {
         self.tracer.upgrade()
     }
 
+    /// Whether anyone would resume the thread, or collect its end. Process 1 does neither, and is the
+    /// tracer of a job that asks for one, as programs do to find out whether they are being debugged.
+    fn is_attended(&self) -> bool {
+        self.tracer().is_some_and(|tracer| tracer.pid != 1)
+    }
+
     /// Whether the thread waits for its tracer.
     pub fn is_stopped(&self) -> bool {
         matches!(self.phase.get(), Phase::Stopped(_) | Phase::Listening)

@@ -82,8 +82,7 @@ impl Thread {
         let Some(tracee) = self.tracing.tracee.take() else { return };
         let report = self.last_report(&tracee);
         tracee.phase.set(Phase::Ended(report));
-        if tracee.tracer().is_none_or(|tracer| tracer.pid == 1) {
-            // Process 1 collects nothing.
+        if !tracee.is_attended() {
             tracee.unlist();
         } else if tracee.is_leader() {
             self.process.tracing.ended_leader.replace(Rc::downgrade(&tracee));

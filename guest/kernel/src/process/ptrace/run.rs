@@ -58,7 +58,7 @@ impl Thread {
             if tracee.wants(PTRACE_EVENT_EXEC) {
                 let shown = tracee.tracer().map_or(0, |tracer| tracer.pid_shown(old_id));
                 self.notify_tracer(SIGTRAP | PTRACE_EVENT_EXEC << 8, shown.into()).await;
-            } else if !tracee.is_seized {
+            } else if !tracee.is_seized && tracee.is_attended() {
                 self.signal(Info::from_process(SIGTRAP, SI_USER as i32, &self.process));
             }
         }

@@ -103,6 +103,10 @@ impl Thread {
             tracee.has_trap_due.set(false);
         }
         tracee.info.set(info);
+        if !tracee.is_attended() {
+            tracee.detach(0);
+            return info.map_or(0, |info| info.signal);
+        }
         tracee.phase.set(Phase::Stopped(Some(Report::Trapped(code))));
         let is_with_process = info.is_none() || code >> 8 == PTRACE_EVENT_STOP;
         let signal = code & 0x7f;
