@@ -103,3 +103,20 @@ impl Entry {
         [&(body.len() as u32).to_le_bytes()[..], &body].concat()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use alloc::vec;
+
+    use super::*;
+
+    #[test]
+    fn attributes_that_fit_make_a_record_that_is_taken_and_no_longer_one_is() {
+        let announced = |record: &[u8]| Record::announced_by(*record.first_chunk().unwrap());
+        let half = (vec![b'n'; 255], vec![0; MAX_ATTRIBUTES / 2 - attribute_size(&[0; 255], &[])]);
+        let record = attributes_record(&[half.clone(), half.clone()]);
+        assert_eq!(announced(&record), Some((Record::Attributes, record.len() - 4)));
+        assert_eq!(announced(&attributes_record(&[half.clone(), half.clone(), half])), None);
+        assert_eq!(announced(&(MAX_ENTRY as u32 + 1).to_le_bytes()), None);
+    }
+}
