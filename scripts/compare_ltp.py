@@ -28,13 +28,15 @@ ROOT = Path(__file__).resolve().parent.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
 REPORT = ROOT / "results" / "ltp.md"
 TEMPLATE = "ltp"
-PACKAGES = "libaio1 libcap2 libacl1 libkeyutils1 libtirpc3 passwd util-linux mount"
+PACKAGES = "libaio1 libcap2 libacl1 libkeyutils1 libtirpc3 passwd util-linux mount iproute2"
 MEMORY = "2G"
 # Neither kernel is asked for its build's options: a test that needs a missing one just fails.
 ENVIRONMENT = "PATH=/ltp:/usr/sbin:/usr/bin TMPDIR=/tmp KCONFIG_SKIP_CHECK=1 LTP_COLORIZE_OUTPUT=0"
 REQUIRED_SHARE = 0.97
 # In seconds. Each test also has a limit of its own, which is nearly always lower.
 PATIENCE = 400
+# How many times longer a test may take on the emulated CPU.
+EMULATION = 5
 # The tests that share one emulated machine.
 BATCH = 60
 # The exit statuses of the suite, of `timeout` and of `thawbox run`.
@@ -80,7 +82,8 @@ def on_linux(tests: list[Test], programs: Path) -> Results:
     script = ["mkdir /ltp", f"mount --bind {shlex.quote(str(programs))} /ltp"]
     script += ["mount -t tmpfs tmpfs /tmp", "cd /ltp", "echo @@ kernel $(uname -r)"]
     for test in tests:
-        script.append(f"timeout -k 5 {PATIENCE} env -i {ENVIRONMENT} {test.command} 2>&1 | cat")
+        command_line = f"env -i {ENVIRONMENT} LTP_TIMEOUT_MUL={EMULATION} {test.command}"
+        script.append(f"timeout -k 5 {PATIENCE} {command_line} 2>&1 | cat")
         script.append(f'echo "@@ {test.name} $PIPESTATUS"')
     settings = {"NESTED_KVM_CPUS": "1", "NESTED_KVM_MEMORY": MEMORY, "NESTED_KVM_TIMEOUT": "7200"}
     command = [str(ROOT / "scripts/nested-kvm"), "bash", "-c", "\n".join(script)]
@@ -120,7 +123,8 @@ def report(source: Path, tests: list[Test], linux: Results, sandbox: Results) ->
         f"These are the system-call tests of [LTP](https://linux-test-project.readthedocs.io) {version}.",
         f"`scripts/compare_ltp.py` runs them on Debian's Linux {linux['kernel'].output} in QEMU, and runs",
         "each that passed there in a new sandbox. Both have one CPU, 2 GiB and the same programs. A test",
-        "that skips itself in the sandbox counts against it.\n",
+        "that skips itself in the sandbox counts against it. Several run at once, so one that complains of a",
+        "late wake-up is run once more, alone.\n",
         "| Tests | Count |",
         "|---|--:|",
         f"| Listed by the suite | {len(tests):,} |",
@@ -131,12 +135,13 @@ def report(source: Path, tests: list[Test], linux: Results, sandbox: Results) ->
         *(f"| {it.title()} in a sandbox | {outcomes[it]} |" for it in ("skipped", "failed")),
         *(f"| {it.title()} in a sandbox | {outcomes[it]} |" for it in ("hung", "crashed")),
         "\n## Tests that differ\n",
-        "| Test | In a sandbox | Its first complaint |",
+        "| Test | In a sandbox | Why |",
         "|---|---|---|",
     ]
     for name, result in differences(sandbox).items():
-        reason = result.reason.replace("|", r"\|").replace("`", "'")
-        lines.append(f"| {name} | {result.outcome} | `{reason}` |")
+        complaint = result.reason.replace("|", r"\|").replace("`", "'")
+        causes = (cause for names, cause in ltp_selection.CAUSES.items() if re.fullmatch(names, name))
+        lines.append(f"| {name} | {result.outcome} | {next(causes, f'`{complaint}`')} |")
     return "\n".join(lines) + "\n"
 
 
@@ -188,6 +193,10 @@ def main() -> int:
         tests = [test for test in tests if linux[test.name].outcome == "passed"]
         outcomes = pool.map(lambda it: in_sandbox(it, options.thawbox), tests)
         sandbox = dict(zip((test.name for test in tests), outcomes, strict=True))
+    # Some want a sleep to end within half a millisecond, which takes a host with nothing else to do.
+    for test in tests:
+        if "slept for too long" in sandbox[test.name].output:
+            sandbox[test.name] = in_sandbox(test, options.thawbox)
     (work / "sandbox.json").write_text(json.dumps(sandbox, indent=1))
     if not sandbox:
         sys.exit("no such test passes on Linux")

@@ -22,6 +22,10 @@ REASONS = {
     ),
 }
 
+# Why tests that pass on Linux do not pass in a sandbox, by their names.
+CAUSES = {
+}
+
 
 @dataclass(frozen=True)
 class Test:
