@@ -32,6 +32,8 @@ PACKAGES = "libaio1 libcap2 libacl1 libkeyutils1 libtirpc3 passwd util-linux mou
 MEMORY = "2G"
 # Neither kernel is asked for its build's options: a test that needs a missing one just fails.
 ENVIRONMENT = "PATH=/ltp:/usr/sbin:/usr/bin TMPDIR=/tmp KCONFIG_SKIP_CHECK=1 LTP_COLORIZE_OUTPUT=0"
+# Linux's usual limit. Some tests take time by the square of it.
+LIMITS = "ulimit -Sn 1024"
 REQUIRED_SHARE = 0.97
 # In seconds. Each test also has a limit of its own, which is nearly always lower.
 PATIENCE = 400
@@ -80,7 +82,7 @@ def gather_programs(source: Path, tests: list[Test], folder: Path) -> None:
 def on_linux(tests: list[Test], programs: Path) -> Results:
     """Runs tests one after another in one machine, and starts another if a test stops it."""
     script = ["mkdir /ltp", f"mount --bind {shlex.quote(str(programs))} /ltp"]
-    script += ["mount -t tmpfs tmpfs /tmp", "cd /ltp", "echo @@ kernel $(uname -r)"]
+    script += ["mount -t tmpfs tmpfs /tmp", "cd /ltp", LIMITS, "echo @@ kernel $(uname -r)"]
     for test in tests:
         command_line = f"env -i {ENVIRONMENT} LTP_TIMEOUT_MUL={EMULATION} {test.command}"
         script.append(f"timeout -k 5 {PATIENCE} {command_line} 2>&1 | cat")
@@ -101,7 +103,7 @@ def on_linux(tests: list[Test], programs: Path) -> Results:
 def in_sandbox(test: Test, thawbox: Path) -> Result:
     command = [str(thawbox), "run", "--template", TEMPLATE, f"--timeout={PATIENCE}s", "-w", "/ltp"]
     # As on Linux, the test is a shell's child, and so leads no session.
-    command += ["--", "bash", "-c", f"env -i {ENVIRONMENT} {test.command} 2>&1; exit"]
+    command += ["--", "bash", "-c", f"{LIMITS}; env -i {ENVIRONMENT} {test.command} 2>&1; exit"]
     run = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
     return Result.of(run.returncode, (run.stdout + run.stderr).decode(errors="replace"))
 
@@ -140,7 +142,9 @@ def report(source: Path, tests: list[Test], linux: Results, sandbox: Results) ->
     ]
     for name, result in differences(sandbox).items():
         complaint = result.reason.replace("|", r"\|").replace("`", "'")
-        causes = (cause for names, cause in ltp_selection.CAUSES.items() if re.fullmatch(names, name))
+        causes = (
+            cause for names, cause in ltp_selection.CAUSES.items() if re.fullmatch(names, name)
+        )
         lines.append(f"| {name} | {result.outcome} | {next(causes, f'`{complaint}`')} |")
     return "\n".join(lines) + "\n"
 
@@ -162,7 +166,9 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("source", type=Path, metavar="SOURCE")
-    add("patterns", nargs="*", help="run only the tests whose names begin so, and show their output")
+    add(
+        "patterns", nargs="*", help="run only the tests whose names begin so, and show their output"
+    )
     add("--thawbox", type=Path, default=TARGET / "debug" / "thawbox", help="the command to test")
     add("--work", type=Path, default=TARGET / "ltp", help="keeps Linux's results for the next run")
     add("--jobs", type=int, default=2 * (os.cpu_count() or 1), help="how many guests run at once")

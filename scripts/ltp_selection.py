@@ -24,6 +24,21 @@ REASONS = {
 
 # Why tests that pass on Linux do not pass in a sandbox, by their names.
 CAUSES = {
+    r"acct01": "No process accounting",
+    r"bind02": "Any user may bind a low port, as in a container",
+    r"bpf_.*": "No BPF",
+    r"clock_gettime03|clock_nanosleep03|sysinfo03|timerfd04": "No time namespaces",
+    r"clone303": "No control groups",
+    r"futex_wake04|memfd_create0[34]": "No hugetlbfs",
+    r"io_uring.*": "No io_uring",
+    r"ioperm01|iopl01": "No I/O ports",
+    r"landlock.*": "No Landlock",
+    r"mincore03": "Pages are provided ahead of use, so untouched ones are resident",
+    r"perf_event_open01": "No performance counters",
+    r"pkey01": "No protection keys",
+    r"prctl10": "A program cannot be denied the CPU's time-stamp counter",
+    r"ptrace11": "Process 1 has no thread to attach to",
+    r"userfaultfd03": "No `/dev/userfaultfd`",
 }
 
 
