@@ -27,6 +27,7 @@ from ltp_selection import Test
 ROOT = Path(__file__).resolve().parent.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
 REPORT = ROOT / "results" / "ltp.md"
+HOME_PAGE = "https://linux-test-project.readthedocs.io"
 TEMPLATE = "ltp"
 PACKAGES = "libaio1 libcap2 libacl1 libkeyutils1 libtirpc3 passwd util-linux mount iproute2"
 MEMORY = "2G"
@@ -122,11 +123,11 @@ def report(source: Path, tests: list[Test], linux: Results, sandbox: Results) ->
     compared = len(tests) - left_out.total()
     lines = [
         "# The Linux Test Project in the guest\n",
-        f"These are the system-call tests of [LTP](https://linux-test-project.readthedocs.io) {version}.",
-        f"`scripts/compare_ltp.py` runs them on Debian's Linux {linux['kernel'].output} in QEMU, and runs",
-        "each that passed there in a new sandbox. Both have one CPU, 2 GiB and the same programs. A test",
-        "that skips itself in the sandbox counts against it. Several run at once, so one that complains of a",
-        "late wake-up is run once more, alone.\n",
+        f"These are the system-call tests of [LTP]({HOME_PAGE}) {version}.",
+        f"`scripts/compare_ltp.py` runs them on Debian's Linux {linux['kernel'].output} in QEMU,",
+        "and runs each that passed there in a new sandbox. Both have one CPU, 2 GiB and the same",
+        "programs. A test that skips itself in the sandbox counts against it. Several run at once,",
+        "so one that complains of a late wake-up is run once more, alone.\n",
         "| Tests | Count |",
         "|---|--:|",
         f"| Listed by the suite | {len(tests):,} |",
@@ -199,7 +200,7 @@ def main() -> int:
         tests = [test for test in tests if linux[test.name].outcome == "passed"]
         outcomes = pool.map(lambda it: in_sandbox(it, options.thawbox), tests)
         sandbox = dict(zip((test.name for test in tests), outcomes, strict=True))
-    # Some want a sleep to end within half a millisecond, which takes a host with nothing else to do.
+    # Some want a sleep to end within half a millisecond, which takes an idle host.
     for test in tests:
         if "slept for too long" in sandbox[test.name].output:
             sandbox[test.name] = in_sandbox(test, options.thawbox)

@@ -63,7 +63,7 @@ def tests(source: Path) -> list[Test]:
     files = {it.name: it for it in (source / FOLDER).rglob("*") if it.suffix in (".c", ".sh")}
     known_cves = {command.split()[0] for _, command in listed(source, "cve")}
     found = []
-    for name, command in dict(it for name in LISTS for it in listed(source, name)).items():
+    for name, command in dict(it for each in LISTS for it in listed(source, each)).items():
         program = command.split()[0]
         # Some are built twice more, for 16-bit ids and for 64-bit offsets.
         file = files.get(re.sub(r"_(16|64)$", "", program) + ".c")
