@@ -122,9 +122,9 @@ impl OwnedSession {
         self.wire.request(&Request::Mirror { pages }).map(drop)
     }
 
-    /// Has the guest move these pages of its RAM next to each other.
-    pub fn gather(&mut self, pages: Vec<u32>) -> Result<()> {
-        self.wire.request(&Request::Gather { pages }).map(drop)
+    /// Has the guest move the most useful of these pages of its RAM next to each other.
+    pub fn gather(&mut self, uses: Vec<message::PageUse>) -> Result<()> {
+        self.wire.request(&Request::Gather { uses }).map(drop)
     }
 
     /// Has the guest stand still. Returns up to `most` of the pages that it has observed.

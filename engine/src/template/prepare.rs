@@ -3,11 +3,10 @@
 //! A restored guest pays for each page that it touches, so trial runs on copies tune the snapshot:
 //!
 //! 1. The typical run shows which of the image's pages it reads. The snapshot holds copies of those.
-//! 2. That run and a sample of varied programs show which pages of RAM are hot: often written. The guest
-//!    moves those together, so that a restore readies them in few huge pages.
+//! 2. That run and a sample of varied programs show how often each page of RAM is used. The guest
+//!    moves the hot ones together, so that a restore readies them in few huge pages.
 //! 3. The typical run, once more, gives the working set and what is still read from the image.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
@@ -15,6 +14,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use abi::layout::{BLOCK, MAX_IMAGE, PAGE};
+use abi::message::PageUse;
 use thawbox_snapshotter::Snapshot;
 use thawbox_vm::{RestorePlan, Usage};
 
@@ -31,11 +31,11 @@ const IDLE_MEMORY: u64 = 256 << 20;
 const MAX_MIRROR: u64 = 64 << 20;
 const MIRROR_SHARE: u64 = 8;
 
-/// The most pages that are moved, each of which leaves a hole in the snapshot: 64 MiB.
-const MAX_HOT_PAGES: usize = 16384;
-
 /// More programs rank the pages no better.
 const MOST_SAMPLED: usize = 32;
+
+/// One in so many of them also shows what it only reads, which takes several times as long.
+const RECORDED_EVERY: usize = 4;
 
 /// Several times what the varied programs need. In some images they may never end.
 const SAMPLING_TIME: Duration = Duration::from_secs(4);
@@ -58,10 +58,11 @@ pub fn make(base: &Arc<Base>, kind: Kind, donors: &[Snapshot], path: &Path) -> R
 
     let huge_pages = maker.mirror_image(&mut original)?;
     let unsorted = maker.save(&mut original)?;
-    let mut hot = maker.hot_pages(&unsorted)?;
-    if kind == Kind::Warm {
-        original.gather(std::mem::take(&mut hot))?;
-    }
+    let uses = maker.page_uses(&unsorted)?;
+    let mut hot = match kind {
+        Kind::Warm => original.gather(uses).map(|()| Vec::new())?,
+        _ => often_written(uses),
+    };
 
     let sorted = maker.save(&mut original)?;
     let Usage { mut working_set, changed, mut image, .. } = maker.record(&sorted)?;
@@ -84,6 +85,21 @@ fn in_dense_blocks(pages: &[u32]) -> Vec<u32> {
     pages.sort_unstable();
     let blocks = pages.chunk_by(|a, b| a / BLOCK_PAGES == b / BLOCK_PAGES);
     blocks.filter(|block| block.len() >= DENSE).flatten().copied().collect()
+}
+
+/// The pages that most runs write, and then the next commonest, as far as they fill the last block.
+fn often_written(mut uses: Vec<PageUse>) -> Vec<u32> {
+    uses.retain(|it| usize::from(it.written) > 100 / MOST_SAMPLED);
+    uses.sort_by_key(|it| std::cmp::Reverse(it.written));
+    let room = uses.partition_point(|it| it.written > 50).next_multiple_of(BLOCK_PAGES as usize);
+    uses.iter().take(room).map(|it| it.page).collect()
+}
+
+/// The share of `runs` that has each page, in percent.
+fn shares<'a>(runs: impl Iterator<Item = &'a [u32]> + Clone) -> impl Iterator<Item = (u32, u8)> {
+    let (mut counts, total) = (BTreeMap::<u32, usize>::new(), runs.clone().count());
+    runs.flatten().for_each(|&page| *counts.entry(page).or_default() += 1);
+    counts.into_iter().map(move |(page, count)| (page, (100 * count / total) as u8))
 }
 
 fn pages_in(saved: &Saved) -> u32 {
@@ -118,38 +134,43 @@ impl Maker<'_> {
         Ok(whole.iter().map(|block| block[0]..block[0].saturating_add(BLOCK_PAGES)).collect())
     }
 
-    /// The pages that the typical run or most programs write, and then the next commonest, as far as
-    /// they fill the last block.
-    fn hot_pages(&self, saved: &Saved) -> Result<Vec<u32>> {
+    /// How likely each page is to be used. One that the typical run uses counts as certain.
+    fn page_uses(&self, saved: &Saved) -> Result<Vec<PageUse>> {
         // This comes first, as it makes the flat copy that the others share.
         let mut trial = self.copy(saved, RestorePlan::Shared)?;
         self.try_typical_run(&mut trial)?;
-        let typical = trial.vm().usage()?.changed;
+        let written = trial.vm().usage()?.changed;
         drop(trial);
+        // Only a runtime's pages are moved, and only for that do reads matter.
+        let is_warm = self.kind == Kind::Warm;
+        let touched = if is_warm { self.record(saved)?.working_set } else { Vec::new() };
 
-        let (mut writes, mut tried) = (BTreeMap::<u32, usize>::new(), 0);
         let deadline = Instant::now() + SAMPLING_TIME;
-        let sample = |program: &Command| {
+        let sample = |(index, program): &(usize, Command)| {
             let left = deadline.checked_duration_since(Instant::now())?;
-            Some(self.copy(saved, RestorePlan::Shared).and_then(|mut trial| {
+            let is_recorded = is_warm && index % RECORDED_EVERY == 0;
+            let plan = if is_recorded { RestorePlan::Recording } else { RestorePlan::Shared };
+            Some(self.copy(saved, plan).and_then(|mut trial| {
                 // One that fails, say for want of a module, has still used the runtime.
                 let _ = trial.run(program.clone().timeout(Some(left)));
                 trial.vm().usage()
             }))
         };
-        for usage in parallel::map(&self.programs(), sample).into_iter().flatten() {
-            for page in usage?.changed {
-                *writes.entry(page).or_default() += 1;
-            }
-            tried += 1;
-        }
-        writes.extend(typical.into_iter().map(|page| (page, usize::MAX)));
+        let programs = Vec::from_iter(self.programs().into_iter().enumerate());
+        let usages: Vec<Usage> =
+            parallel::map(&programs, sample).into_iter().flatten().collect::<Result<_>>()?;
 
-        let mut ranked = Vec::from_iter(writes.into_iter().filter(|&(_, count)| count > 1));
-        ranked.sort_by_key(|&(_, count)| Reverse(count));
-        let needed = ranked.partition_point(|&(_, count)| count > tried / 2);
-        let room = needed.next_multiple_of(BLOCK_PAGES as usize).min(MAX_HOT_PAGES);
-        Ok(ranked.into_iter().take(room).map(|(page, _)| page).collect())
+        let mut uses = BTreeMap::<u32, PageUse>::new();
+        let recorded = usages.iter().map(|it| &it.working_set[..]).filter(|it| !it.is_empty());
+        for (page, touched) in shares(recorded).chain(touched.into_iter().map(|page| (page, 100))) {
+            uses.insert(page, PageUse { page, touched, written: 0 });
+        }
+        let changed = usages.iter().map(|it| &it.changed[..]);
+        for (page, written) in shares(changed).chain(written.into_iter().map(|page| (page, 100))) {
+            let touched = uses.get(&page).map_or(0, |it| it.touched).max(written);
+            uses.insert(page, PageUse { page, touched, written });
+        }
+        Ok(uses.into_values().collect())
     }
 
     /// None, if the template has a typical run of its own.

@@ -122,10 +122,10 @@ pub enum Request {
         /// The program and its arguments.
         argv: Vec<Vec<u8>>,
     },
-    /// Moves these pages of RAM next to each other, where a restore makes them cheaper to use.
+    /// Moves those pages of RAM next to each other that a restore can then make cheapest to use.
     Gather {
-        /// Their numbers.
-        pages: Vec<u32>,
+        /// What runs do with them, by rising page.
+        uses: Vec<PageUse>,
     },
     /// Has the standby copied for each job, if it can be, and so stay for the next. That lasts until
     /// there is a new host.
@@ -175,6 +175,17 @@ impl Request {
     pub fn is_continue(bytes: &[u8]) -> bool {
         bytes.len() == 1 && decode(bytes) == Some(Self::Continue)
     }
+}
+
+/// How likely a run is to use a page of RAM, in percent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PageUse {
+    /// Its number.
+    pub page: u32,
+    /// The chance that it is read or written.
+    pub touched: u8,
+    /// The chance that it is written.
+    pub written: u8,
 }
 
 /// A program to start.

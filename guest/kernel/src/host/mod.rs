@@ -135,8 +135,8 @@ fn serve(id: u32, request: Option<Request>) {
             crate::exec::tune_loader();
             reply(id, Ok(()));
         }
-        Some(Request::Gather { pages }) => {
-            crate::mm::gather(pages);
+        Some(Request::Gather { uses }) => {
+            crate::mm::gather(&uses);
             reply(id, Ok(()));
         }
         Some(Request::Remember { argv }) => {
