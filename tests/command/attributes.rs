@@ -61,3 +61,14 @@ fn a_template_keeps_those_of_its_files_and_of_its_commands() {
         "user.note=kept\nuser.b=2\n9023\nfile new sub\n"
     );
 }
+
+#[test]
+fn a_file_loses_its_capabilities_when_a_copy_gives_it_new_content() {
+    let folder = folder();
+    let script = r#"echo old > /file; python3 -c 'import os
+os.setxattr("/file", "security.capability", bytes([0, 0, 0, 2, 1]) + bytes(15))'"#;
+    let build = ["build", "capable", "--runtime", "none", "--run", script];
+    Home::shared().thawbox_in(&folder, &build).status(0);
+    let seen = bash_in(&folder, "-T capable --copy-in in/file:/file", "attributes /file");
+    assert_eq!(seen, "user.note=kept\n");
+}

@@ -67,6 +67,21 @@ fn a_volume_inside_another_leaves_no_trace_on_the_host() {
 }
 
 #[test]
+fn a_volume_stays_whatever_is_done_to_its_place() {
+    let folder = Folder::with(PROJECT);
+    let script = "python3 -c 'import ctypes as c
+libc = c.CDLL(None, use_errno=True)
+errno = lambda result: result and c.get_errno()
+MOVE, NEW_MOUNTS, DETACH = 0x2000, 0x20000, 2
+print(errno(libc.mount(b\"/dev/shm\", b\"/tmp\", None, MOVE, None)))
+print(libc.unshare(NEW_MOUNTS), libc.umount2(b\"/data\", DETACH))
+print(errno(libc.rename(b\"/data\", b\"/moved\")), errno(libc.rmdir(b\"/data\")))'
+        cat /data/a /dev/shm/p/a";
+    let run = folder.run("-v p:/data -v p:/dev/shm/p", script);
+    assert_eq!(run.stdout(), "16\n0 0\n16 16\none\none\n");
+}
+
+#[test]
 fn links_are_followed_in_the_sandbox_and_those_that_lead_out_stay_there() {
     let folder =
         Folder::with("mkdir p; echo host > secret; ln -s ../secret p/up; ln -s $PWD p/abs");

@@ -5,7 +5,7 @@ use core::net::IpAddr;
 use super::inet;
 use crate::prelude::*;
 use crate::process::namespaces::Kind;
-use crate::process::{self, Namespace};
+use crate::process::{self, Namespace, Process};
 
 frame::global! {
     static FIRST: Loopback = Loopback::default();
@@ -27,7 +27,11 @@ struct Loopback {
 impl Network {
     /// That of the running process. The kernel's own tasks have the first.
     pub fn current() -> Self {
-        process::current().map(|it| Self(it.process.namespace(Kind::Network))).unwrap_or_default()
+        process::current().map(|it| Self::of(&it.process)).unwrap_or_default()
+    }
+
+    pub fn of(process: &Process) -> Self {
+        Self(process.namespace(Kind::Network))
     }
 
     pub fn is_first(&self) -> bool {

@@ -167,9 +167,9 @@ pub fn getdents(
     })?;
     ensure(!is_full || !records.is_empty(), EINVAL)?;
     let count = thread.buffer(address, records.len())?.put_some(&records)?;
-    file.position.set(position);
+    let is_first = file.position.replace(position) == 0;
     if !file.has_flag(O_NOATIME) {
-        file.inode.note_read(file.path().mount.access_times());
+        file.inode.note_read(file.path().mount.access_times(), is_first);
     }
     Ok(count)
 }

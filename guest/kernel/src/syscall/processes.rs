@@ -190,6 +190,6 @@ pub fn pidfd_getfd(thread: &Thread, pidfd: i32, fd: i32, flags: u32) -> Result<i
     only_flags(flags, 0)?;
     let process = of_pidfd(thread, pidfd)?;
     ensure(process.status().is_none(), ESRCH)?;
-    ensure(thread.process.credentials().may_inspect(&process.credentials()), EPERM)?;
+    ensure(thread.process.may_inspect(&process), EPERM)?;
     thread.install(process.descriptors().get(fd)?, O_CLOEXEC)
 }

@@ -7,15 +7,27 @@ use crate::time::Timespec;
 
 impl Inode {
     /// Checks for the `R_OK`, `W_OK` and `X_OK` bits in `wanted`.
+    #[inline]
     pub fn ensure_permitted(&self, credentials: &Credentials, wanted: u32) -> Result {
+        // Anybody may search most folders, and only an access control list could say otherwise.
+        let is_public = (wanted * 0o111) & !self.metadata().mode == 0;
+        if is_public && self.extras_if_any().is_none() {
+            return Ok(());
+        }
+        self.ensure_permitted_to(credentials, wanted)
+    }
+
+    fn ensure_permitted_to(&self, credentials: &Credentials, wanted: u32) -> Result {
         let metadata = self.metadata();
         let search = if self.is_directory() { X_OK } else { 0 };
-        let overridden = if credentials.can_over(&metadata, CAP_DAC_OVERRIDE) {
-            R_OK | W_OK | if metadata.mode & 0o111 != 0 { X_OK } else { search }
-        } else if credentials.can_over(&metadata, CAP_DAC_READ_SEARCH) {
-            R_OK | search
-        } else {
-            0
+        let overridden = || {
+            if credentials.can_over(&metadata, CAP_DAC_OVERRIDE) {
+                R_OK | W_OK | if metadata.mode & 0o111 != 0 { X_OK } else { search }
+            } else if credentials.can_over(&metadata, CAP_DAC_READ_SEARCH) {
+                R_OK | search
+            } else {
+                0
+            }
         };
         let granted = if metadata.owner_for(credentials) == credentials.user.for_files {
             metadata.mode >> 6
@@ -28,7 +40,7 @@ impl Inode {
         } else {
             metadata.mode
         };
-        ensure(wanted & !granted == 0 || wanted & !overridden == 0, EACCES)
+        ensure(wanted & !granted == 0 || wanted & !overridden() == 0, EACCES)
     }
 
     /// Whether the caller is the owner, or may act as any owner.

@@ -135,7 +135,10 @@ impl Inode {
     /// Gives a regular file all of `new` at once.
     pub fn replace_content(&self, new: Pages) -> Result {
         mm::file_changed(self);
-        self.regular()?.replace(self, new).map(|()| self.touch())
+        self.regular()?.replace(self, new)?;
+        self.touch();
+        self.drop_grant();
+        Ok(())
     }
 
     /// Makes sure that writing to `range` cannot run out of room.

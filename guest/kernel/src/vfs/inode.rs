@@ -240,21 +240,20 @@ impl Inode {
     }
 
     /// Records that it has been read, as far as these flags of its mount ask for that. This is no change
-    /// to what the image has.
+    /// to what the image has. Only an open file's first read asks whether a day has passed, which spares
+    /// the others the clock.
     #[inline]
-    pub fn note_read(&self, mount_flags: u32) {
+    pub fn note_read(&self, mount_flags: u32, is_first: bool) {
         const DAY: i64 = 24 * 60 * 60;
         if mount_flags & (MS_NOATIME | if self.is_directory() { MS_NODIRATIME } else { 0 }) != 0 {
             return;
         }
-        let (Metadata { accessed, modified, changed, .. }, now) =
-            (self.metadata(), Timespec::now());
+        let Metadata { accessed, modified, changed, .. } = self.metadata();
         let is_behind =
             |it: Timespec| (accessed.seconds, accessed.fraction) <= (it.seconds, it.fraction);
-        let is_due =
-            is_behind(modified) || is_behind(changed) || accessed.seconds <= now.seconds - DAY;
-        if is_due || mount_flags & MS_RELATIME == 0 {
-            self.metadata.borrow_mut().accessed = now;
+        let is_old = || is_first && accessed.seconds <= Timespec::now().seconds - DAY;
+        if mount_flags & MS_RELATIME == 0 || is_behind(modified) || is_behind(changed) || is_old() {
+            self.metadata.borrow_mut().accessed = Timespec::now();
         }
     }
 

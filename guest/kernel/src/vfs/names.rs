@@ -173,9 +173,10 @@ impl Caller {
                 || at.parent.is_owned_by(&self.credentials),
             EPERM,
         )?;
-        // The mounts of other namespaces do not hold a name: they go with it.
-        let is_ours = |mount: &Rc<super::Mount>| mount.shares_tree_with(&at.parent.mount);
-        ensure(!VFS.mounts_on(inode).iter().any(is_ours), EBUSY)
+        // The mounts of other namespaces do not hold a name: they go with it. A volume must not.
+        let holds_name =
+            |it: &Rc<super::Mount>| it.shares_tree_with(&at.parent.mount) || it.serves_host();
+        ensure(!VFS.mounts_on(inode).iter().any(holds_name), EBUSY)
     }
 
     /// Checks that `inode` can go for good, where a directory or something else is expected.

@@ -1,8 +1,8 @@
 //! Opening inodes, and the open files that regular files and directories make.
 
 use super::{
-    Caller, Direction, File, FileOps, Follow, Inode, Metadata, Mount, NewInode, Pages, Path,
-    fanotify, locks,
+    Caller, Direction, File, FileOps, Follow, Inode, Location, Metadata, Mount, NewInode, Pages,
+    Path, fanotify, locks,
 };
 use crate::io::{Sink, Source};
 use crate::prelude::*;
@@ -21,21 +21,27 @@ impl Caller {
     fn try_open(&self, path: &[u8], flags: u32, permissions: u32) -> Result<Rc<File>> {
         let has = |flag| flags & flag != 0;
         let (follow, mode) = (Follow::unless(has(O_NOFOLLOW)), S_IFREG | permissions & 0o7777);
-        if has(O_CREAT) && !has(O_PATH) {
-            ensure(!has(O_DIRECTORY), EINVAL)?;
-            let at = if has(O_EXCL | O_NOFOLLOW) {
-                self.locate(path)
-            } else {
-                self.locate_target(path)
-            }?;
+        if !has(O_CREAT) || has(O_PATH) {
+            return self.open_found(self.reach(path, follow)?, flags, mode);
+        }
+        ensure(!has(O_DIRECTORY), EINVAL)?;
+        let create_if_vacant = |at: Location| {
             ensure(at.is_ordinary() && !at.names_directory, EISDIR)?;
             match self.create(&at, mode, NewInode::File(Pages::default())) {
-                Err(EEXIST) if !has(O_EXCL) => {}
-                created => return Path { inode: created?, ..at.parent }.open(flags),
+                Err(EEXIST) if !has(O_EXCL) => Ok(None),
+                created => Path { inode: created?, ..at.parent }.open(flags).map(Some),
             }
+        };
+        if let Some(file) = create_if_vacant(self.locate(path)?)? {
+            return Ok(file);
         }
-
-        self.open_found(self.reach(path, follow)?, flags, mode)
+        match self.reach(path, follow) {
+            // It may be a link to nothing, which is too rare to look for first.
+            Err(errno) if follow == Follow::Yes => {
+                create_if_vacant(self.locate_target(path)?)?.ok_or(errno)
+            }
+            found => self.open_found(found?, flags, mode),
+        }
     }
 
     /// Opens a file that exists, or with `O_TMPFILE` makes one of `mode` in that directory.
@@ -156,7 +162,7 @@ fn instantiate(inode: Rc<Inode>, flags: u32, mount: Option<&Rc<Mount>>) -> Resul
             MS_NOATIME
         };
         let mount = mount.filter(|_| flags & fanotify::SILENT == 0).cloned();
-        Box::new(Regular { inode: inode.clone(), timing, mount })
+        Box::new(Regular { inode: inode.clone(), timing, is_unread: Cell::new(true), mount })
     } else {
         inode.ops().open(&inode, flags)?
     };
@@ -195,6 +201,7 @@ struct Regular {
     inode: Rc<Inode>,
     /// The `MS_` flags for its time of access.
     timing: u32,
+    is_unread: Cell<bool>,
     /// For fanotify, unless that is not to hear of it.
     mount: Option<Rc<Mount>>,
 }
@@ -209,7 +216,7 @@ impl FileOps for Regular {
     fn read(&self, position: u64, sink: &mut dyn Sink) -> Result<usize> {
         let count = self.inode.content().ok_or(EINVAL)?.read(position, sink)?;
         if count > 0 {
-            self.inode.note_read(self.timing);
+            self.inode.note_read(self.timing, self.is_unread.take());
             self.tell_fanotify(IN_ACCESS);
             self.inode.notify(IN_ACCESS);
         }

@@ -61,7 +61,6 @@ impl Path {
     }
 
     /// What `name`, which is neither `.` nor `..`, leads to in this directory.
-    #[inline]
     pub fn enter(&self, name: &[u8]) -> Result<Self> {
         Ok(Self { inode: self.child(name)?, mount: self.mount.clone() }.topmost())
     }

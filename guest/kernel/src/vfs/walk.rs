@@ -130,12 +130,9 @@ impl<'a> Walk<'a> {
     }
 
     fn resolve(&mut self, start: &Path, path: &[u8], follow: Follow) -> Result<Path> {
-        let (parent, name) = self.reach_parent(start, path)?;
-        let mut found = self.step(&parent, name)?;
+        let (mut found, name) = self.reach_parent(start, path)?;
         let names_directory = path.ends_with(b"/");
-        if follow == Follow::Yes || names_directory {
-            found = self.follow(&parent, found)?;
-        }
+        self.advance(&mut found, name, if names_directory { Follow::Yes } else { follow })?;
         ensure(found.is_directory() || !names_directory, ENOTDIR).map(|()| found)
     }
 
@@ -162,19 +159,37 @@ impl<'a> Walk<'a> {
             if names.peek().is_none() {
                 return Ok((directory, name));
             }
-            directory = self.follow(&directory, self.step(&directory, name)?)?;
+            self.advance(&mut directory, name, Follow::Yes)?;
         }
         Ok((directory, b""))
     }
 
+    /// What `name` stands for in `directory`, without following it.
+    fn step(&mut self, directory: &Path, name: &[u8]) -> Result<Path> {
+        let mut at = directory.clone();
+        self.advance(&mut at, name, Follow::No).map(|()| at)
+    }
+
+    /// Moves `at` from a directory to what `name` stands for there.
     #[inline]
-    fn step(&self, directory: &Path, name: &[u8]) -> Result<Path> {
+    fn advance(&mut self, at: &mut Path, name: &[u8], follow: Follow) -> Result {
+        let is_followed = |it: &Inode| it.kind() == S_IFLNK && follow == Follow::Yes;
         let next = match name {
-            b"" | b"." => return Ok(directory.clone()),
-            b".." => self.climb(directory)?,
-            _ => directory.enter(name)?,
+            b"" | b"." => return Ok(()),
+            b".." => self.climb(at)?,
+            _ => {
+                let inode = at.child(name)?;
+                // Nearly every step is one of these, and need not touch the mount's count.
+                if !is_followed(&inode) && at.mount.child_at(&inode).is_none() {
+                    at.inode = inode;
+                    return Ok(());
+                }
+                Path { inode, mount: at.mount.clone() }.topmost()
+            }
         };
-        self.ensure_may_cross(directory, &next).map(|()| next)
+        self.ensure_may_cross(at, &next)?;
+        *at = if is_followed(&next) { self.follow_link(at, &next)? } else { next };
+        Ok(())
     }
 
     fn climb(&self, directory: &Path) -> Result<Path> {
@@ -190,11 +205,6 @@ impl<'a> Walk<'a> {
         ensure(!self.forbids(RESOLVE_NO_SYMLINKS) && !link.mount.has(MS_NOSYMFOLLOW), ELOOP)?;
         self.links_left = self.links_left.checked_sub(1).ok_or(ELOOP)?;
         Ok(())
-    }
-
-    #[inline]
-    fn follow(&mut self, parent: &Path, found: Path) -> Result<Path> {
-        if found.kind() == S_IFLNK { self.follow_link(parent, &found) } else { Ok(found) }
     }
 
     fn follow_link(&mut self, parent: &Path, link: &Path) -> Result<Path> {

@@ -4,29 +4,48 @@ use core::net::{IpAddr, SocketAddr};
 
 use linux_raw_sys::net::*;
 
+use super::task::Id;
 use crate::net::{Network, Socket, parse_inet_address};
 use crate::prelude::*;
 use crate::process;
-use crate::vfs::synthetic::Leaf::{self, Line, Text};
-use crate::vfs::{File, FileOps};
+use crate::vfs::synthetic::{Listing, Site, line};
+use crate::vfs::{File, FileOps, Inode};
 
-pub const LEAVES: &[(&str, Leaf)] = &[
-    ("arp", Line(NEIGHBOURS)),
-    ("dev", Text(devices)),
-    ("if_inet6", Line("00000000000000000000000000000001 01 80 10 80       lo")),
-    ("ipv6_route", Line(IPV6_ROUTES)),
-    ("raw", Text(|| inet(AF_INET, SOCK_RAW))),
-    ("raw6", Text(|| inet(AF_INET6, SOCK_RAW))),
-    ("route", Line(ROUTES)),
-    ("snmp", Text(counters)),
-    ("sockstat", Text(|| summary(AF_INET))),
-    ("sockstat6", Text(|| summary(AF_INET6))),
-    ("tcp", Text(|| inet(AF_INET, SOCK_STREAM))),
-    ("tcp6", Text(|| inet(AF_INET6, SOCK_STREAM))),
-    ("udp", Text(|| inet(AF_INET, SOCK_DGRAM))),
-    ("udp6", Text(|| inet(AF_INET6, SOCK_DGRAM))),
-    ("unix", Text(unix)),
+type Text = fn(&Network) -> Vec<u8>;
+
+const FILES: &[(&str, Text)] = &[
+    ("arp", |_| line(NEIGHBOURS.as_bytes())),
+    ("dev", devices),
+    ("if_inet6", |it| line_if_up(it, "00000000000000000000000000000001 01 80 10 80       lo")),
+    ("ipv6_route", |it| line_if_up(it, IPV6_ROUTES)),
+    ("raw", |it| inet(it, AF_INET, SOCK_RAW)),
+    ("raw6", |it| inet(it, AF_INET6, SOCK_RAW)),
+    ("route", |_| line(ROUTES.as_bytes())),
+    ("snmp", counters),
+    ("sockstat", |it| summary(it, AF_INET)),
+    ("sockstat6", |it| summary(it, AF_INET6)),
+    ("tcp", |it| inet(it, AF_INET, SOCK_STREAM)),
+    ("tcp6", |it| inet(it, AF_INET6, SOCK_STREAM)),
+    ("udp", |it| inet(it, AF_INET, SOCK_DGRAM)),
+    ("udp6", |it| inet(it, AF_INET6, SOCK_DGRAM)),
+    ("unix", unix),
 ];
+
+/// The directory of one process. A file stays with the network that this had when it was looked up.
+pub struct Files(pub Id);
+
+impl Listing for Files {
+    fn find(&self, site: Site, name: &[u8]) -> Option<Rc<Inode>> {
+        let &(_, text) = FILES.iter().find(|it| it.0.as_bytes() == name)?;
+        let task = self.0.task().ok().filter(|it| it.process.status().is_none())?;
+        let network = Network::of(&task.process);
+        Some(site.file(0o444, move || Ok(text(&network))))
+    }
+
+    fn names(&self) -> Vec<(u64, Vec<u8>)> {
+        (0..).zip(FILES.iter().map(|it| it.0.into())).collect()
+    }
+}
 
 const DEVICES: &str = "\
 Inter-|   Receive                                                |  Transmit
@@ -47,17 +66,21 @@ const ROUTES: &str =
 const ESTABLISHED: u8 = 1;
 const CLOSED: u8 = 7;
 
-fn devices() -> Vec<u8> {
-    let (bytes, packets) = Network::current().traffic();
+fn line_if_up(network: &Network, text: &str) -> Vec<u8> {
+    if network.is_up() { line(text.as_bytes()) } else { Vec::new() }
+}
+
+fn devices(network: &Network) -> Vec<u8> {
+    let (bytes, packets) = network.traffic();
     let one_way = format!("{bytes:7} {packets:7}    0    0    0     0          0         0");
     format!("{DEVICES}\n    lo: {one_way} {one_way}\n").into()
 }
 
-/// The sockets of the reader's network that processes hold, by the numbers of their inodes.
-fn sockets() -> BTreeMap<u64, Rc<File>> {
-    let (mut sockets, network) = (BTreeMap::new(), Network::current());
+/// The sockets of `network` that processes hold, by the numbers of their inodes.
+fn sockets(network: &Network) -> BTreeMap<u64, Rc<File>> {
+    let mut sockets = BTreeMap::new();
     for file in process::all().iter().flat_map(|process| process.descriptors().files()) {
-        if Socket::of(&file).is_ok_and(|it| it.endpoint().network == network) {
+        if Socket::of(&file).is_ok_and(|it| it.endpoint().network == *network) {
             sockets.insert(file.inode.number, file);
         }
     }
@@ -65,17 +88,17 @@ fn sockets() -> BTreeMap<u64, Rc<File>> {
 }
 
 /// Of the counters that Linux has, those that mean something where there are no packets.
-fn counters() -> Vec<u8> {
+fn counters(network: &Network) -> Vec<u8> {
     const CLOSE_WAIT: u8 = 8;
     let state = |file: &Rc<File>| Some(Socket::of(file).ok()?.report(SOL_TCP, TCP_INFO)?[0]);
-    let states = Vec::from_iter(sockets().values().filter_map(state));
+    let states = Vec::from_iter(sockets(network).values().filter_map(state));
     let open = states.iter().filter(|state| matches!(**state, ESTABLISHED | CLOSE_WAIT)).count();
     format!("Ip: Forwarding DefaultTTL\nIp: 2 64\nTcp: CurrEstab\nTcp: {open}\n").into()
 }
 
-fn summary(family: u32) -> Vec<u8> {
-    let rows = |kind| inet(family, kind).iter().filter(|&&byte| byte == b'\n').count() - 1;
-    let (tcp, udp, all) = (rows(SOCK_STREAM), rows(SOCK_DGRAM), sockets().len());
+fn summary(network: &Network, family: u32) -> Vec<u8> {
+    let rows = |kind| inet(network, family, kind).iter().filter(|&&byte| byte == b'\n').count() - 1;
+    let (tcp, udp, all) = (rows(SOCK_STREAM), rows(SOCK_DGRAM), sockets(network).len());
     match family {
         AF_INET => format!(
             "sockets: used {all}\nTCP: inuse {tcp} orphan 0 tw 0 alloc {tcp} mem 0\n\
@@ -90,26 +113,27 @@ fn summary(family: u32) -> Vec<u8> {
 
 /// `heading`, and a numbered row for each socket of `family` that `describe` has one for.
 fn table(
+    network: &Network,
     family: u32,
     heading: &str,
     describe: impl Fn(usize, &File, &Socket) -> Option<Vec<u8>>,
 ) -> Vec<u8> {
     let mut lines = vec![heading.as_bytes().to_vec()];
-    for file in sockets().values() {
+    for file in sockets(network).values() {
         let socket = Socket::of(file).ok().filter(|it| it.endpoint().class.family == family);
         lines.extend(socket.and_then(|socket| describe(lines.len() - 1, file, socket)));
     }
     lines.iter().flat_map(|line| line.iter().chain(b"\n")).copied().collect()
 }
 
-fn inet(family: u32, kind: u32) -> Vec<u8> {
+fn inet(network: &Network, family: u32, kind: u32) -> Vec<u8> {
     let addresses = match family {
         AF_INET => "local_address rem_address  ",
         _ => "local_address                         remote_address                       ",
     };
     let heading =
         format!("  sl  {addresses} st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode");
-    table(family, &heading, |slot, file, socket| {
+    table(network, family, &heading, |slot, file, socket| {
         let local = parse_inet_address(family, &socket.name()).ok()?;
         let remote = socket.peer_name().and_then(|name| parse_inet_address(family, &name)).ok();
         let state = match socket.report(SOL_TCP, TCP_INFO) {
@@ -140,12 +164,12 @@ fn in_hexadecimal(family: u32, address: Option<SocketAddr>) -> String {
     format!("{}:{port:04X}", words.collect::<String>())
 }
 
-fn unix() -> Vec<u8> {
+fn unix(network: &Network) -> Vec<u8> {
     const LISTENS: u32 = 1 << 16;
     const UNCONNECTED: u8 = 1;
     const CONNECTED: u8 = 3;
     let heading = "Num       RefCount Protocol Flags    Type St Inode Path";
-    table(AF_UNIX, heading, |_, file, socket| {
+    table(network, AF_UNIX, heading, |_, file, socket| {
         let flags = if socket.is_listening() { LISTENS } else { 0 };
         let state = if socket.peer_name().is_ok() { CONNECTED } else { UNCONNECTED };
         let (kind, number) = (socket.endpoint().class.kind, file.inode.number);

@@ -8,7 +8,7 @@ use super::{activity, maps, mounts, network, sizes, status};
 use crate::mm::Layout;
 use crate::prelude::*;
 use crate::process::{self, Namespace, Process, Thread, Usage};
-use crate::vfs::synthetic::{Generator, Listing, Site, Tree, line, number_named, numbered_names};
+use crate::vfs::synthetic::{Generator, Listing, Site, line, number_named, numbered_names};
 use crate::vfs::{Inode, MagicLink, Path};
 
 /// Whom a directory is about, and how deep the namespace is whose ids it shows. An inode holds only
@@ -176,7 +176,7 @@ impl Listing for Directory {
             (Entry::Descriptors(view), _) => site.directory(0o500, Descriptors { id, view }),
             (Entry::Namespaces(part), _) => part.inode(site, id)?,
             (Entry::Memory(mode, view), _) => site.inode(S_IFREG | mode, MemoryFile(id, view)),
-            (Entry::Network, _) => site.directory(0o555, Tree::new(network::LEAVES)),
+            (Entry::Network, _) => site.directory(0o555, network::Files(id)),
             (Entry::Setting(setting), _) => site.file(0o644, (id, setting)),
         })
     }

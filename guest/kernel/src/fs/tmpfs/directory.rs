@@ -112,6 +112,11 @@ impl<L: Lower> Directory for TmpfsDirectory<L> {
     }
 
     fn link(&self, at: &Location, inode: &Rc<Inode>) -> Result {
+        // A file counts for as long as it has a name.
+        if inode.metadata().links == 0 {
+            let limits = inode.superblock.downcast::<Tmpfs>().and_then(|it| it.limits.as_deref());
+            limits.map_or(Ok(()), |limits| limits.admit(0))?;
+        }
         let name: Rc<[u8]> = at.name.as_slice().into();
         inode.set_place(&at.parent, &name);
         match self.slots.borrow_mut().entry(name) {

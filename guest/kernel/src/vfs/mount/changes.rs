@@ -34,7 +34,7 @@ impl Tree {
         let mount = self.mounted_at(from)?;
         let to = self.mount_point_for(mount, to, EINVAL)?;
         ensure(mount.is_movable(), EINVAL)?;
-        ensure(mount.maker != Maker::Host, EBUSY)?;
+        ensure(!mount.serves_host(), EBUSY)?;
         let family = mount.family();
         let has_unbindable = family.iter().any(|it| it.propagation().is_unbindable);
         ensure(!(has_unbindable && to.mount.is_shared()), EINVAL)?;
@@ -88,10 +88,9 @@ impl Tree {
             let is_busy = |it: &Rc<Mount>| it.is_bare() && it.is_in_use();
             ensure(!mount.counterparts().iter().any(is_busy), EBUSY)?;
         }
-        let family = mount.family();
-        ensure(family.iter().all(|it| it.maker != Maker::Host), EBUSY)?;
+        ensure(!mount.serves_host(), EBUSY)?;
         ensure(flags & MNT_EXPIRE == 0 || mount.is_expiring.replace(true), EAGAIN)?;
-        let mut others = mount.counterparts();
+        let (family, mut others) = (mount.family(), mount.counterparts());
         let unlocked =
             family[1..].iter().flat_map(|it| it.counterparts()).filter(|it| !it.is_locked.get());
         others.extend(unlocked);
@@ -116,7 +115,7 @@ impl Tree {
         ensure(![new, &put_old].iter().any(|it| Rc::ptr_eq(&it.mount, &old.mount)), EBUSY)?;
         let (leaving, coming) = (self.mounted_at(old)?, self.mounted_at(new)?);
         // Linux says the same of the root that it boots with.
-        ensure(leaving.maker != Maker::Host && coming.maker != Maker::Host, EINVAL)?;
+        ensure(!leaving.serves_host(), EINVAL)?;
         ensure(put_old.is_below(new) && new.is_below(old), EINVAL)?;
         let place = leaving.mount_point();
         coming.unlink();

@@ -242,6 +242,11 @@ impl Mount {
         family
     }
 
+    /// Whether the host relies on it, or on one that is on it.
+    pub(super) fn serves_host(self: &Rc<Self>) -> bool {
+        self.family().iter().any(|it| it.maker == Maker::Host)
+    }
+
     /// Puts it on `at`. A mount that is there already goes on top of this one.
     fn attach(self: &Rc<Self>, at: &Path) {
         let earlier = at.mount.child_at(at);
