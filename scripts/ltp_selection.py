@@ -38,7 +38,6 @@ CAUSES = {
     r"pkey01": "No protection keys",
     r"prctl10": "A program cannot be denied the CPU's time-stamp counter",
     r"ptrace11": "Process 1 has no thread to attach to",
-    r"userfaultfd03": "No `/dev/userfaultfd`",
 }
 
 

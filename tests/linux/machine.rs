@@ -64,3 +64,18 @@ print(text.value.decode().partition('] ')[2], end='')";
         "{log}"
     );
 }
+
+#[test]
+fn root_chooses_the_next_pid_and_keeps_its_own_secrets() {
+    let script = "
+import ctypes as c, errno, fcntl, os
+libc = c.CDLL(None, use_errno=True)
+def error(*words): return libc.syscall(*words) and errno.errorcode[c.get_errno()]
+def robust_list(pid): return error(274, pid, (c.c_long * 1)(), (c.c_long * 1)())
+with open('/proc/sys/kernel/ns_last_pid', 'w') as file: file.write('4999')
+print(os.spawnlp(os.P_NOWAIT, 'true', 'true'), error(176, b'any', 0), robust_list(1))
+print(os.readlink(f'/proc/self/fd/{fcntl.ioctl(os.open(\"/dev/userfaultfd\", 2), 0xaa00)}'))
+os.setuid(1000)
+print(error(176, b'any', 0), robust_list(1))";
+    assert_eq!(python(script), "5000 ENOENT 0\nanon_inode:[userfaultfd]\nEPERM EPERM\n");
+}

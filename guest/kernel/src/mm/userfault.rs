@@ -17,7 +17,7 @@ use crate::prelude::*;
 use crate::process::Thread;
 use crate::sched::{Events, WaitQueue};
 use crate::signal::Info;
-use crate::vfs::FileOps;
+use crate::vfs::{File, FileOps};
 
 const FEATURES: u32 = UFFD_FEATURE_PAGEFAULT_FLAG_WP
     | UFFD_FEATURE_SIGBUS
@@ -78,7 +78,14 @@ impl Thread {
 }
 
 impl UserFaults {
-    pub fn new(memory: &Rc<Memory>) -> Self {
+    /// Gives the thread a new one, for its own memory.
+    pub fn open(thread: &Thread, flags: u32) -> Result<i32> {
+        only_flags(flags, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY)?;
+        let faults = Self::new(&thread.memory());
+        thread.install(File::anonymous("[userfaultfd]", faults, flags & O_NONBLOCK), flags)
+    }
+
+    fn new(memory: &Rc<Memory>) -> Self {
         LAST_ID.update(|id| id.wrapping_add(1));
         let (features, faults, arrivals, answers) = Default::default();
         let (id, memory) = (LAST_ID.get(), Rc::downgrade(memory));

@@ -43,7 +43,9 @@ pub use pidfd::PidFd;
 pub use program::{MAX_NAME, Program};
 pub use run::current;
 pub use session::{Session, group_members, is_orphaned, signal_group};
-pub use table::{ID_LIMIT, PID_MAX, all, find, find_thread, init, last_id, thread_count};
+pub use table::{
+    ID_LIMIT, PID_MAX, all, find, find_thread, init, last_id, set_last_id, thread_count,
+};
 pub use thread::Thread;
 pub use timers::Notification;
 pub use tracer::Tracer;

@@ -65,6 +65,11 @@ pub fn last_id() -> u32 {
     LAST_ID.get()
 }
 
+/// Has the search for the next id start after this one.
+pub fn set_last_id(id: u32) -> Result {
+    ensure(id <= PID_MAX.get() as u32, EINVAL).map(|()| LAST_ID.set(id.max(1)))
+}
+
 /// An id that no thread, process or group has, and that is below [`PID_MAX`].
 pub(super) fn new_id_if_any() -> Option<u32> {
     next_free(PID_MAX.get() as u32)

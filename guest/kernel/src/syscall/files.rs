@@ -124,13 +124,28 @@ pub fn fsync(thread: &Thread, fd: i32) -> Result {
     inode.ops().sync(inode)
 }
 
+pub fn sync_file_range(thread: &Thread, fd: i32, start: i64, length: i64, flags: u32) -> Result {
+    const WAIT_WRITE_AND_WAIT: u32 = 7;
+    let kind = thread.file(fd)?.inode.kind();
+    ensure(start >= 0 && length >= 0 && start.checked_add(length).is_some(), EINVAL)?;
+    only_flags(flags, WAIT_WRITE_AND_WAIT)?;
+    ensure(matches!(kind, S_IFREG | S_IFDIR), ESPIPE).and_then(|()| fsync(thread, fd))
+}
+
 pub fn sync(thread: &Thread, fd: Option<i32>) -> Result {
     fd.map_or(Ok(()), |fd| thread.file(fd).map(drop))?;
     let flushed = volume::flush_all(false).map_err(|(_, errno)| errno);
     if fd.is_some() { flushed } else { Ok(()) }
 }
 
-/// Files live in RAM, so there is nothing to read ahead or to drop.
+/// A hint, which the kernel's own reading ahead makes needless.
+pub fn readahead(thread: &Thread, fd: i32) -> Result {
+    let file = thread.file(fd)?;
+    ensure(file.allows(crate::vfs::Direction::Read), EBADF)
+        .and(ensure(file.inode.kind() == S_IFREG, EINVAL))
+}
+
+/// The kernel decides by itself what to read ahead and what to drop.
 pub fn fadvise(thread: &Thread, fd: i32, _start: i64, length: i64, advice: u32) -> Result {
     const LAST_ADVICE: u32 = 5;
     ensure(thread.file(fd)?.inode.kind() != S_IFIFO, ESPIPE)?;

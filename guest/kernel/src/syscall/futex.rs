@@ -117,10 +117,9 @@ pub fn set_robust_list(thread: &Thread, head: usize, size: usize) -> Result {
 }
 
 pub fn get_robust_list(thread: &Thread, tid: u32, head: usize, size: usize) -> Result {
-    let target =
-        process::find_thread(if tid == 0 { thread.tid() } else { thread.process.pid_meant(tid) })
-            .ok_or(ESRCH)?;
-    thread
-        .write(head, &target.robust_list.get())
-        .and_then(|()| thread.write(size, &ROBUST_HEAD_SIZE))
+    let process = super::identity::process(thread, tid as i32)?;
+    ensure(thread.process.may_inspect(&process), EPERM)?;
+    let tid = if tid == 0 { thread.tid() } else { thread.process.pid_meant(tid) };
+    let list = process::find_thread(tid).map_or(0, |target| target.robust_list.get());
+    thread.write(head, &list).and_then(|()| thread.write(size, &ROBUST_HEAD_SIZE))
 }

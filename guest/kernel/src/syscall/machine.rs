@@ -165,3 +165,9 @@ pub fn ustat(thread: &Thread, device: u32, address: usize) -> Result {
     let free = superblock.ok_or(EINVAL)?.file_system.capacity().free / PAGE_SIZE as u64;
     thread.write(address, &[free.min(i32::MAX as u64), free, 0, 0])
 }
+
+/// The kernel has no modules, so none has that name.
+pub fn delete_module(thread: &Thread, name: usize) -> Result {
+    ensure(thread.process.credentials().can(CAP_SYS_MODULE), EPERM)?;
+    thread.read_path(name).and(Err(ENOENT))
+}

@@ -272,9 +272,7 @@ pub fn remap_file_pages(
 
 /// Faults in system calls never reach a handler, so every user may have one.
 pub fn userfaultfd(thread: &Thread, flags: u32) -> Result<i32> {
-    only_flags(flags, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY)?;
-    let faults = crate::mm::UserFaults::new(&thread.memory());
-    thread.install(File::anonymous("[userfaultfd]", faults, flags & O_NONBLOCK), flags)
+    crate::mm::UserFaults::open(thread, flags)
 }
 
 /// There are no protection keys but the default one, as on a CPU without them.

@@ -222,8 +222,9 @@ served! {
     171 setdomainname(buffer, length) => machine::set_name(|names| &names.domain, buffer, length);
     172 iopl(level) => arch::iopl(..), "there are no ports to be had";
     173 ioperm(first, count, is_wanted) => arch::ioperm(..), "as `iopl`";
+    176 delete_module(path) => machine::delete_module(..), "there are no modules";
     186 gettid() => identity::gettid(..);
-    187 readahead(fd, offset, count) => files::fadvise(fd, offset, count, 0);
+    187 readahead(fd) => files::readahead(fd);
     188 setxattr(path, name, value, size, flags) => attributes::setxattr(Path(path), name, value, size, flags), "a file's attributes can take 128 KiB in all";
     189 lsetxattr(path, name, value, size, flags) => attributes::setxattr(Link(path), name, value, size, flags);
     190 fsetxattr(fd, name, value, size, flags) => attributes::setxattr(Open(fd), name, value, size, flags);
@@ -306,7 +307,7 @@ served! {
     274 get_robust_list(tid, head, extent) => futex::get_robust_list(..);
     275 splice(in_fd, from, out_fd, to, count, flags) => splice::splice((in_fd, from), (out_fd, to), count, flags).await;
     276 tee(in_fd, out_fd, count, flags) => splice::tee(..).await;
-    277 sync_file_range(fd) => files::fsync(..);
+    277 sync_file_range(fd, offset, length, flags) => files::sync_file_range(..);
     278 vmsplice(fd, vectors, count, flags) => splice::vmsplice(..).await, "the pages are copied";
     279 move_pages(pid, count, pages, nodes, outcomes, flags) => numa::move_pages(..);
     280 utimensat(dirfd, path, times, flags) => attributes::utimensat(..);
@@ -405,7 +406,7 @@ missing! {
     "Special memory":
         447 memfd_secret;
     "Running a machine":
-        163 acct, 167 swapon, 168 swapoff, 175 init_module, 176 delete_module, 179 quotactl, 246 kexec_load,
+        163 acct, 167 swapon, 168 swapoff, 175 init_module, 179 quotactl, 246 kexec_load,
         313 finit_module, 320 kexec_file_load, 443 quotactl_fd;
     "Obsolete, or for 32-bit code":
         134 uselib, 154 modify_ldt, 156 _sysctl, 174 create_module,

@@ -4,7 +4,9 @@ mod tools;
 
 use super::tmpfs;
 use crate::io::{Sink, Source, copy_in_steps};
+use crate::mm::UserFaults;
 use crate::prelude::*;
+use crate::process::Thread;
 use crate::tty::devices as terminals;
 use crate::vfs::device::number;
 use crate::vfs::{FileOps, Inode, InodeOps, Superblock, Symlink};
@@ -17,6 +19,7 @@ const RANDOM: u32 = number(1, 8);
 const URANDOM: u32 = number(1, 9);
 /// Among the numbers that Linux keeps for local use.
 const TOOLS: u32 = number(10, 240);
+const USER_FAULTS: u32 = number(10, 126);
 
 /// Makes `/dev`.
 pub(super) fn root(superblock: &Rc<Superblock>) -> Result<Rc<Inode>> {
@@ -34,6 +37,7 @@ pub(super) fn root(superblock: &Rc<Superblock>) -> Result<Rc<Inode>> {
     ] {
         add(name, Inode::fresh(superblock, S_IFCHR | 0o666, Device(number)))?;
     }
+    add("userfaultfd", Inode::fresh(superblock, S_IFCHR | 0o600, Device(USER_FAULTS)))?;
     for (name, rest) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
         let link = Symlink(format!("/proc/self/fd{rest}").as_bytes().into());
         add(name, Inode::fresh(superblock, S_IFLNK | 0o777, link))?;
@@ -53,12 +57,24 @@ impl InodeOps for Device {
         match self.0 {
             NULL | ZERO | FULL | RANDOM | URANDOM => Ok(Box::new(Endless(self.0))),
             TOOLS => Ok(Box::new(tools::Call::default())),
+            USER_FAULTS => Ok(Box::new(UserFaultsDevice)),
             number => Ok(Box::new(terminals::open(inode, number, flags)?)),
         }
     }
 
     fn device(&self) -> u32 {
         self.0
+    }
+}
+
+/// Does by a request what the call `userfaultfd` does.
+struct UserFaultsDevice;
+
+impl FileOps for UserFaultsDevice {
+    fn ioctl(&self, thread: &Thread, request: u32, flags: usize) -> Result<usize> {
+        const NEW: u32 = 0xaa00;
+        ensure(request == NEW, EINVAL)?;
+        UserFaults::open(thread, flags as u32).map(|fd| fd as usize)
     }
 }
 

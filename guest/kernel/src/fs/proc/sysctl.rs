@@ -44,6 +44,7 @@ pub const LEAVES: &[(&str, Leaf)] = &[
     ("kernel/msgmnb", ipc::MSGMNB),
     ("kernel/msgmni", ipc::MSGMNI),
     ("kernel/ngroups_max", Number(NGROUPS_MAX as u64)),
+    ("kernel/ns_last_pid", Leaf::Variable(last_pid, set_last_pid)),
     ("kernel/osrelease", Line(RELEASE)),
     ("kernel/ostype", Line("Linux")),
     ("kernel/overflowgid", Number(65534)),
@@ -149,4 +150,15 @@ fn console_levels() -> Vec<u8> {
 fn set_console_level(levels: &[u8]) -> Result {
     let first = levels.split(u8::is_ascii_whitespace).next().unwrap_or_default();
     crate::vfs::synthetic::parse_number(first).map(|it| crate::system::log::CONSOLE_LEVEL.set(it))
+}
+
+fn last_pid() -> Vec<u8> {
+    format!("{}\n", crate::process::last_id()).into()
+}
+
+/// Only the first PID namespace's can be set.
+fn set_last_pid(text: &[u8]) -> Result {
+    use crate::process::{self, namespaces::Kind};
+    ensure(process::current().is_some_and(|it| it.process.namespace(Kind::Pid).is_first()), EPERM)?;
+    crate::vfs::synthetic::parse_number(text).and_then(process::set_last_id)
 }
