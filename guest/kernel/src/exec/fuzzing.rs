@@ -22,7 +22,7 @@ pub fn load_program(files: &[&[u8]]) -> bool {
         file.write(0, &mut &**bytes).expect("the files fit in RAM");
         tmpfs::add(&root, format!("{number}").as_bytes(), &file).expect("the root is writable");
     }
-    let caller = Caller::within(root);
+    let caller = Caller::within(root.clone());
     let invocation = Invocation {
         path: b"/0".into(),
         arguments: vec![b"name".into()],
@@ -31,8 +31,8 @@ pub fn load_program(files: &[&[u8]]) -> bool {
     };
     let load = |file| Program::load(&caller, file, invocation).ok();
     let is_loaded = caller.root.enter(b"0").ok().and_then(load).inspect(check).is_some();
-    drop(caller.start);
-    forget(caller.root.inode);
+    drop(caller);
+    forget(root);
     assert_eq!(crate::vfs::usage::pinned_bytes(), 0);
     is_loaded
 }
