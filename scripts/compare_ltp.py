@@ -131,7 +131,7 @@ def report(source: Path, tests: list[Test], linux: Results, sandbox: Results) ->
         "| Tests | Count |",
         "|---|--:|",
         f"| Listed by the suite | {len(tests):,} |",
-        *(f"| Left out: {why.lower()} | {count:,} |" for why, count in left_out.most_common()),
+        *(f"| Left out: {why} | {count:,} |" for why, count in left_out.most_common()),
         f"| Skip themselves or fail on Linux | {compared - len(sandbox):,} |",
         f"| Pass on Linux | {len(sandbox):,} |",
         f"| **Pass in a sandbox** | **{outcomes['passed']:,}, or {share(sandbox):.1%}** |",

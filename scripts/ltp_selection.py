@@ -12,11 +12,11 @@ LISTS = ("syscalls", "syscalls-ipc")
 
 # Why a test is left out, by what its source says. The first reason that fits counts.
 REASONS = {
-    "Reproduces a CVE": r"\bCVE\b",
-    "Fuzzes, or races to reproduce a bug": r"tst_fuzzy_sync|(?i:fuzz|syzk|syzbot)",
-    "Reproduces a crash": r"taint_check|(?i:\b(crash\w*|oops\w*|panics?|use.after.free)\b)",
-    "Needs a module": r"\.needs_drivers|tst_module_|tst_check_driver",
-    "Needs a device": (
+    "reproduces a CVE": r"\bCVE\b",
+    "fuzzes, or races to reproduce a bug": r"tst_fuzzy_sync|(?i:fuzz|syzk|syzbot)",
+    "reproduces a crash": r"taint_check|(?i:\b(crash\w*|oops\w*|panics?|use.after.free)\b)",
+    "needs a module": r"\.needs_drivers|tst_module_|tst_check_driver",
+    "needs a device": (
         r"\.(needs_device|mount_device|format_device|all_filesystems)\s*=\s*(1|true)"
         r"|tst_acquire_device|tst_find_free_loopdev|tst_require_device"
     ),
@@ -35,6 +35,7 @@ CAUSES = {
     r"landlock.*": "No Landlock",
     r"mincore03": "Pages are provided ahead of use, so untouched ones are resident",
     r"perf_event_open01": "No performance counters",
+    r"pidfd_send_signal03": "An open `/proc/PID` stands for that number, even once it is reused",
     r"pkey01": "No protection keys",
     r"prctl10": "A program cannot be denied the CPU's time-stamp counter",
     r"ptrace11": "Process 1 has no thread to attach to",
