@@ -208,7 +208,7 @@ served! {
     152 munlockall() => locking::munlockall(..);
     153 vhangup() => machine::vhangup(..), "the terminal cannot be opened again";
     155 pivot_root(new_path, old_path) => mounts::pivot_root(..), "only in a mount namespace of the program's own";
-    157 prctl(option, argument, third, fourth, fifth) => prctl::prctl(option, argument, [third, fourth, fifth]), "only names, the parent-death signal, subreapers, no-new-privileges, dumpability, timer slack, the bounding and ambient sets and the secure bits can be set";
+    157 prctl(option, argument, third, fourth, fifth) => prctl::prctl(option, argument, [third, fourth, fifth]), "only names, the parent-death signal, subreapers, no-new-privileges, dumpability, timer slack, seccomp, the bounding and ambient sets and the secure bits can be set";
     158 arch_prctl(option, address) => arch::arch_prctl(..), "no AMX, and no `ARCH_SET_CPUID`";
     159 adjtimex(adjustment) => clocks::clock_adjtime(CLOCK_REALTIME as i32, adjustment), "an offset is worked off at a steady rate; `CLOCK_TAI` and `CLOCK_MONOTONIC_RAW` follow the other clocks";
     160 setrlimit(resource, new) => resources::prlimit(0, resource, new, 0);
