@@ -35,10 +35,10 @@ pub struct Arguments {
     /// Use this interpreter or virtual environment, with its packages
     #[arg(long, value_name = "PATH")]
     python: Option<PathBuf>,
-    /// Add a wheel that fits the template's interpreter, by requirement or by path
+    /// Install a package for the template's Python, by requirement or by path
     #[arg(long, value_name = "REQUIREMENT")]
     pip: Vec<OsString>,
-    /// Add the wheels that a requirements file lists
+    /// Install the packages that a requirements file lists
     #[arg(long, value_name = "FILE")]
     requirements: Vec<PathBuf>,
     /// Put a host file or folder in the image
@@ -95,6 +95,7 @@ pub fn build(arguments: Arguments) -> Result<u8> {
     recipe.python = arguments.python;
     recipe.wheels.requirements = arguments.pip;
     recipe.wheels.files = arguments.requirements;
+    recipe.reach_index = Some(thawbox_tools::reach_index);
     recipe.memory = arguments.memory;
     recipe.disk = arguments.disk;
     recipe.env = arguments.env.into_iter().collect();

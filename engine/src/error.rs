@@ -108,6 +108,11 @@ pub enum Error {
     #[error("the build's command {command:?} {reason}")]
     Step { command: String, outcome: Outcome, reason: String },
 
+    #[error(
+        "{program} does not start in the template: {reason}; add what it lacks (--with, --with-package)"
+    )]
+    BrokenProgram { program: String, reason: String },
+
     #[error("the {runtime} runtime could not be started: it {reason}")]
     Runtime { runtime: Runtime, reason: String },
 

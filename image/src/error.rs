@@ -49,6 +49,9 @@ pub enum Error {
 
     #[error("cannot install the wheels: {0}")]
     Pip(String),
+
+    #[error("cannot install the wheels: {0}")]
+    NoWheel(String),
 }
 
 impl Error {

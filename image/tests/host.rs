@@ -47,10 +47,13 @@ fn the_default_set_holds_nothing_private_and_repeats() {
     }
     assert_eq!(tree.names("/home"), ["user"]);
     for (path, node) in tree.walk("/") {
-        assert!(!path.ends_with("dist-packages") && !path.ends_with("test_os.py"), "{path:?}");
+        let is_package = path.parent().is_some_and(|folder| folder.ends_with("dist-packages"));
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        assert!((!is_package || name.starts_with("pip")) && name != "test_os.py", "{path:?}");
         let from_host = node.metadata.modified != thawbox_image::Timestamp::FIXED;
         assert!(!(path.starts_with("/etc") && node.content().is_some() && from_host), "{path:?}");
-        assert_eq!(node.metadata.mode & 0o6000, 0, "{path:?}");
+        let may_be_root = ["chfn", "gpasswd", "passwd", "su", "sudo"].contains(&&*name);
+        assert!(may_be_root || node.metadata.mode & 0o6000 == 0, "{path:?}");
     }
     let bytes = |tree: &Tree| {
         let file = tempfile::NamedTempFile::new().unwrap();
@@ -66,7 +69,7 @@ fn developer_tools_work() {
         return;
     }
     let image = default_with(|collector| {
-        ["git", "make", "gcc", "node"].iter().for_each(|name| collector.add(name).unwrap());
+        ["git", "make", "gcc", "node"].iter().for_each(|name| _ = collector.add(name).unwrap());
     });
     let script = r#"printf '#include <math.h>\n#include <stdio.h>\nint main(int n) { printf("%%g\\n", sqrt(n * 4)); }' > a.c
         make -s a LDLIBS=-lm; ./a; gcc -static a.c -lm -o b; ./b
@@ -81,7 +84,7 @@ fn a_package_comes_with_dependencies_alternatives_and_bytecode() {
     if skips_without_namespaces("all") {
         return;
     }
-    let image = default_with(|collector| collector.add_package("python3-pandas").unwrap());
+    let image = default_with(|collector| _ = collector.add_package("python3-pandas").unwrap());
     let script = "touch /tmp/before; python3 -c 'import pandas; print(pandas.Series([1, 2]).sum())'
         find /usr -name '*.pyc' -newer /tmp/before; test ! -e /usr/share/doc";
     assert_eq!(image.bash(script), "3\n");
@@ -103,7 +106,7 @@ fn libraries_are_found_through_origin_and_a_missing_one_is_named() {
     );
     let tool = folder.path().join("bin/tool");
     assert_eq!(
-        default_with(|collector| collector.add(&tool).unwrap()).bash("tool || echo $?"),
+        default_with(|collector| _ = collector.add(&tool).unwrap()).bash("tool || echo $?"),
         "7\n"
     );
 

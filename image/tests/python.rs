@@ -117,7 +117,7 @@ fn a_virtual_environment_keeps_its_packages_and_none_of_them_runs() {
 }
 
 #[test]
-fn source_packages_are_refused_however_they_are_asked_for() {
+fn no_source_package_is_built_on_the_host_however_it_is_asked_for() {
     let folder = TempDir::new().unwrap();
     let source = folder.path().join("source");
     fs::create_dir(&source).unwrap();
@@ -159,8 +159,7 @@ fn a_tree_cannot_choose_a_program_for_the_host_to_run() {
     let collector = Collector::new(tree);
     let roundabout = format!("/usr/bin/../..{}", folder.path().display());
     for search_path in [folder.path().as_os_str(), SEARCH_PATH.as_ref(), roundabout.as_ref()] {
-        let error = collector.find_python(search_path, None).unwrap_err();
-        assert!(error.to_string().contains("--python"), "{error}");
+        assert!(collector.find_python(search_path, None).unwrap().is_none());
     }
     assert!(!planted.with_extension("ran").exists());
     assert!(collector.find_python(SEARCH_PATH.as_ref(), Some(folder.path())).is_err());

@@ -1,6 +1,6 @@
 //! `thawbox build`, `ls` and `rm`.
 
-use crate::support::{Home, prepare};
+use crate::support::{Home, finish, prepare};
 use tempfile::TempDir;
 
 #[test]
@@ -20,11 +20,11 @@ fn a_template_keeps_its_defaults_its_copies_and_what_its_commands_did() {
                     /etc/elsewhere/awk\n/etc/moved\n/usr/share/zoneinfo\n";
     assert_eq!(home.run(&["-T", "first", "sh", "-c", look]).stdout(), expected);
 
-    home.thawbox(&["build", "second", "--from", "template:first", "--with", "make"]).stdout();
+    home.thawbox(&["build", "second", "--from", "template:first", "--with", "file"]).stdout();
     assert!(home.thawbox(&["ls"]).stdout().lines().skip(1).all(|row| row.contains(" 128M ")));
     home.thawbox(&["rm", "first"]).stdout();
     assert_eq!(home.thawbox(&["ls", "-q"]).stdout(), "second\n");
-    let look = format!("make --version >/dev/null; {look}");
+    let look = format!("file --version >/dev/null; {look}");
     assert_eq!(home.run(&["-T", "second", "sh", "-c", &look]).stdout(), expected);
 }
 
@@ -71,9 +71,10 @@ fn a_virtual_environment_and_a_wheel_become_the_templates_python() {
     let expected = format!("{}/env\n", folder.path().display()).repeat(3);
     assert_eq!(home.run(&["-T", "base", "sh", "-c", script]).stdout(), expected);
 
-    // An archive's word for a program on the host is not taken.
+    // An archive's word for a program on the host is not taken, so its pip runs in a sandbox.
     home.thawbox_in(&folder, &["export", "base", "base.tar"]).stdout();
     home.thawbox_in(&folder, &["import", "base.tar", "base", "--force"]).stdout();
-    home.thawbox_in(&folder, &add_wheel).ends_with_complaint(125, "--python");
-    home.thawbox_in(&folder, &[&add_wheel[..], &["--python", "./env"]].concat()).stdout();
+    let mut again = home.command(&add_wheel);
+    again.current_dir(&folder).env("PIP_INDEX_URL", "http://127.0.0.1:1").env("PIP_NO_INDEX", "1");
+    assert!(finish(&mut again).status(0).stderr().contains("running \"pip install\""));
 }

@@ -2,6 +2,7 @@
 
 mod build;
 mod imports;
+mod programs;
 mod store;
 #[path = "../support/mod.rs"]
 mod support;

@@ -16,11 +16,13 @@ mod command;
 mod email;
 mod gateway;
 mod http;
+mod index;
 mod load;
 mod network;
 mod policy;
 mod sql;
 
+pub use index::reach_index;
 pub use load::load;
 pub use policy::Error;
 

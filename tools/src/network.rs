@@ -35,6 +35,11 @@ pub struct Target {
 }
 
 impl Target {
+    /// Whether it is neither an address nor a whole domain.
+    pub fn is_one_name(&self) -> bool {
+        matches!(&self.host, Host::Domain(name) if !name.starts_with('*'))
+    }
+
     fn covers(&self, host: &Host) -> bool {
         match (&self.host, host) {
             (Host::Domain(listed), Host::Domain(name)) if listed.starts_with("*.") => {

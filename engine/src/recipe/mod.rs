@@ -1,7 +1,10 @@
 //! Building a template in steps.
 
+mod additions;
 mod commands;
+mod packages;
 mod runtime;
+mod trial;
 
 use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
@@ -9,8 +12,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use thawbox_image::Tree;
-use thawbox_image::host::{self, Collector, Python, Wheels};
+use thawbox_image::host::{SandboxedPip, Wheels};
 
+use self::additions::Added;
 use crate::copy::{CopyIn, Exclude};
 use crate::{Command, Error, Progress, Result, Runtime, Sandbox, Settings, Store, Template, Tools};
 
@@ -36,8 +40,12 @@ pub struct Recipe {
     pub programs: Vec<PathBuf>,
     /// A host interpreter or virtual environment, which becomes the template's `python`.
     pub python: Option<PathBuf>,
-    /// Wheels for the template's `python`.
+    /// Packages for the template's `python`. If that is not the host's, or one has no wheel, pip
+    /// runs in a sandbox after the copies.
     pub wheels: Wheels,
+    /// Gives that sandbox its network if there are no [`tools`](Self::tools).
+    /// `thawbox_tools::reach_index` is such a function.
+    pub reach_index: Option<fn(&SandboxedPip) -> Tools>,
     /// The template's memory, in bytes.
     pub memory: Option<u64>,
     /// The template's limit on files, in bytes, which the commands have too.
@@ -77,6 +85,7 @@ impl Default for Recipe {
             programs: Vec::new(),
             python: None,
             wheels: Wheels::default(),
+            reach_index: None,
             memory: None,
             disk: None,
             env: BTreeMap::new(),
@@ -167,7 +176,8 @@ impl Recipe {
         for (host, guest) in &self.copies {
             copies.add(host, guest, &self.exclude)?;
         }
-        let mut tree = self.add_from_host(tree, &mut settings, progress)?;
+        let Added { mut tree, programs, lacks_packages } =
+            additions::add(self, tree, &mut settings, progress)?;
 
         if let Some(memory) = self.memory {
             (settings.memory, settings.authors_memory) = (memory, None);
@@ -179,10 +189,21 @@ impl Recipe {
         }
         copies.add_to(&mut tree, Path::new(&settings.workdir))?;
 
+        let draft = |tree: &Tree, progress: &mut dyn FnMut(Progress)| -> Result<_> {
+            Ok(store.draft(name, tree, settings.clone(), progress)?.in_workers(store.new_workers()))
+        };
+        if lacks_packages {
+            progress(Progress::Running("pip install"));
+            tree = packages::install(self, &draft(&tree, progress)?, store.path(), output)?;
+        }
         if !self.commands.is_empty() {
-            let draft = store.draft(name, &tree, settings.clone(), progress)?;
-            let draft = draft.in_workers(store.new_workers());
-            tree = commands::run(self, &draft, store.path(), output, progress)?;
+            tree = commands::run(self, &draft(&tree, progress)?, store.path(), output, progress)?;
+        }
+        if !programs.is_empty() {
+            let draft = draft(&tree, progress)?;
+            trial::check(&programs, &draft, progress)?;
+            // The template then shares the draft's layers, and nothing is written twice.
+            tree = draft.tree()?;
         }
         runtime::choose(self, &tree, &mut settings, had_python)?;
         settings.typical_command = self.typical_command.clone().or(settings.typical_command);
@@ -209,89 +230,4 @@ impl Recipe {
         }
         Ok((template.tree()?, template.settings().clone()))
     }
-
-    fn add_from_host(
-        &self,
-        tree: Tree,
-        settings: &mut Settings,
-        progress: &mut dyn FnMut(Progress),
-    ) -> Result<Tree> {
-        let lacks_node = self.runtime == Some(Runtime::Node)
-            && !runtime::is_present(Runtime::Node, &tree, settings)
-            && !self.programs.iter().any(|program| program.ends_with("node"));
-        if !self.adds_from_host() && !lacks_node {
-            return Ok(tree);
-        }
-        let mut collector = Collector::new(tree);
-        let mut added = Vec::new();
-        let mut announce = |what: String| {
-            progress(Progress::Adding(&what));
-            added.push(what);
-        };
-        for package in &self.packages {
-            announce(package.clone());
-            collector.add_package(package)?;
-        }
-        for program in &self.programs {
-            announce(program.display().to_string());
-            collector.add(program)?;
-        }
-        if lacks_node {
-            announce("node".into());
-            collector.add("node")?;
-        }
-        let mut python = None;
-        if let Some(path) = &self.python {
-            announce(path.display().to_string());
-            python = Some(collector.add_python(path)?);
-        }
-        if !self.wheels.is_empty() {
-            let files = self.wheels.files.iter().map(|file| file.as_os_str());
-            let names = self.wheels.requirements.iter().map(AsRef::as_ref).chain(files);
-            announce(Vec::from_iter(names.map(without_credentials)).join(", "));
-            let python = match &python {
-                Some(python) => python.clone(),
-                None => {
-                    let trusted = settings.host_python.as_deref().map(Path::new);
-                    let found = collector.find_python(search_path(settings).as_ref(), trusted)?;
-                    found.ok_or_else(no_python)?
-                }
-            };
-            collector.add_wheels(&python, &self.wheels)?;
-        }
-        if let Some(python) = python {
-            activate(&python, settings);
-        }
-        settings.description = format!("{}; {}", settings.description, added.join(", "));
-        Ok(collector.finish()?)
-    }
-}
-
-fn search_path(settings: &Settings) -> &str {
-    settings.env.get("PATH").map_or(host::SEARCH_PATH, String::as_str)
-}
-
-/// Does to the settings what an `activate` script does to a shell, and notes the user's choice.
-fn activate(python: &Python, settings: &mut Settings) {
-    let scripts = python.scripts().display().to_string();
-    let others = search_path(settings).split(':').filter(|&folder| folder != scripts);
-    let path = Vec::from_iter([scripts.as_str()].into_iter().chain(others)).join(":");
-    settings.env.insert("PATH".into(), path);
-    settings.host_python = Some(scripts);
-    match python.virtual_environment() {
-        Some(folder) => settings.env.insert("VIRTUAL_ENV".into(), folder.display().to_string()),
-        None => settings.env.remove("VIRTUAL_ENV"),
-    };
-}
-
-/// A requirement's last name: a URL may hold a password or a token before or after it.
-fn without_credentials(requirement: &std::ffi::OsStr) -> String {
-    let text = requirement.to_string_lossy();
-    let address = text.split(['?', '#']).next().unwrap_or_default();
-    address.rsplit(['/', '@']).next().unwrap_or_default().to_owned()
-}
-
-fn no_python() -> Error {
-    let what = "the template has no python3 to install wheels for; add one (--python)";
-    Error::InvalidInput(what.into())
 }

@@ -3,9 +3,14 @@
 use std::path::Path;
 
 use thawbox_image::Tree;
+use thawbox_image::host::SEARCH_PATH;
 
-use super::{Recipe, search_path};
+use super::Recipe;
 use crate::{Error, Result, Runtime, Settings};
+
+pub fn search_path(settings: &Settings) -> &str {
+    settings.env.get("PATH").map_or(SEARCH_PATH, String::as_str)
+}
 
 /// Whether the runtime's program is in the template's `PATH`.
 pub fn is_present(runtime: Runtime, tree: &Tree, settings: &Settings) -> bool {

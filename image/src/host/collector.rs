@@ -1,10 +1,11 @@
 //! Mirrors host files into a tree, together with what they need to run.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
 
 use super::dpkg::Database;
 use super::libraries::Libraries;
@@ -21,7 +22,11 @@ pub struct Collector {
     pub(super) tree: Tree,
     pub(super) libraries: Libraries,
     /// Read when the first package is asked for.
-    pub(super) dpkg: Option<Database>,
+    pub(super) dpkg: Option<Rc<Database>>,
+    /// The Debian packages that were added.
+    pub(super) packages: BTreeSet<String>,
+    /// Whether one of those that were asked for installs packages.
+    pub(super) wants_database: bool,
     /// Host folders already mirrored. None of these paths has a link in it.
     folders: HashSet<PathBuf>,
     /// Host files whose needs have been seen to.
@@ -37,14 +42,20 @@ impl Collector {
             tree,
             libraries: Libraries::of_host(),
             dpkg: None,
+            packages: BTreeSet::new(),
+            wants_database: false,
             folders: HashSet::new(),
             inspected: HashSet::new(),
             hard_links: HashMap::new(),
         }
     }
 
-    /// Adds the libraries that the tree now has to its dynamic loader's cache, and returns it.
-    pub fn finish(self) -> Result<Tree> {
+    /// Makes what installing the programs would have made, such as their settings and the dynamic
+    /// loader's cache, and returns the tree.
+    pub fn finish(mut self) -> Result<Tree> {
+        self.finish_packages()?;
+        self.set_up_accounts()?;
+        self.open_roots_home()?;
         let Self { mut tree, libraries: Libraries { mut cache, .. }, .. } = self;
         cache.retain(|path| tree.follow(path).is_some());
         let own = tree.follow(loader_cache::PATH).and_then(Node::content);
@@ -53,6 +64,17 @@ impl Collector {
         merged.extend(cache);
         tree.insert(loader_cache::PATH, Node::file(merged.encode()))?;
         Ok(tree)
+    }
+
+    /// Lets every user reach the programs that the host keeps in `/root`, as pyenv and rustup do.
+    fn open_roots_home(&mut self) -> Result<()> {
+        let home = Path::new("/root");
+        let Some(mut node) = self.tree.get(home).filter(|_| self.folders.contains(home)).cloned()
+        else {
+            return Ok(());
+        };
+        node.metadata.mode |= 0o011;
+        self.tree.insert(home, node)
     }
 
     /// Adds a folder of the system's if the host has it, but for the paths below it that `skip`

@@ -3,53 +3,93 @@
 use std::path::Path;
 
 use super::Collector;
-use super::search::{find_system_program, matching};
+use super::search::{find_system_program, is_program, matching};
 use crate::Result;
 
 /// What goes with a family of programs. Each list is separated by spaces, and whatever the host
 /// lacks is passed over, so one entry serves all distributions.
 struct Companions {
     families: &'static str,
+    /// The system's programs.
     programs: &'static str,
+    /// Programs of the same installation, which lie beside it.
+    siblings: &'static str,
     /// Patterns below the program's prefix: the folder above its `bin`.
     paths: &'static str,
+    /// What the prefix must hold for this entry to apply.
+    landmark: &'static str,
 }
 
-const COMPILERS: &str = "gcc cc g++ c++ clang clang++";
+const NONE: Companions =
+    Companions { families: "", programs: "", siblings: "", paths: "", landmark: "" };
 
-const KNOWN: [Companions; 10] = [
+/// The programs that link against the C library.
+const COMPILERS: &str = "gcc cc g++ c++ clang clang++";
+const JAVA: &str = "java javac jar jshell keytool";
+const RUST: &str = "cargo rustc rustdoc rustfmt cargo-fmt cargo-clippy clippy-driver";
+
+/// What `adduser` and its kin run.
+pub const ACCOUNT_TOOLS: &str =
+    "chage chfn chpasswd getent gpasswd groupadd groupdel nologin passwd useradd userdel usermod";
+
+const KNOWN: [Companions; 15] = [
     Companions {
         families: "git",
         programs: "git-receive-pack git-upload-archive git-upload-pack",
         paths: "lib/git-core libexec/git-core share/git-core",
+        ..NONE
     },
     Companions {
         families: COMPILERS,
         programs: "as ld ld.bfd ar ranlib nm objcopy objdump readelf size strings strip cc gcc cpp",
         paths: "lib/gcc lib64/gcc libexec/gcc lib/bfd-plugins",
+        ..NONE
     },
     Companions {
         families: "g++ c++ clang++",
         programs: "c++ g++",
         paths: "include/c++ include/*-linux-gnu/c++",
+        ..NONE
     },
-    Companions { families: "clang clang++", programs: "", paths: "lib/clang lib64/clang" },
+    Companions { families: "clang clang++", paths: "lib/clang lib64/clang", ..NONE },
     // Debian keeps some of Node's built-in modules outside the program.
     Companions {
         families: "node nodejs",
-        programs: "",
         paths: "share/nodejs/acorn* share/nodejs/cjs-module-lexer share/nodejs/minimatch \
                 share/nodejs/undici",
+        ..NONE
     },
+    Companions { families: "npm npx", siblings: "npm npx", ..NONE },
     Companions {
         families: "perl",
-        programs: "",
         paths: "lib/perl5 lib64/perl5 lib/*-linux-gnu/perl-base share/perl5",
+        ..NONE
     },
-    Companions { families: "ruby", programs: "", paths: "lib/ruby lib/*-linux-gnu/ruby" },
-    Companions { families: "go", programs: "", paths: "VERSION go.env lib/time pkg src" },
-    Companions { families: "file", programs: "", paths: "share/misc/magic.mgc" },
-    Companions { families: "openssl", programs: "", paths: "lib/ssl/openssl.cnf" },
+    Companions { families: "ruby", paths: "lib/ruby lib/*-linux-gnu/ruby", ..NONE },
+    Companions {
+        families: "go",
+        siblings: "gofmt",
+        paths: "VERSION go.env lib/time pkg src",
+        landmark: "VERSION",
+        ..NONE
+    },
+    Companions {
+        families: JAVA,
+        siblings: JAVA,
+        paths: "bin conf lib release",
+        landmark: "release",
+        ..NONE
+    },
+    Companions {
+        families: RUST,
+        siblings: RUST,
+        paths: "lib/rustlib/x86_64-unknown-linux-gnu libexec/rust-analyzer-proc-macro-srv",
+        ..NONE
+    },
+    Companions { families: "file", paths: "share/misc/magic.mgc", ..NONE },
+    Companions { families: "openssl", paths: "lib/ssl/openssl.cnf", ..NONE },
+    Companions { families: "adduser addgroup deluser delgroup", programs: ACCOUNT_TOOLS, ..NONE },
+    Companions { families: "sudo", programs: "visudo", ..NONE },
 ];
 
 /// What the linker takes from the C library, for a host without Debian's packages.
@@ -74,9 +114,16 @@ impl Collector {
         let prefix = real.ancestors().nth(2).unwrap_or(Path::new("/"));
         let mut paths = Vec::new();
 
-        for known in KNOWN.iter().filter(|known| is_among(known.families)) {
-            for program in known.programs.split_whitespace().filter_map(find_system_program) {
-                self.add_command(&program)?;
+        let applies = |it: &&Companions| is_among(it.families) && prefix.join(it.landmark).exists();
+        for known in KNOWN.iter().filter(applies) {
+            self.add_system_programs(known.programs)?;
+            for name in known.siblings.split_whitespace() {
+                let beside = [real, path].map(|program| program.with_file_name(name));
+                // npm's own folder has a shell script of that name, which is for Windows.
+                let mut beside = beside.into_iter().filter(|it| !is_in_node_package(it));
+                if let Some(sibling) = beside.find(|it| is_program(it)) {
+                    self.add_command(&sibling)?;
+                }
             }
             paths.extend(known.paths.split_whitespace().flat_map(|path| matching(prefix, path)));
         }
@@ -91,6 +138,9 @@ impl Collector {
         paths.extend(parent_is("node_modules").map(Path::to_owned));
         paths.extend(real.starts_with("/usr/share/nodejs").then(|| "/usr/share/nodejs".into()));
 
+        if let Some(linker) = find_system_program("cc").filter(|_| is_among(RUST)) {
+            self.add(linker)?;
+        }
         if is_among(COMPILERS) {
             if self.has_package("libc6-dev") {
                 self.add_package("libc6-dev")?;
@@ -105,6 +155,10 @@ impl Collector {
         }
         paths.iter().try_for_each(|path| self.add_folder(path, &|_| false))
     }
+}
+
+fn is_in_node_package(path: &Path) -> bool {
+    path.ancestors().any(|folder| folder.ends_with("node_modules") || folder.ends_with("nodejs"))
 }
 
 #[cfg(test)]

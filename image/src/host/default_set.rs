@@ -3,7 +3,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::search::{find_system_program, is_readable};
+use super::companions::ACCOUNT_TOOLS;
+use super::search::{find_system_program, is_readable, matching};
 use super::{Collector, Python, etc};
 use crate::{Error, Node, Result, Tree};
 
@@ -17,6 +18,13 @@ const PROGRAMS: &str = "\
     sha1sum sha224sum sha256sum sha384sum sha512sum shred shuf sleep sort split stat stdbuf stty \
     sum sync tac tail tee test timeout touch tr true truncate tsort tty uname unexpand uniq unlink \
     users vdir wc who whoami yes";
+
+/// What an agent reaches for beyond those. Each comes with its helpers, where the host has it.
+const TOOLS: &str = "clear curl free git less make patch pgrep pkill ps su sudo tput unzip";
+
+/// On Debian these are in Perl, of which they need only the part that every Debian has.
+const ADDUSER: &str = "adduser addgroup deluser delgroup";
+const ADDUSER_FILES: &str = "lib/x86_64-linux-gnu/perl-base share/perl5/Debian/Adduser*";
 
 /// Programs that scripts name by their full path, wherever the host keeps them.
 const FIXED_PATHS: [&str; 3] = ["/bin/sh", "/bin/bash", "/usr/bin/env"];
@@ -53,11 +61,12 @@ impl fmt::Display for Summary {
     }
 }
 
-/// The host's shell, its basic tools and the system's Python with its standard library.
+/// The host's shell, its usual tools, and the system's Python with its standard library and pip.
 ///
 /// Nothing comes from a home folder, and `/etc` is written anew.
 pub fn default_tree() -> Result<(Tree, Summary)> {
     let mut collector = Collector::with_shell_tools()?;
+    collector.add_tools()?;
     let python = collector.add_system_python()?;
     Ok((collector.finish()?, Summary { python }))
 }
@@ -67,11 +76,7 @@ impl Collector {
     fn with_shell_tools() -> Result<Self> {
         let mut collector = Self::new(etc::skeleton()?);
         find_system_program("sh").ok_or_else(|| Error::NoProgram("sh".into()))?;
-        for program in PROGRAMS.split_whitespace().filter_map(find_system_program) {
-            if is_readable(&program) {
-                collector.add_command(&program)?;
-            }
-        }
+        collector.add_system_programs(PROGRAMS)?;
         // With a merged /usr, programs are known by both of their paths.
         for link in ["/bin", "/sbin", "/lib", "/lib64"].map(Path::new) {
             if link.is_dir() {
@@ -91,5 +96,24 @@ impl Collector {
             collector.add_folder(&path, &|_| false)?;
         }
         Ok(collector)
+    }
+
+    fn add_tools(&mut self) -> Result<()> {
+        let tools = TOOLS.split(' ').filter_map(find_system_program);
+        for tool in tools.filter(|tool| is_readable(tool)) {
+            let added = self.add_command(&tool)?;
+            self.add_companions(&tool, &added.real)?;
+        }
+        self.add_system_programs(ADDUSER)?;
+        self.add_system_programs(ACCOUNT_TOOLS)?;
+        if self.has_command("perl") {
+            for path in ADDUSER_FILES.split(' ').flat_map(|it| matching("/usr".as_ref(), it)) {
+                self.add_folder(&path, &|_| false)?;
+            }
+        }
+        if self.has_command("sudo") {
+            self.allow_sudo()?;
+        }
+        Ok(())
     }
 }

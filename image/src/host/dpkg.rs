@@ -12,10 +12,17 @@ pub const FOLDER: &str = "/var/lib/dpkg";
 
 /// The installed packages that run on x86-64.
 pub struct Database {
-    /// For each package, its dependencies, each a choice of names.
-    packages: BTreeMap<String, Vec<Vec<String>>>,
+    packages: BTreeMap<String, Package>,
     /// For each virtual package, the first real one that provides it.
     providers: BTreeMap<String, String>,
+}
+
+struct Package {
+    /// Its dependencies, each a choice of names.
+    depends: Vec<Vec<String>>,
+    is_essential: bool,
+    /// Its paragraph of the database.
+    stanza: String,
 }
 
 impl Database {
@@ -43,7 +50,10 @@ impl Database {
                 database.providers.entry(provided).or_insert_with(|| name.clone());
             }
             let depends = relations(field("Pre-Depends")).chain(relations(field("Depends")));
-            database.packages.insert(name, depends.collect());
+            let (is_essential, stanza) = (field("Essential") == "yes", stanza.trim().to_owned());
+            database
+                .packages
+                .insert(name, Package { depends: depends.collect(), is_essential, stanza });
         }
         database
     }
@@ -51,9 +61,8 @@ impl Database {
     /// The package and all that it depends on, or nothing if it is not installed.
     pub fn closure(&self, name: &str) -> BTreeSet<String> {
         let mut closure = BTreeSet::new();
-        let mut pending =
-            Vec::from_iter(self.installed(name.strip_suffix(":amd64").unwrap_or(name)));
-        while let Some((name, depends)) = pending.pop() {
+        let mut pending = Vec::from_iter(self.real_name(name).and_then(|it| self.installed(it)));
+        while let Some((name, Package { depends, .. })) = pending.pop() {
             if closure.insert(name.clone()) {
                 let pick =
                     |choice: &Vec<String>| choice.iter().find_map(|name| self.installed(name));
@@ -63,7 +72,21 @@ impl Database {
         closure
     }
 
-    fn installed(&self, name: &str) -> Option<(&String, &Vec<Vec<String>>)> {
+    /// The packages that every other may use without depending on them.
+    pub fn essential(&self) -> impl Iterator<Item = &str> {
+        self.packages.iter().filter(|(_, it)| it.is_essential).map(|(name, _)| name.as_str())
+    }
+
+    pub fn stanza(&self, name: &str) -> Option<&str> {
+        Some(&self.packages.get(name)?.stanza)
+    }
+
+    /// The package of this name, or one that provides it.
+    pub fn real_name(&self, name: &str) -> Option<&str> {
+        Some(self.installed(name.strip_suffix(":amd64").unwrap_or(name))?.0)
+    }
+
+    fn installed(&self, name: &str) -> Option<(&String, &Package)> {
         let package = |name: &str| self.packages.get_key_value(name);
         package(name).or_else(|| package(self.providers.get(name)?))
     }

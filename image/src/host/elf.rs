@@ -21,6 +21,17 @@ pub enum Executable {
     Other,
 }
 
+impl Executable {
+    /// Whether it is meant to be run: a script, or a program and not a library.
+    pub fn is_command(&self) -> bool {
+        match self {
+            Self::Native(linkage) => linkage.loader.is_some() || linkage.needed.is_empty(),
+            Self::Script(_) => true,
+            Self::Foreign | Self::Other => false,
+        }
+    }
+}
+
 /// What the dynamic loader reads in an ELF file.
 #[derive(Default)]
 pub struct Linkage {

@@ -25,7 +25,8 @@ user:x:1000:1000:user:/home/user:/bin/bash
 nobody:x:65534:65534:nobody:/nonexistent:/bin/false
 ";
 
-const GROUP: &str = "root:x:0:\ntty:x:5:\nuser:x:1000:\nnogroup:x:65534:\n";
+const GROUP: &str =
+    "root:x:0:\ntty:x:5:\nsudo:x:27:\nusers:x:100:\nuser:x:1000:\nnogroup:x:65534:\n";
 
 const HOSTS: &str = "\
 127.0.0.1\tlocalhost
@@ -48,7 +49,7 @@ protocols: files
 services: files
 ";
 
-const OS_RELEASE: &str = "NAME=Thawbox\nID=thawbox\nPRETTY_NAME=\"Thawbox sandbox\"\n";
+pub const OS_RELEASE: &str = "NAME=Thawbox\nID=thawbox\nPRETTY_NAME=\"Thawbox sandbox\"\n";
 
 const PROFILE: &str = r#"umask 022
 for script in /etc/profile.d/*.sh; do

@@ -95,6 +95,12 @@ impl Libraries {
         closure
     }
 
+    /// Where the library of this name is, if anything so far has needed it.
+    pub fn found(&self, name: &str) -> Option<PathBuf> {
+        let found = self.read.iter().filter(|(path, it)| it.is_some() && path.ends_with(name));
+        found.map(|(path, _)| path.clone()).min()
+    }
+
     fn find(
         &mut self,
         name: &OsStr,

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::elf::{self, Executable};
-use super::search::{find_system_program, is_program};
+use super::search::{find_system_program, is_program, is_readable};
 use super::{Collector, SEARCH_PATH};
 use crate::{Error, Node, Result};
 
@@ -27,6 +27,12 @@ impl Collector {
             self.tree.insert(Path::new("/usr/local/bin").join(name), Node::symlink(path))?;
         }
         Ok(added)
+    }
+
+    /// Adds those of the system's programs with these names that it has, and that this user may read.
+    pub(super) fn add_system_programs(&mut self, names: &str) -> Result<()> {
+        let programs = names.split_whitespace().filter_map(find_system_program);
+        programs.filter(|it| is_readable(it)).try_for_each(|it| self.add_command(&it).map(drop))
     }
 
     /// Adds the program at `path`, and fails if it could not run.

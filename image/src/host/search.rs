@@ -58,6 +58,11 @@ pub fn is_readable(path: &Path) -> bool {
     rustix::fs::access(path, Access::READ_OK).is_ok()
 }
 
+/// Whether every user of the host may read it. What is not may hold the host's secrets.
+pub fn is_public(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|status| status.mode() & 0o004 != 0) && is_readable(path)
+}
+
 pub fn is_program(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|status| status.is_file() && status.mode() & 0o111 != 0)
 }

@@ -48,7 +48,8 @@ impl Collector {
         Ok(python)
     }
 
-    /// The host's copy of the interpreter that a guest with this `PATH` runs as `python3`.
+    /// The host's copy of the interpreter that a guest with this `PATH` runs as `python3`, if the
+    /// tree has one and the host has the same.
     ///
     /// The tree and the `PATH` may come from anyone, and name any file of the host's. So nothing is
     /// run but from the system's folders, or from `trusted`.
@@ -77,12 +78,10 @@ impl Collector {
                 return Python::probe(&candidate).map(Some);
             }
         }
-        let reason = "the template's interpreter is not known to be this host's; name one \
-                      (--python), or use --run 'pip install ...' with a --policy for the network";
-        Err(Error::Python { path, reason: reason.into() })
+        Ok(None)
     }
 
-    /// Adds the system's `python3`, also as `python`, with its standard library and no packages.
+    /// Adds the system's `python3`, also as `python`, with its standard library and no package but pip.
     pub(in crate::host) fn add_system_python(&mut self) -> Result<Option<Python>> {
         let Some(program) = find_system_program("python3") else { return Ok(None) };
         let python = Python::probe(&program)?;
@@ -92,6 +91,7 @@ impl Collector {
         if !self.has_command("python") {
             self.tree.insert("/usr/local/bin/python", Node::symlink(program))?;
         }
+        self.add_pip(&python)?;
         self.compile(&python)?;
         Ok(Some(python))
     }

@@ -3,6 +3,8 @@
 mod bytecode;
 mod installation;
 mod installed;
+mod pip;
+mod sandboxed;
 mod wheels;
 
 use std::ffi::OsStr;
@@ -13,6 +15,7 @@ use std::process::{Command, Stdio};
 
 use crate::{Error, Result};
 
+pub use sandboxed::SandboxedPip;
 pub use wheels::Wheels;
 
 /// A Python interpreter on the host.

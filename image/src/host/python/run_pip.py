@@ -12,10 +12,7 @@ import traceback
 
 STARTS_A_PROGRAM = ("subprocess.", "os.exec", "os.fork", "os.posix_spawn", "os.spawn", "os.system")
 
-NEEDS_A_BUILD = (
-    b"ERROR: a requirement is source code, and building it would run its code on the host; "
-    b"make a wheel of it with `pip wheel` and name that\n"
-)
+NEEDS_A_BUILD = b"ERROR: a requirement is source code, which cannot be built on the host\n"
 
 
 def refuse_programs(event: str, _arguments: "tuple[object, ...]") -> None:

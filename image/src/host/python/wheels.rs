@@ -5,13 +5,17 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::{Python, installed, script};
+use super::{Python, installed};
 use crate::host::Collector;
-use crate::host::search::{list, matching};
+use crate::host::search::list;
 use crate::{Error, Node, Result, Spool, Timestamp};
+
+/// How the errors begin that a package's source could mend. The first is `run_pip.py`'s.
+const NO_WHEEL: [&str; 3] =
+    ["a requirement is source code", "No matching distribution", "ResolutionImpossible"];
 
 /// Python packages to install. The host's pip settings, such as its index, apply.
 #[derive(Clone, Debug, Default)]
@@ -32,7 +36,7 @@ impl Wheels {
 
 impl Collector {
     /// Installs wheels and their dependencies for `python`, which the tree holds, and compiles them.
-    /// A package that exists only as source is refused.
+    /// If one has no wheel, the error is [`Error::NoWheel`] and the tree is unchanged.
     pub fn add_wheels(&mut self, python: &Python, wheels: &Wheels) -> Result<()> {
         let failed = Error::io("make a scratch folder for pip");
         let scratch = tempfile::Builder::new().prefix("thawbox-pip-").tempdir().map_err(failed)?;
@@ -41,8 +45,7 @@ impl Collector {
         [&root, &present, &temporary].into_iter().try_for_each(fs::create_dir).map_err(failed)?;
         installed::describe(&self.tree, python, &present)?;
 
-        let mut pip = script(&python.executable, include_str!("run_pip.py"));
-        pip.arg(find_pip(python, &base)?).arg(present);
+        let mut pip = python.pip(&base, &present)?;
         pip.args(["install", "--only-binary=:all:", "--no-compile", "--no-input", "--no-user"]);
         pip.args(["--no-warn-script-location", "--no-warn-conflicts", "--no-color", "--quiet"]);
         pip.arg("--disable-pip-version-check").arg("--root").arg(&root);
@@ -54,11 +57,10 @@ impl Collector {
         pip.arg("--").args(&wheels.requirements);
         pip.env("TMPDIR", temporary).env("PIP_REQUIRE_VIRTUALENV", "0");
         pip.env("PIP_ROOT_USER_ACTION", "ignore").env_remove("PIP_TARGET").env_remove("PIP_PREFIX");
-        pip.env("THAWBOX_SCRATCH", &base);
 
         let output = pip.output().map_err(Error::io("run pip"))?;
         if !output.status.success() {
-            return Err(Error::Pip(complaint(&String::from_utf8_lossy(&output.stderr))));
+            return Err(complaint(&String::from_utf8_lossy(&output.stderr)));
         }
         self.add_unpacked(python, &root)?;
         self.compile(python)
@@ -95,39 +97,16 @@ impl Collector {
     }
 }
 
-/// A path from which `python` can import pip and nothing else.
-fn find_pip(python: &Python, scratch: &Path) -> Result<PathBuf> {
-    let bundled = python.standard_library.iter().map(|folder| folder.join("ensurepip/_bundled"));
-    let folders = python.bundled_wheels.iter().cloned().chain(bundled);
-    if let Some(wheel) = folders.filter_map(|folder| matching(&folder, "pip-*.whl").pop()).next() {
-        return Ok(wheel);
-    }
-    let sites = python
-        .sites
-        .iter()
-        .map(PathBuf::as_path)
-        .chain([Path::new("/usr/lib/python3/dist-packages")]);
-    let package =
-        sites.map(|site| site.join("pip")).find(|path| path.is_dir()).ok_or_else(|| {
-            Error::Pip(format!(
-                "{python} has no pip; install it (on Debian: apt install python3-venv)"
-            ))
-        })?;
-    let folder = scratch.join("pip");
-    let linked = fs::create_dir(&folder).and_then(|()| symlink(package, folder.join("pip")));
-    linked.map(|()| folder).map_err(Error::io("make a scratch folder for pip"))
-}
-
 /// What pip's error output comes down to, on one line.
-fn complaint(stderr: &str) -> String {
+fn complaint(stderr: &str) -> Error {
     let errors =
         Vec::from_iter(stderr.lines().filter_map(|line| line.trim().strip_prefix("ERROR: ")));
     let last_line = stderr.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("pip failed");
     match errors[..] {
-        [] | ["Exception:"] => last_line.trim().to_owned(),
-        [.., last] if last.starts_with("No matching distribution") => {
-            format!("{last}; check the name and version, and that it has a wheel for this Python")
+        [] | ["Exception:"] => Error::Pip(last_line.trim().to_owned()),
+        [.., last] if NO_WHEEL.iter().any(|start| last.starts_with(start)) => {
+            Error::NoWheel(last.to_owned())
         }
-        _ => errors.join("; "),
+        _ => Error::Pip(errors.join("; ")),
     }
 }
