@@ -10,6 +10,7 @@ use thawbox::copy::Exclude;
 use thawbox::{Progress, Recipe, Result, Runtime};
 
 use crate::console::say;
+use crate::dockerfile::DockerfileOptions;
 use crate::image::ImageOptions;
 use crate::policy::{self, PolicyOption};
 use crate::progress::Meter;
@@ -52,7 +53,7 @@ pub struct Arguments {
     run: Vec<String>,
     #[command(flatten)]
     policy: PolicyOption,
-    /// The limit on each --run; 0 for none
+    /// The limit on each --run, and on each RUN; 0 for none
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::limit)]
     timeout: Limit,
     /// The warm runtime for `eval`: python, node or none [default: the source's, else python]
@@ -82,6 +83,8 @@ pub struct Arguments {
     /// The template's working directory [default: /sandbox]
     #[arg(short, long, value_name = "DIR")]
     workdir: Option<String>,
+    #[command(flatten)]
+    dockerfile: DockerfileOptions,
 }
 
 pub fn build(arguments: Arguments) -> Result<u8> {
@@ -113,11 +116,22 @@ pub fn build(arguments: Arguments) -> Result<u8> {
 
     let (name, started, store) = (&arguments.name, Instant::now(), workers::store()?);
     let mut meter = Meter::new(name);
+    let content = arguments.dockerfile.is_given().then(|| {
+        let given = (&recipe, &arguments.image, &arguments.policy);
+        recipe
+            .check(&store, name)
+            .and_then(|()| arguments.dockerfile.build(given, &store, &mut meter))
+    });
     let (stderr, progress) = (io::stderr(), &mut |progress: Progress| meter.show(progress));
     let output = Some(stderr.as_fd());
-    let built = match image {
-        Some(image) => image.build(&recipe, &store, name, output, progress).map_err(Into::into),
-        None => recipe.build(&store, name, output, progress),
+    let built = match (content, image) {
+        (Some(content), _) => {
+            content.and_then(|it| recipe.build_on(it, &store, name, output, progress))
+        }
+        (_, Some(image)) => {
+            image.build(&recipe, &store, name, output, progress).map_err(Into::into)
+        }
+        _ => recipe.build(&store, name, output, progress),
     };
     drop(meter);
     policy::settle(recipe.tools.as_ref());

@@ -12,7 +12,7 @@ use crate::values;
 pub struct ImageOptions {
     /// Reach the image's registry without TLS, which is otherwise tried only on loopback
     #[arg(long)]
-    plain_http: bool,
+    pub plain_http: bool,
     /// The most that the image's layers may hold, uncompressed
     #[arg(long, value_name = "SIZE", default_value = "16G", value_parser = values::size)]
     max_image_size: u64,
@@ -23,7 +23,10 @@ pub struct ImageOptions {
 
 impl ImageOptions {
     pub fn source(&self, text: &OsStr) -> Result<Source> {
-        let limits = Limits { bytes: self.max_image_size, files: self.max_image_files };
-        Ok(Source::parse(text)?.plain_http(self.plain_http).limits(limits))
+        Ok(Source::parse(text)?.plain_http(self.plain_http).limits(self.limits()))
+    }
+
+    pub fn limits(&self) -> Limits {
+        Limits { bytes: self.max_image_size, files: self.max_image_files }
     }
 }

@@ -8,6 +8,7 @@ mod build;
 mod client;
 mod console;
 mod descriptors;
+mod dockerfile;
 mod doctor;
 mod eval;
 mod forward;
@@ -58,7 +59,7 @@ enum Action {
     Verify(templates::VerifyArguments),
     /// Remove templates
     Rm(templates::RemoveArguments),
-    /// Remove the files that no template needs, and the cache of downloaded layers
+    /// Remove the files that no template needs, and the caches of downloads and of steps
     Gc,
     /// Write a template as one file
     Export(archive::ExportArguments),

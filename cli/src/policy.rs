@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use thawbox::{Result, Tools};
 
-use crate::console::say;
+use crate::console::{cannot, say};
 
 /// How long calls that their sandbox has left may take to end and be recorded.
 const GRACE: Duration = Duration::from_secs(2);
@@ -20,6 +20,12 @@ pub struct PolicyOption {
 impl PolicyOption {
     pub fn load(&self) -> Result<Option<Tools>> {
         Ok(self.policy.as_ref().map(thawbox_tools::load).transpose()?)
+    }
+
+    /// What tells this policy from another, in the cache of steps.
+    pub fn text(&self) -> Result<Vec<u8>> {
+        let read = |path: &PathBuf| std::fs::read(path).map_err(cannot("read", path));
+        self.policy.as_ref().map_or(Ok(Vec::new()), read)
     }
 }
 

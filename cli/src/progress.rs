@@ -1,9 +1,11 @@
 //! Shows a build or a transfer: a bar on a terminal, and elsewhere only the lines worth keeping.
 
+use std::io::{self, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use thawbox::Progress;
+use thawbox_builder::Event;
 
 use crate::console::say;
 
@@ -11,11 +13,13 @@ use crate::console::say;
 pub struct Meter<'a> {
     template: &'a str,
     bar: Option<ProgressBar>,
+    /// A command's output has stopped short of the end of a line.
+    is_in_line: bool,
 }
 
 impl<'a> Meter<'a> {
     pub fn new(template: &'a str) -> Self {
-        Self { template, bar: None }
+        Self { template, bar: None, is_in_line: false }
     }
 
     pub fn show(&mut self, progress: Progress) {
@@ -39,6 +43,20 @@ impl<'a> Meter<'a> {
             Progress::Image { done, total } => self.fill("writing the image", done, total),
             Progress::Snapshot => self.spin("taking the snapshot"),
             _ => {}
+        }
+    }
+
+    pub fn show_event(&mut self, event: Event) {
+        match event {
+            Event::Step { title, is_cached: true } => self.line(format!("{title} (cached)")),
+            Event::Step { title, .. } => self.line(title.into()),
+            Event::Progress(progress) => self.show(progress),
+            Event::Output(bytes) => {
+                self.bar.take().inspect(ProgressBar::finish_and_clear);
+                self.is_in_line = !bytes.ends_with(b"\n");
+                // There is nowhere to report a failure.
+                let _ = io::stderr().write_all(bytes);
+            }
         }
     }
 
@@ -68,6 +86,9 @@ impl<'a> Meter<'a> {
     }
 
     fn clear(&mut self) {
+        if std::mem::take(&mut self.is_in_line) {
+            let _ = io::stderr().write_all(b"\n");
+        }
         self.bar.take().inspect(ProgressBar::finish_and_clear);
     }
 }

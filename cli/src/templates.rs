@@ -5,7 +5,7 @@ use std::time::Duration;
 use thawbox::snapshotter::DamagedCopy;
 use thawbox::{Result, Store, printable};
 
-use crate::console::{print, report_error};
+use crate::console::{print, report_error, say};
 use crate::values::show_size;
 
 #[derive(clap::Args)]
@@ -50,7 +50,11 @@ pub fn list(arguments: &ListArguments) -> Result<u8> {
             Err(error) => row(name, "-", "-", "-", &error.to_string()),
         };
     }
-    print(&table).map(|()| 0)
+    print(&table)?;
+    if let bytes @ 1.. = store.steps_size()? {
+        say(format_args!("cached steps take {} more; `thawbox gc` frees it", show_size(bytes)));
+    }
+    Ok(0)
 }
 
 /// Goes on after a failure, as `rm` does.

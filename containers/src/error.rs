@@ -56,7 +56,7 @@ pub enum Error {
     #[error("the image holds more than {0} files; to allow more, use --max-image-files")]
     TooManyFiles(u64),
 
-    #[error("the image's USER is {0:?}, which its /etc/passwd or /etc/group lacks")]
+    #[error("the image's /etc/passwd or /etc/group lacks the user {0:?}")]
     UnknownUser(String),
 
     #[error(transparent)]

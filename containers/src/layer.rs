@@ -75,6 +75,11 @@ impl<'a> Layer<'a> {
         }?)
     }
 
+    pub fn has_link_to_folder(&self, path: &Path) -> bool {
+        self.tree.get(path).is_some_and(|it| !it.is_folder())
+            && self.tree.follow(path).is_some_and(Node::is_folder)
+    }
+
     fn hide_below(&mut self, folder: &Path) {
         let mut pending = vec![folder.to_owned()];
         while let Some(folder) = pending.pop() {

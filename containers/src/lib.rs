@@ -39,8 +39,12 @@ mod source;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod unpack;
 
 pub use cache::clear_cache;
 pub use error::{Error, Result};
 pub use limits::Limits;
-pub use source::Source;
+pub use oci::Config;
+pub use settings::{Account, add_runtime_files, settings_of};
+pub use source::{Contents, Source};
+pub use unpack::{Unpacking, without_dots};

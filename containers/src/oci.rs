@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
 
@@ -41,14 +41,32 @@ pub struct ImageConfiguration {
     pub rootfs: RootFs,
 }
 
-#[derive(Default, Deserialize)]
+/// What an image says of its commands.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "PascalCase")]
+#[expect(missing_docs, reason = "each field is the Dockerfile instruction of its name")]
 pub struct Config {
     pub user: Option<String>,
     pub env: Option<Vec<String>>,
     pub working_dir: Option<String>,
     pub entrypoint: Option<Vec<String>>,
     pub cmd: Option<Vec<String>>,
+    pub shell: Option<Vec<String>>,
+    pub on_build: Option<Vec<String>>,
+}
+
+impl Config {
+    /// The names and values in `env`.
+    pub fn variables(&self) -> impl Iterator<Item = (String, String)> {
+        let variables = self.env.iter().flatten().filter_map(|it| it.split_once('='));
+        let variables = variables.filter(|(name, _)| !name.is_empty());
+        variables.map(|(name, value)| (name.into(), value.into()))
+    }
+
+    /// Replaces `env`.
+    pub fn set_variables<'a>(&mut self, all: impl IntoIterator<Item = (&'a String, &'a String)>) {
+        self.env = Some(all.into_iter().map(|(name, value)| format!("{name}={value}")).collect());
+    }
 }
 
 #[derive(Deserialize)]

@@ -10,20 +10,18 @@ const MAX_ACCOUNTS: usize = 8 << 20;
 const HOSTS: &str = "127.0.0.1\tlocalhost thawbox\n::1\tlocalhost ip6-localhost ip6-loopback\n";
 
 /// The settings for an image with these files. A bare root file system has no configuration.
-pub fn of(tree: &Tree, config: Option<&Config>) -> Result<Settings> {
+pub fn settings_of(tree: &Tree, config: Option<&Config>) -> Result<Settings> {
     check_programs(tree)?;
     let mut settings = Settings::default();
     if let Some(config) = config {
         // Not every image has the locale.
         settings.env.remove("LANG");
         if let Some(user) = config.user.as_deref().filter(|user| !user.is_empty()) {
-            let home;
-            (settings.uid, settings.gid, home) = account(tree, user)?;
+            let Account { uid, gid, home } = Account::find(tree, user)?;
+            (settings.uid, settings.gid) = (uid, gid);
             settings.env.insert("HOME".into(), home);
         }
-        let variables = config.env.iter().flatten().filter_map(|it| it.split_once('='));
-        let variables = variables.filter(|(name, _)| !name.is_empty());
-        settings.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
+        settings.env.extend(config.variables());
         if let Some(folder) = config.working_dir.as_deref().filter(|it| !it.is_empty()) {
             settings.workdir = format!("/{}", folder.trim_start_matches('/'));
         }
@@ -69,23 +67,37 @@ fn check_programs(tree: &Tree) -> Result<()> {
     Err(Error::Platform(name.into()))
 }
 
-/// The user, group and home for `USER[:GROUP]`, each given by name or by number.
-fn account(tree: &Tree, text: &str) -> Result<(u32, u32, String)> {
-    let (user, group) = text.split_once(':').unwrap_or((text, ""));
-    let unknown = || Error::UnknownUser(text.into());
-    let id = |name: &str, entry: Option<&[String]>| match entry {
-        Some(fields) => fields[2].parse().ok(),
-        None if name == "root" => Some(0),
-        None => name.parse().ok(),
-    };
-    let entry = find(tree, "/etc/passwd", user)?;
-    let field = |index: usize| entry.as_ref()?.get(index).filter(|it| !it.is_empty());
-    let uid = id(user, entry.as_deref()).ok_or_else(unknown)?;
-    let gid = match group {
-        "" => field(3).and_then(|gid| gid.parse().ok()).unwrap_or(0),
-        _ => id(group, find(tree, "/etc/group", group)?.as_deref()).ok_or_else(unknown)?,
-    };
-    Ok((uid, gid, field(5).map_or("/", String::as_str).into()))
+/// A user of an image's, as its own files list them.
+#[derive(Clone, Debug)]
+pub struct Account {
+    /// The user.
+    pub uid: u32,
+    /// The group.
+    pub gid: u32,
+    /// The home folder.
+    pub home: String,
+}
+
+impl Account {
+    /// That of `USER[:GROUP]`, each given by name or by number. No user at all is root.
+    pub fn find(tree: &Tree, text: &str) -> Result<Self> {
+        let (user, group) = text.split_once(':').unwrap_or((text, ""));
+        let user = if user.is_empty() { "0" } else { user };
+        let unknown = || Error::UnknownUser(text.into());
+        let id = |name: &str, entry: Option<&[String]>| match entry {
+            Some(fields) => fields[2].parse().ok(),
+            None if name == "root" => Some(0),
+            None => name.parse().ok(),
+        };
+        let entry = find(tree, "/etc/passwd", user)?;
+        let field = |index: usize| entry.as_ref()?.get(index).filter(|it| !it.is_empty());
+        let uid = id(user, entry.as_deref()).ok_or_else(unknown)?;
+        let gid = match group {
+            "" => field(3).and_then(|gid| gid.parse().ok()).unwrap_or(0),
+            _ => id(group, find(tree, "/etc/group", group)?.as_deref()).ok_or_else(unknown)?,
+        };
+        Ok(Self { uid, gid, home: field(5).map_or("/", String::as_str).into() })
+    }
 }
 
 /// The fields of the line with this number, or else this name.

@@ -12,13 +12,14 @@ use thawbox::image::Tree;
 use thawbox::{Progress, Recipe, Settings, Store, Template, printable};
 
 use crate::cache::Cache;
+use crate::credentials::Credentials;
 use crate::digest::sha256;
 use crate::layout::Files;
 use crate::limits::Quota;
 use crate::reader::Reader;
 use crate::reference::Reference;
 use crate::registry::Repository;
-use crate::{Error, Limits, Result, folder, settings};
+use crate::{Config, Error, Limits, Result, folder, settings};
 
 /// Skopeo and Podman write these before a path. The content tells the form anyway.
 const TRANSPORTS: [&str; 3] = ["oci:", "oci-archive:", "docker-archive:"];
@@ -30,6 +31,17 @@ pub struct Source {
     limits: Limits,
     plain_http: bool,
     refreshes: bool,
+    credentials: Option<Credentials>,
+}
+
+/// What a [`Source`] holds.
+pub struct Contents {
+    /// Its files, exactly.
+    pub tree: Tree,
+    /// A bare root file system has none.
+    pub config: Option<Config>,
+    /// The [version](Source::version) that was read.
+    pub version: String,
 }
 
 #[derive(Clone, Debug)]
@@ -52,7 +64,44 @@ impl Source {
             None if text == "-" => Place::Stdin,
             None => local(text).ok_or_else(|| Error::NoSource(printable(text.as_bytes())))?,
         };
-        Ok(Self { place, limits: Limits::default(), plain_http: false, refreshes: false })
+        let limits = Limits::default();
+        Ok(Self { place, limits, plain_http: false, refreshes: false, credentials: None })
+    }
+
+    /// The registry that it is in, as `HOST[:PORT]`. Docker Hub is `docker.io`.
+    pub fn registry(&self) -> Option<&str> {
+        match &self.place {
+            Place::Registry(reference) => Some(&reference.registry),
+            _ => None,
+        }
+    }
+
+    /// The image of the same name in another registry.
+    #[must_use]
+    pub fn in_registry(mut self, registry: &str) -> Self {
+        if let Place::Registry(reference) = &mut self.place {
+            reference.registry = registry.into();
+        }
+        self
+    }
+
+    /// Shows the registry this user and password, or nothing. Docker's credentials are then not read.
+    #[must_use]
+    pub fn login(self, login: Option<(String, String)>) -> Self {
+        let password = |(user, password)| Credentials::Password { user, password };
+        Self { credentials: Some(login.map_or(Credentials::None, password)), ..self }
+    }
+
+    /// Changes whenever the image does. A registry is asked.
+    pub fn version(&self) -> Result<String> {
+        match &self.place {
+            Place::Registry(reference) => Ok(self.connect(reference)?.version()),
+            _ => self.local_version(),
+        }
+    }
+
+    fn connect(&self, reference: &Reference) -> Result<Repository> {
+        Repository::connect(reference, self.plain_http, self.credentials.clone())
     }
 
     /// Bounds what the image may hold.
@@ -88,8 +137,7 @@ impl Source {
         let name = self.template_name();
         let version = match &self.place {
             Place::Registry(_) if !self.refreshes => None,
-            Place::Registry(it) => Some(Repository::connect(it, self.plain_http)?.version()),
-            _ => Some(self.local_version()?),
+            _ => Some(self.version()?),
         };
         let is_current = || {
             let stored = store.info(&name).ok().and_then(|info| info.settings.source_version);
@@ -127,10 +175,18 @@ impl Source {
         store: &Store,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<(Tree, Settings)> {
+        let Contents { tree, config, version } = self.contents(store, progress)?;
+        let mut settings = settings::settings_of(&tree, config.as_ref())?;
+        (settings.description, settings.source_version) = (self.name(), Some(version));
+        Ok((tree, settings))
+    }
+
+    /// The same, with its configuration as it is.
+    pub fn contents(&self, store: &Store, progress: &mut dyn FnMut(Progress)) -> Result<Contents> {
         let cache = Cache::open(store)?;
         let (version, pulled) = match &self.place {
             Place::Registry(reference) => {
-                let repository = Repository::connect(reference, self.plain_http)?;
+                let repository = self.connect(reference)?;
                 (repository.version(), Some(repository.pull(&cache, self.limits, progress)?))
             }
             _ => (self.local_version()?, None),
@@ -156,12 +212,11 @@ impl Source {
         };
         let tree = image.as_ref().map_or(Ok(bare), |image| reader.layers(image))?;
         let config = image.map(|image| image.config.config.unwrap_or_default());
-        let mut settings = settings::of(&tree, config.as_ref())?;
-        (settings.description, settings.source_version) = (self.name(), Some(version));
-        Ok((tree, settings))
+        Ok(Contents { tree, config, version })
     }
 
-    fn name(&self) -> String {
+    /// Its reference or its path, in full.
+    pub fn name(&self) -> String {
         match &self.place {
             Place::Registry(reference) => reference.to_string(),
             Place::Local { path, tag: None } => path.display().to_string(),

@@ -89,7 +89,9 @@ pub use session::{
 };
 pub use settings::Settings;
 pub use task::Task;
-pub use template::{Details, ImageLayer, Info, Progress, Store, Template};
+pub use template::{
+    Details, ImageLayer, Info, Progress, Step, StepKey, StepSandbox, Store, Template,
+};
 pub use thawbox_image as image;
 pub use thawbox_snapshotter as snapshotter;
 use thawbox_sys::lock;

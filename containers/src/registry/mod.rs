@@ -52,10 +52,17 @@ struct Session {
 }
 
 impl Repository {
-    pub fn connect(reference: &Reference, plain_http: bool) -> Result<Self> {
+    /// With no `credentials` given, those of this user's Docker are shown.
+    pub fn connect(
+        reference: &Reference,
+        plain_http: bool,
+        credentials: Option<Credentials>,
+    ) -> Result<Self> {
+        let credentials = credentials.map_or_else(|| credentials::find(&reference.registry), Ok)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(thawbox::Error::system("pull"))?;
-        let mut session = Session::new(reference, if plain_http { "http" } else { "https" })?;
+        let mut session =
+            Session::new(reference, if plain_http { "http" } else { "https" }, credentials)?;
         if !plain_http
             && thawbox_tls::is_loopback(reference.host())
             && runtime.block_on(session.ping()).is_err_and(|failure| failure.is_not_tls())
@@ -110,8 +117,7 @@ impl Documents for Repository {
 }
 
 impl Session {
-    fn new(reference: &Reference, scheme: &'static str) -> Result<Self> {
-        let credentials = credentials::find(&reference.registry)?;
+    fn new(reference: &Reference, scheme: &'static str, credentials: Credentials) -> Result<Self> {
         let http = thawbox_tls::http_client(reference.host()).user_agent(USER_AGENT);
         let http = http.redirect(reqwest::redirect::Policy::none());
         let http = http.connect_timeout(CONNECT_TIMEOUT).read_timeout(READ_TIMEOUT).build();

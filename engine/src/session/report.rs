@@ -53,8 +53,8 @@ impl Report {
         self.explain_with(&format!("give it less to do, since the limit of {minutes}m is fixed"))
     }
 
-    /// The same, for a step that has its own remedy for a timeout.
-    pub(crate) fn explain_with(&self, remedy: &str) -> String {
+    /// Why it failed, in words that follow the command's name. `remedy` is that for a timeout.
+    pub fn explain_with(&self, remedy: &str) -> String {
         let reason = match self.outcome {
             Outcome::Timeout => format!("ran out of time; {remedy}"),
             Outcome::Crashed => {

@@ -23,7 +23,17 @@ const ATTRIBUTE_COST: usize = 128;
 impl Session {
     /// Does to `tree`, which is that of the guest's image, what has been done to its files. New
     /// content is kept in a nameless file in `scratch`.
-    pub(crate) fn apply_changes(&mut self, mut tree: Tree, scratch: &Path) -> Result<Tree> {
+    pub(crate) fn apply_changes(&mut self, tree: Tree, scratch: &Path) -> Result<Tree> {
+        self.apply_changes_within(tree, scratch, MAX_BYTES)
+    }
+
+    /// The same, with a lower limit on that content.
+    pub(crate) fn apply_changes_within(
+        &mut self,
+        mut tree: Tree,
+        scratch: &Path,
+        max_bytes: u64,
+    ) -> Result<Tree> {
         let failed = || Error::file::<io::Error>("write in", scratch);
         let mut spool = Spool::new(tempfile::tempfile_in(scratch).map_err(failed())?);
         let mut tally = Tally::default();
@@ -33,6 +43,10 @@ impl Session {
                 attributes.iter().map(|(name, value)| ATTRIBUTE_COST + name.len() + value.len());
             tally.text += sizes.sum::<usize>();
             tally.count(&tree, entry)?;
+            if tally.bytes > max_bytes {
+                let what = format!("the command left more than {}M of files", max_bytes >> 20);
+                return Err(io::Error::other(what));
+            }
             let store = || spool.append(content).map_err(failed());
             apply_entry(&mut tree, Path::new("/"), entry, attributes.clone(), store)
                 .map_err(io::Error::other)

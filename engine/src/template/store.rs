@@ -208,10 +208,7 @@ impl Store {
             _ => Error::file("remove", &folder)(cause),
         })?;
         fs::remove_dir_all(&staging.folder).map_err(Error::file("remove", &staging.folder))?;
-        // A server's names never come again. The lock goes last, as that lets the next writer in.
-        let lock = staging._lock.try_clone();
-        drop(staging);
-        let _ = lock.and_then(|_held| fs::remove_file(self.root.join("locks").join(name)));
+        staging.retire();
         Ok(())
     }
 
@@ -251,7 +248,7 @@ impl Store {
         names.into_iter().map(|name| self.private_folder(name)).collect()
     }
 
-    fn private_folder(&self, name: &str) -> Result<PathBuf> {
+    pub(super) fn private_folder(&self, name: &str) -> Result<PathBuf> {
         let path = self.root.join(name);
         private::folder(&path).map(|()| path)
     }
@@ -341,6 +338,14 @@ impl Staging<'_> {
         self.open(self.store.base(self.name, &folder)?)
     }
 
+    /// Gives up a name that may never come again, as a server's do not.
+    pub fn retire(self) {
+        let (lock, path) = (self._lock.try_clone(), self.store.root.join("locks").join(self.name));
+        // The lock goes last, as that lets the next writer in.
+        drop(self);
+        let _ = lock.and_then(|_held| fs::remove_file(path));
+    }
+
     fn open(&self, base: Arc<Base>) -> Result<Template> {
         let template = snapshots::open(&base, &base.folder)?;
         template.ok_or_else(|| Error::UnknownTemplate(self.name.into()))
@@ -369,7 +374,7 @@ pub(crate) fn default_content(progress: &mut dyn FnMut(Progress)) -> Result<(Tre
 }
 
 /// Moves `staging` to `folder`, in one step where the file system can.
-fn exchange(staging: &Path, folder: &Path) -> std::io::Result<()> {
+pub(super) fn exchange(staging: &Path, folder: &Path) -> std::io::Result<()> {
     match rustix::fs::renameat_with(CWD, staging, CWD, folder, RenameFlags::EXCHANGE) {
         // An overlay, as in a container, moves no folder of its lower layers.
         Err(Errno::NOENT | Errno::INVAL | Errno::NOSYS | Errno::XDEV) => {

@@ -48,7 +48,8 @@ impl Store {
             let links = file.metadata().map_or(0, |status| status.nlink());
             let hash = blake3::Hash::from(layer.hash).to_string();
             // One link is this template's, and one is the store's.
-            ImageLayer { hash, bytes: layer.shape.size, shared_with: links.saturating_sub(2) }
+            let shared_with = links.saturating_sub(2 + self.steps_with(layer));
+            ImageLayer { hash, bytes: layer.shape.size, shared_with }
         });
         let summaries = snapshots.iter().map(|(kind, it)| Ok((kind.name(), it.summary()?)));
         let snapshots = summaries.collect::<Result<_>>().map_err(|error| error.blaming(name))?;
@@ -65,13 +66,13 @@ impl Store {
         verify(&base, &snapshots)
     }
 
-    /// Removes what killed writers left, and the files that no template needs. It is safe beside
-    /// running sandboxes and other processes. Returns the bytes freed.
+    /// Removes what killed writers left, the cached steps of builds, and the files that no template
+    /// needs. It is safe beside running sandboxes and other processes. Returns the bytes freed.
     pub fn collect_garbage(&self) -> Result<u64> {
         let staging = self.path().join("staging");
         let before = unshared_size(&staging);
         self.clear_staging(None)?;
-        let mut freed = before.saturating_sub(unshared_size(&staging));
+        let mut freed = before.saturating_sub(unshared_size(&staging)) + self.trim_steps(0)?;
         for name in self.list()? {
             let (_lock, folder) = (self.lock(&name, &mut |_| {})?, self.folder(&name)?);
             if folder.exists() {
