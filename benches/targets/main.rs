@@ -9,6 +9,7 @@ mod crowds;
 mod files;
 mod floors;
 mod images;
+mod judge;
 mod limits;
 mod pausing;
 mod programs;
@@ -62,6 +63,7 @@ const PARTS: &[Part] = &[
     ("images", images::images),
     ("tools", tools::tools),
     ("server", service::server),
+    ("judge", judge::judge),
     ("python", service::python),
 ];
 

@@ -125,6 +125,10 @@ impl Link for AnyVm {
         }
     }
 
+    fn idle_time(&self) -> Duration {
+        either!(&self.0, vm => vm.idle_time())
+    }
+
     fn memory_extent(&self) -> u64 {
         either!(&self.0, vm => vm.memory_extent())
     }

@@ -58,6 +58,10 @@ impl<G: FnMut(Vec<Message>) -> Option<Vec<Message>> + Send> Link for FakeGuest<G
         Waker::noop().clone()
     }
 
+    fn idle_time(&self) -> Duration {
+        Duration::ZERO
+    }
+
     fn cpu_clock(&self) -> Duration {
         thread_cpu_time() + self.cpu_time
     }

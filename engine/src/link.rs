@@ -18,6 +18,7 @@ pub trait Link: Send {
     fn exchange(&mut self, wait: Wait, received: &mut VecDeque<Packet>) -> Result<()>;
     fn waker(&self) -> Waker;
     fn counters(&mut self) -> Result<Counters>;
+    fn idle_time(&self) -> Duration;
     fn memory_extent(&self) -> u64;
     fn restore(&self) -> Restore;
 

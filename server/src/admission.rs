@@ -1,7 +1,7 @@
 //! Whether one more sandbox may run: within the limit on their number, and within the totals.
 
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, TryAcquireError};
@@ -9,6 +9,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, TryAcquireError};
 use crate::failure::{Failure, Result};
 use crate::lock;
 use crate::totals::Totals;
+
+/// How often a request that waits looks whether the totals have room.
+const LOOK_AGAIN: Duration = Duration::from_millis(50);
 
 /// The right to run one sandbox, until it is dropped.
 pub type Permit = OwnedSemaphorePermit;
@@ -53,6 +56,22 @@ impl Admission {
                 ))
             }
         })
+    }
+
+    /// Waits in order for a place, and then for room in the totals and in what `check` looks at. It
+    /// gives up only if the server is stopping.
+    pub async fn wait(&self, check: impl Fn() -> Result<()>) -> Option<Permit> {
+        let permit = match self.permits.clone().try_acquire_owned() {
+            Ok(permit) => permit,
+            Err(_) => {
+                *lock(&self.last_refusal) = Some(Instant::now());
+                self.permits.clone().acquire_owned().await.ok()?
+            }
+        };
+        while self.totals.check_disk().and(self.totals.check_memory()).and(check()).is_err() {
+            tokio::time::sleep(LOOK_AGAIN).await;
+        }
+        Some(permit)
     }
 
     pub fn has_refused_since(&self, time: Instant) -> bool {

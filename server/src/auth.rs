@@ -1,6 +1,9 @@
 //! Who may ask: the API key, and without one, only the programs of the server's own user.
 
+use std::borrow::Cow;
+
 use axum::http::{HeaderMap, StatusCode, header};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
 
 use crate::connection::Peer;
@@ -45,13 +48,27 @@ pub fn check_tenant(config: &Config, headers: &HeaderMap, peer: &Peer) -> Result
             .then_some(())
             .ok_or(Failure::new(StatusCode::FORBIDDEN, message));
     };
-    let bearer = || text(headers, header::AUTHORIZATION.as_str())?.strip_prefix("Bearer ");
-    let message = match text(headers, "x-api-key").or_else(bearer) {
-        Some(given) if is_secret(given, key) => return Ok(()),
+    let message = match given_key(headers) {
+        Some(given) if is_secret(&given, key) => return Ok(()),
         Some(_) => "the API key is wrong",
         None => "the API key is missing; send it as X-API-KEY",
     };
     Err(Failure::new(StatusCode::UNAUTHORIZED, message))
+}
+
+fn given_key(headers: &HeaderMap) -> Option<Cow<'_, str>> {
+    if let Some(key) = text(headers, "x-api-key") {
+        return Some(key.into());
+    }
+    match text(headers, header::AUTHORIZATION.as_str())?.split_once(' ')? {
+        ("Bearer", key) => Some(key.into()),
+        // What a client makes of `http://:KEY@host`, which is all that some can be given.
+        ("Basic", encoded) => {
+            let login = String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?;
+            Some(login.split_once(':')?.1.to_owned().into())
+        }
+        _ => None,
+    }
 }
 
 pub fn check_token(token: &str, headers: &HeaderMap) -> Result<()> {

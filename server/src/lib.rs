@@ -10,6 +10,7 @@ mod domain;
 mod e2b;
 mod failure;
 mod guest;
+mod judge;
 mod lasting;
 mod listen;
 mod log;

@@ -19,6 +19,9 @@ use crate::spool::Spool;
 /// The longest that a client may pause in the middle of a body, or leave a download unread.
 pub const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// A larger body is parsed on a thread that may block.
+pub const SMALL: u64 = 64 << 10;
+
 pub type App = State<Arc<Service>>;
 
 /// What a handler gives when its answer is JSON.
@@ -63,9 +66,19 @@ pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
         .map_err(|error| Failure::invalid(format!("the request's JSON is not valid: {error}")))
 }
 
+/// The JSON in a body that has been received, and may be large.
+pub async fn parse_spooled<T: DeserializeOwned + Send + 'static>(body: Spool) -> Result<T> {
+    let is_small = body.len() < SMALL;
+    let work = move || parse(&bytes_of(body)?);
+    if is_small { work() } else { crate::blocking(work).await }
+}
+
 /// A whole body, of at most `limit` bytes.
 pub async fn read(service: &Service, request: Request, limit: usize) -> Result<Vec<u8>> {
-    let mut body = receive(service, request, limit as u64).await?;
+    bytes_of(receive(service, request, limit as u64).await?)
+}
+
+fn bytes_of(mut body: Spool) -> Result<Vec<u8>> {
     let mut bytes = vec![0; body.len() as usize];
     body.read_exact(&mut bytes).map_err(unreadable).and(Ok(bytes))
 }

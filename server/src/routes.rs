@@ -16,7 +16,7 @@ use crate::connection::Peer;
 use crate::failure::{Failure, Result};
 use crate::lasting::Lasting;
 use crate::service::Service;
-use crate::{auth, domain, e2b, oneshot, ports};
+use crate::{auth, domain, e2b, judge, oneshot, ports};
 
 pub struct Routes {
     service: Arc<Service>,
@@ -35,7 +35,10 @@ struct Name(String);
 
 impl Routes {
     pub fn new(service: Arc<Service>) -> Self {
-        let api = e2b::api().merge(oneshot::routes()).route("/metrics", get(metrics));
+        let api = e2b::api()
+            .merge(oneshot::routes())
+            .merge(judge::routes())
+            .route("/metrics", get(metrics));
         let api = api.route(ports::tunnel::ROUTE, get(ports::tunnel::open));
         let [api, agent, interpreter, volume] =
             [api, e2b::agent(), e2b::interpreter(), e2b::volume()]

@@ -2,14 +2,18 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use axum::http::StatusCode;
+use axum::body::Body;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use thawbox_jobs::Callback;
 use tokio::task::block_in_place;
 
 use crate::failure::{Failure, Result};
@@ -21,6 +25,8 @@ const SHARED: u64 = 8 << 20;
 
 /// The most in one [piece](Spool::next_piece).
 const PIECE: u64 = 64 << 10;
+
+pub const JSON: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json")];
 
 /// Spools that share their limits.
 pub struct Spools {
@@ -93,6 +99,21 @@ impl Spool {
             self.lacks_disk = true;
         }
         Ok(())
+    }
+
+    /// [Keeps](Self::keep) a value as a line of JSON.
+    pub fn keep_line(&mut self, value: &impl Serialize) -> io::Result<()> {
+        let mut writer = BufWriter::new(Callback(|bytes| self.keep(bytes)));
+        serde_json::to_writer(&mut writer, value)?;
+        writer.write_all(b"\n")?;
+        writer.flush()
+    }
+
+    /// An answer with the JSON that it holds.
+    pub fn into_json(mut self) -> Response {
+        let length = [(header::CONTENT_LENGTH, self.len())];
+        let pieces = std::iter::from_fn(move || (self.len() > 0).then(|| self.next_piece()));
+        (JSON, length, Body::from_stream(futures_util::stream::iter(pieces))).into_response()
     }
 
     /// It is empty if the spool is.

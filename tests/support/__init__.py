@@ -17,6 +17,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND = os.environ["THAWBOX_COMMAND"]
+DEBIAN = Path(COMMAND).parents[1] / "tmp/debian/layout"
 GIT_COMMIT = "git -c user.name=t -c user.email=t@example.org commit -qm 1"
 KEY = "e2b_" + "5" * 40
 

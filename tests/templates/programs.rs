@@ -63,7 +63,7 @@ fn packages_for_accounts_and_for_packages_work() {
 #[test]
 fn java_and_npm_come_whole() {
     if Command::new("javac").arg("-version").output().is_err() {
-        return report_skipped("this host has no javac");
+        return report_skipped("all", "this host has no javac");
     }
     let script =
         "echo 'class A { public static void main(String[] a) { System.out.println(7); } }' >A.java

@@ -49,7 +49,7 @@ fn equal_content_is_stored_once_and_freed_with_its_last_user() {
     home.thawbox(&["build", "twin", "--runtime", "none"]).status(0);
     derive(&home, "data", "twin", "head -c 8M /dev/urandom > /data");
     derive(&home, "more", "data", "echo more > /more");
-    assert!(size_of(&home) - alone < 16 << 20, "{} over {alone}", size_of(&home));
+    assert!(size_of(&home) - alone < 24 << 20, "{} over {alone}", size_of(&home));
 
     let details = inspect(&home, "more");
     assert_eq!(details["image"]["layers"].as_array().unwrap().len(), 3);

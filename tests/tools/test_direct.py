@@ -17,13 +17,12 @@ from pathlib import Path
 
 import pytest
 from e2b import Sandbox as Remote
-from support import COMMAND, Server, free_port, thawbox
+from support import DEBIAN, Server, free_port, thawbox
 from support.services import PASSWORD
 
 from thawbox import Pool, Sandbox
 
 ADDRESS = "192.0.2.7"
-DEBIAN = Path(COMMAND).parents[1] / "tmp/debian/layout"
 
 GUEST = """
 import errno, socket

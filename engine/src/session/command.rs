@@ -27,6 +27,8 @@ pub struct Command {
     pub(super) terminal: Option<TerminalSize>,
     pub(super) timeout: Option<Duration>,
     pub(super) cpu_time: Option<Duration>,
+    pub(super) own_time: Option<Duration>,
+    pub(super) stack: Option<u64>,
     pub(super) max_output: Option<u64>,
     pub(super) wants_stats: bool,
 }
@@ -102,6 +104,8 @@ impl Command {
             terminal: None,
             timeout: Some(Self::DEFAULT_TIMEOUT),
             cpu_time: None,
+            own_time: None,
+            stack: None,
             max_output: None,
             wants_stats: false,
         }
@@ -151,6 +155,20 @@ impl Command {
     /// Limits the CPU time of the whole guest while the command runs. By default there is no limit.
     pub fn cpu_time(&mut self, limit: Option<Duration>) -> &mut Self {
         self.cpu_time = limit;
+        self
+    }
+
+    /// Limits the guest's [own time](crate::Report::own_time), which a busy host does not lengthen.
+    /// It ends the command as [`timeout`](Self::timeout) does. By default there is no limit.
+    pub fn own_time(&mut self, limit: Option<Duration>) -> &mut Self {
+        self.own_time = limit;
+        self
+    }
+
+    /// Lets its stack grow to this many bytes in place of 8 MiB, as `ulimit -s` would. The kernel
+    /// of a sandbox that the first release stored does not know how.
+    pub fn stack(&mut self, bytes: u64) -> &mut Self {
+        self.stack = Some(bytes);
         self
     }
 

@@ -49,6 +49,7 @@ pub struct Run<'a, 'io> {
     output_len: u64,
     started: Instant,
     cpu_before: Duration,
+    idle_before: Duration,
     /// Both are there only if the command asks for stats.
     counters_before: Option<Counters>,
     counts: Option<Counts>,
@@ -86,6 +87,9 @@ impl<'a, 'io> Run<'a, 'io> {
             // An older kernel refuses it, and nothing waits for the reply.
             wire.request(&Request::Count { job: id })?;
         }
+        if let Some(bytes) = command.stack {
+            wire.request(&Request::LimitStack { job: id, bytes })?;
+        }
         wire.request_as(id, &request)?;
         let report = Report {
             outcome: Outcome::Crashed,
@@ -94,6 +98,7 @@ impl<'a, 'io> Run<'a, 'io> {
             truncated: false,
             wall_time: Duration::ZERO,
             cpu_time: Duration::ZERO,
+            own_time: Duration::ZERO,
             peak_memory: u64::MAX,
             out_of_memory: Vec::new(),
             no_space: None,
@@ -105,6 +110,7 @@ impl<'a, 'io> Run<'a, 'io> {
         };
         Ok(Self {
             cpu_before: wire.link.cpu_clock(),
+            idle_before: wire.link.idle_time(),
             counters_before,
             counts: None,
             wire,
@@ -148,6 +154,7 @@ impl<'a, 'io> Run<'a, 'io> {
         }
         let truncated = self.report.truncated || self.is_stalled();
         let cpu_time = self.cpu_time();
+        let own_time = cpu_time + self.idle_time();
         let stats = self.counts.take().zip(self.counters_before).and_then(|(counts, before)| {
             Some(Stats::new(counts, [before, self.wire.link.counters().ok()?], cpu_time))
         });
@@ -159,6 +166,7 @@ impl<'a, 'io> Run<'a, 'io> {
             truncated,
             wall_time: self.started.elapsed(),
             cpu_time,
+            own_time,
             stats,
             peak_memory: self.report.peak_memory.min(self.wire.link.memory_extent()),
             ..self.report
@@ -199,9 +207,12 @@ impl<'a, 'io> Run<'a, 'io> {
 
         let deadline = self.command.timeout.and_then(|limit| self.started.checked_add(limit));
         let cpu_left = self.command.cpu_time.map(|limit| limit.saturating_sub(self.cpu_time()));
+        let own_left = (self.command.own_time)
+            .map(|limit| limit.saturating_sub(self.cpu_time() + self.idle_time()));
         let reasons = [
             (is_cancelled, Outcome::Cancelled),
             (deadline.is_some_and(|deadline| deadline <= now), Outcome::Timeout),
+            (own_left == Some(Duration::ZERO), Outcome::Timeout),
             (cpu_left == Some(Duration::ZERO), Outcome::CpuTimeout),
         ];
         if self.killed.is_none()
@@ -213,7 +224,8 @@ impl<'a, 'io> Run<'a, 'io> {
             self.signal(libc::SIGKILL as u8)?;
         }
         // One vCPU cannot use CPU time faster than the wall clock runs.
-        let cpu_check = cpu_left.and_then(|left| now.checked_add(left.max(CPU_CHECK)));
+        let left = cpu_left.into_iter().chain(own_left).min();
+        let cpu_check = left.and_then(|left| now.checked_add(left.max(CPU_CHECK)));
         Ok(self.killed.map(|(_, grace)| grace).or(deadline.into_iter().chain(cpu_check).min()))
     }
 
@@ -304,6 +316,10 @@ impl<'a, 'io> Run<'a, 'io> {
 
     fn cpu_time(&self) -> Duration {
         self.wire.link.cpu_clock().saturating_sub(self.cpu_before)
+    }
+
+    fn idle_time(&self) -> Duration {
+        self.wire.link.idle_time().saturating_sub(self.idle_before)
     }
 }
 

@@ -96,6 +96,7 @@ pub struct Progress {
     pub packets: Vec<SentPacket>,
     pub backlog: usize,
     pub cpu_time: Duration,
+    pub idle_time: Duration,
     pub memory_extent: u64,
     pub memory_used: u64,
     pub ram_addresses: [Range<usize>; 2],

@@ -165,6 +165,10 @@ impl Remote {
         self.last.cpu_time
     }
 
+    pub fn idle_time(&self) -> Duration {
+        self.last.idle_time
+    }
+
     pub fn counters(&mut self) -> Result<Counters> {
         // The worker knows nothing of the packets that have yet to be sent.
         let backlog = self.last.backlog;

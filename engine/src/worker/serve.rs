@@ -127,6 +127,7 @@ impl Server {
             let answer = outcome.map(|progress| Progress {
                 backlog: vm.backlog(),
                 cpu_time: vm.cpu_time(),
+                idle_time: vm.idle_time(),
                 memory_extent: vm.memory_extent(),
                 memory_used: vm.memory_used(),
                 ram_addresses: vm.ram_addresses(),

@@ -168,6 +168,13 @@ pub enum Request {
     Flush,
     /// Does nothing. A kernel that knows it takes extended attributes in an import.
     CheckAttributes,
+    /// Sets the soft limit on the stack of the job that the next request spawns.
+    LimitStack {
+        /// The number of that request.
+        job: u32,
+        /// The limit.
+        bytes: u64,
+    },
 }
 
 impl Request {

@@ -4,16 +4,14 @@
 //! reads. A client that goes away drops the task, which cancels the job.
 
 use std::collections::HashMap;
-use std::io::{self, BufWriter, Write};
+use std::io;
 use std::sync::{Arc, Mutex};
 
-use axum::body::Body;
-use axum::http::header;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use futures_util::FutureExt;
 use serde::Serialize;
 use thawbox::{Error, Handle, Input, Session, Task};
-use thawbox_jobs::{Callback, Event, Message, Run, to_line};
+use thawbox_jobs::{Event, Message, Run, to_line};
 
 use super::outbox::Outbox;
 use super::work::Work;
@@ -23,8 +21,6 @@ use crate::guest::Stdin;
 use crate::service::Service;
 use crate::spool::Spool;
 use crate::{lock, stream};
-
-pub const JSON: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json")];
 
 /// What is left to do once there is a sandbox.
 type SessionFn = Box<dyn FnOnce(&mut Session) -> thawbox::Result<Spool> + Send>;
@@ -70,15 +66,11 @@ pub async fn answer(
     let Some(stream) = &request.stream else {
         let task = spawn(Box::new(move |session| {
             let run = work.run(session, None, None);
-            write_line(&mut last, &run.to_object()).map_err(Error::Output)?;
+            last.keep_line(&run.to_object()).map_err(Error::Output)?;
             drop((run, permit));
             Ok(last)
         }));
-        let mut result = task.await?;
-        let length = [(header::CONTENT_LENGTH, result.len())];
-        let pieces = std::iter::from_fn(move || (result.len() > 0).then(|| result.next_piece()));
-        let body = Body::from_stream(futures_util::stream::iter(pieces));
-        return Ok((JSON, length, body).into_response());
+        return Ok(task.await?.into_json());
     };
 
     let id = service.new_id()?;
@@ -158,12 +150,5 @@ fn write_ending(spool: &mut Spool, run: &Run) -> io::Result<()> {
     for remark in run.remarks() {
         spool.keep(to_line(&Event::Remark(remark)).as_bytes())?;
     }
-    write_line(spool, &Last { result: run.to_object() })
-}
-
-fn write_line(spool: &mut Spool, value: &impl Serialize) -> io::Result<()> {
-    let mut writer = BufWriter::new(Callback(|bytes| spool.keep(bytes)));
-    serde_json::to_writer(&mut writer, value)?;
-    writer.write_all(b"\n")?;
-    writer.flush()
+    spool.keep_line(&Last { result: run.to_object() })
 }

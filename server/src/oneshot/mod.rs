@@ -14,19 +14,16 @@ use axum::routing::{get, post};
 use axum::{Extension, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use thawbox::{Pool, Template};
+use thawbox::Template;
 use thawbox_jobs::{Message, upload};
 
-use self::answer::{JSON, Runs, answer};
+use self::answer::{Runs, answer};
 use self::work::{Upload, Work};
 use crate::failure::{Failure, Result};
-use crate::request::{self, App, Id, Json, Query, Reply};
+use crate::request::{self, App, Id, Json, Query, Reply, SMALL};
 use crate::service::Service;
-use crate::spool::Spool;
+use crate::spool::{JSON, Spool};
 use crate::{auth, blocking};
-
-/// A larger request is parsed on a thread that may block.
-const SMALL: u64 = 64 << 10;
 
 pub fn routes() -> Router<Arc<Service>> {
     Router::new()
@@ -48,7 +45,7 @@ async fn run(
     // Taken before the body is parsed, so that only so many are in memory.
     let permit = service.admission.enter()?;
     let (request, upload) = body.parse().await?;
-    let pool = pool(&service, request.template.as_deref()).await?;
+    let pool = service.find_pool(request.template.as_deref().unwrap_or(Template::DEFAULT)).await?;
     let settings = pool.template().settings();
     let memory = service.check_memory(request.memory(settings), pool.template())?;
     service.check_disk(request.job.disk, memory, pool.template())?;
@@ -100,7 +97,7 @@ struct Planned {
 
 /// Lets a client refuse files before it has sent any.
 async fn limits(State(service): App, Query(planned): Query<Planned>) -> Reply {
-    let pool = pool(&service, planned.template.as_deref()).await?;
+    let pool = service.find_pool(planned.template.as_deref().unwrap_or(Template::DEFAULT)).await?;
     let memory = planned.memory.unwrap_or(pool.template().settings().memory);
     service.check_memory(memory, pool.template())?;
     Ok(describe_limits(
@@ -117,15 +114,6 @@ async fn limits_of_lasting(State(service): App, Id(id): Id) -> Reply {
 
 fn describe_limits(service: &Service, memory: u64, disk: u64) -> axum::Json<Value> {
     json!({"max_upload": service.config.max_upload, "memory": memory, "disk": disk}).into()
-}
-
-async fn pool(service: &Arc<Service>, template: Option<&str>) -> Result<Pool> {
-    let name = template.unwrap_or(Template::DEFAULT);
-    if let Some(pool) = service.pools.current(name) {
-        return Ok(pool);
-    }
-    let (service, name) = (service.clone(), name.to_owned());
-    Ok(blocking(move || service.pool(&name)).await?.0)
 }
 
 /// A whole body.

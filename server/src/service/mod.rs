@@ -89,6 +89,15 @@ impl Service {
         Ok((self.pools.get(self.real_name(name))?, None))
     }
 
+    /// The same pool, for a caller that may not block.
+    pub async fn find_pool(self: &Arc<Self>, name: &str) -> Result<Pool> {
+        if let Some(pool) = self.pools.current(name) {
+            return Ok(pool);
+        }
+        let (service, name) = (self.clone(), name.to_owned());
+        Ok(crate::blocking(move || service.pool(&name)).await?.0)
+    }
+
     pub fn real_name<'a>(&self, name: &'a str) -> &'a str {
         let name = untagged(name);
         if Template::ALIASES.contains(&name) && !self.has_template(name) {

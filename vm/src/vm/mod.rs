@@ -153,6 +153,11 @@ impl Vm {
         self.kicker.clone().into()
     }
 
+    /// How long the guest has been idle in exchanges so far.
+    pub fn idle_time(&self) -> Duration {
+        self.schedule.slept
+    }
+
     /// The CPU time spent in exchanges so far.
     pub fn cpu_time(&self) -> Duration {
         self.cpu_time

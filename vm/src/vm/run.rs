@@ -56,6 +56,8 @@ pub struct Schedule {
     owes_interrupt: bool,
     /// The guest waits in this call, which the next exchange answers by its ration.
     pub(super) disk_request: Option<u64>,
+    /// How long the guest has slept, by its own wish or for its rate.
+    pub(super) slept: Duration,
     rate: RateLimit,
     log: Log,
 }
@@ -119,7 +121,11 @@ impl Vm {
             if self.schedule.is_idle() || held.is_some() {
                 thread.set_alarm(None).map_err(Error::system("set a timer"))?;
                 let until = earliest([wait.until, self.schedule.deadline, held]);
-                if thread.sleep(until, wait.writable).map_err(Error::system("wait for output"))? {
+                let is_writable = thread.sleep(until, wait.writable);
+                // Past `until` the thread has waited for a core, and the guest was not asleep.
+                let woken = earliest([until, Some(Instant::now())]).unwrap_or(now);
+                self.schedule.slept += woken.saturating_duration_since(now);
+                if is_writable.map_err(Error::system("wait for output"))? {
                     return Ok(());
                 }
             } else if has_run && has_passed(look_at_output, now) {

@@ -51,6 +51,7 @@ pub struct State {
     publications: u64,
     link_backlog: usize,
     pub cpu_time: Duration,
+    pub idle_time: Duration,
     pub memory_extent: u64,
     pub memory_used: u64,
     pub files_size: u64,
@@ -83,6 +84,7 @@ impl Hub {
             publications: 0,
             link_backlog: 0,
             cpu_time: vm.cpu_time(),
+            idle_time: vm.idle_time(),
             memory_extent: vm.memory_extent(),
             memory_used: vm.memory_used(),
             files_size: vm.files_size(),
@@ -116,6 +118,7 @@ impl Hub {
     /// Takes the driver's figures, and hands out the packets that it has received.
     pub fn publish(&self, vm: &AnyVm, received: &mut Vec<Packet>) -> Result<()> {
         let mut state = self.state();
+        state.idle_time = vm.idle_time();
         (state.cpu_time, state.memory_extent) = (vm.cpu_time(), vm.memory_extent());
         (state.memory_used, state.files_size) = (vm.memory_used(), vm.files_size());
         state.link_backlog = vm.backlog();

@@ -144,6 +144,10 @@ impl Link for HubLink {
         Arc::new(Wakeup { hub: self.owner.hub.clone(), view: self.number }).into()
     }
 
+    fn idle_time(&self) -> Duration {
+        self.owner.hub.state().idle_time
+    }
+
     fn cpu_clock(&self) -> Duration {
         thread_cpu_time() + self.owner.hub.state().cpu_time
     }

@@ -46,6 +46,7 @@ pub struct Streams {
 pub fn supervise(id: u32, launched: Launched, streams: Streams, standby: Option<Standby>) {
     let Launched { process, terminal, feed, sources } = launched;
     let Streams { stdin, outputs, tracer } = streams;
+    super::stack::apply(id, &process);
     process.tracer.replace(tracer.clone());
     tracer.iter().for_each(|tracer| tracer.note_start(&process));
     let mut sources = sources.into_iter();

@@ -16,6 +16,7 @@ mod pump;
 mod replica;
 mod runtime;
 mod spawn;
+mod stack;
 mod standby;
 
 use abi::message::{self, Failure, MAX_REPLY, MAX_REQUEST, Notice, Reply, Request};
@@ -149,6 +150,10 @@ fn serve(id: u32, request: Option<Request>) {
         }
         Some(Request::Count { job }) => {
             counters::ask_for(job);
+            reply(id, Ok(()));
+        }
+        Some(Request::LimitStack { job, bytes }) => {
+            stack::ask_for(job, bytes);
             reply(id, Ok(()));
         }
         Some(Request::Identify { pages }) => {

@@ -13,7 +13,6 @@ use crate::host::search::find_system_program;
 use crate::{Error, Result};
 
 const USUAL_INDEX: &str = "https://pypi.org/simple";
-/// Mirrors of the usual index often link to its files.
 const USUAL_FILES: &str = "https://files.pythonhosted.org";
 
 /// The host's settings that say where packages come from, and so hold in the sandbox too.
@@ -40,7 +39,7 @@ pub struct SandboxedPip {
     pub lists: Vec<(PathBuf, String)>,
     /// The indexes and other addresses that the user has chosen, or that pip uses by default.
     pub urls: Vec<String>,
-    /// The addresses in requirements files, which anyone may have written.
+    /// Further addresses, such as those in requirements files, which anyone may have written.
     pub listed_urls: Vec<String>,
     /// Where the host's pip will be, for a Python that has none.
     pub spare: Option<PathBuf>,
@@ -62,9 +61,8 @@ impl SandboxedPip {
             plan.env.insert(variable(&name), value);
         }
         if !plan.env.contains_key("PIP_INDEX_URL") {
-            plan.urls.push(USUAL_INDEX.into());
+            plan.urls.extend([USUAL_INDEX, USUAL_FILES].map(String::from));
         }
-        plan.urls.push(USUAL_FILES.into());
 
         if let Some(wheel) = python.as_ref().and_then(Python::pip_wheel) {
             plan.spare = Some(plan.copy(&wheel)?.into());
@@ -77,6 +75,8 @@ impl SandboxedPip {
             plan.arguments.extend(["--requirement".into(), place]);
         }
         plan.listed_urls = plan.urls.split_off(chosen);
+        // Mirrors of the usual index often link to its files.
+        plan.listed_urls.push(USUAL_FILES.into());
         plan.arguments.push("--".into());
         for requirement in &wheels.requirements {
             let requirement = plan.requirement(&requirement.to_string_lossy())?;
