@@ -30,7 +30,7 @@ mod dockerfile;
 
 pub use dockerfile::{Dockerfile, Inputs, Origin};
 pub use files::{Context, Files, Mode, Selection};
-pub use steps::{Base, Builder, Destination, Event, Options, Run, Variables};
+pub use steps::{Base, Builder, Destination, Event, Options, Run, Variables, cancel_with};
 
 use thawbox::Error;
 

@@ -85,7 +85,14 @@ impl DockerfileOptions {
         sandbox.options = recipe.memory.into_iter().fold(sandbox.options, thawbox::Options::memory);
         sandbox.options = recipe.disk.into_iter().fold(sandbox.options, thawbox::Options::disk);
         let (policy, timeout, limits) = (policy.text()?, recipe.timeout, image.limits());
-        let options = Options { sandbox, policy, timeout, limits, ignores_cache: self.no_cache };
+        let options = Options {
+            sandbox,
+            policy,
+            timeout,
+            limits,
+            ignores_cache: self.no_cache,
+            ..Options::default()
+        };
         let observer = &mut |event: Event| meter.show_event(event);
         dockerfile.build(&inputs, &mut Builder::new(store, options, observer))
     }

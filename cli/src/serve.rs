@@ -4,7 +4,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use thawbox::{Result, Store};
-use thawbox_server::{Config, LogLevel, Server};
+use thawbox_server::{AllowedRegistry, BuildConfig, Config, LogLevel, Server};
 
 use crate::client::key_from_env;
 use crate::console::print;
@@ -33,7 +33,7 @@ pub struct Arguments {
     /// The most sandboxes that run at once; further requests get 429
     #[arg(long, value_name = "N", default_value_t = 128)]
     max_sandboxes: usize,
-    /// The most paused sandboxes, and the most snapshots
+    /// The most paused sandboxes, and the most snapshots and builds
     #[arg(long, value_name = "N", default_value_t = 1000)]
     max_stored: usize,
     /// The most memory that a client can ask for
@@ -54,6 +54,18 @@ pub struct Arguments {
     /// The longest timeout that a client can ask for; 0 for no limit
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = values::limit)]
     max_timeout: Limit,
+    /// The most templates that clients build at once; further builds wait, and 0 refuses all
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    max_builds: usize,
+    /// The longest that a client's build may take; 0 for no limit
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = values::limit)]
+    build_timeout: Limit,
+    /// The most that the files of a client's template may come to
+    #[arg(long, value_name = "SIZE", default_value = "16G", value_parser = values::size)]
+    max_build_size: u64,
+    /// Let builds pull images from this registry, or have OTHER serve its images [default: none]
+    #[arg(long, value_name = "HOST[=OTHER]")]
+    allow_registry: Vec<AllowedRegistry>,
     /// How long requests get to finish after SIGTERM or Ctrl-C
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = values::limit)]
     drain: Limit,
@@ -84,6 +96,13 @@ pub fn serve(arguments: Arguments) -> Result<u8> {
         total_disk: arguments.total_disk,
         max_upload: arguments.max_upload,
         max_timeout: arguments.max_timeout.0.unwrap_or(Duration::MAX),
+        builds: BuildConfig {
+            max_running: arguments.max_builds,
+            timeout: arguments.build_timeout.0.unwrap_or(Duration::MAX),
+            max_size: arguments.max_build_size,
+            registries: arguments.allow_registry,
+            policy: arguments.policy.text()?,
+        },
         drain: arguments.drain.0.unwrap_or_default(),
     })?;
     print(&format!("http://{}\n", server.address()))?;

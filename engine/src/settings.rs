@@ -34,6 +34,13 @@ pub struct Settings {
     pub uid: u32,
     /// The group: root.
     pub gid: u32,
+    /// Whether a server runs its clients' commands as that user even if it is root, and not as
+    /// `user`: no.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub commands_keep_user: bool,
+    /// Where a server starts those commands, in place of their user's home: none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commands_workdir: Option<String>,
     /// The command for a front end to run when it is given none: empty.
     pub command: Vec<String>,
     /// What runs code, and is started for a snapshot: none.
@@ -88,6 +95,8 @@ impl Default for Settings {
             disk: None,
             uid: 0,
             gid: 0,
+            commands_keep_user: false,
+            commands_workdir: None,
             command: Vec::new(),
             runtime: Runtime::None,
             preload: Vec::new(),

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use thawbox::{Error, Result, Store, Tools, Volume};
 
+use crate::BuildConfig;
+
 /// Choices for [`Server::bind`](crate::Server::bind).
 pub struct Config {
     /// Where to listen. Anything but loopback needs a key.
@@ -42,6 +44,8 @@ pub struct Config {
     pub max_upload: u64,
     /// The longest that a client can have a sandbox run without asking again.
     pub max_timeout: Duration,
+    /// The limits on the templates that clients build.
+    pub builds: BuildConfig,
     /// How long requests get to finish once the server is told to stop.
     pub drain: Duration,
 }

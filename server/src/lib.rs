@@ -4,6 +4,7 @@
 
 mod admission;
 mod auth;
+mod builds;
 mod config;
 mod connection;
 mod domain;
@@ -29,6 +30,7 @@ mod stream;
 mod totals;
 mod volumes;
 
+pub use builds::{AllowedRegistry, BuildConfig};
 pub use config::Config;
 pub use lasting::collect_garbage;
 pub use listen::Server;

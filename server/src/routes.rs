@@ -27,6 +27,8 @@ pub struct Routes {
     interpreter: Table,
     /// What a volume's token opens, which its routes check.
     volume: Table,
+    /// What a build's token opens, which its route checks.
+    upload: Table,
 }
 
 /// The log's name for a route: one of a fixed set, which no client can add to.
@@ -40,10 +42,10 @@ impl Routes {
             .merge(judge::routes())
             .route("/metrics", get(metrics));
         let api = api.route(ports::tunnel::ROUTE, get(ports::tunnel::open));
-        let [api, agent, interpreter, volume] =
-            [api, e2b::agent(), e2b::interpreter(), e2b::volume()]
+        let [api, agent, interpreter, volume, upload] =
+            [api, e2b::agent(), e2b::interpreter(), e2b::volume(), e2b::builds::upload_routes()]
                 .map(|router| Table::new(router.with_state(service.clone())));
-        Self { service, api, agent, interpreter, volume }
+        Self { service, api, agent, interpreter, volume, upload }
     }
 
     pub async fn answer(&self, request: Request, peer: &Peer) -> Response {
@@ -98,6 +100,8 @@ impl Routes {
             self.enter(sandbox, e2b::AGENT_PORT, request).await
         } else if path.starts_with(e2b::volume_files::PREFIX) {
             Ok(self.volume.answer(request).await)
+        } else if path.starts_with(e2b::builds::UPLOADS) {
+            Ok(self.upload.answer(request).await)
         } else if path == "/health" {
             Ok(named("/health", StatusCode::NO_CONTENT.into_response()))
         } else {

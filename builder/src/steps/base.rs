@@ -26,6 +26,7 @@ impl Base {
         (settings.uid, settings.gid, settings.command) = (own.uid, own.gid, own.command);
         (settings.env, settings.source_version) = (own.env, None);
         settings.workdir = self.config.working_dir.clone().unwrap_or_else(|| "/".into());
+        (settings.commands_keep_user, settings.commands_workdir) = (false, None);
         add_runtime_files(&mut tree, &settings);
         Ok((tree, settings))
     }

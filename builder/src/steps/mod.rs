@@ -13,6 +13,8 @@ mod unpack;
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -24,7 +26,7 @@ pub use self::base::Base;
 pub use self::copy::Destination;
 pub use self::download::Download;
 pub use self::mounts::{Mount, Mounted};
-pub use self::run::{Run, Secret};
+pub use self::run::{Run, Secret, cancel_with};
 use crate::files::make_folders;
 use crate::refusal;
 
@@ -48,6 +50,8 @@ pub struct Options {
     pub limits: Limits,
     /// Every step is taken anew.
     pub ignores_cache: bool,
+    /// Another thread can set it to end the command that runs.
+    pub is_cancelled: Arc<AtomicBool>,
 }
 
 /// What a build reports as it goes.
@@ -117,7 +121,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Reports the step that was announced, unless that has been done.
-    pub(crate) fn begin(&mut self, is_cached: bool) {
+    pub fn begin(&mut self, is_cached: bool) {
         if let Some(title) = self.title.take() {
             (self.observer)(Event::Step { title: &title, is_cached });
         }

@@ -3,6 +3,9 @@
 use std::cell::RefCell;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use serde::Serialize;
 use thawbox::image::{Spool, Tree};
@@ -29,7 +32,7 @@ pub struct Run {
     pub env: Variables,
     /// `USER[:GROUP]`, or nothing for root.
     pub user: String,
-    /// An absolute path.
+    /// An absolute path, or nothing for the user's home.
     pub workdir: String,
     /// What an error calls it.
     pub name: String,
@@ -114,6 +117,7 @@ impl Builder<'_> {
         sandbox.tools.take_if(|_| run.is_offline);
         let room = (self.store.path(), self.options.limits.bytes);
         let mut changed = files.change(&sandbox, room, |session| {
+            cancel_with(session, &self.options.is_cancelled);
             if let Some((path, text)) = &run.script {
                 session.install(path, 0o755, text.as_bytes())?;
             }
@@ -140,7 +144,11 @@ impl Run {
             self.words.split_first().ok_or_else(|| refusal("the command is empty"))?;
         let Account { uid, gid, home } = Account::find(tree, &self.user)?;
         let mut command = Command::new(program);
-        command.args(arguments).user(uid, gid).workdir(&self.workdir).env("HOME", home);
+        command
+            .args(arguments)
+            .user(uid, gid)
+            .workdir(Path::new(&home).join(&self.workdir))
+            .env("HOME", home);
         let path = Settings::default().env.into_iter().filter(|(name, _)| name == "PATH");
         path.chain(self.env.clone()).for_each(|(name, value)| _ = command.env(name, value));
         Ok(command)
@@ -154,6 +162,12 @@ impl Secret {
         session.create_dir_all(path.parent().unwrap_or(path), (0, 0))?;
         session.import(path, Transfer::default(), |it| it.append(&entry, &self.value[..]))
     }
+}
+
+/// Has `flag` end whatever `session` is doing, soon after it is set.
+pub fn cancel_with(session: &Session, flag: &Arc<AtomicBool>) {
+    let flag = flag.clone();
+    session.handle().watch(Duration::from_millis(250), move || flag.load(Ordering::Relaxed));
 }
 
 /// Runs `command`, and reports its output as it comes.

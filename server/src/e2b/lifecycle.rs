@@ -213,10 +213,6 @@ pub async fn snapshot(State(service): App, Id(id): Id, Json(change): Json<Change
     Ok((StatusCode::CREATED, json!({"snapshotID": name, "names": [name]}).into()))
 }
 
-pub async fn remove_snapshot(State(service): App, Id(name): Id) -> Result<StatusCode> {
-    blocking(move || service.remove_snapshot(untagged(&name))).await.and(Ok(StatusCode::NO_CONTENT))
-}
-
 async fn step<T: Send + 'static>(
     service: Arc<Service>,
     id: &str,

@@ -19,7 +19,7 @@ use crate::service::untagged;
 
 /// Clients use what this version of E2B's agent has: a default user, closing standard input, and
 /// plain and compressed uploads. They refuse by themselves what came later, such as file metadata.
-const AGENT_VERSION: &str = "0.5.7";
+pub const AGENT_VERSION: &str = "0.5.7";
 
 const DEFAULT_PAGE: usize = 100;
 
@@ -142,7 +142,7 @@ pub async fn snapshots(State(service): App, RawQuery(query): RawQuery) -> Result
 }
 
 /// A page's token is its last key, so nothing is skipped when earlier items go.
-fn page(
+pub fn page(
     mut items: Vec<(String, Value)>,
     query: &Parameters,
     is_descending: bool,
@@ -165,10 +165,10 @@ fn parse_time(text: &str) -> Result<SystemTime> {
 }
 
 /// A query, in which a name may come several times.
-struct Parameters(Vec<(String, String)>);
+pub struct Parameters(Vec<(String, String)>);
 
 impl Parameters {
-    fn new(query: Option<String>) -> Self {
+    pub fn new(query: Option<String>) -> Self {
         Self(form_urlencoded::parse(query.unwrap_or_default().as_bytes()).into_owned().collect())
     }
 
@@ -179,7 +179,7 @@ impl Parameters {
             .map(|(_, value)| value.as_str())
     }
 
-    fn one(&self, name: &'static str) -> Option<&str> {
+    pub fn one(&self, name: &'static str) -> Option<&str> {
         self.all(name).next()
     }
 }

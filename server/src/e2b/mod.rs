@@ -1,5 +1,6 @@
 //! E2B's API, as its own clients use it.
 
+pub mod builds;
 mod connect;
 mod extract;
 mod filesystem;
@@ -7,6 +8,7 @@ mod interpreter;
 mod lifecycle;
 mod listing;
 mod process;
+mod templates;
 pub mod transfer;
 pub mod volume_files;
 mod volumes;
@@ -44,7 +46,8 @@ pub fn api() -> Router<Arc<Service>> {
         .route("/volumes", get(volumes::list).post(volumes::refuse))
         .route("/volumes/{id}", get(volumes::info).delete(volumes::refuse))
         .route("/snapshots", get(listing::snapshots))
-        .route("/templates/{id}", delete(life::remove_snapshot))
+        .merge(builds::routes())
+        .merge(templates::routes())
 }
 
 pub fn agent() -> Router<Arc<Service>> {

@@ -98,7 +98,8 @@ pub async fn start(
     Framed(start): Framed<Start>,
 ) -> Result<Response> {
     let Start { process: Program { cmd, args, envs, cwd }, pty, tag, stdin } = start;
-    let workdir = user.resolve(cwd.as_deref().unwrap_or_default());
+    let workdir =
+        user.resolve(cwd.as_ref().or(guest.settings.commands_workdir.as_ref()).map_or("", |it| it));
     if workdir != user.home {
         // The engine would make it, where E2B's clients expect an error.
         let path = workdir.clone();

@@ -92,7 +92,9 @@ impl Guest {
     pub async fn account(self: &Arc<Self>, name: Option<&str>) -> Result<Account> {
         let accounts = self.accounts().await?;
         let Some(name) = name.filter(|name| !name.is_empty()) else {
-            let usual = accounts.by_name(USUAL).filter(|_| self.settings.uid == 0);
+            let usual = accounts
+                .by_name(USUAL)
+                .filter(|_| self.settings.uid == 0 && !self.settings.commands_keep_user);
             return Ok(usual.cloned().unwrap_or_else(|| self.own_account(&accounts)));
         };
         if let Some(account) = accounts.by_name(name) {

@@ -38,7 +38,9 @@ impl Service {
         let end_at = self.deadline(wanted.timeout)?;
         let (pool, snapshot) = self.pool(&wanted.template)?;
         let settings = pool.template().settings();
-        let _origin = snapshot.as_ref().map(|it| self.totals.disk.note_use(&it.name));
+        let (stored_as, disk) = (pool.template().name(), &self.totals.disk);
+        let built = self.builds.catalog.name_of(stored_as);
+        let _origin = (snapshot.is_some() || built.is_some()).then(|| disk.note_use(stored_as));
         let (inherited, state) = snapshot.map(|it| (it.env, it.state)).unwrap_or_default();
         let memory =
             self.check_memory(wanted.memory.unwrap_or(settings.memory), pool.template())?;
@@ -46,7 +48,7 @@ impl Service {
         let record = Record {
             id: self.new_id()?,
             token: random::token()?,
-            template: pool.template().name().into(),
+            template: built.unwrap_or_else(|| stored_as.into()),
             metadata: wanted.metadata,
             env: inherited.into_iter().chain(wanted.env).collect(),
             memory,
@@ -224,7 +226,7 @@ impl Service {
         sandbox.member().map_or(Ok(()), |vm| self.totals.check_room_to_store(&vm, memory, is_pause))
     }
 
-    pub(super) fn check_room(&self, count: usize, what: &str) -> Result<()> {
+    pub fn check_room(&self, count: usize, what: &str) -> Result<()> {
         (count < self.config.max_stored).then_some(()).ok_or_else(|| {
             let message = format!("the server keeps {count} {what}, which is its limit; remove some, or raise --max-stored");
             Failure::new(StatusCode::INSUFFICIENT_STORAGE, message)

@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use thawbox::{Pool, Template, Workers};
 
-pub use self::lifecycle::NewSandbox;
+pub use self::lifecycle::{FOREVER, NewSandbox};
 use crate::admission::Admission;
+use crate::builds::{Builds, split_tag};
 use crate::failure::{Failure, Result};
 use crate::lasting::{Record, RecordStore, Sandboxes, Snapshot};
 use crate::metrics::Metrics;
@@ -42,6 +43,7 @@ pub struct Service {
     pub paused: RecordStore<Record>,
     pub snapshots: RecordStore<Snapshot>,
     pub snapshot_pools: Pools,
+    pub builds: Builds,
     pub volumes: Volumes,
     /// For sandboxes that were resumed or forked, or have volumes.
     pub workers: Workers,
@@ -63,6 +65,7 @@ impl Service {
         Ok(Self {
             admission: Admission::new(config.max_sandboxes, totals.clone()),
             pools: Pools::new(&config, config.store.clone(), &totals.group),
+            builds: Builds::new(&config, folder.join("builds"), &totals)?,
             metrics: Metrics::default(),
             requests: Spools::new(folder.clone(), "uploads under way", uploads),
             answers: Spools::new(folder, "answers that their clients have not read", SPOOLED),
@@ -78,8 +81,11 @@ impl Service {
         })
     }
 
-    /// The pool for a template's name, a snapshot's or an alias. It blocks.
+    /// The pool for a template's name, a snapshot's, a build's or an alias. It blocks.
     pub fn pool(&self, name: &str) -> Result<(Pool, Option<Snapshot>)> {
+        if let Some(built) = self.builds.catalog.find(name)? {
+            return Ok((self.builds.pools.get(&built.id)?, None));
+        }
         let name = untagged(name);
         if self.snapshots.has(name) {
             let _naming = lock(&self.naming);
@@ -99,7 +105,9 @@ impl Service {
     }
 
     pub fn real_name<'a>(&self, name: &'a str) -> &'a str {
-        let name = untagged(name);
+        let (bare, _) = split_tag(name);
+        let name =
+            if self.builds.catalog.builds_of(bare).is_empty() { untagged(name) } else { bare };
         if Template::ALIASES.contains(&name) && !self.has_template(name) {
             Template::DEFAULT
         } else {
@@ -107,8 +115,13 @@ impl Service {
         }
     }
 
-    /// Whether this name is one that no client may take.
+    /// Whether this name is one that no snapshot may take.
     pub fn is_reserved(&self, name: &str) -> bool {
+        self.is_operators(name) || !self.builds.catalog.builds_of(name).is_empty()
+    }
+
+    /// Whether it is one that no client may take at all.
+    pub fn is_operators(&self, name: &str) -> bool {
         name == Template::DEFAULT || Template::ALIASES.contains(&name) || self.has_template(name)
     }
 
@@ -164,7 +177,10 @@ impl Service {
             }
             if tick % 100 == 0 {
                 let service = self.clone();
-                let trim = move || [&service.pools, &service.snapshot_pools].map(Pools::trim);
+                let trim = move || {
+                    [&service.pools, &service.snapshot_pools, &service.builds.pools]
+                        .map(Pools::trim)
+                };
                 tokio::task::spawn_blocking(trim);
             }
         }

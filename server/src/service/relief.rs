@@ -45,7 +45,9 @@ impl Service {
         if pressure == Pressure::None {
             return;
         }
-        [&self.pools, &self.snapshot_pools].into_iter().for_each(Pools::release_ready);
+        [&self.pools, &self.snapshot_pools, &self.builds.pools]
+            .into_iter()
+            .for_each(Pools::release_ready);
         let has_paused = self.pause_one_idle(pressure);
         if !has_paused && pressure < Pressure::Exhausted {
             return thread::sleep(REST);

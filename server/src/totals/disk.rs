@@ -14,8 +14,14 @@ use thawbox_units::show_size;
 use crate::lock;
 
 /// The folders that change whenever something is stored, resumed or removed.
-const TELLTALES: [&str; 4] =
-    ["paused/templates", "paused/records", "snapshots/templates", "snapshots/records"];
+const TELLTALES: [&str; 6] = [
+    "paused/templates",
+    "paused/records",
+    "snapshots/templates",
+    "snapshots/records",
+    "builds/templates",
+    "builds/steps",
+];
 
 /// How long a count holds if they have not changed: caches can appear without that.
 const LONGEST: Duration = Duration::from_secs(60);
@@ -53,13 +59,15 @@ impl DiskTotal {
         Ok(Self { bytes: bytes.unwrap_or(size / 4 * 3), folder, disks, stored, in_use, count })
     }
 
-    /// Counts the node's snapshot `name` for as long as the result is held.
+    /// Counts the node's snapshot or build `name` for as long as the result is held.
     pub fn note_use(&self, name: &str) -> Arc<InUse> {
         let entries = fs::read_dir(self.folder.join("snapshots/templates").join(name));
         let paths = entries.into_iter().flatten().flatten().map(|entry| entry.path());
         let is_saved =
             |it: &PathBuf| it.extension().is_some_and(|it| it == "snap" || it == "layer");
-        let files = paths.filter(is_saved).flat_map(fs::metadata);
+        let built = fs::read_dir(self.folder.join("builds/templates").join(name));
+        let built = built.into_iter().flatten().flatten().map(|entry| entry.path());
+        let files = paths.filter(is_saved).chain(built).flat_map(fs::metadata);
         let in_use = Arc::new(InUse(files.map(|it| (it.ino(), it.blocks() * 512)).collect()));
         lock(&self.in_use).push(Arc::downgrade(&in_use));
         in_use
@@ -74,6 +82,19 @@ impl DiskTotal {
 
     pub fn used(&self, group: &WorkerGroup) -> u64 {
         self.stored.load(Ordering::Relaxed) + group.disk()
+    }
+
+    /// How much more can be stored, by a new count. It blocks.
+    pub fn room(&self, group: &WorkerGroup) -> Result<u64> {
+        lock(&self.count).take();
+        self.refresh(group)?;
+        Ok(self.bytes.saturating_sub(self.used(group)).min(self.spare()?))
+    }
+
+    /// What is free of the file system, less its last.
+    fn spare(&self) -> Result<u64> {
+        let (size, free) = size_and_free(&self.disks)?;
+        Ok(free.saturating_sub(reserve(size)))
     }
 
     /// Says what is short and what to do, unless `more` bytes fit.
@@ -101,12 +122,16 @@ impl DiskTotal {
         });
         self.stored.store(count.bytes + self.nameless_bytes(&count.inodes), Ordering::Relaxed);
         let (taken, (size, free)) = (group.disk(), size_and_free(&self.disks)?);
-        let possible = (taken + free).saturating_sub((size / 20).min(2 << 30));
+        let possible = (taken + free).saturating_sub(reserve(size));
         group.limit_disk(
             possible.min(self.bytes.saturating_sub(self.stored.load(Ordering::Relaxed))),
         );
         Ok(())
     }
+}
+
+fn reserve(size: u64) -> u64 {
+    (size / 20).min(2 << 30)
 }
 
 fn size_and_free(folder: &Path) -> Result<(u64, u64)> {
