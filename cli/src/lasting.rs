@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use reqwest::Method;
+use reqwest::blocking::RequestBuilder;
 use serde_json::{Value, json};
 use thawbox::copy::{CopyOut, Exclude};
 use thawbox::{Error, Result, Template, printable};
@@ -65,6 +66,9 @@ pub struct ExecArguments {
     /// The working directory, made if it is missing [default: the template's]
     #[arg(short, long, value_name = "DIR")]
     workdir: Option<PathBuf>,
+    /// Run as this user: a name, UID or UID:GID [default: the template's]
+    #[arg(short, long, value_name = "USER")]
+    user: Option<String>,
     /// Give the command a terminal, as for an interactive shell
     #[arg(short, long)]
     tty: bool,
@@ -112,12 +116,21 @@ pub struct ListArguments {
 }
 
 #[derive(clap::Args)]
-pub struct KillArguments {
+pub struct Sandboxes {
     /// The sandboxes
     #[arg(required = true)]
     ids: Vec<String>,
     #[command(flatten)]
     server: Server,
+}
+
+impl Sandboxes {
+    /// Sends a request for each. One failure does not spare the others.
+    pub fn ask_each(&self, request: impl Fn(&Client, &str) -> RequestBuilder) -> Result<u8> {
+        let client = self.server.client()?;
+        let errors = self.ids.iter().filter_map(|id| client.send(request(&client, id)).err());
+        Ok(errors.map(|error| report_error(&error)).max().unwrap_or(0))
+    }
 }
 
 fn mount(text: &str) -> Result<serde_json::Value, &'static str> {
@@ -127,12 +140,17 @@ fn mount(text: &str) -> Result<serde_json::Value, &'static str> {
     Ok(json!({"name": name, "path": path}))
 }
 
+/// In whole seconds, as the server takes it.
+pub fn lifetime(timeout: Limit) -> Result<u64> {
+    let no_end = || Error::InvalidInput("a lasting sandbox needs a --timeout above 0".into());
+    Ok(timeout.0.ok_or_else(no_end)?.as_secs_f64().ceil() as u64)
+}
+
 /// Prints the new sandbox's id.
 pub fn create(arguments: CreateArguments) -> Result<u8> {
-    let no_end = || Error::InvalidInput("a lasting sandbox needs a --timeout above 0".into());
     let order = json!({
         "templateID": arguments.template,
-        "timeout": arguments.timeout.0.ok_or_else(no_end)?.as_secs_f64().ceil() as u64,
+        "timeout": lifetime(arguments.timeout)?,
         "memoryMB": arguments.memory.map(|bytes| bytes.div_ceil(1 << 20)),
         "diskSizeMB": arguments.disk.map(|bytes| bytes.div_ceil(1 << 20)),
         "volumeMounts": arguments.volume,
@@ -156,6 +174,7 @@ pub fn exec(arguments: &ExecArguments) -> u8 {
         let request = Request {
             job,
             workdir: arguments.workdir.as_ref().map(Bytes::from),
+            user: arguments.user.clone(),
             stream: Some(Stream { capture: arguments.json, terminal, ..Stream::default() }),
             ..Request::default()
         };
@@ -219,14 +238,11 @@ pub fn list(arguments: &ListArguments) -> Result<u8> {
     print(&String::from_iter(head.into_iter().chain(sandboxes.iter().map(line)))).and(Ok(0))
 }
 
-/// One failure does not spare the others.
-pub fn kill(arguments: &KillArguments) -> Result<u8> {
-    let client = arguments.server.client()?;
-    let kill = |id: &String| client.send(client.request(Method::DELETE, &["sandboxes", id])).err();
-    Ok(arguments.ids.iter().filter_map(kill).map(|error| report_error(&error)).max().unwrap_or(0))
+pub fn kill(sandboxes: &Sandboxes) -> Result<u8> {
+    sandboxes.ask_each(|client, id| client.request(Method::DELETE, &["sandboxes", id]))
 }
 
-fn field(object: &Value, name: &str) -> String {
+pub fn field(object: &Value, name: &str) -> String {
     printable(object[name].as_str().unwrap_or("-"))
 }
 

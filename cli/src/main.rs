@@ -18,6 +18,7 @@ mod lasting;
 mod math;
 mod mcp;
 mod page_server;
+mod pausing;
 mod policy;
 mod progress;
 mod remote;
@@ -83,8 +84,16 @@ enum Action {
     Forward(forward::Arguments),
     /// List a server's lasting sandboxes
     Ps(lasting::ListArguments),
+    /// Store lasting sandboxes on their server's disk, and free their memory
+    Pause(lasting::Sandboxes),
+    /// Let paused sandboxes go on
+    Resume(pausing::ResumeArguments),
+    /// Start copies of a lasting sandbox, with its processes, and print their ids
+    Fork(pausing::ForkArguments),
+    /// Save a lasting sandbox under a name that `create -T` takes, and print that
+    Snapshot(pausing::SnapshotArguments),
     /// Destroy lasting sandboxes
-    Kill(lasting::KillArguments),
+    Kill(lasting::Sandboxes),
     /// Serve sandboxes to a model's client, in the Model Context Protocol on standard input
     Mcp(mcp::Arguments),
     /// Serve a Firecracker snapshot's memory, with working-set prefetch
@@ -127,6 +136,10 @@ fn main() -> ExitCode {
         Action::Cp(arguments) => Ok(lasting::copy(&arguments)),
         Action::Forward(arguments) => forward::forward(&arguments),
         Action::Ps(arguments) => lasting::list(&arguments),
+        Action::Pause(sandboxes) => pausing::pause(&sandboxes),
+        Action::Resume(arguments) => pausing::resume(&arguments),
+        Action::Fork(arguments) => pausing::fork(&arguments),
+        Action::Snapshot(arguments) => pausing::snapshot(&arguments),
         Action::Kill(arguments) => lasting::kill(&arguments),
         Action::Mcp(arguments) => mcp::serve(arguments),
         Action::PageServer(arguments) => page_server::serve(arguments),

@@ -18,6 +18,10 @@ pub struct Request {
     pub job: Job,
     pub template: Option<String>,
     pub workdir: Option<Bytes>,
+    /// A name, `UID` or `UID:GID`, which only a server's lasting sandbox looks up. An older server
+    /// refuses the field, and so runs nothing as the wrong user.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     #[serde(deserialize_with = "fields::limit")]
     pub cpu_time: Option<Limit>,
     #[serde(deserialize_with = "fields::size")]

@@ -46,6 +46,11 @@ impl Runner {
         Ok(Self { request, command, limits, exclude, owner })
     }
 
+    /// Has the command run as this user and group, in place of the template's.
+    pub fn run_as(&mut self, uid: u32, gid: u32) {
+        self.command.user(uid, gid);
+    }
+
     pub fn request(&self) -> &Request {
         &self.request
     }

@@ -69,7 +69,7 @@ impl Accounts {
         group.map_or_else(|| gid.to_string(), |(_, name)| name.clone())
     }
 
-    fn by_id(&self, uid: u32) -> Option<&Account> {
+    pub fn by_id(&self, uid: u32) -> Option<&Account> {
         self.users.iter().find(|user| user.uid == uid)
     }
 

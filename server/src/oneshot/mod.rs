@@ -2,6 +2,7 @@
 
 mod answer;
 mod outbox;
+mod user;
 mod work;
 
 use std::io::{BufRead, BufReader, Read};
@@ -45,6 +46,9 @@ async fn run(
     // Taken before the body is parsed, so that only so many are in memory.
     let permit = service.admission.enter()?;
     let (request, upload) = body.parse().await?;
+    if request.user.is_some() {
+        return Err(Failure::invalid("only a run in a lasting sandbox can choose its `user`"));
+    }
     let pool = service.find_pool(request.template.as_deref().unwrap_or(Template::DEFAULT)).await?;
     let settings = pool.template().settings();
     let memory = service.check_memory(request.memory(settings), pool.template())?;
@@ -70,11 +74,13 @@ async fn run_in_lasting(
         return Err(Failure::invalid(what));
     }
     (request.job.memory, request.job.disk) = (Some(record.memory), Some(record.room()));
+    let ids = user::take_on(&guest, &mut request).await?;
     for (name, value) in &guest.env {
         request.job.env.entry(name.into()).or_insert_with(|| value.into());
     }
     let longest = service.config.max_timeout;
-    let work = Work::new(request, upload, &guest.settings, Some(guest.clone()), longest)?;
+    let mut work = Work::new(request, upload, &guest.settings, Some(guest.clone()), longest)?;
+    ids.into_iter().for_each(|(uid, gid)| work.runner.run_as(uid, gid));
     answer(service, runs, work, permit, |work| guest.sandbox.spawn(work)).await
 }
 
