@@ -33,6 +33,14 @@ def full(home):
     return "full"
 
 
+@pytest.fixture(scope="session")
+def notebook(home):
+    """A template with IPython, pandas and matplotlib."""
+    packages = ["python3-ipython", "python3-pandas", "python3-matplotlib"]
+    thawbox("build", "notebook", *(f"--with-package={it}" for it in packages))
+    return "notebook"
+
+
 @pytest.fixture(scope="module")
 def server():
     with Server() as server:

@@ -36,6 +36,14 @@ COMMON = """
     configparser xml.etree.ElementTree encodings.ascii encodings.latin_1 encodings.utf_8_sig
     encodings.utf_16
 """
+# For the server's cells, if it is installed. Newer versions import some of these only on first use.
+IPYTHON = """
+    IPython IPython.core.interactiveshell IPython.core.application IPython.core.completer
+    IPython.core.completerlib IPython.core.logger IPython.core.oinspect IPython.core.magics
+    IPython.core.magics.basic IPython.core.magics.execution IPython.core.magics.osm
+    IPython.core.magics.packaging IPython.core.magics.script IPython.display bdb
+    importlib.resources.readers
+"""
 BLANK_MODULES = 400
 # It exists once a file that is named in `Holder.files` has changed.
 CHANGE_FLAG = "/proc/held_file_changed"
@@ -82,6 +90,12 @@ def source_of(module: object) -> str:
     return spec.origin if spec and spec.has_location and spec.cached else ""
 
 
+def is_below(name: str, folders: "list[str]") -> bool:
+    """Whether the module's top package is from one of the folders."""
+    file = getattr(modules.get(name.partition(".")[0]), "__file__", None) or ""
+    return file.startswith(tuple(f"{folder}/" for folder in folders))
+
+
 def is_native(module: object) -> bool:
     spec: Any = getattr(module, "__spec__", None)
     return bool(spec) and (spec.origin == "built-in" or (spec.has_location and not spec.cached))
@@ -89,6 +103,19 @@ def is_native(module: object) -> bool:
 
 def restart_clock(logging: "Any") -> None:
     logging._startTime = time.time_ns() if isinstance(logging._startTime, int) else time.time()
+
+
+def import_main(names: "dict[str, object]", earlier: object) -> None:
+    """Each job has a main module of its own."""
+    names.update({name: modules["__main__"] for name, value in names.items() if value is earlier})
+
+
+def add_finder(finder: "Any") -> None:
+    sys.meta_path.append(finder)
+
+
+def add_filter(warnings: "Any", rule: "tuple[Any, ...]") -> None:
+    warnings._add_filter(*rule, append=False)
 
 
 # What makes each of these as new as its import would.
@@ -107,12 +134,16 @@ class Recorder:
         self.records: dict[str, Record] = {}
         self.stack = [Record("")]
         self.known = set(modules)
+        # Such as `six.moves`, which is there whether or not it is imported.
+        self.made_by_package: set[str] = set()
         self.reducers = set(self.reducer_table())
+        self.finders, self.filters = sys.meta_path[:], self.filter_list()[:]
         # An import writes to each module that it brings. Made together, they share a few pages.
         self.blanks = [Module.__new__(Module) for _ in range(BLANK_MODULES)]
 
     def record(self, names: "list[str]") -> "dict[str, Record]":
         environment: Any = type(os.environ)
+        finders = sys.meta_path[:]
         hooks = [
             (bootstrap, "_find_and_load", self.load),
             (bootstrap, "_new_module", self.new_module),
@@ -131,6 +162,7 @@ class Recorder:
                 continue
         for owner, name, hook in hooks:
             setattr(owner, name, originals[id(hook)])
+        sys.meta_path[:] = finders
         for record in self.records.values():
             # It may have kept a hook under a name of its own.
             names_in = getattr(record.module, "__dict__", {})
@@ -158,6 +190,8 @@ class Recorder:
         try:
             if package:
                 builtins.__import__(package)
+                if name.rpartition(".")[2] in vars(modules[package]):
+                    self.made_by_package.add(name)
             return find_and_load(name, import_)
         finally:
             self.settle()
@@ -180,6 +214,15 @@ class Recorder:
             record.imports[name] = modules[name]
         for kind in [kind for kind in table if kind not in self.reducers]:
             record.effects.append((table.__setitem__, (kind, table.pop(kind)), {}))
+        for finder in [it for it in sys.meta_path if it not in self.finders]:
+            self.finders.append(finder)
+            record.effects.append((add_finder, (finder,), {}))
+        for rule in [it for it in reversed(self.filter_list()) if it not in self.filters]:
+            self.filter_list().remove(rule)
+            record.effects.append((add_filter, (modules["warnings"], rule), {}))
+
+    def filter_list(self) -> "list[Any]":
+        return getattr(modules.get("warnings") or modules["_warnings"], "filters", [])
 
     def reducer_table(self) -> "dict[type, object]":
         return getattr(modules.get("copyreg"), "dispatch_table", {})
@@ -190,6 +233,9 @@ class Recorder:
             module, record = original(name, *more, **options), self.stack[-1]
             if given.get("level"):
                 name = module.__name__
+            if name == "__main__" and not given.get("fromlist") and given.get("globals"):
+                record.effects.append((import_main, (given["globals"], module), {}))
+                return module
             record.imports[name] = modules[name]
             for part in given.get("fromlist") or ():
                 if f"{name}.{part}" in modules:
@@ -245,7 +291,7 @@ class Plan:
 class Holder:
     """The held modules, and what their imports would have to find unchanged."""
 
-    def __init__(self, own: "list[str]") -> None:
+    def __init__(self, own: "list[str]", with_ipython: bool) -> None:
         """`own` names modules that are loaded only because the worker uses them."""
         self.path, self.finders = sys.path[:], sys.meta_path[:]
         self.import_ = builtins.__import__
@@ -263,7 +309,17 @@ class Holder:
 
         folders = set(sys.path_importer_cache)
         sys.path[:] = self.path[library:]
-        self.records = records = Recorder().record(COMMON.split())
+        more = IPYTHON.split() if with_ipython and bootstrap._find_spec("IPython", None) else []
+        recorder = Recorder()
+        self.records = records = recorder.record(COMMON.split() + more)
+        # What is installed later can shadow a package, though not the library.
+        after = self.path[library + 1 :] if more else []
+        self.site_folders = [it for it in after if not it.endswith("lib-dynload")]
+        # Nobody has checked what these do as they load, so only cells get them.
+        self.for_cells = {name for name in records if is_below(name, self.site_folders)}
+        # IPython 8.5 opens this and never uses it. With a descriptor, the runtime could not fork.
+        if "IPython.utils.io" in records and hasattr(modules["IPython.utils.io"], "devnull"):
+            modules["IPython.utils.io"].devnull.close()
         sys.path[:] = self.path
         for folder in sys.path_importer_cache.keys() - folders - set(self.path):
             del sys.path_importer_cache[folder]
@@ -277,6 +333,7 @@ class Holder:
             record.stamp = stamp_of(source_of(record.module))
             package, _, child = name.rpartition(".")
             is_attribute = getattr(modules.get(package), child, None) is record.module
+            is_attribute &= name not in recorder.made_by_package
             if is_attribute and not (package in records and name in self.plans[package].modules):
                 record.parent = modules[package]
         # Those whose import does more than to put them into `sys.modules`.
@@ -301,17 +358,22 @@ class Holder:
         files = [path for module in held for path in (source_of(module), module.__spec__.cached)]
         specs: list[Any] = [getattr(it.module, "__spec__", None) for it in self.records.values()]
         folders = {os.path.dirname(spec.origin) for spec in specs if spec and spec.has_location}
-        return [*files, *sorted(folders)]
+        return [*files, *sorted(folders.union(self.site_folders))]
 
     def hide(self, is_rehearsal: bool) -> None:
         """After the last call, which is for no rehearsal, imports have their effects again."""
         if "re" in self.records:
             self.records["re"].module.purge()
-        self.hidden, self.is_rehearsal = set(self.plans), is_rehearsal
+        self.hidden, self.is_rehearsal = self.plans.keys() - self.for_cells, is_rehearsal
         for name, record in self.records.items():
             modules.pop(name, None)
             if record.parent:
                 vars(record.parent).pop(name.rpartition(".")[2], None)
+
+    def offer_ipython(self) -> bool:
+        """Returns whether it is held. The server's interpreter calls this before it imports any."""
+        self.hidden |= self.for_cells
+        return "IPython" in self.for_cells
 
     def find_and_load(self, name: str, import_: object) -> object:
         if name in self.hidden and name not in modules:

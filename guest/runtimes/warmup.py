@@ -25,6 +25,8 @@ OPENSSL_NO_ATEXIT = 0x80000
 REHEARSALS = 12
 # The common modules take 12 MiB, which a template with less memory free than this would miss.
 ROOM_FOR_HOLDING = 96 << 20
+# IPython takes up to 60 MiB more.
+ROOM_FOR_IPYTHON = 384 << 20
 # The destructors of libraries with one of these in their paths only free memory and end threads.
 INERT_LIBRARIES = """
     /lib-dynload/ /numpy/ /numpy.libs/ /pandas/ /libblas. /libcblas. /liblapack. /libopenblas
@@ -36,6 +38,8 @@ INERT_LIBRARIES = """
 modules = sys.modules
 # The worker puts itself here.
 worker: "Any" = None
+# The server's interpreter asks it whether IPython is at hand.
+holder: "Any" = None
 
 
 def declare(entries: "Iterable[str | bytes]") -> None:
@@ -230,11 +234,13 @@ def hold(source: str, own: "list[str]") -> "Any":
     # Another thread's imports would be taken for theirs.
     if count_threads() or os.path.dirname(getattr(os, "__file__", "")) not in sys.path[1:]:
         return None
-    if os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGESIZE") < ROOM_FOR_HOLDING:
+    room = os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+    if room < ROOM_FOR_HOLDING:
         return None
-    holder = worker.load_part("held", source, "<frozen importlib._bootstrap>").Holder(own)
-    declare(f"=held {path}" for path in holder.files())
-    return holder
+    held = worker.load_part("held", source, "<frozen importlib._bootstrap>")
+    made = held.Holder(own, with_ipython=room >= ROOM_FOR_IPYTHON)
+    declare(f"=held {path}" for path in made.files())
+    return made
 
 
 def plan_reseeding() -> None:
@@ -364,6 +370,7 @@ def fork() -> None:
 
 def prepare(rehearsal: str, generators: str, held: str, names: "list[str]") -> "Native | None":
     """Returns the means for a quick exit."""
+    global holder
     declare(f"=absent {path}" for path in absent_files())
     native = find_native()
     skip_openssl_cleanup()

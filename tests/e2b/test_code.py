@@ -72,9 +72,10 @@ def test_every_interpreter_is_a_fork_of_the_runtime_that_waits(box):
 def test_contexts_are_apart(box):
     context = box.create_code_context(cwd="/tmp")
     box.run_code("x = 1")
-    assert box.run_code("import os; x = 2; os.getcwd()", context=context).text == "'/tmp'"
+    assert box.run_code("import os; x = 2; os.getcwd()", context=context).text == "/tmp"
     assert box.run_code("x").text == "1"
-    assert context.id in [it.id for it in box.list_code_contexts()]
+    listed = [(it.language, it.id == context.id) for it in box.list_code_contexts()]
+    assert listed == [("python", False), ("javascript", False), ("python", True)]
     box.restart_code_context(context)
     assert box.run_code("x", context=context).error.name == "NameError"
     box.remove_code_context(context)
@@ -124,5 +125,11 @@ def test_odd_cells_cost_no_state(box):
 
 def test_a_cell_that_a_pause_has_cut_off_is_interrupted(box):
     code = "import time\nx = 1\nprint()\nwhile True: time.sleep(.01)"
-    assert box.run_code(code, on_stdout=lambda _: box.pause()).error.name == "InterpreterError"
+    with pytest.raises(e2b.TimeoutException, match="while the request was in progress"):
+        box.run_code(code, on_stdout=lambda _: box.pause())
     assert box.connect().run_code("x").text == "1"
+
+
+def test_a_cell_whose_sandbox_is_killed_raises(box):
+    with pytest.raises(e2b.TimeoutException, match="killed"):
+        box.run_code("import time; print(); time.sleep(99)", on_stdout=lambda _: box.kill())

@@ -1,14 +1,16 @@
 //! `run_code`, and its contexts.
 
+use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::Response;
+use futures_util::{FutureExt, StreamExt, future};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::connect::MAX_MESSAGE;
 use super::extract::AsUser;
 use crate::failure::Result;
-use crate::guest::Variables;
+use crate::guest::{Cell, Execution, Variables};
 use crate::request::{Id, Json, Reply};
 use crate::stream;
 
@@ -34,13 +36,15 @@ pub async fn execute(
         Some(id) => guest.contexts.get(id)?,
         None => guest.default_context(order.language.as_deref(), &user.home)?,
     };
-    let (lines, _) = context.execute(guest, order.code, order.env_vars.unwrap_or_default());
+    let cell = Cell { code: order.code, env: order.env_vars.unwrap_or_default(), is_for_e2b: true };
+    let Execution { lines, loss, .. } = context.execute(guest, &cell)?;
     // Clients skip a type that they do not know, and fail at an empty line.
-    Ok(stream::respond(
-        "application/x-ndjson",
-        stream::of(lines),
-        b"{\"type\": \"keepalive\"}\n".into(),
-    ))
+    let filler = b"{\"type\": \"keepalive\"}\n".into();
+    let response = stream::respond("application/x-ndjson", stream::of(lines), filler);
+    // They learn that a sandbox has ended from a response that breaks off.
+    let loss = loss.into_stream().filter_map(|it| future::ready(it.ok()));
+    let breach = loss.map(|failure| Err(axum::Error::new(failure)));
+    Ok(response.map(|body| Body::from_stream(body.into_data_stream().chain(breach))))
 }
 
 pub async fn create(AsUser(guest, user): AsUser, Json(order): Json<Create>) -> Reply {
@@ -49,8 +53,7 @@ pub async fn create(AsUser(guest, user): AsUser, Json(order): Json<Create>) -> R
 }
 
 pub async fn list(AsUser(guest, user): AsUser) -> Reply {
-    guest.default_context(None, &user.home)?;
-    Ok(json!(Vec::from_iter(guest.contexts.list().iter().map(|it| &it.about))).into())
+    Ok(json!(Vec::from_iter(guest.all_contexts(&user.home).iter().map(|it| &it.about))).into())
 }
 
 pub async fn remove(AsUser(guest, _): AsUser, Id(id): Id) -> Result<StatusCode> {

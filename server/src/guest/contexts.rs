@@ -1,24 +1,27 @@
 //! Interpreters that keep their state from one piece of code to the next.
 //!
-//! Each is a process, whose side is in `server/interpreters`. It reads a line of JSON with `id`, `code`
-//! and `env` for each order, and [answers](super::relay) on its standard output.
+//! Each is a process, whose side is in `server/interpreters`. It reads [an order](Language::order) for
+//! each cell, and [answers](super::relay) on its standard output.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use thawbox::{Command, Runtime, Warmth};
+use thawbox::Warmth;
 use tokio::sync::{mpsc, oneshot};
 
+use super::language::{Cell, Language};
 use super::relay::{self, Line, relay};
 use super::spec::SIGKILL;
-use super::{Events, Guest, Process, Processes, Spec, Variables};
+use super::{Events, Guest, Process, Processes, Spec};
 use crate::failure::{Failure, Result};
 use crate::{lock, random};
 
+/// The most that clients can make. Each language's default one comes on top.
 const MAX_CONTEXTS: usize = 64;
 
 /// How long code that nobody waits for has between its interrupt and the end of its interpreter.
@@ -29,50 +32,6 @@ const SIGINT: u8 = 2;
 /// Tells an interpreter that it is a copy. Its children, who get this too, ignore it.
 const SIGURG: u8 = 23;
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Language {
-    Python,
-    Javascript,
-}
-
-impl Language {
-    /// The one that is named, or else the usual one.
-    fn choose(name: Option<&str>, runtime: Runtime) -> Result<Self> {
-        let Some(name) = name else { return Ok(Self::usual(runtime)) };
-        match name.trim().to_ascii_lowercase().as_str() {
-            "python" | "python3" => Ok(Self::Python),
-            "javascript" | "js" => Ok(Self::Javascript),
-            _ => Err(Failure::unsupported(
-                &format!("the language {name:?}"),
-                "use python or javascript, or run a command",
-            )),
-        }
-    }
-
-    pub fn usual(runtime: Runtime) -> Self {
-        if runtime == Runtime::Node { Self::Javascript } else { Self::Python }
-    }
-
-    /// The arguments are the code that reseeds its copies, and the user who shares what it makes.
-    fn command(self, runtime: Runtime, co_owner: u32) -> Command {
-        const PYTHON: &str = include_str!("../../interpreters/interpreter.py");
-        const NODE: &str = include_str!("../../interpreters/interpreter.js");
-        let mut command = match (self, runtime) {
-            (Self::Python, Runtime::Python) => Command::code(PYTHON),
-            (Self::Python, _) => Command::new("python3").args(["-c", PYTHON]).clone(),
-            (Self::Javascript, Runtime::Node) => Command::code(NODE),
-            (Self::Javascript, _) => Command::new("node").args(["-e", NODE]).clone(),
-        };
-        let generators = match self {
-            Self::Python => include_str!("../../../guest/runtimes/generators.py"),
-            Self::Javascript => include_str!("../../../guest/runtimes/generators.js"),
-        };
-        command.args([generators, &co_owner.to_string()]);
-        command
-    }
-}
-
 /// What a piece of code found to run it.
 pub enum Start {
     /// An interpreter that earlier code has used, or one made from the runtime that was waiting.
@@ -81,6 +40,16 @@ pub enum Start {
     Cold(thawbox::ColdReason),
     /// The template's runtime is not one for its language.
     NoRuntime,
+}
+
+/// A cell that is running, or is waiting for its turn.
+pub struct Execution {
+    /// Dropping them interrupts it.
+    pub lines: mpsc::Receiver<Line>,
+    /// It is told before any line of the cell's own.
+    pub start: oneshot::Receiver<Start>,
+    /// The failure with which the lines end, if that is the end of the sandbox.
+    pub loss: oneshot::Receiver<Failure>,
 }
 
 /// What clients are told of a context.
@@ -114,14 +83,27 @@ pub struct Contexts(Mutex<Vec<Arc<Context>>>);
 impl Guest {
     pub fn new_context(&self, language: Option<&str>, cwd: &Path) -> Result<Arc<Context>> {
         let language = Language::choose(language, self.settings.runtime)?;
-        self.contexts.find_or_add(random::name()?, language, cwd)
+        if self.contexts.list().iter().filter(|it| !it.is_default()).count() >= MAX_CONTEXTS {
+            return Err(Failure::invalid(format!(
+                "a sandbox can have {MAX_CONTEXTS} contexts; remove some"
+            )));
+        }
+        Ok(self.contexts.find_or_add(random::name()?, language, cwd))
     }
 
     /// The one for code that names no context.
     pub fn default_context(&self, language: Option<&str>, cwd: &Path) -> Result<Arc<Context>> {
         let language = Language::choose(language, self.settings.runtime)?;
-        let id = if language == Language::Python { "default" } else { "javascript" };
-        self.contexts.find_or_add(id.into(), language, cwd)
+        Ok(self.contexts.find_or_add(language.default_context().into(), language, cwd))
+    }
+
+    /// As E2B lists them: the default ones of Python and JavaScript, and then the others by age.
+    pub fn all_contexts(&self, cwd: &Path) -> Vec<Arc<Context>> {
+        let add = |it: Language| self.contexts.find_or_add(it.default_context().into(), it, cwd);
+        let first = [Language::Python, Language::Javascript].map(add);
+        let mut others = self.contexts.list();
+        others.retain(|it| first.iter().all(|other| other.about.id != it.about.id));
+        first.into_iter().chain(others).collect()
     }
 }
 
@@ -141,18 +123,14 @@ impl Contexts {
         Ok(())
     }
 
-    fn find_or_add(&self, id: String, language: Language, cwd: &Path) -> Result<Arc<Context>> {
+    fn find_or_add(&self, id: String, language: Language, cwd: &Path) -> Arc<Context> {
         let mut all = lock(&self.0);
         if let Some(context) = all.iter().find(|context| context.about.id == id) {
-            return Ok(context.clone());
-        } else if all.len() >= MAX_CONTEXTS {
-            return Err(Failure::invalid(format!(
-                "a sandbox can have {MAX_CONTEXTS} contexts; remove some"
-            )));
+            return context.clone();
         }
         let context = Context::new(About { id, language, cwd: cwd.to_string_lossy().into() }, None);
         all.push(context.clone());
-        Ok(context)
+        context
     }
 
     pub(super) fn save(&self) -> Vec<Saved> {
@@ -180,6 +158,10 @@ impl Context {
         Arc::new(Self { about, interpreter, turn, has_news: false.into() })
     }
 
+    fn is_default(&self) -> bool {
+        self.about.id == self.about.language.default_context()
+    }
+
     /// Whether it is running code.
     pub fn is_busy(&self) -> bool {
         self.turn.try_lock().is_err()
@@ -190,15 +172,12 @@ impl Context {
         lock(&self.interpreter).take().into_iter().for_each(|it| it.signal(SIGKILL));
     }
 
-    /// Runs `code` once earlier code is done. Dropping the lines interrupts it. Its start is told
-    /// before any line of its own.
-    pub fn execute(
-        self: Arc<Self>,
-        guest: Arc<Guest>,
-        code: String,
-        env: Variables,
-    ) -> (mpsc::Receiver<Line>, oneshot::Receiver<Start>) {
+    /// Runs `cell` once earlier code is done.
+    pub fn execute(self: Arc<Self>, guest: Arc<Guest>, cell: &Cell) -> Result<Execution> {
+        let id = random::name()?;
+        let order = self.about.language.order(&id, cell)?;
         let ((lines, receiver), (tell_start, start)) = (mpsc::channel(16), oneshot::channel());
+        let (tell_loss, loss) = oneshot::channel();
         tokio::spawn(async move {
             let _turn = tokio::select! {
                 turn = self.turn.lock() => turn,
@@ -208,33 +187,35 @@ impl Context {
                 let news = "[earlier code could not be stopped, so its interpreter was replaced, and the variables are lost]\n";
                 let _ = lines.send(relay::output("stderr", news)).await;
             }
-            if let Err(failure) = self.run_cell(&guest, &code, &env, &lines, tell_start).await {
+            if let Err(failure) = self.run_cell(&guest, &id, order, &lines, tell_start).await {
                 self.restart();
-                let (name, value) = ("InterpreterError", failure.message);
+                let (name, value) = ("InterpreterError", &failure.message);
                 let error = json!({"type": "error", "name": name, "value": value, "traceback": ""});
                 let is_told = lines.send(relay::to_line(&error.to_string())).await.is_ok();
                 self.has_news.store(!is_told, Ordering::Relaxed);
+                if failure.status == StatusCode::BAD_GATEWAY {
+                    let _ = tell_loss.send(failure);
+                }
             }
         });
-        (receiver, start)
+        Ok(Execution { lines: receiver, start, loss })
     }
 
     async fn run_cell(
         &self,
         guest: &Arc<Guest>,
-        code: &str,
-        env: &Variables,
+        id: &str,
+        order: Vec<u8>,
         lines: &mpsc::Sender<Line>,
         tell_start: oneshot::Sender<Start>,
     ) -> Result<()> {
         let (process, events, start) = self.interpreter(guest, lines).await?;
         let _ = start.map(|start| tell_start.send(start));
-        let id = random::name()?;
-        let order = relay::to_line(&json!({"id": id, "code": code, "env": env}).to_string());
+        let uses_stderr = self.about.language == Language::Bash;
         let talk = async {
             // If the order is lost, the interpreter has ended, and its events say why.
             let send = async { process.stdin.write(order).await.or(Ok(())) };
-            tokio::try_join!(send, relay(events, &id, lines)).map(drop)
+            tokio::try_join!(send, relay(events, id, uses_stderr, lines)).map(drop)
         };
         let give_up = async {
             lines.closed().await;

@@ -3,6 +3,7 @@
 mod accounts;
 mod backlog;
 mod contexts;
+mod language;
 mod log;
 mod process;
 mod relay;
@@ -20,7 +21,8 @@ use tokio::sync::Semaphore;
 
 pub use self::accounts::{Account, Accounts};
 pub use self::backlog::Events;
-pub use self::contexts::{Contexts, Language, Start};
+pub use self::contexts::{Contexts, Execution, Start};
+pub use self::language::{Cell, Language};
 pub use self::log::Event;
 pub use self::process::{Process, Processes};
 pub use self::spec::{Spec, Variables};

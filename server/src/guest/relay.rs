@@ -3,6 +3,8 @@
 //! Each of its lines begins with the order's id and a space, and goes on with `begin`, `end`, or JSON
 //! in the form of E2B's `/execute`. All else was written by a child that shares its streams. What
 //! threads and children have printed since the last order comes first.
+//!
+//! A shell prints straight to both of its streams, and so marks the end on both.
 
 use serde_json::{Value, json};
 use thawbox::Outcome;
@@ -18,12 +20,19 @@ pub type Line = Vec<u8>;
 
 /// Passes on the messages of the order `id`, and returns at their end. With no reader the rest is
 /// still awaited, so that the next order finds the interpreter idle.
-pub async fn relay(mut events: Events, id: &str, lines: &mpsc::Sender<Line>) -> Result<()> {
+pub async fn relay(
+    mut events: Events,
+    id: &str,
+    uses_stderr: bool,
+    lines: &mpsc::Sender<Line>,
+) -> Result<()> {
     let (mark, mut has_begun, mut is_torn) = (format!("{id} "), false, false);
-    let (mut held, mut last_words) = (Vec::new(), String::new());
+    let (mut stdout, mut stderr, mut last_words) = (Vec::new(), Vec::new(), String::new());
+    let mut ends_to_come = if uses_stderr { 2 } else { 1 };
     let outcome = loop {
-        let bytes = match events.recv().await {
-            Some(Event::Stdout(bytes)) => bytes,
+        let (bytes, is_stdout) = match events.recv().await {
+            Some(Event::Stdout(bytes)) => (bytes, true),
+            Some(Event::Stderr(bytes)) if uses_stderr => (bytes, false),
             Some(Event::Stderr(bytes)) => {
                 last_words = String::from_utf8_lossy(&bytes).into();
                 let _ = lines.send(output("stderr", &last_words)).await;
@@ -33,7 +42,7 @@ pub async fn relay(mut events: Events, id: &str, lines: &mpsc::Sender<Line>) -> 
             Some(Event::Cut(_)) if !has_begun => {
                 let note = "[thawbox: output from before this code was cut]\n";
                 let _ = lines.send(output("stderr", note)).await;
-                (held, is_torn) = (Vec::new(), true);
+                (stdout, is_torn) = (Vec::new(), true);
                 continue;
             }
             Some(Event::Cut(_)) | None => break Outcome::Crashed,
@@ -41,36 +50,35 @@ pub async fn relay(mut events: Events, id: &str, lines: &mpsc::Sender<Line>) -> 
         let mut left = bytes.len();
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             left -= piece.len();
-            held.extend(piece);
-            if held.len() > MAX_LINE {
-                let message = format!(
-                    "a result is larger than {MAX_LINE} bytes, and the interpreter's variables are lost"
-                );
-                return Err(Failure::invalid(message));
-            } else if !held.ends_with(b"\n") {
-                continue;
-            }
-            let line = String::from_utf8_lossy(&std::mem::take(&mut held)).into_owned();
+            let held = if is_stdout { &mut stdout } else { &mut stderr };
+            let Some(line) = add_to_line(held, piece)? else { continue };
             let (stray, message) = line.split_once(&mark).unwrap_or((&line, ""));
-            let strays = match (std::mem::take(&mut is_torn), has_begun) {
-                (true, _) => Vec::new(),
-                (_, true) => printed(stray),
-                (_, false) => earlier(stray, id.len()),
+            let strays = if !is_stdout {
+                printed("stderr", without_earlier_end(stray, id.len()))
+            } else if std::mem::take(&mut is_torn) {
+                Vec::new()
+            } else if has_begun {
+                printed("stdout", stray)
+            } else {
+                earlier(stray, id.len())
             };
-            for line in strays {
-                let _ = lines.send(line).await;
-            }
+            send_all(lines, strays).await;
             match message.trim_end() {
                 "" => {}
                 "begin" => has_begun = true,
-                "end" => {
-                    events.leave(left);
-                    return Ok(());
-                }
+                "end" => ends_to_come -= 1,
                 json => _ = lines.send(to_line(json)).await,
+            }
+            if ends_to_come == 0 {
+                events.leave(left);
+                send_all(lines, unfinished(&stdout, &stderr)).await;
+                return Ok(());
             }
         }
     };
+    if uses_stderr {
+        send_all(lines, unfinished(&stdout, &stderr)).await;
+    }
     let how = match outcome {
         Outcome::OutOfMemory => "ran out of memory".into(),
         other => format!("ended with status {}", other.exit_code()),
@@ -79,24 +87,56 @@ pub async fn relay(mut events: Events, id: &str, lines: &mpsc::Sender<Line>) -> 
     Err(Failure::internal(message.trim_end()))
 }
 
+async fn send_all(lines: &mpsc::Sender<Line>, all: Vec<Line>) {
+    for line in all {
+        let _ = lines.send(line).await;
+    }
+}
+
+/// Returns the line once it is whole.
+fn add_to_line(held: &mut Vec<u8>, piece: &[u8]) -> Result<Option<String>> {
+    held.extend(piece);
+    if held.len() > MAX_LINE {
+        return Err(Failure::invalid(format!(
+            "a result is larger than {MAX_LINE} bytes, and the interpreter's variables are lost"
+        )));
+    }
+    Ok(held.ends_with(b"\n").then(|| String::from_utf8_lossy(&std::mem::take(held)).into_owned()))
+}
+
+/// What has been printed of each stream's last line.
+fn unfinished(stdout: &[u8], stderr: &[u8]) -> Vec<Line> {
+    let streams = [("stdout", stdout), ("stderr", stderr)].into_iter();
+    streams.flat_map(|(name, held)| printed(name, &String::from_utf8_lossy(held))).collect()
+}
+
+/// An order that a pause has cut off ends when nobody listens.
+fn without_earlier_end(line: &str, id_len: usize) -> &str {
+    line.strip_suffix(" end\n").and_then(|it| without_id(it, id_len)).unwrap_or(line)
+}
+
+/// What comes before the id, if `text` ends with one.
+fn without_id(text: &str, id_len: usize) -> Option<&str> {
+    let (stray, id) = text.split_at_checked(text.len().checked_sub(id_len)?)?;
+    id.bytes().all(|it| it.is_ascii_alphanumeric()).then_some(stray)
+}
+
 /// The output in a line from before this order. Results and errors belong to their own.
 fn earlier(line: &str, id_len: usize) -> Vec<Line> {
     let start = line.find(" {\"type\"");
     let start = start.or(["begin", "end"]
         .iter()
         .find_map(|it| line.trim_end().strip_suffix(it)?.strip_suffix(' ').map(str::len)));
-    let marked = start.and_then(|start| {
-        let (stray, id) = line[..start].split_at_checked(start.checked_sub(id_len)?)?;
-        id.bytes().all(|it| it.is_ascii_alphanumeric()).then(|| (stray, line[start..].trim()))
-    });
+    let marked =
+        start.and_then(|start| Some((without_id(&line[..start], id_len)?, line[start..].trim())));
     let (stray, message) = marked.unwrap_or((line, ""));
     let is_output = serde_json::from_str::<Value>(message)
         .is_ok_and(|it| matches!(it["type"].as_str(), Some("stdout" | "stderr")));
-    printed(stray).into_iter().chain(is_output.then(|| to_line(message))).collect()
+    printed("stdout", stray).into_iter().chain(is_output.then(|| to_line(message))).collect()
 }
 
-fn printed(text: &str) -> Vec<Line> {
-    Vec::from_iter((!text.is_empty()).then(|| output("stdout", text)))
+fn printed(stream: &str, text: &str) -> Vec<Line> {
+    Vec::from_iter((!text.is_empty()).then(|| output(stream, text)))
 }
 
 pub fn output(stream: &str, text: &str) -> Line {

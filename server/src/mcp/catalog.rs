@@ -52,12 +52,13 @@ pub fn tools(config: &McpConfig) -> Vec<Tool> {
         )
     };
     let usual = Language::usual(config.pool.template().settings().runtime);
-    let language = json!({"type": "string", "enum": ["python", "javascript"], "default": usual});
+    let language = json!({"type": "string", "enum": Language::ALL, "default": usual});
     let mut tools = vec![
         tool(
             "run_code",
             "Run code as a notebook cell. Returns what it prints, its last expression's value, any \
-             traceback, and matplotlib's figures as images.",
+             traceback, and matplotlib's figures as images. Python takes `!command` and IPython's \
+             magics, such as `%pip`.",
             [("code", text("The code"))],
             [("language", language), sandbox(), timeout()],
         ),

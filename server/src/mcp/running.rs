@@ -10,7 +10,7 @@ use thawbox::{Command, Handle, Outcome};
 use super::McpServer;
 use super::answer::Answer;
 use crate::failure::{Failure, Result};
-use crate::guest::{Event, Guest, Spec, Start, Variables};
+use crate::guest::{Cell, Event, Execution, Guest, Spec, Start, Variables};
 
 /// How often the use of CPU time is looked at.
 const POLL: Duration = Duration::from_millis(50);
@@ -57,7 +57,8 @@ impl McpServer {
         answer: &mut Answer,
     ) -> Result<()> {
         let context = guest.default_context(language.as_deref(), &self.resolve("".as_ref()))?;
-        let (mut lines, start) = context.execute(guest.clone(), code, Variables::new());
+        let cell = Cell { code, env: Variables::new(), is_for_e2b: false };
+        let Execution { mut lines, start, .. } = context.execute(guest.clone(), &cell)?;
         // The few lines that can come before it fit in their channel.
         match start.await {
             Ok(Start::Warm) => answer.warmth(None),
@@ -82,7 +83,11 @@ impl McpServer {
                         .into_iter()
                         .filter_map(|it| BASE64_STANDARD.decode(field(it)).ok());
                     if !pictures.any(|picture| answer.image(&picture)) {
-                        answer.paragraph(field("text"));
+                        // The text of IPython's `Markdown` and its kin is only the name of a class.
+                        let is_name = field("text").starts_with("<IPython.core.display.");
+                        let forms = ["text", "markdown", "latex", "html"].map(field);
+                        let form = forms.iter().skip(is_name.into()).find(|it| !it.is_empty());
+                        answer.paragraph(form.unwrap_or(&forms[0]));
                     }
                 }
                 "error" => {

@@ -1,0 +1,1 @@
+"""Runs cells of Python, as a notebook does. ../start.py loads it from its arguments."""
