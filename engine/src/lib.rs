@@ -73,6 +73,7 @@ mod tests;
 pub use abi::archive::{Entry, Kind as EntryKind};
 pub use abi::message::TerminalSize;
 pub use abi::volume::Mode as VolumeMode;
+pub use abi::watch::{ChangeKind, FileChange};
 pub use connection::Connection;
 pub use error::{Error, Result};
 pub use jail::Jail;
@@ -85,7 +86,7 @@ pub use runtime::Runtime;
 pub use sandbox::{PresentUse, Sandbox, SharedSandbox, View};
 pub use session::{
     ArchiveWriter, ColdReason, Command, Handle, Input, InputWriter, Killed, NoSpace, Output,
-    PageOwner, Report, Session, Stats, Stdio, Transfer, Warmth,
+    PageOwner, Report, Session, Stats, Stdio, Transfer, Warmth, Watcher,
 };
 pub use settings::Settings;
 pub use task::Task;

@@ -65,7 +65,21 @@ LEFT_OUT = {
     r"env_vars/test_(r|java)\.py|::test_(r|java)_kernel": "runs cells in R or Java",
 }
 
-CAUSES: dict[str, str] = {}
+CAUSES = {
+    "test_allow_public_traffic_true": "No port is public, so a request for one is refused",
+    "test_connect_normalizes_unset_tokens": (
+        "It mocks a function that this client no longer calls, and so asks for a made-up sandbox"
+    ),
+    "test_list_with_depth": "The suite itself always skips it",
+    "test_exec_as_nonexistent_user": (
+        "E2B's protocol refuses an unknown user, and the provider does not catch that exception"
+    ),
+    "test_exec_permission_error": "The provider never raises `PermissionError` for the status 126",
+    r"::test_(read|write)_file_as_user": "The provider's calls for files take no `user`",
+    r"::test_read_file_not_allowed|_file_without_permissions": (
+        "The provider reads and writes files as root, whom no mode keeps out"
+    ),
+}
 
 
 def look_up(table: dict[str, str], name: str) -> str | None:

@@ -90,7 +90,12 @@ impl IntoResponse for Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match &error {
-            Error::Ended => return Self::gone("it has been killed or paused, or has timed out"),
+            // In the words that E2B's clients have for it.
+            Error::Ended => {
+                return Self::gone(
+                    "the sandbox was killed or reached its end of life, or is paused",
+                );
+            }
             Error::Crashed(reason) => {
                 let reason = reason.lines().next().unwrap_or_default();
                 return Self::gone(&format!("it has crashed: {reason}"));
@@ -103,7 +108,9 @@ impl From<Error> for Failure {
             }
             Error::GuestFile { path, cause } => match cause.kind() {
                 ErrorKind::NotFound => return Self::missing(path.as_ref()),
-                ErrorKind::StorageFull | ErrorKind::OutOfMemory => StatusCode::INSUFFICIENT_STORAGE,
+                ErrorKind::StorageFull | ErrorKind::OutOfMemory | ErrorKind::QuotaExceeded => {
+                    StatusCode::INSUFFICIENT_STORAGE
+                }
                 _ => StatusCode::BAD_REQUEST,
             },
             Error::UnknownTemplate(_) => StatusCode::NOT_FOUND,

@@ -16,7 +16,7 @@ use crate::connection::Peer;
 use crate::failure::{Failure, Result};
 use crate::lasting::Lasting;
 use crate::service::Service;
-use crate::{auth, domain, e2b, judge, oneshot, ports};
+use crate::{auth, domain, e2b, judge, lock, oneshot, ports};
 
 pub struct Routes {
     service: Arc<Service>,
@@ -75,11 +75,15 @@ impl Routes {
             });
         let by_headers =
             auth::text(headers, "e2b-sandbox-id").zip(auth::text(headers, "e2b-sandbox-port"));
+        // Older clients for Python send those headers with their request to connect, too.
+        let by_headers = by_headers.filter(|&(id, port)| {
+            port.parse() != Ok(e2b::AGENT_PORT) || path != format!("/sandboxes/{id}/connect")
+        });
         if let Some((id, port)) = by_name.filter(|_| by_headers.is_none())
             && ![e2b::AGENT_PORT, e2b::INTERPRETER_PORT].contains(&port)
         {
             let sandbox = find(id)?;
-            return match ports::access::check(config, &sandbox.token, port, &request, peer)? {
+            return match ports::access::check(config, &sandbox, port, &request, peer)? {
                 Some(response) => Ok(named("port", response)),
                 None => self.enter(sandbox, port, request).await,
             };
@@ -123,6 +127,10 @@ impl Routes {
             e2b::INTERPRETER_PORT => &self.interpreter,
             _ => {
                 let key = self.service.config.api_key.as_deref();
+                let host = lock(&sandbox.record).network.host_for(port);
+                if let Some(host) = host.and_then(|host| host.parse().ok()) {
+                    request.headers_mut().insert(header::HOST, host);
+                }
                 return Ok(named(
                     "port",
                     ports::http::forward(&guest, port, key, request).await.into_response(),

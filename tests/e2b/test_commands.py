@@ -68,6 +68,20 @@ def test_background_commands_take_input_and_signals(box):
     assert not box.commands.kill(sleeper.pid) and box.commands.list() == []
 
 
+def test_a_command_has_gone_when_kill_returns(box):
+    for _ in range(20):
+        terminal = box.pty.create(PtySize(rows=24, cols=80))
+        assert terminal.kill() and box.commands.list() == []
+        assert not box.files.exists(f"/proc/{terminal.pid}")
+
+
+def test_a_signal_gives_the_same_code_whether_or_not_a_shell_waits(box):
+    for script in ("sh -c 'kill -TERM $$'", "sh -c 'kill -TERM $$'; exit $?"):
+        with pytest.raises(CommandExitException) as failure:
+            box.commands.run(script)
+        assert failure.value.exit_code == 143
+
+
 def test_a_command_is_killed_at_its_timeout(box):
     with pytest.raises(e2b.TimeoutException):
         box.commands.run("sleep 600", timeout=0.5)
@@ -103,7 +117,7 @@ def test_files_come_back_as_they_went_in(box):
         FileType.FILE,
     )
     assert abs(info.modified_time.timestamp() - time.time()) < 600
-    assert box.files.get_info("link").symlink_target == "d/1"
+    assert box.files.get_info("link").symlink_target == "/home/user/d/1"
 
 
 def test_names(box):
@@ -123,16 +137,6 @@ def test_names(box):
     for call in (lambda: box.files.read("x"), lambda: box.files.write("x", "1")):
         with pytest.raises(e2b.InvalidArgumentException, match="folder"):
             call()
-
-
-def test_watching_a_folder(box):
-    box.files.write("w/old", "1")
-    watcher = box.files.watch_dir("w", recursive=True)
-    box.commands.run("mkdir w/d; echo 1 >w/d/new; rm w/old")
-    events = {(it.type.value, it.name) for it in watcher.get_new_events()}
-    assert events == {("create", "d"), ("create", "d/new"), ("write", "d/new"), ("remove", "old")}
-    assert watcher.get_new_events() == []
-    watcher.stop()
 
 
 def test_signed_urls(box):

@@ -1,6 +1,7 @@
 """A sandbox's life, through E2B's own client."""
 
 import datetime
+import json
 import signal
 
 import e2b
@@ -40,6 +41,17 @@ def test_create_connect_and_kill(server):
     # It has the same VM, rewound.
     with Sandbox.create() as fresh:
         assert not fresh.files.exists("/tmp/mark")
+
+
+def test_an_older_clients_connect_needs_the_key_and_not_the_token(server):
+    with Sandbox.create() as box:
+        path = f"/sandboxes/{box.sandbox_id}/connect"
+        headers = {"E2b-Sandbox-Id": box.sandbox_id, "E2b-Sandbox-Port": "49983"}
+        for secret, status in [
+            ({"X-API-KEY": server.key}, 200),
+            ({"X-Access-Token": box.traffic_access_token}, 401),
+        ]:
+            assert server.ask(path, {"timeout": 60}, headers=headers | secret).status == status
 
 
 def test_listing_has_pages(server):
@@ -120,11 +132,39 @@ def test_snapshots_and_forks_are_independent(server, home):
         assert list((home / "nodes" / server.node).glob(f"*/{kind}/*")) == []
 
 
+def test_logs_tell_of_a_life_and_its_commands_through_a_restart():
+    def messages(server, query=""):
+        answer = server.ask(f"/v2/sandboxes/{box.sandbox_id}/logs?{query}")
+        return [it["message"] for it in json.loads(answer.body)["logs"]]
+
+    with Server() as first:
+        box = Sandbox.create()
+        box.commands.run("echo not logged")
+        with pytest.raises(e2b.CommandExitException):
+            box.commands.run("exit 3")
+        (copy,) = box.fork(count=1)
+        copy.commands.run("true")
+        now = json.loads(first.ask(f"/sandboxes/metrics?sandbox_ids={box.sandbox_id},gone").body)
+        assert [it["memUsed"] > 0 for it in now["sandboxes"].values()] == [True]
+        box.pause()
+    with Server(node=first.node) as server:
+        Sandbox.connect(box.sandbox_id)
+        commands = [f"command {it}" for n in (0, 3) for it in ("started", f"exited with {n}")]
+        assert messages(server) == ["sandbox created", *commands, "sandbox resumed"]
+        assert messages(server, "level=warn") == ["command exited with 3"]
+        assert messages(server, "search=sandbox&direction=backward&limit=1") == ["sandbox resumed"]
+        assert messages(server, f"cursor={10**15}") == []
+        older = json.loads(server.ask(f"/sandboxes/{box.sandbox_id}/logs?start=0").body)
+        assert older["logEntries"][3]["fields"]["command"].endswith("exit 3")
+        assert "exit 3" in older["logs"][3]["line"]
+        assert server.ask(f"/v2/sandboxes/{box.sandbox_id}/logs?level=loud").status == 400
+
+
 def test_what_is_missing_or_unsupported_is_named(server):
     with pytest.raises(e2b.SandboxException, match="no-such-template"):
         Sandbox.create("no-such-template")
-    with pytest.raises(e2b.SandboxException, match="does not support `network`"):
-        Sandbox.create(network={"allow_out": ["example.org"], "deny_out": ["0.0.0.0/0"]})
+    with pytest.raises(e2b.SandboxException, match="mcp-gateway: command not found"):
+        Sandbox.create("base", mcp={"fetch": {}})
     with pytest.raises(e2b.SandboxException, match="at most 86400 s"):
         Sandbox.create(timeout=10**6)
     with pytest.raises(e2b.AuthenticationException):

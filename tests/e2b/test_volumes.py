@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 
 import e2b
 import pytest
 from e2b import Sandbox, Volume
-from support import Server, fetch, thawbox
+from support import Server, eventually, fetch, thawbox
 
 import thawbox as package
 
@@ -55,11 +56,55 @@ def test_a_client_names_no_folder(offering, folders):
             Sandbox.create(volume_mounts={"/data": name})
     with pytest.raises(e2b.SandboxException, match="cannot mount"):
         Sandbox.create(volume_mounts={"/": "data"})
-    for change in (Volume.create, Volume.destroy):
-        with pytest.raises(e2b.VolumeException, match="--volume"):
-            change("out")
+    for change, name, words in [
+        (Volume.create, "out", "already"),
+        (Volume.create, "../out", "cannot name"),
+        (Volume.destroy, "out", "operator's"),
+    ]:
+        with pytest.raises(e2b.VolumeException, match=words):
+            change(name)
     for bad in ("data:a/b", "absent:name"):
         thawbox("serve", "--listen", "127.0.0.1:0", f"--volume={folders}/{bad}", status=125)
+
+
+def test_a_client_makes_a_volume_that_lasts_until_it_is_destroyed(home):
+    with Server("--max-stored", "2") as first:
+        os.environ["E2B_VOLUME_API_URL"] = first.url
+        made, _ = Volume.create("records"), Volume.create("other")
+        with pytest.raises(e2b.VolumeException, match="--max-stored"):
+            Volume.create("third")
+        made.write_file("/given", "in")
+        box = Sandbox.create(volume_mounts={"/v": made})
+        box.commands.run("mkdir -p /v/a/b; cp /v/given /v/a/b/copy; ln -s a/b /v/link")
+        box.pause()
+    thawbox("gc")
+    with Server(node=first.node) as server:
+        os.environ["E2B_VOLUME_API_URL"] = server.url
+        assert Volume.connect("records").read_file("/link/copy") == "in"
+        with pytest.raises(e2b.VolumeException, match=box.sandbox_id):
+            Volume.destroy("records")
+        Sandbox.kill(box.sandbox_id)
+        assert Volume.destroy("records") and not Volume.destroy("records")
+        assert os.listdir(home / "nodes" / server.node / "volumes") == ["other.volume"]
+        assert Volume.create("records").list("/") == []
+
+
+def test_a_clients_volume_counts_against_the_servers_disk():
+    def fill():
+        with Sandbox.create(volume_mounts={"/v": "big"}) as box:
+            script = "cat /dev/zero >$(mktemp -p /v); du -sm /v | cut -f1"
+            return int(box.commands.run(script).stdout)
+
+    def used():
+        line = re.search(r'disk_bytes{kind="used"} (\d+)', server.ask("/metrics").body.decode())
+        return int(line[1]) >> 20
+
+    with Server("--total-disk", "40M") as server:
+        Volume.create("big")
+        assert 30 < fill() <= 41
+        eventually(lambda: used() > 30)
+        Volume.destroy("big")
+        eventually(lambda: used() < 5)
 
 
 def test_mounts_outlast_a_pause_a_fork_and_a_restart_but_not_a_snapshot(folders):

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import support
-from e2b import Sandbox
+from e2b import Sandbox, SandboxException
 from e2b_code_interpreter import Sandbox as Notebook
 from support import Server, thawbox
 
@@ -152,3 +152,12 @@ def test_a_servers_sandboxes(stored):
     with Server(node=stored.node):
         box = Notebook.connect(stored.paused)
         assert (box.run_code("x").text, box.files.read("note")) == ("42", "again")
+
+        watcher = box.files.watch_dir(".", include_entry=True)
+        box.commands.run("ln -s note link")
+        assert [it.entry.symlink_target for it in watcher.get_new_events()] == ["/home/user/note"]
+        with pytest.raises(SandboxException, match="release 0.1.0"):
+            box.files.write("note", "refused", metadata={"a": "1"})
+        box.pause(keep_memory=False)
+        assert box.connect().files.write("new", "", metadata={"a": "1"}).metadata == {"a": "1"}
+        assert (box.run_code("6 * 7").text, box.files.read("link")) == ("42", "again")

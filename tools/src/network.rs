@@ -101,6 +101,11 @@ impl Allowed {
         self.0.is_empty()
     }
 
+    /// The hosts on the list, without their ports and without brackets.
+    pub fn hosts(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|entry| entry.host.to_string().replace(['[', ']'], ""))
+    }
+
     /// Whether `host` is on the list, with any port.
     pub fn names(&self, host: &str) -> bool {
         host.parse::<Target>().is_ok_and(|it| self.0.iter().any(|entry| entry.host == it.host))

@@ -135,7 +135,7 @@ impl Pool {
     /// A VM serves again only for the same options. One whose [`RestoreMode`](crate::RestoreMode)
     /// is not `Auto` is really restored that way each time, and never rewound.
     pub fn start(&self, ticket: impl Into<Ticket>) -> Result<Sandbox> {
-        let (Ticket { options, patience, handle }, pool) = (ticket.into(), &self.0);
+        let (Ticket { options, patience, handle, tools }, pool) = (ticket.into(), &self.0);
         let options = pool.template.settle(options)?;
         pool.queue.enter(patience, &handle)?;
         let started = Instant::now();
@@ -150,7 +150,8 @@ impl Pool {
         };
         let lender = Box::new(move |vm, is_reusable| place.take_back(vm, options, is_reusable));
         let mut sandbox = Sandbox::new(vm, &pool.template, options, handle, started, Some(lender));
-        pool.tools.iter().try_for_each(|tools| sandbox.grant(tools))?;
+        let tools = tools.as_ref().or(pool.tools.as_ref());
+        tools.into_iter().try_for_each(|tools| sandbox.grant(tools))?;
         Ok(sandbox)
     }
 

@@ -61,18 +61,25 @@ pub struct Ticket {
     pub(super) options: Options,
     pub(super) patience: Option<Duration>,
     pub(super) handle: Handle,
+    pub(super) tools: Option<Tools>,
 }
 
 impl Ticket {
     /// Waits for as long as it takes.
     pub fn new(options: Options) -> Self {
-        Self { options, patience: None, handle: Handle::default() }
+        Self { options, patience: None, handle: Handle::default(), tools: None }
     }
 
     /// Gives up with [`Error::Busy`](crate::Error::Busy) after this long. With zero it never waits.
     #[must_use]
     pub fn patience(self, patience: Duration) -> Self {
         Self { patience: Some(patience), ..self }
+    }
+
+    /// Grants the sandbox these tools in place of the pool's, before any of its programs runs.
+    #[must_use]
+    pub fn tools(self, tools: Tools) -> Self {
+        Self { tools: Some(tools), ..self }
     }
 
     /// The handle that the sandbox will have. Until then, cancelling it ends the wait with

@@ -174,6 +174,16 @@ impl Sandbox {
         Self::start(&self.save(None)?)
     }
 
+    /// Ends this sandbox, and boots another that has its files and its limits. Nothing that was in
+    /// memory comes along: no process, no waiting runtime, and nothing in `/dev/shm` or in a mount.
+    /// Nor do its tools and volumes. The files are copied, so it takes time by their size.
+    pub fn reboot(mut self) -> Result<Self> {
+        let origin = self.origin.before_boot();
+        let mut session = origin.base.boot_session(self.profile.limits)?;
+        self.hand_files_to(&mut session)?;
+        Ok(Self { session: Some(session), origin, lender: None })
+    }
+
     /// Makes a template, over which the sandbox's next one is a layer.
     fn save(&mut self, place: Option<(&Store, &str)>) -> Result<Template> {
         let template = self.save_aside(place)?;

@@ -4,7 +4,9 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use abi::message::Request;
+use thawbox_image::Attributes;
 
+use super::attributes::memory_of;
 use super::spawn::resolve;
 use super::transfer::Copy;
 use super::{Session, Transfer};
@@ -20,13 +22,21 @@ impl Session {
     /// Here and below, a relative path starts at the template's working directory, and the guest's
     /// permissions do not apply.
     pub fn stat(&mut self, path: impl AsRef<Path>, follow: bool) -> Result<Entry> {
-        let first = self.describe(path.as_ref(), follow, 0)?.into_iter().next();
-        first.ok_or_else(|| Error::protocol("sent an empty archive"))
+        Ok(self.describe_one(path.as_ref(), follow)?.0)
     }
 
     /// Like [`stat`](Self::stat), with `None` for a path at which there is nothing.
     pub fn try_stat(&mut self, path: impl AsRef<Path>, follow: bool) -> Result<Option<Entry>> {
-        match self.stat(path, follow) {
+        Ok(self.try_stat_with_attributes(path, follow)?.map(|(entry, _)| entry))
+    }
+
+    /// The same, with its extended attributes in `user.`. The first release's kernel tells of none.
+    pub fn try_stat_with_attributes(
+        &mut self,
+        path: impl AsRef<Path>,
+        follow: bool,
+    ) -> Result<Option<(Entry, Attributes)>> {
+        match self.describe_one(path.as_ref(), follow) {
             Err(Error::GuestFile { cause, .. })
                 if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
             {
@@ -39,8 +49,17 @@ impl Session {
     /// Describes what a folder holds, down to `depth` levels, each folder before its own entries.
     /// Their paths are relative to `path`. Below it, no link is followed and no mount is entered.
     pub fn list(&mut self, path: impl AsRef<Path>, depth: u32) -> Result<Vec<Entry>> {
+        Ok(self.list_with_attributes(path, depth)?.into_iter().map(|(entry, _)| entry).collect())
+    }
+
+    /// The same, with each entry's extended attributes in `user.`.
+    pub fn list_with_attributes(
+        &mut self,
+        path: impl AsRef<Path>,
+        depth: u32,
+    ) -> Result<Vec<(Entry, Attributes)>> {
         let mut entries = self.describe(path.as_ref(), true, depth)?;
-        entries.retain(|entry| !entry.path.is_empty());
+        entries.retain(|(entry, _)| !entry.path.is_empty());
         Ok(entries)
     }
 
@@ -68,12 +87,29 @@ impl Session {
         })
     }
 
-    fn describe(&mut self, path: &Path, follows: bool, depth: u32) -> Result<Vec<Entry>> {
+    /// The same for a request that a stored sandbox's kernel may not know. Says whether it does.
+    pub(crate) fn ask_if_known(&mut self, name: &str, request: &Request) -> Result<bool> {
+        self.operate(name, |wire, handle, _| {
+            Copy::new(wire, handle, Transfer::default()).ask_if_known(request)
+        })
+    }
+
+    fn describe_one(&mut self, path: &Path, follows: bool) -> Result<(Entry, Attributes)> {
+        let first = self.describe(path, follows, 0)?.into_iter().next();
+        first.ok_or_else(|| Error::protocol("sent an empty archive"))
+    }
+
+    fn describe(
+        &mut self,
+        path: &Path,
+        follows: bool,
+        depth: u32,
+    ) -> Result<Vec<(Entry, Attributes)>> {
         let (mut entries, mut size) = (Vec::new(), 0);
         self.operate("list", |wire, handle, profile| {
             let path = resolve(&profile.settings, Some(path))?;
             Copy::new(wire, handle, Transfer::default()).list(path, follows, depth, |entry| {
-                size += size_of::<Entry>() + entry.to_record().len();
+                size += size_of_val(&entry) + entry.0.to_record().len() + memory_of(&entry.1);
                 entries.push(entry);
                 (size <= MAX_LISTING).then_some(()).ok_or_else(|| {
                     io::Error::other("the folder holds too many names to list; use a lower depth")

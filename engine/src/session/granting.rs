@@ -7,7 +7,6 @@ use abi::message::Request;
 use thawbox_image::host::{NSSWITCH_PATH, updated_nsswitch};
 
 use super::OwnedSession;
-use super::transfer::Copy;
 use crate::tools::Diversion;
 use crate::{Entry, EntryKind, Error, Result, Tools, Transfer};
 
@@ -50,10 +49,7 @@ impl OwnedSession {
 
     /// Says whether the guest's kernel knows how.
     fn divert(&mut self, proxy: u16, addresses: Vec<(IpAddr, Option<u16>)>) -> Result<bool> {
-        let request = Request::Divert { proxy, addresses };
-        self.operate("divert", |wire, handle, _| {
-            Copy::new(wire, handle, Transfer::default()).ask_if_known(&request)
-        })
+        self.ask_if_known("divert", &Request::Divert { proxy, addresses })
     }
 
     /// A stored template may have been built when no DNS server could answer, and so ask none.

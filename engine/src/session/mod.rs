@@ -3,6 +3,7 @@
 //! Nothing here knows of templates or pools, or where the VM is.
 
 mod attend;
+mod attributes;
 mod command;
 mod directory;
 mod files;
@@ -14,6 +15,7 @@ mod owned;
 mod page_owners;
 mod pairs;
 mod publishing;
+mod reboot;
 mod relay;
 mod report;
 mod run;
@@ -25,6 +27,7 @@ mod transfer;
 mod tree;
 mod volumes;
 mod warmth;
+mod watch;
 mod wire;
 
 use std::fmt;
@@ -51,6 +54,7 @@ pub use self::transfer::{ArchiveWriter, Transfer};
 pub(crate) use self::tree::apply_entry;
 use self::volumes::Mounting;
 pub use self::warmth::{ColdReason, Warmth};
+pub use self::watch::Watcher;
 pub(crate) use self::wire::RESERVED_ID;
 use self::wire::Wire;
 use crate::link::Link;
@@ -173,7 +177,7 @@ impl Session {
     ) -> Result<()> {
         self.operate("import", |wire, handle, profile| {
             let path = spawn::resolve(&profile.settings, Some(path.as_ref()))?;
-            Copy::new(wire, handle, options).import(path, fill)
+            Copy::new(wire, handle, options).import(|stream| Request::Import { path, stream }, fill)
         })
     }
 

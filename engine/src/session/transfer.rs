@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use abi::archive::{
     Attribute, MAX_ATTRIBUTES, MAX_ENTRY, Record, attribute_size, attributes_record,
 };
-use abi::message::{Failure, Request};
+use abi::message::{Failure, Request, StreamId};
 use abi::packet::MAX_PAYLOAD;
 
 use super::spawn::refusal;
@@ -89,13 +89,14 @@ impl<'a> Copy<'a> {
         }
     }
 
+    /// `request` is given the number of the stream that carries the archive.
     pub fn import(
         mut self,
-        path: Vec<u8>,
+        request: impl FnOnce(StreamId) -> Request,
         fill: impl FnOnce(&mut ArchiveWriter) -> io::Result<()>,
     ) -> Result<()> {
         let stream = self.outbound.insert(Outbound::new(self.wire)).id;
-        self.request = self.wire.request(&Request::Import { path, stream })?;
+        self.request = self.wire.request(&request(stream))?;
         let filled = {
             let mut archive = ArchiveWriter(io::BufWriter::with_capacity(MAX_PAYLOAD, &mut self));
             fill(&mut archive).and_then(|()| archive.0.flush())
@@ -124,13 +125,35 @@ impl<'a> Copy<'a> {
         path: Vec<u8>,
         follows: bool,
         depth: u32,
-        mut visit: impl FnMut(Entry) -> io::Result<()>,
+        mut visit: impl FnMut((Entry, Attributes)) -> io::Result<()>,
     ) -> Result<()> {
         let stream = self.inbound.insert(Inbound::new(self.wire)).id;
         self.request = self.wire.request(&Request::List { path, follows, depth, stream })?;
         let mut entries = std::iter::from_fn(|| self.read_entry().transpose());
-        let visited = entries.try_for_each(|entry| visit(entry?.0));
+        let visited = entries.try_for_each(|entry| visit(entry?));
         self.finish(visited)
+    }
+
+    /// All that the guest sends for a request, which may be up to `most` bytes.
+    pub fn receive(
+        mut self,
+        request: impl FnOnce(StreamId) -> Request,
+        most: usize,
+    ) -> Result<Vec<u8>> {
+        let stream = self.inbound.insert(Inbound::new(self.wire)).id;
+        self.request = self.wire.request(&request(stream))?;
+        let mut bytes = Vec::new();
+        let received = (|| {
+            while self.has_more()? {
+                if bytes.len() + self.unread.len() > most {
+                    return Err(self.fail(Error::protocol("sent an answer that is too long")));
+                }
+                Content { left: self.unread.len() as u64, copy: &mut self }
+                    .read_to_end(&mut bytes)?;
+            }
+            Ok(())
+        })();
+        self.finish(received).and(Ok(bytes))
     }
 
     /// Makes a request that has no stream.

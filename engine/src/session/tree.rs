@@ -10,6 +10,7 @@ use std::path::Path;
 
 use thawbox_image::{Attributes, Content, Kind, Metadata, Node, Spool, Timestamp, Tree};
 
+use super::attributes::memory_of;
 use crate::{Entry, EntryKind, Error, Result, Session, Transfer};
 
 /// The disk bounds a sound guest's files, but not its sparse ones, nor a hostile guest's claims.
@@ -17,8 +18,6 @@ const MAX_BYTES: u64 = 16 << 30;
 const MAX_ENTRIES: u64 = 1_000_000;
 /// Names, links' targets and extended attributes are kept in the host's memory.
 const MAX_TEXT: usize = 256 << 20;
-/// What an attribute takes of that, beyond its bytes.
-const ATTRIBUTE_COST: usize = 128;
 
 impl Session {
     /// Does to `tree`, which is that of the guest's image, what has been done to its files. New
@@ -39,9 +38,7 @@ impl Session {
         let mut tally = Tally::default();
         let options = Transfer::default().changes_only();
         self.export_with_attributes(Path::new("/"), options, &mut |entry, attributes, content| {
-            let sizes =
-                attributes.iter().map(|(name, value)| ATTRIBUTE_COST + name.len() + value.len());
-            tally.text += sizes.sum::<usize>();
+            tally.text += memory_of(attributes);
             tally.count(&tree, entry)?;
             if tally.bytes > max_bytes {
                 let what = format!("the command left more than {}M of files", max_bytes >> 20);

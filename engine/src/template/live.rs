@@ -9,6 +9,7 @@ use super::snapshots::{self, Kind};
 use super::{Base, Store, Template};
 use crate::options::Limits;
 use crate::session::Frozen;
+use crate::volume::Volumes;
 use crate::{Result, Settings};
 
 /// Where a sandbox came from.
@@ -19,6 +20,8 @@ pub(crate) struct Origin {
     pub parent: Option<Snapshot>,
     /// The same for its disk.
     pub disk: Option<Snapshot>,
+    /// Its snapshot must link to no other's files, which could hold the memory that it has dropped.
+    pub is_rebooted: bool,
 }
 
 impl Origin {
@@ -52,11 +55,25 @@ impl Origin {
             guest.disk_draft(self.disk.as_ref()).finish_unsynced(path(Kind::Disk)?)?;
         }
         // A layer leaves its parent's pages where they are, and has few of its own to look for.
-        let donors = if parent.is_none() { store.donors(name) } else { Vec::new() };
+        let shares = parent.is_none() && !self.is_rebooted;
+        let donors = if shares { store.donors(name) } else { Vec::new() };
         guest.draft(parent).share_with(&donors).finish_unsynced(path(Kind::Live)?)?;
         match store.syncs_once {
             true => staging.publish_unsynced(&base.manifest),
             false => staging.publish(&base.manifest, &mut |_| {}),
+        }
+    }
+
+    /// That of a sandbox which boots from the same image, with no volumes.
+    pub fn before_boot(&self) -> Self {
+        let manifest =
+            Manifest::new(self.base.manifest.image.clone(), self.base.settings().clone());
+        let base = Base { manifest, disk: None, ..Base::clone(&self.base) };
+        Self {
+            base: base.with_volumes(Volumes::default()),
+            parent: None,
+            disk: None,
+            is_rebooted: true,
         }
     }
 

@@ -131,7 +131,7 @@ impl Template {
 
     pub(crate) fn origin(&self, options: Options) -> Origin {
         let parent = options.uses_snapshot().then(|| self.snapshot(options.is_warm).clone());
-        Origin { base: self.base.clone(), parent, disk: self.base.disk.clone() }
+        Origin { base: self.base.clone(), parent, disk: self.base.disk.clone(), is_rebooted: false }
     }
 
     pub(crate) fn profile(&self, options: Options) -> Profile {

@@ -141,6 +141,21 @@ fn the_kernel_of_the_first_release_is_still_served() {
     assert!(refusal.to_string().contains("older release, which cannot mount"), "{refusal}");
 }
 
+#[test]
+fn the_first_kernel_watches_nothing_and_hands_its_files_to_todays() {
+    let (_folder, store) = store_of_version_1();
+    let (mut old, marks) = (start_first_kernel(&store), [(b"user.a".into(), vec![1])].into());
+    assert!(old.watch("/", true).unwrap().is_none() && !old.knows_attributes().unwrap());
+    assert!(!old.replace_attributes("/note", b"user.", &marks).unwrap());
+    old.keep_boot_id().unwrap();
+    old.remove("/etc/motd").unwrap();
+
+    let mut new = old.reboot().unwrap();
+    assert_eq!(read(&mut new, "/note"), "from memory\n");
+    assert!(new.try_stat("/etc/motd", false).unwrap().is_none());
+    assert!(new.watch("/", true).unwrap().is_some());
+}
+
 fn snapshot_of(store: &Store, name: &str) -> std::path::PathBuf {
     let folder = std::fs::read_dir(store.path().join("templates").join(name)).unwrap();
     let mut paths = folder.map(|entry| entry.unwrap().path());

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Map, Value};
 
 use super::audit::{Record, abridge};
-use super::{Call, Code, Refusal, Secrets, Tool, Tools, argument};
+use super::{Call, Code, Destination, Refusal, Secrets, Tool, Tools, argument};
 use crate::{lock, printable};
 
 /// The most of a call's arguments that is recorded, and of a refused one's.
@@ -152,10 +152,11 @@ impl Caller {
 
     fn pass<'a>(&'a self, name: &'a str, tool: &Tool, call: &Call) -> Result<Permit<'a>, Refusal> {
         let arguments = || Value::Object(call.arguments().clone());
-        let checked =
-            (tool.arguments.iter().try_for_each(|it| argument::check(it, call.arguments())))
-                .and_then(|()| tool.scope.iter().try_for_each(|check| contain(|| check(call))))
-                .and_then(|()| self.count(name, tool));
+        let is_valid = |it: &Vec<_>| argument::check(it, call.arguments());
+        let checked = (self.may_reach(Destination::Tool(name)))
+            .and_then(|()| tool.arguments.iter().try_for_each(is_valid))
+            .and_then(|()| tool.scope.iter().try_for_each(|check| contain(|| check(call))))
+            .and_then(|()| self.count(name, tool));
         checked.map_err(|refusal| self.refuse(name, arguments(), refusal))?;
         self.record_call(name, arguments)
     }

@@ -25,6 +25,7 @@ mod grant;
 mod json;
 mod rate;
 mod refusal;
+mod restriction;
 mod secrets;
 #[cfg(test)]
 mod tests;
@@ -47,6 +48,7 @@ pub(crate) use self::grant::{Grant, Pending};
 pub use self::json::Json;
 pub use self::rate::Rate;
 pub use self::refusal::{Code, Refusal};
+pub use self::restriction::{Destination, Restriction};
 pub use self::secrets::{Secrets, Veil};
 pub use self::tool::{Call, Tool};
 use crate::{Connection, Error, Result};
@@ -67,6 +69,8 @@ struct Set {
     audit: Option<Audit>,
     secrets: Secrets,
     shared_rates: Option<rate::SharedRates>,
+    hosts: Vec<String>,
+    restrictions: Vec<Arc<dyn Restriction>>,
     workload: Arc<Workload>,
 }
 

@@ -16,6 +16,7 @@ pub mod message;
 pub mod packet;
 pub mod ring;
 pub mod volume;
+pub mod watch;
 pub mod window;
 
 /// The version of everything in this crate. A snapshot records the one that its kernel speaks.

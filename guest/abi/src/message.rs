@@ -93,7 +93,8 @@ pub enum Request {
         /// The streams that carry the connection.
         pair: StreamId,
     },
-    /// Like `Export`, but files have no content, and devices and sockets stand as empty files.
+    /// Like `Export`, but files have no content, and devices and sockets stand as empty files. Of the
+    /// extended attributes only those in `user.` are sent, and by older kernels none.
     List {
         /// What to describe.
         path: Vec<u8>,
@@ -174,6 +175,50 @@ pub enum Request {
         job: u32,
         /// The limit.
         bytes: u64,
+    },
+    /// Notes the [changes](crate::watch) in a folder, until [`Unwatch`](Self::Unwatch) or a new host.
+    Watch {
+        /// A number of the host's choosing.
+        watcher: u32,
+        /// The folder.
+        path: Vec<u8>,
+        /// Whether the folders below it count too, as far as they are on its file system.
+        is_recursive: bool,
+    },
+    /// Sends the changes that have been noted, and forgets them. Once all are sent, it fails with
+    /// `ENOENT` if the folder has been removed, and with `ENOBUFS` if more came than could be kept.
+    TakeChanges {
+        /// Its number.
+        watcher: u32,
+        /// Whether to wait for a first change.
+        waits: bool,
+        /// The stream, to the host, that carries them. If the host closes it, there is no reply.
+        stream: StreamId,
+    },
+    /// Ends a [`Watch`](Self::Watch). It has no reply.
+    Unwatch {
+        /// Its number.
+        watcher: u32,
+    },
+    /// Replaces those extended attributes of a file whose names begin with `prefix`.
+    ReplaceAttributes {
+        /// The file. A final symbolic link is followed.
+        path: Vec<u8>,
+        /// What the names of the old ones begin with.
+        prefix: Vec<u8>,
+        /// The new ones, with their whole names.
+        attributes: Vec<crate::archive::Attribute>,
+    },
+    /// Has a guest that is restored from the next snapshot keep this one's boot id.
+    KeepBootId,
+    /// Kills every process, so that no program runs another instruction.
+    KillAll,
+    /// Like an [`Import`](Self::Import) at the root, for the changes that another guest with the same
+    /// image has exported. What they say is removed goes, and folders get their modes and owners. A
+    /// failure leaves the files in no useful state.
+    ApplyChanges {
+        /// The stream, from the host, that carries the archive.
+        stream: StreamId,
     },
 }
 

@@ -9,10 +9,17 @@ use crate::prelude::*;
 
 frame::global! {
     static GENERATOR: RefCell<Option<ChaCha20Rng>> = RefCell::new(None);
+    /// The boot id of the guest that this one goes on from.
+    static INHERITED_BOOT_ID: Cell<Option<[u8; 16]>> = Cell::new(None);
+    static KEEPS_BOOT_ID: Cell<bool> = Cell::new(false);
 }
 
 /// Replaces the generator's key.
 pub fn reseed(seed: [u8; 32]) {
+    // Most guests never keep one, and then no page is written for this.
+    if KEEPS_BOOT_ID.get() || INHERITED_BOOT_ID.get().is_some() {
+        INHERITED_BOOT_ID.set(KEEPS_BOOT_ID.take().then(boot_id));
+    }
     GENERATOR.replace(Some(ChaCha20Rng::from_seed(seed)));
 }
 
@@ -27,10 +34,23 @@ pub fn fill(bytes: &mut [u8]) {
     generator.as_mut().expect("the kernel is seeded before it runs anything").fill_bytes(bytes);
 }
 
-/// Fills `bytes` with ones that stay the same until the next resume: another stream of the same key.
+/// Whether the boot id lasts through the next resume, as it does through a pause.
+pub fn keep_boot_id(is_kept: bool) {
+    KEEPS_BOOT_ID.set(is_kept);
+}
+
+/// Fills `bytes` with those of the boot id.
 pub fn fill_with_boot_id(bytes: &mut [u8]) {
-    let key = GENERATOR.borrow().as_ref().map(ChaCha20Rng::get_seed).unwrap_or_default();
-    let mut generator = ChaCha20Rng::from_seed(key);
-    generator.set_stream(1);
-    generator.fill_bytes(bytes);
+    bytes.iter_mut().zip(boot_id()).for_each(|(byte, value)| *byte = value);
+}
+
+/// Unless it was kept, it is another stream of the same key, and so new at each resume.
+fn boot_id() -> [u8; 16] {
+    INHERITED_BOOT_ID.get().unwrap_or_else(|| {
+        let key = GENERATOR.borrow().as_ref().map(ChaCha20Rng::get_seed).unwrap_or_default();
+        let (mut generator, mut id) = (ChaCha20Rng::from_seed(key), [0; 16]);
+        generator.set_stream(1);
+        generator.fill_bytes(&mut id);
+        id
+    })
 }

@@ -4,13 +4,12 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 use thawbox::{Entry, EntryKind, Session};
 
-use super::connect::timestamp;
+use super::entries::Describer;
 use super::extract::AsUser;
 use crate::failure::{Failure, Result};
 use crate::guest::{Account, Accounts};
@@ -52,10 +51,14 @@ pub async fn rename(user: AsUser, Json(names): Json<Names>) -> Reply {
 
 pub async fn list(user: AsUser, Json(names): Json<Names>) -> Reply {
     with_path(user, &names.path, move |view, folder, _, accounts| {
-        let mut entries = list_folder(view, folder, names.depth.max(1))?;
-        entries.sort_by(|a, b| Path::cmp(below(a), below(b)));
-        let describe = |entry: &Entry| describe(view, &folder.join(below(entry)), entry, accounts);
-        Ok(json!({"entries": Vec::from_iter(entries.iter().map(describe))}))
+        check_folder(view, folder)?;
+        let mut entries = view.list_with_attributes(folder, names.depth.max(1))?;
+        entries.sort_by(|(a, _), (b, _)| Path::cmp(below(a), below(b)));
+        let mut describer = Describer::new(view, accounts);
+        let described = entries.iter().map(|(entry, attributes)| {
+            describer.describe(&folder.join(below(entry)), entry, attributes)
+        });
+        Ok(json!({"entries": Vec::from_iter(described)}))
     })
     .await
 }
@@ -74,9 +77,9 @@ pub async fn remove(user: AsUser, Json(names): Json<Names>) -> Reply {
     .await
 }
 
-pub fn list_folder(view: &mut Session, folder: &Path, depth: u32) -> Result<Vec<Entry>> {
+pub fn check_folder(view: &mut Session, folder: &Path) -> Result<()> {
     match view.stat(folder, true)?.kind {
-        EntryKind::Folder => Ok(view.list(folder, depth)?),
+        EntryKind::Folder => Ok(()),
         _ => Err(Failure::invalid(format!("{} is not a folder", folder.display()))),
     }
 }
@@ -95,41 +98,5 @@ fn below(entry: &Entry) -> &Path {
 }
 
 fn about(view: &mut Session, path: &Path, accounts: &Accounts) -> Result<Value> {
-    let entry = view.try_stat(path, false)?.ok_or_else(|| Failure::missing(path))?;
-    Ok(json!({"entry": describe(view, path, &entry, accounts)}))
-}
-
-/// A link has the type of what it leads to.
-fn describe(view: &mut Session, path: &Path, entry: &Entry, accounts: &Accounts) -> Value {
-    let (letter, size, target) = match &entry.kind {
-        EntryKind::Folder => ('d', 0, None),
-        EntryKind::File { size } => ('-', *size, None),
-        EntryKind::Symlink { target } => {
-            ('L', target.len() as u64, Some(String::from_utf8_lossy(target)))
-        }
-        _ => ('p', 0, None),
-    };
-    let behind = target.as_ref().map(|_| view.stat(path, true).ok());
-    let kind = match behind.as_ref().map_or(Some(entry), Option::as_ref).map(|it| &it.kind) {
-        Some(EntryKind::Folder) => "FILE_TYPE_DIRECTORY",
-        _ => "FILE_TYPE_FILE",
-    };
-    let bit = |(index, letter): (usize, char)| {
-        if entry.mode & (0o400 >> index) != 0 { letter } else { '-' }
-    };
-    let permissions =
-        String::from_iter([letter].into_iter().chain("rwxrwxrwx".char_indices().map(bit)));
-    let modified = SystemTime::UNIX_EPOCH + Duration::from_nanos(entry.modified.max(0) as u64);
-    json!({
-        "name": path.file_name().unwrap_or(path.as_os_str()).to_string_lossy(),
-        "path": path.to_string_lossy(),
-        "type": kind,
-        "size": size.to_string(),
-        "mode": entry.mode & 0o777,
-        "permissions": permissions,
-        "owner": accounts.user_name(entry.uid),
-        "group": accounts.group_name(entry.gid),
-        "modifiedTime": timestamp(modified),
-        "symlinkTarget": target,
-    })
+    Ok(json!({"entry": Describer::new(view, accounts).at(path)?}))
 }

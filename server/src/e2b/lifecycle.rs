@@ -11,12 +11,13 @@ use serde_json::{Value, json};
 
 use super::extract::Domain;
 use super::listing::summary;
+use super::network;
 use crate::blocking;
 use crate::failure::{Failure, Result};
 use crate::guest::Variables;
 use crate::lasting::Lasting;
 use crate::request::{App, Id, Json};
-use crate::service::{NewSandbox, Service, untagged};
+use crate::service::{NewSandbox, Pause, Service, untagged};
 use crate::volumes::Mount;
 
 const DEFAULT_TIMEOUT: u64 = 300;
@@ -24,7 +25,8 @@ const MAX_FORKS: usize = 100;
 
 type Answer = Result<(StatusCode, axum::Json<Value>)>;
 
-/// Fields that it does not know are ignored, as clients add them from release to release.
+/// Fields that it does not know are ignored, as clients add them from release to release. `mcp` needs
+/// nothing of the server: the client itself starts the gateway that the template must have.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Create {
@@ -44,8 +46,7 @@ pub struct Create {
     paused_retention_seconds: Option<u64>,
     #[serde(rename = "allow_internet_access")]
     allows_internet: Option<bool>,
-    network: Option<BTreeMap<String, Value>>,
-    mcp: Option<Value>,
+    network: Option<network::Wanted>,
     iam: Option<Value>,
     volume_mounts: Option<Vec<Mount>>,
 }
@@ -66,29 +67,12 @@ pub struct Change {
 }
 
 impl Create {
-    fn check(&self, service: &Service) -> Result<()> {
-        let is_set =
-            |value: &Value| ![json!(null), json!(false), json!([]), json!({})].contains(value);
-        let is_given = |value: &Option<Value>| value.as_ref().is_some_and(is_set);
-        let policy = "the server's --policy decides what sandboxes can reach";
-        let refusals = [
-            (
-                self.cpu_count.is_some_and(|count| count > 1),
-                "more than one CPU",
-                "start more sandboxes",
-            ),
-            (self.auto_pause_memory == Some(false), "pausing without memory", "keep it"),
-            (self.network.iter().flat_map(BTreeMap::values).any(is_set), "`network`", policy),
-            (
-                self.allows_internet == Some(false) && service.config.tools.is_some(),
-                "withholding the policy's tools",
-                policy,
-            ),
-            (self.mcp.as_ref().is_some_and(|it| !it.is_null()), "`mcp`", policy),
-            (is_given(&self.iam), "`iam`", policy),
-        ];
-        if let Some((_, what, instead)) = refusals.iter().find(|(applies, ..)| *applies) {
-            return Err(Failure::unsupported(what, instead));
+    fn check(&self) -> Result<()> {
+        if self.cpu_count.is_some_and(|count| count > 1) {
+            return Err(Failure::unsupported("more than one CPU", "start more sandboxes"));
+        } else if self.iam.as_ref().is_some_and(is_set) {
+            let instead = "the server's --policy decides what sandboxes can reach";
+            return Err(Failure::unsupported("`iam`", instead));
         }
         let is_bad = |(name, value): &(&String, &String)| {
             name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
@@ -101,16 +85,22 @@ impl Create {
 }
 
 impl Change {
-    fn timeout(&self) -> Result<Option<Duration>> {
-        if self.memory == Some(false) {
-            return Err(Failure::unsupported("pausing or resuming without memory", "keep it"));
-        }
-        Ok(self.timeout.map(Duration::from_secs))
+    fn timeout(&self) -> Option<Duration> {
+        self.timeout.map(Duration::from_secs)
+    }
+
+    fn keeps_memory(&self) -> bool {
+        self.memory != Some(false)
     }
 }
 
+/// Whether a field asks for anything. Clients send some with no content.
+pub fn is_set(value: &Value) -> bool {
+    ![json!(null), json!(false), json!([]), json!({})].contains(value)
+}
+
 pub async fn create(State(service): App, domain: Domain, Json(create): Json<Create>) -> Answer {
-    create.check(&service)?;
+    create.check()?;
     let usual = Duration::from_secs(DEFAULT_TIMEOUT).min(service.config.max_timeout);
     let wanted = NewSandbox {
         template: create.template.unwrap_or_else(|| "base".into()),
@@ -120,7 +110,9 @@ pub async fn create(State(service): App, domain: Domain, Json(create): Json<Crea
         volumes: create.volume_mounts.unwrap_or_default(),
         metadata: create.metadata.unwrap_or_default(),
         env: create.env_vars.unwrap_or_default(),
+        network: create.network.unwrap_or_default().into_rules(create.allows_internet, &service)?,
         auto_pause: create.auto_pause.unwrap_or_default(),
+        auto_pause_drops_memory: create.auto_pause_memory == Some(false),
         auto_resume: create.auto_resume.is_some_and(|switch| switch.enabled),
         retention: create.paused_retention_seconds.map(Duration::from_secs),
     };
@@ -140,7 +132,7 @@ pub async fn connect(
     Json(change): Json<Change>,
 ) -> Answer {
     step(service, &id, move |service, sandbox| {
-        let was_paused = service.resume(sandbox, change.timeout()?)?;
+        let was_paused = service.resume(sandbox, change.timeout(), change.keeps_memory())?;
         Ok((
             if was_paused { StatusCode::CREATED } else { StatusCode::OK },
             summary(&sandbox.record(), &domain).into(),
@@ -161,8 +153,10 @@ pub async fn pause(
     Id(id): Id,
     Json(change): Json<Change>,
 ) -> Result<StatusCode> {
-    change.timeout()?;
-    step(service, &id, Service::pause).await.and(Ok(StatusCode::NO_CONTENT))
+    let pause = if change.keeps_memory() { Pause::WithMemory } else { Pause::WithoutMemory };
+    step(service, &id, move |service, sandbox| service.pause(sandbox, pause))
+        .await
+        .and(Ok(StatusCode::NO_CONTENT))
 }
 
 pub async fn set_timeout(
@@ -170,7 +164,7 @@ pub async fn set_timeout(
     Id(id): Id,
     Json(change): Json<Change>,
 ) -> Result<StatusCode> {
-    let timeout = change.timeout()?.ok_or_else(|| Failure::invalid("`timeout` is missing"))?;
+    let timeout = change.timeout().ok_or_else(|| Failure::invalid("`timeout` is missing"))?;
     service
         .set_timeout(&*awake(&service, &id).await?, timeout, true)
         .and(Ok(StatusCode::NO_CONTENT))
@@ -182,7 +176,7 @@ pub async fn refresh(
     Json(change): Json<Change>,
 ) -> Result<StatusCode> {
     let sandbox = awake(&service, &id).await?;
-    let timeout = change.timeout()?.unwrap_or_else(|| sandbox.record().timeout);
+    let timeout = change.timeout().unwrap_or_else(|| sandbox.record().timeout);
     service.set_timeout(&sandbox, timeout, false).and(Ok(StatusCode::NO_CONTENT))
 }
 
@@ -197,7 +191,7 @@ pub async fn fork(
         count.ok_or_else(|| Failure::invalid(format!("`count` must be from 1 to {MAX_FORKS}")))?;
     awake(&service, &id).await?;
     let copies = step(service, &id, move |service, sandbox| {
-        service.fork(sandbox, count, change.timeout()?.unwrap_or_else(|| sandbox.record().timeout))
+        service.fork(sandbox, count, change.timeout().unwrap_or_else(|| sandbox.record().timeout))
     });
     let describe = |copy: &Result<Arc<Lasting>>| match copy {
         Ok(sandbox) => json!({"sandbox": summary(&sandbox.record(), &domain)}),
@@ -208,12 +202,14 @@ pub async fn fork(
 
 pub async fn snapshot(State(service): App, Id(id): Id, Json(change): Json<Change>) -> Answer {
     awake(&service, &id).await?;
-    let name = change.name.map(|name| untagged(&name).into());
-    let name = step(service, &id, |service, sandbox| service.snapshot(sandbox, name)).await?;
+    let (keeps_memory, name) = (change.keeps_memory(), change.name.map(|it| untagged(&it).into()));
+    let stored =
+        step(service, &id, move |service, sandbox| service.snapshot(sandbox, name, keeps_memory));
+    let name = stored.await?;
     Ok((StatusCode::CREATED, json!({"snapshotID": name, "names": [name]}).into()))
 }
 
-async fn step<T: Send + 'static>(
+pub async fn step<T: Send + 'static>(
     service: Arc<Service>,
     id: &str,
     step: impl FnOnce(&Service, &Lasting) -> Result<T> + Send + 'static,

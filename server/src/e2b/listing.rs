@@ -1,5 +1,6 @@
 //! The routes that describe sandboxes and snapshots.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -17,9 +18,9 @@ use crate::lasting::{Lasting, Record, Sample};
 use crate::request::{App, Id};
 use crate::service::untagged;
 
-/// Clients use what this version of E2B's agent has: a default user, closing standard input, and
-/// plain and compressed uploads. They refuse by themselves what came later, such as file metadata.
-pub const AGENT_VERSION: &str = "0.5.7";
+/// Clients use what this version of E2B's agent has: a default user, closing standard input, plain and
+/// compressed uploads, file metadata, and entries in watchers' events.
+pub const AGENT_VERSION: &str = "0.6.4";
 
 const DEFAULT_PAGE: usize = 100;
 
@@ -39,6 +40,7 @@ fn identity(record: &Record) -> Value {
 }
 
 fn details(sandbox: &Lasting, record: &Record, mut start: Value) -> Value {
+    let rules = record.network.rules();
     let more = json!({
         "state": state(sandbox, record),
         "startedAt": timestamp(record.started_at),
@@ -50,6 +52,8 @@ fn details(sandbox: &Lasting, record: &Record, mut start: Value) -> Value {
         "diskSizeMB": record.room() >> 20,
         "metadata": record.metadata,
         "volumeMounts": record.volumes,
+        "network": super::network::describe(&rules),
+        "allowInternetAccess": rules.egress.is_offline.then_some(false),
         "lifecycle": {"autoResume": record.auto_resume, "onTimeout": if record.auto_pause { "pause" } else { "kill" }},
     });
     if let (Some(fields), Value::Object(more)) = (start.as_object_mut(), more) {
@@ -84,19 +88,40 @@ pub async fn metrics(
     };
     let wanted = bound("start")?.unwrap_or(0)..=bound("end")?.unwrap_or(u64::MAX);
     let record = sandbox.record();
-    let describe = |Sample { time, cpu_share, memory, disk, .. }| {
-        let seconds = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
-        wanted.contains(&seconds).then(|| {
-            json!({
-                "timestamp": timestamp(time), "timestampUnix": seconds,
-                "cpuCount": 1, "cpuUsedPct": cpu_share * 100.0,
-                "memUsed": memory, "memTotal": record.memory, "memCache": 0,
-                "diskUsed": record.disk.map_or(memory, |_| disk), "diskTotal": record.room(),
-            })
-        })
-    };
     let samples = blocking(move || Ok(sandbox.samples())).await?;
-    Ok(Value::from_iter(samples.into_iter().filter_map(describe)).into())
+    let fitting = samples.iter().filter(|sample| wanted.contains(&seconds_of(sample)));
+    Ok(Value::from_iter(fitting.map(|sample| describe_sample(sample, &record))).into())
+}
+
+/// What each of the named sandboxes uses now, if it runs.
+pub async fn latest_metrics(State(service): App, RawQuery(query): RawQuery) -> Result<Json<Value>> {
+    let latest = move || {
+        let query = Parameters::new(query);
+        let ids = BTreeSet::from_iter(query.all("sandbox_ids").flat_map(|list| list.split(',')));
+        let named = ids.into_iter().flat_map(|id| service.sandboxes.get(id));
+        let described = named.filter(|it| it.guest().is_some()).filter_map(|sandbox| {
+            Some((
+                sandbox.id.clone(),
+                describe_sample(sandbox.samples().last()?, &sandbox.record()),
+            ))
+        });
+        Ok(json!({"sandboxes": Value::from_iter(described)}).into())
+    };
+    blocking(latest).await
+}
+
+fn seconds_of(sample: &Sample) -> u64 {
+    sample.time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
+}
+
+fn describe_sample(sample: &Sample, record: &Record) -> Value {
+    let Sample { time, cpu_share, memory, disk, .. } = *sample;
+    json!({
+        "timestamp": timestamp(time), "timestampUnix": seconds_of(sample),
+        "cpuCount": 1, "cpuUsedPct": cpu_share * 100.0,
+        "memUsed": memory, "memTotal": record.memory, "memCache": 0,
+        "diskUsed": record.disk.map_or(memory, |_| disk), "diskTotal": record.room(),
+    })
 }
 
 /// The older listing, which has no pages and no paused sandboxes.

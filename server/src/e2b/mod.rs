@@ -2,11 +2,15 @@
 
 pub mod builds;
 mod connect;
+mod entries;
 mod extract;
 mod filesystem;
 mod interpreter;
 mod lifecycle;
 mod listing;
+mod logs;
+mod metadata;
+mod network;
 mod process;
 mod templates;
 pub mod transfer;
@@ -18,7 +22,7 @@ use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
-use axum::routing::{delete, get, post};
+use axum::routing::{delete, get, post, put};
 use axum::{Router, middleware};
 
 use crate::service::Service;
@@ -43,8 +47,12 @@ pub fn api() -> Router<Arc<Service>> {
         .route("/sandboxes/{id}/fork", post(life::fork))
         .route("/sandboxes/{id}/snapshots", post(life::snapshot))
         .route("/sandboxes/{id}/metrics", get(listing::metrics))
-        .route("/volumes", get(volumes::list).post(volumes::refuse))
-        .route("/volumes/{id}", get(volumes::info).delete(volumes::refuse))
+        .route("/sandboxes/metrics", get(listing::latest_metrics))
+        .route("/sandboxes/{id}/logs", get(logs::lines))
+        .route("/v2/sandboxes/{id}/logs", get(logs::entries))
+        .route("/sandboxes/{id}/network", put(network::update))
+        .route("/volumes", get(volumes::list).post(volumes::create))
+        .route("/volumes/{id}", get(volumes::info).delete(volumes::destroy))
         .route("/snapshots", get(listing::snapshots))
         .merge(builds::routes())
         .merge(templates::routes())

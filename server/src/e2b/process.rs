@@ -200,7 +200,12 @@ pub async fn send_signal(Extension(guest): Opened, Json(about): Json<About>) -> 
         (_, Some(number @ 1..=64)) => number as u8,
         _ => return Err(Failure::invalid(format!("{signal} is not a signal"))),
     };
-    find(&guest, &about.process)?.signal(number);
+    let process = find(&guest, &about.process)?;
+    match number {
+        // The client's next request must not find it.
+        9 => process.kill().await,
+        _ => process.signal(number),
+    }
     done()
 }
 
@@ -245,7 +250,8 @@ fn report(guest: Arc<Guest>, events: Events) -> Response {
     connect::respond(messages, &json!({"event": {"keepalive": {}}}))
 }
 
-/// As E2B gives it, a process that did not exit has the code -1.
+/// As E2B gives it, a process that was killed has the code -1. For any other signal it has the code that
+/// a shell gives, so that the result is the same whether or not the command's shell has waited for it.
 fn ending(guest: &Guest, outcome: Outcome) -> Result<Value> {
     let (code, status) = match outcome {
         Outcome::Exited(code) => (i32::from(code), format!("exit status {code}")),
@@ -256,10 +262,13 @@ fn ending(guest: &Guest, outcome: Outcome) -> Result<Value> {
             ));
         }
         Outcome::OutOfMemory => (-1, format!("signal: killed, as {}", guest.explain_last_kill())),
-        Outcome::Signaled(15) => (-1, "signal: terminated".into()),
-        Outcome::Signaled(signal) if signal != 9 => (-1, format!("signal: {signal}")),
+        Outcome::Signaled(15) => (128 + 15, "signal: terminated".into()),
+        Outcome::Signaled(signal) if signal != 9 => {
+            (128 + i32::from(signal), format!("signal: {signal}"))
+        }
         _ => (-1, "signal: killed".into()),
     };
-    let error = (code != 0).then_some(&status);
-    Ok(json!({"exitCode": code, "exited": code >= 0, "status": status, "error": error}))
+    let (error, has_exited) =
+        ((code != 0).then_some(&status), matches!(outcome, Outcome::Exited(_)));
+    Ok(json!({"exitCode": code, "exited": has_exited, "status": status, "error": error}))
 }

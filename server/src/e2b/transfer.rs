@@ -16,12 +16,14 @@ use futures_util::{Stream, StreamExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use thawbox::{Session, Transfer};
+use thawbox::image::Attributes;
+use thawbox::{Error, Session, Transfer};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::extract::AsUser;
+use super::metadata;
 use crate::auth;
 use crate::failure::{Failure, Result};
 use crate::guest::{Account, Guest};
@@ -55,7 +57,8 @@ pub fn signer(service: &Service, method: &Method, uri: &Uri) -> Result<Arc<Lasti
     let signature = target.signature.ok_or_else(|| refuse("is missing"))?;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     if target.signature_expiration.is_some_and(|end| end < now) {
-        return Err(refuse("has expired"));
+        // In E2B's words, which its clients' users may look for.
+        return Err(Failure::new(StatusCode::UNAUTHORIZED, "signature is already expired"));
     }
     let operation = if method == Method::GET { "read" } else { "write" };
     let (path, user) = (target.path.unwrap_or_default(), target.username.unwrap_or_default());
@@ -108,7 +111,7 @@ fn send(
     pieces: &mpsc::Sender<Vec<u8>>,
 ) -> Result<()> {
     view.try_stat(path, true)?.ok_or_else(|| Failure::missing(path))?;
-    Ok(view.read_with(path, Transfer::default().timeout(None), |size, content| {
+    let sent = view.read_with(path, Transfer::default().timeout(None), |size, content| {
         announce.send(size).map_err(|_| ErrorKind::BrokenPipe)?;
         loop {
             let mut piece = Vec::new();
@@ -118,7 +121,13 @@ fn send(
             let sent = Handle::current().block_on(timeout(STALL_TIMEOUT, pieces.send(piece)));
             sent?.map_err(|_| ErrorKind::BrokenPipe)?;
         }
-    })?)
+    });
+    match sent {
+        Err(Error::GuestFile { path, cause }) if cause.kind() == ErrorKind::Unsupported => {
+            Err(Failure::invalid(format!("{path} is no file with an end; read it with a command")))
+        }
+        sent => Ok(sent?),
+    }
 }
 
 pub async fn upload(
@@ -154,9 +163,11 @@ pub async fn upload(
     if request::length(headers).is_some_and(|len| len > room) {
         return Err(excess);
     }
+    let metadata = metadata::from_headers(headers)?;
     let receive = move |_: &_, view: &mut Session| {
+        metadata::check(view, &metadata)?;
         let mut upload =
-            Upload { view, user, service: &service, room, excess, written: Vec::new() };
+            Upload { view, user, service: &service, metadata, room, excess, written: Vec::new() };
         if is_form {
             upload.take_form(request, target.path)?;
         } else {
@@ -180,6 +191,8 @@ struct Upload<'a> {
     view: &'a mut Session,
     user: Account,
     service: &'a Service,
+    /// What each file gets.
+    metadata: Attributes,
     /// The bytes that the request may still bring.
     room: u64,
     /// The answer if it brings more.
@@ -226,7 +239,12 @@ impl Upload<'_> {
         let path = self.user.resolve(path);
         self.view.write_from(&path, self.user.ids(), spool.len(), spool)?;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        self.written.push(json!({"name": name, "type": "file", "path": path.to_string_lossy()}));
+        let mut written = json!({"name": name, "type": "file", "path": path.to_string_lossy()});
+        metadata::replace(self.view, &path, &self.metadata)?;
+        if !self.metadata.is_empty() {
+            written["metadata"] = json!(metadata::from_attributes(&self.metadata));
+        }
+        self.written.push(written);
         Ok(())
     }
 }

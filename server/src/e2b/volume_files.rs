@@ -19,7 +19,7 @@ use thawbox::{Command, Entry, EntryKind, Options, Outcome, Session, Template, Vo
 use thawbox_jobs::FrontEnd;
 
 use super::connect::timestamp;
-use super::filesystem::list_folder;
+use super::filesystem::check_folder;
 use super::transfer;
 use crate::admission::Permit;
 use crate::failure::{Failure, Result};
@@ -114,7 +114,8 @@ pub async fn stat(opened: Opened) -> Reply {
 
 pub async fn list(opened: Opened) -> Reply {
     let work = |view: &mut Session, folder: &Path, wanted: &Wanted| {
-        let entries = list_folder(view, folder, wanted.depth.unwrap_or(1).max(1))?;
+        check_folder(view, folder)?;
+        let entries = view.list(folder, wanted.depth.unwrap_or(1).max(1))?;
         let describe = |it: &Entry| describe(&folder.join(OsStr::from_bytes(&it.path)), it);
         Ok(entries.iter().map(describe).collect())
     };

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod backlog;
+mod comparison;
 mod contexts;
 mod language;
 mod log;
@@ -12,7 +13,7 @@ mod stdin;
 mod watch;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use thawbox::{Command, Sandbox, Session, Settings, SharedSandbox};
@@ -29,6 +30,7 @@ pub use self::spec::{Spec, Variables};
 pub use self::stdin::Stdin;
 pub use self::watch::{Watcher, Watchers};
 use crate::failure::{Failure, Result};
+use crate::journal::Journal;
 use crate::{blocking, lock};
 
 /// The most threads for blocking work, for each sandbox that may run. No sandbox can take more.
@@ -45,6 +47,8 @@ pub struct Guest {
     /// Uploads and downloads wait for their clients, so they get only some of the threads.
     pub transfers: Semaphore,
     pub watchers: Watchers,
+    /// Only a lasting sandbox has one.
+    pub journal: OnceLock<Journal>,
     /// Each open connection to a port holds a clone.
     pub connections: Arc<()>,
     accounts: Mutex<Option<Arc<Accounts>>>,
@@ -79,6 +83,7 @@ impl Guest {
             contexts: Contexts::default(),
             transfers: Semaphore::new(THREADS_PER_SANDBOX / 2),
             watchers: Watchers::default(),
+            journal: OnceLock::new(),
             connections: Arc::default(),
             accounts: Mutex::default(),
             threads: Arc::new(Semaphore::new(THREADS_PER_SANDBOX)),
@@ -145,6 +150,7 @@ impl Guest {
             let (processes, contexts) = (self.processes.specs(), self.contexts.save());
             keep(GuestState { processes, contexts, progress: Some(self.processes.save().into()) })
         };
+        self.sandbox.open().keep_boot_id()?;
         let pause = || self.sandbox.snapshot_and_end(store, name, keep).map(drop);
         self.processes.backlog.while_pausing(pause)
     }

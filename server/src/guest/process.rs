@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use thawbox::{Command, Handle, Input, Killed, Outcome, Output, Session, Stdio, Warmth};
 use thawbox_jobs::Callback;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{Semaphore, oneshot, watch};
 
 use super::backlog::{Backlog, Writer};
 use super::log::{Saved, Stream};
@@ -17,10 +17,13 @@ use super::spec::{SIGKILL, Spec};
 use super::{Events, Guest, Stdin};
 use crate::admission::Permit;
 use crate::failure::{Failure, Result};
+use crate::journal::Level;
 use crate::lock;
 
 /// The most that clients can have running in one sandbox. Their children do not count.
 const MAX_PROCESSES: usize = 256;
+
+const KILL_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Process {
     pub pid: u32,
@@ -31,6 +34,7 @@ pub struct Process {
     pub warmth: Option<Warmth>,
     deadline: Option<Instant>,
     log: Writer,
+    has_ended: watch::Sender<bool>,
 }
 
 /// What a pause keeps of the commands beyond their [`Spec`].
@@ -120,6 +124,13 @@ impl Process {
         self.log.listen()
     }
 
+    /// Kills it, and waits until it has gone, unless the guest takes unduly long.
+    pub async fn kill(&self) {
+        let mut has_ended = self.has_ended.subscribe();
+        self.signal(SIGKILL);
+        let _ = tokio::time::timeout(KILL_PATIENCE, has_ended.wait_for(|it| *it)).await;
+    }
+
     pub fn signal(&self, signal: u8) {
         self.handle.signal(signal);
         // An interpreter's interrupt comes only once its output is being dropped.
@@ -182,9 +193,12 @@ impl Guest {
             let (spec, handle, stdin, announce) = parts.take()?;
             let log = guest.processes.backlog.open(pid, &spec);
             deadline.into_iter().for_each(|deadline| log.hurry(deadline));
-            let process = Arc::new(Process { pid, spec, handle, stdin, warmth, deadline, log });
+            let has_ended = watch::Sender::new(false);
+            let process =
+                Arc::new(Process { pid, spec, handle, stdin, warmth, deadline, log, has_ended });
             lock(&guest.processes.running).insert(pid, process.clone());
             if known_pid.is_none() {
+                guest.note(Level::Info, "command started", pid, &process.spec);
                 let _ = announce.send((process.clone(), process.listen()?));
             }
             Some(process)
@@ -203,6 +217,7 @@ impl Guest {
                 &mut on_start,
             );
             process.get().and_then(|it| lock(&guest.processes.running).remove(&it.pid));
+            process.get().inspect(|it| _ = it.has_ended.send_replace(true));
             drop((permit, register));
             if let Err(failure) = &outcome {
                 let _ = fail.send(failure.clone());
@@ -210,6 +225,8 @@ impl Guest {
             let Some(Process { pid, spec, log, .. }) = process.get().map(Arc::as_ref) else {
                 return;
             };
+            let (level, ending) = describe_end(&outcome);
+            guest.note(level, &format!("command {ending}"), *pid, spec);
             // A terminal hangs up with its first process.
             let may_leave_output = outcome.is_ok() && !spec.is_hidden && !spec.has_terminal;
             log.set_followed(may_leave_output);
@@ -220,6 +237,14 @@ impl Guest {
             }
         };
         spawn(attend).and(Ok((started, failed)))
+    }
+
+    /// Writes to the journal about a client's command.
+    fn note(&self, level: Level, message: &str, pid: u32, spec: &Spec) {
+        if let Some(journal) = self.journal.get().filter(|_| !spec.is_hidden) {
+            let fields = [("pid", &*pid.to_string()), ("command", &spec.words.join(" "))];
+            journal.write(level, message, &fields);
+        }
     }
 
     /// Adds to a command's log what it has left in the background, until all that has ended.
@@ -237,6 +262,19 @@ impl Guest {
             );
         }
         log.set_followed(false);
+    }
+}
+
+fn describe_end(outcome: &Result<Outcome>) -> (Level, String) {
+    match outcome {
+        Ok(Outcome::Exited(0)) => (Level::Info, "exited with 0".into()),
+        Ok(Outcome::Exited(code)) => (Level::Warn, format!("exited with {code}")),
+        Ok(Outcome::Signaled(signal)) => (Level::Warn, format!("ended by signal {signal}")),
+        Ok(Outcome::Timeout) => (Level::Warn, "killed at its timeout".into()),
+        Ok(Outcome::OutOfMemory) => (Level::Error, "killed for want of memory".into()),
+        Ok(_) => (Level::Warn, "killed".into()),
+        // As at a pause, after which it goes on.
+        Err(failure) => (Level::Debug, format!("no longer attended: {failure}")),
     }
 }
 

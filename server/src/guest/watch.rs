@@ -1,26 +1,36 @@
-//! Watching a folder, by comparing its listings. That needs no program in the guest, and misses
-//! what comes and goes between two looks.
+//! The folders of a sandbox that clients watch.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use thawbox::{Entry, EntryKind};
+use thawbox::{FileChange, Session, SharedSandbox};
 use tokio::sync::Semaphore;
 
+use super::Guest;
+use super::comparison::Comparison;
 use crate::admission::Permit;
 use crate::failure::{Failure, Result};
 use crate::{lock, random};
 
-/// Each keeps a listing on the host.
+/// One that is streamed takes a thread.
 const MAX_WATCHERS: usize = 16;
-const MAX_NAMES: usize = 100_000;
+
+/// The time between two listings, where those are compared.
+const INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Watcher {
     pub folder: PathBuf,
-    pub depth: u32,
-    seen: BTreeMap<Vec<u8>, Entry>,
+    /// Whether its client wants each change with what is now at that path.
+    pub includes_entries: bool,
+    source: Source,
     _permit: Permit,
+}
+
+enum Source {
+    Kernel(thawbox::Watcher, SharedSandbox),
+    Listings { depth: u32, comparison: Comparison },
 }
 
 /// Those of one sandbox.
@@ -37,13 +47,6 @@ impl Default for Watchers {
 }
 
 impl Watchers {
-    pub fn open(&self, folder: PathBuf, depth: u32) -> Result<Watcher> {
-        let _permit = self.permits.clone().try_acquire_owned().map_err(|_| {
-            Failure::invalid(format!("a sandbox can have {MAX_WATCHERS} watchers; stop some"))
-        })?;
-        Ok(Watcher { folder, depth, seen: BTreeMap::new(), _permit })
-    }
-
     pub fn is_empty(&self) -> bool {
         self.permits.available_permits() == MAX_WATCHERS
     }
@@ -65,31 +68,47 @@ impl Watchers {
     }
 }
 
+impl Guest {
+    pub fn watch(
+        &self,
+        view: &mut Session,
+        folder: PathBuf,
+        is_recursive: bool,
+    ) -> Result<Watcher> {
+        let _permit = self.watchers.permits.clone().try_acquire_owned().map_err(|_| {
+            Failure::invalid(format!("a sandbox can have {MAX_WATCHERS} watchers; stop some"))
+        })?;
+        let source = match view.watch(&folder, is_recursive)? {
+            Some(watcher) => Source::Kernel(watcher, self.sandbox.clone()),
+            None => {
+                let depth = if is_recursive { u32::MAX } else { 1 };
+                let mut comparison = Comparison::default();
+                comparison.update(view.list(&folder, depth)?)?;
+                Source::Listings { depth, comparison }
+            }
+        };
+        Ok(Watcher { folder, includes_entries: false, source, _permit })
+    }
+}
+
 impl Watcher {
-    /// Takes a new listing, and calls `note` with the name and the kind of each change.
-    pub fn update(&mut self, entries: Vec<Entry>, mut note: impl FnMut(&[u8], &str)) -> Result<()> {
-        if entries.len() > MAX_NAMES {
-            return Err(Failure::invalid(format!("a watched folder can hold {MAX_NAMES} names")));
+    /// The changes since the last call. With `waits` it blocks for a while, or until there is one.
+    pub fn take(&mut self, view: &mut Session, waits: bool) -> Result<Vec<FileChange>> {
+        match &mut self.source {
+            Source::Kernel(watcher, _) => Ok(view.take_changes(watcher, waits)?),
+            Source::Listings { depth, comparison } => {
+                std::thread::sleep(if waits { INTERVAL } else { Duration::ZERO });
+                comparison.update(view.list(&self.folder, *depth)?)
+            }
         }
-        let now = entries.into_iter().map(|mut it| (std::mem::take(&mut it.path), it)).collect();
-        let mut before = std::mem::replace(&mut self.seen, now);
-        for (name, entry) in &self.seen {
-            let earlier = before.remove(name);
-            let is_written = match (&earlier, &entry.kind) {
-                (None, EntryKind::File { size }) => *size > 0,
-                (Some(it), EntryKind::File { .. }) => {
-                    (it.modified, &it.kind) != (entry.modified, &entry.kind)
-                }
-                _ => false,
-            };
-            let changes = [
-                ("CREATE", earlier.is_none()),
-                ("WRITE", is_written),
-                ("CHMOD", earlier.is_some_and(|it| it.mode != entry.mode)),
-            ];
-            changes.iter().filter(|(_, is_so)| *is_so).for_each(|(kind, _)| note(name, kind));
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        if let Source::Kernel(watcher, sandbox) = &self.source {
+            // A sandbox that has ended has no watchers.
+            let _ = sandbox.open().unwatch(watcher);
         }
-        before.keys().for_each(|name| note(name, "REMOVE"));
-        Ok(())
     }
 }

@@ -7,6 +7,8 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::guest::{GuestState, Variables};
+use crate::journal::Journal;
+use crate::network::Network;
 use crate::volumes::Mount;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -23,6 +25,11 @@ pub struct Record {
     /// They are granted again, by name, when it is resumed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<Mount>,
+    /// The record's clones share this and the journal. Another sandbox needs its own.
+    #[serde(default, skip_serializing_if = "Network::is_default")]
+    pub network: Network,
+    #[serde(default, skip_serializing_if = "Journal::is_empty")]
+    pub journal: Journal,
     pub started_at: SystemTime,
     /// While it runs, when its time is up.
     pub end_at: SystemTime,
@@ -30,6 +37,9 @@ pub struct Record {
     pub timeout: Duration,
     /// At the end of its time it is paused, not killed.
     pub auto_pause: bool,
+    /// Such a pause keeps only its files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub auto_pause_drops_memory: bool,
     pub auto_resume: bool,
     /// How long it is kept once it is paused.
     pub retention: Option<Duration>,

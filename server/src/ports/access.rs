@@ -3,8 +3,8 @@
 //! The name is no secret: it is in command lines and in `Referer`. A request needs one of two things:
 //!
 //! - The key or the sandbox's token in a header, which only a client that knows them can send.
-//! - The server's own user at the other end, if there is no key, or else a [pass](super::pass). A
-//!   browser lends those to any page that asks. So the request must also come from the user's own
+//! - The server's own user at the other end, if there is no key and the sandbox is not private, or
+//!   else a [pass](super::pass). A browser lends those to any page that asks. So the request must also come from the user's own
 //!   hand, or from a page of this very sandbox.
 
 use axum::extract::Request;
@@ -14,7 +14,8 @@ use axum::response::{Html, IntoResponse, Response};
 use super::pass::{self, Pass};
 use crate::connection::Peer;
 use crate::failure::{Failure, Result};
-use crate::{Config, auth, domain};
+use crate::lasting::Lasting;
+use crate::{Config, auth, domain, lock};
 
 /// For a user who has followed a link. Its own link is the same URL, asked for from the same origin.
 const CONFIRMATION: &str = "<!doctype html><title>Thawbox</title>\
@@ -24,11 +25,12 @@ const CONFIRMATION: &str = "<!doctype html><title>Thawbox</title>\
 /// `None` if the request may go on to the guest, and otherwise what a browser is shown in its place.
 pub fn check(
     config: &Config,
-    token: &str,
+    sandbox: &Lasting,
     port: u16,
     request: &Request,
     peer: &Peer,
 ) -> Result<Option<Response>> {
+    let (token, is_private) = (&sandbox.token, lock(&sandbox.record).network.is_private());
     let (headers, pass) = (request.headers(), Pass { token, port, peer });
     if let Some(response) = pass.issue(request)? {
         return Ok(Some(response));
@@ -38,7 +40,7 @@ pub fn check(
         Ok(None)
     } else if !is_from_own_page(config.domain.as_deref(), headers) {
         refuse_page(headers).map(Some)
-    } else if is_tenant || pass.is_in(headers) {
+    } else if is_tenant && !is_private || pass.is_in(headers) {
         Ok(None)
     } else {
         let message = format!(
@@ -46,7 +48,9 @@ pub fn check(
              browser add ?{}=TOKEN to the URL once",
             pass::NAME
         );
-        Err(Failure::new(StatusCode::UNAUTHORIZED, message))
+        // The first is what E2B's clients expect of a sandbox that they have made private.
+        let status = if is_private { StatusCode::FORBIDDEN } else { StatusCode::UNAUTHORIZED };
+        Err(Failure::new(status, message))
     }
 }
 

@@ -29,7 +29,10 @@ pub async fn forward(
         )
     };
     let socket = TokioIo::new(GuestSocket::connect(guest, port).await?);
-    let (mut sender, talk) = hyper::client::conn::http1::handshake(socket).await.map_err(failed)?;
+    // As browsers and E2B's proxy write them. Some small servers know no other spelling.
+    let mut client = hyper::client::conn::http1::Builder::new();
+    let (mut sender, talk) =
+        client.title_case_headers(true).handshake(socket).await.map_err(failed)?;
     tokio::spawn(talk.with_upgrades());
 
     let outer = hyper::upgrade::on(&mut request);

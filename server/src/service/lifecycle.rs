@@ -5,14 +5,16 @@ use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use axum::http::StatusCode;
-use thawbox::{Options, Sandbox, Settings, Template};
+use thawbox::{Options, Sandbox, Settings, Template, Ticket, Tools};
 use thawbox_jobs::FrontEnd;
 
 use super::Service;
 use crate::admission::Permit;
 use crate::failure::{Failure, Result};
 use crate::guest::{Guest, GuestState, Variables};
+use crate::journal::{Journal, Level};
 use crate::lasting::{Lasting, Record, Running, Snapshot};
+use crate::network::{Egress, Network, Rules};
 use crate::volumes::Mount;
 use crate::{lock, random};
 
@@ -28,7 +30,9 @@ pub struct NewSandbox {
     pub volumes: Vec<Mount>,
     pub metadata: BTreeMap<String, String>,
     pub env: Variables,
+    pub network: Rules,
     pub auto_pause: bool,
+    pub auto_pause_drops_memory: bool,
     pub auto_resume: bool,
     pub retention: Option<Duration>,
 }
@@ -54,23 +58,31 @@ impl Service {
             memory,
             disk: Some(disk),
             volumes: wanted.volumes,
+            network: Network::new(wanted.network),
+            journal: Journal::default(),
             started_at: SystemTime::now(),
             end_at,
             timeout: wanted.timeout,
             auto_pause: wanted.auto_pause,
+            auto_pause_drops_memory: wanted.auto_pause_drops_memory,
             auto_resume: wanted.auto_resume,
             retention: wanted.retention,
             expires_at: None,
             is_interrupted: false,
             state: GuestState::default(),
         };
+        if record.auto_pause_drops_memory {
+            self.check_can_drop_memory(&record)?;
+        }
         let options = Options::default().warm(true).memory(memory).disk(disk);
         let sandbox = match record.volumes.is_empty() {
-            true => pool.start(options)?,
-            false => self.start_with_tools(pool.template(), options, &record.volumes)?,
+            true => {
+                pool.start(self.tools_of(&record).into_iter().fold(options.into(), Ticket::tools))?
+            }
+            false => self.start_with_tools(pool.template(), options, &record)?,
         };
         let running = Running { _origin, ..adopt(sandbox, settings, &record, state, permit)? };
-        self.metrics.note("created", &record.id);
+        self.note("created", &record);
         Ok(self.sandboxes.add(record, Some(running)))
     }
 
@@ -83,8 +95,23 @@ impl Service {
     ) -> Result<()> {
         let (end_at, mut record) = (self.deadline(timeout)?, lock(&sandbox.record));
         if may_shorten || end_at > record.end_at {
-            (record.end_at, record.timeout) = (end_at, timeout);
+            record.end_at = end_at;
+            // Zero says "now". If it were resumed with that, it would be paused again at once.
+            record.timeout = if timeout.is_zero() { record.timeout } else { timeout };
         }
+        Ok(())
+    }
+
+    /// Its connections that the new rules deny are cut.
+    pub fn set_egress(&self, sandbox: &Lasting, egress: Egress) -> Result<()> {
+        let (_turn, record) = (sandbox.take_turn()?, sandbox.record());
+        let former = record.network.rules().egress;
+        record.network.set_egress(egress);
+        if sandbox.guest().is_none() {
+            let stored = self.paused.write(&sandbox.id, &record);
+            stored.inspect_err(|_| record.network.set_egress(former))?;
+        }
+        record.journal.write(Level::Info, "network rules changed", &[]);
         Ok(())
     }
 
@@ -93,7 +120,12 @@ impl Service {
     }
 
     /// Stores a sandbox under a name that new ones can start from.
-    pub fn snapshot(&self, sandbox: &Lasting, name: Option<String>) -> Result<String> {
+    pub fn snapshot(
+        &self,
+        sandbox: &Lasting,
+        name: Option<String>,
+        keeps_memory: bool,
+    ) -> Result<String> {
         let name = name.map_or_else(|| random::name().map(|it| format!("snapshot-{it}")), Ok)?;
         if self.is_reserved(&name) {
             return Err(Failure::conflict(format!("{name:?} names one of the server's templates")));
@@ -103,9 +135,13 @@ impl Service {
             self.check_room(self.snapshots.store.list()?.len(), "snapshots")?;
         }
         self.check_room_to_store(sandbox, false)?;
-        let (_, state) = sandbox.running_guest()?.save(&self.snapshots.store, &name)?;
-        let (sandbox, env) = (sandbox.id.clone(), sandbox.record().env);
-        self.metrics.note("snapshotted", &sandbox);
+        let (guest, record) = (sandbox.running_guest()?, sandbox.record());
+        let state = match keeps_memory {
+            true => guest.save(&self.snapshots.store, &name)?.1,
+            false => self.save_files(&guest, &record, &name)?,
+        };
+        self.note("snapshotted", &record);
+        let (sandbox, env) = (record.id, record.env);
         self.snapshots.write(&name, &Snapshot { name: name.clone(), sandbox, env, state })?;
         Ok(name)
     }
@@ -138,10 +174,13 @@ impl Service {
         drop(former);
         let copy = || {
             let (id, token, started_at) = (self.new_id()?, random::token()?, SystemTime::now());
-            let record = Record { id, token, started_at, end_at, timeout, ..sandbox.record() };
+            let parent = sandbox.record();
+            let (network, journal) = (Network::new(parent.network.rules()), Journal::default());
+            let record =
+                Record { id, token, started_at, end_at, timeout, network, journal, ..parent };
             let permit = self.admission.enter()?;
             let running = self.start_copy(&template, &record, state.clone(), permit)?;
-            self.metrics.note("forked", &record.id);
+            self.note("forked", &record);
             let running = Running { fork_point: Some(point.clone()), ..running };
             Ok(self.sandboxes.add(record, Some(running)))
         };
@@ -156,7 +195,8 @@ impl Service {
         options: Options,
         mounts: &[Mount],
     ) -> Result<Sandbox> {
-        let template = self.volumes.mount(template, mounts)?.in_workers(&self.workers);
+        let template =
+            self.volumes.mount(template, mounts, &self.totals)?.in_workers(&self.workers);
         Ok(Sandbox::start_with(&template, options.share_memory(true))?)
     }
 
@@ -164,11 +204,22 @@ impl Service {
         &self,
         template: &Template,
         options: Options,
-        mounts: &[Mount],
+        record: &Record,
     ) -> Result<Sandbox> {
-        let mut sandbox = self.start_unpooled(template, options, mounts)?;
-        self.config.tools.iter().try_for_each(|tools| sandbox.grant(tools))?;
+        let mut sandbox = self.start_unpooled(template, options, &record.volumes)?;
+        self.tools_of(record).iter().try_for_each(|tools| sandbox.grant(tools))?;
         Ok(sandbox)
+    }
+
+    /// Even a sandbox with no rules gets them narrowed, since it can be given rules later.
+    fn tools_of(&self, record: &Record) -> Option<Tools> {
+        self.config.tools.as_ref().map(|tools| record.network.narrow(tools))
+    }
+
+    /// Counts and logs a step in a sandbox's life.
+    pub(super) fn note(&self, event: &'static str, record: &Record) {
+        self.metrics.note(event, &record.id);
+        record.journal.write(Level::Info, &format!("sandbox {event}"), &[]);
     }
 
     /// Starts a sandbox from a template of its own.
@@ -180,7 +231,7 @@ impl Service {
         permit: Permit,
     ) -> Result<Running> {
         let options = Options::default().memory(record.memory);
-        let sandbox = self.start_with_tools(template, options, &record.volumes)?;
+        let sandbox = self.start_with_tools(template, options, record)?;
         adopt(sandbox, template.settings(), record, state, permit)
     }
 
@@ -244,6 +295,7 @@ fn adopt(
     sandbox.keep_warm()?;
     let member = sandbox.member();
     let guest = Guest::new(sandbox, settings, record.env.clone(), FrontEnd::Lasting)?;
+    guest.journal.get_or_init(|| record.journal.clone());
     guest.adopt(state).inspect_err(|_| guest.sandbox.end())?;
     Ok(Running {
         guest,

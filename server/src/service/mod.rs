@@ -2,6 +2,7 @@
 
 mod lifecycle;
 mod pausing;
+mod reboot;
 mod relief;
 mod stopping;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 use thawbox::{Pool, Template, Workers};
 
 pub use self::lifecycle::{FOREVER, NewSandbox};
+pub use self::pausing::Pause;
 use crate::admission::Admission;
 use crate::builds::{Builds, split_tag};
 use crate::failure::{Failure, Result};
@@ -68,11 +70,11 @@ impl Service {
             builds: Builds::new(&config, folder.join("builds"), &totals)?,
             metrics: Metrics::default(),
             requests: Spools::new(folder.clone(), "uploads under way", uploads),
+            volumes: Volumes::new(&config.volumes, folder.join("volumes"))?,
             answers: Spools::new(folder, "answers that their clients have not read", SPOOLED),
             sandboxes,
             paused,
             snapshot_pools: Pools::new(&config, snapshots.store.clone(), &totals.group),
-            volumes: Volumes::new(&config.volumes)?,
             workers: Workers::in_group(&config.worker, &totals.group),
             totals,
             snapshots,

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use thawbox::{Error, Member};
 
-use super::Service;
+use super::{Pause, Service};
 use crate::lasting::Lasting;
 use crate::pools::Pools;
 use crate::totals::Pressure;
@@ -104,7 +104,7 @@ impl Service {
         let _exemption = member.exempt();
         let warn =
             |error| tracing::warn!(sandbox = sandbox.id, %error, "cannot pause an idle sandbox");
-        self.suspend_within_limit(sandbox, true).map_err(warn).is_ok()
+        self.suspend_within_limit(sandbox, Pause::UntilNextRequest).map_err(warn).is_ok()
     }
 
     /// Waits until the memory of the VMs that have gone has been freed.

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -23,7 +23,7 @@ const TELLTALES: [&str; 6] = [
     "builds/steps",
 ];
 
-/// How long a count holds if they have not changed: caches can appear without that.
+/// How long a count holds if they have not changed: caches can appear and volumes grow without that.
 const LONGEST: Duration = Duration::from_secs(60);
 
 pub struct DiskTotal {
@@ -35,6 +35,7 @@ pub struct DiskTotal {
     stored: AtomicU64,
     in_use: Mutex<Vec<Weak<InUse>>>,
     count: Mutex<Option<Count>>,
+    is_outdated: AtomicBool,
 }
 
 /// The files that had names in the node's folder.
@@ -55,8 +56,9 @@ impl DiskTotal {
     pub fn new(bytes: Option<u64>, folder: PathBuf, disks: &Path) -> Result<Self> {
         let disks = if disks.exists() { disks } else { &folder }.to_owned();
         let (size, _) = size_and_free(&disks)?;
-        let (stored, in_use, count) = Default::default();
-        Ok(Self { bytes: bytes.unwrap_or(size / 4 * 3), folder, disks, stored, in_use, count })
+        let ((stored, in_use, count, is_outdated), bytes) =
+            (Default::default(), bytes.unwrap_or(size / 4 * 3));
+        Ok(Self { bytes, folder, disks, stored, in_use, count, is_outdated })
     }
 
     /// Counts the node's snapshot or build `name` for as long as the result is held.
@@ -78,6 +80,11 @@ impl DiskTotal {
         let (mut in_use, mut files) = (lock(&self.in_use), HashMap::new());
         in_use.retain(|it| it.upgrade().inspect(|it| files.extend(it.0.iter().copied())).is_some());
         files.into_iter().filter(|(inode, _)| !names.contains(inode)).map(|(_, bytes)| bytes).sum()
+    }
+
+    /// Has the next refresh count anew, since a volume may be changing.
+    pub fn count_again(&self) {
+        self.is_outdated.store(true, Ordering::Relaxed);
     }
 
     pub fn used(&self, group: &WorkerGroup) -> u64 {
@@ -115,7 +122,8 @@ impl DiskTotal {
         let Ok(mut count) = self.count.try_lock() else { return Ok(()) };
         let changed =
             TELLTALES.map(|it| self.folder.join(it).metadata().and_then(|it| it.modified()).ok());
-        count.take_if(|it| it.changed != changed || it.time.elapsed() > LONGEST);
+        let is_outdated = self.is_outdated.swap(false, Ordering::Relaxed);
+        count.take_if(|it| is_outdated || it.changed != changed || it.time.elapsed() > LONGEST);
         let count = count.get_or_insert_with(|| {
             let (bytes, inodes) = own_bytes(&self.folder);
             Count { time: Instant::now(), changed, bytes, inodes }

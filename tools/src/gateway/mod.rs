@@ -97,6 +97,7 @@ impl Gateway {
                 tools.env(&name, &value);
             }
             tools.divert(self.diversion());
+            self.allowed.hosts().for_each(|host| _ = tools.declare_host(host));
             let store = Store::from_env().ok();
             tools.file(ROOTS, &thawbox_tls::roots_as_pem(store.as_ref().map(Store::path)));
             ROOTS_VARIABLES.into_iter().for_each(|name| _ = tools.env(name, ROOTS));

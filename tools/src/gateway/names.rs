@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use serde_json::json;
-use thawbox::tools::{Caller, Refusal};
+use thawbox::tools::{Caller, Destination, Refusal};
 
 use super::request::Guest;
 use crate::network::Allowed;
@@ -12,10 +12,12 @@ use crate::network::Allowed;
 pub const PATH: &str = "/.names/";
 
 pub fn serve(guest: &Guest, name: &str, allowed: &Allowed, caller: &Caller) -> Result<(), Refusal> {
-    if !allowed.has_name(name) {
-        let refusal = Refusal::forbidden(format!("{name} is not in the policy's [network] allow"));
-        return Err(caller.refuse("network", json!({"method": "LOOKUP", "host": name}), refusal));
-    }
+    let decision = match allowed.has_name(name) {
+        true => caller.may_reach(Destination::Name(&name.trim_end_matches('.').to_lowercase())),
+        false => Err(Refusal::forbidden(format!("{name} is not in the policy's [network] allow"))),
+    };
+    let record = || json!({"method": "LOOKUP", "host": name});
+    decision.map_err(|refusal| caller.refuse("network", record(), refusal))?;
     let answer = b"HTTP/1.1 200 Allowed\r\ncontent-length: 0\r\nconnection: close\r\n\r\n";
     (&guest.connection).write_all(answer).map_err(Refusal::failed)
 }

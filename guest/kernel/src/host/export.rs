@@ -7,9 +7,14 @@ use abi::packet::MAX_PAYLOAD;
 use super::file_failure;
 use super::import::below;
 use crate::channel::stream::Outgoing;
+use crate::fs::dev;
+use crate::io::VecSink;
 use crate::prelude::*;
 use crate::vfs::mount::Maker;
-use crate::vfs::{Caller, Change, Follow, Inode, InodeId, Link, Origin, Path};
+use crate::vfs::{Caller, Change, Follow, Inode, InodeId, Link, Metadata, Origin, Path};
+
+/// The most that is sent of a file that is made as it is read.
+const MAX_GENERATED: usize = 4 << 20;
 
 /// What an archive tells.
 #[derive(Clone, Copy, PartialEq)]
@@ -56,7 +61,7 @@ pub async fn export(root: Vec<u8>, scope: Scope, stream: Outgoing) -> Reply {
         Caller::kernel().reach(&root, follow).map_err(|errno| file_failure(&root, errno))?;
     let is_stored_folder = inode.is_directory() && inode.superblock.file_system.stores_files();
     if !(is_listing || is_stored_folder || inode.content().is_some() || inode.kind() == S_IFIFO) {
-        return Err(file_failure(&root, EOPNOTSUPP));
+        return send_generated(&inode, &stream).await.map_err(|errno| file_failure(&root, errno));
     }
     let changes_only = scope == Scope::Changes;
     let items = vec![Item { path: Vec::new(), inode: Some(inode), changes_only, depth }];
@@ -76,18 +81,32 @@ pub async fn export(root: Vec<u8>, scope: Scope, stream: Outgoing) -> Reply {
     Ok(())
 }
 
+/// Sends a file of `/proc` or `/sys`, whose size is known only once it has been read. Of the devices,
+/// only `/dev/null` has an end.
+async fn send_generated(inode: &Rc<Inode>, stream: &Outgoing) -> Result {
+    let is_null = inode.kind() == S_IFCHR && inode.ops().device() == dev::NULL;
+    ensure(inode.kind() == S_IFREG || is_null, EOPNOTSUPP)?;
+    let (file, mut text) = (inode.clone().open(O_RDONLY)?, VecSink::new(MAX_GENERATED + PAGE_SIZE));
+    while file.try_read(None, &mut text)? > 0 {
+        ensure(text.bytes.len() <= MAX_GENERATED, EFBIG)?;
+    }
+    let entry = entry_of(inode, Vec::new(), Kind::File { size: text.bytes.len() as u64 });
+    stream.send_all(&entry.to_record()).await?;
+    stream.send_all(&text.bytes).await
+}
+
+fn entry_of(inode: &Inode, path: Vec<u8>, kind: Kind) -> Entry {
+    let Metadata { mode, uid, gid, modified, .. } = inode.metadata();
+    let (mode, modified) = ((mode & 0o7777) as u16, modified.to_signed_nanoseconds());
+    Entry { path, kind, mode, uid, gid, modified }
+}
+
 impl Exporter {
     async fn send(&mut self, item: &Item) -> Result {
         ensure(item.path.len() < PATH_MAX as usize, ENAMETOOLONG)?;
-        let mut entry = Entry {
-            path: item.path.clone(),
-            kind: Kind::Removed,
-            mode: 0,
-            uid: 0,
-            gid: 0,
-            modified: 0,
-        };
+        let path = item.path.clone();
         let Some(inode) = &item.inode else {
+            let entry = Entry { path, kind: Kind::Removed, mode: 0, uid: 0, gid: 0, modified: 0 };
             return self.stream.send_all(&entry.to_record()).await;
         };
         inode.refresh();
@@ -95,15 +114,9 @@ impl Exporter {
             self.descend(item, inode)?;
         }
         let Some(kind) = self.kind(item, inode) else { return Ok(()) };
-        let metadata = inode.metadata();
-        (entry.kind, entry.mode, entry.uid, entry.gid) =
-            (kind, (metadata.mode & 0o7777) as u16, metadata.uid, metadata.gid);
-        entry.modified = metadata.modified.to_signed_nanoseconds();
-        let attributes = inode.attributes();
-        if !(attributes.is_empty()
-            || self.is_listing
-            || matches!(entry.kind, Kind::HardLink { .. }))
-        {
+        let (entry, mut attributes) = (entry_of(inode, path, kind), inode.attributes());
+        attributes.retain(|(name, _)| !self.is_listing || name.starts_with(b"user."));
+        if !(attributes.is_empty() || matches!(entry.kind, Kind::HardLink { .. })) {
             self.stream.send_all(&attributes_record(&attributes)).await?;
         }
         self.stream.send_all(&entry.to_record()).await?;

@@ -6,7 +6,7 @@
 use abi::archive::{Attribute, Entry, Kind, Record};
 use abi::message::{self, Reply};
 
-use super::file_failure;
+use super::{file_failure, names};
 use crate::channel::stream::Incoming;
 use crate::fs::pipe::Fifo;
 use crate::mm;
@@ -14,9 +14,20 @@ use crate::prelude::*;
 use crate::time::Timespec;
 use crate::vfs::{Caller, Follow, Inode, InodeId, Link, Location, NewInode, PAGE, Pages, usage};
 
+/// What becomes of the files that are there.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Mode {
+    /// A folder stays as it is, and a file keeps its extended attributes.
+    #[default]
+    Add,
+    /// They become all that their entries say, and can be removed. That is never undone.
+    Match,
+}
+
 /// What an import has done so far, and what it has put off.
 #[derive(Default)]
 struct Import {
+    mode: Mode,
     /// Each new name, its inode, and the one that had the name before.
     named: Vec<(Location, Rc<Inode>, Option<Rc<Inode>>)>,
     /// Files that stay, with their new content unless it is the same.
@@ -29,8 +40,8 @@ struct Import {
     marked: Vec<(Rc<Inode>, Vec<Attribute>)>,
 }
 
-pub async fn import(root: Vec<u8>, stream: Incoming) -> Reply {
-    let mut import = Import::default();
+pub async fn import(root: Vec<u8>, mode: Mode, stream: Incoming) -> Reply {
+    let mut import = Import { mode, ..Import::default() };
     match import.receive(&root, &stream).await {
         Ok(()) => import.commit(),
         Err(failure) => {
@@ -75,6 +86,16 @@ impl Import {
             }
             let entry: Entry = message::decode(&bytes).ok_or_else(|| failed(EINVAL))?;
             let path = below(root, &entry.path);
+            if self.mode == Mode::Match {
+                match (&entry.kind, Caller::kernel().resolve(&path, Follow::No)) {
+                    (Kind::Removed, old) => {
+                        old.map_or(Ok(()), |_| names::remove(&path))?;
+                        continue;
+                    }
+                    (Kind::File { .. } | Kind::Folder, Ok(old)) => strip_attributes(&old),
+                    _ => {}
+                }
+            }
             self.unpack(root, &path, entry, stream).await.map_err(|it| file_failure(&path, it))?;
             if !self.attributes.is_empty() {
                 let inode = Caller::kernel().resolve(&path, Follow::No).map_err(failed)?;
@@ -104,8 +125,10 @@ impl Import {
             caller.make_directories(&path[..=end])?;
         }
         if entry.kind == Kind::Folder
-            && caller.resolve(path, Follow::Yes).is_ok_and(|inode| inode.is_directory())
+            && let Ok(old) = caller.resolve(path, Follow::Yes)
+            && old.is_directory()
         {
+            self.directories.extend((self.mode == Mode::Match).then_some((old, entry)));
             return Ok(());
         }
         let (at, old) = (caller.locate(path)?, caller.resolve(path, Follow::No).ok());
@@ -136,6 +159,7 @@ impl Import {
         self.named.push((at, inode.clone(), old));
         if !matches!(entry.kind, Kind::HardLink { .. }) {
             describe(&inode, &entry);
+            inode.notify(IN_ATTRIB);
         }
         match entry.kind {
             Kind::Folder => self.directories.push((inode, entry)),
@@ -187,6 +211,10 @@ fn can_take(old: &Rc<Inode>, entry: &Entry) -> bool {
         && old.content().is_some_and(|it| it.is_writable())
         && !(old.was_mapped() && mm::is_mapped_privately(old))
         && (entry.path.is_empty() || old.metadata().links == 1)
+}
+
+fn strip_attributes(inode: &Inode) {
+    inode.attributes().iter().for_each(|(name, _)| inode.store_attribute(name, None));
 }
 
 fn notify_written(inode: &Inode) {

@@ -18,17 +18,20 @@ mod runtime;
 mod spawn;
 mod stack;
 mod standby;
+mod watch;
 
-use abi::message::{self, Failure, MAX_REPLY, MAX_REQUEST, Notice, Reply, Request};
+use abi::message::{self, Failure, MAX_REPLY, MAX_REQUEST, Notice, Reply, Request, Status};
 use abi::packet::{Header, Kind};
 
 use self::export::Scope;
+use self::import::Mode;
 use crate::channel::{self, notify, reply, stream};
 use crate::fs::volume;
 use crate::mm::{observe, oom, trim};
 use crate::prelude::*;
-use crate::process::counters;
+use crate::process::{self, counters};
 use crate::sched;
+use crate::vfs::tree_watch;
 
 frame::global! {
     /// The parts so far of a request that takes several packets.
@@ -56,6 +59,7 @@ pub fn receive() {
             divert::stop();
             job::detach_all();
             standby::keep(false);
+            tree_watch::remove_all();
             volume::unmount_all();
         }
         if !matches!(kind, Kind::Part | Kind::Request) {
@@ -85,7 +89,10 @@ fn serve(id: u32, request: Option<Request>) {
         Some(Request::Signal { job, signal }) => reply(id, job::signal(job, signal.into())),
         Some(Request::Resize { job, size }) => reply(id, job::resize(job, size)),
         Some(Request::Import { path, stream }) => {
-            reply_later(id, import::import(path, stream::Incoming::open(stream)))
+            reply_later(id, import::import(path, Mode::Add, stream::Incoming::open(stream)))
+        }
+        Some(Request::ApplyChanges { stream }) => {
+            reply_later(id, import::import("/".into(), Mode::Match, stream::Incoming::open(stream)))
         }
         Some(Request::Export { path, changes_only, stream }) => {
             let scope = if changes_only { Scope::Changes } else { Scope::Everything };
@@ -97,6 +104,26 @@ fn serve(id: u32, request: Option<Request>) {
         }
         Some(Request::Remove { path }) => reply(id, names::remove(&path)),
         Some(Request::Rename { from, to }) => reply(id, names::rename(&from, &to)),
+        Some(Request::ReplaceAttributes { path, prefix, attributes }) => {
+            reply(id, names::replace_attributes(&path, &prefix, attributes));
+        }
+        Some(Request::Watch { watcher, path, is_recursive }) => {
+            reply(id, watch::start(watcher, &path, is_recursive));
+        }
+        Some(Request::TakeChanges { watcher, waits, stream }) => {
+            let stream = stream::Outgoing::open(stream);
+            sched::spawn_service(watch::send_changes(id, watcher, waits, stream));
+        }
+        Some(Request::Unwatch { watcher }) => tree_watch::remove(watcher),
+        Some(Request::KillAll) => {
+            let programs = process::all().into_iter().filter(|it| it.pid != 1);
+            programs.for_each(|it| it.exit(Status::Signal(SIGKILL as u8)));
+            reply(id, Ok(()));
+        }
+        Some(Request::KeepBootId) => {
+            crate::random::keep_boot_id(true);
+            reply(id, Ok(()));
+        }
         Some(Request::Attach { pid, streams }) => reply(id, job::attach(id, pid, streams)),
         Some(Request::Listen { port }) => reply(id, ports::listen(port)),
         Some(Request::Connect { port, pair }) => {
@@ -106,7 +133,7 @@ fn serve(id: u32, request: Option<Request>) {
             divert::start(proxy, addresses);
             reply(id, Ok(()));
         }
-        Some(Request::Continue) => {}
+        Some(Request::Continue) => crate::random::keep_boot_id(false),
         Some(Request::CheckAttributes) => reply(id, Ok(())),
         Some(Request::Quiesce) => {
             MAY_BE_COPY.set(true);

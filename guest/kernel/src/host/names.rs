@@ -1,5 +1,6 @@
-//! Removing and moving names for the host, which may have no program to ask.
+//! Removing, moving and marking files for the host, which may have no program to ask.
 
+use abi::archive::Attribute;
 use abi::message::Reply;
 
 use super::file_failure;
@@ -35,4 +36,17 @@ pub fn rename(from: &[u8], to: &[u8]) -> Reply {
     let caller = Caller::kernel();
     let locate = |path| caller.locate(path).map_err(|errno| file_failure(path, errno));
     caller.rename(&locate(from)?, &locate(to)?, 0).map_err(|errno| file_failure(from, errno))
+}
+
+pub fn replace_attributes(path: &[u8], prefix: &[u8], attributes: Vec<Attribute>) -> Reply {
+    let replace = || {
+        let (file, root) = (Caller::kernel().reach(path, Follow::Yes)?, Default::default());
+        file.mount.ensure_writable()?;
+        for (name, _) in file.attributes().iter().filter(|it| it.0.starts_with(prefix)) {
+            file.set_attribute(&root, name, None, 0)?;
+        }
+        let mut new = attributes.into_iter();
+        new.try_for_each(|(name, value)| file.set_attribute(&root, &name, Some(value), 0))
+    };
+    replace().map_err(|errno| file_failure(path, errno))
 }

@@ -1,6 +1,6 @@
 //! inotify: telling programs about changes to the files that they watch.
 
-use super::{FileOps, Inode, dnotify};
+use super::{FileOps, Inode, dnotify, tree_watch};
 use crate::io::{Sink, copy_in_steps};
 use crate::prelude::*;
 use crate::sched::{Events, WaitQueue};
@@ -213,6 +213,9 @@ impl Inode {
 
     /// `event` has `IN_EXCL_UNLINK` if it is not for the watches that have that.
     fn deliver(&self, event: u32, cookie: u32, name: &[u8]) {
+        if LISTENERS.get() > 0 {
+            tree_watch::hear(self, event, name);
+        }
         let Some(Watches { inotify, dnotify }) = self.extras_if_any().map(|it| &it.watches) else {
             return;
         };

@@ -42,6 +42,7 @@ pub mod pseudo;
 mod sigio;
 mod superblock;
 pub mod synthetic;
+pub mod tree_watch;
 pub mod usage;
 mod walk;
 mod xattr;

@@ -11,7 +11,8 @@ use crate::tty::devices as terminals;
 use crate::vfs::device::number;
 use crate::vfs::{FileOps, Inode, InodeOps, Superblock, Symlink};
 
-const NULL: u32 = number(1, 3);
+/// The device that is always at its end.
+pub const NULL: u32 = number(1, 3);
 /// The device that maps as anonymous memory.
 pub const ZERO: u32 = number(1, 5);
 const FULL: u32 = number(1, 7);
