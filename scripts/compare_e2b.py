@@ -19,10 +19,10 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from e2b_suites import report, selection
+from e2b_suites import registry, report, selection
 from e2b_suites.selection import Part, Result
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -57,7 +57,7 @@ def make_certificate(work: Path) -> None:
 def serve(thawbox: Path, folder: Path, port: int) -> Iterator[str]:
     """Yields the URL of a new server, which logs to `server.log` in `folder`."""
     command = [str(thawbox), "serve", "--listen=127.0.0.1:0", f"--domain={DOMAIN}:{port}"]
-    command += [f"--node={folder.name}", *selection.SERVER_OPTIONS]
+    command += [f"--node={folder.name}", registry.SERVER_OPTION, *selection.SERVER_OPTIONS]
     with (folder / "server.log").open("w") as log:
         started = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log)]
     try:
@@ -153,7 +153,9 @@ def main() -> int:
     parts = [it for it in selection.PARTS if not options.part or it.name in options.part]
     for words in dict.fromkeys(words for part in parts for words in part.preparation):
         subprocess.run([options.thawbox, *words.split()], check=True)
-    with ThreadPoolExecutor(options.jobs) as pool:
+    hub = registry.serve(TARGET / "tmp/debian/layout", options.work)
+    pulls = any(part.name == "templates" for part in parts)
+    with hub if pulls else nullcontext(), ThreadPoolExecutor(options.jobs) as pool:
         results = dict(zip(parts, pool.map(lambda it: run(it, options), parts), strict=True))
 
     for part, tests in results.items():

@@ -19,6 +19,7 @@ through the E2B provider of `inspect-sandboxes` {inspect-sandboxes}.
 The server has no key, and only loopback for a network. The names of guests' ports lead to it through nginx, since
 the tests ask for them with TLS. A test counts if the server's log shows a request from it, or if it skips itself,
 and a skip is no pass. The folders that hold only the clients' unit tests are not run.
+A registry on loopback stands in for Docker Hub: it serves Debian 12 with Python as `ubuntu:22.04` and `e2bdev/base`.
 """  # noqa: E501
 
 Results = dict[Part, list[Result]]

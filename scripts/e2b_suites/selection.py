@@ -59,9 +59,6 @@ LEFT_OUT = {
         "reaches a host on the internet"
     ),
     r"test_firewall_transform": "needs a template that only E2B's own service has",
-    r"test_(run_cmd|make_symlink|background_build)\.py|test_build_template_with_\w*symlinks": (
-        "pulls an image from Docker Hub"
-    ),
     r"env_vars/test_(r|java)\.py|::test_(r|java)_kernel": "runs cells in R or Java",
 }
 
@@ -69,6 +66,9 @@ CAUSES = {
     "test_allow_public_traffic_true": "No port is public, so a request for one is refused",
     "test_connect_normalizes_unset_tokens": (
         "It mocks a function that this client no longer calls, and so asks for a made-up sandbox"
+    ),
+    "test_run_command_as_user_that_does_not_exist": (
+        "The build fails, and names the step and the user, but not in the words of E2B's service"
     ),
     "test_list_with_depth": "The suite itself always skips it",
     "test_exec_as_nonexistent_user": (

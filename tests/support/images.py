@@ -18,7 +18,7 @@ def debian_layout():
 
 @contextlib.contextmanager
 def registry(folder, images, login=None):
-    """Serves OCI layouts by their names, and yields its address. `login` is a user and a password."""
+    """Serves OCI layouts by name, and yields its address. `login` is a user and a password."""
     port = free_port()
     config = f"version: 0.1\nhttp: {{addr: '127.0.0.1:{port}'}}\n"
     config += "storage: {filesystem: {rootdirectory: data}}\n"

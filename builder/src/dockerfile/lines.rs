@@ -31,10 +31,12 @@ impl Document {
         let rest = word.trim_start_matches(|it: char| it.is_ascii_digit()).strip_prefix("<<")?;
         let rest = rest.strip_prefix('-').unwrap_or(rest).trim_start();
         // A shell's word also ends at an operator, as in `<<EOF>file`.
-        let end = rest.find([';', '>', '|', '&', ')']).filter(|_| !rest.starts_with(['"', '\'']));
-        let name = &rest[..end.unwrap_or(rest.len())];
+        let quoted = |quote| Some(rest.strip_prefix(quote)?.find(quote)? + 2);
+        let from = quoted('"').or(quoted('\'')).unwrap_or(0);
+        let name =
+            rest[from..].find([';', '>', '|', '&', ')']).map_or(rest, |at| &rest[..from + at]);
         let name = Lexer::new('\\', &Variables::new()).word(name).ok()?;
-        let is_name = !name.is_empty() && !rest.contains('<');
+        let is_name = !name.is_empty() && !rest.starts_with('<');
         is_name.then(|| Self { marker: word.into(), name, body: String::new() })
     }
 
@@ -98,7 +100,7 @@ fn markers(text: &str) -> Vec<Document> {
         // In `$((1 << 4))` it is a shift.
         is_arithmetic |= word.contains("((");
         if !is_arithmetic {
-            let name = words.next_if(|_| word == "<<" || word == "<<-");
+            let name = words.next_if(|_| keyword == "RUN" && (word == "<<" || word == "<<-"));
             documents.extend(Document::starting(
                 format!("{word} {}", name.unwrap_or_default()).trim_end(),
             ));

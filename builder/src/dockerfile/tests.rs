@@ -103,7 +103,7 @@ fn what_is_not_supported_is_refused_with_its_line() {
         ("ADD https://example.com/a /", "needs a --policy"),
         ("ADD https://example.com/a.git#main /", "Git repository"),
         ("ENV A=b c", "NAME=VALUE"),
-        ("ENV A=${NOTHING:?give it}", "give it"),
+        ("ENV A=\"${NOTHING:?give it}\"", "give it"),
         ("FROM --platform=linux/arm64 a", "platform=linux/arm64 is not supported"),
         ("FROM $NOTHING", "is empty"),
     ] {

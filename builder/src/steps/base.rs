@@ -2,7 +2,7 @@
 
 use thawbox::image::Tree;
 use thawbox::{Result, Sandbox, Settings, Step, Template};
-use thawbox_containers::{Config, Contents, Source, add_runtime_files, settings_of};
+use thawbox_containers::{Account, Config, Contents, Source, add_runtime_files, settings_of};
 
 use super::{Builder, Event, damaged_note, key};
 
@@ -85,8 +85,16 @@ impl Builder<'_> {
             cmd: Some(settings.command.clone()),
             ..Config::default()
         };
-        // As in an image, HOME follows the user.
-        config.set_variables(settings.env.iter().filter(|(name, _)| *name != "HOME"));
+        // As in an image, HOME follows the user, unless it has been set to something else.
+        let mut env = settings.env.clone();
+        let own_home = || Account::find(&files.tree().ok()?, config.user.as_deref()?).ok();
+        if env
+            .get("HOME")
+            .is_some_and(|it| it == "/root" || own_home().is_some_and(|own| own.home == *it))
+        {
+            env.remove("HOME");
+        }
+        config.set_variables(&env);
         Ok(Base { files, config, settings: Some(settings) })
     }
 

@@ -1,6 +1,7 @@
 //! One module for each fuzzer.
 
 pub mod archive;
+pub mod dockerfile;
 pub mod guest_elf;
 pub mod guest_erofs;
 pub mod handshake;

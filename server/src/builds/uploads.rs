@@ -21,9 +21,7 @@ pub struct Uploads {
 
 impl Uploads {
     pub fn new(folder: PathBuf, max_bytes: u64) -> Self {
-        let uploads = Self { folder, max_bytes };
-        uploads.trim(0);
-        uploads
+        Self { folder, max_bytes }
     }
 
     /// It counts as new again.

@@ -85,7 +85,8 @@ fn claim(folder: &Path) -> Result<Option<File>> {
     }
 }
 
-/// Removes templates that have no record, and half-written records. Returns the bytes freed.
+/// Removes templates that have no record, half-written records, and what builds have fetched.
+/// Returns the bytes freed.
 fn clear_leftovers(folder: &Path) -> Result<u64> {
     let (store, records, mut freed) = (Store::at(folder), folder.join("records"), 0);
     for path in paths_in(&records)? {
@@ -105,7 +106,12 @@ fn clear_leftovers(folder: &Path) -> Result<u64> {
     for draft in paths_in(&records)?.iter().filter(|it| it.extension() != Some("json".as_ref())) {
         fs::remove_file(draft).map_err(Error::file("remove", draft))?;
     }
-    Ok(freed)
+    // Those of builds are only caches.
+    for upload in paths_in(&folder.join("uploads"))? {
+        freed += upload.metadata().map_or(0, |status| status.blocks() * 512);
+        fs::remove_file(&upload).map_err(Error::file("remove", &upload))?;
+    }
+    Ok(freed + thawbox_containers::clear_cache(&store)?)
 }
 
 /// The name of the sandbox, if `path` is a pending record that counts.

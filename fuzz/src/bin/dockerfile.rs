@@ -1,0 +1,5 @@
+//! The program around [`thawbox_fuzz::targets::dockerfile`].
+
+#![cfg_attr(fuzzing, no_main)]
+
+thawbox_fuzz::main!(dockerfile);
