@@ -6,6 +6,7 @@ import random
 import e2b
 import pytest
 from e2b_code_interpreter import Sandbox
+from support import ROOT, thawbox
 from support.cells import printed, run
 
 
@@ -90,3 +91,15 @@ def test_typescript_runs_or_names_what_it_needs(box):
         assert run(box, "(a.n as number) + EOL.length", language="typescript").text == "3"
     else:
         assert "needs Node 22.13 or later" in ran.error.value
+
+
+def test_the_package_typescript_does_what_node_cannot(box):
+    package = ROOT / "target/clients/node_modules/typescript"
+    for name in ("package.json", "lib/typescript.js"):
+        thawbox("cp", package / name, f"{box.sandbox_id}:/node_modules/typescript/{name}")
+    ts = functools.partial(box.run_code, language="ts")
+    first = ts("import { EOL } from 'os'\nenum Side { Left = 2 }\nconst a: Side = Side.Left")
+    assert (first.error, first.logs.stderr) == (None, [])
+    assert ts("const b: number = a").results == []
+    assert ts("(b as number) + EOL.length").text == "3"
+    assert ts("const c: = 1").error.name == "SyntaxError"

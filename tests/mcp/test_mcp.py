@@ -89,6 +89,19 @@ def test_a_result_says_whether_the_runtime_was_warm(full):
     asyncio.run(main())
 
 
+def test_cells_have_magics_and_other_languages():
+    async def main():
+        async with connect() as session:
+            shown = (
+                "from IPython.display import Markdown\nr = !echo a\ndisplay(Markdown('# b')); r[0]"
+            )
+            assert await text(session, "run_code", code=shown) == "# b\n'a'"
+            failed = await text(session, "run_code", True, code="echo a; false", language="bash")
+            assert failed == "a\nExitStatus: 1"
+
+    asyncio.run(main())
+
+
 def test_images_come_back_as_images(full):
     async def main():
         async with connect("-T", full) as session:

@@ -146,7 +146,8 @@ def test_a_servers_sandboxes(stored):
         fork = box.fork()[0]
         assert Notebook.connect(fork.sandbox_id).run_code("x").text == "42"
         context = box.create_code_context()
-        assert box.run_code("6 * 7", context=context).text == "42"
+        assert box.run_code("lines = !echo {6 * 7}\nlines[0]", context=context).text == "42"
+        assert box.run_code("echo $A", language="bash").logs.stdout == ["1\n"]
         server.process.terminate()
         assert server.process.wait() == 0
     with Server(node=stored.node):

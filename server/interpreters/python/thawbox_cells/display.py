@@ -53,7 +53,7 @@ class Content:
     def text(self) -> Any:
         return self.data.decode() if isinstance(self.data, bytes) else self.data
 
-    def _repr_mimebundle_(self) -> dict[str, Any]:
+    def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
         return {self.KIND: self.text()}
 
 
@@ -90,11 +90,11 @@ class JSON(Content):
 
 
 class Image(Content):
-    def _repr_mimebundle_(self) -> dict[str, Any]:
-        starts = {b"\xff\xd8\xff": "image/jpeg", b"GIF": "image/gif"}
-        return {starts.get(self.data[:3], "image/png"): self.data}
-
     def __init__(self, data: Any = None, **options: Any) -> None:
         super().__init__(data, **options)
         if isinstance(self.data, str):
             raise FileNotFoundError(f"there is no file {self.data!r}")
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
+        starts = {b"\xff\xd8\xff": "image/jpeg", b"GIF": "image/gif"}
+        return {starts.get(self.data[:3], "image/png"): self.data}

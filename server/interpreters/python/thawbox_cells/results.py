@@ -50,8 +50,8 @@ class Results:
             for kind, field in FIELDS.items():
                 if isinstance(form := ask(value, f"_repr_{field}_"), (bytes, str, dict, list)):
                     bundle[kind] = form
-            if isinstance(forms := ask(value, "_repr_mimebundle_"), dict):
-                bundle.update(forms)
+            forms = ask(value, "_repr_mimebundle_", include=None, exclude=None)
+            bundle.update(forms if isinstance(forms, dict) else {})
         return self.complete(bundle, value)
 
     def complete(self, bundle: dict[str, Any], value: Any) -> dict[str, Any]:
@@ -99,10 +99,10 @@ class Results:
         self.channel.send("error", name=type(error).__name__, value=value, traceback="".join(lines))
 
 
-def ask(value: object, method: str) -> object:
+def ask(value: object, method: str, **arguments: object) -> object:
     """What the method gives, without the metadata that may come with that."""
     try:
-        answer = getattr(value, method)()
+        answer = getattr(value, method)(**arguments)
     except Exception:
         return None
     return answer[0] if isinstance(answer, tuple) and answer else answer
