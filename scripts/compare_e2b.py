@@ -5,6 +5,8 @@ SDK and INTERPRETER are checkouts of github.com/e2b-dev/E2B and of e2b-dev/code-
 their tests are used. The clients are those of --python, which must be 3.12 or later and have the
 packages in scripts/e2b_suites/requirements.txt. Everything runs under scripts/offline.
 
+Run `make clients` first: the interpreter's template takes its TypeScript from there.
+
 Fails if less than 95% of one of E2B's suites passes. A whole run writes results/e2b.md.
 """
 
@@ -152,7 +154,8 @@ def main() -> int:
 
     parts = [it for it in selection.PARTS if not options.part or it.name in options.part]
     for words in dict.fromkeys(words for part in parts for words in part.preparation):
-        subprocess.run([options.thawbox, *words.split()], check=True)
+        arguments = [it.format(clients=TARGET / "clients") for it in words.split()]
+        subprocess.run([options.thawbox, *arguments], check=True)
     hub = registry.serve(TARGET / "tmp/debian/layout", options.work)
     pulls = any(part.name == "templates" for part in parts)
     with hub if pulls else nullcontext(), ThreadPoolExecutor(options.jobs) as pool:

@@ -20,7 +20,8 @@ class Part(NamedTuple):
     name: str
     suite: str
     folders: tuple[str, ...]
-    # The arguments of the `thawbox` commands that make its templates.
+    # The arguments of the `thawbox` commands that make its templates. `{clients}` is the folder
+    # that scripts/install-clients fills.
     preparation: tuple[str, ...] = ("build default",)
 
 
@@ -46,7 +47,9 @@ PARTS = [
         ("tests/sync", "tests/async", "tests/charts", "tests/images"),
         (
             "build code-interpreter-v1 --with node --with-package python3-ipython"
-            " --with-package python3-pandas --with-package python3-matplotlib",
+            " --with-package python3-pandas --with-package python3-matplotlib"
+            # Debian's Node is too old to run TypeScript by itself.
+            " --copy-in {clients}/node_modules/typescript:/node_modules/typescript",
         ),
     ),
     Part("inspect", INSPECT, ("inspect_check.py",)),
@@ -59,10 +62,13 @@ LEFT_OUT = {
         "reaches a host on the internet"
     ),
     r"test_firewall_transform": "needs a template that only E2B's own service has",
-    r"env_vars/test_(r|java)\.py|::test_(r|java)_kernel": "runs cells in R or Java",
+    r"env_vars/test_(r|java)\.py|::test_((r|java)_kernel|cwd_(r|java)$)": "runs cells in R or Java",
 }
 
 CAUSES = {
+    r"_systemd\.py": (
+        "It looks in the guest for E2B's own Jupyter and web server, which Thawbox does not have"
+    ),
     "test_allow_public_traffic_true": "No port is public, so a request for one is refused",
     "test_connect_normalizes_unset_tokens": (
         "It mocks a function that this client no longer calls, and so asks for a made-up sandbox"

@@ -28,7 +28,7 @@ __leave() { return $((${#BASH_SOURCE[@]} > 1 ? 2 : 0)); }
 
 __begin() {
     __abandoned='' __count=$((${__count-0} + 1))
-    printf '%s begin\n%s {"type": "number_of_executions", "execution_count": %d}\n' \
+    builtin printf '%s begin\n%s {"type": "number_of_executions", "execution_count": %d}\n' \
         "$__id" "$__id" "$__count" >&"$__stdout"
     trap '{ __abandon 130; } 2>/dev/null' INT
     trap '{ __status=$?; [[ $- != *e* || $BASH_SUBSHELL != 0 ]] || __abandon $__status; } 2>/dev/null' ERR
@@ -37,20 +37,21 @@ __begin() {
 
 __end() {
     if (($1 != 0)); then
-        printf '%s {"type": "error", "name": "ExitStatus", "value": "%d", "traceback": ""}\n' \
+        builtin printf '%s {"type": "error", "name": "ExitStatus", "value": "%d", "traceback": ""}\n' \
             "$__id" "$1" >&"$__stdout"
     fi
-    printf '%s end\n' "$__id" >&"$__stderr"
-    printf '%s end\n' "$__id" >&"$__stdout"
+    builtin printf '%s end\n' "$__id" >&"$__stderr"
+    builtin printf '%s end\n' "$__id" >&"$__stdout"
 }
 
 __read() { IFS='' builtin read -r -d '' -u "$__orders" "$1"; }
 
 while __read __id && __read __variables && __read __code; do
     __begin
-    # A stray `break` or `continue` ends only this loop.
+    # A stray `break` ends only this loop, and the redirections undo those of an `exec` in the cell.
     for _ in once; do
-        eval "$__variables source /dev/fd/63" 63<<<"$__code" {__orders}<&-
+        eval "$__variables source /dev/fd/63" 63<<<"$__code" {__orders}<&- \
+            </dev/null 1>&"$__stdout" 2>&"$__stderr"
     done
     {
         __status=$?

@@ -26,6 +26,8 @@ def test_bash_keeps_its_state_and_reports_a_status(box):
     assert "syntax error" in "".join(bash("if").logs.stderr)
     for count in range(20):
         assert bash(f"echo {count} >&2").logs.stderr == [f"{count}\n"]
+    assert bash("printf() { :; }; exec >/dev/null; echo hidden").logs.stdout == []
+    assert bash("echo seen").logs.stdout == ["seen\n"]
     assert "status 7" in bash("exit 7").error.value
     assert printed(box, "pwd", language="bash") == "/home/user\n"
 

@@ -100,6 +100,10 @@ def test_real_ipython_is_warm_and_has_the_rest(server, notebook):
         assert run(box, "%%html\n<b>").results[0].html == "<b>\n"
         assert run(box, "%load_ext autoreload\nOut[1]").text == "False"
         assert box.run_code("%nothing").error.name == "UsageError"
+        # What is held gives way to what is installed now.
+        run(box, "!echo 'CHANGED = 1' >>{IPython.__file__}")
+        later = box.create_code_context()
+        assert run(box, "import IPython; IPython.CHANGED", context=later).text == "1"
 
 
 def test_ipython_that_is_not_warm_takes_over_when_it_is_needed(server, notebook):

@@ -102,7 +102,8 @@ def test_bars_and_pies(box):
 def test_boxes_have_the_statistics_of_their_data(box, seed, options):
     draw = random.Random(seed).randint
     columns = [[draw(0, 20) for _ in range(draw(8, 30))] + [99] for _ in range(3)] + [[4] * 5]
-    boxes = chart(box, f"plt.boxplot({columns}, labels=list('abcd'), {options})")
+    ticks = f"plt.{'y' if 'vert' in options else 'x'}ticks([1, 2, 3, 4], list('abcd'))"
+    boxes = chart(box, f"plt.boxplot({columns}, {options}); {ticks}")
     assert boxes.type == "box_and_whisker" and [it.label for it in boxes.elements] == list("abcd")
     for column, it in zip(columns, boxes.elements, strict=True):
         first, _, third = quartiles = statistics.quantiles(column, method="inclusive")

@@ -157,10 +157,12 @@ class Magics:
             sys.argv = earlier
 
     def line_time(self, code: str) -> object:
-        start, before = time.perf_counter(), os.times()
+        from resource import RUSAGE_SELF, getrusage
+
+        start, before = time.perf_counter(), getrusage(RUSAGE_SELF)
         value = self.shell.evaluate(code, "<timed>", self.scope)
-        wall, after = time.perf_counter() - start, os.times()
-        user, system = after.user - before.user, after.system - before.system
+        wall, after = time.perf_counter() - start, getrusage(RUSAGE_SELF)
+        user, system = after.ru_utime - before.ru_utime, after.ru_stime - before.ru_stime
         total = duration(user + system)
         print(f"CPU times: user {duration(user)}, sys: {duration(system)}, total: {total}")
         print(f"Wall time: {duration(wall)}")
