@@ -69,8 +69,8 @@ def test_a_cookie_opens_one_port_and_never_reaches_it(server):
         assert {"HttpOnly", "SameSite=Strict"} <= set(flags) and token not in cookie
 
         seen = get(server, host, Cookie=f"a=1; thawbox-token=planted; {cookie}; b=2")
-        assert seen.status == 200 and "cookie: a=1; b=2\n" in seen.text
-        assert "cookie" not in get(server, host, Cookie=cookie).text
+        assert seen.status == 200 and "Cookie: a=1; b=2\n" in seen.text
+        assert "Cookie" not in get(server, host, Cookie=cookie).text
         for name in box.get_host(8001), other.get_host(8000), box.get_host(49983):
             assert get(server, name, Cookie=cookie).status == 401
         assert get(server, host, Cookie=cookie, Origin=f"http://{other.get_host(80)}").status == 403
