@@ -327,14 +327,16 @@ class Holder:
 
         # The names themselves are all over the heap. Copies made together share a few pages.
         names = {*records, *(name for record in records.values() for name in record.imports)}
-        copies = {name: name.encode().decode() for name in names}
-        self.plans = {copies[name]: Plan(name, records, copies) for name in records}
+        self.copies = copies = {name: name.encode().decode() for name in names}
+        # IPython's inner modules are seldom imported first, and their plans would take 20 MiB.
+        planned = [name for name in records if name not in self.for_cells or name in more]
+        self.plans = {copies[name]: Plan(name, records, copies) for name in planned}
         for name, record in records.items():
             record.stamp = stamp_of(source_of(record.module))
             package, _, child = name.rpartition(".")
             is_attribute = getattr(modules.get(package), child, None) is record.module
             is_attribute &= name not in recorder.made_by_package
-            if is_attribute and not (package in records and name in self.plans[package].modules):
+            if is_attribute and not (package in records and name in self.plan(package).modules):
                 record.parent = modules[package]
         # Those whose import does more than to put them into `sys.modules`.
         self.active = {
@@ -351,6 +353,9 @@ class Holder:
             if name in records and records[name].stamp
         }
         bootstrap._find_and_load = self.find_and_load
+
+    def plan(self, name: str) -> Plan:
+        return self.plans.get(name) or Plan(name, self.records, self.copies)
 
     def files(self) -> "list[str]":
         """The files whose change this notices by itself, and the folders for a new name."""
@@ -386,7 +391,7 @@ class Holder:
         return find_and_load(name, import_)
 
     def reveal(self, name: str) -> bool:
-        plan = self.plans[name]
+        plan = self.plan(name)
         wanted = self.gather(plan)
         if not wanted or builtins.__import__ is not self.import_:
             return False
@@ -397,7 +402,7 @@ class Holder:
 
     def reveal_captured(self, name: str) -> bool:
         """An extension would not know a second copy, so patches and import hooks do not count."""
-        plan, wanted = self.plans[name], {}
+        plan, wanted = self.plan(name), {}
         for other, module in plan.modules.items():
             if other in modules:
                 if getattr(modules[other], "__spec__", None) != getattr(module, "__spec__", None):

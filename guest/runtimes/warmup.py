@@ -25,7 +25,7 @@ OPENSSL_NO_ATEXIT = 0x80000
 REHEARSALS = 12
 # The common modules take 12 MiB, which a template with less memory free than this would miss.
 ROOM_FOR_HOLDING = 96 << 20
-# IPython takes up to 60 MiB more.
+# IPython takes up to 40 MiB more.
 ROOM_FOR_IPYTHON = 384 << 20
 # The destructors of libraries with one of these in their paths only free memory and end threads.
 INERT_LIBRARIES = """
