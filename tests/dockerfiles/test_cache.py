@@ -6,10 +6,13 @@ from support import thawbox
 
 
 def test_a_change_to_the_last_of_40_steps_reruns_only_that(project):
-    steps = "FROM template:default\n" + "".join(f"RUN echo {it} >>/log\n" for it in range(39))
+    steps = "FROM template:default\n" + "".join(
+        f"RUN echo {it} >>/log; head -c {it % 5 // 4}M /dev/urandom >/{it}\n" for it in range(39)
+    )
     assert project.build(steps + "RUN echo a >>/log").ran == list(range(1, 41))
     assert project.build(steps + "RUN echo b >>/log").ran == [40]
     assert project.shell("cat /log").split() == [*map(str, range(39)), "b"]
+    assert len(json.loads(thawbox("inspect", "built", "--json").out)["image"]["layers"]) <= 4
 
 
 def test_whatever_changes_a_result_reruns_its_step(project, tmp_path):

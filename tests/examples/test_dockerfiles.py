@@ -32,7 +32,7 @@ def build(tmp_path_factory):
     )
 
     def build(example, *options):
-        # On a busy host this takes longer than pytest lets a test hang. Each step has its own limit.
+        # On a busy host this takes longer than pytest lets a test hang. Steps have a limit too.
         faulthandler.cancel_dump_traceback_later()
         words = [COMMAND, "build", example, ROOT / "examples" / example, "--policy", policy]
         base = "--build-context=debian:bookworm-slim=template:debian"

@@ -68,8 +68,15 @@ pub fn split(text: &str, escape: char) -> Result<Vec<Line>, Fault> {
         let mut documents = markers(&text);
         for document in &mut documents {
             loop {
-                let unended =
-                    || (number, format!("no line {:?} ends the here-document", document.name));
+                let unended = || {
+                    (
+                        number,
+                        format!(
+                            "no line that is exactly {:?} ends the here-document",
+                            document.name
+                        ),
+                    )
+                };
                 let (_, line) = rest.next().ok_or_else(unended)?;
                 let end = if document.strips_tabs() { line.trim_start_matches('\t') } else { line };
                 if end == document.name {
@@ -100,7 +107,8 @@ fn markers(text: &str) -> Vec<Document> {
         // In `$((1 << 4))` it is a shift.
         is_arithmetic |= word.contains("((");
         if !is_arithmetic {
-            let name = words.next_if(|_| keyword == "RUN" && (word == "<<" || word == "<<-"));
+            let name =
+                words.next_if(|_| keyword == "RUN" && word.trim_end_matches('-').ends_with("<<"));
             documents.extend(Document::starting(
                 format!("{word} {}", name.unwrap_or_default()).trim_end(),
             ));

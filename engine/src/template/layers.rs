@@ -4,6 +4,7 @@
 //! it, and so has each template that uses it. A template's folder is therefore whole by itself, and
 //! a layer with one link is unused.
 
+use std::cmp::Reverse;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -19,6 +20,10 @@ use super::part::Part;
 use super::{Progress, private};
 use crate::{Error, Result};
 use thawbox_vm::{Image, Shape};
+
+/// Each layer slows a template's starts. So it builds on so many, and on more only if they are large.
+const FEW_BASES: usize = 3;
+const LARGE_BASE: u64 = 64 << 20;
 
 /// A layer, as a manifest describes it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -88,9 +93,20 @@ pub struct Layers(pub PathBuf);
 
 impl Layers {
     /// Puts the image of `tree` in `folder`. Content that the tree has read from a stored layer
-    /// stays there.
+    /// stays there, unless that is one of many small ones.
     pub fn write(
         &self,
+        tree: &Tree,
+        folder: &Path,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Vec<Layer>> {
+        self.write_over(FEW_BASES, tree, folder, progress)
+    }
+
+    /// The same, copying the content of small layers only if there are more than `most_bases`.
+    pub fn write_over(
+        &self,
+        most_bases: usize,
         tree: &Tree,
         folder: &Path,
         progress: &mut dyn FnMut(Progress),
@@ -101,7 +117,10 @@ impl Layers {
         let is_safe = |(_, file): &(PathBuf, File)| {
             wanted.contains(&identity(file)) && file.lock_shared().is_ok()
         };
-        let stored = Vec::from_iter(self.all()?.filter(is_safe));
+        let size = |file: &File| file.metadata().map_or(0, |status| status.len());
+        let mut stored = Vec::from_iter(self.all()?.filter(is_safe));
+        stored.sort_by_cached_key(|(path, file)| (Reverse(size(file)), path.clone()));
+        stored.truncate(stored.partition_point(|it| size(&it.1) >= LARGE_BASE).max(most_bases));
         let offered = Vec::from_iter(stored.iter().map(|(_, file)| file));
         let mut bases = Vec::new();
         let top = self.add(folder, |file| {

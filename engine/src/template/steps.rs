@@ -108,7 +108,7 @@ impl Store {
         let name = name_of(blake3::hash(marker.path().as_os_str().as_encoded_bytes()).as_bytes());
         let staging = self.stage(&name, progress)?;
         let write = || {
-            let image = self.layers()?.write(tree, &staging.folder, progress)?;
+            let image = self.layers()?.write_over(usize::MAX, tree, &staging.folder, progress)?;
             let (env, workdir) = (Default::default(), "/".into());
             let settings = Settings { env, workdir, description: note, ..Settings::default() };
             let manifest = Manifest::new(image, settings);
