@@ -54,6 +54,10 @@ def short_name(test: Result) -> str:
     return re.sub(r"_a?sync(?=[_/])", "", name)
 
 
+def file_of(test: Result) -> str:
+    return short_name(test).partition("::")[0]
+
+
 def table(tests: list[Result], heading: str) -> list[str]:
     """Has one row for each reason."""
     names: dict[str, Counter[str]] = {}
@@ -90,4 +94,7 @@ def page(results: Results, versions: dict[str, str]) -> str:
         lines += ["", f"## {suite}"]
         lines += table(differences(tests), "Why a test does not pass") or ["", "All pass."]
         lines += table([it for it in tests if it.outcome == "left out"], "Why it is left out")
+        if broken := Counter(file_of(it) for it in tests if it.outcome == UNIT and it.reason):
+            files = ", ".join(f"{count} in `{name}`" for name, count in broken.items())
+            lines += ["", f"{broken.total()} tests that never talk to a server fail too: {files}."]
     return "\n".join(lines) + "\n"
