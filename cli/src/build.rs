@@ -77,6 +77,9 @@ pub struct Arguments {
     /// The most that its commands' files may take, and later a sandbox's [default: 10G]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     disk: Option<u64>,
+    /// How many threads can run at once in its commands, and later in a sandbox [default: 1]
+    #[arg(long, value_name = "N")]
+    cpus: Option<u32>,
     /// Set a variable in the template's environment
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = values::text_variable)]
     env: Vec<(String, String)>,
@@ -101,6 +104,7 @@ pub fn build(arguments: Arguments) -> Result<u8> {
     recipe.reach_index = Some(thawbox_tools::reach_index);
     recipe.memory = arguments.memory;
     recipe.disk = arguments.disk;
+    recipe.cpus = arguments.cpus;
     recipe.env = arguments.env.into_iter().collect();
     recipe.workdir = arguments.workdir;
     recipe.copies = arguments.copy_in.into_iter().map(|ends| (ends.host, ends.guest)).collect();

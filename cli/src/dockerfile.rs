@@ -84,6 +84,7 @@ impl DockerfileOptions {
         sandbox.workers = Some(Workers::new(workers::this_program()?));
         sandbox.options = recipe.memory.into_iter().fold(sandbox.options, thawbox::Options::memory);
         sandbox.options = recipe.disk.into_iter().fold(sandbox.options, thawbox::Options::disk);
+        sandbox.options = recipe.cpus.into_iter().fold(sandbox.options, thawbox::Options::cpus);
         let (policy, timeout, limits) = (policy.text()?, recipe.timeout, image.limits());
         let options = Options {
             sandbox,

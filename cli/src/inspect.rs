@@ -36,6 +36,7 @@ fn to_text(name: &str, Details { info, image, snapshots, .. }: &Details) -> Stri
     row("content", settings.description.clone());
     let wish = settings.authors_memory.map(|it| format!(" (its author gave it {})", show_size(it)));
     row("memory", show_size(settings.memory) + &wish.unwrap_or_default());
+    row("CPUs", settings.cpus.to_string());
     row("disk", show_size(settings.disk_limit(settings.memory)));
     row(
         "runtime",

@@ -39,6 +39,9 @@ pub struct SandboxOptions {
     /// The most that its files may take [default: the template's, usually 10G]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     pub disk: Option<u64>,
+    /// How many threads can run at once [default: the template's, usually 1]
+    #[arg(long, value_name = "N")]
+    pub cpus: Option<u32>,
     /// Drop output past this size [default: 64M if captured, else none]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     pub max_output: Option<u64>,
@@ -89,6 +92,7 @@ impl SandboxOptions {
             timeout: job.timeout.or(Some(self.timeout)),
             memory: job.memory.or(self.memory),
             disk: job.disk.or(self.disk),
+            cpus: job.cpus.or(self.cpus),
             ..job
         };
         Request {

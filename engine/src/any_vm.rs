@@ -63,6 +63,10 @@ impl AnyVm {
         }
     }
 
+    pub fn allow_cpus(&mut self, count: u32) {
+        either!(&mut self.0, vm => vm.allow_cpus(count));
+    }
+
     pub fn cpu_time(&self) -> Duration {
         either!(&self.0, vm => vm.cpu_time())
     }
@@ -139,7 +143,7 @@ impl Link for AnyVm {
 
     fn cpu_clock(&self) -> Duration {
         match &self.0 {
-            Place::Here(_) => thread_cpu_time(),
+            Place::Here(vm) => thread_cpu_time() + vm.further_cpu_time(),
             Place::Worker(vm) => thread_cpu_time() + vm.cpu_time(),
         }
     }

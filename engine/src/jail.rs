@@ -66,6 +66,9 @@ impl Jail {
             true => self.0.allow(&[Need::WakeWorker]),
             false => {
                 self.0.allow_mode(sandbox.restore().mode);
+                if sandbox.cpus() > 1 {
+                    self.0.allow(&[Need::AddCpu]);
+                }
                 self.0.allow_disks(sandbox.disks());
                 self.0.allow_volumes(&sandbox.granted());
             }
@@ -79,7 +82,7 @@ impl Jail {
         if let Some(folder) = template.prepare_for_pool(mode)? {
             self.0.allow_path(folder, Access::Read);
         }
-        self.0.allow(&[Need::StartVm, Need::TrackVm]);
+        self.0.allow(&[Need::StartVm, Need::AddCpu, Need::TrackVm]);
         self.0.allow_mode(mode);
         self.0.allow_disks(template.disks());
         self.0.allow_volumes(&template.granted());

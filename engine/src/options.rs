@@ -1,5 +1,6 @@
 //! How a sandbox is started.
 
+use abi::control::MAX_CPUS;
 use abi::disk::MAX_SIZE as MAX_DISK;
 use abi::layout::{BLOCK, MAX_RAM};
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,7 @@ use crate::{Error, Result, Settings};
 pub struct Options {
     pub(crate) memory: Option<u64>,
     pub(crate) disk: Option<u64>,
+    pub(crate) cpus: Option<u32>,
     pub(crate) restore: RestoreMode,
     pub(crate) is_warm: bool,
     pub(crate) shares_memory: bool,
@@ -36,6 +38,13 @@ impl Options {
     #[must_use]
     pub fn disk(self, bytes: u64) -> Self {
         Self { disk: Some(bytes), ..self }
+    }
+
+    /// Lets so many threads run at once. The default is [the template's](crate::Settings::cpus). A CPU
+    /// costs nothing until there is work for it.
+    #[must_use]
+    pub fn cpus(self, count: u32) -> Self {
+        Self { cpus: Some(count), ..self }
     }
 
     /// Chooses how memory is restored.
@@ -64,11 +73,12 @@ impl Options {
     }
 }
 
-/// The most that a guest may have, in bytes.
+/// The most that a guest may have. Sizes are in bytes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Limits {
     pub memory: u64,
     pub disk: u64,
+    pub cpus: u32,
 }
 
 impl Limits {
@@ -77,20 +87,23 @@ impl Limits {
 
     pub fn of(settings: &Settings, options: Options) -> Self {
         let memory = options.memory.unwrap_or(settings.memory);
-        Self { memory, disk: options.disk.unwrap_or(settings.disk_limit(memory)) }
+        let disk = options.disk.unwrap_or(settings.disk_limit(memory));
+        Self { memory, disk, cpus: options.cpus.unwrap_or(settings.cpus) }
     }
 
     /// The same with RAM in whole blocks, if a guest whose snapshot has this size can run in them.
     pub fn check(self, snapshot: u64) -> Result<Self> {
-        let Self { memory, disk } = self;
+        let Self { memory, disk, cpus } = self;
         let least = Self::MIN_MEMORY.max(snapshot);
         let what = if !(least..=MAX_RAM).contains(&memory) {
             let (least, most) = (least >> 20, MAX_RAM >> 30);
             format!("{memory} bytes of memory; give it between {least}M and {most}G")
         } else if disk > MAX_DISK {
             format!("{disk} bytes of disk; give it at most {}G", MAX_DISK >> 30)
+        } else if !(1..=MAX_CPUS).contains(&cpus) {
+            format!("{cpus} CPUs; give it from 1 to {MAX_CPUS}")
         } else {
-            return Ok(Self { memory: memory / BLOCK * BLOCK, disk });
+            return Ok(Self { memory: memory / BLOCK * BLOCK, ..self });
         };
         Err(Error::InvalidInput(format!("a sandbox cannot have {what}")))
     }

@@ -30,6 +30,9 @@ pub struct Settings {
     /// The [limit on files](Self::disk_limit), in bytes: none of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk: Option<u64>,
+    /// How many threads can run at once: 1.
+    #[serde(skip_serializing_if = "is_one")]
+    pub cpus: u32,
     /// The user: root.
     pub uid: u32,
     /// The group: root.
@@ -83,6 +86,10 @@ impl Settings {
     }
 }
 
+fn is_one(count: &u32) -> bool {
+    *count == 1
+}
+
 impl Default for Settings {
     fn default() -> Self {
         let path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -93,6 +100,7 @@ impl Default for Settings {
             memory: Self::USUAL_MEMORY,
             authors_memory: None,
             disk: None,
+            cpus: 1,
             uid: 0,
             gid: 0,
             commands_keep_user: false,

@@ -11,7 +11,7 @@ SECTIONS {
 
     /* Writes near code that is running would stall the CPU. */
     . = ALIGN(4096);
-    .data : { *(.data.rel.ro .data.rel.ro.*) *(.got .got.*) *(.data .data.*) } :data
+    .data : { *(.data.entry) *(.data.rel.ro .data.rel.ro.*) *(.got .got.*) *(.data .data.*) } :data
     .bss : { *(.bss .bss.*) } :data
     data_end = .;
 

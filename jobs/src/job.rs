@@ -26,6 +26,9 @@ pub struct Job {
     /// A server of the first release refuses the field.
     #[serde(deserialize_with = "fields::size", skip_serializing_if = "Option::is_none")]
     pub disk: Option<u64>,
+    /// A server of the first release refuses the field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<u32>,
     pub files: BTreeMap<Name, Bytes>,
     pub collect: Vec<Name>,
     /// A server of the first release refuses the field.

@@ -88,7 +88,7 @@ impl Request {
     /// How to start a sandbox for it, from a template with these settings.
     pub fn options(&self, settings: &Settings) -> Options {
         let options = Options::default().memory(self.memory(settings)).disk(self.disk(settings));
-        options.warm(self.job.code.is_some())
+        options.cpus(self.cpus(settings)).warm(self.job.code.is_some())
     }
 
     pub fn memory(&self, settings: &Settings) -> u64 {
@@ -97,6 +97,10 @@ impl Request {
 
     pub fn disk(&self, settings: &Settings) -> u64 {
         self.job.disk.unwrap_or(settings.disk_limit(self.memory(settings)))
+    }
+
+    pub fn cpus(&self, settings: &Settings) -> u32 {
+        self.job.cpus.unwrap_or(settings.cpus)
     }
 
     /// Where a relative path of the job's starts, from the template's working directory.
@@ -175,6 +179,7 @@ mod tests {
                 env: [("A".into(), bytes(random))].into(),
                 timeout: Some(limit),
                 memory: Some(random.u64(..1 << 50)),
+                cpus: random.bool().then(|| random.u32(..)),
                 disk: random.bool().then(|| random.u64(..1 << 50)),
                 ..Job::default()
             };

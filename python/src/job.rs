@@ -58,19 +58,24 @@ pub type Listeners = (Option<Py<PyAny>>, Option<Py<PyAny>>);
 pub struct Sizes {
     pub memory: Option<u64>,
     pub disk: Option<u64>,
+    pub cpus: Option<u32>,
 }
 
+/// The same, as Python passes them.
+pub type PackedSizes = (Option<String>, Option<String>, Option<u32>);
+
 impl Sizes {
-    pub fn parse((memory, disk): (Option<String>, Option<String>)) -> PyResult<Self> {
+    pub fn parse((memory, disk, cpus): PackedSizes) -> PyResult<Self> {
         Ok(Self {
             memory: size("memory", memory.as_deref())?,
             disk: size("disk", disk.as_deref())?,
+            cpus,
         })
     }
 }
 
 impl Packed {
-    pub fn into_request(self, Sizes { memory, disk }: Sizes) -> PyResult<Request> {
+    pub fn into_request(self, Sizes { memory, disk, cpus }: Sizes) -> PyResult<Request> {
         let Self(code, words, stdin, env, workdir, limits, files, collect, stats) = self;
         if code.is_none() && words.is_empty() {
             return Err(PyValueError::new_err("the command is empty"));
@@ -88,6 +93,7 @@ impl Packed {
             timeout: Some(Limit(seconds("timeout", timeout)?)),
             memory,
             disk,
+            cpus,
             files: files.into_iter().map(|(name, it)| (name.into(), Bytes::owning(it))).collect(),
             collect: collect.into_iter().map(Name::from).collect(),
             stats,

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use thawbox::{PoolOptions, PoolStats, Store, Ticket};
 
 use crate::error::raise;
-use crate::job::{self, Answer, Listeners, Packed, Sizes, seconds};
+use crate::job::{self, Answer, Listeners, Packed, PackedSizes, Sizes, seconds};
 use crate::owned::Owned;
 use crate::sandbox::{self, Sandbox};
 use crate::template::{Template, Workers};
@@ -27,7 +27,7 @@ impl Pool {
     fn new(
         template: &Template,
         most: usize,
-        sizes: (Option<String>, Option<String>),
+        sizes: PackedSizes,
         workers: Option<&Workers>,
         tools: Option<&Tools>,
     ) -> PyResult<Self> {

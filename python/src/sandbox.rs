@@ -11,7 +11,7 @@ use thawbox::{Error, Options, PortMapping, Settings, SharedSandbox, Store, Trans
 use thawbox_jobs::{Job, Request};
 
 use crate::error::{raise, size};
-use crate::job::{self, Answer, Listeners, Packed, Sizes};
+use crate::job::{self, Answer, Listeners, Packed, PackedSizes, Sizes};
 use crate::owned::Owned;
 use crate::template::{Template, Workers};
 use crate::tools::Tools;
@@ -49,8 +49,12 @@ impl Sandbox {
 }
 
 /// How a sandbox that lasts is started, and the settings that it then has.
-pub fn plan(template: &thawbox::Template, Sizes { memory, disk }: Sizes) -> (Options, Settings) {
-    let request = Request { job: Job { memory, disk, ..Job::default() }, ..Request::default() };
+pub fn plan(
+    template: &thawbox::Template,
+    Sizes { memory, disk, cpus }: Sizes,
+) -> (Options, Settings) {
+    let request =
+        Request { job: Job { memory, disk, cpus, ..Job::default() }, ..Request::default() };
     let mut settings = template.settings().clone();
     (settings.memory, settings.disk) = (request.memory(&settings), Some(request.disk(&settings)));
     (request.options(&settings).warm(true), settings)
@@ -71,7 +75,7 @@ impl Sandbox {
     fn start(
         py: Python,
         template: &Template,
-        sizes: (Option<String>, Option<String>),
+        sizes: PackedSizes,
         workers: Option<&Workers>,
         tools: Option<&Tools>,
     ) -> PyResult<Self> {

@@ -3,7 +3,7 @@ from os import PathLike
 from typing import Any, TypeAlias
 
 _Path: TypeAlias = str | PathLike[str]
-_Sizes: TypeAlias = tuple[str | None, str | None]
+_Sizes: TypeAlias = tuple[str | None, str | None, int | None]
 _Listeners: TypeAlias = tuple[Callable[[bytes], Any] | None, Callable[[bytes], Any] | None]
 
 VERSION: str

@@ -51,6 +51,7 @@ class Pool(Runner):
         *,
         memory: int | str | None = None,
         disk: int | str | None = None,
+        cpus: int | None = None,
         volumes: Iterable[Volume] = (),
         tools: Tools | None = None,
         policy: StrPath | None = None,
@@ -60,7 +61,7 @@ class Pool(Runner):
         if self.size < 1:
             raise ValueError("a pool needs room for at least one sandbox")
         workers, granted = workers_for(jail, may_share=False), gather(tools, policy)
-        source, sizes = mounted(opened(template), volumes), (_size(memory), _size(disk))
+        source, sizes = mounted(opened(template), volumes), (_size(memory), _size(disk), cpus)
         self._inner = _native.Pool(source, self.size, sizes, workers, granted)
         self._tools = granted
         self._threads = ThreadPoolExecutor(self.size, "thawbox")

@@ -29,6 +29,7 @@ class Sandbox(Runner):
         *,
         memory: int | str | None = None,
         disk: int | str | None = None,
+        cpus: int | None = None,
         volumes: Iterable[Volume] = (),
         tools: Tools | None = None,
         policy: StrPath | None = None,
@@ -37,7 +38,7 @@ class Sandbox(Runner):
         source, granted = mounted(opened(template), volumes), gather(tools, policy)
         self._tools = granted
         workers = workers_for(jail, may_share=granted is None)
-        self._inner = _native.Sandbox(source, (size(memory), size(disk)), workers, granted)
+        self._inner = _native.Sandbox(source, (size(memory), size(disk), cpus), workers, granted)
 
     @classmethod
     def _around(cls, inner: _native.Sandbox) -> Sandbox:

@@ -67,6 +67,7 @@ class Fleet:
         *,
         memory: int | str | None = None,
         disk: int | str | None = None,
+        cpus: int | None = None,
         volumes: Iterable[Volume] = (),
         tools: Tools | None = None,
         policy: StrPath | None = None,
@@ -80,6 +81,7 @@ class Fleet:
         options: dict[str, Any] = {
             "memory": memory,
             "disk": disk,
+            "cpus": cpus,
             "tools": tools,
             "policy": policy,
             "jail": jail,

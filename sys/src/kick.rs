@@ -33,6 +33,13 @@ impl Kicker {
     fn target(&self) -> MutexGuard<'_, Target> {
         crate::lock(&self.0)
     }
+
+    /// Ends the thread's present or next run or sleep, without counting as a [wake](Kickable::take_wake).
+    /// It does nothing unless the thread is [`Kickable`].
+    pub fn nudge(&self) {
+        let target = self.target();
+        target.thread.into_iter().for_each(signal_thread);
+    }
 }
 
 impl Wake for Kicker {

@@ -1,5 +1,6 @@
 //! The small programs in `cases/*.toml`. Each runs on Linux first, which proves the case, and then
-//! in a sandbox. `CASES=word` runs only those whose `file/name` has that word in it.
+//! in a sandbox. `CASES=word` runs only those whose `file/name` has that word in it. Those about
+//! concurrency also run with four CPUs, and with `CPUS=N` all run with N as well.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,6 +14,9 @@ use tempfile::TempDir;
 
 /// Ends a case that hangs. It is no target for speed.
 const PATIENCE: &str = "60s";
+
+/// The files whose cases always run with several CPUs too.
+const CONCURRENT: [&str; 5] = ["memory/", "processes/", "ptrace/", "signals/", "threads/"];
 
 const TEMPLATE: &str = "cases";
 /// What cases use beyond the default template.
@@ -50,15 +54,21 @@ impl Case {
     fn check(&self, name: &str, programs: &str, is_proved: bool) -> Result<(), String> {
         let command = self.command(name)?;
         let mut linux = on_linux(&["--ro-bind", programs, PROGRAMS]);
-        let mut sandbox = Home::shared().command(&["run", "-T", TEMPLATE, "--timeout", PATIENCE]);
+        let mut options = vec![format!("--timeout={PATIENCE}")];
         if let Some(script) = &self.given {
             linux.args(["sh", "-ec", &format!("({script}); exec \"$@\""), "sh"]);
-            sandbox.args(["--workdir", &format!("/given/{name}")]);
+            options.push(format!("--workdir=/given/{name}"));
         }
         if is_proved {
             self.check_in("on Linux", linux.args(["timeout", PATIENCE]).args(&command))?;
         }
-        self.check_in("in the sandbox", sandbox.arg("--").args(&command))
+        let is_concurrent = CONCURRENT.iter().any(|file| name.starts_with(file));
+        let several = env::var("CPUS").ok().or_else(|| is_concurrent.then(|| "4".into()));
+        ["1".into()].into_iter().chain(several).try_for_each(|cpus: String| {
+            let mut sandbox = Home::shared().command(&["run", "-T", TEMPLATE, "--cpus", &cpus]);
+            sandbox.args(&options).arg("--").args(&command);
+            self.check_in(&format!("in a sandbox with --cpus {cpus}"), &mut sandbox)
+        })
     }
 
     fn check_in(&self, place: &str, command: &mut Command) -> Result<(), String> {

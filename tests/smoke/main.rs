@@ -160,3 +160,21 @@ fn system_calls_become_jumps_and_nothing_else_changes() {
         Home::shared().thawbox_in(&folder, &[&options[..], &script, &scenarios].concat());
     assert_eq!(finished.stdout(), "changed\n".repeat(scenarios.len()));
 }
+
+#[test]
+fn two_cpus_run_threads_that_share_memory_and_signals() {
+    let code = "import hashlib, mmap, os, signal, threading
+def work(cpu):
+    os.sched_setaffinity(0, {cpu})
+    for _ in range(20):
+        with mmap.mmap(-1, 1 << 16) as pages: pages[0] = 7; sums.add(hashlib.md5(pages).digest())
+sums, threads = set(), [threading.Thread(target=work, args=[cpu]) for cpu in (0, 1)]
+for step in threading.Thread.start, threading.Thread.join: list(map(step, threads))
+ready, sign = os.pipe()
+if not (child := os.fork()):
+    os.sched_setaffinity(0, {1}); os.write(sign, b'.')
+    while True: pass
+os.read(ready, 1); os.kill(child, signal.SIGTERM)
+print(len(sums), os.wait()[1])";
+    assert_eq!(run(&["--cpus", "2", "python3", "-c", code]).stdout(), "1 15\n");
+}

@@ -61,13 +61,16 @@ impl Outbox {
     }
 }
 
-/// Empties the guest's ring. The guest is stopped, so this takes at most one ring's worth.
+/// Empties the guest's ring. Another CPU can refill it meanwhile, so this takes only a ring's worth.
 ///
 /// A stream's packets that come in a row are joined, so that a program which writes a byte at a time
 /// costs its reader little, and is not held to the [rate](crate::rate).
 pub fn drain(memory: &impl Shared, received: &mut VecDeque<Packet>) -> Result<()> {
-    let mut payload = Vec::new();
-    while let Some(Header { kind, id, .. }) = TO_HOST.pop(memory, &mut payload).map_err(corrupt)? {
+    let (mut payload, mut taken) = (Vec::new(), 0);
+    while taken < abi::ring::SIZE
+        && let Some(Header { kind, id, .. }) = TO_HOST.pop(memory, &mut payload).map_err(corrupt)?
+    {
+        taken += Header::SIZE + payload.len();
         match received.back_mut() {
             Some(last)
                 if (last.kind, kind, last.id) == (Kind::Data, Kind::Data, id)

@@ -12,6 +12,7 @@ mod admission;
 mod arch;
 mod boot;
 mod channel;
+mod cpus;
 mod dirty;
 mod discard;
 mod disk;
@@ -29,6 +30,7 @@ pub mod rate;
 mod rewind;
 mod service;
 pub mod trace;
+mod vcpu;
 mod vm;
 mod window;
 

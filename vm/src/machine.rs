@@ -1,16 +1,16 @@
-//! A VM and its one vCPU: every call to KVM that does not load or save registers.
+//! A VM and its first vCPU: every call to KVM that does not load or save registers.
 
 use std::sync::Arc;
 
 use abi::control;
-use abi::doorbell::Call;
 use abi::layout::{IMAGE, RAM, WINDOW};
 use abi::ring::Shared;
 use kvm_bindings::{KVM_MEM_LOG_DIRTY_PAGES, KVM_MEM_READONLY};
-use kvm_ioctls::{VcpuExit, VcpuFd, VmFd};
+use kvm_ioctls::{VcpuFd, VmFd};
 
 use crate::dirty::{DirtyLog, RamSlot};
 use crate::ram::Ram;
+use crate::vcpu::{self, Exit};
 use crate::window::Window;
 use crate::{Error, Hypervisor, Image, Result, State, arch, kvm, trace};
 
@@ -28,13 +28,6 @@ const FIRST_RAM_SLOT: u32 = 4;
 
 /// How many VMs are made before a lack of memory at the first entry is believed.
 const MOST_ATTEMPTS: u32 = 4;
-
-/// Why the vCPU stopped.
-pub enum Exit {
-    Doorbell(Call, u64),
-    /// A signal arrived for this thread.
-    Signal,
-}
 
 /// The fields are dropped in this order, so KVM lets go of the memory before it is unmapped.
 pub struct Machine {
@@ -260,29 +253,13 @@ impl Machine {
 
     pub fn run(&mut self) -> Result<Exit> {
         self.exits += 1;
-        let what = match self.vcpu.run() {
-            Ok(VcpuExit::MmioWrite(address, bytes)) => {
-                match (Call::at(address), <[u8; 8]>::try_from(bytes)) {
-                    (Some(call), Ok(word)) => {
-                        return Ok(Exit::Doorbell(call, u64::from_le_bytes(word)));
-                    }
-                    _ => format!("wrote to {address:#x}, where it has no RAM"),
-                }
-            }
-            Ok(VcpuExit::Intr) => return Ok(Exit::Signal),
-            Ok(VcpuExit::MmioRead(address, _)) => format!("read {address:#x}, where it has no RAM"),
-            Ok(VcpuExit::InternalError) => "did something that KVM cannot emulate".into(),
-            Ok(other) => arch::describe_exit(&other),
-            Err(cause) if cause.errno() == libc::EINTR => return Ok(Exit::Signal),
-            Err(cause) if cause.errno() == libc::EAGAIN => return Err(Error::NoTasks),
-            Err(cause) => {
-                self.ram.check()?;
-                return Err(Error::system("run the guest")(cause));
-            }
-        };
-        self.ram.check()?;
-        let place = arch::instruction_pointer(&self.vcpu);
-        Err(Error::protocol(&format!("{what} (at {place:#x})")))
+        // A page that could not be read is the likelier cause of any failure.
+        vcpu::run(&mut self.vcpu).or_else(|error| self.ram.check().and(Err(error)))
+    }
+
+    /// A further vCPU, with nothing loaded.
+    pub fn create_vcpu(&self, number: u64) -> Result<VcpuFd> {
+        self.vm.create_vcpu(number).map_err(Error::system("create a vCPU"))
     }
 
     /// How often the vCPU has come back to this process, and how often to KVM.
@@ -297,13 +274,8 @@ impl Machine {
     }
 
     fn leave_at_once(&mut self) -> Result<()> {
-        self.vcpu.set_kvm_immediate_exit(1);
-        let exit = self.run();
-        self.vcpu.set_kvm_immediate_exit(0);
-        match exit? {
-            Exit::Signal => Ok(()),
-            Exit::Doorbell(..) => Err(Error::protocol("rang twice in one instruction")),
-        }
+        self.exits += 1;
+        vcpu::leave_at_once(&mut self.vcpu).or_else(|error| self.ram.check().and(Err(error)))
     }
 }
 

@@ -14,7 +14,8 @@ use thawbox_sys::kick::Kickable;
 
 use crate::arch::Stub;
 use crate::dirty::PageSet;
-use crate::machine::{Exit, Machine};
+use crate::machine::Machine;
+use crate::vcpu::Exit;
 use crate::{Error, Result, State};
 
 /// The most pages that a run may have changed. A new VM is quicker than putting back more.

@@ -5,7 +5,7 @@ use thawbox_sys::memory::{Advice, Reservation};
 
 use crate::{Error, Result};
 
-/// The host refers to it only while the guest is stopped.
+/// The host refers to it only while all of the guest's CPUs are stopped.
 pub struct Window(Reservation);
 
 impl Window {

@@ -38,7 +38,7 @@ pub struct Arguments {
     pub file: PathBuf,
 }
 
-const AFTER_HELP: &str = r#"Each line is one of these, with stdin, env, timeout, memory, disk, files and collect as it needs:
+const AFTER_HELP: &str = r#"Each line is one of these, with stdin, env, timeout, memory, disk, cpus, files and collect as it needs:
   {"id": 1, "code": "print(input())", "stdin": "hi", "timeout": "2s"}
   {"id": 2, "command": ["sort", "-o", "b", "a"], "files": {"a": "y\nx\n"}, "collect": ["b"]}"#;
 

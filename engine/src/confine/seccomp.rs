@@ -35,6 +35,7 @@ pub enum Need {
     RunVm,
     /// Making a VM and loading its state, which a rewind does too.
     StartVm,
+    AddCpu,
     /// Finding what a guest has changed, to rewind or save it.
     TrackVm,
     ServeFaults,
@@ -147,6 +148,7 @@ impl Need {
                 rules.allow(&[SYS_memfd_create, SYS_ftruncate, SYS_pwrite64]);
                 rules.allow(&[SYS_mincore, SYS_fadvise64]);
             }
+            Self::AddCpu => rules.allow_requests(&kvm::ADD_CPU.concat()),
             Self::TrackVm => rules.allow_requests(&kvm::TRACK.concat()),
             Self::ServeFaults => {
                 rules.allow_requests(thawbox_sys::userfaultfd::REQUESTS);

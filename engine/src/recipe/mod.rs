@@ -50,6 +50,8 @@ pub struct Recipe {
     pub memory: Option<u64>,
     /// The template's limit on files, in bytes, which the commands have too.
     pub disk: Option<u64>,
+    /// The template's number of CPUs, which the commands have too.
+    pub cpus: Option<u32>,
     /// Variables for the template's environment.
     pub env: BTreeMap<String, String>,
     /// The template's working directory.
@@ -88,6 +90,7 @@ impl Default for Recipe {
             reach_index: None,
             memory: None,
             disk: None,
+            cpus: None,
             env: BTreeMap::new(),
             workdir: None,
             copies: Vec::new(),
@@ -153,7 +156,8 @@ impl Recipe {
     /// Refuses what no image could make right. Building does so too, before its slow steps.
     pub fn check(&self, store: &Store, name: &str) -> Result<()> {
         let memory = self.memory.unwrap_or(Settings::USUAL_MEMORY);
-        store.check_new(name, &Settings { memory, disk: self.disk, ..Settings::default() })?;
+        let (disk, cpus) = (self.disk, self.cpus.unwrap_or(1));
+        store.check_new(name, &Settings { memory, disk, cpus, ..Settings::default() })?;
         runtime::check(self)
     }
 
@@ -183,6 +187,7 @@ impl Recipe {
             (settings.memory, settings.authors_memory) = (memory, None);
         }
         settings.disk = self.disk.or(settings.disk);
+        settings.cpus = self.cpus.unwrap_or(settings.cpus);
         settings.env.extend(self.env.clone());
         if let Some(workdir) = &self.workdir {
             settings.workdir = Path::new(&settings.workdir).join(workdir).display().to_string();

@@ -121,6 +121,10 @@ impl Sandbox {
         self.owned().vm().member()
     }
 
+    pub(crate) fn cpus(&self) -> u32 {
+        self.profile.limits.cpus
+    }
+
     pub(crate) fn is_in_worker(&self) -> bool {
         self.origin.base.workers.is_some()
     }

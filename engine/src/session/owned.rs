@@ -80,7 +80,8 @@ fn layer<'a>(
 }
 
 impl OwnedSession {
-    pub fn new(vm: AnyVm, profile: Profile, handle: Handle) -> Self {
+    pub fn new(mut vm: AnyVm, profile: Profile, handle: Handle) -> Self {
+        vm.allow_cpus(profile.limits.cpus);
         Self(Session::new(vm, profile, handle))
     }
 

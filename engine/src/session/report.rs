@@ -24,7 +24,7 @@ pub struct Report {
     /// The host's CPU time that the guest used meanwhile: its kernel, all its processes, and the
     /// delivery of its output.
     pub cpu_time: Duration,
-    /// How long it would have taken on a host with a core to spare: its CPU time, and the time that
+    /// How long it would have taken on a host with one core to spare: its CPU time, and the time that
     /// the guest was idle.
     pub own_time: Duration,
     /// The most RAM in use since the sandbox started, in bytes. The guest reports it, and the host

@@ -223,9 +223,10 @@ impl<'a, 'io> Run<'a, 'io> {
             self.killed = Some((ended.map_or(why, outcome_of), now + GRACE));
             self.signal(libc::SIGKILL as u8)?;
         }
-        // One vCPU cannot use CPU time faster than the wall clock runs.
+        // No CPU can use CPU time faster than the wall clock runs.
         let left = cpu_left.into_iter().chain(own_left).min();
-        let cpu_check = left.and_then(|left| now.checked_add(left.max(CPU_CHECK)));
+        let cpu_check =
+            left.and_then(|left| now.checked_add((left / self.limits.cpus).max(CPU_CHECK)));
         Ok(self.killed.map(|(_, grace)| grace).or(deadline.into_iter().chain(cpu_check).min()))
     }
 

@@ -38,6 +38,8 @@ pub enum ColdReason {
     /// Its preloaded modules had sockets, open files or child processes, so it was ended before an
     /// earlier command, which might have run into those.
     Displaced,
+    /// The runtime or a preloaded module has asked how many CPUs there are, and there were so many.
+    Cpus(u32),
     /// The sandbox was stored by another release, whose runtime may not serve this command.
     OtherRelease,
 }
@@ -50,6 +52,7 @@ impl From<Unfit> for ColdReason {
             Unfit::Uncopied => Self::Uncopied,
             Unfit::Ended => Self::Ended,
             Unfit::Displaced => Self::Displaced,
+            Unfit::Cpus(count) => Self::Cpus(count),
             Unfit::Terminal => Self::Terminal,
             Unfit::Variable { name } => Self::Variable(printable(&name)),
             Unfit::File { path } => Self::File(printable(&path)),
@@ -82,6 +85,10 @@ impl fmt::Display for ColdReason {
             Self::Displaced => f.write_str(
                 "the runtime that was waiting had sockets, open files or child processes, \
                  and made way for an earlier command",
+            ),
+            Self::Cpus(count) => write!(
+                f,
+                "the runtime has read the number of CPUs, which was {count} as it started"
             ),
             Self::OtherRelease => f.write_str("the sandbox was stored by another release"),
         }

@@ -106,6 +106,8 @@ impl Store {
         }
         limit_memory(&mut manifest.settings, self.import_memory);
         manifest.settings.disk.take_if(|&mut disk| disk > Settings::USUAL_DISK);
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+        manifest.settings.cpus = manifest.settings.cpus.min(cores);
         let layer = match &manifest.image[..] {
             [layer] if layer.is_whole && is_one_run(&layer.shape) => layer,
             _ => return Err(not_ours()),

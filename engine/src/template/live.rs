@@ -84,9 +84,9 @@ impl Origin {
     }
 
     /// The template's, with the sandbox's limits.
-    fn settings(&self, Limits { memory, disk }: Limits) -> Settings {
+    fn settings(&self, Limits { memory, disk, cpus }: Limits) -> Settings {
         let mut settings =
-            Settings { memory, authors_memory: None, ..self.base.settings().clone() };
+            Settings { memory, cpus, authors_memory: None, ..self.base.settings().clone() };
         if settings.disk_limit(memory) != disk {
             settings.disk = Some(disk);
         }

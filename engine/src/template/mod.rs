@@ -163,8 +163,8 @@ impl Template {
     pub(crate) fn settle(&self, options: Options) -> Result<Options> {
         let is_warm = self.starts_warm(options);
         let restored = if options.uses_snapshot() { self.snapshot(is_warm).len() } else { 0 };
-        let Limits { memory, disk } = self.limits(options).check(restored as u64)?;
-        Ok(options.warm(is_warm).memory(memory).disk(disk))
+        let Limits { memory, disk, cpus } = self.limits(options).check(restored as u64)?;
+        Ok(options.warm(is_warm).memory(memory).disk(disk).cpus(cpus))
     }
 
     pub(crate) fn start_vm(&self, options: Options) -> Result<AnyVm> {

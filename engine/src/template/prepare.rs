@@ -53,7 +53,8 @@ pub fn make(base: &Arc<Base>, kind: Kind, donors: &[Snapshot], path: &Path) -> R
     let settings = base.settings();
     let is_tiny = kind == Kind::Idle && settings.typical_command.is_none();
     let memory = if is_tiny { IDLE_MEMORY } else { settings.memory };
-    let maker = Maker { base, kind, limits: Limits { memory, disk: Settings::USUAL_DISK } };
+    let limits = Limits { memory, disk: Settings::USUAL_DISK, cpus: settings.cpus };
+    let maker = Maker { base, kind, limits };
     let mut original = maker.boot()?;
 
     let huge_pages = maker.mirror_image(&mut original)?;

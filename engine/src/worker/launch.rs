@@ -32,17 +32,16 @@ impl Launcher {
     /// `files` are `None` if this process had no room for them all.
     pub fn start(
         &self,
-        Launch { shapes, source, limits, disk_files }: Launch,
+        Launch { shapes, source, memory, disk: limit, disk_files }: Launch,
         files: Option<Vec<File>>,
         reach: &Reach,
     ) -> Result<(Mapping, Vm)> {
         let place = shapes.len()..shapes.len() + disk_files;
         let mut files = files.filter(|files| files.len() >= place.end).ok_or_else(no_room)?;
         let base = (disk_files > 0).then(|| Snapshot::from_lent(files.drain(place).collect()));
-        let disk =
-            DiskPlan { limit: limits.disk, folder: reach.disks.clone(), base: base.transpose()? };
-        let (mapping, mut vm) = self.start_memory(shapes, source, limits.memory, files)?;
-        volume::serve(&mut vm, &reach.volumes, limits.disk);
+        let disk = DiskPlan { limit, folder: reach.disks.clone(), base: base.transpose()? };
+        let (mapping, mut vm) = self.start_memory(shapes, source, memory, files)?;
+        volume::serve(&mut vm, &reach.volumes, limit);
         Ok((mapping, vm.with_disk(disk)))
     }
 

@@ -28,7 +28,6 @@ use self::protocol::{Launch, Source};
 use self::reach::Reach;
 pub use self::remote::Remote;
 pub use self::serve::serve_pool;
-use crate::options::Limits;
 use crate::volume::{Granted, Volumes};
 use crate::{RestoreMode, Result, lock};
 
@@ -154,8 +153,8 @@ impl Workers {
         let disk = base.map_or(Ok(Vec::new()), |base| base.lend(false))?;
         let files = image.files.iter().chain(&disk).map(AsFd::as_fd);
         let files = Vec::from_iter(files.chain(memory_files.iter().copied()));
-        let (shapes, limits) = (image.shapes.clone(), Limits { memory, disk: limit });
-        let launch = Launch { shapes, source, limits, disk_files: disk.len() };
+        let (shapes, disk_files) = (image.shapes.clone(), disk.len());
+        let launch = Launch { shapes, source, memory, disk: limit, disk_files };
         let reach = Reach { mode, disks: folder, volumes: self.volumes.clone() };
         Remote::start(self.with_room(reach)?, &launch, &files)
     }

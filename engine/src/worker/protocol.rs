@@ -25,7 +25,6 @@ use thawbox_vm::{
     Checkpoint, Counters, DiskRation, MAX_LAYERS, Medium, Packet, RestorePlan, Shape, Usage,
 };
 
-use crate::options::Limits;
 use crate::{Error, Restore, VolumeMode, printable};
 
 const MAX_NOTICE: usize = 1024;
@@ -57,7 +56,9 @@ pub enum Notice {
 pub struct Launch {
     pub shapes: Vec<Shape>,
     pub source: Source,
-    pub limits: Limits,
+    /// Its limits, in bytes.
+    pub memory: u64,
+    pub disk: u64,
     /// How many files the snapshot of its disk has.
     pub disk_files: usize,
 }
@@ -81,7 +82,12 @@ pub enum Source {
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    Exchange { packets: Vec<SentPacket>, patience: Option<Duration>, disk: Option<DiskRation> },
+    Exchange {
+        packets: Vec<SentPacket>,
+        patience: Option<Duration>,
+        disk: Option<DiskRation>,
+        cpus: u32,
+    },
     Rewind,
     Freeze,
     ReadPages(Medium, Vec<u32>),

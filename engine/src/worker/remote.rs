@@ -30,6 +30,7 @@ pub struct Remote {
     pub member: Option<Member>,
     waker: Waker,
     unsent: Vec<SentPacket>,
+    cpus: u32,
     last: Progress,
     /// After a failure, answers could no longer be matched with orders.
     has_failed: bool,
@@ -66,7 +67,16 @@ impl Remote {
         let socket = Arc::new(socket);
         let join = |group| Member::join(group, worker.id(), &socket, waker.clone());
         let member = worker.group.as_ref().map(join).inspect(|member| member.publish(&last));
-        Ok(Self { socket, member, waker, unsent: Vec::new(), last, has_failed: false, worker })
+        Ok(Self {
+            socket,
+            member,
+            waker,
+            unsent: Vec::new(),
+            cpus: 1,
+            last,
+            has_failed: false,
+            worker,
+        })
     }
 
     /// Gives an order that does not wait for the guest.
@@ -133,6 +143,10 @@ impl Remote {
         self.unsent.push(SentPacket::wrap(packet));
     }
 
+    pub fn allow_cpus(&mut self, count: u32) {
+        self.cpus = count;
+    }
+
     pub fn backlog(&self) -> usize {
         self.last.backlog
     }
@@ -150,7 +164,7 @@ impl Remote {
         let patience = wait.until.map(|until| until.saturating_duration_since(Instant::now()));
         let packets = std::mem::take(&mut self.unsent);
         let disk = self.member.as_ref().and_then(|member| member.ration_disk(&self.last));
-        self.ask(&Order::Exchange { packets, patience, disk }, wait)?;
+        self.ask(&Order::Exchange { packets, patience, disk, cpus: self.cpus }, wait)?;
         for packet in self.last.packets.drain(..) {
             received.push_back(packet.open().map_err(|cause| self.worker.lost(cause))?);
         }

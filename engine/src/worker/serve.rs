@@ -94,7 +94,7 @@ fn enter_jail(reach: &Reach) -> Result<()> {
     // A restore that needs what is missing says so.
     let _ = thawbox_snapshotter::reserve(reach.mode.to_snapshotter().unwrap_or_default());
     let mut jail = Confinement::default();
-    jail.allow(&[Need::StartVm, Need::TrackVm, Need::ServePool]);
+    jail.allow(&[Need::StartVm, Need::AddCpu, Need::TrackVm, Need::ServePool]);
     reach.allow_in(&mut jail);
     jail.enter()
 }
@@ -166,7 +166,8 @@ impl Server {
 /// Adds to `pages` those that are to follow the answer.
 fn obey(vm: &mut Vm, order: Order, pages: &mut Vec<[u8; PAGE_SIZE]>) -> Result<Progress> {
     match order {
-        Order::Exchange { packets, patience, disk } => {
+        Order::Exchange { packets, patience, disk, cpus } => {
+            vm.allow_cpus(cpus);
             vm.ration_disk(disk);
             for packet in packets {
                 vm.send(packet.open().map_err(Error::system("read the owner's packets"))?);

@@ -1,7 +1,13 @@
 //! The page of words through which host and guest keep each other informed.
 //!
-//! The host touches it only while the vCPU is stopped, but that can be between any two
-//! instructions. So the guest reads and writes each word with one volatile access.
+//! The host touches it only while the first CPU is stopped, but that can be between any two
+//! instructions, and the others may be running. So each side reads and writes each word with one
+//! volatile access.
+
+use crate::ring::Shared;
+
+/// The most CPUs that a guest can have.
+pub const MAX_CPUS: u32 = 64;
 
 /// The longest text that the guest can hand over for a log line or a crash.
 pub const MAX_TEXT: usize = 2048;
@@ -74,6 +80,43 @@ pub struct Control {
     /// The offset in RAM from which a [discarded](crate::doorbell::Call::Discard) page reads as
     /// zeros. One below it may read as the snapshot has it.
     pub zeros_from: u64,
+
+    /// How many CPUs the guest may use. The host sets it at boot and at each restore.
+    pub cpus: u64,
+    /// What the CPU of the next [`StartCpu`](crate::doorbell::Call::StartCpu) begins with.
+    pub launch: Launch,
+}
+
+/// The state in which a further CPU starts: in ring 3, as the first does, with its number as the
+/// argument of a C function. The addresses are virtual.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Launch {
+    /// That function.
+    pub entry: u64,
+    /// The end of its stack.
+    pub stack: u64,
+    /// Where its `syscall` instructions land.
+    pub syscall_entry: u64,
+    /// Its descriptor tables, laid out as the [first CPU's](crate::layout::GDT) are.
+    pub descriptors: u64,
+}
+
+impl Launch {
+    const PLACE: u64 = crate::layout::CONTROL + core::mem::offset_of!(Control, launch) as u64;
+
+    /// Reads the one in the control page.
+    pub fn load(memory: &impl Shared) -> Self {
+        let [entry, stack, syscall_entry, descriptors] =
+            [0, 1, 2, 3].map(|index| memory.load(Self::PLACE + 8 * index));
+        Self { entry, stack, syscall_entry, descriptors }
+    }
+
+    /// Writes it there.
+    pub fn store(self, memory: &impl Shared) {
+        let words = [self.entry, self.stack, self.syscall_entry, self.descriptors];
+        (0..).zip(words).for_each(|(index, word)| memory.store(Self::PLACE + 8 * index, word));
+    }
 }
 
 /// How many bytes have passed through a [ring](crate::ring).

@@ -14,7 +14,7 @@ pub enum Call {
     Exchange,
     /// The same, and attention after the argument's nanoseconds, in place of any earlier deadline.
     Arm,
-    /// Like `Arm`, but returns only once there is attention.
+    /// Like `Arm`, but returns only once there is attention. Only the first CPU may make this call.
     Idle,
     /// More RAM, if the limit allows.
     Grow,
@@ -31,6 +31,16 @@ pub enum Call {
     Discard,
     /// The window has a request for a [volume](crate::volume), of the argument's length.
     Volume,
+    /// Starts the CPU with the argument's number, as the control page's `launch` says. A snapshot has
+    /// only the first CPU, so after a restore the others must be started again.
+    StartCpu,
+    /// Has the CPU with the argument's number return from `Park`, now or at its next one, or else
+    /// interrupts it. The first CPU also gets attention.
+    WakeCpu,
+    /// Returns once the calling CPU is woken, or sooner. The deadline stays as it is.
+    Park,
+    /// The calling CPU waits for another, which may need its core.
+    Yield,
 }
 
 /// Neighbouring pages of RAM, by their numbers.
@@ -66,6 +76,7 @@ impl Call {
         use Call::*;
         [Exchange, Arm, Idle, Grow, Log, Crash, Window, Disk, Discard, Volume]
             .into_iter()
+            .chain([StartCpu, WakeCpu, Park, Yield])
             .find(|call| call.address() == address)
     }
 }

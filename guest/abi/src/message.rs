@@ -332,6 +332,8 @@ pub enum Unfit {
     Displaced,
     /// It was to be [kept](Request::KeepStandby), could not be copied, and has become another job.
     Uncopied,
+    /// It has asked how many CPUs there are, and there were so many.
+    Cpus(u32),
 }
 
 /// The size of a terminal, in characters.

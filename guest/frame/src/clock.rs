@@ -63,7 +63,7 @@ pub fn realtime() -> u64 {
     base.scaled_ticks().wrapping_add(base.realtime)
 }
 
-/// The [`monotonic`] clock without the time spent idle.
+/// The [`monotonic`] clock without the time that the first CPU has spent idle.
 #[inline]
 pub fn cpu_time() -> u64 {
     monotonic() - IDLE.get()
@@ -119,6 +119,8 @@ fn install(mut base: Base) {
     base.generation += 1;
     BASE.set(base);
     if let Some((data, _)) = VDSO_PAGES.get() {
+        // A reader notices a change only if it is stopped for the whole of it.
+        crate::cpus::recall_all();
         base.publish(data);
     }
 }

@@ -1,4 +1,4 @@
-//! Statics that need not be `Sync`, because the guest has one CPU and the kernel one thread.
+//! Statics that need not be `Sync`, because only [one CPU at a time](crate::cpus) runs the kernel.
 
 #![allow(unsafe_code, reason = "a static must be `Sync`")]
 
@@ -22,7 +22,7 @@ mod storage {
     /// A static declared by [`global!`].
     pub struct Global<T: 'static>(LazyCell<T>);
 
-    // SAFETY: there is one thread, and interrupts never run Rust code.
+    // SAFETY: only the CPU that holds the kernel's lock uses them, and interrupts never run Rust code.
     unsafe impl<T> Sync for Global<T> {}
 
     impl<T> Global<T> {

@@ -6,6 +6,7 @@
 use alloc::vec::Vec;
 use core::cell::Cell;
 use core::fmt::{self, Write};
+use core::sync::atomic::{Ordering, fence};
 
 use abi::control;
 use abi::control::{MAX_TEXT, NEVER};
@@ -17,7 +18,7 @@ use abi::ring::{self, Shared, TO_GUEST, TO_HOST};
 use crate::memory::frames::FRAMES;
 use crate::physical::Physical;
 use crate::space::tlb::TLB;
-use crate::{clock, machine};
+use crate::{clock, cpus, machine};
 
 crate::global! {
     static ENTROPY: Cell<Option<[u8; 32]>> = Cell::new(machine::FIRST_ENTROPY);
@@ -49,11 +50,12 @@ pub fn take_resume() -> Option<[u8; 32]> {
     ENTROPY.take()
 }
 
-/// Whether the host has posted packets, or the deadline has passed, since this last said so.
+/// Whether the host has posted packets, or the deadline has passed, since this last said so. Only the
+/// first CPU is told.
 #[inline]
 pub fn take_attention() -> bool {
     // If the host sets the flag again in between, the caller is about to look anyway.
-    let wanted = needs_attention();
+    let wanted = needs_attention() && cpus::current() == 0;
     if wanted {
         Physical.store(control!(attention), 0);
     }
@@ -95,12 +97,17 @@ pub fn prepare_to_run(deadline: Option<u64>) {
     let deadline = deadline.unwrap_or(NEVER);
     if deadline < Physical.load(control!(armed)) {
         ring_with_deadline(Call::Arm, deadline, clock::monotonic());
-    } else if !TO_HOST.is_empty(&Physical) && Physical.load(control!(polling)) == 0 {
-        machine::ring(Call::Exchange, 0);
+    } else if !TO_HOST.is_empty(&Physical) {
+        // The host ends its polling while other CPUs run, and then looks at the ring once more.
+        fence(Ordering::SeqCst);
+        if Physical.load(control!(polling)) == 0 {
+            machine::ring(Call::Exchange, 0);
+        }
     }
 }
 
-/// Delivers the packets sent, and sleeps until there is attention or `deadline` has passed.
+/// Delivers the packets sent, and sleeps until there is attention or `deadline` has passed. It is for
+/// the first CPU, while all others [rest](cpus::rest).
 ///
 /// Snapshots are taken in here, so this can return in a new VM; see [`take_resume`].
 pub fn idle(deadline: Option<u64>) {
@@ -165,6 +172,7 @@ pub(crate) fn resume(monotonic: u64) {
     Physical.zero(control!(entropy), entropy.len());
     ENTROPY.set(Some(entropy));
     FRAMES.reset_peak();
+    cpus::resume();
 }
 
 /// Puts as much of `text` as fits in the control page, without the heap, and returns its length.

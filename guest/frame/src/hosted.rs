@@ -179,6 +179,30 @@ pub(crate) fn enter(_: &mut Saved) -> Stop {
     Stop::Interrupted
 }
 
+/// A simulated machine has one CPU.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry;
+
+impl Entry {
+    pub const FIRST: Self = Self;
+
+    pub fn new(_: u32, _: u64) -> Option<Self> {
+        None
+    }
+
+    pub fn launch(self, _: extern "C" fn(u64) -> !) -> abi::control::Launch {
+        unreachable!("no further CPU has an entry")
+    }
+
+    pub fn jump_target(self) -> u64 {
+        0
+    }
+
+    pub fn enter(self, saved: &mut Saved) -> Stop {
+        enter(saved)
+    }
+}
+
 pub(crate) fn jump_entry() -> u64 {
     abi::layout::DIRECT_MAP
 }

@@ -1,7 +1,7 @@
 //! All of the guest's unsafe code, behind an interface that knows nothing of Linux.
 //!
 //! A kernel on this frame is an ordinary loop: [`cpu::UserContext::run`] runs user code and
-//! returns why it stopped. The kernel has one CPU and one stack, and is never preempted. It runs
+//! returns why it stopped. The kernel runs on [one CPU at a time](cpus), and is never preempted. It runs
 //! in user mode, like the programs, because some hosts emulate the privileged mode; only the VM is a
 //! security boundary. It must not compute with floating point, whose control words stay the program's.
 //!
@@ -29,6 +29,7 @@ extern crate std;
 pub mod arch;
 pub mod clock;
 pub mod cpu;
+pub mod cpus;
 #[doc(hidden)]
 pub mod global;
 pub mod host;

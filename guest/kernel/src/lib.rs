@@ -55,10 +55,30 @@ pub fn main() -> ! {
     process::init();
     fs::proc::name_calls_with(syscall::name_of);
     sched::set_interrupt_handler(host::receive);
+    sched::set_start_handler(arch::rewrite::redirect_stubs);
+    frame::cpus::set_main(help);
     loop {
         host::resume();
-        while sched::step() {}
-        let next_trim = mm::trim::when_quiet();
-        frame::host::idle(sched::deadline().into_iter().chain(next_trim).min());
+        work();
+        if frame::cpus::is_alone() {
+            let next_trim = mm::trim::when_quiet();
+            frame::host::idle(sched::deadline().into_iter().chain(next_trim).min());
+        } else {
+            sched::rest();
+        }
     }
+}
+
+/// What each further CPU does.
+fn help() -> ! {
+    loop {
+        work();
+        sched::rest();
+    }
+}
+
+/// Runs threads until none is left that this CPU may run.
+fn work() {
+    while sched::step() {}
+    sched::spread();
 }

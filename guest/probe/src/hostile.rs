@@ -53,6 +53,7 @@ pub fn misbehave(how: &[u8], job: u32, &Spawn { stdout, stderr, .. }: &Spawn) ->
     poke(Call::Exchange.address(), 0);
     crate::floods::flood(how, stdout);
     crate::discards::misbehave(how);
+    crate::races::misbehave(how);
     let root = peek(control!(boot_root));
     loop {
         match how {

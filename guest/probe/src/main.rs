@@ -15,6 +15,7 @@ mod garbage;
 mod hostile;
 mod memory;
 mod programs;
+mod races;
 mod running;
 mod streams;
 mod traces;
@@ -101,6 +102,7 @@ fn check(job: u32, spawn: &Spawn, entropy: [u8; 32]) -> String {
         b"image" => assert_ne!(hostile::peek(IMAGE), u64::MAX, "someone has written to the image"),
         b"resume" => return format!("{} {} {entropy:x?}", clock::realtime(), clock::monotonic()),
         b"fill-disk" => return disk::flood(),
+        b"race-window" => races::window(),
         b"costs" => return running::costs(),
         b"syscalls" => running::syscalls(),
         b"exceptions" => running::exceptions(),

@@ -1,4 +1,5 @@
-//! A job is a folder with a `job.sh`. It runs in `/sandbox`, on the host and in a sandbox.
+//! A job is a folder with a `job.sh`. It runs in `/sandbox`, on the host and in a sandbox, which
+//! has as many CPUs as `$CPUS` says, or one.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -90,7 +91,8 @@ impl Job {
     }
 
     fn in_sandbox(&self, template: &str) -> Finished {
-        let mut arguments = vec!["run", "-T", template, "--timeout", PATIENCE];
+        let cpus = std::env::var("CPUS").unwrap_or("1".into());
+        let mut arguments = vec!["run", "-T", template, "--timeout", PATIENCE, "--cpus", &cpus];
         arguments.extend(["--copy-in", "host:/sandbox"]);
         let copy = self.product.map(|name| format!("{name}:guest"));
         arguments.extend(copy.iter().flat_map(|copy| ["--copy-out", copy]));

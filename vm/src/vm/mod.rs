@@ -1,5 +1,6 @@
 //! A guest, as its owner drives it.
 
+mod calls;
 mod restore;
 mod run;
 mod save;
@@ -25,6 +26,7 @@ pub use self::run::Wait;
 pub use self::save::{Checkpoint, Medium, Usage};
 use crate::admission::Permit;
 use crate::channel::Outbox;
+use crate::cpus::Cpus;
 use crate::discard::Discards;
 use crate::disk::{Disk, DiskPlan, DiskRation};
 use crate::machine::Machine;
@@ -35,9 +37,12 @@ use crate::{
     trace,
 };
 
-/// A VM with one vCPU. Dropping it gives everything back.
+/// A VM. Dropping it gives everything back.
 // The fields are dropped in this order, so the machine goes before the memory that it was shown.
 pub struct Vm {
+    /// Most guests start none.
+    cpus: Option<Cpus>,
+    max_cpus: u32,
     machine: Machine,
     rewinder: Option<Rewinder>,
     disk: Disk,
@@ -91,6 +96,11 @@ impl Vm {
         Self { disk: Disk::new(plan), ..self }
     }
 
+    /// Lets a guest that has not run since its start, a rewind or a freeze use so many CPUs.
+    pub fn allow_cpus(&mut self, count: u32) {
+        self.max_cpus = count.clamp(1, control::MAX_CPUS);
+    }
+
     /// Has `service` answer the guest's calls for its volumes. Without one, each answer is zero.
     pub fn serve_volumes(&mut self, service: Box<dyn Service>) {
         self.volumes = Some(service);
@@ -103,6 +113,8 @@ impl Vm {
 
     fn new(machine: Machine, kernel: &'static Kernel, initial: Arc<State>) -> Self {
         Self {
+            cpus: None,
+            max_cpus: 1,
             machine,
             rewinder: None,
             disk: Disk::default(),
@@ -138,6 +150,7 @@ impl Vm {
         if self.failure.is_none() {
             let before = thread_cpu_time();
             self.failure = self.run(wait, received).err();
+            self.hold_cpus();
             self.cpu_time += thread_cpu_time().saturating_sub(before);
         }
         match &mut self.failure {
@@ -158,15 +171,21 @@ impl Vm {
         self.schedule.slept
     }
 
-    /// The CPU time spent in exchanges so far.
+    /// The CPU time spent in exchanges so far, by all of the guest's CPUs.
     pub fn cpu_time(&self) -> Duration {
-        self.cpu_time
+        self.cpu_time + self.further_cpu_time()
+    }
+
+    /// The part of that which was not on the caller's thread.
+    pub fn further_cpu_time(&self) -> Duration {
+        self.cpus.as_ref().map_or(Duration::ZERO, Cpus::cpu_time)
     }
 
     /// What the host has done for the guest so far. It takes several system calls.
     pub fn counters(&self) -> Counters {
         let (exits, kvm_exits) = self.machine.exits();
-        Counters { exits, kvm_exits, cpu_time: self.cpu_time, system_time: thread_system_time() }
+        let exits = exits + self.cpus.as_ref().map_or(0, Cpus::exits);
+        Counters { exits, kvm_exits, cpu_time: self.cpu_time(), system_time: thread_system_time() }
     }
 
     /// The most RAM that the guest can have had in use, in bytes.
@@ -222,7 +241,8 @@ impl Vm {
     /// Makes a VM that came from a [`Baseline`] as it was before it first ran, and says whether it
     /// did. If not, the VM must go.
     pub fn rewind(&mut self) -> Result<bool> {
-        if self.discards.has_any() {
+        // KVM cannot take a vCPU away, and only the first is reset.
+        if self.discards.has_any() || self.cpus.is_some() {
             return Ok(false);
         }
         let Self { rewinder: Some(rewinder), is_tracked: false, failure: None, .. } = self else {

@@ -1,29 +1,28 @@
-//! The run loop: enter the guest, serve its doorbell, keep its time.
+//! The run loop: enter the guest, take its packets, keep its time.
 
 use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
+use std::sync::atomic::{Ordering, fence};
 use std::time::{Duration, Instant};
 
 use abi::control;
 use abi::control::NEVER;
 use abi::doorbell::Call;
-use abi::ring::Shared;
+use abi::ring::{Shared, TO_HOST};
 use thawbox_sys::kick::Kickable;
 
 use super::Vm;
-use crate::log::{self, Log};
-use crate::machine::Exit;
+use crate::cpus::Cpus;
+use crate::log::Log;
 use crate::rate::RateLimit;
-use crate::{Error, Packet, Result, arch, boot, channel};
+use crate::vcpu::{self, Exit, RETRY};
+use crate::{Error, Packet, Result, boot, channel};
 
 /// How long a busy guest's packets, or a descriptor that has become writable, wait at most.
 const POLL: Duration = Duration::from_millis(2);
 
 /// The same for the first packets.
 const FIRST_POLL: Duration = Duration::from_millis(10);
-
-/// How soon an interrupt is tried again, when the guest was in a stub and could not take it.
-const RETRY: Duration = Duration::from_micros(100);
 
 /// What, besides the guest, ends an [`exchange`](Vm::exchange).
 #[derive(Clone, Copy, Default)]
@@ -34,13 +33,15 @@ pub struct Wait<'a> {
     pub writable: &'a [BorrowedFd<'a>],
 }
 
-/// Where the guest stopped.
+/// Where the guest's first CPU stopped.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Place {
     #[default]
     NotStarted,
     /// At its idle call, from which only attention returns.
     Idle,
+    /// The same, but other CPUs may have work.
+    Parked,
     /// At another call. It looks at the attention flag before it runs user code again.
     Doorbell,
     Anywhere,
@@ -50,7 +51,7 @@ enum Place {
 #[derive(Default)]
 pub struct Schedule {
     place: Place,
-    deadline: Option<Instant>,
+    pub(super) deadline: Option<Instant>,
     /// When to look for packets next. While there is such a time, the guest does not ring for them.
     poll: Option<Instant>,
     owes_interrupt: bool,
@@ -59,7 +60,7 @@ pub struct Schedule {
     /// How long the guest has slept, by its own wish or for its rate.
     pub(super) slept: Duration,
     rate: RateLimit,
-    log: Log,
+    pub(super) log: Log,
 }
 
 impl Schedule {
@@ -91,6 +92,7 @@ impl Vm {
             let rate = self.machine.ticks_per_millisecond()?;
             boot::announce_resume(&self.machine.ram, rate)?;
             self.machine.ram.store(control!(disk_limit), self.disk.limit());
+            self.machine.ram.store(control!(cpus), self.max_cpus.into());
             self.schedule.place = Place::Doorbell;
             // A short run then reaches its end with no exit on the way.
             self.schedule.poll = Some(Instant::now() + FIRST_POLL);
@@ -100,6 +102,7 @@ impl Vm {
         let look_at_output = (!wait.writable.is_empty()).then(|| Instant::now() + POLL);
         let mut has_run = false;
         loop {
+            self.serve_further_cpus(received)?;
             let now = Instant::now();
             let had_backlog = has_run && self.outbox.bytes() > 0;
             if self.outbox.post(&self.machine.ram)? {
@@ -118,13 +121,22 @@ impl Vm {
             }
 
             let held = self.schedule.rate.held_until(now);
-            if self.schedule.is_idle() || held.is_some() {
+            self.cpus.iter().for_each(if held.is_some() { Cpus::hold } else { Cpus::release });
+            if matches!(self.schedule.place, Place::Idle | Place::Parked) || held.is_some() {
                 thread.set_alarm(None).map_err(Error::system("set a timer"))?;
-                let until = earliest([wait.until, self.schedule.deadline, held]);
+                let is_asleep = held.is_some() || !self.cpus.as_ref().is_some_and(Cpus::are_busy);
+                let poll = self.schedule.poll.filter(|_| self.schedule.place == Place::Parked);
+                let until = earliest([wait.until, self.schedule.deadline, held, poll]);
                 let is_writable = thread.sleep(until, wait.writable);
                 // Past `until` the thread has waited for a core, and the guest was not asleep.
                 let woken = earliest([until, Some(Instant::now())]).unwrap_or(now);
-                self.schedule.slept += woken.saturating_duration_since(now);
+                if is_asleep {
+                    self.schedule.slept += woken.saturating_duration_since(now);
+                }
+                if has_passed(poll, Instant::now()) {
+                    self.collect(received)?;
+                }
+                has_run |= !is_asleep;
                 if is_writable.map_err(Error::system("wait for output"))? {
                     return Ok(());
                 }
@@ -141,10 +153,33 @@ impl Vm {
         }
     }
 
-    fn ask_attention(&mut self) {
+    /// Has the further CPUs stay out of the guest until the run loop next lets it run.
+    pub(super) fn hold_cpus(&self) {
+        self.cpus.iter().for_each(Cpus::hold);
+    }
+
+    fn serve_further_cpus(&mut self, received: &mut VecDeque<Packet>) -> Result<()> {
+        let Some(cpus) = &self.cpus else { return Ok(()) };
+        let requests = cpus.requests().or_else(|error| self.machine.ram.check().and(Err(error)));
+        if cpus.take_wake() {
+            self.ask_attention();
+        }
+        for request in requests? {
+            // There is room for one call that waits, and a sound guest makes no second.
+            if self.schedule.disk_request.is_none() {
+                let collected = self.collect(received);
+                self.serve(request.call, request.argument)?;
+                self.cpus.as_ref().inspect(|cpus| cpus.answer(request));
+                collected?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn ask_attention(&mut self) {
         self.machine.ram.store(control!(attention), 1);
         match self.schedule.place {
-            Place::Idle => self.schedule.place = Place::Doorbell,
+            Place::Idle | Place::Parked => self.schedule.place = Place::Doorbell,
             Place::Anywhere => self.schedule.owes_interrupt = true,
             Place::NotStarted | Place::Doorbell => {}
         }
@@ -161,68 +196,46 @@ impl Vm {
     /// Runs the guest until its next exit. Nothing has been `received` yet.
     fn enter(&mut self, thread: &Kickable, received: &mut VecDeque<Packet>) -> Result<()> {
         let exit = self.machine.run();
+        if let Ok(Exit::Doorbell(call, _)) = exit {
+            self.schedule.owes_interrupt = false;
+            let has_attention = self.machine.ram.load(control!(attention)) != 0;
+            self.schedule.place = match call {
+                Call::Idle if !has_attention => Place::Idle,
+                Call::Park if !has_attention => Place::Parked,
+                _ => Place::Doorbell,
+            };
+        }
         // What the guest wrote before a crash is often the best clue to it.
-        let drained = channel::drain(&self.machine.ram, received);
-        let now = Instant::now();
-        self.schedule.rate.count(received.len() as u32, now);
+        let collected = self.collect(received);
         match exit? {
-            Exit::Signal if arch::is_halted(self.machine.vcpu()) => {
-                return Err(Error::protocol("halted"));
-            }
             Exit::Signal => {
+                vcpu::check_not_halted(self.machine.vcpu())?;
                 thread.collect();
                 self.schedule.place = Place::Anywhere;
             }
-            Exit::Doorbell(call, argument) => self.answer(call, argument, now)?,
+            Exit::Doorbell(Call::Idle, argument) => self.serve(Call::Arm, argument)?,
+            Exit::Doorbell(call, argument) => self.serve(call, argument)?,
         }
-        drained?;
+        collected
+    }
 
+    /// Takes the guest's packets, and tells it whether more will be looked for.
+    fn collect(&mut self, received: &mut VecDeque<Packet>) -> Result<()> {
+        let (ram, before) = (&self.machine.ram, received.len());
+        let drained = channel::drain(ram, received);
+        let now = Instant::now();
+        self.schedule.rate.count((received.len() - before) as u32, now);
         if self.schedule.is_idle() || received.is_empty() && has_passed(self.schedule.poll, now) {
             self.schedule.poll = None;
         } else if !received.is_empty() {
             self.schedule.poll = Some(now + POLL);
         }
-        self.machine.ram.store(control!(polling), self.schedule.poll.is_some().into());
-        Ok(())
-    }
-
-    fn serve_disk(&mut self, request: u64) -> Result<()> {
-        let answer = self.disk.serve(request, self.machine.window())?;
-        self.machine.ram.store(control!(answer), answer.encode());
-        Ok(())
-    }
-
-    fn answer(&mut self, call: Call, argument: u64, now: Instant) -> Result<()> {
-        self.schedule.place = Place::Doorbell;
-        self.schedule.owes_interrupt = false;
-        match call {
-            Call::Exchange => {}
-            Call::Arm | Call::Idle => {
-                let wait = (argument != NEVER).then(|| Duration::from_nanos(argument));
-                self.schedule.deadline = wait.and_then(|wait| now.checked_add(wait));
-                if call == Call::Idle && self.machine.ram.load(control!(attention)) == 0 {
-                    self.schedule.place = Place::Idle;
-                }
-            }
-            Call::Grow => self.machine.grow()?,
-            Call::Window => self.machine.open_window()?,
-            Call::Disk if self.disk.wanted_for(argument).is_some() => {
-                self.schedule.disk_request = Some(argument);
-            }
-            Call::Disk => self.serve_disk(argument)?,
-            Call::Discard => self.discards.serve(&self.machine, argument)?,
-            Call::Volume => {
-                let window = self.machine.window();
-                let answer = self.volumes.as_mut().map_or(0, |it| it.answer(window, argument));
-                self.machine.ram.store(control!(answer), answer);
-            }
-            Call::Log => self.schedule.log.print(&self.machine.ram, argument),
-            Call::Crash => {
-                self.machine.ram.check()?;
-                let kernel = (self.initial.kernel == self.kernel.id).then_some(self.kernel);
-                return Err(log::crash(&self.machine.ram, argument, kernel));
-            }
+        ram.store(control!(polling), self.schedule.poll.is_some().into());
+        if self.cpus.is_some() && self.schedule.poll.is_none() {
+            // Another CPU may have just added a packet, and seen that it need not ring.
+            fence(Ordering::SeqCst);
+            self.schedule.poll = (!TO_HOST.is_empty(ram)).then_some(now);
         }
-        Ok(())
+        drained
     }
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use thawbox_snapshotter::Memory;
 
 use super::Vm;
+use crate::cpus::Cpus;
 use crate::{DiskChanges, Error, Result};
 
 /// What a snapshot needs of a frozen guest, besides its pages.
@@ -55,6 +56,7 @@ impl Vm {
     pub fn freeze(&mut self) -> Result<Checkpoint> {
         self.machine.complete_exit()?;
         self.schedule.restart();
+        self.cpus.iter().for_each(Cpus::turn_off);
         self.discards.find_blank(&self.machine);
         let state = self.initial.advanced(self.machine.vcpu())?.encode();
         // Past the snapshot that the guest came from, a page that is left out is zeros too.

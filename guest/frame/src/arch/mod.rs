@@ -5,12 +5,12 @@
 
 pub mod x86_64;
 
-pub(crate) use x86_64::Registers;
 #[cfg(feature = "hosted")]
 pub(crate) use x86_64::Saved;
 pub use x86_64::UserContext;
+pub(crate) use x86_64::{InCpu, Registers};
 #[cfg(not(feature = "hosted"))]
 pub(crate) use x86_64::{
-    entry::{enter, init, jump_entry, load_root},
+    entry::{Entry, enter, init, jump_entry, load_root},
     instructions::{caller_frame, frame_pointer, ticks, write_doorbell},
 };

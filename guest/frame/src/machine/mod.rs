@@ -13,7 +13,7 @@ pub use crash::panic;
 pub use heap::Heap;
 
 use crate::arch;
-pub(crate) use crate::arch::{enter, jump_entry, load_root, ticks};
+pub(crate) use crate::arch::{Entry, enter, jump_entry, load_root, ticks};
 use crate::clock::Base;
 use crate::physical::Physical;
 

@@ -168,15 +168,20 @@ impl AddressSpace {
 
     /// Removes the pages in `range`. The time goes by the tables there, not by its length.
     pub fn unmap(&mut self, range: Range<usize>) {
-        self.unmap_where(range, |_| true);
+        self.release(range, |_| true);
+        self.prune_if_due();
     }
 
-    /// Removes those of them that `is_unwanted`.
+    /// Removes those of them that `is_unwanted`, which may go by their content.
     pub fn unmap_where(&mut self, range: Range<usize>, is_unwanted: impl Fn(&Page) -> bool) {
+        self.freeze();
         self.release(range, is_unwanted);
-        if self.tables >= self.prune_at {
-            self.prune();
-        }
+        self.prune_if_due();
+    }
+
+    /// Stops the programs that other CPUs run in this space, until this CPU lets go of the kernel.
+    pub fn freeze(&self) {
+        crate::cpus::recall_from(self.root.address);
     }
 
     /// Gives each page in `range` the access that `change` returns for its address, the page and
@@ -326,6 +331,12 @@ impl AddressSpace {
             self.resident -= 1;
             0
         });
+    }
+
+    fn prune_if_due(&mut self) {
+        if self.tables >= self.prune_at {
+            self.prune();
+        }
     }
 
     fn prune(&mut self) {

@@ -3,6 +3,9 @@
 //! A flush is a trip to the privileged mode, which costs as much as several system calls. The kernel never
 //! uses a program's virtual addresses, so one flush just before user code runs covers all the
 //! changes made since it last ran.
+//!
+//! Another CPU that runs a program in the changed space is [recalled](crate::cpus) at once, before the
+//! old page can be used for anything else. It too flushes before it goes on.
 
 use core::cell::Cell;
 
@@ -11,8 +14,8 @@ use abi::layout::entry::{ADDRESS, NO_EXECUTE, PRESENT, WRITABLE};
 use super::table::Table;
 use crate::arch::Registers;
 use crate::cpu::Stop;
-use crate::machine;
 use crate::memory::PAGE_SIZE;
+use crate::{cpus, machine};
 
 crate::global! {
     pub static TLB: Tlb = Tlb {
@@ -23,7 +26,8 @@ crate::global! {
     };
 }
 
-/// What the CPU may have cached.
+/// What the CPU that has the kernel may have cached.
+#[derive(Clone)]
 pub struct Tlb {
     root: Cell<u64>,
     is_stale: Cell<bool>,
@@ -42,7 +46,11 @@ impl Tlb {
         let is_revoked = (old ^ new) & (ADDRESS | PRESENT) != 0
             || old & !new & WRITABLE != 0
             || !old & new & NO_EXECUTE != 0;
-        if old & PRESENT == 0 || !is_revoked || root.address != self.root.get() {
+        if old & PRESENT == 0 || !is_revoked {
+            return;
+        }
+        cpus::outdate(root.address);
+        if root.address != self.root.get() {
             return;
         }
         let is_copy = old & WRITABLE == 0 && new & WRITABLE != 0;
@@ -55,6 +63,7 @@ impl Tlb {
 
     /// Notes that tables are about to be taken out of the space with this root.
     pub fn unlinking(&self, root: Table) {
+        cpus::outdate(root.address);
         if root.address == self.root.get() {
             self.is_stale.set(true);
         }
@@ -70,6 +79,7 @@ impl Tlb {
     /// Flushes at once, for a change to the kernel's own addresses.
     #[cfg(not(feature = "hosted"))]
     pub fn flush(&self) {
+        cpus::outdate_kernel();
         self.load(self.root.get());
     }
 
@@ -103,6 +113,35 @@ impl Tlb {
             }
             _ => self.write_fault.set(None),
         }
+    }
+
+    /// The root of the tables that the CPU uses.
+    pub fn root(&self) -> u64 {
+        self.root.get()
+    }
+
+    /// Has the CPU use no program's tables, which could be freed while it rests.
+    pub fn leave_space(&self) {
+        if self.root.get() != Table::kernel_root().address {
+            self.load(Table::kernel_root().address);
+        }
+    }
+
+    /// Takes up what a CPU had before it let go of the kernel, and what has been outdated since.
+    pub fn resume(&self, earlier: Self, is_stale: bool, is_kernel_stale: bool) {
+        self.root.set(earlier.root.get());
+        self.is_stale.set(earlier.is_stale.get() || is_stale);
+        self.write_fault.set(earlier.write_fault.get());
+        self.awaits_retry.set(earlier.awaits_retry.get());
+        if is_kernel_stale {
+            self.load(self.root.get());
+        }
+    }
+
+    /// Takes over for a CPU that has just started.
+    pub fn start(&self) {
+        self.write_fault.set(None);
+        self.load(Table::kernel_root().address);
     }
 
     fn is_at_fault(&self, registers: &Registers) -> bool {

@@ -3,6 +3,7 @@
 //! A new kind is a module here that implements [`FileSystem`](crate::vfs::FileSystem), and a line
 //! in [`mount_all`] or [`MOUNTABLE`]. `example.rs` is the smallest one that works.
 
+mod cpus;
 pub mod dev;
 mod erofs;
 #[cfg(test)]

@@ -1,10 +1,11 @@
-//! `/sys`: the parts from which programs learn what the machine has: one CPU, one node of memory, one
+//! `/sys`: the parts from which programs learn what the machine has: its CPUs, one node of memory, one
 //! disk and one network interface, and no battery or sensor.
 
+use super::cpus;
 use super::proc::usage;
 use crate::net::Network;
 use crate::prelude::*;
-use crate::vfs::synthetic::Leaf::{self, Line, Number, Symlink, Table, Text};
+use crate::vfs::synthetic::Leaf::{self, Line, Listed, Number, Symlink, Table, Text};
 use crate::vfs::synthetic::{Site, Tree};
 use crate::vfs::{FileSystem, Inode, Superblock};
 
@@ -17,27 +18,10 @@ const LEAVES: &[(&str, Leaf)] = &[
     ("class/power_supply", Table(&[])),
     ("class/thermal", Table(&[])),
     ("dev/block/254:0", Symlink("../../devices/virtual/block/vda")),
-    ("devices/system/cpu/cpu0/node0", Symlink("../../node/node0")),
-    ("devices/system/cpu/cpu0/topology/core_cpus", Number(1)),
-    ("devices/system/cpu/cpu0/topology/core_cpus_list", Number(0)),
-    ("devices/system/cpu/cpu0/topology/core_id", Number(0)),
-    ("devices/system/cpu/cpu0/topology/core_siblings", Number(1)),
-    ("devices/system/cpu/cpu0/topology/core_siblings_list", Number(0)),
-    ("devices/system/cpu/cpu0/topology/physical_package_id", Number(0)),
-    ("devices/system/cpu/cpu0/topology/thread_siblings", Number(1)),
-    ("devices/system/cpu/cpu0/topology/thread_siblings_list", Number(0)),
-    ("devices/system/cpu/kernel_max", Number(0)),
-    ("devices/system/cpu/offline", Line("")),
-    ("devices/system/cpu/online", Number(0)),
-    ("devices/system/cpu/possible", Number(0)),
-    ("devices/system/cpu/present", Number(0)),
+    ("devices/system/cpu", Listed(cpus::directory)),
     ("devices/system/node/has_cpu", Number(0)),
     ("devices/system/node/has_memory", Number(0)),
-    ("devices/system/node/node0/cpu0", Symlink("../../cpu/cpu0")),
-    ("devices/system/node/node0/cpulist", Number(0)),
-    ("devices/system/node/node0/cpumap", Number(1)),
-    ("devices/system/node/node0/distance", Number(10)),
-    ("devices/system/node/node0/meminfo", Text(node_memory)),
+    ("devices/system/node/node0", Listed(cpus::node)),
     ("devices/system/node/online", Number(0)),
     ("devices/system/node/possible", Number(0)),
     ("devices/virtual/block/vda/dev", Line("254:0")),
@@ -78,15 +62,6 @@ const TRAFFIC: &[(&str, Leaf)] = {
         ("tx_packets", PACKETS),
     ]
 };
-
-/// The one node has all the memory.
-fn node_memory() -> Vec<u8> {
-    let lines = usage::meminfo();
-    lines
-        .split_inclusive(|&byte| byte == b'\n')
-        .flat_map(|line| [b"Node 0 ", line].concat())
-        .collect()
-}
 
 pub struct Sysfs;
 

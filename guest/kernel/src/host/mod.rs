@@ -29,7 +29,7 @@ use crate::channel::{self, notify, reply, stream};
 use crate::fs::volume;
 use crate::mm::{observe, oom, trim};
 use crate::prelude::*;
-use crate::process::{self, counters};
+use crate::process::{self, counters, keep_current};
 use crate::sched;
 use crate::vfs::tree_watch;
 
@@ -46,6 +46,7 @@ frame::global! {
 pub fn resume() {
     if crate::random::reseed_if_resumed() {
         crate::mm::wipe_for_copy();
+        crate::arch::rewrite::redirect_stubs();
     }
 }
 
@@ -135,24 +136,7 @@ fn serve(id: u32, request: Option<Request>) {
         }
         Some(Request::Continue) => crate::random::keep_boot_id(false),
         Some(Request::CheckAttributes) => reply(id, Ok(())),
-        Some(Request::Quiesce) => {
-            MAY_BE_COPY.set(true);
-            channel::forget_unknown_syscalls();
-            // An encoded number takes at most five bytes.
-            for pages in observe::finish().chunks(MAX_REPLY / 8) {
-                notify(id, &Notice::Observed { pages: pages.into() });
-            }
-            crate::mm::recycle::release();
-            volume::prepare_snapshot();
-            crate::vfs::cache::forget_streams();
-            crate::vfs::disk::forget_absence();
-            // Each copy then finds nothing to wipe.
-            crate::mm::wipe_for_copy();
-            trim::before_snapshot();
-            reply(id, Ok(()));
-            frame::host::pause();
-            resume();
-        }
+        Some(Request::Quiesce) => keep_current(|| sched::alone(|| quiesce(id))),
         Some(Request::Observe) => {
             observe::start();
             reply(id, Ok(()));
@@ -164,6 +148,7 @@ fn serve(id: u32, request: Option<Request>) {
             reply(id, Ok(()));
         }
         Some(Request::Gather { uses }) => {
+            frame::cpus::recall_all();
             crate::mm::gather(&uses);
             reply(id, Ok(()));
         }
@@ -206,6 +191,26 @@ fn serve(id: u32, request: Option<Request>) {
         }
         None => reply(id, Err(Failure::UnknownRequest)),
     }
+}
+
+/// Readies the guest for a snapshot, and waits for the host.
+fn quiesce(id: u32) {
+    MAY_BE_COPY.set(true);
+    channel::forget_unknown_syscalls();
+    // An encoded number takes at most five bytes.
+    for pages in observe::finish().chunks(MAX_REPLY / 8) {
+        notify(id, &Notice::Observed { pages: pages.into() });
+    }
+    crate::mm::recycle::release();
+    volume::prepare_snapshot();
+    crate::vfs::cache::forget_streams();
+    crate::vfs::disk::forget_absence();
+    // Each copy then finds nothing to wipe.
+    crate::mm::wipe_for_copy();
+    trim::before_snapshot();
+    reply(id, Ok(()));
+    frame::host::pause();
+    resume();
 }
 
 fn reply_later(id: u32, work: impl Future<Output = Reply> + 'static) {

@@ -5,6 +5,7 @@ use abi::message::{ORDERS, Spawn, Status, Unfit};
 use super::runtime::Runtime;
 use crate::prelude::*;
 use crate::process::{self, Process, State};
+use crate::sched::SHOWN_COUNT;
 use crate::vfs::{Inode, dependencies};
 
 frame::global! {
@@ -21,6 +22,8 @@ pub struct Standby {
     /// The names of the variables that it has read.
     variables: Vec<Vec<u8>>,
     has_sought_terminal: bool,
+    /// How many CPUs it has been told of, if it has asked.
+    cpus: Option<u32>,
     copying: Option<Copying>,
 }
 
@@ -44,12 +47,15 @@ impl Standby {
     /// For a runtime that has yet to start.
     pub fn new(runtime: Runtime, env: Vec<Vec<u8>>) -> Self {
         dependencies::start_noting();
-        Self { runtime, env, variables: Vec::new(), has_sought_terminal: false, copying: None }
+        SHOWN_COUNT.take();
+        let (variables, has_sought_terminal, cpus, copying) = Default::default();
+        Self { runtime, env, variables, has_sought_terminal, cpus, copying }
     }
 
     /// Takes in what the runtime has declared, and keeps it for a job.
     pub fn stand_by(mut self) {
         dependencies::stop_noting();
+        self.cpus = SHOWN_COUNT.get();
         for entry in self.runtime.take_written().split(|&byte| byte == 0) {
             if let Some(path) = entry.strip_prefix(b"=held ") {
                 dependencies::leave_to_runtime(path);
@@ -83,6 +89,8 @@ impl Standby {
             return Err(Unfit::File { path });
         } else if request.terminal.is_some() && self.has_sought_terminal {
             return Err(Unfit::Terminal);
+        } else if let Some(count) = self.cpus.filter(|&count| count != frame::cpus::count()) {
+            return Err(Unfit::Cpus(count));
         } else if self.variables.is_empty() {
             return Ok(());
         }

@@ -29,6 +29,8 @@ impl Memory {
     /// An address space with the same content, whose private pages change apart from these.
     pub fn fork(&self) -> Result<Rc<Self>> {
         self.make_room_for_areas()?;
+        // The copy is of one moment.
+        self.space.borrow().freeze();
         let areas = self.areas();
         let copies = !self.is_costly_to_copy.get()
             && is_plentiful()

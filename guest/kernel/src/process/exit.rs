@@ -76,6 +76,7 @@ impl Thread {
         self.is_dying.set(true);
         self.tracee().inspect(|tracee| tracee.end_stop());
         self.task.wake();
+        self.task.recall();
     }
 
     /// The last thing that a thread does.

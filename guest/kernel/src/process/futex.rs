@@ -1,5 +1,6 @@
-//! Futexes: waiting on a word of memory. With one CPU and no preemption here, a read followed by a
-//! write is atomic.
+//! Futexes: waiting on a word of memory. Nobody can wake a thread between its look at the word
+//! and its sleep, since that takes the kernel. For a read followed by a write, which is rare, the other
+//! CPUs are recalled.
 
 use super::Thread;
 use crate::prelude::*;
@@ -130,6 +131,7 @@ pub fn requeue(thread: &Thread, from: usize, to: usize, most: usize) -> Result<u
 
 /// Takes a priority-inheriting lock if it is free, and otherwise returns the word that holds it.
 pub fn try_lock(thread: &Thread, address: usize) -> Result<Result<(), u32>> {
+    frame::cpus::recall_all();
     let word = thread.read::<u32>(address)?;
     ensure(word & FUTEX_TID_MASK != thread.own_tid(), EDEADLK)?;
     if word & FUTEX_TID_MASK != 0 {
@@ -154,6 +156,7 @@ pub async fn lock(thread: &Thread, address: usize, deadline: Option<&Deadline>) 
 }
 
 pub fn unlock(thread: &Thread, address: usize) -> Result {
+    frame::cpus::recall_all();
     ensure(thread.read::<u32>(address)? & FUTEX_TID_MASK == thread.own_tid(), EPERM)?;
     thread.write(address, &0u32)?;
     wake(thread, address, 1, u32::MAX).map(drop)
@@ -174,6 +177,7 @@ pub(super) fn release_robust_list(thread: &Thread, head: usize) {
         .chain((pending != 0).then_some(pending & !1))
         .map(|entry| entry.wrapping_add(offset))
     {
+        frame::cpus::recall_all();
         if let Ok(word) = thread.read::<u32>(address)
             && word & FUTEX_TID_MASK == thread.own_tid()
         {

@@ -41,7 +41,7 @@ pub use namespaces::{IdKind, Namespace, pid_shown};
 pub use personality::Quirk;
 pub use pidfd::PidFd;
 pub use program::{MAX_NAME, Program};
-pub use run::current;
+pub use run::{current, keep_current};
 pub use session::{Session, group_members, is_orphaned, signal_group};
 pub use table::{
     ID_LIMIT, PID_MAX, all, find, find_thread, init, last_id, set_last_id, thread_count,

@@ -3,11 +3,12 @@
 use core::future::poll_fn;
 
 use frame::clock::monotonic;
-use frame::cpu::Stop;
+use frame::cpu::{Stop, UserContext};
+use frame::cpus;
 
 use super::{Count, Process, State, Thread};
 use crate::arch::{SyscallContext, rewrite};
-use crate::mm::{Fault, Intent, oom};
+use crate::mm::{Fault, Intent, Memory, oom};
 use crate::prelude::*;
 use crate::sched;
 use crate::signal::Interruption;
@@ -23,6 +24,14 @@ frame::global! {
 /// The thread on whose behalf the kernel is working, if any.
 pub fn current() -> Option<Rc<Thread>> {
     CURRENT.borrow().clone().filter(|_| !sched::is_serving())
+}
+
+/// Does `work`, in which other CPUs may have the kernel, and goes on for the same thread.
+pub fn keep_current<T>(work: impl FnOnce() -> T) -> T {
+    let current = CURRENT.take();
+    let outcome = work();
+    CURRENT.replace(current);
+    outcome
 }
 
 impl Thread {
@@ -106,14 +115,27 @@ impl Thread {
 
     #[inline(always)]
     pub(super) fn run_program(&self) -> Stop {
+        if cpus::count() > 1 {
+            sched::spread();
+        }
         let soonest = || crate::time::after(LEAST_RUN);
         frame::host::prepare_to_run(sched::deadline().map(|deadline| deadline.max(soonest())));
         let memory = self.memory.borrow();
-        let mut space = memory.space.borrow_mut();
-        self.peak_pages.update(|peak| peak.max(space.resident()));
+        self.peak_pages.update(|peak| peak.max(memory.space.borrow().resident()));
         let start = monotonic();
-        let stop = self.context.borrow_mut().run(&mut space);
+        let stop = match cpus::are_several() {
+            true => self.run_beside_others(&memory),
+            false => self.context.borrow_mut().run(&mut memory.space.borrow_mut()),
+        };
         self.user_time.update(|time| time + (monotonic() - start));
         stop
+    }
+
+    #[inline(never)]
+    fn run_beside_others(&self, memory: &Memory) -> Stop {
+        let run = || UserContext::run_beside_others(&self.context, &memory.space);
+        let stop = keep_current(|| sched::set_aside(run));
+        // A call that it made as it was being killed must have no effect.
+        if self.is_dying() { Stop::Interrupted } else { stop }
     }
 }

@@ -110,6 +110,7 @@ impl Process {
             && (signal == SIGSTOP || !is_orphaned(self.group.get()))
         {
             self.set_state(State::Stopped);
+            self.threads().iter().for_each(|thread| thread.task.recall());
             self.tell_parent(Report::Stopped(signal));
         }
     }

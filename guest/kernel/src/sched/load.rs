@@ -28,7 +28,7 @@ impl Load {
     #[inline]
     pub fn add(&mut self, start: u64, end: u64, threads: usize) {
         if end < (self.period + 1) * PERIOD {
-            self.demand += (end - start) * threads as u64;
+            self.demand += (end - start).min(PERIOD) * threads as u64;
         } else {
             self.add_across_periods(start, end, threads as u64);
         }

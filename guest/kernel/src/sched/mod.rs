@@ -1,11 +1,12 @@
 //! The executor. Every thread, and every service of the kernel, is a future that runs here.
 //!
-//! The kernel has one stack and is never preempted, so a `RefCell` is all the locking that anything
+//! The kernel runs on one CPU at a time and is never preempted, so a `RefCell` is all the locking that anything
 //! needs, provided that no borrow is held across an `await`. Services run first, and then real-time
 //! threads by their priority. Among the others, the one that has had the least of its share of the CPU
 //! runs next, for at most a slice, unless the last one has woken another that is not far ahead.
 
 mod alarm;
+mod cpus;
 mod load;
 mod policy;
 mod queue;
@@ -16,12 +17,15 @@ use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
 
 pub use alarm::{Alarm, AlarmHandler};
+pub use cpus::{SHOWN_COUNT, alone, busy_time, rest, set_aside, show_count, spread};
 use frame::clock::monotonic;
+use frame::cpus::CpuSet;
 pub use load::UNIT_LOAD;
 pub use policy::{MAX_PRIORITY, Policy};
 pub use queue::QUANTUM;
 pub use wait::{Events, WaitQueue, Watcher};
 
+use self::cpus::Others;
 use self::load::Load;
 use self::policy::FAIR;
 use self::queue::{Place, RunQueue};
@@ -50,6 +54,10 @@ pub struct Task {
     place: Cell<Place>,
     /// Its runtime when it last joined the end of the queue. None once it has given up its turn.
     turn_began: Cell<Option<u64>>,
+    /// The CPUs that its affinity leaves out.
+    avoided: Cell<CpuSet>,
+    is_pinned: Cell<bool>,
+    cpu: Cell<u8>,
 }
 
 #[derive(Default)]
@@ -58,15 +66,24 @@ struct Executor {
     threads: RunQueue,
     /// A thread is to cut in, once the running one has had its least turn.
     should_preempt: bool,
-    /// The thread being polled, and since when.
+    /// The thread that this CPU is polling, and since when.
     thread: Option<(Rc<Task>, u64)>,
     service: Option<Rc<Task>>,
     load: Load,
+    others: Others,
+    /// The last thread waits for threads that other CPUs may have.
+    should_give_way: bool,
 }
 
 frame::global! {
     static EXECUTOR: RefCell<Executor> = RefCell::default();
     static INTERRUPT_HANDLER: Cell<fn()> = Cell::new(|| {});
+    static START_HANDLER: Cell<fn()> = Cell::new(|| {});
+}
+
+/// Has `handler` called when a second CPU has been started, before any program runs.
+pub fn set_start_handler(handler: fn()) {
+    START_HANDLER.set(handler);
 }
 
 /// Has `handler` called whenever the host has interrupted, before any task runs.
@@ -129,8 +146,31 @@ impl Task {
 
 impl Executor {
     fn running_since(&self, task: &Task) -> Option<u64> {
-        let (running, since) = self.thread.as_ref()?;
-        core::ptr::eq(&**running, task).then_some(*since)
+        let is_it = |running: &Rc<Task>| core::ptr::eq(&**running, task);
+        let here = self.thread.as_ref().filter(|it| is_it(&it.0)).map(|it| it.1);
+        here.or_else(|| self.others.running.iter().find(|it| is_it(&it.1)).map(|it| it.2))
+    }
+
+    fn may_run_here(&self, task: &Task) -> bool {
+        frame::cpus::count() == 1 || self.others.allowed(task) >> frame::cpus::current() & 1 != 0
+    }
+
+    /// The first of the waiting threads that this CPU may run.
+    #[inline]
+    fn rival(&self) -> Option<Place> {
+        let first = self.threads.first()?;
+        match frame::cpus::count() {
+            1 => Some(first),
+            _ => self.threads.first_where(&|task| self.may_run_here(task)),
+        }
+    }
+
+    fn pick(&mut self) -> Option<Rc<Task>> {
+        let Self { threads, others, .. } = self;
+        match (frame::cpus::count(), frame::cpus::current()) {
+            (1, _) => threads.pick(),
+            (_, cpu) => threads.pick_where(&|task| others.allowed(task) >> cpu & 1 != 0),
+        }
     }
 }
 
@@ -169,6 +209,7 @@ pub async fn yield_now() {
 
 /// Lets every runnable thread run first, but for those of a lower real-time priority.
 pub fn yield_to_all() -> impl Future<Output = ()> {
+    EXECUTOR.borrow_mut().should_give_way = true;
     give_up_turn(u64::MAX)
 }
 
@@ -189,9 +230,11 @@ async fn give_up_turn(reach: u64) {
 pub fn checkpoint() -> bool {
     let has_woken = run_interrupts_and_services();
     let executor = &mut *EXECUTOR.borrow_mut();
-    let (Some((task, since)), Some(next)) = (&executor.thread, executor.threads.first()) else {
-        return false;
-    };
+    let Some((task, since)) = &executor.thread else { return false };
+    if !executor.may_run_here(task) {
+        return true;
+    }
+    let Some(next) = executor.rival() else { return false };
     let (elapsed, rank) = (monotonic() - since, task.policy().rank());
     if next.order.min(rank) < FAIR {
         return next.order < rank || elapsed >= SLICE;
@@ -205,16 +248,26 @@ pub fn checkpoint() -> bool {
 /// When the kernel next needs the CPU back. There is no tick while only one thread can run.
 pub fn deadline() -> Option<u64> {
     let executor = EXECUTOR.borrow();
-    let contested = executor.thread.as_ref().filter(|_| executor.threads.len() > 0);
-    let Some((_, since)) = contested else { return alarm::earliest() };
-    let wanted = if executor.should_preempt { 0 } else { alarm::earliest().unwrap_or(u64::MAX) };
-    Some(wanted.clamp(since + MIN_GRANULARITY, since + SLICE))
+    if executor.threads.len() == 0 {
+        return alarm::earliest();
+    }
+    let own = match executor.thread.as_ref().filter(|_| executor.rival().is_some()) {
+        Some((_, since)) => {
+            let wanted = if executor.should_preempt { Some(0) } else { alarm::earliest() };
+            Some(wanted.unwrap_or(u64::MAX).clamp(since + MIN_GRANULARITY, since + SLICE))
+        }
+        None => alarm::earliest(),
+    };
+    match frame::cpus::count() {
+        1 => own,
+        _ => own.into_iter().chain(executor.deadline_for_others()).min(),
+    }
 }
 
 /// The number of threads that have the CPU or wait for it.
 pub fn runnable_threads() -> usize {
     let executor = EXECUTOR.borrow();
-    executor.threads.len() + usize::from(executor.thread.is_some())
+    executor.threads.len() + usize::from(executor.thread.is_some()) + executor.others.running.len()
 }
 
 /// The load averages over 1, 5 and 15 minutes, in units of [`UNIT_LOAD`].
@@ -229,10 +282,12 @@ pub fn load_averages() -> [u64; 3] {
 pub fn step() -> bool {
     run_interrupts_and_services();
     let mut executor = EXECUTOR.borrow_mut();
-    let Some(task) = executor.threads.pick() else { return false };
+    let Some(task) = executor.pick() else { return false };
+    task.cpu.set(frame::cpus::current() as u8);
     let since = monotonic();
     (executor.thread, executor.should_preempt) = (Some((task.clone(), since)), false);
-    let rivals = executor.threads.len();
+    // Each CPU counts its share of those that wait.
+    let rivals = executor.threads.len() / (1 + executor.others.running.len());
     drop(executor);
 
     task.poll();
@@ -245,6 +300,14 @@ pub fn step() -> bool {
     executor.load.add(since, since + elapsed, 1 + rivals);
     if task.is_woken.get() {
         executor.threads.put_back(task);
+    }
+    if frame::cpus::are_several() {
+        frame::cpus::save_registers();
+        executor.others.add_busy_time(elapsed);
+        if core::mem::take(&mut executor.should_give_way) {
+            drop(executor);
+            frame::cpus::give_way();
+        }
     }
     true
 }
@@ -259,6 +322,7 @@ fn run_interrupts_and_services() -> bool {
         let next_buddy = EXECUTOR.borrow().threads.next_buddy;
         alarm::ring_due();
         EXECUTOR.borrow_mut().threads.next_buddy = next_buddy;
+        cpus::preempt_others();
     }
     run_services();
     was_interrupted && EXECUTOR.borrow().threads.arrivals != arrivals

@@ -41,6 +41,25 @@ impl RunQueue {
         self.threads.first_key_value().map(|(&place, _)| place)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Task> {
+        self.threads.values().map(|task| &**task)
+    }
+
+    pub fn first_where(&self, suits: &dyn Fn(&Task) -> bool) -> Option<Place> {
+        self.threads.iter().find(|(_, task)| suits(task)).map(|(&place, _)| place)
+    }
+
+    /// What [`pick`](Self::pick) would give if all threads suited, and else the first that does.
+    pub fn pick_where(&mut self, suits: &dyn Fn(&Task) -> bool) -> Option<Rc<Task>> {
+        let first = self.first_where(suits)?;
+        let picked = self.pick()?;
+        if suits(&picked) {
+            return Some(picked);
+        }
+        self.insert(picked.place.get(), picked);
+        self.threads.remove(&first)
+    }
+
     /// The next buddy, unless it is a slice ahead of the first thread; else that one.
     pub fn pick(&mut self) -> Option<Rc<Task>> {
         let (first, realtime_since) = (self.first(), self.realtime_since.take());

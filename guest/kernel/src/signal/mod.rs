@@ -1,7 +1,7 @@
 //! Signals.
 //!
-//! With one CPU no thread runs while a signal is sent, so one that stops or ends a process does so
-//! there and then. Only signals that are blocked or have a handler are ever pending, unless
+//! A signal that stops or ends a process does so there and then, and recalls its threads from
+//! other CPUs. Only signals that are blocked or have a handler are ever pending, unless
 //! their thread is [traced](crate::process::ptrace).
 
 mod action;

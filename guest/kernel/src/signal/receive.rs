@@ -147,6 +147,7 @@ impl Thread {
         // The running thread looks for signals before it sleeps or returns to its program.
         if process::current().is_none_or(|current| !core::ptr::eq(&*current, self)) {
             self.task.wake();
+            self.task.recall();
         }
     }
 

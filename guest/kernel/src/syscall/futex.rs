@@ -42,6 +42,7 @@ pub async fn futex(
                 + futex::requeue(thread, address, other, fourth as u32 as usize)?);
         }
         FUTEX_WAKE_OP => {
+            frame::cpus::recall_all();
             let second = if operate(thread, other, last)? { count(fourth as u32) } else { 0 };
             return Ok(futex::wake(thread, address, count(value), ANY)?
                 + futex::wake(thread, other, second, ANY)?);

@@ -295,7 +295,7 @@ pub fn pkey_mprotect(
     mprotect(thread, address, length, protection)
 }
 
-/// With one CPU, every thread has passed a barrier since it last ran.
+/// A thread passes a barrier whenever it leaves its program.
 pub fn membarrier(thread: &Thread, command: u32, flags: u32) -> Result<u32> {
     const COMMANDS: u32 = 0x7f;
     /// The private barriers. The command that registers for each is the next bit.
@@ -305,5 +305,8 @@ pub fn membarrier(thread: &Thread, command: u32, flags: u32) -> Result<u32> {
     let registered = &thread.memory().barriers;
     ensure(command & PRIVATE == 0 || registered.get() & command << 1 != 0, EPERM)?;
     registered.update(|commands| commands | command);
+    if command != 0 {
+        frame::cpus::recall_all();
+    }
     Ok(if command == 0 { COMMANDS } else { 0 })
 }

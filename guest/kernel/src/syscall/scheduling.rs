@@ -1,5 +1,7 @@
 //! Priorities, scheduling policies and affinity.
 
+use frame::cpus::{self, CpuSet};
+
 use super::identity::process;
 use crate::prelude::*;
 use crate::process::{self, Hints, Process, Resource, Thread};
@@ -209,18 +211,30 @@ pub fn ioprio_set(thread: &Rc<Thread>, kind: u32, id: i32, io_priority: u32) -> 
     })
 }
 
-pub fn sched_getaffinity(thread: &Thread, pid: i32, size: u32, address: usize) -> Result<usize> {
+pub fn sched_getaffinity(
+    thread: &Rc<Thread>,
+    tid: i32,
+    size: u32,
+    address: usize,
+) -> Result<usize> {
     ensure(size > 0 && size.is_multiple_of(8), EINVAL)?;
-    process(thread, pid).and_then(|_| thread.write(address, &1u64)).map(|()| size_of::<u64>())
+    let target = scheduled(thread, tid).map_err(|_| ESRCH)?;
+    sched::show_count();
+    let set = target.map_or_else(cpus::all, |target| target.task.affinity());
+    thread.write(address, &set).map(|()| size_of::<CpuSet>())
 }
 
 pub fn sched_setaffinity(thread: &Rc<Thread>, tid: i32, size: u32, address: usize) -> Result {
-    let has_the_cpu = size > 0 && thread.read::<u8>(address)? & 1 != 0;
+    let mut set: CpuSet = 0;
+    let given = &mut set.as_mut_bytes()[..(size as usize).min(size_of::<CpuSet>())];
+    thread.memory().read_bytes(address, given)?;
     let target = scheduled(thread, tid).map_err(|_| ESRCH)?;
     target.iter().try_for_each(|target| ensure_may_schedule(thread, target))?;
-    ensure(has_the_cpu, EINVAL)
+    ensure(set & cpus::all() != 0, EINVAL)?;
+    target.inspect(|target| target.task.set_affinity(set));
+    Ok(())
 }
 
 pub fn getcpu(thread: &Thread, cpu: usize, node: usize) -> Result {
-    thread.write_optional(cpu, &0u32).and_then(|()| thread.write_optional(node, &0u32))
+    thread.write_optional(cpu, &cpus::current()).and_then(|()| thread.write_optional(node, &0u32))
 }

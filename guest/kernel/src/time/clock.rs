@@ -67,14 +67,17 @@ impl Clock {
 
     /// The earliest monotonic time at which this clock can read `time`.
     ///
-    /// With one CPU no clock outruns the monotonic one, so whoever waits on a CPU clock wakes then,
+    /// A CPU clock runs fastest when it has every CPU, so whoever waits on one wakes then,
     /// looks, and waits again. The wait is at least a millisecond, or an idle process whose timer
     /// is nearly due would keep the CPU busy.
     pub fn deadline(&self, time: u64) -> u64 {
         match self {
             Self::Monotonic => time,
             Self::Realtime => super::after(time.saturating_sub(self.now())),
-            _ => super::after(time.saturating_sub(self.now()).max(super::MILLISECOND)),
+            _ => {
+                let least = time.saturating_sub(self.now()) / u64::from(frame::cpus::count());
+                super::after(least.max(super::MILLISECOND))
+            }
         }
     }
 }

@@ -13,7 +13,7 @@ pub use self::state::{STATE_VERSION, State};
 pub use self::stub::Stub;
 pub use self::tables::write_first_tables;
 pub use self::vcpu::{
-    CAPABILITIES, RUN_REQUESTS, START_REQUESTS, TRACK_REQUESTS, describe_exit,
-    has_interrupt_handler, instruction_pointer, interrupt, is_halted, make_disposable, restrict_vm,
-    ticks_per_millisecond,
+    CAPABILITIES, FURTHER_CPU_REQUESTS, LOAD_REQUESTS, RUN_REQUESTS, START_REQUESTS,
+    TRACK_REQUESTS, describe_exit, has_interrupt_handler, instruction_pointer, interrupt,
+    is_halted, make_disposable, restrict_vm, ticks_per_millisecond,
 };

@@ -5,11 +5,12 @@
 
 use std::ops::Range;
 
+use abi::control::Launch;
 use abi::layout::{self, DIRECT_MAP, selector};
 use kvm_bindings::{
-    CpuId, KVM_VCPUEVENT_VALID_NMI_PENDING, KVM_VCPUEVENT_VALID_SHADOW, Msrs, kvm_cpuid_entry2,
-    kvm_debugregs, kvm_dtable, kvm_msr_entry, kvm_regs, kvm_segment, kvm_sregs, kvm_vcpu_events,
-    kvm_xcrs, kvm_xsave,
+    CpuId, KVM_MP_STATE_RUNNABLE, KVM_VCPUEVENT_VALID_NMI_PENDING, KVM_VCPUEVENT_VALID_SHADOW,
+    Msrs, kvm_cpuid_entry2, kvm_debugregs, kvm_dtable, kvm_mp_state, kvm_msr_entry, kvm_regs,
+    kvm_segment, kvm_sregs, kvm_vcpu_events, kvm_xcrs, kvm_xsave,
 };
 use kvm_ioctls::{SyncReg, VcpuFd};
 use serde::{Deserialize, Serialize};
@@ -38,6 +39,9 @@ const MSR_KERNEL_GS_BASE: u32 = 0xc000_0102;
 /// `syscall` clears the trap, direction, nested-task and alignment flags. Interrupts stay on: where
 /// it does not enter ring 0, nothing could turn them on again.
 const SYSCALL_CLEARS: u64 = 0x4_4500;
+
+/// Where the first vCPU's `syscall` instructions land.
+const SYSCALL_ENTRY: u64 = DIRECT_MAP + layout::KERNEL;
 
 /// The word of an XSAVE image that has a bit for each part in use.
 const XSAVE_PARTS: usize = 128;
@@ -163,19 +167,53 @@ impl State {
         self
     }
 
-    /// Sets up a new vCPU. CPUID comes first, because KVM checks all the rest against it.
-    pub(crate) fn load(&self, vcpu: &VcpuFd) -> Result<()> {
+    /// Gives a new vCPU its CPUID. That comes first, because KVM checks all the rest against it.
+    pub(crate) fn describe_cpu(&self, vcpu: &VcpuFd) -> Result<()> {
         let entries = self.cpu.iter().map(|&Leaf { function, index, flags, registers }| {
             let [eax, ebx, ecx, edx] = registers;
             kvm_cpuid_entry2 { function, index, flags, eax, ebx, ecx, edx, padding: [0; 3] }
         });
         let table = CpuId::from_entries(&entries.collect::<Vec<_>>()).map_err(invalid)?;
-        vcpu.set_cpuid2(&table).map_err(Error::system("set the vCPU's features"))?;
-        vcpu.set_sregs(&special_registers(self.page_tables, self.segment_bases))
-            .map_err(Error::system("put the vCPU in long mode"))?;
-        self.load_extended(vcpu)?;
-        vcpu.set_regs(&from_array(self.registers))
-            .map_err(Error::system("set the vCPU's registers"))
+        vcpu.set_cpuid2(&table).map_err(Error::system("set the vCPU's features"))
+    }
+
+    /// Sets up a new first vCPU.
+    pub(crate) fn load(&self, vcpu: &VcpuFd) -> Result<()> {
+        self.describe_cpu(vcpu)?;
+        let special = special_registers(self.page_tables, self.segment_bases);
+        self.load_all(vcpu, special, SYSCALL_ENTRY, from_array(self.registers))
+    }
+
+    /// Sets up a further vCPU, which has no exit pending, as the guest has asked.
+    pub(crate) fn launch(
+        &self,
+        vcpu: &VcpuFd,
+        number: u64,
+        (Launch { entry, stack, syscall_entry, descriptors }, page_tables): (Launch, u64),
+    ) -> Result<()> {
+        let mut special = special_registers(page_tables, [0; 2]);
+        for base in [&mut special.gdt.base, &mut special.idt.base, &mut special.tr.base] {
+            *base = descriptors.wrapping_add(*base - (DIRECT_MAP + layout::GDT));
+        }
+        let (rip, rsp) = (entry, stack.wrapping_sub(8));
+        let registers = kvm_regs { rip, rsp, rdi: number, rflags: 0x202, ..Default::default() };
+        let loaded = self.load_all(vcpu, special, syscall_entry, registers);
+        loaded.map_err(|_| Error::protocol("started a CPU in an impossible state"))?;
+        // With an APIC it would wait for the first to send it a start-up interrupt.
+        vcpu.set_mp_state(kvm_mp_state { mp_state: KVM_MP_STATE_RUNNABLE })
+            .map_err(Error::system("start a vCPU"))
+    }
+
+    fn load_all(
+        &self,
+        vcpu: &VcpuFd,
+        special: kvm_sregs,
+        syscall_entry: u64,
+        registers: kvm_regs,
+    ) -> Result<()> {
+        vcpu.set_sregs(&special).map_err(Error::system("put the vCPU in long mode"))?;
+        self.load_extended(vcpu, syscall_entry)?;
+        vcpu.set_regs(&registers).map_err(Error::system("set the vCPU's registers"))
     }
 
     /// Finishes a used vCPU's exit, and readies it for code that takes no exception. It loses its pending events and its
@@ -211,11 +249,11 @@ impl State {
         let Self { registers, page_tables, segment_bases, .. } = *self;
         let special = special_registers(page_tables, segment_bases);
         load_at_next_entry(vcpu, special, from_array(registers));
-        self.load_extended(vcpu)
+        self.load_extended(vcpu, SYSCALL_ENTRY)
     }
 
     /// Sets the vector and model-specific registers.
-    fn load_extended(&self, vcpu: &VcpuFd) -> Result<()> {
+    fn load_extended(&self, vcpu: &VcpuFd, syscall_entry: u64) -> Result<()> {
         // A new field breaks the build here, until it is loaded too.
         let Self {
             kernel: _,
@@ -235,7 +273,7 @@ impl State {
         let selectors = u64::from(selector::CODE - 16) << 16 | u64::from(selector::PRIVILEGED_CODE);
         let entries = [
             (MSR_STAR, selectors << 32),
-            (MSR_LSTAR, DIRECT_MAP + layout::KERNEL),
+            (MSR_LSTAR, syscall_entry),
             (MSR_SFMASK, SYSCALL_CLEARS),
             (MSR_KERNEL_GS_BASE, 0),
         ]

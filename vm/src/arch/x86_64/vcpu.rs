@@ -40,6 +40,18 @@ ioctl_requests!(START_REQUESTS:
     KVM_X86_SET_MSR_FILTER = _IOW::<kvm_msr_filter>(KVMIO, 0xc6),
 );
 
+ioctl_requests!(FURTHER_CPU_REQUESTS: KVM_SET_MP_STATE = _IOW::<kvm_mp_state>(KVMIO, 0x99));
+
+/// What loads a further vCPU.
+pub const LOAD_REQUESTS: [u32; 6] = [
+    KVM_SET_CPUID2 as u32,
+    KVM_SET_MSRS as u32,
+    KVM_SET_REGS as u32,
+    KVM_SET_SREGS as u32,
+    KVM_SET_XCRS as u32,
+    KVM_SET_XSAVE as u32,
+];
+
 ioctl_requests!(TRACK_REQUESTS:
     KVM_GET_SREGS = _IOR::<kvm_sregs>(KVMIO, 0x83),
     KVM_GET_XSAVE = _IOR::<kvm_xsave>(KVMIO, 0xa4),

@@ -12,7 +12,7 @@ use super::{Registers, Saved, segments};
 use crate::cpu::{Exception, Stop};
 use crate::space::tlb::TLB;
 use crate::space::{AddressSpace, USER_END};
-use crate::{host, machine};
+use crate::{cpus, host, machine};
 
 /// The flags that a program may set: arithmetic, trap, direction, alignment check and ID.
 const USER_FLAGS: u64 = 0x24_0dd5;
@@ -22,6 +22,24 @@ const FIXED_FLAGS: u64 = 0x202;
 crate::global! {
     /// Whose lazy state is in the CPU. The copy in memory is then out of date.
     static IN_CPU: RefCell<Weak<RefCell<Lazy>>> = RefCell::default();
+}
+
+/// The thread whose lazy state is in a CPU that is letting go of the kernel.
+pub(crate) struct InCpu(Weak<RefCell<Lazy>>);
+
+impl InCpu {
+    pub fn set_aside() -> Self {
+        Self(IN_CPU.take())
+    }
+
+    pub fn put_back(self) {
+        IN_CPU.replace(self.0);
+    }
+
+    /// Saves the state, so that its thread can go on in any CPU.
+    pub fn save(self) {
+        self.0.upgrade().inspect(|lazy| lazy.borrow_mut().save());
+    }
 }
 
 /// The state that is switched only when another thread runs.
@@ -143,21 +161,48 @@ impl UserContext {
         if host::needs_attention() {
             return Stop::Interrupted;
         }
+        if let Err(stop) = self.prepare(space) {
+            return stop;
+        }
+        let stop = machine::enter(&mut self.saved);
+        self.note(stop)
+    }
+
+    /// The same while [other CPUs](crate::cpus) run, which have the kernel meanwhile. They can borrow
+    /// both cells, and find the registers as they were at the start.
+    pub fn run_beside_others(context: &RefCell<Self>, space: &RefCell<AddressSpace>) -> Stop {
+        if let Err(stop) = context.borrow_mut().prepare(&space.borrow()) {
+            return stop;
+        }
+        let mut saved = context.borrow().saved.clone();
+        let stop = cpus::run_program(|entry| entry.enter(&mut saved));
+        let mut context = context.borrow_mut();
+        context.saved = saved;
+        context.note(stop)
+    }
+
+    /// Readies the CPU, unless the thread must stop before its first instruction.
+    #[inline(always)]
+    fn prepare(&mut self, space: &AddressSpace) -> Result<(), Stop> {
         let registers = &mut self.saved.registers;
         if registers.rip >= USER_END as u64 {
-            return match is_canonical(registers.rip) {
+            return Err(match is_canonical(registers.rip) {
                 true => {
                     Stop::PageFault { address: registers.rip as _, write: false, execute: true }
                 }
                 false => Stop::Exception(Exception::Protection),
-            };
+            });
         }
         registers.rflags = registers.rflags & USER_FLAGS | FIXED_FLAGS;
         TLB.before_entry(space.root(), registers);
         if cfg!(not(feature = "hosted")) && !self.is_in_cpu() {
             self.take_cpu();
         }
-        let stop = machine::enter(&mut self.saved);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn note(&mut self, stop: Stop) -> Stop {
         self.saved.registers.rflags = self.saved.registers.rflags & USER_FLAGS | FIXED_FLAGS;
         TLB.after_exit(&stop, &self.saved.registers);
         stop
@@ -169,9 +214,7 @@ impl UserContext {
     }
 
     fn take_cpu(&self) {
-        if let Some(previous) = IN_CPU.replace(Rc::downgrade(&self.lazy)).upgrade() {
-            previous.borrow_mut().save();
-        }
+        InCpu(IN_CPU.replace(Rc::downgrade(&self.lazy))).save();
         let lazy = self.lazy.borrow();
         lazy.vectors.load();
         segments::set_bases(lazy.pointers);

@@ -9,6 +9,7 @@ pub(super) mod instructions;
 mod segments;
 mod vector;
 
+pub(crate) use context::InCpu;
 pub use context::UserContext;
 pub use cpuid::{basic_features, cpuid};
 pub use vector::{vector_features, vector_state_size};

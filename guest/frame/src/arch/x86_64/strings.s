@@ -39,6 +39,8 @@ frame_memcpy:
     mov ecx, [rsi]
     mov esi, [rsi + rdx - 4]
     mov [rdi], ecx
+    # A futex's word is written once: another CPU may act on it, and reuse it, before a second store.
+    je .Lcopied
     mov [rdi + rdx - 4], esi
     ret
 .Lcopy_below_4:

@@ -67,11 +67,15 @@ pub fn cpuinfo() -> Vec<u8> {
             }
         }
     }
-    format!(
-        "processor\t: 0\nvendor_id\t: {vendor}\ncpu family\t: {family}\nmodel\t\t: {model}\n\
-         model name\t: {name}\nstepping\t: {stepping}\ncpu MHz\t\t: {megahertz}.{fraction:03}\n\
-         flags\t\t:{flags}\nphysical id\t: 0\nsiblings\t: 1\ncore id\t\t: 0\n\
-         cpu cores\t: 1\nclflush size\t: 64\ncache_alignment\t: 64\n\n"
-    )
-    .into()
+    crate::sched::show_count();
+    let count = frame::cpus::count();
+    let describe = |cpu| {
+        format!(
+            "processor\t: {cpu}\nvendor_id\t: {vendor}\ncpu family\t: {family}\nmodel\t\t: {model}\n\
+             model name\t: {name}\nstepping\t: {stepping}\ncpu MHz\t\t: {megahertz}.{fraction:03}\n\
+             flags\t\t:{flags}\nphysical id\t: 0\nsiblings\t: {count}\ncore id\t\t: {cpu}\n\
+             cpu cores\t: {count}\nclflush size\t: 64\ncache_alignment\t: 64\n\n"
+        )
+    };
+    (0..count).map(describe).collect::<String>().into()
 }

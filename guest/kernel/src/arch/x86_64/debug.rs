@@ -94,6 +94,13 @@ impl DebugRegisters {
     /// Has `run` run `thread` under these registers, for one instruction if it `steps`.
     pub fn watch(&mut self, thread: &Thread, steps: bool, run: &dyn Fn() -> Stop) -> Stop {
         let (breakpoints, memory) = (self.breakpoints(), thread.memory());
+        if !breakpoints.is_empty() {
+            // No other thread may run while the pages deny what is watched.
+            thread.process.threads().iter().for_each(|it| it.task.pin());
+            if frame::cpus::current() != 0 {
+                return Stop::Interrupted;
+            }
+        }
         let here = || thread.context.borrow().instruction_pointer();
         let (start, excused) = (here(), self.excused.take());
         let (mut stop, was_denied) =

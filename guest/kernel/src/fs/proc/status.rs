@@ -1,6 +1,7 @@
 //! `stat`, `status` and `limits`: the state of a process or a thread.
 
 use super::task::Task;
+use crate::fs::cpus::{cpu_list, cpu_mask};
 use crate::prelude::*;
 use crate::process::{Capabilities, Count, IdKind, Ids, Limit, Resource, State};
 use crate::signal::{Action, SignalSet};
@@ -48,6 +49,7 @@ pub fn stat(task: &Task) -> Vec<u8> {
     let [major, their_major] = [own, children].map(|usage| usage[Count::DiskFaults]);
     let [code, data] = task.program_ranges().map(|range| format!("{} {}", range.start, range.end));
     let policy = task.thread.as_ref().map(|thread| thread.task.policy()).unwrap_or_default();
+    let cpu = task.thread.as_ref().map_or(0, |thread| thread.task.cpu());
     let (memory, niceness) = (process.memory(), policy.niceness);
     let (mapped, resident, layout, heap) = memory.map_or_else(Default::default, |it| {
         let resident = it.space.borrow().resident();
@@ -76,7 +78,7 @@ pub fn stat(task: &Task) -> Vec<u8> {
          {minor} {their_minor} {major} {their_major} \
          {user} {system} {their_user} {their_system} {priority} {niceness} {threads} 0 {started} \
          {mapped} {resident} {unlimited} {code} {stack} 0 0 {pending} {blocked} {ignored} {caught} \
-         0 0 0 {SIGCHLD} 0 {} {} 0 0 0 {data} {heap} {} {} {} {} {exit}\n",
+         0 0 0 {SIGCHLD} {cpu} {} {} 0 0 0 {data} {heap} {} {} {} {} {exit}\n",
         policy.priority,
         policy.kind,
         arguments.start,
@@ -137,6 +139,8 @@ pub fn status(task: &Task) -> Vec<u8> {
         .and_then(|it| it.tracee()?.tracer())
         .map_or(0, |it| task.view.pid_shown(it.pid));
     let (seccomp, filters) = task.thread.as_ref().map(|it| it.seccomp_mode()).unwrap_or_default();
+    let affinity = task.thread.as_ref().map_or_else(frame::cpus::all, |it| it.task.affinity());
+    let (mask, list) = (cpu_mask(affinity), cpu_list(affinity));
     let restricted = u8::from(credentials.no_new_privileges);
     let rest = format!(
         "\nUmask:\t{umask:04o}\nState:\t{letter} ({word})\nTgid:\t{pid}\nNgid:\t0\nPid:\t{id}\n\
@@ -147,7 +151,7 @@ pub fn status(task: &Task) -> Vec<u8> {
          SigCgt:\t{caught:016x}\nCapInh:\t{inheritable:016x}\nCapPrm:\t{permitted:016x}\n\
          CapEff:\t{effective:016x}\nCapBnd:\t{bounding:016x}\nCapAmb:\t{ambient:016x}\n\
          NoNewPrivs:\t{restricted}\nSeccomp:\t{seccomp}\nSeccomp_filters:\t{filters}\n\
-         Cpus_allowed:\t1\nCpus_allowed_list:\t0\nMems_allowed:\t1\nMems_allowed_list:\t0\n\
+         Cpus_allowed:\t{mask}\nCpus_allowed_list:\t{list}\nMems_allowed:\t1\nMems_allowed_list:\t0\n\
          voluntary_ctxt_switches:\t{waits}\nnonvoluntary_ctxt_switches:\t{preemptions}\n"
     );
     [name, rest.into()].concat()

@@ -1,6 +1,7 @@
 //! What the machine has used: of its CPU, its memory and its disk.
 
-use frame::clock::{cpu_time, monotonic, realtime};
+use frame::clock::{monotonic, realtime};
+use frame::cpus;
 
 use super::maps::in_kilobytes;
 use crate::mm::{self, oom};
@@ -26,23 +27,37 @@ pub fn loadavg() -> Vec<u8> {
     format!("{one} {five} {fifteen} {running}/{all} {}\n", process::last_id()).into()
 }
 
-fn idle_ticks() -> u64 {
-    monotonic().saturating_sub(cpu_time()) / TICK
+/// The nanoseconds for which all CPUs together have not been idle.
+fn busy_time() -> u64 {
+    (0..cpus::count()).map(sched::busy_time).sum()
+}
+
+fn idle_time() -> u64 {
+    (monotonic() * u64::from(cpus::count())).saturating_sub(busy_time())
 }
 
 pub fn uptime() -> Vec<u8> {
-    format!("{} {}\n", hundredths(monotonic() / TICK), hundredths(idle_ticks())).into()
+    format!("{} {}\n", hundredths(monotonic() / TICK), hundredths(idle_time() / TICK)).into()
 }
 
 pub fn stat() -> Vec<u8> {
-    let usage = process::machine_usage();
-    let (user, system) = (usage.user / TICK, cpu_time().saturating_sub(usage.user) / TICK);
-    let times = format!("{user} 0 {system} {} 0 0 0 0 0 0", idle_ticks());
+    let (usage, all_busy) = (process::machine_usage(), busy_time());
+    // Which CPU has spent how much in programs is not kept, so each is given the same share.
+    let line = |name: &str, busy: u64, idle: u64| {
+        let share = u128::from(usage.user.min(all_busy)) * u128::from(busy);
+        let user = (share / u128::from(all_busy.max(1))) as u64;
+        let [user, system, idle] = [user, busy - user, idle].map(|time| time / TICK);
+        format!("cpu{name} {user} 0 {system} {idle} 0 0 0 0 0 0\n")
+    };
+    let mut times = line(" ", all_busy, idle_time());
+    for (cpu, busy) in (0..cpus::count()).map(sched::busy_time).enumerate() {
+        times += &line(&format!("{cpu}"), busy, monotonic().saturating_sub(busy));
+    }
     let switches = usage[Count::Waits] + usage[Count::Preemptions];
     let boot = realtime().saturating_sub(monotonic()) / SECOND;
     let (made, running) = (process::last_id(), sched::runnable_threads());
     format!(
-        "cpu  {times}\ncpu0 {times}\nintr 0\nctxt {switches}\nbtime {boot}\nprocesses {made}\n\
+        "{times}intr 0\nctxt {switches}\nbtime {boot}\nprocesses {made}\n\
          procs_running {running}\nprocs_blocked 0\nsoftirq 0 0 0 0 0 0 0 0 0 0 0\n"
     )
     .into()

@@ -24,6 +24,8 @@ pub enum Leaf {
     Symlink(&'static str),
     /// A directory that has a table of its own.
     Table(&'static [(&'static str, Leaf)]),
+    /// Any other directory.
+    Listed(fn(Site) -> Rc<Inode>),
 }
 
 impl Generator for Leaf {
@@ -33,7 +35,7 @@ impl Generator for Leaf {
             Self::Number(number) => format!("{number}\n").into(),
             Self::Tunable(cell, ..) => format!("{}\n", cell().get()).into(),
             Self::Text(text) | Self::Variable(text, _) | Self::Guarded(text, _) => text(),
-            Self::Setting(_) | Self::Table(_) => Vec::new(),
+            Self::Setting(_) | Self::Table(_) | Self::Listed(_) => Vec::new(),
         })
     }
 
@@ -82,6 +84,7 @@ impl Listing for Tree {
             (_, Leaf::Symlink(target)) => site.symlink(target),
             (_, leaf @ (Leaf::Setting(_) | Leaf::Guarded(..))) => site.file(0o666, leaf),
             (_, Leaf::Table(leaves)) => site.directory(0o555, Self::new(leaves)),
+            (_, Leaf::Listed(make)) => make(site),
             (_, leaf @ (Leaf::Tunable(..) | Leaf::Variable(..))) => site.file(0o644, leaf),
             (_, leaf) => site.file(0o444, leaf),
         })

@@ -5,6 +5,9 @@
 #
 # Interrupts stay enabled throughout ring 3, which could not enable them again. They have a stack
 # of their own, so the stack pointer is free for other uses here.
+#
+# Each further CPU runs a copy of this code and its data, so nothing here may name an address
+# outside the two, except through a word of the data.
 
 # Applies `move` to each register but the three special ones, in the order of `Registers`.
 .macro each_register move
@@ -42,6 +45,8 @@
 .endm
 
 .pushsection .syscall_entry, "ax"
+.globl frame_syscall_entry
+frame_syscall_entry:
     mov [rip + .Luser_stack], rsp
     save_caller
     # Hardware has entered ring 0. A host that emulates ring 0 has not, and `sysret` would fault.
@@ -53,6 +58,25 @@
     mov r11d, 0x202
     sysretq
 
+# Once several CPUs run, programs jump here instead. The GS base is then the entry below, in their
+# CPU's copy, unless they have taken it for themselves. No flag may change on the way.
+.globl frame_shared_jump_entry, frame_slow_call
+frame_shared_jump_entry:
+    rdgsbase r11
+    bswap r11
+    movzx r11d, r11b
+    xchg rcx, r11
+    jrcxz .Lhas_own_base
+    mov rcx, r11
+    rdgsbase r11
+    jmp r11
+.Lhas_own_base:
+    mov rcx, r11
+frame_slow_call:
+    ud2
+
+# The CPU's number, where the vDSO finds it.
+    .long 0
 # A program jumps here in place of a `syscall`, and this does the rest of that instruction's work.
 .globl frame_jump_entry
 frame_jump_entry:
@@ -95,7 +119,8 @@ frame_jump_entry:
 
 .Lkernel_fault:
     mov rdi, rbp
-    call {kernel_fault}
+    lea rsi, [rip + frame_trap]
+    call [rip + .Lfault_handler]
 
 .globl frame_enter
 frame_enter:
@@ -112,7 +137,7 @@ frame_enter:
     push qword ptr [rdi + {saved_rflags}]
     push {code}
     push qword ptr [rdi + {saved_rip}]
-    movabs rax, {attention}
+    mov rax, [rip + frame_attention]
     # An interrupt from here until user code runs is too late for this test, and abandons the entry.
 .Lcommitted:
     cmp qword ptr [rax], 0
@@ -202,6 +227,12 @@ frame_trap: .zero {trap_size}
 .globl frame_interrupt_stack
 frame_interrupt_stack:
 .Lreflection: .quad .Ltrapped, {code}, 0x202, .Lfault_stack, {data}
+.Lfault_handler: .quad {kernel_fault}
+.globl frame_attention
+frame_attention: .quad {attention}
+# A copy starts with zeros from here on, whatever the first CPU is doing as it is made.
+.globl frame_entry_state
+frame_entry_state:
 .Lsaved: .quad 0
 .Lkernel_stack: .quad 0
 .Luser_stack: .quad 0

@@ -2,15 +2,17 @@
 
 #![allow(unsafe_code, reason = "this is where the frame meets the hardware")]
 
+mod copy;
 mod descriptors;
 
 use core::arch::{asm, global_asm};
 use core::mem::offset_of;
 
 use abi::control;
-use abi::layout::{ATTENTION_VECTOR, DIRECT_MAP, selector};
+use abi::layout::{ATTENTION_VECTOR, DIRECT_MAP, GDT, selector};
 
-use self::descriptors::{Stack, install_gate, install_segments};
+pub(crate) use self::copy::Entry;
+use self::descriptors::{Descriptors, Stack};
 use super::{Registers, Saved};
 use crate::cpu::{Exception, Stop};
 use crate::machine::crash;
@@ -73,6 +75,7 @@ unsafe extern "C" {
     static frame_page_fault: u8;
     static frame_interrupt: u8;
     static frame_jump_entry: u8;
+    static frame_shared_jump_entry: u8;
     fn frame_enter(saved: *mut Saved) -> u8;
 }
 
@@ -80,20 +83,29 @@ unsafe extern "C" {
 pub fn init() {
     // Asking the CPU can be an exit to the host, so the answers go into the snapshot.
     let _ = (super::basic_features(), super::vector_state_size());
+    install_descriptors(Descriptors::at(DIRECT_MAP + GDT), 0);
+}
+
+/// Fills in the tables of a CPU whose entry code is `shift` bytes from the first one's.
+fn install_descriptors(tables: Descriptors, shift: u64) {
+    let own = |symbol: *const u8| (symbol as u64).wrapping_add(shift);
     let trap_end = (&raw const frame_trap).wrapping_add(1);
-    install_segments(trap_end as u64, &raw const frame_interrupt_stack as u64);
+    tables.install_segments(own(trap_end.cast()), own(&raw const frame_interrupt_stack));
     for vector in 0..ATTENTION_VECTOR {
-        let stub = &raw const frame_exception_stubs as u64 + STUB_SIZE * u64::from(vector);
-        install_gate(vector, stub, Stack::Exception, 0);
+        let stub = own(&raw const frame_exception_stubs) + STUB_SIZE * u64::from(vector);
+        tables.install_gate(vector, stub, Stack::Exception, 0);
     }
-    install_gate(BREAKPOINT, &raw const frame_breakpoint as u64, Stack::Exception, 3);
-    install_gate(PAGE_FAULT, &raw const frame_page_fault as u64, Stack::Exception, 0);
+    tables.install_gate(BREAKPOINT, own(&raw const frame_breakpoint), Stack::Exception, 3);
+    tables.install_gate(PAGE_FAULT, own(&raw const frame_page_fault), Stack::Exception, 0);
     // It comes last: the host interrupts a guest as soon as it sees this gate.
-    install_gate(ATTENTION_VECTOR, &raw const frame_interrupt as u64, Stack::Interrupt, 0);
+    tables.install_gate(ATTENTION_VECTOR, own(&raw const frame_interrupt), Stack::Interrupt, 0);
 }
 
 pub(crate) fn jump_entry() -> u64 {
-    &raw const frame_jump_entry as u64
+    match crate::cpus::are_several() {
+        true => &raw const frame_shared_jump_entry as u64,
+        false => &raw const frame_jump_entry as u64,
+    }
 }
 
 /// Switches to the page tables at `root`, which map the kernel, and flushes all translations.
@@ -107,13 +119,17 @@ pub fn load_root(root: u64) {
 pub(crate) fn enter(saved: &mut Saved) -> Stop {
     // SAFETY: to its caller this is a C function that writes only to `saved`. A program could
     // overwrite the kernel, as they share a ring; it would harm only its own sandbox.
-    let vector = unsafe { frame_enter(saved) };
+    stop_of(unsafe { frame_enter(saved) }, &raw const frame_trap)
+}
+
+#[inline(always)]
+fn stop_of(vector: u8, trap: *const Trap) -> Stop {
     Stop::Exception(match vector {
         SYSCALL => return Stop::Syscall,
         JUMP => return Stop::Jumped,
         ATTENTION_VECTOR => return Stop::Interrupted,
         PAGE_FAULT => {
-            let Trap { address, error, .. } = last_trap();
+            let Trap { address, error, .. } = last_trap(trap);
             let (write, execute) = (error & 2 != 0, error & 16 != 0);
             return Stop::PageFault { address: address as usize, write, execute };
         }
@@ -127,14 +143,14 @@ pub(crate) fn enter(saved: &mut Saved) -> Stop {
     })
 }
 
-fn last_trap() -> Trap {
-    // SAFETY: only the next exception writes to it.
-    unsafe { (&raw const frame_trap).read_volatile() }
+fn last_trap(trap: *const Trap) -> Trap {
+    // SAFETY: it is this CPU's record, to which only its next exception writes.
+    unsafe { trap.read_volatile() }
 }
 
 /// Runs on a stack of its own, since the kernel's may be what ran out.
-extern "C" fn kernel_fault(frame_pointer: u64) -> ! {
-    let Trap { vector, address, error, rip, .. } = last_trap();
+extern "C" fn kernel_fault(frame_pointer: u64, trap: *const Trap) -> ! {
+    let Trap { vector, address, error, rip, .. } = last_trap(trap);
     let below_stack = (DIRECT_MAP + abi::layout::RAM).wrapping_sub(address);
     let reason = match vector as u8 {
         PAGE_FAULT if (1..1 << 20).contains(&below_stack) => format_args!("its stack overflowed"),

@@ -117,13 +117,23 @@ function time
 2:  ret
 end time
 
+# The GS base is 0 while one CPU runs. Otherwise the CPU's number lies just before it, unless the
+# program has taken it.
 function getcpu
-    xor eax, eax
-    test rdi, rdi
+    rdgsbase rax
+    test rax, rax
+    jg 4f
+    jz 1f
+    mov eax, [rax - 4]
+1:  test rdi, rdi
     jz 2f
     mov [rdi], eax
-2:  test rsi, rsi
+2:  xor eax, eax
+    test rsi, rsi
     jz 3f
     mov [rsi], eax
 3:  ret
+4:  mov eax, 309
+    syscall
+    ret
 end getcpu

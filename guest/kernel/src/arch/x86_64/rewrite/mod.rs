@@ -30,7 +30,7 @@ use frame::memory::Page;
 pub use self::cpuid::tune_loader;
 use self::site::{SITE_LENGTH, Witness};
 use self::stubs::Work;
-pub use self::stubs::inherit_stubs;
+pub use self::stubs::{inherit_stubs, redirect_stubs};
 pub use self::text::Rewrites;
 use self::text::Text;
 use super::syscall::SYSCALL;

@@ -11,6 +11,7 @@
 //! jmp [KERNEL]                    jmp SITE + 2
 //! ```
 
+use frame::arch::x86_64::jump_entry;
 use frame::memory::{OutOfMemory, Page};
 use frame::space::{Access, AddressSpace};
 
@@ -31,6 +32,8 @@ const RANGE: usize = (1 << 31) - (1 << 20);
 
 frame::global! {
     static WINDOWS: [Window; 2] = [LOW_STUBS, HIGH_STUBS].map(Window::new);
+    /// Whether the stubs lead to the entry for several CPUs.
+    static ARE_SHARED: Cell<bool> = Cell::new(false);
 }
 
 /// What a stub does in place of its site.
@@ -71,7 +74,7 @@ impl Stub {
             .find(|(index, address)| index % PER_PAGE != 0 && !detours.contains_key(address))?;
         if index / PER_PAGE == pages.len() {
             let page = Page::zeroed().ok()?;
-            page.write(0, &frame::arch::x86_64::jump_entry().to_le_bytes());
+            page.write(0, &jump_entry().to_le_bytes());
             pages.push(page);
         }
 
@@ -102,6 +105,20 @@ impl Stub {
 impl Drop for Stub {
     fn drop(&mut self) {
         Window::near(self.0).inspect(|window| _ = window.detours.borrow_mut().remove(&self.0));
+    }
+}
+
+/// Leads the stubs to the right entry, once a second CPU has started or a restore has left one.
+pub fn redirect_stubs() {
+    if ARE_SHARED.get() != frame::cpus::are_several() {
+        ARE_SHARED.set(frame::cpus::are_several());
+        for window in WINDOWS.iter() {
+            window
+                .pages
+                .borrow()
+                .iter()
+                .for_each(|page| page.write(0, &jump_entry().to_le_bytes()));
+        }
     }
 }
 

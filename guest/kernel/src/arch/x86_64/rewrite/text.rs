@@ -80,6 +80,8 @@ impl<'a> Text<'a> {
 
         let is_new = copy.is_none();
         let copy = copy.or_else(|| own.duplicate().ok())?;
+        // No CPU may run code while it changes.
+        frame::cpus::recall_all();
         detour.changes(stub.address()).iter().for_each(|(at, bytes)| copy.write(at - start, bytes));
         self.with(|rewrites| {
             rewrites.stubs.push(stub);

@@ -1,0 +1,62 @@
+//! Snapshots, forks and pools of sandboxes whose CPUs are all at work.
+
+use thawbox::{Command, Options, Outcome, Pool, PoolOptions, Sandbox, Store, Template};
+
+use crate::support::{Home, THAWBOX};
+
+/// Three processes that hash for ever, each checking its own work, and that count in files.
+const WORK: &str = r#"for i in 0 1 2; do python3 -c '
+import hashlib, itertools, os, sys
+data = os.urandom(100_000); digest = hashlib.sha256(data).digest()
+for count in itertools.count():
+    assert hashlib.sha256(data).digest() == digest
+    with open(sys.argv[1], "a") as file: file.write(".")
+' /tmp/$i >/dev/null 2>&1 & done"#;
+
+/// Returns once each has counted further.
+const AWAIT: &str =
+    r#"for i in 0 1 2; do : >/tmp/$i; until [ -s /tmp/$i ]; do sleep 0.01; done; done; nproc"#;
+
+fn store() -> Store {
+    Store::at(&Home::shared().path)
+}
+
+fn default() -> Template {
+    store().open("default", &mut |_| {}).unwrap()
+}
+
+#[track_caller]
+fn sh(sandbox: &mut Sandbox, script: &str) -> String {
+    let report = sandbox.run(Command::new("sh").args(["-c", script])).unwrap();
+    assert_eq!(report.outcome, Outcome::Exited(0), "{report:?}");
+    String::from_utf8(report.stdout).unwrap().trim_end().into()
+}
+
+#[test]
+fn threads_go_on_in_forks_and_with_any_number_of_cpus() {
+    let mut sandbox = Sandbox::start_with(&default(), Options::default().cpus(3)).unwrap();
+    sh(&mut sandbox, WORK);
+    for _ in 0..5 {
+        assert_eq!(sh(&mut sandbox, AWAIT), "3");
+        let fork = sandbox.fork().unwrap();
+        assert_eq!(sh(&mut sandbox, AWAIT), "3");
+        sandbox = fork;
+    }
+    let stored = sandbox.snapshot(&store(), "busy").unwrap();
+    for (options, count) in [(None, "3"), (Some(1), "1"), (Some(8), "8")] {
+        let options = options.into_iter().fold(Options::default(), Options::cpus);
+        assert_eq!(sh(&mut Sandbox::start_with(&stored, options).unwrap(), AWAIT), count);
+    }
+}
+
+#[test]
+fn a_pool_reuses_no_vm_whose_second_cpu_has_run() {
+    let pool = Pool::new(&default(), PoolOptions::default().size(1).worker(THAWBOX)).unwrap();
+    let start = || pool.start(Options::default().cpus(2)).unwrap();
+    let on_second = "python3 -c 'import os; os.sched_setaffinity(0, {1}); os.mkdir(\"/mark\")'";
+    for (script, started) in [("exec nproc", 1), (on_second, 1), (on_second, 2), ("exec nproc", 3)]
+    {
+        sh(&mut start(), script);
+        assert_eq!(pool.stats().started, started);
+    }
+}
