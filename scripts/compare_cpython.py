@@ -217,9 +217,9 @@ def report(comparisons: list[Comparison], version: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def build_template(thawbox: Path, version: str) -> None:
+def build_template(thawbox: Path, version: str, cpus: int) -> None:
     package = "libpython{}.{}-testsuite".format(*version.split("."))
-    command = [str(thawbox), "build", TEMPLATE, "--with-package", package]
+    command = [str(thawbox), "build", TEMPLATE, "--with-package", package, f"--cpus={cpus}"]
     command += [f"--with={it}" for it in HELPERS if shutil.which(it, path=ENVIRONMENT["PATH"])]
     if subprocess.run(command).returncode != 0:
         sys.exit(f"cannot build a template with Debian's {package}")
@@ -232,6 +232,7 @@ def parse_options() -> argparse.Namespace:
     add("--quick", action="store_true", help="compare a few modules, in under a minute")
     add("--thawbox", type=Path, default=TARGET / "debug" / "thawbox", help="the command to test")
     add("--jobs", type=int, default=os.cpu_count(), help="how many modules run at once")
+    add("--cpus", type=int, default=1, help="how many CPUs the guest has")
     add("--reuse-host", action="store_true", help="keep the last run's host side and template")
     add("--only-differing", action="store_true", help="rerun only what differed in the last run")
     options = parser.parse_args()
@@ -247,10 +248,10 @@ def main() -> int:
     store = WORK / "store"
     os.environ["THAWBOX_HOME"] = str(store)
     if not (store.exists() and (options.reuse_host or options.only_differing)):
-        build_template(options.thawbox, version)
+        build_template(options.thawbox, version, options.cpus)
     with ThreadPoolExecutor(options.jobs) as pool:
         comparisons = list(pool.map(lambda module: compare(module, options), modules))
-    if modules is MODULES and not options.only_differing:
+    if modules is MODULES and options.cpus == 1 and not options.only_differing:
         REPORT.parent.mkdir(exist_ok=True)
         REPORT.write_text(report(comparisons, version))
     if bad := [it.module for it in comparisons if not it.is_good]:

@@ -5,6 +5,7 @@
 //! each part runs once, and small.
 
 mod cold;
+mod cpus;
 mod crowds;
 mod files;
 mod floors;
@@ -56,6 +57,7 @@ const PARTS: &[Part] = &[
     ("gvisor", workloads::beside_gvisor),
     ("operations", workloads::operations),
     ("computation", programs::computation),
+    ("cpus", cpus::cpus),
     ("scaling", programs::scaling),
     ("disk", files::disk),
     ("volumes", files::volumes),

@@ -45,6 +45,9 @@ pub struct CreateArguments {
     /// The most that its files may take [default: the template's, usually 10G]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     disk: Option<u64>,
+    /// How many threads can run at once [default: the template's, usually 1]
+    #[arg(long, value_name = "N")]
+    cpus: Option<u32>,
     /// Mount one of the server's volumes
     #[arg(short, long, value_name = "NAME:GUEST", value_parser = mount)]
     volume: Vec<serde_json::Value>,
@@ -153,6 +156,7 @@ pub fn create(arguments: CreateArguments) -> Result<u8> {
         "timeout": lifetime(arguments.timeout)?,
         "memoryMB": arguments.memory.map(|bytes| bytes.div_ceil(1 << 20)),
         "diskSizeMB": arguments.disk.map(|bytes| bytes.div_ceil(1 << 20)),
+        "cpuCount": arguments.cpus,
         "volumeMounts": arguments.volume,
         "envVars": BTreeMap::from_iter(arguments.env),
     });

@@ -42,6 +42,9 @@ pub struct Arguments {
     /// The largest disk that a client can ask for
     #[arg(long, value_name = "SIZE", default_value = "64G", value_parser = values::size)]
     max_disk: u64,
+    /// The most CPUs that a client can ask for [default: the host's cores]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=thawbox::Options::MAX_CPUS.into()))]
+    max_cpus: Option<u32>,
     /// The most memory that all sandboxes may hold [default: 3/4 of the host's, or of its control group's]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     total_memory: Option<u64>,
@@ -92,6 +95,7 @@ pub fn serve(arguments: Arguments) -> Result<u8> {
         max_stored: arguments.max_stored,
         max_memory: arguments.max_memory,
         max_disk: arguments.max_disk,
+        max_cpus: arguments.max_cpus,
         total_memory: arguments.total_memory,
         total_disk: arguments.total_disk,
         max_upload: arguments.max_upload,

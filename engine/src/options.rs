@@ -26,6 +26,9 @@ pub struct Options {
 }
 
 impl Options {
+    /// The most [`cpus`](Self::cpus) that a sandbox can have.
+    pub const MAX_CPUS: u32 = MAX_CPUS;
+
     /// Limits RAM to this many bytes, rounded down to 2 MiB. The default is the template's.
     /// Only what the guest uses costs anything.
     #[must_use]

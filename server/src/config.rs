@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use thawbox::{Error, Result, Store, Tools, Volume};
+use thawbox::{Error, Options, Result, Store, Tools, Volume};
 
 use crate::BuildConfig;
 
@@ -34,6 +34,8 @@ pub struct Config {
     pub max_memory: u64,
     /// The same for a sandbox's disk.
     pub max_disk: u64,
+    /// The same for its CPUs. By default it is the number of the host's cores.
+    pub max_cpus: Option<u32>,
     /// The most memory that the server and all its sandboxes may hold, in bytes. By default it is
     /// three quarters of the host's, or of its control group's limit.
     pub total_memory: Option<u64>,
@@ -53,6 +55,11 @@ pub struct Config {
 impl Config {
     /// Where a server listens, and where its clients look, unless they are told otherwise.
     pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7329";
+
+    pub(crate) fn most_cpus(&self) -> u32 {
+        let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+        self.max_cpus.unwrap_or_else(cores).clamp(1, Options::MAX_CPUS)
+    }
 
     pub(crate) fn check(&self) -> Result<()> {
         let is_name = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();

@@ -31,6 +31,7 @@ pub struct Built {
     pub finished: Option<SystemTime>,
     pub memory: u64,
     pub disk: u64,
+    pub cpus: Option<u32>,
 }
 
 pub struct Catalog {

@@ -68,7 +68,10 @@ impl Work<'_> {
         let _place = self.wait_for_place()?;
         let workers = Workers::in_group(&service.config.worker, &service.totals.group);
         let sandbox = StepSandbox {
-            options: thawbox::Options::default().memory(job.built.memory).disk(job.built.disk),
+            options: thawbox::Options::default()
+                .memory(job.built.memory)
+                .disk(job.built.disk)
+                .cpus(job.built.cpus.unwrap_or(1)),
             workers: Some(workers.clone()),
             tools: service.config.tools.clone(),
         };
@@ -177,6 +180,7 @@ impl Work<'_> {
         let (tree, mut settings) = stage.content()?;
         settings.description.clone_from(&job.built.name);
         let mut recipe = Recipe::default();
+        recipe.cpus = job.built.cpus;
         (recipe.memory, recipe.disk) = (Some(job.built.memory), Some(job.built.disk));
         let progress = &mut |it: thawbox::Progress| job.observe(Event::Progress(it));
         Ok(recipe.build_on((tree, settings), &builds.store, &job.built.id, None, progress)?)

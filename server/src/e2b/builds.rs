@@ -76,7 +76,10 @@ impl Wanted {
             }
         }
         let (id, name, created) = (random::uuid()?, name.into(), SystemTime::now());
-        let mut built = Built { id, name, tags: [].into(), created, finished: None, memory, disk };
+        // E2B's clients ask for two unless they are told otherwise, so more than there are is no error.
+        let cpus = self.cpus.map(|count| count.clamp(1, config.most_cpus()));
+        let mut built =
+            Built { id, name, tags: [].into(), created, finished: None, memory, disk, cpus };
         // Of two builds for one tag, the one that was requested later gets it.
         built.add_tags(&tags, created).and(Ok(built))
     }
@@ -89,8 +92,11 @@ async fn request(State(service): App, Json(wanted): Json<Wanted>) -> Answer {
     }
     let (cpus, built) = (wanted.cpus, wanted.into_built(&service)?);
     let job = Job::new(built, random::token()?);
-    if cpus.is_some_and(|count| count > 1) {
-        job.log("warn", "a sandbox has one CPU here, whatever its template asks for");
+    if let Some(most) = job.built.cpus.filter(|_| cpus > job.built.cpus) {
+        job.log(
+            "warn",
+            &format!("the template gets {most} CPUs, the most that this server allows"),
+        );
     }
     let add = move || service.check_new_build(&job.built).map(|()| service.builds.add(job));
     let job = blocking(add).await?;

@@ -68,9 +68,7 @@ pub struct Change {
 
 impl Create {
     fn check(&self) -> Result<()> {
-        if self.cpu_count.is_some_and(|count| count > 1) {
-            return Err(Failure::unsupported("more than one CPU", "start more sandboxes"));
-        } else if self.iam.as_ref().is_some_and(is_set) {
+        if self.iam.as_ref().is_some_and(is_set) {
             let instead = "the server's --policy decides what sandboxes can reach";
             return Err(Failure::unsupported("`iam`", instead));
         }
@@ -105,6 +103,7 @@ pub async fn create(State(service): App, domain: Domain, Json(create): Json<Crea
     let wanted = NewSandbox {
         template: create.template.unwrap_or_else(|| "base".into()),
         timeout: create.timeout.map_or(usual, Duration::from_secs),
+        cpus: create.cpu_count,
         memory: create.memory.map(|mebibytes| u64::from(mebibytes) << 20),
         disk: create.disk.map(|mebibytes| u64::from(mebibytes) << 20),
         volumes: create.volume_mounts.unwrap_or_default(),

@@ -47,7 +47,7 @@ fn details(sandbox: &Lasting, record: &Record, mut start: Value) -> Value {
         "endAt": timestamp(record.end_at),
         "expiresAt": record.expires_at.filter(|_| !record.is_interrupted).map(timestamp),
         "pausedRetentionSeconds": record.retention.map(|time| time.as_secs()),
-        "cpuCount": 1,
+        "cpuCount": record.cpu_count(),
         "memoryMB": record.memory >> 20,
         "diskSizeMB": record.room() >> 20,
         "metadata": record.metadata,
@@ -118,7 +118,8 @@ fn describe_sample(sample: &Sample, record: &Record) -> Value {
     let Sample { time, cpu_share, memory, disk, .. } = *sample;
     json!({
         "timestamp": timestamp(time), "timestampUnix": seconds_of(sample),
-        "cpuCount": 1, "cpuUsedPct": cpu_share * 100.0,
+        "cpuCount": record.cpu_count(),
+        "cpuUsedPct": (cpu_share / f64::from(record.cpu_count())).min(1.0) * 100.0,
         "memUsed": memory, "memTotal": record.memory, "memCache": 0,
         "diskUsed": record.disk.map_or(memory, |_| disk), "diskTotal": record.room(),
     })

@@ -60,7 +60,7 @@ fn describe_build((built, status): &(Built, Status)) -> Value {
         "buildID": built.id, "status": status.name(), "tags": tags,
         "createdAt": timestamp(built.created),
         "updatedAt": timestamp(built.finished.unwrap_or(built.created)),
-        "cpuCount": 1, "memoryMB": built.memory >> 20, "diskSizeMB": built.disk >> 20,
+        "cpuCount": built.cpus.unwrap_or(1), "memoryMB": built.memory >> 20, "diskSizeMB": built.disk >> 20,
         "envdVersion": AGENT_VERSION,
     });
     built.finished.into_iter().for_each(|time| build["finishedAt"] = timestamp(time).into());

@@ -97,8 +97,7 @@ impl Lasting {
         let before = earlier.filter(|it| it.time >= since).unwrap_or(Sample::of_nothing(since));
         let gap =
             time.duration_since(before.time).unwrap_or_default().max(Duration::from_millis(1));
-        let cpu_share =
-            used.cpu_time.saturating_sub(before.cpu_time).div_duration_f64(gap).min(1.0);
+        let cpu_share = used.cpu_time.saturating_sub(before.cpu_time).div_duration_f64(gap);
         let PresentUse { cpu_time, memory, disk, .. } = used;
         Some((before, Sample { time, cpu_share, memory, disk, cpu_time }))
     }

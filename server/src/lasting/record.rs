@@ -22,6 +22,9 @@ pub struct Record {
     /// A sandbox of the first release has none, and keeps its files in memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub disk: Option<u64>,
+    /// Only if it has several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<u32>,
     /// They are granted again, by name, when it is resumed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<Mount>,
@@ -52,6 +55,10 @@ pub struct Record {
 }
 
 impl Record {
+    pub fn cpu_count(&self) -> u32 {
+        self.cpus.unwrap_or(1)
+    }
+
     /// The bytes that its files may take.
     pub fn room(&self) -> u64 {
         self.disk.unwrap_or(self.memory)

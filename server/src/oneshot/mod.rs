@@ -16,7 +16,7 @@ use axum::{Extension, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use thawbox::Template;
-use thawbox_jobs::{Message, upload};
+use thawbox_jobs::{Job, Message, upload};
 
 use self::answer::{Runs, answer};
 use self::work::{Upload, Work};
@@ -53,6 +53,7 @@ async fn run(
     let settings = pool.template().settings();
     let memory = service.check_memory(request.memory(settings), pool.template())?;
     service.check_disk(request.job.disk, memory, pool.template())?;
+    service.check_cpus(request.job.cpus, pool.template())?;
     let options = request.options(settings);
     let work = Work::new(request, upload, settings, None, service.config.max_timeout)?;
     answer(service, runs, work, permit, |work| pool.spawn(options, |it| work(it))).await
@@ -69,8 +70,9 @@ async fn run_in_lasting(
     let (record, guest) = (sandbox.record(), service.reach(sandbox).await?);
     let permit = guest.processes.enter()?;
     let (mut request, upload) = body.parse().await?;
-    if request.template.is_some() || request.job.memory.or(request.job.disk).is_some() {
-        let what = "a sandbox that runs keeps its `template`, `memory` and `disk`";
+    let Job { memory, disk, cpus, .. } = request.job;
+    if request.template.is_some() || memory.or(disk).is_some() || cpus.is_some() {
+        let what = "a sandbox that runs keeps its `template`, `memory`, `disk` and `cpus`";
         return Err(Failure::invalid(what));
     }
     (request.job.memory, request.job.disk) = (Some(record.memory), Some(record.room()));

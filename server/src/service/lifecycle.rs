@@ -27,6 +27,7 @@ pub struct NewSandbox {
     pub timeout: Duration,
     pub memory: Option<u64>,
     pub disk: Option<u64>,
+    pub cpus: Option<u32>,
     pub volumes: Vec<Mount>,
     pub metadata: BTreeMap<String, String>,
     pub env: Variables,
@@ -49,6 +50,7 @@ impl Service {
         let memory =
             self.check_memory(wanted.memory.unwrap_or(settings.memory), pool.template())?;
         let disk = self.check_disk(wanted.disk, memory, pool.template())?;
+        let cpus = self.check_cpus(wanted.cpus, pool.template())?;
         let record = Record {
             id: self.new_id()?,
             token: random::token()?,
@@ -57,6 +59,7 @@ impl Service {
             env: inherited.into_iter().chain(wanted.env).collect(),
             memory,
             disk: Some(disk),
+            cpus: Some(cpus).filter(|&count| count > 1),
             volumes: wanted.volumes,
             network: Network::new(wanted.network),
             journal: Journal::default(),
@@ -74,7 +77,7 @@ impl Service {
         if record.auto_pause_drops_memory {
             self.check_can_drop_memory(&record)?;
         }
-        let options = Options::default().warm(true).memory(memory).disk(disk);
+        let options = Options::default().warm(true).memory(memory).disk(disk).cpus(cpus);
         let sandbox = match record.volumes.is_empty() {
             true => {
                 pool.start(self.tools_of(&record).into_iter().fold(options.into(), Ticket::tools))?

@@ -158,6 +158,20 @@ impl Service {
         })
     }
 
+    /// The same for CPUs.
+    pub fn check_cpus(&self, wanted: Option<u32>, template: &Template) -> Result<u32> {
+        let usual = template.settings().cpus;
+        let Some(count) = wanted.filter(|&count| count > usual) else {
+            return Ok(wanted.unwrap_or(usual));
+        };
+        let most = self.config.most_cpus().max(usual);
+        (count <= most).then_some(count).ok_or_else(|| {
+            Failure::invalid(format!(
+                "a sandbox can have at most {most} CPUs here; ask for fewer, or raise --max-cpus"
+            ))
+        })
+    }
+
     /// Enforces timeouts, counts the disk, takes samples, and lets unused pools go. It never returns.
     pub async fn run_timers(self: Arc<Self>) {
         for tick in 0_u64.. {
