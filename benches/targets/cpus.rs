@@ -76,9 +76,9 @@ fn beside_the_host(table: &mut Table) {
             || ours::in_new_vm(&template, Options::default(), &command, expected).whole();
         let mut on_host = || {
             let folder = peers::workdir();
-            peers::output(peers::process("cp", &["-RT"]).arg(&source).arg(folder.path()));
+            peers::output(folder.enter(peers::process("cp", &["-RT"]).arg(&source).arg(".")));
             let mut shell = peers::process("taskset", &["--cpu-list", "0,1", "sh", "-c", script]);
-            peers::time(shell.env("PATH", &path).current_dir(folder.path()), expected)
+            peers::time(folder.enter(shell.env("PATH", &path)), expected)
         };
         let [ours, theirs] = interleave(7, 1, [&mut in_sandbox, &mut on_host]);
         table.compare(

@@ -1,6 +1,7 @@
 //! Sandboxes with several CPUs.
 
 mod branches;
+mod languages;
 mod machine;
 mod stress;
 #[path = "../support/mod.rs"]

@@ -24,6 +24,7 @@ pub enum Job {
     Filter,
     Pipeline,
     Flood,
+    Team,
     Hog,
     Spin,
     Bomb,
@@ -46,14 +47,15 @@ pub struct Case {
 
 impl Job {
     /// Each with its share of a thousand runs.
-    pub const ALL: [(Self, u32); 13] = [
-        (Self::Sum, 700),
+    pub const ALL: [(Self, u32); 14] = [
+        (Self::Sum, 680),
         (Self::Echo, 150),
         (Self::Marks, 20),
         (Self::Failure, 45),
         (Self::Filter, 50),
         (Self::Pipeline, 8),
         (Self::Flood, 12),
+        (Self::Team, 20),
         (Self::Hog, 1),
         (Self::Spin, 3),
         (Self::Bomb, 2),
@@ -71,6 +73,7 @@ impl Job {
             Self::Filter => "`cat` copies up to 512 KiB of random input",
             Self::Pipeline => "`seq` is piped through `tac`",
             Self::Flood => "Python code prints up to 4 MiB",
+            Self::Team => "Python code forks onto every CPU, and adds up the children's sums",
             Self::Hog => "Python code takes memory until it is killed",
             Self::Spin => "Python code spins to its limit on wall or CPU time",
             Self::Bomb => "A fork bomb in `bash` runs to its timeout",
@@ -144,6 +147,18 @@ impl Job {
                 ));
                 let line = |n| format!("{n}{}", token.repeat(100));
                 case.stdout = String::from_iter((0..lines).map(line)).into();
+            }
+            Self::Team => {
+                let count = random.u64(..50_000);
+                case.command = Command::code(format!(
+                    "import os\n\
+                     cpus, (sums, end) = os.sched_getaffinity(0), os.pipe()\n\
+                     def work(cpu): os.sched_setaffinity(0, [cpu]); \
+                         os.write(end, b'%d ' % sum(range(cpu, {count}, len(cpus)))); os._exit(0)\n\
+                     for child in [os.fork() or work(cpu) for cpu in cpus]: os.waitpid(child, 0)\n\
+                     print(sum(map(int, os.read(sums, 999).split())))"
+                ));
+                case.stdout = format!("{}\n", (0..count).sum::<u64>()).into();
             }
             Self::Hog => {
                 case.command = Command::code(format!(

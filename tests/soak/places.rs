@@ -15,6 +15,8 @@ use crate::{CALLERS, Verdict, usage};
 
 /// What hostile jobs get, and some others too, so that those follow them in the same VMs.
 const LITTLE_MEMORY: u64 = 64 << 20;
+/// The CPUs of the VMs that have little memory, in each pool.
+const CPUS: [u32; 3] = [4, 1, 2];
 /// The sorts of VM in a pool: whether each is warm, and whether it has little memory.
 const SORTS: [(bool, bool); 4] = [(false, false), (true, false), (false, true), (true, true)];
 
@@ -75,13 +77,17 @@ impl Places {
 
     pub fn run(&self, job: Job, place: Place, random: &mut Rng) -> Verdict {
         let case = job.case(random);
-        let options = options(case.command.is_code(), job.is_hostile() || random.u8(..10) == 0);
+        let has_little_memory = job.is_hostile() || job == Job::Team || random.u8(..10) == 0;
+        let options = |cpus| options(case.command.is_code(), has_little_memory.then_some(cpus));
+        let in_pool = |number: usize| self.pools[number].start(options(CPUS[number]));
         let kills_before = self.kills_ended.load(SeqCst);
         let sandbox = match place {
-            Place::Pool => self.pools[0].start(options),
-            Place::Worker => self.pools[1].start(options),
-            Place::DoomedWorker => self.pools[2].start(options),
-            Place::New(mode) => Sandbox::start_with(&self.template, options.restore(mode)),
+            Place::Pool => in_pool(0),
+            Place::Worker => in_pool(1),
+            Place::DoomedWorker => in_pool(2),
+            Place::New(mode) => {
+                Sandbox::start_with(&self.template, options(1 << random.u32(..4)).restore(mode))
+            }
         };
         let result = sandbox.and_then(|mut it| case.run(&mut it, || self.kill_doomed_workers()));
         let has_met_kill =
@@ -98,10 +104,10 @@ impl Places {
     /// The VMs that hostile runs and kills never reach are kept, so that whatever a rewind leaks adds
     /// up. The size of the others depends on what they last ran, so a cancel has them destroyed.
     pub fn settle(&self) {
-        for (pool, keeps_ample) in self.pools.iter().zip([true, true, false]) {
+        for ((pool, cpus), keeps_ample) in self.pools.iter().zip(CPUS).zip([true, true, false]) {
             for (is_warm, has_little_memory) in SORTS {
-                let (options, is_kept) =
-                    (options(is_warm, has_little_memory), keeps_ample && !has_little_memory);
+                let options = options(is_warm, has_little_memory.then_some(cpus));
+                let is_kept = keeps_ample && !has_little_memory;
                 for mut sandbox in [(); CALLERS].map(|()| pool.start(options).unwrap()) {
                     let (seconds, outcome) = if is_kept {
                         ("0", Outcome::Exited(0))
@@ -136,7 +142,8 @@ impl Places {
     }
 }
 
-fn options(is_warm: bool, has_little_memory: bool) -> Options {
+/// The default VM, or one with little memory and so many CPUs.
+fn options(is_warm: bool, cpus: Option<u32>) -> Options {
     let options = Options::default().warm(is_warm);
-    if has_little_memory { options.memory(LITTLE_MEMORY) } else { options }
+    cpus.map_or(options, |cpus| options.memory(LITTLE_MEMORY).cpus(cpus))
 }

@@ -93,6 +93,7 @@ impl Results {
             "`make soak` writes this page. It ran on {cores} cores of {cpu}, with {kvm},\n\
              in a {build} build with the seed {seed}.\n\n\
              {CALLERS} threads start runs through the library. The seed picks each run's job, data and place.\n\
+             Hostile jobs, those that fork onto every CPU and a tenth of the rest get little memory, and 1, 2, 4 or 8 CPUs.\n\
              A run is a fault unless its outcome and every byte of both its streams are as expected. The one\n\
              exception is a run that fails with `Error::Worker` while another kills its worker: {bereaved} did.\n\
              Times include starting, checking and dropping the sandbox, and are no benchmark.",

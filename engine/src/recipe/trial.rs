@@ -89,7 +89,7 @@ fn judge(report: &Report, option: &str) -> Verdict {
     match (report.outcome, missing) {
         (Outcome::Exited(0) | Outcome::Timeout, _) => Verdict::Starts,
         (_, Some(line)) => {
-            Verdict::Broken(printable(line[..line.floor_char_boundary(200)].as_bytes()))
+            Verdict::Broken(printable(&line.as_bytes()[..line.floor_char_boundary(200)]))
         }
         (Outcome::Exited(126 | 127), _) => Verdict::Broken(reason()),
         (Outcome::Exited(_), _) if refuses => Verdict::Starts,

@@ -1,9 +1,9 @@
 //! The executor. Every thread, and every service of the kernel, is a future that runs here.
 //!
-//! The kernel runs on one CPU at a time and is never preempted, so a `RefCell` is all the locking that anything
-//! needs, provided that no borrow is held across an `await`. Services run first, and then real-time
-//! threads by their priority. Among the others, the one that has had the least of its share of the CPU
-//! runs next, for at most a slice, unless the last one has woken another that is not far ahead.
+//! The kernel runs on one CPU at a time and is never preempted, so a `RefCell` is all the locking that
+//! anything needs, provided that no borrow is held across an `await`. Services run first, and then
+//! real-time threads by their priority. Among the others, the one that has had the least of its share of
+//! the CPU runs next, for at most a slice, unless the last one has woken another that is not far ahead.
 
 mod alarm;
 mod cpus;
