@@ -191,9 +191,9 @@ def test_loops_neither_hold_others_up_nor_use_up_their_time():
 def test_the_example_scores_a_folder(server):
     words = [sys.executable, "score.py", "contest", address(server)]
     assert subprocess.check_output(words, cwd=ROOT / "examples", text=True).splitlines() == [
+        "correct.py: 4 of 4",
+        "correct.sh: 4 of 4",
         "crashes.py: 2 of 4 (runtime error)",
         "off_by_one.py: 1 of 4 (wrong answer)",
-        "right.py: 4 of 4",
-        "right.sh: 4 of 4",
         "too_slow.py: 3 of 4 (time limit)",
     ]

@@ -33,7 +33,8 @@ fn a_guest_that_misuses_a_cpu_is_a_crash() {
 fn a_second_cpu_is_held_to_the_limits() {
     for how in ["second-spins", "second-floods", "second-refills"] {
         heap::stays_small(how, || {
-            assert_eq!(run(Command::new(how).timeout(SHORT)).outcome, Outcome::Timeout, "{how}");
+            let Report { outcome, crash, .. } = run(Command::new(how).timeout(SHORT));
+            assert_eq!(outcome, Outcome::Timeout, "{how}: {crash:?}");
         });
     }
     let report = run(Command::new("second-spins").timeout(PATIENCE).cpu_time(SHORT));

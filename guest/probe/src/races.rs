@@ -105,7 +105,8 @@ extern "C" fn fault() -> ! {
 extern "C" fn flood() -> ! {
     loop {
         for call in [Call::Exchange, Call::Arm, Call::Grow, Call::WakeCpu, Call::Yield] {
-            (0..3).for_each(|argument| poke(call.address(), argument));
+            // Not its own number: an interrupt would run on the first CPU's stack.
+            [0, 2, 3].into_iter().for_each(|argument| poke(call.address(), argument));
         }
     }
 }
