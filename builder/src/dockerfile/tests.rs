@@ -107,7 +107,7 @@ fn what_is_not_supported_is_refused_with_its_line() {
         ("FROM --platform=linux/arm64 a", "platform=linux/arm64 is not supported"),
         ("FROM $NOTHING", "is empty"),
     ] {
-        let error = plan(format!("FROM a\n\n{text}")).err().expect(text).to_string();
+        let error = plan(format!("FROM a\n\n{text}")).expect_err(text).to_string();
         assert!(error.starts_with("D:3: ") && error.contains(words), "{error}");
     }
     let error = |text: &[u8]| plan(text).err().unwrap().to_string();
