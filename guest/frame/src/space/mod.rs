@@ -133,17 +133,17 @@ impl AddressSpace {
         self.in_ram += usize::from(!page.is_image());
         let (old, new) = (leaf.get(at), access.entry_for(page.into_address()));
         if new != old {
+            // First, or one CPU could write to the new page while another still reads the old.
+            TLB.changed(self.root, at, old, new);
             leaf.set(at, new);
         }
         if old == 0 {
             self.resident += 1;
         } else if old & RECYCLED != 0 {
             self.resident += 1;
-            TLB.changed(self.root, at, old, new);
             recycle::forget(old);
         } else {
             self.split(&(at..at + PAGE_SIZE));
-            TLB.changed(self.root, at, old, new);
             self.in_ram -= usize::from(!view(old).is_image());
             drop(Page::from_address(old & ADDRESS));
         }

@@ -5,7 +5,7 @@
 //! changes made since it last ran.
 //!
 //! Another CPU that runs a program in the changed space is [recalled](crate::cpus) at once, before the
-//! old page can be used for anything else. It too flushes before it goes on.
+//! entry changes. It too flushes before it goes on.
 
 use core::cell::Cell;
 
@@ -39,7 +39,7 @@ pub struct Tlb {
 }
 
 impl Tlb {
-    /// Notes that the entry for page `at` has changed, in the space with this root.
+    /// Notes that the entry for page `at` is about to change, in the space with this root.
     #[inline]
     pub fn changed(&self, root: Table, at: usize, old: u64, new: u64) {
         // A translation that only allows too little at worst causes a spurious fault.
