@@ -1,8 +1,10 @@
 //! Snapshots, forks and pools of sandboxes whose CPUs are all at work.
 
+use std::fs;
+
 use thawbox::{Command, Options, Outcome, Pool, PoolOptions, Sandbox, Store, Template};
 
-use crate::support::{Home, THAWBOX};
+use crate::support::{Home, THAWBOX, prepare};
 
 /// Three processes that hash for ever, each checking its own work, and that count in files.
 const WORK: &str = r#"for i in 0 1 2; do python3 -c '
@@ -46,6 +48,25 @@ fn threads_go_on_in_forks_and_with_any_number_of_cpus() {
     for (options, count) in [(None, "3"), (Some(1), "1"), (Some(8), "8")] {
         let options = options.into_iter().fold(Options::default(), Options::cpus);
         assert_eq!(sh(&mut Sandbox::start_with(&stored, options).unwrap(), AWAIT), count);
+    }
+}
+
+#[test]
+fn no_stack_in_a_stored_template_holds_what_was_read_from_a_volume() {
+    let (home, folder) = (Home::shared(), tempfile::TempDir::new().unwrap());
+    // No command line has the marker whole. So short a file is read through a buffer on the stack.
+    prepare(&folder, "m=only-; yes ${m}on-the-host | head -c 4000 > file");
+    let holds_marker = |cpu: u32, work: &str, name: &str| {
+        let volume = format!("--volume={}:/data", folder.path().display());
+        let code = format!("import os; os.sched_setaffinity(0, [{cpu}]); {work}");
+        home.run(&["--cpus=2", &volume, "--snapshot", name, "python3", "-c", &code]).status(0);
+        let files = home.files(name, "snap");
+        files.iter().any(|it| fs::read(it).unwrap().windows(16).any(|it| it == b"only-on-the-host"))
+    };
+    assert!(holds_marker(1, "os.system('cp /data/file .')", "with-a-copy"));
+    for cpu in 0..2 {
+        let read = "os.read(os.open('/data/file', os.O_RDONLY), 4000)";
+        assert!(!holds_marker(cpu, read, &format!("read-on-{cpu}")), "CPU {cpu}");
     }
 }
 

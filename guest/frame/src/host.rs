@@ -15,6 +15,7 @@ use abi::layout::{DIRECT_MAP, RAM, STACK_TOP};
 use abi::packet::{Header, Kind};
 use abi::ring::{self, Shared, TO_GUEST, TO_HOST};
 
+use crate::memory::WIPES_FREED;
 use crate::memory::frames::FRAMES;
 use crate::physical::Physical;
 use crate::space::tlb::TLB;
@@ -132,7 +133,8 @@ pub fn pause() {
     Physical.store(control!(attention), 1);
 }
 
-/// Clears what has passed through the ring to the host, and through the stack below the caller.
+/// Clears what has passed through the ring to the host, through the stack below the caller, and through
+/// the stacks of the other CPUs, which must [rest](cpus::rest).
 #[inline(never)]
 pub fn wipe_traces() {
     /// For the rest of this function's frame, and for that of the call which clears.
@@ -145,6 +147,21 @@ pub fn wipe_traces() {
     let here = (core::hint::black_box(&raw const local).addr() as u64).wrapping_sub(DIRECT_MAP);
     if (RAM + IN_USE..STACK_TOP).contains(&here) {
         Physical.zero(RAM, (here - IN_USE - RAM) as usize);
+    }
+    cpus::wipe_stacks();
+}
+
+/// Clears the stack on which the caller's next calls will run, if the heap is wiped
+/// too. [`wipe_traces`] must spare their frames, whose unused parts would keep what was there before.
+#[inline]
+pub fn wipe_stack_ahead() {
+    #[inline(never)]
+    fn wipe() {
+        core::hint::black_box(&mut [0_u8; 16 << 10]);
+    }
+
+    if WIPES_FREED.load(Ordering::Relaxed) {
+        wipe();
     }
 }
 

@@ -201,6 +201,8 @@ impl Entry {
     pub fn enter(self, saved: &mut Saved) -> Stop {
         enter(saved)
     }
+
+    pub fn wipe_stack_below(self, _: usize) {}
 }
 
 pub(crate) fn jump_entry() -> u64 {

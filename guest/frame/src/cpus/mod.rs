@@ -62,6 +62,8 @@ struct Cpu {
     /// Whether it may have outdated translations of that program's addresses, and of the kernel's.
     is_stale: Cell<bool>,
     is_kernel_stale: Cell<bool>,
+    /// While it rests, it uses none of its stack below this address.
+    stack_floor: Cell<usize>,
 }
 
 /// What a CPU uses without the lock.
@@ -176,8 +178,9 @@ fn find_or_make(number: u32) -> Option<&'static Cpu> {
         let signals = Box::<Signals>::default();
         let attention = ptr::from_ref(&signals.attention).expose_provenance() as u64;
         let entry = if number == 0 { Entry::FIRST } else { Entry::new(number, attention)? };
-        let (signals, (root, is_stale, is_kernel_stale)) = (Box::leak(signals), Default::default());
-        let cpu = Cpu { number, signals, entry, root, is_stale, is_kernel_stale };
+        let (root, is_stale, is_kernel_stale, stack_floor) = Default::default();
+        let signals = Box::leak(signals);
+        let cpu = Cpu { number, signals, entry, root, is_stale, is_kernel_stale, stack_floor };
         Some(*STATE.all.borrow_mut().push_mut(Box::leak(Box::new(cpu))))
     })
 }
@@ -197,6 +200,7 @@ pub fn rest() {
     let (cpu, bit) = (own(), 1 << current());
     STATE.resting.update(|set| set | bit);
     cpu.signals.attention.store(0, Relaxed);
+    cpu.stack_floor.set(stack_floor());
     TLB.leave_space();
     let before = clock::monotonic();
     without_lock(cpu, || {
@@ -213,6 +217,22 @@ pub fn rest() {
     STATE.waking.update(|set| set & !bit);
     if cpu.number == 0 {
         clock::count_idle(clock::monotonic() - before);
+    }
+}
+
+/// An address below the caller's frame, and below those of the calls that it makes to wait.
+#[inline(never)]
+fn stack_floor() -> usize {
+    const FOR_CALLS: usize = 1024;
+    let local = 0_u8;
+    core::hint::black_box(&raw const local).addr() - FOR_CALLS
+}
+
+/// Clears the stacks of the further CPUs, but for the part in which they rest.
+pub(crate) fn wipe_stacks() {
+    assert!(current() == 0 && is_alone(), "another CPU is using its stack");
+    for cpu in STATE.all.borrow().iter().filter(|cpu| cpu.number != 0) {
+        cpu.entry.wipe_stack_below(cpu.stack_floor.get());
     }
 }
 

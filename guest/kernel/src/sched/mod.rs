@@ -318,6 +318,8 @@ fn run_interrupts_and_services() -> bool {
     let was_interrupted = frame::host::take_attention();
     let arrivals = EXECUTOR.borrow().threads.arrivals;
     if was_interrupted {
+        // The host may be asking for a snapshot.
+        frame::host::wipe_stack_ahead();
         INTERRUPT_HANDLER.get()();
         let next_buddy = EXECUTOR.borrow().threads.next_buddy;
         alarm::ring_due();

@@ -89,6 +89,13 @@ impl Entry {
         }
     }
 
+    /// Clears a further CPU's stack up to `floor`, below which that CPU must be using none of it.
+    pub fn wipe_stack_below(self, floor: usize) {
+        let stack = self.own::<u8>(&raw const frame_syscall_entry).wrapping_sub(STACK);
+        // SAFETY: these bytes lie in the stack that came with this copy, and no frame is there.
+        unsafe { stack.write_bytes(0, floor.saturating_sub(stack.addr()).min(STACK)) }
+    }
+
     fn descriptors(self) -> u64 {
         self.own::<u8>(&raw const frame_syscall_entry) as u64 + (COPY - Descriptors::SIZE) as u64
     }
