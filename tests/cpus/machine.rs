@@ -74,6 +74,27 @@ fn limits_count_and_stop_every_cpu() {
 }
 
 #[test]
+fn a_thread_that_never_leaves_its_program_has_its_time_counted_there() {
+    let code = "import os, signal
+os.sched_setaffinity(0, {1})
+signal.signal(signal.SIGVTALRM, lambda *_: print('rang', flush=True) or os._exit(0))
+signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+while True: pass";
+    assert_eq!(run(2, &["python3", "-c", code]).stdout(), "rang\n");
+}
+
+#[test]
+fn the_first_cpu_is_idle_while_only_the_second_works() {
+    let code = "import os, time
+os.sched_setaffinity(0, {1})
+idle = lambda: [int(line.split()[4]) for line in open('/proc/stat').readlines()[1:3]]
+before, end = idle(), time.monotonic() + 0.5
+while time.monotonic() < end: pass
+print([now - then > 25 for now, then in zip(idle(), before)])";
+    assert_eq!(run(2, &["python3", "-c", code]).stdout(), "[True, False]\n");
+}
+
+#[test]
 fn a_hog_on_one_cpu_is_killed_while_others_work() {
     let shell = r#"for i in 1 2; do while :; do seq 9 | wc >/dev/null; done & done; python3 -c "$0"; echo $?"#;
     let hog = "held = []\nwhile True: held.append(b'x' * 100_000)";

@@ -1,6 +1,7 @@
 // Races among threads, each of which prints "held" or says what broke. Arguments: a race and a seed.
 #define _GNU_SOURCE
 #include <asm/prctl.h>
+#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/membarrier.h>
@@ -13,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -137,6 +139,12 @@ static void *count_shared(void *) {
     return 0;
 }
 
+// Has the kernel keep changing `shared[2]`.
+static void *call_for_ever(void *) {
+    for (;;) CHECK(!syscall(SYS_clock_gettime, CLOCK_MONOTONIC, shared + 1));
+    return 0;
+}
+
 static void execs(void) {
     shared = map(PROT_READ | PROT_WRITE, MAP_SHARED);
     for (int i = 0; i < 20; i++) {
@@ -144,14 +152,14 @@ static void execs(void) {
         char byte;
         CHECK(!pipe2(ends, O_CLOEXEC));
         if (!(child = fork())) {
-            start(3, count_shared);
+            start(1, count_shared), start(3, call_for_ever);
             usleep(rand_r(&seed) % 3000 + 100 * i);
             _exit(execl("/bin/true", "true", NULL));
         }
         close(ends[1]);
         CHECK(read(ends[0], &byte, 1) == 0);
-        long at_exec = *shared;
-        CHECK(waitpid(child, &status, 0) == child && status == 0 && *shared == at_exec);
+        long at_exec = *shared, time = shared[2];
+        CHECK(waitpid(child, &status, 0) == child && status == 0 && *shared == at_exec && shared[2] == time);
         close(ends[0]);
     }
 }
@@ -278,19 +286,52 @@ static void registers(void) {
 static void stops(void) {
     shared = map(PROT_READ | PROT_WRITE, MAP_SHARED);
     int status, child = fork();
-    if (!child) start(2, count_shared), count_shared(0);
-    for (int i = 0; i < 30; i++) {
+    if (!child) start(3, call_for_ever), count_shared(0);
+    for (int i = 0; i < 60; i++) {
         long before = *shared;
         AWAIT(*shared != before);
         kill(child, SIGSTOP);
         CHECK(waitpid(child, &status, WUNTRACED) == child && WIFSTOPPED(status));
+        long time = shared[2];
         before = *shared;
         usleep(rand_r(&seed) % 1000);
-        CHECK(*shared == before);
+        CHECK(*shared == before && shared[2] == time);
         kill(child, SIGCONT);
     }
     kill(child, SIGKILL);
     CHECK(waitpid(child, &status, 0) == child && WTERMSIG(status) == SIGKILL);
+}
+
+static void move_to(int cpu) {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(cpu, &one);
+    CHECK(!sched_setaffinity(0, sizeof one, &one));
+}
+
+static const long MARK = 0x1234567887654321;
+
+// Has the mark in a register only after its last system call.
+static void *hold_mark(void *) {
+    move_to(1);
+    __asm__ volatile("mov %1, %%rax; not %%rax; movl $1, %0; 1: jmp 1b" : "=m"(is_over) : "r"(~MARK) : "rax");
+    return 0;
+}
+
+static void cores(void) {
+    int status, child = fork();
+    if (!child) {
+        CHECK(!setrlimit(RLIMIT_CORE, &(struct rlimit){1 << 24, 1 << 24}));
+        move_to(0);
+        start(1, hold_mark);
+        AWAIT(is_over);
+        abort();
+    }
+    CHECK(waitpid(child, &status, 0) == child && WCOREDUMP(status));
+    static char core[1 << 16];
+    CHECK(read(open("core", O_RDONLY), core, sizeof core) > 0);
+    Elf64_Phdr *notes = (void *)(core + sizeof(Elf64_Ehdr));
+    CHECK(memmem(core + notes->p_offset, notes->p_filesz, &MARK, sizeof MARK));
 }
 
 #define RACE(name) {#name, name}
@@ -298,7 +339,7 @@ static void stops(void) {
 int main(int, char **arguments) {
     struct { const char *name; void (*run)(void); } races[] = {
         RACE(locks), RACE(signals), RACE(forks), RACE(execs), RACE(protection),
-        RACE(remapping), RACE(barriers), RACE(registers), RACE(stops),
+        RACE(remapping), RACE(barriers), RACE(registers), RACE(stops), RACE(cores),
     };
     seed = atoi(arguments[2]);
     for (size_t i = 0; i < sizeof races / sizeof *races; i++) {

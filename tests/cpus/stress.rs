@@ -22,6 +22,11 @@ pub static BUILT: LazyLock<std::path::PathBuf> = LazyLock::new(|| {
 #[track_caller]
 fn holds(race: &str) {
     assert_eq!(finish(std::process::Command::new(&*BUILT).args([race, "0"])).stdout(), "held\n");
+    holds_in_guest(race);
+}
+
+#[track_caller]
+fn holds_in_guest(race: &str) {
     let copy = format!("--copy-in={}:/races", BUILT.display());
     let rounds = std::env::var("ROUNDS").map_or(1, |it| it.parse().unwrap());
     for (seed, cpus) in ["2", "4", "8"].repeat(rounds).into_iter().enumerate() {
@@ -66,4 +71,10 @@ fn a_thread_keeps_its_registers_wherever_it_runs() {
 #[test]
 fn a_stopped_process_stands_still() {
     holds("stops");
+}
+
+/// Where Linux puts a core is the host's choice, so this is not tried there.
+#[test]
+fn a_core_has_the_registers_of_a_thread_on_another_cpu() {
+    holds_in_guest("cores");
 }

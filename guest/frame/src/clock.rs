@@ -22,6 +22,8 @@ crate::global! {
     /// How much faster than the host's the clocks run, in parts per billion.
     static SKEW: Cell<i64> = Cell::new(0);
     static IDLE: Cell<u64> = Cell::new(0);
+    /// Since when the first CPU has rested, while others work and may ask for the time.
+    static RESTS_SINCE: Cell<Option<u64>> = Cell::new(None);
     /// Made on first use, so that a kernel that has run nothing has no pages in its snapshot.
     static VDSO_PAGES: core::cell::OnceCell<(Page, Vec<Page>)> = Default::default();
 }
@@ -66,7 +68,7 @@ pub fn realtime() -> u64 {
 /// The [`monotonic`] clock without the time that the first CPU has spent idle.
 #[inline]
 pub fn cpu_time() -> u64 {
-    monotonic() - IDLE.get()
+    RESTS_SINCE.get().unwrap_or_else(monotonic) - IDLE.get()
 }
 
 /// The rate of the CPU's counter.
@@ -127,4 +129,12 @@ fn install(mut base: Base) {
 
 pub(crate) fn count_idle(nanoseconds: u64) {
     IDLE.update(|idle| idle + nanoseconds);
+}
+
+pub(crate) fn begin_rest() {
+    RESTS_SINCE.set(Some(monotonic()));
+}
+
+pub(crate) fn end_rest() {
+    count_idle(RESTS_SINCE.take().map_or(0, |since| monotonic() - since));
 }

@@ -202,7 +202,9 @@ pub fn rest() {
     cpu.signals.attention.store(0, Relaxed);
     cpu.stack_floor.set(stack_floor());
     TLB.leave_space();
-    let before = clock::monotonic();
+    if cpu.number == 0 {
+        clock::begin_rest();
+    }
     without_lock(cpu, || {
         // Work often comes again at once, and then neither CPU has to call the host.
         if !lock::is_soon(|| cpu.has_attention()) {
@@ -216,7 +218,7 @@ pub fn rest() {
     STATE.resting.update(|set| set & !bit);
     STATE.waking.update(|set| set & !bit);
     if cpu.number == 0 {
-        clock::count_idle(clock::monotonic() - before);
+        clock::end_rest();
     }
 }
 

@@ -67,6 +67,7 @@ impl Thread {
                 rewrite::review(&self, self.run_program())
             };
             match stop {
+                Stop::Syscall | Stop::Jumped if self.withdraws_call() => {}
                 Stop::Syscall | Stop::Jumped => {
                     let number = self.context.borrow().syscall_number();
                     let interrupted = serve(&self).await;
@@ -91,6 +92,9 @@ impl Thread {
                 Stop::Exception(exception) => self.raise_exception(exception),
                 Stop::Interrupted => {}
             }
+        }
+        while self.process.core_awaits_registers() {
+            sched::yield_to_all().await;
         }
         self.dump_core();
         if self.is_traced() {
@@ -124,7 +128,7 @@ impl Thread {
         self.peak_pages.update(|peak| peak.max(memory.space.borrow().resident()));
         let start = monotonic();
         let stop = match cpus::are_several() {
-            true => self.run_beside_others(&memory),
+            true => self.run_beside_others(&memory, start),
             false => self.context.borrow_mut().run(&mut memory.space.borrow_mut()),
         };
         self.user_time.update(|time| time + (monotonic() - start));
@@ -132,10 +136,26 @@ impl Thread {
     }
 
     #[inline(never)]
-    fn run_beside_others(&self, memory: &Memory) -> Stop {
+    fn run_beside_others(&self, memory: &Memory, start: u64) -> Stop {
         let run = || UserContext::run_beside_others(&self.context, &memory.space);
+        self.away_since.set(Some(start));
         let stop = keep_current(|| sched::set_aside(run));
-        // A call that it made as it was being killed must have no effect.
+        self.away_since.set(None);
+        // What it did as it was being killed must have no effect.
         if self.is_dying() { Stop::Interrupted } else { stop }
+    }
+
+    /// Takes back the call that it has stopped at, if another CPU has killed or stopped it meanwhile.
+    /// Says whether it did. Even an interrupt can [become a call](rewrite::review).
+    #[inline]
+    fn withdraws_call(&self) -> bool {
+        let is_stopped = || self.process.state.get() == State::Stopped && !self.is_traced();
+        let is_too_late = cpus::are_several() && (self.is_dying() || is_stopped());
+        if is_too_late {
+            let mut context = self.context.borrow_mut();
+            let number = context.syscall_number();
+            context.restart_syscall(number);
+        }
+        is_too_late
     }
 }

@@ -27,6 +27,9 @@ pub struct Thread {
     /// Set once the thread is never to return to its program.
     pub(super) is_dying: Cell<bool>,
     pub(super) user_time: Cell<u64>,
+    /// Since when its program has run, while other CPUs have the kernel. Its registers and its
+    /// `user_time` are still as they were then.
+    pub(super) away_since: Cell<Option<u64>>,
     /// The most pages that its address space has had in place while it ran.
     pub(super) peak_pages: Cell<usize>,
     pub(super) counts: Counts,
@@ -59,6 +62,7 @@ impl Thread {
             robust_list: Cell::new(0),
             is_dying: Cell::new(false),
             user_time: Cell::new(0),
+            away_since: Cell::new(None),
             peak_pages: Cell::new(0),
             counts: Counts::default(),
             tracing: ThreadTracing::default(),

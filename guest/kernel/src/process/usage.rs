@@ -2,6 +2,8 @@
 
 use core::ops::{Add, Index};
 
+use frame::clock::monotonic;
+
 use super::{Process, Thread};
 use crate::prelude::*;
 
@@ -82,7 +84,8 @@ impl Thread {
     }
 
     pub fn usage(&self) -> Usage {
-        let user = self.user_time.get();
+        let unfinished = self.away_since.get().map_or(0, |since| monotonic() - since);
+        let user = self.user_time.get() + unfinished;
         Usage {
             user,
             system: self.task.runtime().saturating_sub(user),

@@ -58,6 +58,11 @@ impl Process {
     pub fn has_core_due(&self) -> bool {
         matches!(*self.core.borrow(), Core::Due(_))
     }
+
+    /// Whether a core is due, and some thread has yet to bring its registers back from another CPU.
+    pub(super) fn core_awaits_registers(&self) -> bool {
+        self.has_core_due() && self.pick_thread(|it| it.away_since.get().is_some()).is_some()
+    }
 }
 
 impl Thread {

@@ -29,7 +29,8 @@ impl Thread {
             self.raise_debug_trap(registers);
             return Stop::Interrupted;
         }
-        if !matches!(stop, Stop::Syscall | Stop::Jumped) || !(stops_at_calls || skips_calls) {
+        let is_call = matches!(stop, Stop::Syscall | Stop::Jumped) && !self.is_dying();
+        if !is_call || !(stops_at_calls || skips_calls) {
             return stop;
         }
         self.stop_at_entry(&tracee).await;
