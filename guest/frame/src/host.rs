@@ -100,7 +100,9 @@ pub fn prepare_to_run(deadline: Option<u64>) {
         ring_with_deadline(Call::Arm, deadline, clock::monotonic());
     } else if !TO_HOST.is_empty(&Physical) {
         // The host ends its polling while other CPUs run, and then looks at the ring once more.
-        fence(Ordering::SeqCst);
+        if cpus::are_several() {
+            fence(Ordering::SeqCst);
+        }
         if Physical.load(control!(polling)) == 0 {
             machine::ring(Call::Exchange, 0);
         }
