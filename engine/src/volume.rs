@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use abi::volume::{MAX_PATH, MAX_VOLUMES, Mount};
 use thawbox_vm::{Service, Vm};
-use thawbox_volumes::{Root, Server};
+use thawbox_volumes::{Allowance, Root, Server};
 
 use crate::error::remedy_for;
-use crate::{Error, Result, Settings, VolumeMode};
+use crate::{Error, Result, Settings, VolumeMode, WorkerGroup};
 
 /// A folder or file of the host, and where [a template's](crate::Template::with_volumes) sandboxes
 /// see it. It is read on demand. Clones are cheap.
@@ -39,6 +39,7 @@ pub struct Volume {
 pub(crate) struct Granted {
     pub root: Arc<Root>,
     pub limit: Option<u64>,
+    pub allowance: Option<Arc<Allowance>>,
 }
 
 /// A template's volumes, each after those that it lies in.
@@ -57,7 +58,7 @@ impl Volume {
         let root = Root::open(host, mode).map_err(|cause| {
             Error::Volume(format!("cannot mount {}: {cause}{}", host.display(), remedy_for(&cause)))
         })?;
-        let access = Granted { root: Arc::new(root), limit: None };
+        let access = Granted { root: Arc::new(root), limit: None, allowance: None };
         Ok(Self { host: host.into(), guest: guest.into(), access })
     }
 
@@ -66,6 +67,12 @@ impl Volume {
     #[must_use]
     pub fn limit(self, bytes: u64) -> Self {
         Self { access: Granted { limit: Some(bytes), ..self.access }, ..self }
+    }
+
+    /// Has what sandboxes add to it count as [the disk of `group`](WorkerGroup::disk), and so stop at
+    /// that group's limit.
+    pub fn counted_in(self, group: &WorkerGroup) -> Result<Self> {
+        Ok(Self { access: Granted { allowance: Some(group.allowance()?), ..self.access }, ..self })
     }
 
     /// The same folder or file, at another place in the sandbox.
@@ -160,7 +167,8 @@ impl Volumes {
 /// Two that are equal can be served by the same worker.
 impl PartialEq for Granted {
     fn eq(&self, other: &Self) -> bool {
-        self.root == other.root && self.limit == other.limit
+        let allowance = |it: &Self| it.allowance.as_ref().map(Arc::as_ptr);
+        self.root == other.root && self.limit == other.limit && allowance(self) == allowance(other)
     }
 }
 
@@ -180,6 +188,7 @@ pub(crate) fn serve(vm: &mut Vm, volumes: &[Granted], disk: u64) {
 
     if !volumes.is_empty() {
         let roots = volumes.iter().map(|it| (it.root.clone(), it.limit.unwrap_or(disk)));
-        vm.serve_volumes(Box::new(Served(Server::new(roots))));
+        let allowances = volumes.iter().map(|it| it.allowance.clone());
+        vm.serve_volumes(Box::new(Served(Server::new(roots).sharing(allowances))));
     }
 }

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import e2b
 import pytest
@@ -105,6 +106,24 @@ def test_a_clients_volume_counts_against_the_servers_disk():
         eventually(lambda: used() > 30)
         Volume.destroy("big")
         eventually(lambda: used() < 5)
+
+
+def test_sandboxes_share_what_is_left_of_the_servers_disk():
+    def fill(box):
+        script = 'cat /dev/zero >"$(mktemp -p /v)"; du -sm /v | cut -f1'
+        return int(box.commands.run(script).stdout)
+
+    with Server("--total-disk", "40M"), ThreadPoolExecutor() as threads:
+        names = [Volume.create(name).name for name in ("one", "two", "three")]
+        boxes = [Sandbox.create(volume_mounts={"/v": name}) for name in names]
+        assert 35 < sum(threads.map(fill, boxes)) <= 43
+        with pytest.raises(e2b.CommandExitException, match="No space left"):
+            boxes[0].commands.run(
+                "python3 -c 'import os; os.posix_fallocate(1, 0, 5 << 20)' >/v/more"
+            )
+        for box in boxes:
+            box.commands.run("rm /v/*")
+        assert 35 < fill(boxes[1]) <= 41
 
 
 def test_mounts_outlast_a_pause_a_fork_and_a_restart_but_not_a_snapshot(folders):

@@ -41,14 +41,14 @@ impl Call<'_> {
     }
 
     pub fn write(&mut self, id: FileId, at: Option<u64>, bytes: &[u8]) -> Result<Answer> {
-        self.change(id, |file, before, quota| {
+        self.change(id, bytes.len() as u64, |file, before, quota, free| {
             let (size, start) = (before.version.size, at.unwrap_or(before.version.size));
             // What is overwritten takes no more blocks, unless it may be a hole. Blocks that are
             // reserved past the end hide holes, which shows once those have been filled.
             let is_dense = before.allocated >= size && !quota.is_overdrawn();
             let backed = if is_dense { size.saturating_sub(start) } else { 0 };
             let room = quota.largest(before).saturating_sub(start);
-            let room = room.min(quota.free_blocks().saturating_add(backed));
+            let room = room.min(free.saturating_add(backed));
             ensure(room > 0, Errno::NOSPC)?;
             // The last offset would stand for the descriptor's own.
             ensure(start <= i64::MAX as u64, Errno::FBIG)?;
@@ -59,15 +59,16 @@ impl Call<'_> {
     }
 
     pub fn resize(&mut self, id: FileId, size: u64) -> Result<Answer> {
-        self.change(id, |file, before, quota| {
+        self.change(id, 0, |file, before, quota, _| {
             ensure(size <= quota.largest(before), Errno::NOSPC)?;
             retry_on_intr(|| fs::ftruncate(file, size)).and(Ok(0))
         })
     }
 
     pub fn allocate(&mut self, id: FileId, at: u64, len: u64, makes_hole: bool) -> Result<Answer> {
-        self.change(id, |file, _, quota| {
-            ensure(makes_hole || len <= quota.free_blocks(), Errno::NOSPC)?;
+        let wanted = if makes_hole { 0 } else { len };
+        self.change(id, wanted, |file, _, _, free| {
+            ensure(wanted <= free, Errno::NOSPC)?;
             let mut flags = FallocateFlags::KEEP_SIZE;
             flags.set(FallocateFlags::PUNCH_HOLE, makes_hole);
             retry_on_intr(|| fs::fallocate(file, flags, at, len)).and(Ok(0))
@@ -81,19 +82,24 @@ impl Call<'_> {
         fs::fsync(self.files.get_or_open((self.volume, id), false, open)?)
     }
 
-    /// Has `work` change a file, and counts what that took. It returns the length for the answer.
+    /// Has `work` change a file, and counts what that took. It is told how many of the `wanted` bytes
+    /// of blocks are free, and returns the length for the answer.
     fn change(
         &mut self,
         id: FileId,
-        work: impl FnOnce(BorrowedFd, &Attributes, &Quota) -> Result<usize>,
+        wanted: u64,
+        work: impl FnOnce(BorrowedFd, &Attributes, &Quota, u64) -> Result<usize>,
     ) -> Result<Answer> {
         let Self { root, path, .. } = *self;
         let file = self.files.get_or_open((self.volume, id), true, || reopen(root, path, id))?;
         let before = root.describe(file)?;
         // Linux leaves the bits on a file that root writes to.
         ensure(!is_privileged(&before), Errno::PERM)?;
+        let (wanted, shared) = (wanted.min(self.quota.free_blocks()), self.quota.shared.clone());
+        let hold = shared.as_ref().map(|it| it.hold(wanted));
+        let free = hold.as_ref().map_or(wanted, |it| it.bytes);
         // Even a failure may have taken blocks.
-        let (len, attributes) = (work(file, &before, self.quota), root.describe(file)?);
+        let (len, attributes) = (work(file, &before, self.quota, free), root.describe(file)?);
         self.quota.count_change(&before, &attributes);
         Ok(Answer { attributes, former: before.version, len: len? as u32, has_more: false })
     }

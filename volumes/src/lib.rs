@@ -8,10 +8,12 @@
 //! - Nothing changes in a volume that is not for writing, nor in a [repository](is_repository),
 //!   and no folder becomes [one](is_bare_repository).
 //! - No link that the guest makes or moves [leads out](stays_inside).
-//! - A volume grows by no more than its limit, and a [`Server`] holds a bounded number of descriptors.
+//! - A volume grows by no more than its limit, nor than any [`Allowance`] that it shares.
+//! - A [`Server`] holds a bounded number of descriptors.
 
 #![forbid(unsafe_code)]
 
+mod allowance;
 mod attributes;
 mod content;
 mod links;
@@ -25,6 +27,7 @@ mod server;
 #[cfg(test)]
 mod tests;
 
+pub use self::allowance::Allowance;
 pub use self::links::stays_inside;
 pub use self::repository::{completes_repository, is_bare_repository, is_repository};
 pub use self::root::Root;

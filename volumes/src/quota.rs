@@ -1,12 +1,14 @@
 //! How much a guest has added to a volume.
 
+use std::sync::Arc;
+
 use abi::volume::{Attributes, Room};
 use rustix::fs::{self, FileType};
 use rustix::io::Errno;
 
 use crate::attributes::{SECTOR, kind};
 use crate::root::Place;
-use crate::{Result, Root, ensure};
+use crate::{Allowance, Result, Root, ensure};
 
 /// There may be a name for so many bytes of the limit, which is how ext4 hands out inodes.
 const BYTES_PER_NAME: u64 = 16 << 10;
@@ -19,7 +21,6 @@ const FOR_NAMES: u64 = 1 << 20;
 
 /// Each count is of what has been added, less what has been removed, and stops at zero. So deleting
 /// gives room back, but never more than the limit.
-#[derive(Clone, Copy)]
 pub struct Quota {
     limit: u64,
     /// The sizes of files. Holes count, since a program on the host may read or copy them.
@@ -27,15 +28,17 @@ pub struct Quota {
     /// The blocks of files and folders. They grow by themselves when a hole of the host's is filled.
     blocks: u64,
     names: u64,
+    /// What blocks are also taken from, and given back to.
+    pub shared: Option<Arc<Allowance>>,
 }
 
 impl Quota {
     pub fn new(limit: u64) -> Self {
-        Self { limit, sizes: 0, blocks: 0, names: 0 }
+        Self { limit, sizes: 0, blocks: 0, names: 0, shared: None }
     }
 
     pub fn reset(&mut self) {
-        *self = Self::new(self.limit);
+        (self.sizes, self.blocks, self.names) = (0, 0, 0);
     }
 
     /// The size to which a file may grow.
@@ -51,12 +54,18 @@ impl Quota {
     /// Whether even the blocks [for names](FOR_NAMES) have been taken.
     pub fn is_overdrawn(&self) -> bool {
         self.blocks > self.limit.saturating_add(FOR_NAMES)
+            || self.shared.as_ref().is_some_and(|it| it.left() < -(FOR_NAMES as i64))
+    }
+
+    fn count_blocks(&mut self, added: i64) {
+        self.blocks = self.blocks.saturating_add_signed(added);
+        self.shared.iter().for_each(|it| _ = it.add(-added));
     }
 
     pub fn count_change(&mut self, before: &Attributes, after: &Attributes) {
-        let moved = |count: u64, from, to| count.saturating_add(to).saturating_sub(from);
-        self.sizes = moved(self.sizes, before.version.size, after.version.size);
-        self.blocks = moved(self.blocks, before.allocated, after.allocated);
+        self.sizes =
+            self.sizes.saturating_add(after.version.size).saturating_sub(before.version.size);
+        self.count_blocks(after.allocated as i64 - before.allocated as i64);
     }
 
     /// Has `make` add a name at `place`, if there is room for one. Returns what has that name too.
@@ -70,7 +79,7 @@ impl Quota {
         self.names += 1;
         let attributes = place.describe()?;
         if kind(&attributes) != FileType::RegularFile {
-            self.blocks = self.blocks.saturating_add(attributes.allocated);
+            self.count_blocks(attributes.allocated as i64);
         }
         Ok((made, attributes))
     }
@@ -81,7 +90,7 @@ impl Quota {
         let before = fs::fstat(place)?.st_blocks;
         let outcome = work();
         let added = fs::fstat(place).map_or(0, |after| after.st_blocks - before);
-        self.blocks = self.blocks.saturating_add_signed(added.saturating_mul(SECTOR as i64));
+        self.count_blocks(added.saturating_mul(SECTOR as i64));
         outcome
     }
 
@@ -91,7 +100,7 @@ impl Quota {
         match kind(file) {
             FileType::RegularFile if file.links > 1 => {}
             FileType::RegularFile => self.count_change(file, &Attributes::default()),
-            _ => self.blocks = self.blocks.saturating_sub(file.allocated),
+            _ => self.count_blocks(-(file.allocated as i64)),
         }
     }
 
@@ -104,7 +113,8 @@ impl Quota {
             return Ok(Room { total, free });
         }
         let used = self.sizes.max(self.blocks);
-        let free = free.min(self.limit.saturating_sub(used));
+        let shared = self.shared.as_ref().map_or(u64::MAX, |it| it.left().max(0) as u64);
+        let free = free.min(self.limit.saturating_sub(used)).min(shared);
         Ok(Room { total: used.saturating_add(free), free })
     }
 }

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use crate::open_files::OpenFiles;
 use crate::quota::Quota;
-use crate::{Result, Root, attributes, links, listing};
+use crate::{Allowance, Result, Root, attributes, links, listing};
 
 /// Answers one guest's requests for its volumes.
 pub struct Server {
@@ -31,6 +31,13 @@ impl Server {
     pub fn new(roots: impl IntoIterator<Item = (Arc<Root>, u64)>) -> Self {
         let volumes = roots.into_iter().map(|(root, limit)| (root, Quota::new(limit))).collect();
         Self { volumes, files: OpenFiles::default() }
+    }
+
+    /// Has each volume that is given an allowance grow by no more than is left of that, too.
+    #[must_use]
+    pub fn sharing(mut self, allowances: impl IntoIterator<Item = Option<Arc<Allowance>>>) -> Self {
+        self.volumes.iter_mut().zip(allowances).for_each(|((_, quota), it)| quota.shared = it);
+        self
     }
 
     /// Forgets all that the guest has done, for the next one.

@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex};
 
 use thawbox_snapshotter::PAGE_SIZE;
 use thawbox_vm::DiskRation;
+use thawbox_volumes::Allowance;
 
 use super::Member;
-use crate::lock;
+use crate::{Error, Result, lock};
 
 /// What a VM costs in the host's kernel, where no process is charged for it.
 const KERNEL_MEMORY_PER_VM: u64 = 1 << 20;
@@ -47,6 +48,25 @@ struct Shared {
 struct Account {
     limit: Option<u64>,
     charged: u64,
+    /// What is left of the limit, once a volume counts. Workers take from it as their guests write.
+    allowance: Option<Arc<Allowance>>,
+    /// What that would be if no volume had grown.
+    offered: i64,
+}
+
+impl Account {
+    fn volume_growth(&self) -> i64 {
+        self.allowance.as_ref().map_or(0, |it| self.offered - it.left())
+    }
+
+    /// Has the allowance follow the limit and the charges, and forgives volumes so much of their growth.
+    fn offer(&mut self, forgiven: i64) {
+        let Some(allowance) = &self.allowance else { return };
+        let limit = self.limit.unwrap_or(u64::MAX).min(Allowance::MAX);
+        let offered = limit as i64 - self.charged as i64;
+        allowance.add(offered - self.offered + forgiven);
+        self.offered = offered;
+    }
 }
 
 impl WorkerGroup {
@@ -58,14 +78,41 @@ impl WorkerGroup {
         processes.map(anonymous_memory).sum::<u64>() + vms * KERNEL_MEMORY_PER_VM
     }
 
-    /// The bytes that the guests' disks take on the host, with a few MiB more for each that is writing.
+    /// The bytes that the guests' disks take on the host, with a few MiB more for each that is writing,
+    /// and the [growth of volumes](Self::volume_growth).
     pub fn disk(&self) -> u64 {
-        lock(&self.0.disk).charged
+        let account = lock(&self.0.disk);
+        account.charged.saturating_add_signed(account.volume_growth())
+    }
+
+    /// The bytes that guests have added to the volumes that are [counted](crate::Volume::counted_in) in
+    /// this group, less those that they have removed.
+    pub fn volume_growth(&self) -> i64 {
+        lock(&self.0.disk).volume_growth()
     }
 
     /// Sets the most that they may take together. A guest that would pass it gets `ENOSPC`.
     pub fn limit_disk(&self, bytes: u64) {
-        lock(&self.0.disk).limit = Some(bytes);
+        self.limit_disk_beyond(0, bytes);
+    }
+
+    /// The same, for a caller that has measured the volumes. This much of their
+    /// [`growth`](Self::volume_growth) is in its own count now, and is no longer in the group's.
+    pub fn limit_disk_beyond(&self, growth: i64, bytes: u64) {
+        let mut account = lock(&self.0.disk);
+        account.limit = Some(bytes);
+        account.offer(growth);
+    }
+
+    pub(crate) fn allowance(&self) -> Result<Arc<Allowance>> {
+        let mut account = lock(&self.0.disk);
+        if let Some(allowance) = &account.allowance {
+            return Ok(allowance.clone());
+        }
+        let allowance = Arc::new(Allowance::new().map_err(Error::system("count a volume's disk"))?);
+        account.allowance = Some(allowance.clone());
+        account.offer(0);
+        Ok(allowance)
     }
 
     /// Each VM, whether it serves a sandbox or waits in a pool.
@@ -91,13 +138,15 @@ impl WorkerGroup {
     ) -> Option<DiskRation> {
         let mut account = lock(&self.0.disk);
         let others = account.charged - *charge;
-        let most = account.limit.map(|limit| limit.saturating_sub(others).max(used));
+        let limit = account.limit.map(|it| it.saturating_add_signed(-account.volume_growth()));
+        let most = limit.map(|limit| limit.saturating_sub(others).max(used));
         let needed = wanted.map(|more| used.saturating_add(more)).zip(most);
         *charge = match needed {
             Some((needed, most)) if needed <= most => most.min(needed.saturating_add(ADVANCE)),
             _ => used,
         };
         account.charged = others + *charge;
+        account.offer(0);
         most.map(|most| DiskRation { granted: *charge, most })
     }
 
@@ -159,5 +208,20 @@ mod tests {
             assert!(group.disk() <= LIMIT);
         }
         assert!(refusals > 100);
+    }
+
+    #[test]
+    fn disks_and_volumes_take_from_one_limit() {
+        let (group, mut charge) = (WorkerGroup::default(), 0);
+        group.limit_disk(100);
+        group.charge_disk(&mut charge, 30, None);
+        let allowance = group.allowance().unwrap();
+        assert_eq!(allowance.add(-50), 20);
+        assert_eq!(group.charge_disk(&mut charge, 30, Some(21)).unwrap().granted, 30);
+        assert_eq!(group.charge_disk(&mut charge, 30, Some(20)).unwrap().granted, 50);
+        assert_eq!((allowance.left(), group.disk()), (0, 100));
+        group.limit_disk_beyond(50, 50);
+        group.charge_disk(&mut charge, 10, None);
+        assert_eq!((allowance.left(), group.disk(), group.volume_growth()), (40, 10, 0));
     }
 }

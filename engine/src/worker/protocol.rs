@@ -29,7 +29,7 @@ use crate::{Error, Restore, VolumeMode, printable};
 
 const MAX_NOTICE: usize = 1024;
 const MAX_DESCRIPTORS: usize = 1 + MAX_LAYERS + 2 * Snapshot::MAX_LENT;
-const _: () = assert!(abi::volume::MAX_VOLUMES <= MAX_DESCRIPTORS);
+const _: () = assert!(2 * abi::volume::MAX_VOLUMES <= MAX_DESCRIPTORS);
 /// More than the packets that can be queued for a guest.
 const MAX_FRAME: usize = 8 * MAX_REQUEST;
 
@@ -46,9 +46,9 @@ pub enum Notice {
     Wake {
         vm: u64,
     },
-    /// Each volume's mode and limit, which come with its descriptor. A worker that is to have any gets
-    /// this first.
-    Volumes(Vec<(VolumeMode, Option<u64>)>),
+    /// Each volume's mode and limit, and whether it has an allowance. They come with its descriptor,
+    /// and then the allowance's. A worker that is to have any gets this first.
+    Volumes(Vec<(VolumeMode, Option<u64>, bool)>),
 }
 
 /// The VM that is wanted.

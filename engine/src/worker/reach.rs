@@ -40,22 +40,31 @@ impl Reach {
         if self.volumes.is_empty() {
             return Ok(());
         }
-        let notice =
-            Notice::Volumes(self.volumes.iter().map(|it| (it.root.mode(), it.limit)).collect());
-        let roots = Vec::from_iter(self.volumes.iter().map(|it| it.root.as_fd()));
-        send_notice(notices, &notice, &roots, SendFlags::empty())
+        let (mut terms, mut files) = (Vec::new(), Vec::new());
+        for Granted { root, limit, allowance } in &self.volumes {
+            terms.push((root.mode(), *limit, allowance.is_some()));
+            files.push(root.as_fd());
+            files.extend(allowance.as_ref().map(AsFd::as_fd));
+        }
+        send_notice(notices, &Notice::Volumes(terms), &files, SendFlags::empty())
     }
 
     /// Takes the volumes that this process is sent, if it is to have any.
     pub fn receive_volumes(&mut self) -> Result<()> {
+        let no_room = || io::Error::from_raw_os_error(libc::EMFILE);
         let receive = || match receive_notice(io::stdin())? {
-            Some((Notice::Volumes(all), roots)) if roots.len() == all.len() => {
-                let grant = |((mode, limit), root)| {
-                    Ok(Granted { root: Arc::new(Root::from_fd(root, mode)?), limit })
+            Some((Notice::Volumes(terms), files)) => {
+                let mut files = files.into_iter();
+                let mut next = || files.next().ok_or_else(no_room);
+                let grant = |(mode, limit, has_allowance)| {
+                    let root = Arc::new(Root::from_fd(next()?, mode)?);
+                    let allowance =
+                        if has_allowance { Some(Arc::new(next()?.into())) } else { None };
+                    Ok(Granted { root, limit, allowance })
                 };
-                all.into_iter().zip(roots).map(grant).collect()
+                terms.into_iter().map(grant).collect()
             }
-            _ => Err(io::Error::from_raw_os_error(libc::EMFILE)),
+            _ => Err(no_room()),
         };
         if env::var_os(HAS_VOLUMES).is_some() {
             self.volumes = receive().map_err(Error::system("take the volumes"))?;

@@ -23,7 +23,7 @@ const TELLTALES: [&str; 6] = [
     "builds/steps",
 ];
 
-/// How long a count holds if they have not changed: caches can appear and volumes grow without that.
+/// How long a count holds if they have not changed: caches can appear without that.
 const LONGEST: Duration = Duration::from_secs(60);
 
 pub struct DiskTotal {
@@ -82,7 +82,7 @@ impl DiskTotal {
         files.into_iter().filter(|(inode, _)| !names.contains(inode)).map(|(_, bytes)| bytes).sum()
     }
 
-    /// Has the next refresh count anew, since a volume may be changing.
+    /// Has the next refresh count anew, since a volume has gone.
     pub fn count_again(&self) {
         self.is_outdated.store(true, Ordering::Relaxed);
     }
@@ -122,16 +122,24 @@ impl DiskTotal {
         let Ok(mut count) = self.count.try_lock() else { return Ok(()) };
         let changed =
             TELLTALES.map(|it| self.folder.join(it).metadata().and_then(|it| it.modified()).ok());
-        let is_outdated = self.is_outdated.swap(false, Ordering::Relaxed);
+        // Room that guests have freed in volumes shows only in a new count.
+        let is_outdated =
+            self.is_outdated.swap(false, Ordering::Relaxed) || group.volume_growth() < 0;
         count.take_if(|it| is_outdated || it.changed != changed || it.time.elapsed() > LONGEST);
+        let (taken, (size, free)) = (group.disk(), size_and_free(&self.disks)?);
+        // What guests have added to volumes moves from the group's count to this one.
+        let mut growth = 0;
         let count = count.get_or_insert_with(|| {
+            growth = group.volume_growth();
             let (bytes, inodes) = own_bytes(&self.folder);
+            // What they did meanwhile may be in both.
+            self.is_outdated.fetch_or(group.volume_growth() != growth, Ordering::Relaxed);
             Count { time: Instant::now(), changed, bytes, inodes }
         });
         self.stored.store(count.bytes + self.nameless_bytes(&count.inodes), Ordering::Relaxed);
-        let (taken, (size, free)) = (group.disk(), size_and_free(&self.disks)?);
-        let possible = (taken + free).saturating_sub(reserve(size));
-        group.limit_disk(
+        let possible = (taken.saturating_add_signed(-growth) + free).saturating_sub(reserve(size));
+        group.limit_disk_beyond(
+            growth,
             possible.min(self.bytes.saturating_sub(self.stored.load(Ordering::Relaxed))),
         );
         Ok(())

@@ -107,8 +107,8 @@ impl Volumes {
         Ok(remove(&doomed)?)
     }
 
-    /// `template`, with these volumes. One that a client has made gets no more than is left of the
-    /// server's disk.
+    /// `template`, with these volumes. One that a client has made takes its room from the server's
+    /// total for disk.
     pub fn mount(
         &self,
         template: &Template,
@@ -121,9 +121,7 @@ impl Volumes {
             if !offered.is_made {
                 return Ok(volume);
             }
-            totals.disk.count_again();
-            let left = totals.disk.bytes.saturating_sub(totals.disk.used(&totals.group));
-            Ok(volume.limit(left.min(settings.disk_limit(settings.memory))))
+            Ok(volume.limit(settings.disk_limit(settings.memory)).counted_in(&totals.group)?)
         };
         // To E2B's clients, "not found" would say that the sandbox or its template is gone.
         let volumes = mounts.iter().map(find).collect::<Result<Vec<_>>>();
