@@ -91,6 +91,7 @@ def test_what_needs_ipython_says_so(server):
             error = box.run_code(code).error
             assert error.name == "UsageError" and "needs IPython" in error.value
         assert "IPython" in box.run_code("from IPython.display import Audio").error.value
+        assert "%%bash must be the first line" in box.run_code("# a\n%%bash\necho b").error.value
 
 
 def test_real_ipython_is_warm_and_has_the_rest(server, notebook):

@@ -41,6 +41,8 @@ def translate(source: str, parse: Callable[[str], Any]) -> Any:
                 last += 1
             call = translate_line(" ".join([it[:-1] for it in lines[first:last]] + [lines[last]]))
             if not call:
+                if late := CELL.match(lines[first]):
+                    error.msg = f"%%{late[1]} must be the first line of its cell"
                 raise
             lines[first : last + 1] = [call] + [""] * (last - first)
 
