@@ -96,19 +96,36 @@ def test_a_timeout_a_resume_and_a_snapshot_can_drop_it_too(server, home):
     assert len(source.commands.list()) == 1 and not leftovers(home, server)
 
 
+def test_sparse_files_keep_their_holes(server):
+    make = """set -e; cd /tmp; put() { dd of=$1 oflag=seek_bytes seek=$2 conv=notrunc status=none; }
+    truncate -s 1T empty huge; echo middle | put huge 500G; ln huge twin
+    seq 100000 >mixed; seq 9000 | put mixed 3000001; echo end | put mixed 9000001
+    truncate -s 5M /usr/bin/tac; echo far | put /usr/bin/nl 2M
+    python3 -c 'import os; os.setxattr("mixed", "user.e2b.kind", b"sparse")'"""
+    describe = """cd /tmp; stat -c '%n %s %b %h' empty huge twin mixed
+    cksum mixed /usr/bin/tac /usr/bin/nl; dd if=huge iflag=skip_bytes skip=500G bs=6 count=1"""
+    with Sandbox.create() as box:
+        as_root(box, make)
+        before = as_root(box, describe)
+        assert before.startswith(f"empty {1 << 40} 0 1\n") and before.endswith("middle")
+        box.pause(keep_memory=False)
+        assert as_root(box.connect(), describe) == before
+        assert box.files.get_info("/tmp/mixed").metadata == {"kind": "sparse"}
+
+
 def test_a_pause_that_fails_loses_nothing(server):
     box = Sandbox.create(lifecycle={"on_timeout": {"action": "pause", "keep_memory": False}})
-    # Its holes would be filled, and no disk has room for that.
-    box.commands.run("truncate -s 1T sparse")
+    # No archive can hold a path that is longer than Linux's longest.
+    box.commands.run("mkdir -p deep/$(printf '%0200d/' $(seq 25))")
     reader = box.commands.run("head -n 1", background=True, stdin=True)
-    with pytest.raises(e2b.SandboxException, match="sparse.*No space left"):
+    with pytest.raises(e2b.SandboxException, match="deep.*too long"):
         box.pause(keep_memory=False)
     box.commands.send_stdin(reader.pid, "alive\n")
     assert reader.wait().stdout == "alive\n"
     box.set_timeout(0)
     eventually(lambda: box.get_info().state == SandboxState.PAUSED)
     assert b"so it is kept" in server.ask(f"/v2/sandboxes/{box.sandbox_id}/logs").body
-    assert box.connect().files.exists("sparse") and box.kill()
+    assert box.connect().files.exists("deep") and box.kill()
 
 
 def test_volumes_are_mounted_again_and_an_overlay_is_not_lost(tmp_path):

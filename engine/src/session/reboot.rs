@@ -23,13 +23,14 @@ impl Session {
 
     /// Kills this guest's processes, and gives its files to `new`, which has booted from the same image.
     pub(crate) fn hand_files_to(&mut self, new: &mut Session) -> Result<()> {
-        // With an older kernel they run on meanwhile, as they would during a backup.
-        self.ask_if_known("kill all", &Request::KillAll)?;
+        // With an older kernel they run on meanwhile, as during a backup, and holes are filled.
+        let is_recent = self.ask_if_known("kill all", &Request::KillAll)?;
         let (options, mut exported) = (Transfer::default().timeout(Some(PATIENCE)), Ok(()));
         let applied = new.operate("apply changes", |wire, handle, _| {
             let request = |stream| Request::ApplyChanges { stream };
             Copy::new(wire, handle, options).import(request, |archive| {
-                let (root, changes) = (Path::new("/"), options.changes_only());
+                let (root, changes) =
+                    (Path::new("/"), options.changes_only().packing_holes(is_recent));
                 exported =
                     self.export_with_attributes(root, changes, &mut |entry, marks, content| {
                         if !marks.is_empty() {

@@ -27,12 +27,14 @@ pub(crate) type VisitAll<'a> = dyn FnMut(&Entry, &Attributes, &mut dyn Read) -> 
 pub struct Transfer {
     timeout: Option<Duration>,
     changes_only: bool,
+    packs_holes: bool,
     since: Option<Instant>,
 }
 
 impl Default for Transfer {
     fn default() -> Self {
-        Self { timeout: Some(Command::DEFAULT_TIMEOUT), changes_only: false, since: None }
+        let timeout = Some(Command::DEFAULT_TIMEOUT);
+        Self { timeout, changes_only: false, packs_holes: false, since: None }
     }
 }
 
@@ -47,6 +49,11 @@ impl Transfer {
     #[must_use]
     pub fn changes_only(self) -> Self {
         Self { changes_only: true, ..self }
+    }
+
+    /// Has an export of all changes [pack](abi::archive::PACKED) sparse files, for another guest.
+    pub(super) fn packing_holes(self, packs_holes: bool) -> Self {
+        Self { packs_holes, ..self }
     }
 
     /// Counts the time from `start`, for copies that share one limit.
@@ -106,8 +113,10 @@ impl<'a> Copy<'a> {
 
     pub fn export(mut self, path: Vec<u8>, visit: &mut VisitAll) -> Result<()> {
         let stream = self.inbound.insert(Inbound::new(self.wire)).id;
-        let changes_only = self.options.changes_only;
-        self.request = self.wire.request(&Request::Export { path, changes_only, stream })?;
+        self.request = self.wire.request(&match self.options {
+            Transfer { packs_holes: true, .. } => Request::ExportPacked { stream },
+            Transfer { changes_only, .. } => Request::Export { path, changes_only, stream },
+        })?;
         let visited = (|| {
             while let Some((entry, attributes)) = self.read_entry()? {
                 let mut content = Content { left: content_len(&entry), copy: &mut self };

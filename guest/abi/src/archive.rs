@@ -18,6 +18,11 @@ pub const MAX_ATTRIBUTES: usize = 128 << 10;
 /// Set in the length of a record of attributes.
 const ATTRIBUTES: u32 = 1 << 31;
 
+/// The name of an attribute that no file can have. It marks one that travels without its holes, and
+/// its value is the file's real size. The content is then each run of data, after its start and its
+/// length. All three numbers are little-endian `u64` values.
+pub const PACKED: &[u8] = b"\0";
+
 /// The name of an extended attribute, and its value.
 pub type Attribute = (Vec<u8>, Vec<u8>);
 

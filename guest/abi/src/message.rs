@@ -220,6 +220,12 @@ pub enum Request {
         /// The stream, from the host, that carries the archive.
         stream: StreamId,
     },
+    /// Like an [`Export`](Self::Export) of the changes at the root, with each file that has holes
+    /// [packed](crate::archive::PACKED). Only [`ApplyChanges`](Self::ApplyChanges) unpacks those.
+    ExportPacked {
+        /// The stream, to the host, that carries the archive.
+        stream: StreamId,
+    },
 }
 
 impl Request {

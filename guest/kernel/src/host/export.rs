@@ -4,8 +4,8 @@ use abi::archive::{Entry, Kind, attributes_record};
 use abi::message::Reply;
 use abi::packet::MAX_PAYLOAD;
 
-use super::file_failure;
 use super::import::below;
+use super::{file_failure, holes};
 use crate::channel::stream::Outgoing;
 use crate::fs::dev;
 use crate::io::VecSink;
@@ -22,6 +22,8 @@ pub enum Scope {
     Everything,
     /// What differs from the image.
     Changes,
+    /// The same, without the holes in files.
+    PackedChanges,
     /// Names without content, down to a depth.
     Names {
         follows: bool,
@@ -43,6 +45,7 @@ struct Item {
 struct Exporter {
     stream: Outgoing,
     is_listing: bool,
+    packs_holes: bool,
     /// Whether the files that programs have hidden under mounts are sent, in place of those on top.
     looks_under_mounts: bool,
     /// A stack, so that a deep tree needs no deep recursion.
@@ -55,7 +58,7 @@ pub async fn export(root: Vec<u8>, scope: Scope, stream: Outgoing) -> Reply {
     let (is_listing, follow, depth) = match scope {
         Scope::Names { follows: true, depth } => (true, Follow::Yes, depth),
         Scope::Names { follows: false, depth } => (true, Follow::No, depth),
-        Scope::Everything | Scope::Changes => (false, Follow::Yes, u32::MAX),
+        Scope::Everything | Scope::Changes | Scope::PackedChanges => (false, Follow::Yes, u32::MAX),
     };
     let inode =
         Caller::kernel().reach(&root, follow).map_err(|errno| file_failure(&root, errno))?;
@@ -63,11 +66,13 @@ pub async fn export(root: Vec<u8>, scope: Scope, stream: Outgoing) -> Reply {
     if !(is_listing || is_stored_folder || inode.content().is_some() || inode.kind() == S_IFIFO) {
         return send_generated(&inode, &stream).await.map_err(|errno| file_failure(&root, errno));
     }
-    let changes_only = scope == Scope::Changes;
+    let packs_holes = scope == Scope::PackedChanges;
+    let changes_only = packs_holes || scope == Scope::Changes;
     let items = vec![Item { path: Vec::new(), inode: Some(inode), changes_only, depth }];
     let mut exporter = Exporter {
         stream,
         is_listing,
+        packs_holes,
         looks_under_mounts: changes_only,
         items,
         sent: BTreeMap::new(),
@@ -114,22 +119,40 @@ impl Exporter {
             self.descend(item, inode)?;
         }
         let Some(kind) = self.kind(item, inode) else { return Ok(()) };
-        let (entry, mut attributes) = (entry_of(inode, path, kind), inode.attributes());
+        let (mut entry, mut attributes) = (entry_of(inode, path, kind), inode.attributes());
         attributes.retain(|(name, _)| !self.is_listing || name.starts_with(b"user."));
+        let mut runs = None;
+        if let Kind::File { size } = &mut entry.kind
+            && self.packs_holes
+            && let Some(found) = holes::runs(inode, *size)
+        {
+            attributes.push(holes::mark(*size));
+            *size = holes::packed_size(runs.insert(found));
+        }
         if !(attributes.is_empty() || matches!(entry.kind, Kind::HardLink { .. })) {
             self.stream.send_all(&attributes_record(&attributes)).await?;
         }
         self.stream.send_all(&entry.to_record()).await?;
 
-        if let (Kind::File { size }, false) = (entry.kind, self.is_listing) {
-            for position in (0..size).step_by(MAX_PAYLOAD) {
-                let content = inode.content().ok_or(EINVAL)?;
-                let length = (size - position).min(MAX_PAYLOAD as u64) as usize;
-                let mut bytes = content.read_exactly(position, length)?;
-                // A process may have shortened the file since its size was sent.
-                bytes.resize(length, 0);
-                self.stream.send_all(&bytes).await?;
+        if let Some(runs) = runs {
+            for run in runs {
+                self.stream.send_all(&holes::head(&run)).await?;
+                self.send_content(inode, run).await?;
             }
+        } else if let (Kind::File { size }, false) = (entry.kind, self.is_listing) {
+            self.send_content(inode, 0..size).await?;
+        }
+        Ok(())
+    }
+
+    async fn send_content(&self, inode: &Inode, range: Range<u64>) -> Result {
+        for position in range.clone().step_by(MAX_PAYLOAD) {
+            let content = inode.content().ok_or(EINVAL)?;
+            let length = (range.end - position).min(MAX_PAYLOAD as u64) as usize;
+            let mut bytes = content.read_exactly(position, length)?;
+            // A process may have shortened the file since its size was sent.
+            bytes.resize(length, 0);
+            self.stream.send_all(&bytes).await?;
         }
         Ok(())
     }

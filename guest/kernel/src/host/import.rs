@@ -6,7 +6,7 @@
 use abi::archive::{Attribute, Entry, Kind, Record};
 use abi::message::{self, Reply};
 
-use super::{file_failure, names};
+use super::{file_failure, holes, names};
 use crate::channel::stream::Incoming;
 use crate::fs::pipe::Fifo;
 use crate::mm;
@@ -75,6 +75,13 @@ async fn next_record(stream: &Incoming) -> Result<Option<(Record, Vec<u8>)>> {
     Ok(Some((record, bytes.bytes)))
 }
 
+async fn read_content(stream: &Incoming, size: u64) -> Result<Pages> {
+    let content = Pages::default();
+    content.check_room(0..size.div_ceil(PAGE))?;
+    stream.feed(size, |piece| content.append(piece)).await?;
+    Ok(content)
+}
+
 impl Import {
     async fn receive(&mut self, root: &[u8], stream: &Incoming) -> Reply {
         let failed = |errno| file_failure(root, errno);
@@ -113,9 +120,12 @@ impl Import {
         stream: &Incoming,
     ) -> Result {
         let size = if let Kind::File { size } = entry.kind { size } else { 0 };
-        let content = Pages::default();
-        content.check_room(0..size.div_ceil(PAGE))?;
-        stream.feed(size, |piece| content.append(piece)).await?;
+        let is_match = self.mode == Mode::Match;
+        let real_size = is_match.then(|| holes::take_mark(&mut self.attributes)).flatten();
+        let content = match real_size {
+            Some(real_size) => holes::unpack(stream, size, real_size).await?,
+            None => read_content(stream, size).await?,
+        };
 
         let caller = Caller { umask: 0o022, ..Caller::kernel() };
         if entry.path.is_empty()
@@ -128,11 +138,11 @@ impl Import {
             && let Ok(old) = caller.resolve(path, Follow::Yes)
             && old.is_directory()
         {
-            self.directories.extend((self.mode == Mode::Match).then_some((old, entry)));
+            self.directories.extend(is_match.then_some((old, entry)));
             return Ok(());
         }
         let (at, old) = (caller.locate(path)?, caller.resolve(path, Follow::No).ok());
-        if let Some(old) = old.as_ref().filter(|old| can_take(old, &entry)) {
+        if let Some(old) = old.as_ref().filter(|old| real_size.is_none() && can_take(old, &entry)) {
             // So that copying a folder again needs room only for what has changed.
             let content =
                 Some(content).filter(|new| old.content().is_some_and(|old| !new.equals(old)));

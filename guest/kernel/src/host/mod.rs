@@ -5,6 +5,7 @@ mod code;
 mod divert;
 mod export;
 mod groups;
+mod holes;
 mod import;
 mod job;
 mod launch;
@@ -98,6 +99,10 @@ fn serve(id: u32, request: Option<Request>) {
         Some(Request::Export { path, changes_only, stream }) => {
             let scope = if changes_only { Scope::Changes } else { Scope::Everything };
             reply_later(id, export::export(path, scope, stream::Outgoing::open(stream)));
+        }
+        Some(Request::ExportPacked { stream }) => {
+            let stream = stream::Outgoing::open(stream);
+            reply_later(id, export::export("/".into(), Scope::PackedChanges, stream));
         }
         Some(Request::List { path, follows, depth, stream }) => {
             let scope = Scope::Names { follows, depth };

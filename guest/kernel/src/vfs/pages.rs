@@ -234,7 +234,7 @@ impl Pages {
         }
     }
 
-    /// Adds to pages that have no hole, and that no file has yet.
+    /// Adds to the end of pages that no file has yet.
     pub fn append(&self, bytes: &[u8]) -> Result<usize> {
         copy_in_steps(bytes.len(), |done| {
             let (index, part) = span(self.size.get(), bytes.len() - done);
