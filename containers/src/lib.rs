@@ -45,6 +45,6 @@ pub use cache::clear_cache;
 pub use error::{Error, Result};
 pub use limits::Limits;
 pub use oci::Config;
-pub use settings::{Account, add_runtime_files, settings_of};
+pub use settings::{Account, add_runtime_files, export_path, keep_path, settings_of};
 pub use source::{Contents, Source};
 pub use unpack::{Unpacking, without_dots};

@@ -7,6 +7,8 @@ use crate::oci::Config;
 use crate::{Error, Result};
 
 const MAX_ACCOUNTS: usize = 8 << 20;
+const MAX_PROFILE: usize = 64 << 10;
+const PATH_SCRIPT: &str = "/etc/profile.d/00-thawbox-path.sh";
 const HOSTS: &str = "127.0.0.1\tlocalhost thawbox\n::1\tlocalhost ip6-localhost ip6-loopback\n";
 
 /// The settings for an image with these files. A bare root file system has no configuration.
@@ -48,6 +50,25 @@ pub fn add_runtime_files(tree: &mut Tree, settings: &Settings) {
             let _ = tree.insert(folder, Node::new(Kind::Folder, 0o1777));
         }
     }
+    keep_path(tree, settings.env.get("PATH").map(String::as_str));
+}
+
+/// Has login shells, in which E2B's clients run their commands, keep an image's own `path` where its
+/// profile would set another, as Debian's and Alpine's do.
+pub fn keep_path(tree: &mut Tree, path: Option<&str>) {
+    let profile = tree.follow("/etc/profile").and_then(Node::content);
+    let profile = profile.and_then(|it| it.read(MAX_PROFILE).ok()).unwrap_or_default();
+    let is_lost = String::from_utf8_lossy(&profile).contains("PATH=");
+    match path.filter(|&path| is_lost && path != Settings::default().env["PATH"]) {
+        Some(path) => _ = tree.insert(PATH_SCRIPT, Node::file(export_path(path).as_str())),
+        // Its base may have had one.
+        None => _ = tree.remove(PATH_SCRIPT),
+    }
+}
+
+/// A line for a shell.
+pub fn export_path(path: &str) -> String {
+    format!("export PATH='{}'\n", path.replace('\'', r"'\''"))
 }
 
 /// A root without a configuration tells its architecture only by its programs.

@@ -6,7 +6,7 @@ import json
 import pytest
 from e2b import BuildException, Sandbox, Template, wait_for_file, wait_for_port
 from e2b.exceptions import FileUploadException, SandboxException, TemplateException
-from support import Server, eventually, fetch
+from support import Server, eventually, fetch, thawbox
 from support.images import debian_layout, registry
 
 
@@ -150,6 +150,20 @@ def test_images_come_from_allowed_registries_with_the_clients_login(tmp_path, mo
             # That the image is in the cache by now is no reason to hand it out.
             dockerfile = Template().from_dockerfile("FROM debian:12\nRUN true")
             assert "without credentials" in failure(dockerfile)[1]
+
+
+def test_commands_have_the_path_of_a_dockerfile_that_the_command_line_built(tmp_path):
+    def build_from(name, base, path):
+        text = f'FROM {base}\nENV PATH="{path}"'.encode()
+        debian = f"--build-context=debian={debian_layout()}"
+        thawbox("build", name, tmp_path, "-f", "-", "--runtime=none", debian, stdin=text)
+
+    usual = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+    build_from("own-path", "debian", f"/opt/it's:{usual}")
+    build_from("usual-path", "template:own-path", usual)
+    with Server():
+        assert output("own-path", "echo $PATH") == f"/opt/it's:{usual}\n"
+        assert "/opt" not in output("usual-path", "echo $PATH")
 
 
 def test_builds_have_limits(tmp_path):

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use thawbox::image::Tree;
 use thawbox::{Command, Settings};
 use thawbox_builder::{Base, Builder, Destination, Run, Selection, Variables};
-use thawbox_containers::{Account, Unpacking, without_dots};
+use thawbox_containers::{Account, Unpacking, export_path, without_dots};
 
 use super::plan::Action;
 use super::{Builds, users};
@@ -27,10 +27,7 @@ pub struct Stage {
 
 impl Stage {
     pub fn new(mut base: Base, builder: &mut Builder) -> Result<Self> {
-        let usual = Settings::default().env;
-        let path =
-            base.config.variables().find(|(name, value)| name == "PATH" && usual[name] != *value);
-        let path = path.map(|(_, value)| value);
+        let path = base.config.variables().find(|(name, _)| name == "PATH").map(|(_, value)| value);
         base.files =
             builder.edit(&base.files, ("e2b", &path), |it| users::prepare(it, path.as_deref()))?;
         let own = base.settings.as_ref().filter(|it| it.commands_keep_user || it.uid != 0);
@@ -89,7 +86,7 @@ impl Stage {
 
     fn run(&self, script: &str, user: Option<&str>, tree: &Tree) -> Run {
         // A login shell's profile sets its own.
-        let path = self.env.get("PATH").map(|it| users::export_path(it)).unwrap_or_default();
+        let path = self.env.get("PATH").map(|it| export_path(it)).unwrap_or_default();
         Run {
             words: [users::shell(tree), "-l", "-c", &(path + script)].map(String::from).into(),
             env: self.base.config.variables().chain(self.env.clone()).collect(),

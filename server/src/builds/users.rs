@@ -6,7 +6,7 @@ use std::path::Path;
 
 use thawbox::image::{Kind, Node, Tree};
 use thawbox::{Error, Result};
-use thawbox_containers::Account;
+use thawbox_containers::{Account, keep_path};
 
 /// Whom commands run as, unless a build says otherwise.
 pub const USUAL: &str = "user";
@@ -20,15 +20,8 @@ pub fn prepare(tree: &mut Tree, path: Option<&str>) -> Result<()> {
     add(tree, USUAL)?;
     let rule = format!("{USUAL} ALL=(ALL:ALL) NOPASSWD: ALL\n");
     tree.insert("/etc/sudoers.d/thawbox-user", Node::new(Kind::File(rule.as_str().into()), 0o440))?;
-    if let Some(path) = path {
-        tree.insert("/etc/profile.d/00-thawbox-path.sh", Node::file(export_path(path).as_str()))?;
-    }
+    keep_path(tree, path);
     Ok(())
-}
-
-/// A line for a shell.
-pub fn export_path(path: &str) -> String {
-    format!("export PATH='{}'\n", path.replace('\'', r"'\''"))
 }
 
 /// Adds a user with a group and a home, unless the image knows that name or it is a number.
