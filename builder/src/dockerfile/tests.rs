@@ -96,6 +96,8 @@ fn what_is_not_supported_is_refused_with_its_line() {
         ("RUN --security=insecure x", "not supported"),
         ("RUN --device=gpu x", "--device is not supported"),
         ("RUN <<EOF\nx", "ends the here-document"),
+        // Neither Docker nor a shell takes this for the end.
+        ("RUN <<EOF\nx\nEOF \n", "no line that is exactly \"EOF\""),
         ("COPY missing /", "there is no \"missing\""),
         ("COPY --chmod=rw base /", "is no mode"),
         ("COPY --from=1 a /", "no stage \"1\" comes before"),
