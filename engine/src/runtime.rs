@@ -65,7 +65,10 @@ const PYTHON: Worker = Worker {
     source: include_str!("../../guest/runtimes/worker.py"),
     rehearsal: include_str!("../../guest/runtimes/rehearsal.py"),
     generators: include_str!("../../guest/runtimes/generators.py"),
-    held: include_str!("../../guest/runtimes/held.py"),
+    held: concat!(
+        include_str!("../../guest/runtimes/recorder.py"),
+        include_str!("../../guest/runtimes/held.py")
+    ),
     warmup: include_str!("../../guest/runtimes/warmup.py"),
     read_at_start: "PYTHON* _PYTHON* __PYVENV_LAUNCHER__",
     applied_late: &[],
