@@ -145,8 +145,10 @@ conformance: kvm packages-test
 	cargo build --release --package thawbox-cli
 	scripts/compare_cpython.py --thawbox $(THAWBOX)
 
+# Each of glibc's arenas keeps some MiB that were freed. As CPUs' threads come and go, the callers reach
+# more of those arenas, which would look like a leak.
 soak: kvm packages-demo
-	THAWBOX_SOAK_RUNS=100000 THAWBOX_SOAK_RESULTS=$(CURDIR)/results/soak.md \
+	MALLOC_ARENA_MAX=2 THAWBOX_SOAK_RUNS=100000 THAWBOX_SOAK_RESULTS=$(CURDIR)/results/soak.md \
 	    cargo test --release --package thawbox-cli --test soak -- --nocapture
 
 dist: packages-dist
