@@ -1,8 +1,8 @@
 //! What a run tells of its own cost, and of its processes' ends.
 
-use crate::support::{Home, finish_with_input, run};
+use crate::support::{Home, default, finish_with_input, run};
 use serde_json::{Value, json};
-use thawbox::{Command, Options, Pool, PoolOptions, Report, Sandbox, Store, Workers};
+use thawbox::{Command, Options, Pool, PoolOptions, Report, Sandbox, Workers};
 
 /// Makes a call that Python does not make by itself: `$COUNT` times, and twice as often in a child.
 const CALLS: &str = "import os
@@ -90,7 +90,7 @@ fn each_line_of_a_batch_asks_for_itself() {
 
 #[test]
 fn a_job_is_counted_alone_wherever_its_vm_is() {
-    let template = Store::at(&Home::shared().path).open("default", &mut |_| {}).unwrap();
+    let template = default();
     let command =
         |count: u64| Command::code(CALLS).env("COUNT", count.to_string()).stats(true).clone();
     let check = |report: thawbox::Result<Report>, count: u64| {

@@ -2,10 +2,8 @@
 
 use std::collections::HashSet;
 
-use crate::support::{Home, THAWBOX};
-use thawbox::{
-    Command, Options, Outcome, Pool, PoolOptions, RestoreMode, Sandbox, Store, Template,
-};
+use crate::support::{Home, THAWBOX, store};
+use thawbox::{Command, Options, Outcome, Pool, PoolOptions, RestoreMode, Sandbox, Template};
 
 /// A server that counts its callers, in memory, beside a process that never rests.
 const SERVE: &str = r#"mkfifo /tmp/ask /tmp/answer
@@ -18,10 +16,6 @@ while True:
 ' >/dev/null 2>&1 &
 (while :; do :; done) >/dev/null 2>&1 &"#;
 const ASK: &str = "echo > /tmp/ask; cat /tmp/answer";
-
-pub fn store() -> Store {
-    Store::at(&Home::shared().path)
-}
 
 pub fn open(name: &str) -> Template {
     store().open(name, &mut |_| {}).unwrap()

@@ -4,8 +4,8 @@ use std::fs::File;
 
 use thawbox::{Command, NoSpace, Options, Pool, PoolOptions, Sandbox, Store, Template, Workers};
 
-use crate::branches::{open, sh, store};
-use crate::support::{Home, THAWBOX};
+use crate::branches::{open, sh};
+use crate::support::{Home, THAWBOX, store};
 
 const CHECK: &str = "cksum <big | cmp - sum";
 

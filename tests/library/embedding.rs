@@ -4,15 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use crate::support::Home;
-use thawbox::{
-    Command, Error, Options, Outcome, Pool, PoolOptions, Sandbox, Store, Template, Ticket,
-};
+use crate::support::default;
+use thawbox::{Command, Error, Options, Outcome, Pool, PoolOptions, Sandbox, Ticket};
 use tokio::sync::oneshot;
-
-fn template() -> Template {
-    Store::at(&Home::shared().path).open("default", &mut |_| {}).unwrap()
-}
 
 fn forever() -> Command {
     Command::new("sleep").arg("inf").timeout(None).clone()
@@ -20,7 +14,7 @@ fn forever() -> Command {
 
 #[tokio::test]
 async fn many_futures_share_a_small_pool_on_one_thread() {
-    let pool = Pool::new(&template(), PoolOptions::default().size(3)).unwrap();
+    let pool = Pool::new(&default(), PoolOptions::default().size(3)).unwrap();
     let tasks =
         Vec::from_iter((0..40).map(|n| pool.run_async(&Command::code(format!("print({n} * 2)")))));
     for (number, task) in tasks.into_iter().enumerate() {
@@ -31,7 +25,7 @@ async fn many_futures_share_a_small_pool_on_one_thread() {
 
 #[tokio::test]
 async fn dropping_a_future_cancels_its_run_and_all_that_follow() {
-    let pool = Pool::new(&template(), PoolOptions::default().size(1).max_waiting(2)).unwrap();
+    let pool = Pool::new(&default(), PoolOptions::default().size(1).max_waiting(2)).unwrap();
     let ((began, has_begun), (ended, outcomes)) = (oneshot::channel(), oneshot::channel());
     let running = pool.spawn(Options::default(), move |sandbox| {
         began.send(()).unwrap();
@@ -51,7 +45,7 @@ async fn dropping_a_future_cancels_its_run_and_all_that_follow() {
 
 #[tokio::test]
 async fn a_panic_reaches_the_task_that_waits_and_spares_the_pool() {
-    let pool = Pool::new(&template(), PoolOptions::default().size(1)).unwrap();
+    let pool = Pool::new(&default(), PoolOptions::default().size(1)).unwrap();
     let task = pool.spawn(Options::default(), |_| -> thawbox::Result<()> { panic!("on purpose") });
     assert!(tokio::spawn(task).await.unwrap_err().is_panic());
     assert_eq!(pool.run_async(&Command::new("true")).await.unwrap().outcome, Outcome::Exited(0));
@@ -59,7 +53,7 @@ async fn a_panic_reaches_the_task_that_waits_and_spares_the_pool() {
 
 #[tokio::test]
 async fn a_shared_sandbox_outlives_a_cancelled_task() {
-    let shared = Sandbox::start(&template()).unwrap().share().unwrap();
+    let shared = Sandbox::start(&default()).unwrap().share().unwrap();
     let sleeper = shared.spawn(|view| view.run(&forever()));
     assert!(tokio::time::timeout(Duration::from_millis(20), sleeper).await.is_err());
     let report = shared.spawn(|view| view.run(Command::new("echo").arg("on"))).await.unwrap();
@@ -68,7 +62,7 @@ async fn a_shared_sandbox_outlives_a_cancelled_task() {
 
 #[test]
 fn a_watch_is_asked_on_the_waiting_thread_and_can_cancel() {
-    let pool = Pool::new(&template(), PoolOptions::default().size(1)).unwrap();
+    let pool = Pool::new(&default(), PoolOptions::default().size(1)).unwrap();
     let (asked, thread) = (Arc::new(AtomicUsize::new(0)), std::thread::current().id());
     let ticket = || {
         let (ticket, asked) = (Ticket::new(Options::default()), asked.clone());

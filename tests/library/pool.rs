@@ -5,18 +5,12 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 use std::{fs, thread};
 
-use crate::support::{Home, THAWBOX};
+use crate::support::{THAWBOX, default};
 use rustix::process::{Pid, Signal, kill_process};
-use thawbox::{
-    Command, Error, Input, Options, Outcome, Output, Pool, PoolOptions, Stdio, Store, Template,
-};
-
-fn template() -> Template {
-    Store::at(&Home::shared().path).open("default", &mut |_| {}).unwrap()
-}
+use thawbox::{Command, Error, Input, Options, Outcome, Output, Pool, PoolOptions, Stdio};
 
 fn in_workers(size: usize) -> Pool {
-    Pool::new(&template(), PoolOptions::default().size(size).worker(THAWBOX)).unwrap()
+    Pool::new(&default(), PoolOptions::default().size(size).worker(THAWBOX)).unwrap()
 }
 
 fn printed(pool: &Pool, command: &Command) -> String {
@@ -36,7 +30,7 @@ builtins.mark = bytes(range(256)) * 8000
 open('/tmp/mark', 'w').write('x')
 os.remove('/usr/bin/ls')
 subprocess.Popen(['sleep', '600'])";
-    for pool in [Pool::new(&template(), PoolOptions::default().size(1)).unwrap(), in_workers(1)] {
+    for pool in [Pool::new(&default(), PoolOptions::default().size(1)).unwrap(), in_workers(1)] {
         let fresh = printed(&pool, &Command::code(look));
         for _ in 0..3 {
             printed(&pool, Command::code(leave).env("MARK", "1"));
@@ -53,7 +47,7 @@ fn a_vm_that_has_grown_much_is_shrunk_and_serves_again() {
     let leave =
         "import os; data = b'x' * 100_000_000; open('/tmp/x', 'wb').write(data[:20_000_000])
 os.system('sleep 600 >/dev/null 2>&1 &')";
-    for pool in [Pool::new(&template(), PoolOptions::default().size(1)).unwrap(), in_workers(1)] {
+    for pool in [Pool::new(&default(), PoolOptions::default().size(1)).unwrap(), in_workers(1)] {
         for _ in 0..3 {
             printed(&pool, &Command::code(leave));
             assert_eq!(printed(&pool, &Command::code(look)), "False\n");
@@ -111,7 +105,7 @@ fn a_dead_worker_fails_only_its_own_runs_and_is_replaced() {
     // Installed by another process, so that no thread's fork holds it open for writing.
     crate::support::prepare(&folder, "install -m 755 source worker");
     let options = PoolOptions::default().size(18).worker(folder.path().join("worker"));
-    let pool = Pool::new(&template(), options).unwrap();
+    let pool = Pool::new(&default(), options).unwrap();
     let worker = || {
         let pid = fs::read_to_string(folder.path().join("worker.pid")).unwrap();
         Pid::from_raw(pid.trim().parse().unwrap()).unwrap()

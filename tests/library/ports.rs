@@ -5,9 +5,9 @@ use std::net::TcpStream;
 use std::thread;
 use std::time::Duration;
 
-use thawbox::{Command, PortMapping, Sandbox, Store};
+use thawbox::{Command, PortMapping, Sandbox};
 
-use crate::support::Home;
+use crate::support::default;
 
 /// Leaves a server that sends its first client more than any buffer holds, and then exits.
 const SERVER: &str = "import os, socket
@@ -18,7 +18,7 @@ if os.fork() == 0:
     os._exit(0)";
 
 fn serving() -> (Sandbox, TcpStream) {
-    let template = Store::at(&Home::shared().path).open("default", &mut |_| {}).unwrap();
+    let template = default();
     let mut sandbox = Sandbox::start(&template).unwrap();
     sandbox.run(&Command::code(SERVER)).unwrap();
     let host = sandbox.publish(PortMapping::new(0, 7)).unwrap();

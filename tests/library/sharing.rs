@@ -5,10 +5,10 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use crate::support::{Home, THAWBOX};
+use crate::support::{THAWBOX, default, store};
 use thawbox::{
     Command, Connection, EntryKind, Error, Input, Options, Outcome, Output, Pool, PoolOptions,
-    Sandbox, Session, SharedSandbox, Stdio, Store, Template,
+    Sandbox, Session, SharedSandbox, Stdio, Template,
 };
 
 const ECHO: &str = "import socket, threading
@@ -20,21 +20,13 @@ server = socket.create_server(('127.0.0.1', 7))
 while True:
     threading.Thread(target=echo, args=[server.accept()[0]]).start()";
 
-fn store() -> Store {
-    Store::at(&Home::shared().path)
-}
-
-fn template() -> Template {
-    store().open("default", &mut |_| {}).unwrap()
-}
-
 fn in_worker(template: &Template) -> Pool {
     Pool::new(template, PoolOptions::default().size(1).worker(THAWBOX)).unwrap()
 }
 
 /// One in this process, and one in a worker.
 fn both() -> [SharedSandbox; 2] {
-    let (template, warm) = (template(), Options::default().warm(true));
+    let (template, warm) = (default(), Options::default().warm(true));
     [Sandbox::start_with(&template, warm), in_worker(&template).start(warm)]
         .map(|sandbox| sandbox.unwrap().share().unwrap())
 }
@@ -157,7 +149,7 @@ fn a_connection_carries_more_than_any_buffer_and_ends_by_halves() {
 
 #[test]
 fn the_end_fails_what_is_running_and_gives_a_fresh_vm_back() {
-    let pool = in_worker(&template());
+    let pool = in_worker(&default());
     let shared = pool.start(Options::default()).unwrap().share().unwrap();
     let (mut view, (sender, started)) = (shared.open(), mpsc::channel());
     printed(&mut view, "touch /mark");
@@ -213,7 +205,7 @@ fn a_snapshot_leaves_the_original_alone_and_its_commands_can_be_attached() {
 
 #[test]
 fn a_rewound_vm_in_a_worker_is_saved_with_only_its_own_changes() {
-    let pool = in_worker(&template());
+    let pool = in_worker(&default());
     printed(&mut pool.start(Options::default()).unwrap(), "seq 900000 > earlier");
     let mut sandbox = pool.start(Options::default()).unwrap();
     printed(&mut sandbox, "echo one > file");
@@ -225,7 +217,7 @@ fn a_rewound_vm_in_a_worker_is_saved_with_only_its_own_changes() {
 
 #[test]
 fn names_are_listed_moved_and_removed_with_no_program() {
-    let mut sandbox = Sandbox::start(&template()).unwrap();
+    let mut sandbox = Sandbox::start(&default()).unwrap();
     printed(
         &mut sandbox,
         "mkdir -p a/b/c kept; echo hi > a/f; ln a/f a/g; ln -s ../kept a/l; : > kept/k",
@@ -257,7 +249,7 @@ fn names_are_listed_moved_and_removed_with_no_program() {
 
 #[test]
 fn every_client_says_that_no_tool_is_granted() {
-    let mut sandbox = Sandbox::start(&template()).unwrap();
+    let mut sandbox = Sandbox::start(&default()).unwrap();
     assert_eq!(printed(&mut sandbox, "call-tool").trim(), "[]");
     let script = "call-tool mail '{}' 2>&1; echo $?; call-tool a b c 2>/dev/null; echo $?
         python3 -c 'import thawbox_tools; thawbox_tools.call_tool(\"mail\")' 2>&1 | tail -n 1
@@ -271,7 +263,7 @@ fn every_client_says_that_no_tool_is_granted() {
 
 #[test]
 fn output_from_the_background_goes_to_whoever_attaches_or_else_holds_nothing_up() {
-    let shared = Sandbox::start(&template()).unwrap().share().unwrap();
+    let shared = Sandbox::start(&default()).unwrap().share().unwrap();
     let (mut view, mut pid) = (shared.open(), 0);
     let until = |name| format!("until [ -e {name} ]; do sleep .01; done");
     let (go, done) = (until("go"), until("done"));

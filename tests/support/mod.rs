@@ -15,6 +15,7 @@ use std::thread;
 
 use serde_json::Value;
 use tempfile::TempDir;
+use thawbox::{Store, Template};
 
 #[allow(unused_imports, reason = "each test program uses a part")]
 pub use self::daemon::{Daemon, free_address};
@@ -118,6 +119,16 @@ fn copy_default_store(to: &Path) {
         fs::write(stamp, build).unwrap();
     }
     finish(Command::new("cp").arg("-a").args([&original, to])).stdout();
+}
+
+/// The shared store, for the library.
+pub fn store() -> Store {
+    Store::at(&Home::shared().path)
+}
+
+/// Its template `default`.
+pub fn default() -> Template {
+    store().open("default", &mut |_| {}).unwrap()
 }
 
 /// `thawbox run` with the shared store.

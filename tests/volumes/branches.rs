@@ -4,8 +4,8 @@ use std::fs;
 
 use thawbox::{Options, Pool, PoolOptions, Sandbox, Transfer, Volume, VolumeMode, Workers};
 
-use crate::support::{Home, THAWBOX};
-use crate::{Folder, default, sh, store};
+use crate::support::{Home, THAWBOX, default, store};
+use crate::{Folder, sh};
 
 /// Has a file open, another mapped and its working directory in the volume, and evaluates what it is asked.
 const SERVE: &str = r#"mkfifo /tmp/ask /tmp/answer; cd sub; python3 -c '

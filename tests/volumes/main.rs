@@ -12,17 +12,9 @@ use std::fs;
 use std::path::PathBuf;
 
 use tempfile::TempDir;
-use thawbox::{Command, Outcome, Sandbox, Session, Store, Template, Volume, VolumeMode};
+use thawbox::{Command, Outcome, Sandbox, Session, Template, Volume, VolumeMode};
 
-use self::support::{Finished, Home, prepare};
-
-fn store() -> Store {
-    Store::at(&Home::shared().path)
-}
-
-fn default() -> Template {
-    store().open("default", &mut |_| {}).unwrap()
-}
+use self::support::{Finished, Home, default, prepare};
 
 #[track_caller]
 fn sh(session: &mut Session, script: &str) -> String {

@@ -4,8 +4,8 @@ use std::sync::OnceLock;
 
 use thawbox::{Command, Outcome, VolumeMode};
 
-use crate::support::Home;
-use crate::{Folder, sh, store};
+use crate::support::{Home, store};
+use crate::{Folder, sh};
 
 const REPOSITORY: &str = "git init -q .; git config user.email a@b.c; git config user.name A
     mkdir src; echo one > src/a; echo two > b; git add .; git commit -qm first";

@@ -4,11 +4,11 @@ mod files;
 mod helpers;
 mod imports;
 
-use crate::support::Home;
-use thawbox::{Command, Options, Outcome, Sandbox, Store};
+use crate::support::{Home, default};
+use thawbox::{Command, Options, Outcome, Sandbox};
 
 fn start(options: Options) -> Sandbox {
-    let template = Store::at(&Home::shared().path).open("default", &mut |_| {}).unwrap();
+    let template = default();
     Sandbox::start_with(&template, options).unwrap()
 }
 
