@@ -79,6 +79,5 @@ fn help() -> ! {
 
 /// Runs threads until none is left that this CPU may run.
 fn work() {
-    while sched::step() {}
-    sched::spread();
+    while sched::step() || !sched::spread() {}
 }

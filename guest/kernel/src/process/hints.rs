@@ -35,7 +35,7 @@ impl Thread {
         let hints = parent.hints.get();
         self.hints.set(Hints { default_timer_slack: hints.timer_slack, ..hints });
         self.task.set_policy(parent.task.policy().for_child());
-        self.task.inherit_cpus(&parent.task);
+        self.task.inherit_cpus(&parent.task, self.shares_memory_with(parent));
     }
 
     pub fn set_timer_slack(&self, slack: u64) {

@@ -33,6 +33,7 @@ impl Thread {
         }
         process.report_superseded(&others);
         self.trace_exec();
+        self.task.unpin();
         self.release_memory();
         if self.tid() != process.pid {
             self.remove_from_tables();

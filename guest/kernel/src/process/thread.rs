@@ -105,6 +105,10 @@ impl Thread {
         self.memory.borrow().clone()
     }
 
+    pub fn shares_memory_with(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.memory.borrow(), &other.memory.borrow())
+    }
+
     /// Copies a value out of the program's memory.
     pub fn read<T: FromBytes + IntoBytes>(&self, address: usize) -> Result<T> {
         let mut value = T::new_zeroed();

@@ -3,6 +3,9 @@
 //! All CPUs share one queue. A thread that is woken waits there until its waker goes back to its
 //! program, since the waker may well be about to sleep. Only then is a resting CPU woken for it.
 //! Starting a CPU takes far longer, so that waits until threads have had to queue for a while.
+//!
+//! A CPU cannot start while there is no RAM for its stack. A thread that may run on no other then runs
+//! on any, as on Linux when its CPUs go offline, and the start is tried again now and then.
 
 use frame::clock::monotonic;
 use frame::cpus::{self, CpuSet};
@@ -12,6 +15,9 @@ use crate::prelude::*;
 
 /// For how many nanoseconds a thread waits before a CPU is started for it.
 const PATIENCE: u64 = 1_000_000;
+
+/// For how many nanoseconds no CPU is started, after one could not be.
+const RETRY: u64 = 10_000_000;
 
 /// How many waiting threads are looked at, for one that a free CPU may run.
 const MOST_LOOKED_AT: usize = 128;
@@ -33,10 +39,29 @@ pub(super) struct Others {
     pub running: Vec<(u32, Rc<Task>, u64)>,
     /// Since when some thread has always been waiting.
     queued_since: Option<u64>,
+    /// The CPUs that there was no RAM to start, and when to try again.
+    offline: Option<(CpuSet, u64)>,
     /// Only the first CPU may run threads.
     are_retiring: bool,
     /// The nanoseconds for which each CPU has run threads, while there were several.
     busy: Vec<u64>,
+}
+
+/// Keeps tasks on the first CPU, whatever their affinity, until it is released or dropped.
+#[derive(Default)]
+pub struct CpuPin(RefCell<Rc<()>>);
+
+impl CpuPin {
+    pub fn add(&self, task: &Task) {
+        task.pin.replace(Rc::downgrade(&self.0.borrow()));
+        task.recall();
+    }
+
+    pub fn release(&self) {
+        if Rc::weak_count(&self.0.borrow()) > 0 {
+            self.0.take();
+        }
+    }
 }
 
 impl Task {
@@ -53,16 +78,17 @@ impl Task {
         self.recall();
     }
 
-    /// Keeps it on the first CPU, whatever its affinity.
-    pub fn pin(&self) {
-        self.is_pinned.set(true);
-        self.recall();
+    /// Frees it of any [`CpuPin`].
+    pub fn unpin(&self) {
+        self.pin.take();
     }
 
-    /// Gives a new task the CPUs of its parent.
-    pub fn inherit_cpus(&self, parent: &Self) {
+    /// Gives a new task the CPUs of its parent. Only one that `shares_memory` is pinned with it.
+    pub fn inherit_cpus(&self, parent: &Self, shares_memory: bool) {
         self.avoided.set(parent.avoided.get());
-        self.is_pinned.set(parent.is_pinned.get());
+        if shares_memory {
+            self.pin.replace(parent.pin.borrow().clone());
+        }
     }
 
     /// The CPU that it runs on, or last did.
@@ -82,7 +108,11 @@ impl Task {
 impl Others {
     /// The CPUs that may run `task` now.
     pub fn allowed(&self, task: &Task) -> CpuSet {
-        if self.are_retiring || task.is_pinned.get() { 1 } else { task.affinity() }
+        if self.are_retiring || task.pin.borrow().strong_count() > 0 {
+            return 1;
+        }
+        let online = cpus::all() & !self.offline.map_or(0, |(set, _)| set);
+        Some(task.affinity() & online).filter(|&set| set != 0).unwrap_or(online)
     }
 
     pub fn add_busy_time(&mut self, nanoseconds: u64) {
@@ -110,17 +140,38 @@ impl Executor {
 }
 
 /// Wakes or starts a CPU for each waiting thread, as far as there are any. It is called before this
-/// CPU lets go of the kernel.
-pub fn spread() {
+/// CPU lets go of the kernel. Returns false if one could not start, so that this CPU may have more to do.
+pub fn spread() -> bool {
+    let wanted = wanted_cpus();
+    if wanted == 0 {
+        return true;
+    }
+    let was_alone = !cpus::are_several();
+    (0..cpus::count()).filter(|cpu| wanted >> cpu & 1 != 0).for_each(cpus::wake);
+    if was_alone && cpus::are_several() {
+        super::START_HANDLER.get()();
+    }
+    let has_failed = wanted & cpus::unstarted() != 0;
+    if has_failed {
+        EXECUTOR.borrow_mut().others.offline = Some((cpus::unstarted(), monotonic() + RETRY));
+        // Those that rest may now run the threads that wanted it.
+        (0..cpus::count()).filter(|cpu| cpus::resting() >> cpu & 1 != 0).for_each(cpus::wake);
+    }
+    !has_failed
+}
+
+/// A CPU that rests or has not been started for each waiting thread, as far as there are any.
+fn wanted_cpus() -> CpuSet {
     let mut executor = EXECUTOR.borrow_mut();
+    executor.others.offline.take_if(|(_, until)| *until <= monotonic());
     if executor.threads.len() == 0 {
         executor.others.queued_since = None;
-        return;
+        return 0;
     }
     let (mut coming, mut resting, mut unstarted) =
         (cpus::waking(), cpus::resting(), cpus::unstarted());
     if resting | unstarted == 0 {
-        return;
+        return 0;
     }
     let now = monotonic();
     let is_patient = now - *executor.others.queued_since.get_or_insert(now) < PATIENCE;
@@ -139,12 +190,7 @@ pub fn spread() {
                 .unwrap_or(0);
         }
     }
-    drop(executor);
-    let was_alone = !cpus::are_several();
-    (0..cpus::count()).filter(|cpu| wanted >> cpu & 1 != 0).for_each(cpus::wake);
-    if was_alone && cpus::are_several() {
-        super::START_HANDLER.get()();
-    }
+    wanted
 }
 
 /// Interrupts the CPUs whose threads have had their slice while others wait.

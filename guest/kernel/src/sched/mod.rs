@@ -17,7 +17,7 @@ use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
 
 pub use alarm::{Alarm, AlarmHandler};
-pub use cpus::{SHOWN_COUNT, alone, busy_time, rest, set_aside, show_count, spread};
+pub use cpus::{CpuPin, SHOWN_COUNT, alone, busy_time, rest, set_aside, show_count, spread};
 use frame::clock::monotonic;
 use frame::cpus::CpuSet;
 pub use load::UNIT_LOAD;
@@ -56,7 +56,8 @@ pub struct Task {
     turn_began: Cell<Option<u64>>,
     /// The CPUs that its affinity leaves out.
     avoided: Cell<CpuSet>,
-    is_pinned: Cell<bool>,
+    /// While this is alive, it keeps to the first CPU.
+    pin: RefCell<Weak<()>>,
     cpu: Cell<u8>,
 }
 

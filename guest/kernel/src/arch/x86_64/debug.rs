@@ -15,7 +15,8 @@ use super::rewrite;
 use super::trap::Trap;
 use crate::mm::{Memory, page_floor};
 use crate::prelude::*;
-use crate::process::Thread;
+use crate::process::{self, Thread};
+use crate::sched::CpuPin;
 use crate::signal::Info;
 
 const TRAP_FLAG: u64 = 1 << 8;
@@ -92,11 +93,20 @@ impl DebugRegisters {
     }
 
     /// Has `run` run `thread` under these registers, for one instruction if it `steps`.
-    pub fn watch(&mut self, thread: &Thread, steps: bool, run: &dyn Fn() -> Stop) -> Stop {
+    pub fn watch(
+        &mut self,
+        thread: &Thread,
+        pin: &CpuPin,
+        steps: bool,
+        run: &dyn Fn() -> Stop,
+    ) -> Stop {
         let (breakpoints, memory) = (self.breakpoints(), thread.memory());
-        if !breakpoints.is_empty() {
-            // No other thread may run while the pages deny what is watched.
-            thread.process.threads().iter().for_each(|it| it.task.pin());
+        if breakpoints.is_empty() {
+            pin.release();
+        } else if frame::cpus::count() > 1 {
+            // No other thread may use this memory while the pages deny what is watched.
+            let all = process::all().into_iter().flat_map(|it| it.threads());
+            all.filter(|it| it.shares_memory_with(thread)).for_each(|it| pin.add(&it.task));
             if frame::cpus::current() != 0 {
                 return Stop::Interrupted;
             }

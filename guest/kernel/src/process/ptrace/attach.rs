@@ -66,6 +66,7 @@ impl Process {
             exit_code: Cell::new(0),
             deadline: Cell::new(None),
             debug_registers: Cell::default(),
+            pin: Default::default(),
         });
         self.tracing.tracees.borrow_mut().push(tracee.clone());
         thread.tracing.tracee.replace(Some(tracee.clone()));

@@ -22,6 +22,7 @@ pub use restart::Restart;
 use super::{Process, Report, State, Thread};
 use crate::arch::DebugRegisters;
 use crate::prelude::*;
+use crate::sched::CpuPin;
 use crate::signal::Info;
 
 /// The call of a thread that is in none.
@@ -73,6 +74,8 @@ pub struct Tracee {
     /// When the wait that it last gave up would have ended.
     deadline: Cell<Option<u64>>,
     pub debug_registers: Cell<DebugRegisters>,
+    /// Holds the threads that share its memory, while those registers watch any of it.
+    pin: CpuPin,
 }
 
 /// What any thread keeps for a tracer.

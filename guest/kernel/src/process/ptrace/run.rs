@@ -23,7 +23,8 @@ impl Thread {
         };
         let Resumption { stops_at_calls, skips_calls, steps } = tracee.resumption.get();
         let mut registers = tracee.debug_registers.get();
-        let stop = rewrite::review(self, registers.watch(self, steps, &|| self.run_program()));
+        let stop = registers.watch(self, &tracee.pin, steps, &|| self.run_program());
+        let stop = rewrite::review(self, stop);
         tracee.debug_registers.set(registers);
         if stop == Stop::Exception(Exception::Debug) {
             self.raise_debug_trap(registers);
