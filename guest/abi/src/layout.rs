@@ -27,6 +27,7 @@
 //!
 //! ```text
 //! DIRECT_MAP + 512 GiB ┐
+//! DIRECT_MAP + 511 GiB ├ the stacks of further CPUs
 //! DIRECT_MAP + 290 GiB ├ the rest of the kernel's heap       the same in every process
 //!           DIRECT_MAP ┘ all of physical memory, as above
 //!

@@ -6,9 +6,10 @@ use core::panic::PanicInfo;
 use abi::control;
 use abi::control::MAX_BACKTRACE;
 use abi::doorbell::Call;
-use abi::layout::{DIRECT_MAP, RAM, STACK_TOP};
+use abi::layout::DIRECT_MAP;
 use abi::ring::Shared;
 
+use super::stacks;
 use crate::arch;
 use crate::physical::Physical;
 
@@ -23,10 +24,11 @@ pub fn panic(info: &PanicInfo) -> ! {
 }
 
 pub fn report(reason: fmt::Arguments, instruction: Option<u64>, frame_pointer: u64) -> ! {
-    // The chain may be broken, so it is followed only while it stays on the stack.
+    // The chain may be broken, so it is followed only while it stays on a stack.
     let on_stack = |pointer: u64| {
-        let address = pointer.wrapping_sub(DIRECT_MAP);
-        ((RAM..STACK_TOP - 8).contains(&address) && address.is_multiple_of(8)).then_some(address)
+        let is_frame =
+            pointer.is_multiple_of(8) && stacks::hold(pointer) && stacks::hold(pointer + 8);
+        is_frame.then(|| pointer - DIRECT_MAP)
     };
     let callers = core::iter::successors(on_stack(frame_pointer), |&frame| {
         on_stack(arch::caller_frame(frame).0)

@@ -21,7 +21,7 @@ use crate::space::tlb::TLB;
 
 /// The virtual range. It shares the direct map's top-level entry, so every space has it.
 const START: u64 = DIRECT_MAP + RAM + 2 * (1 << 30) + MAX_RAM;
-const END: u64 = DIRECT_MAP + (512 << 30);
+const END: u64 = super::stacks::START;
 
 /// The least that the heap grows by.
 const STEP: u64 = 16 * PAGE;

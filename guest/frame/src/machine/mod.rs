@@ -4,6 +4,7 @@
 
 pub(crate) mod crash;
 mod heap;
+pub(crate) mod stacks;
 
 use abi::control;
 use abi::doorbell::Call;

@@ -41,7 +41,7 @@ pub fn frame_pointer() -> u64 {
     pointer
 }
 
-/// The caller's frame pointer and the return address, from the stack frame at this physical address.
+/// The caller's frame pointer and the return address, from the stack frame this far into the direct map.
 pub fn caller_frame(frame: u64) -> (u64, u64) {
     (Physical.load(frame), Physical.load(frame + 8))
 }

@@ -3,11 +3,10 @@
 //! A program's registers must be saved before any is free, so the code has to find its data by its own
 //! address. Traps reach the right copy through the CPU's tables, and jumps through its GS base.
 
-use alloc::alloc::{Layout, alloc};
 use core::ptr;
 
 use abi::control::Launch;
-use abi::layout::{PAGE, RAM, STACK_TOP};
+use abi::layout::PAGE;
 
 use super::descriptors::Descriptors;
 use super::{
@@ -15,9 +14,9 @@ use super::{
     stop_of,
 };
 use crate::cpu::{Exception, Stop};
+use crate::machine::stacks;
 
-/// As large as the first CPU's.
-const STACK: usize = (STACK_TOP - RAM) as usize;
+const STACK: usize = stacks::STACK as usize;
 /// The code has one page, and the data the start of the next. The tables are at the end of that.
 const COPY: usize = 2 * PAGE as usize;
 
@@ -41,14 +40,14 @@ impl Entry {
         let (start, end) = (&raw const frame_syscall_entry, &raw const frame_entry_state);
         let len = end.addr() - start.addr();
         assert!(len < COPY - PAGE as usize / 2, "the entry code has outgrown its page");
-        let layout = Layout::from_size_align(STACK + COPY, PAGE as usize).ok()?;
-        // SAFETY: the size is not zero.
-        let copy = ptr::NonNull::new(unsafe { alloc(layout) })?.as_ptr().wrapping_add(STACK);
-        let entry = Self((copy.expose_provenance() as u64).wrapping_sub(start as u64));
+        let top = stacks::map(number, COPY as u64)?;
+        let copy = ptr::with_exposed_provenance_mut::<u8>(top as usize);
+        let entry = Self(top.wrapping_sub(start as u64));
         // SAFETY: all of this lies in the new memory. The first word after the interrupts' stack is
         // where traps go on, and the CPU's number comes just before the jumps' entry.
         unsafe {
-            copy.write_bytes(0, COPY);
+            // No snapshot wipes the stack's top, and the frames may have held anything.
+            copy.sub(PAGE as usize).write_bytes(0, PAGE as usize + COPY);
             copy.copy_from_nonoverlapping(start, len);
             let reflection = entry.own::<u64>(&raw const frame_interrupt_stack);
             reflection.write(reflection.read().wrapping_add(entry.0));

@@ -15,7 +15,7 @@ pub(crate) use self::copy::Entry;
 use self::descriptors::{Descriptors, Stack};
 use super::{Registers, Saved};
 use crate::cpu::{Exception, Stop};
-use crate::machine::crash;
+use crate::machine::{crash, stacks};
 
 const BREAKPOINT: u8 = 3;
 const PAGE_FAULT: u8 = 14;
@@ -151,9 +151,8 @@ fn last_trap(trap: *const Trap) -> Trap {
 /// Runs on a stack of its own, since the kernel's may be what ran out.
 extern "C" fn kernel_fault(frame_pointer: u64, trap: *const Trap) -> ! {
     let Trap { vector, address, error, rip, .. } = last_trap(trap);
-    let below_stack = (DIRECT_MAP + abi::layout::RAM).wrapping_sub(address);
     let reason = match vector as u8 {
-        PAGE_FAULT if (1..1 << 20).contains(&below_stack) => format_args!("its stack overflowed"),
+        PAGE_FAULT if stacks::is_overflow(address) => format_args!("its stack overflowed"),
         PAGE_FAULT => format_args!("page fault at {address:#x}, code {error:#x}"),
         _ => format_args!("exception {vector}"),
     };
