@@ -134,8 +134,7 @@ impl Jail {
     /// the process may be confined in part, and should run none.
     ///
     /// Before Linux 7.0, a jail that allows files reaches the other threads through a handler for
-    /// `SIGURG`, which is installed for the length of this call. It then fails while a sandbox
-    /// that has used a second CPU is alive, since the threads of further CPUs block that signal.
+    /// `SIGURG`, which is installed for the length of this call.
     pub fn enter(&self) -> Result<()> {
         self.0.enter()
     }

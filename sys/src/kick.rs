@@ -137,6 +137,17 @@ impl Kickable {
         while take_signal(Some(Duration::ZERO)) {}
     }
 
+    /// Lets the signal through for the length of `wait`, as [Landlock](crate::landlock) needs of
+    /// every thread. A kick that is pending, or comes meanwhile, is lost.
+    pub fn unblocked<T>(&self, wait: impl FnOnce() -> T) -> T {
+        // SAFETY: the set is valid, and then the call cannot fail.
+        let change = |how| unsafe { libc::pthread_sigmask(how, &only_signal(), ptr::null_mut()) };
+        change(libc::SIG_UNBLOCK);
+        let outcome = wait();
+        change(libc::SIG_BLOCK);
+        outcome
+    }
+
     /// Sleeps until a kick or `until`, or until one of `writable` is. Says whether one is.
     pub fn sleep(&self, until: Option<Instant>, writable: &[BorrowedFd]) -> io::Result<bool> {
         if writable.is_empty() {
@@ -169,6 +180,19 @@ impl Drop for Kickable {
         // SAFETY: the set is the one that this thread had.
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.old_mask, ptr::null_mut()) };
     }
+}
+
+/// Calls `work` with every signal blocked that can be.
+pub fn without_signals(work: impl FnOnce()) {
+    let [mut all, mut old_mask] = [only_signal(); 2];
+    // SAFETY: both sets are valid, and then the calls cannot fail.
+    unsafe {
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut old_mask);
+    }
+    work();
+    // SAFETY: the set is the one that this thread had.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &old_mask, ptr::null_mut()) };
 }
 
 fn create_timer(thread: libc::pid_t) -> io::Result<libc::timer_t> {

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use thawbox::{Command, Options, Outcome, Pool, PoolOptions, Sandbox, Store, Template};
+use thawbox::{Command, Options, Outcome, Pool, PoolOptions, Sandbox};
 
-use crate::support::{Home, THAWBOX, prepare};
+use crate::support::{Home, THAWBOX, default, prepare, store};
 
 /// Three processes that hash for ever, each checking its own work, and that count in files.
 const WORK: &str = r#"for i in 0 1 2; do python3 -c '
@@ -18,14 +18,6 @@ for count in itertools.count():
 /// Returns once each has counted further.
 const AWAIT: &str =
     r#"for i in 0 1 2; do : >/tmp/$i; until [ -s /tmp/$i ]; do sleep 0.01; done; done; nproc"#;
-
-fn store() -> Store {
-    Store::at(&Home::shared().path)
-}
-
-fn default() -> Template {
-    store().open("default", &mut |_| {}).unwrap()
-}
 
 #[track_caller]
 fn sh(sandbox: &mut Sandbox, script: &str) -> String {
@@ -71,13 +63,36 @@ fn no_stack_in_a_stored_template_holds_what_was_read_from_a_volume() {
 }
 
 #[test]
-fn a_pool_reuses_no_vm_whose_second_cpu_has_run() {
+fn a_pool_reuses_a_vm_after_a_parallel_job_and_the_next_job_is_fresh() {
     let pool = Pool::new(&default(), PoolOptions::default().size(1).worker(THAWBOX)).unwrap();
-    let start = || pool.start(Options::default().cpus(2)).unwrap();
-    let on_second = "python3 -c 'import os; os.sched_setaffinity(0, {1}); os.mkdir(\"/mark\")'";
-    for (script, started) in [("exec nproc", 1), (on_second, 1), (on_second, 2), ("exec nproc", 3)]
-    {
-        sh(&mut start(), script);
-        assert_eq!(pool.stats().started, started);
+    let start = |cpus| pool.start(Options::default().cpus(cpus)).unwrap();
+    let on_each = "import ctypes, os
+for cpu in 2, 1, 0: os.sched_setaffinity(0, {cpu}); print(ctypes.CDLL(None).sched_getcpu(), end=' ')
+print(os.listdir('/tmp'), sum(it.isdigit() for it in os.listdir('/proc')))";
+    let look = || start(3).run(Command::new("python3").args(["-c", on_each])).unwrap().stdout;
+    let fresh = look();
+    assert!(fresh.starts_with(b"2 1 0 [] "), "{}", fresh.escape_ascii());
+    for _ in 0..3 {
+        // It ends with every CPU at work.
+        assert_eq!(sh(&mut start(3), &format!("{WORK}\n{AWAIT}")), "3");
+        assert_eq!(look(), fresh);
     }
+    assert_eq!((pool.stats().started, pool.stats().rewound), (1, 7));
+    assert_eq!(sh(&mut start(1), "nproc"), "1");
+}
+
+#[test]
+fn a_pooled_job_is_not_charged_for_the_cpus_of_the_last() {
+    let pool = Pool::new(&default(), PoolOptions::default().size(1)).unwrap();
+    let spin = |seconds: f64| {
+        let code = format!(
+            "import os, time; os.sched_setaffinity(0, {{1}}); end = time.monotonic() + {seconds}
+while time.monotonic() < end: pass"
+        );
+        let mut sandbox = pool.start(Options::default().cpus(2)).unwrap();
+        sandbox.run(&Command::code(code)).unwrap().cpu_time
+    };
+    let (long, short) = (spin(1.0), spin(0.0));
+    assert!(short < long / 2, "{short:?} after {long:?}");
+    assert_eq!(pool.stats().started, 1);
 }

@@ -130,3 +130,42 @@ fn a_runtime_that_has_counted_the_cpus_is_warm_only_with_as_many() {
     assert_eq!(eval(&["-T", "sized", "--cpus=2"], code), ("2\n".into(), false));
     assert_eq!(eval(&["--cpus=2"], "import os; print(os.cpu_count())"), ("2\n".into(), true));
 }
+
+#[test]
+fn a_thread_whose_cpu_has_no_ram_to_start_runs_elsewhere_until_it_has() {
+    // The stacks of all these CPUs need 16 MiB.
+    let code = "import ctypes, mmap, os
+cpu, ballast = ctypes.CDLL(None).sched_getcpu, []
+free = lambda: int(open('/proc/meminfo').readlines()[1].split()[1])
+while free() > 10_000:
+    ballast.append(mmap.mmap(-1, 1 << 20)); ballast[-1].write(bytes(1 << 20))
+arrived = [os.sched_setaffinity(0, {it}) or cpu() == it for it in range(64)]
+print(arrived[1], arrived[63])
+ballast.clear()
+while cpu() != 63: os.sched_yield()
+print('arrived')";
+    let finished = crate::support::run(&["--cpus=64", "-m", "64M", "python3", "-c", code]);
+    assert_eq!(finished.stdout(), "True False\narrived\n");
+}
+
+#[test]
+fn a_watchpoint_keeps_a_process_on_the_first_cpu_only_while_it_is_set() {
+    let code = "import ctypes, os, signal
+libc, watched = ctypes.CDLL(None), ctypes.c_long()
+ptrace = lambda *words: libc.ptrace(*map(ctypes.c_long, words))
+show = lambda: os.sched_yield() or print(libc.sched_getcpu(), end=' ', flush=True)
+if not (pid := os.fork()):
+    os.sched_setaffinity(0, {1}); ptrace(0, 0, 0, 0)
+    for _ in range(4):
+        signal.raise_signal(signal.SIGSTOP); show()
+        if not os.fork(): show(); os._exit(0)
+        os.wait()
+    os._exit(0)
+POKE, CONTINUE, DETACH, DR0, DR7, WRITES = 6, 7, 17, 848, 904, 0x90001
+os.wait(); ptrace(POKE, pid, DR0, ctypes.addressof(watched))
+for control in WRITES, 0, WRITES:
+    ptrace(POKE, pid, DR7, control)
+    while ptrace(CONTINUE, pid, 0, 0) or os.WSTOPSIG(os.wait()[1]) != signal.SIGSTOP: pass
+ptrace(DETACH, pid, 0, 0); os.wait()";
+    assert_eq!(run(2, &["python3", "-c", code]).stdout(), "0 1 1 1 0 1 1 1 ");
+}

@@ -19,7 +19,10 @@ pub enum Exit {
 }
 
 pub fn run(vcpu: &mut VcpuFd) -> Result<Exit> {
-    let what = match vcpu.run() {
+    let selectors = arch::Selectors::of_thread();
+    let exit = vcpu.run();
+    selectors.restore();
+    let what = match exit {
         Ok(VcpuExit::MmioWrite(address, bytes)) => {
             match (Call::at(address), <[u8; 8]>::try_from(bytes)) {
                 (Some(call), Ok(word)) => {

@@ -20,6 +20,7 @@ fn a_guest_that_misuses_a_cpu_is_a_crash() {
         ("bad-launch", "impossible state"),
         ("second-idles", "went idle on a further CPU"),
         ("second-faults", "where it has no RAM"),
+        ("second-overflows", "its stack overflowed\n    at thawbox_probe::hostile::recurse"),
         ("second-scribbles", "the guest "),
     ] {
         let crash = run(Command::new(how).timeout(PATIENCE)).crash;
@@ -51,4 +52,9 @@ fn no_cpu_runs_while_the_host_reads_the_window_or_between_commands() {
     std::thread::sleep(Duration::from_millis(300));
     check(&mut sandbox, "sh");
     assert!(sandbox.owned().vm().cpu_time() - used < Duration::from_millis(200));
+}
+
+#[test]
+fn each_cpu_has_its_own_apic_id() {
+    assert_eq!(String::from_utf8_lossy(&run(&Command::new("apic-ids")).stdout), "[[0, 0], [1, 1]]");
 }

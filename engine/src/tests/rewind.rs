@@ -1,18 +1,19 @@
 //! A rewound VM is as fresh as a new one, whatever its last guest did.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
-use super::{check, create, new_store, pool_of};
+use super::{PATIENCE, check, create, new_store, pool_of};
 use crate::{Command, Options, Outcome, Pool, PoolOptions, Sandbox, kernel};
 use thawbox_vm::{Hypervisor, State};
 
 fn start(pool: &Pool) -> Sandbox {
-    pool.start(Options::default().memory(128 << 20)).unwrap()
+    pool.start(Options::default().memory(128 << 20).cpus(2)).unwrap()
 }
 
 fn look(pool: &Pool, place: &str) -> (Outcome, Vec<u8>, bool) {
     let mut sandbox = start(pool);
-    let report = sandbox.run(Command::new("look").arg(place)).unwrap();
+    let report = sandbox.run(Command::new("look").arg(place).timeout(PATIENCE)).unwrap();
     (report.outcome, report.stdout, sandbox.restore().rewound)
 }
 
@@ -31,8 +32,8 @@ fn leaves_none_in(pool: &Pool, place: &str) {
         plant.arg(place).arg(if place == "host-written" { "SECRET42-" } else { "" }.repeat(9000));
         let planted = start(pool).run(&plant).unwrap();
         assert_eq!(planted.outcome, Outcome::Exited(0), "{:?}", planted.crash);
-        assert_ne!(planted.stdout, clean, "nothing was planted");
-        assert_eq!(look(pool, place), (outcome, clean.clone(), true));
+        assert_ne!(planted.stdout, clean, "nothing was planted in {place}");
+        assert_eq!(look(pool, place), (outcome, clean.clone(), true), "{place}");
     }
     assert_eq!(pool.stats().started, 1);
 }
@@ -62,6 +63,13 @@ fn the_disk_and_the_window_are_wiped() {
 #[test]
 fn vector_registers_are_put_back() {
     leaves_no_trace("vectors");
+}
+
+#[test]
+fn segment_selectors_reach_neither_the_next_run_nor_another_vm() {
+    leaves_no_trace("selectors");
+    start(&pool_of(1)).run(Command::new("plant").arg("selectors")).unwrap();
+    assert_eq!(look(&pool_of(1), "selectors").1, b"0 0 0 0");
 }
 
 #[test]
@@ -99,6 +107,59 @@ fn model_specific_registers_are_denied_or_put_back() {
 }
 
 #[test]
+fn a_second_cpu_keeps_nothing_in_its_registers() {
+    for kind in ["registers", "selectors", "vectors", "debug", "control"] {
+        leaves_no_trace(&format!("second-{kind}"));
+    }
+    // As for the first CPU, there may be no `swapgs`.
+    if look(&pool_of(1), "kernel-gs").0 != Outcome::Crashed {
+        leaves_no_trace("second-kernel-gs");
+    }
+}
+
+#[test]
+fn a_second_cpu_keeps_no_translation() {
+    for how in ["changed", "mended", "left", "upper"] {
+        leaves_no_trace(&format!("second-{how}-table"));
+    }
+}
+
+#[test]
+fn what_a_second_cpu_wrote_is_put_back() {
+    leaves_no_trace("second-ram");
+    leaves_no_trace("second-grown-ram");
+}
+
+#[test]
+fn a_second_cpu_is_left_off_with_nothing_to_come() {
+    leaves_no_trace("second-unstarted");
+    leaves_no_trace("second-wakes");
+}
+
+#[test]
+fn a_second_cpu_is_counted_afresh() {
+    let pool = pool_of(1);
+    for _ in 0..3 {
+        let mut sandbox = start(&pool);
+        assert_eq!(sandbox.owned().vm().cpu_time(), Duration::ZERO);
+        sandbox.run(Command::new("plant").arg("second-registers")).unwrap();
+        assert!(sandbox.owned().vm().cpu_time() > Duration::ZERO);
+    }
+    assert_eq!(pool.stats().started, 1);
+}
+
+#[test]
+fn a_second_cpu_that_fails_as_its_run_ends_harms_no_other_run() {
+    let (pool, mut random) = (pool_of(1), fastrand::Rng::with_seed(5));
+    for _ in 0..40 {
+        let spins = random.u32(..1 << 16) >> random.u32(..16);
+        start(&pool).run(Command::new("second-faults-late").arg(spins.to_string())).unwrap();
+        let (outcome, found, _) = look(&pool, "second-registers");
+        assert_eq!((outcome, &*found), (Outcome::Exited(0), &b"0"[..]), "{spins}");
+    }
+}
+
+#[test]
 fn a_guest_that_meddles_with_the_stub_loses_its_vm() {
     for (place, outcome) in [("stub-tables", Outcome::Exited(0)), ("stub-code", Outcome::Crashed)] {
         let pool = pool_of(1);
@@ -123,13 +184,15 @@ fn each_run_has_its_own_entropy_and_clock() {
 #[test]
 fn any_order_of_runs_leaves_a_whole_vm() {
     let checks = ["syscalls", "exceptions", "vector-images", "translations", "strings"];
-    let places = ["vectors", "debug", "control", "leaf-table", "upper-table"];
+    let first = ["vectors", "debug", "control", "leaf-table", "upper-table"];
+    let second = ["second-vectors", "second-debug", "second-mended-table", "second-upper-table"];
+    let places = [&first[..], &second].concat();
     let (pool, mut random) = (pool_of(1), fastrand::Rng::with_seed(4));
-    let clean = places.map(|place| look(&pool_of(1), place).1);
-    for _ in 0..25 {
+    let clean = Vec::from_iter(places.iter().map(|place| look(&pool_of(1), place).1));
+    for _ in 0..40 {
         match random.bool() {
             true => drop(check(&mut start(&pool), random.choice(checks).unwrap())),
-            false => drop(start(&pool).run(Command::new("plant").args(random.choice(places)))),
+            false => drop(start(&pool).run(Command::new("plant").args(random.choice(&places)))),
         }
         let index = random.usize(..places.len());
         assert_eq!(look(&pool, places[index]), (Outcome::Exited(0), clean[index].clone(), true));

@@ -15,16 +15,18 @@ use rustix::fs::{CWD, Mode, OFlags};
 use tempfile::TempDir;
 use thawbox::copy::{CopyIn, CopyOut, Exclude};
 use thawbox::image::Tree;
+use thawbox::image::host::Collector;
 use thawbox::snapshotter::unnamed;
 use thawbox::{
-    Error, Jail, RestoreMode, Sandbox, Settings, Store, Template, Volume, VolumeMode, doctor,
+    Error, Jail, Options, RestoreMode, Sandbox, Settings, Store, Template, Volume, VolumeMode,
+    doctor,
 };
 
 use self::attempts::{Held, attempt};
 
 const ALLOWED: i32 = 0;
 
-/// The prisoners' store, which has a template with no files.
+/// The prisoners' store, which has a template with no files and one with `taskset`.
 static HOME: OnceLock<PathBuf> = OnceLock::new();
 
 fn main() -> ExitCode {
@@ -39,6 +41,10 @@ fn main() -> ExitCode {
     let store = Store::at(HOME.get_or_init(|| home.path().into()));
     if has_kvm {
         store.create("empty", &Tree::new(), Settings::default(), &mut |_| {}).unwrap();
+        let mut programs = Collector::new(Tree::new());
+        programs.add("taskset").unwrap();
+        let tree = programs.finish().unwrap();
+        store.create("taskset", &tree, Settings::default(), &mut |_| {}).unwrap();
     }
     let unnamed = unnamed::create(CWD, home.path(), OFlags::WRONLY, Mode::empty());
     macro_rules! trial {
@@ -202,11 +208,17 @@ fn enter(kind: &str) -> Result<(), Error> {
         // It finds no pool on its input, and by then it is in its jail.
         "worker" => return thawbox::serve_pool().or(Ok(())),
         "sandbox" => jail.allow_sandbox(&Sandbox::start(&template()?)?),
-        // A VM that has run may have a thread of the kernel's in this process.
+        // A VM that has run may have a thread of the kernel's in this process, and has one for each
+        // further CPU.
         "used" => {
-            let mut sandbox = Sandbox::start(&template()?)?;
-            sandbox.run(&thawbox::Command::new("absent")).unwrap_err();
-            return jail.allow_sandbox(&sandbox).allow_copy_in(&copy_in).enter();
+            let options = Options::default().cpus(2);
+            let mut sandbox = Sandbox::start_with(&Template::open("taskset")?, options)?;
+            let mut on_second = thawbox::Command::new("taskset");
+            on_second.args(["-c", "1", "taskset", "--version"]);
+            assert!(sandbox.run(&on_second)?.stdout.starts_with(b"taskset"));
+            jail.allow_sandbox(&sandbox).allow_copy_in(&copy_in).enter()?;
+            assert!(sandbox.run(&on_second)?.stdout.starts_with(b"taskset"));
+            return Ok(());
         }
         "pool" => jail.allow_pool(&template()?, RestoreMode::Auto)?,
         "volumes" | "one file" => {

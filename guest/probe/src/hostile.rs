@@ -44,7 +44,7 @@ pub fn poke(address: u64, value: u64) {
 }
 
 #[inline(never)]
-fn recurse(depth: u64) -> u64 {
+pub fn recurse(depth: u64) -> u64 {
     if black_box(true) { black_box(recurse(depth + 1)) + 1 } else { depth }
 }
 

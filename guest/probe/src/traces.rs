@@ -9,7 +9,7 @@ use core::arch::{asm, global_asm};
 use core::hint::black_box;
 
 use abi::control;
-use abi::layout::{BLOCK, DIRECT_MAP, PAGE, RAM, REWINDER, entry};
+use abi::layout::{BLOCK, DIRECT_MAP, PAGE, RAM, REWINDER, entry, selector};
 use frame::cpu::Stop;
 use frame::memory::Page;
 use frame::space::AddressSpace;
@@ -17,6 +17,7 @@ use frame::space::AddressSpace;
 use crate::hostile::{in_ring_0, peek, poke};
 use crate::programs::{DATA, Program, READ, page_of, space};
 use crate::running::run;
+use crate::second;
 
 /// The secret is kept inverted, or this program would hold it.
 const INVERTED: u64 = !u64::from_le_bytes(*b"SECRET42");
@@ -25,7 +26,7 @@ const ADDRESS: u64 = 0x5ec_4e70_0000;
 
 // Each runs in ring 0. With rdi set it plants that, and it returns what is there in rax.
 global_asm!(
-    ".globl debug_trace, kernel_gs_trace, msr_trace, control_trace",
+    ".globl debug_trace, kernel_gs_trace, msr_trace, control_trace, read_root",
     "debug_trace: test rdi, rdi; jz 2f; mov dr0, rdi; mov dr3, rdi; mov eax, 0x10400; mov dr7, rax",
     "2: mov rax, dr0; mov rcx, dr3; add rax, rcx; mov rcx, dr7; add rax, rcx; iretq",
     "kernel_gs_trace: swapgs; test rdi, rdi; jz 2f; wrgsbase rdi; 2: rdgsbase rax; swapgs; iretq",
@@ -34,6 +35,7 @@ global_asm!(
     "control_trace: test rdi, rdi; jz 2f; mov cr2, rdi; mov rax, cr4; or al, 0x80; mov cr4, rax",
     "mov eax, 5; mov cr8, rax",
     "2: mov rax, cr2; mov rcx, cr4; add rax, rcx; mov rcx, cr8; add rax, rcx; iretq",
+    "read_root: mov rax, cr3; iretq",
 );
 
 unsafe extern "C" {
@@ -41,19 +43,23 @@ unsafe extern "C" {
     safe static kernel_gs_trace: u8;
     safe static msr_trace: u8;
     safe static control_trace: u8;
+    safe static read_root: u8;
 }
 
 /// State that is part of the snapshot, page tables included.
 pub struct Traces {
     space: AddressSpace,
+    /// The physical address of its top table.
+    root: u64,
+    honest: Page,
     other: Page,
 }
 
 impl Traces {
     pub fn new() -> Self {
-        let mut space = space();
-        space.map(DATA, page_of(b"honest"), READ).unwrap();
-        Self { space, other: page_of(b"steered") }
+        let (mut space, honest) = (space(), page_of(b"honest"));
+        space.map(DATA, honest.clone(), READ).unwrap();
+        Self { root: root_of(&mut space), space, honest, other: page_of(b"steered") }
     }
 
     /// Describes what is in `place`, after planting a trace there if asked to.
@@ -80,6 +86,7 @@ impl Traces {
             b"host-written" => format!("{}", count_secrets()),
             b"disk" => crate::disk::visit(plants),
             b"vectors" => vectors(address),
+            b"selectors" => selectors(plants),
             b"debug" => format!("{:x}", in_ring_0(&debug_trace, address)),
             b"kernel-gs" => format!("{:x}", in_ring_0(&kernel_gs_trace, address)),
             b"msr" => format!("{:x}", in_ring_0(&msr_trace, address)),
@@ -96,15 +103,43 @@ impl Traces {
                 found
             }
             b"upper-table" => upper_table(plants),
-            _ => panic!("no such place"),
+            b"second-registers" => second::registers(address),
+            b"second-wakes" => second::wakes(plants),
+            b"second-unstarted" => second::unstarted(plants),
+            b"second-changed-table" => self.second_table(plants, |_, _| ()),
+            // The table is as in the snapshot again, but the CPU has not been told.
+            b"second-mended-table" => self.second_table(plants, poke),
+            b"second-left-table" => self.second_table(plants, |slot, original| {
+                load_root(peek(control!(boot_root)));
+                poke(slot, original);
+            }),
+            _ => {
+                let place = place.strip_prefix(b"second-").expect("no such place");
+                second::run(|| self.visit(place, plants))
+            }
         }
     }
 
+    /// What the second CPU sees in the space with no flush. To plant, it steers the page elsewhere,
+    /// and `then` gets the entry's address and its original.
+    fn second_table(&self, plants: bool, then: fn(u64, u64)) -> String {
+        let (slot, other) = (slot_of(&self.honest), self.other.id() * PAGE);
+        second::run_in(self.root, || {
+            // SAFETY: the space maps this page.
+            let read = || unsafe { (DATA as *const u64).read_volatile() };
+            let (mut found, original) = (read(), peek(slot));
+            if plants {
+                poke(slot, original & !entry::ADDRESS | other);
+                load_root(self.root);
+                found = read();
+                then(slot, original);
+            }
+            format!("{found:x}")
+        })
+    }
+
     fn discard_leaf_table(&self) {
-        let tables = peek(control!(boot_root)) & !(BLOCK - 1);
-        let leads_to_other = |&at: &u64| peek(at) & entry::ADDRESS == self.other.id() * PAGE;
-        let slot = (tables..tables + BLOCK).step_by(8).find(leads_to_other).unwrap();
-        let page = (slot - RAM) / PAGE;
+        let page = (slot_of(&self.other) - RAM) / PAGE;
         crate::discards::discard(&[(page, page + 1)]);
     }
 
@@ -120,6 +155,26 @@ impl Traces {
         assert_eq!(run(&mut context, &mut self.space), Stop::Syscall);
         format!("{:x}", context.registers().rax)
     }
+}
+
+fn root_of(space: &mut AddressSpace) -> u64 {
+    assert_eq!(run(&mut Program::Syscalls.start(0, 0), space), Stop::Syscall);
+    let root = in_ring_0(&read_root, 0);
+    // The first CPU leaves it, so that it does not keep those tables up to date for the second.
+    assert_eq!(run(&mut Program::Syscalls.start(0, 0), &mut self::space()), Stop::Syscall);
+    root
+}
+
+fn load_root(root: u64) {
+    // SAFETY: it asks ring 0 to load those tables, which map the kernel.
+    unsafe { asm!("int3", in("rax") root) }
+}
+
+/// The physical address of the entry that maps `page`.
+fn slot_of(page: &Page) -> u64 {
+    let tables = peek(control!(boot_root)) & !(BLOCK - 1);
+    let leads_to_it = |&at: &u64| peek(at) & entry::ADDRESS == page.id() * PAGE;
+    (tables..tables + BLOCK).step_by(8).find(leads_to_it).unwrap()
 }
 
 fn plant_page() {
@@ -156,6 +211,24 @@ fn vectors(planted: u64) -> String {
     format!("{upper:x} {x87:x} {fs:x} {gs:x} {:x}", words[1])
 }
 
+/// Those of the four data segments.
+fn selectors(plants: bool) -> String {
+    let [ds, es, fs, gs]: [u32; 4];
+    // SAFETY: the probe has no thread-local storage, and 64-bit code ignores the other two.
+    unsafe {
+        if plants {
+            asm!(".irp segment, ds, es, fs, gs", "mov \\segment, {:x}", ".endr", in(reg) selector::DATA);
+            // An exit to the host may clear them at any time, so they are not read back.
+            return "planted".into();
+        }
+        asm!(
+            "mov {:e}, ds", "mov {:e}, es", "mov {:e}, fs", "mov {:e}, gs",
+            out(reg) ds, out(reg) es, out(reg) fs, out(reg) gs,
+        );
+    }
+    format!("{ds:x} {es:x} {fs:x} {gs:x}")
+}
+
 /// Makes a block of the direct map show the kernel's own.
 fn upper_table(plants: bool) -> String {
     while peek(control!(ram_size)) < peek(control!(ram_extent)) + 2 * BLOCK {
@@ -167,8 +240,7 @@ fn upper_table(plants: bool) -> String {
     let directory = peek(below(pointers, 30)) & entry::ADDRESS;
     if plants {
         poke(below(directory, 21), RAM | entry::BLOCK);
-        // Running a program flushes the TLB.
-        assert_eq!(run(&mut Program::Syscalls.start(0, 0), &mut space()), Stop::Syscall);
+        load_root(in_ring_0(&read_root, 0));
     }
     format!("{:x}", peek(unused + (control!(ram_limit) - RAM)))
 }

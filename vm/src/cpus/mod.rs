@@ -6,7 +6,9 @@
 //! copied once and then checked.
 //!
 //! They are no part of a snapshot. A sound guest has them at rest by then, and starts them again.
+//! KVM cannot take a vCPU away, so a [rewind] wipes each and leaves it off.
 
+mod rewind;
 mod thread;
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
@@ -20,6 +22,7 @@ use abi::ring::Shared as _;
 use thawbox_sys::kick::Kicker;
 use thawbox_sys::lock;
 
+use self::rewind::Step;
 use crate::machine::Machine;
 use crate::{Error, Result, State};
 
@@ -31,7 +34,7 @@ pub struct Cpus {
 
 struct Shared {
     table: Mutex<Table>,
-    /// Tells the owner that a CPU has left the guest.
+    /// Tells the owner that a CPU has left the guest, or has taken its step.
     stopped: Condvar,
     owner: Arc<Kicker>,
 }
@@ -54,6 +57,10 @@ struct Cpu {
     is_entered: bool,
     /// Where it is to start afresh, and on which page tables.
     launch: Option<(Launch, u64)>,
+    /// It has been entered since it was made or last wiped.
+    is_used: bool,
+    /// What its thread is to do for a rewind, though it is held.
+    step: Option<Step>,
     /// Its next `Park` returns at once.
     is_woken: bool,
     owes_interrupt: bool,
@@ -89,11 +96,13 @@ impl Table {
     /// A CPU that has not been started is left alone.
     fn wake(&mut self, number: u64) {
         let Some(cpu) = self.find(number) else { return };
-        if cpu.phase == Phase::Parked {
-            cpu.go_on();
-        } else {
-            (cpu.is_woken, cpu.owes_interrupt) = (true, true);
-            cpu.nudge();
+        match cpu.phase {
+            Phase::Off => {}
+            Phase::Parked => cpu.go_on(),
+            Phase::Running | Phase::Calling(..) => {
+                (cpu.is_woken, cpu.owes_interrupt) = (true, true);
+                cpu.nudge();
+            }
         }
     }
 }

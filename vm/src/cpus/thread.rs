@@ -1,7 +1,7 @@
 //! The thread of one further CPU.
 
 use std::sync::{Arc, Condvar, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use abi::control::Launch;
 use abi::doorbell::Call;
@@ -9,7 +9,7 @@ use kvm_ioctls::VcpuFd;
 use thawbox_sys::kick::{Kickable, Kicker};
 use thawbox_sys::lock;
 
-use super::{Cpu, Phase, Shared, Table};
+use super::{Cpu, Phase, Shared, Step, Table};
 use crate::vcpu::{self, Exit, RETRY};
 use crate::{Error, Result, State, arch, kvm, thread_cpu_time};
 
@@ -22,6 +22,7 @@ pub struct Worker {
     state: Arc<State>,
     has_run: bool,
     owes_interrupt: bool,
+    counted_time: Duration,
 }
 
 impl Worker {
@@ -35,6 +36,7 @@ impl Worker {
             state: state.clone(),
             has_run: false,
             owes_interrupt: false,
+            counted_time: Duration::ZERO,
         }
     }
 
@@ -42,25 +44,37 @@ impl Worker {
         let (mut thread, shared) = (Kickable::new(&self.kicker), self.shared.clone());
         let mut table = lock(&shared.table);
         loop {
-            let must_wait = |table: &mut Table| {
-                !table.is_ending && (table.is_held || self.own(table).phase != Phase::Running)
-            };
-            table = self.turn.wait_while(table, must_wait).unwrap_or_else(PoisonError::into_inner);
+            if self.must_wait(&mut table) {
+                // It is kicked only while it is entered, so no kick that matters is lost.
+                let wait = || self.turn.wait_while(table, |table| self.must_wait(table));
+                table = thread.unblocked(wait).unwrap_or_else(PoisonError::into_inner);
+            }
             if table.is_ending {
                 return;
             }
             let cpu = self.own(&mut table);
-            cpu.is_entered = true;
+            if let Some(step) = cpu.step {
+                drop(table);
+                let taken = self.take(step, &mut thread);
+                table = lock(&shared.table);
+                self.own(&mut table).step = None;
+                table.failure = table.failure.take().or(taken.err());
+                shared.stopped.notify_one();
+                continue;
+            }
+            (cpu.is_entered, cpu.is_used) = (true, true);
             self.owes_interrupt |= std::mem::take(&mut cpu.owes_interrupt);
             let launch = cpu.launch.take();
             drop(table);
 
             let exit = self.enter(&mut thread, launch);
-            let cpu_time = thread_cpu_time();
+            let cpu_time = self.take_cpu_time();
 
             table = lock(&shared.table);
             let cpu = self.own(&mut table);
-            (cpu.is_entered, cpu.cpu_time, cpu.exits) = (false, cpu_time, cpu.exits + 1);
+            cpu.is_entered = false;
+            cpu.cpu_time += cpu_time;
+            cpu.exits += 1;
             self.note(exit, &mut table);
             if table.is_held {
                 shared.stopped.notify_one();
@@ -68,12 +82,32 @@ impl Worker {
         }
     }
 
+    fn must_wait(&self, table: &mut Table) -> bool {
+        let Table { is_held, is_ending, .. } = *table;
+        let cpu = self.own(table);
+        !is_ending && cpu.step.is_none() && (is_held || cpu.phase != Phase::Running)
+    }
+
+    /// What this thread has used since it last asked.
+    fn take_cpu_time(&mut self) -> Duration {
+        let now = thread_cpu_time();
+        now.saturating_sub(std::mem::replace(&mut self.counted_time, now))
+    }
+
+    fn take(&mut self, step: Step, thread: &mut Kickable) -> Result<()> {
+        self.owes_interrupt = false;
+        step.take(&mut self.vcpu, &self.state, thread)?;
+        // The next run is not to pay for this.
+        self.take_cpu_time();
+        Ok(())
+    }
+
     fn enter(&mut self, thread: &mut Kickable, launch: Option<(Launch, u64)>) -> Result<Exit> {
         if let Some(launch) = launch {
             if std::mem::replace(&mut self.has_run, true) {
                 vcpu::leave_at_once(&mut self.vcpu)?;
             } else {
-                self.state.describe_cpu(&self.vcpu)?;
+                self.state.describe_cpu(&self.vcpu, self.number)?;
                 kvm::set_signal_mask(&self.vcpu, thread.guest_mask())
                     .map_err(Error::system("set the vCPU's signal mask"))?;
             }

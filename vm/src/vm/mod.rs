@@ -241,20 +241,23 @@ impl Vm {
     /// Makes a VM that came from a [`Baseline`] as it was before it first ran, and says whether it
     /// did. If not, the VM must go.
     pub fn rewind(&mut self) -> Result<bool> {
-        // KVM cannot take a vCPU away, and only the first is reset.
-        if self.discards.has_any() || self.cpus.is_some() {
+        if self.discards.has_any() {
             return Ok(false);
         }
         let Self { rewinder: Some(rewinder), is_tracked: false, failure: None, .. } = self else {
             return Ok(false);
         };
         (self.outbox, self.schedule, self.cpu_time) = Default::default();
-        self.is_rewound = true;
+        (self.is_rewound, self.max_cpus) = (true, 1);
+        self.cpus.iter().try_for_each(Cpus::finish_exits)?;
         self.disk.reset();
         self.volumes.iter_mut().for_each(|service| service.reset());
         self.machine.wipe_window()?;
         trace::phase("rewind", || {
-            rewinder.rewind(&mut self.machine, &self.initial, &Kickable::new(&self.kicker))
+            if !rewinder.rewind(&mut self.machine, &self.initial, &Kickable::new(&self.kicker))? {
+                return Ok(false);
+            }
+            self.cpus.iter().try_for_each(Cpus::wipe).map(|()| true)
         })
     }
 }

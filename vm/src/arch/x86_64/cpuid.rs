@@ -97,6 +97,19 @@ impl Leaf {
         }
         Some(Self { registers: [eax, ebx, ecx, edx], ..self })
     }
+
+    /// The same with `number` as the APIC id, by which programs tell CPUs apart.
+    pub fn for_cpu(mut self, number: u32) -> Self {
+        let [eax, ebx, _, edx] = &mut self.registers;
+        match self.function {
+            1 => *ebx = *ebx & 0xff_ffff | number << 24,
+            0xb | 0x1f | 0x8000_0026 => *edx = number,
+            // AMD's, with the id of the core.
+            0x8000_001e => (*eax, *ebx) = (number, number),
+            _ => {}
+        }
+        self
+    }
 }
 
 impl Features {

@@ -1,6 +1,7 @@
 //! The instructions, and the calls to KVM, that have no safe form.
 #![allow(unsafe_code, reason = "assembly, and requests that kvm-ioctls lacks or marks unsafe")]
 
+use std::arch::asm;
 use std::arch::x86_64::{__cpuid_count, _xgetbv};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -10,6 +11,7 @@ use abi::layout::REWINDER;
 use kvm_bindings::{kvm_interrupt, kvm_xsave};
 use kvm_ioctls::VcpuFd;
 use thawbox_sys::check;
+use thawbox_sys::kick::without_signals;
 
 use super::stub::{COUNT, ENTRY_SIZE, MASK_SHIFT};
 use super::vcpu::KVM_INTERRUPT;
@@ -30,6 +32,47 @@ pub fn with_wide_vectors<T>(work: impl FnOnce() -> T) -> T {
 
     // SAFETY: the CPU has the feature.
     if is_x86_feature_detected!("avx2") { unsafe { with_avx2(work) } } else { work() }
+}
+
+/// The calling thread's DS, ES, FS and GS.
+///
+/// PVM neither loads nor saves a guest's. They stay in the thread, where the next guest would find
+/// them, in whichever VM.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Selectors([u16; 4]);
+
+impl Selectors {
+    pub fn of_thread() -> Self {
+        let [ds, es, fs, gs]: [u16; 4];
+        // SAFETY: it only reads registers.
+        unsafe {
+            asm!(
+                "mov {:x}, ds", "mov {:x}, es", "mov {:x}, fs", "mov {:x}, gs",
+                out(reg) ds, out(reg) es, out(reg) fs, out(reg) gs,
+                options(nomem, nostack, preserves_flags),
+            );
+        }
+        Self([ds, es, fs, gs])
+    }
+
+    /// Gives the thread these again, if a guest has changed them.
+    pub fn restore(self) {
+        if self == Self::of_thread() {
+            return;
+        }
+        let [ds, es, fs, gs] = self.0;
+        // SAFETY: the thread had these selectors, and keeps its bases. No handler runs in between,
+        // when it has no thread-local storage. PVM needs the instructions for the bases too.
+        without_signals(|| unsafe {
+            asm!(
+                "mov ds, {ds:x}", "mov es, {es:x}",
+                "rdfsbase {base}", "mov fs, {fs:x}", "wrfsbase {base}",
+                "rdgsbase {base}", "mov gs, {gs:x}", "wrgsbase {base}",
+                ds = in(reg) ds, es = in(reg) es, fs = in(reg) fs, gs = in(reg) gs,
+                base = out(reg) _, options(nostack, preserves_flags),
+            );
+        });
+    }
 }
 
 pub fn set_xsave(vcpu: &VcpuFd, image: &kvm_xsave) -> io::Result<()> {

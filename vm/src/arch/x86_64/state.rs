@@ -168,8 +168,9 @@ impl State {
     }
 
     /// Gives a new vCPU its CPUID. That comes first, because KVM checks all the rest against it.
-    pub(crate) fn describe_cpu(&self, vcpu: &VcpuFd) -> Result<()> {
-        let entries = self.cpu.iter().map(|&Leaf { function, index, flags, registers }| {
+    pub(crate) fn describe_cpu(&self, vcpu: &VcpuFd, number: u64) -> Result<()> {
+        let entries = self.cpu.iter().map(|leaf| {
+            let Leaf { function, index, flags, registers } = leaf.for_cpu(number as u32);
             let [eax, ebx, ecx, edx] = registers;
             kvm_cpuid_entry2 { function, index, flags, eax, ebx, ecx, edx, padding: [0; 3] }
         });
@@ -179,7 +180,7 @@ impl State {
 
     /// Sets up a new first vCPU.
     pub(crate) fn load(&self, vcpu: &VcpuFd) -> Result<()> {
-        self.describe_cpu(vcpu)?;
+        self.describe_cpu(vcpu, 0)?;
         let special = special_registers(self.page_tables, self.segment_bases);
         self.load_all(vcpu, special, SYSCALL_ENTRY, from_array(self.registers))
     }
@@ -226,7 +227,17 @@ impl State {
     ) -> Result<()> {
         machine.vcpu_mut().set_sync_valid_reg(SyncReg::SystemRegister);
         machine.complete_exit()?;
-        let (vcpu, failed) = (machine.vcpu_mut(), || Error::system("reset the vCPU"));
+        self.divert(machine.vcpu_mut(), page_tables, registers)
+    }
+
+    /// The same for any vCPU, whose exit has just been finished with its special registers synced.
+    pub(super) fn divert(
+        &self,
+        vcpu: &mut VcpuFd,
+        page_tables: u64,
+        registers: kvm_regs,
+    ) -> Result<()> {
+        let failed = || Error::system("reset the vCPU");
         vcpu.clear_sync_valid_reg(SyncReg::SystemRegister);
 
         let debug = kvm_debugregs { dr6: 0xffff_0ff0, dr7: 0x400, ..Default::default() };

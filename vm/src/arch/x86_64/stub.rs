@@ -13,6 +13,7 @@ use std::sync::LazyLock;
 
 use abi::layout::{PAGE, RAM, REWINDER, entry};
 use kvm_bindings::kvm_regs;
+use kvm_ioctls::{SyncReg, VcpuFd};
 use memmap2::MmapMut;
 use zerocopy::IntoBytes;
 
@@ -52,6 +53,10 @@ fn store(memory: &mut [u8], offset: u64, word: u64) {
     memory[offset as usize..][..8].copy_from_slice(&word.to_le_bytes());
 }
 
+fn first_registers() -> kvm_regs {
+    kvm_regs { rip: REWINDER + CODE, rflags: 0x202, ..Default::default() }
+}
+
 /// The memory behind [`REWINDER`]. The host refers to it only while the guest is stopped.
 pub struct Stub {
     memory: MmapMut,
@@ -82,8 +87,14 @@ impl Stub {
 
     /// Readies a used vCPU, which started from `initial`, to run it.
     pub fn load(machine: &mut Machine, initial: &State) -> Result<()> {
-        let registers = kvm_regs { rip: REWINDER + CODE, rflags: 0x202, ..Default::default() };
-        initial.load_stub(machine, REWINDER, registers)
+        initial.load_stub(machine, REWINDER, first_registers())
+    }
+
+    /// The same for a further vCPU.
+    pub fn load_further(vcpu: &mut VcpuFd, initial: &State) -> Result<()> {
+        vcpu.set_sync_valid_reg(SyncReg::SystemRegister);
+        crate::vcpu::leave_at_once(vcpu)?;
+        initial.divert(vcpu, REWINDER, first_registers())
     }
 
     /// Whether the list can take all the lines of another page.
