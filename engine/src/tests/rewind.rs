@@ -149,14 +149,10 @@ fn a_second_cpu_is_counted_afresh() {
 }
 
 #[test]
-fn a_second_cpu_that_fails_as_its_run_ends_harms_no_other_run() {
-    let (pool, mut random) = (pool_of(1), fastrand::Rng::with_seed(5));
-    for _ in 0..40 {
-        let spins = random.u32(..1 << 16) >> random.u32(..16);
-        start(&pool).run(Command::new("second-faults-late").arg(spins.to_string())).unwrap();
-        let (outcome, found, _) = look(&pool, "second-registers");
-        assert_eq!((outcome, &*found), (Outcome::Exited(0), &b"0"[..]), "{spins}");
-    }
+fn a_second_cpu_that_fails_after_its_run_harms_no_other_run() {
+    let pool = pool_of(1);
+    check(&mut start(&pool), "second-rings-twice");
+    assert_eq!(look(&pool, "second-registers"), (Outcome::Exited(0), b"0".into(), false));
 }
 
 #[test]

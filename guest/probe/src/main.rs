@@ -104,7 +104,7 @@ fn check(job: u32, spawn: &Spawn, entropy: [u8; 32]) -> String {
         b"resume" => return format!("{} {} {entropy:x?}", clock::realtime(), clock::monotonic()),
         b"fill-disk" => return disk::flood(),
         b"race-window" => races::window(),
-        b"second-faults-late" => second::fault_late(number(&spawn.argv[1])),
+        b"second-rings-twice" => second::ring_twice(),
         b"second-overflows" => second::overflow(),
         b"apic-ids" => return second::apic_ids(),
         b"costs" => return running::costs(),

@@ -20,13 +20,9 @@ const PAGES: u64 = 64;
 
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 
-fn start(number: u64, entry: extern "C" fn() -> !, syscall_entry: u64) {
-    start_with(number, entry, syscall_entry, DIRECT_MAP + GDT);
-}
-
-pub fn start_with(number: u64, entry: extern "C" fn() -> !, syscall_entry: u64, descriptors: u64) {
+pub fn start(number: u64, entry: extern "C" fn() -> !, syscall_entry: u64) {
     let stack = vec![0_u128; 4096].leak().as_mut_ptr_range().end as u64;
-    let launch = [entry as usize as u64, stack, syscall_entry, descriptors];
+    let launch = [entry as usize as u64, stack, syscall_entry, DIRECT_MAP + GDT];
     (0..).zip(launch).for_each(|(index, word)| poke(control!(launch) + 8 * index, word));
     poke(Call::StartCpu.address(), number);
 }

@@ -7,17 +7,16 @@
 use alloc::format;
 use alloc::string::String;
 use core::arch::{asm, global_asm};
-use core::hint::spin_loop;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 
 use abi::control;
 use abi::doorbell::Call;
-use abi::layout::{DIRECT_MAP, GDT, KERNEL};
+use abi::layout::{DIRECT_MAP, KERNEL};
 use frame::{clock, cpus};
 
 use crate::hostile::{in_ring_0, peek, poke};
-use crate::races::start_with;
+use crate::races::start;
 
 /// For how many nanoseconds the first CPU watches for what should not happen.
 const WATCH: u64 = 50_000_000;
@@ -67,11 +66,11 @@ extern "C" fn work() -> ! {
 }
 
 /// Starts the second CPU on the page tables at `root`, and waits until `task` is done or says so.
-fn launch(root: u64, descriptors: u64, mut task: Work) {
+fn launch(root: u64, mut task: Work) {
     WORK.store((&raw mut task).cast(), SeqCst);
     let own = peek(control!(boot_root));
     poke(control!(boot_root), root);
-    start_with(1, second_entry, DIRECT_MAP + KERNEL, descriptors);
+    start(1, second_entry, DIRECT_MAP + KERNEL);
     poke(control!(boot_root), own);
     MAY_BEGIN.store(true, SeqCst);
     while !IS_DONE.load(SeqCst) {
@@ -82,7 +81,7 @@ fn launch(root: u64, descriptors: u64, mut task: Work) {
 /// What `task` gives on the second CPU, which starts on the tables at `root` and then stays parked.
 pub fn run_in<T: Default>(root: u64, mut task: impl FnMut() -> T) -> T {
     let mut outcome = T::default();
-    launch(root, DIRECT_MAP + GDT, &mut || outcome = task());
+    launch(root, &mut || outcome = task());
     outcome
 }
 
@@ -131,17 +130,14 @@ pub fn unstarted(plants: bool) -> String {
     count_wakes()
 }
 
-/// Has it triple-fault as the job ends, which the host may hear of before or after that end.
-pub fn fault_late(spins: u64) {
-    launch(peek(control!(boot_root)), 0, &mut || {
-        // What the closure refers to is gone once it is done.
-        let (written, spins) = (peek(control!(to_host.written)), core::hint::black_box(spins));
+/// Leaves it parked halfway through an instruction that rings twice, which shows only in a rewind.
+pub fn ring_twice() {
+    run(|| {
         IS_DONE.store(true, SeqCst);
-        while peek(control!(to_host.written)) == written {}
-        (0..spins).for_each(|_| spin_loop());
-        // SAFETY: with no descriptor tables, this ends the CPU.
-        unsafe { asm!("ud2") }
+        // SAFETY: as for `poke`.
+        unsafe { asm!("movups [{}], xmm0", in(reg) DIRECT_MAP + Call::Park.address()) }
     });
+    count_wakes();
 }
 
 /// The two APIC ids of each CPU.
@@ -163,6 +159,7 @@ pub fn overflow() {
     }
 }
 
+/// How often it has been woken, once it has had time to.
 fn count_wakes() -> String {
     let end = clock::monotonic() + WATCH;
     while clock::monotonic() < end {
