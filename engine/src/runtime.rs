@@ -69,7 +69,10 @@ const PYTHON: Worker = Worker {
         include_str!("../../guest/runtimes/recorder.py"),
         include_str!("../../guest/runtimes/held.py")
     ),
-    warmup: include_str!("../../guest/runtimes/warmup.py"),
+    warmup: concat!(
+        include_str!("../../guest/runtimes/native.py"),
+        include_str!("../../guest/runtimes/warmup.py")
+    ),
     read_at_start: "PYTHON* _PYTHON* __PYVENV_LAUNCHER__",
     applied_late: &[],
 };

@@ -1,7 +1,7 @@
 """Brings the worker to the state that is saved, in which a job touches as few pages as it can.
 
-The worker runs this only on its way to a snapshot. `Role` in guest/abi describes what it declares
-to the kernel.
+The worker gets native.py and this as one text, and runs it only on its way to a snapshot. `Role` in
+guest/abi describes what it declares to the kernel.
 """
 
 import _imp
@@ -17,6 +17,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from typing import Any
+
+    from native import Native, find_native
 
 # Flushing these and the worker's `BUFFERED` does all that closing them would.
 PLAIN_FILES = (BufferedReader, BytesIO, FileIO, StringIO)
@@ -35,7 +37,12 @@ INERT_LIBRARIES = """
     /libsqlite3. /libmpdec.
 """
 
+PAGE = 4096
+# Python's allocator has a pool of so many pages for each multiple of the grain, up to the largest.
+BATCH_PAGES, GRAIN, LARGEST_POOLED = 4, 16, 512
+
 modules = sys.modules
+filler: "list[object]" = []
 # The worker puts itself here.
 worker: "Any" = None
 # The server's interpreter asks it whether IPython is at hand.
@@ -267,71 +274,6 @@ def can_fork() -> bool:
     return len(os.listdir("/proc/self/task")) == 1 and not has_descriptors and not shares_memory
 
 
-class Native:
-    """The C library's part of an exit."""
-
-    def __init__(self, ffi: "Any") -> None:
-        names = ("exit", "_exit", "fflush", "Py_AtExit", "_PyRuntime", "getppid")
-        self.call, self.program = ffi.call_function, ffi.dlopen(None)
-        found = (ffi.dlsym(self.program, name) for name in names)
-        self.c_exit, self.c_exit_at_once, self.c_flush, register, runtime, marker = found
-        pointer: Any = type("Pointer", (ffi._SimpleCData,), {"_type_": "P"})
-        self.word_at = pointer.from_address
-        # Only the interpreter can run the functions given to `Py_AtExit`, and it does not say
-        # whether there are any. A harmless one shows where it keeps them.
-        if self.call(register, (pointer(marker),)):
-            raise OSError
-        while self.word_at(runtime).value != marker:
-            runtime += 8
-        self.next_handler = self.word_at(runtime + 8)
-        self.next_library: Any = True
-        self.busy_modules = {"_sqlite3", "_dbm", "_gdbm", "ctypes"}
-
-    def trust_libraries(self) -> None:
-        """Notes that none of those that are loaded now has anything to do at the end."""
-        # A handle is an entry of the loader's list, whose fourth word leads to the next.
-        entry = self.program
-        while entry:
-            self.next_library = self.word_at(entry + 24)
-            entry = self.next_library.value
-        self.call(self.c_flush, (None,))
-
-    def await_lookup(self, ctypes: "Any") -> None:
-        """Counts `ctypes` as busy once a function is looked up, which could register a handler.
-
-        NumPy imports it, and looks up none. Every way of looking one up reads the library's handle.
-        """
-        library_class, original = ctypes.CDLL, ctypes.CDLL._handle
-
-        def get(library: object) -> object:
-            self.busy_modules.add("ctypes")
-            library_class._handle = original
-            return vars(library).get("_handle", original)
-
-        def put(library: object, handle: object) -> None:
-            vars(library)["_handle"] = handle
-
-        library_class._handle = property(get, put)
-        self.busy_modules.discard("ctypes")
-
-    def is_idle(self) -> bool:
-        """Whether no native code has a handler to run, or an object whose release matters."""
-        return not self.next_library and modules.keys().isdisjoint(self.busy_modules)
-
-    def exit(self, status: int, is_idle: bool) -> None:
-        if not is_idle:
-            self.call(self.c_exit, (status,))
-        self.call(self.c_flush, (None,))
-        self.call(self.c_exit_at_once, (status,))
-
-
-def find_native() -> "Native | None":
-    try:
-        return Native(worker.import_own("_ctypes"))
-    except (ImportError, AttributeError, OSError):
-        return None
-
-
 def skip_openssl_cleanup() -> None:
     """Its exit handler only frees memory, and takes longer than all the others together."""
     try:
@@ -355,6 +297,29 @@ def forget_folders() -> None:
             getattr(finder, "invalidate_caches", tuple)()
 
 
+def fill_holes() -> None:
+    """Uses up the free spots that loading has left all over the heap, each on a page of its own.
+
+    A job's objects then lie together. Each size has its own spots, and the last is `malloc`'s.
+    """
+    most, dense = sys.getallocatedblocks(), []
+    for size in range(GRAIN, LARGEST_POOLED + 2 * GRAIN, GRAIN):
+        while len(filler) < most:
+            batch = [object_of(size) for _ in range(BATCH_PAGES * PAGE // size)]
+            if len({id(it) // PAGE for it in batch}) <= BATCH_PAGES + 2:
+                # It is freed at the end, or the next size would take its room.
+                dense.append(sorted(batch, key=id))
+                break
+            filler.extend(batch)
+
+
+def object_of(size: int) -> object:
+    """One that takes so many bytes, and that the collector does not track."""
+    if size == GRAIN:
+        return object()
+    return size << 10 if size == 2 * GRAIN else bytes(size - sys.getsizeof(b""))
+
+
 def fork() -> None:
     """Makes a copy of this process, for a job. Both go on to wait for orders."""
     # `random` would reseed its generator, even if that has been given a seed.
@@ -372,7 +337,7 @@ def prepare(rehearsal: str, generators: str, held: str, names: "list[str]") -> "
     """Returns the means for a quick exit."""
     global holder
     declare(f"=absent {path}" for path in absent_files())
-    native = find_native()
+    native = find_native(worker.import_own, has_preloads=bool(names))
     skip_openssl_cleanup()
     own_libraries = libraries()
     gc.collect()
@@ -398,6 +363,8 @@ def prepare(rehearsal: str, generators: str, held: str, names: "list[str]") -> "
             holder.hide(is_rehearsal=True)
         if worker.run(b"\x000\x000\x00" + os.fsencode(rehearsal), True):
             sys.exit(1)
+        if native:
+            native.is_idle()
         worker.flush_standard_streams()
         worker.tidy(is_plain=count % 4 > 0)
     forget_folders()
@@ -408,6 +375,8 @@ def prepare(rehearsal: str, generators: str, held: str, names: "list[str]") -> "
         native.trust_libraries()
     if can_fork():
         declare(["=forks"])
+    gc.collect()
+    fill_holes()
     gc.collect()
     gc.freeze()
     worker.new_main()

@@ -13,13 +13,15 @@ import sys
 
 AT_START = set(sys.modules)
 
-import atexit
 import builtins
 import gc
 import os
 from _io import BufferedRandom, BufferedWriter, TextIOWrapper, _IOBase
 from _thread import _count as count_threads
 from _weakref import CallableProxyType, ProxyType, ref
+from atexit import _run_exitfuncs as run_exit_functions
+from gc import get_objects
+from os import close, read
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,6 +57,9 @@ blank_main["__doc__"] = None
 globals().update(item for item in vars(builtins).items() if not item[0].startswith("_"))
 # Python 3.13 and later load it to show the source of `-c` in tracebacks.
 linecache: "Any" = modules.get("linecache") if sys.version_info >= (3, 13) else None
+
+# Python 3.10 and later have it.
+original_argv: "list[str]" = getattr(sys, "orig_argv", [])
 
 # What is called once the job has its variables.
 refreshers: "list[Callable[[], object]]" = []
@@ -116,18 +121,17 @@ def new_main() -> None:
         modules["__mp_main__"] = main
 
 
-def read_orders() -> bytes:
-    # They are all there at once, so a short read is the last.
-    parts = [os.read(ORDERS, ORDERS_CHUNK)]
+def read_rest(first: bytes) -> bytes:
+    """The orders are all there at once, so a short read is the last."""
+    parts = [first]
     while len(parts[-1]) >= ORDERS_CHUNK:
-        parts.append(os.read(ORDERS, 1 << 20))
+        parts.append(read(ORDERS, 1 << 20))
     return b"".join(parts)
 
 
 def take_orders(orders: bytes, is_warm: bool) -> "CodeType | str":
     """Gives this process the job's arguments and variables, and returns its code."""
     name, arguments, variables, source = orders.split(b"\0", 3)
-    sys.argv[:] = ("-c",)
     if arguments != b"0" or variables != b"0":
         count = int(arguments)
         *fields, source = source.split(b"\0", count + int(variables))
@@ -143,8 +147,7 @@ def take_orders(orders: bytes, is_warm: bool) -> "CodeType | str":
     if name:
         return compile_script(os.fsdecode(name), source)
     text = source.decode("utf-8", "surrogateescape")
-    if sys.version_info >= (3, 10):
-        sys.orig_argv[2:] = text, *sys.argv[1:]
+    original_argv[2:] = text, *sys.argv[1:]
     text += "\n"
     return compile_with_source(text) if linecache else text
 
@@ -171,8 +174,7 @@ def compile_script(name: str, source: bytes) -> "CodeType":
     if name != "-":
         name = path = vars(modules["__main__"])["__file__"] = place_script(name, source)
     sys.argv[0] = name
-    if sys.version_info >= (3, 10):
-        sys.orig_argv[1:] = sys.argv
+    original_argv[1:] = sys.argv
     return compile(source, path, "exec")
 
 
@@ -275,19 +277,19 @@ def release_main() -> bool:
 
     The snapshot's objects are frozen, so the collector sees only the job's.
     """
-    if Witness not in map(type, gc.get_objects()):
+    if Witness not in map(type, get_objects()):
         return False
     if "last_value" in sys.__dict__:
         vars(sys).update(last_type=None, last_value=None, last_traceback=None, last_exc=None)
     # A collection may close a file before the buffer above it. And as the interpreter's does, the
     # first one puts owners before what they own, which is then the order of their finalisers.
-    if needs_finalising(gc.get_objects()):
-        flush([thing for thing in gc.get_objects() if type(thing) in BUFFERED])
+    if needs_finalising(get_objects()):
+        flush([thing for thing in get_objects() if type(thing) in BUFFERED])
         gc.collect()
     modules.pop("__mp_main__", None)
     modules.pop("__main__", None)
     gc.collect()
-    return not needs_finalising(gc.get_objects())
+    return not needs_finalising(get_objects())
 
 
 def needs_finalising(things: "list[Any]", but: "tuple[type, ...]" = ()) -> bool:
@@ -301,7 +303,7 @@ def needs_finalising(things: "list[Any]", but: "tuple[type, ...]" = ()) -> bool:
 
 def is_release_noticed() -> bool:
     """Whether freeing the job's objects may run code, if no extension's object has work to do."""
-    things = gc.get_objects()
+    things = get_objects()
     kinds = set(map(type, things))
     if Witness not in kinds:
         return True
@@ -346,10 +348,10 @@ def finish(status: int, native: "Any") -> "NoReturn":
         except BaseException as error:
             say(f"Exception ignored in: {modules['threading']!r}\n")
             display(*without_worker(error))
-        atexit._run_exitfuncs()
+        run_exit_functions()
         is_plain = native.is_idle()
         # After a failed flush, the interpreter's own fails too, and it reports that.
-        if flush_standard_streams() and not native.next_handler and tidy(is_plain):
+        if flush_standard_streams() and not native.next_handler[0] and tidy(is_plain):
             native.exit(status, is_plain and native.is_idle())
     flush(preloaded_files)
     if not native:
@@ -363,11 +365,12 @@ def finish(status: int, native: "Any") -> "NoReturn":
     raise SystemExit(status)
 
 
-def wait() -> "tuple[bytes, bool, Any]":
-    """Returns the orders, whether this process has stood by, and its means for a quick exit."""
+def prepare() -> "tuple[bool, Any]":
+    """Returns whether this process is to stand by, and its means for a quick exit."""
     global warmup
     rehearsal, generators_source, held_source, warmup_source, *names = sys.argv[1:]
-    del sys.argv[1:]
+    # Freeing these texts is work that a job need not do.
+    del sys.argv[1:], original_argv[2:]
     new_main()
     native = None
     if rehearsal:
@@ -376,11 +379,14 @@ def wait() -> "tuple[bytes, bool, Any]":
         native = warmup.prepare(rehearsal, generators_source, held_source, names)
     elif names:
         preload_watched(names, generators_source)
-    while (orders := read_orders()) == ORDER_TO_FORK:
-        warmup.fork()
-    os.close(ORDERS)
-    return orders, bool(rehearsal), native
+    sys.argv[:] = ("-c",)
+    return bool(rehearsal), native
 
 
-orders, is_warm, native = wait()
+is_warm, native = prepare()
+while (orders := read(ORDERS, ORDERS_CHUNK)) == ORDER_TO_FORK:
+    warmup.fork()
+if len(orders) == ORDERS_CHUNK:
+    orders = read_rest(orders)
+close(ORDERS)
 finish(run(orders, is_warm), native)

@@ -61,6 +61,16 @@ fn a_native_librarys_handlers_run() {
 }
 
 #[test]
+fn what_is_left_in_the_c_librarys_buffer_is_written() {
+    let puts = "_ctypes.call_function(_ctypes.dlsym(_ctypes.dlopen(None), 'puts'), (b'left',))";
+    assert_eq!(printed("default", &format!("import _ctypes; {puts}")), "left\n");
+    let early = format!("import _ctypes\ndef leave(): {puts}");
+    build("buffered", &["--preload", "early"], ("library.so", ""), &[("early.py", &early)]);
+    let code = "import early, sys; del sys.modules['_ctypes']; early.leave()";
+    assert_eq!(printed("buffered", code), "left\n");
+}
+
+#[test]
 fn a_handler_that_is_registered_through_a_preloaded_ctypes_runs() {
     Home::shared().thawbox(&["build", "ctypes", "--preload", "ctypes"]).stdout();
     let code = "import ctypes; c = ctypes.CDLL(None); c.strdup.restype = ctypes.c_void_p
