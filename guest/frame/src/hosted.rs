@@ -210,3 +210,5 @@ pub(crate) fn jump_entry() -> u64 {
 }
 
 pub(crate) fn load_root(_: u64) {}
+
+pub(crate) fn renew_heap(_: u64, _: usize) {}

@@ -43,6 +43,19 @@ fn first_heap() -> TalcCell<Range> {
     talc
 }
 
+/// Has new objects go to `len` bytes at `address` in RAM, which become the heap's for good.
+///
+/// The heap prefers small gaps, and those are all over it. So this uses them up.
+pub(crate) fn renew_heap(address: u64, len: usize) {
+    let (start, least) = (pointer(DIRECT_MAP + address), Layout::new::<usize>());
+    // SAFETY: the caller gives the bytes up. What is allocated here is never used.
+    unsafe {
+        let Some(end) = TALC.claim(start, len) else { return };
+        let is_gap = |at: &*mut u8| !at.is_null() && !(start..end.as_ptr()).contains(at);
+        core::iter::repeat_with(|| TALC.alloc(least)).take_while(is_gap).for_each(drop);
+    }
+}
+
 fn pointer(address: u64) -> *mut u8 {
     core::ptr::with_exposed_provenance_mut(address as usize)
 }

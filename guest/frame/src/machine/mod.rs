@@ -12,6 +12,7 @@ use abi::layout::{DIRECT_MAP, IMAGE};
 use abi::ring::Shared;
 pub use crash::panic;
 pub use heap::Heap;
+pub(crate) use heap::renew_heap;
 
 use crate::arch;
 pub(crate) use crate::arch::{Entry, enter, jump_entry, load_root, ticks};

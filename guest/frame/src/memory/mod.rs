@@ -71,6 +71,13 @@ pub fn retire_blocks() {
     frames::FRAMES.retire();
 }
 
+/// Has the heap's next objects lie together in the first `pages` of a new block, if RAM allows.
+pub fn renew_heap(pages: usize) {
+    if let Some(block) = frames::FRAMES.open_next_block(pages, None) {
+        crate::machine::renew_heap(block + PAGE_SIZE as u64, pages * PAGE_SIZE);
+    }
+}
+
 /// Whether the heap has eaten into the reserve. The kernel should then free some memory, because
 /// it panics when the reserve is gone too.
 #[inline]

@@ -26,6 +26,9 @@ const LEAST_PRICE: i32 = 100 * 40;
 /// Each page that is moved leaves a hole in the snapshot.
 const MOST_BLOCKS: usize = 32;
 
+/// Room among the hot pages for what the kernel allocates in a short run.
+const HEAP_PAGES: usize = 8;
+
 const PER_GROUP: usize = GROUP / PAGE_SIZE;
 /// A block's first frame is its header.
 const PER_BLOCK: usize = BLOCK_SIZE / PAGE_SIZE - 1;
@@ -55,6 +58,7 @@ pub fn gather(uses: &[PageUse]) {
     let Some(price) = prices.find(|&price| needed(price) <= room) else { return };
 
     frame::memory::retire_blocks();
+    frame::memory::renew_heap(HEAP_PAGES);
     for Group { memory, start, pages } in &groups {
         let (chosen, mut space) = (choose(pages, price), memory.space.borrow_mut());
         for at in
