@@ -35,7 +35,7 @@ pub fn auto(table: &mut Table) {
             [Auto, Eager, Mmap, Uffd, Prefetch]
         };
         let mut ways = MODES.map(|mode| move || cold(mode));
-        let [auto, named @ ..] = interleave(TURNS, 1, ways.each_mut().map(|way| way as _));
+        let [auto, named @ ..] = interleave(4 * TURNS, 1, ways.each_mut().map(|way| way as _));
         let best = MODES[1..].iter().zip(&named).min_by_key(|(_, times)| times.median());
         let (mode, best) = best.expect("there are four");
         table.compare((&work, &auto), (&format!("the best named mode, `{mode}`"), best), 1.1);
