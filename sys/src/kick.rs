@@ -4,6 +4,7 @@
 //! the run, or the next one, and stays pending until it is collected here.
 #![allow(unsafe_code, reason = "signal masks and thread-directed timers have no safe wrapper")]
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -61,12 +62,13 @@ pub(crate) fn signal_thread(thread: libc::pid_t) {
     unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, SIGNAL) };
 }
 
-/// The calling thread, ready to be kicked. Dropping this leaves the thread as it was.
+/// The calling thread, ready to be kicked. Dropping this leaves the thread as it was, but for a timer
+/// that is not set.
 pub struct Kickable {
     kicker: Arc<Kicker>,
     thread: libc::pid_t,
     old_mask: libc::sigset_t,
-    timer: Option<libc::timer_t>,
+    timer: Option<Timer>,
     alarm: Option<Instant>,
     not_send: PhantomData<*const ()>,
 }
@@ -120,16 +122,8 @@ impl Kickable {
         if mem::replace(&mut self.alarm, when) == when && is_ahead() {
             return Ok(());
         }
-        let timer = match self.timer {
-            Some(timer) => timer,
-            None => *self.timer.insert(create_timer(self.thread)?),
-        };
-        // A time of zero disarms.
-        let wait = when.map_or(Duration::ZERO, |when| time_to(when).max(Duration::from_nanos(1)));
-        let setting =
-            libc::itimerspec { it_interval: timespec(Duration::ZERO), it_value: timespec(wait) };
-        // SAFETY: the timer is alive, and the setting is valid.
-        check(unsafe { libc::timer_settime(timer, 0, &setting, ptr::null_mut()) }).map(drop)
+        let timer = self.timer.take().map_or_else(|| Timer::of(self.thread), Ok)?;
+        self.timer.insert(timer).set(when)
     }
 
     /// Takes the pending kicks, which would end every run at once.
@@ -172,9 +166,9 @@ impl Kickable {
 impl Drop for Kickable {
     fn drop(&mut self) {
         self.kicker.target().thread = None;
-        if let Some(timer) = self.timer {
-            // SAFETY: the timer is alive, and is not used again.
-            unsafe { libc::timer_delete(timer) };
+        if let Some(timer) = self.timer.take().filter(|timer| timer.set(None).is_ok()) {
+            // A thread that is ending has no use for it.
+            let _ = SPARE_TIMER.try_with(|spare| spare.set(Some(timer)));
         }
         self.collect();
         // SAFETY: the set is the one that this thread had.
@@ -195,16 +189,52 @@ pub fn without_signals(work: impl FnOnce()) {
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &old_mask, ptr::null_mut()) };
 }
 
-fn create_timer(thread: libc::pid_t) -> io::Result<libc::timer_t> {
-    // SAFETY: zeros are a valid event.
-    let mut event: libc::sigevent = unsafe { mem::zeroed() };
-    event.sigev_notify = libc::SIGEV_THREAD_ID;
-    event.sigev_signo = SIGNAL;
-    event.sigev_notify_thread_id = thread;
-    let mut timer = ptr::null_mut();
-    // SAFETY: both pointers are valid for the call.
-    check(unsafe { libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer) })?;
-    Ok(timer)
+/// Sends the signal to one thread.
+struct Timer {
+    id: libc::timer_t,
+    thread: libc::pid_t,
+}
+
+thread_local! {
+    /// Making one and deleting it takes several times as long as setting it.
+    static SPARE_TIMER: Cell<Option<Timer>> = const { Cell::new(None) };
+}
+
+impl Timer {
+    /// One for the calling thread, whose id this is. A forked process has none of its parent's.
+    fn of(thread: libc::pid_t) -> io::Result<Self> {
+        let spare = SPARE_TIMER.try_with(Cell::take).ok().flatten();
+        if let Some(timer) = spare.filter(|timer| timer.thread == thread) {
+            return Ok(timer);
+        }
+        // SAFETY: zeros are a valid event.
+        let mut event: libc::sigevent = unsafe { mem::zeroed() };
+        event.sigev_notify = libc::SIGEV_THREAD_ID;
+        event.sigev_signo = SIGNAL;
+        event.sigev_notify_thread_id = thread;
+        let mut id = ptr::null_mut();
+        // SAFETY: both pointers are valid for the call.
+        check(unsafe { libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut id) })?;
+        Ok(Self { id, thread })
+    }
+
+    fn set(&self, when: Option<Instant>) -> io::Result<()> {
+        // A time of zero disarms.
+        let wait = when.map_or(Duration::ZERO, |when| time_to(when).max(Duration::from_nanos(1)));
+        let setting =
+            libc::itimerspec { it_interval: timespec(Duration::ZERO), it_value: timespec(wait) };
+        // SAFETY: the timer is alive, and the setting is valid.
+        check(unsafe { libc::timer_settime(self.id, 0, &setting, ptr::null_mut()) }).map(drop)
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        if self.thread == this_thread() {
+            // SAFETY: the timer is this process's, and is not used again.
+            unsafe { libc::timer_delete(self.id) };
+        }
+    }
 }
 
 fn take_signal(timeout: Option<Duration>) -> bool {
@@ -217,6 +247,18 @@ fn take_signal(timeout: Option<Duration>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_threads_next_use_gets_the_same_timer_and_none_of_its_alarms() {
+        let alarm = |delay| {
+            let mut thread = Kickable::new(&Arc::default());
+            thread.set_alarm(Some(Instant::now() + delay)).unwrap();
+            thread.timer.as_ref().map(|timer| timer.id)
+        };
+        assert_eq!(alarm(Duration::ZERO), alarm(Duration::from_millis(5)));
+        let _thread = Kickable::new(&Arc::default());
+        assert!(!take_signal(Some(Duration::from_millis(20))));
+    }
 
     #[test]
     fn an_alarm_whose_kick_was_collected_kicks_again() {

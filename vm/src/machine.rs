@@ -168,11 +168,9 @@ impl Machine {
 
     /// The offsets in RAM of the pages in `log` and of those that the host has written, in order.
     pub fn written_offsets(&self, log: &DirtyLog) -> Vec<u64> {
-        let mut offsets = self.ram.written();
-        offsets.extend(log.offsets());
-        offsets.sort_unstable();
-        offsets.dedup();
-        offsets
+        let mut pages = self.ram.written();
+        log.offsets().for_each(|offset| pages.insert(offset));
+        pages.offsets().collect()
     }
 
     /// Logs the writes from now on, and forgets those so far.
@@ -284,7 +282,7 @@ fn create(state: &State, is_rewindable: bool) -> Result<(VcpuFd, VmFd)> {
     let vm = trace::phase("create VM", || Hypervisor::get()?.create_vm())?;
     trace::phase("restrict VM", || arch::restrict_vm(&vm))?;
     match is_rewindable {
-        true => DirtyLog::enable(&vm)?,
+        true => DirtyLog::enable(&vm).map(|()| arch::spare_other_slots(&vm))?,
         false => arch::make_disposable(&vm, &Hypervisor::get()?.features)?,
     }
     let vcpu = trace::phase("create vCPU", || vm.create_vcpu(0));

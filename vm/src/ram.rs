@@ -103,9 +103,9 @@ impl Ram {
         self.restored().and_then(Memory::failure).map_or(Ok(()), |error| Err(error.clone().into()))
     }
 
-    /// The offsets of the pages that the host has written.
-    pub fn written(&self) -> Vec<u64> {
-        self.written.borrow().offsets().collect()
+    /// The pages that the host has written.
+    pub fn written(&self) -> PageSet {
+        self.written.borrow().clone()
     }
 
     pub fn forget_written(&mut self) {

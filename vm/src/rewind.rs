@@ -109,8 +109,8 @@ impl Rewinder {
             }
         }
         // The stub runs even if nothing has changed: the change of page tables flushes the TLB.
+        // Its call is left for the next entry to finish, which for one aligned write changes nothing.
         run(stub, machine, thread)?;
-        machine.complete_exit()?;
 
         // Pages in the log stay writable, so a run like the last ones takes no fault on them.
         self.wasted += offsets.len() - changed;

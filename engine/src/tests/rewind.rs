@@ -82,6 +82,7 @@ fn debug_and_control_registers_are_put_back() {
 fn changed_page_tables_steer_nothing() {
     leaves_no_trace("leaf-table");
     leaves_no_trace("upper-table");
+    leaves_no_trace("freed-table");
 }
 
 #[test]

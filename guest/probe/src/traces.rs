@@ -102,6 +102,7 @@ impl Traces {
                 plants.then(|| self.discard_leaf_table());
                 found
             }
+            b"freed-table" => self.freed_table(plants),
             b"upper-table" => upper_table(plants),
             b"second-registers" => second::registers(address),
             b"second-wakes" => second::wakes(plants),
@@ -138,6 +139,23 @@ impl Traces {
         })
     }
 
+    /// Loads through a table in so much added RAM that the host frees it. Only planting fills it.
+    fn freed_table(&mut self, plants: bool) -> String {
+        while peek(control!(ram_size)) < 80 << 20 {
+            core::mem::forget(Page::zeroed().unwrap());
+        }
+        let (leaf, table) = (slot_of(&self.honest), RAM + peek(control!(ram_size)) - PAGE);
+        let redirect = |from, to, address| poke(to, peek(from) & !entry::ADDRESS | address);
+        if plants {
+            redirect(leaf, table + leaf % PAGE, self.other.id() * PAGE);
+        }
+        let upper = slot_leading_to(leaf & entry::ADDRESS);
+        redirect(upper, upper, table);
+        let mut context = Program::Load.start(DATA, 0);
+        let has_loaded = run(&mut context, &mut self.space) == Stop::Syscall;
+        format!("{:x?}", has_loaded.then(|| context.registers().rax))
+    }
+
     fn discard_leaf_table(&self) {
         let page = (slot_of(&self.other) - RAM) / PAGE;
         crate::discards::discard(&[(page, page + 1)]);
@@ -172,8 +190,12 @@ fn load_root(root: u64) {
 
 /// The physical address of the entry that maps `page`.
 fn slot_of(page: &Page) -> u64 {
+    slot_leading_to(page.id() * PAGE)
+}
+
+fn slot_leading_to(address: u64) -> u64 {
     let tables = peek(control!(boot_root)) & !(BLOCK - 1);
-    let leads_to_it = |&at: &u64| peek(at) & entry::ADDRESS == page.id() * PAGE;
+    let leads_to_it = |&at: &u64| peek(at) & entry::ADDRESS == address;
     (tables..tables + BLOCK).step_by(8).find(leads_to_it).unwrap()
 }
 

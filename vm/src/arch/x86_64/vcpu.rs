@@ -3,10 +3,10 @@
 use abi::layout::{ATTENTION_VECTOR, IDT};
 use abi::ring::Shared;
 use kvm_bindings::{
-    KVM_CAP_SPLIT_IRQCHIP, KVM_CAP_X86_DISABLE_EXITS, KVM_MP_STATE_HALTED,
-    KVM_X86_DISABLE_EXITS_HLT, KVMIO, kvm_cpuid2, kvm_debugregs, kvm_enable_cap, kvm_interrupt,
-    kvm_mp_state, kvm_msr_filter, kvm_msrs, kvm_regs, kvm_sregs, kvm_vcpu_events, kvm_xcrs,
-    kvm_xsave,
+    KVM_CAP_DISABLE_QUIRKS2, KVM_CAP_SPLIT_IRQCHIP, KVM_CAP_X86_DISABLE_EXITS, KVM_MP_STATE_HALTED,
+    KVM_X86_DISABLE_EXITS_HLT, KVM_X86_QUIRK_SLOT_ZAP_ALL, KVMIO, kvm_cpuid2, kvm_debugregs,
+    kvm_enable_cap, kvm_interrupt, kvm_mp_state, kvm_msr_filter, kvm_msrs, kvm_regs, kvm_sregs,
+    kvm_vcpu_events, kvm_xcrs, kvm_xsave,
 };
 use kvm_ioctls::{
     Cap, MsrFilterDefaultAction, MsrFilterRange, MsrFilterRangeFlags, VcpuExit, VcpuFd, VmFd,
@@ -89,6 +89,14 @@ pub fn make_disposable(vm: &VmFd, host: &Features) -> Result<()> {
         return Ok(());
     }
     enable(KVM_CAP_SPLIT_IRQCHIP, 0).map_err(Error::system("give the vCPU an APIC"))
+}
+
+/// Has KVM drop only what it has derived from a slot when that is taken away, and not all that it
+/// has. Before Linux 6.12 it cannot, and the next run is slower for that.
+pub fn spare_other_slots(vm: &VmFd) {
+    let args = [KVM_X86_QUIRK_SLOT_ZAP_ALL.into(), 0, 0, 0];
+    let cap = kvm_enable_cap { cap: KVM_CAP_DISABLE_QUIRKS2, args, ..Default::default() };
+    let _ = vm.enable_cap(&cap);
 }
 
 /// The halt of a [disposable](make_disposable) VM's vCPU is no exit, and shows only in this way.
