@@ -34,7 +34,7 @@ pub struct ImportArguments {
     limits: ImportLimits,
 }
 
-/// What `import` and `pull` let a template's author choose.
+// What `import` and `pull` let a template's author choose. Clap would show a doc comment as their summary.
 #[derive(clap::Args)]
 pub struct ImportLimits {
     /// The most memory that the template may give its sandboxes by default

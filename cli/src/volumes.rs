@@ -27,7 +27,7 @@ pub struct VolumeOption {
     volumes: Vec<Named>,
 }
 
-/// The volumes that a server offers.
+// The volumes that a server offers. Clap would show a doc comment as the summary of `serve`.
 #[derive(clap::Args)]
 pub struct OfferOption {
     /// Offer clients a folder of the host as the volume NAME; MODE is ro (the default), overlay or rw
