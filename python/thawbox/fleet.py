@@ -55,8 +55,9 @@ class Fleet:
     path on each node, as is a volume's `host`. Each node has its own copy of `tools`. Their rates
     hold for the whole fleet.
 
-    A batch that is lost with its node is run again, unless its jobs can call tools: they may have
-    done so already. Those jobs then get the outcome "error". Pass `retries` to decide otherwise.
+    A batch that is lost with its node is run again, unless its jobs can call tools or write to a
+    volume: they may have done so already. Those jobs then get the outcome "error". Pass `retries`
+    to decide otherwise.
 
     `start_timeout` is the seconds that a pool's process may take to start and load the tools.
     """
@@ -75,18 +76,19 @@ class Fleet:
         jail: bool = True,
         start_timeout: float = 300,
     ):
-        has_tools = bool(tools) or policy is not None
-        self.retries = (0 if has_tools else _RETRIES) if retries is None else retries
+        volumes = list(volumes)
+        can_act = bool(tools) or policy is not None or any(it.mode == "rw" for it in volumes)
+        self.retries = (0 if can_act else _RETRIES) if retries is None else retries
         self.start_timeout = start_timeout
         options: dict[str, Any] = {
             "memory": memory,
             "disk": disk,
             "cpus": cpus,
+            "volumes": volumes,
             "tools": tools,
             "policy": policy,
             "jail": jail,
         }
-        options["volumes"] = list(volumes)
         if not ray.is_initialized():
             ray.init()
         roster = ray.remote(_Roster).options(num_cpus=0, scheduling_strategy=_here())

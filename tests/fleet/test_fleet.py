@@ -132,6 +132,15 @@ def test_jobs_with_tools_are_retried_only_if_asked(cluster, tmp_path, retries, c
     assert [it.stdout for it in later] == ["1\n"] * 8
 
 
+@pytest.mark.parametrize("mode", ["ro", "overlay", "rw"])
+def test_jobs_that_write_to_the_host_are_not_retried(cluster, tmp_path, mode):
+    from thawbox import Volume
+    from thawbox.fleet import Fleet
+
+    with Fleet(cluster.url, volumes=iter([Volume(tmp_path, "/data", mode)])) as fleet:
+        assert (fleet.retries == 0) == (mode == "rw")
+
+
 def test_the_rest_of_an_abandoned_map_does_not_run(cluster):
     from thawbox.fleet import Fleet
 
