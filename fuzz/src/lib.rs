@@ -52,3 +52,12 @@ fn assert_printable(text: impl ToString) {
     let text = text.to_string();
     assert!(!text.contains(char::is_control), "{text:?} has control characters");
 }
+
+/// The same for the reason of a failure, which is short and may end in a backtrace.
+#[track_caller]
+fn assert_reason(text: impl ToString) {
+    let text = text.to_string();
+    assert!(text.len() <= 128 << 10, "a reason has {} bytes", text.len());
+    assert!(text.lines().count() <= 1 + abi::control::MAX_BACKTRACE, "{text:?} has too many lines");
+    text.split("\n    at ").for_each(assert_printable);
+}

@@ -29,4 +29,6 @@ macro_rules! targets {
     )*};
 }
 
-targets!(archive dockerfile guest_elf guest_erofs handshake host_files messages snapshot tree volume);
+targets!(
+    archive dockerfile guest_elf guest_erofs handshake host_files messages snapshot tree volume worker
+);

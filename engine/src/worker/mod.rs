@@ -4,6 +4,7 @@
 //! pool: KVM has each VM in a process told of every change to that process's page tables, so a
 //! thousand VMs in one make each copy-on-write fault fifty times slower.
 
+mod checks;
 mod group;
 mod launch;
 mod member;
@@ -12,6 +13,7 @@ mod protocol;
 mod reach;
 mod remote;
 mod serve;
+mod timed;
 
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -23,8 +25,8 @@ use thawbox_vm::{Baseline, DiskPlan, Image, RestorePlan};
 
 pub use self::group::WorkerGroup;
 pub use self::member::{Exemption, Member};
-use self::process::Worker;
-use self::protocol::{Launch, Source};
+pub(crate) use self::process::Worker;
+pub(crate) use self::protocol::{Launch, Source};
 use self::reach::Reach;
 pub use self::remote::Remote;
 pub use self::serve::serve_pool;

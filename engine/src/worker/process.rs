@@ -8,9 +8,11 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
+use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
 use thawbox_snapshotter::{Draft, PAGE_SIZE};
 
@@ -27,12 +29,18 @@ const INHERITED: [&str; 5] =
 /// Room for the largest usual answer, a batch of a snapshot's pages.
 const ANSWER_BUFFER: usize = Draft::MAX_BATCH * PAGE_SIZE;
 
+/// How late a worker's answer may be before the worker counts as stuck.
+const SLACK: Duration = Duration::from_secs(30);
+
 /// A running worker. Dropping it ends the process, and so does the end of this one.
 pub struct Worker {
     pub notices: Arc<OwnedFd>,
     pub reach: Reach,
     pub group: Option<WorkerGroup>,
-    process: Child,
+    /// [`SLACK`], which a fuzzer cannot wait for.
+    pub slack: Duration,
+    /// A fuzzer's mock has none, and is a thread of this process.
+    process: Option<Child>,
     next_vm: AtomicU64,
     /// One of its VMs has stopped answering, so it is given no more work.
     is_suspect: AtomicBool,
@@ -59,18 +67,30 @@ impl Worker {
         group.iter().for_each(|group| group.add_process(process.id()));
         // If it has ended already, its first VM's start says so.
         let _ = reach.send_volumes(&ours);
-        Ok(Self {
-            notices: Arc::new(ours),
-            reach,
-            group,
-            process,
-            next_vm: 0.into(),
-            is_suspect: false.into(),
-        })
+        Ok(Self::new(ours, Some(process), reach, group, SLACK))
+    }
+
+    /// One that is whatever holds the other end of `notices`.
+    #[cfg(feature = "fuzzing")]
+    pub fn mock(notices: OwnedFd, group: &WorkerGroup, slack: Duration) -> Self {
+        Self::new(notices, None, Reach::default(), Some(group.clone()), slack)
+    }
+
+    fn new(
+        notices: OwnedFd,
+        process: Option<Child>,
+        reach: Reach,
+        group: Option<WorkerGroup>,
+        slack: Duration,
+    ) -> Self {
+        // One that takes no notices must not hold up a start for good. Any socket allows this.
+        let _ = sockopt::set_socket_timeout(&notices, Timeout::Send, Some(slack));
+        let (next_vm, is_suspect) = Default::default();
+        Self { notices: Arc::new(notices), reach, group, slack, process, next_vm, is_suspect }
     }
 
     pub fn id(&self) -> u32 {
-        self.process.id()
+        self.process.as_ref().map_or_else(std::process::id, Child::id)
     }
 
     pub fn is_alive(&self) -> bool {
@@ -98,7 +118,7 @@ impl Worker {
     pub fn add_vm(&self, files: &[BorrowedFd]) -> Result<(u64, UnixStream)> {
         let (ours, theirs) = UnixStream::pair().map_err(Error::system("connect to a worker"))?;
         // Each time that it fills, both ends wait for a CPU. The host may allow less.
-        let _ = rustix::net::sockopt::set_socket_send_buffer_size(&theirs, ANSWER_BUFFER);
+        let _ = sockopt::set_socket_send_buffer_size(&theirs, ANSWER_BUFFER);
         let vm = self.next_vm.fetch_add(1, Ordering::Relaxed);
         let notice = Notice::Start { release: protocol::release(), vm, files: files.len() };
         send_notice(
@@ -115,7 +135,7 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         // It holds nothing worth saving. Either call fails only if it is gone already.
-        let _ = self.process.kill().and_then(|()| self.process.wait());
+        let _ = self.process.as_mut().map(|process| process.kill().and_then(|()| process.wait()));
         self.group.iter().for_each(|group| group.remove_process(self.id()));
     }
 }

@@ -25,7 +25,7 @@ use thawbox_vm::{
     Checkpoint, Counters, DiskRation, MAX_LAYERS, Medium, Packet, RestorePlan, Shape, Usage,
 };
 
-use crate::{Error, Restore, VolumeMode, printable};
+use crate::{Error, Restore, VolumeMode};
 
 const MAX_NOTICE: usize = 1024;
 const MAX_DESCRIPTORS: usize = 1 + MAX_LAYERS + 2 * Snapshot::MAX_LENT;
@@ -140,18 +140,6 @@ impl From<Error> for Fault {
     }
 }
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        match fault {
-            Fault::Crashed(reason) => Self::Crashed(reason),
-            Fault::Damaged(what) => {
-                SnapshotError::Damaged { path: "(lent)".into(), what: printable(what) }.into()
-            }
-            Fault::Other(reason) => Self::Worker(printable(reason)),
-        }
-    }
-}
-
 /// A [`Packet`] on its way.
 #[derive(Serialize, Deserialize)]
 pub struct SentPacket([u8; Header::SIZE], #[serde(with = "serde_bytes")] Vec<u8>);
@@ -173,10 +161,14 @@ pub fn release() -> String {
     format!("{} with kernel {}", env!("CARGO_PKG_VERSION"), crate::kernel::LINUX.id)
 }
 
-/// Sends a message with its length before it.
-pub fn write_frame<T: Serialize>(socket: &UnixStream, message: &T) -> io::Result<()> {
+/// A message with its length before it.
+pub fn frame(message: &impl Serialize) -> Vec<u8> {
     let body = message::encode(message);
-    write_bytes(socket, &[&(body.len() as u32).to_le_bytes()[..], &body].concat())
+    [&(body.len() as u32).to_le_bytes()[..], &body].concat()
+}
+
+pub fn write_frame<T: Serialize>(socket: &UnixStream, message: &T) -> io::Result<()> {
+    write_bytes(socket, &frame(message))
 }
 
 /// A peer that has gone raises no `SIGPIPE`.
@@ -187,7 +179,7 @@ pub fn write_bytes(socket: &UnixStream, mut rest: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-pub fn read_frame<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<T> {
+pub fn read_frame<T: DeserializeOwned>(mut socket: impl Read) -> io::Result<T> {
     let mut len = [0; 4];
     socket.read_exact(&mut len)?;
     let len = Some(u32::from_le_bytes(len) as usize).filter(|&len| len <= MAX_FRAME);

@@ -1,9 +1,10 @@
 //! A VM in a worker, as its owner drives it.
 
 use std::collections::VecDeque;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
@@ -16,19 +17,19 @@ use thawbox_snapshotter::PAGE_SIZE;
 use thawbox_vm::{Checkpoint, Counters, Medium, Packet, Usage, Wait};
 
 use super::Member;
+use super::checks::Bounds;
 use super::process::Worker;
 use super::protocol::{self, Answer, Launch, Notice, Order, Progress, SentPacket};
+use super::timed::Timed;
 use crate::{Error, Restore, Result};
-
-/// How late a worker's answer may be before the worker counts as stuck.
-const SLACK: Duration = Duration::from_secs(30);
 
 /// Dropping it closes the socket, at which the worker destroys the VM.
 pub struct Remote {
     socket: Arc<UnixStream>,
     /// Only if its worker is in a group.
     pub member: Option<Member>,
-    waker: Waker,
+    wakeup: Arc<Wakeup>,
+    bounds: Bounds,
     unsent: Vec<SentPacket>,
     cpus: u32,
     last: Progress,
@@ -40,10 +41,13 @@ pub struct Remote {
 struct Wakeup {
     notices: Weak<OwnedFd>,
     vm: u64,
+    /// It has been used since the last answer, so the next is due.
+    is_due: AtomicBool,
 }
 
 impl Wake for Wakeup {
     fn wake(self: Arc<Self>) {
+        self.is_due.store(true, Ordering::Relaxed);
         if let Some(notices) = self.notices.upgrade() {
             // If the worker has gone or is stuck, the exchange finds that out.
             let wake = Notice::Wake { vm: self.vm };
@@ -56,21 +60,20 @@ impl Remote {
     /// Has the worker start a VM, and waits for that. `files` are those that `launch` describes.
     pub fn start(worker: Arc<Worker>, launch: &Launch, files: &[BorrowedFd]) -> Result<Self> {
         let (vm, socket) = worker.add_vm(files)?;
-        let (slack, lost) = (Some(SLACK), |cause| worker.lost(cause));
-        socket
-            .set_read_timeout(slack)
-            .and_then(|()| socket.set_write_timeout(slack))
-            .and_then(|()| protocol::write_frame(&socket, launch))
-            .map_err(lost)?;
-        let last = protocol::read_frame::<Answer>(&socket).map_err(lost)??;
-        let waker = Waker::from(Arc::new(Wakeup { notices: Arc::downgrade(&worker.notices), vm }));
+        let (bounds, lost) = (Bounds::of(launch), |cause| worker.lost(cause));
+        Timed::new(&socket, worker.slack).write_all(&protocol::frame(launch)).map_err(lost)?;
+        let last = protocol::read_frame::<Answer>(Timed::new(&socket, worker.slack));
+        let last = bounds.check(last.map_err(lost)??).map_err(lost)?;
+        let notices = Arc::downgrade(&worker.notices);
+        let wakeup = Arc::new(Wakeup { notices, vm, is_due: false.into() });
         let socket = Arc::new(socket);
-        let join = |group| Member::join(group, worker.id(), &socket, waker.clone());
+        let join = |group| Member::join(group, worker.id(), &socket, wakeup.clone().into());
         let member = worker.group.as_ref().map(join).inspect(|member| member.publish(&last));
         Ok(Self {
             socket,
             member,
-            waker,
+            wakeup,
+            bounds,
             unsent: Vec::new(),
             cpus: 1,
             last,
@@ -89,11 +92,21 @@ impl Remote {
             return Err(Error::protocol("has already failed"));
         }
         let lost = |cause| self.lost(cause);
-        protocol::write_frame(&self.socket, order).and_then(|()| self.wait(wait)).map_err(lost)?;
-        self.last = protocol::read_frame::<Answer>(&self.socket).map_err(lost)??;
+        self.timed()
+            .write_all(&protocol::frame(order))
+            .and_then(|()| self.wait(wait))
+            .map_err(lost)?;
+        self.wakeup.is_due.store(false, Ordering::Relaxed);
+        let progress = protocol::read_frame::<Answer>(self.timed()).map_err(lost)??;
+        self.last = self.bounds.check(progress).map_err(lost)?;
         self.member.iter().for_each(|member| member.publish(&self.last));
         self.has_failed = false;
         Ok(())
+    }
+
+    /// The socket, for one message.
+    fn timed(&self) -> Timed<'_> {
+        Timed::new(&self.socket, self.worker.slack)
     }
 
     /// The error for a failure to talk to the worker, which is not to blame if the VM was ended.
@@ -102,14 +115,15 @@ impl Remote {
     }
 
     /// Takes the pages that follow the last answer.
-    fn receive_pages(&mut self, mut into: &mut [u8]) -> io::Result<()> {
+    fn receive_pages(&self, mut into: &mut [u8]) -> io::Result<()> {
         if self.last.is_zero.len() * PAGE_SIZE != into.len() {
             return Err(io::ErrorKind::InvalidData.into());
         }
+        let mut socket = self.timed();
         for run in self.last.is_zero.chunk_by(bool::eq) {
             let pages;
             (pages, into) = into.split_at_mut(run.len() * PAGE_SIZE);
-            if run[0] { pages.fill(0) } else { (&*self.socket).read_exact(pages)? }
+            if run[0] { pages.fill(0) } else { socket.read_exact(pages)? }
         }
         Ok(())
     }
@@ -119,15 +133,25 @@ impl Remote {
     fn wait(&self, Wait { until, writable }: Wait) -> io::Result<()> {
         let mut watched = vec![PollFd::from_borrowed_fd(self.socket.as_fd(), PollFlags::IN)];
         watched.extend(writable.iter().map(|&fd| PollFd::from_borrowed_fd(fd, PollFlags::OUT)));
+        let timeout = Timespec::try_from(self.worker.slack).ok();
+        // A notice can be lost, so a worker whose answer is due gets another before it counts as stuck.
+        let mut is_reminded = false;
         loop {
-            let left = until.map(|until| until.saturating_duration_since(Instant::now()) + SLACK);
-            let timeout = left.and_then(|left| Timespec::try_from(left).ok());
             match rustix::event::poll(&mut watched, timeout.as_ref()) {
-                Ok(0) => return Err(io::ErrorKind::TimedOut.into()),
+                Ok(0)
+                    if is_reminded || until.is_some_and(|it| it.elapsed() >= self.worker.slack) =>
+                {
+                    return Err(io::ErrorKind::TimedOut.into());
+                }
+                Ok(0) if self.wakeup.is_due.load(Ordering::Relaxed) => {
+                    is_reminded = true;
+                    self.wakeup.wake_by_ref();
+                }
+                Ok(0) => {}
                 Ok(_) if !watched[0].revents().is_empty() => return Ok(()),
                 Ok(_) => {
                     watched.truncate(1);
-                    self.waker.wake_by_ref();
+                    self.wakeup.wake_by_ref();
                 }
                 Err(Errno::INTR) => {}
                 Err(cause) => return Err(cause.into()),
@@ -172,7 +196,7 @@ impl Remote {
     }
 
     pub fn waker(&self) -> Waker {
-        self.waker.clone()
+        self.wakeup.clone().into()
     }
 
     pub fn cpu_time(&self) -> Duration {

@@ -71,7 +71,7 @@ pub fn serve_pool() -> Result<()> {
                 });
                 if let Err(cause) = spawned {
                     let refusal = Answer::Err(Error::system("start a thread")(cause).into());
-                    let _ = protocol::read_frame::<Launch>(&socket)
+                    let _ = protocol::read_frame::<Launch>(&*socket)
                         .and_then(|_| protocol::write_frame(&socket, &refusal));
                 }
             }

@@ -10,3 +10,4 @@ pub mod messages;
 pub mod snapshot;
 pub mod tree;
 pub mod volume;
+pub mod worker;

@@ -21,9 +21,9 @@ use thawbox::{Command, Entry, EntryKind, Input, Outcome, Output, Result, Runtime
 use thawbox::{Settings, Stdio, TerminalSize, Transfer};
 
 pub use self::seeds::seeds;
-use crate::assert_printable;
 use crate::forge::guest;
 use crate::records::{Fields, records};
+use crate::{assert_printable, assert_reason};
 
 const MAX_OPERATIONS: usize = 4;
 
@@ -37,16 +37,25 @@ pub fn run(input: &[u8]) -> bool {
         assert!(sent.iter().all(|(.., payload)| payload.len() <= MAX_PAYLOAD));
         turns.pop_front()
     });
-    let operate = |(letter, mut fields): (u8, Fields)| match letter {
-        b'r' => Some(command(&mut sandbox, fields.u8(), fields.u16())),
-        b'i' => Some(import(&mut sandbox, u64::from(fields.u8()) << 12).map(|()| true)),
-        b'x' => Some(export(&mut sandbox).map(|()| true)),
-        b'o' => Some(copy_out::run(&mut sandbox, fields.u8()).map(|()| true)),
-        _ => None,
-    };
+    let operate = |(letter, fields)| operate(&mut sandbox, letter, fields);
     let results = records.into_iter().filter_map(operate).take(MAX_OPERATIONS);
     let results = Vec::from_iter(results.map(|result| result.map_err(assert_printable)));
     !results.is_empty() && results.iter().all(|result| *result == Ok(true))
+}
+
+/// Does what a record says, if it is one of the user's.
+pub(super) fn operate(
+    sandbox: &mut Session,
+    letter: u8,
+    mut fields: Fields,
+) -> Option<Result<bool>> {
+    match letter {
+        b'r' => Some(command(sandbox, fields.u8(), fields.u16())),
+        b'i' => Some(import(sandbox, u64::from(fields.u8()) << 12).map(|()| true)),
+        b'x' => Some(export(sandbox).map(|()| true)),
+        b'o' => Some(copy_out::run(sandbox, fields.u8()).map(|()| true)),
+        _ => None,
+    }
 }
 
 /// Says whether the guest survived.
@@ -86,7 +95,8 @@ fn command(sandbox: &mut Session, choices: u8, max_output: u16) -> Result<bool> 
     if let Some(stats) = &report.stats {
         assert_eq!(stats.program_time + stats.kernel_time + stats.host_time, report.cpu_time);
     }
-    names.chain(calls).chain(&report.crash).for_each(assert_printable);
+    names.chain(calls).for_each(assert_printable);
+    report.crash.iter().for_each(assert_reason);
     Ok(report.crash.is_none())
 }
 

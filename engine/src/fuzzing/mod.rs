@@ -1,4 +1,6 @@
-//! Sessions with a guest that is only a function, for the targets in `fuzz/`.
+//! Sessions with a guest that is only a function, or with a mock worker, for the targets in `fuzz/`.
+
+mod owner;
 
 use std::collections::VecDeque;
 use std::task::Waker;
@@ -7,6 +9,7 @@ use std::time::Duration;
 use abi::packet::Kind;
 use thawbox_vm::{Counters, Packet, Wait, thread_cpu_time};
 
+pub use self::owner::{Owned, Owner};
 use crate::link::Link;
 use crate::options::Limits;
 use crate::session::Profile;
