@@ -30,14 +30,23 @@ class Template:
         return template
 
     @classmethod
-    def build(cls, name: str, home: StrPath | None = None, **options: Option) -> Template:
+    def build(
+        cls,
+        name: str,
+        home: StrPath | None = None,
+        *,
+        context: StrPath | None = None,
+        **options: Option,
+    ) -> Template:
         """Does what `thawbox build` does.
 
         Each keyword is an option, and a list repeats it: `pip=["pandas"]`, `env={"A": "1"}`,
-        `compress=True`. Write `from_` and `with_` for `--from` and `--with`.
+        `compress=True`. Write `from_` and `with_` for `--from` and `--with`. To build a
+        Dockerfile, give its folder as `context`.
         """
         flags = [flag for key, value in options.items() for flag in _flags(key, value)]
-        call(["build", *flags, "--", name], home)
+        folder = [] if context is None else [os.fspath(context)]
+        call(["build", *flags, "--", name, *folder], home)
         return cls(name, home)
 
     @classmethod

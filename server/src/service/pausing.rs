@@ -106,7 +106,9 @@ impl Service {
             if auto_resume || is_interrupted {
                 service.resume(&sandbox, None, true)?;
             }
-            sandbox.guest().ok_or_else(|| Failure::gone("it is paused; connect to it first"))
+            sandbox
+                .guest()
+                .ok_or_else(|| Failure::gone("it is paused; connect to it or resume it first"))
         })
         .await
     }
