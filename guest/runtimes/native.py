@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 # Their objects, or what a job can do with them, may have work to do at the end.
 BUSY_MODULES = "_sqlite3 _dbm _gdbm ctypes"
 METH_NOARGS = 4
+# Where a `FILE` of glibc's or musl's has its place in the buffer, which is null before any write.
+WRITE_POINTER = 40
 
 modules = sys.modules
 
@@ -18,10 +20,11 @@ modules = sys.modules
 class Native:
     """Tells whether the process can end at once, and ends it."""
 
-    def __init__(self, ffi: "Any", has_preloads: bool) -> None:
-        self.ffi, self.program, self.has_preloads = ffi, ffi.dlopen(None), has_preloads
+    def __init__(self, ffi: "Any", has_extensions: bool) -> None:
+        self.ffi, self.program, self.has_extensions = ffi, ffi.dlopen(None), has_extensions
         self.word: Any = type("Word", (ffi._SimpleCData,), {"_type_": "L"})
         self.c_exit, self.c_flush = self.find("exit"), self.find("fflush")
+        self.c_output = self.word_at(self.word_at(self.find("stdout"))[0] + WRITE_POINTER)
         self.succeed = self.as_builtin("_exit")
         # Only the interpreter can run the functions given to `Py_AtExit`, and it does not say
         # whether there are any. A harmless one shows where it keeps them.
@@ -47,12 +50,14 @@ class Native:
         `os._exit` would first have the loader search all libraries, on dozens of pages.
         """
         ffi = self.ffi
-        self.name = self.word(int.from_bytes(name.encode(), "little"))
-        self.method = (self.word * 4)(ffi.addressof(self.name), self.find(name), METH_NOARGS)
+        text = self.word(int.from_bytes(name.encode(), "little"))
+        method = (self.word * 4)(ffi.addressof(text), self.find(name), METH_NOARGS)
+        # The function has only their addresses, and reads them even as it is freed.
+        ffi.Py_INCREF((text, method))
         result = type("Object", (ffi._SimpleCData,), {"_type_": "O"})
         traits = {"_flags_": ffi.FUNCFLAG_CDECL | ffi.FUNCFLAG_PYTHONAPI, "_restype_": result}
         make = type("Function", (ffi.CFuncPtr,), traits)(self.find("PyCFunction_NewEx"))
-        return make(self.method, None, None)
+        return make(method, None, None)
 
     def trust_libraries(self) -> None:
         """Notes that none of those that are loaded now has anything to do at the end."""
@@ -88,8 +93,8 @@ class Native:
     def exit(self, status: int, is_idle: bool) -> None:
         if not is_idle:
             self.ffi.call_function(self.c_exit, (status,))
-        # Python itself leaves nothing in C's buffers.
-        if self.has_preloads or "_ctypes" in modules:
+        # Python itself opens no `FILE`. But `curses`, which may be built in, writes to `stdout`.
+        if self.c_output[0] or self.has_extensions or "_ctypes" in modules:
             self.ffi.call_function(self.c_flush, (None,))
         if status:
             exit_at_once(status)
@@ -97,7 +102,10 @@ class Native:
 
 
 def find_native(import_own: "Callable[[str], Any]", has_preloads: bool) -> "Native | None":
+    # `sitecustomize` or a `.pth` file may have loaded one.
+    files = [str(getattr(module, "__file__", "")) for module in list(modules.values())]
+    has_extensions = has_preloads or any(file.endswith(".so") for file in files)
     try:
-        return Native(import_own("_ctypes"), has_preloads)
+        return Native(import_own("_ctypes"), has_extensions)
     except (ImportError, AttributeError, OSError):
         return None

@@ -63,11 +63,34 @@ fn a_native_librarys_handlers_run() {
 #[test]
 fn what_is_left_in_the_c_librarys_buffer_is_written() {
     let puts = "_ctypes.call_function(_ctypes.dlsym(_ctypes.dlopen(None), 'puts'), (b'left',))";
-    assert_eq!(printed("default", &format!("import _ctypes; {puts}")), "left\n");
-    let early = format!("import _ctypes\ndef leave(): {puts}");
-    build("buffered", &["--preload", "early"], ("library.so", ""), &[("early.py", &early)]);
-    let code = "import early, sys; del sys.modules['_ctypes']; early.leave()";
-    assert_eq!(printed("buffered", code), "left\n");
+    let code = format!("import _ctypes, sys; del sys.modules['_ctypes']; {puts}");
+    assert_eq!(printed("default", &code), "left\n");
+}
+
+#[test]
+fn what_is_left_in_an_extensions_own_stream_is_written() {
+    let library = "#include <stdio.h>\nvoid leave(void) { fputs(\"left\", fdopen(1, \"w\")); }";
+    let early = "import _ctypes
+address = _ctypes.dlsym(_ctypes.dlopen('./libm.so'), 'leave')
+def leave(): _ctypes.call_function(address, ())";
+    // A library of this name is trusted to have nothing else to do at the exit.
+    for (name, options) in
+        [("early", ["--preload", "early"]), ("sitecustomize", ["-e", "PYTHONPATH=."])]
+    {
+        build("buffered", &options, ("libm.so", library), &[(&format!("{name}.py"), early)]);
+        let code = format!("import {name}, sys; del sys.modules['_ctypes']; {name}.leave()");
+        assert_eq!(printed("buffered", &code), "left", "{name}");
+    }
+}
+
+#[test]
+fn a_full_exit_uses_no_memory_that_it_has_freed() {
+    let poison =
+        "-e PYTHONMALLOC=malloc -e MALLOC_PERTURB_=2 -e GLIBC_TUNABLES=glibc.malloc.tcache_count=0";
+    let words = Vec::from_iter(["build", "poisoned"].into_iter().chain(poison.split(' ')));
+    Home::shared().thawbox(&words).stdout();
+    let code = "import gc, sys; gc.unfreeze(); print(1, flush=True); sys.stdout = sys.stderr";
+    assert_eq!(printed("poisoned", code), "1\n");
 }
 
 #[test]

@@ -255,7 +255,7 @@ impl State {
         Ok(())
     }
 
-    /// Sets every register of a vCPU that has run the stub, and has no exit pending.
+    /// Sets every register of a vCPU that has run the stub. No exit but the stub's may be pending.
     pub(crate) fn reload(&self, vcpu: &mut VcpuFd) -> Result<()> {
         let Self { registers, page_tables, segment_bases, .. } = *self;
         let special = special_registers(page_tables, segment_bases);
