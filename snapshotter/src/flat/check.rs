@@ -1,12 +1,13 @@
 //! Compares a flat copy with its snapshot, since a disk can damage one and leave no other sign.
 
+use std::cell::OnceCell;
 use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use super::Nearest;
-use crate::format::{Extent, Fingerprint, Layer, Reader, fingerprint};
+use crate::format::{Fingerprint, Layer, Reader, fingerprint};
 use crate::{Error, PAGE_SIZE, Result, bytes, hot};
 
 /// A restore checks all of a copy of up to 256 MiB, and the busy parts of a larger one.
@@ -70,27 +71,43 @@ fn count_wrong(reader: &Reader, copy: &Nearest, mut pages: Vec<u32>) -> Result<u
     // The base's own restores will trust the cached copy, even where this snapshot differs from it.
     let base = (copy.base.id != reader.id()).then(|| base_of(reader, copy)).flatten();
     pages.retain(|&page| copy.base.covers(page) || base.is_some() && page < copy.base.pages);
-    let owner = base.as_ref().unwrap_or(reader);
-    let listed = owner.layers.iter().map(|layer| layer.fingerprints());
-    let listed = listed.collect::<Result<Vec<_>>>()?;
-    let expected = |extent: Extent, page| -> Option<Fingerprint> {
-        let place = extent.place_of(page);
-        listed[usize::from(place.layer)].get(place.slot as usize).copied()
-    };
+    let (ours, bases) = (Listed::of(reader)?, base.as_ref().map(Listed::of).transpose()?);
 
     let (mut wrong, mut buffer) = (0, vec![0; PAGES_PER_READ * PAGE_SIZE]);
     for run in pages.chunk_by(|&a, &b| a + 1 == b).flat_map(|run| run.chunks(PAGES_PER_READ)) {
         let buffer = &mut buffer[..run.len() * PAGE_SIZE];
         let is_read = copy.file.read_exact_at(buffer, bytes(run[0]) as u64).is_ok();
         for (&page, data) in run.iter().zip(buffer.chunks(PAGE_SIZE)) {
-            let is_right = match owner.extent_of(page)? {
-                Some(extent) => expected(extent, page) == Some(fingerprint(&blake3::hash(data))),
-                None => data == [0; PAGE_SIZE],
-            };
+            // That the two agree on a page is only this snapshot's word, so both are asked.
+            let (mut is_right, found) = (true, OnceCell::new());
+            for listed in bases.iter().chain(copy.base.covers(page).then_some(&ours)) {
+                is_right &= listed.has(page, data, &found)?;
+            }
             wrong += usize::from(!is_read || !is_right);
         }
     }
     Ok(wrong)
+}
+
+/// A snapshot, with the fingerprints in each of its files.
+struct Listed<'a> {
+    reader: &'a Reader,
+    fingerprints: Vec<Vec<Fingerprint>>,
+}
+
+impl<'a> Listed<'a> {
+    fn of(reader: &'a Reader) -> Result<Self> {
+        let fingerprints = reader.layers.iter().map(|layer| layer.fingerprints());
+        Ok(Self { reader, fingerprints: fingerprints.collect::<Result<_>>()? })
+    }
+
+    /// Whether `data` is its `page`. `found` keeps the fingerprint of `data`, if that was needed.
+    fn has(&self, page: u32, data: &[u8], found: &OnceCell<Fingerprint>) -> Result<bool> {
+        let Some(extent) = self.reader.extent_of(page)? else { return Ok(data == [0; PAGE_SIZE]) };
+        let place = extent.place_of(page);
+        let expected = self.fingerprints[usize::from(place.layer)].get(place.slot as usize);
+        Ok(expected == Some(found.get_or_init(|| fingerprint(&blake3::hash(data)))))
+    }
 }
 
 /// The snapshot that `copy` was made of, if all its files are among those of `reader`.
