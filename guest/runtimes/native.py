@@ -20,8 +20,8 @@ modules = sys.modules
 class Native:
     """Tells whether the process can end at once, and ends it."""
 
-    def __init__(self, ffi: "Any", has_extensions: bool) -> None:
-        self.ffi, self.program, self.has_extensions = ffi, ffi.dlopen(None), has_extensions
+    def __init__(self, ffi: "Any", has_preloads: bool) -> None:
+        self.ffi, self.program, self.has_preloads = ffi, ffi.dlopen(None), has_preloads
         self.word: Any = type("Word", (ffi._SimpleCData,), {"_type_": "L"})
         self.c_exit, self.c_flush = self.find("exit"), self.find("fflush")
         self.c_output = self.word_at(self.word_at(self.find("stdout"))[0] + WRITE_POINTER)
@@ -94,7 +94,7 @@ class Native:
         if not is_idle:
             self.ffi.call_function(self.c_exit, (status,))
         # Python itself opens no `FILE`. But `curses`, which may be built in, writes to `stdout`.
-        if self.c_output[0] or self.has_extensions or "_ctypes" in modules:
+        if self.c_output[0] or self.has_preloads or "_ctypes" in modules:
             self.ffi.call_function(self.c_flush, (None,))
         if status:
             exit_at_once(status)
@@ -102,10 +102,13 @@ class Native:
 
 
 def find_native(import_own: "Callable[[str], Any]", has_preloads: bool) -> "Native | None":
-    # `sitecustomize` or a `.pth` file may have loaded one.
+    # `sitecustomize` or a `.pth` file may have loaded native code, of which nothing is known.
     files = [str(getattr(module, "__file__", "")) for module in list(modules.values())]
-    has_extensions = has_preloads or any(file.endswith(".so") for file in files)
+    if "_ctypes" in modules or any(
+        it.endswith(".so") and "/lib-dynload/" not in it for it in files
+    ):
+        return None
     try:
-        return Native(import_own("_ctypes"), has_extensions)
+        return Native(import_own("_ctypes"), has_preloads)
     except (ImportError, AttributeError, OSError):
         return None

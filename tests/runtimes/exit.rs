@@ -58,6 +58,9 @@ fn a_native_librarys_handlers_run() {
     assert_eq!(printed("native", &code), "Py_AtExit\natexit\ndestructor\n");
     build("native", &["--preload", "early"], ("library.so", LIBRARY), &[("early.py", load)]);
     assert_eq!(printed("native", "print(1)"), "1\natexit\ndestructor\n");
+    let site = [("sitecustomize.py", &*code)];
+    build("native", &["-e", "PYTHONPATH=."], ("library.so", LIBRARY), &site);
+    assert_eq!(printed("native", "print(1)"), "1\nPy_AtExit\natexit\ndestructor\n");
 }
 
 #[test]
