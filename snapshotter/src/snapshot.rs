@@ -236,7 +236,7 @@ impl Snapshot {
         let reader = &self.reader;
         let cold = match Mapped::new(reader, Nearest::to(reader)) {
             Some(mapped) if mapped.is_cached()? => return mapped.restore(),
-            cold => cold,
+            cold => cold.map(|mapped| mapped.flat),
         };
         let attempt = |restored| match restored {
             // The host denies this mode, or the folder cannot take a flat copy.
@@ -246,12 +246,15 @@ impl Snapshot {
         if cold.is_none() || !auto::was_restored(reader)? {
             if auto::is_small(reader) {
                 return self.restore(Mode::Eager);
-            } else if let Some(restored) = attempt(self.prefetch()) {
-                auto::note_restored(reader)?;
+            }
+            // This, and unmapping the copy, would delay the VM by far more once the prefetch's
+            // thread has begun.
+            auto::note_restored(reader)?;
+            if let Some(restored) = attempt(self.prefetch()) {
                 return restored;
             }
         }
-        if let Some(mapped) = Mapped::trusted(reader, cold.map(|it| it.flat))? {
+        if let Some(mapped) = Mapped::trusted(reader, cold)? {
             return mapped.restore();
         }
         // A flat copy would take the room that compression was meant to save.
