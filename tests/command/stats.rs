@@ -65,6 +65,27 @@ for _ in range(40):
 }
 
 #[test]
+fn the_hosts_work_counts_on_whichever_cpu_it_is_done() {
+    let template = default();
+    let pool = Pool::new(&template, PoolOptions::default().size(1)).unwrap();
+    let in_workers = template.in_workers(&Workers::new(crate::support::THAWBOX));
+    let options = Options::default().warm(true).cpus(2);
+    let exits = |sandbox: thawbox::Result<Sandbox>, cpu: u8| {
+        let code = format!(
+            "import os\nos.sched_setaffinity(0, [{cpu}])\nfor _ in range(8): b'a' * (32 << 20)"
+        );
+        sandbox.unwrap().run(Command::code(code).stats(true)).unwrap().stats.unwrap().kvm_exits
+    };
+    let Some(first) = exits(Sandbox::start_with(&template, options), 0) else {
+        return eprintln!("SKIPPED the exits to KVM: this Linux does not count them");
+    };
+    for sandbox in [Sandbox::start_with(&in_workers, options), pool.start(options)] {
+        let second = exits(sandbox, 1).unwrap();
+        assert!(second > first / 2, "{second} exits on the second CPU, and {first} on the first");
+    }
+}
+
+#[test]
 fn computing_is_the_programs_time_and_copying_the_kernels() {
     let [computing, copying] = [
         "sum(range(30_000_000))",

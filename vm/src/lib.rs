@@ -5,13 +5,15 @@
 //! [`Vm::exchange`], which runs the guest until it has something to say. What the packets mean is
 //! not known here, and nor are templates.
 //!
-//! The vCPU runs on the caller's thread, so the host looks at guest memory only while the guest is
-//! stopped. Nothing found there is trusted. Whatever names a register or an instruction is in `arch`.
+//! The first vCPU runs on the caller's thread, and any others are held whenever the host looks at more
+//! of guest memory than the channel. Nothing found there is trusted. Whatever names a register or an
+//! instruction is in `arch`.
 
 mod admission;
 mod arch;
 mod boot;
 mod channel;
+mod counters;
 mod cpus;
 mod dirty;
 mod discard;
@@ -36,6 +38,7 @@ mod window;
 
 pub use arch::{STATE_VERSION, State};
 pub use channel::Packet;
+pub use counters::Counters;
 pub use disk::{DiskChanges, DiskPlan, DiskRation, unnamed_file};
 pub use error::{Error, Result, printable};
 pub use hypervisor::Hypervisor;
@@ -43,6 +46,4 @@ pub use image::{Image, MAX_LAYERS, Shape};
 pub use kernel::Kernel;
 pub use mode::{Restore, RestoreMode, UnknownRestoreMode};
 pub use service::Service;
-pub use vm::{
-    Baseline, Checkpoint, Counters, Medium, RestorePlan, Usage, Vm, Wait, thread_cpu_time,
-};
+pub use vm::{Baseline, Checkpoint, Medium, RestorePlan, Usage, Vm, Wait, thread_cpu_time};

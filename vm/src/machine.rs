@@ -1,6 +1,7 @@
 //! A VM and its first vCPU: every call to KVM that does not load or save registers.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use abi::control;
 use abi::layout::{IMAGE, RAM, WINDOW};
@@ -12,7 +13,7 @@ use crate::dirty::{DirtyLog, RamSlot};
 use crate::ram::Ram;
 use crate::vcpu::{self, Exit};
 use crate::window::Window;
-use crate::{Error, Hypervisor, Image, Result, State, arch, kvm, trace};
+use crate::{Counters, Error, Hypervisor, Image, Result, State, arch, kvm, trace};
 
 /// The start and the length of a mapping of the host's.
 type Span = (*const u8, u64);
@@ -260,9 +261,9 @@ impl Machine {
         self.vm.create_vcpu(number).map_err(Error::system("create a vCPU"))
     }
 
-    /// How often the vCPU has come back to this process, and how often to KVM.
-    pub fn exits(&self) -> (u64, Option<u64>) {
-        (self.exits, kvm::count_exits(&self.vcpu))
+    /// Those of the first CPU, which has used `cpu_time` on this thread.
+    pub fn counters(&self, cpu_time: Duration) -> Counters {
+        Counters::read(&self.vcpu, self.exits, cpu_time)
     }
 
     /// Finishes the doorbell write at which the vCPU has stopped, if it has. Until then, its

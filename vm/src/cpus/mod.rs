@@ -11,7 +11,7 @@
 mod rewind;
 mod thread;
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ use thawbox_sys::lock;
 
 use self::rewind::Step;
 use crate::machine::Machine;
-use crate::{Error, Result, State};
+use crate::{Counters, Error, Result, State};
 
 /// The CPUs that a guest has started. Dropping this ends their threads.
 pub struct Cpus {
@@ -34,7 +34,7 @@ pub struct Cpus {
 
 struct Shared {
     table: Mutex<Table>,
-    /// Tells the owner that a CPU has left the guest, or has taken its step.
+    /// Tells the owner that a CPU has left the guest, or has done what it was asked.
     stopped: Condvar,
     owner: Arc<Kicker>,
 }
@@ -64,8 +64,9 @@ struct Cpu {
     /// Its next `Park` returns at once.
     is_woken: bool,
     owes_interrupt: bool,
-    cpu_time: Duration,
-    exits: u64,
+    counters: Counters,
+    /// Its thread is to bring those up to date, though it is held.
+    must_count: bool,
     kicker: Arc<Kicker>,
     /// Tells its thread that it may go on.
     turn: Arc<Condvar>,
@@ -204,12 +205,19 @@ impl Cpus {
 
     /// The CPU time of their threads, up to when each last left the guest.
     pub fn cpu_time(&self) -> Duration {
-        self.table().cpus.iter().map(|cpu| cpu.cpu_time).sum()
+        self.table().cpus.iter().map(|cpu| cpu.counters.cpu_time).sum()
     }
 
-    /// How often they have come back to this process.
-    pub fn exits(&self) -> u64 {
-        self.table().cpus.iter().map(|cpu| cpu.exits).sum()
+    /// Has each thread read its own, since only it can. They must be held.
+    pub fn counters(&self) -> Vec<Counters> {
+        let mut table = self.table();
+        for cpu in &mut table.cpus {
+            cpu.must_count = true;
+            cpu.turn.notify_one();
+        }
+        let is_any_left = |table: &mut Table| table.cpus.iter().any(|cpu| cpu.must_count);
+        let table = self.shared.stopped.wait_while(table, is_any_left);
+        table.unwrap_or_else(PoisonError::into_inner).cpus.iter().map(|cpu| cpu.counters).collect()
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {

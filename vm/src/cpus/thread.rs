@@ -11,7 +11,7 @@ use thawbox_sys::lock;
 
 use super::{Cpu, Phase, Shared, Step, Table};
 use crate::vcpu::{self, Exit, RETRY};
-use crate::{Error, Result, State, arch, kvm, thread_cpu_time};
+use crate::{Counters, Error, Result, State, arch, kvm, thread_cpu_time};
 
 pub struct Worker {
     shared: Arc<Shared>,
@@ -53,6 +53,12 @@ impl Worker {
                 return;
             }
             let cpu = self.own(&mut table);
+            if std::mem::take(&mut cpu.must_count) {
+                cpu.counters =
+                    Counters::read(&self.vcpu, cpu.counters.exits, cpu.counters.cpu_time);
+                shared.stopped.notify_one();
+                continue;
+            }
             if let Some(step) = cpu.step {
                 drop(table);
                 let taken = self.take(step, &mut thread);
@@ -73,8 +79,8 @@ impl Worker {
             table = lock(&shared.table);
             let cpu = self.own(&mut table);
             cpu.is_entered = false;
-            cpu.cpu_time += cpu_time;
-            cpu.exits += 1;
+            cpu.counters.cpu_time += cpu_time;
+            cpu.counters.exits += 1;
             self.note(exit, &mut table);
             if table.is_held {
                 shared.stopped.notify_one();
@@ -85,7 +91,8 @@ impl Worker {
     fn must_wait(&self, table: &mut Table) -> bool {
         let Table { is_held, is_ending, .. } = *table;
         let cpu = self.own(table);
-        !is_ending && cpu.step.is_none() && (is_held || cpu.phase != Phase::Running)
+        let is_asked = cpu.must_count || cpu.step.is_some();
+        !is_ending && !is_asked && (is_held || cpu.phase != Phase::Running)
     }
 
     /// What this thread has used since it last asked.

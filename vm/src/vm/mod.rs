@@ -15,10 +15,8 @@ use abi::control;
 use abi::layout::{BLOCK, PAGE};
 use abi::ring::Shared;
 use rustix::time::{ClockId, clock_gettime};
-use serde::{Deserialize, Serialize};
 use thawbox_snapshotter::Memory;
 use thawbox_sys::kick::{Kickable, Kicker};
-use thawbox_sys::process::thread_system_time;
 
 pub use self::restore::{Baseline, RestorePlan};
 use self::run::Schedule;
@@ -26,6 +24,7 @@ pub use self::run::Wait;
 pub use self::save::{Checkpoint, Medium, Usage};
 use crate::admission::Permit;
 use crate::channel::Outbox;
+use crate::counters::Counters;
 use crate::cpus::Cpus;
 use crate::discard::Discards;
 use crate::disk::{Disk, DiskPlan, DiskRation};
@@ -183,9 +182,8 @@ impl Vm {
 
     /// What the host has done for the guest so far. It takes several system calls.
     pub fn counters(&self) -> Counters {
-        let (exits, kvm_exits) = self.machine.exits();
-        let exits = exits + self.cpus.as_ref().map_or(0, Cpus::exits);
-        Counters { exits, kvm_exits, cpu_time: self.cpu_time(), system_time: thread_system_time() }
+        let further = self.cpus.iter().flat_map(Cpus::counters);
+        further.fold(self.machine.counters(self.cpu_time), |sum, cpu| sum + cpu)
     }
 
     /// The most RAM that the guest can have had in use, in bytes.
@@ -260,19 +258,6 @@ impl Vm {
             self.cpus.iter().try_for_each(Cpus::wipe).map(|()| true)
         })
     }
-}
-
-/// Running totals of the host's work for a guest.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Counters {
-    /// How often the vCPU has returned to this crate.
-    pub exits: u64,
-    /// How often it has left the guest at all.
-    pub kvm_exits: Option<u64>,
-    /// As [`Vm::cpu_time`].
-    pub cpu_time: Duration,
-    /// The time of the vCPU's thread in the host's kernel.
-    pub system_time: Duration,
 }
 
 /// The CPU time of the calling thread, with that of the guests that it has run.
