@@ -144,18 +144,23 @@ pub fn policy(table: &mut Table) {
 }
 
 pub fn fill(table: &mut Table) {
-    let (code, answer) = (Command::code("print(len(b'x' * 100_000_000))"), "100000000\n");
     let template = default_template();
     let pool = ours::pool_of_one(&template);
-    let [pooled, new] = interleave(
-        6,
-        IN_A_ROW,
-        [&mut || ours::in_pool(&pool, &code, answer).whole(), &mut || {
-            ours::in_new_vm(&template, Options::default(), &code, answer).whole()
-        }],
-    );
-    let work = "A job that fills 100 MB, pool, with rewind";
-    table.compare((work, &pooled), ("a new VM, with teardown", &new), 1.0);
+    let small = Command::code("print(len(b'x' * 1_000_000))");
+    for (work, code, answer) in [
+        ("fills 100 MB", "print(len(b'x' * 100_000_000))", "100000000\n"),
+        ("makes 100,000 strings", "print(len({n: str(n) for n in range(100_000)}))", "100000\n"),
+    ] {
+        let code = Command::code(code);
+        let mut after_small_jobs = || {
+            (0..10).for_each(|_| _ = ours::in_pool(&pool, &small, "1000000\n"));
+            ours::in_pool(&pool, &code, answer).whole()
+        };
+        let mut new = || ours::in_new_vm(&template, Options::default(), &code, answer).whole();
+        let [pooled, new] = interleave(6, IN_A_ROW, [&mut after_small_jobs, &mut new]);
+        let work = format!("A job that {work}, pool, with rewind");
+        table.compare((&work, &pooled), ("a new VM, with teardown", &new), 1.0);
+    }
 }
 
 pub fn empty_program(table: &mut Table) {

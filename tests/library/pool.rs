@@ -41,7 +41,7 @@ subprocess.Popen(['sleep', '600'])";
 }
 
 #[test]
-fn a_vm_that_has_grown_much_is_shrunk_and_serves_again() {
+fn a_vm_that_has_grown_is_shrunk_and_serves_again() {
     // A kernel takes RAM that is new to it for zeros, so whatever was left there would show.
     let look = "print(any(bytes(90_000_000).strip(b'\\0')))";
     let leave =

@@ -132,8 +132,11 @@ impl Machine {
     /// Takes away the RAM that a restored guest has gained, and frees it. With a slot, KVM drops
     /// whatever it has derived from the page tables there.
     pub fn shrink(&mut self) -> Result<()> {
-        while let Some(slot) = self.ram_slots.pop_if(|slot| slot.offset >= self.ram.restored_len())
-        {
+        let restored = self.ram.restored_len();
+        if self.ram_size() == restored {
+            return Ok(());
+        }
+        while let Some(slot) = self.ram_slots.pop_if(|slot| slot.offset >= restored) {
             self.set_ram_slot(RamSlot { len: 0, ..slot })?;
         }
         self.ram.discard_growth()
@@ -182,11 +185,6 @@ impl Machine {
             false => DirtyLog::enable(&self.vm)?,
         }
         self.logs_growth = true;
-        self.log_all_ram()
-    }
-
-    /// Has KVM log the RAM that it does not log yet, as if none of that had been written.
-    pub fn log_all_ram(&mut self) -> Result<()> {
         for index in 0..self.ram_slots.len() {
             if !std::mem::replace(&mut self.ram_slots[index].is_logged, true) {
                 self.set_ram_slot(self.ram_slots[index])?;

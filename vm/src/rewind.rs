@@ -1,9 +1,9 @@
 //! Making a used VM as it was when it was restored.
 //!
 //! Nothing here takes the guest's word. The pages come from KVM's log of the vCPU's writes and from
-//! the host's own record, and the vCPU is overwritten as a whole. RAM that a run adds is not logged
-//! during that run, which is then as quick as in a new VM, so all of it is looked at afterwards.
-//! If that is much, it is taken away instead.
+//! the host's own record, and the vCPU is overwritten as a whole. RAM that a run adds is taken away
+//! again. To keep it, KVM would have to log it and so map it page by page, which costs far more than
+//! new zeros do.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -20,9 +20,6 @@ use crate::{Error, Result, State};
 
 /// The most pages that a run may have changed. A new VM is quicker than putting back more.
 const MAX_CHANGED: usize = 8192;
-
-/// The most pages of added RAM that are looked at. New zeros are quicker than putting back more.
-const MAX_GROWN: usize = 8192;
 
 /// How many pages are compared in vain before those that no run has changed meanwhile leave the log.
 /// Each then costs a fault when it is next written, which is as much as twenty comparisons.
@@ -77,12 +74,8 @@ impl Rewinder {
     }
 
     fn put_back_memory(&mut self, machine: &mut Machine, thread: &Kickable) -> Result<bool> {
-        let mut log = machine.dirty_log()?;
-        let grown = log.offsets().filter(|&offset| offset >= machine.ram.restored_len());
-        if grown.take(MAX_GROWN + 1).count() > MAX_GROWN {
-            machine.shrink()?;
-            log = machine.dirty_log()?;
-        }
+        machine.shrink()?;
+        let log = machine.dirty_log()?;
         let offsets = machine.written_offsets(&log);
         machine.ram.forget_written();
         if offsets.len() > MAX_CHANGED + MAX_UNCHANGED {
@@ -119,8 +112,6 @@ impl Rewinder {
             self.lately_changed.clear();
             self.wasted = 0;
         }
-        // What this run has grown into, the next ones are likely to use too.
-        machine.log_all_ram()?;
         Ok(offsets.len() - changed <= MAX_UNCHANGED)
     }
 }

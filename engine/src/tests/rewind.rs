@@ -44,7 +44,7 @@ fn ram_is_put_back() {
 }
 
 #[test]
-fn ram_that_was_added_is_wiped() {
+fn ram_that_was_added_is_taken_away() {
     leaves_no_trace("grown-ram");
 }
 

@@ -9,6 +9,7 @@ use core::arch::{asm, global_asm};
 use core::hint::black_box;
 
 use abi::control;
+use abi::doorbell::Call;
 use abi::layout::{BLOCK, DIRECT_MAP, PAGE, RAM, REWINDER, entry, selector};
 use frame::cpu::Stop;
 use frame::memory::Page;
@@ -53,13 +54,16 @@ pub struct Traces {
     root: u64,
     honest: Page,
     other: Page,
+    /// Pages of the snapshot's own RAM.
+    blank: Vec<Page>,
 }
 
 impl Traces {
     pub fn new() -> Self {
         let (mut space, honest) = (space(), page_of(b"honest"));
         space.map(DATA, honest.clone(), READ).unwrap();
-        Self { root: root_of(&mut space), space, honest, other: page_of(b"steered") }
+        let blank = Vec::from_iter((0..100).map(|_| Page::zeroed().unwrap()));
+        Self { root: root_of(&mut space), space, honest, other: page_of(b"steered"), blank }
     }
 
     /// Describes what is in `place`, after planting a trace there if asked to.
@@ -67,21 +71,15 @@ impl Traces {
         let address = if plants { ADDRESS } else { 0 };
         match place {
             b"ram" => {
-                (0..if plants { 3000 } else { 0 }).for_each(|_| plant_page());
-                format!("{}", count_secrets())
-            }
-            b"grown-ram" => {
-                if plants {
-                    let pages = Vec::from_iter((0..4000).map(|_| Page::zeroed().unwrap()));
-                    // More lines than the stub's list takes at once, with every mask of words.
-                    for word in (0..100 * 512).filter(|word| (word / 8) >> (word % 8) & 1 != 0) {
-                        let secret = (!black_box(INVERTED)).to_le_bytes();
-                        pages[3900 + word / 512].write(word % 512 * 8, &secret);
-                    }
-                    core::mem::forget(pages);
+                // More lines than the stub's list takes at once, with every mask of words.
+                let words = 0..if plants { self.blank.len() * 512 } else { 0 };
+                for word in words.filter(|word| (word / 8) >> (word % 8) & 1 != 0) {
+                    let secret = (!black_box(INVERTED)).to_le_bytes();
+                    self.blank[word / 512].write(word % 512 * 8, &secret);
                 }
                 format!("{}", count_secrets())
             }
+            b"grown-ram" => grown_ram(plants),
             // The host writes the secret, as an argument that the guest never reads as such.
             b"host-written" => format!("{}", count_secrets()),
             b"disk" => crate::disk::visit(plants),
@@ -139,7 +137,7 @@ impl Traces {
         })
     }
 
-    /// Loads through a table in so much added RAM that the host frees it. Only planting fills it.
+    /// Loads through a table in added RAM, which the host frees. Only planting fills it.
     fn freed_table(&mut self, plants: bool) -> String {
         while peek(control!(ram_size)) < 80 << 20 {
             core::mem::forget(Page::zeroed().unwrap());
@@ -199,10 +197,15 @@ fn slot_leading_to(address: u64) -> u64 {
     (tables..tables + BLOCK).step_by(8).find(leads_to_it).unwrap()
 }
 
-fn plant_page() {
-    let page = Page::zeroed().unwrap();
-    page.write(2048, &(!black_box(INVERTED)).to_le_bytes());
-    core::mem::forget(page);
+/// The RAM that the run began with, and the secrets in it once more has been added.
+fn grown_ram(plants: bool) -> String {
+    let size = peek(control!(ram_size));
+    (0..2).for_each(|_| poke(Call::Grow.address(), 0));
+    if plants {
+        let added = (RAM + size..RAM + peek(control!(ram_size))).step_by(PAGE as usize);
+        added.for_each(|page| poke(page + 2048, !black_box(INVERTED)));
+    }
+    format!("{size} {}", count_secrets())
 }
 
 fn count_secrets() -> usize {
