@@ -247,8 +247,8 @@ impl Snapshot {
             if auto::is_small(reader) {
                 return self.restore(Mode::Eager);
             }
-            // This, and unmapping the copy, would delay the VM by far more once the prefetch's
-            // thread has begun.
+            // The sign is left, and a cold copy unmapped, before the prefetch's thread begins.
+            // Afterwards they would delay the VM by far more.
             auto::note_restored(reader)?;
             if let Some(restored) = attempt(self.prefetch()) {
                 return restored;

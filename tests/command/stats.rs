@@ -79,7 +79,8 @@ fn the_hosts_work_counts_on_whichever_cpu_it_is_done() {
     let Some(first) = exits(Sandbox::start_with(&template, options), 0) else {
         return eprintln!("SKIPPED the exits to KVM: this Linux does not count them");
     };
-    for sandbox in [Sandbox::start_with(&in_workers, options), pool.start(options)] {
+    let pooled = std::iter::repeat_with(|| pool.start(options)).take(2);
+    for sandbox in pooled.chain([Sandbox::start_with(&in_workers, options)]) {
         let second = exits(sandbox, 1).unwrap();
         assert!(second > first / 2, "{second} exits on the second CPU, and {first} on the first");
     }

@@ -156,7 +156,7 @@ impl Machine {
         self.window.as_mut().map_or(&mut [], Window::bytes)
     }
 
-    /// The window stays open, since without a slot KVM would drop every translation that it has.
+    /// The window stays open, since taking a slot away is slow, above all before Linux 6.12.
     pub fn wipe_window(&mut self) -> Result<()> {
         self.window.as_mut().map_or(Ok(()), Window::wipe)
     }

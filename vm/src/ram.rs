@@ -115,14 +115,11 @@ impl Ram {
     /// Reports each line of the page at `offset` that is no longer as a restore of `pristine` would
     /// have it. Says whether there was any.
     pub fn compare(&self, offset: u64, pristine: &Memory, mut report: impl FnMut(Change)) -> bool {
-        static ZEROS: [Line; LINES] = [[0; _]; _];
+        assert!(offset < pristine.len() as u64, "RAM that was added is freed, and not compared");
         let Some(page) = self.slice(RAM + offset, PAGE as usize) else { return false };
         let page = page.ptr_guard().as_ptr().cast::<Line>();
-        let original = match offset < pristine.len() as u64 {
-            // SAFETY: the page is mapped and aligned, and nothing writes to a pristine restore.
-            true => unsafe { &*pristine.as_ptr().add(offset as usize).cast::<[Line; LINES]>() },
-            false => &ZEROS,
-        };
+        // SAFETY: the page is mapped and aligned, and nothing writes to a pristine restore.
+        let original = unsafe { &*pristine.as_ptr().add(offset as usize).cast::<[Line; LINES]>() };
         // SAFETY: the line lies within the page, which is mapped, and the guest is stopped.
         let line = |index: usize| unsafe { page.add(index).read() };
         // This pass has no branch, so it goes as fast as the two pages can be read.

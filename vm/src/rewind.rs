@@ -21,6 +21,9 @@ use crate::{Error, Result, State};
 /// The most pages that a run may have changed. A new VM is quicker than putting back more.
 const MAX_CHANGED: usize = 8192;
 
+/// A VM that has grown past this is replaced, so that its RAM is freed in the background.
+const MAX_RAM: u64 = 1 << 30;
+
 /// How many pages are compared in vain before those that no run has changed meanwhile leave the log.
 /// Each then costs a fault when it is next written, which is as much as twenty comparisons.
 const MAX_WASTED: usize = 16384;
@@ -61,7 +64,7 @@ impl Rewinder {
         initial: &State,
         thread: &Kickable,
     ) -> Result<bool> {
-        if machine.ram_size() > Stub::MAX_RAM {
+        if machine.ram_size() > MAX_RAM {
             return Ok(false);
         }
         Stub::load(machine, initial)?;

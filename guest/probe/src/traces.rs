@@ -54,7 +54,7 @@ pub struct Traces {
     root: u64,
     honest: Page,
     other: Page,
-    /// Pages of the snapshot's own RAM.
+    /// Pages of the snapshot's own RAM, which span a whole block.
     blank: Vec<Page>,
 }
 
@@ -62,7 +62,7 @@ impl Traces {
     pub fn new() -> Self {
         let (mut space, honest) = (space(), page_of(b"honest"));
         space.map(DATA, honest.clone(), READ).unwrap();
-        let blank = Vec::from_iter((0..100).map(|_| Page::zeroed().unwrap()));
+        let blank = Vec::from_iter((0..2 * BLOCK / PAGE).map(|_| Page::zeroed().unwrap()));
         Self { root: root_of(&mut space), space, honest, other: page_of(b"steered"), blank }
     }
 
@@ -72,7 +72,7 @@ impl Traces {
         match place {
             b"ram" => {
                 // More lines than the stub's list takes at once, with every mask of words.
-                let words = 0..if plants { self.blank.len() * 512 } else { 0 };
+                let words = 0..if plants { 100 * 512 } else { 0 };
                 for word in words.filter(|word| (word / 8) >> (word % 8) & 1 != 0) {
                     let secret = (!black_box(INVERTED)).to_le_bytes();
                     self.blank[word / 512].write(word % 512 * 8, &secret);
@@ -101,7 +101,9 @@ impl Traces {
                 found
             }
             b"freed-table" => self.freed_table(plants),
-            b"upper-table" => upper_table(plants),
+            b"upper-table" => {
+                upper_table((self.blank[0].id() * PAGE).next_multiple_of(BLOCK), plants)
+            }
             b"second-registers" => second::registers(address),
             b"second-wakes" => second::wakes(plants),
             b"second-unstarted" => second::unstarted(plants),
@@ -139,9 +141,7 @@ impl Traces {
 
     /// Loads through a table in added RAM, which the host frees. Only planting fills it.
     fn freed_table(&mut self, plants: bool) -> String {
-        while peek(control!(ram_size)) < 80 << 20 {
-            core::mem::forget(Page::zeroed().unwrap());
-        }
+        poke(Call::Grow.address(), 0);
         let (leaf, table) = (slot_of(&self.honest), RAM + peek(control!(ram_size)) - PAGE);
         let redirect = |from, to, address| poke(to, peek(from) & !entry::ADDRESS | address);
         if plants {
@@ -254,12 +254,8 @@ fn selectors(plants: bool) -> String {
     format!("{ds:x} {es:x} {fs:x} {gs:x}")
 }
 
-/// Makes a block of the direct map show the kernel's own.
-fn upper_table(plants: bool) -> String {
-    while peek(control!(ram_size)) < peek(control!(ram_extent)) + 2 * BLOCK {
-        core::mem::forget(Page::zeroed().unwrap());
-    }
-    let unused = RAM + peek(control!(ram_size)) - BLOCK;
+/// Makes an `unused` block of the direct map show the kernel's own.
+fn upper_table(unused: u64, plants: bool) -> String {
     let below = |table: u64, shift: u64| table + 8 * ((DIRECT_MAP + unused) >> shift & 511);
     let pointers = peek(below(peek(control!(boot_root)), 39)) & entry::ADDRESS;
     let directory = peek(below(pointers, 30)) & entry::ADDRESS;

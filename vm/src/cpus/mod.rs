@@ -130,15 +130,16 @@ impl Cpus {
 
     /// Starts a CPU as the control page says. The caller has checked `number` against the limit.
     pub fn start(&mut self, number: u64, machine: &Machine, state: &Arc<State>) -> Result<()> {
-        if self.table().find(number).is_none() {
+        let mut table = lock(&self.shared.table);
+        if table.find(number).is_none() {
             let (vcpu, cpu) = (machine.create_vcpu(number)?, Cpu { number, ..Cpu::default() });
             let worker = thread::Worker::new(&self.shared, &cpu, vcpu, state);
-            self.table().cpus.push(cpu);
             let thread =
                 std::thread::Builder::new().name(format!("cpu {number}")).spawn(|| worker.run());
             self.threads.push(thread.map_err(Error::system("start a thread for a CPU"))?);
+            // Every CPU in the table has a thread to answer for it.
+            table.cpus.push(cpu);
         }
-        let mut table = self.table();
         let cpu = table.find(number).filter(|cpu| cpu.phase == Phase::Off);
         let cpu = cpu.ok_or_else(|| Error::protocol("started a CPU twice"))?;
         cpu.launch = Some((Launch::load(&machine.ram), machine.ram.load(control!(boot_root))));

@@ -166,6 +166,6 @@ impl Worker {
     }
 
     fn own<'a>(&self, table: &'a mut Table) -> &'a mut Cpu {
-        table.find(self.number).expect("it is listed before its thread starts")
+        table.find(self.number).expect("it is listed before its thread gets the lock")
     }
 }
