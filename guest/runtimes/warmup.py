@@ -285,6 +285,17 @@ def skip_openssl_cleanup() -> None:
         pass
 
 
+def rehearse_exit() -> None:
+    """Has the kernel see the system call in `_exit`, which it then spares the trap.
+
+    The child of a `posix_spawn` that fails makes that call, and copies no memory.
+    """
+    try:
+        os.posix_spawn("/", ["-"], {})
+    except OSError:
+        pass
+
+
 def forget_folders() -> None:
     """Has imports look again where a job may have been given files."""
     for path, finder in list(sys.path_importer_cache.items()):
@@ -339,6 +350,7 @@ def prepare(rehearsal: str, generators: str, held: str, names: "list[str]") -> "
     declare(f"=absent {path}" for path in absent_files())
     native = find_native(worker.import_own, has_preloads=bool(names))
     skip_openssl_cleanup()
+    rehearse_exit()
     own_libraries = libraries()
     gc.collect()
     gc.freeze()
@@ -380,4 +392,7 @@ def prepare(rehearsal: str, generators: str, held: str, names: "list[str]") -> "
     gc.collect()
     gc.freeze()
     worker.new_main()
+    # An exit cannot be rehearsed, but Python's cache of attributes can be filled for it.
+    for name in (*vars(native), *vars(type(native))) if native else ():
+        getattr(native, name)
     return native

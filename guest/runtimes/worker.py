@@ -113,6 +113,7 @@ def preload_watched(names: "list[str]", source: str, **watchers: "Callable[[Any]
 def new_main() -> None:
     global witness
     witness = Witness()
+    del original_argv[2:]
     main = modules["__main__"] = Module("__main__")
     vars(main).update(blank_main)
     if "__annotations__" in blank_main:
@@ -136,6 +137,7 @@ def take_orders(orders: bytes, is_warm: bool) -> "CodeType | str":
         count = int(arguments)
         *fields, source = source.split(b"\0", count + int(variables))
         sys.argv.extend(map(os.fsdecode, fields[:count]))
+        original_argv.extend(sys.argv[1:])
         for variable in fields[count:] if is_warm else ():
             if variable == TERMINAL:
                 use_terminal()
@@ -147,7 +149,7 @@ def take_orders(orders: bytes, is_warm: bool) -> "CodeType | str":
     if name:
         return compile_script(os.fsdecode(name), source)
     text = source.decode("utf-8", "surrogateescape")
-    original_argv[2:] = text, *sys.argv[1:]
+    original_argv.insert(2, text)
     text += "\n"
     return compile_with_source(text) if linecache else text
 
@@ -269,7 +271,13 @@ def flush(files: "Any") -> bool:
 
 
 def flush_standard_streams() -> bool:
-    return flush((getattr(sys, "stdout", None), getattr(sys, "stderr", None)))
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except Exception:
+        # It is no failure if one is missing or closed.
+        return flush((getattr(sys, "stdout", None), getattr(sys, "stderr", None)))
+    return True
 
 
 def release_main() -> bool:
@@ -303,19 +311,19 @@ def needs_finalising(things: "list[Any]", but: "tuple[type, ...]" = ()) -> bool:
 
 def is_release_noticed() -> bool:
     """Whether freeing the job's objects may run code, if no extension's object has work to do."""
+    # This has no closure, whose cell would be one of the things, and not a plain one.
     things = get_objects()
     kinds = set(map(type, things))
-    if Witness not in kinds:
-        return True
-    if kinds <= PLAIN:
-        return False
-    kinds -= PLAIN
+    return Witness not in kinds or not (kinds <= PLAIN or are_inert(things, kinds - PLAIN))
+
+
+def are_inert(things: "list[Any]", kinds: "set[type]") -> bool:
     if ProxyType in kinds or CallableProxyType in kinds or needs_finalising(things):
-        return True
+        return False
     references = tuple(kind for kind in kinds if issubclass(kind, ref))
     # `_destroy` only takes a class out of the caches of abstract classes.
     callbacks = (it.__callback__ for it in things if type(it) in references) if references else ()
-    return any(it is not None and getattr(it, "__name__", "") != "_destroy" for it in callbacks)
+    return all(it is None or getattr(it, "__name__", "") == "_destroy" for it in callbacks)
 
 
 def tidy(is_plain: bool) -> bool:
@@ -370,7 +378,7 @@ def prepare() -> "tuple[bool, Any]":
     global warmup
     rehearsal, generators_source, held_source, warmup_source, *names = sys.argv[1:]
     # Freeing these texts is work that a job need not do.
-    del sys.argv[1:], original_argv[2:]
+    del sys.argv[1:]
     new_main()
     native = None
     if rehearsal:
