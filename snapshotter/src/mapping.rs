@@ -65,6 +65,7 @@ impl Mapping {
         advised.map_err(Error::system("keep memory from child processes"))
     }
 
+    #[inline]
     pub fn as_ptr(&self) -> *mut u8 {
         self.reservation.as_ptr()
     }

@@ -45,12 +45,14 @@ pub struct Stats {
 
 impl Memory {
     /// The first byte. It is valid for [`len`](Self::len) bytes until `self` is dropped.
+    #[inline]
     pub fn as_ptr(&self) -> *mut u8 {
         self.mapping().as_ptr()
     }
 
     /// The size in bytes.
     #[expect(clippy::len_without_is_empty, reason = "it holds at least one page")]
+    #[inline]
     pub fn len(&self) -> usize {
         bytes(self.mapping().pages())
     }
@@ -79,6 +81,7 @@ impl Memory {
     }
 
     /// The first thing that went wrong after the restore returned. Discard the memory if any did.
+    #[inline]
     pub fn failure(&self) -> Option<&Error> {
         match &self.backing {
             Backing::Plain(_) | Backing::PartlyCopied(..) => None,
@@ -89,11 +92,10 @@ impl Memory {
 
     /// Makes sure that `len` bytes at `offset` have been read and checked, so that a direct access
     /// cannot meet a damaged page. It makes no system call once they have.
+    #[inline]
     pub fn ensure(&self, offset: usize, len: usize) -> Result<()> {
         let Some(end) = offset.checked_add(len).filter(|&end| end <= self.len()) else {
-            let size = self.len();
-            let what = format!("{len} bytes at {offset} are outside a memory of {size} bytes");
-            return Err(Error::InvalidInput(what));
+            return Err(self.out_of_bounds(offset, len));
         };
         match &self.backing {
             Backing::Lazy(region) => {
@@ -101,6 +103,12 @@ impl Memory {
             }
             _ => Ok(()),
         }
+    }
+
+    #[cold]
+    fn out_of_bounds(&self, offset: usize, len: usize) -> Error {
+        let size = self.len();
+        Error::InvalidInput(format!("{len} bytes at {offset} are outside a memory of {size} bytes"))
     }
 
     /// The pages read or written since [`Snapshot::record`](crate::Snapshot::record), each once.
@@ -140,6 +148,7 @@ impl Memory {
         private.unwrap_or_else(|_| all.collect())
     }
 
+    #[inline]
     fn mapping(&self) -> &Mapping {
         match &self.backing {
             Backing::Plain(mapping) | Backing::PartlyCopied(mapping, _) => mapping,

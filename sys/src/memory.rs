@@ -47,6 +47,7 @@ impl Reservation {
     }
 
     /// The first byte.
+    #[inline]
     pub fn as_ptr(&self) -> *mut u8 {
         self.whole.as_mut_ptr().wrapping_add(self.offset)
     }

@@ -28,7 +28,11 @@ pub fn session(
     let link = FakeGuest { guest, sent: Vec::new(), cpu_time: Duration::ZERO, memory };
     Box::new(Session::new(
         link,
-        Profile::new("fake", settings, Limits::of(settings, Options::default().memory(memory))),
+        Profile::new(
+            "fake",
+            settings.clone().into(),
+            Limits::of(settings, Options::default().memory(memory)),
+        ),
         Handle::default(),
     ))
 }

@@ -29,7 +29,11 @@ impl Owner {
         let launch =
             Launch { shapes: Vec::new(), source: Source::Boot, memory, disk, disk_files: 0 };
         let vm = Remote::start(self.0.clone(), &launch, &[])?;
-        Ok(Owned(OwnedSession::new(vm.into(), Profile::new("mock", settings, limits), handle)))
+        Ok(Owned(OwnedSession::new(
+            vm.into(),
+            Profile::new("mock", settings.clone().into(), limits),
+            handle,
+        )))
     }
 }
 

@@ -84,7 +84,7 @@ pub struct Session<L: ?Sized = dyn Link> {
 pub(crate) struct Profile {
     /// The name of its template, for errors.
     pub template: String,
-    pub settings: Settings,
+    pub settings: Arc<Settings>,
     pub limits: Limits,
     pub volumes: Volumes,
     /// Whether it is sure to hold its runtime's command line, which then need not be sent.
@@ -95,9 +95,8 @@ pub(crate) struct Profile {
 
 impl Profile {
     /// That of a guest which is booted.
-    pub fn new(template: &str, settings: &Settings, limits: Limits) -> Self {
-        let (template, settings) = (template.into(), settings.clone());
-        let volumes = Volumes::default();
+    pub fn new(template: &str, settings: Arc<Settings>, limits: Limits) -> Self {
+        let (template, volumes) = (template.into(), Volumes::default());
         Self { template, settings, limits, volumes, knows_runtime: false, has_own_kernel: true }
     }
 }

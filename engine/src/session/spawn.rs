@@ -1,6 +1,5 @@
 //! A [`Command`] as a request to the guest, and the guest's refusal as an error.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -22,9 +21,11 @@ impl Command {
         let settings = &profile.settings;
         let defaults = settings.env.iter().map(|(name, value)| (name.as_ref(), value.as_ref()));
         let own = self.env.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()));
-        let variables: BTreeMap<&OsStr, &OsStr> = defaults.chain(own).collect();
-        let is_invalid = |name: &&&OsStr| name.is_empty() || name.as_bytes().contains(&b'=');
-        if let Some(name) = variables.keys().find(is_invalid) {
+        let defaults = defaults.filter(|(name, _): &(&OsStr, _)| !self.env.contains_key(*name));
+        let mut variables = Vec::from_iter(defaults.chain(own));
+        variables.sort_unstable_by_key(|&(name, _)| name);
+        let is_invalid = |name: &&OsStr| name.is_empty() || name.as_bytes().contains(&b'=');
+        if let Some(name) = variables.iter().map(|&(name, _)| name).find(is_invalid) {
             return Err(Error::InvalidInput(format!(
                 "{name:?} cannot name an environment variable"
             )));

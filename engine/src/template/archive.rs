@@ -9,6 +9,7 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use abi::layout::MAX_IMAGE;
 use thawbox_snapshotter::{Draft, PAGE_SIZE};
@@ -98,16 +99,17 @@ impl Store {
             other => other,
         };
         let mut manifest = Manifest::decode(name, &text).map_err(blame_archive)?;
+        let settings = Arc::make_mut(&mut manifest.settings);
         // Only this store's user can choose a program to run on the host.
-        manifest.settings.host_python = None;
+        settings.host_python = None;
         if !is_named {
             // Nor may it pass for the stored form of a container image.
-            manifest.settings.source_version = None;
+            settings.source_version = None;
         }
-        limit_memory(&mut manifest.settings, self.import_memory);
-        manifest.settings.disk.take_if(|&mut disk| disk > Settings::USUAL_DISK);
+        limit_memory(settings, self.import_memory);
+        settings.disk.take_if(|&mut disk| disk > Settings::USUAL_DISK);
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-        manifest.settings.cpus = manifest.settings.cpus.min(cores);
+        settings.cpus = settings.cpus.min(cores);
         let layer = match &manifest.image[..] {
             [layer] if layer.is_whole && is_one_run(&layer.shape) => layer,
             _ => return Err(not_ours()),

@@ -88,7 +88,7 @@ impl Base {
     }
 
     pub fn profile(&self, limits: Limits) -> Profile {
-        Profile::new(&self.name, self.settings(), limits)
+        Profile::new(&self.name, self.manifest.settings.clone(), limits)
     }
 
     pub fn disk_plan(&self, limits: Limits) -> DiskPlan {

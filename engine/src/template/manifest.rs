@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -45,7 +46,8 @@ pub struct Manifest {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_disk: bool,
     pub image: Vec<Layer>,
-    pub settings: Settings,
+    /// Each sandbox refers to them.
+    pub settings: Arc<Settings>,
 }
 
 /// Tells a manifest's file from any that takes its place, without reading it.
@@ -70,7 +72,14 @@ impl Stamp {
 impl Manifest {
     pub fn new(image: Vec<Layer>, settings: Settings) -> Self {
         let build = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
-        Self { version: 1, build, is_live: false, has_disk: false, image, settings }
+        Self {
+            version: 1,
+            build,
+            is_live: false,
+            has_disk: false,
+            image,
+            settings: settings.into(),
+        }
     }
 
     /// That of a snapshot of a sandbox.
@@ -88,7 +97,12 @@ impl Manifest {
     pub fn into_info(self) -> Info {
         let created = SystemTime::UNIX_EPOCH + Duration::from_nanos(self.build);
         let image_size = self.image.iter().map(|it| it.shape.size).fold(0, u64::saturating_add);
-        Info { settings: self.settings, image_size, is_live: self.is_live, created }
+        Info {
+            settings: Arc::unwrap_or_clone(self.settings),
+            image_size,
+            is_live: self.is_live,
+            created,
+        }
     }
 
     pub fn read(name: &str, folder: &Path) -> Result<Self> {

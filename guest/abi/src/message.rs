@@ -512,7 +512,10 @@ pub enum Status {
 
 /// Encodes a message.
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
-    postcard::to_allocvec(message).expect("messages are plain data, and a vector grows to fit")
+    /// Most messages then need no second allocation.
+    const USUAL: usize = 256;
+    postcard::to_extend(message, Vec::with_capacity(USUAL))
+        .expect("messages are plain data, and a vector grows to fit")
 }
 
 /// Decodes a message that fills `bytes` exactly.
