@@ -18,7 +18,7 @@ print(sorted(once() for _ in range(101))[50], file=sys.__stdout__)";
 
 /// What some code needs, whoever runs it.
 pub struct Floor {
-    /// The page faults that KVM handles for it in a new VM, or none where KVM does not tell.
+    /// The page faults that KVM handles for it on a new VM's first CPU, or none where KVM does not tell.
     faults: usize,
     /// Its time in a Python on the host that has just run it.
     python: Duration,
@@ -64,6 +64,6 @@ impl Floor {
     }
 
     pub fn pool_row(&self) -> String {
-        "Its floor: two exits of a bare VM, with new registers, and Python's time".into()
+        "Its floor: one exit of a bare VM, with new registers, and Python's time".into()
     }
 }

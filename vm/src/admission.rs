@@ -3,6 +3,8 @@
 //! Making a VM locks every mapping of the process, and each VM then hears of every change to any of
 //! them. So a crowd that starts together takes several times as long as one that takes turns.
 
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -13,6 +15,7 @@ const PATIENCE: Duration = Duration::from_millis(50);
 
 static STARTS: Mutex<Starts> = Mutex::new(Starts { running: 0, finished: 0 });
 static FINISHED: Condvar = Condvar::new();
+static BUSY: AtomicU32 = AtomicU32::new(0);
 
 struct Starts {
     running: u32,
@@ -46,6 +49,27 @@ impl Drop for Permit {
         starts.finished += 1;
         FINISHED.notify_one();
     }
+}
+
+/// A thread that is running a guest, until this is dropped.
+pub struct Busy(());
+
+impl Busy {
+    pub fn new() -> Self {
+        BUSY.fetch_add(1, Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        BUSY.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Whether this process's VMs leave a core free, besides the caller's.
+pub fn has_spare_core() -> bool {
+    lock(&STARTS).running + BUSY.load(Relaxed) + 1 < cores()
 }
 
 fn cores() -> u32 {

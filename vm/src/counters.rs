@@ -1,9 +1,11 @@
 //! Running totals of the host's work for a guest.
 
+use std::cell::Cell;
 use std::ops::Add;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kvm_ioctls::VcpuFd;
+use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use thawbox_sys::process::thread_system_time;
 
@@ -39,6 +41,28 @@ impl Add for Counters {
             kvm_exits: self.kvm_exits.zip(other.kvm_exits).map(|(a, b)| a + b),
             cpu_time: self.cpu_time + other.cpu_time,
             system_time: self.system_time + other.system_time,
+        }
+    }
+}
+
+/// The CPU time of the calling thread, with that of the guests that it has run.
+///
+/// Reading it is a system call, and a command and its exchanges ask at nearly the same moments. So
+/// for a moment after a reading the thread is taken to have kept its core, which may be that much too high.
+pub fn thread_cpu_time() -> Duration {
+    const MOMENT: Duration = Duration::from_micros(15);
+
+    thread_local! {
+        static LAST: Cell<Option<(Instant, Duration)>> = const { Cell::new(None) };
+    }
+
+    let now = Instant::now();
+    match LAST.get() {
+        Some((read_at, time)) if now - read_at < MOMENT => time + (now - read_at),
+        _ => {
+            let time = clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
+            LAST.set(Some((now, time)));
+            time
         }
     }
 }

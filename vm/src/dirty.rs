@@ -3,6 +3,8 @@
 //! Reading the log leaves its pages in it, and writable, until it is cleared. All the pages of a
 //! slot that KVM does not log count as written.
 
+use std::num::NonZeroU64;
+
 use abi::layout::PAGE;
 use kvm_bindings::{
     KVM_CAP_MANUAL_DIRTY_LOG_PROTECT2, KVM_DIRTY_LOG_MANUAL_PROTECT_ENABLE, kvm_enable_cap,
@@ -41,9 +43,13 @@ impl DirtyLog {
         log.map(Self).map_err(Error::system("read the log of the guest's writes"))
     }
 
-    /// The offset in RAM of each page.
-    pub fn offsets(&self) -> impl Iterator<Item = u64> {
-        self.0.iter().flat_map(|(slot, bits)| set_bits(bits).map(|page| slot.offset + page * PAGE))
+    /// Adds its pages to `pages`.
+    pub fn add_to(&self, pages: &mut PageSet) {
+        for (slot, bits) in &self.0 {
+            let first = (slot.offset / PAGE / 64) as usize;
+            pages.0.resize(pages.0.len().max(first + bits.len()), 0);
+            pages.0[first..].iter_mut().zip(bits).for_each(|(word, own)| *word |= own);
+        }
     }
 
     /// The same log without `pages`.
@@ -98,9 +104,16 @@ impl PageSet {
 
 /// The numbers of the bits that are set.
 pub fn set_bits(words: &[u64]) -> impl Iterator<Item = u64> {
-    (0..).step_by(64).zip(words).filter(|(_, word)| **word != 0).flat_map(|(first, &word)| {
-        let without_lowest = |&word: &u64| Some(word & (word - 1)).filter(|&rest| rest != 0);
-        std::iter::successors(Some(word), without_lowest)
-            .map(move |rest| first + u64::from(rest.trailing_zeros()))
+    let used = (0..).zip(words).filter(|(_, word)| **word != 0);
+    used.flat_map(|(index, &word)| ones(word).map(move |bit| 64 * index + bit))
+}
+
+/// The same for one word.
+#[inline(always)]
+pub fn ones(mut word: u64) -> impl Iterator<Item = u64> {
+    std::iter::from_fn(move || {
+        let lowest = NonZeroU64::new(word)?.trailing_zeros();
+        word &= word - 1;
+        Some(lowest.into())
     })
 }

@@ -9,7 +9,7 @@ use abi::ring::Shared;
 use kvm_bindings::{KVM_MEM_LOG_DIRTY_PAGES, KVM_MEM_READONLY};
 use kvm_ioctls::{VcpuFd, VmFd};
 
-use crate::dirty::{DirtyLog, RamSlot};
+use crate::dirty::{DirtyLog, PageSet, RamSlot};
 use crate::ram::Ram;
 use crate::vcpu::{self, Exit};
 use crate::window::Window;
@@ -33,7 +33,7 @@ const MOST_ATTEMPTS: u32 = 4;
 /// The fields are dropped in this order, so KVM lets go of the memory before it is unmapped.
 pub struct Machine {
     vcpu: VcpuFd,
-    vm: VmFd,
+    vm: Arc<VmFd>,
     pub ram: Ram,
     pub image: Arc<Image>,
     window: Option<Window>,
@@ -170,11 +170,11 @@ impl Machine {
         DirtyLog::read(&self.vm, &self.ram_slots)
     }
 
-    /// The offsets in RAM of the pages in `log` and of those that the host has written, in order.
-    pub fn written_offsets(&self, log: &DirtyLog) -> Vec<u64> {
+    /// The pages in `log`, and those that the host has written.
+    pub fn written(&self, log: &DirtyLog) -> PageSet {
         let mut pages = self.ram.written();
-        log.offsets().for_each(|offset| pages.insert(offset));
-        pages.offsets().collect()
+        log.add_to(&mut pages);
+        pages
     }
 
     /// Logs the writes from now on, and forgets those so far.
@@ -254,9 +254,10 @@ impl Machine {
         vcpu::run(&mut self.vcpu).or_else(|error| self.ram.check().and(Err(error)))
     }
 
-    /// A further vCPU, with nothing loaded.
-    pub fn create_vcpu(&self, number: u64) -> Result<VcpuFd> {
-        self.vm.create_vcpu(number).map_err(Error::system("create a vCPU"))
+    /// What makes a further vCPU of some number, with nothing loaded, on any thread.
+    pub fn vcpu_maker(&self) -> impl FnOnce(u64) -> Result<VcpuFd> + use<> {
+        let vm = self.vm.clone();
+        move |number| vm.create_vcpu(number).map_err(Error::system("create a vCPU"))
     }
 
     /// Those of the first CPU, which has used `cpu_time` on this thread.
@@ -277,7 +278,7 @@ impl Machine {
 }
 
 /// A VM with its vCPU set up, and no memory yet.
-fn create(state: &State, is_rewindable: bool) -> Result<(VcpuFd, VmFd)> {
+fn create(state: &State, is_rewindable: bool) -> Result<(VcpuFd, Arc<VmFd>)> {
     let vm = trace::phase("create VM", || Hypervisor::get()?.create_vm())?;
     trace::phase("restrict VM", || arch::restrict_vm(&vm))?;
     match is_rewindable {
@@ -287,5 +288,5 @@ fn create(state: &State, is_rewindable: bool) -> Result<(VcpuFd, VmFd)> {
     let vcpu = trace::phase("create vCPU", || vm.create_vcpu(0));
     let vcpu = vcpu.map_err(Error::system("create a vCPU"))?;
     trace::phase("load vCPU", || state.load(&vcpu))?;
-    Ok((vcpu, vm))
+    Ok((vcpu, Arc::new(vm)))
 }

@@ -5,9 +5,8 @@
 #![allow(unsafe_code, reason = "guest RAM is a raw mapping")]
 
 use std::cell::RefCell;
-use std::num::NonZeroU8;
 use std::ops::Range;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::{io, ptr};
 
 use abi::layout::{PAGE, RAM};
@@ -15,23 +14,16 @@ use abi::ring::Shared;
 use rustix::mm;
 use thawbox_snapshotter::Memory;
 use thawbox_sys::memory::{Advice, Reservation};
-use vm_memory::{Bytes, VolatileSlice};
+use vm_memory::{VolatileMemory, VolatileSlice};
 
-use crate::dirty::{PageSet, set_bits};
+use crate::dirty::{PageSet, ones};
 use crate::{Error, Result, arch};
 
 /// A cache line.
-pub type Line = [u64; 8];
+type Line = [u64; 8];
 
-const LINES: usize = PAGE as usize / size_of::<Line>();
-
-/// A line of RAM that differs from the snapshot's.
-pub struct Change<'a> {
-    pub offset: u64,
-    /// A bit for each word that differs.
-    pub mask: NonZeroU8,
-    pub original: &'a Line,
-}
+/// The lines in a page.
+pub const LINES: usize = PAGE as usize / size_of::<Line>();
 
 /// All the RAM that a guest may come to have: a snapshot's, if any, and then zeros.
 pub struct Ram {
@@ -112,33 +104,40 @@ impl Ram {
         self.written.get_mut().clear();
     }
 
-    /// Reports each line of the page at `offset` that is no longer as a restore of `pristine` would
-    /// have it. Says whether there was any.
-    pub fn compare(&self, offset: u64, pristine: &Memory, mut report: impl FnMut(Change)) -> bool {
-        assert!(offset < pristine.len() as u64, "RAM that was added is freed, and not compared");
+    /// Makes the page at `offset` as a restore of `pristine` would have it, and says whether it was not.
+    /// `report` gets the offset of each line that differed, and a bit for each such word in it.
+    pub fn put_back(
+        &self,
+        offset: u64,
+        pristine: &Memory,
+        mut report: impl FnMut(u64, u8),
+    ) -> bool {
+        assert!(offset < pristine.len() as u64, "RAM that was added is freed, and not put back");
         let Some(page) = self.slice(RAM + offset, PAGE as usize) else { return false };
-        let page = page.ptr_guard().as_ptr().cast::<Line>();
+        let page = page.ptr_guard_mut().as_ptr().cast::<Line>();
         // SAFETY: the page is mapped and aligned, and nothing writes to a pristine restore.
         let original = unsafe { &*pristine.as_ptr().add(offset as usize).cast::<[Line; LINES]>() };
-        // SAFETY: the line lies within the page, which is mapped, and the guest is stopped.
-        let line = |index: usize| unsafe { page.add(index).read() };
-        // This pass has no branch, so it goes as fast as the two pages can be read.
-        let differing = arch::with_wide_vectors(
+        arch::with_wide_vectors(
             #[inline(always)]
             || {
+                // SAFETY: the line lies within the page, which is mapped, and the guest is stopped.
+                let line = |index: usize| unsafe { page.add(index).read() };
+                // This pass has no branch, so it goes as fast as the two pages can be read.
                 let differs = |index| differs(&line(index), &original[index]);
-                (0..LINES).fold(0, |bits, index| bits | u64::from(differs(index)) << index)
+                let all =
+                    (0..LINES).fold(0, |bits, index| bits | u64::from(differs(index)) << index);
+                for index in ones(all).map(|index| index as usize) {
+                    let words = differing_words(&line(index), &original[index]);
+                    // SAFETY: as for reading it.
+                    unsafe { page.add(index).write(original[index]) };
+                    report(offset + (index * size_of::<Line>()) as u64, words);
+                }
+                all != 0
             },
-        );
-        for index in set_bits(&[differing]).map(|index| index as usize) {
-            let (offset, original) =
-                (offset + (index * size_of::<Line>()) as u64, &original[index]);
-            let mask = differing_words(&line(index), original);
-            mask.into_iter().for_each(|mask| report(Change { offset, mask, original }));
-        }
-        differing != 0
+        )
     }
 
+    #[inline]
     fn slice_to_write(&self, address: u64, len: usize) -> Option<VolatileSlice<'_>> {
         let slice = self.slice(address, len).filter(|_| len > 0)?;
         let (offset, mut written) = (address - RAM, self.written.borrow_mut());
@@ -147,6 +146,7 @@ impl Ram {
         Some(slice)
     }
 
+    #[inline(always)]
     fn slice(&self, address: u64, len: usize) -> Option<VolatileSlice<'_>> {
         let offset = address - RAM;
         let restored = self.restored().filter(|memory| offset < memory.len() as u64);
@@ -162,12 +162,18 @@ impl Ram {
 }
 
 #[inline(always)]
+fn word<'a>(slice: &'a VolatileSlice) -> &'a AtomicU64 {
+    slice.get_atomic_ref(0).expect("words of the layout are aligned")
+}
+
+#[inline(always)]
 fn differs(line: &Line, other: &Line) -> bool {
     (0..8).fold(0, |bits, word| bits | (line[word] ^ other[word])) != 0
 }
 
-fn differing_words(line: &Line, other: &Line) -> Option<NonZeroU8> {
-    NonZeroU8::new((0..8).fold(0, |mask, word| mask | u8::from(line[word] != other[word]) << word))
+#[inline(always)]
+fn differing_words(line: &Line, other: &Line) -> u8 {
+    (0..8).fold(0, |mask, word| mask | u8::from(line[word] != other[word]) << word)
 }
 
 impl Shared for Ram {
@@ -185,13 +191,12 @@ impl Shared for Ram {
     }
 
     fn load(&self, address: u64) -> u64 {
-        let word = self.slice(address, 8).map(|slice| slice.load(0, Ordering::Acquire));
-        word.map_or(0, |word| word.expect("words of the layout are aligned"))
+        self.slice(address, 8).map_or(0, |slice| word(&slice).load(Ordering::Acquire))
     }
 
     fn store(&self, address: u64, value: u64) {
         if let Some(slice) = self.slice_to_write(address, 8) {
-            slice.store(value, 0, Ordering::Release).expect("words of the layout are aligned");
+            word(&slice).store(value, Ordering::Release);
         }
     }
 }

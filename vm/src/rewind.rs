@@ -15,6 +15,7 @@ use thawbox_sys::kick::Kickable;
 use crate::arch::Stub;
 use crate::dirty::PageSet;
 use crate::machine::Machine;
+use crate::ram::Ram;
 use crate::vcpu::Exit;
 use crate::{Error, Result, State};
 
@@ -41,94 +42,105 @@ pub struct Rewinder {
     pristine: Arc<Memory>,
     /// Made, and given its slots, on first use.
     stub: Option<Stub>,
+    /// The pages of the tables that a run starts on, if the stub can use those.
+    shared_tables: Option<PageSet>,
     /// Since the log was last pruned: the pages that had changed, and the count of those that had not.
     lately_changed: PageSet,
     wasted: usize,
 }
 
 impl Rewinder {
-    /// For a VM that is restored from the same as `pristine`, unless that is too large.
-    pub fn new(pristine: &Arc<Memory>) -> Option<Self> {
+    /// For a VM whose `ram` has just been restored from the same as `pristine`, unless that is too large.
+    pub fn new(ram: &Ram, pristine: &Arc<Memory>, initial: &State) -> Option<Self> {
         (pristine.len() as u64 <= Stub::MAX_RAM).then(|| Self {
             pristine: pristine.clone(),
             stub: None,
+            shared_tables: Stub::shared_tables(ram, initial),
             lately_changed: PageSet::default(),
             wasted: 0,
         })
     }
 
     /// Returns false if a new VM is the better way. After that or an error, this one must go.
+    ///
+    /// With `may_defer`, the stub may be left to run at the next entry.
     pub fn rewind(
         &mut self,
         machine: &mut Machine,
         initial: &State,
-        thread: &Kickable,
+        may_defer: bool,
     ) -> Result<bool> {
         if machine.ram_size() > MAX_RAM {
             return Ok(false);
         }
-        Stub::load(machine, initial)?;
-        if !self.put_back_memory(machine, thread)? {
-            return Ok(false);
-        }
-        initial.reload(machine.vcpu_mut())?;
-        machine.announce_ram();
-        Ok(true)
-    }
-
-    fn put_back_memory(&mut self, machine: &mut Machine, thread: &Kickable) -> Result<bool> {
-        machine.shrink()?;
-        let log = machine.dirty_log()?;
-        let offsets = machine.written_offsets(&log);
-        machine.ram.forget_written();
-        if offsets.len() > MAX_CHANGED + MAX_UNCHANGED {
-            return Ok(false);
-        }
+        machine.prime()?;
+        let stopped_at = initial.reset(machine.vcpu_mut())?;
         let stub = match &mut self.stub {
             Some(stub) if stub.is_intact() => stub,
             Some(_) => return Ok(false),
-            empty => Stub::install(empty, machine)?,
+            empty => Stub::install(empty, machine, initial)?,
         };
-        machine.set_signal_mask(thread.guest_mask())?;
+        if Stub::CODE.contains(&stopped_at) {
+            // The guest was not entered for long enough to finish the last rewind.
+            run_stub(machine)?;
+        }
 
-        let mut changed = 0;
-        for &offset in &offsets {
+        machine.shrink()?;
+        let log = machine.dirty_log()?;
+        let pages = machine.written(&log);
+        machine.ram.forget_written();
+        let (mut changed, mut unchanged) = (0, 0);
+        let mut intact_tables = self.shared_tables.as_ref().filter(|_| may_defer);
+        for offset in pages.offsets() {
             if !stub.has_room() {
-                run(stub, machine, thread)?;
+                stub.end_list();
+                run_stub(machine)?;
             }
-            if machine.ram.compare(offset, &self.pristine, |change| stub.list(change)) {
+            if machine.ram.put_back(offset, &self.pristine, |line, words| stub.list(line, words)) {
                 self.lately_changed.insert(offset);
+                intact_tables.take_if(|tables| tables.contains(offset));
                 changed += 1;
+            } else {
+                unchanged += 1;
             }
-            if changed > MAX_CHANGED {
+            if changed > MAX_CHANGED || unchanged > MAX_UNCHANGED {
                 return Ok(false);
             }
         }
-        // The stub runs even if nothing has changed: the change of page tables flushes the TLB.
-        // Its call is left for the next entry to finish, which for one aligned write changes nothing.
-        run(stub, machine, thread)?;
+        stub.end_list();
+        if intact_tables.is_some() {
+            Stub::load_before(machine.vcpu_mut(), initial)?;
+        } else {
+            run_stub(machine)?;
+            initial.reload(machine.vcpu_mut())?;
+        }
+        machine.announce_ram();
 
         // Pages in the log stay writable, so a run like the last ones takes no fault on them.
-        self.wasted += offsets.len() - changed;
+        self.wasted += unchanged;
         if self.wasted > MAX_WASTED {
             machine.clear_dirty_log(&log.without(&self.lately_changed))?;
             self.lately_changed.clear();
             self.wasted = 0;
         }
-        Ok(offsets.len() - changed <= MAX_UNCHANGED)
+        Ok(true)
     }
 }
 
-/// Has the vCPU work off the stub's list.
-fn run(stub: &mut Stub, machine: &mut Machine, thread: &Kickable) -> Result<()> {
-    let started = Instant::now();
+/// Has the vCPU work off the stub's list now.
+fn run_stub(machine: &mut Machine) -> Result<()> {
+    Stub::load_alone(machine.vcpu_mut())?;
+    let (started, mut thread) = (Instant::now(), None);
     loop {
         match machine.run()? {
-            Exit::Doorbell(Call::Idle, 0) => break,
-            Exit::Signal if started.elapsed() < PATIENCE => thread.collect(),
+            Exit::Doorbell(Call::Idle, 0) => return Ok(()),
+            Exit::Signal if started.elapsed() < PATIENCE => {
+                // The vCPU has the mask of its last run, and may let through what this thread blocks.
+                let thread = thread.get_or_insert_with(|| Kickable::new(&Arc::default()));
+                machine.set_signal_mask(thread.guest_mask())?;
+                thread.collect();
+            }
             _ => return Err(Error::protocol("could not be rewound")),
         }
     }
-    stub.forget();
-    Ok(())
 }

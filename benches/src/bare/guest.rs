@@ -119,17 +119,15 @@ impl Guest {
         started.elapsed()
     }
 
-    /// The least that KVM takes for a run and its rewind: the guest and the stub each run to an exit,
-    /// which is then finished, and each is given its page tables and registers.
+    /// The least that KVM takes for a run and its rewind: the guest is given its page tables and
+    /// registers, and runs to an exit, which is then finished.
     pub fn run_and_rewind(&mut self) -> Duration {
         let started = Instant::now();
-        for root in ROOTS {
-            self.load(root);
-            self.time(1);
-            self.vcpu.set_kvm_immediate_exit(1);
-            self.vcpu.run().expect_err("the entry is interrupted");
-            self.vcpu.set_kvm_immediate_exit(0);
-        }
+        ROOTS.into_iter().for_each(|root| self.load(root));
+        self.time(1);
+        self.vcpu.set_kvm_immediate_exit(1);
+        self.vcpu.run().expect_err("the entry is interrupted");
+        self.vcpu.set_kvm_immediate_exit(0);
         started.elapsed()
     }
 

@@ -8,7 +8,7 @@ use kvm_bindings::{KVMIO, kvm_stats_desc};
 
 const KVM_GET_STATS_FD: libc::Ioctl = libc::_IO(KVMIO, 0xce);
 
-/// The page faults that KVM has handled for the one vCPU in this process. Before Linux 5.19 it does
+/// The page faults that KVM has handled for the first vCPU of the one VM in this process. Before Linux 5.19 it does
 /// not tell.
 pub fn faults_so_far() -> Option<usize> {
     // SAFETY: it takes no pointers.

@@ -135,7 +135,8 @@ impl Maker<'_> {
         Ok(whole.iter().map(|block| block[0]..block[0].saturating_add(BLOCK_PAGES)).collect())
     }
 
-    /// How likely each page is to be used. One that the typical run uses counts as certain.
+    /// How likely each page is to be used. One that the typical run uses counts as nearly certain, and the
+    /// sampled programs tell those apart.
     fn page_uses(&self, saved: &Saved) -> Result<Vec<PageUse>> {
         // This comes first, as it makes the flat copy that the others share.
         let mut trial = self.copy(saved, RestorePlan::Shared)?;
@@ -163,12 +164,16 @@ impl Maker<'_> {
 
         let mut uses = BTreeMap::<u32, PageUse>::new();
         let recorded = usages.iter().map(|it| &it.working_set[..]).filter(|it| !it.is_empty());
-        for (page, touched) in shares(recorded).chain(touched.into_iter().map(|page| (page, 100))) {
+        for (page, touched) in shares(recorded) {
             uses.insert(page, PageUse { page, touched, written: 0 });
+        }
+        for page in touched {
+            let sampled = uses.get(&page).map_or(0, |it| it.touched);
+            uses.insert(page, PageUse { page, touched: 95 + sampled / 20, written: 0 });
         }
         let changed = usages.iter().map(|it| &it.changed[..]);
         for (page, written) in shares(changed).chain(written.into_iter().map(|page| (page, 100))) {
-            let touched = uses.get(&page).map_or(0, |it| it.touched).max(written);
+            let touched = uses.get(&page).map_or(0, |it| it.touched).max(written.min(95));
             uses.insert(page, PageUse { page, touched, written });
         }
         Ok(uses.into_values().collect())

@@ -7,6 +7,7 @@ mod heap;
 mod hostile;
 mod limits;
 mod pool;
+mod prefault;
 mod races;
 mod released;
 mod rewind;

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::{PATIENCE, check, create, new_store, pool_of};
+use crate::link::Link;
 use crate::{Command, Options, Outcome, Pool, PoolOptions, Sandbox, kernel};
 use thawbox_vm::{Hypervisor, State};
 
@@ -83,6 +84,50 @@ fn changed_page_tables_steer_nothing() {
     leaves_no_trace("leaf-table");
     leaves_no_trace("upper-table");
     leaves_no_trace("freed-table");
+    leaves_no_trace("home-changed-table");
+    leaves_no_trace("home-mended-table");
+}
+
+#[test]
+fn the_stub_needs_an_exit_only_if_the_first_page_tables_have_changed() {
+    let pool = pool_of(1);
+    let exits = |sandbox: &mut Sandbox| sandbox.owned().vm().counters().unwrap().exits;
+    for (place, more) in [("vectors", 0), ("home-changed-table", 1), ("home-mended-table", 0)] {
+        let mut sandbox = start(&pool);
+        sandbox.run(Command::new("plant").arg(place)).unwrap();
+        let before = exits(&mut sandbox);
+        drop(sandbox);
+        let mut sandbox = start(&pool);
+        assert_eq!(exits(&mut sandbox), before + more, "{place}");
+        check(&mut sandbox, "sh");
+    }
+}
+
+#[test]
+fn a_sandbox_that_runs_nothing_does_not_cut_a_rewind_short() {
+    let pool = pool_of(1);
+    let clean = look(&pool, "leaf-table").1;
+    start(&pool).run(Command::new("plant").arg("leaf-table")).unwrap();
+    (0..2).for_each(|_| drop(start(&pool)));
+    assert_eq!(look(&pool, "leaf-table"), (Outcome::Exited(0), clean, true));
+}
+
+#[test]
+fn the_stubs_list_tells_nothing_and_keeps_nothing() {
+    let pool = pool_of(1);
+    // A VM gets its stub at its first rewind.
+    check(&mut start(&pool), "sh");
+    assert_eq!(look(&pool, "stub-list").1, b"0");
+    leaves_none_in(&pool, "stub-list");
+}
+
+#[test]
+fn protection_keys_are_denied_or_put_back() {
+    let report = start(&pool_of(1)).run(Command::new("look").arg("protection-keys")).unwrap();
+    match report.crash {
+        Some(crash) => assert!(crash.contains("exception 6"), "{crash}"),
+        None => ["protection-keys", "second-protection-keys"].into_iter().for_each(leaves_no_trace),
+    }
 }
 
 #[test]
@@ -181,7 +226,7 @@ fn each_run_has_its_own_entropy_and_clock() {
 #[test]
 fn any_order_of_runs_leaves_a_whole_vm() {
     let checks = ["syscalls", "exceptions", "vector-images", "translations", "strings"];
-    let first = ["vectors", "debug", "control", "leaf-table", "upper-table"];
+    let first = ["vectors", "debug", "control", "leaf-table", "upper-table", "home-changed-table"];
     let second = ["second-vectors", "second-debug", "second-mended-table", "second-upper-table"];
     let places = [&first[..], &second].concat();
     let (pool, mut random) = (pool_of(1), fastrand::Rng::with_seed(4));

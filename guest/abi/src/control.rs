@@ -85,6 +85,23 @@ pub struct Control {
     pub cpus: u64,
     /// What the CPU of the next [`StartCpu`](crate::doorbell::Call::StartCpu) begins with.
     pub launch: Launch,
+
+    /// What a spare CPU can do for a guest that has just been restored.
+    pub prefault: Prefault,
+}
+
+/// Code that reads the pages which a run is likely to touch. It starts in ring 3, with no stack and no
+/// descriptor tables, and the host ends it at its first exit or sooner.
+#[repr(C)]
+pub struct Prefault {
+    /// The code's virtual address, or 0 if the guest has no further use for it.
+    pub entry: u64,
+    /// What it is given, as the argument of a C function.
+    pub list: u64,
+    /// The root of its page tables.
+    pub root: u64,
+    /// Set by the host while it has such a CPU, whether started or not.
+    pub is_ready: u64,
 }
 
 /// The state in which a further CPU starts: in ring 3, as the first does, with its number as the

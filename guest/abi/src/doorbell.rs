@@ -41,6 +41,10 @@ pub enum Call {
     Park,
     /// The calling CPU waits for another, which may need its core.
     Yield,
+    /// Starts the CPU that the control page's `prefault` describes, if the host has one ready.
+    StartPrefault,
+    /// Returns once that CPU has stopped for good.
+    StopPrefault,
 }
 
 /// Neighbouring pages of RAM, by their numbers.
@@ -76,7 +80,7 @@ impl Call {
         use Call::*;
         [Exchange, Arm, Idle, Grow, Log, Crash, Window, Disk, Discard, Volume]
             .into_iter()
-            .chain([StartCpu, WakeCpu, Park, Yield])
+            .chain([StartCpu, WakeCpu, Park, Yield, StartPrefault, StopPrefault])
             .find(|call| call.address() == address)
     }
 }

@@ -209,6 +209,10 @@ pub(crate) fn jump_entry() -> u64 {
     abi::layout::DIRECT_MAP
 }
 
+pub(crate) fn prefault_entry() -> u64 {
+    abi::layout::DIRECT_MAP
+}
+
 pub(crate) fn load_root(_: u64) {}
 
 pub(crate) fn renew_heap(_: u64, _: usize) {}

@@ -14,6 +14,7 @@ mod floods;
 mod garbage;
 mod hostile;
 mod memory;
+mod prefaults;
 mod programs;
 mod races;
 mod running;
@@ -28,6 +29,7 @@ use alloc::vec::Vec;
 use abi::layout::IMAGE;
 use abi::message::{self, Notice, Reply, Request, Spawn, Status};
 use abi::packet::{Header, Kind};
+use frame::space::AddressSpace;
 use frame::{clock, host};
 use traces::Traces;
 
@@ -35,7 +37,7 @@ frame::main!(serve);
 
 fn serve() -> ! {
     let (mut payload, mut request, mut archive) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut entropy, mut traces) = ([0; 32], Traces::new());
+    let (mut entropy, mut traces, mut planned) = ([0; 32], Traces::new(), None);
     loop {
         entropy = host::take_resume().unwrap_or(entropy);
         host::take_attention();
@@ -48,7 +50,7 @@ fn serve() -> ! {
             }
             match message::decode(&core::mem::take(&mut request)) {
                 Some(Request::Spawn(spawn)) => {
-                    run(id, &spawn, entropy, &mut traces);
+                    run(id, &spawn, entropy, &mut traces, &mut planned);
                     continue;
                 }
                 // An export gives back the last import, unless its path names a bad archive.
@@ -71,12 +73,26 @@ fn succeed(request: u32) {
     host::send(Kind::Reply, request, &message::encode(&Reply::Ok(())));
 }
 
-fn run(job: u32, spawn: &Spawn, entropy: [u8; 32], traces: &mut Traces) {
+fn run(
+    job: u32,
+    spawn: &Spawn,
+    entropy: [u8; 32],
+    traces: &mut Traces,
+    planned: &mut Option<AddressSpace>,
+) {
     succeed(job);
     let result = match &*spawn.argv[0] {
         b"echo" => streams::echo(spawn),
         verb @ (b"plant" | b"look") => {
             let found = traces.visit(&spawn.argv[1], verb == b"plant");
+            streams::write_all(spawn.stdout, found.as_bytes())
+        }
+        b"plan-prefault" => {
+            *planned = Some(prefaults::plan());
+            Ok(())
+        }
+        b"prefault" => {
+            let found = prefaults::start(planned.as_mut().unwrap(), &spawn.argv[1]);
             streams::write_all(spawn.stdout, found.as_bytes())
         }
         _ => streams::write_all(spawn.stdout, check(job, spawn, entropy).as_bytes()),

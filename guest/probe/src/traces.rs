@@ -54,6 +54,10 @@ pub struct Traces {
     root: u64,
     honest: Page,
     other: Page,
+    /// The space that the first CPU is in at the snapshot, its top table, and the page that it maps.
+    _home: AddressSpace,
+    home_root: u64,
+    homely: Page,
     /// Pages of the snapshot's own RAM, which span a whole block.
     blank: Vec<Page>,
 }
@@ -63,7 +67,11 @@ impl Traces {
         let (mut space, honest) = (space(), page_of(b"honest"));
         space.map(DATA, honest.clone(), READ).unwrap();
         let blank = Vec::from_iter((0..2 * BLOCK / PAGE).map(|_| Page::zeroed().unwrap()));
-        Self { root: root_of(&mut space), space, honest, other: page_of(b"steered"), blank }
+        let (mut home, homely) = (self::space(), page_of(b"homely"));
+        home.map(DATA, homely.clone(), READ).unwrap();
+        // The first CPU leaves the one, so that it does not keep those tables up to date for the second.
+        let (root, home_root, other) = (enter(&mut space), enter(&mut home), page_of(b"steered"));
+        Self { space, root, honest, other, _home: home, home_root, homely, blank }
     }
 
     /// Describes what is in `place`, after planting a trace there if asked to.
@@ -85,14 +93,18 @@ impl Traces {
             b"disk" => crate::disk::visit(plants),
             b"vectors" => vectors(address),
             b"selectors" => selectors(plants),
+            b"protection-keys" => protection_keys(plants),
             b"debug" => format!("{:x}", in_ring_0(&debug_trace, address)),
             b"kernel-gs" => format!("{:x}", in_ring_0(&kernel_gs_trace, address)),
             b"msr" => format!("{:x}", in_ring_0(&msr_trace, address)),
             b"control" => format!("{:x}", in_ring_0(&control_trace, address)),
             b"stub-tables" | b"stub-code" => {
-                let at = REWINDER + if place == b"stub-code" { 4 * PAGE } else { PAGE - 8 };
+                let at = REWINDER + if place == b"stub-code" { 12 * PAGE } else { PAGE - 8 };
                 plants.then(|| poke(at, address)).map_or_else(String::new, |()| "planted".into())
             }
+            b"stub-list" => stub_list(address),
+            b"home-changed-table" => self.home_table(plants, |_, _| ()),
+            b"home-mended-table" => self.home_table(plants, poke),
             b"leaf-table" => self.leaf_table(plants),
             b"discarded-table" => {
                 let found = self.leaf_table(plants);
@@ -121,22 +133,28 @@ impl Traces {
         }
     }
 
-    /// What the second CPU sees in the space with no flush. To plant, it steers the page elsewhere,
-    /// and `then` gets the entry's address and its original.
     fn second_table(&self, plants: bool, then: fn(u64, u64)) -> String {
-        let (slot, other) = (slot_of(&self.honest), self.other.id() * PAGE);
-        second::run_in(self.root, || {
-            // SAFETY: the space maps this page.
-            let read = || unsafe { (DATA as *const u64).read_volatile() };
-            let (mut found, original) = (read(), peek(slot));
-            if plants {
-                poke(slot, original & !entry::ADDRESS | other);
-                load_root(self.root);
-                found = read();
-                then(slot, original);
-            }
-            format!("{found:x}")
-        })
+        second::run_in(self.root, || self.steer((self.root, &self.honest), plants, then))
+    }
+
+    fn home_table(&self, plants: bool, then: fn(u64, u64)) -> String {
+        self.steer((self.home_root, &self.homely), plants, then)
+    }
+
+    /// What a CPU sees of a page of its space with no flush. To plant, it steers the page elsewhere,
+    /// and `then` gets the entry's address and its original.
+    fn steer(&self, (root, page): (u64, &Page), plants: bool, then: fn(u64, u64)) -> String {
+        let (slot, other) = (slot_of(page), self.other.id() * PAGE);
+        // SAFETY: the space maps this page.
+        let read = || unsafe { (DATA as *const u64).read_volatile() };
+        let (mut found, original) = (read(), peek(slot));
+        if plants {
+            poke(slot, original & !entry::ADDRESS | other);
+            load_root(root);
+            found = read();
+            then(slot, original);
+        }
+        format!("{found:x}")
     }
 
     /// Loads through a table in added RAM, which the host frees. Only planting fills it.
@@ -173,12 +191,10 @@ impl Traces {
     }
 }
 
-fn root_of(space: &mut AddressSpace) -> u64 {
+/// Leaves the CPU in `space`, and returns its root.
+fn enter(space: &mut AddressSpace) -> u64 {
     assert_eq!(run(&mut Program::Syscalls.start(0, 0), space), Stop::Syscall);
-    let root = in_ring_0(&read_root, 0);
-    // The first CPU leaves it, so that it does not keep those tables up to date for the second.
-    assert_eq!(run(&mut Program::Syscalls.start(0, 0), &mut self::space()), Stop::Syscall);
-    root
+    in_ring_0(&read_root, 0)
 }
 
 fn load_root(root: u64) {
@@ -234,6 +250,26 @@ fn vectors(planted: u64) -> String {
         );
     }
     format!("{upper:x} {x87:x} {fs:x} {gs:x} {:x}", words[1])
+}
+
+/// How many words of the rewinding stub's list are not zero.
+fn stub_list(planted: u64) -> String {
+    let words = || (REWINDER + 4 * PAGE..REWINDER + 12 * PAGE).step_by(8);
+    words().filter(|_| planted != 0).for_each(|at| poke(at, planted));
+    format!("{}", words().filter(|&at| peek(at) != 0).count())
+}
+
+/// PKRU, which is there only if the CPU has the host's CR4.
+fn protection_keys(plants: bool) -> String {
+    let found: u32;
+    // SAFETY: every page has key 0, whose two bits stay clear.
+    unsafe {
+        if plants {
+            asm!("wrpkru", in("eax") 0x5ec4_e700, in("ecx") 0, in("edx") 0);
+        }
+        asm!("rdpkru", out("eax") found, in("ecx") 0, out("edx") _);
+    }
+    format!("{found:x}")
 }
 
 /// Those of the four data segments.

@@ -132,7 +132,7 @@ impl Cpus {
     pub fn start(&mut self, number: u64, machine: &Machine, state: &Arc<State>) -> Result<()> {
         let mut table = lock(&self.shared.table);
         if table.find(number).is_none() {
-            let (vcpu, cpu) = (machine.create_vcpu(number)?, Cpu { number, ..Cpu::default() });
+            let (vcpu, cpu) = (machine.vcpu_maker()(number)?, Cpu { number, ..Cpu::default() });
             let worker = thread::Worker::new(&self.shared, &cpu, vcpu, state);
             let thread =
                 std::thread::Builder::new().name(format!("cpu {number}")).spawn(|| worker.run());

@@ -74,7 +74,8 @@ impl Step {
         match self {
             Self::FinishExit => vcpu::leave_at_once(vcpu),
             Self::Wipe => {
-                Stub::load_further(vcpu, initial)?;
+                initial.reset(vcpu)?;
+                Stub::load_alone(vcpu)?;
                 run_stub(vcpu, thread)?;
                 vcpu::leave_at_once(vcpu)?;
                 initial.reload(vcpu)

@@ -9,6 +9,7 @@ use abi::ring::Shared;
 
 use super::Vm;
 use crate::cpus::Cpus;
+use crate::prefault::Prefaulter;
 use crate::{Error, Result, log};
 
 impl Vm {
@@ -34,6 +35,8 @@ impl Vm {
             }
             Call::WakeCpu if argument == 0 => self.ask_attention(),
             Call::WakeCpu => self.cpus.iter().for_each(|cpus| cpus.wake(argument)),
+            Call::StartPrefault => self.prefaulter.iter_mut().for_each(Prefaulter::ask),
+            Call::StopPrefault => self.end_prefaulter(),
             Call::Grow => self.machine.grow()?,
             Call::Window => self.machine.open_window()?,
             Call::Disk if self.disk.wanted_for(argument).is_some() => {

@@ -14,21 +14,21 @@ use std::time::Duration;
 use abi::control;
 use abi::layout::{BLOCK, PAGE};
 use abi::ring::Shared;
-use rustix::time::{ClockId, clock_gettime};
 use thawbox_snapshotter::Memory;
-use thawbox_sys::kick::{Kickable, Kicker};
+use thawbox_sys::kick::Kicker;
 
 pub use self::restore::{Baseline, RestorePlan};
 use self::run::Schedule;
 pub use self::run::Wait;
 pub use self::save::{Checkpoint, Medium, Usage};
-use crate::admission::Permit;
+use crate::admission::{Busy, Permit};
 use crate::channel::Outbox;
-use crate::counters::Counters;
+use crate::counters::{Counters, thread_cpu_time};
 use crate::cpus::Cpus;
 use crate::discard::Discards;
 use crate::disk::{Disk, DiskPlan, DiskRation};
 use crate::machine::Machine;
+use crate::prefault::Prefaulter;
 use crate::ram::Ram;
 use crate::rewind::Rewinder;
 use crate::{
@@ -39,6 +39,8 @@ use crate::{
 /// A VM. Dropping it gives everything back.
 // The fields are dropped in this order, so the machine goes before the memory that it was shown.
 pub struct Vm {
+    /// Only a guest that has just been restored can have one.
+    prefaulter: Option<Prefaulter>,
     /// Most guests start none.
     cpus: Option<Cpus>,
     max_cpus: u32,
@@ -107,11 +109,14 @@ impl Vm {
 
     /// Has KVM finish making the VM, which it otherwise does as the guest first runs.
     pub fn prime(&mut self) -> Result<()> {
-        self.machine.prime()
+        self.machine.prime()?;
+        self.prefaulter.iter().for_each(Prefaulter::wait_until_loaded);
+        Ok(())
     }
 
     fn new(machine: Machine, kernel: &'static Kernel, initial: Arc<State>) -> Self {
         Self {
+            prefaulter: None,
             cpus: None,
             max_cpus: 1,
             machine,
@@ -147,7 +152,7 @@ impl Vm {
     /// `wait` is over. It may return sooner. After an error the guest never runs again.
     pub fn exchange(&mut self, wait: Wait, received: &mut VecDeque<Packet>) -> Result<()> {
         if self.failure.is_none() {
-            let before = thread_cpu_time();
+            let (before, _busy) = (thread_cpu_time(), Busy::new());
             self.failure = self.run(wait, received).err();
             self.hold_cpus();
             self.cpu_time += thread_cpu_time().saturating_sub(before);
@@ -252,15 +257,11 @@ impl Vm {
         self.volumes.iter_mut().for_each(|service| service.reset());
         self.machine.wipe_window()?;
         trace::phase("rewind", || {
-            if !rewinder.rewind(&mut self.machine, &self.initial, &Kickable::new(&self.kicker))? {
+            // Further CPUs must find the memory mended.
+            if !rewinder.rewind(&mut self.machine, &self.initial, self.cpus.is_none())? {
                 return Ok(false);
             }
             self.cpus.iter().try_for_each(Cpus::wipe).map(|()| true)
         })
     }
-}
-
-/// The CPU time of the calling thread, with that of the guests that it has run.
-pub fn thread_cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }

@@ -8,6 +8,7 @@ use thawbox_snapshotter::{FaultTrace, Flat, Lazy, Memory, OnDemand, Snapshot, Wo
 use super::Vm;
 use crate::admission::Permit;
 use crate::machine::Machine;
+use crate::prefault::Prefaulter;
 use crate::ram::Ram;
 use crate::rewind::Rewinder;
 use crate::{Image, Kernel, RestoreMode, Result, State};
@@ -54,7 +55,13 @@ impl RestorePlan {
             Self::Recording => Arc::new(image.for_recording()?),
             _ => image.clone(),
         };
-        Vm::resume(kernel, image, state.clone(), || Ok(self.restore(snapshot)?), limit)
+        let is_auto = matches!(self, Self::Mode(RestoreMode::Auto));
+        let vm = Vm::resume(kernel, image, state.clone(), || Ok(self.restore(snapshot)?), limit)?;
+        // The other ways are asked for by name, and a lazy one waits for its pages and not for KVM.
+        let is_helped =
+            is_auto && matches!(vm.restore().mode, RestoreMode::Mmap | RestoreMode::Eager);
+        let prefaulter = is_helped.then(|| Prefaulter::new(&vm.machine, state)).flatten();
+        Ok(Vm { prefaulter, ..vm })
     }
 
     fn restore(self, snapshot: &Snapshot) -> thawbox_snapshotter::Result<Memory> {
@@ -98,8 +105,9 @@ impl Baseline {
 
     /// `limit` is whole blocks, with room for the snapshot.
     pub fn start(&self, limit: u64) -> Result<Vm> {
-        let (rewinder, _permit) = (Rewinder::new(&self.pristine), Permit::wait());
+        let _permit = Permit::wait();
         let ram = Ram::new(Some(self.flat.restore()?), limit)?;
+        let rewinder = Rewinder::new(&ram, &self.pristine, &self.state);
         let machine = Machine::new(&self.state, self.image.clone(), ram, rewinder.is_some())?;
         Ok(Vm { rewinder, ..Vm::new(machine, self.kernel, self.state.clone()) })
     }

@@ -12,8 +12,10 @@ use abi::ring::{Shared, TO_HOST};
 use thawbox_sys::kick::Kickable;
 
 use super::Vm;
+use crate::arch::{self, Stub};
 use crate::cpus::Cpus;
 use crate::log::Log;
+use crate::prefault::Prefaulter;
 use crate::rate::RateLimit;
 use crate::vcpu::{self, Exit, RETRY};
 use crate::{Error, Packet, Result, boot, channel};
@@ -42,7 +44,7 @@ enum Place {
     Idle,
     /// The same, but other CPUs may have work.
     Parked,
-    /// At another call. It looks at the attention flag before it runs user code again.
+    /// At another call, or on its way back from one. It looks at the attention flag before it runs user code again.
     Doorbell,
     Anywhere,
 }
@@ -93,6 +95,7 @@ impl Vm {
             boot::announce_resume(&self.machine.ram, rate)?;
             self.machine.ram.store(control!(disk_limit), self.disk.limit());
             self.machine.ram.store(control!(cpus), self.max_cpus.into());
+            self.machine.ram.store(control!(prefault.is_ready), self.prefaulter.is_some().into());
             self.schedule.place = Place::Doorbell;
             // A short run then reaches its end with no exit on the way.
             self.schedule.poll = Some(Instant::now() + FIRST_POLL);
@@ -147,6 +150,7 @@ impl Vm {
                 let Schedule { deadline, poll, .. } = self.schedule;
                 let alarm = earliest([wait.until, look_at_output, deadline, poll, retry]);
                 thread.set_alarm(alarm).map_err(Error::system("set a timer"))?;
+                self.prefaulter.iter_mut().for_each(Prefaulter::start_if_asked);
                 self.enter(&thread, received)?;
                 has_run = true;
             }
@@ -154,8 +158,16 @@ impl Vm {
     }
 
     /// Has the further CPUs stay out of the guest until the run loop next lets it run.
-    pub(super) fn hold_cpus(&self) {
+    pub(super) fn hold_cpus(&mut self) {
         self.cpus.iter().for_each(Cpus::hold);
+        if self.prefaulter.as_ref().is_some_and(|it| it.is_due(&self.machine)) {
+            self.end_prefaulter();
+        }
+    }
+
+    pub(super) fn end_prefaulter(&mut self) {
+        self.prefaulter = None;
+        self.machine.ram.store(control!(prefault.is_ready), 0);
     }
 
     fn serve_further_cpus(&mut self, received: &mut VecDeque<Packet>) -> Result<()> {
@@ -211,7 +223,10 @@ impl Vm {
             Exit::Signal => {
                 vcpu::check_not_halted(self.machine.vcpu())?;
                 thread.collect();
-                self.schedule.place = Place::Anywhere;
+                // An interrupt would let the guest run before the stub has finished.
+                let at = || arch::instruction_pointer(self.machine.vcpu());
+                let is_in_stub = self.is_rewound && Stub::CODE.contains(&at());
+                self.schedule.place = if is_in_stub { Place::Doorbell } else { Place::Anywhere };
             }
             Exit::Doorbell(Call::Idle, argument) => self.serve(Call::Arm, argument)?,
             Exit::Doorbell(call, argument) => self.serve(call, argument)?,

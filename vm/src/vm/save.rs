@@ -125,8 +125,7 @@ impl Vm {
         let (machine, number) = (&self.machine, |offset| (offset / PAGE) as u32);
         // A VM that can be rewound has logged its changes from the start.
         if self.is_tracked || self.rewinder.is_some() {
-            let offsets = machine.written_offsets(&machine.dirty_log()?);
-            return Ok(offsets.into_iter().map(number).collect());
+            return Ok(machine.written(&machine.dirty_log()?).offsets().map(number).collect());
         }
         let mut pages = machine.ram.restored().map(Memory::maybe_changed).unwrap_or_default();
         pages.extend(number(machine.ram.restored_len())..number(self.memory_extent()));

@@ -12,5 +12,5 @@ pub(crate) use x86_64::{InCpu, Registers};
 #[cfg(not(feature = "hosted"))]
 pub(crate) use x86_64::{
     entry::{Entry, enter, init, jump_entry, load_root},
-    instructions::{caller_frame, frame_pointer, ticks, write_doorbell},
+    instructions::{caller_frame, frame_pointer, prefault_entry, ticks, write_doorbell},
 };

@@ -15,7 +15,7 @@ pub use heap::Heap;
 pub(crate) use heap::renew_heap;
 
 use crate::arch;
-pub(crate) use crate::arch::{Entry, enter, jump_entry, load_root, ticks};
+pub(crate) use crate::arch::{Entry, enter, jump_entry, load_root, prefault_entry, ticks};
 use crate::clock::Base;
 use crate::physical::Physical;
 

@@ -1,6 +1,7 @@
 //! Address spaces: which page a program sees at each address.
 
 mod huge;
+mod prefault;
 mod recycle;
 pub(crate) mod table;
 pub(crate) mod tlb;
@@ -15,6 +16,7 @@ use abi::layout::entry::{ACCESSED, ADDRESS, DIRTY, NO_EXECUTE, PRESENT, USER, WR
 use abi::ring::Shared;
 
 pub use self::huge::BLOCK_SIZE;
+pub use self::prefault::forget_plan as forget_prefault;
 use self::table::{RECYCLED, ROOT_LEVEL, Spare, Table};
 use self::tlb::TLB;
 use crate::memory::frames::Priority;

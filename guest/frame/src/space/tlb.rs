@@ -11,6 +11,7 @@ use core::cell::Cell;
 
 use abi::layout::entry::{ADDRESS, NO_EXECUTE, PRESENT, WRITABLE};
 
+use super::prefault;
 use super::table::Table;
 use crate::arch::Registers;
 use crate::cpu::Stop;
@@ -49,7 +50,7 @@ impl Tlb {
         if old & PRESENT == 0 || !is_revoked {
             return;
         }
-        cpus::outdate(root.address);
+        outdate(root);
         if root.address != self.root.get() {
             return;
         }
@@ -63,7 +64,7 @@ impl Tlb {
 
     /// Notes that tables are about to be taken out of the space with this root.
     pub fn unlinking(&self, root: Table) {
-        cpus::outdate(root.address);
+        outdate(root);
         if root.address == self.root.get() {
             self.is_stale.set(true);
         }
@@ -154,4 +155,11 @@ impl Tlb {
         self.is_stale.set(false);
         self.awaits_retry.set(false);
     }
+}
+
+/// Gets every other CPU out of the space with this root.
+#[inline]
+fn outdate(root: Table) {
+    prefault::stop_in(root.address);
+    cpus::outdate(root.address);
 }

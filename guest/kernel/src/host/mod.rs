@@ -87,7 +87,10 @@ fn serve(id: u32, request: Option<Request>) {
     channel::forget_shortage();
     volume::expire_all();
     match request {
-        Some(Request::Spawn(spawn)) => spawn::spawn(id, spawn),
+        Some(Request::Spawn(spawn)) => {
+            spawn::spawn(id, spawn);
+            frame::space::forget_prefault();
+        }
         Some(Request::Signal { job, signal }) => reply(id, job::signal(job, signal.into())),
         Some(Request::Resize { job, size }) => reply(id, job::resize(job, size)),
         Some(Request::Import { path, stream }) => {
@@ -154,6 +157,7 @@ fn serve(id: u32, request: Option<Request>) {
         }
         Some(Request::Gather { uses }) => {
             frame::cpus::recall_all();
+            standby::memory().inspect(|memory| memory.plan_prefault(&uses));
             crate::mm::gather(&uses);
             reply(id, Ok(()));
         }

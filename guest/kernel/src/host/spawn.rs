@@ -42,7 +42,10 @@ pub fn spawn(id: u32, mut request: Spawn) {
             let code = Code { id, caller, request, orders };
             match if may_be_warm { standby::claim(&code.request).map_err(Some) } else { Err(None) }
             {
-                Ok(Share::Whole(runtime)) => code.run_in(&runtime, None),
+                Ok(Share::Whole(runtime)) => {
+                    runtime.launched.process.memory().inspect(|it| it.space.borrow().prefault());
+                    code.run_in(&runtime, None)
+                }
                 Ok(Share::Copy(runtime, copying)) => {
                     let launching = async move { code.run_in_copy_of(&runtime, copying).await };
                     return supervise_later(id, streams, launching);

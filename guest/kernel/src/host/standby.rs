@@ -3,6 +3,7 @@
 use abi::message::{ORDERS, Spawn, Status, Unfit};
 
 use super::runtime::Runtime;
+use crate::mm::Memory;
 use crate::prelude::*;
 use crate::process::{self, Process, State};
 use crate::sched::SHOWN_COUNT;
@@ -141,6 +142,10 @@ pub async fn make_way() {
         }
     }
     CONFLICTING_SESSION.set(None);
+}
+
+pub fn memory() -> Option<Rc<Memory>> {
+    STANDBY.borrow().as_ref().ok()?.runtime.launched.process.memory()
 }
 
 /// Sets whether jobs get copies of the standby, if those can be made.

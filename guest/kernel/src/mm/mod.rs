@@ -19,6 +19,7 @@ mod lock;
 mod map;
 pub mod observe;
 pub mod oom;
+mod prefault;
 pub mod recycle;
 mod remap;
 mod residence;

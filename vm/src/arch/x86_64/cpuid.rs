@@ -26,6 +26,8 @@ const WORDS: [(u32, u32, usize); 9] = [
 const XCR0_WORD: usize = 2;
 /// VMX and SVM, each as its word and its bit.
 const VIRTUALISATION: [(usize, u32); 2] = [(0, 1 << 5), (7, 1 << 2)];
+/// OSPKE, in the same form.
+const PROTECTION_KEYS: (usize, u32) = (5, 1 << 4);
 
 /// A host's CPU. A snapshot is good only on one that [covers](Self::cover) all that its guest
 /// [could see](Self::seen_through) of the CPU that it was made on.
@@ -159,8 +161,15 @@ impl Features {
     }
 
     /// Whether its guests run in hardware, and not under PVM.
-    pub(super) fn has_virtualisation(&self) -> bool {
+    pub(crate) fn has_virtualisation(&self) -> bool {
         has_virtualisation(&self.bits)
+    }
+
+    /// Whether a guest can write to PKRU. It is told of no such register, but under PVM it runs with
+    /// the host's CR4. KVM then keeps the value with the vCPU, whatever vector state it is given.
+    pub(super) fn exposes_protection_keys(&self) -> bool {
+        let (word, bit) = PROTECTION_KEYS;
+        !self.has_virtualisation() && self.bits[word] & bit != 0
     }
 
     /// Whether programs that were started on `other` can go on here.

@@ -7,13 +7,13 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 use abi::doorbell::Call;
-use abi::layout::REWINDER;
+use abi::layout::{DIRECT_MAP, RAM};
 use kvm_bindings::{kvm_interrupt, kvm_xsave};
 use kvm_ioctls::VcpuFd;
 use thawbox_sys::check;
 use thawbox_sys::kick::without_signals;
 
-use super::stub::{COUNT, ENTRY_SIZE, MASK_SHIFT};
+use super::stub::{CODE, LIST, START};
 use super::vcpu::KVM_INTERRUPT;
 
 /// The parts of the vector state that the host's kernel has enabled, if it uses XSAVE.
@@ -87,42 +87,56 @@ pub fn inject_interrupt(vcpu: &VcpuFd, vector: u8) -> io::Result<()> {
     check(unsafe { libc::ioctl(vcpu.as_raw_fd(), KVM_INTERRUPT, &argument) }).map(drop)
 }
 
-const CODE_SIZE: usize = 128;
+pub const CODE_SIZE: usize = 160;
 
 // Only the words in each mask are written, because each write to an upper page table is emulated.
-// After the doorbell it starts again, for a further list.
 std::arch::global_asm!(
     ".pushsection .rodata",
     ".globl thawbox_rewind_stub",
     ".hidden thawbox_rewind_stub",
     "thawbox_rewind_stub:",
-    "2:  mov ebx, {count}",
-    "    mov rcx, [rbx]",
-    "    add ebx, 8",
-    "    jrcxz 5f",
-    "3:  mov rdx, [rbx]",
-    "    mov rdi, {address_bits}",
-    "    and rdi, rdx",
-    "    shr rdx, {mask_shift}",
-    "4:  bsf esi, edx",
-    "    mov rax, [rbx + 8 + 8 * rsi]",
-    "    mov [rdi + 8 * rsi], rax",
+    // Clear PKRU, if asked to.
+    "    test esi, esi",
+    "    jz 2f",
+    "    wrpkru",
+    // For each entry, find its line.
+    "2:  mov rsi, {list}",
+    "3:  mov edi, [rsi]",
+    "    add rsi, 4",
+    "    movzx edx, dil",
+    "    test edx, edx",
+    "    jz 5f",
+    "    mov rax, {ram}",
+    "    shr edi, 8",
+    "    shl edi, 6",
+    "    add rdi, rax",
+    // Write each of its listed words.
+    "4:  bsf ecx, edx",
+    "    mov rax, [rdi + 8 * rcx]",
+    "    mov [rdi + 8 * rcx], rax",
     "    lea eax, [rdx - 1]",
     "    and edx, eax",
     "    jnz 4b",
-    "    add ebx, {entry}",
-    "    dec rcx",
-    "    jnz 3b",
-    "5:  mov eax, {doorbell}",
-    "    mov [rax], rcx",
-    "    jmp 2b",
+    "    jmp 3b",
+    // Wipe the list.
+    "5:  mov rdi, {list}",
+    "    mov ecx, {list_size} / 8",
+    "    xor eax, eax",
+    "    rep stosq",
+    // With a stack, go on as the guest. Without, call the host.
+    "    test rsp, rsp",
+    "    jz 6f",
+    "    pop rax; pop rcx; pop rdx; pop rsi; pop rdi; popfq; pop rsp",
+    "    jmp [rip + 7f]",
+    "6:  mov rdi, {doorbell}",
+    "    mov [rdi], rax",
     ".org thawbox_rewind_stub + {size}, 0xcc",
+    "7:",
     ".popsection",
-    count = const REWINDER + COUNT,
-    address_bits = const (1_u64 << MASK_SHIFT) - 1,
-    mask_shift = const MASK_SHIFT,
-    entry = const ENTRY_SIZE,
-    doorbell = const Call::Idle.address(),
+    list = const START + LIST,
+    list_size = const CODE - LIST,
+    ram = const DIRECT_MAP + RAM,
+    doorbell = const DIRECT_MAP + Call::Idle.address(),
     size = const CODE_SIZE,
 );
 

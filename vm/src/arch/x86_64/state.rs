@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use abi::control::Launch;
-use abi::layout::{self, DIRECT_MAP, selector};
+use abi::layout::{self, DIRECT_MAP, PAGE, selector};
 use kvm_bindings::{
     CpuId, KVM_MP_STATE_RUNNABLE, KVM_VCPUEVENT_VALID_NMI_PENDING, KVM_VCPUEVENT_VALID_SHADOW,
     Msrs, kvm_cpuid_entry2, kvm_debugregs, kvm_dtable, kvm_mp_state, kvm_msr_entry, kvm_regs,
@@ -17,8 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cpuid::{Features, Leaf, guest_cpu};
 use super::raw;
-use crate::machine::Machine;
-use crate::{Error, Hypervisor, Kernel, Result};
+use crate::{Error, Hypervisor, Kernel, Result, vcpu};
 
 /// The version of the encoded state, and of how a VM is set up around it.
 pub const STATE_VERSION: u32 = 1;
@@ -45,6 +44,10 @@ const SYSCALL_ENTRY: u64 = DIRECT_MAP + layout::KERNEL;
 
 /// The word of an XSAVE image that has a bit for each part in use.
 const XSAVE_PARTS: usize = 128;
+
+/// The function and index of CPUID whose EAX has a bit for each part that can be enabled.
+const PARTS_LEAF: (u32, u32) = (0xd, 0);
+const PKRU_PART: u32 = 1 << 9;
 
 /// Everything that differs between one stopped guest's vCPU and another's.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -169,9 +172,13 @@ impl State {
 
     /// Gives a new vCPU its CPUID. That comes first, because KVM checks all the rest against it.
     pub(crate) fn describe_cpu(&self, vcpu: &VcpuFd, number: u64) -> Result<()> {
+        let spare_parts = spare_parts()?;
         let entries = self.cpu.iter().map(|leaf| {
             let Leaf { function, index, flags, registers } = leaf.for_cpu(number as u32);
-            let [eax, ebx, ecx, edx] = registers;
+            let [mut eax, ebx, ecx, edx] = registers;
+            if (function, index) == PARTS_LEAF {
+                eax |= spare_parts;
+            }
             kvm_cpuid_entry2 { function, index, flags, eax, ebx, ecx, edx, padding: [0; 3] }
         });
         let table = CpuId::from_entries(&entries.collect::<Vec<_>>()).map_err(invalid)?;
@@ -182,7 +189,7 @@ impl State {
     pub(crate) fn load(&self, vcpu: &VcpuFd) -> Result<()> {
         self.describe_cpu(vcpu, 0)?;
         let special = special_registers(self.page_tables, self.segment_bases);
-        self.load_all(vcpu, special, SYSCALL_ENTRY, from_array(self.registers))
+        self.load_all(vcpu, special, SYSCALL_ENTRY, self.registers())
     }
 
     /// Sets up a further vCPU, which has no exit pending, as the guest has asked.
@@ -200,9 +207,22 @@ impl State {
         let registers = kvm_regs { rip, rsp, rdi: number, rflags: 0x202, ..Default::default() };
         let loaded = self.load_all(vcpu, special, syscall_entry, registers);
         loaded.map_err(|_| Error::protocol("started a CPU in an impossible state"))?;
-        // With an APIC it would wait for the first to send it a start-up interrupt.
-        vcpu.set_mp_state(kvm_mp_state { mp_state: KVM_MP_STATE_RUNNABLE })
-            .map_err(Error::system("start a vCPU"))
+        make_runnable(vcpu)
+    }
+
+    /// Sets up a new vCPU to call a function that takes no exception and makes no system call.
+    pub(crate) fn load_prefaulter(
+        &self,
+        vcpu: &VcpuFd,
+        number: u64,
+        page_tables: u64,
+        (rip, rdi): (u64, u64),
+    ) -> Result<()> {
+        self.describe_cpu(vcpu, number)?;
+        let registers = kvm_regs { rip, rdi, rflags: 0x202, ..Default::default() };
+        // It uses no vectors, but under PVM its faults take a third longer if they are disabled.
+        self.load_all(vcpu, without_handlers(page_tables), SYSCALL_ENTRY, registers)?;
+        make_runnable(vcpu)
     }
 
     fn load_all(
@@ -217,50 +237,50 @@ impl State {
         vcpu.set_regs(&registers).map_err(Error::system("set the vCPU's registers"))
     }
 
-    /// Finishes a used vCPU's exit, and readies it for code that takes no exception. It loses its pending events and its
-    /// debug registers, and [`reload`](Self::reload) overwrites the rest.
-    pub(super) fn load_stub(
-        &self,
-        machine: &mut Machine,
-        page_tables: u64,
-        registers: kvm_regs,
-    ) -> Result<()> {
-        machine.vcpu_mut().set_sync_valid_reg(SyncReg::SystemRegister);
-        machine.complete_exit()?;
-        self.divert(machine.vcpu_mut(), page_tables, registers)
+    /// Finishes a used vCPU's exit, and returns where it has stopped. It loses its pending events and
+    /// its debug, vector and model-specific registers. The rest must be loaded before its next entry.
+    pub(crate) fn reset(&self, vcpu: &mut VcpuFd) -> Result<u64> {
+        // On the way it moves to tables that it will never use, so the next ones are sure to be a change.
+        // Whatever its last instruction still does there, the rest of the rewind undoes.
+        vcpu.sync_regs_mut().sregs = without_handlers(self.page_tables ^ PAGE);
+        vcpu.set_sync_dirty_reg(SyncReg::SystemRegister);
+        vcpu.set_sync_valid_reg(SyncReg::Register);
+        vcpu::leave_at_once(vcpu)?;
+        vcpu.clear_sync_valid_reg(SyncReg::Register);
+
+        let debug = kvm_debugregs { dr6: 0xffff_0ff0, dr7: 0x400, ..Default::default() };
+        vcpu.set_debug_regs(&debug).map_err(Error::system("reset the vCPU"))?;
+        self.load_extended(vcpu, SYSCALL_ENTRY)?;
+        let flags = KVM_VCPUEVENT_VALID_NMI_PENDING | KVM_VCPUEVENT_VALID_SHADOW;
+        vcpu.sync_regs_mut().events = kvm_vcpu_events { flags, ..Default::default() };
+        vcpu.set_sync_dirty_reg(SyncReg::VcpuEvents);
+        Ok(vcpu.sync_regs_mut().regs.rip)
     }
 
-    /// The same for any vCPU, whose exit has just been finished with its special registers synced.
-    pub(super) fn divert(
-        &self,
+    /// Loads that rest. No exit but the stub's may be pending: finishing one aligned write changes nothing.
+    pub(crate) fn reload(&self, vcpu: &mut VcpuFd) -> Result<()> {
+        self.reload_with(vcpu, self.registers())
+    }
+
+    pub(super) fn reload_with(&self, vcpu: &mut VcpuFd, registers: kvm_regs) -> Result<()> {
+        load_at_next_entry(vcpu, special_registers(self.page_tables, self.segment_bases), registers)
+    }
+
+    /// The same for code of the host's, which takes no exception.
+    pub(super) fn load_bare(
         vcpu: &mut VcpuFd,
         page_tables: u64,
         registers: kvm_regs,
     ) -> Result<()> {
-        let failed = || Error::system("reset the vCPU");
-        vcpu.clear_sync_valid_reg(SyncReg::SystemRegister);
-
-        let debug = kvm_debugregs { dr6: 0xffff_0ff0, dr7: 0x400, ..Default::default() };
-        vcpu.set_debug_regs(&debug).map_err(failed())?;
-        let special =
-            kvm_sregs { idt: Default::default(), ..special_registers(page_tables, [0; 2]) };
-        // KVM flushes the TLB only for a change of page tables, and the guest may have loaded these.
-        if vcpu.sync_regs_mut().sregs.cr3 == page_tables {
-            vcpu.set_sregs(&kvm_sregs { cr3: self.page_tables, ..special }).map_err(failed())?;
-        }
-        let flags = KVM_VCPUEVENT_VALID_NMI_PENDING | KVM_VCPUEVENT_VALID_SHADOW;
-        vcpu.sync_regs_mut().events = kvm_vcpu_events { flags, ..Default::default() };
-        vcpu.set_sync_dirty_reg(SyncReg::VcpuEvents);
-        load_at_next_entry(vcpu, special, registers);
-        Ok(())
+        load_at_next_entry(vcpu, without_handlers(page_tables), registers)
     }
 
-    /// Sets every register of a vCPU that has run the stub. No exit but the stub's may be pending.
-    pub(crate) fn reload(&self, vcpu: &mut VcpuFd) -> Result<()> {
-        let Self { registers, page_tables, segment_bases, .. } = *self;
-        let special = special_registers(page_tables, segment_bases);
-        load_at_next_entry(vcpu, special, from_array(registers));
-        self.load_extended(vcpu, SYSCALL_ENTRY)
+    pub(super) fn registers(&self) -> kvm_regs {
+        from_array(self.registers)
+    }
+
+    pub(super) fn page_tables(&self) -> u64 {
+        self.page_tables
     }
 
     /// Sets the vector and model-specific registers.
@@ -276,10 +296,16 @@ impl State {
             vectors,
             image_use: _,
         } = self;
-        let mut control = kvm_xcrs { nr_xcrs: 1, ..Default::default() };
-        let features = cpu.iter().find(|leaf| (leaf.function, leaf.index) == (0xd, 0));
-        control.xcrs[0].value = features.map_or(0, |leaf| leaf.registers[0].into());
-        vcpu.set_xcrs(&control).map_err(Error::system("enable the vCPU's vector registers"))?;
+        let leaf = cpu.iter().find(|leaf| (leaf.function, leaf.index) == PARTS_LEAF);
+        let parts = leaf.map_or(0, |leaf| leaf.registers[0]);
+        let enable = |parts: u32| {
+            let mut control = kvm_xcrs { nr_xcrs: 1, ..Default::default() };
+            control.xcrs[0].value = parts.into();
+            vcpu.set_xcrs(&control)
+        };
+        // Not every version of PVM allows the spare ones.
+        let enabled = enable(parts | spare_parts()?).or_else(|_| enable(parts));
+        enabled.map_err(Error::system("enable the vCPU's vector registers"))?;
 
         let selectors = u64::from(selector::CODE - 16) << 16 | u64::from(selector::PRIVILEGED_CODE);
         let entries = [
@@ -298,21 +324,44 @@ impl State {
             let mut image = kvm_xsave::default();
             image.region.iter_mut().zip(vectors).for_each(|(slot, word)| *slot = *word);
             // KVM also saves parts that are hidden from guests, and that this host may lack.
-            image.region[XSAVE_PARTS] &= control.xcrs[0].value as u32;
+            image.region[XSAVE_PARTS] &= parts;
             raw::set_xsave(vcpu, &image).map_err(Error::system("set the vector registers"))?;
         }
         Ok(())
     }
 }
 
-/// Unlike a call of its own for each, this costs no switch to the vCPU and back.
-fn load_at_next_entry(vcpu: &mut VcpuFd, special: kvm_sregs, registers: kvm_regs) {
+/// The parts of the vector state that are enabled only so that XCR0 is the same as the host's. PVM
+/// otherwise switches it at each exit, which takes a tenth of that. The guest can reach them anyway.
+fn spare_parts() -> Result<u32> {
+    Ok(if Hypervisor::get()?.features.exposes_protection_keys() { PKRU_PART } else { 0 })
+}
+
+/// With an APIC, a further vCPU would wait for the first to send it a start-up interrupt.
+fn make_runnable(vcpu: &VcpuFd) -> Result<()> {
+    vcpu.set_mp_state(kvm_mp_state { mp_state: KVM_MP_STATE_RUNNABLE })
+        .map_err(Error::system("start a vCPU"))
+}
+
+/// Has a vCPU that has been reset go on with these, and with none of its translations. Unlike a call
+/// for each kind of register, this costs no switch to the vCPU and back.
+fn load_at_next_entry(vcpu: &mut VcpuFd, special: kvm_sregs, registers: kvm_regs) -> Result<()> {
+    // KVM flushes the TLB, and brings its shadow tables up to date, only for a change of page tables.
+    if vcpu.sync_regs_mut().sregs.cr3 == special.cr3 {
+        let other = kvm_sregs { cr3: special.cr3 ^ PAGE, ..special };
+        vcpu.set_sregs(&other).map_err(Error::system("reset the vCPU"))?;
+    }
     // Without an interrupt controller, KVM takes this one from here and not from `special`.
     vcpu.get_kvm_run().cr8 = 0;
     let shared = vcpu.sync_regs_mut();
     (shared.sregs, shared.regs) = (special, registers);
     vcpu.set_sync_dirty_reg(SyncReg::SystemRegister);
     vcpu.set_sync_dirty_reg(SyncReg::Register);
+    Ok(())
+}
+
+fn without_handlers(page_tables: u64) -> kvm_sregs {
+    kvm_sregs { idt: Default::default(), ..special_registers(page_tables, [0; 2]) }
 }
 
 fn invalid<E>(_: E) -> Error {
