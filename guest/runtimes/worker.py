@@ -272,12 +272,14 @@ def flush(files: "Any") -> bool:
 
 def flush_standard_streams() -> bool:
     try:
-        sys.stdout.flush()
-        sys.stderr.flush()
+        if type(sys.stdout) is type(sys.stderr) is TextIOWrapper:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            return True
     except Exception:
-        # It is no failure if one is missing or closed.
-        return flush((getattr(sys, "stdout", None), getattr(sys, "stderr", None)))
-    return True
+        # One may be missing or closed, which is no failure.
+        pass
+    return flush((getattr(sys, "stdout", None), getattr(sys, "stderr", None)))
 
 
 def release_main() -> bool:

@@ -5,7 +5,7 @@
 //! [`Vm::exchange`], which runs the guest until it has something to say. What the packets mean is
 //! not known here, and nor are templates.
 //!
-//! The first vCPU runs on the caller's thread, and any others are held or ended whenever the host looks at more
+//! The first vCPU runs on the caller's thread, and any others are held whenever the host looks at more
 //! of guest memory than the channel. Nothing found there is trusted. Whatever names a register or an
 //! instruction is in `arch`.
 

@@ -166,6 +166,11 @@ impl Machine {
         self.ram.store(control!(ram_size), self.ram_size());
     }
 
+    /// Says whether KVM can.
+    pub fn expose_triple_faults(&self) -> bool {
+        arch::expose_triple_faults(&self.vm)
+    }
+
     pub fn dirty_log(&self) -> Result<DirtyLog> {
         DirtyLog::read(&self.vm, &self.ram_slots)
     }

@@ -4,9 +4,8 @@
 //! ahead. But its tables serve all of a VM's vCPUs. So this one runs a loop of the guest's, which reads
 //! what a run is likely to touch.
 //!
-//! A hostile guest can have it run anything. So it is entered once, for at most [`LIMIT`], and none of
-//! its calls is served. As [further CPUs](crate::cpus) are held, it is dropped: at the end of the
-//! exchange, and before the host refers to memory that a guest could change.
+//! A hostile guest can have it run anything. So its first call ends it unserved, and so does the
+//! [`LIMIT`]. Until then it is held whenever [further CPUs](crate::cpus) are.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -21,9 +20,10 @@ use kvm_ioctls::VcpuFd;
 use thawbox_sys::kick::{Kickable, Kicker};
 
 use crate::machine::Machine;
-use crate::{Error, Hypervisor, Result, State, admission, kvm, trace, vcpu};
+use crate::vcpu::{self, Exit};
+use crate::{Error, Hypervisor, Result, State, admission, kvm, trace};
 
-/// Enough for some thousands of faults.
+/// For all its turns together. It is enough for some thousands of faults.
 const LIMIT: Duration = Duration::from_millis(25);
 
 /// No CPU that the guest starts has it.
@@ -33,11 +33,19 @@ const NUMBER: u64 = MAX_CPUS as u64;
 pub struct Prefaulter {
     /// It closes once the vCPU is loaded, or has failed to be.
     loaded: Receiver<()>,
-    /// It is taken to start the vCPU.
-    start: Option<Sender<()>>,
-    is_asked: bool,
+    /// Each message lets the vCPU run, and is answered once it has been kicked out again.
+    turns: Option<Sender<()>>,
+    answers: Receiver<()>,
+    phase: Phase,
     kicker: Arc<Kicker>,
     thread: Option<JoinHandle<Result<()>>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Unasked,
+    Held,
+    Released,
 }
 
 impl Prefaulter {
@@ -49,22 +57,27 @@ impl Prefaulter {
         if entry == 0 || !pays() {
             return None;
         }
-        let ((loading, loaded), (start, started)) = (mpsc::channel(), mpsc::channel());
+        let [(loading, loaded), (turns, given), (answer, answers)] =
+            [(); 3].map(|()| mpsc::channel());
         let (create, state, kicker) = (machine.vcpu_maker(), state.clone(), Arc::default());
         let own_kicker = Arc::clone(&kicker);
         let thread = thread::Builder::new().name("prefault".into()).spawn(move || {
             let mut vcpu = create(NUMBER)?;
             state.load_prefaulter(&vcpu, NUMBER, root, (entry, list))?;
-            drop::<Sender<()>>(loading);
-            started.recv().map_or(Ok(()), |()| run(&mut vcpu, &own_kicker))
+            drop(loading);
+            let mut left = LIMIT;
+            for () in given {
+                let deadline = Instant::now() + left;
+                let is_held = run_until(deadline, &mut vcpu, &own_kicker)?;
+                left = deadline.saturating_duration_since(Instant::now());
+                if !is_held || left.is_zero() || answer.send(()).is_err() {
+                    break;
+                }
+            }
+            Ok(())
         });
-        Some(Self {
-            loaded,
-            start: Some(start),
-            is_asked: false,
-            kicker,
-            thread: Some(thread.ok()?),
-        })
+        let (turns, thread) = (Some(turns), Some(thread.ok()?));
+        Some(Self { loaded, turns, answers, phase: Phase::Unasked, kicker, thread })
     }
 
     /// Returns once it needs no more of KVM than running a VM does.
@@ -72,25 +85,35 @@ impl Prefaulter {
         let _ = self.loaded.recv();
     }
 
-    /// Notes the guest's call.
+    /// Serves the guest's call to start it.
     pub fn ask(&mut self) {
-        self.is_asked = true;
+        if self.phase == Phase::Unasked {
+            self.phase = Phase::Held;
+        }
     }
 
-    /// For a guest that is about to be entered. The exchange in which it asked may be over by then.
-    pub fn start_if_asked(&mut self) {
-        self.start.take_if(|_| self.is_asked).into_iter().for_each(|start| _ = start.send(()));
+    /// Lets it run, if the guest has asked for that.
+    pub fn release(&mut self) {
+        if self.phase == Phase::Held {
+            self.phase = Phase::Released;
+            self.turns.iter().for_each(|turns| _ = turns.send(()));
+        }
     }
 
-    /// Whether it must not outlast the guest's present run: it has started, or it never will.
-    pub fn is_due(&self, machine: &Machine) -> bool {
-        self.start.is_none() || !self.is_asked && machine.ram.load(control!(prefault.entry)) == 0
+    /// Returns once it is out of the guest, and says whether it can go on later.
+    pub fn hold(&mut self) -> bool {
+        if self.phase != Phase::Released {
+            return true;
+        }
+        self.phase = Phase::Held;
+        self.kicker.wake_by_ref();
+        self.answers.recv().is_ok()
     }
 }
 
 impl Drop for Prefaulter {
     fn drop(&mut self) {
-        self.start = None;
+        self.turns = None;
         self.kicker.wake_by_ref();
         self.thread.take().into_iter().for_each(|thread| _ = thread.join());
     }
@@ -117,10 +140,15 @@ pub fn always_prefault() {
     ALWAYS.set(true);
 }
 
-fn run(vcpu: &mut VcpuFd, kicker: &Arc<Kicker>) -> Result<()> {
+/// Says whether it was its owner that stopped it.
+fn run_until(deadline: Instant, vcpu: &mut VcpuFd, kicker: &Arc<Kicker>) -> Result<bool> {
     let mut thread = Kickable::new(kicker);
     kvm::set_signal_mask(vcpu, thread.guest_mask())
         .map_err(Error::system("set the vCPU's signal mask"))?;
-    thread.set_alarm(Some(Instant::now() + LIMIT)).map_err(Error::system("set a timer"))?;
-    if thread.take_wake() { Ok(()) } else { trace::phase("prefault", || vcpu::run(vcpu)).map(drop) }
+    thread.set_alarm(Some(deadline)).map_err(Error::system("set a timer"))?;
+    if thread.take_wake() {
+        return Ok(true);
+    }
+    let exit = trace::phase("prefault", || vcpu::run(vcpu))?;
+    Ok(matches!(exit, Exit::Signal) && thread.take_wake())
 }

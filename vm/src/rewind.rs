@@ -78,7 +78,10 @@ impl Rewinder {
         let stub = match &mut self.stub {
             Some(stub) if stub.is_intact() => stub,
             Some(_) => return Ok(false),
-            empty => Stub::install(empty, machine, initial)?,
+            empty => {
+                self.shared_tables.take_if(|_| !machine.expose_triple_faults());
+                Stub::install(empty, machine, initial)?
+            }
         };
         if Stub::CODE.contains(&stopped_at) {
             // The guest was not entered for long enough to finish the last rewind.

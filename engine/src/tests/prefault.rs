@@ -20,9 +20,9 @@ fn try_out(template: &Template, options: Options, how: &str) -> String {
 }
 
 #[test]
-fn it_stops_at_its_limit_or_before_its_tables_or_the_window_are_used() {
+fn it_stops_at_its_limit_or_before_its_tables_change() {
     let (_folder, template) = planned();
-    for (how, is_ended) in [("wait", false), ("unmap", true), ("volume", true), ("again", true)] {
+    for (how, is_ended) in [("wait", false), ("unmap", true), ("calls", true), ("again", true)] {
         // On a busy host its time can be over before it has had a core.
         let mut outcomes = (0..20).map(|_| try_out(&template, Options::default(), how));
         let outcome = outcomes.find(|it| it.starts_with("true"));

@@ -91,7 +91,7 @@ pub struct Control {
 }
 
 /// Code that reads the pages which a run is likely to touch. It starts in ring 3, with no stack and no
-/// descriptor tables, and the host ends it at its first exit or sooner.
+/// handlers, and the host ends it at its first exit or sooner.
 #[repr(C)]
 pub struct Prefault {
     /// The code's virtual address, or 0 if the guest has no further use for it.

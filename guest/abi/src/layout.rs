@@ -56,7 +56,7 @@ pub const DIRECT_MAP: u64 = 0xffff_9000_0000_0000;
 /// The [doorbell](crate::doorbell)'s page, which no memory backs.
 pub const DOORBELL: u64 = BLOCK;
 
-/// The page tables and then the code with which the host rewinds a used guest. No kernel uses them.
+/// The page tables, the list and the code with which the host rewinds a used guest. No kernel uses them.
 pub const REWINDER: u64 = 4 * BLOCK;
 
 /// The [window](crate::window), which has memory only once the guest has asked for it.

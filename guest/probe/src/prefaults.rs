@@ -40,7 +40,12 @@ pub fn start(space: &mut AddressSpace, how: &[u8]) -> String {
     match how {
         b"wait" => while moves() {},
         b"unmap" => space.unmap(DATA..DATA + 1),
-        b"volume" => poke(Call::Volume.address(), 0),
+        // The host holds it for each call, which must not give it more time.
+        b"calls" => {
+            while peek(control!(prefault.is_ready)) != 0 {
+                poke(Call::Volume.address(), 0);
+            }
+        }
         b"again" => {
             poke(Call::StopPrefault.address(), 0);
             poke(Call::StartPrefault.address(), 0);

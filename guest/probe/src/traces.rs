@@ -80,7 +80,7 @@ impl Traces {
         match place {
             b"ram" => {
                 // More lines than the stub's list takes at once, with every mask of words.
-                let words = 0..if plants { 100 * 512 } else { 0 };
+                let words = 0..if plants { 300 * 512 } else { 0 };
                 for word in words.filter(|word| (word / 8) >> (word % 8) & 1 != 0) {
                     let secret = (!black_box(INVERTED)).to_le_bytes();
                     self.blank[word / 512].write(word % 512 * 8, &secret);

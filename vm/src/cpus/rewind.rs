@@ -2,8 +2,8 @@
 //!
 //! 1. Each that has run finishes its last exit. Only then is KVM's log of written pages, which all
 //!    CPUs share, sure to be whole.
-//! 2. The first CPU puts the memory back. What KVM has derived from page tables is shared too, so
-//!    those writes mend it for every CPU.
+//! 2. The memory is put back, and the first CPU runs the stub. What KVM has derived from page tables
+//!    is shared too, so those writes mend it for every CPU.
 //! 3. Each runs the stub with nothing on its list, and is overwritten as the first is. The change of
 //!    page tables drops its translations and its cached roots, and has KVM bring the next root up
 //!    to date. A fault that KVM still held for it shows now, and not in another's run.

@@ -150,7 +150,7 @@ impl Vm {
                 let Schedule { deadline, poll, .. } = self.schedule;
                 let alarm = earliest([wait.until, look_at_output, deadline, poll, retry]);
                 thread.set_alarm(alarm).map_err(Error::system("set a timer"))?;
-                self.prefaulter.iter_mut().for_each(Prefaulter::start_if_asked);
+                self.prefaulter.iter_mut().for_each(Prefaulter::release);
                 self.enter(&thread, received)?;
                 has_run = true;
             }
@@ -160,7 +160,10 @@ impl Vm {
     /// Has the further CPUs stay out of the guest until the run loop next lets it run.
     pub(super) fn hold_cpus(&mut self) {
         self.cpus.iter().for_each(Cpus::hold);
-        if self.prefaulter.as_ref().is_some_and(|it| it.is_due(&self.machine)) {
+        let Some(prefaulter) = &mut self.prefaulter else { return };
+        let is_over =
+            self.schedule.is_idle() && self.machine.ram.load(control!(prefault.entry)) == 0;
+        if is_over || !prefaulter.hold() {
             self.end_prefaulter();
         }
     }

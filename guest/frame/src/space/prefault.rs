@@ -45,7 +45,7 @@ impl AddressSpace {
     }
 }
 
-/// Tells the host that nothing more is planned.
+/// Tells the host that the CPU is of no use once the guest is next idle.
 pub fn forget_plan() {
     Physical.store(control!(prefault.entry), 0);
 }

@@ -14,6 +14,7 @@ pub use self::stub::Stub;
 pub use self::tables::write_first_tables;
 pub use self::vcpu::{
     CAPABILITIES, FURTHER_CPU_REQUESTS, LOAD_REQUESTS, RUN_REQUESTS, START_REQUESTS,
-    TRACK_REQUESTS, describe_exit, has_interrupt_handler, instruction_pointer, interrupt,
-    is_halted, make_disposable, restrict_vm, spare_other_slots, ticks_per_millisecond,
+    TRACK_REQUESTS, describe_exit, expose_triple_faults, has_interrupt_handler,
+    instruction_pointer, interrupt, is_halted, make_disposable, restrict_vm, spare_other_slots,
+    ticks_per_millisecond,
 };

@@ -110,10 +110,9 @@ std::arch::global_asm!(
     "    shr edi, 8",
     "    shl edi, 6",
     "    add rdi, rax",
-    // Write each of its listed words.
+    // Write each of its listed words, by one instruction: between two, the host may write to it.
     "4:  bsf ecx, edx",
-    "    mov rax, [rdi + 8 * rcx]",
-    "    mov [rdi + 8 * rcx], rax",
+    "    or qword ptr [rdi + 8 * rcx], 0",
     "    lea eax, [rdx - 1]",
     "    and edx, eax",
     "    jnz 4b",

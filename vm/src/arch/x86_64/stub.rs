@@ -17,7 +17,7 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use abi::layout::{DIRECT_MAP, PAGE, REWINDER, entry};
-use kvm_bindings::kvm_regs;
+use kvm_bindings::{KVM_VCPUEVENT_VALID_TRIPLE_FAULT, kvm_regs};
 use kvm_ioctls::VcpuFd;
 use memmap2::MmapMut;
 use zerocopy::IntoBytes;
@@ -141,8 +141,11 @@ impl Stub {
         State::load_bare(vcpu, REWINDER, at_start(kvm_regs::default(), 0)?)
     }
 
-    /// Has such a vCPU run it on the [shared tables](Self::shared_tables), and go on as `initial`.
+    /// Has such a vCPU run it on the [shared tables](Self::shared_tables), and go on as `initial`. Its
+    /// VM must [expose triple faults](super::expose_triple_faults): one that the last run has left
+    /// pending would end the next.
     pub fn load_before(vcpu: &mut VcpuFd, initial: &State) -> Result<()> {
+        vcpu.sync_regs_mut().events.flags |= KVM_VCPUEVENT_VALID_TRIPLE_FAULT;
         initial.reload_with(vcpu, at_start(initial.registers(), START + REGISTERS + 8)?)
     }
 }

@@ -1,7 +1,7 @@
 //! The page tables that the host writes, for a new guest and for the rewinding stub, and its one look
 //! at a snapshot's.
 
-use abi::layout::{BLOCK, DIRECT_MAP, DOORBELL, IMAGE, PAGE, RAM, entry};
+use abi::layout::{BLOCK, DIRECT_MAP, DOORBELL, IMAGE, KERNEL, PAGE, RAM, entry};
 use abi::ring::Shared;
 
 use crate::dirty::PageSet;
@@ -44,9 +44,10 @@ pub fn write_first_tables(ram: &Ram, root: u64, image_size: u64) -> u64 {
 }
 
 /// The pages that hold `root` and all the tables below it, in RAM that has just been restored. There
-/// is no answer unless they are few, are in the snapshot, and map [`ALWAYS_MAPPED`] as the host would.
+/// is no answer unless they are few and map [`ALWAYS_MAPPED`] as the host would. And they must be in the
+/// snapshot, past the channel, to which the host writes before the guest runs.
 pub fn tables_from(ram: &Ram, root: u64) -> Option<PageSet> {
-    let (root, in_snapshot) = (root & entry::ADDRESS, RAM..RAM + ram.restored_len());
+    let (root, in_snapshot) = (root & entry::ADDRESS, KERNEL..RAM + ram.restored_len());
     let entries = |table: u64| (table..table + PAGE).step_by(8).map(|slot| ram.load(slot));
     let (mut pages, mut left, mut upper_tables) = (PageSet::default(), vec![(root, 3)], 0);
     while let Some((table, level)) = left.pop() {

@@ -3,10 +3,11 @@
 use abi::layout::{ATTENTION_VECTOR, IDT};
 use abi::ring::Shared;
 use kvm_bindings::{
-    KVM_CAP_DISABLE_QUIRKS2, KVM_CAP_SPLIT_IRQCHIP, KVM_CAP_X86_DISABLE_EXITS, KVM_MP_STATE_HALTED,
-    KVM_X86_DISABLE_EXITS_HLT, KVM_X86_QUIRK_SLOT_ZAP_ALL, KVMIO, kvm_cpuid2, kvm_debugregs,
-    kvm_enable_cap, kvm_interrupt, kvm_mp_state, kvm_msr_filter, kvm_msrs, kvm_regs, kvm_sregs,
-    kvm_vcpu_events, kvm_xcrs, kvm_xsave,
+    KVM_CAP_DISABLE_QUIRKS2, KVM_CAP_SPLIT_IRQCHIP, KVM_CAP_X86_DISABLE_EXITS,
+    KVM_CAP_X86_TRIPLE_FAULT_EVENT, KVM_MP_STATE_HALTED, KVM_X86_DISABLE_EXITS_HLT,
+    KVM_X86_QUIRK_SLOT_ZAP_ALL, KVMIO, kvm_cpuid2, kvm_debugregs, kvm_enable_cap, kvm_interrupt,
+    kvm_mp_state, kvm_msr_filter, kvm_msrs, kvm_regs, kvm_sregs, kvm_vcpu_events, kvm_xcrs,
+    kvm_xsave,
 };
 use kvm_ioctls::{
     Cap, MsrFilterDefaultAction, MsrFilterRange, MsrFilterRangeFlags, VcpuExit, VcpuFd, VmFd,
@@ -97,6 +98,12 @@ pub fn spare_other_slots(vm: &VmFd) {
     let args = [KVM_X86_QUIRK_SLOT_ZAP_ALL.into(), 0, 0, 0];
     let cap = kvm_enable_cap { cap: KVM_CAP_DISABLE_QUIRKS2, args, ..Default::default() };
     let _ = vm.enable_cap(&cap);
+}
+
+/// Lets the host cancel a triple fault that KVM has yet to report. Before Linux 6.0 it cannot.
+pub fn expose_triple_faults(vm: &VmFd) -> bool {
+    let (cap, args) = (KVM_CAP_X86_TRIPLE_FAULT_EVENT, [1, 0, 0, 0]);
+    vm.enable_cap(&kvm_enable_cap { cap, args, ..Default::default() }).is_ok()
 }
 
 /// The halt of a [disposable](make_disposable) VM's vCPU is no exit, and shows only in this way.
