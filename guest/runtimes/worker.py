@@ -21,7 +21,7 @@ from _thread import _count as count_threads
 from _weakref import CallableProxyType, ProxyType, ref
 from atexit import _run_exitfuncs as run_exit_functions
 from gc import get_objects
-from os import close, read
+from os import close, putenv, read
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -58,6 +58,7 @@ globals().update(item for item in vars(builtins).items() if not item[0].startswi
 # Python 3.13 and later load it to show the source of `-c` in tracebacks.
 linecache: "Any" = modules.get("linecache") if sys.version_info >= (3, 13) else None
 
+environment: "dict[bytes, bytes]" = vars(os.environ)["_data"]
 # Python 3.10 and later have it.
 original_argv: "list[str]" = getattr(sys, "orig_argv", [])
 
@@ -143,7 +144,9 @@ def take_orders(orders: bytes, is_warm: bool) -> "CodeType | str":
                 use_terminal()
             else:
                 key, _, value = variable.partition(b"=")
-                os.environb[key] = value
+                # As `os.environb` does, whose code is on many more pages.
+                putenv(key, value)
+                environment[key] = value
     for refresh in refreshers:
         refresh()
     if name:

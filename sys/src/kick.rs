@@ -28,6 +28,16 @@ struct Target {
     /// The thread that is running the guest, with the signal blocked.
     thread: Option<libc::pid_t>,
     is_woken: bool,
+    /// It has been sent the signal.
+    is_signalled: bool,
+}
+
+impl Target {
+    /// The lock around this keeps the thread from leaving meanwhile.
+    fn signal(&mut self) {
+        self.thread.into_iter().for_each(signal_thread);
+        self.is_signalled |= self.thread.is_some();
+    }
 }
 
 impl Kicker {
@@ -38,17 +48,15 @@ impl Kicker {
     /// Ends the thread's present or next run or sleep, without counting as a [wake](Kickable::take_wake).
     /// It does nothing unless the thread is [`Kickable`].
     pub fn nudge(&self) {
-        let target = self.target();
-        target.thread.into_iter().for_each(signal_thread);
+        self.target().signal();
     }
 }
 
 impl Wake for Kicker {
     fn wake(self: Arc<Self>) {
         let mut target = self.target();
-        if let (false, Some(thread)) = (mem::replace(&mut target.is_woken, true), target.thread) {
-            // The lock keeps the thread from leaving meanwhile.
-            signal_thread(thread);
+        if !mem::replace(&mut target.is_woken, true) {
+            target.signal();
         }
     }
 }
@@ -70,6 +78,8 @@ pub struct Kickable {
     old_mask: libc::sigset_t,
     timer: Option<Timer>,
     alarm: Option<Instant>,
+    /// Of all the alarms that have been set.
+    earliest_alarm: Option<Instant>,
     not_send: PhantomData<*const ()>,
 }
 
@@ -99,7 +109,15 @@ impl Kickable {
         let thread = this_thread();
         kicker.target().thread = Some(thread);
         let (timer, alarm, not_send) = (None, None, PhantomData);
-        Self { kicker: kicker.clone(), thread, old_mask, timer, alarm, not_send }
+        Self {
+            kicker: kicker.clone(),
+            thread,
+            old_mask,
+            timer,
+            alarm,
+            earliest_alarm: None,
+            not_send,
+        }
     }
 
     /// The mask for KVM: what the thread had blocked, but for the kick.
@@ -122,6 +140,7 @@ impl Kickable {
         if mem::replace(&mut self.alarm, when) == when && is_ahead() {
             return Ok(());
         }
+        self.earliest_alarm = self.earliest_alarm.into_iter().chain(when).min();
         let timer = self.timer.take().map_or_else(|| Timer::of(self.thread), Ok)?;
         self.timer.insert(timer).set(when)
     }
@@ -165,12 +184,17 @@ impl Kickable {
 
 impl Drop for Kickable {
     fn drop(&mut self) {
-        self.kicker.target().thread = None;
+        let mut target = self.kicker.target();
+        let is_signalled = mem::take(&mut target.is_signalled);
+        target.thread = None;
+        drop(target);
         if let Some(timer) = self.timer.take().filter(|timer| timer.set(None).is_ok()) {
             // A thread that is ending has no use for it.
             let _ = SPARE_TIMER.try_with(|spare| spare.set(Some(timer)));
         }
-        self.collect();
+        if is_signalled || self.earliest_alarm.is_some_and(|it| it <= Instant::now()) {
+            self.collect();
+        }
         // SAFETY: the set is the one that this thread had.
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.old_mask, ptr::null_mut()) };
     }

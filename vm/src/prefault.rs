@@ -85,11 +85,13 @@ impl Prefaulter {
         let _ = self.loaded.recv();
     }
 
-    /// Serves the guest's call to start it.
-    pub fn ask(&mut self) {
-        if self.phase == Phase::Unasked {
+    /// Serves the guest's call to start it, and says whether that was the first.
+    pub fn ask(&mut self) -> bool {
+        let is_first = self.phase == Phase::Unasked;
+        if is_first {
             self.phase = Phase::Held;
         }
+        is_first
     }
 
     /// Lets it run, if the guest has asked for that.

@@ -20,7 +20,7 @@ use crate::dirty::{PageSet, ones};
 use crate::{Error, Result, arch};
 
 /// A cache line.
-type Line = [u64; 8];
+pub type Line = [u64; 8];
 
 /// The lines in a page.
 pub const LINES: usize = PAGE as usize / size_of::<Line>();
@@ -117,24 +117,14 @@ impl Ram {
         let page = page.ptr_guard_mut().as_ptr().cast::<Line>();
         // SAFETY: the page is mapped and aligned, and nothing writes to a pristine restore.
         let original = unsafe { &*pristine.as_ptr().add(offset as usize).cast::<[Line; LINES]>() };
-        arch::with_wide_vectors(
-            #[inline(always)]
-            || {
-                // SAFETY: the line lies within the page, which is mapped, and the guest is stopped.
-                let line = |index: usize| unsafe { page.add(index).read() };
-                // This pass has no branch, so it goes as fast as the two pages can be read.
-                let differs = |index| differs(&line(index), &original[index]);
-                let all =
-                    (0..LINES).fold(0, |bits, index| bits | u64::from(differs(index)) << index);
-                for index in ones(all).map(|index| index as usize) {
-                    let words = differing_words(&line(index), &original[index]);
-                    // SAFETY: as for reading it.
-                    unsafe { page.add(index).write(original[index]) };
-                    report(offset + (index * size_of::<Line>()) as u64, words);
-                }
-                all != 0
-            },
-        )
+        // SAFETY: the page is mapped, and the guest is stopped.
+        let (lines, words) = unsafe { arch::compare_page(page, original) };
+        for index in ones(lines).map(|index| index as usize) {
+            // SAFETY: the same, and the line lies within the page.
+            unsafe { page.add(index).write(original[index]) };
+            report(offset + (index * size_of::<Line>()) as u64, words[index]);
+        }
+        lines != 0
     }
 
     #[inline]
@@ -164,16 +154,6 @@ impl Ram {
 #[inline(always)]
 fn word<'a>(slice: &'a VolatileSlice) -> &'a AtomicU64 {
     slice.get_atomic_ref(0).expect("words of the layout are aligned")
-}
-
-#[inline(always)]
-fn differs(line: &Line, other: &Line) -> bool {
-    (0..8).fold(0, |bits, word| bits | (line[word] ^ other[word])) != 0
-}
-
-#[inline(always)]
-fn differing_words(line: &Line, other: &Line) -> u8 {
-    (0..8).fold(0, |mask, word| mask | u8::from(line[word] != other[word]) << word)
 }
 
 impl Shared for Ram {

@@ -35,7 +35,12 @@ impl Vm {
             }
             Call::WakeCpu if argument == 0 => self.ask_attention(),
             Call::WakeCpu => self.cpus.iter().for_each(|cpus| cpus.wake(argument)),
-            Call::StartPrefault => self.prefaulter.iter_mut().for_each(Prefaulter::ask),
+            Call::StartPrefault => {
+                if self.prefaulter.as_mut().is_some_and(Prefaulter::ask) {
+                    // Each exchange that ends would hold it too.
+                    self.put_off_polling();
+                }
+            }
             Call::StopPrefault => self.end_prefaulter(),
             Call::Grow => self.machine.grow()?,
             Call::Window => self.machine.open_window()?,

@@ -97,9 +97,7 @@ impl Vm {
             self.machine.ram.store(control!(cpus), self.max_cpus.into());
             self.machine.ram.store(control!(prefault.is_ready), self.prefaulter.is_some().into());
             self.schedule.place = Place::Doorbell;
-            // A short run then reaches its end with no exit on the way.
-            self.schedule.poll = Some(Instant::now() + FIRST_POLL);
-            self.machine.ram.store(control!(polling), 1);
+            self.put_off_polling();
         }
         self.schedule.disk_request.take().map_or(Ok(()), |request| self.serve_disk(request))?;
         let look_at_output = (!wait.writable.is_empty()).then(|| Instant::now() + POLL);
@@ -155,6 +153,12 @@ impl Vm {
                 has_run = true;
             }
         }
+    }
+
+    /// Lets a short run that begins now reach its end with no exit on the way.
+    pub(super) fn put_off_polling(&mut self) {
+        self.schedule.poll = Some(Instant::now() + FIRST_POLL);
+        self.machine.ram.store(control!(polling), 1);
     }
 
     /// Has the further CPUs stay out of the guest until the run loop next lets it run.

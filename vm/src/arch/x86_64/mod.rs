@@ -8,7 +8,7 @@ mod tables;
 mod vcpu;
 
 pub use self::cpuid::Features;
-pub use self::raw::{Selectors, with_wide_vectors};
+pub use self::raw::{Selectors, compare_page};
 pub use self::state::{STATE_VERSION, State};
 pub use self::stub::Stub;
 pub use self::tables::write_first_tables;

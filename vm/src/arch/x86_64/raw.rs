@@ -2,7 +2,10 @@
 #![allow(unsafe_code, reason = "assembly, and requests that kvm-ioctls lacks or marks unsafe")]
 
 use std::arch::asm;
-use std::arch::x86_64::{__cpuid_count, _xgetbv};
+use std::arch::x86_64::{
+    __cpuid_count, __m256i, _mm256_castsi256_pd, _mm256_cmpeq_epi8, _mm256_cmpeq_epi64,
+    _mm256_movemask_epi8, _mm256_movemask_pd, _mm256_setzero_si256, _xgetbv,
+};
 use std::io;
 use std::os::fd::AsRawFd;
 
@@ -15,6 +18,7 @@ use thawbox_sys::kick::without_signals;
 
 use super::stub::{CODE, LIST, START};
 use super::vcpu::KVM_INTERRUPT;
+use crate::ram::{LINES, Line};
 
 /// The parts of the vector state that the host's kernel has enabled, if it uses XSAVE.
 pub fn xcr0() -> Option<u32> {
@@ -23,15 +27,50 @@ pub fn xcr0() -> Option<u32> {
     has_osxsave.then(|| unsafe { _xgetbv(0) } as u32)
 }
 
-/// Calls `work`, which must be inlined, as compiled for wider vectors if this CPU has them.
-pub fn with_wide_vectors<T>(work: impl FnOnce() -> T) -> T {
-    #[target_feature(enable = "avx2")]
-    fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
-        work()
-    }
+/// A bit for each line in which two pages differ, and for each line a bit for each such word.
+pub type Differences = (u64, [u8; LINES]);
 
-    // SAFETY: the CPU has the feature.
-    if is_x86_feature_detected!("avx2") { unsafe { with_avx2(work) } } else { work() }
+/// # Safety
+/// `page` must be a whole page, to which nothing writes meanwhile.
+pub unsafe fn compare_page(page: *const Line, original: &[Line; LINES]) -> Differences {
+    // SAFETY: the caller's promise is passed on, and the CPU has what each needs.
+    unsafe {
+        match is_x86_feature_detected!("avx2") {
+            true => compare_by_vectors(page, original),
+            false => compare_by_words(page, original),
+        }
+    }
+}
+
+/// It has no branch, and reads each page at two places at once. So it goes as fast as the cache can.
+#[target_feature(enable = "avx2")]
+unsafe fn compare_by_vectors(page: *const Line, original: &[Line; LINES]) -> Differences {
+    let (page, original) = (page.cast::<__m256i>(), original.as_ptr().cast::<__m256i>());
+    let equal_words = |at| {
+        // SAFETY: it is called only for vectors within the pages.
+        let [one, other] =
+            unsafe { [page.add(at).read_unaligned(), original.add(at).read_unaligned()] };
+        _mm256_movemask_pd(_mm256_castsi256_pd(_mm256_cmpeq_epi64(one, other))) as u8
+    };
+    let mut words = [0; LINES];
+    for first in 0..LINES / 2 {
+        for index in [first, first + LINES / 2] {
+            words[index] = !(equal_words(2 * index) | equal_words(2 * index + 1) << 4);
+        }
+    }
+    let [low, high]: [__m256i; 2] = zerocopy::transmute!(words);
+    let zeros =
+        |words| _mm256_movemask_epi8(_mm256_cmpeq_epi8(words, _mm256_setzero_si256())) as u32;
+    (!(u64::from(zeros(high)) << 32 | u64::from(zeros(low))), words)
+}
+
+unsafe fn compare_by_words(page: *const Line, original: &[Line; LINES]) -> Differences {
+    let words = std::array::from_fn(|index| {
+        // SAFETY: the line lies within the page.
+        let line = unsafe { page.add(index).read() };
+        (0..8).fold(0, |bits, word| bits | u8::from(line[word] != original[index][word]) << word)
+    });
+    ((0..LINES).fold(0, |bits, index| bits | u64::from(words[index] != 0) << index), words)
 }
 
 /// The calling thread's DS, ES, FS and GS.
@@ -143,4 +182,28 @@ std::arch::global_asm!(
 unsafe extern "C" {
     /// The code of the [rewinding stub](super::stub).
     pub safe static thawbox_rewind_stub: [u8; CODE_SIZE];
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_ways_to_compare_find_just_the_words_that_differ() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let original: [Line; LINES] = std::array::from_fn(|_| [(); 8].map(|()| random.u64(..)));
+            let (mut page, mut expected) = (original, (0, [0; LINES]));
+            for _ in 0..random.usize(..100) {
+                let (line, word) = (random.usize(..LINES), random.usize(..8));
+                page[line][word] = original[line][word] ^ 1 << random.u32(..64);
+                expected.0 |= 1 << line;
+                expected.1[line] |= 1 << word;
+            }
+            for compare in [compare_page, compare_by_words] {
+                // SAFETY: it is a whole page.
+                assert_eq!(unsafe { compare(page.as_ptr(), &original) }, expected);
+            }
+        }
+    }
 }
