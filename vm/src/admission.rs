@@ -6,20 +6,25 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use thawbox_sys::lock;
 
 /// Starts that take longer than this are waiting for a disk, and need hold up no others.
 const PATIENCE: Duration = Duration::from_millis(50);
 
-static STARTS: Mutex<Starts> = Mutex::new(Starts { running: 0, finished: 0 });
+/// Under steady load a core looks free for moments, as while its thread closes a VM.
+const LULL: Duration = Duration::from_millis(50);
+
+static STARTS: Mutex<Starts> = Mutex::new(Starts { running: 0, finished: 0, crowded_at: None });
 static FINISHED: Condvar = Condvar::new();
 static BUSY: AtomicU32 = AtomicU32::new(0);
 
 struct Starts {
     running: u32,
     finished: u64,
+    /// When a start last found no core to spare.
+    crowded_at: Option<Instant>,
 }
 
 /// Leave to start a VM, which ends when this is dropped.
@@ -67,9 +72,13 @@ impl Drop for Busy {
     }
 }
 
-/// Whether this process's VMs leave a core free, besides the caller's.
+/// Whether this process's VMs have lately left a core free, besides the caller's.
 pub fn has_spare_core() -> bool {
-    lock(&STARTS).running + BUSY.load(Relaxed) + 1 < cores()
+    let mut starts = lock(&STARTS);
+    if starts.running + BUSY.load(Relaxed) + 1 >= cores() {
+        starts.crowded_at = Some(Instant::now());
+    }
+    starts.crowded_at.is_none_or(|it| it.elapsed() > LULL)
 }
 
 fn cores() -> u32 {
