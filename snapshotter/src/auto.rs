@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::budget::Allowance;
 use crate::flat::{self, Nearest};
 use crate::format::{Buffers, Layer, Reader};
-use crate::hot::Copies;
+use crate::hot::{Copies, Meanwhile};
 use crate::mapping::Mapping;
 use crate::memory::Backing;
 use crate::overlay::Overlay;
@@ -101,10 +101,10 @@ impl<'a> Mapped<'a> {
     }
 
     /// Copies the hot pages, and then the pages in which the snapshot differs from the copy.
-    pub fn restore(self) -> Result<Memory> {
+    pub fn restore(self, meanwhile: Meanwhile) -> Result<Memory> {
         let Self { reader, flat, mut mapping } = self;
         lengthen(&flat, &mut mapping)?;
-        let copies = Copies::make(reader, (&flat.file, &flat.base), &mut mapping)?;
+        let copies = Copies::make(reader, (&flat.file, &flat.base), &mut mapping, meanwhile)?;
 
         let (memory, mut buffers) = (mapping.as_mut_slice(), Buffers::default());
         for page in flat.base.changed.pages() {

@@ -4,7 +4,7 @@
 //! A block that is rich in such pages is copied whole, into a huge page, and the others page by
 //! page. The price is that copies are not shared, so a process may hold only so many.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::iter;
 use std::os::unix::fs::FileExt;
@@ -12,10 +12,12 @@ use std::panic::resume_unwind;
 use std::sync::{LazyLock, Mutex};
 use std::thread::{self, ScopedJoinHandle};
 
+use thawbox_sys::cores::{self, Core, make_way};
+
 use crate::budget::{Allowance, COPIED_PAGES};
 use crate::format::{Base, Reader};
 use crate::mapping::{BLOCK_PAGES, Mapping};
-use crate::{Error, Pages, Result, bytes, lock};
+use crate::{Error, Pages, Result, bytes, lock, spare};
 
 /// The hot pages that make a block as quick to copy whole as page by page.
 const LEAST_HOT_PAGES: usize = 96;
@@ -33,23 +35,40 @@ pub static HAS_HUGE_PAGES: LazyLock<bool> = LazyLock::new(|| {
 
 type Source<'a> = (&'a File, &'a Base);
 
+/// What the caller does while a further thread begins the copying, if it has a core for that.
+pub type Meanwhile<'a> = Option<&'a mut dyn FnMut()>;
+
 /// What one restore has copied.
 #[derive(Default)]
 pub struct Copies {
     allowances: Vec<Allowance>,
+    /// The first page of each block that is copied whole, and whether that got a [`spare`] page.
+    blocks: BTreeMap<u32, bool>,
     /// The hot pages that lie in the copies.
     pub hot_pages: u64,
 }
 
 impl Copies {
     /// Copies from `flat`, the flat copy of `base`, into `mapping`, which maps it and is unused.
-    pub fn make(reader: &Reader, (flat, base): Source, mapping: &mut Mapping) -> Result<Self> {
+    pub fn make(
+        reader: &Reader,
+        (flat, base): Source,
+        mapping: &mut Mapping,
+        meanwhile: Meanwhile,
+    ) -> Result<Self> {
         let mut copies = Self::default();
-        let chosen = copies.copy_blocks(reader, (flat, base), mapping)?;
-        let is_left = |page: &u32| !chosen.contains(&(page - page % BLOCK_PAGES));
+        copies.copy_blocks(reader, (flat, base), mapping, meanwhile)?;
+        let is_left = |page: &u32| !copies.blocks.contains_key(&(page - page % BLOCK_PAGES));
         let rest = hot_pages(reader).iter().copied().filter(is_left);
         copies.copy_pages(rest.filter(|&page| base.covers(page)).collect(), mapping);
         Ok(copies)
+    }
+
+    /// Gives their huge pages to later restores.
+    pub fn recycle(self, mut mapping: Mapping) {
+        for start in self.blocks.into_keys() {
+            spare::keep(&mut mapping, start..start + BLOCK_PAGES);
+        }
     }
 
     fn copy_pages(&mut self, mut pages: Vec<u32>, mapping: &Mapping) {
@@ -65,37 +84,48 @@ impl Copies {
         }
     }
 
-    /// Returns the first page of each block that it has copied.
     fn copy_blocks(
         &mut self,
         reader: &Reader,
         source: Source,
         mapping: &mut Mapping,
-    ) -> Result<BTreeSet<u32>> {
-        let mut chosen = BTreeSet::new();
+        meanwhile: Meanwhile,
+    ) -> Result<()> {
         for (block, hot_pages) in hottest_first(reader).into_iter().filter(|_| *HAS_HUGE_PAGES) {
             let Some(allowance) = COPIED_PAGES.take(block.len()) else { break };
             self.allowances.push(allowance);
             self.hot_pages += hot_pages as u64;
-            chosen.insert(block.start);
-            mapping.make_anonymous(block)?;
+            mapping.make_anonymous(block.clone())?;
+            self.blocks.insert(block.start, spare::take(mapping, block));
         }
 
         let starts = (0..).step_by(BLOCK_PAGES as usize);
         let blocks = starts.zip(mapping.as_mut_slice().chunks_mut(bytes(BLOCK_PAGES)));
-        let blocks = Mutex::new(blocks.filter(|(start, _)| chosen.contains(start)));
+        let chosen = &self.blocks;
+        let blocks = Mutex::new(blocks.filter(|(start, _)| chosen.contains_key(start)));
         let copy = || {
             let mut rest = iter::from_fn(|| lock(&blocks).next());
-            rest.try_for_each(|(start, block)| copy_block(reader, source, start, block))
+            rest.try_for_each(|(start, block)| {
+                copy_block(reader, source, (start, chosen[&start]), block)
+            })
         };
+        let meanwhile = meanwhile.filter(|_| !chosen.is_empty());
+        let threads = threads_for(chosen.len()).max(1 + usize::from(meanwhile.is_some()));
         thread::scope(|scope| {
             // Whatever a thread that cannot start would have copied, the others do.
-            let start = |_| thread::Builder::new().spawn_scoped(scope, copy).ok();
-            let others = Vec::from_iter((1..threads_for(chosen.len())).filter_map(start));
+            let start = |_| {
+                let busy = Core::current();
+                let help = move || {
+                    busy.leave();
+                    copy()
+                };
+                thread::Builder::new().spawn_scoped(scope, help).inspect(|_| make_way()).ok()
+            };
+            let others = Vec::from_iter((1..threads).filter_map(start));
+            meanwhile.into_iter().for_each(|work| work());
             let ended = |it: ScopedJoinHandle<_>| it.join().unwrap_or_else(|it| resume_unwind(it));
             copy().and(others.into_iter().try_for_each(ended))
-        })?;
-        Ok(chosen)
+        })
     }
 }
 
@@ -107,19 +137,26 @@ fn hot_pages(reader: &Reader) -> &[u32] {
 fn threads_for(blocks: usize) -> usize {
     match blocks / BLOCKS_PER_THREAD {
         0 | 1 => 1,
-        worth => {
-            let cores = rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count());
-            worth.min(cores as usize).min(MOST_THREADS)
-        }
+        worth => worth.min(cores::allowed() as usize).min(MOST_THREADS),
     }
 }
 
-fn copy_block(reader: &Reader, (flat, base): Source, start: u32, block: &mut [u8]) -> Result<()> {
+fn copy_block(
+    reader: &Reader,
+    (flat, base): Source,
+    (start, was_used): (u32, bool),
+    block: &mut [u8],
+) -> Result<()> {
+    let clear = |gap: &mut [u8]| was_used.then(|| gap.fill(0));
+    let mut done = 0;
     for run in stored_runs(reader, start..(start + BLOCK_PAGES).min(base.pages))? {
-        let place = &mut block[bytes(run.start - start)..bytes(run.end - start)];
-        let read = flat.read_exact_at(place, bytes(run.start) as u64);
+        let place = bytes(run.start - start)..bytes(run.end - start);
+        clear(&mut block[done..place.start]);
+        done = place.end;
+        let read = flat.read_exact_at(&mut block[place], bytes(run.start) as u64);
         read.map_err(Error::file("read the flat copy of", &reader.path))?;
     }
+    clear(&mut block[done..]);
     Ok(())
 }
 

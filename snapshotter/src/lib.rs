@@ -50,6 +50,7 @@ pub mod probe;
 mod read_ahead;
 mod record;
 mod snapshot;
+mod spare;
 mod summary;
 mod tidy;
 mod trace;

@@ -43,6 +43,11 @@ impl Mapping {
         self.keep_from_children(pages)
     }
 
+    /// Moves anonymous `pages`, as they are, to `place` in another mapping.
+    pub fn move_to(&mut self, pages: Pages, other: &mut Self, place: Pages) -> io::Result<()> {
+        self.reservation.move_to(in_bytes(&pages), &mut other.reservation, in_bytes(&place))
+    }
+
     /// Makes each run a copy-on-write view of a file, which must go on that far from the offset.
     pub fn replace_by_files(&mut self, views: Vec<(Pages, &File, u64)>) -> Result<()> {
         for (pages, file, offset) in views {

@@ -148,6 +148,17 @@ impl Memory {
         private.unwrap_or_else(|_| all.collect())
     }
 
+    /// Drops it, but keeps up to 16 MiB of huge pages in this process for later restores to overwrite.
+    /// That spares [`Mode::Auto`] the slowest part of its work.
+    ///
+    /// Do not call it after `madvise`, `mprotect` or the like on the memory, or while anything can
+    /// still reach its pages, such as a pending read.
+    pub fn recycle(self) {
+        if let Backing::PartlyCopied(mapping, copies) = self.backing {
+            copies.recycle(mapping);
+        }
+    }
+
     #[inline]
     fn mapping(&self) -> &Mapping {
         match &self.backing {

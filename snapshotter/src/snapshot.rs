@@ -10,6 +10,7 @@ use crate::auto::Mapped;
 use crate::flat::Nearest;
 use crate::folder::Folder;
 use crate::format::{Buffers, Extent, Reader};
+use crate::hot::Meanwhile;
 use crate::lazy;
 use crate::memory::Backing;
 use crate::overlay::Overlay;
@@ -143,13 +144,21 @@ impl Snapshot {
     pub fn restore(&self, mode: Mode) -> Result<Memory> {
         let reader = &self.reader;
         let backing = match mode {
-            Mode::Auto => return self.restore_auto(),
+            Mode::Auto => return self.restore_auto(None),
             Mode::Eager => Backing::Plain(eager::restore(reader)?),
             Mode::Mmap => Backing::Plain(Mapped::unchecked(reader)?),
             Mode::Uffd => return self.restore_lazily(Lazy::new(OnDemand)),
             Mode::Prefetch => return self.prefetch(),
         };
         Ok(Memory { backing, mode })
+    }
+
+    /// The same as [`Mode::Auto`], for a caller that has a core to spare and other things to do.
+    ///
+    /// If there are huge pages to fill, a further thread begins with them while this one calls
+    /// `meanwhile`, once. Otherwise that is not called.
+    pub fn restore_beside(&self, mut meanwhile: impl FnMut()) -> Result<Memory> {
+        self.restore_auto(Some(&mut meanwhile))
     }
 
     /// Restores through userfaultfd, as a [`Policy`](crate::Policy) says.
@@ -232,10 +241,10 @@ impl Snapshot {
 
     /// A flat copy comes into the page cache only through its check, which reads all of it. So a
     /// cold start leaves it alone if it can, and the start after that one brings it in.
-    fn restore_auto(&self) -> Result<Memory> {
+    fn restore_auto(&self, meanwhile: Meanwhile) -> Result<Memory> {
         let reader = &self.reader;
         let cold = match Mapped::new(reader, Nearest::to(reader)) {
-            Some(mapped) if mapped.is_cached()? => return mapped.restore(),
+            Some(mapped) if mapped.is_cached()? => return mapped.restore(meanwhile),
             cold => cold.map(|mapped| mapped.flat),
         };
         let attempt = |restored| match restored {
@@ -255,7 +264,7 @@ impl Snapshot {
             }
         }
         if let Some(mapped) = Mapped::trusted(reader, cold)? {
-            return mapped.restore();
+            return mapped.restore(meanwhile);
         }
         // A flat copy would take the room that compression was meant to save.
         let unaided = match reader.manifest.is_compressed {

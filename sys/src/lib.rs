@@ -3,6 +3,7 @@
 //! The host's unsafe code is here and in `thawbox-vm`, which talks to KVM. Nothing here knows of
 //! snapshots or guests.
 
+pub mod cores;
 pub mod io_uring;
 pub mod kick;
 pub mod landlock;

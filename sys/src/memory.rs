@@ -11,7 +11,7 @@ use std::ops::Range;
 
 pub use memmap2::Advice;
 use memmap2::{MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
-use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
+use rustix::mm::{self, MapFlags, MprotectFlags, MremapFlags, ProtFlags};
 
 const PAGE: usize = 4096;
 
@@ -76,6 +76,22 @@ impl Reservation {
         };
         // SAFETY: the range is ours, and `&mut self` says that nothing refers to it.
         Ok(unsafe { mm::mmap(start, len, protection, flags, file, offset) }.map(drop)?)
+    }
+
+    /// Moves the anonymous pages of `range` to `place` in `other`, and leaves zeros behind. It takes
+    /// Linux 5.7.
+    pub fn move_to(
+        &mut self,
+        range: Range<usize>,
+        other: &mut Self,
+        place: Range<usize>,
+    ) -> io::Result<()> {
+        let ((from, len), (to, room)) = (self.span(range), other.span(place));
+        assert!(len == room && self.is_writable && other.is_writable, "the two ranges are alike");
+        // Without the second, another thread could be given the addresses that are left.
+        let flags = MremapFlags::MAYMOVE | MremapFlags::DONTUNMAP;
+        // SAFETY: both ranges are ours and stay mapped, and `&mut` says that nothing refers to them.
+        Ok(unsafe { mm::mremap_fixed(from, len, len, flags, to) }.map(drop)?)
     }
 
     /// Frees every page that has been written.

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use thawbox_sys::lock;
+use thawbox_sys::{cores, lock};
 
 /// Starts that take longer than this are waiting for a disk, and need hold up no others.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -33,7 +33,7 @@ pub struct Permit(());
 impl Permit {
     pub fn wait() -> Self {
         let mut starts = lock(&STARTS);
-        while starts.running > 0 && starts.running >= cores() {
+        while starts.running > 0 && starts.running >= cores::allowed() {
             let before = starts.finished;
             let waited = FINISHED.wait_timeout(starts, PATIENCE);
             let (guard, wait) = waited.unwrap_or_else(PoisonError::into_inner);
@@ -72,17 +72,18 @@ impl Drop for Busy {
     }
 }
 
-/// Whether this process's VMs have lately left a core free, besides the caller's.
+/// Whether a core is free besides the caller's, both of this process's VMs and of other processes.
 pub fn has_spare_core() -> bool {
+    let cores = cores::allowed();
+    has_had_lull(cores) && cores::are_fewer_wanted_than(cores)
+}
+
+fn has_had_lull(cores: u32) -> bool {
     let mut starts = lock(&STARTS);
-    if starts.running + BUSY.load(Relaxed) + 1 >= cores() {
+    if starts.running + BUSY.load(Relaxed) + 1 >= cores {
         starts.crowded_at = Some(Instant::now());
     }
     starts.crowded_at.is_none_or(|it| it.elapsed() > LULL)
-}
-
-fn cores() -> u32 {
-    rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count())
 }
 
 #[cfg(test)]
@@ -91,7 +92,7 @@ mod tests {
 
     #[test]
     fn starts_that_never_finish_hold_up_no_other() {
-        let stuck = Vec::from_iter((0..=cores()).map(|_| Permit::wait()));
+        let stuck = Vec::from_iter((0..=cores::allowed()).map(|_| Permit::wait()));
         assert!(lock(&STARTS).running as usize >= stuck.len());
     }
 }

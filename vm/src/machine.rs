@@ -50,17 +50,40 @@ pub struct Machine {
     exits: u64,
 }
 
-impl Machine {
+/// A VM with its vCPU set up, and no memory yet.
+pub struct Empty {
+    vcpu: VcpuFd,
+    vm: Arc<VmFd>,
+    state: Arc<State>,
+    logs_writes: bool,
+}
+
+impl Empty {
     /// Only one that `logs_writes` from the start can be rewound.
-    pub fn new(state: &Arc<State>, image: Arc<Image>, ram: Ram, logs_writes: bool) -> Result<Self> {
-        let (vcpu, vm) = create(state, logs_writes)?;
+    pub fn new(state: &Arc<State>, logs_writes: bool) -> Result<Self> {
+        let vm = trace::phase("create VM", || Hypervisor::get()?.create_vm())?;
+        trace::phase("restrict VM", || arch::restrict_vm(&vm))?;
+        match logs_writes {
+            true => DirtyLog::enable(&vm).map(|()| arch::spare_other_slots(&vm))?,
+            false => arch::make_disposable(&vm, &Hypervisor::get()?.features)?,
+        }
+        let vcpu = trace::phase("create vCPU", || vm.create_vcpu(0));
+        let vcpu = vcpu.map_err(Error::system("create a vCPU"))?;
+        trace::phase("load vCPU", || state.load(&vcpu))?;
+        Ok(Self { vcpu, vm: Arc::new(vm), state: state.clone(), logs_writes })
+    }
+}
+
+impl Machine {
+    pub fn new(empty: Empty, image: Arc<Image>, ram: Ram) -> Result<Self> {
+        let Empty { vcpu, vm, state, logs_writes } = empty;
         let mut machine = Self {
             vcpu,
             vm,
             ram,
             image,
             window: None,
-            unprimed: Some(state.clone()),
+            unprimed: Some(state),
             ram_slots: Vec::new(),
             other_slots: 0,
             logs_writes,
@@ -93,7 +116,7 @@ impl Machine {
             if cause.raw_os_error() != Some(libc::ENOMEM) {
                 break;
             }
-            (self.vcpu, self.vm) = create(&state, self.logs_writes)?;
+            Empty { vcpu: self.vcpu, vm: self.vm, .. } = Empty::new(&state, self.logs_writes)?;
             self.set_slot(0, IMAGE, self.image.span(), KVM_MEM_READONLY)?;
             self.ram_slots.iter().try_for_each(|&slot| self.set_ram_slot(slot))?;
             entered = self.leave_at_once();
@@ -280,18 +303,4 @@ impl Machine {
         self.exits += 1;
         vcpu::leave_at_once(&mut self.vcpu).or_else(|error| self.ram.check().and(Err(error)))
     }
-}
-
-/// A VM with its vCPU set up, and no memory yet.
-fn create(state: &State, is_rewindable: bool) -> Result<(VcpuFd, Arc<VmFd>)> {
-    let vm = trace::phase("create VM", || Hypervisor::get()?.create_vm())?;
-    trace::phase("restrict VM", || arch::restrict_vm(&vm))?;
-    match is_rewindable {
-        true => DirtyLog::enable(&vm).map(|()| arch::spare_other_slots(&vm))?,
-        false => arch::make_disposable(&vm, &Hypervisor::get()?.features)?,
-    }
-    let vcpu = trace::phase("create vCPU", || vm.create_vcpu(0));
-    let vcpu = vcpu.map_err(Error::system("create a vCPU"))?;
-    trace::phase("load vCPU", || state.load(&vcpu))?;
-    Ok((vcpu, Arc::new(vm)))
 }

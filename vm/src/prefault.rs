@@ -17,11 +17,12 @@ use abi::control;
 use abi::control::MAX_CPUS;
 use abi::ring::Shared;
 use kvm_ioctls::VcpuFd;
+use thawbox_sys::cores::{Core, make_way};
 use thawbox_sys::kick::{Kickable, Kicker};
 
 use crate::machine::Machine;
 use crate::vcpu::{self, Exit};
-use crate::{Error, Hypervisor, Result, State, admission, kvm, trace};
+use crate::{Error, Hypervisor, Result, State, kvm, trace};
 
 /// For all its turns together. It is enough for some thousands of faults.
 const LIMIT: Duration = Duration::from_millis(25);
@@ -33,8 +34,8 @@ const NUMBER: u64 = MAX_CPUS as u64;
 pub struct Prefaulter {
     /// It closes once the vCPU is loaded, or has failed to be.
     loaded: Receiver<()>,
-    /// Each message lets the vCPU run, and is answered once it has been kicked out again.
-    turns: Option<Sender<()>>,
+    /// Each message lets the vCPU run beside that core, and is answered once it has been kicked out.
+    turns: Option<Sender<Core>>,
     answers: Receiver<()>,
     phase: Phase,
     kicker: Arc<Kicker>,
@@ -51,22 +52,24 @@ enum Phase {
 impl Prefaulter {
     /// One for a guest that has not run yet, if that has a use for it and the host a core to spare.
     /// The guest does as well without, so no failure is reported.
-    pub fn new(machine: &Machine, state: &Arc<State>) -> Option<Self> {
+    pub fn new(machine: &Machine, state: &Arc<State>, has_spare_core: bool) -> Option<Self> {
         let plan = [control!(prefault.entry), control!(prefault.list), control!(prefault.root)];
         let [entry, list, root] = plan.map(|address| machine.ram.load(address));
-        if entry == 0 || !pays() {
+        if entry == 0 || !pays(has_spare_core) {
             return None;
         }
-        let [(loading, loaded), (turns, given), (answer, answers)] =
-            [(); 3].map(|()| mpsc::channel());
+        let [(loading, loaded), (answer, answers)] = [(); 2].map(|()| mpsc::channel());
+        let ((turns, given), busy) = (mpsc::channel::<Core>(), Core::current());
         let (create, state, kicker) = (machine.vcpu_maker(), state.clone(), Arc::default());
         let own_kicker = Arc::clone(&kicker);
         let thread = thread::Builder::new().name("prefault".into()).spawn(move || {
+            busy.leave();
             let mut vcpu = create(NUMBER)?;
             state.load_prefaulter(&vcpu, NUMBER, root, (entry, list))?;
             drop(loading);
             let mut left = LIMIT;
-            for () in given {
+            for busy in given {
+                busy.leave();
                 let deadline = Instant::now() + left;
                 let is_held = run_until(deadline, &mut vcpu, &own_kicker)?;
                 left = deadline.saturating_duration_since(Instant::now());
@@ -77,6 +80,7 @@ impl Prefaulter {
             Ok(())
         });
         let (turns, thread) = (Some(turns), Some(thread.ok()?));
+        make_way();
         Some(Self { loaded, turns, answers, phase: Phase::Unasked, kicker, thread })
     }
 
@@ -98,7 +102,8 @@ impl Prefaulter {
     pub fn release(&mut self) {
         if self.phase == Phase::Held {
             self.phase = Phase::Released;
-            self.turns.iter().for_each(|turns| _ = turns.send(()));
+            self.turns.iter().for_each(|turns| _ = turns.send(Core::current()));
+            make_way();
         }
     }
 
@@ -122,13 +127,12 @@ impl Drop for Prefaulter {
 }
 
 /// With nested paging, a first touch is cheap.
-fn pays() -> bool {
+fn pays(has_spare_core: bool) -> bool {
     #[cfg(feature = "testing")]
     if ALWAYS.get() {
         return true;
     }
-    Hypervisor::get().is_ok_and(|it| !it.features.has_virtualisation())
-        && admission::has_spare_core()
+    has_spare_core && Hypervisor::get().is_ok_and(|it| !it.features.has_virtualisation())
 }
 
 #[cfg(feature = "testing")]

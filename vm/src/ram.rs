@@ -4,7 +4,7 @@
 //! come from the fixed layout, or are checked against the size of RAM.
 #![allow(unsafe_code, reason = "guest RAM is a raw mapping")]
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{io, ptr};
@@ -32,6 +32,8 @@ pub struct Ram {
     limit: u64,
     /// The pages that the host has written, since KVM's log has only the guest's writes.
     written: RefCell<PageSet>,
+    /// Its huge pages may have been split.
+    is_advised: Cell<bool>,
 }
 
 impl Ram {
@@ -43,7 +45,7 @@ impl Ram {
             .map_err(Error::system("reserve the guest's memory"))?;
         // A host without huge pages refuses this.
         let _ = zeros.advise_all(Advice::HugePage);
-        Ok(Self { restored, zeros, limit, written: RefCell::default() })
+        Ok(Self { restored, zeros, limit, written: RefCell::default(), is_advised: false.into() })
     }
 
     pub fn limit(&self) -> u64 {
@@ -83,6 +85,7 @@ impl Ram {
 
     /// Tells Linux about whole pages. Some advice changes them, which no log notices.
     pub fn advise(&self, offsets: Range<u64>, advice: mm::Advice) -> io::Result<()> {
+        self.is_advised.set(true);
         for part in self.host_ranges(offsets).into_iter().filter(|part| !part.is_empty()) {
             // SAFETY: the range is within a mapping of ours, and no reference points into that.
             unsafe { mm::madvise(ptr::without_provenance_mut(part.start), part.len(), advice) }?;
@@ -148,6 +151,16 @@ impl Ram {
         // SAFETY: the range is within a mapping that lives as long as `self`, and on the host only
         // volatile accesses reach it.
         Some(unsafe { VolatileSlice::new(self.host_address(offset), len) })
+    }
+}
+
+impl Drop for Ram {
+    fn drop(&mut self) {
+        self.restored
+            .take()
+            .filter(|_| !self.is_advised.get())
+            .into_iter()
+            .for_each(Memory::recycle);
     }
 }
 

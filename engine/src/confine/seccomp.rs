@@ -110,6 +110,8 @@ fn allow_any_program(rules: &mut Rules) {
     rules.allow_if(SYS_clone, &[Masked(0, CLONE_THREAD | NAMESPACES, CLONE_THREAD)]);
     rules.allow_if(SYS_prctl, &[Is(0, PR_SET_NAME as u32)]);
     rules.allow(&[SYS_futex, SYS_rseq, SYS_set_robust_list, SYS_sched_getaffinity]);
+    // A thread may move only itself.
+    rules.allow_if(SYS_sched_setaffinity, &[Is(0, 0)]);
     rules.allow(&[SYS_sched_yield, SYS_getpid, SYS_gettid, SYS_exit, SYS_exit_group]);
 
     // Clocks need a call where the vDSO cannot read them.

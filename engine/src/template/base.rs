@@ -147,7 +147,7 @@ impl Base {
             return Err(Error::InvalidInput(what.into()));
         }
         let memory = limits.check(snapshot.len() as u64)?.memory;
-        let restore = || Ok(snapshot.restore_lazily(lazy)?);
+        let restore = |_: &mut dyn FnMut()| Ok(snapshot.restore_lazily(lazy)?);
         let vm = Vm::resume(self.kernel, self.image.clone(), state.clone(), restore, memory)?;
         Ok(vm.with_disk(self.disk_plan(limits)).into())
     }

@@ -91,6 +91,8 @@ fn enter_jail(reach: &Reach) -> Result<()> {
     Hypervisor::get()?;
     // It tells which pages a guest has used or changed.
     thawbox_snapshotter::pagemap::keep_open();
+    // It tells a restore whether a core is spare.
+    thawbox_sys::cores::keep_load_open();
     // A restore that needs what is missing says so.
     let _ = thawbox_snapshotter::reserve(reach.mode.to_snapshotter().unwrap_or_default());
     let mut jail = Confinement::default();

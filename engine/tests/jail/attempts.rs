@@ -68,6 +68,11 @@ fn raw(verb: &str, held: &Held) -> libc::c_long {
             // The signal 0 is never delivered.
             "kill" => libc::kill(held.parent.cast_signed(), 0).into(),
             "tgkill" => libc::syscall(libc::SYS_tgkill, held.parent, held.parent, 0),
+            // It gives the parent the cores that this has inherited from it.
+            "pin" => {
+                let cores = rustix::thread::sched_getaffinity(None).unwrap();
+                libc::syscall(libc::SYS_sched_setaffinity, held.parent, size_of_val(&cores), &cores)
+            }
             "own" => libc::fcntl(socket, libc::F_SETOWN, libc::getpid()).into(),
             "map_code" => {
                 let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;

@@ -72,7 +72,7 @@ fn main() -> ExitCode {
 }
 
 fn no_jail_allows_programs_sockets_or_other_processes() {
-    let calls = ["fork", "socket", "pair", "kill", "tgkill", "own", "ioctl", "map_code"];
+    let calls = ["fork", "socket", "pair", "kill", "tgkill", "pin", "own", "ioctl", "map_code"];
     let on_paths = ["exec ./program", "connect stream", "send datagrams", "chmod out/old"];
     for what in [&calls[..], &on_paths, &["mkfifo out/new", "setuid out/new"]].concat() {
         check(&["worker", "widest"], what, ENOSYS);

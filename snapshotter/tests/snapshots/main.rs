@@ -55,6 +55,7 @@ fn main() -> std::process::ExitCode {
         stored::the_flat_copy_is_remade_when_wrong,
         stored::verify_removes_a_flat_copy_that_rotted,
         restore::auto_maps_a_flat_copy_and_copies_its_busy_blocks,
+        restore::recycled_pages_keep_nothing_of_their_last_use,
         restore::a_flat_copy_outlives_its_folder,
         restore::recording_finds_the_touched_pages,
         damage::every_truncation_is_named,

@@ -111,6 +111,35 @@ pub fn auto_maps_a_flat_copy_and_copies_its_busy_blocks() {
     assert_eq!(small.open().restore(Mode::Auto).unwrap().mode(), Mode::Eager);
 }
 
+pub fn recycled_pages_keep_nothing_of_their_last_use() {
+    let config = Config {
+        cases: 12,
+        rng_seed: RngSeed::Fixed(2),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    // Runs of zero pages, which are not stored, anywhere in four blocks that are all hot.
+    let holes = vec((0..LARGE as usize, 1..700_usize), 0..6);
+    let outcome = TestRunner::new(config).run(&holes, |holes| {
+        let mut original = pattern(LARGE);
+        for (first, count) in holes {
+            original[first * PAGE_SIZE..(first + count).min(LARGE as usize) * PAGE_SIZE].fill(0);
+        }
+        let fixture = Fixture::of(original, &Vec::from_iter(0..LARGE));
+        let snapshot = fixture.open();
+        for memory in
+            [|it: &Snapshot| it.restore(Mode::Auto), |it: &Snapshot| it.restore_beside(|| ())]
+        {
+            let memory = memory(&snapshot).unwrap();
+            prop_assert!(contents(&memory) == fixture.memory);
+            (0..LARGE).for_each(|page| poke(&memory, page, 0xEE));
+            memory.recycle();
+        }
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
 pub fn a_flat_copy_outlives_its_folder() {
     let fixture = Fixture::new(40, &[1]);
     let snapshot = fixture.open();

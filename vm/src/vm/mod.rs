@@ -27,7 +27,7 @@ use crate::counters::{Counters, thread_cpu_time};
 use crate::cpus::Cpus;
 use crate::discard::Discards;
 use crate::disk::{Disk, DiskPlan, DiskRation};
-use crate::machine::Machine;
+use crate::machine::{Empty, Machine};
 use crate::prefault::Prefaulter;
 use crate::ram::Ram;
 use crate::rewind::Rewinder;
@@ -71,23 +71,26 @@ impl Vm {
             State::at_boot(Hypervisor::get()?, kernel, root)
         })?;
         let state = Arc::new(state);
-        let machine = Machine::new(&state, image, ram, false)?;
+        let machine = Machine::new(Empty::new(&state, false)?, image, ram)?;
         Ok(Self::new(machine, kernel, state))
     }
 
-    /// Resumes a snapshot. `limit` is whole blocks, with room for it.
+    /// Resumes a snapshot. `limit` is whole blocks, with room for it. `restore` is given work that
+    /// it may do while it would otherwise wait.
     pub fn resume(
         kernel: &'static Kernel,
         image: Arc<Image>,
         state: Arc<State>,
-        restore: impl FnOnce() -> Result<Memory>,
+        restore: impl FnOnce(&mut dyn FnMut()) -> Result<Memory>,
         limit: u64,
     ) -> Result<Self> {
         let _permit = Permit::wait();
         // Memory comes first: once there is a VM, each change to a mapping is reported to it.
-        let ram = Ram::new(Some(trace::phase("restore memory", restore)?), limit)?;
+        let (create, mut empty) = (|| Empty::new(&state, false), None);
+        let memory = trace::phase("restore memory", || restore(&mut || empty = Some(create())))?;
+        let ram = Ram::new(Some(memory), limit)?;
         image.read_ahead(&state.image_use);
-        let machine = Machine::new(&state, image, ram, false)?;
+        let machine = Machine::new(empty.unwrap_or_else(create)?, image, ram)?;
         Ok(Self::new(machine, kernel, state))
     }
 

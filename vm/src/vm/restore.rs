@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use thawbox_snapshotter::{FaultTrace, Flat, Lazy, Memory, OnDemand, Snapshot, WorkingSet};
 
 use super::Vm;
-use crate::admission::Permit;
-use crate::machine::Machine;
+use crate::admission::{self, Permit};
+use crate::machine::{Empty, Machine};
 use crate::prefault::Prefaulter;
 use crate::ram::Ram;
 use crate::rewind::Rewinder;
@@ -56,11 +56,17 @@ impl RestorePlan {
             _ => image.clone(),
         };
         let is_auto = matches!(self, Self::Mode(RestoreMode::Auto));
-        let vm = Vm::resume(kernel, image, state.clone(), || Ok(self.restore(snapshot)?), limit)?;
+        let has_spare_core = is_auto && admission::has_spare_core();
+        let restore = |meanwhile: &mut dyn FnMut()| match has_spare_core {
+            true => Ok(snapshot.restore_beside(meanwhile)?),
+            false => Ok(self.restore(snapshot)?),
+        };
+        let vm = Vm::resume(kernel, image, state.clone(), restore, limit)?;
         // The other ways are asked for by name, and a lazy one waits for its pages and not for KVM.
         let is_helped =
             is_auto && matches!(vm.restore().mode, RestoreMode::Mmap | RestoreMode::Eager);
-        let prefaulter = is_helped.then(|| Prefaulter::new(&vm.machine, state)).flatten();
+        let prefaulter =
+            is_helped.then(|| Prefaulter::new(&vm.machine, state, has_spare_core)).flatten();
         Ok(Vm { prefaulter, ..vm })
     }
 
@@ -108,7 +114,8 @@ impl Baseline {
         let _permit = Permit::wait();
         let ram = Ram::new(Some(self.flat.restore()?), limit)?;
         let rewinder = Rewinder::new(&ram, &self.pristine, &self.state);
-        let machine = Machine::new(&self.state, self.image.clone(), ram, rewinder.is_some())?;
+        let empty = Empty::new(&self.state, rewinder.is_some())?;
+        let machine = Machine::new(empty, self.image.clone(), ram)?;
         Ok(Vm { rewinder, ..Vm::new(machine, self.kernel, self.state.clone()) })
     }
 }

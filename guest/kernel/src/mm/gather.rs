@@ -19,7 +19,7 @@ const MAPPING_AHEAD: i32 = 70;
 
 /// What half the pages of a further block must save. A copy costs far less in a busy host, but huge
 /// pages are dear after a pause, and they are a sandbox's own memory.
-const PRICE: i32 = 100 * 400;
+const PRICE: i32 = 100 * 300;
 /// What it must save to go in a block that is copied anyway.
 const LEAST_PRICE: i32 = 100 * 40;
 
