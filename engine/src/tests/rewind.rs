@@ -1,12 +1,12 @@
 //! A rewound VM is as fresh as a new one, whatever its last guest did.
 
 use std::collections::HashSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{PATIENCE, check, create, new_store, pool_of};
 use crate::link::Link;
 use crate::{Command, Options, Outcome, Pool, PoolOptions, Sandbox, kernel};
-use thawbox_vm::{Hypervisor, State};
+use thawbox_vm::{Hypervisor, State, Wait};
 
 fn start(pool: &Pool) -> Sandbox {
     pool.start(Options::default().memory(128 << 20).cpus(2)).unwrap()
@@ -110,6 +110,25 @@ fn a_sandbox_that_runs_nothing_does_not_cut_a_rewind_short() {
     start(&pool).run(Command::new("plant").arg("leaf-table")).unwrap();
     (0..2).for_each(|_| drop(start(&pool)));
     assert_eq!(look(&pool, "leaf-table"), (Outcome::Exited(0), clean, true));
+}
+
+#[test]
+fn a_request_that_comes_while_the_stub_runs_waits_for_it_and_arrives_whole() {
+    let (pool, mut random) = (pool_of(1), fastrand::Rng::with_seed(5));
+    let clean = look(&pool, "host-written").1;
+    for _ in 0..60 {
+        // That fills the stub's list with the words of the ring, where the next request goes too.
+        start(&pool).run(Command::new("sh").arg("SECRET42-".repeat(14_000))).unwrap();
+        let mut sandbox = start(&pool);
+        let until = Some(Instant::now() + Duration::from_micros(random.u64(..1500)));
+        sandbox.owned().vm().exchange(Wait { until, writable: &[] }, &mut [].into()).unwrap();
+        let mut command = Command::new("look");
+        command.arg("stub-list").arg("SECRET42-".repeat(14_000)).timeout(PATIENCE);
+        let report = sandbox.run(&command).unwrap();
+        assert_eq!((report.outcome, &report.stdout[..]), (Outcome::Exited(0), &b"0"[..]));
+    }
+    assert_eq!(look(&pool, "host-written"), (Outcome::Exited(0), clean, true));
+    assert_eq!(pool.stats().started, 1);
 }
 
 #[test]

@@ -71,3 +71,26 @@ pub fn tables_from(ram: &Ram, root: u64) -> Option<PageSet> {
         |start| below(pointers + 8 * (start / GIB)).is_some_and(|it| entries(it).eq(blocks(start)));
     ALWAYS_MAPPED.into_iter().all(is_mapped).then_some(pages)
 }
+
+#[cfg(test)]
+mod tests {
+    use abi::layout::RINGS;
+    use thawbox_snapshotter::{Mode, Snapshot};
+
+    use super::*;
+
+    #[test]
+    fn tables_count_only_where_neither_the_host_nor_a_rewind_writes_unseen() {
+        let folder = tempfile::tempdir().unwrap();
+        let zeros = vec![0; BLOCK as usize];
+        let snapshot = Snapshot::create(folder.path().join("zeros"), &zeros, &[], &[]).unwrap();
+        for (place, is_usable) in [(KERNEL, true), (RINGS, false), (RAM + BLOCK, false)] {
+            let ram = Ram::new(Some(snapshot.restore(Mode::Eager).unwrap()), 2 * BLOCK).unwrap();
+            let root = KERNEL + PAGE;
+            write_first_tables(&ram, root, 0);
+            ram.store(root, place | entry::TABLE);
+            let found = tables_from(&ram, root).map(|pages| pages.contains(place - RAM));
+            assert_eq!(found, is_usable.then_some(true), "{place:x}");
+        }
+    }
+}
