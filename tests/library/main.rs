@@ -4,6 +4,7 @@ mod branches;
 mod disk;
 mod diversion;
 mod embedding;
+mod granted_files;
 mod guest;
 mod pool;
 mod ports;

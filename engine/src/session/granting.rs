@@ -1,17 +1,15 @@
 //! Giving a sandbox its tools.
 
 use std::net::IpAddr;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use abi::message::Request;
 use thawbox_image::host::{NSSWITCH_PATH, updated_nsswitch};
 
 use super::OwnedSession;
-use crate::tools::Diversion;
-use crate::{Entry, EntryKind, Error, Result, Tools, Transfer};
-
-/// The time of a file that a grant has put in, which any change to it replaces.
-const PLACED: i64 = 1;
+use crate::tools::{Diversion, File};
+use crate::{Error, Result, Tools, Transfer};
 
 impl OwnedSession {
     /// See [`Sandbox::grant`](crate::Sandbox::grant).
@@ -34,17 +32,23 @@ impl OwnedSession {
         } else if self.grant.as_ref().is_some_and(|former| former.diverts()) {
             self.divert(0, Vec::new())?;
         }
-        for (path, content) in grant.files() {
-            // What the image has is left alone, but /dev is no part of it.
-            if path.starts_with("/dev") || self.try_stat(path, true)?.is_none() {
-                let kind = EntryKind::File { size: content.len() as u64 };
-                let file =
-                    Entry { path: vec![], kind, mode: 0o644, uid: 0, gid: 0, modified: PLACED };
-                self.import(path, Transfer::default(), |it| it.append(&file, &content[..]))?;
-            }
-        }
+        grant.files().iter().try_for_each(|file| self.place(file))?;
         self.grant = Some(grant);
         Ok(())
+    }
+
+    fn place(&mut self, file: &File) -> Result<()> {
+        let path = &file.path;
+        // What the image has is left alone, but /dev is no part of it.
+        if !path.starts_with("/dev") && self.try_stat(path, true)?.is_some() {
+            return Ok(());
+        }
+        let promise = Request::Promise { path: path.as_os_str().as_bytes().into() };
+        // A stored kernel may know of no promises.
+        if file.is_on_demand && self.ask_if_known("promise", &promise)? {
+            return Ok(());
+        }
+        self.import(path, Transfer::default(), |it| it.append(&file.entry(), file.content()))
     }
 
     /// Says whether the guest's kernel knows how.
@@ -68,8 +72,8 @@ impl OwnedSession {
 
     /// Removes the files that a grant has put in, unless the guest has made them its own.
     pub fn remove_granted_files(&mut self) -> Result<()> {
-        for (path, _) in self.grant.clone().iter().flat_map(|grant| grant.files()) {
-            if self.try_stat(path, true)?.is_some_and(|entry| entry.modified == PLACED) {
+        for File { path, .. } in self.grant.clone().iter().flat_map(|grant| grant.files()) {
+            if self.try_stat(path, true)?.is_some_and(|entry| entry.modified == File::PLACED) {
                 self.remove(path)?;
             }
         }

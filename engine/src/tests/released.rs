@@ -125,6 +125,14 @@ fn the_first_kernel_takes_published_ports_and_diverts_none() {
 }
 
 #[test]
+fn the_first_kernel_gets_a_file_on_demand_at_once() {
+    let (_folder, store) = store_of_version_1();
+    let mut sandbox = start_first_kernel(&store);
+    sandbox.grant(Tools::new().file_on_demand("/dev/shm/given", || "whole".into())).unwrap();
+    assert_eq!(read(&mut sandbox, "/dev/shm/given"), "whole");
+}
+
+#[test]
 fn the_kernel_of_the_first_release_is_still_served() {
     let (_folder, store) = store_of_version_1();
     let mut sandbox = start_first_kernel(&store);

@@ -1,6 +1,6 @@
 //! A sandbox's side of its tools: calls go to other threads, and are looked in on.
 
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use abi::packet::MAX_CALLS;
 
-use super::{Caller, Code, Refusal, Tools};
+use super::{Caller, Code, File, Refusal, Tools};
 use crate::thread_pool::ThreadPool;
 use crate::{Connection, lock};
 
@@ -47,8 +47,14 @@ impl Grant {
     }
 
     /// `request` is a tool's name, a line break and its arguments. Without a name it asks for the list.
+    /// The guest's kernel asks for a [promised](abi::message::Request::Promise) file by its path.
     pub fn begin(&self, request: Vec<u8>, waker: &Waker) -> Pending {
         let set = &self.caller.tools.0;
+        let is_asked_for =
+            |it: &&File| it.is_on_demand && it.path.as_os_str().as_bytes() == request;
+        if let Some(file) = set.files.iter().rfind(is_asked_for) {
+            return Pending::ready(file.archive());
+        }
         let end = request.iter().position(|&byte| byte == b'\n').unwrap_or(request.len());
         let name = String::from_utf8_lossy(&request[..end]).into_owned();
         if name.is_empty() {
@@ -90,7 +96,7 @@ impl Grant {
         &self.caller.tools.0.env
     }
 
-    pub fn files(&self) -> &[(PathBuf, Arc<[u8]>)] {
+    pub fn files(&self) -> &[File] {
         &self.caller.tools.0.files
     }
 

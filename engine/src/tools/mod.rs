@@ -21,6 +21,7 @@
 mod argument;
 mod audit;
 mod caller;
+mod file;
 mod grant;
 mod json;
 mod rate;
@@ -33,7 +34,7 @@ mod tool;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
@@ -43,6 +44,7 @@ pub use serde_json::{Value, json};
 pub use self::argument::{Argument, Kind};
 use self::audit::Audit;
 pub use self::caller::{Caller, Permit};
+pub(crate) use self::file::File;
 use self::grant::Workload;
 pub(crate) use self::grant::{Grant, Pending};
 pub use self::json::Json;
@@ -65,7 +67,7 @@ struct Set {
     services: BTreeMap<u16, Service>,
     diversion: Option<Diversion>,
     env: Vec<(String, String)>,
-    files: Vec<(PathBuf, Arc<[u8]>)>,
+    files: Vec<File>,
     audit: Option<Audit>,
     secrets: Secrets,
     shared_rates: Option<rate::SharedRates>,
@@ -163,7 +165,21 @@ impl Tools {
 
     /// Puts a file in the guest, unless its image has one at `path`.
     pub fn file(&mut self, path: impl Into<PathBuf>, content: &[u8]) -> &mut Self {
-        self.change(|set| set.files.push((path.into(), content.into())))
+        let content = content.to_vec();
+        self.change(|set| set.files.push(File::new(path.into(), || content)))
+    }
+
+    /// The same, but the file comes only when a program first uses its path, and `make` is called for
+    /// the first sandbox in which one does. Until then no listing shows it, and it cannot be copied out.
+    /// A relative path starts at the root.
+    pub fn file_on_demand(
+        &mut self,
+        path: impl Into<PathBuf>,
+        make: impl FnOnce() -> Vec<u8> + Send + 'static,
+    ) -> &mut Self {
+        self.change(|set| {
+            set.files.push(File::new(Path::new("/").join(path.into()), make).on_demand())
+        })
     }
 
     /// Each tool's name, description and arguments, as the guest can list them.

@@ -226,6 +226,12 @@ pub enum Request {
         /// The stream, to the host, that carries the archive.
         stream: StreamId,
     },
+    /// Removes what is at a path, and leaves it so until a program looks for it. The guest then makes a
+    /// [call](crate::packet::Kind::Call) with the path as its name, and [imports](Self::Import) the answer.
+    Promise {
+        /// Where the file is to be.
+        path: Vec<u8>,
+    },
 }
 
 impl Request {

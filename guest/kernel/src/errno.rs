@@ -16,6 +16,9 @@ pub const ERESTART_IF_ASKED: Errno = Errno(512);
 /// The same, but the call starts again whatever the handler's flags.
 pub const ERESTART_ALWAYS: Errno = Errno(513);
 
+/// The call has looked for a [promised](crate::vfs::promises) file, and starts again once that is there.
+pub const EPROMISED: Errno = Errno(515);
+
 impl Errno {
     /// What a system call that fails with this returns.
     pub fn to_register(self) -> u64 {

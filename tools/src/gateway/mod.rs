@@ -99,7 +99,8 @@ impl Gateway {
             tools.divert(self.diversion());
             self.allowed.hosts().for_each(|host| _ = tools.declare_host(host));
             let store = Store::from_env().ok();
-            tools.file(ROOTS, &thawbox_tls::roots_as_pem(store.as_ref().map(Store::path)));
+            let roots = move || thawbox_tls::roots_as_pem(store.as_ref().map(Store::path));
+            tools.file_on_demand(ROOTS, roots);
             ROOTS_VARIABLES.into_iter().for_each(|name| _ = tools.env(name, ROOTS));
         }
         if !self.allowed.is_empty() || !self.endpoints.is_empty() {

@@ -40,9 +40,9 @@ struct Import {
     marked: Vec<(Rc<Inode>, Vec<Attribute>)>,
 }
 
-pub async fn import(root: Vec<u8>, mode: Mode, stream: Incoming) -> Reply {
+pub async fn import(root: Vec<u8>, mode: Mode, stream: &Incoming) -> Reply {
     let mut import = Import { mode, ..Import::default() };
-    match import.receive(&root, &stream).await {
+    match import.receive(&root, stream).await {
         Ok(()) => import.commit(),
         Err(failure) => {
             import.undo();
@@ -56,6 +56,12 @@ pub(super) fn below(root: &[u8], path: &[u8]) -> Vec<u8> {
     let separator: &[u8] =
         if root.is_empty() || path.is_empty() || root.ends_with(b"/") { b"" } else { b"/" };
     [root, separator, path].concat()
+}
+
+/// Makes the directories above `path`, where they are missing.
+pub(super) fn make_parents(caller: &Caller, path: &[u8]) -> Result {
+    let end = path.strip_suffix(b"/").unwrap_or(path).iter().rposition(|&byte| byte == b'/');
+    end.map_or(Ok(()), |end| caller.make_directories(&path[..=end]).map(drop))
 }
 
 /// What the next record is, and its bytes.
@@ -128,11 +134,8 @@ impl Import {
         };
 
         let caller = Caller { umask: 0o022, ..Caller::kernel() };
-        if entry.path.is_empty()
-            && let Some(end) =
-                path.strip_suffix(b"/").unwrap_or(path).iter().rposition(|&byte| byte == b'/')
-        {
-            caller.make_directories(&path[..=end])?;
+        if entry.path.is_empty() {
+            make_parents(&caller, path)?;
         }
         if entry.kind == Kind::Folder
             && let Ok(old) = caller.resolve(path, Follow::Yes)

@@ -13,6 +13,7 @@ mod linger;
 mod names;
 mod owners;
 mod ports;
+mod promise;
 mod pump;
 mod replica;
 mod runtime;
@@ -93,12 +94,9 @@ fn serve(id: u32, request: Option<Request>) {
         }
         Some(Request::Signal { job, signal }) => reply(id, job::signal(job, signal.into())),
         Some(Request::Resize { job, size }) => reply(id, job::resize(job, size)),
-        Some(Request::Import { path, stream }) => {
-            reply_later(id, import::import(path, Mode::Add, stream::Incoming::open(stream)))
-        }
-        Some(Request::ApplyChanges { stream }) => {
-            reply_later(id, import::import("/".into(), Mode::Match, stream::Incoming::open(stream)))
-        }
+        Some(Request::Import { path, stream }) => import_later(id, path, Mode::Add, stream),
+        Some(Request::ApplyChanges { stream }) => import_later(id, "/".into(), Mode::Match, stream),
+        Some(Request::Promise { path }) => reply(id, promise::promise(path)),
         Some(Request::Export { path, changes_only, stream }) => {
             let scope = if changes_only { Scope::Changes } else { Scope::Everything };
             reply_later(id, export::export(path, scope, stream::Outgoing::open(stream)));
@@ -220,6 +218,11 @@ fn quiesce(id: u32) {
     reply(id, Ok(()));
     frame::host::pause();
     resume();
+}
+
+fn import_later(id: u32, root: Vec<u8>, mode: Mode, stream: message::StreamId) {
+    let stream = stream::Incoming::open(stream);
+    reply_later(id, async move { import::import(root, mode, &stream).await });
 }
 
 fn reply_later(id: u32, work: impl Future<Output = Reply> + 'static) {

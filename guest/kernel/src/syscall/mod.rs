@@ -51,6 +51,7 @@ use crate::arch::SyscallContext;
 use crate::prelude::*;
 use crate::process::{Count, Thread};
 use crate::signal::Interruption;
+use crate::vfs::promises;
 
 /// A system call as a program made it.
 #[derive(Clone, Copy)]
@@ -114,7 +115,13 @@ async fn serve(thread: &Rc<Thread>) -> Option<Interruption> {
         .filter(|tracer| tracer.note_call(call.number))
         .map(|tracer| (tracer, trace::describe(thread, call)));
     let outcome = match refusal {
-        None => table::dispatch(thread, call).await,
+        None => match table::dispatch(thread, call).await {
+            Err(EPROMISED) => {
+                Box::pin(promises::wait(thread)).await;
+                Err(ERESTART_ALWAYS)
+            }
+            outcome => outcome,
+        },
         Some(outcome) => outcome,
     };
     if let Some((tracer, description)) = traced {

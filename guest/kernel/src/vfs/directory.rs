@@ -1,6 +1,6 @@
 //! Directories: what a file system supplies, and looking up and listing through it.
 
-use super::{Inode, InodeOps, Location, Metadata, Pages};
+use super::{Inode, InodeOps, Location, Metadata, Pages, promises};
 use crate::prelude::*;
 
 /// The positions of `.` and `..` come before all others.
@@ -127,7 +127,8 @@ impl Inode {
     #[inline]
     pub fn child(self: &Rc<Self>, name: &[u8]) -> Result<Rc<Inode>> {
         ensure(name.len() <= NAME_MAX as usize, ENAMETOOLONG)?;
-        let inode = self.ops().child(self, name)?;
+        let found = self.ops().child(self, name);
+        let inode = found.map_err(|errno| promises::explain(self, name, errno))?;
         if inode.place.borrow().is_none() {
             inode.set_place(self, &name.into());
         }

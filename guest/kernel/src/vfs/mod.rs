@@ -38,6 +38,7 @@ mod open;
 mod pages;
 mod path;
 mod place;
+pub mod promises;
 pub mod pseudo;
 mod sigio;
 mod superblock;

@@ -1,6 +1,6 @@
 //! `/dev`, and the simple devices in it.
 
-mod tools;
+pub mod tools;
 
 use super::tmpfs;
 use crate::io::{Sink, Source, copy_in_steps};

@@ -5,7 +5,7 @@ use core::cell::OnceCell;
 
 use abi::packet::{Kind, MAX_CALLS};
 
-use crate::channel::stream::{Pair, offer_pair};
+use crate::channel::stream::{Incoming, Pair, offer_pair};
 use crate::io::{Sink, Source};
 use crate::prelude::*;
 use crate::sched::{Events, WaitQueue, Watcher};
@@ -33,6 +33,17 @@ impl Watcher for Calls {
 pub struct Call(OnceCell<Pair>);
 
 impl Call {
+    /// Makes a call of the kernel's own, and returns the stream of its answer.
+    pub async fn make(&self, request: &[u8]) -> Result<&Incoming> {
+        while !self.has_place() {
+            CALLS.queue.wait().await;
+        }
+        let (answer, call) = self.streams()?;
+        call.send_all(request).await?;
+        call.end();
+        Ok(answer)
+    }
+
     fn has_place(&self) -> bool {
         self.0.get().is_some() || CALLS.open.get() < MAX_CALLS
     }
