@@ -96,7 +96,7 @@ impl Copies {
             self.allowances.push(allowance);
             self.hot_pages += hot_pages as u64;
             mapping.make_anonymous(block.clone())?;
-            self.blocks.insert(block.start, spare::take(mapping, block));
+            self.blocks.insert(block.start, spare::take(mapping, block)?);
         }
 
         let starts = (0..).step_by(BLOCK_PAGES as usize);

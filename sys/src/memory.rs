@@ -79,7 +79,7 @@ impl Reservation {
     }
 
     /// Moves the anonymous pages of `range` to `place` in `other`, and leaves zeros behind. It takes
-    /// Linux 5.7.
+    /// Linux 5.7. As with the calls above, a failure can leave `place` unmapped, and `other` of no use.
     pub fn move_to(
         &mut self,
         range: Range<usize>,
@@ -90,7 +90,7 @@ impl Reservation {
         assert!(len == room && self.is_writable && other.is_writable, "the two ranges are alike");
         // Without the second, another thread could be given the addresses that are left.
         let flags = MremapFlags::MAYMOVE | MremapFlags::DONTUNMAP;
-        // SAFETY: both ranges are ours and stay mapped, and `&mut` says that nothing refers to them.
+        // SAFETY: both ranges are ours, and `&mut` says that nothing refers to them.
         Ok(unsafe { mm::mremap_fixed(from, len, len, flags, to) }.map(drop)?)
     }
 

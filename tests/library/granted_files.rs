@@ -84,3 +84,23 @@ fn it_comes_from_the_last_grant_and_no_snapshot_holds_it_unused() {
     }
     assert_eq!(sh(&mut sandbox, "uniq $FILE"), "third");
 }
+
+#[test]
+fn with_no_room_for_it_a_call_says_so_and_a_later_one_has_it() {
+    let options = Options::default().disk(4 << 20);
+    let mut sandbox = Sandbox::start_with(&open("default"), options).unwrap();
+    sandbox.grant(&tools("host").0).unwrap();
+    let script = "cat /dev/zero > full; cat $FILE 2>&1 | cut -d: -f3; rm full; uniq $FILE";
+    assert_eq!(sh(&mut sandbox, script), " No space left on device\nhost");
+}
+
+#[test]
+fn the_hosts_requests_ask_for_nothing_though_they_interrupt_a_program() {
+    let (tools, is_made) = tools("host");
+    let mut sandbox = granted(&tools);
+    sh(&mut sandbox, "echo guest > /dev/shm/other; (while :; do :; done) >/dev/null 2>&1 &");
+    sandbox.grant(&tools).unwrap();
+    sandbox.rename("/dev/shm/other", PATH).unwrap();
+    assert_eq!(sh(&mut sandbox, "cat $FILE"), "guest");
+    assert!(!is_made.load(Ordering::Relaxed));
+}

@@ -170,8 +170,9 @@ impl Tools {
     }
 
     /// The same, but the file comes only when a program first uses its path, and `make` is called for
-    /// the first sandbox in which one does. Until then no listing shows it, and it cannot be copied out.
-    /// A relative path starts at the root.
+    /// the first sandbox in which one does. That sandbox stands still meanwhile.
+    ///
+    /// Until then no listing, copy or snapshot has the file. A relative path starts at the root.
     pub fn file_on_demand(
         &mut self,
         path: impl Into<PathBuf>,

@@ -36,7 +36,7 @@ use crate::{
     trace,
 };
 
-/// A VM. Dropping it gives everything back.
+/// A VM. Dropping it gives everything back, but for a few [huge pages](Memory::recycle).
 // The fields are dropped in this order, so the machine goes before the memory that it was shown.
 pub struct Vm {
     /// Only a guest that has just been restored can have one.

@@ -33,7 +33,7 @@ use crate::mm::{observe, oom, trim};
 use crate::prelude::*;
 use crate::process::{self, counters, keep_current};
 use crate::sched;
-use crate::vfs::tree_watch;
+use crate::vfs::{promises, tree_watch};
 
 frame::global! {
     /// The parts so far of a request that takes several packets.
@@ -77,7 +77,7 @@ pub fn receive() {
             PARTIAL.borrow_mut().extend_from_slice(&payload);
         }
         if kind == Kind::Request {
-            serve(id, message::decode(&PARTIAL.take()));
+            promises::hidden_from(|| serve(id, message::decode(&PARTIAL.take())));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Fetching a file from the host when a program first asks for it.
 
-use abi::message::Reply;
+use abi::message::{Failure, Reply};
 
 use super::import::{self, Mode};
 use super::{file_failure, names};
@@ -17,19 +17,32 @@ pub fn promise(path: Vec<u8>) -> Reply {
     }
     let at = import::make_parents(&caller, &path).and_then(|()| caller.locate(&path));
     if let Some(promise) = Promise::new(at.map_err(|errno| file_failure(&path, errno))?) {
-        sched::spawn_service(async move {
-            promise.wanted().await;
-            while fetch(&path).await == Err(ECONNRESET) {}
-        });
+        sched::spawn_service(keep(promise, path));
     }
     Ok(())
 }
 
-/// Fails with `ECONNRESET` if there is a new host, which has to be asked again. After any other
-/// failure, programs find no file.
+async fn keep(promise: Rc<Promise>, path: Vec<u8>) {
+    loop {
+        promise.wanted().await;
+        match fetch(&path).await {
+            // The new host is asked.
+            Err(ECONNRESET) => {}
+            // A program may make room.
+            Err(errno @ (ENOSPC | ENOMEM)) => promise.fail(errno),
+            // If the host has refused, programs find no file.
+            _ => return,
+        }
+    }
+}
+
+/// Fails with `ECONNRESET` if the host has gone meanwhile.
 async fn fetch(path: &[u8]) -> Result {
     let call = Call::default();
     let archive = call.make(path).await?;
-    let is_whole = import::import(path.into(), Mode::Add, archive).await.is_ok();
-    ensure(is_whole || !archive.is_cut() || archive.is_abandoned(), ECONNRESET)
+    import::import(path.into(), Mode::Add, archive).await.map_err(|failure| match failure {
+        _ if archive.is_cut() && !archive.is_abandoned() => ECONNRESET,
+        Failure::File { errno, .. } => Errno(errno),
+        _ => EIO,
+    })
 }

@@ -116,10 +116,7 @@ async fn serve(thread: &Rc<Thread>) -> Option<Interruption> {
         .map(|tracer| (tracer, trace::describe(thread, call)));
     let outcome = match refusal {
         None => match table::dispatch(thread, call).await {
-            Err(EPROMISED) => {
-                Box::pin(promises::wait(thread)).await;
-                Err(ERESTART_ALWAYS)
-            }
+            Err(EPROMISED) => Err(Box::pin(promises::wait(thread)).await),
             outcome => outcome,
         },
         Some(outcome) => outcome,
