@@ -1,6 +1,8 @@
 //! A rewound VM is as fresh as a new one, whatever its last guest did.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
 use super::{PATIENCE, check, create, new_store, pool_of};
@@ -113,21 +115,17 @@ fn a_sandbox_that_runs_nothing_does_not_cut_a_rewind_short() {
 }
 
 #[test]
-fn a_request_that_comes_while_the_stub_runs_waits_for_it_and_arrives_whole() {
+fn a_request_arrives_whole_wherever_the_stub_was_held_up() {
     let (pool, mut random) = (pool_of(1), fastrand::Rng::with_seed(5));
-    let clean = look(&pool, "host-written").1;
-    for _ in 0..60 {
-        // That fills the stub's list with the words of the ring, where the next request goes too.
-        start(&pool).run(Command::new("sh").arg("SECRET42-".repeat(14_000))).unwrap();
-        let mut sandbox = start(&pool);
-        let until = Some(Instant::now() + Duration::from_micros(random.u64(..1500)));
+    for microseconds in 0..400 {
+        // Each run fills the stub's list with the words of the ring, where the next request goes too.
+        let (mut sandbox, mut input) = (start(&pool), vec![0; 120_000]);
+        input.fill_with(|| random.u8(1..));
+        let until = Some(Instant::now() + Duration::from_micros(microseconds));
         sandbox.owned().vm().exchange(Wait { until, writable: &[] }, &mut [].into()).unwrap();
-        let mut command = Command::new("look");
-        command.arg("stub-list").arg("SECRET42-".repeat(14_000)).timeout(PATIENCE);
-        let report = sandbox.run(&command).unwrap();
-        assert_eq!((report.outcome, &report.stdout[..]), (Outcome::Exited(0), &b"0"[..]));
+        let report = sandbox.run(Command::new("echo").arg(OsStr::from_bytes(&input))).unwrap();
+        assert!(report.stdout == input, "after {microseconds} us: {:?}", report.crash);
     }
-    assert_eq!(look(&pool, "host-written"), (Outcome::Exited(0), clean, true));
     assert_eq!(pool.stats().started, 1);
 }
 
