@@ -115,6 +115,7 @@ Examples:
 Templates live in $THAWBOX_HOME, else in ~/.local/share/thawbox.";
 
 fn main() -> ExitCode {
+    thawbox_sys::memory::read_program_in_blocks();
     let status = match Action::parse() {
         Action::Run(arguments) => Ok(run::run(&arguments)),
         Action::Eval(arguments) => Ok(eval::eval(&arguments)),

@@ -2,7 +2,10 @@
 //!
 //! A range's pages may change at any time once its address is handed out, so a Rust reference into
 //! it is only ever made through `&mut self`, before that or while the guest that has it is stopped.
-#![allow(unsafe_code, reason = "maps files over a range that it owns")]
+#![allow(
+    unsafe_code,
+    reason = "maps files over a range that it owns, and advises on the program's own"
+)]
 
 use std::ffi::c_void;
 use std::fs::File;
@@ -144,4 +147,21 @@ fn count_cached((start, len): (*mut c_void, usize)) -> io::Result<usize> {
     // SAFETY: the kernel writes one byte for each page, and does not touch the pages themselves.
     crate::check(unsafe { libc::mincore(start, len, flags.as_mut_ptr()) })?;
     Ok(flags.iter().filter(|&&flag| flag & 1 != 0).count())
+}
+
+/// Has Linux read whatever it still lacks of this program's code and constants in huge pages.
+///
+/// They then stay cached so, and each later start maps and unmaps them in a few steps.
+#[inline]
+pub fn read_program_in_blocks() {
+    unsafe extern "C" {
+        // The linker defines both: the file's first byte, and the end of its code.
+        static __ehdr_start: u8;
+        static etext: u8;
+    }
+    let (start, end) = (&raw const __ehdr_start, &raw const etext);
+    // SAFETY: the advice changes no contents. A host without huge pages refuses it.
+    let _ = unsafe {
+        mm::madvise(start.cast_mut().cast(), end.addr() - start.addr(), mm::Advice::LinuxHugepage)
+    };
 }
