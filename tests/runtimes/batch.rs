@@ -286,11 +286,15 @@ fn resuming_retries_what_a_killed_worker_lost_and_nothing_else() {
     assert_eq!(parse_lines(&written)[4]["exit_code"], 0);
 }
 
-/// The most memory that a process has held, in MiB.
+/// The most memory that a process has held, in MiB. How much of its program is mapped depends on the
+/// page cache, and does not count.
 fn peak_memory(child: &Child) -> u64 {
     let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
-    let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() >> 10
+    let field = |name| {
+        let line = status.lines().find(|line| line.starts_with(name)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap()
+    };
+    (field("VmHWM:") - field("RssFile:")) >> 10
 }
 
 #[test]

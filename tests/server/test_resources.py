@@ -27,6 +27,11 @@ def memory(pid: int, field: str) -> int:
     return sum(int(it) << 10 for it in re.findall(rf"^{field}:\s*(\d+)", status, re.MULTILINE))
 
 
+def own_peak(pid: int) -> int:
+    """Without the program's code, of which Linux maps more or less by how it has cached that."""
+    return memory(pid, "VmHWM") - memory(pid, "RssFile")
+
+
 def workers_memory(server: Server) -> int:
     lists = Path(f"/proc/{server.process.pid}/task").glob("*/children")
     workers = [int(pid) for it in lists for pid in it.read_text().split()]
@@ -41,7 +46,7 @@ def peak_of(*words: object, stdin: bytes = b"") -> tuple[int, str]:
         client.stdin.close()
         peaks = [0]
         eventually(
-            lambda: peaks.append(memory(client.pid, "VmHWM")) or client.poll() is not None, 600
+            lambda: peaks.append(own_peak(client.pid)) or client.poll() is not None, 600
         )
         assert client.returncode == 0 and max(peaks) > 0
         return max(peaks), client.stdout.read().decode()
@@ -106,7 +111,7 @@ def test_copies_are_streamed(tmp_path: Path) -> None:
         peak, out = peak_of("batch", *options, stdin=json.dumps({"command": script}).encode())
         assert peak < BOUND and json.loads(out)["stdout"] == checksum(large)
 
-        assert memory(server.process.pid, "VmHWM") < BOUND
+        assert own_peak(server.process.pid) < BOUND
         eventually(lambda: workers_memory(server) < BOUND)
 
 
@@ -119,7 +124,7 @@ def test_e2bs_files_are_streamed(tmp_path: Path) -> None:
         for name in ("plain", "form"):
             assert box.commands.run(f"cksum <{name}", timeout=0).stdout == checksum(large)
         assert sum(map(len, box.files.read("form", format="stream"))) == LARGE
-        assert memory(server.process.pid, "VmHWM") < BOUND
+        assert own_peak(server.process.pid) < BOUND
 
 
 def test_a_file_that_is_too_large_is_refused_before_it_is_sent(tmp_path: Path) -> None:
