@@ -45,9 +45,7 @@ def peak_of(*words: object, stdin: bytes = b"") -> tuple[int, str]:
         client.stdin.write(stdin)
         client.stdin.close()
         peaks = [0]
-        eventually(
-            lambda: peaks.append(own_peak(client.pid)) or client.poll() is not None, 600
-        )
+        eventually(lambda: peaks.append(own_peak(client.pid)) or client.poll() is not None, 600)
         assert client.returncode == 0 and max(peaks) > 0
         return max(peaks), client.stdout.read().decode()
 
