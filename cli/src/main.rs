@@ -115,7 +115,10 @@ Examples:
 Templates live in $THAWBOX_HOME, else in ~/.local/share/thawbox.";
 
 fn main() -> ExitCode {
-    thawbox_sys::memory::read_program_in_blocks();
+    // Before parsing has read much. In a lasting process, Linux would go on to load all the rest.
+    if std::env::args_os().nth(1).is_some_and(|it| it == "eval" || it == "run") {
+        thawbox_sys::memory::read_program_in_blocks();
+    }
     let status = match Action::parse() {
         Action::Run(arguments) => Ok(run::run(&arguments)),
         Action::Eval(arguments) => Ok(eval::eval(&arguments)),
