@@ -27,14 +27,16 @@ pub fn keep_load_open() {
 }
 
 /// Whether fewer than `count` of the whole host's threads have a core or want one just now, the caller
-/// included. It says so if it cannot tell.
+/// included. Without `/proc`, the answer is yes.
 pub fn are_fewer_wanted_than(count: u32) -> bool {
     // Those that have just handed work to the caller and gone to sleep are counted until it makes way.
     const HANDED_OVER: u32 = 2;
-    if wanted().is_some_and(|wanted| (count..count + HANDED_OVER).contains(&wanted)) {
+    let mut found = wanted();
+    if found.is_some_and(|found| (count..count + HANDED_OVER).contains(&found)) {
         make_way();
+        found = wanted();
     }
-    wanted().is_none_or(|wanted| wanted < count)
+    found.is_none_or(|found| found < count)
 }
 
 fn wanted() -> Option<u32> {

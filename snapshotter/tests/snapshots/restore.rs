@@ -9,17 +9,16 @@ use thawbox_snapshotter::{Mode, PAGE_SIZE, Snapshot};
 
 use crate::fixture::{Fixture, LARGE, STATE, contents, pattern, peek, poke, read_in_kernel};
 
+fn seeded(seed: u64, cases: u32) -> TestRunner {
+    let rng_seed = RngSeed::Fixed(seed);
+    TestRunner::new(Config { cases, rng_seed, failure_persistence: None, ..Config::default() })
+}
+
 pub fn random_memory_reads_back(mode: Mode) {
-    let config = Config {
-        cases: 32,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    };
     // Runs of zero pages, of full pages, and of pages with a single byte set.
     let layout = vec((0..3, 1..40_usize, 0..PAGE_SIZE), 1..12);
     let inputs = (layout, vec(any::<u32>(), 0..200), vec(any::<(u32, u8)>(), 0..20));
-    let outcome = TestRunner::new(config).run(&inputs, |(layout, working_set, writes)| {
+    let outcome = seeded(1, 32).run(&inputs, |(layout, working_set, writes)| {
         let kinds: Vec<_> = layout.iter().flat_map(|&(kind, n, at)| vec![(kind, at); n]).collect();
         let pages = kinds.len() as u32;
         let mut expected = pattern(pages);
@@ -112,15 +111,9 @@ pub fn auto_maps_a_flat_copy_and_copies_its_busy_blocks() {
 }
 
 pub fn recycled_pages_keep_nothing_of_their_last_use() {
-    let config = Config {
-        cases: 12,
-        rng_seed: RngSeed::Fixed(2),
-        failure_persistence: None,
-        ..Config::default()
-    };
     // Runs of zero pages, which are not stored, anywhere in four blocks that are all hot.
     let holes = vec((0..LARGE as usize, 1..700_usize), 0..6);
-    let outcome = TestRunner::new(config).run(&holes, |holes| {
+    let outcome = seeded(2, 12).run(&holes, |holes| {
         let mut original = pattern(LARGE);
         for (first, count) in holes {
             original[first * PAGE_SIZE..(first + count).min(LARGE as usize) * PAGE_SIZE].fill(0);
